@@ -1,0 +1,1 @@
+"""The loop, the stored formats, the model client, the sandbox and the batch runner."""

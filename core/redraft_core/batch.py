@@ -1,0 +1,126 @@
+"""Runs many cases at once. The same call starts, resumes or extends a run."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from redraft_core.console import progress, say
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import checksum, claim, write_json
+from redraft_core.loop import PROMPTS, Loop, select
+from redraft_core.protocols import Model, Task
+from redraft_core.record import Failed, Record, Trajectory
+from redraft_core.run import (
+    MANIFEST,
+    RESULT,
+    Case,
+    Manifest,
+    Result,
+    RoundResult,
+    TaskEntry,
+    cases,
+    plan_manifest,
+)
+from redraft_core.settings import RunSettings
+
+FAILURES_SHOWN = 3
+
+
+class Batch:
+    """A run's cases. Making one writes nothing, and refuses a changed experiment."""
+
+    def __init__(
+        self,
+        tracks: Mapping[str, Sequence[Task]],
+        settings: RunSettings,
+        folder: Path,
+        stand_in: str | None = None,
+    ) -> None:
+        self.settings = settings
+        self.folder = folder
+        self._stand_in = stand_in
+        self.tasks: dict[TaskEntry, Task] = {}
+        for track, tasks in tracks.items():
+            chosen = tasks[settings.start_index :][: settings.n]
+            if not chosen:
+                raise UsageError(f"{track} has only {len(tasks)} tasks. Lower --start-index.")
+            for task in chosen:
+                prompts = checksum([PROMPTS.checksum, task.prompts])
+                self.tasks[TaskEntry(track, task.id, task.source, task.checksum, prompts)] = task
+        self.manifest = self._plan()
+
+    def unfinished(self) -> list[Case]:
+        return [
+            case
+            for case in cases(self.folder, self.manifest)
+            if (result := case.result(self.settings.budget)) is None or result.status == "failed"
+        ]
+
+    async def run(self, models: Mapping[str, Model]) -> int:
+        """Run what is unfinished, and return how many cases failed."""
+        with claim(self.folder, MANIFEST):
+            self.manifest = self._plan()  # Another command may have got here first.
+            write_json(self.folder / MANIFEST, self.manifest)
+            queue = self.unfinished()
+            total, failed = len(self.tasks) * self.settings.seeds, 0
+
+            async def work(shared: Iterator[Case]) -> None:
+                nonlocal failed
+                for case in shared:
+                    result = await self._run_case(case, models)
+                    if result.status == "failed":
+                        failed += 1
+                        if failed <= FAILURES_SHOWN:
+                            say(f"{case.task.id} failed: {result.ending}")
+                    advance()
+
+            label = " ".join(filter(None, [self.settings.model, self.settings.control, "cases"]))
+            with progress(label, total, total - len(queue)) as advance:
+                shared = iter(queue)
+                try:
+                    async with asyncio.TaskGroup() as group:
+                        for _ in range(min(self.settings.concurrency, len(queue))):
+                            group.create_task(work(shared))
+                except ExceptionGroup as errors:
+                    raise errors.exceptions[0] from None
+            return failed
+
+    def _plan(self) -> Manifest:
+        settings = self.settings.model_dump(mode="json")
+        return plan_manifest(self.folder, settings, list(self.tasks), self._stand_in)
+
+    async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+        record = Record(case.folder)
+        state = record.trajectory
+        earlier = case.stored_result()
+        rounds = list(earlier.rounds) if earlier else []
+        failure = None
+        try:
+            loop = Loop(self.tasks[case.task], models, self.settings, record)
+            await loop.run()
+            for number, ended in enumerate(state.rounds[len(rounds) :], len(rounds) + 1):
+                rank, grade = ended.feedback.rank, None
+                if rank is not None and ended.candidate is not None:
+                    grade = await loop.episode.grade(number, ended.candidate)
+                rounds.append(RoundResult(rank, grade, select(state.rounds[:number])))
+        except Failure as error:
+            failure = error
+            record.append(Failed(error.party, error.detail))
+        result = Result(
+            status="failed" if failure else "done",
+            ending=str(failure or state.ending),
+            budget=state.budget,
+            rounds=rounds,
+            tokens=_tokens_by_round(state),
+        )
+        write_json(case.folder / RESULT, result)
+        return result
+
+
+def _tokens_by_round(state: Trajectory) -> list[int] | None:
+    tokens = [0] * max((number for number, _ in state.calls), default=0)
+    for number, call in state.calls:
+        if call.reply.usage is None:
+            return None
+        tokens[number - 1] += call.reply.usage.prompt + call.reply.usage.completion
+    return tokens

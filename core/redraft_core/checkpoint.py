@@ -1,0 +1,63 @@
+"""The checkpoint folder: a Hugging Face model, and what it was trained for."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, read_json
+
+INFO = "redraft.json"
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
+
+
+class CheckpointInfo(Struct, frozen=True, kw_only=True):
+    """Written last, so a folder that has it is complete."""
+
+    format: int = FORMAT
+    base_model: str
+    stand_in: str | None
+    template_kwargs: dict[str, Any]
+    sampling: dict[str, Any]
+    training: dict[str, Any]
+
+
+def read_info(folder: Path) -> CheckpointInfo | None:
+    return read_json(folder / INFO, CheckpointInfo) if (folder / INFO).exists() else None
+
+
+def require_train_extra() -> None:
+    for package in ("torch", "transformers", "trl", "peft", "fastapi", "uvicorn", "openai"):
+        if find_spec(package) is None:
+            raise UsageError(
+                f"Training and serving need {package}. In Redraft's checkout, run "
+                '`pip install ".[train]"`.'
+            )
+
+
+def locate_model(name: str, weights: bool = True) -> Path:
+    """The folder `name`, or a download of that Hugging Face model."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        if not (path / "config.json").exists():
+            raise UsageError(f"{name} is not a complete checkpoint: it has no config.json.")
+        return path.resolve()
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
+        raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")
+    from huggingface_hub import snapshot_download
+
+    patterns = [*_SMALL_FILES, *(["*.safetensors"] if weights else [])]
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+    except Exception as error:  # The hub's client raises those of its HTTP library as they are.
+        said = str(error).strip().partition("\n")[0]
+        raise UsageError(
+            f"{name} is no folder here, and Hugging Face did not give it ({said}). "
+            "Check the name, the network and, for a gated model, HF_TOKEN."
+        ) from None
+    if not (folder / "config.json").exists():
+        raise UsageError(f"{name} is not a transformers model: it has no config.json.")
+    return folder

@@ -1,0 +1,88 @@
+"""Checked settings, and the YAML files that hold them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+import yaml
+
+from redraft_core.errors import UsageError, suggest
+from redraft_core.files import read_text
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen settings in which an unknown key is an error that suggests the nearest one."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origin: object = "Settings") -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise UsageError(f"{origin}: {explain(error)}") from None
+
+
+def explain(error: pydantic.ValidationError) -> str:
+    """The first problem, without the value: it might be a key pasted in the wrong place."""
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    return (f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, ")
+
+
+def split_commas(value: Any) -> Any:
+    """Let a list be typed as `a,b`, or as its only item."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part.strip() for item in items for part in str(item).split(",") if part.strip()]
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key '{key.value}' appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1e-3 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def parse_yaml(text: str, origin: object) -> Any:
+    try:
+        return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{origin}{line}: not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise UsageError(f"{origin} is not valid YAML.") from None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    values = parse_yaml(read_text(path, max_mib=1), path)
+    if not isinstance(values, dict):
+        raise UsageError(f"{path} must hold `key: value` lines.")
+    return values

@@ -1,0 +1,25 @@
+"""The two ways in which work stops: the user's input is wrong, or one party failed."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(Exception):
+    """Bad usage or input. The message names the cause and the fix."""
+
+
+class Failure(Exception):
+    """Something other than the agent failed. Resuming retries the step."""
+
+    def __init__(self, party: str, detail: str) -> None:
+        super().__init__(f"{party}: {detail}")
+        self.party = party
+        self.detail = detail
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known word, or with all of them when none is near."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Known: {', '.join(choices)}."

@@ -1,0 +1,118 @@
+"""Reading and writing files so that a kill at any moment leaves them whole."""
+
+import codecs
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import msgspec
+
+from redraft_core.errors import UsageError
+
+FORMAT = 1
+"""The version that every stored format carries."""
+
+T = TypeVar("T")
+
+
+def decode_text(raw: bytes) -> str:
+    """Text as editors and spreadsheets save it, with Unix line ends."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, max_mib: int = 512) -> str:
+    try:
+        if path.stat().st_size > max_mib * 2**20:
+            raise UsageError(f"{path} is larger than the limit of {max_mib} MiB.")
+        return decode_text(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(data)
+    partial.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def check_format(version: int, path: Path) -> None:
+    if version > FORMAT:
+        raise UsageError(f"{path} has format {version}, which needs a newer Redraft.")
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    text = read_text(path)
+    try:
+        check_format(msgspec.json.decode(text, type=_Versioned).format, path)
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is damaged: {error}.") from None
+
+
+def checksum(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def checksum_files(paths: Iterable[Path]) -> str:
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return checksum(digests)
+
+
+@contextmanager
+def claim(folder: Path, marker: str | None = None) -> Iterator[None]:
+    """Make `folder` ours alone. With `marker`, it must be empty or hold a file of that name."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise UsageError(
+            f"Another command is working in {folder}. Wait for it, or use another --save-path."
+        ) from None
+    except OSError as error:
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}.") from None
+    with lock:
+        if marker and not (folder / marker).exists() and any(folder.glob("[!.]*")):
+            raise UsageError(f"{folder} already holds other files. Use another --save-path.")
+        yield
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    found = []
+    for key in {**before, **now}:
+        old, new = before.get(key), now.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += [f"{key}.{inner}" for inner in differences(old, new)]
+        elif old != new:
+            found.append(f"{key} was {old!r}, now {new!r}")
+    return found
+
+
+def refuse_changes(folder: Path, changes: list[str]) -> None:
+    if changes:
+        more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
+        raise UsageError(
+            f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
+            "Undo the change, or use another --save-path."
+        )

@@ -1,0 +1,117 @@
+"""Chat messages, and their form in OpenAI's API."""
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct, structs
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    def to_openai(self) -> dict[str, Any]:
+        function = {field: getattr(self, field) for field in self.__struct_fields__}
+        return {"type": "function", "function": function}
+
+
+def text_tool(name: str, description: str, *arguments: str) -> Tool:
+    """A tool whose arguments are all required strings."""
+    properties = {argument: {"type": "string"} for argument in arguments}
+    schema = {"type": "object", "properties": properties, "required": list(arguments)}
+    return Tool(name, description, schema)
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, so not always valid JSON."""
+
+    def parsed(self) -> dict[str, Any] | None:
+        try:
+            arguments = json.loads(self.arguments or "{}")
+            json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, RecursionError):
+            return None
+        return arguments if isinstance(arguments, dict) else None
+
+    def to_openai(self) -> dict[str, Any]:
+        # Servers parse past arguments again, and would refuse every later request.
+        arguments = self.arguments if self.parsed() else "{}"
+        function = {"name": self.name, "arguments": arguments}
+        return {"id": self.id, "type": "function", "function": function}
+
+
+class Message(Struct, frozen=True, omit_defaults=True):
+    role: str
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    reasoning_fields: tuple[str, ...] = ("reasoning_content",)
+    """Servers read reasoning back only under the name by which they sent it."""
+
+    def to_openai(self) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": self.role, "content": self.content}
+        if self.reasoning:
+            message |= dict.fromkeys(self.reasoning_fields, self.reasoning)
+        if self.tool_calls:
+            message["tool_calls"] = [call.to_openai() for call in self.tool_calls]
+        if self.tool_call_id is not None:
+            message["tool_call_id"] = self.tool_call_id
+        return message
+
+    def to_training(self) -> dict[str, Any]:
+        """With the reasoning under the name that chat templates read."""
+        return structs.replace(self, reasoning_fields=REASONING_FIELDS[:1]).to_openai()
+
+
+def from_openai(raw: Mapping[str, Any]) -> Message:
+    """Raises KeyError, TypeError or AttributeError if `raw` is not a chat message."""
+    content = raw.get("content") or ""
+    if not isinstance(content, str):
+        content = "".join(part["text"] for part in content)
+    fields = tuple(name for name in REASONING_FIELDS if raw.get(name))
+    reasoning = raw[fields[0]] if fields else ""
+    if not fields and raw["role"] == "assistant" and "</think>" in content:
+        reasoning, content = content.split("</think>", 1)
+        reasoning, content = reasoning.strip().removeprefix("<think>"), content.lstrip()
+        fields = REASONING_FIELDS[:2]
+    return Message(
+        raw["role"],
+        content,
+        reasoning.strip(),
+        tuple(_call(index, call) for index, call in enumerate(raw.get("tool_calls") or ())),
+        raw.get("tool_call_id"),
+        fields or REASONING_FIELDS[:1],
+    )
+
+
+def _call(index: int, raw: Mapping[str, Any]) -> ToolCall:
+    arguments = raw["function"].get("arguments") or ""
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments)
+    return ToolCall(str(raw.get("id") or f"call_{index}"), str(raw["function"]["name"]), arguments)
+
+
+def last_code_block(text: str) -> str | None:
+    """The last fenced block, or None if there is none, or it is empty or was left open."""
+    block, fence = "", ""
+    lines: list[str] = []
+    for line in text.replace("\r\n", "\n").split("\n"):
+        bare = line.strip()
+        if not fence:
+            if opening := re.fullmatch(r"(`{3,}+|~{3,}+)[^`]*", bare):
+                fence, lines = opening[1], []
+        elif bare.startswith(fence) and not bare.strip(fence[0]):
+            block, fence = textwrap.dedent("\n".join(lines)), ""
+        else:
+            lines.append(line)
+    return block if block.strip() and not fence else None

@@ -1,0 +1,20 @@
+"""Prompts live in YAML files of named templates, beside the code that uses them."""
+
+from pathlib import Path
+
+import jinja2
+
+from redraft_core.config import read_yaml
+from redraft_core.files import checksum
+
+_environment = jinja2.Environment(undefined=jinja2.StrictUndefined)
+
+
+class Prompts:
+    def __init__(self, path: Path) -> None:
+        texts = read_yaml(path)
+        self.checksum = checksum(texts)
+        self._templates = {name: _environment.from_string(text) for name, text in texts.items()}
+
+    def __call__(self, name: str, /, **values: object) -> str:
+        return self._templates[name].render(values).strip()

@@ -1,0 +1,86 @@
+"""What the loop needs from a model and from a task."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from redraft_core.messages import Message, Tool
+
+
+class Usage(Struct, frozen=True):
+    prompt: int
+    completion: int
+    cached: int = 0
+    reasoning: int = 0
+
+
+class Request(Struct, frozen=True):
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    message: Message
+    usage: Usage | None = None
+    cut_off: bool = False
+
+
+class ContextOverflow(Exception):
+    """The prompt no longer fits the model's window."""
+
+
+class Model(Protocol):
+    async def answer(self, request: Request) -> Reply:
+        """Raises Failure or ContextOverflow."""
+
+
+class Feedback(Struct, frozen=True, omit_defaults=True):
+    text: str
+    rank: float | None = None
+    """What the selector maximises. None marks an invalid candidate."""
+    stop: bool = False
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """A grade. Nothing in the loop sees it."""
+
+    status: str
+    score: float
+    metric: str | None = None
+    value: float | None = None
+    message: str | None = None
+
+
+Ask = Callable[[str, Request], Awaitable[Reply]]
+"""Asks the model of a role. The call is counted, recorded and replayed."""
+
+
+class Episode(Protocol):
+    """One attempt at a task."""
+
+    async def reset(self) -> None:
+        """Discard whatever the agent has left in its workspace."""
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str: ...
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict: ...
+
+
+class Task(Protocol):
+    id: str
+    source: str
+    """What it was made from. Tasks of one source are not independent."""
+    checksum: str
+    prompts: str
+    """A checksum of the templates behind its brief, tools and feedback."""
+    brief: str
+    tools: Sequence[Tool]
+    submit: Tool
+    """The tool that hands in a candidate, as its one required argument."""
+
+    def open(self, folder: Path, ask: Ask) -> Episode:
+        """`folder` is the case's own, and is still there when a run resumes."""

@@ -1,0 +1,202 @@
+"""A case's append-only record, and the state that replaying it gives.
+
+One step is one line, so a kill leaves a record that stops between two steps.
+"""
+
+import os
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.messages import Message, Tool, ToolCall
+from redraft_core.protocols import Feedback, Reply
+from redraft_core.settings import AGENT
+
+EVENTS = "events.jsonl"
+
+
+class _Event(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag=str.lower
+):
+    at: float = msgspec.field(default_factory=time.time)
+
+
+class Opened(_Event, frozen=True):
+    """A fresh context."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...]
+    budget: int
+
+
+class Extended(_Event, frozen=True):
+    budget: int
+    message: Message
+
+
+class Replied(_Event, frozen=True):
+    role: str
+    reply: Reply
+    seconds: float
+
+
+class Started(_Event, frozen=True):
+    """A tool began to run. With no result after it, it was interrupted."""
+
+    call_id: str
+
+
+class Observed(_Event, frozen=True):
+    message: Message
+    malformed: bool = False
+    """The message tells the agent that its last reply could not be acted on."""
+
+
+class Scored(_Event, frozen=True):
+    """The end of a round. `message` is what the agent was shown."""
+
+    candidate: str | None
+    feedback: Feedback
+    message: Message
+
+
+class Ended(_Event, frozen=True):
+    reason: str
+    message: Message | None = None
+
+
+class Failed(_Event, frozen=True):
+    party: str
+    detail: str
+
+
+Event = Opened | Extended | Replied | Started | Observed | Scored | Ended | Failed
+_decoder = msgspec.json.Decoder(Event)
+
+
+@dataclass
+class Turn:
+    message: Message
+    round_number: int
+    malformed: bool = False
+
+
+@dataclass
+class Trajectory:
+    """All that is known of a case. The loop, datasets and reports read the same one."""
+
+    budget: int = 0
+    tools: tuple[Tool, ...] = ()
+    contexts: list[list[Turn]] = field(default_factory=list)
+    rounds: list[Scored] = field(default_factory=list)
+    calls: list[tuple[int, Replied]] = field(default_factory=list)
+    """Every model call, with the number of its round."""
+    ending: str | None = None
+
+    rounds_in_context: int = 0
+    calls_in_round: int = 0
+    malformed_in_a_row: int = 0
+    cut_off: bool = False
+    unanswered: deque[ToolCall] = field(default_factory=deque)
+    tool_started: bool = False
+    side_replies: list[Reply] = field(default_factory=list)
+    """What other roles have answered during the step that is under way."""
+
+    @property
+    def messages(self) -> list[Message]:
+        return [turn.message for turn in self.contexts[-1]]
+
+    @property
+    def round_number(self) -> int:
+        return len(self.rounds) + 1
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case Opened():
+                self.budget, self.tools, self.rounds_in_context = event.budget, event.tools, 0
+                self.contexts.append([Turn(each, self.round_number) for each in event.messages])
+            case Extended():
+                self.budget, self.ending = event.budget, None
+                self._add(event.message)
+            case Replied():
+                self._count(event)
+            case Started():
+                self.tool_started = True
+            case Observed():
+                if event.malformed:
+                    self._blame_last_reply()
+                self._add(event.message)
+            case Scored():
+                if event.candidate is None and self.contexts[-1][-1].message.role == "assistant":
+                    self._blame_last_reply()
+                self._add(event.message)
+                self.rounds.append(event)
+                self.rounds_in_context += 1
+                self.calls_in_round = self.malformed_in_a_row = 0
+            case Ended():
+                self.ending = event.reason
+                if event.message:
+                    self._add(event.message)
+            case Failed():
+                self.tool_started = False
+
+    def _count(self, event: Replied) -> None:
+        self.calls.append((self.round_number, event))
+        if event.role != AGENT:
+            self.side_replies.append(event.reply)
+            return
+        if self.calls_in_round and not self._last_reply().malformed:
+            self.malformed_in_a_row = 0
+        self.calls_in_round += 1
+        self.cut_off = event.reply.cut_off
+        self._add(event.reply.message)
+        self.unanswered.extend(event.reply.message.tool_calls)
+
+    def _add(self, message: Message) -> None:
+        self.contexts[-1].append(Turn(message, self.round_number))
+        self.tool_started, self.side_replies = False, []
+        if message.role == "tool":
+            self.unanswered.popleft()
+
+    def _last_reply(self) -> Turn:
+        return next(t for t in reversed(self.contexts[-1]) if t.message.role == "assistant")
+
+    def _blame_last_reply(self) -> None:
+        reply = self._last_reply()
+        self.malformed_in_a_row += not reply.malformed
+        reply.malformed = True
+
+
+def replay(folder: Path) -> tuple[Trajectory, int]:
+    """The recorded trajectory, and the size of the record without a torn last line."""
+    trajectory, size, path = Trajectory(), 0, folder / EVENTS
+    if path.exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    break
+                try:
+                    trajectory.apply(_decoder.decode(line))
+                except (ValueError, IndexError, StopIteration) as error:
+                    raise UsageError(f"{path}, line {number}, is damaged: {error}.") from None
+                size += len(line)
+    return trajectory, size
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.trajectory, size = replay(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if (folder / EVENTS).exists():
+            os.truncate(folder / EVENTS, size)
+
+    def append(self, event: Event) -> None:
+        with (self.folder / EVENTS).open("ab") as file:
+            file.write(msgspec.json.encode(event) + b"\n")
+        self.trajectory.apply(event)

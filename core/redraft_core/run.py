@@ -1,0 +1,173 @@
+"""The run folder: `run.json`, and a record and a result for each case."""
+
+import importlib.metadata
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, differences, read_json, refuse_changes
+from redraft_core.loop import ROUNDS_SPENT
+from redraft_core.protocols import Verdict
+from redraft_core.settings import OPERATIONAL
+
+MANIFEST = "run.json"
+RESULT = "result.json"
+_MAY_GROW = frozenset({"rounds", "seeds", "n"})
+
+
+class TaskEntry(Struct, frozen=True):
+    track: str
+    id: str
+    source: str
+    checksum: str
+    prompts: str
+
+
+class Change(Struct, frozen=True):
+    at: str
+    what: list[str]
+
+
+class Manifest(Struct, kw_only=True):
+    format: int = FORMAT
+    started: str
+    version: str
+    commit: str | None
+    stand_in: str | None
+    """Set when the agent is no real model, or learned from none."""
+    settings: dict[str, Any]
+    earlier_budgets: list[int]
+    changes: list[Change]
+    tasks: list[TaskEntry]
+
+    @property
+    def budget(self) -> int:
+        return int(self.settings["rounds"][-1])
+
+
+class RoundResult(Struct, frozen=True):
+    rank: float | None
+    grade: Verdict | None
+    """None if the round gave no valid candidate."""
+    selected: int | None
+    """The round whose candidate counts at this budget."""
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    status: Literal["done", "failed"]
+    ending: str
+    budget: int
+    rounds: list[RoundResult]
+    tokens: list[int] | None
+    """Tokens spent in each round. None if the model reported no usage."""
+
+    def score(self, budget: int) -> float:
+        known = self.rounds[:budget]
+        if self.status == "failed" or not known or known[-1].selected is None:
+            return 0.0
+        grade = self.rounds[known[-1].selected - 1].grade
+        return grade.score if grade else 0.0
+
+
+class Case(Struct, frozen=True):
+    task: TaskEntry
+    seed: int
+    folder: Path
+
+    def stored_result(self) -> Result | None:
+        path = self.folder / RESULT
+        return read_json(path, Result) if path.exists() else None
+
+    def result(self, budget: int) -> Result | None:
+        """The result, unless the case has yet to be run or extended to `budget`."""
+        result = self.stored_result()
+        if result and result.ending == ROUNDS_SPENT and result.budget < budget:
+            return None
+        return result
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if not (folder / MANIFEST).is_file():
+        raise UsageError(f"{folder} is not a run: it has no {MANIFEST}.")
+    return read_json(folder / MANIFEST, Manifest)
+
+
+def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:
+    for task in manifest.tasks:
+        for seed in range(manifest.settings["seeds"]):
+            yield Case(task, seed, folder / "cases" / task.track / task.id / f"seed-{seed}")
+
+
+def plan_manifest(
+    folder: Path, settings: dict[str, Any], tasks: list[TaskEntry], stand_in: str | None
+) -> Manifest:
+    """The manifest of a new run, or of the run in `folder` carried on under `settings`."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    new = Manifest(
+        started=now,
+        version=importlib.metadata.version("redraft"),
+        commit=_commit(),
+        stand_in=stand_in,
+        settings=settings,
+        earlier_budgets=[],
+        changes=[],
+        tasks=tasks,
+    )
+    if not (folder / MANIFEST).exists():
+        return new
+    run = read_manifest(folder)
+    refuse_changes(folder, _conflicts(run, new))
+    if new.budget > run.budget:
+        run.earlier_budgets.append(run.budget)
+    if changed := differences(_changeable(run), _changeable(new)):
+        run.changes.append(Change(now, changed))
+    run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
+    return run
+
+
+def _changeable(run: Manifest) -> dict[str, Any]:
+    return {**run.settings, "tasks": len(run.tasks), "version": run.version, "commit": run.commit}
+
+
+def _conflicts(old: Manifest, new: Manifest) -> list[str]:
+    found = differences(_defining(old.settings), _defining(new.settings))
+    if new.budget < old.budget:
+        found.append(f"rounds was {old.budget} and can only grow")
+    if new.settings["seeds"] < old.settings["seeds"]:
+        found.append(f"seeds was {old.settings['seeds']} and can only grow")
+    current = {(task.track, task.id): task for task in new.tasks}
+    for task in old.tasks:
+        match, name = current.get((task.track, task.id)), f"task {task.track}/{task.id}"
+        if match is None:
+            found.append(f"{name} is no longer included")
+        elif match.checksum != task.checksum:
+            found.append(f"the data of {name} changed")
+        elif match.prompts != task.prompts:
+            found.append(f"the prompts or tools of {name} changed")
+    return found
+
+
+def _defining(settings: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in settings.items() if key not in OPERATIONAL | _MAY_GROW}
+    if "roles" in kept:
+        kept["roles"] = {role: _defining(endpoint) for role, endpoint in kept["roles"].items()}
+    return kept
+
+
+def _commit() -> str | None:
+    """The commit of Redraft itself, when it runs from a checkout."""
+    checkout = Path(__file__).parents[2]
+    if (checkout / ".git").exists():
+        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+        with suppress(OSError, subprocess.CalledProcessError):
+            return subprocess.run(
+                command, cwd=checkout, capture_output=True, text=True, check=True
+            ).stdout.strip()
+    return None

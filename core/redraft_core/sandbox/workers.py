@@ -1,0 +1,131 @@
+"""Warm Python workers in the sandbox, because imports cost far more than a small job.
+
+A worker takes one job at a time, each in a fresh fork and an empty folder. It is thrown away if a
+job passes a limit or leaves anything behind.
+"""
+
+import asyncio
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.errors import Failure
+from redraft_core.sandbox.base import MIB, Limits, Process, Sandbox
+
+START_SECONDS = 120
+_READY = b'"ready"\n'
+_SERVER = Path(__file__).with_name("fork_server.py")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    """`ok`, `crashed`, `time_limit`, `memory_limit` or `process_limit`."""
+    output: str = ""
+    """The end of what was printed."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class _Report(msgspec.Struct):
+    exit_code: int
+    output: str
+    files: dict[str, int]
+
+
+@dataclass
+class _Worker:
+    process: Process
+    idle_size: int
+
+    async def run(self, code: str, files: Mapping[str, bytes], collect: Sequence[str]) -> Outcome:
+        sizes = {name: len(body) for name, body in files.items()}
+        header = msgspec.json.encode({"code": code, "files": sizes, "collect": collect})
+        try:
+            self.process.stdin.write(b"".join([header, b"\n", *files.values()]))
+            await self.process.stdin.drain()
+        except ConnectionError:
+            raise Failure("sandbox", "a worker died before it had its job") from None
+        try:
+            report = msgspec.json.decode(await self.process.stdout.readline(), type=_Report)
+            if sum(report.files.values()) > self.process.limits.disk_mib * MIB:
+                return Outcome("crashed")
+            read = self.process.stdout.readexactly
+            found = {name: await read(size) for name, size in report.files.items()}
+        except (ValueError, EOFError):  # The job took its worker down with it.
+            return Outcome("crashed")
+        return Outcome("crashed" if report.exit_code else "ok", report.output, found)
+
+    async def is_clean(self) -> bool:
+        with suppress(TimeoutError, ValueError):
+            line = await asyncio.wait_for(self.process.stdout.readline(), 5)
+            return line == _READY and len(self.process.family()) == self.idle_size
+        return False
+
+
+class Workers:
+    """`preload` runs once in each worker, and its names are every job's globals."""
+
+    def __init__(self, sandbox: Sandbox, preload: str = "", hidden: Sequence[Path] = ()) -> None:
+        self._sandbox = sandbox
+        self._preload = preload
+        self._hidden = hidden
+        # One job a core, so that waiting for a core never counts against a time limit.
+        self._cores = asyncio.Semaphore(len(os.sched_getaffinity(0)))
+        self._idle: list[_Worker] = []
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().process.stop()
+
+    async def run(
+        self,
+        code: str,
+        limits: Limits,
+        files: Mapping[str, bytes] | None = None,
+        collect: Sequence[str] = (),
+    ) -> Outcome:
+        """Run `code` beside `files`, and bring back those of `collect` that it wrote."""
+        async with self._cores:
+            worker = await self._take(limits)
+            job = asyncio.create_task(worker.run(code, files or {}, collect))
+            watch = asyncio.create_task(worker.process.watch())
+            try:
+                await asyncio.wait([job, watch], return_when=asyncio.FIRST_COMPLETED)
+                if not job.done():
+                    return Outcome(watch.result())
+                outcome = job.result()
+                if await worker.is_clean():
+                    self._idle.append(worker)
+                return outcome
+            finally:
+                job.cancel()
+                watch.cancel()
+                if worker not in self._idle:
+                    await asyncio.wait([job])
+                    await worker.process.stop()
+
+    async def _take(self, limits: Limits) -> _Worker:
+        while self._idle:
+            worker = self._idle.pop()
+            if worker.process.limits == limits and len(worker.process.family()) == worker.idle_size:
+                return worker
+            await worker.process.stop()
+        argv = [sys.executable, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
+        process = await self._sandbox.start(argv, limits, self._hidden)
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                if await process.stdout.readline() == _READY:
+                    return _Worker(process, len(process.family()))
+                said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
+        except TimeoutError:
+            said = f"no answer in {START_SECONDS} s"
+        except BaseException:
+            await process.stop()
+            raise
+        await process.stop()
+        raise Failure("sandbox", f"Python did not start: {said.rpartition(chr(10))[2]}")

@@ -1,0 +1,125 @@
+"""What defines an endpoint and a run."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
+
+from redraft_core.config import Settings, split_commas
+
+Backend = Literal["bubblewrap", "none"]
+Control = Literal["restart", "blind"]
+
+AGENT = "agent"
+"""The role of the model that works on the task."""
+
+OPERATIONAL = frozenset({"base_url", "api_key_env", "timeout", "retries", "concurrency"})
+"""Settings that may change when a run resumes."""
+
+
+class Sampling(Settings):
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    """Sampling temperature. Unset, the endpoint chooses."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Nucleus sampling threshold."""
+    max_output_tokens: PositiveInt | None = None
+    """Longest reply, sent as `max_tokens`."""
+
+
+class Endpoint(Sampling):
+    """One role's model, and how to reach it."""
+
+    model: str | None = None
+    """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
+    base_url: str | None = None
+    """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the key."""
+    extra_body: Any = None
+    """Further request fields as a JSON object, such as {"top_k": 20}."""
+    timeout: PositiveFloat = 1800
+    """Seconds to wait for one reply."""
+    retries: Annotated[int, Field(ge=0)] = 8
+    """How often a request is repeated after a passing fault."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must look like http://HOST:PORT/v1 or https://HOST/v1.")
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("is stored, so it may hold no key or query. Use api_key_env.")
+        return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+            raise ValueError("takes a variable's name, such as MODEL_API_KEY, not the key itself.")
+        return name
+
+    @field_validator("extra_body")
+    @classmethod
+    def _request_fields(cls, fields: Any) -> dict[str, Any] | None:
+        try:
+            fields = json.loads(fields) if isinstance(fields, str) else fields
+        except ValueError as error:
+            raise ValueError(f"is not valid JSON: {error}.") from None
+        if fields is not None and not isinstance(fields, dict):
+            raise ValueError('must be a JSON object, such as {"top_k": 20}.')
+        for key in fields or ():
+            if key == "seed":
+                raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
+            if key in ("model", "messages", "tools", "stream", "n"):
+                raise ValueError(f"'{key}' is Redraft's to set.")
+            if key in ("temperature", "top_p", "max_tokens"):
+                setting = key.replace("max_", "max_output_")
+                raise ValueError(f"'{key}' has its own setting, {setting}.")
+        return fields or None
+
+
+class RunSettings(Endpoint):
+    """The agent's endpoint, and what it is asked to do."""
+
+    rounds: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = (4,)
+    """The round budget. 1,2,4,8 runs to 8 once and reports those budgets."""
+    actions: Literal["tools", "reply"] = "tools"
+    """How a candidate is handed in: by a tool call, or as the reply's last code block."""
+    control: Control | None = None
+    """`restart` begins each round afresh; `blind` withholds the feedback."""
+    calls_per_round: PositiveInt = 30
+    """Model calls after which a round ends without a candidate."""
+    max_calls: PositiveInt | None = None
+    """Model calls after which a case ends."""
+    n: PositiveInt | None = None
+    """How many tasks of each track to take. Unset, all."""
+    start_index: Annotated[int, Field(ge=0)] = 0
+    """How many tasks of each track to skip."""
+    seeds: PositiveInt = 1
+    """How many independent attempts each task gets."""
+    concurrency: PositiveInt = 8
+    """How many cases run at once."""
+    backend: Backend = "bubblewrap"
+    """The sandbox. `none` runs model-written code unconfined, with your rights."""
+    roles: dict[str, Endpoint] = Field(default_factory=dict)
+    """Endpoints for other roles that a task asks for. A role without one uses the agent's."""
+
+    @field_validator("rounds")
+    @classmethod
+    def _ascending(cls, budgets: tuple[int, ...]) -> tuple[int, ...]:
+        if not budgets:
+            raise ValueError("needs a number, or several such as 1,2,4,8.")
+        return tuple(sorted(set(budgets)))
+
+    @property
+    def budget(self) -> int:
+        return self.rounds[-1]
+
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        return {**self.roles, AGENT: self}

@@ -1,0 +1,1 @@
+"""Turn runs into curves, comparisons and reports."""

@@ -1,0 +1,87 @@
+"""Reads a table of predictions, or of answers, however it was saved."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+
+class InvalidTable(Exception):
+    """The message names the line or column at fault, and never an answer."""
+
+
+def canonical(cell: str) -> str:
+    """One spelling for an id or a label: spreadsheets and pandas turn 3 into 3.0."""
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
+
+
+def _excerpt(cell: str) -> str:
+    return repr(cell if len(cell) <= 40 else cell[:40] + "...")
+
+
+def read_column(
+    text: str, id_column: str, target: str, numeric: bool, classes: Collection[str] = ()
+) -> dict[str, str | float]:
+    """The value of `target` for each id."""
+    delimiter, header, rows = _split(text, id_column, target)
+    id_at, target_at = header.index(id_column.lower()), header.index(target.lower())
+    values: dict[str, str | float] = {}
+    for line, row in rows:
+        if any(row[len(header) :]) or len(row) <= max(id_at, target_at):
+            raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
+        row_id, cell = canonical(row[id_at]), row[target_at]
+        if row_id in values:
+            raise InvalidTable(f"line {line} repeats the id {_excerpt(row_id)}")
+        if not cell:
+            raise InvalidTable(f"line {line} has no value")
+        if numeric:
+            values[row_id] = _number(cell, line, delimiter)
+        elif classes and canonical(cell) not in classes:
+            raise InvalidTable(f"line {line} has the unknown label {_excerpt(cell)}")
+        else:
+            values[row_id] = canonical(cell)
+    return values
+
+
+def check_ids(found: Collection[str], wanted: Collection[str]) -> None:
+    if unknown := [row_id for row_id in found if row_id not in wanted]:
+        raise InvalidTable(f"the id {_excerpt(unknown[0])} is not in test.csv")
+    if missing := sorted(row_id for row_id in wanted if row_id not in found):
+        raise InvalidTable(f"{len(missing)} rows of test.csv are missing, such as id {missing[0]}")
+
+
+def _split(text: str, *columns: str) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
+    """The delimiter, the header and the numbered rows below it. Titles above it are skipped."""
+    wanted = [column.lower() for column in columns]
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        try:
+            for line, row in rows:
+                header = [cell.lower() for cell in row]
+                if all(column in header for column in wanted):
+                    if repeated := [column for column in wanted if header.count(column) > 1]:
+                        raise InvalidTable(f"the column '{repeated[0]}' appears twice")
+                    return delimiter, header, [(n, cells) for n, cells in rows if any(cells)]
+                if line > 20:
+                    break
+        except csv.Error as error:
+            raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
+    raise InvalidTable(f"no header line has the columns {' and '.join(map(repr, columns))}")
+
+
+def _number(cell: str, line: int, delimiter: str) -> float:
+    plain = cell.replace("\N{MINUS SIGN}", "-")
+    if delimiter != "," and "." not in plain:
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain):
+            raise InvalidTable(
+                f"line {line} has {_excerpt(cell)}, where the comma may mark decimals or "
+                "thousands; write numbers with a decimal point alone"
+            )
+        plain = plain.replace(",", ".")
+    with suppress(ValueError):
+        if math.isfinite(number := float(plain)):
+            return number
+    raise InvalidTable(f"line {line} has {_excerpt(cell)}, which is not a plain, finite number")

@@ -1,0 +1,1 @@
+"""Train and measure agents that turn more rounds into better solutions."""

@@ -1,0 +1,91 @@
+"""Makes task folders from the built-in tables."""
+
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+from sklearn.model_selection import train_test_split
+
+from redraft_core.console import progress
+from redraft_core.files import claim, refuse_changes, write_whole
+from redraft_synth import defects
+from redraft_synth.settings import TaskSettings
+from redraft_synth.tables import TABLES
+from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, SPEC, Spec
+
+MAX_ROWS = 600
+ID, TARGET = "id", "target"
+
+
+def make_tasks(settings: TaskSettings, folder: Path) -> list[Path]:
+    """Write the tasks that `folder` lacks. Those that it has must be the same."""
+    # Variant first, so that the first n tasks in name order span the tables.
+    wanted = {
+        folder / f"{variant:03}-{table}": (table, variant)
+        for variant in range(settings.variants)
+        for table in settings.tables
+    }
+    with claim(folder), progress("tasks", len(wanted)) as advance:
+        for path, (table, variant) in wanted.items():
+            files = _task_files(table, variant, settings.seed)
+            if not path.exists():
+                partial = folder / ".partial"
+                shutil.rmtree(partial, ignore_errors=True)
+                for name, text in files.items():
+                    write_whole(partial / name, text.encode())
+                partial.rename(path)
+            elif any(not _holds(path / name, text) for name, text in files.items()):
+                refuse_changes(folder, [f"{path.name} was edited, or made with another seed"])
+            advance()
+    return list(wanted)
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()
+
+
+def _task_files(name: str, variant: int, seed: int) -> dict[Path, str]:
+    table = TABLES[name]
+    table_seed = zlib.crc32(name.encode())
+    rng = np.random.default_rng([seed, table_seed, variant])
+    features, target = table.load()
+    if table.classes:
+        target = target.astype(int).map(dict(enumerate(table.classes)))
+    # New ids after a shuffle, because the tables are sorted by their labels.
+    rows = rng.permutation(len(target))[:MAX_ROWS]
+    features = features.iloc[rows].reset_index(drop=True).rename_axis(ID)
+    target = target.iloc[rows].reset_index(drop=True).rename_axis(ID).rename(TARGET)
+
+    def halves(ids: "pd.Index[int]") -> list["pd.Index[int]"]:
+        strata = target[ids] if table.classes else None
+        state = int(rng.integers(2**31))
+        parts = train_test_split(ids, test_size=0.5, stratify=strata, random_state=state)
+        return [part.sort_values() for part in parts]
+
+    train, scored = halves(target.index)
+    validation, test = halves(scored)
+    sample = defects.Sample(features, target[train], rng)
+    chosen = defects.choose(table_seed + seed + variant, bool(table.classes), rng)
+    defects.inject(sample, chosen)
+    spec = Spec(
+        source=name,
+        target=TARGET,
+        metric="balanced_accuracy" if table.classes else "r2",
+        classes=table.classes,
+        defects=tuple(chosen),
+        credit=table.credit,
+    )
+    kind = "Classification, by balanced accuracy." if table.classes else "Regression, by R2."
+    guess = table.classes[0] if table.classes else 0
+    return {
+        Path(SPEC): yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False),
+        PUBLIC / DESCRIPTION: f"{table.goal} {kind}\n",
+        PUBLIC / "train.csv": sample.features.loc[train].join(sample.labels).to_csv(),
+        PUBLIC / "test.csv": sample.features.loc[scored].to_csv(),
+        PUBLIC / "sample_submission.csv": pd.Series(guess, scored, name=TARGET).to_csv(),
+        PRIVATE / "validation.csv": target[validation].to_csv(),
+        PRIVATE / "test.csv": target[test].to_csv(),
+    }

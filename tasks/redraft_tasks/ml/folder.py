@@ -1,0 +1,108 @@
+"""An ML task on disk: `task.yaml`, `prepared/public` and `prepared/private`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from redraft_core.config import Settings, read_yaml
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, check_format, checksum, checksum_files, read_text
+from redraft_core.protocols import Verdict
+from redraft_core.sandbox.base import Limits
+from redraft_graders.metrics import Measure, Metric, measure
+from redraft_graders.predictions import InvalidTable, canonical, check_ids, read_column
+
+SPEC = "task.yaml"
+PUBLIC, PRIVATE = Path("prepared/public"), Path("prepared/private")
+DESCRIPTION = "description.md"
+Split = Literal["validation", "test"]
+SPLITS: tuple[Split, ...] = ("validation", "test")
+
+
+def _quoted(label: object) -> object:
+    if isinstance(label, bool):
+        raise ValueError("YAML reads yes, no, true and false as booleans. Put them in quotes.")
+    return label
+
+
+class Spec(Settings):
+    format: int = FORMAT
+    source: str
+    target: str
+    metric: Metric
+    id_column: str = "id"
+    classes: tuple[Annotated[str, BeforeValidator(_quoted)], ...] = ()
+    limits: Limits = Limits()
+    defects: tuple[str, ...] = ()
+    credit: str = ""
+
+
+class TaskFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        values = read_yaml(path / SPEC)
+        if isinstance(version := values.get("format"), int):
+            check_format(version, path / SPEC)
+        self.spec = Spec.parse(values, path / SPEC)
+        self.description = read_text(path / PUBLIC / DESCRIPTION).strip()
+        self._answers = {split: self._read_answers(split) for split in SPLITS}
+        self._ids = self._answers["validation"].keys() | self._answers["test"].keys()
+        if shared := self._answers["validation"].keys() & self._answers["test"].keys():
+            raise UsageError(f"{path}: the id {min(shared)} is in both private splits.")
+        self._check_public_tables()
+        private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
+        data = checksum_files([*self.public_files(), *private])
+        self.checksum = checksum([data, self.spec.model_dump()])
+
+    def public_files(self) -> list[Path]:
+        return sorted(file for file in (self.path / PUBLIC).glob("[!.]*") if file.is_file())
+
+    def measure(self, submission: str, split: Split) -> Measure:
+        """Raises InvalidTable, for reasons that depend neither on `split` nor on any label."""
+        predictions = self._read(submission)
+        check_ids(predictions, self._ids)
+        return measure(self.spec.metric, self._answers[split], predictions)
+
+    def grade(self, submission: str) -> Verdict:
+        try:
+            measured = self.measure(submission, "test")
+        except InvalidTable as invalid:
+            return Verdict("invalid_submission", 0.0, message=f"Invalid submission: {invalid}.")
+        return Verdict("ok", measured.score, self.spec.metric, measured.value)
+
+    def _read(self, text: str) -> dict[str, str | float]:
+        spec = self.spec
+        classes = set(map(canonical, spec.classes))
+        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", classes)
+
+    def _read_answers(self, split: Split) -> dict[str, str | float]:
+        path = self.path / PRIVATE / f"{split}.csv"
+        try:
+            answers = self._read(read_text(path))
+        except InvalidTable as invalid:
+            raise UsageError(f"{path}: {invalid}.") from None
+        if len(set(answers.values())) < 2:
+            raise UsageError(f"{path} needs at least two different answers to score against.")
+        return answers
+
+    def _check_public_tables(self) -> None:
+        """A broken task would otherwise pass for an agent that scores 0, or 100."""
+        import pandas as pd
+
+        id_column, target = self.spec.id_column, self.spec.target
+        for name, needed in (("train.csv", [id_column, target]), ("test.csv", [id_column])):
+            path = self.path / PUBLIC / name
+            try:
+                table = pd.read_csv(path, dtype=str, usecols=lambda c: c in (id_column, target))
+            except (OSError, ValueError) as error:
+                raise UsageError(f"Cannot read {path} as UTF-8 CSV: {error}") from None
+            if missing := [column for column in needed if column not in table]:
+                raise UsageError(f"{path} has no column '{missing[0]}' between commas.")
+            ids = [canonical(str(row_id)) for row_id in table[id_column].dropna()]
+            if len(set(ids)) < len(table):
+                raise UsageError(f"{path}: each row needs its own value of '{id_column}'.")
+            if name == "train.csv" and (leaked := self._ids.intersection(ids)):
+                raise UsageError(f"{path} gives away the label of the scored id {min(leaked)}.")
+            if name == "test.csv" and (target in table or set(ids) != self._ids):
+                raise UsageError(f"{path} must hold the private splits' rows, without '{target}'.")

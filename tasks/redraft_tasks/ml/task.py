@@ -1,0 +1,72 @@
+"""An ML task in the loop: feedback from the validation split, the grade from the test split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from redraft_core.errors import Failure
+from redraft_core.files import write_whole
+from redraft_core.messages import Tool, text_tool
+from redraft_core.prompts import Prompts
+from redraft_core.protocols import Ask, Feedback, Verdict
+from redraft_graders.predictions import InvalidTable
+from redraft_tasks.ml.folder import TaskFolder
+from redraft_tasks.ml.runner import Runner
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
+PYTHON = text_tool("python", PROMPTS("python_tool"), "code")
+
+
+class MLTask:
+    def __init__(self, folder: TaskFolder, runner: Runner) -> None:
+        runner.check_is_hidden(folder)
+        self.folder = folder
+        self.runner = runner
+        self.id = folder.path.resolve().name
+        self.source = folder.spec.source
+        self.checksum = folder.checksum
+        self.prompts = PROMPTS.checksum
+        self.brief = PROMPTS("brief", description=folder.description)
+        self.tools: Sequence[Tool] = [PYTHON]
+        self.submit = SUBMIT
+
+    def open(self, folder: Path, ask: Ask) -> "MLEpisode":
+        return MLEpisode(self.folder, self.runner, folder)
+
+
+@dataclass(frozen=True)
+class MLEpisode:
+    task: TaskFolder
+    runner: Runner
+    case_folder: Path
+
+    async def reset(self) -> None:
+        """Every script starts in an empty folder, so there is nothing to discard."""
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        return await self.runner.explore(self.task, arguments["code"])
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        attempt = await self.runner.attempt(self.task, candidate)
+        if attempt.error:
+            return Feedback(PROMPTS("feedback", error=attempt.error, output=attempt.output))
+        try:
+            measured = self.task.measure(attempt.submission, "validation")
+        except InvalidTable as invalid:
+            error = f"Invalid submission: {invalid}."
+            return Feedback(PROMPTS("feedback", error=error, output=attempt.output))
+        # Kept, so that the grade is of these very predictions even if the script is random.
+        write_whole(self._submission(round_number), attempt.submission.encode())
+        text = PROMPTS("feedback", score=measured.score, **vars(attempt))
+        return Feedback(text, measured.rank)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        try:
+            return self.task.grade(self._submission(round_number).read_text("utf-8"))
+        except FileNotFoundError as error:
+            raise Failure("judge", f"{error.filename} is gone") from None
+
+    def _submission(self, round_number: int) -> Path:
+        return self.case_folder / "submissions" / f"round-{round_number}.csv"

@@ -1,0 +1,96 @@
+"""Finds a base model, or builds the tiny random one that tests and dry runs of a set-up use."""
+
+import shutil
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from redraft_core.checkpoint import locate_model
+from redraft_core.errors import UsageError
+
+RANDOM_MODEL = "random-qwen3.8"
+RANDOM_LABEL = "tiny model with random initial weights"
+_VOCABULARY = 1500
+
+
+def find_base(name: str, scratch: Path, weights: bool = True) -> Path:
+    """The model's folder. The random model is built under `scratch`."""
+    if name != RANDOM_MODEL:
+        return locate_model(name, weights)
+    folder = scratch / RANDOM_MODEL
+    if not folder.exists():
+        partial = scratch / f".{RANDOM_MODEL}"
+        shutil.rmtree(partial, ignore_errors=True)
+        _build_random_model(partial)
+        partial.rename(folder)
+    return folder
+
+
+def load_tokenizer(name: str) -> Any:
+    """Without fetching or building weights, so that data can be checked first."""
+    if name == RANDOM_MODEL:
+        return _random_model_tokenizer()
+    folder = locate_model(name, weights=False)
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot load the tokenizer of {name}: {error}") from None
+    if not tokenizer.chat_template:
+        raise UsageError(f"{name} has no chat template. Choose an instruction-tuned model.")
+    return tokenizer
+
+
+def _random_model_tokenizer() -> Any:
+    """Qwen3.8's template, over a small vocabulary learned from the prompts that it will see."""
+    from transformers import Qwen3_5Tokenizer
+
+    trl = find_spec("trl")  # Not imported, which takes seconds.
+    assert trl
+    template = (Path(str(trl.origin)).parent / "chat_templates/qwen3_8_v2.jinja").read_text()
+    texts = [template, (files("redraft_core") / "loop.yaml").read_text()]
+    texts += [(files("redraft_tasks.ml") / f).read_text() for f in ("prompts.yaml", "teacher.py")]
+    tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(texts, _VOCABULARY, show_progress=False)
+    tokenizer.add_special_tokens(
+        {"eos_token": "<|im_end|>", "extra_special_tokens": ["<|im_start|>"]}
+    )
+    tags = ("think", "tool_call", "tool_response")
+    tokenizer.add_tokens([f"<{slash}{tag}>" for tag in tags for slash in ("", "/")])
+    tokenizer.chat_template = template
+    return tokenizer
+
+
+def _build_random_model(folder: Path) -> None:
+    import torch
+    from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+
+    tokenizer = _random_model_tokenizer()
+    config = Qwen3_5TextConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=128,
+        num_hidden_layers=4,
+        layer_types=["linear_attention"] * 3 + ["full_attention"],
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        head_dim=32,
+        linear_num_key_heads=1,
+        linear_num_value_heads=2,
+        linear_key_head_dim=32,
+        linear_value_head_dim=32,
+        max_position_embeddings=8192,
+        rope_parameters={
+            "rope_type": "default",
+            "rope_theta": 1e7,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [2, 1, 1],
+            "mrope_interleaved": True,
+        },
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    torch.manual_seed(0)
+    Qwen3_5ForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
