@@ -39,10 +39,12 @@ class Settings(pydantic.BaseModel):
             raise UsageError(f"{origin}: {explain(error)}") from None
 
 
-def explain(error: pydantic.ValidationError) -> str:
+def explain(error: pydantic.ValidationError, as_flag: bool = False) -> str:
     """The first problem, without the value: it might be a key pasted in the wrong place."""
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
+    if as_flag and place:
+        place = "--" + str(problem["loc"][0]).replace("_", "-")
     return (f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, ")
 
 

@@ -14,7 +14,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Verdict
-from redraft_core.settings import OPERATIONAL
+from redraft_core.settings import defining
 
 MANIFEST = "run.json"
 RESULT = "result.json"
@@ -68,11 +68,14 @@ class Result(Struct, frozen=True, kw_only=True):
     tokens: list[int] | None
     """Tokens spent in each round. None if the model reported no usage."""
 
-    def score(self, budget: int) -> float:
+    def selected_grade(self, budget: int) -> Verdict | None:
         known = self.rounds[:budget]
         if self.status == "failed" or not known or known[-1].selected is None:
-            return 0.0
-        grade = self.rounds[known[-1].selected - 1].grade
+            return None
+        return self.rounds[known[-1].selected - 1].grade
+
+    def score(self, budget: int) -> float:
+        grade = self.selected_grade(budget)
         return grade.score if grade else 0.0
 
 
@@ -137,7 +140,7 @@ def _changeable(run: Manifest) -> dict[str, Any]:
 
 
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:
-    found = differences(_defining(old.settings), _defining(new.settings))
+    found = differences(defining(old.settings, _MAY_GROW), defining(new.settings, _MAY_GROW))
     if new.budget < old.budget:
         found.append(f"rounds was {old.budget} and can only grow")
     if new.settings["seeds"] < old.settings["seeds"]:
@@ -152,13 +155,6 @@ def _conflicts(old: Manifest, new: Manifest) -> list[str]:
         elif match.prompts != task.prompts:
             found.append(f"the prompts or tools of {name} changed")
     return found
-
-
-def _defining(settings: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in settings.items() if key not in OPERATIONAL | _MAY_GROW}
-    if "roles" in kept:
-        kept["roles"] = {role: _defining(endpoint) for role, endpoint in kept["roles"].items()}
-    return kept
 
 
 def _commit() -> str | None:

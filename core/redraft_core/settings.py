@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping, Set
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -15,8 +16,24 @@ Control = Literal["restart", "blind"]
 AGENT = "agent"
 """The role of the model that works on the task."""
 
-OPERATIONAL = frozenset({"base_url", "api_key_env", "timeout", "retries", "concurrency"})
-"""Settings that may change when a run resumes."""
+_OPERATIONAL = {
+    "base_url",
+    "api_key_env",
+    "timeout",
+    "retries",
+    "concurrency",
+    "port",
+    "save_steps",
+}
+
+
+def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
+    """The settings that define an experiment. The others may change when it resumes."""
+    return {
+        key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
+        for key, value in settings.items()
+        if key not in _OPERATIONAL | ignored
+    }
 
 
 class Sampling(Settings):
@@ -24,8 +41,6 @@ class Sampling(Settings):
     """Sampling temperature. Unset, the endpoint chooses."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     """Nucleus sampling threshold."""
-    max_output_tokens: PositiveInt | None = None
-    """Longest reply, sent as `max_tokens`."""
 
 
 class Endpoint(Sampling):
@@ -37,6 +52,8 @@ class Endpoint(Sampling):
     """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1."""
     api_key_env: str | None = None
     """The name of the environment variable that holds the key."""
+    max_output_tokens: PositiveInt | None = None
+    """Longest reply, sent as `max_tokens`."""
     extra_body: Any = None
     """Further request fields as a JSON object, such as {"top_k": 20}."""
     timeout: PositiveFloat = 1800

@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,8 @@ class ServedModel:
     template_kwargs: Mapping[str, Any]
     sampling: Sampling
     """For requests that set none."""
+    sampling_is_fixed: bool = False
+    """No request will ask for other sampling, so the server can skip two sorts a token."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,19 @@ class Server:
         code = await self.process.wait()
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
         return Failure("server", f"it stopped with status {code}. Its last words:\n{tail}")
+
+    async def unless_it_crashes(self, work: Coroutine[Any, Any, object]) -> None:
+        """Do `work`, but stop it at once if the server dies, rather than retry every request."""
+        job, crash = asyncio.create_task(work), asyncio.create_task(self.crash())
+        try:
+            await asyncio.wait([job, crash], return_when=asyncio.FIRST_COMPLETED)
+            if not job.done():
+                raise crash.result()
+            job.result()
+        finally:
+            job.cancel()
+            crash.cancel()
+            await asyncio.wait([job, crash])
 
 
 @asynccontextmanager
@@ -84,14 +99,18 @@ def server_arguments(model: ServedModel, settings: ServeSettings, port: int) -> 
     arguments += ["--chat-template-kwargs", json.dumps(model.template_kwargs)]
     if not Path("/dev/nvidiactl").exists():
         arguments += ["--device", "cpu", "--dtype", "float32"]  # Most CPUs are slow at bfloat16.
-    config = _read(model.folder / "config.json")
-    config = config.get("text_config", config)
+    config = _text_config(model)
     if "linear_attention" not in (config.get("layer_types") or ()):  # Those cannot be batched.
         longest = min(settings.cache_tokens, config.get("max_position_embeddings", sys.maxsize))
         arguments += ["--continuous-batching", "--max-model-len", str(longest)]
         arguments += ["--cb-block-size", str(BLOCK_TOKENS), "--cb-max-batch-tokens", "256"]
         arguments += ["--cb-num-blocks", str(settings.cache_tokens // BLOCK_TOKENS)]
     return arguments
+
+
+def _text_config(model: ServedModel) -> dict[str, Any]:
+    config = _read(model.folder / "config.json")
+    return dict(config.get("text_config", config))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -114,18 +133,18 @@ def _stage(model: ServedModel, temporary: Path) -> None:
     for file in model.folder.iterdir():
         if file.name != "generation_config.json":
             (staged / file.name).symlink_to(file.absolute())
-    config = _read(model.folder / "config.json")
-    config = config.get("text_config", config)
+    config = _text_config(model)
     generation = {"eos_token_id": config.get("eos_token_id")}
     generation |= _read(model.folder / "generation_config.json")
-    generation |= model.sampling.model_dump(exclude_none=True, exclude={"max_output_tokens"})
+    generation |= model.sampling.model_dump(exclude_none=True, include={"temperature", "top_p"})
     generation.pop("_from_model_config", None)
     generation["do_sample"] = True
-    generation["top_k"] = generation.get("top_k") or config.get("vocab_size")
+    adjustable = not model.sampling_is_fixed
+    generation["top_k"] = generation.get("top_k") or (config.get("vocab_size") if adjustable else 0)
     if generation.get("temperature") == 0:
         generation |= {"temperature": 1, "top_k": 1}
     for field in ("temperature", "top_p"):
-        if generation.get(field) in (None, 1):
+        if adjustable and generation.get(field) in (None, 1):
             generation[field] = 1 - 1e-6
     (staged / "generation_config.json").write_text(json.dumps(generation))
 

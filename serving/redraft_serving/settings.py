@@ -9,6 +9,6 @@ from redraft_core.config import Settings
 
 class ServeSettings(Settings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
-    """The port on 127.0.0.1. 0 takes a free one."""
+    """The port on 127.0.0.1. 0 takes a free one, as a recipe does unless it sets one."""
     cache_tokens: Annotated[int, Field(ge=1024)] = 16384
     """Tokens that a batching server holds for all requests together, and so the longest one."""

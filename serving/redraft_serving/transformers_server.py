@@ -1,9 +1,10 @@
-"""`transformers serve`, as a child that ends with its parent and shows the model its history."""
+"""`transformers serve`, adapted. The pin on transformers keeps these adaptations valid."""
 
 import os
 import signal
 import sys
 import threading
+from itertools import pairwise
 from typing import Any
 
 from redraft_core.messages import from_openai
@@ -34,6 +35,40 @@ def _keep_whole_history() -> None:
 
     BaseHandler.get_processor_inputs_from_messages = staticmethod(convert_whole)
 
+
+def _attend_by_request() -> None:
+    """Halves the time of a batch on a CPU, with the same result.
+
+    The server joins all requests into one sequence and masks the pairs between them, so its cost
+    grows with the square of the batch.
+    """
+    import torch
+    from transformers import AttentionInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    def attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
+        is_plain = options.get("softcap") is None and options.get("position_bias") is None
+        if not (is_plain and query.is_cpu and "cu_seq_lens_q" in options and mask is not None):
+            return sdpa_attention_forward(module, query, key, value, mask, **options)
+        spans = (pairwise(options[f"cu_seq_lens_{side}"].tolist()) for side in "qk")
+        outputs = [
+            torch.nn.functional.scaled_dot_product_attention(
+                query[:, :, q0:q1],
+                key[:, :, k0:k1],
+                value[:, :, k0:k1],
+                attn_mask=mask[..., q0:q1, k0:k1],
+                scale=options.get("scaling"),
+                enable_gqa=True,
+            )
+            for (q0, q1), (k0, k1) in zip(*spans, strict=True)
+        ]
+        return torch.cat(outputs, dim=2).transpose(1, 2).contiguous(), None
+
+    AttentionInterface.register("sdpa", attend)
+
+
+if __name__ == "__mp_main__":  # The process that the server spawns for the model.
+    _attend_by_request()
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -17,7 +17,9 @@ def find_tasks(path: Path) -> list[TaskFolder]:
         raise UsageError(f"There is no folder {path}. `redraft synth tasks --builtin` makes tasks.")
     if (path / SPEC).exists():
         return [TaskFolder(path)]
-    inner = sorted(p for p in path.glob("[!.]*") if (p / SPEC).exists() or (p / "prepared").exists())
+    inner = sorted(
+        p for p in path.glob("[!.]*") if (p / SPEC).exists() or (p / "prepared").exists()
+    )
     if not inner:
         deeper = sorted({spec.parents[1] for spec in path.glob(f"*/*/{SPEC}")})
         hint = f" Did you mean {deeper[0]}?" if deeper else ""

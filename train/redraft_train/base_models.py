@@ -10,14 +10,18 @@ from redraft_core.checkpoint import locate_model
 from redraft_core.errors import UsageError
 
 RANDOM_MODEL = "random-qwen3.8"
-RANDOM_LABEL = "tiny model with random initial weights"
 _VOCABULARY = 1500
 
 
-def find_base(name: str, scratch: Path, weights: bool = True) -> Path:
+def base_label(name: str) -> str | None:
+    """What reports must say of a base that is no real model."""
+    return "tiny model with random initial weights" if name == RANDOM_MODEL else None
+
+
+def find_base(name: str, scratch: Path) -> Path:
     """The model's folder. The random model is built under `scratch`."""
     if name != RANDOM_MODEL:
-        return locate_model(name, weights)
+        return locate_model(name)
     folder = scratch / RANDOM_MODEL
     if not folder.exists():
         partial = scratch / f".{RANDOM_MODEL}"

@@ -20,7 +20,8 @@ from redraft_core.files import (
     write_json,
 )
 from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_train.base_models import RANDOM_LABEL, RANDOM_MODEL, find_base, load_tokenizer
+from redraft_core.settings import defining
+from redraft_train.base_models import base_label, find_base, load_tokenizer
 from redraft_train.rendering import IGNORED, Example, Renderer
 from redraft_train.settings import SftSettings
 
@@ -39,7 +40,11 @@ def check_base_model(settings: SftSettings, with_tools: bool) -> None:
     require_train_extra()
     calls = (ToolCall("call_0", "submit", '{"code": "pass"}'),) if with_tools else ()
     tools = [text_tool("submit", "Submit.", "code").to_openai()] if with_tools else []
-    chat = [Message("system", "Solve."), Message("user", "Go."), Message("assistant", "", "", calls)]
+    chat = [
+        Message("system", "Solve."),
+        Message("user", "Go."),
+        Message("assistant", "", "", calls),
+    ]
     list(_renderer(settings).examples(Row(chat, tools, [2], "The recipe's data")))
 
 
@@ -47,8 +52,8 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
     files = {split: path for split in SPLITS if (path := dataset / f"{split}.jsonl").is_file()}
     if "train" not in files:
         raise UsageError(f"{dataset} is not a dataset: it has no train.jsonl.")
-    defining = settings.model_dump(mode="json", exclude={"save_steps", "activation_checkpointing"})
-    job = Job(settings={**defining, "data_checksum": checksum_files(files.values())})
+    fixed = defining(settings.model_dump(mode="json"), {"activation_checkpointing"})
+    job = Job(settings={**fixed, "data_checksum": checksum_files(files.values())})
     _refuse_another_job(folder, job)
     if info := read_info(folder):
         return info
@@ -59,8 +64,7 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
     counts = _count(renderer, examples["train"])
     examples["validation"] = _tokenise(renderer, rows.get("validation", []))
     card = read_card(dataset)
-    labels = [RANDOM_LABEL] if settings.base_model == RANDOM_MODEL else []
-    labels += [f"taught by a {card.stand_in}"] if card and card.stand_in else []
+    teacher = f"taught by a {card.stand_in}" if card and card.stand_in else None
     with claim(folder, JOB):
         _refuse_another_job(folder, job)
         write_json(folder / JOB, job)
@@ -71,7 +75,7 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
         losses = train(base, renderer.tokenizer, examples, settings, scratch, folder)
         info = CheckpointInfo(
             base_model=settings.base_model,
-            stand_in="; ".join(labels) or None,
+            stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
             template_kwargs=settings.template_kwargs,
             sampling=settings.sampling.model_dump(exclude_none=True),
             training=counts | losses,

@@ -61,7 +61,9 @@ def train(
     datasets.disable_progress_bars()
     transformers.set_seed(settings.seed)  # Before LoRA's weights are drawn.
     rank = settings.lora_rank
-    lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+    lora = LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
     tables = {k: datasets.Dataset.from_list(list(map(vars, v))) for k, v in examples.items() if v}
     saved = [marker.parent for marker in scratch.glob(f"checkpoint-*/{_WHOLE}")]
     resume = max(saved, key=lambda step: int(step.name.split("-")[1]), default=None)

@@ -51,7 +51,9 @@ def run_candidate(code: str, id_column: str, target: str, numeric: bool) -> None
                 raise TypeError("X must stay a DataFrame and y a Series, with their index")
             model.fit(features.loc[labels.index], labels)
             predictions = np.ravel(model.predict(features.loc[ids]))
-            pd.DataFrame({id_column: ids, target: predictions}).to_csv("submission.csv", index=False)
+            pd.DataFrame({id_column: ids, target: predictions}).to_csv(
+                "submission.csv", index=False
+            )
             numbers = features.select_dtypes("number")
             if not numbers.empty:
                 notes["range"] = f"{numbers.min().min():.4g} to {numbers.max().max():.4g}"

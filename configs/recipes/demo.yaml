@@ -1,0 +1,20 @@
+# SmolLM2-135M learns from the rule-based teacher, on two CPU cores.
+train_tasks:
+  tables: [breast_cancer, elnino, fair, grunfeld, iris, macrodata, wine]
+  variants: 18
+# These settings were tuned on fertility, modechoice and randhie, never on the tables below.
+eval_tasks:
+  tables: [anes96, diabetes, digits, star98]
+  variants: 6
+rollouts:
+  actions: reply  # SmolLM2's chat template has no tools.
+  rounds: 4
+train:
+  extends: smollm2-135m-lora
+eval:
+  actions: reply
+  rounds: 4
+  calls_per_round: 1
+  temperature: 0.5
+  max_output_tokens: 96
+  concurrency: 24

@@ -1,0 +1,16 @@
+# The whole pipeline on a tiny random Qwen3.8, with tool calls and reasoning. It tests plumbing.
+train_tasks:
+  tables: [iris, wine]
+  variants: 5
+eval_tasks:
+  tables: [breast_cancer]
+  variants: 2
+rollouts:
+  rounds: 2
+train:
+  extends: tiny
+eval:
+  rounds: 2
+  calls_per_round: 1
+  temperature: 0.5
+  max_output_tokens: 80

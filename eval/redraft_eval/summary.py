@@ -1,0 +1,179 @@
+"""Scores against round budgets, with their proof, from run folders."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, checksum
+from redraft_core.run import MANIFEST, Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.settings import defining
+from redraft_eval.intervals import Interval, mean_interval
+
+_FREE_TO_DIFFER = {"control", "n", "start_index", "seeds", "rounds"}
+
+
+class Point(Struct):
+    rounds: int
+    score: float
+    interval: Interval
+    tokens: int | None
+
+
+class Difference(Struct):
+    """Paired by task."""
+
+    against: str
+    points: float
+    interval: Interval
+    tasks: int
+
+
+class Summary(Struct):
+    track: str
+    model: str
+    control: str | None
+    stand_in: str | None
+    cases: int
+    failed: int
+    unfinished: int
+    score: float | None
+    interval: Interval | None
+    valid_share: float | None
+    curve: list[Point]
+    differences: list[Difference]
+    metrics: dict[str, float]
+    """The mean raw metric of the selected candidates."""
+    endings: dict[str, int]
+    provenance: dict[str, Any]
+
+    @property
+    def label(self) -> str:
+        return f"{self.model}, {self.control}" if self.control else self.model
+
+
+class Report(Struct, kw_only=True):
+    format: int = FORMAT
+    results: list[Summary]
+
+
+@dataclass
+class _Arm:
+    """One run's cases on one track."""
+
+    folder: Path
+    manifest: Manifest
+    track: str
+    planned: list[Case]
+
+    def __post_init__(self) -> None:
+        self.by_task: dict[TaskEntry, list[Result]] = defaultdict(list)
+        for case in self.planned:
+            if result := case.result(self.manifest.budget):
+                self.by_task[case.task].append(result)
+        self.results = [result for results in self.by_task.values() for result in results]
+
+    def scores(self, budget: int) -> dict[TaskEntry, float]:
+        """Seeds are averaged first, because they are not independent tasks."""
+        return {task: fmean(r.score(budget) for r in each) for task, each in self.by_task.items()}
+
+    def is_control_for(self, other: "_Arm") -> bool:
+        def experiment(arm: _Arm) -> object:
+            return defining(arm.manifest.settings, _FREE_TO_DIFFER), arm.manifest.budget, arm.track
+
+        is_paired = self.manifest.settings["control"] and not other.manifest.settings["control"]
+        return bool(is_paired) and experiment(self) == experiment(other)
+
+
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """Each path is a run, a folder of runs, or a recipe's output."""
+    runs: list[Path] = []
+    for path in paths:
+        for pattern in (MANIFEST, f"eval/*/{MANIFEST}", f"*/{MANIFEST}"):
+            if found := sorted(manifest.parent for manifest in path.glob(pattern)):
+                runs += found
+                break
+        else:
+            raise UsageError(f"{path} holds no run: no {MANIFEST} is in it or one level below.")
+    return list({run.resolve(): run for run in runs}.values())
+
+
+def summarise(runs: Sequence[Path]) -> Report:
+    arms = []
+    for folder in runs:
+        manifest = read_manifest(folder)
+        by_track = defaultdict(list)
+        for case in cases(folder, manifest):
+            by_track[case.task.track].append(case)
+        arms += [_Arm(folder, manifest, track, planned) for track, planned in by_track.items()]
+    return Report(results=[_summary(arm, arms) for arm in arms])
+
+
+def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
+    settings, budget, results = arm.manifest.settings, arm.manifest.budget, arm.results
+    budgets = settings["rounds"] if len(settings["rounds"]) > 1 else range(1, budget + 1)
+    curve = [_point(arm, rounds) for rounds in budgets] if results else []
+    played = [ended for result in results for ended in result.rounds]
+    differences = [_difference(arm, "round 1", arm.scores(1))] if budget > 1 else []
+    differences += [
+        _difference(arm, control.manifest.settings["control"], control.scores(budget))
+        for control in arms
+        if control.is_control_for(arm)
+    ]
+    metrics = defaultdict(list)
+    for grade in filter(None, (result.selected_grade(budget) for result in results)):
+        if grade.metric and grade.value is not None:
+            metrics[grade.metric].append(grade.value)
+    return Summary(
+        track=arm.track,
+        model=settings["model"],
+        control=settings["control"],
+        stand_in=arm.manifest.stand_in,
+        cases=len(results),
+        failed=sum(result.status == "failed" for result in results),
+        unfinished=len(arm.planned) - len(results),
+        score=curve[-1].score if curve else None,
+        interval=curve[-1].interval if curve else None,
+        valid_share=fmean(ended.rank is not None for ended in played) if played else None,
+        curve=curve,
+        differences=[difference for difference in differences if difference],
+        metrics={metric: fmean(values) for metric, values in metrics.items()},
+        endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
+        provenance=_provenance(arm),
+    )
+
+
+def _point(arm: _Arm, rounds: int) -> Point:
+    scores = list(arm.scores(rounds).values())
+    spent = [sum(result.tokens[:rounds]) for result in arm.results if result.tokens is not None]
+    tokens = sum(spent) if len(spent) == len(arm.results) else None
+    return Point(rounds, fmean(scores), mean_interval(scores), tokens)
+
+
+def _difference(arm: _Arm, against: str, baseline: dict[TaskEntry, float]) -> Difference | None:
+    scores = arm.scores(arm.manifest.budget)
+    gaps = [score - baseline[task] for task, score in scores.items() if task in baseline]
+    if not gaps:
+        return None
+    return Difference(against, fmean(gaps), mean_interval(gaps, -100, 100), len(gaps))
+
+
+def _provenance(arm: _Arm) -> dict[str, Any]:
+    settings = arm.manifest.settings
+    tasks = list(dict.fromkeys(case.task for case in arm.planned))
+    shown = ("base_url", "actions", "temperature", "top_p", "extra_body", "seeds", "backend")
+    return {
+        "run": str(arm.folder),
+        **{key: settings[key] for key in shown},
+        "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
+        "sources": sorted({task.source for task in tasks}),
+        "data_checksum": checksum([task.checksum for task in tasks]),
+        "earlier_budgets": arm.manifest.earlier_budgets,
+        "version": arm.manifest.version,
+        "commit": arm.manifest.commit,
+    }

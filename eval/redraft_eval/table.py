@@ -1,0 +1,80 @@
+"""A report as text."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from redraft_core.console import printable
+from redraft_eval.intervals import Interval
+from redraft_eval.summary import Report, Summary
+
+
+def print_report(report: Report) -> None:
+    # Wide enough for any table: a wrapped line is better than a number cut short.
+    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    for track in dict.fromkeys(result.track for result in report.results):
+        results = [result for result in report.results if result.track == track]
+        console.print(printable(f"Track {track}: the selected candidate's grade, by round budget"))
+        console.print(_table(results))
+        for note in dict.fromkeys(_notes(results)):
+            console.print(printable(note))
+        console.print()
+
+
+def _span(interval: Interval | None) -> str:
+    return f"{interval[0]:.1f} to {interval[1]:.1f}" if interval else "-"
+
+
+def _table(results: Sequence[Summary]) -> Table:
+    budgets = sorted({point.rounds for result in results for point in result.curve})
+    headers = [*map(str, budgets), "95% (last)", "valid", "cases", "failed"]
+    columns = (Column(header, justify="right") for header in headers)
+    table = Table("model", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for result in results:
+        scores = {point.rounds: f"{point.score:.1f}" for point in result.curve}
+        table.add_row(
+            printable(result.label) + ("*" if result.stand_in else ""),
+            *(scores.get(budget, "-") for budget in budgets),
+            _span(result.interval),
+            "-" if result.valid_share is None else f"{result.valid_share:.0%}",
+            str(result.cases),
+            str(result.failed),
+        )
+    return table
+
+
+def _notes(results: Sequence[Summary]) -> Iterator[str]:
+    for result in results:
+        for gap in result.differences if not result.control else ():
+            yield (
+                f"{result.label} against {gap.against}: {gap.points:+.1f} "
+                f"(95%: {_span(gap.interval)}; paired on {gap.tasks} tasks)"
+            )
+    for result in results:
+        if result.stand_in:
+            yield f"* {result.model}: {result.stand_in}."
+        if result.unfinished:
+            yield f"{result.label}: {result.unfinished} cases are unfinished and left out."
+        if result.failed:
+            yield f"{result.label}: {result.failed} failed cases count as 0. Rerun to retry them."
+        if overflowed := result.endings.get("context_overflow"):
+            yield f"{result.label}: {overflowed} cases ended early because the context was full."
+        if earlier := result.provenance["earlier_budgets"]:
+            yield f"{result.label}: extended from a budget of {earlier[0]} rounds."
+        if result.provenance["backend"] == "none":
+            yield f"{result.label}: ran without a sandbox, so candidates could reach the answers."
+    yield "Smaller budgets are read off the same run, in which the agent knew its full budget."
+    for result in results:
+        proof = result.provenance
+        temperature = "unset" if proof["temperature"] is None else proof["temperature"]
+        start, stop = proof["task_range"]
+        yield (
+            f"Tasks {start} to {stop - 1} (data {proof['data_checksum']}; "
+            f"sources: {len(proof['sources'])}, and the intervals hold for those alone)."
+        )
+        yield (
+            f"{result.model}: {proof['base_url'] or 'in process'}, actions {proof['actions']}, "
+            f"temperature {temperature}, Redraft {proof['commit'] or proof['version']}."
+        )

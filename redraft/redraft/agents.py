@@ -1,0 +1,65 @@
+"""Connects a run's settings to models, and runs its cases."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from redraft_core.batch import Batch
+from redraft_core.client import ChatClient
+from redraft_core.errors import Failure
+from redraft_core.loop import offered_tools
+from redraft_core.messages import Tool
+from redraft_core.protocols import Model, Task
+from redraft_core.settings import AGENT, Endpoint, RunSettings
+from redraft_tasks.ml import teacher
+
+
+def is_rule_based(endpoint: Endpoint) -> bool:
+    return endpoint.model == teacher.NAME
+
+
+def with_default_teacher(settings: RunSettings) -> RunSettings:
+    if settings.model or settings.base_url:
+        return settings
+    return settings.model_copy(update={"model": teacher.NAME})
+
+
+def plan_batch(
+    tracks: Mapping[str, Sequence[Task]],
+    settings: RunSettings,
+    folder: Path,
+    stand_in: str | None = None,
+) -> Batch:
+    if is_rule_based(settings):
+        settings, stand_in = settings.model_copy(update={"base_url": None}), teacher.LABEL
+    return Batch(tracks, settings, folder, stand_in)
+
+
+@asynccontextmanager
+async def connect(
+    settings: RunSettings, tools: Sequence[Tool] = ()
+) -> AsyncIterator[dict[str, Model]]:
+    """Each role's model. Every endpoint has answered one request with its fields."""
+    models: dict[str, Model] = {}
+    async with AsyncExitStack() as stack:
+        for role, endpoint in settings.endpoints.items():
+            if is_rule_based(endpoint):
+                models[role] = teacher.RuleBasedTeacher()
+                continue
+            models[role] = client = await stack.enter_async_context(ChatClient(endpoint))
+            await client.check(tools if role == AGENT else ())
+        yield models
+
+
+async def run_batch(batch: Batch) -> int:
+    """Run what is unfinished, and return how many cases failed. A finished run asks no model."""
+    if not batch.unfinished():
+        return await batch.run({})
+    tools = offered_tools(next(iter(batch.tasks.values())), batch.settings)
+    async with connect(batch.settings, tools) as models:
+        return await batch.run(models)
+
+
+def raise_for_failures(failed: int) -> None:
+    if failed:
+        raise Failure("cases", f"{failed} did not finish. The same command retries them.")

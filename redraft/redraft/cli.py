@@ -1,0 +1,79 @@
+"""The command line. Commands load lazily, so that help is instant."""
+
+import signal
+import sys
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from redraft_core.console import say
+from redraft_core.errors import Failure, UsageError
+
+app = App(
+    name="redraft",
+    help="Train and measure agents that turn more rounds into better solutions.",
+    default_parameter=Parameter(negative=(), show_default=True),
+    result_action="return_value",
+)
+_synth = App(name="synth", help="Make tasks, trajectories and datasets.", sort_key=2)
+_train = App(name="train", help="Fine-tune a model.", sort_key=3)
+app.command(_synth)
+app.command(_train)
+
+for _order, _parent, _name, _target, _help in (
+    (0, app, "demo", "recipes:demo", "Run the whole pipeline on a CPU, with no key."),
+    (1, app, "run", "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate."),
+    (0, _synth, "tasks", "synth:tasks", "Make task folders."),
+    (1, _synth, "rollouts", "agents:rollouts", "Have a teacher work on tasks."),
+    (2, _synth, "dataset", "synth:dataset", "Turn runs into a training set."),
+    (0, _train, "sft", "models:sft", "Supervised fine-tuning on a dataset."),
+    (4, app, "serve", "models:serve", "Serve a checkpoint on this machine."),
+    (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
+    (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
+    (7, app, "report", "report:report", "Tabulate and plot score against rounds."),
+    (8, app, "list", "listing:list_builtins", "List the recipes, presets and tables."),
+    (9, app, "doctor", "doctor:doctor", "Try out the sandbox, training and an endpoint."),
+):
+    _parent.command(f"redraft.commands.{_target}", name=_name, help=_help, sort_key=_order)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    say(message)
+    sys.exit(status)
+
+
+def main() -> NoReturn:
+    # A termination unwinds like Ctrl-C, so that servers and sandboxes are stopped.
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
+        sys.exit(command(*bound.args, **bound.kwargs))
+    except CycloptsError as error:
+        _stop(f"Error: {_explain(error)}", 2)
+    except UsageError as error:
+        _stop(f"Error: {error}", 2)
+    except Failure as failure:
+        _stop(f"Failed: {failure}", 1)
+    except BrokenPipeError:
+        sys.exit(1)
+    except OSError as error:
+        _stop(f"Failed: {error}. Mend that, and the same command resumes.", 1)
+    except KeyboardInterrupt:
+        _stop("Stopped. The same command resumes.", 130)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    # Inside an event loop, Ctrl-C's handler cancels the work in an orderly way.
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
+
+
+def _explain(error: CycloptsError) -> str:
+    import pydantic
+
+    from redraft_core.config import explain
+
+    for cause in (error.__cause__, error.__context__):
+        if isinstance(cause, pydantic.ValidationError):
+            return explain(cause, as_flag=True)
+    return str(error)

@@ -1,0 +1,105 @@
+"""`doctor`: does a small piece of each kind of work, for real."""
+
+import asyncio
+import json as jsonlib
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from redraft.agents import connect
+from redraft.output import AsFlags, DryRun, Json, print_json, print_result
+from redraft.presets import resolve
+from redraft_core.checkpoint import require_train_extra
+from redraft_core.errors import Failure, UsageError
+from redraft_core.settings import Endpoint, RunSettings, Sampling
+from redraft_serving.server import ServedModel, serve
+from redraft_serving.settings import ServeSettings
+from redraft_synth.settings import TaskSettings
+from redraft_tasks.ml.folder import PRIVATE, TaskFolder
+from redraft_tasks.ml.runner import Runner
+from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.settings import SftSettings
+from redraft_train.sft import fine_tune
+
+_LOOK_AROUND = """
+import os, socket
+assert not os.path.exists({answers!r}), "the answers are in reach"
+assert [name for _, name in socket.if_nameindex()] == ["lo"], "there is a network"
+model = make_pipeline(SimpleImputer(), DummyClassifier())
+X, y = X[[]].assign(constant=1), y.dropna().str.lower()
+"""
+
+
+class _Skipped(Exception):
+    pass
+
+
+def doctor(
+    *,
+    flags: Annotated[Endpoint | None, AsFlags] = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> int:
+    settings = resolve(RunSettings, flags)
+    if dry_run:
+        print_json(settings.model_dump(mode="json", include=set(Endpoint.model_fields)))
+        return 0
+    checks: dict[str, Callable[[Path], str]] = {
+        "endpoint": lambda _: asyncio.run(_ask(settings)),
+        "sandbox": lambda scratch: asyncio.run(_run_a_candidate(scratch)),
+        "training": _train,
+        "serving": lambda scratch: asyncio.run(_serve(scratch)),
+    }
+    results = []
+    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+        for name, check in checks.items():
+            try:
+                status, detail = "ok", check(Path(scratch))
+            except _Skipped as reason:
+                status, detail = "skipped", str(reason)
+            except (UsageError, Failure, ImportError, OSError, RuntimeError) as error:
+                status, detail = "failed", str(error)
+            results.append({"check": name, "status": status, "detail": detail})
+            if not json:
+                print_result(False, None, f"{status:<8}{name:<10}{detail}")
+    if json:
+        print_json({"checks": results})
+    return int(any(result["status"] == "failed" for result in results))
+
+
+async def _ask(settings: RunSettings) -> str:
+    if not settings.base_url and not settings.model:
+        raise _Skipped("Give --model and --base-url to try one.")
+    async with connect(settings):
+        return f"{settings.model} answered a request with these settings."
+
+
+async def _run_a_candidate(scratch: Path) -> str:
+    from redraft_synth.table_tasks import make_tasks
+
+    async with Runner("bubblewrap") as runner:
+        task = TaskFolder(make_tasks(TaskSettings(tables=("iris",), variants=1), scratch / "t")[0])
+        attempt = await runner.attempt(task, _LOOK_AROUND.format(answers=str(task.path / PRIVATE)))
+    if problem := attempt.error or task.grade(attempt.submission).message:
+        raise Failure("the trial candidate", problem)
+    return "A candidate ran and was graded, with no network and no path to the answers."
+
+
+def _train(scratch: Path) -> str:
+    try:
+        require_train_extra()
+    except UsageError as missing:
+        raise _Skipped(missing) from None
+    chat = [{"role": "user", "content": "Say OK."}, {"role": "assistant", "content": "OK."}]
+    (scratch / "train.jsonl").write_text(jsonlib.dumps({"messages": chat}))
+    fine_tune(scratch, SftSettings(base_model=RANDOM_MODEL), scratch / "checkpoint")
+    return "A tiny random model took a LoRA step and was saved."
+
+
+async def _serve(scratch: Path) -> str:
+    if not (scratch / "checkpoint" / "config.json").exists():
+        raise _Skipped("It needs the checkpoint from the training check.")
+    model = ServedModel(scratch / "checkpoint", "trial", {}, Sampling())
+    async with serve(model, ServeSettings(port=0)):
+        return "That model was served, generated a token and was stopped."

@@ -1,0 +1,30 @@
+"""`list`."""
+
+from pathlib import Path
+
+from redraft.output import Json, print_result
+from redraft.presets import shipped
+from redraft_synth.tables import TABLES
+
+_TITLES = {
+    "recipes": "Recipes (redraft run NAME)",
+    "sft": "Fine-tuning presets (redraft train sft NAME)",
+    "tables": "Tables (redraft synth tasks --builtin --tables NAME)",
+}
+
+
+def list_builtins(*, json: Json = False) -> None:
+    found = {
+        "recipes": {name: _headline(path) for name, path in shipped("recipes").items()},
+        "sft": {name: _headline(path) for name, path in shipped("sft").items()},
+        "tables": {name: table.goal for name, table in TABLES.items()},
+    }
+    sections = [
+        "\n".join([_TITLES[kind], *(f"  {name:<19}{about}" for name, about in entries.items())])
+        for kind, entries in found.items()
+    ]
+    print_result(json, found, "\n\n".join(sections))
+
+
+def _headline(preset: Path) -> str:
+    return preset.read_text().partition("\n")[0].removeprefix("# ")

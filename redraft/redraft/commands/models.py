@@ -1,0 +1,89 @@
+"""`train sft` and `serve`."""
+
+import asyncio
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft.output import (
+    AsFlags,
+    Assignments,
+    DryRun,
+    Json,
+    SavePath,
+    output_folder,
+    print_json,
+    print_result,
+)
+from redraft.presets import assignments, load_preset, resolve
+from redraft_core.checkpoint import locate_model, read_info, require_train_extra
+from redraft_core.console import say
+from redraft_core.settings import Sampling, defining
+from redraft_serving import server
+from redraft_serving.settings import ServeSettings
+from redraft_train.settings import SftSettings
+from redraft_train.sft import fine_tune
+
+
+def sft(
+    preset: Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")],
+    /,
+    *,
+    dataset: Annotated[Path, Parameter(help="A folder with train.jsonl.")],
+    base_model: Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")] = None,
+    overrides: Assignments = (),
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    flags = assignments(overrides) | ({"base_model": base_model} if base_model else {})
+    settings = resolve(SftSettings, flags, load_preset("sft", preset), preset)
+    if dry_run:
+        print_json({"dataset": dataset, **settings.model_dump(mode="json")})
+        return
+    with output_folder(save_path, dataset, defining(settings.model_dump())) as folder:
+        info = fine_tune(dataset, settings, folder)
+    text = (
+        "The checkpoint is in {folder}. Over {steps} steps and {supervised_tokens} supervised "
+        "tokens, the loss went from {first_loss:.3f} to {last_loss:.3f}."
+    ).format(folder=folder, **info.training)
+    text += f"\nNote: {info.stand_in}." if info.stand_in else ""
+    print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
+
+
+def serve(
+    checkpoint: Annotated[str, Parameter(help="A checkpoint folder or a Hugging Face model.")],
+    /,
+    *,
+    name: Annotated[
+        str | None, Parameter(help="The model's name in requests. Default: its folder's.")
+    ] = None,
+    flags: Annotated[ServeSettings | None, AsFlags] = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    settings = resolve(ServeSettings, flags)
+    name = name or Path(checkpoint).resolve().name
+    if dry_run:
+        print_json({"checkpoint": checkpoint, "name": name, **settings.model_dump()})
+        return
+    require_train_extra()
+    folder = locate_model(checkpoint)
+    info = read_info(folder)
+    sampling = Sampling.parse(info.sampling if info else {}, folder)
+    model = server.ServedModel(folder, name, info.template_kwargs if info else {}, sampling)
+    stand_in = info.stand_in if info else None
+
+    async def serve_until_stopped() -> None:
+        say("Starting the server.")
+        async with server.serve(model, settings) as running:
+            ready = {"base_url": running.base_url, "model": name, "stand_in": stand_in}
+            text = f"Ready: --model {name} --base-url {running.base_url} (Ctrl-C stops it)"
+            print_result(json, ready, text + (f"\nNote: {stand_in}." if stand_in else ""))
+            raise await running.crash()
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(serve_until_stopped())

@@ -1,0 +1,101 @@
+"""Resolves settings: flag, then environment or `.env`, then preset, then default."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, reduce
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import dotenv
+
+from redraft_core.config import Settings, parse_yaml, read_yaml
+from redraft_core.errors import UsageError, suggest
+from redraft_core.files import read_text
+
+PREFIX = "REDRAFT_"
+Kind = Literal["recipes", "sft"]
+S = TypeVar("S", bound=Settings)
+
+_PACKAGE = Path(__file__).parent
+CONFIGS = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+)
+
+
+def shipped(kind: Kind) -> dict[str, Path]:
+    return {path.stem: path for path in sorted((CONFIGS / kind).glob("*.yaml"))}
+
+
+def load_preset(kind: Kind, name: str, near: Path = Path(), depth: int = 0) -> dict[str, Any]:
+    """A shipped preset or a YAML file, laid over what it `extends`."""
+    path = shipped(kind).get(name) or near / Path(name).expanduser()
+    if not path.is_file():
+        raise UsageError(f"'{name}' is neither a file nor a preset. {suggest(name, shipped(kind))}")
+    if depth > 10:
+        raise UsageError(f"{path} extends itself.")
+    return _extended(kind, read_yaml(path), path.parent, depth)
+
+
+def _extended(kind: Kind, values: dict[str, Any], near: Path, depth: int) -> dict[str, Any]:
+    if kind == "recipes" and isinstance(values.get("train"), dict):
+        values["train"] = _extended("sft", values["train"], near, depth)
+    parent = values.pop("extends", None)
+    return _merge(load_preset(kind, str(parent), near, depth + 1), values) if parent else values
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both else value
+    return merged
+
+
+def _nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    return {path[0]: _nested(path[1:], value) if path[1:] else value}
+
+
+def assignments(pairs: Sequence[str]) -> dict[str, Any]:
+    """`--set a.b=1` as nested settings."""
+    layers = []
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError("--set takes KEY=VALUE, such as --set eval.rounds=8.")
+        layers.append(_nested(key.strip().split("."), parse_yaml(value, f"--set {key}")))
+    return reduce(_merge, layers, {})
+
+
+@cache
+def load_dotenv() -> None:
+    """Add `.env` in the working folder to the environment, which wins where both speak."""
+    if (path := Path(".env")).is_file():
+        dotenv.load_dotenv(stream=io.StringIO(read_text(path, max_mib=1)), interpolate=False)
+
+
+def _from_environment(kind: type[Settings]) -> dict[str, Any]:
+    from redraft.recipe import SETTINGS_NAMES
+
+    load_dotenv()
+    layers = []
+    for variable, value in os.environ.items():
+        if variable.startswith(PREFIX) and value:
+            path = variable.removeprefix(PREFIX).lower().split("__")
+            if path[0] not in SETTINGS_NAMES:
+                known = (PREFIX + name.upper() for name in SETTINGS_NAMES)
+                raise UsageError(f"The variable {variable} is unknown. {suggest(variable, known)}")
+            if path[0] in kind.model_fields:
+                layers.append(_nested(path, value))
+    return reduce(_merge, layers, {})
+
+
+def resolve(
+    kind: type[S],
+    flags: Settings | Mapping[str, Any] | None,
+    preset: Mapping[str, Any] | None = None,
+    origin: object = "Settings",
+) -> S:
+    given = flags.model_dump(exclude_unset=True) if isinstance(flags, Settings) else flags
+    layers = [preset or {}, _from_environment(kind), given or {}]
+    return kind.parse(reduce(_merge, layers, {}), origin)
