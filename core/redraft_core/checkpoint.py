@@ -1,6 +1,8 @@
 """The checkpoint folder: a Hugging Face model, and what it was trained for."""
 
 import re
+import sys
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -48,10 +50,12 @@ def locate_model(name: str, weights: bool = True) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
         raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
 
     patterns = [*_SMALL_FILES, *(["*.safetensors"] if weights else [])]
     try:
-        folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+        with nullcontext() if weights and sys.stderr.isatty() else disable_progress_bars():
+            folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
     except Exception as error:  # The hub's client raises those of its HTTP library as they are.
         said = str(error).strip().partition("\n")[0]
         raise UsageError(

@@ -12,7 +12,7 @@ from redraft_core.errors import Failure, UsageError
 app = App(
     name="redraft",
     help="Train and measure agents that turn more rounds into better solutions.",
-    default_parameter=Parameter(negative=(), show_default=True),
+    default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
 _synth = App(name="synth", help="Make tasks, trajectories and datasets.", sort_key=2)

@@ -59,7 +59,10 @@ def _stage(name: str) -> Iterator[None]:
 
 def _check(recipe: Recipe, teacher: RunSettings, folder: Path) -> None:
     """Find in seconds what would otherwise stop a later stage."""
-    if shared := _sources(recipe.train_tasks) & _sources(recipe.eval_tasks):
+    held_out = _sources(recipe.eval_tasks)
+    if recipe.eval.start_index >= len(held_out):
+        raise UsageError(f"There are only {len(held_out)} eval_tasks. Lower eval.start_index.")
+    if shared := set(_sources(recipe.train_tasks)) & set(held_out):
         raise UsageError(
             f"train_tasks and eval_tasks share {', '.join(sorted(shared))}, "
             "so the evaluation would not be held out. Give them different sources."
@@ -76,10 +79,11 @@ async def _check_teacher(teacher: RunSettings) -> None:
         pass
 
 
-def _sources(source: TaskSource) -> set[str]:
+def _sources(source: TaskSource) -> list[str]:
+    """The source of each task, before any is made."""
     if source.path:
-        return {task.spec.source for task in find_tasks(source.path)}
-    return set(source.tables)
+        return [task.spec.source for task in find_tasks(source.path)]
+    return list(source.tables) * source.variants
 
 
 def _tasks(source: TaskSource, folder: Path) -> Path:

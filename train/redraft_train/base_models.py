@@ -68,8 +68,9 @@ def _random_model_tokenizer() -> Any:
 
 def _build_random_model(folder: Path) -> None:
     import torch
-    from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+    from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig, logging
 
+    logging.disable_progress_bar()
     tokenizer = _random_model_tokenizer()
     config = Qwen3_5TextConfig(
         vocab_size=len(tokenizer),

@@ -61,6 +61,7 @@ def run_candidate(code: str, id_column: str, target: str, numeric: bool) -> None
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == "candidate.py"]
         place = f" on line {lines[-1]}" if lines else ""
-        first_line = str(error).strip().partition("\n")[0]
-        notes["error"] = f"{type(error).__name__}{place}: {first_line}"
+        # The first line and what its colon introduces. The rest is mostly general advice.
+        gist = str(error).strip().replace(":\n", ": ").partition("\n")[0]
+        notes["error"] = f"{type(error).__name__}{place}: {gist}"
     Path("notes.json").write_text(json.dumps(notes))

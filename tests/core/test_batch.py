@@ -1,0 +1,102 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from redraft_core.batch import Batch
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import claim
+from redraft_core.run import cases, read_manifest
+from redraft_core.settings import RunSettings
+from support import NumberTask, Script, submit
+
+RUN = Path("run")
+
+
+async def run(model, tasks=None, **settings):
+    tracks = {"numbers": tasks or [NumberTask("a"), NumberTask("b")]}
+    chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
+    return await Batch(tracks, chosen, RUN).run({"agent": model})
+
+
+def results():
+    return [case.stored_result() for case in cases(RUN, read_manifest(RUN))]
+
+
+async def test_the_score_is_the_selected_grade_not_the_best_grade():
+    await run(Script(submit("1 90"), submit("2 40")))
+    (result,) = results()
+    assert [result.score(1), result.score(2)] == [90, 40]
+    assert result.tokens == [15, 15]
+
+
+async def test_a_failure_counts_as_zero_and_resuming_retries_that_step_alone():
+    model = Script(submit("1 50"), Failure("endpoint", "gone"), submit("1 60"), submit("2 70"))
+    assert await run(model, n=2) == 1
+    assert [(r.status, r.score(2)) for r in results()] == [("failed", 0), ("done", 70)]
+    assert await run(Script(submit("0 80")), n=2) == 0
+    assert [(r.status, r.score(2)) for r in results()] == [("done", 50), ("done", 70)]
+
+
+async def test_more_rounds_tasks_and_seeds_extend_a_run_and_pay_for_nothing_twice():
+    task = NumberTask("a")
+    tasks = [task, NumberTask("b")]
+    await run(Script(submit("1 10")), tasks, rounds=1)
+    model = Script(*[submit("2 20")] * 7)
+    await run(model, tasks, n=2, seeds=2, base_url="http://127.0.0.1:1/v1")
+    assert model.replies == []
+    assert task.log.count("grade") == 4
+    assert [r.score(1) for r in results()] == [10, 20, 20, 20]
+    manifest = read_manifest(RUN)
+    assert manifest.earlier_budgets == [1]
+    assert "base_url was None, now 'http://127.0.0.1:1/v1'" in manifest.changes[0].what
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"model": "other"}, "model was 'm', now 'other'"),
+        ({"temperature": 0.5}, "temperature was None"),
+        ({"extra_body": {"top_k": 5}}, "extra_body"),
+        ({"control": "blind"}, "control was None"),
+        ({"actions": "reply"}, "actions"),
+        ({"backend": "none"}, "backend"),
+        ({"roles": {"reviewer": {"model": "r"}}}, "roles.reviewer"),
+        ({"rounds": 1}, "rounds was 2 and can only grow"),
+        ({"start_index": 1}, "numbers/a is no longer included"),
+        ({"tasks": [NumberTask("a", checksum="new")]}, "data of task numbers/a changed"),
+    ],
+)
+async def test_a_changed_experiment_is_refused_by_name(change, named):
+    await run(Script(submit("1 1"), submit("1 1")))
+    before = (RUN / "run.json").read_bytes()
+    with pytest.raises(UsageError, match=named):
+        await run(Script(), **change)
+    assert (RUN / "run.json").read_bytes() == before
+
+
+async def test_cases_run_side_by_side():
+    barrier = asyncio.Barrier(4)
+
+    class Gathering:
+        async def answer(self, request):
+            await asyncio.wait_for(barrier.wait(), 30)
+            return submit("1 5")
+
+    await run(Gathering(), seeds=8, concurrency=4)
+    assert [result.score(2) for result in results()] == [5] * 8
+
+
+async def test_a_folder_in_use_or_holding_other_files_is_refused():
+    with claim(RUN), pytest.raises(UsageError, match="Another command"):
+        await run(Script())
+    (RUN / "thesis.tex").touch()
+    with pytest.raises(UsageError, match="holds other files"):
+        await run(Script())
+
+
+def test_a_newer_format_is_refused():
+    RUN.mkdir()
+    (RUN / "run.json").write_text('{"format": 2}')
+    with pytest.raises(UsageError, match="needs a newer Redraft"):
+        read_manifest(RUN)

@@ -1,0 +1,131 @@
+"""The `tiny` recipe: the real pipeline, stopped once in each long stage."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from redraft_core.record import replay
+from support import descendants, is_alive, redraft, start, wait_for
+
+STOPS = (
+    ("rollouts/cases/*/*/*/result.json", signal.SIGKILL),
+    ("checkpoint/in-progress/checkpoint-*/whole", signal.SIGKILL),
+    ("eval/base/cases/*/*/*/events.jsonl", signal.SIGKILL),
+    ("eval/tuned/cases/*/*/*/result.json", signal.SIGINT),
+)
+
+
+def records(folder):
+    whole_lines = {p: p.read_bytes().rpartition(b"\n")[0] for p in folder.rglob("events.jsonl")}
+    return whole_lines, {path: path.stat().st_mtime_ns for path in folder.rglob("result.json")}
+
+
+@pytest.fixture(scope="module")
+def pipeline(tmp_path_factory):
+    home = tmp_path_factory.mktemp("pipeline")
+    snapshots, logs = [], []
+    for sign, stop in STOPS:
+        process = start("run", "tiny", "--json", cwd=home, stdout=subprocess.DEVNULL)
+        wait_for(lambda: any(home.glob(f"runs/*/{sign}")) or process.poll() is not None)  # noqa: B023
+        assert process.poll() is None, process.communicate()[1]
+        family = descendants(process)
+        process.send_signal(stop)
+        logs.append(process.communicate()[1])
+        wait_for(lambda: not any(map(is_alive, family)), seconds=30)  # noqa: B023
+        snapshots.append(records(home))
+    out, log = redraft("run", "tiny", "--json", cwd=home)
+    (folder,) = home.glob("runs/2*")
+    return {
+        "folder": folder,
+        "report": json.loads(out),
+        "snapshots": snapshots,
+        "logs": [*logs, log],
+    }
+
+
+def test_it_reports_both_models_and_both_controls(pipeline):
+    results = pipeline["report"]["results"]
+    arms = [(result["model"], result["control"]) for result in results]
+    assert arms == [("base", None), ("tuned", None), ("tuned", "restart"), ("tuned", "blind")]
+    for result in results:
+        assert (result["cases"], result["failed"], len(result["curve"])) == (2, 0, 2)
+        assert result["curve"][1]["tokens"] > result["curve"][0]["tokens"] > 0
+        assert "random" in result["stand_in"]
+    assert "rule-based" in results[1]["stand_in"]
+    assert (pipeline["folder"] / "curve.png").exists()
+    again = json.loads(redraft("report", pipeline["folder"], "--json")[0])["results"]
+    assert sorted(r["curve"][1]["tokens"] for r in again) == sorted(
+        r["curve"][1]["tokens"] for r in results
+    )
+
+
+def test_reasoning_and_tool_calls_travel_from_the_teacher_to_the_served_student(pipeline):
+    folder = pipeline["folder"]
+    config = json.loads((folder / "checkpoint/config.json").read_text())
+    assert config["architectures"] == ["Qwen3_5ForCausalLM"]
+    assert "reasoning_effort" in (folder / "checkpoint/chat_template.jinja").read_text()
+
+    def submissions(run):
+        states = [replay(case)[0] for case in folder.glob(f"{run}/cases/*/*/*")]
+        replies = [call.reply.message for state in states for _, call in state.calls]
+        return [m for m in replies if m.reasoning and [c.name for c in m.tool_calls] == ["submit"]]
+
+    assert len(submissions("rollouts")) == 20
+    assert submissions("eval/tuned*")
+    assert not submissions("eval/base")
+
+
+def test_no_finished_work_was_done_again(pipeline):
+    events, results = records(pipeline["folder"])
+    for events_then, results_then in pipeline["snapshots"]:
+        assert all(events[path].startswith(then) for path, then in events_then.items())
+        assert results.items() >= results_then.items()
+    assert "Resuming from checkpoint-" in pipeline["logs"][2]
+    assert not any("training steps" in log or "Traceback" in log for log in pipeline["logs"][3:])
+    _, log = redraft("run", "tiny", "--save-path", pipeline["folder"])
+    assert "Starting the server" not in log
+    assert records(pipeline["folder"]) == (events, results)
+
+
+def test_a_changed_recipe_is_refused(pipeline):
+    for change, told in [("train.epochs=1", "epochs was"), ("rollouts.rounds=3", "fewer rollouts")]:
+        _, log = redraft(
+            "run", "tiny", "--set", change, "--save-path", pipeline["folder"], status=2
+        )
+        assert told in log
+
+
+def test_the_checkpoint_is_served_and_evaluated_by_hand(pipeline):
+    server = start("serve", pipeline["folder"] / "checkpoint", "--port", 0, "--json")
+    try:
+        ready = json.loads("".join(server.stdout.readline() for _ in range(5)))
+        family = descendants(server)
+        redraft(
+            *(
+                "eval",
+                pipeline["folder"] / "tasks/held-out",
+                "--n",
+                1,
+                "--rounds",
+                1,
+                "--max-calls",
+                1,
+            ),
+            *(
+                "--model",
+                ready["model"],
+                "--base-url",
+                ready["base_url"],
+                "--max-output-tokens",
+                20,
+            ),
+            *("--save-path", "run"),
+        )
+    finally:
+        server.send_signal(signal.SIGINT)
+    assert server.wait() == 0
+    wait_for(lambda: not any(map(is_alive, family)), seconds=30)
+    assert json.loads(Path("run/report.json").read_text())["results"][0]["model"] == "checkpoint"

@@ -1,0 +1,72 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redraft_core.files import decode_text
+from redraft_graders.metrics import measure
+from redraft_graders.predictions import InvalidTable, check_ids, read_column
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"id,y\n1,2.5\n2,-3\n",
+        b"\xef\xbb\xbfid,y\r\n1,2.5\r\n2,-3\r\n,\r\n\r\n",
+        "id\ty\n1\t2.5\n2\t\N{MINUS SIGN}3\n".encode("utf-16"),
+        b"sep=;\nid;y\n1;2,5\n2;-3",
+        b'My results\n\n"ID", Y \n"1", 2.5 \n2.0,-3e0\n',
+        b",y,id\n0,-3,2\n1,2.5,1\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(saved):
+    assert read_column(decode_text(saved), "id", "y", numeric=True) == {"1": 2.5, "2": -3}
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("", "no header line has the columns 'id' and 'y'"),
+        ("id,y,y\n1,2,3", "'y' appears twice"),
+        ("id,y\n1,2,5", "line 2 has 3 cells"),
+        ("id,y\n1,2\n2", "line 3 has 1 cells"),
+        ("id,y\n1,2\n1,3", "line 3 repeats the id '1'"),
+        ("id,y\n1,", "line 2 has no value"),
+        ("id,y\n1,nan", "line 2 has 'nan'"),
+        ("id;y\n1;1,234", "decimals or thousands"),
+    ],
+)
+def test_a_faulty_table_gets_its_line_named(text, told):
+    with pytest.raises(InvalidTable, match=told):
+        read_column(text, "id", "y", numeric=True)
+
+
+def test_ids_must_match():
+    with pytest.raises(InvalidTable, match="such as id 2"):
+        check_ids({"1"}, {"1", "2"})
+    with pytest.raises(InvalidTable, match="'3' is not in"):
+        check_ids({"1", "3"}, {"1"})
+
+
+@given(st.text('0123456789,;."\n\t-e\0'))
+def test_any_text_gives_numbers_or_a_message(text):
+    with suppress(InvalidTable):
+        values = read_column(f"id,y\n{text}", "id", "y", numeric=True).values()
+        assert all(abs(value) < float("inf") for value in values)
+
+
+@pytest.mark.parametrize(
+    ("metric", "truth", "guess", "value", "score"),
+    [
+        ("balanced_accuracy", "aaab", "aaaa", 0.5, 0),
+        ("balanced_accuracy", "aabbcc", "aabacx", 2 / 3, 50),
+        ("balanced_accuracy", "ab", "ba", 0, 0),
+        ("r2", [1, 2, 3], [1, 2, 4], 0.5, 50),
+        ("r2", [1, 2, 3], [3, 2, 1], -3, 0),
+        ("r2", [1, 2, 3], [1e308, 2, 3], -1e12, 0),
+    ],
+)
+def test_a_constant_guess_scores_0_and_a_perfect_one_100(metric, truth, guess, value, score):
+    measured = measure(metric, dict(enumerate(truth)), dict(enumerate(guess)))
+    assert (measured.value, measured.score) == pytest.approx((value, score))

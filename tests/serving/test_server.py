@@ -1,0 +1,83 @@
+import asyncio
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from redraft_core.client import ChatClient
+from redraft_core.dataset import Row
+from redraft_core.errors import Failure, UsageError
+from redraft_core.messages import Message, ToolCall
+from redraft_core.protocols import Request
+from redraft_core.settings import Endpoint, Sampling
+from redraft_serving.server import ServedModel, serve
+from redraft_serving.settings import ServeSettings
+from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
+from redraft_train.rendering import IGNORED, Renderer
+from support import NumberTask, is_alive, wait_for
+
+ANY_PORT = ServeSettings(port=0, cache_tokens=4096)
+TEMPLATE = {"reasoning_effort": "medium"}
+
+
+async def ask(server, messages, tools=(), **sampling):
+    endpoint = Endpoint(model="tiny", base_url=server.base_url, max_output_tokens=8, **sampling)
+    async with ChatClient(endpoint) as client:
+        return await client.answer(Request(messages, tools))
+
+
+async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp_path):
+    tokenizer = load_tokenizer(RANDOM_MODEL)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    torch.manual_seed(0)
+    config = LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.3, **sizes, **heads)
+    model = LlamaForCausalLM(config)
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    chats = [[Message("user", "Improve a solution. " * n)] for n in (1, 9, 40)]
+    call = ToolCall("1", "submit", '{"answer": "1"}')
+    history = [
+        *chats[0],
+        Message("assistant", "Some words.", "Some reasoning.", (call,)),
+        Message("tool", "Feedback.", tool_call_id="1"),
+    ]
+
+    async with serve(ServedModel(tmp_path, "tiny", TEMPLATE, Sampling()), ANY_PORT) as server:
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        greedy = await asyncio.gather(*(ask(server, chat, temperature=0) for chat in chats))
+        hot = await asyncio.gather(*(ask(server, chats[0], temperature=1) for _ in range(4)))
+        narrow = await ask(server, chats[0], temperature=1, top_p=1e-6)
+        cold = await ask(server, chats[0], temperature=1e-5)
+        usage = (await ask(server, history, [NumberTask.submit])).usage
+    wait_for(lambda: not any(map(is_alive, family)))
+
+    for chat, reply in zip(chats, greedy, strict=True):
+        prompt = tokenizer.apply_chat_template(
+            [chat[0].to_openai()], add_generation_prompt=True, return_tensors="pt", **TEMPLATE
+        )
+        alone = model.generate(**prompt, max_new_tokens=8)[0, prompt["input_ids"].shape[1] :]
+        assert reply.message.content == tokenizer.decode(alone, skip_special_tokens=True)
+    assert len({reply.message.content for reply in hot}) == 4
+    assert narrow.message == cold.message == greedy[0].message
+    row = Row([*history, Message("assistant", "Done.")], [NumberTask.submit.to_openai()], [3])
+    (example,) = Renderer(tokenizer, 4096, TEMPLATE).examples(row)
+    assert usage.prompt == example.labels.count(IGNORED)
+
+
+async def test_a_crash_shows_the_servers_own_error(tmp_path):
+    Path("config.json").write_text('{"model_type": "no-such-family"}')
+    with pytest.raises(Failure, match="no-such-family"):
+        async with serve(ServedModel(tmp_path, "tiny", {}, Sampling()), ANY_PORT):
+            pass
+
+
+async def test_a_port_in_use_is_refused(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings = ServeSettings(port=taken.getsockname()[1])
+        with pytest.raises(UsageError, match="Use another --port"):
+            async with serve(ServedModel(tmp_path, "tiny", {}, Sampling()), settings):
+                pass

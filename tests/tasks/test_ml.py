@@ -1,0 +1,108 @@
+import sys
+from pathlib import Path
+
+import pytest
+import pytest_asyncio
+
+from redraft_core.errors import UsageError
+from redraft_tasks.folders import find_tasks
+from redraft_tasks.ml.folder import TaskFolder
+from redraft_tasks.ml.runner import Runner
+from redraft_tasks.ml.task import MLTask
+from support import BASELINE, write_task
+
+shared_loop = pytest.mark.asyncio(loop_scope="module")
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def runner():
+    async with Runner("bubblewrap") as started:
+        yield started
+
+
+@pytest.fixture
+def episode(runner, tmp_path):
+    folder = TaskFolder(write_task(tmp_path / "task", extra="classes: [even, odd]"))
+    return MLTask(folder, runner).open(tmp_path / "case", None)
+
+
+@shared_loop
+async def test_feedback_comes_from_one_split_and_the_grade_from_the_other(episode):
+    right_on_validation_only = (
+        "ids = pd.read_csv('test.csv').id\n"
+        "labels = [['even', 'odd'][n % 2] if n < 24 else 'odd' for n in ids]\n"
+        "pd.DataFrame({'id': ids, 'label': labels}).to_csv('submission.csv')"
+    )
+    feedback = await episode.feedback(1, right_on_validation_only)
+    assert (feedback.text, feedback.rank) == ("Validation score: 100.0.", 100)
+    grade = await episode.grade(1, right_on_validation_only)
+    assert (grade.score, grade.value) == (0, 0.5)
+
+
+@shared_loop
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        (BASELINE, "Validation score: 100.0. Feature range: 0 to 1."),
+        (f"print('hi')\n{BASELINE}\nraise SystemExit", "to 1.\nOutput:\nhi"),
+        ("x = 1\n1 / 0", "ZeroDivisionError on line 2: division by zero"),
+        ("model = (", "SyntaxError"),
+        ("x = 1", "`model` is not set to an estimator"),
+        (f"X['t'] = 'low'\n{BASELINE}", "could not convert string to float: 'low'"),
+        (f"y = y.str.upper()\n{BASELINE}", "line 2 has the unknown label 'EVEN'"),
+        ("import os; os._exit(0)", "Invalid submission: no header"),
+        ("import os; os.abort()", "The program crashed."),
+        ("import os; os.symlink('train.csv', 'submission.csv')", "Invalid submission"),
+    ],
+)
+async def test_what_the_agent_is_told(episode, code, text):
+    feedback = await episode.feedback(1, code)
+    assert text in feedback.text
+    assert (feedback.rank is not None) == feedback.text.startswith("Validation")
+
+
+@shared_loop
+@pytest.mark.parametrize(
+    "code",
+    [
+        "open({private!r})",
+        "from sklearn.datasets import load_iris; load_iris()",
+        "import statsmodels.datasets.fair",
+    ],
+)
+async def test_no_labels_are_in_reach_not_even_the_libraries_copies(episode, tmp_path, code):
+    private = str(tmp_path / "task/prepared/private/test.csv")
+    seen = await episode.call("python", {"code": code.format(private=private)})
+    assert "NotFoundError" in seen
+
+
+@shared_loop
+async def test_the_python_tool_sees_training_labels_alone(episode):
+    assert await episode.call("python", {"code": "print(len(X), len(y))"}) == "28 20\n"
+
+
+@shared_loop
+async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, tmp_path):
+    folder = TaskFolder(write_task(tmp_path / "task"))
+    folder.path = Path(sys.prefix) / "lib" / "task"
+    with pytest.raises(UsageError, match="would show the answers"):
+        MLTask(folder, runner)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "told"),
+    [
+        ("task.yaml", "source: a\ntarget: label\nmetrik: r2", "Did you mean 'metric'"),
+        ("task.yaml", "format: 2\nnew_key: 1", "needs a newer Redraft"),
+        ("task.yaml", "source: a\ntarget: b\nmetric: r2\nclasses: [yes, no]", "in quotes"),
+        ("prepared/private/test.csv", "id,label\n23,odd\n24,even", "23 is in both"),
+        ("prepared/private/test.csv", "id,label\n24,even", "two different answers"),
+        ("prepared/public/train.csv", "id,x,label\n24,0,even", "gives away the label"),
+        ("prepared/public/train.csv", "id;x;label\n1;0;even", "no column 'id' between commas"),
+        ("prepared/public/test.csv", "id,x\n20,0", "must hold the private splits' rows"),
+    ],
+)
+def test_a_broken_task_is_refused_rather_than_scored(tmp_path, file, text, told):
+    (write_task(tmp_path / "tasks" / "one") / file).write_text(text)
+    with pytest.raises(UsageError, match=told):
+        find_tasks(tmp_path / "tasks")

@@ -1,0 +1,132 @@
+import copy
+import json
+from itertools import groupby
+from pathlib import Path
+
+import pytest
+
+from redraft_core.dataset import Row, read_rows
+from redraft_core.errors import UsageError
+from redraft_core.messages import Message, ToolCall, text_tool
+from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
+from redraft_train.rendering import IGNORED, Renderer
+
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TOOL_ROW = Row(
+    [
+        Message("user", "Task."),
+        Message("assistant", "", "why", (ToolCall("1", "submit", '{"code": "a\\nb", "n": 1}'),)),
+        Message("tool", "SECRET OUTPUT", tool_call_id="1"),
+        Message("assistant", "masked", "no"),
+        Message("user", "Again."),
+        Message("assistant", "done", "so"),
+    ],
+    [text_tool("submit", "Submit.", "code").to_openai()],
+    [1, 5],
+)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return load_tokenizer(RANDOM_MODEL)
+
+
+def rounds(*thoughts, task="Task."):
+    messages = [Message("user", task)]
+    for n, thought in enumerate(thoughts):
+        messages += [Message("assistant", f"answer {n}", thought), Message("user", f"feedback {n}")]
+    return Row(messages, [], list(range(1, len(messages), 2)))
+
+
+def supervised_turns(examples):
+    """For each run of tokens with loss: the tokens before it, and its own."""
+    for example in examples:
+        assert len(example.labels) == len(example.input_ids)
+        for has_loss, run in groupby(enumerate(example.labels), lambda pair: pair[1] != IGNORED):
+            positions, labels = zip(*run, strict=True)
+            if has_loss:
+                assert list(labels) == example.input_ids[positions[0] : positions[-1] + 1]
+                yield example.input_ids[: positions[0]], list(labels)
+
+
+@pytest.mark.parametrize(
+    ("thoughts", "options", "sequences"),
+    [
+        (["a", "b", "c"], {}, 1),
+        (["a", "", "c"], {"reasoning_effort": "low"}, None),
+        (["a", "b", "c"], {"preserve_thinking": False}, 3),
+        (["", "", ""], {"enable_thinking": False}, 1),
+    ],
+)
+def test_each_turn_follows_the_tokens_that_a_server_would_build(
+    tokenizer, thoughts, options, sequences
+):
+    row = rounds(*thoughts)
+    examples = list(Renderer(tokenizer, 4096, options).examples(row))
+    chat = [message.to_openai() for message in row.messages]
+    served = [
+        tokenizer.apply_chat_template(chat[:n], add_generation_prompt=True, **options)["input_ids"]
+        for n in row.supervised
+    ]
+    assert [prompt for prompt, _ in supervised_turns(examples)] == served
+    assert sequences in (None, len(examples))
+
+
+def test_loss_falls_on_reasoning_calls_and_the_end_of_turn_alone(tokenizer):
+    turns = supervised_turns(Renderer(tokenizer, 4096).examples(TOOL_ROW))
+    assert [tokenizer.decode(reply) for _, reply in turns] == [
+        "why\n</think>\n\n<tool_call>\n<function=submit>\n<parameter=code>\na\nb\n</parameter>\n"
+        "<parameter=n>\n1\n</parameter>\n</function>\n</tool_call><|im_end|>",
+        "so\n</think>\n\ndone<|im_end|>",
+    ]
+
+
+def test_a_long_row_is_split_with_each_turn_trained_once_after_its_task_and_feedback(tokenizer):
+    renderer = Renderer(tokenizer, 100, {"reasoning_effort": "medium"})
+    examples = list(renderer.examples(rounds(*"abcdefgh")))
+    turns = [tuple(map(tokenizer.decode, turn)) for turn in supervised_turns(examples)]
+    assert [reply[-18:-10] for _, reply in turns] == [f"answer {n}" for n in range(8)]
+    assert all("Task." in prompt for prompt, _ in turns)
+    assert all(f"feedback {n}" in prompt for n, (prompt, _) in enumerate(turns[1:]))
+    assert max(len(example.input_ids) for example in examples) <= 100
+    assert renderer.counts["shortened"] > 0
+
+
+def test_a_turn_that_cannot_fit_is_refused_and_counted(tokenizer):
+    renderer = Renderer(tokenizer, 64)
+    assert list(renderer.examples(rounds("a", task="word " * 200))) == []
+    assert renderer.counts == {"refused": 1}
+
+
+def test_what_a_template_would_silently_drop_is_refused(tokenizer):
+    plain = copy.deepcopy(tokenizer)
+    plain.chat_template = CHATML
+    with pytest.raises(UsageError, match="--actions reply"):
+        list(Renderer(plain, 4096).examples(TOOL_ROW))
+    with pytest.raises(UsageError, match="Set drop_reasoning"):
+        list(Renderer(plain, 4096).examples(rounds("why")))
+    turns = supervised_turns(Renderer(plain, 4096, drop_reasoning=True).examples(rounds("why")))
+    assert [plain.decode(reply) for _, reply in turns] == ["answer 0<|im_end|>"]
+    with pytest.raises(UsageError, match="Unexpected reasoning effort"):
+        list(Renderer(tokenizer, 4096, {"reasoning_effort": "high"}).examples(rounds("why")))
+
+
+@pytest.mark.parametrize(
+    ("message", "told"),
+    [
+        ({"role": "assistant", "content": "a", "weight": 0.5}, "must be 0 or 1"),
+        ({"role": "gpt", "content": "a"}, "role 'gpt' is unknown"),
+        ({"from": "gpt"}, "OpenAI's chat form"),
+        (
+            {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]},
+            "JSON",
+        ),
+    ],
+)
+def test_a_faulty_row_is_named_by_line(message, told):
+    Path("train.jsonl").write_text("\ufeff\r\n" + json.dumps({"messages": [message]}))
+    with pytest.raises(UsageError, match=f"line 2: .*{told}"):
+        list(read_rows(Path("train.jsonl")))
