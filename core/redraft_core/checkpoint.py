@@ -50,7 +50,7 @@ def locate_model(name: str, weights: bool = True) -> Path:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
         raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     patterns = [*_SMALL_FILES, *(["*.safetensors"] if weights else [])]
     try:

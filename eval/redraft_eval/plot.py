@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from redraft_core.console import printable
 from redraft_eval.summary import Report
 
-_LINES = {None: "-", "restart": "--", "blind": ":"}
+_STYLES = {None: "o-", "restart": "+--", "blind": "x:"}  # Equal curves stay visible.
 
 
 def plot_curves(report: Report, folder: Path) -> list[Path]:
@@ -24,8 +24,8 @@ def plot_curves(report: Report, folder: Path) -> list[Path]:
                 (line,) = axes.plot(
                     rounds,
                     [point.score for point in result.curve],
-                    linestyle=_LINES[result.control],
-                    marker="o",
+                    _STYLES[result.control],
+                    markersize=9 if result.control else 6,
                     clip_on=False,
                     label=printable(result.label) + ("*" if result.stand_in else ""),
                 )

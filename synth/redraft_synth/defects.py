@@ -35,7 +35,7 @@ class Sample:
     def spell(self, columns: Sequence[str], spelling: Callable[[str], str]) -> None:
         for column in columns:
             self.features[column] = self.features[column].map(
-                lambda number: spelling(str(float(number))), na_action="ignore"
+                lambda number: spelling(str(round(float(number), 6))), na_action="ignore"
             )
 
     def pick(self, *options: str) -> str:
@@ -78,7 +78,9 @@ GROUPS: tuple[dict[str, Callable[[Sample], None]], ...] = (
     },
     {
         "markers": lambda s: s.overwrite(s.text_columns, s.pick("?", "unknown", "-", "missing")),
-        "decimal_commas": lambda s: s.spell(list(s.features), lambda text: text.replace(".", ",")),
+        "decimal_commas": lambda s: s.spell(
+            list(s.features.columns), lambda text: text.replace(".", ",")
+        ),
         "units": _units,
         "categories": _categories,
         "dates": _dates,

@@ -11,7 +11,7 @@ def judge_rounds(rounds: Sequence[Scored]) -> list[str]:
     """What each round did for the solution."""
     reasons: list[str] = []
     best: float | None = None
-    errors_seen = set()
+    errors_seen: set[str] = set()
     for ended in rounds:
         rank = ended.feedback.rank
         if ended.candidate is None:

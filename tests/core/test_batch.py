@@ -13,10 +13,10 @@ from support import NumberTask, Script, submit
 RUN = Path("run")
 
 
-async def run(model, tasks=None, **settings):
+async def run(agent, tasks=None, **settings):
     tracks = {"numbers": tasks or [NumberTask("a"), NumberTask("b")]}
     chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
-    return await Batch(tracks, chosen, RUN).run({"agent": model})
+    return await Batch(tracks, chosen, RUN).run({"agent": agent})
 
 
 def results():

@@ -65,6 +65,6 @@ async def test_a_run_in_progress_is_reported_as_such_and_names_stay_text(capsys)
 )
 def test_intervals_cover_the_truth(tasks, solved, low, high):
     rng = np.random.default_rng(0)
-    trials = (rng.random((400, tasks)) < solved) * rng.uniform(low, high, (400, tasks))
+    trials = (rng.random((3000, tasks)) < solved) * rng.uniform(low, high, (3000, tasks))
     intervals = [mean_interval(trial.tolist()) for trial in trials]
     assert fmean(a <= solved * (low + high) / 2 <= b for a, b in intervals) >= 0.93

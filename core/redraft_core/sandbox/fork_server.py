@@ -95,6 +95,7 @@ def lasting_state() -> object:
 
 
 def main() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     prctl(PR_SET_DUMPABLE, 0)  # Jobs run as the same user, and must not reach into this process.
     names: dict[str, Any] = {"__name__": "__main__"}
     exec(compile(sys.argv[1], "<preload>", "exec"), names)
