@@ -8,7 +8,7 @@ from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import checksum, claim, write_json
 from redraft_core.loop import PROMPTS, Loop, select
-from redraft_core.protocols import Model, Task
+from redraft_core.protocols import Model, Origin, Task
 from redraft_core.record import Failed, Record, Trajectory
 from redraft_core.run import (
     MANIFEST,
@@ -34,11 +34,11 @@ class Batch:
         tracks: Mapping[str, Sequence[Task]],
         settings: RunSettings,
         folder: Path,
-        stand_in: str | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.settings = settings
         self.folder = folder
-        self._stand_in = stand_in
+        self.origin = origin
         self.tasks: dict[TaskEntry, Task] = {}
         for track, tasks in tracks.items():
             chosen = tasks[settings.start_index :][: settings.n]
@@ -56,8 +56,11 @@ class Batch:
             if (result := case.result(self.settings.budget)) is None or result.status == "failed"
         ]
 
-    async def run(self, models: Mapping[str, Model]) -> int:
-        """Run what is unfinished, and return how many cases failed."""
+    def failed(self) -> set[Case]:
+        return {case for case in self.unfinished() if case.result(self.settings.budget)}
+
+    async def run(self, models: Mapping[str, Model]) -> None:
+        """Run what is unfinished, failed cases included."""
         with claim(self.folder, MANIFEST):
             self.manifest = self._plan()  # Another command may have got here first.
             write_json(self.folder / MANIFEST, self.manifest)
@@ -83,11 +86,10 @@ class Batch:
                             group.create_task(work(shared))
                 except ExceptionGroup as errors:
                     raise errors.exceptions[0] from None
-            return failed
 
     def _plan(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")
-        return plan_manifest(self.folder, settings, list(self.tasks), self._stand_in)
+        return plan_manifest(self.folder, settings, list(self.tasks), self.origin)
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
         record = Record(case.folder)
@@ -111,6 +113,7 @@ class Batch:
             ending=str(failure or state.ending),
             budget=state.budget,
             rounds=rounds,
+            replies_cut_off=sum(call.reply.cut_off for _, call in state.calls),
             tokens=_tokens_by_round(state),
         )
         write_json(case.folder / RESULT, result)

@@ -10,7 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, read_json
+from redraft_core.files import FORMAT, checksum, read_json
+from redraft_core.protocols import Origin
 
 INFO = "redraft.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
@@ -25,6 +26,10 @@ class CheckpointInfo(Struct, frozen=True, kw_only=True):
     template_kwargs: dict[str, Any]
     sampling: dict[str, Any]
     training: dict[str, Any]
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(checksum(self), self.stand_in)
 
 
 def read_info(folder: Path) -> CheckpointInfo | None:

@@ -15,7 +15,7 @@ import tenacity
 from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.http import open_session
 from redraft_core.messages import Message, Tool, from_openai
-from redraft_core.protocols import ContextOverflow, Reply, Request, Usage
+from redraft_core.protocols import ContextOverflow, Origin, Reply, Request, Usage
 from redraft_core.settings import Endpoint
 
 CHECK_SECONDS = 60
@@ -77,17 +77,24 @@ class ChatClient:
         except _Refusal as refusal:
             raise Failure("endpoint", str(refusal)) from None
 
-    async def check(self, tools: Sequence[Tool] = ()) -> None:
+    async def check(self, tools: Sequence[Tool] = ()) -> Reply:
         """Send one request with a run's fields, so that a mistake shows before any work."""
         body = self._body(Request([Message("user", "Reply with the word OK.")], tools))
         retrying = _retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
         try:
-            await retrying(self._post, body, min(CHECK_SECONDS, self.endpoint.timeout))
+            return await retrying(self._post, body, min(CHECK_SECONDS, self.endpoint.timeout))
         except ContextOverflow as overflow:
             raise UsageError(f"{self._url}: {overflow} Lower max_output_tokens.") from None
         except _Refusal as refusal:
             fix = await self._fix_for(refusal)
             raise UsageError(f"{self._url}: {str(refusal).rstrip('.')}. {fix}") from None
+
+    async def origin(self) -> Origin | None:
+        """What `redraft serve` says of the model. Other servers say nothing."""
+        entry = (await self._served_models()).get(str(self.endpoint.model), {})
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(entry.get("redraft"), Origin)
+        return None
 
     def _body(self, request: Request) -> dict[str, Any]:
         fields = {
@@ -152,7 +159,7 @@ class ChatClient:
             return "Check the server's log or your quota, and try again."
         return "Check the model's name and base_url, which usually ends in /v1."
 
-    async def _served_models(self) -> list[str]:
+    async def _served_models(self) -> dict[str, dict[str, Any]]:
         try:
             async with self._session.get(
                 f"{self._url}/models",
@@ -160,9 +167,9 @@ class ChatClient:
                 timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS),
                 allow_redirects=False,
             ) as response:
-                return [str(model["id"]) for model in (await response.json())["data"]]
+                return {str(model["id"]): model for model in (await response.json())["data"]}
         except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-            return []
+            return {}
 
 
 def _read_key(variable: str | None) -> str:

@@ -114,5 +114,5 @@ def refuse_changes(folder: Path, changes: list[str]) -> None:
         more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
         raise UsageError(
             f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
-            "Undo the change, or use another --save-path."
+            "Undo the change, use another --save-path, or remove that folder to make it anew."
         )

@@ -5,8 +5,11 @@ It keeps no state of its own, so resuming a case is the same as running it.
 
 import time
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 
+from redraft_core.errors import Failure
+from redraft_core.files import checksum
 from redraft_core.messages import Message, Tool, ToolCall, last_code_block, text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import ContextOverflow, Feedback, Model, Reply, Request, Task
@@ -42,23 +45,28 @@ class Loop:
         self.tools = {tool.name: tool for tool in offered_tools(task, settings)}
         self.submit_name = task.submit.name if self.tools else None
         self.episode = task.open(record.folder, self.ask)
-        self._replayable = list(self.state.side_replies)
+        self._replayable = deepcopy(self.state.side_replies)
 
     async def run(self) -> None:
         if self.state.ending == ROUNDS_SPENT and self.state.budget < self.settings.budget:
             self._extend()
         while self.state.ending is None:
-            try:
-                await self._step()
-            except ContextOverflow:
-                self.record.append(Ended("context_overflow"))
+            await self._step()
 
     async def ask(self, role: str, request: Request) -> Reply:
-        if role != AGENT and self._replayable:
-            return self._replayable.pop(0)
+        """Ask a role other than the agent, unless the record holds the answer."""
+        key = checksum([role, request])
+        if self._replayable.get(key):
+            return self._replayable[key].pop(0)
+        try:
+            return await self._call_model(role, request, key)
+        except ContextOverflow as overflow:
+            raise Failure(role, str(overflow)) from None
+
+    async def _call_model(self, role: str, request: Request, key: str | None = None) -> Reply:
         started = time.monotonic()
         reply = await self.models.get(role, self.models[AGENT]).answer(request)
-        self.record.append(Replied(role, reply, round(time.monotonic() - started, 3)))
+        self.record.append(Replied(role, reply, round(time.monotonic() - started, 3), key))
         return reply
 
     async def _step(self) -> None:
@@ -83,7 +91,16 @@ class Loop:
         elif self._round_is_spent():
             self._end_round(None, Feedback(PROMPTS("no_candidate")))
         else:
-            await self.ask(AGENT, Request(state.messages, state.tools))
+            await self._ask_agent()
+
+    async def _ask_agent(self) -> None:
+        try:
+            await self._call_model(AGENT, Request(self.state.messages, self.state.tools))
+        except ContextOverflow:
+            if self.settings.control == "restart" and self.state.calls_in_round:
+                self._end_round(None, Feedback(PROMPTS("no_candidate")))
+            else:
+                self.record.append(Ended("context_overflow"))
 
     def _open(self) -> None:
         system = PROMPTS("system", rounds=self.settings.budget, submit=self.submit_name)
@@ -106,7 +123,9 @@ class Loop:
         if not self.tools and (candidate := last_code_block(message.content)):
             await self._hand_in(candidate)
             return
-        reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=self.state.cut_off)
+        reminder = PROMPTS(
+            "no_action", submit=self.submit_name, cut_off=self.state.last_reply.cut_off
+        )
         if self._round_is_spent():
             self._end_round(None, Feedback(reminder))
         else:
@@ -116,16 +135,16 @@ class Loop:
         def result(text: str) -> Message:
             return Message("tool", text, tool_call_id=call.id)
 
-        if refusal := self._refusal(call):
-            self.record.append(Observed(result(refusal), malformed=True))
-            return
         arguments = call.parsed() or {}
-        if call.name == self.submit_name:
+        if self.state.calls_in_round == 0:
+            self.record.append(Observed(result(PROMPTS("round_is_over"))))
+        elif refusal := self._refusal(call):
+            self.record.append(Observed(result(refusal), malformed=True))
+        elif call.name == self.submit_name:
             await self._hand_in(arguments[self.task.submit.parameters["required"][0]], call.id)
         elif call.name == FINISH.name:
             self.record.append(Ended("finished", result(PROMPTS("finished"))))
         elif self.state.tool_started:
-            self._replayable.clear()
             self.record.append(Observed(result(PROMPTS("interrupted"))))
         else:
             self.record.append(Started(call.id))
@@ -133,9 +152,7 @@ class Loop:
 
     def _refusal(self, call: ToolCall) -> str | None:
         """Why the call cannot run, in words for the agent."""
-        if self.state.calls_in_round == 0:
-            return PROMPTS("round_is_over")
-        if self.state.cut_off:
+        if self.state.last_reply.cut_off:
             return PROMPTS("cut_off")
         if call.name not in self.tools:
             return PROMPTS("unknown_tool", names=list(self.tools) or ["none"])

@@ -80,8 +80,9 @@ def from_openai(raw: Mapping[str, Any]) -> Message:
         content = "".join(part["text"] for part in content)
     fields = tuple(name for name in REASONING_FIELDS if raw.get(name))
     reasoning = raw[fields[0]] if fields else ""
-    if not fields and raw["role"] == "assistant" and "</think>" in content:
-        reasoning, content = content.split("</think>", 1)
+    has_think_block = "</think>" in content or content.lstrip().startswith("<think>")
+    if not fields and raw["role"] == "assistant" and has_think_block:
+        reasoning, _, content = content.partition("</think>")
         reasoning, content = reasoning.strip().removeprefix("<think>"), content.lstrip()
         fields = REASONING_FIELDS[:2]
     return Message(

@@ -31,6 +31,15 @@ class ContextOverflow(Exception):
     """The prompt no longer fits the model's window."""
 
 
+class Origin(Struct, frozen=True):
+    """What is known of the model behind a name."""
+
+    weights: str | None = None
+    """A checksum, so that two checkpoints served under one name are never taken for one."""
+    stand_in: str | None = None
+    """Set when it is no real model, or learned from none."""
+
+
 class Model(Protocol):
     async def answer(self, request: Request) -> Reply:
         """Raises Failure or ContextOverflow."""
@@ -41,6 +50,8 @@ class Feedback(Struct, frozen=True, omit_defaults=True):
     rank: float | None = None
     """What the selector maximises. None marks an invalid candidate."""
     stop: bool = False
+    error: str | None = None
+    """What made the candidate invalid, without the details that vary between repeats."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):

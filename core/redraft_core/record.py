@@ -15,7 +15,6 @@ from msgspec import Struct
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.protocols import Feedback, Reply
-from redraft_core.settings import AGENT
 
 EVENTS = "events.jsonl"
 
@@ -43,6 +42,8 @@ class Replied(_Event, frozen=True):
     role: str
     reply: Reply
     seconds: float
+    request: str | None = None
+    """For roles other than the agent, the checksum by which the reply is replayed."""
 
 
 class Started(_Event, frozen=True):
@@ -83,6 +84,7 @@ _decoder = msgspec.json.Decoder(Event)
 class Turn:
     message: Message
     round_number: int
+    cut_off: bool = False
     malformed: bool = False
 
 
@@ -101,10 +103,9 @@ class Trajectory:
     rounds_in_context: int = 0
     calls_in_round: int = 0
     malformed_in_a_row: int = 0
-    cut_off: bool = False
     unanswered: deque[ToolCall] = field(default_factory=deque)
     tool_started: bool = False
-    side_replies: list[Reply] = field(default_factory=list)
+    side_replies: dict[str, list[Reply]] = field(default_factory=dict)
     """What other roles have answered during the step that is under way."""
 
     @property
@@ -114,6 +115,10 @@ class Trajectory:
     @property
     def round_number(self) -> int:
         return len(self.rounds) + 1
+
+    @property
+    def last_reply(self) -> Turn:
+        return next(t for t in reversed(self.contexts[-1]) if t.message.role == "assistant")
 
     def apply(self, event: Event) -> None:
         match event:
@@ -147,27 +152,23 @@ class Trajectory:
 
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))
-        if event.role != AGENT:
-            self.side_replies.append(event.reply)
+        if event.request:
+            self.side_replies.setdefault(event.request, []).append(event.reply)
             return
-        if self.calls_in_round and not self._last_reply().malformed:
+        if self.calls_in_round and not self.last_reply.malformed:
             self.malformed_in_a_row = 0
         self.calls_in_round += 1
-        self.cut_off = event.reply.cut_off
-        self._add(event.reply.message)
+        self._add(event.reply.message, event.reply.cut_off)
         self.unanswered.extend(event.reply.message.tool_calls)
 
-    def _add(self, message: Message) -> None:
-        self.contexts[-1].append(Turn(message, self.round_number))
-        self.tool_started, self.side_replies = False, []
+    def _add(self, message: Message, cut_off: bool = False) -> None:
+        self.contexts[-1].append(Turn(message, self.round_number, cut_off))
+        self.tool_started, self.side_replies = False, {}
         if message.role == "tool":
             self.unanswered.popleft()
 
-    def _last_reply(self) -> Turn:
-        return next(t for t in reversed(self.contexts[-1]) if t.message.role == "assistant")
-
     def _blame_last_reply(self) -> None:
-        reply = self._last_reply()
+        reply = self.last_reply
         self.malformed_in_a_row += not reply.malformed
         reply.malformed = True
 

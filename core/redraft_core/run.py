@@ -13,7 +13,7 @@ from msgspec import Struct
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
-from redraft_core.protocols import Verdict
+from redraft_core.protocols import Origin, Verdict
 from redraft_core.settings import defining
 
 MANIFEST = "run.json"
@@ -39,8 +39,7 @@ class Manifest(Struct, kw_only=True):
     started: str
     version: str
     commit: str | None
-    stand_in: str | None
-    """Set when the agent is no real model, or learned from none."""
+    origin: Origin
     settings: dict[str, Any]
     earlier_budgets: list[int]
     changes: list[Change]
@@ -65,6 +64,7 @@ class Result(Struct, frozen=True, kw_only=True):
     ending: str
     budget: int
     rounds: list[RoundResult]
+    replies_cut_off: int
     tokens: list[int] | None
     """Tokens spent in each round. None if the model reported no usage."""
 
@@ -109,7 +109,7 @@ def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:
 
 
 def plan_manifest(
-    folder: Path, settings: dict[str, Any], tasks: list[TaskEntry], stand_in: str | None
+    folder: Path, settings: dict[str, Any], tasks: list[TaskEntry], origin: Origin | None
 ) -> Manifest:
     """The manifest of a new run, or of the run in `folder` carried on under `settings`."""
     now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -117,7 +117,7 @@ def plan_manifest(
         started=now,
         version=importlib.metadata.version("redraft"),
         commit=_commit(),
-        stand_in=stand_in,
+        origin=origin or Origin(),
         settings=settings,
         earlier_budgets=[],
         changes=[],
@@ -126,7 +126,8 @@ def plan_manifest(
     if not (folder / MANIFEST).exists():
         return new
     run = read_manifest(folder)
-    refuse_changes(folder, _conflicts(run, new))
+    swapped = ["the model's weights changed"] if origin and origin != run.origin else []
+    refuse_changes(folder, _conflicts(run, new) + swapped)
     if new.budget > run.budget:
         run.earlier_budgets.append(run.budget)
     if changed := differences(_changeable(run), _changeable(new)):

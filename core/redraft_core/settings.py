@@ -2,11 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping, Set
-from typing import Annotated, Any, Literal
+from collections.abc import Collection, Mapping, Set
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from redraft_core.config import Settings, split_commas
 
@@ -132,6 +139,15 @@ class RunSettings(Endpoint):
         if not budgets:
             raise ValueError("needs a number, or several such as 1,2,4,8.")
         return tuple(sorted(set(budgets)))
+
+    def refuse_greedy_restarts(self, controls: Collection[Control | None]) -> None:
+        if self.temperature == 0 and "restart" in controls:
+            raise ValueError("at temperature 0, every restart would repeat the first round.")
+
+    @model_validator(mode="after")
+    def _restarts_differ(self) -> Self:
+        self.refuse_greedy_restarts([self.control])
+        return self
 
     @property
     def budget(self) -> int:

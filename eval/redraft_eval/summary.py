@@ -38,6 +38,7 @@ class Summary(Struct):
     track: str
     model: str
     control: str | None
+    label: str
     stand_in: str | None
     cases: int
     failed: int
@@ -45,16 +46,13 @@ class Summary(Struct):
     score: float | None
     interval: Interval | None
     valid_share: float | None
+    replies_cut_off: int
     curve: list[Point]
     differences: list[Difference]
     metrics: dict[str, float]
     """The mean raw metric of the selected candidates."""
     endings: dict[str, int]
     provenance: dict[str, Any]
-
-    @property
-    def label(self) -> str:
-        return f"{self.model}, {self.control}" if self.control else self.model
 
 
 class Report(Struct, kw_only=True):
@@ -72,6 +70,8 @@ class _Arm:
     planned: list[Case]
 
     def __post_init__(self) -> None:
+        settings = self.manifest.settings
+        self.name = ", ".join(filter(None, [settings["model"], settings["control"]]))
         self.by_task: dict[TaskEntry, list[Result]] = defaultdict(list)
         for case in self.planned:
             if result := case.result(self.manifest.budget):
@@ -84,7 +84,9 @@ class _Arm:
 
     def is_control_for(self, other: "_Arm") -> bool:
         def experiment(arm: _Arm) -> object:
-            return defining(arm.manifest.settings, _FREE_TO_DIFFER), arm.manifest.budget, arm.track
+            settings = arm.manifest.settings
+            model = arm.manifest.origin.weights or settings["base_url"]
+            return defining(settings, _FREE_TO_DIFFER), model, arm.manifest.budget, arm.track
 
         is_paired = self.manifest.settings["control"] and not other.manifest.settings["control"]
         return bool(is_paired) and experiment(self) == experiment(other)
@@ -125,6 +127,7 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
         for control in arms
         if control.is_control_for(arm)
     ]
+    is_ambiguous = sum((other.name, other.track) == (arm.name, arm.track) for other in arms) > 1
     metrics = defaultdict(list)
     for grade in filter(None, (result.selected_grade(budget) for result in results)):
         if grade.metric and grade.value is not None:
@@ -133,13 +136,15 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
         track=arm.track,
         model=settings["model"],
         control=settings["control"],
-        stand_in=arm.manifest.stand_in,
+        label=f"{arm.name} ({arm.folder})" if is_ambiguous else arm.name,
+        stand_in=arm.manifest.origin.stand_in,
         cases=len(results),
         failed=sum(result.status == "failed" for result in results),
         unfinished=len(arm.planned) - len(results),
         score=curve[-1].score if curve else None,
         interval=curve[-1].interval if curve else None,
         valid_share=fmean(ended.rank is not None for ended in played) if played else None,
+        replies_cut_off=sum(result.replies_cut_off for result in results),
         curve=curve,
         differences=[difference for difference in differences if difference],
         metrics={metric: fmean(values) for metric, values in metrics.items()},
@@ -166,10 +171,11 @@ def _difference(arm: _Arm, against: str, baseline: dict[TaskEntry, float]) -> Di
 def _provenance(arm: _Arm) -> dict[str, Any]:
     settings = arm.manifest.settings
     tasks = list(dict.fromkeys(case.task for case in arm.planned))
-    shown = ("base_url", "actions", "temperature", "top_p", "extra_body", "seeds", "backend")
     return {
         "run": str(arm.folder),
-        **{key: settings[key] for key in shown},
+        "base_url": settings["base_url"],
+        "weights": arm.manifest.origin.weights,
+        **defining(settings, {"model", "control", "n", "start_index"}),
         "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),

@@ -59,6 +59,8 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             yield f"{result.label}: {result.unfinished} cases are unfinished and left out."
         if result.failed:
             yield f"{result.label}: {result.failed} failed cases count as 0. Rerun to retry them."
+        if result.replies_cut_off:
+            yield f"{result.label}: {result.replies_cut_off} replies hit the length limit."
         if overflowed := result.endings.get("context_overflow"):
             yield f"{result.label}: {overflowed} cases ended early because the context was full."
         if earlier := result.provenance["earlier_budgets"]:
@@ -76,5 +78,7 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
         )
         yield (
             f"{result.model}: {proof['base_url'] or 'in process'}, actions {proof['actions']}, "
-            f"temperature {temperature}, Redraft {proof['commit'] or proof['version']}."
+            f"temperature {temperature}, reply limit {proof['max_output_tokens'] or 'unset'}, "
+            f"calls a round {proof['calls_per_round']}, "
+            f"Redraft {proof['commit'] or proof['version']}."
         )

@@ -9,7 +9,7 @@ from redraft_core.client import ChatClient
 from redraft_core.errors import Failure
 from redraft_core.loop import offered_tools
 from redraft_core.messages import Tool
-from redraft_core.protocols import Model, Task
+from redraft_core.protocols import Model, Origin, Task
 from redraft_core.settings import AGENT, Endpoint, RunSettings
 from redraft_tasks.ml import teacher
 
@@ -28,11 +28,12 @@ def plan_batch(
     tracks: Mapping[str, Sequence[Task]],
     settings: RunSettings,
     folder: Path,
-    stand_in: str | None = None,
+    origin: Origin | None = None,
 ) -> Batch:
     if is_rule_based(settings):
-        settings, stand_in = settings.model_copy(update={"base_url": None}), teacher.LABEL
-    return Batch(tracks, settings, folder, stand_in)
+        settings = settings.model_copy(update={"base_url": None})
+        origin = Origin(stand_in=teacher.LABEL)
+    return Batch(tracks, settings, folder, origin)
 
 
 @asynccontextmanager
@@ -51,13 +52,16 @@ async def connect(
         yield models
 
 
-async def run_batch(batch: Batch) -> int:
-    """Run what is unfinished, and return how many cases failed. A finished run asks no model."""
+async def run_batch(batch: Batch) -> None:
+    """Run what is unfinished. A finished run asks no model."""
     if not batch.unfinished():
-        return await batch.run({})
+        await batch.run({})
+        return
     tools = offered_tools(next(iter(batch.tasks.values())), batch.settings)
     async with connect(batch.settings, tools) as models:
-        return await batch.run(models)
+        if isinstance(agent := models[AGENT], ChatClient):
+            batch.origin = await agent.origin() or batch.origin
+        await batch.run(models)
 
 
 def raise_for_failures(failed: int) -> None:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.settings import Backend, Control, RunSettings
-from redraft_serving.settings import ServeSettings
+from redraft_serving.settings import Port, ServeSettings
 from redraft_synth.settings import DatasetSettings, TaskSettings
 from redraft_train.settings import SftSettings
 
@@ -21,6 +21,10 @@ class RecipeEval(RunSettings):
     controls: Annotated[tuple[Control, ...], BeforeValidator(split_commas)] = ("restart", "blind")
 
 
+class RecipeServe(ServeSettings):
+    port: Port = 0
+
+
 class Recipe(Settings):
     backend: Backend = "bubblewrap"
     train_tasks: TaskSource
@@ -28,7 +32,7 @@ class Recipe(Settings):
     rollouts: RunSettings = RunSettings()
     dataset: DatasetSettings = DatasetSettings()
     train: SftSettings
-    serve: ServeSettings = ServeSettings()
+    serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
 
     @field_validator("rollouts", "eval")
@@ -57,8 +61,9 @@ class Recipe(Settings):
                 "eval.extra_body: the local server refuses or ignores further fields. "
                 "Put template arguments in train.template_kwargs."
             )
-        if self.eval.temperature == 0 and "restart" in self.eval.controls:
-            raise ValueError("eval.temperature: at 0, every restart would repeat the first round.")
+        if (self.eval.max_output_tokens or 0) >= self.serve.cache_tokens:
+            raise ValueError("eval.max_output_tokens must be below serve.cache_tokens.")
+        self.eval.refuse_greedy_restarts(self.eval.controls)
         return self
 
 

@@ -15,12 +15,15 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import msgspec
 
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import open_session
+from redraft_core.protocols import Origin
 from redraft_core.settings import Endpoint, Sampling
 from redraft_serving.settings import ServeSettings
+from redraft_serving.transformers_server import ORIGIN_VARIABLE
 
 HOST = "127.0.0.1"
 START_SECONDS = 1800
@@ -31,6 +34,7 @@ BLOCK_TOKENS = 16
 class ServedModel:
     folder: Path
     name: str
+    origin: Origin
     template_kwargs: Mapping[str, Any]
     sampling: Sampling
     """For requests that set none."""
@@ -68,7 +72,7 @@ class Server:
 async def serve(
     model: ServedModel, settings: ServeSettings, log: Path | None = None
 ) -> AsyncIterator[Server]:
-    port = _free_port(settings.port)
+    port = free_port(settings.port)
     with tempfile.TemporaryDirectory(prefix="redraft-") as temporary:
         _stage(model, Path(temporary))
         log = log or Path(temporary) / ".log"
@@ -76,8 +80,9 @@ async def serve(
         with log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", "redraft_serving.transformers_server"),
-                *server_arguments(model, settings, port),
+                *_arguments(model, settings, port),
                 cwd=temporary,
+                env=os.environ | {ORIGIN_VARIABLE: msgspec.json.encode(model.origin).decode()},
                 stdin=asyncio.subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -94,7 +99,7 @@ async def serve(
             await process.wait()
 
 
-def server_arguments(model: ServedModel, settings: ServeSettings, port: int) -> list[str]:
+def _arguments(model: ServedModel, settings: ServeSettings, port: int) -> list[str]:
     arguments = ["serve", model.name, "--host", HOST, "--port", str(port)]
     arguments += ["--chat-template-kwargs", json.dumps(model.template_kwargs)]
     if not Path("/dev/nvidiactl").exists():
@@ -142,14 +147,14 @@ def _stage(model: ServedModel, temporary: Path) -> None:
     adjustable = not model.sampling_is_fixed
     generation["top_k"] = generation.get("top_k") or (config.get("vocab_size") if adjustable else 0)
     if generation.get("temperature") == 0:
-        generation |= {"temperature": 1, "top_k": 1}
+        generation["temperature"] = 1e-5  # It refuses 0, and a top_k of 1 would bind all requests.
     for field in ("temperature", "top_p"):
         if adjustable and generation.get(field) in (None, 1):
             generation[field] = 1 - 1e-6
     (staged / "generation_config.json").write_text(json.dumps(generation))
 
 
-def _free_port(port: int) -> int:
+def free_port(port: int) -> int:
     try:
         with socket.create_server((HOST, port)) as listener:
             return int(listener.getsockname()[1])

@@ -1,5 +1,6 @@
 """`transformers serve`, adapted. The pin on transformers keeps these adaptations valid."""
 
+import json
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 from redraft_core.messages import from_openai
+
+ORIGIN_VARIABLE = "SERVED_MODEL_ORIGIN"
 
 
 def _end_with_parent() -> None:
@@ -34,6 +37,14 @@ def _keep_whole_history() -> None:
         return converted
 
     BaseHandler.get_processor_inputs_from_messages = staticmethod(convert_whole)
+
+
+def _announce_origin() -> None:
+    """Let a run record which checkpoint answered, and whether it is a stand-in."""
+    from transformers.cli.serving.model_manager import ModelManager
+
+    listed, origin = ModelManager.list_models, json.loads(os.environ[ORIGIN_VARIABLE])
+    ModelManager.list_models = lambda self: [{**each, "redraft": origin} for each in listed(self)]
 
 
 def _attend_by_request() -> None:
@@ -73,6 +84,7 @@ if __name__ == "__mp_main__":  # The process that the server spawns for the mode
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
     _keep_whole_history()
+    _announce_origin()
     from transformers.cli.transformers import main
 
     sys.exit(main())

@@ -45,7 +45,7 @@ def make_dataset(runs: Sequence[Path], settings: DatasetSettings, folder: Path) 
         card = Card(
             inputs=inputs,
             teachers=sorted({manifest.settings["model"] for manifest, _ in kept}),
-            stand_in="; ".join(sorted({m.stand_in for m, _ in kept if m.stand_in})) or None,
+            stand_in="; ".join(sorted({m.origin.stand_in or "" for m, _ in kept} - {""})) or None,
             settings=settings.model_dump(),
             trajectories=dict(funnel),
             rows=dict(rows),
@@ -89,7 +89,7 @@ def _write_rows(
                     "source": case.task.source,
                     "seed": case.seed,
                     "teacher": manifest.settings["model"],
-                    "stand_in": manifest.stand_in or "",
+                    "stand_in": manifest.origin.stand_in or "",
                 }
                 files[split].write(msgspec.json.encode(row) + b"\n")
                 rows[split] += 1

@@ -20,16 +20,22 @@ MAX_ROWS = 600
 ID, TARGET = "id", "target"
 
 
-def make_tasks(settings: TaskSettings, folder: Path) -> list[Path]:
-    """Write the tasks that `folder` lacks. Those that it has must be the same."""
+def plan_tasks(settings: TaskSettings, folder: Path) -> dict[Path, tuple[str, int]]:
     # Variant first, so that the first n tasks in name order span the tables.
-    wanted = {
+    return {
         folder / f"{variant:03}-{table}": (table, variant)
         for variant in range(settings.variants)
         for table in settings.tables
     }
+
+
+def make_tasks(settings: TaskSettings, folder: Path) -> list[Path]:
+    """Write the tasks that `folder` lacks. Those that it has must be the same."""
+    wanted = plan_tasks(settings, folder)
     with claim(folder), progress("tasks", len(wanted)) as advance:
-        for path, (table, variant) in wanted.items():
+        # Those that exist come first, so that a refusal leaves the folder as it was.
+        for path in sorted(wanted, key=Path.exists, reverse=True):
+            table, variant = wanted[path]
             files = _task_files(table, variant, settings.seed)
             if not path.exists():
                 partial = folder / ".partial"

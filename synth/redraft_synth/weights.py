@@ -13,24 +13,24 @@ def judge_rounds(rounds: Sequence[Scored]) -> list[str]:
     best: float | None = None
     errors_seen: set[str] = set()
     for ended in rounds:
-        rank = ended.feedback.rank
+        rank, error = ended.feedback.rank, ended.feedback.error or ended.feedback.text
         if ended.candidate is None:
             reason = "no_candidate"
         elif rank is not None and (best is None or rank > best):
             reason, best = "gain", rank
         elif best is not None:
             reason = "no_gain"
-        elif ended.feedback.text in errors_seen:
+        elif error in errors_seen:
             reason = "same_error"
         else:
             reason = "repair" if errors_seen else "first_try"
-            errors_seen.add(ended.feedback.text)
+            errors_seen.add(error)
         reasons.append(reason)
     return reasons
 
 
 def judge_turn(turn: Turn, round_reasons: Sequence[str], ending: str | None) -> str:
-    if turn.malformed:
+    if turn.malformed or turn.cut_off:
         return "malformed"
     if turn.round_number <= len(round_reasons):
         return round_reasons[turn.round_number - 1]

@@ -6,6 +6,8 @@ import pytest
 from redraft_core.batch import Batch
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import claim
+from redraft_core.messages import Message
+from redraft_core.protocols import Origin, Reply, Request, Verdict
 from redraft_core.run import cases, read_manifest
 from redraft_core.settings import RunSettings
 from support import NumberTask, Script, submit
@@ -13,10 +15,12 @@ from support import NumberTask, Script, submit
 RUN = Path("run")
 
 
-async def run(agent, tasks=None, **settings):
+async def run(agent, tasks=None, origin=None, **settings):
     tracks = {"numbers": tasks or [NumberTask("a"), NumberTask("b")]}
     chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
-    return await Batch(tracks, chosen, RUN).run({"agent": agent})
+    batch = Batch(tracks, chosen, RUN, origin)
+    await batch.run({"agent": agent})
+    return len(batch.failed())
 
 
 def results():
@@ -62,6 +66,7 @@ async def test_more_rounds_tasks_and_seeds_extend_a_run_and_pay_for_nothing_twic
         ({"actions": "reply"}, "actions"),
         ({"backend": "none"}, "backend"),
         ({"roles": {"reviewer": {"model": "r"}}}, "roles.reviewer"),
+        ({"origin": Origin("retrained")}, "weights changed"),
         ({"rounds": 1}, "rounds was 2 and can only grow"),
         ({"start_index": 1}, "numbers/a is no longer included"),
         ({"tasks": [NumberTask("a", checksum="new")]}, "data of task numbers/a changed"),
@@ -73,6 +78,18 @@ async def test_a_changed_experiment_is_refused_by_name(change, named):
     with pytest.raises(UsageError, match=named):
         await run(Script(), **change)
     assert (RUN / "run.json").read_bytes() == before
+
+
+async def test_a_judges_reply_is_never_replayed_for_another_round():
+    class Judged(NumberTask):
+        async def grade(self, round_number, candidate):
+            reply = await self.ask("judge", Request([Message("user", candidate)]))
+            return Verdict("ok", float(reply.message.content))
+
+    right, wrong = (Reply(Message("assistant", score)) for score in ("100", "0"))
+    await run(Script(submit("1"), submit("2"), right, Failure("endpoint", "gone")), [Judged()])
+    await run(Script(wrong), [Judged()])
+    assert [ended.grade.score for ended in results()[0].rounds] == [100, 0]
 
 
 async def test_cases_run_side_by_side():

@@ -110,6 +110,13 @@ async def test_one_reply_cannot_hand_in_two_candidates(tmp_path):
     state = await play(tmp_path, Script(both), rounds=1)
     assert [ended.candidate for ended in state.rounds] == ["1 1"]
     assert "ended the round" in state.messages[-1].content
+    assert not state.last_reply.malformed
+
+
+async def test_a_full_context_costs_a_restart_only_its_round(tmp_path):
+    model = Script(calls(("look", {"at": "x"})), ContextOverflow(), submit("1 1"))
+    state = await play(tmp_path, model, rounds=2, control="restart")
+    assert [ended.candidate for ended in state.rounds] == [None, "1 1"]
 
 
 @pytest.mark.parametrize("control", [None, "restart", "blind"])

@@ -45,3 +45,8 @@ def test_any_arguments_go_back_as_a_json_object(arguments):
 def test_reasoning_reaches_the_template_however_it_came(fields):
     message = from_openai({"role": "assistant", **fields}).to_training()
     assert message == {"role": "assistant", "content": "answer", "reasoning_content": "why"}
+
+
+def test_a_draft_in_an_unclosed_think_block_is_no_answer():
+    message = from_openai({"role": "assistant", "content": "<think>\n```\ndraft\n```"})
+    assert (message.content, message.reasoning) == ("", "```\ndraft\n```")

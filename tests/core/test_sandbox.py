@@ -116,6 +116,11 @@ async def test_a_tidy_job_keeps_its_worker_warm(workers):
     assert second > first
 
 
+async def test_files_that_do_not_fit_are_the_sandboxs_failure_not_the_agents(workers):
+    with pytest.raises(Failure, match="sandbox"):
+        await workers.run("print(1)", SMALL, {"big": bytes(5 << 20)})
+
+
 async def test_a_worker_that_cannot_start_is_the_sandboxs_failure():
     with pytest.raises(Failure, match=r"sandbox: .*No module named 'absent'"):
         await Workers(make_sandbox("bubblewrap"), "import absent").run("", SMALL)

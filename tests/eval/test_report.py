@@ -6,6 +6,7 @@ import pytest
 
 from redraft_core.batch import Batch
 from redraft_core.errors import Failure
+from redraft_core.protocols import Origin
 from redraft_core.settings import RunSettings
 from redraft_eval.intervals import mean_interval
 from redraft_eval.plot import plot_curves
@@ -14,10 +15,12 @@ from redraft_eval.table import print_report
 from support import NumberTask, Script, submit
 
 
-async def run(name, *answers, **settings):
+async def run(name, *answers, weights=None, **settings):
     replies = [submit(answer) if isinstance(answer, str) else answer for answer in answers]
     chosen = RunSettings(**{"model": "m", "rounds": 2, "concurrency": 1, **settings})
-    batch = Batch({"numbers": [NumberTask("a"), NumberTask("b")]}, chosen, Path("runs", name))
+    batch = Batch(
+        {"numbers": [NumberTask("a"), NumberTask("b")]}, chosen, Path("runs", name), Origin(weights)
+    )
     await batch.run({"agent": Script(*replies)})
 
 
@@ -33,6 +36,17 @@ async def test_the_curve_the_valid_share_and_the_paired_controls():
     assert [(p.rounds, p.score, p.tokens) for p in main.curve] == [(1, 40, 30), (2, 70, 60)]
     assert (main.score, main.valid_share, main.cases) == (70, 0.75, 2)
     assert [(d.against, d.points) for d in main.differences] == [("round 1", 30), ("restart", 60)]
+
+
+async def test_two_checkpoints_under_one_name_are_kept_apart():
+    await run("1", *["1 50"] * 4, weights="old")
+    await run("2", *["1 70"] * 4, weights="new")
+    await run("3", *["1 10"] * 4, weights="new", control="blind")
+    old, new, _ = report().results
+    assert [(r.label, len(r.differences)) for r in (old, new)] == [
+        ("m (runs/1)", 1),
+        ("m (runs/2)", 2),
+    ]
 
 
 async def test_a_failed_case_stays_in_the_denominator():

@@ -102,6 +102,7 @@ def test_a_teacher_endpoint_gives_a_dataset_and_its_key_is_written_nowhere(endpo
         ("eval task", "--model is not set"),
         ("eval task --model rule-based --start-index 5", "Lower --start-index"),
         ("eval task --model teacher-larg --base-url URL", "Did you mean 'teacher-large'"),
+        ("eval task --control restart --temperature 0", "every restart"),
         ("run dmeo", "Did you mean 'demo'"),
         ("run tiny --set rollouts.model=x --set rollouts.base_url=URL", "no model 'x'"),
         ("run tiny --set train.base_model=./nowhere", "no folder ./nowhere"),
@@ -122,6 +123,22 @@ def test_a_mistake_gets_one_message_before_any_work(endpoint, command, told):
     assert (out, err.count("Error:")) == ("", 1)
     assert told in err
     assert not list(Path().glob("runs/2*"))
+
+
+def test_a_rollout_that_fails_twice_no_longer_blocks_a_recipe(endpoint):
+    endpoint.respond = lambda body: (
+        completion() if len(body["messages"]) == 1 else (400, "filtered")
+    )
+    command = (
+        "run",
+        "tiny",
+        "--set",
+        "rollouts.model=m",
+        "--set",
+        f"rollouts.base_url={endpoint.url}",
+    )
+    assert "== dataset" not in redraft(*command, status=1)[1]
+    assert "No trajectory is fit to train on: 10 failed" in redraft(*command, status=2)[1]
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "none"])

@@ -1,6 +1,7 @@
 """The `tiny` recipe: the real pipeline, stopped once in each long stage."""
 
 import json
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -90,12 +91,26 @@ def test_no_finished_work_was_done_again(pipeline):
     assert records(pipeline["folder"]) == (events, results)
 
 
-def test_a_changed_recipe_is_refused(pipeline):
-    for change, told in [("train.epochs=1", "epochs was"), ("rollouts.rounds=3", "fewer rollouts")]:
-        _, log = redraft(
-            "run", "tiny", "--set", change, "--save-path", pipeline["folder"], status=2
-        )
-        assert told in log
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ("train.epochs=1", "epochs was"),
+        ("rollouts.rounds=3", "fewer rollouts"),
+        ("train_tasks.variants=6", "new since the dataset"),
+        ("eval_tasks.tables=fair", "no longer in the recipe"),
+    ],
+)
+def test_a_changed_recipe_is_refused_and_changes_nothing(pipeline, change, told):
+    folder = pipeline["folder"]
+    before = sorted(folder.rglob("[!.]*")), (folder / "recipe.json").read_text()
+    assert told in redraft("run", "tiny", "--set", change, "--save-path", folder, status=2)[1]
+    assert (sorted(folder.rglob("[!.]*")), (folder / "recipe.json").read_text()) == before
+
+
+def test_a_retrained_checkpoint_does_not_inherit_the_old_scores(pipeline):
+    shutil.copytree(pipeline["folder"], "copy", ignore=shutil.ignore_patterns("checkpoint"))
+    _, log = redraft("run", "tiny", "--set", "train.epochs=1", "--save-path", "copy", status=2)
+    assert "weights changed" in log
 
 
 def test_the_checkpoint_is_served_and_evaluated_by_hand(pipeline):
@@ -128,4 +143,7 @@ def test_the_checkpoint_is_served_and_evaluated_by_hand(pipeline):
         server.send_signal(signal.SIGINT)
     assert server.wait() == 0
     wait_for(lambda: not any(map(is_alive, family)), seconds=30)
-    assert json.loads(Path("run/report.json").read_text())["results"][0]["model"] == "checkpoint"
+    (result,) = json.loads(Path("run/report.json").read_text())["results"]
+    tuned = pipeline["report"]["results"][1]
+    assert (result["model"], result["stand_in"]) == ("checkpoint", tuned["stand_in"])
+    assert result["provenance"]["weights"] == tuned["provenance"]["weights"]

@@ -11,7 +11,7 @@ from redraft_core.client import ChatClient
 from redraft_core.dataset import Row
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Request
+from redraft_core.protocols import Origin, Request
 from redraft_core.settings import Endpoint, Sampling
 from redraft_serving.server import ServedModel, serve
 from redraft_serving.settings import ServeSettings
@@ -20,6 +20,7 @@ from redraft_train.rendering import IGNORED, Renderer
 from support import NumberTask, is_alive, wait_for
 
 ANY_PORT = ServeSettings(port=0, cache_tokens=4096)
+ORIGIN = Origin("weights", "random weights")
 TEMPLATE = {"reasoning_effort": "medium"}
 
 
@@ -46,7 +47,9 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
         Message("tool", "Feedback.", tool_call_id="1"),
     ]
 
-    async with serve(ServedModel(tmp_path, "tiny", TEMPLATE, Sampling()), ANY_PORT) as server:
+    async with serve(
+        ServedModel(tmp_path, "tiny", ORIGIN, TEMPLATE, Sampling(temperature=0)), ANY_PORT
+    ) as server:
         family = psutil.Process(server.process.pid).children(recursive=True)
         greedy = await asyncio.gather(*(ask(server, chat, temperature=0) for chat in chats))
         hot = await asyncio.gather(*(ask(server, chats[0], temperature=1) for _ in range(4)))
@@ -71,7 +74,7 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
 async def test_a_crash_shows_the_servers_own_error(tmp_path):
     Path("config.json").write_text('{"model_type": "no-such-family"}')
     with pytest.raises(Failure, match="no-such-family"):
-        async with serve(ServedModel(tmp_path, "tiny", {}, Sampling()), ANY_PORT):
+        async with serve(ServedModel(tmp_path, "tiny", ORIGIN, {}, Sampling()), ANY_PORT):
             pass
 
 
@@ -79,5 +82,5 @@ async def test_a_port_in_use_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         settings = ServeSettings(port=taken.getsockname()[1])
         with pytest.raises(UsageError, match="Use another --port"):
-            async with serve(ServedModel(tmp_path, "tiny", {}, Sampling()), settings):
+            async with serve(ServedModel(tmp_path, "tiny", ORIGIN, {}, Sampling()), settings):
                 pass

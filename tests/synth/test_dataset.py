@@ -7,17 +7,23 @@ import pytest
 from redraft_core.batch import Batch
 from redraft_core.dataset import read_rows
 from redraft_core.errors import Failure, UsageError
+from redraft_core.protocols import Origin, Reply
 from redraft_core.settings import RunSettings
 from redraft_synth.dataset import make_dataset
 from redraft_synth.settings import DatasetSettings
-from support import NumberTask, Script, calls, submit
+from support import NumberTask, Script, block, calls, submit
 
 RUN, DATA = Path("run"), Path("data")
 
 
 async def build(*replies, names="a", **settings):
     chosen = RunSettings(model="script", concurrency=1, **settings)
-    batch = Batch({"t": [NumberTask(name) for name in names]}, chosen, RUN, "scripted stand-in")
+    batch = Batch(
+        {"t": [NumberTask(name) for name in names]},
+        chosen,
+        RUN,
+        Origin(stand_in="scripted stand-in"),
+    )
     await batch.run({"agent": Script(*replies)})
     return make_dataset([RUN], DatasetSettings(), DATA)
 
@@ -43,6 +49,13 @@ async def test_setbacks_stay_in_context_and_carry_no_loss():
     ]
     assert row["origin"]["stand_in"] == "scripted stand-in"
     assert "scripted stand-in" in (DATA / "README.md").read_text()
+
+
+async def test_a_reply_that_was_cut_off_carries_no_loss_even_if_it_scored():
+    await build(
+        Reply(block("1 50").message, cut_off=True), block("2 60"), rounds=2, actions="reply"
+    )
+    assert rows()[0]["reasons"] == ["malformed", "gain"]
 
 
 async def test_failures_and_poor_outcomes_are_counted_and_left_out():

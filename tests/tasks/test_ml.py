@@ -68,12 +68,19 @@ async def test_what_the_agent_is_told(episode, code, text):
         "open({private!r})",
         "from sklearn.datasets import load_iris; load_iris()",
         "import statsmodels.datasets.fair",
+        "import sklearn.datasets.tests.data.openml.id_61",
     ],
 )
 async def test_no_labels_are_in_reach_not_even_the_libraries_copies(episode, tmp_path, code):
     private = str(tmp_path / "task/prepared/private/test.csv")
     seen = await episode.call("python", {"code": code.format(private=private)})
     assert "NotFoundError" in seen
+
+
+@shared_loop
+async def test_one_error_is_the_same_on_any_line_and_with_any_output(episode):
+    first, second = [await episode.feedback(1, code) for code in ("X['a']", "print(1)\nX['a']")]
+    assert first.error == second.error == "KeyError: 'a'"
 
 
 @shared_loop

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from redraft_core.checkpoint import locate_model
+from redraft_core.checkpoint import locate_model, read_info
 from redraft_core.errors import UsageError
 
 RANDOM_MODEL = "random-qwen3.8"
@@ -14,8 +14,11 @@ _VOCABULARY = 1500
 
 
 def base_label(name: str) -> str | None:
-    """What reports must say of a base that is no real model."""
-    return "tiny model with random initial weights" if name == RANDOM_MODEL else None
+    """What reports must say of a base that is no real model, or learned from none."""
+    if name == RANDOM_MODEL:
+        return "tiny model with random initial weights"
+    info = read_info(Path(name).expanduser())
+    return info.stand_in if info else None
 
 
 def find_base(name: str, scratch: Path) -> Path:

@@ -12,6 +12,7 @@ from redraft_core.dataset import SPLITS, Row, read_card, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import (
     FORMAT,
+    checksum,
     checksum_files,
     claim,
     differences,
@@ -35,7 +36,7 @@ class Job(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any]
 
 
-def check_base_model(settings: SftSettings, with_tools: bool) -> None:
+def check_base_model(settings: SftSettings, with_tools: bool, with_reasoning: bool) -> None:
     """Refuse a model that could not be trained on a run's data, before the run is paid for."""
     require_train_extra()
     calls = (ToolCall("call_0", "submit", '{"code": "pass"}'),) if with_tools else ()
@@ -43,9 +44,9 @@ def check_base_model(settings: SftSettings, with_tools: bool) -> None:
     chat = [
         Message("system", "Solve."),
         Message("user", "Go."),
-        Message("assistant", "", "", calls),
+        Message("assistant", "", "Some thought." if with_reasoning else "", calls),
     ]
-    list(_renderer(settings).examples(Row(chat, tools, [2], "The recipe's data")))
+    list(_renderer(settings).examples(Row(chat, tools, [2], "The teacher's data")))
 
 
 def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointInfo:
@@ -78,7 +79,7 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
             stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
             template_kwargs=settings.template_kwargs,
             sampling=settings.sampling.model_dump(exclude_none=True),
-            training=counts | losses,
+            training={"job": checksum(job), **counts, **losses},
         )
         write_json(folder / INFO, info)
         shutil.rmtree(scratch)

@@ -68,6 +68,7 @@ def serve_one_job(names: dict[str, Any]) -> None:
     job = json.loads(sys.stdin.buffer.readline())
     for name, size in job["files"].items():
         Path(name).write_bytes(sys.stdin.buffer.read(size))
+    send("running")
     pid = fork()
     if pid == 0:
         run_code(job["code"], names)

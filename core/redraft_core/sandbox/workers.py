@@ -18,7 +18,7 @@ from redraft_core.errors import Failure
 from redraft_core.sandbox.base import MIB, Limits, Process, Sandbox
 
 START_SECONDS = 120
-_READY = b'"ready"\n'
+_READY, _RUNNING = b'"ready"\n', b'"running"\n'
 _SERVER = Path(__file__).with_name("fork_server.py")
 
 
@@ -45,11 +45,11 @@ class _Worker:
     async def run(self, code: str, files: Mapping[str, bytes], collect: Sequence[str]) -> Outcome:
         sizes = {name: len(body) for name, body in files.items()}
         header = msgspec.json.encode({"code": code, "files": sizes, "collect": collect})
-        try:
+        with suppress(ConnectionError):
             self.process.stdin.write(b"".join([header, b"\n", *files.values()]))
             await self.process.stdin.drain()
-        except ConnectionError:
-            raise Failure("sandbox", "a worker died before it had its job") from None
+        if await self.process.stdout.readline() != _RUNNING:
+            raise Failure("sandbox", "a worker died while it took in the job's files")
         try:
             report = msgspec.json.decode(await self.process.stdout.readline(), type=_Report)
             if sum(report.files.values()) > self.process.limits.disk_mib * MIB:

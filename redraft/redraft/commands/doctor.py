@@ -12,6 +12,7 @@ from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.errors import Failure, UsageError
+from redraft_core.protocols import Origin
 from redraft_core.settings import Endpoint, RunSettings, Sampling
 from redraft_serving.server import ServedModel, serve
 from redraft_serving.settings import ServeSettings
@@ -100,6 +101,6 @@ def _train(scratch: Path) -> str:
 async def _serve(scratch: Path) -> str:
     if not (scratch / "checkpoint" / "config.json").exists():
         raise _Skipped("It needs the checkpoint from the training check.")
-    model = ServedModel(scratch / "checkpoint", "trial", {}, Sampling())
+    model = ServedModel(scratch / "checkpoint", "trial", Origin(), {}, Sampling())
     async with serve(model, ServeSettings(port=0)):
         return "That model was served, generated a token and was stopped."

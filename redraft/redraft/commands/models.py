@@ -21,6 +21,8 @@ from redraft.output import (
 from redraft.presets import assignments, load_preset, resolve
 from redraft_core.checkpoint import locate_model, read_info, require_train_extra
 from redraft_core.console import say
+from redraft_core.files import checksum
+from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling, defining
 from redraft_serving import server
 from redraft_serving.settings import ServeSettings
@@ -74,8 +76,9 @@ def serve(
     folder = locate_model(checkpoint)
     info = read_info(folder)
     sampling = Sampling.parse(info.sampling if info else {}, folder)
-    model = server.ServedModel(folder, name, info.template_kwargs if info else {}, sampling)
-    stand_in = info.stand_in if info else None
+    origin = info.origin if info else Origin(checksum(str(folder)))
+    model = server.ServedModel(folder, name, origin, info.template_kwargs if info else {}, sampling)
+    stand_in = origin.stand_in
 
     async def serve_until_stopped() -> None:
         say("Starting the server.")

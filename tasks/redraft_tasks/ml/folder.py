@@ -9,7 +9,7 @@ from redraft_core.config import Settings, read_yaml
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, check_format, checksum, checksum_files, read_text
 from redraft_core.protocols import Verdict
-from redraft_core.sandbox.base import Limits
+from redraft_core.sandbox.base import MIB, Limits
 from redraft_graders.metrics import Measure, Metric, measure
 from redraft_graders.predictions import InvalidTable, canonical, check_ids, read_column
 
@@ -50,13 +50,14 @@ class TaskFolder:
         self._ids = self._answers["validation"].keys() | self._answers["test"].keys()
         if shared := self._answers["validation"].keys() & self._answers["test"].keys():
             raise UsageError(f"{path}: the id {min(shared)} is in both private splits.")
+        self._check_public_files()
         self._check_public_tables()
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
         self.checksum = checksum([data, self.spec.model_dump()])
 
     def public_files(self) -> list[Path]:
-        return sorted(file for file in (self.path / PUBLIC).glob("[!.]*") if file.is_file())
+        return sorted((self.path / PUBLIC).glob("[!.]*"))
 
     def measure(self, submission: str, split: Split) -> Measure:
         """Raises InvalidTable, for reasons that depend neither on `split` nor on any label."""
@@ -85,6 +86,16 @@ class TaskFolder:
         if len(set(answers.values())) < 2:
             raise UsageError(f"{path} needs at least two different answers to score against.")
         return answers
+
+    def _check_public_files(self) -> None:
+        files, limit = self.public_files(), self.spec.limits.disk_mib
+        if others := [path for path in files if not path.is_file()]:
+            raise UsageError(f"{others[0]} would not reach the sandbox. Only plain files do.")
+        if sum(path.stat().st_size for path in files) > limit * MIB / 2:
+            raise UsageError(
+                f"{self.path}: the public files fill over half of the sandbox's {limit} MiB. "
+                f"Raise limits.disk_mib in {SPEC}."
+            )
 
     def _check_public_tables(self) -> None:
         """A broken task would otherwise pass for an agent that scores 0, or 100."""

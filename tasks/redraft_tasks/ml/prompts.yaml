@@ -1,12 +1,12 @@
 brief: >-
   {{ description }}
 
-  Write Python that sets `model` to a scikit-learn estimator. It will be fitted to the DataFrame X
-  and the Series y, which you may clean first. np, pd and scikit-learn's estimators are imported.
+  Write Python that sets `model` to a scikit-learn estimator. You may first clean X, a DataFrame of
+  all rows, and y, the training labels. `model` is then fitted on the rows in y's index. np, pd and
+  scikit-learn's estimators are imported.
 submit_tool: >-
-  Hand in a script, which ends the round. X holds the features of the training rows and of the rows
-  to predict, y the training labels; keep their index. In place of setting `model`, the script may
-  read train.csv and test.csv, and write submission.csv in the form of sample_submission.csv.
+  Hand in a script, which ends the round. In place of setting `model`, it may read train.csv and
+  test.csv, and write submission.csv in the form of sample_submission.csv.
 python_tool: >-
   Run a script with the same names and files as a candidate has, and see what it prints. Nothing is
   kept between calls.

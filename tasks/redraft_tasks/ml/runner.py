@@ -17,7 +17,7 @@ from redraft_core.settings import Backend
 from redraft_tasks.ml.folder import TaskFolder
 
 LONGEST_NOTE = 300
-_SHIPPED_TABLES = ("sklearn/datasets/data", "statsmodels")
+_SHIPPED_TABLES = ("sklearn/datasets/data", "sklearn/datasets/tests", "statsmodels")
 _LIMIT_MESSAGES = {
     "time_limit": "Stopped at the time limit of {0.seconds:g} s.",
     "memory_limit": "Stopped at the memory limit of {0.memory_mib} MiB.",
@@ -65,9 +65,9 @@ class Runner:
 
     async def explore(self, task: TaskFolder, code: str) -> str:
         outcome = await self._run("execute", task, code)
-        if outcome.output or outcome.status == "ok":
+        if outcome.status == "ok":
             return outcome.output or "Nothing was printed."
-        return _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
+        return outcome.output + _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
 
     async def attempt(self, task: TaskFolder, code: str) -> Attempt:
         outcome = await self._run("run_candidate", task, code)

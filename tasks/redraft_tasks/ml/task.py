@@ -1,5 +1,6 @@
 """An ML task in the loop: feedback from the validation split, the grade from the test split."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,13 +51,17 @@ class MLEpisode:
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         attempt = await self.runner.attempt(self.task, candidate)
+
+        def invalid(error: str) -> Feedback:
+            text = PROMPTS("feedback", error=error, output=attempt.output)
+            return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
+
         if attempt.error:
-            return Feedback(PROMPTS("feedback", error=attempt.error, output=attempt.output))
+            return invalid(attempt.error)
         try:
             measured = self.task.measure(attempt.submission, "validation")
-        except InvalidTable as invalid:
-            error = f"Invalid submission: {invalid}."
-            return Feedback(PROMPTS("feedback", error=error, output=attempt.output))
+        except InvalidTable as fault:
+            return invalid(f"Invalid submission: {fault}.")
         # Kept, so that the grade is of these very predictions even if the script is random.
         write_whole(self._submission(round_number), attempt.submission.encode())
         text = PROMPTS("feedback", score=measured.score, **vars(attempt))
