@@ -12,9 +12,12 @@ class Failure(Exception):
     """Something other than the agent failed. Resuming retries the step."""
 
     def __init__(self, party: str, detail: str) -> None:
-        super().__init__(f"{party}: {detail}")
+        super().__init__(party, detail)
         self.party = party
         self.detail = detail
+
+    def __str__(self) -> str:
+        return f"{self.party}: {self.detail}"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

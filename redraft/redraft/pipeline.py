@@ -4,9 +4,11 @@ import asyncio
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from redraft.agents import plan_batch, raise_for_failures, run_batch
+from redraft.child import in_child
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, TaskSource
 from redraft_core.batch import Batch
@@ -43,7 +45,8 @@ def run_recipe(recipe: Recipe, folder: Path) -> list[Path]:
         with _stage("dataset"):
             make_dataset([folder / "rollouts"], recipe.dataset, folder / "dataset")
         with _stage("training"):
-            info = fine_tune(folder / "dataset", recipe.train, folder / "checkpoint")
+            train = partial(fine_tune, folder / "dataset", recipe.train, folder / "checkpoint")
+            info = in_child("training", train)
         with _stage("evaluation"):
             runs = asyncio.run(_evaluate(eval_tasks, info, recipe, folder))
         write_json(folder / RECIPE, stored)  # By now every stage has accepted any change.
