@@ -108,12 +108,15 @@ class Batch:
         except Failure as error:
             failure = error
             record.append(Failed(error.party, error.detail))
+        settled_before = earlier.settled_budget if earlier else 0
         result = Result(
             status="failed" if failure else "done",
             ending=str(failure or state.ending),
             budget=state.budget,
+            settled_budget=settled_before if failure else state.budget,
             rounds=rounds,
             replies_cut_off=sum(call.reply.cut_off for _, call in state.calls),
+            replies_malformed=sum(turn.malformed for turns in state.contexts for turn in turns),
             tokens=_tokens_by_round(state),
         )
         write_json(case.folder / RESULT, result)

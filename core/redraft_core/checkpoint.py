@@ -23,13 +23,14 @@ class CheckpointInfo(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     base_model: str
     stand_in: str | None
+    trained_on: tuple[str, ...]
     template_kwargs: dict[str, Any]
     sampling: dict[str, Any]
     training: dict[str, Any]
 
     @property
     def origin(self) -> Origin:
-        return Origin(checksum(self), self.stand_in)
+        return Origin(checksum(self), self.stand_in, self.trained_on)
 
 
 def read_info(folder: Path) -> CheckpointInfo | None:

@@ -1,5 +1,6 @@
 """A model behind an OpenAI-compatible chat endpoint."""
 
+import json
 import os
 import re
 import time
@@ -12,6 +13,7 @@ import aiohttp
 import msgspec
 import tenacity
 
+from redraft_core.console import LOG_INTERVAL_SECONDS, say
 from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.http import open_session
 from redraft_core.messages import Message, Tool, from_openai
@@ -51,6 +53,7 @@ class ChatClient:
         self.endpoint = endpoint
         self._url = endpoint.base_url
         self._key = _read_key(endpoint.api_key_env)
+        self._quiet_until = 0.0
         self._headers = {"Content-Type": "application/json"}
         if self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
@@ -64,7 +67,7 @@ class ChatClient:
 
     async def answer(self, request: Request) -> Reply:
         body = self._body(request)
-        retrying = _retrying(self.endpoint.retries)
+        retrying = _retrying(self.endpoint.retries).copy(before_sleep=self._announce_retry)
         try:
             try:
                 return await retrying(self._post, body, self.endpoint.timeout)
@@ -75,6 +78,11 @@ class ChatClient:
                     raise
                 return await retrying(self._post, shorter, self.endpoint.timeout)
         except _Refusal as refusal:
+            if refusal.status in (401, 402):  # Every other case would fail the same way.
+                raise UsageError(
+                    f"{self._url}: {str(refusal).rstrip('.')}. "
+                    "Check the key and its credit. The same command resumes."
+                ) from None
             raise Failure("endpoint", str(refusal)) from None
 
     async def check(self, tools: Sequence[Tool] = ()) -> Reply:
@@ -95,6 +103,12 @@ class ChatClient:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(entry.get("redraft"), Origin)
         return None
+
+    def _announce_retry(self, state: tenacity.RetryCallState) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + LOG_INTERVAL_SECONDS
+            cause = state.outcome and state.outcome.exception()
+            say(f"Retrying in {state.upcoming_sleep:.0f} s: {self._url}: {cause}")
 
     def _body(self, request: Request) -> dict[str, Any]:
         fields = {
@@ -124,7 +138,7 @@ class ChatClient:
             raise _Refusal(None, self._quote(str(error)) or f"no reply in {seconds:g} s") from None
         if response.status == 200:
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                return _reply(msgspec.json.decode(raw), body)
+                return _reply(_decode(raw), body)
         detail = self._quote(raw.decode(errors="replace"))
         if response.status in (400, 413, 422) and OVERFLOW.search(detail):
             raise ContextOverflow(detail)
@@ -213,10 +227,20 @@ def _retry_after(header: str | None) -> float | None:
     return None
 
 
+def _decode(raw: bytes) -> Any:
+    try:
+        return msgspec.json.decode(raw)
+    except ValueError:  # A model can emit half a character, which no later request could carry.
+        text = json.dumps(json.loads(raw.decode(errors="replace")), ensure_ascii=False)
+        return msgspec.json.decode(text.encode(errors="replace"))
+
+
 def _reply(completion: dict[str, Any], body: dict[str, Any]) -> Reply:
     choice = completion["choices"][0]
     if choice.get("finish_reason") in ("error", "abort"):
         raise ValueError("the server gave up")
+    if choice.get("finish_reason") == "content_filter":
+        raise Failure("endpoint", "its content filter withheld the reply")
     message = from_openai({**choice["message"], "role": "assistant"})
     counts, usage = completion.get("usage") or {}, None
     if counts.get("prompt_tokens") is not None and counts.get("completion_tokens") is not None:

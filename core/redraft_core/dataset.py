@@ -25,6 +25,7 @@ class Card(Struct, frozen=True, kw_only=True):
     trajectories: dict[str, int]
     rows: dict[str, int]
     turns: dict[str, int]
+    training_sources: list[str]
     validation_sources: list[str]
 
 

@@ -9,6 +9,8 @@ from typing import Any
 from msgspec import Struct, structs
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# At the start of a line, or with a language after a sentence.
+_OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[^`]*|[^`]*+(`{3,}+)[\w+]+")
 
 
 class Tool(Struct, frozen=True):
@@ -77,7 +79,9 @@ def from_openai(raw: Mapping[str, Any]) -> Message:
     """Raises KeyError, TypeError or AttributeError if `raw` is not a chat message."""
     content = raw.get("content") or ""
     if not isinstance(content, str):
-        content = "".join(part["text"] for part in content)
+        thoughts = [_text(part["thinking"]) for part in content if "thinking" in part]
+        raw = {"thinking": "".join(thoughts), **raw}
+        content = _text([part for part in content if "thinking" not in part])
     fields = tuple(name for name in REASONING_FIELDS if raw.get(name))
     reasoning = raw[fields[0]] if fields else ""
     has_think_block = "</think>" in content or content.lstrip().startswith("<think>")
@@ -95,6 +99,10 @@ def from_openai(raw: Mapping[str, Any]) -> Message:
     )
 
 
+def _text(parts: Any) -> str:
+    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts)
+
+
 def _call(index: int, raw: Mapping[str, Any]) -> ToolCall:
     arguments = raw["function"].get("arguments") or ""
     if not isinstance(arguments, str):
@@ -109,10 +117,12 @@ def last_code_block(text: str) -> str | None:
     for line in text.replace("\r\n", "\n").split("\n"):
         bare = line.strip()
         if not fence:
-            if opening := re.fullmatch(r"(`{3,}+|~{3,}+)[^`]*", bare):
-                fence, lines = opening[1], []
+            if opening := _OPENING_FENCE.fullmatch(bare):
+                fence, lines = opening[1] or opening[2], []
         elif bare.startswith(fence) and not bare.strip(fence[0]):
             block, fence = textwrap.dedent("\n".join(lines)), ""
         else:
             lines.append(line)
-    return block if block.strip() and not fence else None
+    if fence:  # Some models close the block at the end of its last line.
+        block = textwrap.dedent("\n".join([*lines, ""]).rpartition(f"{fence}\n")[0])
+    return block if block.strip() else None

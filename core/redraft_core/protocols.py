@@ -1,6 +1,6 @@
 """What the loop needs from a model and from a task."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -38,6 +38,12 @@ class Origin(Struct, frozen=True):
     """A checksum, so that two checkpoints served under one name are never taken for one."""
     stand_in: str | None = None
     """Set when it is no real model, or learned from none."""
+    trained_on: tuple[str, ...] = ()
+    """The sources of the tasks that it was fine-tuned on."""
+
+
+def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:
+    return sorted(set(map(str.casefold, some)) & set(map(str.casefold, others)))
 
 
 class Model(Protocol):

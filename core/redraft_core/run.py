@@ -63,14 +63,18 @@ class Result(Struct, frozen=True, kw_only=True):
     status: Literal["done", "failed"]
     ending: str
     budget: int
+    settled_budget: int
+    """The largest budget at which the case was done. A failed extension leaves it standing."""
     rounds: list[RoundResult]
     replies_cut_off: int
+    replies_malformed: int
     tokens: list[int] | None
     """Tokens spent in each round. None if the model reported no usage."""
 
     def selected_grade(self, budget: int) -> Verdict | None:
         known = self.rounds[:budget]
-        if self.status == "failed" or not known or known[-1].selected is None:
+        is_lost = self.status == "failed" and budget > self.settled_budget
+        if is_lost or not known or known[-1].selected is None:
             return None
         return self.rounds[known[-1].selected - 1].grade
 
@@ -143,7 +147,7 @@ def _changeable(run: Manifest) -> dict[str, Any]:
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:
     found = differences(defining(old.settings, _MAY_GROW), defining(new.settings, _MAY_GROW))
     if new.budget < old.budget:
-        found.append(f"rounds was {old.budget} and can only grow")
+        found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")
     if new.settings["seeds"] < old.settings["seeds"]:
         found.append(f"seeds was {old.settings['seeds']} and can only grow")
     current = {(task.track, task.id): task for task in new.tasks}

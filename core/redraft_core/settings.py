@@ -84,7 +84,7 @@ class Endpoint(Sampling):
     @classmethod
     def _variable_name(cls, name: str | None) -> str | None:
         if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
-            raise ValueError("takes a variable's name, such as MODEL_API_KEY, not the key itself.")
+            raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
         return name
 
     @field_validator("extra_body")

@@ -1,7 +1,7 @@
 """Scores against round budgets, with their proof, from run folders."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -10,7 +10,9 @@ from typing import Any
 from msgspec import Struct
 
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, checksum
+from redraft_core.files import FORMAT, checksum, differences
+from redraft_core.loop import ROUNDS_SPENT
+from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST, Case, Manifest, Result, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining
 from redraft_eval.intervals import Interval, mean_interval
@@ -47,11 +49,13 @@ class Summary(Struct):
     interval: Interval | None
     valid_share: float | None
     replies_cut_off: int
+    replies_malformed: int
     curve: list[Point]
     differences: list[Difference]
     metrics: dict[str, float]
     """The mean raw metric of the selected candidates."""
     endings: dict[str, int]
+    warnings: list[str]
     provenance: dict[str, Any]
 
 
@@ -70,26 +74,35 @@ class _Arm:
     planned: list[Case]
 
     def __post_init__(self) -> None:
-        settings = self.manifest.settings
-        self.name = ", ".join(filter(None, [settings["model"], settings["control"]]))
+        self.model: str = self.manifest.settings["model"]
+        self.control: str | None = self.manifest.settings["control"]
+        self.name = ", ".join(filter(None, [self.model, self.control]))
         self.by_task: dict[TaskEntry, list[Result]] = defaultdict(list)
-        for case in self.planned:
-            if result := case.result(self.manifest.budget):
-                self.by_task[case.task].append(result)
+        stored = [(case, result) for case in self.planned if (result := case.stored_result())]
+        # Until an extension has reached every case, the earlier budget is the whole result.
+        reached = [result.budget for _, result in stored if result.ending == ROUNDS_SPENT]
+        self.budget = min(reached, default=self.manifest.budget)
+        for case, result in stored:
+            self.by_task[case.task].append(result)
         self.results = [result for results in self.by_task.values() for result in results]
 
     def scores(self, budget: int) -> dict[TaskEntry, float]:
         """Seeds are averaged first, because they are not independent tasks."""
         return {task: fmean(r.score(budget) for r in each) for task, each in self.by_task.items()}
 
-    def is_control_for(self, other: "_Arm") -> bool:
-        def experiment(arm: _Arm) -> object:
-            settings = arm.manifest.settings
-            model = arm.manifest.origin.weights or settings["base_url"]
-            return defining(settings, _FREE_TO_DIFFER), model, arm.manifest.budget, arm.track
+    def controls(self, arms: Sequence["_Arm"]) -> list[tuple["_Arm", list[str]]]:
+        """The controls under this model's name, each with what keeps it from being compared."""
+        return [
+            (other, differences(self._experiment(), other._experiment()))
+            for other in arms
+            if (other.track, other.model) == (self.track, self.model)
+            if other.control and not self.control
+        ]
 
-        is_paired = self.manifest.settings["control"] and not other.manifest.settings["control"]
-        return bool(is_paired) and experiment(self) == experiment(other)
+    def _experiment(self) -> dict[str, Any]:
+        settings = self.manifest.settings
+        model = self.manifest.origin.weights or settings["base_url"]
+        return {**defining(settings, _FREE_TO_DIFFER), "model": model, "budget": self.budget}
 
 
 def find_runs(paths: Sequence[Path]) -> list[Path]:
@@ -117,15 +130,15 @@ def summarise(runs: Sequence[Path]) -> Report:
 
 
 def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
-    settings, budget, results = arm.manifest.settings, arm.manifest.budget, arm.results
-    budgets = settings["rounds"] if len(settings["rounds"]) > 1 else range(1, budget + 1)
-    curve = [_point(arm, rounds) for rounds in budgets] if results else []
+    budget, results, listed = arm.budget, arm.results, arm.manifest.settings["rounds"]
+    smaller = [rounds for rounds in range(1, budget) if rounds in listed or len(listed) == 1]
+    curve = [_point(arm, rounds) for rounds in [*smaller, budget]] if results else []
     played = [ended for result in results for ended in result.rounds]
-    differences = [_difference(arm, "round 1", arm.scores(1))] if budget > 1 else []
-    differences += [
-        _difference(arm, control.manifest.settings["control"], control.scores(budget))
-        for control in arms
-        if control.is_control_for(arm)
+    gaps = [_difference(arm, "round 1", arm.scores(1))] if budget > 1 else []
+    gaps += [
+        _difference(arm, str(control.control), control.scores(budget))
+        for control, mismatches in arm.controls(arms)
+        if not mismatches
     ]
     is_ambiguous = sum((other.name, other.track) == (arm.name, arm.track) for other in arms) > 1
     metrics = defaultdict(list)
@@ -134,8 +147,8 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
             metrics[grade.metric].append(grade.value)
     return Summary(
         track=arm.track,
-        model=settings["model"],
-        control=settings["control"],
+        model=arm.model,
+        control=arm.control,
         label=f"{arm.name} ({arm.folder})" if is_ambiguous else arm.name,
         stand_in=arm.manifest.origin.stand_in,
         cases=len(results),
@@ -145,12 +158,33 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
         interval=curve[-1].interval if curve else None,
         valid_share=fmean(ended.rank is not None for ended in played) if played else None,
         replies_cut_off=sum(result.replies_cut_off for result in results),
+        replies_malformed=sum(result.replies_malformed for result in results),
         curve=curve,
-        differences=[difference for difference in differences if difference],
+        differences=[gap for gap in gaps if gap],
         metrics={metric: fmean(values) for metric, values in metrics.items()},
         endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
+        warnings=list(_warnings(arm, arms)),
         provenance=_provenance(arm),
     )
+
+
+def _warnings(arm: _Arm, arms: Sequence[_Arm]) -> Iterator[str]:
+    manifest = arm.manifest
+    if arm.budget < manifest.budget:
+        yield f"shown at {arm.budget} rounds, as the extension to {manifest.budget} is unfinished"
+    elif manifest.earlier_budgets:
+        yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
+    if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
+        yield f"not held out: it was trained on tasks from {', '.join(seen)}"
+    if manifest.settings["backend"] == "none":
+        yield "ran without a sandbox, so candidates could reach the answers"
+    if any(what.startswith(("commit ", "version ")) for c in manifest.changes for what in c.what):
+        yield f"Redraft's own code changed during the run; see {MANIFEST}"
+    for control, mismatches in arm.controls(arms):
+        if mismatches:
+            yield f"not compared with {control.folder}, where {mismatches[0]}"
+        elif not control.by_task.keys() & arm.by_task.keys():
+            yield f"not compared with {control.folder}, which has finished none of its tasks"
 
 
 def _point(arm: _Arm, rounds: int) -> Point:
@@ -161,7 +195,7 @@ def _point(arm: _Arm, rounds: int) -> Point:
 
 
 def _difference(arm: _Arm, against: str, baseline: dict[TaskEntry, float]) -> Difference | None:
-    scores = arm.scores(arm.manifest.budget)
+    scores = arm.scores(arm.budget)
     gaps = [score - baseline[task] for task, score in scores.items() if task in baseline]
     if not gaps:
         return None

@@ -61,12 +61,11 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             yield f"{result.label}: {result.failed} failed cases count as 0. Rerun to retry them."
         if result.replies_cut_off:
             yield f"{result.label}: {result.replies_cut_off} replies hit the length limit."
+        if result.replies_malformed:
+            yield f"{result.label}: {result.replies_malformed} replies held no usable action."
         if overflowed := result.endings.get("context_overflow"):
             yield f"{result.label}: {overflowed} cases ended early because the context was full."
-        if earlier := result.provenance["earlier_budgets"]:
-            yield f"{result.label}: extended from a budget of {earlier[0]} rounds."
-        if result.provenance["backend"] == "none":
-            yield f"{result.label}: ran without a sandbox, so candidates could reach the answers."
+        yield from (f"{result.label}: {warning}." for warning in result.warnings)
     yield "Smaller budgets are read off the same run, in which the agent knew its full budget."
     for result in results:
         proof = result.provenance
@@ -77,7 +76,7 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             f"sources: {len(proof['sources'])}, and the intervals hold for those alone)."
         )
         yield (
-            f"{result.model}: {proof['base_url'] or 'in process'}, actions {proof['actions']}, "
+            f"{result.label}: {proof['base_url'] or 'in process'}, actions {proof['actions']}, "
             f"temperature {temperature}, reply limit {proof['max_output_tokens'] or 'unset'}, "
             f"calls a round {proof['calls_per_round']}, "
             f"Redraft {proof['commit'] or proof['version']}."

@@ -9,6 +9,7 @@ from redraft_core.checkpoint import read_info
 from redraft_core.client import ChatClient
 from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
+from redraft_core.protocols import shared_sources
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_serving.server import free_port
@@ -21,9 +22,9 @@ def check_recipe(recipe: Recipe, folder: Path) -> None:
     held_out = _sources(recipe.eval_tasks)
     if recipe.eval.start_index >= len(held_out):
         raise UsageError(f"There are only {len(held_out)} eval_tasks. Lower eval.start_index.")
-    if shared := set(_sources(recipe.train_tasks)) & set(held_out):
+    if shared := shared_sources(_sources(recipe.train_tasks), held_out):
         raise UsageError(
-            f"train_tasks and eval_tasks share {', '.join(sorted(shared))}, "
+            f"train_tasks and eval_tasks share {', '.join(shared)}, "
             "so the evaluation would not be held out. Give them different sources."
         )
     make_sandbox(recipe.backend)

@@ -40,7 +40,8 @@ def make_dataset(runs: Sequence[Path], settings: DatasetSettings, folder: Path) 
             refuse_changes(folder, [] if card.inputs == inputs else ["the runs or settings differ"])
             return card
         (folder / _STARTED).touch()
-        held_out = _held_out({case.task.source for _, case in kept}, settings.validation_share)
+        sources = {case.task.source for _, case in kept}
+        held_out = _held_out(sources, settings.validation_share)
         rows, turns = _write_rows(kept, held_out, folder)
         card = Card(
             inputs=inputs,
@@ -50,6 +51,7 @@ def make_dataset(runs: Sequence[Path], settings: DatasetSettings, folder: Path) 
             trajectories=dict(funnel),
             rows=dict(rows),
             turns=dict(turns),
+            training_sources=sorted(sources - held_out),
             validation_sources=sorted(held_out),
         )
         write_whole(folder / "README.md", _TEXTS("card", card=card, loss=SUPERVISED).encode())

@@ -27,7 +27,7 @@ class TaskSettings(Settings):
 
 
 class DatasetSettings(Settings):
-    min_score: float = 10
+    min_score: Annotated[float, Field(ge=0, le=100)] = 10
     """Keep a trajectory only if its selected candidate's grade is at least this."""
     validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of sources held out for validation."""

@@ -170,3 +170,17 @@ async def test_a_private_certificate_authority_is_trusted_once_named(monkeypatch
             await check(endpoint.url)
         monkeypatch.setenv(variable, "ca.pem")
         assert (await ask(endpoint.url)).message.content == "OK"
+
+
+async def test_a_revoked_key_stops_the_run_and_a_filtered_reply_fails_the_case(endpoint):
+    endpoint.play((401, "revoked"), completion("", "content_filter"))
+    with pytest.raises(UsageError, match="revoked"):
+        await ask(endpoint.url)
+    with pytest.raises(Failure, match="content filter"):
+        await ask(endpoint.url)
+
+
+async def test_a_retry_is_announced_and_half_a_character_is_no_fault(endpoint, capsys):
+    endpoint.play((503, "busy", {"Retry-After": "0"}), completion("a\ud83d"))
+    assert (await ask(endpoint.url)).message.content == "a?"
+    assert "Retrying in 0 s" in capsys.readouterr().err

@@ -15,6 +15,9 @@ from redraft_core.messages import ToolCall, from_openai, last_code_block
         ("Use ```x``` inline.", None),
         ("```\nearly\n```\n```python\ncut of", None),
         ("```\n \n```", None),
+        ("Here it is: ```python\na\n```", "a"),
+        ("```python\na\nb```\nDone.", "a\nb"),
+        ("Close it with ```\n```python\na\n```", "a"),
     ],
 )
 def test_the_candidate_is_the_last_closed_block(reply, code):
@@ -39,6 +42,7 @@ def test_any_arguments_go_back_as_a_json_object(arguments):
         {"content": "<think>\nwhy\n</think>\n\nanswer"},
         {"content": "answer", "reasoning": "why"},
         {"content": "answer", "thinking": "why"},
+        {"content": [{"type": "thinking", "thinking": [{"text": "why"}]}, {"text": "answer"}]},
         {"content": [{"type": "text", "text": "answer"}], "reasoning_content": "why"},
     ],
 )

@@ -6,7 +6,8 @@ import pytest
 
 from redraft_core.batch import Batch
 from redraft_core.errors import Failure
-from redraft_core.protocols import Origin
+from redraft_core.messages import Message
+from redraft_core.protocols import Origin, Reply
 from redraft_core.settings import RunSettings
 from redraft_eval.intervals import mean_interval
 from redraft_eval.plot import plot_curves
@@ -15,12 +16,11 @@ from redraft_eval.table import print_report
 from support import NumberTask, Script, submit
 
 
-async def run(name, *answers, weights=None, **settings):
+async def run(name, *answers, weights=None, trained_on=(), **settings):
     replies = [submit(answer) if isinstance(answer, str) else answer for answer in answers]
     chosen = RunSettings(**{"model": "m", "rounds": 2, "concurrency": 1, **settings})
-    batch = Batch(
-        {"numbers": [NumberTask("a"), NumberTask("b")]}, chosen, Path("runs", name), Origin(weights)
-    )
+    tracks = {"numbers": [NumberTask("a"), NumberTask("b")]}
+    batch = Batch(tracks, chosen, Path("runs", name), Origin(weights, None, trained_on))
     await batch.run({"agent": Script(*replies)})
 
 
@@ -36,6 +36,27 @@ async def test_the_curve_the_valid_share_and_the_paired_controls():
     assert [(p.rounds, p.score, p.tokens) for p in main.curve] == [(1, 40, 30), (2, 70, 60)]
     assert (main.score, main.valid_share, main.cases) == (70, 0.75, 2)
     assert [(d.against, d.points) for d in main.differences] == [("round 1", 30), ("restart", 60)]
+    assert main.warnings == ["not compared with runs/3, where temperature was None, now 1.0"]
+
+
+async def test_an_extension_that_is_cut_short_or_fails_keeps_the_earlier_scores():
+    await run("1", "1 20", "1 40", rounds=1)
+    with pytest.raises(OSError, match="full"):
+        await run("1", "2 90", OSError("full"))
+    (result,) = report().results
+    assert [(p.rounds, p.score) for p in result.curve] == [(1, 30)]
+    assert "extension to 2 is unfinished" in result.warnings[0]
+    await run("1", Failure("endpoint", "gone"))
+    (result,) = report().results
+    assert ([p.score for p in result.curve], result.failed) == ([30, 45], 1)
+
+
+async def test_training_sources_and_unusable_replies_are_pointed_out():
+    prose = Reply(Message("assistant", "<tool_call>submit</tool_call>"))
+    await run("1", prose, "1 50", "1 50", rounds=1, trained_on=("A", "c"))
+    (result,) = report().results
+    assert result.warnings == ["not held out: it was trained on tasks from a"]
+    assert result.replies_malformed == 1
 
 
 async def test_two_checkpoints_under_one_name_are_kept_apart():

@@ -51,6 +51,9 @@ async def test_feedback_comes_from_one_split_and_the_grade_from_the_other(episod
         (f"X['t'] = 'low'\n{BASELINE}", "could not convert string to float: 'low'"),
         (f"y = y.str.upper()\n{BASELINE}", "line 2 has the unknown label 'EVEN'"),
         ("import os; os._exit(0)", "Invalid submission: no header"),
+        (f"X = X.loc[y.index]\n{BASELINE}", "X must keep the rows of y and of test.csv"),
+        (f"import argparse; argparse.ArgumentParser().parse_args()\n{BASELINE}", "score: 100"),
+        (f"import pickle\ndef f(): open(__file__)\npickle.dumps(f), f()\n{BASELINE}", "score: 100"),
         ("import os; os.abort()", "The program crashed."),
         ("import os; os.symlink('train.csv', 'submission.csv')", "Invalid submission"),
     ],
@@ -106,6 +109,12 @@ async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, 
         ("prepared/private/test.csv", "id,label\n24,even", "two different answers"),
         ("prepared/public/train.csv", "id,x,label\n24,0,even", "gives away the label"),
         ("prepared/public/train.csv", "id;x;label\n1;0;even", "no column 'id' between commas"),
+        ("prepared/public/train.csv", "id,x,label\n", "two different labels"),
+        ("prepared/public/train.csv", "id,x,label\n1,0,\n2,1,", "two different labels"),
+        ("prepared/public/train.csv", "id,x,label\n1,0,0\n2,1,1", "no label of train.csv"),
+        ("prepared/public/train.csv", "id,X,label\n1,0,even\n2,1,odd", "only one of .* has 'X'"),
+        ("prepared/public/train.csv", "id,x,label\n1,0,even\n,,", "data row 2 needs"),
+        ("prepared/public/train.csv", "id,x,label\n1,0,5,even\n2,1,5,odd", "Cannot read"),
         ("prepared/public/test.csv", "id,x\n20,0", "must hold the private splits' rows"),
     ],
 )
@@ -113,3 +122,21 @@ def test_a_broken_task_is_refused_rather_than_scored(tmp_path, file, text, told)
     (write_task(tmp_path / "tasks" / "one") / file).write_text(text)
     with pytest.raises(UsageError, match=told):
         find_tasks(tmp_path / "tasks")
+
+
+@shared_loop
+@pytest.mark.parametrize(
+    ("even", "odd", "first"),
+    [("0", "1", "0"), ("0.0", "1.0", "0"), ("False", "True", "False"), ("00", "07", "'00'")],
+)
+async def test_labels_have_their_natural_type_unless_it_changes_them(runner, even, odd, first):
+    for path in write_task(Path("task")).rglob("*.csv"):
+        path.write_text(path.read_text().replace("even", even).replace("odd", odd))
+    task = TaskFolder(Path("task"))
+    attempt = await runner.attempt(task, f"assert y.iloc[0] == {first}\n{BASELINE}")
+    assert (attempt.error, task.grade(attempt.submission).score) == ("", 100)
+
+
+def test_a_label_that_the_task_never_uses_is_invalid_even_without_classes():
+    guesses = "id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(20, 28))
+    assert "unknown label '0'" in TaskFolder(write_task(Path("task"))).grade(guesses).message

@@ -77,6 +77,7 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
         info = CheckpointInfo(
             base_model=settings.base_model,
             stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
+            trained_on=tuple(card.training_sources if card else ()),
             template_kwargs=settings.template_kwargs,
             sampling=settings.sampling.model_dump(exclude_none=True),
             training={"job": checksum(job), **counts, **losses},

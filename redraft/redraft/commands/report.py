@@ -15,12 +15,14 @@ from redraft_core.files import write_json
 def report(
     *runs: Annotated[Path, Parameter(help="Runs, folders of runs, or a recipe's output.")],
     save_path: Annotated[
-        Path | None, Parameter(help="Where the plot goes. Default: the first folder.")
+        Path | None, Parameter(help="The folder for the plot. Default: the first one.")
     ] = None,
     json: Json = False,
 ) -> None:
     if not runs:
         raise UsageError("Name a run: `redraft report RUN`.")
+    if save_path and save_path.is_file():
+        raise UsageError(f"--save-path takes a folder, and {save_path} is a file.")
     show_report(runs, save_path or runs[0], json)
 
 

@@ -29,7 +29,9 @@ def tasks(
     with output_folder(save_path, settings) as folder:
         made = make_tasks(settings, folder)
     result = {"path": folder, "tasks": [path.name for path in made]}
-    print_result(json, result, f"{len(made)} tasks are in {folder}.")
+    others = len(list(folder.glob("[!.]*/"))) - len(made)
+    beside = f", beside {others} others. --n and --start-index count all in name order"
+    print_result(json, result, f"{len(made)} tasks are in {folder}{beside if others else ''}.")
 
 
 def dataset(

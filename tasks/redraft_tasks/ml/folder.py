@@ -1,7 +1,8 @@
 """An ML task on disk: `task.yaml`, `prepared/public` and `prepared/private`."""
 
+import warnings
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator
 
@@ -12,6 +13,9 @@ from redraft_core.protocols import Verdict
 from redraft_core.sandbox.base import MIB, Limits
 from redraft_graders.metrics import Measure, Metric, measure
 from redraft_graders.predictions import InvalidTable, canonical, check_ids, read_column
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SPEC = "task.yaml"
 PUBLIC, PRIVATE = Path("prepared/public"), Path("prepared/private")
@@ -46,12 +50,15 @@ class TaskFolder:
             check_format(version, path / SPEC)
         self.spec = Spec.parse(values, path / SPEC)
         self.description = read_text(path / PUBLIC / DESCRIPTION).strip()
+        self._classes = set(map(canonical, self.spec.classes))
         self._answers = {split: self._read_answers(split) for split in SPLITS}
         self._ids = self._answers["validation"].keys() | self._answers["test"].keys()
         if shared := self._answers["validation"].keys() & self._answers["test"].keys():
             raise UsageError(f"{path}: the id {min(shared)} is in both private splits.")
         self._check_public_files()
-        self._check_public_tables()
+        labels = self._check_public_tables()
+        answers = {str(label) for split in self._answers.values() for label in split.values()}
+        self._classes = self._classes or labels | answers
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
         self.checksum = checksum([data, self.spec.model_dump()])
@@ -74,8 +81,7 @@ class TaskFolder:
 
     def _read(self, text: str) -> dict[str, str | float]:
         spec = self.spec
-        classes = set(map(canonical, spec.classes))
-        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", classes)
+        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", self._classes)
 
     def _read_answers(self, split: Split) -> dict[str, str | float]:
         path = self.path / PRIVATE / f"{split}.csv"
@@ -97,23 +103,45 @@ class TaskFolder:
                 f"Raise limits.disk_mib in {SPEC}."
             )
 
-    def _check_public_tables(self) -> None:
-        """A broken task would otherwise pass for an agent that scores 0, or 100."""
+    def _check_public_tables(self) -> set[str]:
+        """The training labels. A broken task would pass for an agent that scores 0, or 100."""
+        spec, folder = self.spec, self.path / PUBLIC
+        train, train_ids = self._read_table(folder / "train.csv", spec.target)
+        test, test_ids = self._read_table(folder / "test.csv")
+        if leaked := self._ids & train_ids:
+            raise UsageError(
+                f"{folder / 'train.csv'} gives away the label of the scored id {min(leaked)}."
+            )
+        if spec.target in test or test_ids != self._ids:
+            raise UsageError(
+                f"{folder / 'test.csv'} must hold the private splits' rows, "
+                f"without '{spec.target}'."
+            )
+        if odd := set(train.columns) ^ {spec.target, *test.columns}:
+            raise UsageError(f"{folder}: only one of train.csv and test.csv has '{min(odd)}'.")
+        labels = set(map(canonical, train[spec.target])) - {""}
+        if len(labels) < 2:
+            raise UsageError(f"{folder / 'train.csv'} needs at least two different labels.")
+        if spec.metric != "r2" and labels.isdisjoint(self._answers["test"].values()):
+            raise UsageError(f"{self.path}: no label of train.csv is among the private answers.")
+        return labels
+
+    def _read_table(self, path: Path, *needed: str) -> tuple["pd.DataFrame", set[str]]:
+        """A public table as text, and its ids."""
         import pandas as pd
 
-        id_column, target = self.spec.id_column, self.spec.target
-        for name, needed in (("train.csv", [id_column, target]), ("test.csv", [id_column])):
-            path = self.path / PUBLIC / name
-            try:
-                table = pd.read_csv(path, dtype=str, usecols=lambda c: c in (id_column, target))
-            except (OSError, ValueError) as error:
-                raise UsageError(f"Cannot read {path} as UTF-8 CSV: {error}") from None
-            if missing := [column for column in needed if column not in table]:
-                raise UsageError(f"{path} has no column '{missing[0]}' between commas.")
-            ids = [canonical(str(row_id)) for row_id in table[id_column].dropna()]
-            if len(set(ids)) < len(table):
-                raise UsageError(f"{path}: each row needs its own value of '{id_column}'.")
-            if name == "train.csv" and (leaked := self._ids.intersection(ids)):
-                raise UsageError(f"{path} gives away the label of the scored id {min(leaked)}.")
-            if name == "test.csv" and (target in table or set(ids) != self._ids):
-                raise UsageError(f"{path} must hold the private splits' rows, without '{target}'.")
+        id_column = self.spec.id_column
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                table = pd.read_csv(path, dtype=object, na_filter=False, index_col=False)
+        except (OSError, ValueError, pd.errors.ParserWarning) as error:
+            raise UsageError(f"Cannot read {path} as UTF-8 CSV: {error}") from None
+        if missing := [column for column in (id_column, *needed) if column not in table]:
+            header = ",".join(table.columns)[:80]
+            raise UsageError(f"{path} has no column '{missing[0]}' between commas in {header!r}.")
+        ids: set[str] = set()
+        for number, row_id in enumerate(map(canonical, table[id_column]), 1):
+            if not row_id or row_id in ids:
+                raise UsageError(f"{path}: data row {number} needs an '{id_column}' of its own.")
+            ids.add(row_id)
+        return table, ids

@@ -5,9 +5,11 @@ It holds no answers, and nothing that it reports is trusted for a score.
 
 import json
 import random
+import sys
 import traceback
 import warnings
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -21,16 +23,32 @@ _HELPERS = make_column_selector, make_column_transformer, make_pipeline, make_un
 _NAMES = {"np": np, "pd": pd, **dict(all_estimators()), **{f.__name__: f for f in _HELPERS}}
 
 
+def _read(name: str, id_column: str, converters: Any = None) -> pd.DataFrame:
+    table = pd.read_csv(name, dtype={id_column: str}, converters=converters, index_col=False)
+    return table.set_index(id_column)
+
+
+def _plain(labels: "pd.Series[Any]") -> "pd.Series[str]":
+    return labels.dropna().astype(str).str.removesuffix(".0")
+
+
 def execute(code: str, id_column: str, target: str, numeric: bool) -> tuple[dict[str, Any], Any]:
     """Run `code`, and return its globals and the ids to predict."""
     random.seed(0)
     np.random.seed(0)
-    # Read as text, an id such as 007 and a label such as None keep their spelling.
-    labels = None if numeric else {target: lambda cell: cell.strip() or None}
-    train = pd.read_csv("train.csv", dtype={id_column: str}, converters=labels).set_index(id_column)
-    test = pd.read_csv("test.csv", dtype={id_column: str}).set_index(id_column)
-    features = pd.concat([train.drop(columns=target), test])
-    names = {**_NAMES, "__name__": "__main__", "X": features, "y": train[target]}
+    train, test = _read("train.csv", id_column), _read("test.csv", id_column)
+    labels = train.pop(target)
+    if not numeric:
+        spelled = _read("train.csv", id_column, {target: lambda cell: cell.strip() or None})[target]
+        # pandas would turn labels such as 007, None and true into other labels.
+        if not _plain(labels).equals(_plain(spelled)):
+            labels = spelled
+    # A real main module, so that argparse, pickle and multiprocessing work.
+    sys.argv = ["candidate.py"]
+    Path("candidate.py").write_text(code)
+    sys.modules["__main__"] = ModuleType("__main__")
+    names = vars(sys.modules["__main__"])
+    names |= {**_NAMES, "__file__": "candidate.py", "X": pd.concat([train, test]), "y": labels}
     try:
         exec(compile(code, "candidate.py", "exec"), names)
     except SystemExit as stop:
@@ -49,6 +67,8 @@ def run_candidate(code: str, id_column: str, target: str, numeric: bool) -> None
             features, labels, model = names["X"], names["y"], names["model"]
             if not (isinstance(features, pd.DataFrame) and isinstance(labels, pd.Series)):
                 raise TypeError("X must stay a DataFrame and y a Series, with their index")
+            if not ids.union(labels.index).isin(features.index).all():
+                raise ValueError("X must keep the rows of y and of test.csv, with their index")
             model.fit(features.loc[labels.index], labels)
             predictions = np.ravel(model.predict(features.loc[ids]))
             pd.DataFrame({id_column: ids, target: predictions}).to_csv(
