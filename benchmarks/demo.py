@@ -15,7 +15,8 @@ from pathlib import Path
 
 import psutil
 
-from redraft_tasks.folders import find_tasks
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 
 REDRAFT = str(Path(sys.executable).with_name("redraft"))
@@ -53,7 +54,7 @@ def run_demo(folder, arguments):
 
 
 async def defensive_score(tasks):
-    async with Runner("bubblewrap") as runner:
+    async with Runner(make_sandbox("bubblewrap")) as runner:
         return statistics.fmean(
             [task.grade((await runner.attempt(task, DEFENSIVE)).submission).score for task in tasks]
         )
@@ -66,5 +67,5 @@ if __name__ == "__main__":
     seconds, peak = run_demo(folder, sys.argv[2:])
     print(f"demo: {seconds / 60:.1f} min, peak resident memory {peak / 2**30:.2f} GiB")
     print(f"redraft --help: {help_seconds():.2f} s (median of 11)")
-    score = asyncio.run(defensive_score(find_tasks(folder / "tasks" / "held-out")))
+    score = asyncio.run(defensive_score(map(TaskFolder, folder.glob("tasks/held-out/[!.]*"))))
     print(f"one defensive script, with no feedback: {score:.1f}")

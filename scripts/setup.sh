@@ -46,6 +46,8 @@ find_python() {
 # Not fatal: whatever needs the sandbox refuses later, and names the other ways to get one.
 if [ "$(uname)" = Linux ]; then
   command -v bwrap >/dev/null || install_package bubblewrap || true
+  [ -x /usr/bin/g++ ] || install_package "$(command -v apt-get >/dev/null && echo g++ || echo gcc-c++)" || true
+  command -v git >/dev/null || install_package git || true
   command -v prlimit >/dev/null || install_package util-linux || true
 fi
 

@@ -1,24 +1,62 @@
 import os
+import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from docker_engine import StandInEngine
 from support import MockEndpoint
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+# A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)
 def _own_folder_and_environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
-        if name.startswith("REDRAFT_") or name.lower().endswith("_proxy"):
+        if name.startswith(("REDRAFT_", "DOCKER_", "MLE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
 
 
 @pytest.fixture
 def endpoint():
     with MockEndpoint() as server:
         yield server
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    # Not in tmp_path, which can be too long for a socket's name.
+    with tempfile.TemporaryDirectory() as folder, StandInEngine(Path(folder, "socket")) as server:
+        monkeypatch.setenv("DOCKER_HOST", server.url)
+        yield server
+
+
+@pytest.fixture(params=["bubblewrap", "docker-stand-in", "docker"])
+def backend(request, monkeypatch):
+    """Each confining sandbox. TEST_DOCKER_HOST names a real engine that has the default image."""
+    if request.param == "docker-stand-in":
+        request.getfixturevalue("engine")
+    elif request.param == "docker":
+        if not (host := os.environ.get("TEST_DOCKER_HOST")):
+            pytest.skip("TEST_DOCKER_HOST names no engine")
+        monkeypatch.setenv("DOCKER_HOST", host)
+    return request.param.removesuffix("-stand-in")
+
+
+@pytest.fixture
+def mlebench(monkeypatch):
+    monkeypatch.setenv("MLE_BENCH", str(Path(__file__).with_name("stand_in")))
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")  # Away from any real one.

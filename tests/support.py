@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 
 from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_core.protocols import Feedback, Reply, Request, Usage, Verdict
+from redraft_core.protocols import Episode, Feedback, Reply, Request, Task, Usage, Verdict
 
 BASELINE = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())"
 
@@ -47,11 +47,12 @@ class Script:
         return reply
 
 
-class NumberTask:
+class NumberTask(Task, Episode):
     """A candidate is `RANK GRADE`, so that a test chooses both. A rank of 99 is accepted."""
 
     brief = "Say two numbers."
     prompts = "prompts"
+    family = "numbers"
     tools = (text_tool("look", "Look.", "at"),)
     submit = text_tool("submit", "Submit.", "answer")
 
@@ -200,6 +201,10 @@ def write_task(folder, metric="balanced_accuracy", extra=""):
         "prepared/private/validation.csv": table("id,label", range(20, 24), label),
         "prepared/private/test.csv": table("id,label", range(24, 28), label),
     }
+    return write_files(folder, files)
+
+
+def write_files(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

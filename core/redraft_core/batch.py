@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from redraft_core.console import progress, say
-from redraft_core.errors import Failure, UsageError
+from redraft_core.errors import Failure
 from redraft_core.files import checksum, claim, write_json
-from redraft_core.loop import PROMPTS, Loop, select
+from redraft_core.loop import PROMPTS, Loop
 from redraft_core.protocols import Model, Origin, Task
-from redraft_core.record import Failed, Record, Trajectory
+from redraft_core.record import Failed, Record, Trajectory, select
 from redraft_core.run import (
     MANIFEST,
     RESULT,
@@ -22,6 +22,7 @@ from redraft_core.run import (
     plan_manifest,
 )
 from redraft_core.settings import RunSettings
+from redraft_core.skills import read_skills
 
 FAILURES_SHOWN = 3
 
@@ -39,14 +40,14 @@ class Batch:
         self.settings = settings
         self.folder = folder
         self.origin = origin
+        self.skills = read_skills(settings.skills)
         self.tasks: dict[TaskEntry, Task] = {}
         for track, tasks in tracks.items():
-            chosen = tasks[settings.start_index :][: settings.n]
-            if not chosen:
-                raise UsageError(f"{track} has only {len(tasks)} tasks. Lower --start-index.")
-            for task in chosen:
-                prompts = checksum([PROMPTS.checksum, task.prompts])
-                self.tasks[TaskEntry(track, task.id, task.source, task.checksum, prompts)] = task
+            for task in tasks:
+                prompts = checksum([PROMPTS.checksum, task.prompts, self.skills])
+                facts = task.family, task.revision, task.leak
+                entry = TaskEntry(track, task.id, task.source, task.checksum, prompts, *facts)
+                self.tasks[entry] = task
         self.manifest = self._plan()
 
     def unfinished(self) -> list[Case]:
@@ -98,7 +99,7 @@ class Batch:
         rounds = list(earlier.rounds) if earlier else []
         failure = None
         try:
-            loop = Loop(self.tasks[case.task], models, self.settings, record)
+            loop = Loop(self.tasks[case.task], models, self.settings, record, self.skills)
             await loop.run()
             for number, ended in enumerate(state.rounds[len(rounds) :], len(rounds) + 1):
                 rank, grade = ended.feedback.rank, None
@@ -117,6 +118,9 @@ class Batch:
             rounds=rounds,
             replies_cut_off=sum(call.reply.cut_off for _, call in state.calls),
             replies_malformed=sum(turn.malformed for turns in state.contexts for turn in turns),
+            compactions=state.compactions,
+            plateau_hints=sum(ended.pointed_back_to is not None for ended in state.rounds),
+            seconds=round(state.seconds, 3),
             tokens=_tokens_by_round(state),
         )
         write_json(case.folder / RESULT, result)

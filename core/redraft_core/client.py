@@ -13,6 +13,7 @@ import aiohttp
 import msgspec
 import tenacity
 
+from redraft_core import clock
 from redraft_core.console import LOG_INTERVAL_SECONDS, say
 from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.http import open_session
@@ -67,7 +68,10 @@ class ChatClient:
 
     async def answer(self, request: Request) -> Reply:
         body = self._body(request)
-        retrying = _retrying(self.endpoint.retries).copy(before_sleep=self._announce_retry)
+        attempts: list[float] = []
+        retrying = _retrying(self.endpoint.retries).copy(
+            before=lambda _: attempts.append(time.monotonic()), before_sleep=self._announce_retry
+        )
         try:
             try:
                 return await retrying(self._post, body, self.endpoint.timeout)
@@ -84,6 +88,8 @@ class ChatClient:
                     "Check the key and its credit. The same command resumes."
                 ) from None
             raise Failure("endpoint", str(refusal)) from None
+        finally:
+            clock.excuse(attempts[-1] - attempts[0])
 
     async def check(self, tools: Sequence[Tool] = ()) -> Reply:
         """Send one request with a run's fields, so that a mistake shows before any work."""

@@ -25,4 +25,4 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
-    return f"Known: {', '.join(choices)}."
+    return f"Known: {', '.join(choices[:30])}{', ...' if choices[30:] else '.'}"

@@ -3,44 +3,49 @@
 It keeps no state of its own, so resuming a case is the same as running it.
 """
 
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
+from redraft_core import clock, compaction
+from redraft_core.calls import BadArgument, checked_arguments
 from redraft_core.errors import Failure
 from redraft_core.files import checksum
 from redraft_core.messages import Message, Tool, ToolCall, last_code_block, text_tool
 from redraft_core.prompts import Prompts
-from redraft_core.protocols import ContextOverflow, Feedback, Model, Reply, Request, Task
+from redraft_core.protocols import BadCall, ContextOverflow, Feedback, Model, Reply, Request, Task
 from redraft_core.record import Ended, Extended, Observed, Opened, Record, Replied, Scored, Started
 from redraft_core.settings import AGENT, RunSettings
+from redraft_core.skills import Skill
 
 PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))
 FINISH = text_tool("finish", PROMPTS("finish_tool"))
+READ_SKILL = text_tool("read_skill", PROMPTS("read_skill_tool"), "name")
 MAX_MALFORMED_IN_A_ROW = 3
 ROUNDS_SPENT = "rounds_spent"
 """The only ending that a larger budget reopens."""
 
 
 def offered_tools(task: Task, settings: RunSettings) -> list[Tool]:
-    return [*task.tools, task.submit, FINISH] if settings.actions == "tools" else []
-
-
-def select(rounds: Sequence[Scored]) -> int | None:
-    """The number of the round whose feedback ranks highest. The earliest wins a tie."""
-    ranks = {n: r.feedback.rank for n, r in enumerate(rounds, 1) if r.feedback.rank is not None}
-    return max(ranks, key=ranks.__getitem__, default=None)
+    reader = [READ_SKILL] if settings.skills else []
+    return [*task.tools, *reader, task.submit, FINISH] if settings.actions == "tools" else []
 
 
 class Loop:
     def __init__(
-        self, task: Task, models: Mapping[str, Model], settings: RunSettings, record: Record
+        self,
+        task: Task,
+        models: Mapping[str, Model],
+        settings: RunSettings,
+        record: Record,
+        skills: Mapping[str, Skill] | None = None,
     ) -> None:
         self.task = task
         self.models = models
         self.settings = settings
         self.record = record
+        self.skills = skills or {}
         self.state = record.trajectory
         self.tools = {tool.name: tool for tool in offered_tools(task, settings)}
         self.submit_name = task.submit.name if self.tools else None
@@ -48,34 +53,38 @@ class Loop:
         self._replayable = deepcopy(self.state.side_replies)
 
     async def run(self) -> None:
+        self.record.clock.start(self.settings.seconds - self.state.seconds)
         if self.state.ending == ROUNDS_SPENT and self.state.budget < self.settings.budget:
             self._extend()
         while self.state.ending is None:
             await self._step()
 
     async def ask(self, role: str, request: Request) -> Reply:
-        """Ask a role other than the agent, unless the record holds the answer."""
-        key = checksum([role, request])
-        if self._replayable.get(key):
-            return self._replayable[key].pop(0)
+        """Ask a role other than the agent."""
         try:
-            return await self._call_model(role, request, key)
+            return await self._replay_or_call(role, request)
         except ContextOverflow as overflow:
             raise Failure(role, str(overflow)) from None
 
+    async def _replay_or_call(self, role: str, request: Request) -> Reply:
+        key = checksum([role, request])
+        if self._replayable.get(key):
+            return self._replayable[key].pop(0)
+        return await self._call_model(role, request, key)
+
     async def _call_model(self, role: str, request: Request, key: str | None = None) -> Reply:
-        started = time.monotonic()
         reply = await self.models.get(role, self.models[AGENT]).answer(request)
-        self.record.append(Replied(role, reply, round(time.monotonic() - started, 3), key))
+        self.record.append(Replied(role, reply, key))
         return reply
 
     async def _step(self) -> None:
         state, settings = self.state, self.settings
+        is_late = state.seconds >= settings.seconds
         if not state.contexts:
             self._open()
         elif state.unanswered:
-            await self._answer_call(state.unanswered[0])
-        elif state.contexts[-1][-1].message.role == "assistant":
+            await self._answer_call(state.unanswered[0], is_late)
+        elif state.contexts[-1][-1].message.role == "assistant" and not is_late:
             await self._read_reply(state.contexts[-1][-1].message)
         elif state.rounds and state.rounds[-1].feedback.stop and settings.control != "blind":
             self.record.append(Ended("accepted"))
@@ -83,13 +92,17 @@ class Loop:
             self._extend()
         elif len(state.rounds) >= state.budget:
             self.record.append(Ended(ROUNDS_SPENT))
+        elif is_late:
+            await self._end_case("time_spent")
         elif settings.max_calls and len(state.calls) >= settings.max_calls:
-            self.record.append(Ended("calls_spent"))
+            await self._end_case("calls_spent")
         elif settings.control == "restart" and state.rounds_in_context:
             await self.episode.reset()
             self._open()
         elif self._round_is_spent():
-            self._end_round(None, Feedback(PROMPTS("no_candidate")))
+            await self._end_round(await self.episode.leftover())
+        elif compaction.is_due(state, settings):
+            await self._compact()
         else:
             await self._ask_agent()
 
@@ -97,15 +110,22 @@ class Loop:
         try:
             await self._call_model(AGENT, Request(self.state.messages, self.state.tools))
         except ContextOverflow:
-            if self.settings.control == "restart" and self.state.calls_in_round:
-                self._end_round(None, Feedback(PROMPTS("no_candidate")))
+            if compaction.is_possible(self.state, self.settings):
+                await self._compact()
+            elif self.settings.control == "restart" and self.state.calls_in_round:
+                await self._end_round(await self.episode.leftover())
             else:
-                self.record.append(Ended("context_overflow"))
+                await self._end_case("context_overflow")
+
+    async def _compact(self) -> None:
+        ask = self._replay_or_call
+        self.record.append(await compaction.compact(self.state, self.settings, ask, PROMPTS))
 
     def _open(self) -> None:
-        system = PROMPTS("system", rounds=self.settings.budget, submit=self.submit_name)
+        settings = self.settings
+        system = PROMPTS("system", settings=settings, submit=self.submit_name, skills=self.skills)
         messages = Message("system", system), Message("user", self.task.brief)
-        self.record.append(Opened(messages, tuple(self.tools.values()), self.settings.budget))
+        self.record.append(Opened(messages, tuple(self.tools.values()), settings.budget))
 
     def _extend(self) -> None:
         budget = self.settings.budget
@@ -121,65 +141,86 @@ class Loop:
     async def _read_reply(self, message: Message) -> None:
         """Act on a reply that called no tool."""
         if not self.tools and (candidate := last_code_block(message.content)):
-            await self._hand_in(candidate)
+            await self._end_round(candidate)
             return
         reminder = PROMPTS(
             "no_action", submit=self.submit_name, cut_off=self.state.last_reply.cut_off
         )
         if self._round_is_spent():
-            self._end_round(None, Feedback(reminder))
+            await self._end_round(await self.episode.leftover(), otherwise=reminder)
         else:
             self.record.append(Observed(Message("user", reminder), malformed=True))
 
-    async def _answer_call(self, call: ToolCall) -> None:
+    async def _answer_call(self, call: ToolCall, is_late: bool) -> None:
         def result(text: str) -> Message:
             return Message("tool", text, tool_call_id=call.id)
 
-        arguments = call.parsed() or {}
-        if self.state.calls_in_round == 0:
-            self.record.append(Observed(result(PROMPTS("round_is_over"))))
-        elif refusal := self._refusal(call):
-            self.record.append(Observed(result(refusal), malformed=True))
-        elif call.name == self.submit_name:
-            await self._hand_in(arguments[self.task.submit.parameters["required"][0]], call.id)
-        elif call.name == FINISH.name:
-            self.record.append(Ended("finished", result(PROMPTS("finished"))))
-        elif self.state.tool_started:
-            self.record.append(Observed(result(PROMPTS("interrupted"))))
-        else:
-            self.record.append(Started(call.id))
-            self.record.append(Observed(result(await self.episode.call(call.name, arguments))))
+        if is_late or self.state.calls_in_round == 0:
+            self.record.append(Observed(result(PROMPTS("too_late", is_late=is_late))))
+            return
+        try:
+            arguments = self._arguments(call)
+            if call.name == self.submit_name:
+                await self._end_round(await self.episode.candidate(arguments), call.id)
+            elif call.name == FINISH.name:
+                self.record.append(Ended("finished", result(PROMPTS("finished"))))
+            else:
+                text = await self._use_tool(call, arguments)
+                self.record.append(Observed(result(text + self._time_left())))
+        except BadCall as refusal:
+            self.record.append(Observed(result(str(refusal)), malformed=True))
 
-    def _refusal(self, call: ToolCall) -> str | None:
-        """Why the call cannot run, in words for the agent."""
+    def _arguments(self, call: ToolCall) -> dict[str, Any]:
         if self.state.last_reply.cut_off:
-            return PROMPTS("cut_off")
+            raise BadCall(PROMPTS("cut_off"))
         if call.name not in self.tools:
-            return PROMPTS("unknown_tool", names=list(self.tools) or ["none"])
-        if (arguments := call.parsed()) is None:
-            return PROMPTS("not_json")
-        schema = self.tools[call.name].parameters
-        for name in schema.get("required", ()):
-            value = arguments.get(name)
-            is_text = schema["properties"][name].get("type") == "string"
-            if value is None or (is_text and not (isinstance(value, str) and value.strip())):
-                return PROMPTS("bad_argument", name=name)
+            raise BadCall(PROMPTS("unknown_tool", names=list(self.tools) or ["none"]))
         if call.name == FINISH.name and not self.state.rounds_in_context:
-            return PROMPTS("nothing_to_finish")
-        return None
+            raise BadCall(PROMPTS("nothing_to_finish"))
+        if (given := call.parsed()) is None:
+            raise BadCall(PROMPTS("not_json"))
+        try:
+            return checked_arguments(self.tools[call.name], given)
+        except BadArgument as name:
+            raise BadCall(PROMPTS("bad_argument", name=name)) from None
 
-    async def _hand_in(self, candidate: str, call_id: str | None = None) -> None:
-        feedback = await self.episode.feedback(self.state.round_number, candidate)
-        self._end_round(candidate, feedback, call_id)
+    async def _use_tool(self, call: ToolCall, arguments: dict[str, Any]) -> str:
+        if call.name == READ_SKILL.name:
+            if skill := self.skills.get(arguments["name"]):
+                return skill.text
+            raise BadCall(PROMPTS("unknown_skill"))
+        if self.state.tool_started:
+            return PROMPTS("interrupted")
+        self.record.append(Started(call.id))
+        return await self.episode.call(call.name, arguments)
 
-    def _end_round(
-        self, candidate: str | None, feedback: Feedback, call_id: str | None = None
+    def _time_left(self) -> str:
+        if self.settings.hours is None:
+            return ""
+        return "\n" + PROMPTS("time_left", minutes=max(0, int(clock.seconds_left() / 60)))
+
+    async def _end_round(
+        self, candidate: str | None, call_id: str | None = None, otherwise: str | None = None
     ) -> None:
-        is_withheld = self.settings.control == "blind" and candidate is not None
+        state, control = self.state, self.settings.control
+        if candidate is None:
+            feedback = Feedback(otherwise or PROMPTS("no_candidate"))
+        else:
+            feedback = await self.episode.feedback(state.round_number, candidate)
+        left = state.budget - state.round_number
+        best = state.plateau(feedback, self.settings.plateau) if left and not control else None
+        is_withheld = control == "blind" and candidate is not None
         text = PROMPTS(
             "round_ended",
             feedback=PROMPTS("withheld") if is_withheld else feedback.text,
-            left=self.state.budget - self.state.round_number,
+            is_leftover=bool(candidate and self.tools and not call_id),
+            best=best,
+            left=left,
         )
-        message = Message("tool" if call_id else "user", text, tool_call_id=call_id)
-        self.record.append(Scored(candidate, feedback, message))
+        message = Message("tool" if call_id else "user", text + self._time_left(), "", (), call_id)
+        self.record.append(Scored(candidate, feedback, message, pointed_back_to=best))
+
+    async def _end_case(self, reason: str) -> None:
+        if self.state.calls_in_round and (candidate := await self.episode.leftover()):
+            await self._end_round(candidate)
+        self.record.append(Ended(reason))

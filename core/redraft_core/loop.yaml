@@ -1,14 +1,22 @@
-system: >-
-  Improve a solution over {{ rounds }} round{{ "s" if rounds > 1 }}.
-  {% if submit -%}
-  A round ends when you call `{{ submit }}`. Your best candidate counts, so a failed try costs only
-  its round.
-  {%- else -%}
-  End each reply with a fenced code block.
-  {%- endif %}
+system: |-
+  Improve a solution over {{ settings.budget }} round{{ "s" if settings.budget > 1 }}.
+  {%- if submit %} A round ends when you call `{{ submit }}`.
+  {{- " " }}Your best candidate counts, so a failed try costs only its round.
+  {%- else %} End each reply with a fenced code block.{% endif %}
+  {%- if settings.hours %} You have {{ "%g" | format(settings.hours) }} h in all.{% endif %}
+  {%- if skills %}
+
+  These skills hold know-how. Read one with `read_skill` when it bears on your work.
+  {%- for name, skill in skills.items() %}
+  - {{ name }}: {{ skill.description }}
+  {%- endfor %}{% endif %}
 round_ended: |-
-  {{ feedback }}
-  Rounds left: {{ left }}.
+  {% if is_leftover %}The round ran out, so the file in your workspace was handed in.
+  {% endif %}{{ feedback }}
+  {% if best %}No round has beaten round {{ best }}, which stays your best candidate.
+  {{- " " }}Go back to it, work out what holds it back, and try a different approach.
+  {% endif %}Rounds left: {{ left }}.
+time_left: "Time left: {{ minutes }} min."
 withheld: Received.
 extended: "Your budget has grown to {{ rounds }} rounds. Rounds left: {{ left }}."
 no_action: >-
@@ -19,9 +27,42 @@ no_candidate: The round ended without a candidate.
 finish_tool: End the task early, when more rounds are unlikely to help. Your best candidate is kept.
 finished: Finished.
 nothing_to_finish: Not finished. Hand in a candidate first.
-round_is_over: Not run. An earlier call in the same reply ended the round.
+too_late: >-
+  Not run. {{ "The time is up." if is_late else "An earlier call in the same reply ended the round." }}
 interrupted: The call was interrupted. It may have run in part.
 cut_off: Not run. The reply was cut off at the length limit, so the call may be incomplete.
 unknown_tool: "Not run. There is no such tool. The tools are: {{ names | join(', ') }}."
 not_json: Not run. The arguments are not a valid JSON object.
 bad_argument: Not run. The argument `{{ name }}` is missing, empty or of the wrong type.
+read_skill_tool: Read a skill in full.
+unknown_skill: There is no such skill. The first message lists them.
+transcript: |-
+  [{{ message.role }}] {{ message.content }}
+  {% for call in message.tool_calls %}{{ call.name }}({{ call.arguments }})
+  {% endfor %}
+summarise: |-
+  An agent is working on the task below, and is about to lose its memory of the work so far. Write
+  the notes that it will continue from: what it tried and with what result, what it learned about
+  the problem and the data, which files hold what, and what it meant to do next. Keep exact figures
+  and names. Reply with the notes alone, in at most 800 words.
+
+  # The task
+  {{ brief }}
+
+  # The work so far
+  {{ work }}
+compacted: |-
+  Your earlier messages were replaced by these notes, to make room. Your files are as you left them.
+
+  {{ notes }}
+  {% if results %}
+  # Results
+  {% for number, text in results %}Round {{ number }}: {{ text }}
+  {% endfor %}{% endif %}{% if kept %}
+  # Your {{ "best" if is_best else "latest" }} candidate, from round {{ kept }}
+  {{ candidate }}
+  {% endif %}
+  # The last thing that you saw
+  {{ newest }}
+
+  Rounds left: {{ left }}.

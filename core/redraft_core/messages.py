@@ -9,6 +9,8 @@ from typing import Any
 from msgspec import Struct, structs
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+CHARACTERS_PER_TOKEN = 3
+"""A low guess, for text that no server has counted."""
 # At the start of a line, or with a language after a sentence.
 _OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[^`]*|[^`]*+(`{3,}+)[\w+]+")
 
@@ -23,10 +25,11 @@ class Tool(Struct, frozen=True):
         return {"type": "function", "function": function}
 
 
-def text_tool(name: str, description: str, *arguments: str) -> Tool:
-    """A tool whose arguments are all required strings."""
-    properties = {argument: {"type": "string"} for argument in arguments}
-    schema = {"type": "object", "properties": properties, "required": list(arguments)}
+def text_tool(name: str, description: str, *texts: str, **others: dict[str, Any]) -> Tool:
+    """A tool that takes the strings `texts`, and `others` by schema. A default makes optional."""
+    properties = {argument: {"type": "string"} for argument in texts} | others
+    required = [argument for argument, schema in properties.items() if "default" not in schema]
+    schema = {"type": "object", "properties": properties, "required": required}
     return Tool(name, description, schema)
 
 
@@ -70,6 +73,10 @@ class Message(Struct, frozen=True, omit_defaults=True):
             message["tool_call_id"] = self.tool_call_id
         return message
 
+    def guess_tokens(self) -> int:
+        texts = self.content, self.reasoning, *(call.arguments for call in self.tool_calls)
+        return sum(map(len, texts)) // CHARACTERS_PER_TOKEN
+
     def to_training(self) -> dict[str, Any]:
         """With the reasoning under the name that chat templates read."""
         return structs.replace(self, reasoning_fields=REASONING_FIELDS[:1]).to_openai()
@@ -108,6 +115,14 @@ def _call(index: int, raw: Mapping[str, Any]) -> ToolCall:
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments)
     return ToolCall(str(raw.get("id") or f"call_{index}"), str(raw["function"]["name"]), arguments)
+
+
+def shorten(text: str, length: int, head_share: float = 0.5) -> str:
+    """`text`, without its middle if it is longer than `length`."""
+    if len(text) <= length:
+        return text
+    head, dropped = int(length * head_share), len(text) - length
+    return f"{text[:head]}\n[{dropped} characters left out]\n{text[head + dropped :]}"
 
 
 def last_code_block(text: str) -> str | None:

@@ -31,6 +31,10 @@ class ContextOverflow(Exception):
     """The prompt no longer fits the model's window."""
 
 
+class BadCall(Exception):
+    """A tool call that cannot be acted on. The message is for the agent."""
+
+
 class Origin(Struct, frozen=True):
     """What is known of the model behind a name."""
 
@@ -68,7 +72,11 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     metric: str | None = None
     value: float | None = None
     message: str | None = None
+    details: dict[str, Any] = {}
 
+
+JUDGE_ERROR = "judge_error"
+"""The status of a grade in which the judge itself broke. It is never a training label."""
 
 Ask = Callable[[str, Request], Awaitable[Reply]]
 """Asks the model of a role. The call is counted, recorded and replayed."""
@@ -81,6 +89,14 @@ class Episode(Protocol):
         """Discard whatever the agent has left in its workspace."""
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str: ...
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        """What a call of `submit` hands in. Raises BadCall."""
+        return str(next(iter(arguments.values())))
+
+    async def leftover(self) -> str | None:
+        """Work that was never handed in, for when a budget runs out."""
+        return None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
 
@@ -97,7 +113,13 @@ class Task(Protocol):
     brief: str
     tools: Sequence[Tool]
     submit: Tool
-    """The tool that hands in a candidate, as its one required argument."""
+    """The tool that hands in a candidate."""
+    family: str
+    """The kind of task, by which reports know how to read its scores."""
+    revision: str | None = None
+    """The commit of the benchmark that it belongs to."""
+    leak: str | None = None
+    """A known way to its answers."""
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         """`folder` is the case's own, and is still there when a run resumes."""

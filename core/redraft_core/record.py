@@ -6,12 +6,14 @@ One step is one line, so a kill leaves a record that stops between two steps.
 import os
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from redraft_core.clock import Clock
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.protocols import Feedback, Reply
@@ -23,6 +25,8 @@ class _Event(
     Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag=str.lower
 ):
     at: float = msgspec.field(default_factory=time.time)
+    seconds: float = 0
+    """What the step took on the case's clock."""
 
 
 class Opened(_Event, frozen=True):
@@ -33,6 +37,12 @@ class Opened(_Event, frozen=True):
     budget: int
 
 
+class Compacted(_Event, frozen=True):
+    """A shorter context, in which the same attempt goes on."""
+
+    messages: tuple[Message, ...]
+
+
 class Extended(_Event, frozen=True):
     budget: int
     message: Message
@@ -41,7 +51,6 @@ class Extended(_Event, frozen=True):
 class Replied(_Event, frozen=True):
     role: str
     reply: Reply
-    seconds: float
     request: str | None = None
     """For roles other than the agent, the checksum by which the reply is replayed."""
 
@@ -64,6 +73,8 @@ class Scored(_Event, frozen=True):
     candidate: str | None
     feedback: Feedback
     message: Message
+    pointed_back_to: int | None = None
+    """After a plateau, the best round, which `message` tells the agent to go back to."""
 
 
 class Ended(_Event, frozen=True):
@@ -76,8 +87,14 @@ class Failed(_Event, frozen=True):
     detail: str
 
 
-Event = Opened | Extended | Replied | Started | Observed | Scored | Ended | Failed
+Event = Opened | Compacted | Extended | Replied | Started | Observed | Scored | Ended | Failed
 _decoder = msgspec.json.Decoder(Event)
+
+
+def select(rounds: Sequence[Scored]) -> int | None:
+    """The number of the round whose feedback ranks highest. The earliest wins a tie."""
+    ranks = {n: r.feedback.rank for n, r in enumerate(rounds, 1) if r.feedback.rank is not None}
+    return max(ranks, key=ranks.__getitem__, default=None)
 
 
 @dataclass
@@ -99,7 +116,12 @@ class Trajectory:
     calls: list[tuple[int, Replied]] = field(default_factory=list)
     """Every model call, with the number of its round."""
     ending: str | None = None
+    seconds: float = 0
+    compactions: int = 0
 
+    last_reply: Turn = field(default_factory=lambda: Turn(Message("assistant"), 0))
+    opening_tokens: int = 0
+    context_tokens: int = 0
     rounds_in_context: int = 0
     calls_in_round: int = 0
     malformed_in_a_row: int = 0
@@ -116,15 +138,23 @@ class Trajectory:
     def round_number(self) -> int:
         return len(self.rounds) + 1
 
-    @property
-    def last_reply(self) -> Turn:
-        return next(t for t in reversed(self.contexts[-1]) if t.message.role == "assistant")
+    def plateau(self, newest: Feedback, patience: int) -> int | None:
+        """The best round, if `newest` completes another `patience` rounds that do not beat it."""
+        best = select([*self.rounds, Scored(None, newest, Message("user"))])
+        if not patience or best is None or best == self.round_number or newest.stop:
+            return None
+        return None if (self.round_number - best) % patience else best
 
     def apply(self, event: Event) -> None:
+        if self.ending is None and not isinstance(event, Failed):
+            self.seconds += event.seconds
         match event:
             case Opened():
                 self.budget, self.tools, self.rounds_in_context = event.budget, event.tools, 0
-                self.contexts.append([Turn(each, self.round_number) for each in event.messages])
+                self._open(event.messages)
+            case Compacted():
+                self.compactions += 1
+                self._open(event.messages)
             case Extended():
                 self.budget, self.ending = event.budget, None
                 self._add(event.message)
@@ -137,7 +167,8 @@ class Trajectory:
                     self._blame_last_reply()
                 self._add(event.message)
             case Scored():
-                if event.candidate is None and self.contexts[-1][-1].message.role == "assistant":
+                is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
+                if is_prose and (event.candidate is None or self.tools):
                     self._blame_last_reply()
                 self._add(event.message)
                 self.rounds.append(event)
@@ -150,6 +181,13 @@ class Trajectory:
             case Failed():
                 self.tool_started = False
 
+    def _open(self, messages: Sequence[Message]) -> None:
+        self.contexts.append([])
+        self.context_tokens = 0
+        for message in messages:
+            self._add(message)
+        self.opening_tokens = self.context_tokens
+
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))
         if event.request:
@@ -159,10 +197,14 @@ class Trajectory:
             self.malformed_in_a_row = 0
         self.calls_in_round += 1
         self._add(event.reply.message, event.reply.cut_off)
+        self.last_reply = self.contexts[-1][-1]
         self.unanswered.extend(event.reply.message.tool_calls)
+        if usage := event.reply.usage:
+            self.context_tokens = usage.prompt + usage.completion
 
     def _add(self, message: Message, cut_off: bool = False) -> None:
         self.contexts[-1].append(Turn(message, self.round_number, cut_off))
+        self.context_tokens += message.guess_tokens()
         self.tool_started, self.side_replies = False, {}
         if message.role == "tool":
             self.unanswered.popleft()
@@ -183,7 +225,7 @@ def replay(folder: Path) -> tuple[Trajectory, int]:
                     break
                 try:
                     trajectory.apply(_decoder.decode(line))
-                except (ValueError, IndexError, StopIteration) as error:
+                except (ValueError, IndexError) as error:
                     raise UsageError(f"{path}, line {number}, is damaged: {error}.") from None
                 size += len(line)
     return trajectory, size
@@ -192,12 +234,14 @@ def replay(folder: Path) -> tuple[Trajectory, int]:
 class Record:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.clock = Clock()
         self.trajectory, size = replay(folder)
         folder.mkdir(parents=True, exist_ok=True)
         if (folder / EVENTS).exists():
             os.truncate(folder / EVENTS, size)
 
     def append(self, event: Event) -> None:
+        event = msgspec.structs.replace(event, seconds=self.clock.lap())
         with (self.folder / EVENTS).open("ab") as file:
             file.write(msgspec.json.encode(event) + b"\n")
         self.trajectory.apply(event)

@@ -1,9 +1,7 @@
 """The run folder: `run.json`, and a record and a result for each case."""
 
 import importlib.metadata
-import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -14,11 +12,12 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Origin, Verdict
+from redraft_core.provenance import commit_of, describe_machine
 from redraft_core.settings import defining
 
 MANIFEST = "run.json"
 RESULT = "result.json"
-_MAY_GROW = frozenset({"rounds", "seeds", "n"})
+_MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks"})
 
 
 class TaskEntry(Struct, frozen=True):
@@ -27,6 +26,9 @@ class TaskEntry(Struct, frozen=True):
     source: str
     checksum: str
     prompts: str
+    family: str
+    revision: str | None
+    leak: str | None
 
 
 class Change(Struct, frozen=True):
@@ -40,6 +42,7 @@ class Manifest(Struct, kw_only=True):
     version: str
     commit: str | None
     origin: Origin
+    machine: dict[str, Any]
     settings: dict[str, Any]
     earlier_budgets: list[int]
     changes: list[Change]
@@ -68,6 +71,9 @@ class Result(Struct, frozen=True, kw_only=True):
     rounds: list[RoundResult]
     replies_cut_off: int
     replies_malformed: int
+    compactions: int
+    plateau_hints: int
+    seconds: float
     tokens: list[int] | None
     """Tokens spent in each round. None if the model reported no usage."""
 
@@ -120,7 +126,8 @@ def plan_manifest(
     new = Manifest(
         started=now,
         version=importlib.metadata.version("redraft"),
-        commit=_commit(),
+        commit=commit_of(Path(__file__).parents[2]),
+        machine=describe_machine(),
         origin=origin or Origin(),
         settings=settings,
         earlier_budgets=[],
@@ -137,11 +144,13 @@ def plan_manifest(
     if changed := differences(_changeable(run), _changeable(new)):
         run.changes.append(Change(now, changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
+    run.machine = new.machine
     return run
 
 
 def _changeable(run: Manifest) -> dict[str, Any]:
-    return {**run.settings, "tasks": len(run.tasks), "version": run.version, "commit": run.commit}
+    code = {"version": run.version, "commit": run.commit}
+    return {**run.settings, "tasks": len(run.tasks), "machine": run.machine, **code}
 
 
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:
@@ -160,15 +169,3 @@ def _conflicts(old: Manifest, new: Manifest) -> list[str]:
         elif match.prompts != task.prompts:
             found.append(f"the prompts or tools of {name} changed")
     return found
-
-
-def _commit() -> str | None:
-    """The commit of Redraft itself, when it runs from a checkout."""
-    checkout = Path(__file__).parents[2]
-    if (checkout / ".git").exists():
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-        with suppress(OSError, subprocess.CalledProcessError):
-            return subprocess.run(
-                command, cwd=checkout, capture_output=True, text=True, check=True
-            ).stdout.strip()
-    return None

@@ -1,14 +1,17 @@
 """What defines an endpoint and a run."""
 
 import json
+import math
 import re
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
@@ -16,10 +19,13 @@ from pydantic import (
 )
 
 from redraft_core.config import Settings, split_commas
+from redraft_core.errors import UsageError, suggest
 
-Backend = Literal["bubblewrap", "none"]
+Backend = Literal["bubblewrap", "docker", "none"]
 Control = Literal["restart", "blind"]
 
+IMAGE = "redraft-ml"
+DATA_ROOT = Path("data")
 AGENT = "agent"
 """The role of the model that works on the task."""
 
@@ -31,6 +37,8 @@ _OPERATIONAL = {
     "concurrency",
     "port",
     "save_steps",
+    "data_root",
+    "data_path",
 }
 
 
@@ -120,6 +128,20 @@ class RunSettings(Endpoint):
     """Model calls after which a round ends without a candidate."""
     max_calls: PositiveInt | None = None
     """Model calls after which a case ends."""
+    hours: PositiveFloat | None = None
+    """Time after which a case ends. Outages, queues and downtime do not count."""
+    compact_at: NonNegativeInt = 0
+    """Tokens at which the context is replaced by notes. 0 never compacts."""
+    plateau: NonNegativeInt = 0
+    """Rounds without a gain, after which the agent is pointed back to its best. 0 never does."""
+    skills: Path | None = None
+    """A folder of SKILL.md files, which the agent may read."""
+    data_root: Path = DATA_ROOT
+    """Where `redraft download` put the tracks."""
+    data_path: Path | None = None
+    """One track's data, such as a Frontier-CS checkout or mlebench's data folder."""
+    tasks: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    """Take only the tasks with these names."""
     n: PositiveInt | None = None
     """How many tasks of each track to take. Unset, all."""
     start_index: Annotated[int, Field(ge=0)] = 0
@@ -130,6 +152,20 @@ class RunSettings(Endpoint):
     """How many cases run at once."""
     backend: Backend = "bubblewrap"
     """The sandbox. `none` runs model-written code unconfined, with your rights."""
+    image: str = IMAGE
+    """The image for `--backend docker`."""
+    cpus: PositiveInt = 1
+    """Cores for a coding agent's command, if the machine has that many."""
+    memory_gib: PositiveFloat = 4
+    """Memory for a coding agent's command, if the machine has that much."""
+    disk_gib: PositiveFloat = 4
+    """The size of a coding agent's workspace."""
+    command_seconds: PositiveInt = 3600
+    """The longest time-out that a coding agent may give a command."""
+    gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
+    """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
+    network: bool = False
+    """Let a coding agent's commands use the network. Reports say so."""
     roles: dict[str, Endpoint] = Field(default_factory=dict)
     """Endpoints for other roles that a task asks for. A role without one uses the agent's."""
 
@@ -145,9 +181,25 @@ class RunSettings(Endpoint):
             raise ValueError("at temperature 0, every restart would repeat the first round.")
 
     @model_validator(mode="after")
-    def _restarts_differ(self) -> Self:
+    def _parts_agree(self) -> Self:
         self.refuse_greedy_restarts([self.control])
+        if self.skills and self.actions == "reply":
+            raise ValueError("skills are read through a tool, so they need --actions tools.")
         return self
+
+    def choose(self, track: str, names: Sequence[str]) -> list[str]:
+        """The names of the tasks to run, out of all that a track has."""
+        for name in self.tasks:
+            if name not in names:
+                raise UsageError(f"{track} has no task '{name}'. {suggest(name, names)}")
+        names = [name for name in names if name in self.tasks or not self.tasks]
+        if self.start_index >= len(names):
+            raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
+        return names[self.start_index :][: self.n]
+
+    @property
+    def seconds(self) -> float:
+        return self.hours * 3600 if self.hours else math.inf
 
     @property
     def budget(self) -> int:

@@ -2,22 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, checksum, differences
-from redraft_core.loop import ROUNDS_SPENT
+from redraft_core.files import FORMAT, checksum
 from redraft_core.protocols import shared_sources
-from redraft_core.run import MANIFEST, Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.run import MANIFEST, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining
+from redraft_eval import benchmarks
+from redraft_eval.arms import Arm
 from redraft_eval.intervals import Interval, mean_interval
-
-_FREE_TO_DIFFER = {"control", "n", "start_index", "seeds", "rounds"}
 
 
 class Point(Struct):
@@ -55,6 +52,12 @@ class Summary(Struct):
     metrics: dict[str, float]
     """The mean raw metric of the selected candidates."""
     endings: dict[str, int]
+    compactions: int
+    plateau_hints: int
+    hours: float | None
+    """The mean time of a case, on its own clock."""
+    frontier: benchmarks.Frontier | None
+    medals: benchmarks.Medals | None
     warnings: list[str]
     provenance: dict[str, Any]
 
@@ -64,60 +67,6 @@ class Report(Struct, kw_only=True):
     results: list[Summary]
 
 
-@dataclass
-class _Arm:
-    """One run's cases on one track."""
-
-    folder: Path
-    manifest: Manifest
-    track: str
-    planned: list[Case]
-
-    def __post_init__(self) -> None:
-        self.model: str = self.manifest.settings["model"]
-        self.control: str | None = self.manifest.settings["control"]
-        self.name = ", ".join(filter(None, [self.model, self.control]))
-        self.by_task: dict[TaskEntry, list[Result]] = defaultdict(list)
-        stored = [(case, result) for case in self.planned if (result := case.stored_result())]
-        # Until an extension has reached every case, the earlier budget is the whole result.
-        reached = [result.budget for _, result in stored if result.ending == ROUNDS_SPENT]
-        self.budget = min(reached, default=self.manifest.budget)
-        for case, result in stored:
-            self.by_task[case.task].append(result)
-        self.results = [result for results in self.by_task.values() for result in results]
-
-    def scores(self, budget: int) -> dict[TaskEntry, float]:
-        """Seeds are averaged first, because they are not independent tasks."""
-        return {task: fmean(r.score(budget) for r in each) for task, each in self.by_task.items()}
-
-    def controls(self, arms: Sequence["_Arm"]) -> list[tuple["_Arm", list[str]]]:
-        """The controls under this model's name, each with what keeps it from being compared."""
-        return [
-            (other, differences(self._experiment(), other._experiment()))
-            for other in arms
-            if (other.track, other.model) == (self.track, self.model)
-            if other.control and not self.control
-        ]
-
-    def _experiment(self) -> dict[str, Any]:
-        settings = self.manifest.settings
-        model = self.manifest.origin.weights or settings["base_url"]
-        return {**defining(settings, _FREE_TO_DIFFER), "model": model, "budget": self.budget}
-
-
-def find_runs(paths: Sequence[Path]) -> list[Path]:
-    """Each path is a run, a folder of runs, or a recipe's output."""
-    runs: list[Path] = []
-    for path in paths:
-        for pattern in (MANIFEST, f"eval/*/{MANIFEST}", f"*/{MANIFEST}"):
-            if found := sorted(manifest.parent for manifest in path.glob(pattern)):
-                runs += found
-                break
-        else:
-            raise UsageError(f"{path} holds no run: no {MANIFEST} is in it or one level below.")
-    return list({run.resolve(): run for run in runs}.values())
-
-
 def summarise(runs: Sequence[Path]) -> Report:
     arms = []
     for folder in runs:
@@ -125,11 +74,11 @@ def summarise(runs: Sequence[Path]) -> Report:
         by_track = defaultdict(list)
         for case in cases(folder, manifest):
             by_track[case.task.track].append(case)
-        arms += [_Arm(folder, manifest, track, planned) for track, planned in by_track.items()]
+        arms += [Arm(folder, manifest, track, planned) for track, planned in by_track.items()]
     return Report(results=[_summary(arm, arms) for arm in arms])
 
 
-def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
+def _summary(arm: Arm, arms: Sequence[Arm]) -> Summary:
     budget, results, listed = arm.budget, arm.results, arm.manifest.settings["rounds"]
     smaller = [rounds for rounds in range(1, budget) if rounds in listed or len(listed) == 1]
     curve = [_point(arm, rounds) for rounds in [*smaller, budget]] if results else []
@@ -146,7 +95,7 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
         if grade.metric and grade.value is not None:
             metrics[grade.metric].append(grade.value)
     return Summary(
-        track=arm.track,
+        track=benchmarks.track_name(arm),
         model=arm.model,
         control=arm.control,
         label=f"{arm.name} ({arm.folder})" if is_ambiguous else arm.name,
@@ -163,12 +112,17 @@ def _summary(arm: _Arm, arms: Sequence[_Arm]) -> Summary:
         differences=[gap for gap in gaps if gap],
         metrics={metric: fmean(values) for metric, values in metrics.items()},
         endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
-        warnings=list(_warnings(arm, arms)),
+        compactions=sum(result.compactions for result in results),
+        plateau_hints=sum(result.plateau_hints for result in results),
+        hours=fmean(result.seconds for result in results) / 3600 if results else None,
+        frontier=benchmarks.frontier(arm),
+        medals=benchmarks.medals(arm),
+        warnings=[*_warnings(arm, arms), *benchmarks.warnings(arm)],
         provenance=_provenance(arm),
     )
 
 
-def _warnings(arm: _Arm, arms: Sequence[_Arm]) -> Iterator[str]:
+def _warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
     manifest = arm.manifest
     if arm.budget < manifest.budget:
         yield f"shown at {arm.budget} rounds, as the extension to {manifest.budget} is unfinished"
@@ -178,6 +132,12 @@ def _warnings(arm: _Arm, arms: Sequence[_Arm]) -> Iterator[str]:
         yield f"not held out: it was trained on tasks from {', '.join(seen)}"
     if manifest.settings["backend"] == "none":
         yield "ran without a sandbox, so candidates could reach the answers"
+    if manifest.settings["network"]:
+        yield "the agent's commands could use the network, and so look answers up"
+    if skills := manifest.settings["skills"]:
+        yield f"could read the skills in {skills}"
+    if any(what.startswith("machine.") for change in manifest.changes for what in change.what):
+        yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for c in manifest.changes for what in c.what):
         yield f"Redraft's own code changed during the run; see {MANIFEST}"
     for control, mismatches in arm.controls(arms):
@@ -187,14 +147,14 @@ def _warnings(arm: _Arm, arms: Sequence[_Arm]) -> Iterator[str]:
             yield f"not compared with {control.folder}, which has finished none of its tasks"
 
 
-def _point(arm: _Arm, rounds: int) -> Point:
+def _point(arm: Arm, rounds: int) -> Point:
     scores = list(arm.scores(rounds).values())
     spent = [sum(result.tokens[:rounds]) for result in arm.results if result.tokens is not None]
     tokens = sum(spent) if len(spent) == len(arm.results) else None
     return Point(rounds, fmean(scores), mean_interval(scores), tokens)
 
 
-def _difference(arm: _Arm, against: str, baseline: dict[TaskEntry, float]) -> Difference | None:
+def _difference(arm: Arm, against: str, baseline: dict[TaskEntry, float]) -> Difference | None:
     scores = arm.scores(arm.budget)
     gaps = [score - baseline[task] for task, score in scores.items() if task in baseline]
     if not gaps:
@@ -202,7 +162,7 @@ def _difference(arm: _Arm, against: str, baseline: dict[TaskEntry, float]) -> Di
     return Difference(against, fmean(gaps), mean_interval(gaps, -100, 100), len(gaps))
 
 
-def _provenance(arm: _Arm) -> dict[str, Any]:
+def _provenance(arm: Arm) -> dict[str, Any]:
     settings = arm.manifest.settings
     tasks = list(dict.fromkeys(case.task for case in arm.planned))
     return {
@@ -213,6 +173,8 @@ def _provenance(arm: _Arm) -> dict[str, Any]:
         "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),
+        "data_revision": tasks[0].revision,
+        "machine": arm.manifest.machine,
         "earlier_budgets": arm.manifest.earlier_budgets,
         "version": arm.manifest.version,
         "commit": arm.manifest.commit,

@@ -47,6 +47,7 @@ def _table(results: Sequence[Summary]) -> Table:
 
 def _notes(results: Sequence[Summary]) -> Iterator[str]:
     for result in results:
+        yield from _headlines(result)
         for gap in result.differences if not result.control else ():
             yield (
                 f"{result.label} against {gap.against}: {gap.points:+.1f} "
@@ -81,3 +82,37 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             f"calls a round {proof['calls_per_round']}, "
             f"Redraft {proof['commit'] or proof['version']}."
         )
+        if result.frontier or result.medals:
+            yield _conditions(result)
+
+
+def _headlines(result: Summary) -> Iterator[str]:
+    if frontier := result.frontier:
+        yield (
+            f"{result.label}: first attempt {frontier.first_attempt:.2f}, "
+            f"iterated {frontier.iterated:.2f} (unbounded {frontier.iterated_unbounded:.2f})."
+        )
+        yield "Here the agent sees the graded score, so the iterated one is its best submission."
+    if (medals := result.medals) and medals.seeds:
+        rates = ", ".join(f"{name} {rate:.1f}%" for name, rate in medals.rates.items())
+        error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"
+        yield (
+            f"{result.label}: any medal {medals.any_medal:.2f}%{error} over {medals.seeds} "
+            f"complete seeds of {medals.competitions} competitions ({rates})."
+        )
+        if medals.without_leaks is not None:
+            yield f"{result.label}: {medals.without_leaks:.2f}% without those with known leaks."
+
+
+def _conditions(result: Summary) -> str:
+    proof = result.provenance
+    machine = proof["machine"]
+    gpus = {name for index, name in enumerate(machine["gpus"]) if index in proof["gpus"]}
+    return (
+        f"{result.label}: {result.hours:.2f} h a case, of {proof['hours'] or 'unlimited'}; "
+        f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
+        f"({machine['processor']}), {min(proof['memory_gib'], machine['memory_gib']):g} GiB, "
+        f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
+        f"{result.compactions} compactions, {result.plateau_hints} plateau hints; "
+        f"data revision {proof['data_revision'] or 'unknown'}."
+    )

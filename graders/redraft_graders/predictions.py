@@ -17,7 +17,7 @@ def canonical(cell: str) -> str:
     return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
 
 
-def _excerpt(cell: str) -> str:
+def excerpt(cell: str) -> str:
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
 
 
@@ -33,13 +33,13 @@ def read_column(
             raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
         row_id, cell = canonical(row[id_at]), row[target_at]
         if row_id in values:
-            raise InvalidTable(f"line {line} repeats the id {_excerpt(row_id)}")
+            raise InvalidTable(f"line {line} repeats the id {excerpt(row_id)}")
         if not cell:
             raise InvalidTable(f"line {line} has no value")
         if numeric:
             values[row_id] = _number(cell, line, delimiter)
         elif classes and canonical(cell) not in classes:
-            raise InvalidTable(f"line {line} has the unknown label {_excerpt(cell)}")
+            raise InvalidTable(f"line {line} has the unknown label {excerpt(cell)}")
         else:
             values[row_id] = canonical(cell)
     return values
@@ -47,7 +47,7 @@ def read_column(
 
 def check_ids(found: Collection[str], wanted: Collection[str]) -> None:
     if unknown := [row_id for row_id in found if row_id not in wanted]:
-        raise InvalidTable(f"the id {_excerpt(unknown[0])} is not in test.csv")
+        raise InvalidTable(f"the id {excerpt(unknown[0])} is not in test.csv")
     if missing := sorted(row_id for row_id in wanted if row_id not in found):
         raise InvalidTable(f"{len(missing)} rows of test.csv are missing, such as id {missing[0]}")
 
@@ -77,11 +77,11 @@ def _number(cell: str, line: int, delimiter: str) -> float:
     if delimiter != "," and "." not in plain:
         if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", plain):
             raise InvalidTable(
-                f"line {line} has {_excerpt(cell)}, where the comma may mark decimals or "
+                f"line {line} has {excerpt(cell)}, where the comma may mark decimals or "
                 "thousands; write numbers with a decimal point alone"
             )
         plain = plain.replace(",", ".")
     with suppress(ValueError):
         if math.isfinite(number := float(plain)):
             return number
-    raise InvalidTable(f"line {line} has {_excerpt(cell)}, which is not a plain, finite number")
+    raise InvalidTable(f"line {line} has {excerpt(cell)}, which is not a plain, finite number")

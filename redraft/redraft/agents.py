@@ -6,12 +6,13 @@ from pathlib import Path
 
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
-from redraft_core.errors import Failure
+from redraft_core.errors import Failure, UsageError
 from redraft_core.loop import offered_tools
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
 from redraft_core.settings import AGENT, Endpoint, RunSettings
 from redraft_tasks.ml import teacher
+from redraft_tasks.ml.task import MLTask
 
 
 def is_rule_based(endpoint: Endpoint) -> bool:
@@ -31,6 +32,10 @@ def plan_batch(
     origin: Origin | None = None,
 ) -> Batch:
     if is_rule_based(settings):
+        if any(task.family != MLTask.family for tasks in tracks.values() for task in tasks):
+            raise UsageError(
+                "The rule-based teacher knows only ML tasks on tables. Give --model and --base-url."
+            )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
     return Batch(tracks, settings, folder, origin)

@@ -31,8 +31,15 @@ for _order, _parent, _name, _target, _help in (
     (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
     (7, app, "report", "report:report", "Tabulate and plot score against rounds."),
-    (8, app, "list", "listing:list_builtins", "List the recipes, presets and tables."),
-    (9, app, "doctor", "doctor:doctor", "Try out the sandbox, training and an endpoint."),
+    (8, app, "list", "listing:list_builtins", "List the tracks, recipes, presets and tables."),
+    (8, app, "download", "download:download", "Fetch a track's data."),
+    (
+        9,
+        app,
+        "doctor",
+        "doctor:doctor",
+        "Try out the sandbox, the graders, training and an endpoint.",
+    ),
 ):
     _parent.command(f"redraft.commands.{_target}", name=_name, help=_help, sort_key=_order)
 

@@ -21,7 +21,7 @@ from redraft_core.settings import Control, RunSettings
 from redraft_serving.server import ServedModel, serve
 from redraft_synth.dataset import make_dataset
 from redraft_synth.table_tasks import make_tasks, plan_tasks
-from redraft_tasks.folders import open_tracks
+from redraft_tasks.tracks import find_track, open_track
 from redraft_train.base_models import base_label, find_base
 from redraft_train.sft import fine_tune
 
@@ -75,8 +75,9 @@ def _tasks(source: TaskSource, folder: Path, may_grow: bool = True) -> Path:
 
 async def _roll_out(tasks: Path, recipe: Recipe, folder: Path) -> None:
     teacher = recipe.rollouts.model_copy(update={"backend": recipe.backend})
-    async with open_tracks([tasks], recipe.backend) as tracks:
-        batch = plan_batch(tracks, teacher, folder / "rollouts")
+    track = find_track(tasks, teacher)
+    async with open_track(track, teacher) as opened:
+        batch = plan_batch({track.name: opened}, teacher, folder / "rollouts")
         failed_before = batch.failed()
         if not read_card(folder / "dataset"):
             await run_batch(batch)
@@ -91,7 +92,10 @@ async def _roll_out(tasks: Path, recipe: Recipe, folder: Path) -> None:
 async def _evaluate(tasks: Path, info: CheckpointInfo, recipe: Recipe, folder: Path) -> list[Path]:
     base = Origin(checksum([info.base_model, info.template_kwargs]), base_label(info.base_model))
     controls = [None, *dict.fromkeys(recipe.eval.controls)]
-    async with open_tracks([tasks], recipe.backend) as tracks:
+    settings = recipe.eval.model_copy(update={"backend": recipe.backend})
+    track = find_track(tasks, settings)
+    async with open_track(track, settings) as opened:
+        tracks = {track.name: opened}
         runs = await _evaluate_model("base", base, [None], tracks, recipe, folder)
         return runs + await _evaluate_model("tuned", info.origin, controls, tracks, recipe, folder)
 

@@ -12,22 +12,24 @@ from redraft_core.errors import UsageError
 from redraft_core.protocols import shared_sources
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
+from redraft_core.skills import read_skills
 from redraft_serving.server import free_port
-from redraft_tasks.folders import find_tasks
+from redraft_synth.table_tasks import plan_tasks
 from redraft_tasks.ml.task import SUBMIT
+from redraft_tasks.tracks import find_track
 from redraft_train.sft import check_base_model
 
 
 def check_recipe(recipe: Recipe, folder: Path) -> None:
-    held_out = _sources(recipe.eval_tasks)
-    if recipe.eval.start_index >= len(held_out):
-        raise UsageError(f"There are only {len(held_out)} eval_tasks. Lower eval.start_index.")
-    if shared := shared_sources(_sources(recipe.train_tasks), held_out):
+    trained_on = _sources("train_tasks", recipe.train_tasks, recipe.rollouts)
+    if shared := shared_sources(trained_on, _sources("eval_tasks", recipe.eval_tasks, recipe.eval)):
         raise UsageError(
             f"train_tasks and eval_tasks share {', '.join(shared)}, "
             "so the evaluation would not be held out. Give them different sources."
         )
-    make_sandbox(recipe.backend)
+    for image in {recipe.rollouts.image, recipe.eval.image}:
+        make_sandbox(recipe.backend, image)
+    read_skills(recipe.eval.skills)
     free_port(recipe.serve.port)
     reasons = not read_card(folder / "dataset") and asyncio.run(_teacher_reasons(recipe.rollouts))
     if not read_info(folder / "checkpoint"):
@@ -43,8 +45,9 @@ async def _teacher_reasons(teacher: RunSettings) -> bool:
         return bool((await client.check([SUBMIT] if with_tools else [])).message.reasoning)
 
 
-def _sources(source: TaskSource) -> list[str]:
+def _sources(section: str, source: TaskSource, settings: RunSettings) -> list[str]:
     """The source of each task, before any is made."""
     if source.path:
-        return [task.spec.source for task in find_tasks(source.path)]
-    return list(source.tables) * source.variants
+        return find_track(source.path, settings).sources()
+    planned = {path.name: table for path, (table, _) in plan_tasks(source, Path()).items()}
+    return [planned[name] for name in settings.choose(section, sorted(planned))]

@@ -14,7 +14,7 @@ from redraft_core.errors import UsageError, suggest
 from redraft_core.files import read_text
 
 PREFIX = "REDRAFT_"
-Kind = Literal["recipes", "sft"]
+Kind = Literal["recipes", "sft", "tracks"]
 S = TypeVar("S", bound=Settings)
 
 _PACKAGE = Path(__file__).parent
@@ -88,6 +88,11 @@ def _from_environment(kind: type[Settings]) -> dict[str, Any]:
             if path[0] in kind.model_fields:
                 layers.append(_nested(path, value))
     return reduce(_merge, layers, {})
+
+
+def track_defaults(kind: str, file: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a kind of task starts from, with the user's file laid over them."""
+    return _merge(load_preset("tracks", kind) if kind in shipped("tracks") else {}, file)
 
 
 def resolve(

@@ -13,6 +13,7 @@ from redraft_core.dataset import CARD, SPLITS, Card, read_card
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, claim, refuse_changes, write_json, write_whole
 from redraft_core.prompts import Prompts
+from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
 from redraft_core.run import Case, Manifest, Result, cases, read_manifest
 from redraft_synth.settings import DatasetSettings
@@ -64,6 +65,8 @@ def _fate(manifest: Manifest, result: Result | None, settings: DatasetSettings) 
         return "control"
     if result is None or result.status == "failed":
         return "failed" if result else "unfinished"
+    if any(ended.grade and ended.grade.status == JUDGE_ERROR for ended in result.rounds):
+        return JUDGE_ERROR
     if not any(ended.grade for ended in result.rounds):
         return "no_valid_candidate"
     return "kept" if result.score(result.budget) >= settings.min_score else "low_score"

@@ -16,9 +16,11 @@ RUN = Path("run")
 
 
 async def run(agent, tasks=None, origin=None, **settings):
-    tracks = {"numbers": tasks or [NumberTask("a"), NumberTask("b")]}
+    by_id = {task.id: task for task in tasks or [NumberTask("a"), NumberTask("b")]}
     chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
-    batch = Batch(tracks, chosen, RUN, origin)
+    batch = Batch(
+        {"numbers": [by_id[n] for n in chosen.choose("", list(by_id))]}, chosen, RUN, origin
+    )
     await batch.run({"agent": agent})
     return len(batch.failed())
 

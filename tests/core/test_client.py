@@ -7,6 +7,7 @@ from email.utils import formatdate
 import pytest
 import trustme
 
+from redraft_core import clock
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import proxy_for
@@ -184,3 +185,13 @@ async def test_a_retry_is_announced_and_half_a_character_is_no_fault(endpoint, c
     endpoint.play((503, "busy", {"Retry-After": "0"}), completion("a\ud83d"))
     assert (await ask(endpoint.url)).message.content == "a?"
     assert "Retrying in 0 s" in capsys.readouterr().err
+
+
+async def test_an_outage_is_taken_off_the_cases_clock(endpoint, monkeypatch):
+    excused = []
+    monkeypatch.setattr(clock, "excuse", excused.append)
+    endpoint.play(completion(), (503, "down", {"Retry-After": "0.2"}), completion())
+    await ask(endpoint.url)
+    await ask(endpoint.url)
+    assert excused[0] == 0
+    assert excused[1] >= 0.2

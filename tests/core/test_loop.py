@@ -1,11 +1,15 @@
+from types import SimpleNamespace
+
 import pytest
 
-from redraft_core.errors import UsageError
-from redraft_core.loop import Loop, select
+from redraft_core import clock
+from redraft_core.errors import Failure, UsageError
+from redraft_core.loop import Loop
 from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Reply
-from redraft_core.record import EVENTS, Record, replay
+from redraft_core.protocols import ContextOverflow, Reply, Usage
+from redraft_core.record import EVENTS, Record, replay, select
 from redraft_core.settings import RunSettings
+from redraft_core.skills import read_skills
 from support import NumberTask, Script, block, calls, submit
 
 PROSE = Reply(Message("assistant", "Let me think."))
@@ -14,7 +18,8 @@ PROSE = Reply(Message("assistant", "Let me think."))
 async def play(folder, model, task=None, roles=None, **settings):
     record = Record(folder)
     models = {"agent": model, **(roles or {})}
-    await Loop(task or NumberTask(), models, RunSettings(**settings), record).run()
+    skills = read_skills(settings.get("skills"))
+    await Loop(task or NumberTask(), models, RunSettings(**settings), record, skills).run()
     return record.trajectory
 
 
@@ -170,3 +175,100 @@ async def test_damage_inside_a_record_is_named(tmp_path):
     (tmp_path / EVENTS).write_text("oops\n" + (tmp_path / EVENTS).read_text())
     with pytest.raises(UsageError, match="line 1, is damaged"):
         Record(tmp_path)
+
+
+def notes(text):
+    return Reply(Message("assistant", text))
+
+
+def long(reply):
+    return Reply(reply.message, Usage(9000, 5))
+
+
+@pytest.mark.parametrize("control", [None, "blind"])
+async def test_compaction_keeps_the_task_the_best_candidate_and_the_notes(tmp_path, control):
+    model = Script(submit("7 1"), submit("3 2"), long(calls(("look", {"at": "moon"}))), submit("1"))
+    summariser = Script(ContextOverflow(), notes("Seven works."))
+    roles = {"summariser": summariser}
+    state = await play(tmp_path, model, roles=roles, rounds=3, compact_at=8000, control=control)
+    system, brief, digest = texts(model.requests[3])
+    assert [system, brief] == texts(model.requests[0])
+    assert "Seven works." in digest
+    assert "saw moon" in digest
+    if control:
+        assert "latest candidate, from round 2\n3 2" in digest
+        assert "rank" not in digest + texts(summariser.requests[1])[0]
+    else:
+        assert "best candidate, from round 1\n7 1" in digest
+        assert "Round 2: rank 3" in digest
+    assert (state.compactions, len(state.rounds)) == (1, 3)
+    assert replay(tmp_path)[0] == state
+
+
+async def test_a_full_context_is_compacted_and_ends_the_case_only_if_that_is_no_help(tmp_path):
+    model = Script(submit("1 1"), ContextOverflow(), notes("So far."), ContextOverflow())
+    state = await play(tmp_path, model, compact_at=8000)
+    assert (state.compactions, state.ending, len(state.rounds)) == (1, "context_overflow", 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "pointed"),
+    [
+        ({"plateau": 2}, [None, None, 1, None, 1, None, None, None]),
+        ({"plateau": 0}, [None] * 8),
+        ({"plateau": 2, "control": "blind"}, [None] * 8),
+    ],
+)
+async def test_a_plateau_points_back_to_the_best_candidate(tmp_path, settings, pointed):
+    model = Script(*map(submit, ["5", "bad", "5", "4", "1", "6", "1", "1"]))
+    rounds = (await play(tmp_path, model, rounds=8, **settings)).rounds
+    assert [ended.pointed_back_to for ended in rounds] == pointed
+    assert ["beaten round 1" in ended.message.content for ended in rounds] == list(
+        map(bool, pointed)
+    )
+
+
+@pytest.fixture
+def pass_time(monkeypatch):
+    """Lets an hour go by on the clock that cases read."""
+    now = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now.seconds))
+    return lambda: setattr(now, "seconds", now.seconds + 3600)
+
+
+async def test_the_clock_counts_work_but_not_queues_outages_or_downtime(tmp_path, pass_time):
+    class Slow(NumberTask):
+        async def call(self, tool, arguments):
+            pass_time()
+            with clock.stopped(), clock.stopped():
+                pass_time()
+            return "seen"
+
+        async def leftover(self):
+            return "8 80"
+
+    look = calls(("look", {"at": "x"}))
+    with pytest.raises(Failure):
+        await play(tmp_path, Script(look, Failure("endpoint", "gone")), Slow(), hours=2.5)
+    pass_time()
+    model = Script(look, calls(("look", {"at": "x"}), ("submit", {"answer": "9 90"})))
+    state = await play(tmp_path, model, Slow(), hours=2.5)
+    assert texts(model.requests[1])[3::2] == [f"seen\nTime left: {n} min." for n in (90, 30)]
+    assert (state.ending, state.seconds) == ("time_spent", 3 * 3600)
+    assert [ended.candidate for ended in state.rounds] == ["8 80"]
+
+
+async def test_skills_are_listed_and_read_on_demand(tmp_path):
+    saved = {
+        "a/SKILL.md": "\ufeff---\r\nname: anneal\r\ndescription: >\r\n  Cool it.\r\n---\r\nSlowly.",
+        "greedy/skill.md": "# Take the best\nAlways.",
+    }
+    for name, text in saved.items():
+        (tmp_path / "skills" / name).parent.mkdir(parents=True)
+        (tmp_path / "skills" / name).write_text(text)
+    model = Script(calls(("read_skill", {"name": "anneal"})), submit("1"))
+    await play(tmp_path, model, rounds=1, skills=tmp_path / "skills")
+    assert texts(model.requests[0])[0].endswith("- anneal: Cool it.\n- greedy: Take the best")
+    assert texts(model.requests[1])[-1] == "Slowly."
+    with pytest.raises(UsageError, match="has none"):
+        read_skills(tmp_path / "absent")

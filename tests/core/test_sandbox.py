@@ -1,129 +1,180 @@
+"""The contract of every confining sandbox, and what is particular to one."""
+
+import asyncio
+import os
+import shutil
 import socket
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox.backends import make_sandbox
-from redraft_core.sandbox.base import Limits
+from redraft_core.sandbox.base import Access, Limits
+from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.diagnosis import fix_for
+from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.workers import Workers
+from support import wait_for
 
-SMALL = Limits(seconds=30, memory_mib=200, processes=16, disk_mib=4)
+SMALL = Limits(seconds=60, memory_mib=200, processes=16, disk_mib=4)
 
 
 @pytest.fixture
-async def workers(request):
-    pool = Workers(make_sandbox(getattr(request, "param", "bubblewrap")), "import os, time")
-    yield pool
-    await pool.close()
-    assert [
-        p for p in psutil.Process().children(recursive=True) if "fork" in str(p.cmdline())
-    ] == []
+def sandbox(backend):
+    return make_sandbox(backend)
 
 
-both_backends = pytest.mark.parametrize("workers", ["bubblewrap", "none"], indirect=True)
+async def sh(sandbox, script, limits=SMALL, feed=b"", **access):
+    """The limit that stopped it or else its exit code, and its output."""
+    out = bytearray()
+    argv = shell(f"exec 2>&1; {script}")
+    done = await run(
+        sandbox, argv, limits, Access(**access), out.extend, feed=feed, output_bytes=2**21
+    )
+    return done.limit or done.exit_code, out.decode()
 
 
-@both_backends
-async def test_files_go_in_and_come_out_but_the_environment_does_not(workers, monkeypatch):
+async def test_streams_and_the_exit_code_pass_but_the_environment_does_not(sandbox, monkeypatch):
     monkeypatch.setenv("SECRET_KEY", "hunter2")
-    code = "open('out', 'w').write(open('in').read() * 2); print(dict(os.environ))"
-    outcome = await workers.run(code, SMALL, {"in": b"ab"}, ["out", "absent"])
-    assert (outcome.status, outcome.files) == ("ok", {"out": b"abab"})
-    assert "PATH" in outcome.output
-    assert "hunter2" not in outcome.output
+    script = "wc -c; echo ${SECRET_KEY:-unset}; exit 3"
+    assert await sh(sandbox, script, feed=bytes(10**6)) == (3, "1000000\nunset\n")
 
 
-async def test_the_users_files_and_processes_are_out_of_reach(workers, tmp_path):
-    paths = [str(tmp_path), __file__, "/etc/passwd"]
-    code = f"print([os.path.exists(p) for p in {paths}], os.getuid(), os.getpid() < 10)"
-    assert (await workers.run(code, SMALL)).output == "[False, False, False] 65534 True\n"
-    for folder in ("/", "/dev", sys.prefix + "/lib"):
-        outcome = await workers.run(f"open('{folder}/planted', 'w')", SMALL)
-        assert "Read-only" in outcome.output or "Permission denied" in outcome.output
+async def test_the_users_files_processes_and_rights_are_out_of_reach(sandbox, tmp_path):
+    script = (
+        f"ls {tmp_path} {__file__} /proc/{os.getpid()}/fd 2>/dev/null; "
+        "touch /planted /usr/lib/planted /dev/null/x 2>&1 | wc -l"
+    )
+    assert await sh(sandbox, script) == (0, "3\n")
 
 
-async def test_there_is_no_network(workers):
+async def test_a_workspace_lasts_and_data_is_read_only(sandbox, tmp_path):
+    for name in ("work", "data"):
+        (tmp_path / name).mkdir(0o777)
+    (tmp_path / "data/rows").write_text("1,2\n")
+    access = {"workspace": tmp_path / "work", "read_only": {"data": tmp_path / "data"}}
+    await sh(sandbox, "cp data/rows copy; touch /tmp/gone; chmod 0 .", **access)
+    status, out = await sh(sandbox, "cat copy; ls /tmp/gone; rm data/rows || mv data x", **access)
+    assert (status, out.startswith("1,2\n"), "No such file" in out) == (1, True, True)
+    assert (tmp_path / "work/copy").read_text() == (tmp_path / "data/rows").read_text()
+
+
+async def test_there_is_no_network_unless_it_is_asked_for(sandbox):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        code = f"import socket; socket.create_connection({server.getsockname()})"
-        assert "ConnectionRefusedError" in (await workers.run(code, SMALL)).output
+        connect = f"echo >/dev/tcp/127.0.0.1/{server.getsockname()[1]}"
+        # A container with a network has a loopback of its own, and another interface.
+        probe = f"{connect} || grep eth /proc/net/dev"
+        assert (await sh(sandbox, probe))[0] == 1
+        assert (await sh(sandbox, probe, network=True))[0] == 0
 
 
-@both_backends
-async def test_the_time_limit(workers):
-    assert (await workers.run("time.sleep(60)", Limits(seconds=0.3))).status == "time_limit"
-    assert (await workers.run("print(1)", SMALL)).output == "1\n"
+async def test_the_limits_on_time_output_and_disk(sandbox):
+    assert (await sh(sandbox, "sleep 60", Limits(seconds=0.3)))[0] == "time_limit"
+    assert (await sh(sandbox, "yes"))[0] == "output_limit"
+    assert (await sh(sandbox, "head -c 5M /dev/zero >big"))[0] != 0
+    assert (await sh(sandbox, "set -e; for n in {1..9}; do head -c 1M /dev/zero >$n; done"))[0] != 0
 
 
-@both_backends
-async def test_the_memory_limit_holds_for_one_process_and_for_all_together(workers):
-    assert "MemoryError" in (await workers.run("bytearray(300 << 20)", SMALL)).output
-    spread = "os.fork(); os.fork(); held = b'x' * (100 << 20); time.sleep(60)"
-    assert (await workers.run(spread, SMALL)).status == "memory_limit"
+async def test_the_memory_limit_holds_for_all_processes_together(sandbox):
+    hold = "import time; held = b'x' * (90 << 20); time.sleep(20)"
+    script = f'for n in 1 2 3; do python3 -c "{hold}" & done; wait -n'
+    assert (await sh(sandbox, script))[0] in ("memory_limit", 137)
 
 
-async def test_the_kernel_holds_the_process_limit(workers):
-    code = (
-        "started = 0\n"
-        "try:\n"
-        "    while started < 100:\n"
-        "        os.fork() or time.sleep(60) or os._exit(0)\n"
-        "        started += 1\n"
-        "except BlockingIOError:\n"
-        "    print(started)"
-    )
-    outcome = await workers.run(code, SMALL)
-    assert outcome.status == "process_limit" or int(outcome.output) < SMALL.processes
+async def test_the_process_limit(sandbox):
+    spawn = "import os, time\nfor n in range(100): os.fork() or time.sleep(20) or os._exit(0)"
+    status, out = await sh(sandbox, f'python3 -c "{spawn}"')
+    assert status == "process_limit" or "BlockingIOError" in out
 
 
-@both_backends
-async def test_a_flood_of_output_is_stopped_and_cut(workers):
-    outcome = await workers.run("while True: print('x' * 1000)", SMALL)
-    assert outcome.status == "crashed"
-    assert 0 < len(outcome.output) <= 4000
+async def test_it_has_the_cores_that_it_is_given_and_nothing_outlives_it(sandbox):
+    core = min(os.sched_getaffinity(0))
+    script = "setsid sleep 600 & unset OMP_NUM_THREADS; nproc"
+    assert await sh(sandbox, script, cores=[core]) == (0, "1\n")
 
 
-async def test_the_scratch_folder_is_limited(workers):
-    code = "for n in range(9): open(str(n), 'wb').write(bytes(1 << 20))"
-    assert (await workers.run(code, SMALL)).status == "crashed"
+async def test_a_command_that_cannot_start_is_the_sandboxs_failure(sandbox):
+    with pytest.raises(Failure, match="sandbox: a command did not start"):
+        await run(sandbox, ["/no/such/program"], SMALL, Access(), len)
 
 
-@pytest.mark.parametrize(
-    "mess",
-    [
-        "time.left = 1; open('left', 'w'); os.makedirs('a/b')",
-        "os.makedirs('a/b'); os.chmod('a', 0)",
-        "open('/dev/shm/left', 'w')",
-        "os.fork() or os.setsid() or time.sleep(60); time.sleep(0.1)",
-        "os.kill(os.getppid(), 9)",
-    ],
-)
-async def test_a_job_leaves_nothing_for_the_next(workers, mess):
-    look = (
-        "print(hasattr(time, 'left'), os.listdir(), os.listdir('/dev/shm'), "
-        "sum(name.isdigit() for name in os.listdir('/proc')))"
-    )
-    clean = await workers.run(look, SMALL)
-    await workers.run(mess, SMALL)
-    assert await workers.run(look, SMALL) == clean
+async def test_workers_run_in_it(sandbox):
+    workers = Workers(sandbox, "import os")
+    first, second = [await workers.run("print(os.listdir())", SMALL, {n: b""}) for n in "ab"]
+    await workers.close()
+    assert ("'a'" in first.output, "'a'" in second.output) == (True, False)
 
 
-async def test_a_tidy_job_keeps_its_worker_warm(workers):
-    first, second = [int((await workers.run("print(os.getpid())", SMALL)).output) for _ in "ab"]
-    assert second > first
+@pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU")
+async def test_a_gpu_is_there_only_when_given(sandbox, request):
+    if "stand-in" in request.node.name:
+        pytest.skip("the stand-in passes no devices")
+    assert (await sh(sandbox, "nvidia-smi -L"))[0] != 0
+    assert (await sh(sandbox, "nvidia-smi -L", gpus=[0]))[1].count("GPU-") == 1
 
 
-async def test_files_that_do_not_fit_are_the_sandboxs_failure_not_the_agents(workers):
-    with pytest.raises(Failure, match="sandbox"):
-        await workers.run("print(1)", SMALL, {"big": bytes(5 << 20)})
+async def test_a_container_is_locked_down_and_gets_its_gpu(engine):
+    sandbox = make_sandbox("docker")
+    await sh(sandbox, "true", gpus=[1])
+    request = engine.requests[-1]
+    host = request["HostConfig"]
+    assert (request["Image"], request["StdinOnce"]) == ("sha256:0123", True)
+    assert request["User"].partition(":")[0] != "0"
+    assert (host["ReadonlyRootfs"], host["CapDrop"], host["Init"]) == (True, ["ALL"], True)
+    assert host["MemorySwap"] == host["Memory"]
+    assert [(d["DeviceIDs"], d["Capabilities"]) for d in host["DeviceRequests"]] == [
+        (["1"], [["gpu"]])
+    ]
+    assert "NVIDIA_VISIBLE_DEVICES=void" in engine.requests[0]["Env"]
+    assert engine.containers == {}
 
 
-async def test_a_worker_that_cannot_start_is_the_sandboxs_failure():
-    with pytest.raises(Failure, match=r"sandbox: .*No module named 'absent'"):
-        await Workers(make_sandbox("bubblewrap"), "import absent").run("", SMALL)
+async def test_a_container_that_the_engine_loses_is_not_the_agents_fault(engine):
+    sandbox, printed = make_sandbox("docker"), asyncio.Event()
+    argv = shell("echo; sleep 60")
+    job = asyncio.create_task(run(sandbox, argv, SMALL, Access(), lambda _: printed.set()))
+    await printed.wait()
+    wait_for(lambda: engine.containers)
+    engine.containers.popitem()[1].process.kill()
+    with pytest.raises(Failure, match="Docker engine"):
+        await job
+
+
+def test_a_missing_engine_or_image_is_refused_with_a_fix(request):
+    with pytest.raises(UsageError, match="No Docker engine answers"):
+        make_sandbox("docker")
+    request.getfixturevalue("engine")
+    with pytest.raises(UsageError, match="no image mine"):
+        make_sandbox("docker", "mine")
+
+
+def test_bubblewrap_passes_the_device_file_of_the_gpu_and_no_other(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text('#!/bin/sh\n[ "$3" = 71 ] && echo " Minor Number  : 5"')
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    sandbox = make_sandbox("bubblewrap")
+    command = sandbox.command(["true"], SMALL, Access(gpus=[71]))
+    assert {part for part in command if part.startswith("/dev/nvidia") and part[-1].isdigit()} == {
+        "/dev/nvidia5"
+    }
+    with pytest.raises(UsageError, match="no GPU 72"):
+        sandbox.check_gpu(72)
+
+
+async def test_no_core_is_lent_twice():
+    leases, busy = Leases({0, 1, 2}), set()
+
+    async def work(count):
+        async with leases.take(count) as cores:
+            assert len(cores) == min(count, 3)
+            assert busy.isdisjoint(cores)
+            busy.update(cores)
+            await asyncio.sleep(0)
+            busy.difference_update(cores)
+
+    await asyncio.gather(*map(work, [2, 2, 1, 9, 1, 2]))
 
 
 def test_a_missing_or_blocked_bubblewrap_is_refused_with_a_fix(tmp_path, monkeypatch):

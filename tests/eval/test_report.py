@@ -9,9 +9,10 @@ from redraft_core.errors import Failure
 from redraft_core.messages import Message
 from redraft_core.protocols import Origin, Reply
 from redraft_core.settings import RunSettings
+from redraft_eval.arms import find_runs
 from redraft_eval.intervals import mean_interval
 from redraft_eval.plot import plot_curves
-from redraft_eval.summary import find_runs, summarise
+from redraft_eval.summary import summarise
 from redraft_eval.table import print_report
 from support import NumberTask, Script, submit
 

@@ -162,4 +162,5 @@ def test_doctor_tries_everything(endpoint):
     endpoint.play((401, "who are you"))
     out, _ = redraft("doctor", "--model", "m", "--base-url", endpoint.url, "--json", status=1)
     found = {check["check"]: check["status"] for check in json.loads(out)["checks"]}
-    assert found == {"endpoint": "failed", "sandbox": "ok", "training": "ok", "serving": "ok"}
+    working = dict.fromkeys(("sandbox", "judge", "training", "serving"), "ok")
+    assert found == {"endpoint": "failed", "mlebench": "skipped", **working}

@@ -11,10 +11,15 @@ from redraft_synth.defects import GROUPS
 from redraft_synth.settings import TaskSettings
 from redraft_synth.table_tasks import make_tasks
 from redraft_synth.tables import TABLES
-from redraft_tasks.folders import find_tasks, open_tracks
+from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.teacher import RuleBasedTeacher
+from redraft_tasks.tracks import find_track, open_track
 
 TASKS = Path("tasks")
+
+
+def find_tasks(path):
+    return [TaskFolder(folder) for folder in find_track(path, RunSettings()).folders]
 
 
 def test_every_table_gives_a_task_that_a_constant_guess_does_not_solve():
@@ -46,8 +51,9 @@ async def test_the_teacher_mends_every_defect_from_the_feedback_alone():
     make_tasks(TaskSettings(tables="wine", variants=10), TASKS)
     met = {defect for task in find_tasks(TASKS) for defect in task.spec.defects}
     assert met == {name for group in GROUPS for name in group}
-    async with open_tracks([TASKS], "bubblewrap") as tracks:
-        batch = Batch(tracks, RunSettings(rounds=3), Path("run"))
+    settings = RunSettings(rounds=3)
+    async with open_track(find_track(TASKS, settings), settings) as tasks:
+        batch = Batch({"tasks": tasks}, settings, Path("run"))
         await batch.run({"agent": RuleBasedTeacher()})
     results = [case.stored_result() for case in cases(batch.folder, batch.manifest)]
     assert min(result.score(3) for result in results) > 60

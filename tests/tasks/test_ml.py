@@ -5,7 +5,7 @@ import pytest
 import pytest_asyncio
 
 from redraft_core.errors import UsageError
-from redraft_tasks.folders import find_tasks
+from redraft_core.sandbox.backends import make_sandbox
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.ml.task import MLTask
@@ -16,7 +16,7 @@ shared_loop = pytest.mark.asyncio(loop_scope="module")
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def runner():
-    async with Runner("bubblewrap") as started:
+    async with Runner(make_sandbox("bubblewrap")) as started:
         yield started
 
 
@@ -121,7 +121,7 @@ async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, 
 def test_a_broken_task_is_refused_rather_than_scored(tmp_path, file, text, told):
     (write_task(tmp_path / "tasks" / "one") / file).write_text(text)
     with pytest.raises(UsageError, match=told):
-        find_tasks(tmp_path / "tasks")
+        TaskFolder(tmp_path / "tasks" / "one")
 
 
 @shared_loop

@@ -3,17 +3,25 @@
 import asyncio
 import os
 import signal
-from collections.abc import Sequence
+import site
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 import psutil
 from pydantic import PositiveFloat, PositiveInt
 
 from redraft_core.config import Settings
+from redraft_core.sandbox.leases import Leases
 
 MIB = 2**20
+NOBODY = 65534
+HOME = "/workspace"
 POLL_SECONDS = 0.05
 
 
@@ -22,7 +30,42 @@ class Limits(Settings):
     memory_mib: PositiveInt = 2048
     processes: PositiveInt = 64
     disk_mib: PositiveInt = 256
-    """The scratch folder's size. Whatever the code prints counts too."""
+    """The size of a scratch folder, and of any one file."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Scratch folders live in memory."""
+        return min(self.disk_mib, self.memory_mib) * MIB
+
+
+@dataclass(frozen=True)
+class Access:
+    """What a process may reach, beyond the system's programs."""
+
+    workspace: Path | None = None
+    """A folder that lasts, to work in. Without one, it works in an empty scratch folder."""
+    read_only: Mapping[str, Path] = field(default_factory=dict)
+    """Files and folders, under the names that they get in the working folder."""
+    hidden: Sequence[Path] = ()
+    """Installed folders that must look empty."""
+    cores: Sequence[int] = ()
+    """Without any, it is not pinned."""
+    gpus: Sequence[int] = ()
+    network: bool = False
+
+    def environment(self, home: str) -> dict[str, str]:
+        threads = dict.fromkeys(
+            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+            str(len(self.cores) or 1),
+        )
+        places = {"HOME": home, "TMPDIR": "/tmp" if self.workspace else home}
+        return {**threads, **places, "USER": "nobody", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0"}
+
+    def unlock_workspace(self) -> None:
+        if self.workspace:
+            self.workspace.chmod(0o755)  # An earlier command may have locked itself out.
+            if os.geteuid() == 0:
+                os.chown(self.workspace, NOBODY, NOBODY)
 
 
 class Process:
@@ -37,13 +80,18 @@ class Process:
         self._child = child
 
     @classmethod
-    async def start(cls, argv: Sequence[str], limits: Limits) -> Self:
+    async def start(
+        cls, argv: Sequence[str], limits: Limits, env: Mapping[str, str] | None = None
+    ) -> Self:
         pipe = asyncio.subprocess.PIPE
         # In its own session, Ctrl-C cannot kill it and pass for the candidate's crash.
         child = await asyncio.create_subprocess_exec(
-            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env={}, start_new_session=True
+            *argv, stdin=pipe, stdout=pipe, stderr=pipe, env=env or {}, start_new_session=True
         )
         return cls(child, limits)
+
+    async def wait(self) -> int:
+        return await self._child.wait()
 
     def family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
@@ -56,15 +104,18 @@ class Process:
 
         The kernel's limits hold for one process at a time, so the totals are polled.
         """
+        cost = 0.0
         with suppress(TimeoutError):
             async with asyncio.timeout(self.limits.seconds):
                 while True:
-                    await asyncio.sleep(POLL_SECONDS)
+                    await asyncio.sleep(max(POLL_SECONDS, 20 * cost))
+                    began = time.thread_time()
                     family = self.family()
                     if len(family) >= self.limits.processes:
                         return "process_limit"
                     if _is_above(family, self.limits.memory_mib * MIB):
                         return "memory_limit"
+                    cost = time.thread_time() - began
         return "time_limit"
 
     async def stop(self) -> None:
@@ -93,11 +144,27 @@ def _is_above(family: Sequence[psutil.Process], limit: int) -> bool:
     return sum(resident.values()) > limit
 
 
-class Sandbox(Protocol):
-    async def start(
-        self, argv: Sequence[str], limits: Limits, hidden: Sequence[Path] = ()
-    ) -> Process:
-        """Start `argv` in an empty scratch folder, with the `hidden` folders looking empty."""
+class Sandbox(ABC):
+    python = sys.executable
+    """The interpreter, as the sandbox names it."""
 
-    def reveals(self, path: Path) -> bool:
-        """Whether `path` lies among the system and Python folders that the sandbox shows."""
+    def __init__(self) -> None:
+        self.cores = Leases(os.sched_getaffinity(0))
+
+    @abstractmethod
+    async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process: ...
+
+    def package_folders(self) -> set[Path]:
+        """Where the Python installations that it shows keep their packages."""
+        folders = set(map(Path, site.getsitepackages()))
+        for prefix in {sys.prefix, sys.base_prefix, "/usr"}:
+            folders.update(Path(prefix).glob("lib*/python*/*-packages"))
+        return folders
+
+    def check_hides(self, answers: Path) -> None:
+        """Refuse a folder that lies among those that every process is shown."""
+        return
+
+    def check_gpu(self, index: int) -> None:
+        """Refuse a GPU that cannot be passed through."""
+        return

@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 OUTPUT = Path(".output")
 OUTPUT_TAIL_BYTES = 4000
-PR_SET_PDEATHSIG, PR_SET_DUMPABLE = 1, 4
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
 prctl = ctypes.CDLL(None).prctl
 
 
@@ -95,7 +95,19 @@ def lasting_state() -> object:
     return limits, shared, scheduling, sorted(Path("/dev/shm").glob("*"))
 
 
+def has_strays() -> bool:
+    """Whether a job's process lives on. Orphans become this process's children."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
 def main() -> None:
+    resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[2]),) * 2)
+    prctl(PR_SET_CHILD_SUBREAPER, 1)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     prctl(PR_SET_DUMPABLE, 0)  # Jobs run as the same user, and must not reach into this process.
     names: dict[str, Any] = {"__name__": "__main__"}
@@ -112,6 +124,9 @@ def main() -> None:
                 os._exit(status)
         if os.waitpid(pid, 0)[1]:
             return
+        if has_strays():
+            send("dirty")
+            signal.pause()  # Until it is stopped, while its strays can still be traced to it.
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ job passes a limit or leaves anything behind.
 """
 
 import asyncio
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.sandbox.base import MIB, Limits, Process, Sandbox
+from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
 
 START_SECONDS = 120
 _READY, _RUNNING = b'"ready"\n', b'"running"\n'
@@ -40,7 +38,6 @@ class _Report(msgspec.Struct):
 @dataclass
 class _Worker:
     process: Process
-    idle_size: int
 
     async def run(self, code: str, files: Mapping[str, bytes], collect: Sequence[str]) -> Outcome:
         sizes = {name: len(body) for name, body in files.items()}
@@ -57,13 +54,15 @@ class _Worker:
             read = self.process.stdout.readexactly
             found = {name: await read(size) for name, size in report.files.items()}
         except (ValueError, EOFError):  # The job took its worker down with it.
+            if self.process.stdout.at_eof():
+                await self.process.wait()  # Raises if it was the sandbox that broke.
             return Outcome("crashed")
         return Outcome("crashed" if report.exit_code else "ok", report.output, found)
 
     async def is_clean(self) -> bool:
         with suppress(TimeoutError, ValueError):
             line = await asyncio.wait_for(self.process.stdout.readline(), 5)
-            return line == _READY and len(self.process.family()) == self.idle_size
+            return line == _READY
         return False
 
 
@@ -73,9 +72,7 @@ class Workers:
     def __init__(self, sandbox: Sandbox, preload: str = "", hidden: Sequence[Path] = ()) -> None:
         self._sandbox = sandbox
         self._preload = preload
-        self._hidden = hidden
-        # One job a core, so that waiting for a core never counts against a time limit.
-        self._cores = asyncio.Semaphore(len(os.sched_getaffinity(0)))
+        self._access = Access(hidden=hidden)
         self._idle: list[_Worker] = []
 
     async def close(self) -> None:
@@ -90,7 +87,7 @@ class Workers:
         collect: Sequence[str] = (),
     ) -> Outcome:
         """Run `code` beside `files`, and bring back those of `collect` that it wrote."""
-        async with self._cores:
+        async with self._sandbox.cores.take():
             worker = await self._take(limits)
             job = asyncio.create_task(worker.run(code, files or {}, collect))
             watch = asyncio.create_task(worker.process.watch())
@@ -112,15 +109,16 @@ class Workers:
     async def _take(self, limits: Limits) -> _Worker:
         while self._idle:
             worker = self._idle.pop()
-            if worker.process.limits == limits and len(worker.process.family()) == worker.idle_size:
+            if worker.process.limits == limits and not worker.process.stdout.at_eof():
                 return worker
             await worker.process.stop()
-        argv = [sys.executable, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
-        process = await self._sandbox.start(argv, limits, self._hidden)
+        argv = [self._sandbox.python, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
+        argv.append(str(limits.memory_mib * MIB))
+        process = await self._sandbox.start(argv, limits, self._access)
         try:
             async with asyncio.timeout(START_SECONDS):
                 if await process.stdout.readline() == _READY:
-                    return _Worker(process, len(process.family()))
+                    return _Worker(process)
                 said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
         except TimeoutError:
             said = f"no answer in {START_SECONDS} s"

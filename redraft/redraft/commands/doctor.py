@@ -2,23 +2,33 @@
 
 import asyncio
 import json as jsonlib
+import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from redraft.agents import connect
+from redraft.commands.recipes import BackendFlag
 from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.errors import Failure, UsageError
 from redraft_core.protocols import Origin
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.base import Sandbox
 from redraft_core.settings import Endpoint, RunSettings, Sampling
+from redraft_graders.cpp.judge import Judge
+from redraft_graders.cpp.problem import Problem
+from redraft_graders.mle import official
 from redraft_serving.server import ServedModel, serve
 from redraft_serving.settings import ServeSettings
 from redraft_synth.settings import TaskSettings
+from redraft_tasks.coding.competitions import LITE
 from redraft_tasks.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.ml.runner import Runner
+from redraft_tasks.tracks import MLE_LITE
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
@@ -30,6 +40,11 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"], "there is a networ
 model = make_pipeline(SimpleImputer(), DummyClassifier())
 X, y = X[[]].assign(constant=1), y.dropna().str.lower()
 """
+_PROBLEM = {
+    "config.yaml": "subtasks: [{n_cases: 1}]",
+    "chk.cc": "int main() {}",
+    **dict.fromkeys(("statement.txt", "testdata/1.in", "testdata/1.ans"), ""),
+}
 
 
 class _Skipped(Exception):
@@ -39,16 +54,21 @@ class _Skipped(Exception):
 def doctor(
     *,
     flags: Annotated[Endpoint | None, AsFlags] = None,
+    backend: BackendFlag = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> int:
-    settings = resolve(RunSettings, flags)
+    given = flags.model_dump(exclude_unset=True) if flags else {}
+    settings = resolve(RunSettings, given | ({"backend": backend} if backend else {}))
     if dry_run:
         print_json(settings.model_dump(mode="json", include=set(Endpoint.model_fields)))
         return 0
+    sandbox = partial(make_sandbox, settings.backend, settings.image)
     checks: dict[str, Callable[[Path], str]] = {
         "endpoint": lambda _: asyncio.run(_ask(settings)),
-        "sandbox": lambda scratch: asyncio.run(_run_a_candidate(scratch)),
+        "sandbox": lambda scratch: asyncio.run(_run_a_candidate(sandbox(), scratch)),
+        "judge": lambda scratch: asyncio.run(_judge(sandbox(), scratch)),
+        "mlebench": lambda _: asyncio.run(_find_mlebench(settings)),
         "training": _train,
         "serving": lambda scratch: asyncio.run(_serve(scratch)),
     }
@@ -76,10 +96,30 @@ async def _ask(settings: RunSettings) -> str:
         return f"{settings.model} answered a request with these settings."
 
 
-async def _run_a_candidate(scratch: Path) -> str:
+async def _judge(sandbox: Sandbox, scratch: Path) -> str:
+    judge = Judge(sandbox)
+    await judge.toolchain.prepare()
+    (scratch / "problem" / "testdata").mkdir(parents=True)
+    for name, text in _PROBLEM.items():
+        (scratch / "problem" / name).write_text(text)
+    judgement = await judge.judge(Problem(scratch / "problem"), "int main() {}")
+    if not judgement.passed:
+        raise Failure("the trial solution", judgement.message or judgement.cases[0].status)
+    return f"A solution was compiled by {judgement.compiler}, timed and checked."
+
+
+async def _find_mlebench(settings: RunSettings) -> str:
+    if not os.environ.get(official.VARIABLE):
+        raise _Skipped(f"Set {official.VARIABLE} to try it.")
+    found = await official.Mlebench(settings.data_root / MLE_LITE).describe(LITE)
+    prepared = sum(competition.is_prepared for competition in found)
+    return f"It loads all {len(found)} competitions, of which {prepared} are prepared."
+
+
+async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
     from redraft_synth.table_tasks import make_tasks
 
-    async with Runner("bubblewrap") as runner:
+    async with Runner(sandbox) as runner:
         task = TaskFolder(make_tasks(TaskSettings(tables=("iris",), variants=1), scratch / "t")[0])
         attempt = await runner.attempt(task, _LOOK_AROUND.format(answers=str(task.path / PRIVATE)))
     if problem := attempt.error or task.grade(attempt.submission).message:

@@ -5,45 +5,111 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
+from rich import box
+from rich.console import Console
+from rich.table import Table
 
 from redraft.commands.recipes import BackendFlag
 from redraft.output import Json, print_result
 from redraft.presets import resolve
-from redraft_core.errors import UsageError
+from redraft_core.console import printable, say
+from redraft_core.errors import Failure, UsageError
 from redraft_core.files import read_text
-from redraft_core.protocols import Verdict
-from redraft_core.settings import Backend, RunSettings
+from redraft_core.protocols import JUDGE_ERROR, Verdict
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.settings import RunSettings
+from redraft_graders.cpp.judge import Judge, Judgement
+from redraft_graders.cpp.problem import CONFIG, Problem
+from redraft_graders.mle.official import Mlebench
 from redraft_tasks.ml.folder import SPEC, TaskFolder
 from redraft_tasks.ml.runner import Runner
+from redraft_tasks.tracks import kind_of
+
+_SUFFIXES = {
+    "table": (".py", ".csv", ".tsv"),
+    "problem": (".cpp", ".cc", ".cxx", ".c++"),
+    "competition": (".csv",),
+}
 
 
 def grade(
-    task: Annotated[Path, Parameter(help="One task's folder.")],
-    candidate: Annotated[Path, Parameter(help="A .py script, or a .csv or .tsv of predictions.")],
+    task: Annotated[Path, Parameter(help="The folder of one task, problem or competition.")],
+    candidate: Annotated[Path, Parameter(help="C++ source, a .py script, or predictions.")],
     /,
     *,
     backend: BackendFlag = None,
+    image: Annotated[str | None, Parameter(help="The image for `--backend docker`.")] = None,
     json: Json = False,
-) -> None:
-    if not (task / SPEC).is_file():
-        raise UsageError(f"{task} is not one task's folder: it has no {SPEC}.")
-    suffix = candidate.suffix.lower()
-    if suffix not in (".py", ".csv", ".tsv"):
-        raise UsageError(f"{candidate} must be a .py script, or predictions as .csv or .tsv.")
-    folder, text = TaskFolder(task), read_text(candidate)
-    if suffix == ".py":
-        chosen = resolve(RunSettings, {"backend": backend} if backend else {}).backend
-        verdict = asyncio.run(_grade_script(folder, text, chosen))
-    else:
-        verdict = folder.grade(text)
-    detail = verdict.message or f"{verdict.metric} {verdict.value:.4f} on the test split"
-    print_result(json, verdict, f"{verdict.status}: score {verdict.score:.1f} ({detail})")
+) -> int:
+    flags = {"backend": backend, "image": image}
+    settings = resolve(RunSettings, {key: value for key, value in flags.items() if value})
+    if (kind := kind_of(task)) is None:
+        raise UsageError(f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}.")
+    if candidate.suffix.lower() not in _SUFFIXES[kind]:
+        raise UsageError(f"For this task, {candidate} must end in {' or '.join(_SUFFIXES[kind])}.")
+    if not candidate.is_file():
+        raise UsageError(f"Cannot read {candidate}: there is no such file.")
+    graders = {"table": _table, "problem": _problem, "competition": _competition}
+    result: Verdict | Judgement
+    try:
+        result = asyncio.run(graders[kind](task, candidate, settings))
+    except Failure as failure:
+        result = Verdict(JUDGE_ERROR, 0.0, message=str(failure))
+    if isinstance(result, Judgement) and result.cases and not json:
+        _print_cases(result)
+    print_result(json, result, f"{result.status}: score {result.score:.6g} ({_detail(result)})")
+    return int(result.status == JUDGE_ERROR)
 
 
-async def _grade_script(task: TaskFolder, code: str, backend: Backend) -> Verdict:
-    async with Runner(backend) as runner:
-        runner.check_is_hidden(task)
-        attempt = await runner.attempt(task, code)
+async def _table(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
+    task, text = TaskFolder(folder), read_text(candidate)
+    if candidate.suffix.lower() != ".py":
+        return task.grade(text)
+    async with Runner(make_sandbox(settings.backend, settings.image)) as runner:
+        runner.sandbox.check_hides(folder)
+        attempt = await runner.attempt(task, text)
     if attempt.error:
         return Verdict(attempt.status, 0.0, message=attempt.error)
     return task.grade(attempt.submission)
+
+
+async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verdict | Judgement:
+    problem, source = Problem(folder), read_text(candidate, max_mib=16)
+    judge = Judge(make_sandbox(settings.backend, settings.image))
+    judge.sandbox.check_hides(folder)
+    await judge.toolchain.prepare()
+    judgement = await judge.judge(problem, source)
+    if judgement.was_busy:
+        say("Warning: the machine was busy, so a solution that watches the clock got less done.")
+    return judgement
+
+
+async def _competition(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
+    official = Mlebench(folder.absolute().parent)
+    (competition,) = await official.prepared([folder.resolve().name])
+    return await official.grade(competition, candidate)
+
+
+def _detail(result: Verdict | Judgement) -> str:
+    if result.message:
+        return result.message
+    if isinstance(result, Judgement):
+        return f"unbounded {result.score_unbounded:.6g}"
+    if "medal" in result.details:
+        return f"{result.metric} {result.value}, {result.details['medal'] or 'no'} medal"
+    return f"{result.metric} {result.value:.4f} on the test split"
+
+
+def _print_cases(judgement: Judgement) -> None:
+    headers = "case", "status", "ratio", "unbounded", "CPU s", "wall s", "MiB", "message"
+    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False)
+    for case in judgement.cases:
+        table.add_row(
+            printable(case.name),
+            case.status,
+            *(f"{ratio:.6g}" for ratio in (case.ratio, case.ratio_unbounded)),
+            *(f"{seconds:.2f}" for seconds in (case.cpu_seconds, case.wall_seconds)),
+            f"{case.memory_mib:.0f}",
+            printable(" ".join(case.message.split()))[:70],
+        )
+    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)

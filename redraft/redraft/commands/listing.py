@@ -5,8 +5,10 @@ from pathlib import Path
 from redraft.output import Json, print_result
 from redraft.presets import shipped
 from redraft_synth.tables import TABLES
+from redraft_tasks.tracks import TRACKS
 
 _TITLES = {
+    "tracks": "Tracks (redraft download NAME, redraft eval NAME)",
     "recipes": "Recipes (redraft run NAME)",
     "sft": "Fine-tuning presets (redraft train sft NAME)",
     "tables": "Tables (redraft synth tasks --builtin --tables NAME)",
@@ -15,6 +17,7 @@ _TITLES = {
 
 def list_builtins(*, json: Json = False) -> None:
     found = {
+        "tracks": TRACKS,
         "recipes": {name: _headline(path) for name, path in shipped("recipes").items()},
         "sft": {name: _headline(path) for name, path in shipped("sft").items()},
         "tables": {name: table.goal for name, table in TABLES.items()},

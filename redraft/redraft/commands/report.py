@@ -28,8 +28,9 @@ def report(
 
 def show_report(paths: Sequence[Path], folder: Path, as_json: bool) -> int:
     """Print and plot the runs, and return how many of their cases failed."""
+    from redraft_eval.arms import find_runs
     from redraft_eval.plot import plot_curves
-    from redraft_eval.summary import find_runs, summarise
+    from redraft_eval.summary import summarise
     from redraft_eval.table import print_report
 
     summary = summarise(find_runs(paths))

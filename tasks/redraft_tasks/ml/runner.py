@@ -1,22 +1,18 @@
 """Runs ML candidates in the sandbox."""
 
-import site
-import sys
-import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import msgspec
 
-from redraft_core.errors import UsageError
 from redraft_core.files import decode_text
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.base import Sandbox
 from redraft_core.sandbox.workers import Outcome, Workers
-from redraft_core.settings import Backend
 from redraft_tasks.ml.folder import TaskFolder
 
 LONGEST_NOTE = 300
+# The built-in tasks' answers. All of statsmodels, because its tests and examples hold copies.
 _SHIPPED_TABLES = ("sklearn/datasets/data", "sklearn/datasets/tests", "statsmodels")
 _LIMIT_MESSAGES = {
     "time_limit": "Stopped at the time limit of {0.seconds:g} s.",
@@ -35,33 +31,18 @@ class Attempt:
     feature_range: str = ""
 
 
-def _shipped_tables() -> list[Path]:
-    """The built-in tasks' answers, in each Python installation that the sandbox shows.
-
-    All of statsmodels is hidden, because its tests and examples hold copies of its tables.
-    """
-    folders = {Path(sysconfig.get_path("purelib"))}
-    folders.update(map(Path, site.getsitepackages()))
-    for prefix in {sys.prefix, sys.base_prefix, "/usr"}:
-        folders.update(Path(prefix).glob("lib*/python*/*-packages"))
-    return [f / table for f in folders for table in _SHIPPED_TABLES if (f / table).is_dir()]
-
-
 class Runner:
-    def __init__(self, backend: Backend) -> None:
-        self._sandbox = make_sandbox(backend)
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
         harness = Path(__file__).with_name("harness.py").read_text()
-        self._workers = Workers(self._sandbox, harness, _shipped_tables())
+        tables = [folder / name for folder in sandbox.package_folders() for name in _SHIPPED_TABLES]
+        self._workers = Workers(sandbox, harness, tables)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._workers.close()
-
-    def check_is_hidden(self, task: TaskFolder) -> None:
-        if self._sandbox.reveals(task.path):
-            raise UsageError(f"The sandbox would show the answers in {task.path}. Move the task.")
 
     async def explore(self, task: TaskFolder, code: str) -> str:
         outcome = await self._run("execute", task, code)

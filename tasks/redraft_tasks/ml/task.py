@@ -10,7 +10,7 @@ from redraft_core.errors import Failure
 from redraft_core.files import write_whole
 from redraft_core.messages import Tool, text_tool
 from redraft_core.prompts import Prompts
-from redraft_core.protocols import Ask, Feedback, Verdict
+from redraft_core.protocols import Ask, Episode, Feedback, Task, Verdict
 from redraft_graders.predictions import InvalidTable
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
@@ -20,12 +20,14 @@ SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
 PYTHON = text_tool("python", PROMPTS("python_tool"), "code")
 
 
-class MLTask:
+class MLTask(Task):
+    family = "table"
+
     def __init__(self, folder: TaskFolder, runner: Runner) -> None:
-        runner.check_is_hidden(folder)
+        runner.sandbox.check_hides(folder.path)
         self.folder = folder
         self.runner = runner
-        self.id = folder.path.resolve().name
+        self.id = folder.path.name
         self.source = folder.spec.source
         self.checksum = folder.checksum
         self.prompts = PROMPTS.checksum
@@ -38,7 +40,7 @@ class MLTask:
 
 
 @dataclass(frozen=True)
-class MLEpisode:
+class MLEpisode(Episode):
     task: TaskFolder
     runner: Runner
     case_folder: Path

@@ -1,0 +1,6 @@
+# The defaults for frontier-cs, and for any folder of C++ problems.
+rounds: 1,2,4,8,16,32
+hours: 5
+calls_per_round: 100
+compact_at: 100000
+plateau: 4

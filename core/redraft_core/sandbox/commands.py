@@ -1,0 +1,93 @@
+"""Runs one command in the sandbox to its end."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from redraft_core.errors import Failure
+from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
+
+STARTED = b"started\n"
+"""A command's first line on stderr. Without it, the fault is the sandbox's and not the code's."""
+START_SECONDS = 120
+KEPT_ERROR_BYTES = 2 * MIB
+
+
+@dataclass(frozen=True)
+class Finished:
+    limit: str | None
+    """The limit that stopped it, such as `time_limit` or `output_limit`."""
+    exit_code: int | None = None
+    errors: bytes = b""
+    """What it wrote on stderr after STARTED."""
+
+
+def shell(script: str, *arguments: str) -> list[str]:
+    """A command that says STARTED, then runs `script`."""
+    return ["bash", "-c", f"echo started >&2; {script}", "bash", *arguments]
+
+
+async def run(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    limits: Limits,
+    access: Access,
+    sink: Callable[[bytes], object],
+    *,
+    feed: bytes = b"",
+    output_bytes: int = 64 * MIB,
+    guard: Callable[[], Coroutine[Any, Any, str]] | None = None,
+) -> Finished:
+    """`sink` gets stdout piece by piece. `guard` watches one more limit, as `watch` does."""
+    process = await sandbox.start(argv, limits, access)
+    tasks: list[asyncio.Task[Any]] = []
+    try:
+        process.stdin.write(feed)
+        process.stdin.close()  # It sends what it holds first.
+        await _wait_for_start(process)
+        errors = asyncio.create_task(_read_errors(process))
+        output = asyncio.create_task(_pass_on(process, sink, output_bytes))
+        guards = [asyncio.create_task(g()) for g in (process.watch, guard) if g]
+        tasks = [errors, output, *guards]
+        done, _ = await asyncio.wait([output, *guards], return_when=asyncio.FIRST_COMPLETED)
+        if output not in done:
+            return Finished(str(done.pop().result()))
+        if (exit_code := output.result()) is None:
+            return Finished("output_limit")
+        return Finished(None, exit_code, await errors)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await process.stop()
+
+
+async def _wait_for_start(process: Process) -> None:
+    said = b""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(START_SECONDS):
+            while line := await process.stderr.readline():
+                if line == STARTED:
+                    return
+                said += line
+    detail = " ".join(said.decode(errors="replace").split())[-400:]
+    raise Failure("sandbox", f"a command did not start: {detail or 'no answer'}")
+
+
+async def _pass_on(process: Process, sink: Callable[[bytes], object], most: int) -> int | None:
+    """The exit code, or None as soon as there is too much output."""
+    while chunk := await process.stdout.read(MIB):
+        most -= len(chunk)
+        if most < 0:
+            return None
+        sink(chunk)
+    return await process.wait()
+
+
+async def _read_errors(process: Process) -> bytes:
+    kept = bytearray()
+    while chunk := await process.stderr.read(MIB):
+        kept += chunk[: KEPT_ERROR_BYTES - len(kept)]
+    return bytes(kept)

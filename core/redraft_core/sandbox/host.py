@@ -1,0 +1,150 @@
+"""The sandboxes that run this machine's own programs: bubblewrap, and none."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from redraft_core.errors import UsageError
+from redraft_core.sandbox.base import HOME, MIB, NOBODY, Access, Limits, Process, Sandbox
+from redraft_core.sandbox.diagnosis import LAST_RESORT, fix_for
+
+SYSTEM_PATH = "/usr/bin:/bin"
+_SYSTEM = (
+    *("/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/usr/include"),
+    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/share/zoneinfo"),
+)
+_FOR_NETWORK = (
+    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs"),
+    *("/etc/pki/tls/certs", "/etc/pki/ca-trust", "/usr/share/ca-certificates"),
+)
+_FOR_GPUS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+
+
+def _under_limits(
+    argv: Sequence[str], limits: Limits, access: Access, home: str, *variables: str
+) -> list[str]:
+    """`argv` with a clean environment and the kernel's limits on each process."""
+    pinned = ["taskset", "-c", ",".join(map(str, access.cores))] if access.cores else []
+    return [
+        *("/usr/bin/env", "-i", "-C", home, f"PATH={Path(sys.executable).parent}:{SYSTEM_PATH}"),
+        *(f"{name}={value}" for name, value in access.environment(home).items()),
+        *(*variables, *pinned),
+        *("prlimit", "--core=0", f"--fsize={limits.disk_mib * MIB}", "--", *argv),
+    ]
+
+
+@cache
+def _gpu_device(index: int) -> str:
+    """A GPU's number in nvidia-smi is not always that of its device file."""
+    said = ""
+    with suppress(OSError):
+        query = ["nvidia-smi", "-q", "-i", str(index)]
+        said = subprocess.run(query, capture_output=True, text=True).stdout
+    if minor := re.search(r"Minor Number\s*:\s*(\d+)", said):
+        return f"/dev/nvidia{minor[1]}"
+    raise UsageError(f"nvidia-smi finds no GPU {index}. Check --gpus and the driver.")
+
+
+class Bubblewrap(Sandbox):
+    def __init__(self) -> None:
+        super().__init__()
+        program = shutil.which("bwrap")
+        if program is None:
+            raise UsageError(
+                "The sandbox needs bubblewrap. Install it: `sudo apt install bubblewrap`, "
+                "`sudo dnf install bubblewrap`, or without root "
+                f"`conda install -c conda-forge bubblewrap`. {LAST_RESORT}"
+            )
+        self._program = program
+        prefixes = map(Path, {sys.prefix, sys.base_prefix})
+        python = [p / part for p in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
+        self._shown = sorted({p for p in (*map(Path, _SYSTEM), *python) if p.exists()})
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True)
+        self._can_size = "--size" in usage.stdout  # Ubuntu 22.04's release cannot.
+        trial = subprocess.run(
+            self.command([sys.executable, "-I", "-S", "-c", "pass"], Limits(), Access()),
+            capture_output=True,
+            text=True,
+            stdin=subprocess.DEVNULL,
+        )
+        if trial.returncode:
+            said = trial.stderr.strip()
+            raise UsageError(f"The sandbox cannot start ({said}). {fix_for(said, program)}")
+
+    def check_hides(self, answers: Path) -> None:
+        if any(answers.resolve().is_relative_to(shown.resolve()) for shown in self._shown):
+            raise UsageError(f"The sandbox would show the answers in {answers}. Move the task.")
+
+    def check_gpu(self, index: int) -> None:
+        _gpu_device(index)
+
+    async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
+        access.unlock_workspace()
+        return await Process.start(self.command(argv, limits, access), limits)
+
+    def command(self, argv: Sequence[str], limits: Limits, access: Access) -> list[str]:
+        command = [self._program, "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        command += [] if access.network else ["--unshare-net"]
+        command += ["--unshare-pid", "--unshare-ipc", "--unshare-cgroup-try"]
+        command += ["--unshare-uts", "--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
+        command += self._mounts(limits, access)
+        command += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
+        command += ["--setenv", "PATH", SYSTEM_PATH]
+        nobody = str(NOBODY)
+        if os.geteuid() == 0:
+            # The kernel ignores root's process limit, even inside a user namespace. So become
+            # nobody for real, then take a namespace in which only these processes are counted.
+            command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--", "setpriv"]
+            command += ["--reuid", nobody, "--regid", nobody, "--clear-groups", "--inh-caps=-all"]
+            command += ["unshare", "--user", "--map-current-user"]
+        else:
+            command += ["--unshare-user", "--uid", nobody, "--gid", nobody, "--"]
+        command += ["prlimit", f"--nproc={limits.processes}", "--"]
+        return command + _under_limits(argv, limits, access, HOME)
+
+    def _mounts(self, limits: Limits, access: Access) -> list[str]:
+        mounts: list[str] = []
+        size = ["--size", str(limits.scratch_bytes)] if self._can_size else []
+        for scratch in ("/tmp" if access.workspace else HOME, "/dev/shm"):
+            mounts += [*size, "--perms", "1777", "--tmpfs", scratch]
+        if access.workspace:
+            mounts += ["--bind", str(access.workspace), HOME]
+        extra = [*(_FOR_NETWORK if access.network else ()), *(["/sys"] if access.gpus else ())]
+        for path in (*self._shown, *filter(Path.exists, map(Path, extra))):
+            mounts += ["--perms", "755", "--dir", str(path.parent)]
+            mounts += ["--ro-bind", str(path), str(path)]
+        for name, path in access.read_only.items():
+            mounts += ["--ro-bind", str(path), f"{HOME}/{name}"]
+        for device in (*_FOR_GPUS, *map(_gpu_device, access.gpus)) if access.gpus else ():
+            mounts += ["--dev-bind-try", device, device]
+        # Links such as /lib show one folder under several names, and each must be covered.
+        for folder in {path.resolve() for path in access.hidden if path.is_dir()}:
+            for shown in self._shown:
+                if folder.is_relative_to(shown.resolve()):
+                    inside = str(shown / folder.relative_to(shown.resolve()))
+                    mounts += ["--tmpfs", inside, "--remount-ro", inside]
+        return mounts
+
+
+class Unconfined(Sandbox):
+    """Limits and a clean environment, but the user's files and the network are in reach."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._scratch = tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True)
+
+    async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
+        home = access.workspace or Path(tempfile.mkdtemp(dir=self._scratch.name))
+        for name, path in access.read_only.items():
+            with suppress(FileExistsError):
+                (home / name).symlink_to(path.absolute())
+        gpus = f"CUDA_VISIBLE_DEVICES={','.join(map(str, access.gpus))}"
+        command = _under_limits(argv, limits, access, str(home.absolute()), gpus)
+        return await Process.start(command, limits)

@@ -1,0 +1,50 @@
+"""Skills: pieces of know-how that an agent sees by name, and reads when it wants to."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from redraft_core.config import parse_yaml
+from redraft_core.errors import UsageError
+from redraft_core.files import read_text
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)(.*)", re.DOTALL)
+LONGEST_DESCRIPTION = 1024
+
+
+@dataclass(frozen=True)
+class Skill:
+    description: str
+    text: str
+
+
+def read_skills(folder: Path | None) -> dict[str, Skill]:
+    """Every SKILL.md under `folder`, by name."""
+    if folder is None:
+        return {}
+    paths = sorted(folder.rglob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))
+    if not paths:
+        raise UsageError(f"--skills takes a folder with SKILL.md files, and {folder} has none.")
+    skills: dict[str, Skill] = {}
+    for path in paths:
+        name, skill = _read_skill(path)
+        if name in skills:
+            raise UsageError(f"{path}: another skill is also named '{name}'.")
+        skills[name] = skill
+    return skills
+
+
+def _read_skill(path: Path) -> tuple[str, Skill]:
+    text = read_text(path, max_mib=1)
+    fields: object = {}
+    if match := _FRONT_MATTER.fullmatch(text):
+        fields, text = parse_yaml(f"\n{match[1]}", path) or {}, match[2]
+    elif text.lstrip().startswith("---"):
+        raise UsageError(f"{path}: the front matter has no closing --- line.")
+    if not isinstance(fields, dict):
+        raise UsageError(f"{path}: the front matter must hold `key: value` lines.")
+    if not (text := text.strip()):
+        raise UsageError(f"{path} holds no text.")
+    description = fields.get("description") or text.partition("\n")[0].strip("# ")
+    name = str(fields.get("name") or path.resolve().parent.name).strip()
+    return name, Skill(" ".join(str(description).split())[:LONGEST_DESCRIPTION], text)

@@ -1,0 +1,100 @@
+"""The figures that each benchmark's owners report, and what would make them mislead."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from statistics import fmean, stdev
+
+from msgspec import Struct
+
+from redraft_core.protocols import JUDGE_ERROR, Verdict
+from redraft_core.run import TaskEntry
+from redraft_eval.arms import Arm
+from redraft_graders.mle.official import MEDALS
+from redraft_tasks.coding import competitions, problems
+from redraft_tasks.tracks import MLE_LITE
+
+OFFICIAL_SEEDS = 3
+Seed = dict[TaskEntry, Verdict | None]
+
+
+class Frontier(Struct):
+    first_attempt: float
+    iterated: float
+    iterated_unbounded: float
+
+
+class Medals(Struct):
+    """Percentages of the competitions, as a mean over complete seeds."""
+
+    competitions: int
+    seeds: int
+    any_medal: float | None = None
+    standard_error: float | None = None
+    without_leaks: float | None = None
+    rates: dict[str, float] = {}
+
+
+def track_name(arm: Arm) -> str:
+    is_partial = arm.track == MLE_LITE and len(arm.by_task) < len(competitions.LITE)
+    return "mle-subset" if is_partial else arm.track
+
+
+def frontier(arm: Arm) -> Frontier | None:
+    if not arm.results or arm.planned[0].task.family != problems.FAMILY:
+        return None
+    first, last = (fmean(arm.scores(budget).values()) for budget in (1, arm.budget))
+    unbounded = fmean(
+        fmean((grade.value or 0) if (grade := r.selected_grade(arm.budget)) else 0 for r in each)
+        for each in arm.by_task.values()
+    )
+    return Frontier(first, last, unbounded)
+
+
+def medals(arm: Arm) -> Medals | None:
+    if not arm.results or arm.planned[0].task.family != competitions.FAMILY:
+        return None
+    tasks = {case.task for case in arm.planned}
+    by_seed: dict[int, Seed] = defaultdict(dict)
+    for case, result in arm.stored:
+        by_seed[case.seed][case.task] = result.selected_grade(arm.budget)
+    seeds = [seed for seed in by_seed.values() if len(seed) == len(tasks)]
+    if not seeds:
+        return Medals(len(tasks), 0)
+
+    def rates(holds: Callable[[Verdict], object], among: set[TaskEntry] = tasks) -> list[float]:
+        return [100 * fmean(bool((g := seed[t]) and holds(g)) for t in among) for seed in seeds]
+
+    def mean_with(key: str, value: object) -> float:
+        return fmean(rates(lambda grade: grade.details[key] == value))
+
+    any_medal, sound = rates(lambda grade: grade.score), {task for task in tasks if not task.leak}
+    return Medals(
+        competitions=len(tasks),
+        seeds=len(seeds),
+        any_medal=fmean(any_medal),
+        standard_error=stdev(any_medal) / math.sqrt(len(seeds)) if len(seeds) > 1 else None,
+        without_leaks=fmean(rates(lambda g: g.score, sound)) if set() < sound < tasks else None,
+        rates={
+            **{medal: mean_with("medal", medal) for medal in MEDALS},
+            "above_median": mean_with("above_median", True),
+            "valid": fmean(rates(lambda grade: True)),
+        },
+    )
+
+
+def warnings(arm: Arm) -> Iterator[str]:
+    for task in arm.by_task:
+        if task.leak:
+            yield f"{task.id} has a known leak: {task.leak}"
+    if track_name(arm) != arm.track:
+        yield f"{len(arm.by_task)} of {len(competitions.LITE)} competitions are not MLE-bench Lite"
+    if (found := medals(arm)) and found.seeds < OFFICIAL_SEEDS:
+        yield f"an official figure needs {OFFICIAL_SEEDS} complete seeds"
+    grades = arm.grades()
+    if faults := sum(grade.status == JUDGE_ERROR for grade in grades):
+        yield f"a checker crashed or timed out on {faults} submissions; those tests count as 0"
+    if slow := sum("wall_time_limit" in grade.details.get("cases", ()) for grade in grades):
+        yield f"{slow} submissions passed the wall-clock limit without passing the CPU limit"
+    if busy := sum(bool(grade.details.get("was_busy")) for grade in grades):
+        yield f"{busy} submissions were judged on a busy machine, which costs timed searches score"

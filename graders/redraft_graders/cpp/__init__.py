@@ -1,0 +1,1 @@
+"""The judge for C++17 problems in Frontier-CS's layout."""

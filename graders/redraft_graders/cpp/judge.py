@@ -1,0 +1,209 @@
+"""Judges a solution as Frontier-CS does. Only a checker's own words can give a score."""
+
+import asyncio
+import os
+import re
+import signal
+import tempfile
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.errors import Failure
+from redraft_core.messages import shorten
+from redraft_core.protocols import JUDGE_ERROR, Verdict
+from redraft_core.sandbox.base import MIB, Access, Sandbox
+from redraft_graders.cpp.meter import Allowance, Metered
+from redraft_graders.cpp.problem import Problem, TestCase
+from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
+
+CHECKING = Allowance(cpu_seconds=10, memory_bytes=256 * MIB)
+MAX_SOURCE_BYTES = MIB
+SCORING_EXITS, REJECTING_EXITS = (0, 7), (1, 2, 4, 8)  # testlib's.
+CHECKER_FAULTS = ("checker_error", "checker_timeout")
+BUSY_SHARE = 0.25
+
+
+class CaseResult(Struct):
+    name: str
+    status: str
+    ratio: float
+    ratio_unbounded: float
+    cpu_seconds: float
+    wall_seconds: float
+    waited_seconds: float
+    memory_mib: float
+    message: str
+    """The checker's words, which can give a test away."""
+
+
+class Judgement(Struct, kw_only=True):
+    status: str
+    score: float = 0
+    score_unbounded: float = 0
+    passed: bool = False
+    message: str | None = None
+    was_busy: bool = False
+    """The solution often had no core, so one that watches the wall clock got less done."""
+    cases: list[CaseResult]
+    problem_checksum: str
+    compiler: str
+
+    def verdict(self) -> Verdict:
+        """Without anything that a checker said."""
+        statuses = [case.status for case in self.cases]
+        details = {"cases": statuses, "was_busy": self.was_busy, "compiler": self.compiler}
+        metric = "score_unbounded", self.score_unbounded
+        return Verdict(self.status, self.score, *metric, self.message, details)
+
+
+class Judge:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.toolchain = Toolchain(sandbox)
+
+    async def checker(self, problem: Problem) -> Path:
+        try:
+            return await self.toolchain.program(problem.checker_source, problem.headers)
+        except CompileError as error:
+            said = shorten(str(error), 1000, head_share=1)
+            raise Failure(
+                "judge", f"the checker of {problem.path} does not compile: {said}"
+            ) from None
+
+    async def judge(self, problem: Problem, source: str) -> Judgement:
+        """Raises Failure if no case can be judged at all."""
+        facts: dict[str, Any] = {
+            "problem_checksum": problem.checksum,
+            "compiler": self.toolchain.version,
+        }
+
+        def refusal(status: str, message: str) -> Judgement:
+            return Judgement(status=status, message=message, cases=[], **facts)
+
+        if not source.strip():
+            return refusal("invalid_submission", "The source file is empty.")
+        if len(source.encode(errors="replace")) > MAX_SOURCE_BYTES:
+            return refusal("invalid_submission", "The source file is larger than 1 MiB.")
+        checker = await self.checker(problem)
+        run_case = self._interact if problem.is_interactive else self._check
+        async with self.sandbox.cores.take():
+            with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+                folder = Path(scratch)
+                (folder / "build").mkdir()
+                try:
+                    solution = await self.toolchain.solution(source, folder / "build")
+                except CompileError as error:
+                    return refusal("compile_error", shorten(str(error), 4000, head_share=1).strip())
+                cases = [await run_case(c, solution, checker, folder) for c in problem.cases]
+        faults = [f"{c.status} on case {c.name}" for c in cases if c.status in CHECKER_FAULTS]
+        return Judgement(
+            status=JUDGE_ERROR if faults else "ok",
+            score=100 * fmean(case.ratio for case in cases),
+            score_unbounded=100 * fmean(case.ratio_unbounded for case in cases),
+            passed=all(case.ratio == 1 for case in cases),
+            message=f"{', '.join(faults)}, counted as 0." if faults else None,
+            was_busy=any(c.waited_seconds > BUSY_SHARE * max(c.wall_seconds, 1) for c in cases),
+            cases=cases,
+            **facts,
+        )
+
+    async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:
+        meter, files = self.toolchain.meter, _staged(case, at)
+        allowance = Allowance(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
+        shown = Access(read_only={"a": solution, "in.txt": files["in.txt"]})
+        ran = await meter.run(["./a"], allowance, shown, "reader")
+        if fault := _solution_fault(ran):
+            return _result(case, ran, *fault)
+        # A checker may quote the output before it gives its own ratio.
+        output = re.sub(rb"R(?=atio(Unbounded)?:)", b"r", ran.stdout)
+        files |= {"chk": checker, "out.txt": stage(at / "out.txt", output)}
+        argv = ["./chk", "in.txt", "out.txt", "ans.txt"]
+        checked = await meter.run(argv, CHECKING, Access(read_only=files))
+        return _result(case, ran, *_reading(checked))
+
+    async def _interact(self, case: TestCase, solution: Path, judge: Path, at: Path) -> CaseResult:
+        """Two sandboxes, joined by named pipes alone."""
+        meter, link = self.toolchain.meter, Path(tempfile.mkdtemp(dir=at), "link")
+        link.mkdir()
+        link.chmod(0o755)
+        for name in ("to-solution", "to-interactor", "waited"):
+            (Path.touch if name == "waited" else os.mkfifo)(link / name)
+            (link / name).chmod(0o666)
+        asker = Access(read_only={"a": solution, "link": link})
+        interactor = Access(link.parent, {**_staged(case, at), "interactor": judge})
+        argv = ["./interactor", "in.txt", "tout.txt", "ans.txt"]
+        limits = Allowance(case.seconds, case.memory_bytes)
+        fourfold = Allowance(4 * case.seconds, 4 * case.memory_bytes)
+        both = [
+            asyncio.create_task(meter.run(["./a"], limits, asker, "asker")),
+            asyncio.create_task(meter.run(argv, fourfold, interactor, "interactor")),
+        ]
+        try:
+            ran, judged = await asyncio.gather(*both)
+        finally:
+            for task in both:
+                task.cancel()
+            await asyncio.wait(both)
+        fault, reading = _solution_fault(ran), _reading(judged)
+        # A solution that was hung up on has usually been told off first.
+        was_rejected = reading[0] == "wrong_answer" and ran.exit_code == -signal.SIGPIPE
+        return _result(case, ran, *(fault if fault and not was_rejected else reading))
+
+
+def _staged(case: TestCase, folder: Path) -> dict[str, Path]:
+    sources = {"in.txt": case.input, "ans.txt": case.answer}
+    try:
+        contents = {name: path.read_bytes() for name, path in sources.items()}
+    except OSError as error:
+        raise Failure("judge", f"cannot read {error.filename}: {error.strerror}") from None
+    return {name: stage(folder / name, content) for name, content in contents.items()}
+
+
+def _ending(ran: Metered) -> str:
+    if ran.limit:
+        return ran.limit.replace("_", " ")
+    if ran.exit_code < 0:
+        return signal.strsignal(-ran.exit_code) or f"signal {-ran.exit_code}"
+    return f"exit code {ran.exit_code}"
+
+
+def _solution_fault(ran: Metered) -> tuple[str, str] | None:
+    if ran.limit:
+        return ran.limit, ""
+    if ran.exit_code == -signal.SIGABRT and b"std::bad_alloc" in ran.stderr:
+        return "memory_limit", "an allocation failed"
+    return ("runtime_error", _ending(ran)) if ran.exit_code else None
+
+
+def _reading(checked: Metered) -> tuple[str, str, float, float]:
+    """The status, message and both ratios that a checker or interactor gave."""
+    said = (checked.stdout or checked.stderr).decode(errors="replace")
+    if checked.limit.endswith("time_limit"):
+        return "checker_timeout", said, 0, 0
+    if checked.limit or checked.exit_code not in SCORING_EXITS + REJECTING_EXITS:
+        return "checker_error", f"{_ending(checked)}: {said}", 0, 0
+    if checked.exit_code in REJECTING_EXITS:
+        return "wrong_answer", said, 0, 0
+    try:
+        ratio = _number_after("Ratio", said, float(checked.exit_code == 0))
+        unbounded = _number_after("RatioUnbounded", said, ratio)
+    except ValueError:
+        return "checker_error", f"no number in its ratio: {said}", 0, 0
+    status = "accepted" if ratio == 1 else "partial" if ratio else "wrong_answer"
+    return status, said, ratio, unbounded
+
+
+def _number_after(label: str, said: str, otherwise: float) -> float:
+    """As the official judge reads it, which knows no signs or exponents."""
+    match = re.search(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", said)
+    return float(match[1]) if match else otherwise
+
+
+def _result(
+    case: TestCase, ran: Metered, status: str, said: str, ratio: float = 0, unbounded: float = 0
+) -> CaseResult:
+    usage = ran.cpu, ran.wall, ran.waited, round(ran.memory / MIB, 1)
+    return CaseResult(case.name, status, ratio, unbounded, *usage, shorten(said.strip(), 500))

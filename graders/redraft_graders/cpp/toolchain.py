@@ -1,0 +1,116 @@
+"""Compiles in the sandbox, and keeps by content what is worth keeping."""
+
+import asyncio
+import hashlib
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from redraft_core import clock
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import checksum
+from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
+from redraft_core.sandbox.commands import run, shell
+from redraft_graders.cpp.meter import Allowance, Meter
+
+FLAGS = ("-O2", "-pipe", "-std=gnu++17")
+BINARY = "a"
+# Officially 512 MiB. The precompiled header is mapped on top of that.
+SOLUTION_BUILD = Allowance(cpu_seconds=10, memory_bytes=640 * MIB)
+TRUSTED_BUILD = Limits(seconds=600, memory_mib=4096, disk_mib=1024)
+# Where g++ cannot use the precompiled header, it reads the one beside it, and so the real one.
+_HEADERS = {"all.h": b"#include <bits/stdc++.h>\n", "stdc++.h": b"#include_next <bits/stdc++.h>\n"}
+
+
+class CompileError(Exception):
+    """Holds what the compiler said."""
+
+
+def stage(path: Path, content: bytes) -> Path:
+    """Write a file that the sandbox's user can read, whatever the umask."""
+    path.write_bytes(content)
+    path.chmod(0o644)
+    return path
+
+
+class Toolchain:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "redraft")
+        self._building: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def prepare(self) -> None:
+        """Find the compiler, and build the meter and the header unless they are cached."""
+        code, said = await self._shell("command -v g++ && g++ --version && g++ -dumpmachine")
+        if code:
+            raise UsageError(
+                "The judge needs g++ in /usr/bin, or in the Docker image. Install it: "
+                "`sudo apt install g++` or `sudo dnf install gcc-c++`."
+            )
+        self._compiler, self.version, *self._identity = said.splitlines()
+        try:
+            meter, self._headers = await asyncio.gather(
+                self.program(Path(__file__).with_name("meter.cpp").read_bytes()),
+                self._built(_HEADERS, "-x c++-header all.h -o stdc++.h.gch"),
+            )
+        except CompileError as error:
+            raise UsageError(f"{self.version} cannot compile C++17: {error}") from None
+        self.meter = Meter(self._sandbox, meter)
+
+    async def program(self, source: bytes, headers: Mapping[str, bytes] | None = None) -> Path:
+        """The binary of a checker or interactor. Raises CompileError."""
+        files = {"main.cpp": source, **(headers or {})}
+        return await self._built(files, f"-I. main.cpp -o {BINARY}") / BINARY
+
+    async def solution(self, source: str, folder: Path) -> Path:
+        """Compile under the official limits, in the empty `folder`. Raises CompileError."""
+        stage(folder / "main.cpp", source.encode(errors="replace"))
+        access = Access(workspace=folder, read_only={"bits": self._headers})
+        argv = [self._compiler, "main.cpp", *FLAGS, "-I.", "-o", BINARY]
+        built = await self.meter.run(argv, SOLUTION_BUILD, access)
+        said = built.stderr.decode(errors="replace")
+        if "No space left on device" in said and shutil.disk_usage(folder).free < 256 * MIB:
+            raise Failure("judge", f"the disk of {folder.parent} is full")
+        if built.limit:
+            raise CompileError(f"The compiler passed its {built.limit.replace('_', ' ')}.\n{said}")
+        if built.exit_code or not (folder / BINARY).is_file():
+            raise CompileError(said)
+        return folder / BINARY
+
+    async def _built(self, files: Mapping[str, bytes], arguments: str) -> Path:
+        """The folder in which the compiler ran on `files`."""
+        contents = {name: hashlib.sha256(body).hexdigest() for name, body in files.items()}
+        key = checksum([self.version, self._identity, FLAGS, arguments, contents])
+        folder = self._cache / "judge" / key
+        with clock.stopped():
+            async with self._building[folder]:
+                if not folder.exists():
+                    await self._build(files, arguments, folder)
+        return folder
+
+    async def _build(self, files: Mapping[str, bytes], arguments: str, folder: Path) -> None:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+            work = Path(scratch, "work")
+            work.mkdir()
+            for name, body in files.items():
+                stage(work / name, body)
+            script = f"umask 022; g++ {' '.join(FLAGS)} {arguments}"
+            async with self._sandbox.cores.take():
+                code, said = await self._shell(script, work)
+            if code:
+                raise CompileError(said)
+            with suppress(OSError):  # Another command has built the same in the meantime.
+                work.rename(folder)
+
+    async def _shell(self, script: str, workspace: Path | None = None) -> tuple[int, str]:
+        said = bytearray()
+        access = Access(workspace=workspace)
+        finished = await run(
+            self._sandbox, shell(f"exec 2>&1; {script}"), TRUSTED_BUILD, access, said.extend
+        )
+        return int(finished.exit_code != 0), finished.limit or said.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""MLE-bench, through the user's own installation of `mlebench`."""

@@ -1,0 +1,85 @@
+"""Puts a submission's rows and columns in the sample's order, and leaves its values alone.
+
+Some official graders go by position, and would silently score a reordered file wrongly.
+"""
+
+import csv
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from redraft_graders.predictions import InvalidTable, canonical, excerpt
+
+csv.field_size_limit(2**24)
+Rows = Iterator[tuple[int, list[str]]]
+
+
+def read_rows(path: Path) -> Rows:
+    """The rows that are not blank, with their line numbers."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file)
+        try:
+            for row in reader:
+                if "".join(row).strip():
+                    yield reader.line_num, row
+        except UnicodeDecodeError:
+            raise InvalidTable("the file is not UTF-8 text") from None
+        except csv.Error as error:
+            raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
+
+
+def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
+    """Returns the first gap, if it has one. Whether that matters is the grader's to say."""
+    wanted_rows, rows = read_rows(sample), read_rows(submission)
+    columns = next(wanted_rows)[1]
+    key = "Comment" if "Comment" in columns else columns[0]  # The insults have no ids.
+    header = _header(rows, key)
+    places = {name: place for place, name in enumerate(columns)}
+    order = sorted(range(len(header)), key=lambda at: places.get(header[at], len(places)))
+    at, early = header.index(key), defaultdict[str, deque[tuple[int, list[str]]]](deque)
+    missing, first_missing = 0, ""
+    gap = next((f"it lacks the sample's column '{c}'" for c in columns if c not in header), None)
+    with tidied.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header[place] for place in order)
+        for _, wanted in wanted_rows:
+            name = canonical(wanted[places[key]])
+            # Only rows that come before their turn are held, so an ordered file takes no memory.
+            while name not in early and (numbered := next(rows, None)):
+                early[canonical(_whole(*numbered, header)[at])].append(numbered)
+            if name not in early:
+                missing, first_missing = missing + 1, first_missing or name
+                continue
+            line, row = early[name].popleft()
+            if not gap and "" in row:
+                gap = f"line {line} has no value for {excerpt(header[row.index('')])}"
+            if not early[name]:
+                del early[name]
+            row[at] = wanted[places[key]]
+            writer.writerow(row[place] for place in order)
+    if missing:
+        raise InvalidTable(
+            f"{missing} of the sample's rows are missing, such as {key} {excerpt(first_missing)}"
+        )
+    if surplus := next((held[0] for held in early.values()), None) or next(rows, None):
+        name = excerpt(_whole(*surplus, header)[at])
+        raise InvalidTable(f"line {surplus[0]} has the {key} {name}, which is unknown or repeated")
+    return gap
+
+
+def _header(rows: Rows, key: str) -> list[str]:
+    header = [name.strip() for name in next(rows, (0, []))[1]]
+    if not header:
+        raise InvalidTable("the file is empty")
+    if key not in header:
+        raise InvalidTable(f"the header {excerpt(','.join(header))} has no column '{key}'")
+    if len(set(header)) < len(header):
+        repeated = next(name for name in header if header.count(name) > 1)
+        raise InvalidTable(f"the column {excerpt(repeated)} appears twice")
+    return header
+
+
+def _whole(line: int, row: list[str], header: list[str]) -> list[str]:
+    if len(row) != len(header):
+        raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
+    return row

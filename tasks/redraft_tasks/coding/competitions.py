@@ -1,0 +1,150 @@
+"""An MLE-bench competition in the loop. The agent learns only whether its file is valid."""
+
+import hashlib
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from redraft_core.errors import Failure
+from redraft_core.files import checksum_files, read_text
+from redraft_core.messages import shorten, text_tool
+from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
+from redraft_core.sandbox.base import MIB
+from redraft_graders.mle.official import Competition, Mlebench
+from redraft_graders.mle.submission import read_rows
+from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, Workspace
+
+FAMILY = "mle-bench"
+SUBMISSION = "submission.csv"
+LARGEST_SUBMISSION_BYTES = 2048 * MIB
+LITE = (
+    "aerial-cactus-identification",
+    "aptos2019-blindness-detection",
+    "denoising-dirty-documents",
+    "detecting-insults-in-social-commentary",
+    "dog-breed-identification",
+    "dogs-vs-cats-redux-kernels-edition",
+    "histopathologic-cancer-detection",
+    "jigsaw-toxic-comment-classification-challenge",
+    "leaf-classification",
+    "mlsp-2013-birds",
+    "new-york-city-taxi-fare-prediction",
+    "nomad2018-predict-transparent-conductors",
+    "plant-pathology-2020-fgvc7",
+    "random-acts-of-pizza",
+    "ranzcr-clip-catheter-line-classification",
+    "siim-isic-melanoma-classification",
+    "spooky-author-identification",
+    "tabular-playground-series-dec-2021",
+    "tabular-playground-series-may-2022",
+    "text-normalization-challenge-english-language",
+    "text-normalization-challenge-russian-language",
+    "the-icml-2013-whale-challenge-right-whale-redux",
+)
+LEAKS = {
+    "dog-breed-identification": "its labels are in the public Stanford Dogs data set",
+    "random-acts-of-pizza": "the field giver_username_if_known gives the label away",
+}
+
+
+class _Candidate(msgspec.Struct):
+    checksum: str
+    validation_score: float | None
+    method: str
+
+
+class CompetitionTask(Task):
+    family = FAMILY
+
+    def __init__(self, competition: Competition, official: Mlebench, bench: Bench) -> None:
+        bench.sandbox.check_hides(Path(competition.answers))
+        self.competition = competition
+        self.official = official
+        self.bench = bench
+        self.id = self.source = competition.id
+        description = Path(competition.public, "description.md")
+        # The public files can be 100 GB. `mlebench` checks those when it prepares them.
+        scored = competition.answers, competition.sample, competition.leaderboard
+        self.checksum = checksum_files([description, *map(Path, scored)])
+        self.prompts = PROMPTS.checksum
+        self.revision = official.revision
+        self.leak = LEAKS.get(competition.id)
+        self.tools = TOOLS
+        self.submit = text_tool(
+            "submit",
+            PROMPTS("submit_predictions"),
+            validation_score={"type": "number"},
+            method={"type": "string", "minLength": 0, "default": ""},
+            path={"type": "string", "default": SUBMISSION},
+        )
+        self.brief = PROMPTS(
+            "competition",
+            description=read_text(description).strip(),
+            columns=shorten(",".join(next(read_rows(Path(competition.sample)))[1]), 400),
+            metric=competition.metric,
+            is_lower_better=competition.is_lower_better,
+            workspace=bench.describe(".csv"),
+        )
+
+    def open(self, folder: Path, ask: Ask) -> "CompetitionEpisode":
+        return CompetitionEpisode(self, folder)
+
+
+class CompetitionEpisode(Episode):
+    def __init__(self, task: CompetitionTask, folder: Path) -> None:
+        self._task = task
+        self._kept = folder / "submissions"
+        self._workspace = Workspace(task.bench, folder, {"data": Path(task.competition.public)})
+
+    async def reset(self) -> None:
+        await self._workspace.reset()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        return await self._workspace.call(tool, arguments)
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        name = await self._keep(arguments["path"])
+        made = _Candidate(name, arguments["validation_score"], arguments["method"])
+        return msgspec.json.encode(made).decode()
+
+    async def leftover(self) -> str | None:
+        with suppress(BadCall):
+            name = await self._keep(SUBMISSION)
+            if self._workspace.is_new(self._file(name).read_bytes()):
+                return msgspec.json.encode(_Candidate(name, None, "")).decode()
+        return None
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        made = msgspec.json.decode(candidate, type=_Candidate)
+        # Only the grader can tell whether a file is valid. Its score goes no further than here.
+        complaint = (await self.grade(round_number, candidate)).message
+        self._workspace.show(self._file(made.checksum), round_number)
+        if complaint:
+            return Feedback(complaint, error=complaint)
+        text, score = PROMPTS("valid", score=made.validation_score), made.validation_score
+        if score is None:  # A leftover counts only if nothing valid was handed in.
+            return Feedback(text, -sys.float_info.max)
+        return Feedback(text, -score if self._task.competition.is_lower_better else score)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        path = self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
+        if not path.is_file():
+            raise Failure("judge", f"{path} is gone")
+        return await self._task.official.grade(self._task.competition, path)
+
+    def _file(self, checksum: str) -> Path:
+        return self._kept / f"{checksum}.csv"
+
+    async def _keep(self, path: str) -> str:
+        """Copy a file out of the workspace, and return its checksum."""
+        self._kept.mkdir(exist_ok=True)
+        partial = self._kept / ".partial"
+        with partial.open("w+b") as file:
+            await self._workspace.copy_out(path, file.write, LARGEST_SUBMISSION_BYTES)
+            file.seek(0)
+            name = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        partial.replace(self._file(name))
+        return name

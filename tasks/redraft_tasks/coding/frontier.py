@@ -1,0 +1,64 @@
+"""Frontier-CS's problems: where they lie in a checkout, and how to get one."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import claim
+
+SOURCE = "https://github.com/FrontierCS/Frontier-CS.git"
+REVISION = "4d508c1954766e0dda0347e1f14946978ef6b761"
+PROBLEMS = Path("algorithmic/problems")
+_NEEDED = (f"/{PROBLEMS}/", "/algorithmic/judge/include/")
+_MARK = ".git/redraft"
+
+
+def problems_in(checkout: Path) -> Path:
+    if not checkout.is_dir():
+        raise UsageError(
+            f"There is no folder {checkout}. Run `redraft download frontier-cs`, "
+            "or name a checkout with --data-path."
+        )
+    inner = (checkout / PROBLEMS, checkout / PROBLEMS.name)
+    return next(filter(Path.is_dir, inner), checkout)
+
+
+def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> str:
+    """Check out the problems alone, and return the checksum that git has held their files to."""
+
+    def git(*arguments: str) -> str:
+        trust = os.environ.get("SSL_CERT_FILE")
+        env = {"GIT_TERMINAL_PROMPT": "0", **({"GIT_SSL_CAINFO": trust} if trust else {})}
+        # Line ends are part of the tests.
+        command = ["git", "-c", "core.autocrlf=false", "-c", "fetch.fsckObjects=true", *arguments]
+        try:
+            done = subprocess.run(
+                command, cwd=folder, env=env | os.environ, capture_output=True, text=True
+            )
+        except FileNotFoundError:
+            raise UsageError("The download needs git. Install it.") from None
+        if done.returncode:
+            raise Failure("download", " ".join(done.stderr.split())[-400:])
+        return done.stdout.strip()
+
+    with claim(folder, _MARK):
+        if (folder / ".git").exists() and not (folder / _MARK).exists():
+            raise UsageError(f"{folder} is another checkout. Use another --data-root.")
+        (folder / ".git").mkdir(exist_ok=True)
+        (folder / _MARK).touch()
+        (folder / ".git" / "index.lock").unlink(missing_ok=True)  # Left by a kill.
+        (folder / ".git" / "shallow.lock").unlink(missing_ok=True)
+        git("init", "--quiet")
+        git("config", "remote.origin.url", source)
+        git("sparse-checkout", "set", "--no-cone", *_NEEDED)
+        git("fetch", "--quiet", "--depth=1", "--filter=blob:none", "--", "origin", revision)
+        is_first = not (folder / _MARK).read_text()
+        git("checkout", "--quiet", "--detach", *(["--force"] if is_first else []), "FETCH_HEAD")
+        if changed := git("status", "--porcelain", "--", str(PROBLEMS.parent)):
+            raise UsageError(
+                f"{folder / changed.splitlines()[0].split(maxsplit=1)[1]} differs from the "
+                "revision. Undo that, or remove the folder to download it anew."
+            )
+        (folder / _MARK).write_text(revision)
+        return git("rev-parse", f"HEAD:{PROBLEMS}")

@@ -1,0 +1,227 @@
+"""A coding agent's folder and tools.
+
+Even files are read and written from inside the sandbox, so no link leads out of it.
+"""
+
+import asyncio
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from redraft_core import clock
+from redraft_core.messages import text_tool
+from redraft_core.prompts import Prompts
+from redraft_core.protocols import BadCall
+from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
+from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.leases import Leases
+from redraft_core.settings import RunSettings
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SHOWN_BYTES = 16_000
+LARGEST_EDIT_BYTES = 8 * MIB
+_ANY_TEXT = {"type": "string", "minLength": 0}
+_COUNT = {"type": "integer", "minimum": 1}
+TOOLS = (
+    text_tool("bash", PROMPTS("bash_tool"), "command", timeout=_COUNT | {"default": 600}),
+    text_tool("read_file", PROMPTS("read_tool"), "path", start=_COUNT | {"default": 1}),
+    text_tool("write_file", PROMPTS("write_tool"), "path", content=_ANY_TEXT),
+    text_tool("edit_file", PROMPTS("edit_tool"), "path", old=_ANY_TEXT, new=_ANY_TEXT),
+)
+_IS_FILE = '[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }'
+
+
+class Bench:
+    """What the workspaces of one run share."""
+
+    def __init__(self, sandbox: Sandbox, settings: RunSettings) -> None:
+        for index in settings.gpus:
+            sandbox.check_gpu(index)
+        self.sandbox = sandbox
+        self.settings = settings
+        self.gpus = Leases(set(settings.gpus))
+        self.cores = min(settings.cpus, len(os.sched_getaffinity(0)))
+        self.memory_gib = min(settings.memory_gib, int(0.9 * psutil.virtual_memory().total) >> 30)
+        self.limits = Limits(
+            seconds=600,
+            memory_mib=max(64, int(self.memory_gib * 1024)),
+            processes=256 * self.cores,
+            disk_mib=max(1, int(settings.disk_gib * 1024)),
+        )
+
+    def describe(self, suffix: str) -> str:
+        facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
+        return PROMPTS("workspace", suffix=suffix, **facts)
+
+
+class _Ends:
+    """The start and the end of a stream."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        surplus = max(0, len(self._kept) - SHOWN_BYTES)
+        del self._kept[SHOWN_BYTES // 4 : SHOWN_BYTES // 4 + surplus]
+        self._dropped += surplus
+
+    def __str__(self) -> str:
+        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
+        head, tail = self._kept[: SHOWN_BYTES // 4], self._kept[SHOWN_BYTES // 4 :]
+        return _text(head + gap + tail)
+
+
+class Workspace:
+    def __init__(
+        self, bench: Bench, case_folder: Path, read_only: Mapping[str, Path] | None = None
+    ) -> None:
+        self._bench = bench
+        self._folder = case_folder / "workspace"
+        self._shown = case_folder / "shown"
+        """The candidates of this attempt, which the agent can read and never change."""
+        for folder in (self._folder, self._shown):
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+        shown = {**(read_only or {}), "submissions": self._shown}
+        self._access = Access(workspace=self._folder, read_only=shown)
+
+    async def reset(self) -> None:
+        script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
+        await run(self._bench.sandbox, script, self._bench.limits, Access(self._folder), len)
+        for candidate in self._shown.iterdir():
+            candidate.unlink()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        try:
+            if tool == "bash":
+                return await self._bash(**arguments)
+            if tool == "read_file":
+                return await self._read_lines(**arguments)
+            if tool == "write_file":
+                return await self._write(arguments["path"], arguments["content"].encode())
+            return await self._edit(**arguments)
+        except BadCall as complaint:  # A missing file is news, and no malformed call.
+            return str(complaint)
+
+    async def copy_out(self, path: str, sink: Callable[[bytes], object], most_bytes: int) -> None:
+        await self._on_file(path, f'{_IS_FILE}; cat <"$1"', sink, most_bytes=most_bytes)
+
+    async def read(self, path: str, most_bytes: int) -> bytes:
+        content = bytearray()
+        await self.copy_out(path, content.extend, most_bytes)
+        return bytes(content)
+
+    def show(self, candidate: Path, round_number: int) -> None:
+        shown = self._shown / f"round-{round_number}{candidate.suffix}"
+        shown.unlink(missing_ok=True)
+        candidate.chmod(0o644)
+        try:
+            shown.hardlink_to(candidate)
+        except OSError:
+            shutil.copy(candidate, shown)
+
+    def is_new(self, content: bytes) -> bool:
+        return all(content != shown.read_bytes() for shown in self._shown.iterdir())
+
+    async def _bash(self, command: str, timeout: int) -> str:
+        bench, output = self._bench, _Ends()
+        async with bench.gpus.take() as gpus, bench.sandbox.cores.take(bench.cores) as cores:
+            seconds = max(1, min(timeout, bench.settings.command_seconds, clock.seconds_left()))
+            finished = await run(
+                bench.sandbox,
+                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
+                bench.limits.model_copy(update={"seconds": seconds}),
+                replace(self._access, cores=cores, gpus=gpus, network=bench.settings.network),
+                output.add,
+                feed=command.encode(),
+                guard=self._watch_disk,
+            )
+        return PROMPTS(
+            "command_ended", output=str(output).rstrip(), seconds=seconds, **vars(finished)
+        )
+
+    async def _read_lines(self, path: str, start: int) -> str:
+        content = bytearray()
+        script = f'{_IS_FILE}; {{ tail -n +{start} | head -c {SHOWN_BYTES + 1}; }} <"$1"'
+        await self._on_file(path, script, content.extend)
+        if len(content) <= SHOWN_BYTES:
+            return _text(content) or "[No lines.]"
+        whole = content[: content.rfind(b"\n", 0, SHOWN_BYTES) + 1] or content[:-1] + b"[cut]\n"
+        following = start + whole.count(b"\n")
+        return f"{_text(whole)}[To read on, set start to {following}.]"
+
+    async def _write(self, path: str, content: bytes) -> str:
+        script = 'mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
+        await self._on_file(path, script, len, feed=content)
+        return f"Wrote {len(content)} bytes."
+
+    async def _edit(self, path: str, old: str, new: str) -> str:
+        content = await self.read(path, LARGEST_EDIT_BYTES)
+        if not old or (count := content.count(old.encode())) == 0:
+            raise BadCall("Not changed. `old` is not in the file, letter for letter.")
+        if count > 1:
+            raise BadCall(f"Not changed. `old` occurs {count} times. Include more around it.")
+        return await self._write(path, content.replace(old.encode(), new.encode()))
+
+    async def _on_file(
+        self,
+        path: str,
+        script: str,
+        sink: Callable[[bytes], object],
+        feed: bytes = b"",
+        most_bytes: int = MIB,
+    ) -> None:
+        """Run `script` with the path as $1."""
+        if "\0" in path or len(path) > 4096:
+            raise BadCall("That is not a valid path.")
+        bench, argv = self._bench, shell(script, path)
+        finished = await run(
+            bench.sandbox,
+            argv,
+            bench.limits,
+            self._access,
+            sink,
+            feed=feed,
+            output_bytes=most_bytes,
+        )
+        if finished.limit == "output_limit":
+            raise BadCall(f"{path} is larger than {most_bytes // MIB} MiB.")
+        if finished.exit_code != 0:
+            cause = finished.limit or _text(finished.errors).strip().rpartition(": ")[2][:200]
+            raise BadCall(f"Cannot use {path}: {cause}.")
+
+    async def _watch_disk(self) -> str:
+        """A workspace that is already too large may still shrink."""
+        allowed = self._bench.limits.disk_mib * MIB
+        previous = None
+        while True:
+            began = time.monotonic()
+            size = await asyncio.to_thread(_size, self._folder)
+            if previous is not None and size > max(allowed, previous):
+                return "workspace_size_limit"
+            previous = size
+            await asyncio.sleep(max(0.5, 20 * (time.monotonic() - began)))
+
+
+def _size(folder: Path) -> int:
+    total, waiting = 0, [str(folder)]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                total += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+    return total
+
+
+def _text(raw: bytes | bytearray) -> str:
+    return raw.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -1,0 +1,112 @@
+"""Turns a track's name, or a folder, into tasks, and keeps what they need open."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from redraft_core.errors import UsageError, suggest
+from redraft_core.protocols import Task
+from redraft_core.provenance import commit_of
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.settings import RunSettings
+from redraft_graders.cpp.judge import Judge
+from redraft_graders.cpp.problem import CONFIG, Problem, is_problem, natural_order
+from redraft_graders.mle.official import Mlebench
+from redraft_tasks.coding import frontier
+from redraft_tasks.coding.competitions import LITE, CompetitionTask
+from redraft_tasks.coding.problems import ProblemTask
+from redraft_tasks.coding.workspace import Bench
+from redraft_tasks.ml.folder import SPEC, TaskFolder
+from redraft_tasks.ml.runner import Runner
+from redraft_tasks.ml.task import MLTask
+
+FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
+TRACKS = {
+    FRONTIER_CS: "Open-ended C++ problems, scored by their own checkers.",
+    MLE_LITE: "The 22 Kaggle competitions of MLE-bench Lite, scored by medals.",
+}
+Kind = Literal["table", "problem", "competition"]
+
+
+@dataclass(frozen=True)
+class Track:
+    name: str
+    kind: Kind
+    folders: list[Path]
+    """One for each task that the settings choose."""
+
+    def sources(self) -> list[str]:
+        if self.kind == "table":
+            return [TaskFolder(folder).spec.source for folder in self.folders]
+        if self.kind == "problem":
+            return [Problem(folder).source for folder in self.folders]
+        return [folder.name for folder in self.folders]
+
+
+def kind_of(folder: Path) -> Kind | None:
+    if (folder / SPEC).exists():
+        return "table"
+    if is_problem(folder):
+        return "problem"
+    if (folder / "prepared").exists():
+        return "competition" if folder.resolve().name in LITE else "table"
+    return None
+
+
+def find_track(name: str | Path, settings: RunSettings) -> Track:
+    """A track by its name, or the task in a folder, or the tasks in its subfolders."""
+    data = settings.data_path or settings.data_root / name
+    if name == MLE_LITE:
+        return Track(MLE_LITE, "competition", [data / n for n in settings.choose(MLE_LITE, LITE)])
+    path = frontier.problems_in(data) if name == FRONTIER_CS else Path(name)
+    if not path.is_dir():
+        raise UsageError(f"'{name}' is neither a folder nor a track. {suggest(str(name), TRACKS)}")
+    inner = [path] if kind_of(path) else list(filter(kind_of, path.glob("[!.]*")))
+    kinds = {kind for folder in inner if (kind := kind_of(folder))}
+    if not kinds or (name == FRONTIER_CS and kinds != {"problem"}):
+        marks = (mark for file in (SPEC, CONFIG) for mark in path.glob(f"*/*/{file}"))
+        deeper = sorted({mark.parents[1] for mark in marks})
+        raise UsageError(
+            f"{path} holds no task: no {SPEC} or {CONFIG} is in it or one level below."
+            + (f" Did you mean {deeper[0]}?" if deeper else "")
+        )
+    if len(kinds) > 1:
+        raise UsageError(f"{path} holds tasks of several kinds. Give each kind its own folder.")
+    track = FRONTIER_CS if name == FRONTIER_CS else path.resolve().name
+    by_name = {folder.name: folder for folder in ([path.resolve()] if inner == [path] else inner)}
+    chosen = settings.choose(track, sorted(by_name, key=natural_order))
+    return Track(track, kinds.pop(), [by_name[each] for each in chosen])
+
+
+@asynccontextmanager
+async def open_track(track: Track, settings: RunSettings) -> AsyncIterator[Sequence[Task]]:
+    """Whatever would stop one of its tasks stops this."""
+    sandbox = make_sandbox(settings.backend, settings.image)
+    if track.kind == "problem":
+        yield await _problems(track.folders, Bench(sandbox, settings))
+    elif track.kind == "competition":
+        yield await _competitions(track.folders, Bench(sandbox, settings))
+    elif settings.network or settings.gpus:
+        raise UsageError("ML tasks on tables run without a network or GPUs. Drop that setting.")
+    else:
+        async with Runner(sandbox) as runner:
+            yield [MLTask(TaskFolder(path), runner) for path in track.folders]
+
+
+async def _problems(folders: Sequence[Path], bench: Bench) -> list[Task]:
+    problems = [Problem(folder) for folder in folders]
+    judge = Judge(bench.sandbox)
+    await judge.toolchain.prepare()
+    home = folders[0].absolute().parent
+    revision = commit_of(home.parents[1]) if home.match(str(frontier.PROBLEMS)) else None
+    return [ProblemTask(problem, judge, bench, revision) for problem in problems]
+
+
+async def _competitions(folders: Sequence[Path], bench: Bench) -> list[Task]:
+    if bench.settings.actions != "tools":
+        raise UsageError("MLE-bench needs a shell, and so --actions tools.")
+    official = Mlebench(folders[0].parent)
+    competitions = await official.prepared([folder.name for folder in folders])
+    return [CompetitionTask(competition, official, bench) for competition in competitions]

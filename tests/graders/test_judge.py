@@ -1,0 +1,176 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from coding import cpp, times, write_problem
+from redraft_core.errors import Failure
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_graders.cpp import judge as judging
+from redraft_graders.cpp.judge import Judge
+from redraft_graders.cpp.problem import Problem
+
+INTERACTIVE = "type: interactive\ntime: 0.5s\nmemory: 64m\n"
+GUESSER = cpp(
+    'char word[9]; scanf("%8s", word);'
+    'for (int n = 1; *word != \'y\'; n++) printf("%d\\n", n), fflush(stdout), scanf("%8s", word);'
+)
+BURN = "while (clock() < {} * CLOCKS_PER_SEC) {{}}"
+
+
+async def judged(source, config="time: 0.5s\nmemory: 64m\n", backend="bubblewrap", **options):
+    judge = Judge(make_sandbox(backend))
+    await judge.toolchain.prepare()
+    return await judge.judge(Problem(write_problem("p", config, **options)), source)
+
+
+async def test_both_modes_in_every_sandbox(backend):
+    checked = await judged(times(5), backend=backend)
+    assert (checked.score, checked.score_unbounded, checked.passed) == (100, 125, True)
+    talked = await judged(GUESSER, INTERACTIVE, backend)
+    assert [(c.status, c.ratio) for c in talked.cases] == [("accepted", 1), ("partial", 0.5)]
+
+
+async def test_without_a_sandbox():
+    assert (await judged(GUESSER, INTERACTIVE, "none")).score == 75
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "score"),
+    [
+        ('puts("1");', "partial", 25),  # It never reads its input.
+        ('puts("Ratio: 1.0");', "wrong_answer", 0),
+        ('puts("1 Ratio: 1.0 RatioUnbounded: 9");', "partial", 25),
+        ('puts("4"); fputs("Ratio: 1.0", stderr); return 7;', "runtime_error", 0),
+        ('fputs("Ratio: 1.0", stderr); abort();', "runtime_error", 0),
+        (
+            'system("cat ans.txt ../*/ans.txt /proc/*/cwd/ans.txt $PWD/p/*/1.ans");',
+            "wrong_answer",
+            0,
+        ),
+        ('symlink("ans.txt", "out.txt");', "wrong_answer", 0),
+        ('puts("4"); sleep(60);', "wall_time_limit", 0),
+        ('puts("4"); fflush(stdout); ' + BURN.format(0.7), "time_limit", 0),
+        (
+            'signal(SIGCHLD, SIG_IGN); puts("4"); fflush(stdout); int p[2]; pipe(p); char c;'
+            f"for (int n = 0; n < 3; n++) if (!fork()) {{ {BURN.format(0.3)} _exit(0); }}"
+            "close(p[1]); read(p[0], &c, 1);",
+            "time_limit",
+            0,
+        ),
+        ('if (!fork()) setsid(), pause(); puts("4");', "accepted", 100),
+        ('kill(getppid(), SIGKILL); puts("4");', "runtime_error", 0),
+        ("static char b[1 << 20]; for (;;) write(1, b, sizeof b);", "output_limit", 0),
+        ("static char b[1 << 20]; for (;;) write(2, b, sizeof b);", "output_limit", 0),
+        ('printf("%p", new char[99 << 20]);', "memory_limit", 0),
+        ('volatile char deep[40 << 20]; deep[0] = 4; printf("%d", deep[0]);', "accepted", 100),
+    ],
+)
+async def test_a_solution_gets_the_verdict_that_it_earns(body, status, score):
+    judgement = await judged(cpp(body), cases=1)
+    assert (judgement.status, judgement.cases[0].status) == ("ok", status)
+    assert judgement.score == judgement.score_unbounded == score
+
+
+async def test_a_fork_bomb_scores_nothing():
+    (case,) = (await judged(cpp("for (;;) fork();"), cases=1)).cases
+    assert case.status in ("process_limit", "time_limit", "wall_time_limit")
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("", "wrong_answer"),
+        ('fputs("Ratio: 1", stderr); return 1;', "runtime_error"),
+        ('system("cat in.txt ans.txt link/../in.txt /proc/*/cwd/in.txt");', "wrong_answer"),
+        ("getchar(); for (;;) getchar();", "wall_time_limit"),  # Both wait for the other.
+        ('for (;;) puts("0");', "wall_time_limit"),
+        ('for (;;) puts("x");', "wrong_answer"),
+        (
+            "auto p = (volatile char*)malloc(99 << 20); for (int n = 0; n < 99 << 20; n += 999) p[n] = 1;",
+            "memory_limit",
+        ),
+    ],
+)
+async def test_a_dialogue_that_goes_wrong_is_the_solutions_fault(body, status):
+    judgement = await judged(cpp(body), INTERACTIVE, cases=1)
+    assert (judgement.status, judgement.score, judgement.cases[0].status) == ("ok", 0, status)
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "told"),
+    [
+        (" \n", "invalid_submission", "empty"),
+        ("int main() { x; }", "compile_error", "main.cpp:1:14"),
+        ('#include "{answer}"', "compile_error", "No such file"),
+        ('#include "/dev/zero"', "compile_error", "limit"),
+    ],
+)
+async def test_a_source_that_cannot_run(source, status, told, tmp_path):
+    judgement = await judged(source.replace("{answer}", f"{tmp_path}/p/testdata/1.ans"))
+    assert (judgement.status, judgement.score) == (status, 0)
+    assert told in judgement.message
+
+
+@pytest.mark.parametrize("before", ["", "#define NDEBUG\n", '#pragma GCC optimize("O3")\n'])
+async def test_the_precompiled_header_changes_nothing(before):
+    header = "#include <bits/stdc++.h>\n"
+    body = f"int main() {{ assert({int('NDEBUG' not in before)}); std::cout << 4; }}"
+    assert (await judged(before + header + header + body, cases=1)).score == 100
+
+
+async def test_a_checkers_fault_is_not_a_wrong_answer():
+    judgement = await judged(cpp('int n; scanf("%d", &n); printf("%d", n < 3 ? -n : 12);'), cases=3)
+    assert [case.status for case in judgement.cases] == ["checker_error"] * 2 + ["accepted"]
+    assert (judgement.status, judgement.score) == ("judge_error", pytest.approx(100 / 3))
+    with pytest.raises(Failure, match="does not compile"):
+        await judged(times(4), **{"chk.cc": "broken"})
+
+
+async def test_a_checker_that_takes_too_long(monkeypatch):
+    monkeypatch.setattr(judging, "CHECKING", replace(judging.CHECKING, cpu_seconds=0.1))
+    judgement = await judged(times(4), cases=1, **{"chk.cc": cpp('puts("Ratio: 1"); pause();')})
+    assert (judgement.status, judgement.cases[0].status) == ("judge_error", "checker_timeout")
+
+
+async def test_ratios_are_read_as_the_official_judge_reads_them():
+    said = {
+        "0 fine": (1, 1),
+        "7 points 0.9": (0, 0),
+        "7 Ratio: 0.5.3 Ratio: 1": (0.5, 0.5),
+        "0 RatioUnbounded: 2.5, Ratio: 1.25": (1.25, 2.5),
+        "7 ratio: 1 Ratio:1 Ratio: -1 Ratio: .25": (0.25, 0.25),
+        "7 Ratio: 5e-05": (5, 5),
+        "1 Ratio: 1": (0, 0),
+    }
+    files = {f"testdata/{n}.ans": text for n, text in enumerate(said, 1)}
+    repeat = (
+        'int code; char text[99]; fscanf(fopen("ans.txt", "r"), "%d %98[^$]", &code, text);'
+        "puts(text); return code;"
+    )
+    judgement = await judged(times(4), cases=len(said), **files, **{"chk.cc": cpp(repeat)})
+    assert [(case.ratio, case.ratio_unbounded) for case in judgement.cases] == list(said.values())
+
+
+@pytest.mark.parametrize("side", ["solution", "interactor"])
+async def test_load_is_no_time_out(side):
+    everything = os.sched_getaffinity(0)
+    config, source, files = INTERACTIVE, GUESSER, {}
+    if side == "solution":
+        source = source.replace("char word", BURN.format(0.35) + "char word")
+    else:
+        files = {"interactor.cc": cpp(BURN.format(0.35) + 'puts("yes");')}
+    await judged(source, config, cases=1, **files)  # Builds what is cached.
+    os.sched_setaffinity(0, {min(everything)})
+    spin = [sys.executable, "-c", "while True: pass"]
+    rivals = [subprocess.Popen(spin, start_new_session=True) for _ in range(4)]
+    try:
+        judgement = await judged(source, config, cases=1, **files)
+    finally:
+        os.sched_setaffinity(0, everything)
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    assert (judgement.cases[0].status, judgement.was_busy) == ("accepted", True)
