@@ -89,7 +89,8 @@ async def test_a_fork_bomb_scores_nothing():
         ('for (;;) puts("0");', "wall_time_limit"),
         ('for (;;) puts("x");', "wrong_answer"),
         (
-            "auto p = (volatile char*)malloc(99 << 20); for (int n = 0; n < 99 << 20; n += 999) p[n] = 1;",
+            "auto p = (volatile char*)malloc(99 << 20);"
+            "for (int n = 0; n < 99 << 20; n += 999) p[n] = 1;",
             "memory_limit",
         ),
     ],

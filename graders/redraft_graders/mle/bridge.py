@@ -51,7 +51,7 @@ def grader_fault(competition: Any, answers: Any) -> str | None:
     try:
         competition.grader.grade_fn(utils.read_csv(competition.sample_submission), answers)
     except (TypeError, AttributeError) as error:
-        return f"the grader fails on its own sample ({error}); try scikit-learn<1.11"
+        return f"it needs pandas<3 and scikit-learn<1.11, and fails on its own sample: {error}"
     except Exception:  # Some samples are not valid submissions.
         pass
     return None
