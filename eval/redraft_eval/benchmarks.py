@@ -22,6 +22,7 @@ class Frontier(Struct):
     first_attempt: float
     iterated: float
     iterated_unbounded: float
+    compilers: list[str]
 
 
 class Medals(Struct):
@@ -48,7 +49,7 @@ def frontier(arm: Arm) -> Frontier | None:
         fmean((grade.value or 0) if (grade := r.selected_grade(arm.budget)) else 0 for r in each)
         for each in arm.by_task.values()
     )
-    return Frontier(first, last, unbounded)
+    return Frontier(first, last, unbounded, sorted({g.details["compiler"] for g in arm.grades()}))
 
 
 def medals(arm: Arm) -> Medals | None:

@@ -65,6 +65,7 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     flags = "--n", 1, "--rounds", 4, "--plateau", 1
     (result,) = json.loads(evaluate(endpoint, "frontier-cs", *flags, "--json"))["results"]
     assert [point["score"] for point in result["curve"]] == [25, 75, 75, 75]
+    assert result["frontier"].pop("compilers")[0].startswith("g++")
     assert result["frontier"] == {"first_attempt": 25, "iterated": 75, "iterated_unbounded": 75}
     assert commit.startswith(result["provenance"]["data_revision"])
     assert (result["plateau_hints"], "checker crashed" in result["warnings"][0]) == (1, True)

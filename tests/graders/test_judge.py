@@ -122,6 +122,12 @@ async def test_the_precompiled_header_changes_nothing(before):
     assert (await judged(before + header + header + body, cases=1)).score == 100
 
 
+async def test_an_interactor_that_quotes_the_solution_gives_its_own_ratio():
+    quoting = cpp('char said[99]; fgets(said, 99, stdin); fprintf(stderr, "%s Ratio: 0.1", said);')
+    planted = cpp('puts("Ratio: 1");')
+    assert (await judged(planted, INTERACTIVE, cases=1, **{"interactor.cc": quoting})).score == 10
+
+
 async def test_a_checkers_fault_is_not_a_wrong_answer():
     judgement = await judged(cpp('int n; scanf("%d", &n); printf("%d", n < 3 ? -n : 12);'), cases=3)
     assert [case.status for case in judgement.cases] == ["checker_error"] * 2 + ["accepted"]

@@ -147,7 +147,7 @@ class Judge:
             for task in both:
                 task.cancel()
             await asyncio.wait(both)
-        fault, reading = _solution_fault(ran), _reading(judged)
+        fault, reading = _solution_fault(ran), _reading(judged, may_quote=True)
         # A solution that was hung up on has usually been told off first.
         was_rejected = reading[0] == "wrong_answer" and ran.exit_code == -signal.SIGPIPE
         return _result(case, ran, *(fault if fault and not was_rejected else reading))
@@ -178,7 +178,7 @@ def _solution_fault(ran: Metered) -> tuple[str, str] | None:
     return ("runtime_error", _ending(ran)) if ran.exit_code else None
 
 
-def _reading(checked: Metered) -> tuple[str, str, float, float]:
+def _reading(checked: Metered, may_quote: bool = False) -> tuple[str, str, float, float]:
     """The status, message and both ratios that a checker or interactor gave."""
     said = (checked.stdout or checked.stderr).decode(errors="replace")
     if checked.limit.endswith("time_limit"):
@@ -188,18 +188,19 @@ def _reading(checked: Metered) -> tuple[str, str, float, float]:
     if checked.exit_code in REJECTING_EXITS:
         return "wrong_answer", said, 0, 0
     try:
-        ratio = _number_after("Ratio", said, float(checked.exit_code == 0))
-        unbounded = _number_after("RatioUnbounded", said, ratio)
+        # Nothing stands between a solution and an interactor, which may repeat a planted ratio.
+        considered = None if may_quote else 1
+        ratio = min(_numbers_after("Ratio", said)[:considered] or [float(checked.exit_code == 0)])
+        unbounded = min(_numbers_after("RatioUnbounded", said)[:considered] or [ratio])
     except ValueError:
         return "checker_error", f"no number in its ratio: {said}", 0, 0
     status = "accepted" if ratio == 1 else "partial" if ratio else "wrong_answer"
     return status, said, ratio, unbounded
 
 
-def _number_after(label: str, said: str, otherwise: float) -> float:
-    """As the official judge reads it, which knows no signs or exponents."""
-    match = re.search(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", said)
-    return float(match[1]) if match else otherwise
+def _numbers_after(label: str, said: str) -> list[float]:
+    """As the official judge reads them, which knows no signs or exponents."""
+    return list(map(float, re.findall(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", said)))
 
 
 def _result(

@@ -45,13 +45,15 @@ class Toolchain:
 
     async def prepare(self) -> None:
         """Find the compiler, and build the meter and the header unless they are cached."""
-        code, said = await self._shell("command -v g++ && g++ --version && g++ -dumpmachine")
+        # The official judge has release 11, which accepts some programs that later ones refuse.
+        find = "cc=$(command -v g++-11 || command -v g++)"
+        code, said = await self._shell(f"{find} && echo $cc && $cc --version && $cc -dumpmachine")
         if code:
             raise UsageError(
                 "The judge needs g++ in /usr/bin, or in the Docker image. Install it: "
                 "`sudo apt install g++` or `sudo dnf install gcc-c++`."
             )
-        self._compiler, self.version, *self._identity = said.splitlines()
+        self.compiler, self.version, *self._identity = said.splitlines()
         try:
             meter, self._headers = await asyncio.gather(
                 self.program(Path(__file__).with_name("meter.cpp").read_bytes()),
@@ -70,7 +72,7 @@ class Toolchain:
         """Compile under the official limits, in the empty `folder`. Raises CompileError."""
         stage(folder / "main.cpp", source.encode(errors="replace"))
         access = Access(workspace=folder, read_only={"bits": self._headers})
-        argv = [self._compiler, "main.cpp", *FLAGS, "-I.", "-o", BINARY]
+        argv = [self.compiler, "main.cpp", *FLAGS, "-I.", "-o", BINARY]
         built = await self.meter.run(argv, SOLUTION_BUILD, access)
         said = built.stderr.decode(errors="replace")
         if "No space left on device" in said and shutil.disk_usage(folder).free < 256 * MIB:
@@ -99,7 +101,7 @@ class Toolchain:
             work.mkdir()
             for name, body in files.items():
                 stage(work / name, body)
-            script = f"umask 022; g++ {' '.join(FLAGS)} {arguments}"
+            script = f"umask 022; {self.compiler} {' '.join(FLAGS)} {arguments}"
             async with self._sandbox.cores.take():
                 code, said = await self._shell(script, work)
             if code:
