@@ -26,6 +26,7 @@ class StandInEngine(socketserver.ThreadingUnixStreamServer):
         super().__init__(str(path), _Handler)
         self.url = f"unix://{path}"
         self.sandbox = Bubblewrap()
+        self.abilities = dict.fromkeys(("MemoryLimit", "PidsLimit", "CPUSet"), True)
         self.containers, self.requests = {}, []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -83,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
         containers = self.server.containers
         match self.command, *path:
             case "GET", "version" | "info":
-                self.reply(200, {"ApiVersion": "1.47"})
+                self.reply(200, {"ApiVersion": "1.47", **self.server.abilities})
             case "GET", "images", "redraft-ml", "json":
                 self.reply(200, {"Id": "sha256:0123"})
             case "GET", "images", name, "json":

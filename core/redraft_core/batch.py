@@ -45,7 +45,7 @@ class Batch:
         for track, tasks in tracks.items():
             for task in tasks:
                 prompts = checksum([PROMPTS.checksum, task.prompts, self.skills])
-                facts = task.family, task.revision, task.leak
+                facts = task.family, task.revision, task.image, task.leak
                 entry = TaskEntry(track, task.id, task.source, task.checksum, prompts, *facts)
                 self.tasks[entry] = task
         self.manifest = self._plan()

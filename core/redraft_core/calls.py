@@ -19,6 +19,9 @@ def checked_arguments(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
     checked = {}
     for name, schema in tool.parameters["properties"].items():
         value = schema.get("default") if given.get(name) is None else given[name]
+        if value is None and "default" in schema:
+            checked[name] = None
+            continue
         kind: Any = _TYPES.get(schema.get("type"), Any)
         try:
             checked[name] = value = msgspec.convert(value, kind, strict=False)

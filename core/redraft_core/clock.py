@@ -1,16 +1,23 @@
 """A case's clock. It stops for whatever is not the agent's doing, such as an outage or a queue."""
 
+import asyncio
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
+
+from redraft_core.files import write_whole
+
+NOTE_SECONDS = 10.0
 
 
 class Clock:
     def __init__(self) -> None:
         self._lap_began = time.monotonic()
         self._deadline = math.inf
+        self._stopped_at: float | None = None
 
     def start(self, seconds_left: float) -> None:
         """Make this the clock of the current asyncio task, and of those that it starts."""
@@ -21,6 +28,23 @@ class Clock:
     def lap(self) -> float:
         began, self._lap_began = self._lap_began, time.monotonic()
         return round(max(0.0, self._lap_began - began), 3)
+
+    @contextmanager
+    def noted_in(self, path: Path) -> Iterator[None]:
+        """Keep this lap's time on disk, so that a kill gives no hours for free."""
+
+        async def keep_notes() -> None:
+            while True:
+                await asyncio.sleep(NOTE_SECONDS)
+                spent = (self._stopped_at or time.monotonic()) - self._lap_began
+                write_whole(path, f"{spent:.3f}".encode())
+
+        path.unlink(missing_ok=True)
+        notes = asyncio.create_task(keep_notes())
+        try:
+            yield
+        finally:
+            notes.cancel()
 
 
 _current: ContextVar[Clock | None] = ContextVar("clock", default=None)
@@ -37,11 +61,20 @@ def excuse(seconds: float) -> None:
         clock._deadline += seconds
 
 
+def charge_noted(path: Path) -> None:
+    with suppress(FileNotFoundError, ValueError):
+        excuse(-float(path.read_text()))
+
+
 @contextmanager
 def stopped() -> Iterator[None]:
-    began, hidden = time.monotonic(), _current.set(None)  # So that nesting counts once.
+    clock = _current.get()
+    if clock is None or clock._stopped_at is not None:
+        yield
+        return
+    clock._stopped_at = began = time.monotonic()
     try:
         yield
     finally:
-        _current.reset(hidden)
+        clock._stopped_at = None
         excuse(time.monotonic() - began)

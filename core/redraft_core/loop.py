@@ -163,7 +163,7 @@ class Loop:
             if call.name == self.submit_name:
                 await self._end_round(await self.episode.candidate(arguments), call.id)
             elif call.name == FINISH.name:
-                self.record.append(Ended("finished", result(PROMPTS("finished"))))
+                await self._end_case("finished", call.id)
             else:
                 text = await self._use_tool(call, arguments)
                 self.record.append(Observed(result(text + self._time_left())))
@@ -189,10 +189,13 @@ class Loop:
             if skill := self.skills.get(arguments["name"]):
                 return skill.text
             raise BadCall(PROMPTS("unknown_skill"))
+        note = self.record.folder / ".tool-seconds"
         if self.state.tool_started:
+            clock.charge_noted(note)
             return PROMPTS("interrupted")
-        self.record.append(Started(call.id))
-        return await self.episode.call(call.name, arguments)
+        with self.record.clock.noted_in(note):
+            self.record.append(Started(call.id))
+            return await self.episode.call(call.name, arguments)
 
     def _time_left(self) -> str:
         if self.settings.hours is None:
@@ -220,7 +223,9 @@ class Loop:
         message = Message("tool" if call_id else "user", text + self._time_left(), "", (), call_id)
         self.record.append(Scored(candidate, feedback, message, pointed_back_to=best))
 
-    async def _end_case(self, reason: str) -> None:
+    async def _end_case(self, reason: str, call_id: str | None = None) -> None:
+        answer = Message("tool", PROMPTS("finished"), tool_call_id=call_id) if call_id else None
         if self.state.calls_in_round and (candidate := await self.episode.leftover()):
-            await self._end_round(candidate)
-        self.record.append(Ended(reason))
+            await self._end_round(candidate, call_id)
+            answer = None
+        self.record.append(Ended(reason, answer))

@@ -118,6 +118,8 @@ class Task(Protocol):
     """The kind of task, by which reports know how to read its scores."""
     revision: str | None = None
     """The commit of the benchmark that it belongs to."""
+    image: str | None = None
+    """The id of the container image that its code runs in."""
     leak: str | None = None
     """A known way to its answers."""
 

@@ -21,6 +21,10 @@ def commit_of(checkout: Path) -> str | None:
     return None
 
 
+def usable_memory_gib() -> int:
+    return max(1, int(0.9 * psutil.virtual_memory().total) >> 30)
+
+
 def describe_machine() -> dict[str, Any]:
     model, gpus = None, []
     with suppress(OSError):
@@ -31,6 +35,6 @@ def describe_machine() -> dict[str, Any]:
     return {
         "processor": model[1] if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count(),
-        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "usable_memory_gib": usable_memory_gib(),
         "gpus": gpus,
     }

@@ -28,6 +28,7 @@ class TaskEntry(Struct, frozen=True):
     prompts: str
     family: str
     revision: str | None
+    image: str | None
     leak: str | None
 
 
@@ -166,6 +167,8 @@ def _conflicts(old: Manifest, new: Manifest) -> list[str]:
             found.append(f"{name} is no longer included")
         elif match.checksum != task.checksum:
             found.append(f"the data of {name} changed")
+        elif match.image != task.image:
+            found.append(f"the image of {name} was {task.image}, now {match.image}")
         elif match.prompts != task.prompts:
             found.append(f"the prompts or tools of {name} changed")
     return found

@@ -44,6 +44,8 @@ _OPERATIONAL = {
 
 def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
     """The settings that define an experiment. The others may change when it resumes."""
+    if "gpus" in settings:  # Which ones does not matter.
+        settings = {**settings, "gpus": bool(settings["gpus"])}
     return {
         key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
         for key, value in settings.items()

@@ -173,6 +173,8 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),
+        "gpus": settings["gpus"],
+        "image_id": tasks[0].image,
         "data_revision": tasks[0].revision,
         "machine": arm.manifest.machine,
         "earlier_budgets": arm.manifest.earlier_budgets,

@@ -72,8 +72,9 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
         proof = result.provenance
         temperature = "unset" if proof["temperature"] is None else proof["temperature"]
         start, stop = proof["task_range"]
+        among = f" of {', '.join(proof['tasks'])}" if proof["tasks"] else ""
         yield (
-            f"Tasks {start} to {stop - 1} (data {proof['data_checksum']}; "
+            f"Tasks {start} to {stop - 1}{among} (data {proof['data_checksum']}; "
             f"sources: {len(proof['sources'])}, and the intervals hold for those alone)."
         )
         yield (
@@ -112,7 +113,7 @@ def _conditions(result: Summary) -> str:
     return (
         f"{result.label}: {result.hours:.2f} h a case, of {proof['hours'] or 'unlimited'}; "
         f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
-        f"({machine['processor']}), {min(proof['memory_gib'], machine['memory_gib']):g} GiB, "
+        f"({machine['processor']}), {min(proof['memory_gib'], machine['usable_memory_gib']):g} GiB, "
         f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
         f"{result.compactions} compactions, {result.plateau_hints} plateau hints; "
         f"data revision {proof['data_revision'] or 'unknown'}."

@@ -1,12 +1,14 @@
 """Turns a track's name, or a folder, into tasks, and keeps what they need open."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from redraft_core.errors import UsageError, suggest
+from redraft_core.console import progress
+from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.protocols import Task
 from redraft_core.provenance import commit_of
 from redraft_core.sandbox.backends import make_sandbox
@@ -99,6 +101,15 @@ async def _problems(folders: Sequence[Path], bench: Bench) -> list[Task]:
     problems = [Problem(folder) for folder in folders]
     judge = Judge(bench.sandbox)
     await judge.toolchain.prepare()
+    with progress("checkers", len(problems)) as advance:
+
+        async def build(problem: Problem) -> None:
+            await judge.checker(problem)
+            advance()
+
+        outcomes = await asyncio.gather(*map(build, problems), return_exceptions=True)
+    for outcome in filter(None, outcomes):
+        raise UsageError(outcome.detail) if isinstance(outcome, Failure) else outcome
     home = folders[0].absolute().parent
     revision = commit_of(home.parents[1]) if home.match(str(frontier.PROBLEMS)) else None
     return [ProblemTask(problem, judge, bench, revision) for problem in problems]
@@ -109,4 +120,6 @@ async def _competitions(folders: Sequence[Path], bench: Bench) -> list[Task]:
         raise UsageError("MLE-bench needs a shell, and so --actions tools.")
     official = Mlebench(folders[0].parent)
     competitions = await official.prepared([folder.name for folder in folders])
+    for competition in competitions:
+        await bench.check_can_read(Path(competition.public))
     return [CompetitionTask(competition, official, bench) for competition in competitions]

@@ -1,3 +1,4 @@
+import asyncio
 from types import SimpleNamespace
 
 import pytest
@@ -272,3 +273,18 @@ async def test_skills_are_listed_and_read_on_demand(tmp_path):
     assert texts(model.requests[1])[-1] == "Slowly."
     with pytest.raises(UsageError, match="has none"):
         read_skills(tmp_path / "absent")
+
+
+async def test_a_command_that_a_kill_cut_off_is_still_charged(tmp_path, pass_time, monkeypatch):
+    class Killed(NumberTask):
+        async def call(self, tool, arguments):
+            pass_time()
+            with clock.stopped():
+                pass_time()
+                await asyncio.sleep(0.05)
+                raise SystemError
+
+    monkeypatch.setattr(clock, "NOTE_SECONDS", 0)
+    with pytest.raises(SystemError):
+        await play(tmp_path, Script(calls(("look", {"at": "x"}))), Killed(), rounds=1)
+    assert (await play(tmp_path, Script(submit("1")), rounds=1)).seconds == 3600

@@ -145,9 +145,11 @@ async def test_a_container_that_the_engine_loses_is_not_the_agents_fault(engine)
 def test_a_missing_engine_or_image_is_refused_with_a_fix(request):
     with pytest.raises(UsageError, match="No Docker engine answers"):
         make_sandbox("docker")
-    request.getfixturevalue("engine")
+    request.getfixturevalue("engine").abilities["PidsLimit"] = False
     with pytest.raises(UsageError, match="no image mine"):
         make_sandbox("docker", "mine")
+    with pytest.raises(UsageError, match="would ignore a limit"):
+        make_sandbox("docker")
 
 
 def test_bubblewrap_passes_the_device_file_of_the_gpu_and_no_other(tmp_path, monkeypatch):

@@ -81,13 +81,19 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     assert "1.ans differs" in redraft(*download, "--revision", commit.strip(), status=2)[1]
 
 
-def test_a_solution_that_was_never_handed_in_still_counts(endpoint):
+@pytest.mark.parametrize(("calls", "ending"), [(2, "calls_spent"), (3, "finished")])
+def test_a_solution_that_was_never_handed_in_still_counts(endpoint, calls, ending):
     write_problem("p")
-    endpoint.play(
-        completion(), calling(("write_file", {"path": "solution.cpp", "content": times(2)}))
-    )
-    (result,) = json.loads(evaluate(endpoint, "p", "--max-calls", 1, "--json"))["results"]
-    assert (result["score"], result["endings"]) == (50, {"calls_spent": 1})
+    better = calling(("write_file", {"path": "solution.cpp", "content": times(2)}))
+    endpoint.play(completion(), handing_in(times(1)), better, calling(("finish", {})))
+    (result,) = json.loads(evaluate(endpoint, "p", "--max-calls", calls, "--json"))["results"]
+    assert (result["score"], result["endings"]) == (50, {ending: 1})
+
+
+def test_a_broken_checker_is_found_before_any_model_call(endpoint):
+    write_problem("p", **{"chk.cc": "broken"})
+    evaluate(endpoint, "p", status=2)
+    assert endpoint.bodies == []
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -119,7 +125,8 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
         completion(),
         calling(("bash", {"command": "ls data data/../private"})),
         handing_in(predictions(0.125), path, validation_score=0.9),
-        handing_in("id,a,b\n", path, validation_score=0),
+        calling(("submit", {"validation_score": -0.9})),
+        handing_in("id,a,b\n", path),
         handing_in(predictions(1.5), path, validation_score="0.8"),
     )
     out = evaluate(endpoint, "mle-lite", "--data-path", "mine", "--n", 1, "--rounds", 3, "--json")
@@ -129,7 +136,8 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
     seen = [message["content"] for message in endpoint.bodies[-1]["messages"]]
     assert ("sample_submission.csv" in seen[3], "test.csv" in seen[3]) == (True, False)
     assert seen[6].startswith("The file is valid. You reported a validation score of 0.9.\nRounds")
-    assert "4 of the sample's rows are missing" in seen[9]
+    assert "above 0" in seen[8]
+    assert "4 of the sample's rows are missing" in seen[11]
 
 
 def test_all_of_lite_from_the_download_to_the_medal_rate(endpoint, mlebench):

@@ -1,8 +1,12 @@
+import asyncio
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from coding import cpp, times, write_problem
@@ -134,6 +138,42 @@ async def test_a_checkers_fault_is_not_a_wrong_answer():
     assert (judgement.status, judgement.score) == ("judge_error", pytest.approx(100 / 3))
     with pytest.raises(Failure, match="does not compile"):
         await judged(times(4), **{"chk.cc": "broken"})
+
+
+async def test_an_interactors_crash_is_not_the_solutions():
+    crashing = {"interactor.cc": cpp("__builtin_trap();")}
+    for source in (GUESSER, cpp("for (;;) getchar();")):
+        judgement = await judged(source, INTERACTIVE, cases=1, **crashing)
+        assert (judgement.status, judgement.cases[0].status) == ("judge_error", "checker_error")
+
+
+async def running(name):
+    """The solution, once it has given itself this name."""
+    while True:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if process.name() == name:
+                    return process
+        await asyncio.sleep(0.01)
+
+
+NAPPER = "#include <sys/prctl.h>\n" + cpp(
+    'prctl(PR_SET_NAME, "napping"); usleep(500000); printf("4%1000000s", "");'
+)
+
+
+async def test_a_stall_in_redraft_is_no_time_out():
+    job = asyncio.create_task(judged(NAPPER, "time: 1s\n", cases=1))
+    await running("napping")
+    time.sleep(2.5)
+    assert (await job).score == 100
+
+
+async def test_a_kill_from_outside_is_no_verdict():
+    job = asyncio.create_task(judged(NAPPER, "time: 1s\n", cases=1))
+    (await running("napping")).parent().kill()
+    with pytest.raises(Failure, match="killed from outside"):
+        await job
 
 
 async def test_a_checker_that_takes_too_long(monkeypatch):

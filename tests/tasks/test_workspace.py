@@ -8,6 +8,10 @@ from redraft_core.settings import RunSettings
 from redraft_tasks.coding.workspace import SHOWN_BYTES, Bench, Workspace
 
 
+class Bare(Workspace):
+    feedback = grade = None
+
+
 @pytest.fixture
 def use(tmp_path):
     """Calls a tool in a workspace that is opened anew each time, as after a resume."""
@@ -15,7 +19,7 @@ def use(tmp_path):
 
     async def call(tool, **arguments):
         defaults = {"bash": {"timeout": 60}, "read_file": {"start": 1}}.get(tool, {})
-        workspace = Workspace(bench, tmp_path)
+        workspace = Bare(bench, tmp_path)
         return await (workspace.call(tool, defaults | arguments) if tool else workspace.reset())
 
     return call
@@ -30,6 +34,7 @@ async def test_files_are_written_edited_and_read(use):
     assert await use("read_file", path=path) == "b\r\nb\n"
     assert await use("bash", command="ls; exit 2") == "-new dir\nsubmissions\n[Exit code 2.]"
     assert await use("read_file", path="absent") == "Cannot use absent: there is no such file."
+    assert "outside the workspace" in await use("write_file", path="/tmp/a", content="")
     assert "Read-only" in await use("write_file", path="submissions/round-1.cpp", content="")
 
 

@@ -147,6 +147,7 @@ def _is_above(family: Sequence[psutil.Process], limit: int) -> bool:
 class Sandbox(ABC):
     python = sys.executable
     """The interpreter, as the sandbox names it."""
+    image: str | None = None
 
     def __init__(self) -> None:
         self.cores = Leases(os.sched_getaffinity(0))

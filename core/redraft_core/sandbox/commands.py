@@ -42,15 +42,15 @@ async def run(
 ) -> Finished:
     """`sink` gets stdout piece by piece. `guard` watches one more limit, as `watch` does."""
     process = await sandbox.start(argv, limits, access)
-    tasks: list[asyncio.Task[Any]] = []
+    output = asyncio.create_task(_pass_on(process, sink, output_bytes))
+    tasks: list[asyncio.Task[Any]] = [output]
     try:
         process.stdin.write(feed)
         process.stdin.close()  # It sends what it holds first.
         await _wait_for_start(process)
         errors = asyncio.create_task(_read_errors(process))
-        output = asyncio.create_task(_pass_on(process, sink, output_bytes))
         guards = [asyncio.create_task(g()) for g in (process.watch, guard) if g]
-        tasks = [errors, output, *guards]
+        tasks += [errors, *guards]
         done, _ = await asyncio.wait([output, *guards], return_when=asyncio.FIRST_COMPLETED)
         if output not in done:
             return Finished(str(done.pop().result()))

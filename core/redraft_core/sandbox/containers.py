@@ -48,8 +48,8 @@ class Docker(Sandbox):
         self._name = image
         try:
             with closing(docker.from_env(timeout=10)) as client:
-                self._image = client.images.get(image).id  # A tag may move during a run.
-                is_rootless = "name=rootless" in (client.info().get("SecurityOptions") or ())
+                self.image = client.images.get(image).id  # A tag may move during a run.
+                engine = client.info()
         except ImageNotFound:
             build = f"`docker build -t {IMAGE} docker` in Redraft's checkout"
             fix = f"Build it: {build}" if image == IMAGE else "Pull or build it, or change --image"
@@ -59,9 +59,16 @@ class Docker(Sandbox):
                 f"No Docker engine answers ({error}). Start one, join the `docker` group or set "
                 "DOCKER_HOST; or use `--backend bubblewrap`."
             ) from None
+        if lacking := [k for k in ("MemoryLimit", "PidsLimit", "CPUSet") if not engine.get(k)]:
+            raise UsageError(
+                f"This Docker engine would ignore a limit ({lacking[0]}). If it is rootless, "
+                "delegate the cpuset, memory and pids controllers; or use `--backend bubblewrap`."
+            )
         # The workspace's files must stay the user's. A rootless engine maps its root to the user.
         ids = (os.geteuid(), os.getegid()) if os.geteuid() else (NOBODY, NOBODY)
-        self._user = "0:0" if is_rootless else "{}:{}".format(*ids)
+        is_rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
+        self._ids = (0, 0) if is_rootless else ids
+        self._groups = os.getgroups() if os.geteuid() and not is_rootless else []
         self._package_folders = set(map(Path, self._try().splitlines()))
 
     def package_folders(self) -> set[Path]:
@@ -90,18 +97,20 @@ class Docker(Sandbox):
         access.unlock_workspace()
         places = {HOME: access.workspace} if access.workspace else {}
         places |= {f"{HOME}/{name}": path for name, path in access.read_only.items()}
-        scratch = f"rw,exec,mode=1777,size={limits.scratch_bytes}"
+        # The owner is named because runc before 1.1.8 ignores the mode.
+        scratch = "rw,exec,mode=1777,size={},uid={},gid={}".format(limits.scratch_bytes, *self._ids)
         file_bytes = limits.disk_mib * MIB
         gpus = DeviceRequest(device_ids=list(map(str, access.gpus)), capabilities=[["gpu"]])
         options = {
             "name": f"redraft-{uuid.uuid4().hex}",
-            "image": self._image,
+            "image": self.image,
             "entrypoint": argv[:1],
             "command": argv[1:],
             "init": True,
             "stdin_open": True,
             "log_config": LogConfig(type="none"),
-            "user": self._user,
+            "user": "{}:{}".format(*self._ids),
+            "group_add": list(map(str, self._groups)),
             "hostname": "sandbox",
             "working_dir": HOME,
             # An image may ask for every GPU, and get them where NVIDIA's runtime is the default.

@@ -80,7 +80,9 @@ class Bubblewrap(Sandbox):
 
     def check_hides(self, answers: Path) -> None:
         if any(answers.resolve().is_relative_to(shown.resolve()) for shown in self._shown):
-            raise UsageError(f"The sandbox would show the answers in {answers}. Move the task.")
+            raise UsageError(
+                f"The sandbox would show the answers in {answers}. Move them elsewhere."
+            )
 
     def check_gpu(self, index: int) -> None:
         _gpu_device(index)

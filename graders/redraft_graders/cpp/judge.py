@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +17,7 @@ from redraft_core.errors import Failure
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.sandbox.base import MIB, Access, Sandbox
-from redraft_graders.cpp.meter import Allowance, Metered
+from redraft_graders.cpp.meter import Allowance, Metered, Unreported
 from redraft_graders.cpp.problem import Problem, TestCase
 from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
 
@@ -88,7 +90,7 @@ class Judge:
         if len(source.encode(errors="replace")) > MAX_SOURCE_BYTES:
             return refusal("invalid_submission", "The source file is larger than 1 MiB.")
         checker = await self.checker(problem)
-        run_case = self._interact if problem.is_interactive else self._check
+        attempt = self._interact if problem.is_interactive else self._check
         async with self.sandbox.cores.take():
             with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
                 folder = Path(scratch)
@@ -97,7 +99,10 @@ class Judge:
                     solution = await self.toolchain.solution(source, folder / "build")
                 except CompileError as error:
                     return refusal("compile_error", shorten(str(error), 4000, head_share=1).strip())
-                cases = [await run_case(c, solution, checker, folder) for c in problem.cases]
+                cases = [
+                    await _run_case(case, partial(attempt, case, solution, checker, folder))
+                    for case in problem.cases
+                ]
         faults = [f"{c.status} on case {c.name}" for c in cases if c.status in CHECKER_FAULTS]
         return Judgement(
             status=JUDGE_ERROR if faults else "ok",
@@ -148,9 +153,23 @@ class Judge:
                 task.cancel()
             await asyncio.wait(both)
         fault, reading = _solution_fault(ran), _reading(judged, may_quote=True)
-        # A solution that was hung up on has usually been told off first.
-        was_rejected = reading[0] == "wrong_answer" and ran.exit_code == -signal.SIGPIPE
-        return _result(case, ran, *(fault if fault and not was_rejected else reading))
+        # When both fail, the one that went first is the cause. Either way the ratio is 0.
+        was_hung_up_on = ran.exit_code == -signal.SIGPIPE
+        has_outlived = ran.wall > judged.wall + 0.05 and reading[0] in CHECKER_FAULTS
+        is_excused = reading[2:] == (0, 0) and (was_hung_up_on or has_outlived)
+        return _result(case, ran, *(fault if fault and not is_excused else reading))
+
+
+async def _run_case(case: TestCase, attempt: Callable[[], Awaitable[CaseResult]]) -> CaseResult:
+    try:
+        return await attempt()
+    except Unreported:
+        # A second run only tells who did it. Were it scored, a solution could earn itself retries.
+        try:
+            await attempt()
+        except Unreported:
+            return _result(case, Metered(""), "runtime_error", "it killed the process timing it")
+        raise
 
 
 def _staged(case: TestCase, folder: Path) -> dict[str, Path]:

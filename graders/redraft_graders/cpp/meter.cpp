@@ -1,16 +1,18 @@
 // Runs inside the sandbox: starts one program, holds it to its limits and measures it.
 // Measured from outside, a sandbox reports its own time and memory instead of the program's.
 //
-//   meter CPU_SECONDS WALL_SECONDS MEMORY_BYTES CAP_ADDRESSES STDERR_BYTES ROLE PROGRAM [ARGUMENT...]
+//   meter CPU_SECONDS WALL_SECONDS MEMORY_BYTES CAP_ADDRESSES STDOUT_BYTES STDERR_BYTES ROLE COMMAND...
 //
 // It reads a secret from stdin, so that the program cannot forge the report. On stderr it writes
 // "started", then the secret with the report, then the start of the program's own stderr.
 #include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -122,6 +124,11 @@ struct Usage {
   }
 };
 
+off_t size_of(int file) {
+  struct stat facts;
+  return fstat(file, &facts) ? 0 : facts.st_size;
+}
+
 void fail(const char* what) {
   fprintf(stderr, "%s: %s\n", what, strerror(errno));
   exit(1);
@@ -153,14 +160,21 @@ void connect_streams(const string& role) {
 
 int main(int, char** argv) {
   double cpu_limit = atof(argv[1]), wall_limit = atof(argv[2]), memory_limit = atof(argv[3]);
-  size_t error_limit = atoll(argv[5]);
-  string role = argv[6];
+  off_t output_limit = atoll(argv[5]);
+  size_t error_limit = atoll(argv[6]);
+  string role = argv[7];
+  char** command = argv + 8;
   char secret[64] = "";
   prctl(PR_SET_DUMPABLE, 0);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   if (scanf("%63s", secret) != 1) fail("no secret");
-  if (access(argv[7], X_OK)) fail("cannot run a program from TMPDIR");
+  if (access(command[0], X_OK)) fail("cannot run a program from TMPDIR");
   connect_streams(role);
+  // Output is held here until the timing is over, so a slow reader costs the program nothing.
+  int reader = fcntl(1, F_DUPFD_CLOEXEC, 3), held = memfd_create("output", MFD_CLOEXEC);
+  if (held < 0) fail("memfd_create");
+  if (role == "asker" || role == "interactor") close(reader);
+  else dup2(held, 1);
   cap(RLIMIT_STACK, memory_limit);
   int shared_wait = open("link/waited", (role == "interactor" ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
   int errors[2];
@@ -183,7 +197,7 @@ int main(int, char** argv) {
     dup2(errors[1], 2);
     cap(RLIMIT_CPU, ceil(cpu_limit) + 1);
     if (atoi(argv[4])) cap(RLIMIT_AS, memory_limit);
-    execv(argv[7], argv + 7);
+    execv(command[0], command);
     fail("exec");
   }
   for (int file : {0, 1, errors[1]}) close(file);
@@ -210,7 +224,7 @@ int main(int, char** argv) {
       if (size <= 0) break;
       if (said.size() < KEPT_ERROR_BYTES) said.append(chunk, size);
     }
-    if (error_bytes > error_limit) limit = "output_limit";
+    if (error_bytes > error_limit || size_of(held) > output_limit) limit = "output_limit";
     if (!has_ended && now() - sampled < POLL_MILLISECONDS / 1e3) continue;
     sampled = now();
     usage.sample();
@@ -243,6 +257,12 @@ int main(int, char** argv) {
   double memory = fmax(usage.memory, total.ru_maxrss * 1024.0);
   if (!limit && cpu > cpu_limit) limit = "time_limit";
   if (!limit && memory > memory_limit) limit = "memory_limit";
+  for (off_t sent = 0; !limit && sent < size_of(held);) {
+    char chunk[1 << 16];
+    ssize_t size = write(reader, chunk, pread(held, chunk, sizeof chunk, sent));
+    if (size <= 0) fail("output");
+    sent += size;
+  }
   fprintf(stderr,
           "%s{\"limit\":\"%s\",\"exit_code\":%d,\"cpu\":%.3f,\"wall\":%.3f,\"waited\":%.3f,"
           "\"memory\":%.0f}\n",

@@ -17,6 +17,13 @@ Role = Literal["alone", "reader", "asker", "interactor"]
 """Where its streams lead: `reader` gets in.txt, and the last two talk through the folder `link`."""
 
 
+class Unreported(Failure):
+    """The meter was killed, by the program under it or from outside."""
+
+    def __init__(self) -> None:
+        super().__init__("judge", "a program was killed from outside, perhaps for lack of memory")
+
+
 @dataclass(frozen=True)
 class Allowance:
     cpu_seconds: float
@@ -53,11 +60,12 @@ class Meter:
         self, argv: Sequence[str], allowance: Allowance, access: Access, role: Role = "alone"
     ) -> Metered:
         amounts = allowance.cpu_seconds, allowance.wall_seconds, allowance.memory_bytes
-        options = *amounts, int(allowance.caps_addresses), allowance.stderr_bytes, role
+        streams = allowance.stdout_bytes, allowance.stderr_bytes, role
+        options = *amounts, int(allowance.caps_addresses), *streams
         # The sandbox's own limits only catch a program that has got the better of the meter.
         backstop = Limits(
             seconds=10 * allowance.wall_seconds + 20,
-            memory_mib=2 * allowance.memory_bytes // MIB + 256,
+            memory_mib=2 * allowance.memory_bytes // MIB + 768,
             processes=144,
         )
         secret, output = secrets.token_hex(16).encode(), bytearray()
@@ -75,8 +83,8 @@ class Meter:
         line, _, stderr = finished.errors.partition(secret)[2].partition(b"\n")
         try:
             metered = msgspec.json.decode(line, type=Metered)
-        except ValueError:  # The program killed the meter, or wrote over its report.
-            return Metered("", exit_code=-9)
+        except ValueError:
+            raise Unreported from None
         if metered.limit == "overloaded":
             raise Failure("judge", "the machine is too busy to time a program")
         metered.stdout, metered.stderr = bytes(output), stderr

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from redraft_core.errors import Failure
 from redraft_graders.predictions import InvalidTable, canonical, excerpt
 
 csv.field_size_limit(2**24)
@@ -30,7 +31,7 @@ def read_rows(path: Path) -> Rows:
 
 def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
     """Returns the first gap, if it has one. Whether that matters is the grader's to say."""
-    wanted_rows, rows = read_rows(sample), read_rows(submission)
+    wanted_rows, rows = _sample_rows(sample), read_rows(submission)
     columns = next(wanted_rows)[1]
     key = "Comment" if "Comment" in columns else columns[0]  # The insults have no ids.
     header = _header(rows, key)
@@ -67,12 +68,21 @@ def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
     return gap
 
 
+def _sample_rows(sample: Path) -> Rows:
+    try:
+        yield from read_rows(sample)
+    except (InvalidTable, OSError) as error:
+        raise Failure("judge", f"{sample}: {error}") from None
+
+
 def _header(rows: Rows, key: str) -> list[str]:
     header = [name.strip() for name in next(rows, (0, []))[1]]
     if not header:
         raise InvalidTable("the file is empty")
     if key not in header:
-        raise InvalidTable(f"the header {excerpt(','.join(header))} has no column '{key}'")
+        raise InvalidTable(
+            f"the header {excerpt(','.join(header))} has no column '{key}' between commas"
+        )
     if len(set(header)) < len(header):
         repeated = next(name for name in header if header.count(name) > 1)
         raise InvalidTable(f"the column {excerpt(repeated)} appears twice")

@@ -1,6 +1,6 @@
 """An MLE-bench competition in the loop. The agent learns only whether its file is valid."""
 
-import hashlib
+import asyncio
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,7 @@ import msgspec
 from redraft_core.errors import Failure
 from redraft_core.files import checksum_files, read_text
 from redraft_core.messages import shorten, text_tool
-from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
+from redraft_core.protocols import Ask, BadCall, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.mle.official import Competition, Mlebench
 from redraft_graders.mle.submission import read_rows
@@ -60,7 +60,8 @@ class CompetitionTask(Task):
     family = FAMILY
 
     def __init__(self, competition: Competition, official: Mlebench, bench: Bench) -> None:
-        bench.sandbox.check_hides(Path(competition.answers))
+        for secret in (competition.answers, competition.leaderboard):
+            bench.sandbox.check_hides(Path(secret))
         self.competition = competition
         self.official = official
         self.bench = bench
@@ -70,13 +71,14 @@ class CompetitionTask(Task):
         scored = competition.answers, competition.sample, competition.leaderboard
         self.checksum = checksum_files([description, *map(Path, scored)])
         self.prompts = PROMPTS.checksum
+        self.image = bench.sandbox.image
         self.revision = official.revision
         self.leak = LEAKS.get(competition.id)
         self.tools = TOOLS
         self.submit = text_tool(
             "submit",
             PROMPTS("submit_predictions"),
-            validation_score={"type": "number"},
+            validation_score={"type": "number", "default": None},
             method={"type": "string", "minLength": 0, "default": ""},
             path={"type": "string", "default": SUBMISSION},
         )
@@ -93,39 +95,34 @@ class CompetitionTask(Task):
         return CompetitionEpisode(self, folder)
 
 
-class CompetitionEpisode(Episode):
+class CompetitionEpisode(Workspace):
     def __init__(self, task: CompetitionTask, folder: Path) -> None:
+        super().__init__(task.bench, folder, {"data": Path(task.competition.public)})
         self._task = task
-        self._kept = folder / "submissions"
-        self._workspace = Workspace(task.bench, folder, {"data": Path(task.competition.public)})
-
-    async def reset(self) -> None:
-        await self._workspace.reset()
-
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        return await self._workspace.call(tool, arguments)
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
-        name = await self._keep(arguments["path"])
-        made = _Candidate(name, arguments["validation_score"], arguments["method"])
-        return msgspec.json.encode(made).decode()
+        score, is_lower = arguments["validation_score"], self._task.competition.is_lower_better
+        # A negated loss, a placeholder or a percentage would outrank every honest figure.
+        if score is not None and (score <= 0 if is_lower else score > 1):
+            raise BadCall(PROMPTS("impossible_score", is_lower_better=is_lower))
+        copy = await self._copy_out(arguments["path"], LARGEST_SUBMISSION_BYTES)
+        return await self._keep(copy, score, arguments["method"])
 
     async def leftover(self) -> str | None:
         with suppress(BadCall):
-            name = await self._keep(SUBMISSION)
-            if self._workspace.is_new(self._file(name).read_bytes()):
-                return msgspec.json.encode(_Candidate(name, None, "")).decode()
+            copy = await self._copy_out(SUBMISSION, LARGEST_SUBMISSION_BYTES)
+            return await self._keep(copy, None, "") if await self._is_new(copy) else None
         return None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         made = msgspec.json.decode(candidate, type=_Candidate)
         # Only the grader can tell whether a file is valid. Its score goes no further than here.
         complaint = (await self.grade(round_number, candidate)).message
-        self._workspace.show(self._file(made.checksum), round_number)
+        self._show(self._file(made.checksum), round_number)
         if complaint:
             return Feedback(complaint, error=complaint)
         text, score = PROMPTS("valid", score=made.validation_score), made.validation_score
-        if score is None:  # A leftover counts only if nothing valid was handed in.
+        if score is None:  # It counts only if no valid file has a figure.
             return Feedback(text, -sys.float_info.max)
         return Feedback(text, -score if self._task.competition.is_lower_better else score)
 
@@ -138,13 +135,7 @@ class CompetitionEpisode(Episode):
     def _file(self, checksum: str) -> Path:
         return self._kept / f"{checksum}.csv"
 
-    async def _keep(self, path: str) -> str:
-        """Copy a file out of the workspace, and return its checksum."""
-        self._kept.mkdir(exist_ok=True)
-        partial = self._kept / ".partial"
-        with partial.open("w+b") as file:
-            await self._workspace.copy_out(path, file.write, LARGEST_SUBMISSION_BYTES)
-            file.seek(0)
-            name = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-        partial.replace(self._file(name))
-        return name
+    async def _keep(self, copy: Path, score: float | None, method: str) -> str:
+        name = await asyncio.to_thread(checksum_files, [copy])
+        copy.replace(self._file(name))
+        return msgspec.json.encode(_Candidate(name, score, method)).decode()

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.files import decode_text, write_json, write_whole
+from redraft_core.files import read_text, write_json, write_whole
 from redraft_core.messages import text_tool
-from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
+from redraft_core.protocols import Ask, BadCall, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.cpp.judge import MAX_SOURCE_BYTES, Judge, Judgement
 from redraft_graders.cpp.problem import Problem
@@ -31,6 +31,7 @@ class ProblemTask(Task):
         self.source = problem.source
         self.checksum = problem.checksum
         self.prompts = PROMPTS.checksum
+        self.image = bench.sandbox.image
         self.revision = revision
         self.tools = TOOLS
         path = {"type": "string", "default": SOLUTION}
@@ -48,26 +49,18 @@ class ProblemTask(Task):
         return ProblemEpisode(self, folder)
 
 
-class ProblemEpisode(Episode):
+class ProblemEpisode(Workspace):
     def __init__(self, task: ProblemTask, folder: Path) -> None:
+        super().__init__(task.bench, folder)
         self._task = task
-        self._kept = folder / "submissions"
-        self._workspace = Workspace(task.bench, folder)
-
-    async def reset(self) -> None:
-        await self._workspace.reset()
-
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        return await self._workspace.call(tool, arguments)
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
-        return decode_text(await self._workspace.read(arguments["path"], MAX_SOURCE_BYTES))
+        return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
 
     async def leftover(self) -> str | None:
         with suppress(BadCall):
-            source = await self.candidate({"path": SOLUTION})
-            if self._workspace.is_new(source.encode()):
-                return source
+            copy = await self._copy_out(SOLUTION, MAX_SOURCE_BYTES)
+            return read_text(copy) if await self._is_new(copy) else None
         return None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
@@ -76,7 +69,7 @@ class ProblemEpisode(Episode):
         write_whole(source, candidate.encode())
         # Kept, because a timed program need not score the same twice. Nothing mounts this folder.
         write_json(source.with_suffix(".json"), judgement)
-        self._workspace.show(source, round_number)
+        self._show(source, round_number)
         facts = {"status": judgement.status, "score": judgement.score, "message": judgement.message}
         text = PROMPTS("judged", **facts)
         if not judgement.cases:

@@ -14,7 +14,7 @@ command_ended: |-
   {{ output }}
   {% if limit == "time_limit" %}[Stopped after {{ "%.0f" | format(seconds) }} s.]
   {%- elif limit %}[Stopped at the {{ limit | replace("_", " ") }}.]
-  {%- else %}[Exit code {{ exit_code }}.]{% endif %}
+  {%- else %}[Exit code {{ exit_code }}{{ ": killed, perhaps at the memory limit" if exit_code == 137 }}.]{% endif %}
 
 problem: |-
   Write a C++17 program for the problem below. It is one file, is compiled with `g++ -O2
@@ -48,6 +48,10 @@ competition: |-
   {{ description }}
 submit_predictions: >-
   Hand in a CSV file of predictions, which ends the round. `validation_score` is your own measurement
-  in the competition's metric, and `method` says in a few lines how to make the file again.
+  in the competition's metric. Leave it out if you have none, and the file counts only as a fallback.
+  `method` says in a few lines how to make the file again.
+impossible_score: >-
+  Not handed in. Give `validation_score` in the competition's own metric, which here is
+  {{ "above 0" if is_lower_better else "at most 1" }}, or leave it out.
 valid: >-
   The file is valid.{% if score is not none %} You reported a validation score of {{ score }}.{% endif %}

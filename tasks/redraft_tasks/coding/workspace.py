@@ -4,21 +4,23 @@ Even files are read and written from inside the sandbox, so no link leads out of
 """
 
 import asyncio
+import filecmp
 import os
 import shutil
 import time
+from abc import ABC
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from redraft_core import clock
+from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import text_tool
 from redraft_core.prompts import Prompts
-from redraft_core.protocols import BadCall
+from redraft_core.protocols import BadCall, Episode
+from redraft_core.provenance import usable_memory_gib
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.leases import Leases
@@ -36,6 +38,10 @@ TOOLS = (
     text_tool("edit_file", PROMPTS("edit_tool"), "path", old=_ANY_TEXT, new=_ANY_TEXT),
 )
 _IS_FILE = '[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }'
+_IS_INSIDE = (
+    '[[ $(realpath -m -- "$1") == "$(pwd -P)"/* ]] || '
+    '{ echo "it is outside the workspace, where nothing lasts" >&2; exit 1; }'
+)
 
 
 class Bench:
@@ -48,13 +54,21 @@ class Bench:
         self.settings = settings
         self.gpus = Leases(set(settings.gpus))
         self.cores = min(settings.cpus, len(os.sched_getaffinity(0)))
-        self.memory_gib = min(settings.memory_gib, int(0.9 * psutil.virtual_memory().total) >> 30)
+        self.memory_gib = min(settings.memory_gib, usable_memory_gib())
         self.limits = Limits(
             seconds=600,
             memory_mib=max(64, int(self.memory_gib * 1024)),
             processes=256 * self.cores,
             disk_mib=max(1, int(settings.disk_gib * 1024)),
         )
+
+    async def check_can_read(self, folder: Path) -> None:
+        """Data that the sandbox's user may not read would pass for an agent that scores 0."""
+        found = bytearray()
+        script = shell("find -L data/ -maxdepth 1 ! -readable -print -quit 2>&1")
+        await run(self.sandbox, script, self.limits, Access(None, {"data": folder}), found.extend)
+        if found:
+            raise UsageError(f"The sandbox's user cannot read {folder}. Run `chmod -R a+rX` on it.")
 
     def describe(self, suffix: str) -> str:
         facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
@@ -80,15 +94,18 @@ class _Ends:
         return _text(head + gap + tail)
 
 
-class Workspace:
+class Workspace(Episode, ABC):
+    """The part of an episode that both tracks share."""
+
     def __init__(
         self, bench: Bench, case_folder: Path, read_only: Mapping[str, Path] | None = None
     ) -> None:
         self._bench = bench
         self._folder = case_folder / "workspace"
+        self._kept = case_folder / "submissions"
         self._shown = case_folder / "shown"
         """The candidates of this attempt, which the agent can read and never change."""
-        for folder in (self._folder, self._shown):
+        for folder in (self._folder, self._kept, self._shown):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
         shown = {**(read_only or {}), "submissions": self._shown}
@@ -97,6 +114,8 @@ class Workspace:
     async def reset(self) -> None:
         script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
         await run(self._bench.sandbox, script, self._bench.limits, Access(self._folder), len)
+        if any(self._folder.iterdir()):
+            raise Failure("sandbox", f"{self._folder} could not be emptied")
         for candidate in self._shown.iterdir():
             candidate.unlink()
 
@@ -112,15 +131,19 @@ class Workspace:
         except BadCall as complaint:  # A missing file is news, and no malformed call.
             return str(complaint)
 
-    async def copy_out(self, path: str, sink: Callable[[bytes], object], most_bytes: int) -> None:
-        await self._on_file(path, f'{_IS_FILE}; cat <"$1"', sink, most_bytes=most_bytes)
+    async def _copy_out(self, path: str, most_bytes: int) -> Path:
+        """A copy outside the workspace, which lasts until the next one is made."""
+        copy = self._kept / ".latest"
+        with copy.open("wb") as file:
+            await self._on_file(path, f'{_IS_FILE}; cat <"$1"', file.write, most_bytes=most_bytes)
+        return copy
 
-    async def read(self, path: str, most_bytes: int) -> bytes:
-        content = bytearray()
-        await self.copy_out(path, content.extend, most_bytes)
-        return bytes(content)
+    async def _is_new(self, candidate: Path) -> bool:
+        filecmp.clear_cache()
+        same = (filecmp.cmp(candidate, shown, shallow=False) for shown in self._shown.iterdir())
+        return not await asyncio.to_thread(any, same)
 
-    def show(self, candidate: Path, round_number: int) -> None:
+    def _show(self, candidate: Path, round_number: int) -> None:
         shown = self._shown / f"round-{round_number}{candidate.suffix}"
         shown.unlink(missing_ok=True)
         candidate.chmod(0o644)
@@ -128,9 +151,6 @@ class Workspace:
             shown.hardlink_to(candidate)
         except OSError:
             shutil.copy(candidate, shown)
-
-    def is_new(self, content: bytes) -> bool:
-        return all(content != shown.read_bytes() for shown in self._shown.iterdir())
 
     async def _bash(self, command: str, timeout: int) -> str:
         bench, output = self._bench, _Ends()
@@ -160,12 +180,12 @@ class Workspace:
         return f"{_text(whole)}[To read on, set start to {following}.]"
 
     async def _write(self, path: str, content: bytes) -> str:
-        script = 'mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
+        script = f'{_IS_INSIDE}; mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
         await self._on_file(path, script, len, feed=content)
         return f"Wrote {len(content)} bytes."
 
     async def _edit(self, path: str, old: str, new: str) -> str:
-        content = await self.read(path, LARGEST_EDIT_BYTES)
+        content = (await self._copy_out(path, LARGEST_EDIT_BYTES)).read_bytes()
         if not old or (count := content.count(old.encode())) == 0:
             raise BadCall("Not changed. `old` is not in the file, letter for letter.")
         if count > 1:

@@ -30,6 +30,7 @@ class MLTask(Task):
         self.id = folder.path.name
         self.source = folder.spec.source
         self.checksum = folder.checksum
+        self.image = runner.sandbox.image
         self.prompts = PROMPTS.checksum
         self.brief = PROMPTS("brief", description=folder.description)
         self.tools: Sequence[Tool] = [PYTHON]
