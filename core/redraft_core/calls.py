@@ -16,7 +16,7 @@ class BadArgument(Exception):
 
 def checked_arguments(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
     """The tool's own arguments. Numbers may come as text, as some servers' parsers leave them."""
-    checked = {}
+    checked: dict[str, Any] = {}
     for name, schema in tool.parameters["properties"].items():
         value = schema.get("default") if given.get(name) is None else given[name]
         if value is None and "default" in schema:

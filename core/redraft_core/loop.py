@@ -140,7 +140,7 @@ class Loop:
 
     async def _read_reply(self, message: Message) -> None:
         """Act on a reply that called no tool."""
-        if not self.tools and (candidate := last_code_block(message.content)):
+        if not self.tools and (candidate := last_code_block(message.content, self.task.mark)):
             await self._end_round(candidate)
             return
         reminder = PROMPTS(

@@ -125,9 +125,9 @@ def shorten(text: str, length: int, head_share: float = 0.5) -> str:
     return f"{text[:head]}\n[{dropped} characters left out]\n{text[head + dropped :]}"
 
 
-def last_code_block(text: str) -> str | None:
-    """The last fenced block, or None if there is none, or it is empty or was left open."""
-    block, fence = "", ""
+def last_code_block(text: str, mark: str = "") -> str | None:
+    """The last fenced block that matches `mark`, or else the last. None if empty or left open."""
+    blocks, fence = [""], ""
     lines: list[str] = []
     for line in text.replace("\r\n", "\n").split("\n"):
         bare = line.strip()
@@ -135,9 +135,12 @@ def last_code_block(text: str) -> str | None:
             if opening := _OPENING_FENCE.fullmatch(bare):
                 fence, lines = opening[1] or opening[2], []
         elif bare.startswith(fence) and not bare.strip(fence[0]):
-            block, fence = textwrap.dedent("\n".join(lines)), ""
+            blocks.append("\n".join(lines))
+            fence = ""
         else:
             lines.append(line)
     if fence:  # Some models close the block at the end of its last line.
-        block = textwrap.dedent("\n".join([*lines, ""]).rpartition(f"{fence}\n")[0])
-    return block if block.strip() else None
+        blocks.append("\n".join([*lines, ""]).rpartition(f"{fence}\n")[0])
+    if not blocks[-1].strip():
+        return None
+    return textwrap.dedent(next((b for b in reversed(blocks) if re.search(mark, b)), blocks[-1]))

@@ -114,6 +114,8 @@ class Task(Protocol):
     tools: Sequence[Tool]
     submit: Tool
     """The tool that hands in a candidate."""
+    mark: str = ""
+    """A pattern that tells a candidate from a reply's other code blocks."""
     family: str
     """The kind of task, by which reports know how to read its scores."""
     revision: str | None = None

@@ -1,5 +1,6 @@
 """Skills: pieces of know-how that an agent sees by name, and reads when it wants to."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,12 @@ def read_skills(folder: Path | None) -> dict[str, Skill]:
     """Every SKILL.md under `folder`, by name."""
     if folder is None:
         return {}
-    paths = sorted(folder.rglob("[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"))
+    paths = sorted(
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+        if name.lower() == "skill.md"
+    )
     if not paths:
         raise UsageError(f"--skills takes a folder with SKILL.md files, and {folder} has none.")
     skills: dict[str, Skill] = {}

@@ -89,12 +89,13 @@ def warnings(arm: Arm) -> Iterator[str]:
         if task.leak:
             yield f"{task.id} has a known leak: {task.leak}"
     if track_name(arm) != arm.track:
-        yield f"{len(arm.by_task)} of {len(competitions.LITE)} competitions are not MLE-bench Lite"
-    if (found := medals(arm)) and found.seeds < OFFICIAL_SEEDS:
+        yield f"a subset, with only {len(arm.by_task)} of the {len(competitions.LITE)} competitions"
+    has_failed = any(result.status == "failed" for result in arm.results)
+    if (found := medals(arm)) and (found.seeds < OFFICIAL_SEEDS or has_failed):
         yield f"an official figure needs {OFFICIAL_SEEDS} complete seeds"
     grades = arm.grades()
     if faults := sum(grade.status == JUDGE_ERROR for grade in grades):
-        yield f"a checker crashed or timed out on {faults} submissions; those tests count as 0"
+        yield f"a checker crashed, timed out or was misread on {faults} submissions"
     if slow := sum("wall_time_limit" in grade.details.get("cases", ()) for grade in grades):
         yield f"{slow} submissions passed the wall-clock limit without passing the CPU limit"
     if busy := sum(bool(grade.details.get("was_busy")) for grade in grades):

@@ -171,6 +171,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "weights": arm.manifest.origin.weights,
         **defining(settings, {"model", "control", "n", "start_index"}),
         "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
+        "task_ids": [task.id for task in tasks],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),
         "gpus": settings["gpus"],

@@ -10,6 +10,8 @@ from redraft_core.console import printable
 from redraft_eval.intervals import Interval
 from redraft_eval.summary import Report, Summary
 
+_CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
+
 
 def print_report(report: Report) -> None:
     # Wide enough for any table: a wrapped line is better than a number cut short.
@@ -64,17 +66,18 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             yield f"{result.label}: {result.replies_cut_off} replies hit the length limit."
         if result.replies_malformed:
             yield f"{result.label}: {result.replies_malformed} replies held no usable action."
-        if overflowed := result.endings.get("context_overflow"):
-            yield f"{result.label}: {overflowed} cases ended early because the context was full."
+        for ending, lack in _CUT_SHORT.items():
+            if count := result.endings.get(ending):
+                yield f"{result.label}: {count} cases ran out of {lack}, and stay flat from there."
         yield from (f"{result.label}: {warning}." for warning in result.warnings)
     yield "Smaller budgets are read off the same run, in which the agent knew its full budget."
     for result in results:
         proof = result.provenance
         temperature = "unset" if proof["temperature"] is None else proof["temperature"]
-        start, stop = proof["task_range"]
-        among = f" of {', '.join(proof['tasks'])}" if proof["tasks"] else ""
+        ids = proof["task_ids"]
+        named = ", ".join(ids if len(ids) <= 5 else [*ids[:2], "...", ids[-1]])
         yield (
-            f"Tasks {start} to {stop - 1}{among} (data {proof['data_checksum']}; "
+            f"{len(ids)} tasks: {named} (data {proof['data_checksum']}; "
             f"sources: {len(proof['sources'])}, and the intervals hold for those alone)."
         )
         yield (
@@ -100,7 +103,7 @@ def _headlines(result: Summary) -> Iterator[str]:
         error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"
         yield (
             f"{result.label}: any medal {medals.any_medal:.2f}%{error} over {medals.seeds} "
-            f"complete seeds of {medals.competitions} competitions ({rates})."
+            f"seeds of {medals.competitions} competitions ({rates})."
         )
         if medals.without_leaks is not None:
             yield f"{result.label}: {medals.without_leaks:.2f}% without those with known leaks."
@@ -110,10 +113,11 @@ def _conditions(result: Summary) -> str:
     proof = result.provenance
     machine = proof["machine"]
     gpus = {name for index, name in enumerate(machine["gpus"]) if index in proof["gpus"]}
+    memory = min(proof["memory_gib"], machine["usable_memory_gib"])
     return (
         f"{result.label}: {result.hours:.2f} h a case, of {proof['hours'] or 'unlimited'}; "
         f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
-        f"({machine['processor']}), {min(proof['memory_gib'], machine['usable_memory_gib']):g} GiB, "
+        f"({machine['processor']}), {memory:g} GiB, "
         f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
         f"{result.compactions} compactions, {result.plateau_hints} plateau hints; "
         f"data revision {proof['data_revision'] or 'unknown'}."

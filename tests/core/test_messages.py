@@ -54,3 +54,8 @@ def test_reasoning_reaches_the_template_however_it_came(fields):
 def test_a_draft_in_an_unclosed_think_block_is_no_answer():
     message = from_openai({"role": "assistant", "content": "<think>\n```\ndraft\n```"})
     assert (message.content, message.reasoning) == ("", "```\ndraft\n```")
+
+
+def test_a_mark_tells_the_program_from_how_to_run_it():
+    reply = "```cpp\nint main() {}\n```\nRun:\n```bash\n./a\n```"
+    assert [last_code_block(reply, mark) for mark in ("main", "absent")] == ["int main() {}", "./a"]

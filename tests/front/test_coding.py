@@ -47,7 +47,7 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     commit = subprocess.check_output(
         f"{git}; git rev-parse HEAD", shell=True, cwd="origin", text=True
     )
-    download = "download", "frontier-cs", "--source", Path("origin").resolve().as_uri()
+    download = "download", "frontier-cs", "--source", "origin"
     assert "download" in redraft(*download, status=1)[1]  # It lacks the pinned revision.
     redraft(*download, "--revision", commit.strip())
     assert not Path("data/frontier-cs/large").exists()
@@ -120,6 +120,12 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
     assert (
         f"{LITE[1]}." in redraft("eval", "mle-lite", "--data-path", "mine", "--n", 2, status=2)[1]
     )
+    link = Path("mine", LITE[0], "prepared/public/images")
+    link.symlink_to(Path.cwd())
+    assert (
+        "cannot read" in redraft("eval", "mle-lite", "--data-path", "mine", "--n", 1, status=2)[1]
+    )
+    link.unlink()
     path = "submission.csv"
     endpoint.play(
         completion(),
@@ -154,7 +160,7 @@ def test_all_of_lite_from_the_download_to_the_medal_rate(endpoint, mlebench):
     endpoint.play(completion(), *files)
     printed = evaluate(endpoint, "mle-lite", "--rounds", 1, "--seeds", 2, "--concurrency", 1)
     assert "Track mle-lite" in printed
-    assert "any medal 54.55% ± 45.45 over 2 complete seeds of 22" in printed
+    assert "any medal 54.55% ± 45.45 over 2 seeds of 22" in printed
     assert "50.00% without those with known leaks" in printed
     assert "random-acts-of-pizza has a known leak" in printed
     assert "needs 3 complete seeds" in printed

@@ -141,6 +141,8 @@ async def test_a_checkers_fault_is_not_a_wrong_answer():
 
 
 async def test_an_interactors_crash_is_not_the_solutions():
+    spinning = {"interactor.cc": cpp("for (volatile int n;;) n = 0;")}
+    assert (await judged(GUESSER, INTERACTIVE, cases=1, **spinning)).status == "judge_error"
     crashing = {"interactor.cc": cpp("__builtin_trap();")}
     for source in (GUESSER, cpp("for (;;) getchar();")):
         judgement = await judged(source, INTERACTIVE, cases=1, **crashing)
@@ -190,6 +192,7 @@ async def test_ratios_are_read_as_the_official_judge_reads_them():
         "0 RatioUnbounded: 2.5, Ratio: 1.25": (1.25, 2.5),
         "7 ratio: 1 Ratio:1 Ratio: -1 Ratio: .25": (0.25, 0.25),
         "7 Ratio: 5e-05": (5, 5),
+        "0 Ratio: -nan": (1, 1),
         "1 Ratio: 1": (0, 0),
     }
     files = {f"testdata/{n}.ans": text for n, text in enumerate(said, 1)}
@@ -199,6 +202,7 @@ async def test_ratios_are_read_as_the_official_judge_reads_them():
     )
     judgement = await judged(times(4), cases=len(said), **files, **{"chk.cc": cpp(repeat)})
     assert [(case.ratio, case.ratio_unbounded) for case in judgement.cases] == list(said.values())
+    assert judgement.message == "misread_ratio on case 6, misread_ratio on case 7."
 
 
 @pytest.mark.parametrize("side", ["solution", "interactor"])

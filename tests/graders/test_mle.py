@@ -44,6 +44,7 @@ async def test_a_file_scores_the_same_however_it_was_saved(mlebench, text):
         (CLEAN + "r0,1,1\n", "line 6 has the id 'r0', which is unknown or repeated"),
         ("id,a\nr0,0\nr1,0\nr2,0\nr3,0", "it lacks the sample's column 'b'"),
         (CLEAN.replace("r1,1.5", "r1,"), "line 3 has no value for 'a'"),
+        (CLEAN.replace("r1,1.5", "r1,nan"), "line 3 has no value for 'a'"),
         (CLEAN.replace("1.5", "high"), "could not convert string to float: 'high'"),
         (CLEAN.replace("1.5", "inf"), "not a finite number"),
         (CLEAN.encode("utf-16"), "not UTF-8"),

@@ -59,6 +59,8 @@ class Access:
             str(len(self.cores) or 1),
         )
         places = {"HOME": home, "TMPDIR": "/tmp" if self.workspace else home}
+        if self.workspace:
+            places["PYTHONUNBUFFERED"] = "1"  # Or a command that is stopped would lose its log.
         return {**threads, **places, "USER": "nobody", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0"}
 
     def unlock_workspace(self) -> None:

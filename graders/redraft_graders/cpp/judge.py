@@ -24,7 +24,7 @@ from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
 CHECKING = Allowance(cpu_seconds=10, memory_bytes=256 * MIB)
 MAX_SOURCE_BYTES = MIB
 SCORING_EXITS, REJECTING_EXITS = (0, 7), (1, 2, 4, 8)  # testlib's.
-CHECKER_FAULTS = ("checker_error", "checker_timeout")
+CHECKER_FAULTS = ("checker_error", "checker_timeout", "misread_ratio")
 BUSY_SHARE = 0.25
 
 
@@ -108,8 +108,8 @@ class Judge:
             status=JUDGE_ERROR if faults else "ok",
             score=100 * fmean(case.ratio for case in cases),
             score_unbounded=100 * fmean(case.ratio_unbounded for case in cases),
-            passed=all(case.ratio == 1 for case in cases),
-            message=f"{', '.join(faults)}, counted as 0." if faults else None,
+            passed=all(case.status == "accepted" for case in cases),
+            message=f"{', '.join(faults)}." if faults else None,
             was_busy=any(c.waited_seconds > BUSY_SHARE * max(c.wall_seconds, 1) for c in cases),
             cases=cases,
             **facts,
@@ -156,7 +156,10 @@ class Judge:
         # When both fail, the one that went first is the cause. Either way the ratio is 0.
         was_hung_up_on = ran.exit_code == -signal.SIGPIPE
         has_outlived = ran.wall > judged.wall + 0.05 and reading[0] in CHECKER_FAULTS
-        is_excused = reading[2:] == (0, 0) and (was_hung_up_on or has_outlived)
+        was_kept_waiting = ran.limit == "wall_time_limit" and (
+            judged.limit == "time_limit" and judged.cpu > 0.9 * (judged.wall - judged.waited)
+        )
+        is_excused = reading[2:] == (0, 0) and (was_hung_up_on or has_outlived or was_kept_waiting)
         return _result(case, ran, *(fault if fault and not is_excused else reading))
 
 
@@ -213,6 +216,10 @@ def _reading(checked: Metered, may_quote: bool = False) -> tuple[str, str, float
         unbounded = min(_numbers_after("RatioUnbounded", said)[:considered] or [ratio])
     except ValueError:
         return "checker_error", f"no number in its ratio: {said}", 0, 0
+    has_exponent = re.search(r"Ratio: [0-9.]+[eE][-+]?[0-9]", said)
+    is_unread = b"Ratio:" in checked.stdout + checked.stderr and not _numbers_after("Ratio", said)
+    if ratio and (has_exponent or is_unread):  # The official score stands, but not unremarked.
+        return "misread_ratio", said, ratio, unbounded
     status = "accepted" if ratio == 1 else "partial" if ratio else "wrong_answer"
     return status, said, ratio, unbounded
 

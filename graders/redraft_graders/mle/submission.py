@@ -12,6 +12,7 @@ from redraft_core.errors import Failure
 from redraft_graders.predictions import InvalidTable, canonical, excerpt
 
 csv.field_size_limit(2**24)
+_NO_VALUE = frozenset({"", "nan", "NaN", "NA", "n/a", "N/A", "null", "None"})
 Rows = Iterator[tuple[int, list[str]]]
 
 
@@ -52,8 +53,8 @@ def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
                 missing, first_missing = missing + 1, first_missing or name
                 continue
             line, row = early[name].popleft()
-            if not gap and "" in row:
-                gap = f"line {line} has no value for {excerpt(header[row.index('')])}"
+            if not gap and (blank := _NO_VALUE.intersection(row)):
+                gap = f"line {line} has no value for {excerpt(header[row.index(min(blank))])}"
             if not early[name]:
                 del early[name]
             row[at] = wanted[places[key]]
@@ -65,7 +66,8 @@ def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
     if surplus := next((held[0] for held in early.values()), None) or next(rows, None):
         name = excerpt(_whole(*surplus, header)[at])
         raise InvalidTable(f"line {surplus[0]} has the {key} {name}, which is unknown or repeated")
-    return gap
+    extra = (f"the sample has no column {excerpt(name)}" for name in header if name not in places)
+    return gap or next(extra, None)
 
 
 def _sample_rows(sample: Path) -> Rows:

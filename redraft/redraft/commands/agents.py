@@ -20,7 +20,11 @@ from redraft_core.settings import RunSettings, defining
 from redraft_tasks.tracks import TRACKS, Track, find_track, open_track
 
 Tracks = Annotated[
-    str, Parameter(help="Tracks from `redraft list`, or folders that each hold a task or tasks.")
+    str,
+    Parameter(
+        help="Tracks from `redraft list`, or folders that each hold a task or tasks. Coding tasks "
+        "have larger defaults than those below: see --dry-run."
+    ),
 ]
 Flags = Annotated[RunSettings | None, AsFlags]
 Config = Annotated[

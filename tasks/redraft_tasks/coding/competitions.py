@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.files import checksum_files, read_text
+from redraft_core.files import checksum, checksum_files, read_text
 from redraft_core.messages import shorten, text_tool
 from redraft_core.protocols import Ask, BadCall, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
@@ -69,7 +69,9 @@ class CompetitionTask(Task):
         description = Path(competition.public, "description.md")
         # The public files can be 100 GB. `mlebench` checks those when it prepares them.
         scored = competition.answers, competition.sample, competition.leaderboard
-        self.checksum = checksum_files([description, *map(Path, scored)])
+        public = sorted(description.parent.iterdir())
+        sizes = [(path.name, path.is_file() and path.stat().st_size) for path in public]
+        self.checksum = checksum([sizes, checksum_files([description, *map(Path, scored)])])
         self.prompts = PROMPTS.checksum
         self.image = bench.sandbox.image
         self.revision = official.revision
@@ -132,8 +134,8 @@ class CompetitionEpisode(Workspace):
             raise Failure("judge", f"{path} is gone")
         return await self._task.official.grade(self._task.competition, path)
 
-    def _file(self, checksum: str) -> Path:
-        return self._kept / f"{checksum}.csv"
+    def _file(self, name: str) -> Path:
+        return self._kept / f"{name}.csv"
 
     async def _keep(self, copy: Path, score: float | None, method: str) -> str:
         name = await asyncio.to_thread(checksum_files, [copy])

@@ -15,9 +15,9 @@ _MARK = ".git/redraft"
 
 
 def problems_in(checkout: Path) -> Path:
-    if not checkout.is_dir():
+    if not any(checkout.glob("[!.]*")):
         raise UsageError(
-            f"There is no folder {checkout}. Run `redraft download frontier-cs`, "
+            f"There are no problems in {checkout}. Run `redraft download frontier-cs`, "
             "or name a checkout with --data-path."
         )
     inner = (checkout / PROBLEMS, checkout / PROBLEMS.name)
@@ -50,7 +50,11 @@ def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> st
         (folder / ".git" / "index.lock").unlink(missing_ok=True)  # Left by a kill.
         (folder / ".git" / "shallow.lock").unlink(missing_ok=True)
         git("init", "--quiet")
-        git("config", "remote.origin.url", source)
+        git(
+            "config",
+            "remote.origin.url",
+            str(Path(source).resolve()) if Path(source).exists() else source,
+        )
         git("sparse-checkout", "set", "--no-cone", *_NEEDED)
         git("fetch", "--quiet", "--depth=1", "--filter=blob:none", "--", "origin", revision)
         is_first = not (folder / _MARK).read_text()

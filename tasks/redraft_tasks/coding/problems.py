@@ -21,6 +21,7 @@ SOLUTION = "solution.cpp"
 
 class ProblemTask(Task):
     family = FAMILY
+    mark = r"\bmain\s*\("
 
     def __init__(self, problem: Problem, judge: Judge, bench: Bench, revision: str | None) -> None:
         bench.sandbox.check_hides(problem.path)
@@ -38,6 +39,7 @@ class ProblemTask(Task):
         self.submit = text_tool("submit", PROMPTS("submit_source"), path=path)
         self.brief = PROMPTS(
             "problem",
+            compiler=Path(judge.toolchain.compiler).name,
             statement=problem.statement,
             is_interactive=problem.is_interactive,
             seconds=min(case.seconds for case in problem.cases),

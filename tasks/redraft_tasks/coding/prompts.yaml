@@ -17,8 +17,8 @@ command_ended: |-
   {%- else %}[Exit code {{ exit_code }}{{ ": killed, perhaps at the memory limit" if exit_code == 137 }}.]{% endif %}
 
 problem: |-
-  Write a C++17 program for the problem below. It is one file, is compiled with `g++ -O2
-  -std=gnu++17`, and uses standard input and output.
+  Write a C++17 program for the problem below. It is one file, uses one thread and standard input
+  and output, and is compiled with `{{ compiler }} -O2 -std=gnu++17`.
   {%- if is_interactive %} The problem is interactive, so flush after each line.{% endif %}
   On each test it may use {{ "%g" | format(seconds) }} s of CPU time and {{ memory }} MiB.
   The score is the mean over hidden tests, from 0 to 100, and better answers earn more.
@@ -29,7 +29,7 @@ problem: |-
 submit_source: Hand in a C++ source file to be judged, which ends the round.
 judged: |-
   Status: {{ status }}. Score: {{ "%.6g" | format(score) }}.
-  {% if status == "judge_error" %}Some tests could not be checked, and count as 0.
+  {% if status == "judge_error" %}Some tests could not be checked properly.
   {%- else %}{{ message or "" }}{% endif %}
 
 competition: |-

@@ -68,7 +68,10 @@ class Bench:
         script = shell("find -L data/ -maxdepth 1 ! -readable -print -quit 2>&1")
         await run(self.sandbox, script, self.limits, Access(None, {"data": folder}), found.extend)
         if found:
-            raise UsageError(f"The sandbox's user cannot read {folder}. Run `chmod -R a+rX` on it.")
+            raise UsageError(
+                f"The sandbox cannot read all of {folder}. Run `chmod -R a+rX` on it, and replace "
+                "links that lead out of it; the folder itself may be a link."
+            )
 
     def describe(self, suffix: str) -> str:
         facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
@@ -203,7 +206,7 @@ class Workspace(Episode, ABC):
         """Run `script` with the path as $1."""
         if "\0" in path or len(path) > 4096:
             raise BadCall("That is not a valid path.")
-        bench, argv = self._bench, shell(script, path)
+        bench, argv = self._bench, shell(script, path.removeprefix("~/"))
         finished = await run(
             bench.sandbox,
             argv,
