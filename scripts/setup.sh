@@ -64,5 +64,5 @@ if ! .venv/bin/pip --version >/dev/null 2>&1; then
   "$python" -m venv --clear .venv
 fi
 echo "Installing Redraft into .venv. This takes a few minutes, once." >&2
-.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,dev]'
+.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,dev]'
 echo "$wanted" >.venv/installed

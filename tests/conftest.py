@@ -9,6 +9,8 @@ from hypothesis import settings
 from docker_engine import StandInEngine
 from support import MockEndpoint
 
+_OURS = ("REDRAFT_", "DOCKER_", "MLE_", "AREX_", "SERPER_", "JINA_", "SEARXNG_", "HF_TOKEN")
+_OURS += ("MODEL_API_KEY", "JUDGE_API_KEY")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
@@ -24,7 +26,7 @@ def _own_cache(tmp_path_factory):
 def _own_folder_and_environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
-        if name.startswith(("REDRAFT_", "DOCKER_", "MLE_")) or name.lower().endswith("_proxy"):
+        if name.startswith(_OURS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
@@ -60,3 +62,9 @@ def backend(request, monkeypatch):
 def mlebench(monkeypatch):
     monkeypatch.setenv("MLE_BENCH", str(Path(__file__).with_name("stand_in")))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")  # Away from any real one.
+
+
+@pytest.fixture
+def web():
+    with MockEndpoint() as server:
+        yield server

@@ -95,6 +95,11 @@ def completion(content="OK", finish_reason="stop", usage=None, **message):
     }
 
 
+def calling(*pairs, **options):
+    made = [{"function": {"name": name, "arguments": json.dumps(given)}} for name, given in pairs]
+    return completion("", "tool_calls", tool_calls=made, **options)
+
+
 class MockEndpoint(ThreadingHTTPServer):
     """A chat endpoint on loopback. `respond(body)` gives status, body and optionally headers."""
 
@@ -105,6 +110,8 @@ class MockEndpoint(ThreadingHTTPServer):
         self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.url = f"{self.address}/v1"
         self.respond = lambda body: completion()
+        self.get = lambda path: (200, {"data": [{"id": "teacher-large"}]})
+        self.gets = []
         self.bodies, self.headers, self.paths = [], [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -119,7 +126,9 @@ class MockEndpoint(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self._send(200, {"data": [{"id": "teacher-large"}]})
+        self.server.gets.append((self.path, self.headers))
+        if response := self.server.get(self.path):
+            self._send(*response)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -130,7 +139,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(*response)
 
     def _send(self, status, body, headers=None):
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
+        text = body if isinstance(body, str | bytes) else json.dumps(body)
+        data = text if isinstance(text, bytes) else text.encode()
         self.send_response(status)
         fixed = {"Content-Type": "application/json", "Content-Length": str(len(data))}
         for name, value in (fixed | (headers or {})).items():

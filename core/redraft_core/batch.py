@@ -6,14 +6,16 @@ from pathlib import Path
 
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure
-from redraft_core.files import checksum, claim, write_json
-from redraft_core.loop import PROMPTS, Loop
+from redraft_core.files import checksum, claim, refuse_changes, write_json, write_whole
+from redraft_core.loop import Loop
+from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Model, Origin, Task
-from redraft_core.record import Failed, Record, Trajectory, select
+from redraft_core.record import Failed, Record, Regraded, Trajectory, select
 from redraft_core.run import (
     MANIFEST,
     RESULT,
     Case,
+    Location,
     Manifest,
     Result,
     RoundResult,
@@ -21,7 +23,7 @@ from redraft_core.run import (
     cases,
     plan_manifest,
 )
-from redraft_core.settings import RunSettings
+from redraft_core.settings import AGENT, JUDGE, RunSettings
 from redraft_core.skills import read_skills
 
 FAILURES_SHOWN = 3
@@ -40,12 +42,13 @@ class Batch:
         self.settings = settings
         self.folder = folder
         self.origin = origin
+        self.location: Location | None = None
         self.skills = read_skills(settings.skills)
         self.tasks: dict[TaskEntry, Task] = {}
         for track, tasks in tracks.items():
             for task in tasks:
                 prompts = checksum([PROMPTS.checksum, task.prompts, self.skills])
-                facts = task.family, task.revision, task.image, task.leak
+                facts = task.family, task.revision, task.image, task.leak, task.is_scored
                 entry = TaskEntry(track, task.id, task.source, task.checksum, prompts, *facts)
                 self.tasks[entry] = task
         self.manifest = self._plan()
@@ -65,6 +68,8 @@ class Batch:
         with claim(self.folder, MANIFEST):
             self.manifest = self._plan()  # Another command may have got here first.
             write_json(self.folder / MANIFEST, self.manifest)
+            if self.manifest.is_private:
+                _mark_private(self.folder)
             queue = self.unfinished()
             total, failed = len(self.tasks) * self.settings.seeds, 0
 
@@ -90,7 +95,16 @@ class Batch:
 
     def _plan(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")
-        return plan_manifest(self.folder, settings, list(self.tasks), self.origin)
+        manifest = plan_manifest(self.folder, settings, list(self.tasks), self.origin)
+        grader = next(iter(self.tasks.values())).grader
+        if (self.folder / MANIFEST).exists() and grader != manifest.grader:
+            refuse_changes(self.folder, ["the judge's prompt changed (see `redraft regrade`)"])
+        manifest.location, manifest.grader = self.location, grader
+        manifest.is_private = any(task.is_private for task in self.tasks.values())
+        return manifest
+
+    async def _play(self, loop: Loop) -> None:
+        await loop.run()
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
         record = Record(case.folder)
@@ -98,9 +112,11 @@ class Batch:
         earlier = case.stored_result()
         rounds = list(earlier.rounds) if earlier else []
         failure = None
+        if state.grading != case.grading:
+            record.append(Regraded(case.grading))
+        loop = Loop(self.tasks[case.task], models, self.settings, record, self.skills)
         try:
-            loop = Loop(self.tasks[case.task], models, self.settings, record, self.skills)
-            await loop.run()
+            await self._play(loop)
             for number, ended in enumerate(state.rounds[len(rounds) :], len(rounds) + 1):
                 rank, grade = ended.feedback.rank, None
                 if rank is not None and ended.candidate is not None:
@@ -116,10 +132,12 @@ class Batch:
             budget=state.budget,
             settled_budget=settled_before if failure else state.budget,
             rounds=rounds,
-            replies_cut_off=sum(call.reply.cut_off for _, call in state.calls),
+            replies_cut_off=sum(
+                call.reply.cut_off for _, call in state.calls if call.role == AGENT
+            ),
             replies_malformed=sum(turn.malformed for turns in state.contexts for turn in turns),
-            compactions=state.compactions,
-            plateau_hints=sum(ended.pointed_back_to is not None for ended in state.rounds),
+            tallies={**state.tallies, **loop.episode.tallies()},
+            grading=case.grading,
             seconds=round(state.seconds, 3),
             tokens=_tokens_by_round(state),
         )
@@ -128,9 +146,17 @@ class Batch:
 
 
 def _tokens_by_round(state: Trajectory) -> list[int] | None:
-    tokens = [0] * max((number for number, _ in state.calls), default=0)
-    for number, call in state.calls:
+    calls = [(number, call) for number, call in state.calls if call.role != JUDGE]
+    tokens = [0] * max((number for number, _ in calls), default=0)
+    for number, call in calls:
         if call.reply.usage is None:
             return None
         tokens[number - 1] += call.reply.usage.prompt + call.reply.usage.completion
     return tokens
+
+
+def _mark_private(folder: Path) -> None:
+    folder.chmod(0o700)
+    write_whole(folder / ".gitignore", b"*\n")
+    notice = "This run holds benchmark questions that their owners ask never to be published.\n"
+    write_whole(folder / "PRIVATE.txt", notice.encode())

@@ -1,34 +1,66 @@
-"""Checks a tool call against the tool's schema."""
+"""The loop's own tools, and whether a call can be acted on."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from redraft_core.messages import Tool
+from redraft_core.messages import Tool, ToolCall, text_tool
+from redraft_core.prompts import PROMPTS
+from redraft_core.protocols import BadCall, Task
+from redraft_core.record import Trajectory
+from redraft_core.settings import RunSettings
 
+FINISH = text_tool("finish", PROMPTS("finish_tool"))
+READ_SKILL = text_tool("read_skill", PROMPTS("read_skill_tool"), "name")
+UPDATE_CONTEXT = text_tool("update_context", PROMPTS("update_context_tool"), "context")
 _TYPES = {"string": str, "number": float, "integer": int, "boolean": bool}
 
 
-class BadArgument(Exception):
-    """Holds the name of the argument."""
+def offered_tools(task: Task, settings: RunSettings) -> dict[str, Tool]:
+    """A task whose `submit` is named `finish` has no other way to end."""
+    if settings.actions != "tools":
+        return {}
+    tools = [*task.tools, *([READ_SKILL] if settings.skills else []), task.submit]
+    return {tool.name: tool for tool in [*tools, FINISH, task.submit]}
 
 
-def checked_arguments(tool: Tool, given: dict[str, Any]) -> dict[str, Any]:
-    """The tool's own arguments. Numbers may come as text, as some servers' parsers leave them."""
-    checked: dict[str, Any] = {}
-    for name, schema in tool.parameters["properties"].items():
-        value = schema.get("default") if given.get(name) is None else given[name]
-        if value is None and "default" in schema:
-            checked[name] = None
-            continue
-        kind: Any = _TYPES.get(schema.get("type"), Any)
-        try:
-            checked[name] = value = msgspec.convert(value, kind, strict=False)
-        except msgspec.ValidationError:
-            raise BadArgument(name) from None
-        is_blank = kind is str and not value.strip() and schema.get("minLength") != 0
-        is_number = kind in (int, float)
-        if is_blank or (is_number and not schema.get("minimum", -1e308) <= value < math.inf):
-            raise BadArgument(name)
-    return checked
+def checked_arguments(
+    call: ToolCall, tools: Mapping[str, Tool], task: Task, state: Trajectory
+) -> dict[str, Any]:
+    """Raises BadCall, which tells the agent why the call does not run."""
+    reply, tool = state.last_reply, tools.get(call.name)
+    if reply.cut_off:
+        raise BadCall(PROMPTS("cut_off"))
+    if tool is None:
+        raise BadCall(PROMPTS("unknown_tool", names=list(tools) or ["none"]))
+    if state.is_forced and tool is not task.submit:
+        raise BadCall(PROMPTS("answer_now", submit=task.submit.name))
+    if call.name in task.lone_tools and len(reply.message.tool_calls) > 1 and not state.is_forced:
+        raise BadCall(PROMPTS("not_alone"))
+    if tool is FINISH and not state.rounds_in_context:
+        raise BadCall(PROMPTS("nothing_to_finish"))
+    if (given := call.parsed()) is None:
+        raise BadCall(PROMPTS("not_json"))
+    schemas = tool.parameters["properties"]
+    return {name: _checked(name, given.get(name), schema) for name, schema in schemas.items()}
+
+
+def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
+    """Servers' parsers may leave a number as text, or make text a number."""
+    if value in (None, "") and "default" in schema:
+        return schema["default"]
+    kind: Any = _TYPES.get(schema.get("type", ""), Any)
+    try:
+        is_numeral = kind is str and type(value) in (int, float)
+        value = str(value) if is_numeral else msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        value = None
+    if (
+        value is None
+        or (kind is str and not value.strip() and schema.get("minLength") != 0)
+        or (kind in (int, float) and not schema.get("minimum", -1e308) <= value < math.inf)
+    ):
+        raise BadCall(PROMPTS("bad_argument", name=name))
+    return value

@@ -1,14 +1,42 @@
-"""HTTP sessions that honour the user's proxy and certificate settings."""
+"""HTTP that honours the user's proxy and certificate settings, retries, and quotes no key."""
 
 import ipaddress
 import os
 import ssl
+import time
 import urllib.request
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
+import tenacity
+from aiohttp.abc import AbstractResolver
 
+from redraft_core import clock
+from redraft_core.console import LOG_INTERVAL_SECONDS, say
 from redraft_core.errors import UsageError
+
+CONNECT_SECONDS = 5
+LONGEST_WAIT_SECONDS = 600
+T = TypeVar("T")
+_backoff = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
+
+
+class Refusal(Exception):
+    """A request that brought no reply. `status` is None if nothing answered."""
+
+    def __init__(self, status: int | None, detail: str, wait: float | None = None) -> None:
+        super().__init__(f"HTTP {status}: {detail}" if status else detail)
+        self.status = status
+        self.detail = detail
+        self.wait = wait
+
+    @property
+    def may_pass(self) -> bool:
+        return self.status in (None, 200, 408, 409, 429) or (self.status or 0) >= 500
 
 
 def proxy_for(url: str) -> str | None:
@@ -41,9 +69,114 @@ def _trusted_certificates() -> ssl.SSLContext:
     return context
 
 
-def open_session(url: str) -> aiohttp.ClientSession:
-    """A session for requests to the host of `url`."""
+def open_session(
+    url: str | None = None, resolver: AbstractResolver | None = None
+) -> aiohttp.ClientSession:
+    """A session for the host of `url`. Without one, each request must name its own proxy."""
     # Not trust_env: it looks the proxy up for every request, and sends ~/.netrc passwords.
-    proxy = proxy_for(url)
-    trust = _trusted_certificates() if url.startswith("https") else True
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, ssl=trust), proxy=proxy)
+    proxy = proxy_for(url) if url else None
+    trust = True if url and not url.startswith("https") else _trusted_certificates()
+    connector = aiohttp.TCPConnector(limit=0, ssl=trust, resolver=resolver)
+    jar = aiohttp.DummyCookieJar()
+    return aiohttp.ClientSession(connector=connector, proxy=proxy, cookie_jar=jar)
+
+
+def quote(said: str | bytes, key: str = "") -> str:
+    """A server's words: on one line, short, and without the key that some echo."""
+    text = said if isinstance(said, str) else said.decode(errors="replace")
+    return " ".join((text.replace(key, "[key]") if key else text).split())[:400]
+
+
+def refusal_for(error: Exception, key: str = "") -> Refusal:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text holds the proxy's password.
+        return Refusal(None, f"the proxy answered {error.status}")
+    return Refusal(None, quote(str(error), key) or "no reply in time")
+
+
+async def send(
+    session: aiohttp.ClientSession, url: Any, seconds: float, key: str, **options: Any
+) -> bytes:
+    """The body of a 200, or a Refusal. It is a POST if there is something to send."""
+    method = "POST" if options.keys() & {"data", "json"} else "GET"
+    timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
+    try:
+        async with session.request(
+            method, url, timeout=timeout, allow_redirects=False, **options
+        ) as response:
+            raw = await response.read()
+    except TimeoutError as error:
+        raise Refusal(None, quote(str(error), key) or f"no reply in {seconds:g} s") from None
+    except aiohttp.ClientError as error:
+        raise refusal_for(error, key) from None
+    if response.status == 200:
+        return raw
+    raise Refusal(
+        response.status, quote(raw, key), _retry_after(response.headers.get("Retry-After"))
+    )
+
+
+class Persistence:
+    """Repeats requests to one service through an outage, which a case's clock does not count."""
+
+    def __init__(self, name: str, retries: int) -> None:
+        self._name = name
+        self._retries = retries
+        self._quiet_until = 0.0
+
+    async def send(self, request: Callable[[], Awaitable[T]]) -> T:
+        starts = []
+        try:
+            async for attempt in retrying(self._retries).copy(before_sleep=self._announce):
+                starts.append(time.monotonic())
+                with attempt:
+                    result = await request()
+        finally:
+            clock.excuse(starts[-1] - starts[0])
+        return result
+
+    def _announce(self, state: tenacity.RetryCallState) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + LOG_INTERVAL_SECONDS
+            cause = state.outcome and state.outcome.exception()
+            say(f"Retrying in {state.upcoming_sleep:.0f} s: {self._name}: {cause}")
+
+
+def read_key(variable: str | None) -> str:
+    if variable is None:
+        return ""
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        raise UsageError(f"The variable {variable} holds no key. Set it in .env or the shell.")
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"The key in {variable} has a line break or an odd character in it.")
+    return key
+
+
+def retrying(retries: int, only: Sequence[int] | None = None) -> tenacity.AsyncRetrying:
+    def is_worth_it(error: BaseException) -> bool:
+        if not isinstance(error, Refusal):
+            return False
+        if only is None:
+            return error.may_pass
+        return error.status in only and (error.wait or 0) <= CONNECT_SECONDS
+
+    def wait(state: tenacity.RetryCallState) -> float:
+        asked = getattr(state.outcome and state.outcome.exception(), "wait", None)
+        return _backoff(state) if asked is None else min(float(asked), LONGEST_WAIT_SECONDS)
+
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception(is_worth_it),
+        stop=tenacity.stop_after_attempt(retries + 1),
+        wait=wait,
+        reraise=True,
+    )
+
+
+def _retry_after(header: str | None) -> float | None:
+    if header is None:
+        return None
+    with suppress(ValueError):
+        return max(0.0, float(header))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
+    return None

@@ -3,7 +3,9 @@
 import json
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct, structs
@@ -115,6 +117,16 @@ def _call(index: int, raw: Mapping[str, Any]) -> ToolCall:
     if not isinstance(arguments, str):
         arguments = json.dumps(arguments)
     return ToolCall(str(raw.get("id") or f"call_{index}"), str(raw["function"]["name"]), arguments)
+
+
+def json_objects(text: str) -> Iterator[dict[str, Any]]:
+    """The JSON objects in a reply, whatever prose or fences lie around them."""
+    decoder, end = json.JSONDecoder(strict=False), 0
+    for start in islice(re.finditer(r'\{\s*"', text), 200):
+        if start.start() >= end:
+            with suppress(ValueError, RecursionError):
+                found, end = decoder.raw_decode(text, start.start())
+                yield found
 
 
 def shorten(text: str, length: int, head_share: float = 0.5) -> str:

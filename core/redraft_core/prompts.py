@@ -1,5 +1,6 @@
 """Prompts live in YAML files of named templates, beside the code that uses them."""
 
+import re
 from pathlib import Path
 
 import jinja2
@@ -18,3 +19,12 @@ class Prompts:
 
     def __call__(self, name: str, /, **values: object) -> str:
         return self._templates[name].render(values).strip()
+
+
+def fill(text: str, **values: str) -> str:
+    """Put values in for {name}, in one pass, and leave all other braces alone."""
+    return re.sub(r"\{(\w+)\}", lambda match: values.get(match[1], match[0]), text)
+
+
+PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))
+"""The loop's own."""

@@ -19,6 +19,8 @@ class Usage(Struct, frozen=True):
 class Request(Struct, frozen=True):
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
+    max_tokens: int | None = None
+    """In place of the endpoint's own limit on a reply."""
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
@@ -79,7 +81,7 @@ JUDGE_ERROR = "judge_error"
 """The status of a grade in which the judge itself broke. It is never a training label."""
 
 Ask = Callable[[str, Request], Awaitable[Reply]]
-"""Asks the model of a role. The call is counted, recorded and replayed."""
+"""Asks the model of a role. The call is recorded and replayed. Raises as `Model.answer` does."""
 
 
 class Episode(Protocol):
@@ -94,13 +96,26 @@ class Episode(Protocol):
         """What a call of `submit` hands in. Raises BadCall."""
         return str(next(iter(arguments.values())))
 
-    async def leftover(self) -> str | None:
+    async def leftover(self, last_words: str = "") -> str | None:
         """Work that was never handed in, for when a budget runs out."""
         return None
+
+    def tallies(self) -> dict[str, int]:
+        """Whatever it counts for reports."""
+        return {}
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
 
     async def grade(self, round_number: int, candidate: str) -> Verdict: ...
+
+
+class Reviewer(Protocol):
+    """Between rounds, decides what the next one starts from. It never knows the answer."""
+
+    def prompt(self, candidate: str | None, transcript: str) -> str: ...
+
+    def notes(self, candidate: str | None, review: str) -> str | None:
+        """None if the review cannot be read."""
 
 
 class Task(Protocol):
@@ -114,6 +129,18 @@ class Task(Protocol):
     tools: Sequence[Tool]
     submit: Tool
     """The tool that hands in a candidate."""
+    lone_tools: Sequence[str] = ()
+    """Those that must be the only call in their reply."""
+    tools_can_repeat: bool = False
+    """A call that was cut off is simply made again."""
+    must_answer: bool = False
+    """The last of each budget is kept back, and then an answer is demanded."""
+    reviewer: Reviewer | None = None
+    grader: str | None = None
+    """A checksum of the judge's prompt, if a model grades it."""
+    is_scored: bool = True
+    is_private: bool = False
+    """Its text may not be published."""
     mark: str = ""
     """A pattern that tells a candidate from a reply's other code blocks."""
     family: str

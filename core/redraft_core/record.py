@@ -5,7 +5,7 @@ One step is one line, so a kill leaves a record that stops between two steps.
 
 import os
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from redraft_core.clock import Clock
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.protocols import Feedback, Reply
+from redraft_core.settings import AGENT, JUDGE, REVIEWER
 
 EVENTS = "events.jsonl"
 
@@ -41,6 +42,21 @@ class Compacted(_Event, frozen=True):
     """A shorter context, in which the same attempt goes on."""
 
     messages: tuple[Message, ...]
+    message: Message | None = None
+    """The result of the call by which the agent asked for it."""
+
+
+class Reviewed(_Event, frozen=True):
+    """The next round begins with `messages`, or after an unreadable review with `message` added."""
+
+    messages: tuple[Message, ...]
+    message: Message | None = None
+
+
+class Regraded(_Event, frozen=True):
+    """The judge's replies before this no longer count."""
+
+    grading: int
 
 
 class Extended(_Event, frozen=True):
@@ -65,6 +81,8 @@ class Observed(_Event, frozen=True):
     message: Message
     malformed: bool = False
     """The message tells the agent that its last reply could not be acted on."""
+    forces: bool = False
+    """The message demands an answer."""
 
 
 class Scored(_Event, frozen=True):
@@ -87,7 +105,11 @@ class Failed(_Event, frozen=True):
     detail: str
 
 
-Event = Opened | Compacted | Extended | Replied | Started | Observed | Scored | Ended | Failed
+Event = (
+    (Opened | Compacted | Reviewed | Extended)
+    | (Replied | Started | Observed | Scored)
+    | (Ended | Failed | Regraded)
+)
 _decoder = msgspec.json.Decoder(Event)
 
 
@@ -117,7 +139,10 @@ class Trajectory:
     """Every model call, with the number of its round."""
     ending: str | None = None
     seconds: float = 0
-    compactions: int = 0
+    counted_calls: int = 0
+    """The agent's and the reviewer's."""
+    tallies: Counter[str] = field(default_factory=Counter)
+    grading: int = 0
 
     last_reply: Turn = field(default_factory=lambda: Turn(Message("assistant"), 0))
     opening_tokens: int = 0
@@ -127,6 +152,8 @@ class Trajectory:
     malformed_in_a_row: int = 0
     unanswered: deque[ToolCall] = field(default_factory=deque)
     tool_started: bool = False
+    is_forced: bool = False
+    is_unreviewed: bool = False
     side_replies: dict[str, list[Reply]] = field(default_factory=dict)
     """What other roles have answered during the step that is under way."""
 
@@ -152,9 +179,19 @@ class Trajectory:
             case Opened():
                 self.budget, self.tools, self.rounds_in_context = event.budget, event.tools, 0
                 self._open(event.messages)
+                self.is_unreviewed = False
             case Compacted():
-                self.compactions += 1
+                self.tallies["compactions"] += 1
+                if event.message:
+                    self._add(event.message)
                 self._open(event.messages)
+            case Reviewed():
+                self.tallies["unreadable_reviews" if event.message else "reviews"] += 1
+                self.is_unreviewed = False
+                if event.message:
+                    self._add(event.message)
+                else:
+                    self._open(event.messages)
             case Extended():
                 self.budget, self.ending = event.budget, None
                 self._add(event.message)
@@ -163,6 +200,9 @@ class Trajectory:
             case Started():
                 self.tool_started = True
             case Observed():
+                if event.forces:
+                    self.tallies["forced_answers"] += 1
+                    self.is_forced = True
                 if event.malformed:
                     self._blame_last_reply()
                 self._add(event.message)
@@ -174,12 +214,19 @@ class Trajectory:
                 self.rounds.append(event)
                 self.rounds_in_context += 1
                 self.calls_in_round = self.malformed_in_a_row = 0
+                self.is_forced, self.is_unreviewed = False, True
+                if event.pointed_back_to:
+                    self.tallies["plateau_hints"] += 1
             case Ended():
                 self.ending = event.reason
                 if event.message:
                     self._add(event.message)
             case Failed():
                 self.tool_started = False
+                if event.party == JUDGE:  # Or an unreadable verdict would be replayed for ever.
+                    self.side_replies = {}
+            case Regraded():
+                self.grading, self.side_replies = event.grading, {}
 
     def _open(self, messages: Sequence[Message]) -> None:
         self.contexts.append([])
@@ -190,6 +237,7 @@ class Trajectory:
 
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))
+        self.counted_calls += event.role in (AGENT, REVIEWER)
         if event.request:
             self.side_replies.setdefault(event.request, []).append(event.reply)
             return

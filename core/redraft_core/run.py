@@ -30,6 +30,14 @@ class TaskEntry(Struct, frozen=True):
     revision: str | None
     image: str | None
     leak: str | None
+    is_scored: bool
+
+
+class Location(Struct, frozen=True):
+    """How to find the tasks again."""
+
+    track: str
+    working_folder: str
 
 
 class Change(Struct, frozen=True):
@@ -45,6 +53,11 @@ class Manifest(Struct, kw_only=True):
     origin: Origin
     machine: dict[str, Any]
     settings: dict[str, Any]
+    location: Location | None
+    is_private: bool = False
+    grader: str | None = None
+    grading: int = 0
+    """How often it was regraded. Results of an earlier grading do not count."""
     earlier_budgets: list[int]
     changes: list[Change]
     tasks: list[TaskEntry]
@@ -72,8 +85,8 @@ class Result(Struct, frozen=True, kw_only=True):
     rounds: list[RoundResult]
     replies_cut_off: int
     replies_malformed: int
-    compactions: int
-    plateau_hints: int
+    tallies: dict[str, int]
+    grading: int
     seconds: float
     tokens: list[int] | None
     """Tokens spent in each round. None if the model reported no usage."""
@@ -94,10 +107,12 @@ class Case(Struct, frozen=True):
     task: TaskEntry
     seed: int
     folder: Path
+    grading: int
 
     def stored_result(self) -> Result | None:
         path = self.folder / RESULT
-        return read_json(path, Result) if path.exists() else None
+        result = read_json(path, Result) if path.exists() else None
+        return result if result and result.grading == self.grading else None
 
     def result(self, budget: int) -> Result | None:
         """The result, unless the case has yet to be run or extended to `budget`."""
@@ -116,16 +131,21 @@ def read_manifest(folder: Path) -> Manifest:
 def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:
     for task in manifest.tasks:
         for seed in range(manifest.settings["seeds"]):
-            yield Case(task, seed, folder / "cases" / task.track / task.id / f"seed-{seed}")
+            place = folder / "cases" / task.track / task.id / f"seed-{seed}"
+            yield Case(task, seed, place, manifest.grading)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def plan_manifest(
     folder: Path, settings: dict[str, Any], tasks: list[TaskEntry], origin: Origin | None
 ) -> Manifest:
     """The manifest of a new run, or of the run in `folder` carried on under `settings`."""
-    now = datetime.now(UTC).isoformat(timespec="seconds")
     new = Manifest(
-        started=now,
+        started=now(),
+        location=None,
         version=importlib.metadata.version("redraft"),
         commit=commit_of(Path(__file__).parents[2]),
         machine=describe_machine(),
@@ -143,7 +163,7 @@ def plan_manifest(
     if new.budget > run.budget:
         run.earlier_budgets.append(run.budget)
     if changed := differences(_changeable(run), _changeable(new)):
-        run.changes.append(Change(now, changed))
+        run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
     run.machine = new.machine
     return run
@@ -170,5 +190,5 @@ def _conflicts(old: Manifest, new: Manifest) -> list[str]:
         elif match.image != task.image:
             found.append(f"the image of {name} was {task.image}, now {match.image}")
         elif match.prompts != task.prompts:
-            found.append(f"the prompts or tools of {name} changed")
+            found.append(f"the prompts, tools or corpus of {name} changed")
     return found

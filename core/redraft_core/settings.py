@@ -20,6 +20,8 @@ from pydantic import (
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import UsageError, suggest
+from redraft_core.files import checksum
+from redraft_core.track_settings import CodingSettings, ResearchSettings
 
 Backend = Literal["bubblewrap", "docker", "none"]
 Control = Literal["restart", "blind"]
@@ -28,6 +30,7 @@ IMAGE = "redraft-ml"
 DATA_ROOT = Path("data")
 AGENT = "agent"
 """The role of the model that works on the task."""
+SUMMARISER, REVIEWER, JUDGE = "summariser", "reviewer", "judge"
 
 _OPERATIONAL = {
     "base_url",
@@ -39,6 +42,7 @@ _OPERATIONAL = {
     "save_steps",
     "data_root",
     "data_path",
+    "searxng_url",
 }
 
 
@@ -117,7 +121,7 @@ class Endpoint(Sampling):
         return fields or None
 
 
-class RunSettings(Endpoint):
+class RunSettings(ResearchSettings, CodingSettings, Endpoint):
     """The agent's endpoint, and what it is asked to do."""
 
     rounds: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = (4,)
@@ -129,7 +133,7 @@ class RunSettings(Endpoint):
     calls_per_round: PositiveInt = 30
     """Model calls after which a round ends without a candidate."""
     max_calls: PositiveInt | None = None
-    """Model calls after which a case ends."""
+    """Calls by the agent and the reviewer after which a case ends."""
     hours: PositiveFloat | None = None
     """Time after which a case ends. Outages, queues and downtime do not count."""
     compact_at: NonNegativeInt = 0
@@ -141,13 +145,15 @@ class RunSettings(Endpoint):
     data_root: Path = DATA_ROOT
     """Where `redraft download` put the tracks."""
     data_path: Path | None = None
-    """One track's data, such as a Frontier-CS checkout or mlebench's data folder."""
+    """One track's data, such as a file of questions or a Frontier-CS checkout."""
     tasks: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
     """Take only the tasks with these names."""
     n: PositiveInt | None = None
     """How many tasks of each track to take. Unset, all."""
     start_index: Annotated[int, Field(ge=0)] = 0
     """How many tasks of each track to skip."""
+    shuffle: bool = False
+    """Take the tasks in a shuffled order, which is the same every time."""
     seeds: PositiveInt = 1
     """How many independent attempts each task gets."""
     concurrency: PositiveInt = 8
@@ -156,18 +162,6 @@ class RunSettings(Endpoint):
     """The sandbox. `none` runs model-written code unconfined, with your rights."""
     image: str = IMAGE
     """The image for `--backend docker`."""
-    cpus: PositiveInt = 1
-    """Cores for a coding agent's command, if the machine has that many."""
-    memory_gib: PositiveFloat = 4
-    """Memory for a coding agent's command, if the machine has that much."""
-    disk_gib: PositiveFloat = 4
-    """The size of a coding agent's workspace."""
-    command_seconds: PositiveInt = 3600
-    """The longest time-out that a coding agent may give a command."""
-    gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
-    """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
-    network: bool = False
-    """Let a coding agent's commands use the network. Reports say so."""
     roles: dict[str, Endpoint] = Field(default_factory=dict)
     """Endpoints for other roles that a task asks for. A role without one uses the agent's."""
 
@@ -195,6 +189,8 @@ class RunSettings(Endpoint):
             if name not in names:
                 raise UsageError(f"{track} has no task '{name}'. {suggest(name, names)}")
         names = [name for name in names if name in self.tasks or not self.tasks]
+        if self.shuffle:
+            names.sort(key=checksum)
         if self.start_index >= len(names):
             raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
         return names[self.start_index :][: self.n]

@@ -1,6 +1,6 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +43,11 @@ class Arm:
 
     def scores(self, budget: int) -> dict[TaskEntry, float]:
         """Seeds are averaged first, because they are not independent tasks."""
-        return {task: fmean(r.score(budget) for r in each) for task, each in self.by_task.items()}
+        scored = {task: results for task, results in self.by_task.items() if task.is_scored}
+        return {task: fmean(r.score(budget) for r in each) for task, each in scored.items()}
+
+    def tallies(self) -> Counter[str]:
+        return sum((Counter(result.tallies) for result in self.results), Counter())
 
     def grades(self) -> list[Verdict]:
         """Of every valid candidate, selected or not."""

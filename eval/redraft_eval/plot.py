@@ -12,7 +12,7 @@ _STYLES = {None: "o-", "restart": "+--", "blind": "x:"}  # Equal curves stay vis
 
 
 def plot_curves(report: Report, folder: Path) -> list[Path]:
-    tracks = list(dict.fromkeys(result.track for result in report.results))
+    tracks = list(dict.fromkeys(result.track for result in report.results if result.curve))
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure(figsize=(6.4 * len(tracks), 4.4), layout="constrained")
         for track, axes in zip(

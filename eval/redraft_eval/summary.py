@@ -12,7 +12,7 @@ from redraft_core.files import FORMAT, checksum
 from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining
-from redraft_eval import benchmarks
+from redraft_eval import benchmarks, research
 from redraft_eval.arms import Arm
 from redraft_eval.intervals import Interval, mean_interval
 
@@ -52,12 +52,13 @@ class Summary(Struct):
     metrics: dict[str, float]
     """The mean raw metric of the selected candidates."""
     endings: dict[str, int]
-    compactions: int
-    plateau_hints: int
+    tallies: dict[str, int]
     hours: float | None
     """The mean time of a case, on its own clock."""
     frontier: benchmarks.Frontier | None
     medals: benchmarks.Medals | None
+    research: dict[str, float | None] | None
+    answers: list[dict[str, Any]] | None
     warnings: list[str]
     provenance: dict[str, Any]
 
@@ -81,7 +82,7 @@ def summarise(runs: Sequence[Path]) -> Report:
 def _summary(arm: Arm, arms: Sequence[Arm]) -> Summary:
     budget, results, listed = arm.budget, arm.results, arm.manifest.settings["rounds"]
     smaller = [rounds for rounds in range(1, budget) if rounds in listed or len(listed) == 1]
-    curve = [_point(arm, rounds) for rounds in [*smaller, budget]] if results else []
+    curve = [_point(arm, rounds) for rounds in [*smaller, budget]] if arm.scores(budget) else []
     played = [ended for result in results for ended in result.rounds]
     gaps = [_difference(arm, "round 1", arm.scores(1))] if budget > 1 else []
     gaps += [
@@ -112,12 +113,13 @@ def _summary(arm: Arm, arms: Sequence[Arm]) -> Summary:
         differences=[gap for gap in gaps if gap],
         metrics={metric: fmean(values) for metric, values in metrics.items()},
         endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
-        compactions=sum(result.compactions for result in results),
-        plateau_hints=sum(result.plateau_hints for result in results),
+        tallies=dict(arm.tallies()),
         hours=fmean(result.seconds for result in results) / 3600 if results else None,
         frontier=benchmarks.frontier(arm),
         medals=benchmarks.medals(arm),
-        warnings=[*_warnings(arm, arms), *benchmarks.warnings(arm)],
+        research=research.figures(arm),
+        answers=research.answers(arm),
+        warnings=[*_warnings(arm, arms), *benchmarks.warnings(arm), *research.warnings(arm)],
         provenance=_provenance(arm),
     )
 
@@ -129,8 +131,11 @@ def _warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
     elif manifest.earlier_budgets:
         yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
-        yield f"not held out: it was trained on tasks from {', '.join(seen)}"
-    if manifest.settings["backend"] == "none":
+        yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
+    if (
+        manifest.settings["backend"] == "none"
+        and manifest.settings["code_interpreter"] is not False
+    ):
         yield "ran without a sandbox, so candidates could reach the answers"
     if manifest.settings["network"]:
         yield "the agent's commands could use the network, and so look answers up"
@@ -175,6 +180,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),
         "gpus": settings["gpus"],
+        "judge_prompt": arm.manifest.grader,
         "image_id": tasks[0].image,
         "data_revision": tasks[0].revision,
         "machine": arm.manifest.machine,

@@ -1,12 +1,14 @@
 """A report as text."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
 from redraft_core.console import printable
+from redraft_core.settings import JUDGE, SUMMARISER
 from redraft_eval.intervals import Interval
 from redraft_eval.summary import Report, Summary
 
@@ -18,11 +20,26 @@ def print_report(report: Report) -> None:
     console = Console(markup=False, emoji=False, highlight=False, width=1000)
     for track in dict.fromkeys(result.track for result in report.results):
         results = [result for result in report.results if result.track == track]
-        console.print(printable(f"Track {track}: the selected candidate's grade, by round budget"))
-        console.print(_table(results))
+        for answer in (each for result in results for each in result.answers or ()):
+            if answer["score"] is None:
+                console.print(printable(_answer(answer)), soft_wrap=True)
+        if any(result.curve or not result.answers for result in results):
+            title = f"Track {track}: the selected candidate's grade, by round budget"
+            console.print(printable(title))
+            console.print(_table(results))
         for note in dict.fromkeys(_notes(results)):
             console.print(printable(note))
         console.print()
+
+
+def _answer(said: dict[str, Any]) -> str:
+    confidence = "none" if said["confidence"] is None else f"{said['confidence']:g}"
+    lines = [f"Question {said['id']}: {said['answer'] or 'no answer'} (confidence: {confidence})"]
+    evidences = said["evidences"] or []
+    for each in evidences if isinstance(evidences, list) else [evidences]:
+        parts = each.values() if isinstance(each, dict) else [each]
+        lines.append(f"  - {' | '.join(map(str, parts))}")
+    return "\n".join([*lines, ""])
 
 
 def _span(interval: Interval | None) -> str:
@@ -88,9 +105,23 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
         )
         if result.frontier or result.medals:
             yield _conditions(result)
+        if result.research:
+            live = f"search {proof['search']}, pages {proof['pages']}"
+            judge, summariser = (
+                proof["roles"].get(r, {}).get("model") for r in (JUDGE, SUMMARISER)
+            )
+            yield (
+                f"{result.label}: profile {proof['profile']}; "
+                f"{'web replayed from ' + proof['replay'] if proof['replay'] else live}; "
+                f"summariser {summariser or result.model}; judge {judge or 'none'}."
+            )
 
 
 def _headlines(result: Summary) -> Iterator[str]:
+    if result.research:
+        figures = {name: value for name, value in result.research.items() if value is not None}
+        listed = ", ".join(f"{name.replace('_', ' ')} {v:.1f}" for name, v in figures.items())
+        yield f"{result.label}: {listed}."
     if frontier := result.frontier:
         yield (
             f"{result.label}: first attempt {frontier.first_attempt:.2f}, "
@@ -119,6 +150,7 @@ def _conditions(result: Summary) -> str:
         f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
         f"({machine['processor']}), {memory:g} GiB, "
         f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
-        f"{result.compactions} compactions, {result.plateau_hints} plateau hints; "
+        f"{result.tallies.get('compactions', 0)} compactions, "
+        f"{result.tallies.get('plateau_hints', 0)} plateau hints; "
         f"data revision {proof['data_revision'] or 'unknown'}."
     )

@@ -7,9 +7,15 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
+csv.field_size_limit(2**24)
+
 
 class InvalidTable(Exception):
     """The message names the line or column at fault, and never an answer."""
+
+
+class NoHeader(InvalidTable):
+    pass
 
 
 def canonical(cell: str) -> str:
@@ -25,7 +31,7 @@ def read_column(
     text: str, id_column: str, target: str, numeric: bool, classes: Collection[str] = ()
 ) -> dict[str, str | float]:
     """The value of `target` for each id."""
-    delimiter, header, rows = _split(text, id_column, target)
+    delimiter, header, rows = split_table(text, id_column, target)
     id_at, target_at = header.index(id_column.lower()), header.index(target.lower())
     values: dict[str, str | float] = {}
     for line, row in rows:
@@ -52,24 +58,30 @@ def check_ids(found: Collection[str], wanted: Collection[str]) -> None:
         raise InvalidTable(f"{len(missing)} rows of test.csv are missing, such as id {missing[0]}")
 
 
-def _split(text: str, *columns: str) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
+def split_table(
+    text: str, *columns: str, strict: bool = False
+) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
     """The delimiter, the header and the numbered rows below it. Titles above it are skipped."""
     wanted = [column.lower() for column in columns]
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+        )
         rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        has_header = False
         try:
             for line, row in rows:
                 header = [cell.lower() for cell in row]
-                if all(column in header for column in wanted):
+                if has_header := all(column in header for column in wanted):
                     if repeated := [column for column in wanted if header.count(column) > 1]:
                         raise InvalidTable(f"the column '{repeated[0]}' appears twice")
                     return delimiter, header, [(n, cells) for n, cells in rows if any(cells)]
                 if line > 20:
                     break
         except csv.Error as error:
-            raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
-    raise InvalidTable(f"no header line has the columns {' and '.join(map(repr, columns))}")
+            if has_header:
+                raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
+    raise NoHeader(f"no header line has the columns {' and '.join(map(repr, columns))}")
 
 
 def _number(cell: str, line: int, delimiter: str) -> float:

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from redraft_core.batch import Batch
+from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
-from redraft_core.loop import offered_tools
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
 from redraft_core.settings import AGENT, Endpoint, RunSettings
@@ -62,7 +62,7 @@ async def run_batch(batch: Batch) -> None:
     if not batch.unfinished():
         await batch.run({})
         return
-    tools = offered_tools(next(iter(batch.tasks.values())), batch.settings)
+    tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
     async with connect(batch.settings, tools) as models:
         if isinstance(agent := models[AGENT], ChatClient):
             batch.origin = await agent.origin() or batch.origin

@@ -30,6 +30,7 @@ for _order, _parent, _name, _target, _help in (
     (4, app, "serve", "models:serve", "Serve a checkpoint on this machine."),
     (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
+    (6, app, "regrade", "regrade:regrade", "Judge a run's answers again, without the agent."),
     (7, app, "report", "report:report", "Tabulate and plot score against rounds."),
     (8, app, "list", "listing:list_builtins", "List the tracks, recipes, presets and tables."),
     (8, app, "download", "download:download", "Fetch a track's data."),

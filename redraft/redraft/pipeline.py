@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from redraft.agents import plan_batch, raise_for_failures, run_batch
-from redraft.child import in_child
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, TaskSource
 from redraft_core.batch import Batch
 from redraft_core.checkpoint import CheckpointInfo
+from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import read_card
 from redraft_core.files import FORMAT, checksum, claim, refuse_changes, write_json

@@ -41,14 +41,14 @@ def _extended(kind: Kind, values: dict[str, Any], near: Path, depth: int) -> dic
     if kind == "recipes" and isinstance(values.get("train"), dict):
         values["train"] = _extended("sft", values["train"], near, depth)
     parent = values.pop("extends", None)
-    return _merge(load_preset(kind, str(parent), near, depth + 1), values) if parent else values
+    return merge(load_preset(kind, str(parent), near, depth + 1), values) if parent else values
 
 
-def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merge(merged[key], value) if both else value
+        merged[key] = merge(merged[key], value) if both else value
     return merged
 
 
@@ -64,7 +64,7 @@ def assignments(pairs: Sequence[str]) -> dict[str, Any]:
         if not equals:
             raise UsageError("--set takes KEY=VALUE, such as --set eval.rounds=8.")
         layers.append(_nested(key.strip().split("."), parse_yaml(value, f"--set {key}")))
-    return reduce(_merge, layers, {})
+    return reduce(merge, layers, {})
 
 
 @cache
@@ -75,6 +75,7 @@ def load_dotenv() -> None:
 
 
 def _from_environment(kind: type[Settings]) -> dict[str, Any]:
+    from redraft.arex import ROLE_NAMES
     from redraft.recipe import SETTINGS_NAMES
 
     load_dotenv()
@@ -82,17 +83,12 @@ def _from_environment(kind: type[Settings]) -> dict[str, Any]:
     for variable, value in os.environ.items():
         if variable.startswith(PREFIX) and value:
             path = variable.removeprefix(PREFIX).lower().split("__")
-            if path[0] not in SETTINGS_NAMES:
+            if path[0] not in SETTINGS_NAMES | ROLE_NAMES:
                 known = (PREFIX + name.upper() for name in SETTINGS_NAMES)
                 raise UsageError(f"The variable {variable} is unknown. {suggest(variable, known)}")
             if path[0] in kind.model_fields:
                 layers.append(_nested(path, value))
-    return reduce(_merge, layers, {})
-
-
-def track_defaults(kind: str, file: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a kind of task starts from, with the user's file laid over them."""
-    return _merge(load_preset("tracks", kind) if kind in shipped("tracks") else {}, file)
+    return reduce(merge, layers, {})
 
 
 def resolve(
@@ -103,4 +99,4 @@ def resolve(
 ) -> S:
     given = flags.model_dump(exclude_unset=True) if isinstance(flags, Settings) else flags
     layers = [preset or {}, _from_environment(kind), given or {}]
-    return kind.parse(reduce(_merge, layers, {}), origin)
+    return kind.parse(reduce(merge, layers, {}), origin)

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -23,21 +23,29 @@ from redraft_tasks.coding.workspace import Bench
 from redraft_tasks.ml.folder import SPEC, TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.ml.task import MLTask
+from redraft_tasks.research import sets
+from redraft_tasks.research.questions import Question
+from redraft_tasks.research.task import ResearchTask, open_desk
 
 FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
 TRACKS = {
     FRONTIER_CS: "Open-ended C++ problems, scored by their own checkers.",
     MLE_LITE: "The 22 Kaggle competitions of MLE-bench Lite, scored by medals.",
+    **{name: benchmark.about for name, benchmark in sets.BENCHMARKS.items()},
+    sets.QUESTIONS: "Your own questions, from the CSV or JSONL file in --data-path.",
 }
-Kind = Literal["table", "problem", "competition"]
+Kind = Literal["table", "problem", "competition", "research"]
 
 
 @dataclass(frozen=True)
 class Track:
+    """The tasks that the settings choose: as folders, or as questions."""
+
     name: str
     kind: Kind
-    folders: list[Path]
-    """One for each task that the settings choose."""
+    folders: Sequence[Path] = ()
+    questions: Sequence[Question] = field(default=(), repr=False)
+    revision: str | None = None
 
     def sources(self) -> list[str]:
         if self.kind == "table":
@@ -57,11 +65,19 @@ def kind_of(folder: Path) -> Kind | None:
     return None
 
 
+def kind_of_track(name: str) -> Kind:
+    """A named track's is known without its data."""
+    kinds: dict[str, Kind] = {FRONTIER_CS: "problem", MLE_LITE: "competition"}
+    return kinds.get(name, "research") if name in TRACKS else find_track(name, RunSettings()).kind
+
+
 def find_track(name: str | Path, settings: RunSettings) -> Track:
     """A track by its name, or the task in a folder, or the tasks in its subfolders."""
     data = settings.data_path or settings.data_root / name
     if name == MLE_LITE:
         return Track(MLE_LITE, "competition", [data / n for n in settings.choose(MLE_LITE, LITE)])
+    if isinstance(name, str) and name in TRACKS and name != FRONTIER_CS:
+        return _research_track(name, data, settings)
     path = frontier.problems_in(data) if name == FRONTIER_CS else Path(name)
     if not path.is_dir():
         raise UsageError(f"'{name}' is neither a folder nor a track. {suggest(str(name), TRACKS)}")
@@ -82,9 +98,24 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
     return Track(track, kinds.pop(), [by_name[each] for each in chosen])
 
 
+def _research_track(name: str, data: Path, settings: RunSettings) -> Track:
+    if name == sets.QUESTIONS and not settings.data_path:
+        raise UsageError("Name the file of questions with --data-path.")
+    questions, revision = sets.load(name, data)
+    by_id = {question.id: question for question in questions}
+    chosen = [by_id[each] for each in settings.choose(name, list(by_id))]
+    return Track(name, "research", (), chosen, revision)
+
+
 @asynccontextmanager
-async def open_track(track: Track, settings: RunSettings) -> AsyncIterator[Sequence[Task]]:
+async def open_track(
+    track: Track, settings: RunSettings, only_grades: bool = False
+) -> AsyncIterator[Sequence[Task]]:
     """Whatever would stop one of its tasks stops this."""
+    if track.kind == "research":
+        async with open_desk(track.name, track.revision, settings, only_grades) as desk:
+            yield [ResearchTask(question, desk) for question in track.questions]
+        return
     sandbox = make_sandbox(settings.backend, settings.image)
     if track.kind == "problem":
         yield await _problems(track.folders, Bench(sandbox, settings))

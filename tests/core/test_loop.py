@@ -89,7 +89,7 @@ async def test_each_ending_has_its_reason(tmp_path, replies, settings, ending, r
         (calls(("look", {"at": "x"}), cut_off=True), "cut off"),
         (calls(("peek", {})), "look, submit, finish"),
         (calls(("submit", {"answer": " "})), "`answer` is missing, empty"),
-        (calls(("submit", {"answer": 3})), "`answer` is missing, empty"),
+        (calls(("submit", {"answer": [3]})), "`answer` is missing, empty"),
         (calls(("finish", {})), "Hand in a candidate first"),
         (Reply(Message("assistant", reasoning="<tool_call><function=submit>")), "No tool was"),
     ],
@@ -202,14 +202,18 @@ async def test_compaction_keeps_the_task_the_best_candidate_and_the_notes(tmp_pa
     else:
         assert "best candidate, from round 1\n7 1" in digest
         assert "Round 2: rank 3" in digest
-    assert (state.compactions, len(state.rounds)) == (1, 3)
+    assert (state.tallies["compactions"], len(state.rounds)) == (1, 3)
     assert replay(tmp_path)[0] == state
 
 
 async def test_a_full_context_is_compacted_and_ends_the_case_only_if_that_is_no_help(tmp_path):
     model = Script(submit("1 1"), ContextOverflow(), notes("So far."), ContextOverflow())
     state = await play(tmp_path, model, compact_at=8000)
-    assert (state.compactions, state.ending, len(state.rounds)) == (1, "context_overflow", 1)
+    assert (state.tallies["compactions"], state.ending, len(state.rounds)) == (
+        1,
+        "context_overflow",
+        1,
+    )
 
 
 @pytest.mark.parametrize(
@@ -245,7 +249,7 @@ async def test_the_clock_counts_work_but_not_queues_outages_or_downtime(tmp_path
                 pass_time()
             return "seen"
 
-        async def leftover(self):
+        async def leftover(self, last_words=""):
             return "8 80"
 
     look = calls(("look", {"at": "x"}))

@@ -9,12 +9,7 @@ import pytest
 
 from coding import cpp, predictions, times, write_competition, write_problem
 from redraft_tasks.coding.competitions import LITE
-from support import completion, descendants, is_alive, redraft, start, wait_for
-
-
-def calling(*pairs):
-    made = [{"function": {"name": name, "arguments": json.dumps(given)}} for name, given in pairs]
-    return completion("", "tool_calls", tool_calls=made)
+from support import calling, completion, descendants, is_alive, redraft, start, wait_for
 
 
 def handing_in(content, path="solution.cpp", **arguments):
@@ -68,7 +63,10 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     assert result["frontier"].pop("compilers")[0].startswith("g++")
     assert result["frontier"] == {"first_attempt": 25, "iterated": 75, "iterated_unbounded": 75}
     assert commit.startswith(result["provenance"]["data_revision"])
-    assert (result["plateau_hints"], "checker crashed" in result["warnings"][0]) == (1, True)
+    assert (result["tallies"]["plateau_hints"], "checker crashed" in result["warnings"][0]) == (
+        1,
+        True,
+    )
     seen = [message["content"] for message in endpoint.bodies[-1]["messages"]]
     assert seen[-1].startswith("15\n[Exit code 0.]")
     assert "does not name a type" in seen[-3]

@@ -57,7 +57,7 @@ def _random_model_tokenizer() -> Any:
     trl = find_spec("trl")  # Not imported, which takes seconds.
     assert trl
     template = (Path(str(trl.origin)).parent / "chat_templates/qwen3_8_v2.jinja").read_text()
-    texts = [template, (files("redraft_core") / "loop.yaml").read_text()]
+    texts = [template, (files("redraft_core") / "prompts.yaml").read_text()]
     texts += [(files("redraft_tasks.ml") / f).read_text() for f in ("prompts.yaml", "teacher.py")]
     tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(texts, _VOCABULARY, show_progress=False)
     tokenizer.add_special_tokens(

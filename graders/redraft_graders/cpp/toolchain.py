@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import os
 import shutil
 import tempfile
 from collections import defaultdict
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import checksum
+from redraft_core.files import cache_folder, checksum
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_graders.cpp.meter import Allowance, Meter
@@ -40,7 +39,6 @@ def stage(path: Path, content: bytes) -> Path:
 class Toolchain:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "redraft")
         self._building: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def prepare(self) -> None:
@@ -87,7 +85,7 @@ class Toolchain:
         """The folder in which the compiler ran on `files`."""
         contents = {name: hashlib.sha256(body).hexdigest() for name, body in files.items()}
         key = checksum([self.version, self._identity, FLAGS, arguments, contents])
-        folder = self._cache / "judge" / key
+        folder = cache_folder() / "judge" / key
         with clock.stopped():
             async with self._building[folder]:
                 if not folder.exists():

@@ -11,7 +11,6 @@ from pathlib import Path
 from redraft_core.errors import Failure
 from redraft_graders.predictions import InvalidTable, canonical, excerpt
 
-csv.field_size_limit(2**24)
 _NO_VALUE = frozenset({"", "nan", "NaN", "NA", "n/a", "N/A", "null", "None"})
 Rows = Iterator[tuple[int, list[str]]]
 

@@ -36,5 +36,6 @@ def show_report(paths: Sequence[Path], folder: Path, as_json: bool) -> int:
     summary = summarise(find_runs(paths))
     (print_json if as_json else print_report)(summary)
     write_json(folder / "report.json", summary)
-    say(f"The plot of score against rounds is {plot_curves(summary, folder)[0]}.")
+    if any(result.curve for result in summary.results):
+        say(f"The plot of score against rounds is {plot_curves(summary, folder)[0]}.")
     return sum(result.failed for result in summary.results)

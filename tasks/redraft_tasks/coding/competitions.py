@@ -110,7 +110,7 @@ class CompetitionEpisode(Workspace):
         copy = await self._copy_out(arguments["path"], LARGEST_SUBMISSION_BYTES)
         return await self._keep(copy, score, arguments["method"])
 
-    async def leftover(self) -> str | None:
+    async def leftover(self, last_words: str = "") -> str | None:
         with suppress(BadCall):
             copy = await self._copy_out(SUBMISSION, LARGEST_SUBMISSION_BYTES)
             return await self._keep(copy, None, "") if await self._is_new(copy) else None

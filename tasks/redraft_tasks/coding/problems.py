@@ -59,7 +59,7 @@ class ProblemEpisode(Workspace):
     async def candidate(self, arguments: dict[str, Any]) -> str:
         return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
 
-    async def leftover(self) -> str | None:
+    async def leftover(self, last_words: str = "") -> str | None:
         with suppress(BadCall):
             copy = await self._copy_out(SOLUTION, MAX_SOURCE_BYTES)
             return read_text(copy) if await self._is_new(copy) else None

@@ -11,7 +11,7 @@ system: |-
   - {{ name }}: {{ skill.description }}
   {%- endfor %}{% endif %}
 round_ended: |-
-  {% if is_leftover %}The round ran out, so the file in your workspace was handed in.
+  {% if is_leftover %}The round ran out, so your last work was handed in.
   {% endif %}{{ feedback }}
   {% if best %}No round has beaten round {{ best }}, which stays your best candidate.
   {{- " " }}Go back to it, work out what holds it back, and try a different approach.
@@ -52,7 +52,7 @@ summarise: |-
   # The work so far
   {{ work }}
 compacted: |-
-  Your earlier messages were replaced by these notes, to make room. Your files are as you left them.
+  Your earlier messages were replaced by these notes, to make room. Nothing else has changed.
 
   {{ notes }}
   {% if results %}
@@ -62,7 +62,21 @@ compacted: |-
   # Your {{ "best" if is_best else "latest" }} candidate, from round {{ kept }}
   {{ candidate }}
   {% endif %}
-  # The last thing that you saw
-  {{ newest }}
+  # The newest results
+  {{ newest | join("\n\n") }}
+notes: |-
+  {{ notes }}
 
   Rounds left: {{ left }}.
+update_context_tool: >-
+  Replace your earlier messages with notes, to make room. Keep facts with their sources, dead ends
+  and next steps: the notes replace any earlier ones. It must be the only call in its reply.
+own_notes: |-
+  Your earlier messages were replaced by the notes that you wrote.
+
+  {{ notes }}
+updated: The context was replaced.
+not_alone: Not run. This tool must be the only call in its reply.
+answer_now: >-
+  Your budget is spent, and no other tool will run. Call `{{ submit }}` now with your best answer.
+unreviewed: Check your answer against each part of the question, and look for alternatives.

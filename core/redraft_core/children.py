@@ -1,4 +1,4 @@
-"""Runs a stage in a process of its own, so that all its memory is free for the next."""
+"""Work in other processes, which end with this one."""
 
 import multiprocessing
 import os
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 
 def in_child(stage: str, work: Callable[[], T]) -> T:
+    """So that all the memory of one stage is free for the next."""
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=_do, args=(work, writer))
@@ -34,9 +35,13 @@ def in_child(stage: str, work: Callable[[], T]) -> T:
     return outcome
 
 
-def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
+def serve_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and ends this process.
     threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
+    serve_parent()
     try:
         writer.send(work())
     except (UsageError, Failure, OSError) as error:

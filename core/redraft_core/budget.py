@@ -1,0 +1,52 @@
+"""How much of its rounds, calls and time a case has left."""
+
+import math
+from dataclasses import dataclass
+
+from redraft_core.record import Trajectory
+from redraft_core.settings import RunSettings
+
+MAX_MALFORMED_IN_A_ROW = 3
+LAST_SHARE_OF_TIME = 0.02
+
+
+@dataclass(frozen=True)
+class Budget:
+    state: Trajectory
+    settings: RunSettings
+    must_answer: bool
+
+    @property
+    def is_late(self) -> bool:
+        return self.state.seconds >= self.settings.seconds
+
+    @property
+    def round_is_spent(self) -> bool:
+        return (
+            self.state.calls_in_round >= self.settings.calls_per_round
+            or self.state.malformed_in_a_row >= MAX_MALFORMED_IN_A_ROW
+        )
+
+    @property
+    def is_last_chance(self) -> bool:
+        """Only what is kept back for an answer is left."""
+        in_round = _is_nearly_spent(self.state.calls_in_round, self.settings.calls_per_round)
+        return self.must_answer and bool(in_round or self._nearly_spent())
+
+    def ending(self) -> str | None:
+        if self.is_late:
+            return "time_spent"
+        if self.state.counted_calls >= (self.settings.max_calls or math.inf):
+            return "calls_spent"
+        is_between_rounds = self.state.is_unreviewed and not self.state.calls_in_round
+        return self._nearly_spent() if self.must_answer and is_between_rounds else None
+
+    def _nearly_spent(self) -> str | None:
+        if self.state.seconds >= (1 - LAST_SHARE_OF_TIME) * self.settings.seconds:
+            return "time_spent"
+        most = self.settings.max_calls
+        return "calls_spent" if most and _is_nearly_spent(self.state.counted_calls, most) else None
+
+
+def _is_nearly_spent(made: int, most: int) -> bool:
+    return most - made <= min(MAX_MALFORMED_IN_A_ROW, math.ceil(most / 10))

@@ -1,0 +1,89 @@
+"""The research tracks' own figures, and what would make them mislead."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from redraft_core.protocols import Verdict
+from redraft_core.settings import JUDGE
+from redraft_eval.arms import Arm
+from redraft_graders.answers.calibration import calibration_errors
+from redraft_tasks.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE, QUESTIONS
+from redraft_tasks.research.task import FAMILY
+
+MISSING_CONFIDENCE = 100  # As officially.
+
+
+def _is_research(arm: Arm) -> bool:
+    return arm.planned[0].task.family == FAMILY
+
+
+def figures(arm: Arm) -> dict[str, float | None] | None:
+    """In points. A case without an answer counts as 0, but has no part in calibration."""
+    if not _is_research(arm) or not arm.scores(arm.budget):
+        return None
+    selected = [
+        [result.selected_grade(arm.budget) for result in results]
+        for task, results in arm.by_task.items()
+        if task.is_scored
+    ]
+
+    def mean_of(key: str, at_least: float | None = None) -> float:
+        def value(grade: Verdict | None) -> float:
+            figure = float(grade.details[key]) if grade else 0.0
+            return figure if at_least is None else float(figure >= at_least)
+
+        return 100 * fmean(fmean(map(value, seeds)) for seeds in selected)
+
+    score, has_judge = (
+        fmean(arm.scores(arm.budget).values()),
+        JUDGE in arm.manifest.settings["roles"],
+    )
+    if arm.track == DEEPSEARCHQA:
+        rates = {key: mean_of(key) for key in ("f1", "precision", "recall")}
+        return {**rates, "fully_correct": mean_of("f1", at_least=1)}
+    if arm.track == GAIA or not has_judge:
+        return {"exact_match": score, **({"judged": mean_of("judged")} if has_judge else {})}
+    answered = [grade for seeds in selected for grade in seeds if grade]
+    if arm.track != HLE or not answered:
+        return {"accuracy": score}
+    stated = [grade.details["confidence"] for grade in answered]
+    confidences = [MISSING_CONFIDENCE if each is None else each for each in stated]
+    whole, official = calibration_errors(confidences, [grade.score > 0 for grade in answered])
+    return {"accuracy": score, "calibration_error": whole, "official_calibration_error": official}
+
+
+def answers(arm: Arm) -> list[dict[str, Any]] | None:
+    """The selected answers to a user's own questions. A benchmark's stay out of reports."""
+    if not _is_research(arm) or arm.track != QUESTIONS:
+        return None
+    found = []
+    for case, result in arm.stored:
+        grade = result.selected_grade(arm.budget)
+        said = {k: grade and grade.details[k] for k in ("answer", "confidence", "evidences")}
+        score = result.score(arm.budget) if case.task.is_scored else None
+        found.append({"id": case.task.id, "seed": case.seed, **said, "score": score})
+    return found
+
+
+def warnings(arm: Arm) -> Iterator[str]:
+    if not _is_research(arm):
+        return
+    settings, tallies = arm.manifest.settings, arm.tallies()
+    if arm.track in BENCHMARKS and len(arm.by_task) != (size := BENCHMARKS[arm.track].size):
+        yield f"{len(arm.by_task)} questions, where the benchmark has {size}"
+    if unscored := sum(not task.is_scored for task in arm.by_task):
+        yield f"{unscored} questions have no reference answer, and are not scored"
+    if leaks := sum(count for kind, count in tallies.items() if kind.startswith("leaks_")):
+        yield f"{leaks} pages or search results were withheld as copies of the questions"
+    if tallies["failed_visits"] > tallies["visits"] / 2:
+        yield f"{tallies['failed_visits']} of {tallies['visits']} visits failed; check the network"
+    if tallies["replay_misses"]:
+        yield f"{tallies['replay_misses']} searches or visits were not in the replayed run"
+    if tallies["unreadable_reviews"]:
+        yield f"{tallies['unreadable_reviews']} reviews were unreadable; see --review-tokens"
+    for key, whose in (("prompt_file", "task's"), ("judge_prompt_file", "judge's")):
+        if settings[key]:
+            yield f"the {whose} prompt came from {settings[key]}"
+    if arm.manifest.grading:
+        yield "regraded since it was run"

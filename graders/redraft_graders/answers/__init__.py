@@ -1,0 +1,1 @@
+"""Grades the answer to a question."""

@@ -1,0 +1,73 @@
+"""`regrade`."""
+
+import asyncio
+from contextlib import AsyncExitStack, chdir
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from redraft import arex
+from redraft.agents import raise_for_failures
+from redraft.commands.report import show_report
+from redraft.output import AsFlags, DryRun, Json, print_json
+from redraft.planning import with_whole_roles
+from redraft.presets import load_dotenv, merge
+from redraft_core.client import ChatClient
+from redraft_core.errors import UsageError
+from redraft_core.protocols import Model
+from redraft_core.regrading import Regrading
+from redraft_core.run import Location, read_manifest
+from redraft_core.settings import JUDGE, RunSettings
+from redraft_eval.arms import find_runs
+from redraft_tasks.tracks import TRACKS, find_track, open_track
+
+
+def regrade(
+    run: Annotated[Path, Parameter(help="A run, or a folder of runs.")],
+    /,
+    *,
+    flags: Annotated[arex.JudgeFlags | None, AsFlags] = None,
+    judge_prompt_file: Annotated[
+        Path | None, Parameter(help="Replaces the judge's prompt.")
+    ] = None,
+    data_path: Annotated[Path | None, Parameter(help="The data, if it has moved.")] = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    load_dotenv()
+    paths = {"judge_prompt_file": judge_prompt_file, "data_path": data_path}
+    given = arex.from_flags(flags) | {key: path.absolute() for key, path in paths.items() if path}
+    plan = [(folder.absolute(), *_settings(folder, given)) for folder in find_runs([run])]
+    if dry_run:
+        print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
+        return
+    for folder, settings, location in plan:
+        # The run's paths are relative to where it was made.
+        with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
+            track = location.track if location.track in TRACKS else settings.data_path
+            asyncio.run(_regrade(folder, track or location.track, settings))
+    raise_for_failures(show_report([run], run, json))
+
+
+def _settings(folder: Path, given: dict[str, Any]) -> tuple[RunSettings, Location]:
+    manifest = read_manifest(folder)
+    if manifest.location is None:
+        raise UsageError(f"{folder} is part of a recipe, whose tasks no model judges.")
+    stored = manifest.settings
+    if "judge" in given.get("roles", {}) and given["roles"][JUDGE].get("base_url"):
+        # A key goes only to the address that it was given for.
+        stored = merge(stored, {"roles": {JUDGE: {"api_key_env": None}}})
+    return with_whole_roles(RunSettings.parse(merge(stored, given), folder)), manifest.location
+
+
+async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> None:
+    track = find_track(name, settings)
+    async with AsyncExitStack() as stack:
+        tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
+        batch = Regrading({track.name: tasks}, settings.model_copy(update={"skills": None}), folder)
+        models: dict[str, Model] = {}
+        if judge := settings.roles.get(JUDGE):
+            models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))
+            await client.check()
+        await batch.run(models)

@@ -1,0 +1,62 @@
+"""A track's settings: its own defaults, under the user's file, environment and flags."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from redraft import arex
+from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
+from redraft_core.errors import UsageError
+from redraft_core.settings import JUDGE, SUMMARISER, RunSettings
+from redraft_tasks.research.sets import HLE
+from redraft_tasks.research.sources import chosen_sources
+from redraft_tasks.tracks import kind_of_track
+
+
+def track_settings(
+    name: str, flags: Mapping[str, Any], file: Mapping[str, Any], origin: object
+) -> RunSettings:
+    load_dotenv()
+    file = merge(file, arex.from_environment())
+    given = resolve(RunSettings, flags, file, origin)
+    kind = kind_of_track(name)
+    has_defaults = kind in shipped("tracks") and (kind, given.profile) != ("research", "default")
+    defaults = load_preset("tracks", kind) if has_defaults else {}
+    settings = resolve(RunSettings, flags, merge(defaults, file), origin)
+    if kind != "research":
+        roles = {role: each for role, each in settings.roles.items() if role != JUDGE}
+        return with_whole_roles(settings.model_copy(update={"roles": roles}))
+    wants_code = name == HLE if settings.code_interpreter is None else settings.code_interpreter
+    decided = {
+        "profile": "refine-equal" if has_defaults else "default",
+        "code_interpreter": wants_code,
+        "api_key_env": settings.api_key_env or _if_set("MODEL_API_KEY"),
+        **chosen_sources(settings),
+    }
+    return with_whole_roles(settings.model_copy(update=decided))
+
+
+def with_whole_roles(settings: RunSettings) -> RunSettings:
+    """The summariser takes what it lacks from the agent. The judge must be named in full."""
+    roles = dict(settings.roles)
+    if judge := roles.get(JUDGE):
+        key = judge.api_key_env or _if_set("JUDGE_API_KEY")
+        roles[JUDGE] = judge.model_copy(update={"api_key_env": key})
+        if bool(judge.model) != bool(judge.base_url):
+            raise UsageError("A judge needs both --judge-model and --judge-base-url.")
+        if not judge.model:
+            del roles[JUDGE]
+    if own := roles.get(SUMMARISER):
+        # A key goes only to the address that it was given for.
+        is_same_place = own.base_url in (None, settings.base_url)
+        lacking = {
+            "model": own.model or settings.model,
+            "base_url": own.base_url or settings.base_url,
+            "api_key_env": own.api_key_env or (settings.api_key_env if is_same_place else None),
+        }
+        roles[SUMMARISER] = own.model_copy(update=lacking)
+    return settings.model_copy(update={"roles": roles})
+
+
+def _if_set(variable: str) -> str | None:
+    return variable if os.environ.get(variable) else None

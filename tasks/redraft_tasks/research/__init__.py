@@ -1,0 +1,1 @@
+"""Questions that an agent answers by searching and reading."""

@@ -1,0 +1,172 @@
+"""A folder of documents, indexed with tantivy, in place of the web."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+import tantivy
+
+from redraft_core.console import progress, say
+from redraft_core.errors import UsageError
+from redraft_core.files import cache_folder, checksum, checksum_files, read_text
+from redraft_core.sandbox.base import MIB
+from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
+from redraft_tasks.research.extraction import LONGEST_TEXT, Extractor
+from redraft_tasks.research.questions import json_rows
+
+SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl")
+LARGEST_MIB = 512
+SNIPPET_LENGTH = 300
+_INDEX_VERSION = 1
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
+
+
+def _analyzer() -> Any:
+    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(_WORD))
+    for step in (tantivy.Filter.remove_long(100), tantivy.Filter.lowercase()):
+        builder = builder.filter(step)
+    folded = builder.filter(tantivy.Filter.ascii_fold())
+    return folded.filter(tantivy.Filter.stemmer("english")).build()
+
+
+def _open_index(folder: Path) -> tantivy.Index:
+    schema = tantivy.SchemaBuilder()
+    schema.add_text_field("url", stored=True, tokenizer_name="raw")
+    for name in ("title", "text"):
+        schema.add_text_field(name, stored=True, tokenizer_name="words")
+    index = tantivy.Index(schema.build(), str(folder))
+    index.register_tokenizer("words", _analyzer())
+    return index
+
+
+class Corpus:
+    def __init__(self, index_folder: Path, digest: str) -> None:
+        self.checksum = digest
+        self._index = _open_index(index_folder)
+        self._searcher = self._index.searcher()
+        self._analyzer = _analyzer()
+
+    @classmethod
+    async def open(cls, folder: Path, extractor: Extractor, left_out: Path | None) -> Self:
+        """The index is cached by content. `left_out` is the file of questions, with its answers."""
+        files = _files(folder, left_out)
+        names = [path.relative_to(folder).as_posix() for path in files]
+        digest = checksum([_INDEX_VERSION, names, checksum_files(files)])
+        cached = cache_folder() / "corpora" / digest
+        if not cached.exists():
+            cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cached.parent, prefix=".partial-") as scratch:
+                (partial := Path(scratch, "index")).mkdir()
+                await _build(partial, dict(zip(names, files, strict=True)), extractor)
+                with suppress(OSError):  # Another command has built the same in the meantime.
+                    partial.rename(cached)
+        return cls(cached, digest)
+
+    async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
+        # Word by word, so that nothing in a query is taken for the index's own syntax.
+        words, schema = dict.fromkeys(self._analyzer.analyze(query[:2000])), self._index.schema
+        asked = tantivy.Query.boolean_query(
+            [
+                (tantivy.Occur.Should, tantivy.Query.term_query(schema, field, word))
+                for word in words
+                for field in ("title", "text")
+            ]
+        )
+        return await asyncio.to_thread(self._hits, asked)
+
+    async def fetch(self, url: str) -> Page:
+        for spelling in (url.strip(), unquote(url.strip())):
+            asked = tantivy.Query.term_query(self._index.schema, "url", spelling)
+            for document in self._documents(asked):
+                return Page(spelling, document["text"][0])
+        raise Unavailable("it is not in the corpus; use an address from a search result")
+
+    def _documents(self, asked: tantivy.Query) -> list[tantivy.Document]:
+        hits = self._searcher.search(asked, RESULTS_PER_QUERY).hits
+        return [self._searcher.doc(address) for _, address in hits]
+
+    def _hits(self, asked: tantivy.Query) -> list[Hit]:
+        snippets = tantivy.SnippetGenerator.create(
+            self._searcher, asked, self._index.schema, "text"
+        )
+        snippets.set_max_num_chars(SNIPPET_LENGTH)
+        return [
+            Hit(
+                found["title"][0],
+                found["url"][0],
+                snippets.snippet_from_doc(found).fragment() or found["text"][0][:SNIPPET_LENGTH],
+            )
+            for found in self._documents(asked)
+        ]
+
+
+def _files(folder: Path, left_out: Path | None) -> list[Path]:
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        # A run's records hold the judge's words, and so the answers.
+        folders[:] = [] if "run.json" in names else [f for f in folders if not f.startswith(".")]
+        if "run.json" not in names:
+            found += [Path(parent, name) for name in names if not name.startswith(".")]
+    found = [path for path in found if not left_out or path.resolve() != left_out.resolve()]
+    files = sorted(path for path in found if path.suffix.lower() in SUFFIXES and path.is_file())
+    if not files:
+        raise UsageError(f"The corpus {folder} is no folder with {', '.join(SUFFIXES)} files.")
+    if others := sorted(set(found) - set(files)):
+        say(f"Warning: {len(others)} files of other kinds are not searched, such as {others[0]}.")
+    return files
+
+
+async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> None:
+    writer, urls = _open_index(folder).writer(num_threads=1), set()
+    with progress("corpus files", len(files)) as advance:
+        for name, path in files.items():
+            async for url, title, text in _documents_in(name, path, extractor):
+                if url in urls:
+                    raise UsageError(f"{path}: two documents have the address {url}.")
+                urls.add(url)
+                # A long one goes in parts, each of which a visit can read whole.
+                for part, start in enumerate(range(0, len(text), LONGEST_TEXT), 1):
+                    address = url if part == 1 else f"{url}#part-{part}"
+                    piece = text[start : start + LONGEST_TEXT]
+                    writer.add_document(tantivy.Document(url=address, title=title, text=piece))
+            advance()
+    if not urls:
+        raise UsageError("No file of the corpus holds any text.")
+    writer.commit()
+    writer.wait_merging_threads()
+
+
+async def _documents_in(
+    name: str, path: Path, extractor: Extractor
+) -> AsyncIterator[tuple[str, str, str]]:
+    """Each one's address, title and text."""
+    if path.suffix.lower() == ".jsonl":
+        for number, (place, row) in enumerate(json_rows(path, read_text(path, LARGEST_MIB)), 1):
+            fields = {key.lower(): str(value) for key, value in row.items() if value}
+            text = fields.get("text") or fields.get("content") or fields.get("contents")
+            if text is None and not {"text", "content", "contents"} & set(map(str.lower, row)):
+                raise UsageError(f"{path}, {place}: a document needs a `text`.")
+            url = fields.get("url") or f"corpus://{name}/{number}"
+            parts = url, fields.get("title") or _first_line(text or ""), text or ""
+            url, title, text = (part.encode(errors="replace").decode() for part in parts)
+            yield url, title, text
+        return
+    if path.stat().st_size > LARGEST_MIB * MIB:
+        raise UsageError(f"{path} is larger than the limit of {LARGEST_MIB} MiB.")
+    try:
+        text = await extractor.text(path.read_bytes(), path.suffix.lower())
+    except Unavailable as cause:
+        say(f"Warning: {path} is not searched: {cause}.")
+    else:
+        yield f"corpus://{name}", _first_line(text), text
+
+
+def _first_line(text: str) -> str:
+    return text.lstrip()[:200].partition("\n")[0].strip("# ")

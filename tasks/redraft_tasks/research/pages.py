@@ -1,0 +1,138 @@
+"""Fetches a page, directly or through Jina's reader."""
+
+import os
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from socket import AF_UNSPEC
+
+import aiohttp
+from yarl import URL
+
+from redraft_core.errors import Failure, UsageError
+from redraft_core.http import Persistence, Refusal, proxy_for, read_key, refusal_for, send
+from redraft_core.sandbox.base import MIB
+from redraft_tasks.research.addresses import PublicResolver, checked_url, is_allowed
+from redraft_tasks.research.documents import Page, Unavailable
+from redraft_tasks.research.extraction import LONGEST_TEXT, Extractor
+
+SECONDS = 60
+MOST_REDIRECTS = 8
+LARGEST_BYTES = 50 * MIB
+_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Redraft)"}
+_WALL = re.compile(
+    r"verify (that )?you are (a )?human|are you a robot|just a moment\.\.\.|access denied"
+    r"|(complete|solve) the captcha|enable javascript and cookies|(log|sign) ?in to continue",
+    re.IGNORECASE,
+)
+_JINA_WARNING = re.compile(r"^Warning: (Target URL returned error|.*CAPTCHA)", re.MULTILINE)
+
+
+def _unless_walled(page: Page) -> Page:
+    if len(page.text) < 1000 and _WALL.search(page.text):
+        raise Unavailable("it shows a captcha or asks to log in")
+    return page
+
+
+class Direct:
+    def __init__(
+        self,
+        guarded: aiohttp.ClientSession,
+        unguarded: aiohttp.ClientSession,
+        allowed: Collection[str],
+        extractor: Extractor,
+    ) -> None:
+        """`guarded` resolves with PublicResolver. The other is for proxies and allowed hosts."""
+        self._guarded = guarded
+        self._unguarded = unguarded
+        self.allowed = allowed
+        self._extractor = extractor
+
+    async def fetch(self, url: str) -> Page:
+        try:
+            for _ in range(MOST_REDIRECTS + 1):
+                address = checked_url(url, self.allowed)
+                async with await self._get(address) as response:
+                    if response.status // 100 == 3 and "Location" in response.headers:
+                        url = str(address.join(URL(response.headers["Location"])))
+                        continue
+                    if response.status != 200:
+                        raise Unavailable(f"the server answered {response.status}")
+                    content = await _body(response)
+                text = await self._extractor.text(
+                    content, response.content_type, url, response.charset
+                )
+                return _unless_walled(Page(url, text))
+        except aiohttp.ClientHttpProxyError as error:
+            if error.status == 407:
+                raise UsageError("The proxy refuses its login. Check HTTPS_PROXY.") from None
+            raise Unavailable(str(refusal_for(error))) from None
+        except aiohttp.ClientProxyConnectionError:
+            raise Failure("pages", "the proxy does not answer") from None
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            raise Unavailable(str(refusal_for(error))) from None
+        raise Unavailable("it redirects too often")
+
+    async def _get(self, url: URL) -> aiohttp.ClientResponse:
+        proxy, is_exempt = proxy_for(str(url)), is_allowed(url, self.allowed)
+        if proxy and not is_exempt:
+            with suppress(OSError):  # Behind a proxy, this machine may know no outside names.
+                await PublicResolver().resolve(str(url.raw_host), family=AF_UNSPEC)
+        session = self._unguarded if proxy or is_exempt else self._guarded
+        timeout = aiohttp.ClientTimeout(total=SECONDS)
+        return await session.get(
+            url, headers=_HEADERS, timeout=timeout, allow_redirects=False, proxy=proxy
+        )
+
+
+async def _body(response: aiohttp.ClientResponse) -> bytes:
+    content = bytearray()
+    async for chunk in response.content.iter_chunked(MIB):
+        content += chunk
+        if max(len(content), response.content_length or 0) > LARGEST_BYTES:
+            raise Unavailable(f"it is larger than {LARGEST_BYTES // MIB} MiB")
+    return bytes(content)
+
+
+class Jina:
+    """A page that it cannot read is tried directly."""
+
+    def __init__(self, session: aiohttp.ClientSession, direct: Direct, retries: int) -> None:
+        self._session = session
+        self._direct = direct
+        self._url = (os.environ.get("JINA_API_URL") or "https://r.jina.ai").rstrip("/")
+        self._key = read_key("JINA_API_KEY") if os.environ.get("JINA_API_KEY") else ""
+        self._persistence = Persistence("Jina", retries)
+
+    async def fetch(self, url: str) -> Page:
+        address = checked_url(url, self._direct.allowed)
+        try:
+            raw = await self._persistence.send(partial(self._read, address))
+        except Refusal as refusal:
+            if refusal.status in (401, 402):
+                raise UsageError(
+                    f"Jina: {refusal}. Check JINA_API_KEY and its credit. The same command resumes."
+                ) from None
+            raise Failure("pages", f"Jina: {refusal}") from None
+        text = raw.decode(errors="replace").strip()[:LONGEST_TEXT]
+        head, marker, body = text.partition("Markdown Content:")
+        if (body.strip() if marker else text) and not _JINA_WARNING.search(head[:2000]):
+            source = re.search(r"^URL Source: (\S+)", head[:2000], re.MULTILINE)
+            with suppress(Unavailable):
+                return _unless_walled(Page(source[1] if source else url, text))
+        return await self._direct.fetch(url)
+
+    async def _read(self, address: URL) -> bytes:
+        """Nothing, if the trouble is with this page and not with Jina."""
+        url = URL(f"{self._url}/{address}", encoded=True)
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        try:
+            return await send(
+                self._session, url, SECONDS, self._key, headers=headers, proxy=proxy_for(self._url)
+            )
+        except Refusal as refusal:
+            is_down = refusal.status is None and not refusal.detail.startswith("no reply in")
+            if is_down or refusal.status in (401, 402, 429, 502, 503):
+                raise
+            return b""

@@ -1,0 +1,59 @@
+"""How each research track turns an answer into a grade. Nothing else reads the gold answer."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from redraft_core.errors import UsageError
+from redraft_core.files import checksum, read_text
+from redraft_core.protocols import Ask, Verdict
+from redraft_core.settings import JUDGE, RunSettings
+from redraft_graders.answers import judge
+from redraft_graders.answers.exact import matches_exactly
+from redraft_tasks.research.questions import Question
+from redraft_tasks.research.sets import DEEPSEARCHQA, GAIA, QUESTIONS
+
+
+def read_prompt(path: Path, *needed: str) -> str:
+    text = read_text(path, max_mib=1).strip()
+    for name in needed:
+        if f"{{{name}}}" not in text:
+            raise UsageError(f"The prompt in {path} must hold {{{name}}}.")
+    return text
+
+
+@dataclass(frozen=True)
+class Scoring:
+    track: str
+    prompt: str | None
+    """The judge's, if there is one."""
+
+    @classmethod
+    def of(cls, track: str, settings: RunSettings) -> "Scoring":
+        if JUDGE not in settings.roles:
+            if track not in (GAIA, QUESTIONS) or settings.judge_prompt_file:
+                raise UsageError(f"{track} needs a judge: give --judge-model and --judge-base-url.")
+            return cls(track, None)
+        if settings.judge_prompt_file:
+            return cls(track, read_prompt(settings.judge_prompt_file, "answer", "response"))
+        return cls(track, judge.PROMPTS("set" if track == DEEPSEARCHQA else "single"))
+
+    @property
+    def checksum(self) -> str | None:
+        return self.prompt and checksum(self.prompt)
+
+    async def grade(self, question: Question, answer: str, ask: Ask) -> Verdict:
+        if question.gold is None:
+            return Verdict("unscored", 0.0)
+        kind = question.answer_type or "Set Answer"
+        facts = {"question": question.text, "answer": question.gold, "answer_type": kind}
+        if self.prompt and self.track == DEEPSEARCHQA:
+            rates, raw = await judge.judged(ask, self.prompt, judge.read_set, answer, **facts)
+            f1 = rates["f1"]
+            return Verdict("ok", 100 * f1, "f1", f1, None, {**rates, "judge_reply": raw})
+        metric, is_right, details = "exact_match", matches_exactly(answer, question.gold), {}
+        if self.prompt:
+            agrees, raw = await judge.judged(ask, self.prompt, judge.read_correct, answer, **facts)
+            details = {"judged": agrees, "judge_reply": raw}
+            if self.track != GAIA:
+                metric, is_right = "accuracy", agrees
+        return Verdict("ok", 100.0 * is_right, metric, float(is_right), None, details)

@@ -1,0 +1,200 @@
+"""A question in the loop. The agent's own confidence selects, and a review is the feedback."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.calls import UPDATE_CONTEXT
+from redraft_core.contexts import ask_about
+from redraft_core.errors import UsageError
+from redraft_core.files import checksum
+from redraft_core.messages import Tool, shorten, text_tool
+from redraft_core.prompts import fill
+from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.base import Limits
+from redraft_core.sandbox.workers import Workers
+from redraft_core.settings import SUMMARISER, RunSettings
+from redraft_tasks.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
+from redraft_tasks.research.documents import Unavailable
+from redraft_tasks.research.leaks import LeakGuard
+from redraft_tasks.research.questions import Question
+from redraft_tasks.research.scoring import Scoring, read_prompt
+from redraft_tasks.research.sets import BENCHMARKS
+from redraft_tasks.research.sources import Browser, Sources, open_sources
+
+FAMILY = "research"
+MOST_IN_A_CALL = 10
+LONGEST_EXTRACT = 12_000
+CODE_LIMITS = Limits(seconds=120, memory_mib=4096)
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+_EVIDENCE = {"type": "object", "properties": {n: {"type": "string"} for n in ("evidence", "url")}}
+SEARCH = text_tool("search", PROMPTS("search_tool"), query=_TEXTS)
+SCHOLAR = text_tool("google_scholar", PROMPTS("scholar_tool"), query=_TEXTS)
+VISIT = text_tool("visit", PROMPTS("visit_tool"), url=_TEXTS, goal={"type": "string"})
+CODE = text_tool("code_interpreter", PROMPTS("code_tool"), "code")
+FINISH = text_tool(
+    "finish",
+    PROMPTS("finish_tool"),
+    "answer",
+    evidences={"type": "array", "items": _EVIDENCE, "default": []},
+    confidence={"type": "string", "default": ""},
+)
+
+
+@dataclass(frozen=True)
+class Desk:
+    """What the questions of one run share."""
+
+    track: str
+    revision: str | None
+    settings: RunSettings
+    scoring: Scoring
+    prompt: str = ""
+    sources: Sources = field(default_factory=Sources)
+    interpreter: Workers | None = None
+
+
+@asynccontextmanager
+async def open_desk(
+    track: str, revision: str | None, settings: RunSettings, only_grades: bool
+) -> AsyncIterator[Desk]:
+    if only_grades:
+        yield Desk(track, revision, settings, Scoring.of(track, settings))
+        return
+    if settings.actions != "tools":
+        raise UsageError("Research needs tools, and so --actions tools.")
+    scoring, file = Scoring.of(track, settings), settings.prompt_file
+    prompt = read_prompt(file, "question") if file else PROMPTS("brief")
+    async with AsyncExitStack() as stack:
+        interpreter = None
+        if settings.code_interpreter:
+            interpreter = Workers(make_sandbox(settings.backend, settings.image))
+            stack.push_async_callback(interpreter.close)
+        sources = await stack.enter_async_context(open_sources(settings))
+        yield Desk(track, revision, settings, scoring, prompt, sources, interpreter)
+
+
+class ResearchTask(Task):
+    family = FAMILY
+    submit = FINISH
+    lone_tools = (FINISH.name, UPDATE_CONTEXT.name)
+    tools_can_repeat = must_answer = True
+
+    def __init__(self, question: Question, desk: Desk) -> None:
+        self.question = question
+        self.desk = desk
+        self.id = question.id
+        self.source = f"question-{checksum(question.text)}"
+        self.checksum = checksum([question.text, question.gold, question.answer_type])
+        self.prompts = checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum])
+        self.brief = fill(desk.prompt, question=question.text)
+        scholar = [] if desk.settings.corpus else [SCHOLAR]
+        code = [CODE] if desk.interpreter else []
+        self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
+        self.reviewer = TieredReviewer(question.text, desk.settings.plausible_at)
+        self.revision = desk.revision
+        self.grader = desk.scoring.checksum
+        self.is_scored = question.gold is not None
+        self.is_private = desk.track in BENCHMARKS and BENCHMARKS[desk.track].is_private
+
+    def open(self, folder: Path, ask: Ask) -> "ResearchEpisode":
+        return ResearchEpisode(self, folder, ask)
+
+
+class ResearchEpisode(Episode):
+    def __init__(self, task: ResearchTask, folder: Path, ask: Ask) -> None:
+        self._question, self._desk, self._ask = task.question, task.desk, ask
+        guard = LeakGuard(task.question.text, task.question.canary, task.desk.track in BENCHMARKS)
+        # Whoever asks a question for its answer is glad of a page that has it.
+        self._browser = Browser(task.desk.sources, folder, guard if task.is_scored else None)
+        self._grades: dict[str, Verdict] = {}
+
+    async def reset(self) -> None:
+        """The tools keep nothing that the agent could see."""
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        if tool == CODE.name and self._desk.interpreter:
+            outcome = await self._desk.interpreter.run(arguments["code"], CODE_LIMITS)
+            stopped = f"[Stopped at the {outcome.status}.]" if "limit" in outcome.status else ""
+            return outcome.output + stopped.replace("_", " ") or "Nothing was printed."
+        if tool == VISIT.name:
+            return await _for_each("url", arguments, lambda url: self._read(url, arguments["goal"]))
+
+        async def search(query: str) -> str:
+            hits = await self._browser.search(query, tool == SCHOLAR.name)
+            return PROMPTS("hits", query=query, hits=hits)
+
+        return await _for_each("query", arguments, search)
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        if not any(c.isprintable() and not c.isspace() for c in arguments["answer"]):
+            raise BadCall(PROMPTS("empty_answer"))
+        confidence = read_confidence(arguments["confidence"])
+        return str(Answer(arguments["answer"].strip(), confidence, arguments["evidences"]))
+
+    async def leftover(self, last_words: str = "") -> str | None:
+        return str(Answer(last_words)) if last_words else None
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        confidence = Answer.read(candidate).confidence
+        rank = -1 if confidence is None else confidence
+        text = PROMPTS("answered", confidence=confidence)
+        return Feedback(text, rank, stop=rank >= self._desk.settings.accept_at)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        given = Answer.read(candidate)
+        if given.answer not in self._grades:  # One answer is never paid for, or judged, twice.
+            verdict = await self._desk.scoring.grade(self._question, given.answer, self._ask)
+            self._grades[given.answer] = verdict
+        verdict = self._grades[given.answer]
+        return structs.replace(verdict, details=structs.asdict(given) | verdict.details)
+
+    def tallies(self) -> dict[str, int]:
+        return self._browser.store.tallies()
+
+    async def _read(self, url: str, goal: str) -> str:
+        text = (await self._browser.visit(url)).text
+
+        def prompt(length: int) -> str:
+            return PROMPTS("extract", goal=goal, text=shorten(text, length, head_share=0.9))
+
+        extract = await ask_about(self._ask, SUMMARISER, prompt, len(text))
+        return f"From {url}:\n{shorten(extract or text, LONGEST_EXTRACT, head_share=0.9)}"
+
+
+async def _for_each(
+    name: str, arguments: dict[str, Any], work: Callable[[str], Awaitable[str]]
+) -> str:
+    """Do the work for each item of a list, which may also come as one text."""
+    items = arguments[name]
+    if isinstance(items, str):
+        with suppress(ValueError, RecursionError):
+            items = json.loads(items) if items.lstrip().startswith("[") else items
+    items = items if isinstance(items, list) else [items]
+    if not items or not all(isinstance(item, str) and item.strip() for item in items):
+        raise BadCall(PROMPTS("not_a_list", name=name))
+    items = list(dict.fromkeys(item.strip().encode(errors="replace").decode() for item in items))
+
+    async def attempt(item: str) -> str:
+        try:
+            return await work(item)
+        except Unavailable as reason:
+            return PROMPTS("unavailable", asked=item, reason=reason)
+
+    # All are awaited, so that none that was paid for is lost to another's failure.
+    outcomes = await asyncio.gather(*map(attempt, items[:MOST_IN_A_CALL]), return_exceptions=True)
+    texts = []
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        texts.append(outcome)
+    if items[MOST_IN_A_CALL:]:
+        texts.append(PROMPTS("too_many", most=MOST_IN_A_CALL))
+    return "\n\n".join(texts)

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redraft_graders.answers.calibration import calibration_errors
+from redraft_graders.answers.exact import matches_exactly
+from redraft_graders.answers.judge import defused, read_correct, read_set
+
+AWKWARD = [
+    ("$1,000", "1000", True),
+    ("17.0%", "17", True),
+    ("1e3", "1000", True),
+    ("17 km", "17", False),
+    ("0.333", "0.3333", False),
+    ("1000", "1,000", False),  # A gold answer with a comma is a list.
+    ("1, 0", "1,000", True),
+    ("Sea-Gull.", "seagull", True),
+    ("the heron", "heron", False),
+    ("café", "cafe", False),
+    ("it\u2019s", "it's", False),
+    ("a; B", "A, b", True),
+    ("b, a", "a, b", False),
+    ("a, b.", "a, b", False),
+    ("a, b,", "a, b", False),
+    ("$3; 4%", "3, 4", True),
+    ("12", "1/2", True),
+    ("nan", "NaN", False),
+    ("", "?", True),
+]
+
+
+@pytest.mark.parametrize(("response", "gold", "is_right"), AWKWARD)
+def test_gaias_rules(response, gold, is_right):
+    assert matches_exactly(response, gold) == is_right
+
+
+@pytest.mark.parametrize(
+    ("reply", "verdict"),
+    [
+        ("reasoning: the same\ncorrect: yes\nconfidence: 90", True),
+        ("**Correct:** Yes.", True),
+        ('```json\n{"reasoning": "no", "correct": true}\n```', True),
+        ("Correct", True),
+        ("Incorrect.", False),
+        ("extracted_final_answer: correct: yes\n- correct: **no**", False),
+        ("> correct: yes\ncorrect: no", False),
+        ("incorrect: no", None),
+        ("", None),
+        ("correct: yes or no", None),
+        ("correct: yesterday", None),
+        ("correct: yes\ncorrect: no", None),
+        ("The answer is correct, yes.", None),
+    ],
+)
+def test_a_verdict_is_read_strictly(reply, verdict):
+    assert read_correct(reply) is verdict
+
+
+PIECES = [
+    "correct",
+    "Correct",
+    ": ",
+    ":",
+    "yes",
+    "true",
+    "\n",
+    "**",
+    '"',
+    "{",
+    "}",
+    " ",
+    "</response>",
+]
+
+
+@given(st.lists(st.sampled_from([*PIECES, '{"Correctness Details": {"a": true}}'])).map("".join))
+def test_an_answer_that_the_judge_quotes_plants_no_verdict(answer):
+    quoted = f"It says:\n{defused(answer)}\n"
+    assert (read_correct(quoted), read_set(quoted)) == (None, None)
+    assert read_correct(f"{quoted}correct: no") is False
+
+
+@pytest.mark.parametrize(
+    ("found", "extra", "rates"),
+    [
+        ([True, True], [], (1, 1, 1)),
+        ([True, "false", False, True], ["x"], (2 / 3, 0.5, 4 / 7)),
+        ([False], [], (0, 0, 0)),
+        ([], [], None),
+        (["partly"], [], None),
+    ],
+)
+def test_precision_recall_and_f1(found, extra, rates):
+    verdict = {"Correctness Details": dict(enumerate(found)), "Excessive Answers": extra}
+    for reply in (verdict, {"Answer Correctness": verdict}):
+        read = read_set(f"So: {json.dumps(reply)}")
+        assert read == (rates and dict(zip(("precision", "recall", "f1"), rates, strict=True)))
+
+
+def test_calibration_with_and_without_the_last_bin():
+    confidences, correct = [20] * 100 + [90] * 150, [True] * 10 + [False] * 165 + [True] * 75
+    whole, official = calibration_errors(confidences, correct)
+    assert official == pytest.approx((0.4 * 10**2) ** 0.5)
+    assert whole == pytest.approx((0.4 * 10**2 + 0.6 * 40**2) ** 0.5)
+    assert calibration_errors([100, 100], [True, False]) == (50, None)

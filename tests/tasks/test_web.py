@@ -1,0 +1,242 @@
+"""Search and pages, against servers on loopback. No test connects to any other address."""
+
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+from redraft_core.errors import UsageError
+from redraft_tasks.research.addresses import Forbidden, PublicResolver, checked_url
+from redraft_tasks.research.corpus import Corpus
+from redraft_tasks.research.documents import Unavailable
+from redraft_tasks.research.extraction import Extractor
+from redraft_tasks.research.leaks import LeakGuard
+from research import GOLD, QUESTION, finishing, pdf, research, seen
+from support import MockEndpoint, calling, completion, write_files
+
+DONE = finishing(GOLD, 99)
+SEARCH = calling(("search", {"query": '["ferry"]'}))
+NOW = {"Retry-After": "0"}
+HTML = {"Content-Type": "text/html"}
+KEY = "serper-0123456789"
+
+
+@pytest.fixture
+def browse(endpoint, web, monkeypatch):
+    """A run in which `web` is Serper, and the one private host that may be visited."""
+    monkeypatch.setenv("SERPER_API_KEY", KEY)
+    monkeypatch.setenv("SERPER_API_URL", f"{web.address}/search")
+    usual = {"corpus": None, "allow_hosts": web.address.removeprefix("http://")}
+    return lambda *replies, **flags: research(endpoint, *replies, **usual | flags)
+
+
+def visiting(*urls):
+    return calling(("visit", {"url": list(urls), "goal": "the yard"}))
+
+
+def organic(*snippets):
+    hits = [{"link": f"https://site.example/{n}", "snippet": s} for n, s in enumerate(snippets)]
+    return 200, {"organic": [*hits, {"title": "no link"}]}
+
+
+async def test_serper_is_retried_stored_and_replayed(browse, endpoint, web):
+    web.play(
+        (429, "slow down", NOW),
+        organic("A yard."),
+        (200, {"organic": [{"link": "x", "year": 1962}]}),
+    )
+    scholar = calling(("google_scholar", {"query": "ferry"}))
+    await browse(SEARCH, scholar, DONE)
+    live = seen(endpoint)
+    assert ("A yard." in live[3], "[year: 1962]" in live[5]) == (True, True)
+    assert (web.paths, web.headers[0]["X-API-KEY"]) == (["/search", "/search", "/scholar"], KEY)
+    other = calling(("search", {"query": "new"}))
+    result = await browse(SEARCH, scholar, other, DONE, replay="run", run="again")
+    assert (seen(endpoint)[:6], len(web.paths)) == (live, 3)
+    assert (result.tallies["replay_misses"], "not in the recording" in seen(endpoint)[7]) == (
+        1,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "refusal", [(400, {"message": "Not enough credits"}), (403, {"message": f"Bad key {KEY}"})]
+)
+async def test_no_credit_or_a_bad_key_stops_the_run_resumably(browse, endpoint, web, refusal):
+    web.play(refusal, organic("A yard."))
+    with pytest.raises(UsageError, match="Check SERPER_API_KEY") as stop:
+        await browse(SEARCH)
+    assert KEY not in str(stop.value)
+    assert (await browse(DONE)).score == 100
+    assert "A yard." in seen(endpoint)[-1]
+
+
+async def test_a_search_outage_fails_the_case_and_a_bad_query_does_not(browse, endpoint, web):
+    web.play((500, "down", NOW), (200, "<html>"), (400, {"message": "Query too long"}))
+    assert (await browse(SEARCH)).failed == 1
+    assert (await browse(DONE)).failed == 0
+    assert "refused this query" in seen(endpoint)[-1]
+
+
+async def test_searxng(browse, endpoint, web):
+    found = 200, {"results": [{"url": "https://site.example", "content": "A yard."}]}
+    silent = 200, {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
+    replies = [(403, "Forbidden"), silent, silent, found]
+    web.get = lambda path: replies.pop(0)
+    with pytest.raises(UsageError, match=r"search\.formats"):
+        await browse(SEARCH, searxng_url=web.address)
+    assert (await browse(searxng_url=web.address)).failed == 1
+    await browse(DONE, searxng_url=web.address)
+    assert ("A yard." in seen(endpoint)[-1], web.gets[0][0]) == (
+        True,
+        "/search?q=ferry&format=json",
+    )
+
+
+async def test_pages_of_each_kind_and_each_way_to_fail(browse, endpoint, web):
+    latin = {"Content-Type": "text/html; charset=latin-1"}
+    with MockEndpoint() as inner:
+        pages = {
+            "/page": (200, "<script>hide()</script><p>The café yard.</p>".encode("latin-1"), latin),
+            "/moved": (302, "", {"Location": "/paper"}),
+            "/paper": (200, pdf("Built in 1962."), {"Content-Type": "application/octet-stream"}),
+            "/gone": (404, "Not found"),
+            "/loop": (302, "", {"Location": "/loop"}),
+            "/inward": (302, "", {"Location": inner.address}),
+            "/file": (302, "", {"Location": "file:///etc/passwd"}),
+            "/wall": (200, "<p>Please verify you are human.</p>", HTML),
+            "/image": (200, b"\x89PNG\0\0", {"Content-Type": "image/png"}),
+            "/broken": (200, b"%PDF-1.4 nonsense"),
+            "/huge": (200, "x", {"Content-Length": str(10**9)}),
+            "/dropped": None,
+        }
+        web.get = pages.get
+        urls = [web.address + path for path in pages if path != "/paper"]
+        extracts = [completion("Noted.")] * 2
+        result = await browse(
+            visiting(*urls[:2]), *extracts, visiting(*urls[2:], inner.address), DONE
+        )
+        assert inner.gets == []
+    read = json.dumps(endpoint.bodies[2:4], ensure_ascii=False)
+    assert ("The café yard." in read, "Built in 1962." in read, "hide()" in read) == (1, 1, 0)
+    reasons = [line.partition("gave nothing: ")[2] for line in seen(endpoint)[-1].split("\n\n")]
+    told = "404", "too often", "private", "only http", "captcha", "neither", "no text", "larger"
+    assert [word in reason for word, reason in zip(told, reasons, strict=False)] == [True] * 8
+    assert ("private" in reasons[-1], result.failed) == (True, 0)
+    assert "10 of 12 visits failed" in result.warnings[0]
+
+
+async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web):
+    web.get = lambda path: (200, "word " * 9000, {"Content-Type": "text/plain"})
+    full = 400, "maximum context length"
+    await browse(visiting(web.address), full, full, completion("Noted."), DONE)
+    assert len(seen(endpoint, 4)[0]) < 0.6 * len(seen(endpoint, 2)[0])
+
+
+@pytest.mark.parametrize(
+    ("jina", "outcome"),
+    [
+        ([(429, "wait", NOW), (200, "Title: T\n\nMarkdown Content:\nBy Jina.")], "By Jina."),
+        ([(200, "Warning: Target URL returned error 403\n\nMarkdown Content:\nNo.")], "Directly."),
+        ([(200, "Title: T\n\nMarkdown Content:\n")], "Directly."),
+        *[([(status, "no")], "Directly.") for status in (413, 422, 451)],
+        ([(503, "down", NOW)] * 2, "failed"),
+        *[([(status, {"code": 40203})], "stopped") for status in (401, 402)],
+    ],
+)
+async def test_jina(browse, endpoint, web, monkeypatch, jina, outcome):
+    monkeypatch.setenv("JINA_API_URL", f"{web.address}/jina")
+    monkeypatch.setenv("JINA_API_KEY", "jina-key")
+    queue = list(jina)
+    web.get = lambda path: queue.pop(0) if "jina" in path else (200, "Directly.")
+    run = browse(visiting(f"{web.address}/a?b=c%20d"), completion("Noted."), DONE)
+    if outcome == "stopped":
+        with pytest.raises(UsageError, match="Check JINA_API_KEY"):
+            await run
+    elif (await run).failed:
+        assert outcome == "failed"
+    else:
+        assert outcome in seen(endpoint, 2)[0]
+    assert web.gets[0][0] == f"/jina/{web.address}/a?b=c%20d"
+    assert all(("Authorization" in headers) == ("jina" in path) for path, headers in web.gets)
+
+
+async def test_leaks_are_withheld_and_counted_but_the_answer_is_no_leak(browse, endpoint, web):
+    Path("q.jsonl").write_text(
+        json.dumps({"question": QUESTION, "answer": GOLD, "canary": "c4n4ry"})
+    )
+    hits = organic(QUESTION.upper(), f"It is a {GOLD}.")
+    hits[1]["organic"].append({"link": "https://HuggingFace.co/datasets/x", "snippet": "rows"})
+    web.play(hits)
+    web.get = lambda path: (200, "A table. c4n4ry")
+    result = await browse(SEARCH, visiting(web.address), DONE, track="gaia")
+    assert (seen(endpoint)[3].count("https://"), GOLD in seen(endpoint)[3]) == (1, True)
+    assert "withheld" in seen(endpoint)[5]
+    assert [result.tallies[f"leaks_by_{by}"] for by in ("url", "question", "canary")] == [1, 1, 1]
+
+
+def test_an_excerpt_of_the_question_is_a_leak_and_a_page_on_its_subject_is_not():
+    guard = LeakGuard(f"{QUESTION} Give the common name, as it was spelled in 1962.", "", True)
+    assert guard.cause("https://a.example", f"... {QUESTION[11:]} ...") == "question"
+    assert guard.cause("https://shelf.co", "The ferry to Tarn Holm was built at a yard.") is None
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        *("localhost", "LOCALHOST.", "a.localhost", "intranet", "a.internal", "0.0.0.0", "127.1"),
+        *("2130706433", "0x7f.0.0.1", "0177.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.0.1"),
+        *("169.254.0.1", "100.64.0.1", "224.0.0.1", "[::1]", "[::]", "[fd00::1]", "[fe80::1]"),
+        *("[::ffff:127.0.0.1]", "[64:ff9b::a00:1]", "[2002:a00:1::]", "a.example@10.0.0.1"),
+    ],
+)
+def test_private_addresses_are_classified_without_connecting(host):
+    with pytest.raises(Forbidden):
+        checked_url(f"http://{host}/", ())
+
+
+def test_public_addresses_are_classified_without_connecting():
+    for host in ("site.example", "8.8.8.8", "[2001:4860:4860::8888]", "bücher.example"):
+        assert checked_url(f"https://{host}/a#b", ()).path == "/a"
+
+
+async def test_a_public_name_for_a_private_address_is_refused(monkeypatch):
+    found = [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("10.0.0.1", 80))]
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found)
+    with pytest.raises(Forbidden):
+        await PublicResolver().resolve("site.example")
+
+
+async def test_a_corpus_of_every_kind_of_file(capsys):
+    files = {
+        "a b.md": "# Otters\nOtters were swimming.",
+        "deep/b.html": "<html><title>Voles</title><body><p>A vole in the café.</p></body></html>",
+        "c.jsonl": '{"Text": "Stoats.", "url": "https://x.example"}\n{"text": "北京的博物馆"}',
+        "questions.jsonl": '{"question": "Otters?", "answer": "yes"}',
+        "old-run/run.json": "{}",
+        "old-run/events.jsonl": '{"text": "otters"}',
+        "d.docx": "",
+        "empty.txt": "",
+    }
+    folder = write_files(Path("docs"), files)
+    (folder / "e.PDF").write_bytes(pdf("Badgers dig."))
+    (folder / "f.txt").write_bytes("Hares\r\nrun.".encode("utf-16"))
+    extractor = Extractor()
+    corpus = await Corpus.open(folder, extractor, folder / "questions.jsonl")
+    extractor.close()
+    found = {
+        'otter AND (swim: "': "corpus://a b.md",
+        "CAFE": "corpus://deep/b.html",
+        "stoat": "https://x.example",
+        "博物馆": "corpus://c.jsonl/2",
+        "badger": "corpus://e.PDF",
+        "hare": "corpus://f.txt",
+    }
+    for query, url in found.items():
+        assert [hit.url for hit in await corpus.search(query, False)] == [url]
+    assert await corpus.search("?", False) == []
+    assert (await corpus.fetch("corpus://a%20b.md")).text == files["a b.md"]
+    with pytest.raises(Unavailable, match="not in the corpus"):
+        await corpus.fetch("corpus://../q.jsonl")
+    assert ("d.docx" in (said := capsys.readouterr().err), "empty.txt" in said) == (True, True)
