@@ -6,7 +6,13 @@ from pathlib import Path
 
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure
-from redraft_core.files import checksum, claim, refuse_changes, write_json, write_whole
+from redraft_core.files import (
+    checksum,
+    claim,
+    mark_private,
+    refuse_changes,
+    write_json,
+)
 from redraft_core.loop import Loop
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Model, Origin, Task
@@ -69,7 +75,7 @@ class Batch:
             self.manifest = self._plan()  # Another command may have got here first.
             write_json(self.folder / MANIFEST, self.manifest)
             if self.manifest.is_private:
-                _mark_private(self.folder)
+                mark_private(self.folder)
             queue = self.unfinished()
             total, failed = len(self.tasks) * self.settings.seeds, 0
 
@@ -106,25 +112,21 @@ class Batch:
     async def _play(self, loop: Loop) -> None:
         await loop.run()
 
-    async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+    def _open(self, case: Case, models: Mapping[str, Model]) -> Loop:
         record = Record(case.folder)
-        state = record.trajectory
-        earlier = case.stored_result()
-        rounds = list(earlier.rounds) if earlier else []
-        failure = None
-        if state.grading != case.grading:
+        if record.trajectory.grading != case.grading:
             record.append(Regraded(case.grading))
-        loop = Loop(self.tasks[case.task], models, self.settings, record, self.skills)
+        return Loop(self.tasks[case.task], models, self.settings, record, self.skills)
+
+    async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+        loop, earlier, failure = self._open(case, models), case.stored_result(), None
+        state, rounds = loop.state, list(earlier.rounds) if earlier else []
         try:
             await self._play(loop)
-            for number, ended in enumerate(state.rounds[len(rounds) :], len(rounds) + 1):
-                rank, grade = ended.feedback.rank, None
-                if rank is not None and ended.candidate is not None:
-                    grade = await loop.episode.grade(number, ended.candidate)
-                rounds.append(RoundResult(rank, grade, select(state.rounds[:number])))
+            await grade_rounds(loop, rounds, len(state.rounds))
         except Failure as error:
             failure = error
-            record.append(Failed(error.party, error.detail))
+            loop.record.append(Failed(error.party, error.detail))
         settled_before = earlier.settled_budget if earlier else 0
         result = Result(
             status="failed" if failure else "done",
@@ -145,6 +147,16 @@ class Batch:
         return result
 
 
+async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int) -> None:
+    """Add to `graded` one by one, so that a failure keeps what was paid for."""
+    played = loop.state.rounds
+    for number, ended in enumerate(played[len(graded) : count], len(graded) + 1):
+        rank, grade = ended.feedback.rank, None
+        if rank is not None and ended.candidate is not None:
+            grade = await loop.episode.grade(number, ended.candidate)
+        graded.append(RoundResult(rank, grade, select(played[:number])))
+
+
 def _tokens_by_round(state: Trajectory) -> list[int] | None:
     calls = [(number, call) for number, call in state.calls if call.role != JUDGE]
     tokens = [0] * max((number for number, _ in calls), default=0)
@@ -153,10 +165,3 @@ def _tokens_by_round(state: Trajectory) -> list[int] | None:
             return None
         tokens[number - 1] += call.reply.usage.prompt + call.reply.usage.completion
     return tokens
-
-
-def _mark_private(folder: Path) -> None:
-    folder.chmod(0o700)
-    write_whole(folder / ".gitignore", b"*\n")
-    notice = "This run holds benchmark questions that their owners ask never to be published.\n"
-    write_whole(folder / "PRIVATE.txt", notice.encode())

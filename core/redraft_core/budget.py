@@ -7,7 +7,6 @@ from redraft_core.record import Trajectory
 from redraft_core.settings import RunSettings
 
 MAX_MALFORMED_IN_A_ROW = 3
-LAST_SHARE_OF_TIME = 0.02
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,8 @@ class Budget:
 
     @property
     def is_late(self) -> bool:
-        return self.state.seconds >= self.settings.seconds
+        """An agent that must answer still may, after the deadline."""
+        return self.state.seconds >= self.settings.seconds and not self.must_answer
 
     @property
     def round_is_spent(self) -> bool:
@@ -42,7 +42,7 @@ class Budget:
         return self._nearly_spent() if self.must_answer and is_between_rounds else None
 
     def _nearly_spent(self) -> str | None:
-        if self.state.seconds >= (1 - LAST_SHARE_OF_TIME) * self.settings.seconds:
+        if self.state.seconds >= self.settings.seconds:
             return "time_spent"
         most = self.settings.max_calls
         return "calls_spent" if most and _is_nearly_spent(self.state.counted_calls, most) else None

@@ -23,7 +23,8 @@ def offered_tools(task: Task, settings: RunSettings) -> dict[str, Tool]:
     if settings.actions != "tools":
         return {}
     tools = [*task.tools, *([READ_SKILL] if settings.skills else []), task.submit]
-    return {tool.name: tool for tool in [*tools, FINISH, task.submit]}
+    tools += [FINISH] if task.submit.name != FINISH.name else []
+    return {tool.name: tool for tool in tools}
 
 
 def checked_arguments(

@@ -10,7 +10,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
-from redraft_core.errors import Failure, UsageError, suggest
+from redraft_core.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.http import (
     CONNECT_SECONDS,
     Persistence,
@@ -71,12 +71,15 @@ class ChatClient:
                     raise
                 return await persist()
         except Refusal as refusal:
-            if refusal.status in (401, 402):  # Every other case would fail the same way.
+            if (
+                refusal.status in (401, 402) or refusal.is_about_credit
+            ):  # Every other case would fail the same way.
                 raise UsageError(
                     f"{self._url}: {str(refusal).rstrip('.')}. "
                     "Check the key and its credit. The same command resumes."
                 ) from None
-            raise Failure("endpoint", str(refusal)) from None
+            kind = Rejected if refusal.status in (400, 403, 422) else Failure
+            raise kind("endpoint", str(refusal)) from None
 
     async def check(self, tools: Sequence[Tool] = ()) -> Reply:
         """Send one request with a run's fields, so that a mistake shows before any work."""
@@ -174,7 +177,7 @@ def _reply(completion: dict[str, Any], body: dict[str, Any], tools: Sequence[Too
     if choice.get("finish_reason") in ("error", "abort"):
         raise ValueError("the server gave up")
     if choice.get("finish_reason") == "content_filter":
-        raise Failure("endpoint", "its content filter withheld the reply")
+        raise Rejected("endpoint", "its content filter withheld the reply")
     message = with_recovered_calls(from_openai({**choice["message"], "role": "assistant"}), tools)
     counts, usage = completion.get("usage") or {}, None
     if counts.get("prompt_tokens") is not None and counts.get("completion_tokens") is not None:

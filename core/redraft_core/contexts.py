@@ -6,7 +6,7 @@ from itertools import takewhile
 from redraft_core.messages import CHARACTERS_PER_TOKEN, Message, shorten
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Ask, ContextOverflow, Request, Reviewer
-from redraft_core.record import Compacted, Reviewed, Trajectory, select
+from redraft_core.record import Compacted, Reviewed, Scored, Trajectory, select
 from redraft_core.settings import REVIEWER, SUMMARISER, RunSettings
 
 SHORTEST_TEXT = 2000
@@ -36,7 +36,9 @@ def can_be_compacted(state: Trajectory, settings: RunSettings) -> bool:
     return bool(settings.compact_at) and any(m.role == "assistant" for m in state.messages)
 
 
-async def compact(state: Trajectory, settings: RunSettings, ask: Ask) -> Compacted:
+async def compact(
+    state: Trajectory, settings: RunSettings, ask: Ask, rounds: Sequence[Scored]
+) -> Compacted:
     _, brief, *history = state.messages
     room = min(settings.compact_at, state.context_tokens) * CHARACTERS_PER_TOKEN
     part = max(room // 8, SHORTEST_TEXT)
@@ -46,8 +48,6 @@ async def compact(state: Trajectory, settings: RunSettings, ask: Ask) -> Compact
         return PROMPTS("summarise", brief=task, work=work)
 
     notes = await ask_about(ask, SUMMARISER, prompt, 6 * part)
-    # Under `restart` the agent knows of no earlier round, and under `blind` of no ranking.
-    rounds = state.rounds if settings.control != "restart" else []
     is_blind = settings.control == "blind"
     best = None if is_blind else select(rounds)
     latest = max((n for n, r in enumerate(rounds, 1) if r.candidate), default=None)

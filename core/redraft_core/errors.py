@@ -20,6 +20,10 @@ class Failure(Exception):
         return f"{self.party}: {self.detail}"
 
 
+class Rejected(Failure):
+    """The endpoint will never take this request, so sending it again is no help."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence with the nearest known word, or with all of them when none is near."""
     choices = sorted(known)

@@ -121,3 +121,10 @@ def refuse_changes(folder: Path, changes: list[str]) -> None:
             f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
             "Undo the change, use another --save-path, or remove that folder to make it anew."
         )
+
+
+def mark_private(folder: Path) -> None:
+    folder.chmod(0o700)
+    write_whole(folder / ".gitignore", b"*\n")
+    notice = "This folder holds benchmark questions that their owners ask never to be published.\n"
+    write_whole(folder / "PRIVATE.txt", notice.encode())

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import ssl
 import time
 import urllib.request
@@ -35,7 +36,15 @@ class Refusal(Exception):
         self.wait = wait
 
     @property
+    def is_about_credit(self) -> bool:
+        """Some services tell of exhausted credit by the words of a 400 or 429 alone."""
+        words = "insufficient_quota|not enough credits|credit balance|insufficient (credit|balance)"
+        return self.status in (400, 429) and bool(re.search(words, self.detail, re.IGNORECASE))
+
+    @property
     def may_pass(self) -> bool:
+        if self.is_about_credit:
+            return False
         return self.status in (None, 200, 408, 409, 429) or (self.status or 0) >= 500
 
 

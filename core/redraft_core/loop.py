@@ -42,6 +42,8 @@ class Loop:
         self.submit_name = task.submit.name if self.tools else None
         # Where a review is the feedback, that is all that `blind` withholds.
         self.is_blind = settings.control == "blind" and task.reviewer is None
+        self.reviewer = None if settings.control else task.reviewer
+        self.starts_rounds_afresh = bool(self.reviewer) or settings.control == "restart"
         self.episode = task.open(record.folder, self.ask)
         self._replayable = deepcopy(self.state.side_replies)
 
@@ -83,12 +85,12 @@ class Loop:
         elif settings.control == "restart" and state.rounds_in_context:
             await self.episode.reset()
             self._open()
-        elif state.is_unreviewed and self.task.reviewer and not settings.control:
-            self.record.append(await contexts.review(state, settings, self.ask, self.task.reviewer))
+        elif state.is_unreviewed and self.reviewer:
+            self.record.append(await contexts.review(state, settings, self.ask, self.reviewer))
         elif budget.round_is_spent:
             await self._end_round(await self.episode.leftover())
         elif contexts.needs_compacting(state, settings):
-            self.record.append(await contexts.compact(state, settings, self.ask))
+            await self._compact()
         elif budget.is_last_chance and not state.is_forced:
             demand = Message("user", PROMPTS("answer_now", submit=self.submit_name))
             self.record.append(Observed(demand, forces=True))
@@ -100,11 +102,16 @@ class Loop:
             await self._call_model(AGENT, Request(self.state.messages, self.state.tools))
         except ContextOverflow:
             if contexts.can_be_compacted(self.state, self.settings):
-                self.record.append(await contexts.compact(self.state, self.settings, self.ask))
-            elif self.settings.control == "restart" and self.state.calls_in_round:
+                await self._compact()
+            elif self.state.calls_in_round and self.starts_rounds_afresh:
                 await self._end_round(await self.episode.leftover())
             else:
                 await self._end_case("context_overflow")
+
+    async def _compact(self) -> None:
+        # What a restart or a review has put out of mind stays out.
+        rounds = [] if self.starts_rounds_afresh else self.state.rounds
+        self.record.append(await contexts.compact(self.state, self.settings, self.ask, rounds))
 
     def _open(self) -> None:
         settings = self.settings

@@ -37,7 +37,8 @@ bad_argument: Not run. The argument `{{ name }}` is missing, empty or of the wro
 read_skill_tool: Read a skill in full.
 unknown_skill: There is no such skill. The first message lists them.
 transcript: |-
-  [{{ message.role }}] {{ message.content }}
+  [{{ message.role }}] {% if message.reasoning %}(thinking) {{ message.reasoning }}
+  {% endif %}{{ message.content }}
   {% for call in message.tool_calls %}{{ call.name }}({{ call.arguments }})
   {% endfor %}
 summarise: |-

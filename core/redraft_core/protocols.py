@@ -134,7 +134,7 @@ class Task(Protocol):
     tools_can_repeat: bool = False
     """A call that was cut off is simply made again."""
     must_answer: bool = False
-    """The last of each budget is kept back, and then an answer is demanded."""
+    """When a budget runs out, an answer is demanded. The last calls are kept back for it."""
     reviewer: Reviewer | None = None
     grader: str | None = None
     """A checksum of the judge's prompt, if a model grades it."""

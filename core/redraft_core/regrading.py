@@ -1,21 +1,34 @@
 """Grades a run's candidates again, without the agent."""
 
-from pathlib import Path
+from collections.abc import Mapping
 
-from redraft_core.batch import Batch
+from msgspec import structs
+
+from redraft_core.batch import Batch, grade_rounds
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import differences
+from redraft_core.files import differences, write_json
 from redraft_core.loop import Loop
-from redraft_core.record import EVENTS
-from redraft_core.run import Case, Change, Manifest, cases, now, read_manifest
-from redraft_core.settings import AGENT, JUDGE, defining
+from redraft_core.protocols import Model
+from redraft_core.record import replay
+from redraft_core.run import (
+    RESULT,
+    Case,
+    Change,
+    Manifest,
+    Result,
+    RoundResult,
+    cases,
+    now,
+    read_manifest,
+)
+from redraft_core.settings import JUDGE, defining
 
 
 class Regrading(Batch):
     """With the same judge, it first finishes what that judge has left undone."""
 
     def unfinished(self) -> list[Case]:
-        return [case for case in super().unfinished() if (case.folder / EVENTS).exists()]
+        return list(filter(_awaits_the_judge, cases(self.folder, self.manifest)))
 
     def _plan(self) -> Manifest:
         run = read_manifest(self.folder)
@@ -24,26 +37,35 @@ class Regrading(Batch):
             if (entry.id, entry.checksum) not in current:
                 raise UsageError(f"The data of task {entry.id} is not what the run had.")
         self.tasks = {entry: current[entry.id, entry.checksum] for entry in run.tasks}
-        given = self.settings.model_dump(mode="json")
-        judging = {
-            "roles": run.settings["roles"]
-            | {k: v for k, v in given["roles"].items() if k == JUDGE},
-            "judge_prompt_file": given["judge_prompt_file"],
-        }
+        judging = self.settings.model_dump(mode="json", include={"roles", "judge_prompt_file"})
         changed = differences(defining(run.settings), defining(run.settings | judging))
         grader = next(iter(self.tasks.values())).grader
-        if changed or grader != run.grader or not _awaits_the_judge(self.folder, run):
+        is_done = not any(map(_awaits_the_judge, cases(self.folder, run)))
+        if changed or grader != run.grader or is_done:
             run.grading += 1
             run.changes.append(Change(now(), ["regraded", *changed]))
         run.settings, run.grader = run.settings | judging, grader
         return run
 
     async def _play(self, loop: Loop) -> None:
-        if loop.state.ending is None:
-            raise Failure(AGENT, "the case has not ended; `redraft eval` goes on with it")
+        """The agent takes no step."""
+
+    async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+        earlier = case.latest_result()
+        if earlier is None or replay(case.folder)[0].ending:
+            return await super()._run_case(case, models)
+        # It was cut off or failed in mid-run, so only what had been graded is graded again.
+        rounds: list[RoundResult] = []
+        try:
+            await grade_rounds(self._open(case, models), rounds, len(earlier.rounds))
+        except Failure as failure:
+            return structs.replace(earlier, status="failed", ending=str(failure))
+        result = structs.replace(earlier, rounds=rounds, grading=case.grading)
+        write_json(case.folder / RESULT, result)
+        return result
 
 
-def _awaits_the_judge(folder: Path, run: Manifest) -> bool:
-    started = (case for case in cases(folder, run) if (case.folder / EVENTS).exists())
-    results = (case.stored_result() for case in started)
-    return any(result is None or result.ending.startswith(f"{JUDGE}:") for result in results)
+def _awaits_the_judge(case: Case) -> bool:
+    if (result := case.latest_result()) is None:
+        return replay(case.folder)[0].ending is not None
+    return result.grading != case.grading or result.ending.startswith(f"{JUDGE}:")

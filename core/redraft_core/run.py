@@ -109,9 +109,13 @@ class Case(Struct, frozen=True):
     folder: Path
     grading: int
 
-    def stored_result(self) -> Result | None:
+    def latest_result(self) -> Result | None:
         path = self.folder / RESULT
-        result = read_json(path, Result) if path.exists() else None
+        return read_json(path, Result) if path.exists() else None
+
+    def stored_result(self) -> Result | None:
+        """The result, unless the run has been regraded since."""
+        result = self.latest_result()
         return result if result and result.grading == self.grading else None
 
     def result(self, budget: int) -> Result | None:

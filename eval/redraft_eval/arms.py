@@ -65,7 +65,8 @@ class Arm:
     def _experiment(self) -> dict[str, Any]:
         settings = self.manifest.settings
         model = self.manifest.origin.weights or settings["base_url"]
-        return {**defining(settings, _FREE_TO_DIFFER), "model": model, "budget": self.budget}
+        others = {"model": model, "budget": self.budget, "judge_prompt": self.manifest.grader}
+        return defining(settings, _FREE_TO_DIFFER) | others
 
 
 def find_runs(paths: Sequence[Path]) -> list[Path]:

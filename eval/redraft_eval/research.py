@@ -14,13 +14,13 @@ from redraft_tasks.research.task import FAMILY
 MISSING_CONFIDENCE = 100  # As officially.
 
 
-def _is_research(arm: Arm) -> bool:
+def is_research(arm: Arm) -> bool:
     return arm.planned[0].task.family == FAMILY
 
 
 def figures(arm: Arm) -> dict[str, float | None] | None:
     """In points. A case without an answer counts as 0, but has no part in calibration."""
-    if not _is_research(arm) or not arm.scores(arm.budget):
+    if not is_research(arm) or not arm.scores(arm.budget):
         return None
     selected = [
         [result.selected_grade(arm.budget) for result in results]
@@ -55,7 +55,7 @@ def figures(arm: Arm) -> dict[str, float | None] | None:
 
 def answers(arm: Arm) -> list[dict[str, Any]] | None:
     """The selected answers to a user's own questions. A benchmark's stay out of reports."""
-    if not _is_research(arm) or arm.track != QUESTIONS:
+    if not is_research(arm) or arm.track != QUESTIONS:
         return None
     found = []
     for case, result in arm.stored:
@@ -67,7 +67,7 @@ def answers(arm: Arm) -> list[dict[str, Any]] | None:
 
 
 def warnings(arm: Arm) -> Iterator[str]:
-    if not _is_research(arm):
+    if not is_research(arm):
         return
     settings, tallies = arm.manifest.settings, arm.tallies()
     if arm.track in BENCHMARKS and len(arm.by_task) != (size := BENCHMARKS[arm.track].size):

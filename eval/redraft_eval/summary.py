@@ -132,10 +132,8 @@ def _warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
         yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
-    if (
-        manifest.settings["backend"] == "none"
-        and manifest.settings["code_interpreter"] is not False
-    ):
+    runs_code = manifest.settings["code_interpreter"] or not research.is_research(arm)
+    if manifest.settings["backend"] == "none" and runs_code:
         yield "ran without a sandbox, so candidates could reach the answers"
     if manifest.settings["network"]:
         yield "the agent's commands could use the network, and so look answers up"

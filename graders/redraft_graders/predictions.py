@@ -1,30 +1,11 @@
 """Reads a table of predictions, or of answers, however it was saved."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Collection
 from contextlib import suppress
 
-csv.field_size_limit(2**24)
-
-
-class InvalidTable(Exception):
-    """The message names the line or column at fault, and never an answer."""
-
-
-class NoHeader(InvalidTable):
-    pass
-
-
-def canonical(cell: str) -> str:
-    """One spelling for an id or a label: spreadsheets and pandas turn 3 into 3.0."""
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", cell.strip())
-
-
-def excerpt(cell: str) -> str:
-    return repr(cell if len(cell) <= 40 else cell[:40] + "...")
+from redraft_core.rows import InvalidTable, canonical, excerpt, split_table
 
 
 def read_column(
@@ -56,32 +37,6 @@ def check_ids(found: Collection[str], wanted: Collection[str]) -> None:
         raise InvalidTable(f"the id {excerpt(unknown[0])} is not in test.csv")
     if missing := sorted(row_id for row_id in wanted if row_id not in found):
         raise InvalidTable(f"{len(missing)} rows of test.csv are missing, such as id {missing[0]}")
-
-
-def split_table(
-    text: str, *columns: str, strict: bool = False
-) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
-    """The delimiter, the header and the numbered rows below it. Titles above it are skipped."""
-    wanted = [column.lower() for column in columns]
-    for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-        )
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        has_header = False
-        try:
-            for line, row in rows:
-                header = [cell.lower() for cell in row]
-                if has_header := all(column in header for column in wanted):
-                    if repeated := [column for column in wanted if header.count(column) > 1]:
-                        raise InvalidTable(f"the column '{repeated[0]}' appears twice")
-                    return delimiter, header, [(n, cells) for n, cells in rows if any(cells)]
-                if line > 20:
-                    break
-        except csv.Error as error:
-            if has_header:
-                raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
-    raise NoHeader(f"no header line has the columns {' and '.join(map(repr, columns))}")
 
 
 def _number(cell: str, line: int, delimiter: str) -> float:

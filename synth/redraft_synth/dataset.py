@@ -11,7 +11,14 @@ import msgspec
 from redraft_core.console import progress
 from redraft_core.dataset import CARD, SPLITS, Card, read_card
 from redraft_core.errors import UsageError
-from redraft_core.files import checksum, claim, refuse_changes, write_json, write_whole
+from redraft_core.files import (
+    checksum,
+    claim,
+    mark_private,
+    refuse_changes,
+    write_json,
+    write_whole,
+)
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
@@ -41,6 +48,8 @@ def make_dataset(runs: Sequence[Path], settings: DatasetSettings, folder: Path) 
             refuse_changes(folder, [] if card.inputs == inputs else ["the runs or settings differ"])
             return card
         (folder / _STARTED).touch()
+        if any(manifest.is_private for manifest, _ in kept):
+            mark_private(folder)
         sources = {case.task.source for _, case in kept}
         held_out = _held_out(sources, settings.validation_share)
         rows, turns = _write_rows(kept, held_out, folder)

@@ -43,7 +43,9 @@ def hub(web, monkeypatch):
 
 def judging(body):
     if "Excessive Answers" in str(body):
-        return completion('{"Correctness Details": {"a": true, "b": false}}')
+        return completion(
+            '{"Correctness Details": {"a": true, "b": false}, "excessive answers": []}'
+        )
     return completion(f"correct: {'yes' if body['model'] == 'kind' else 'no'}")
 
 
@@ -161,3 +163,28 @@ def test_a_mistake_gets_one_message_before_any_request(endpoint, flags, told):
     Path("q.csv").write_text("question,answer\na,b")
     assert told in redraft("eval", *flags, "--model", "m", "--base-url", endpoint.url, status=2)[1]
     assert endpoint.bodies == []
+
+
+def test_regrading_changes_only_grades_however_a_case_was_left(endpoint, web):
+    Path("q.csv").write_text("question,answer\nOne?,a\nTwo?,a\nThree?,a\n")
+    command = ("eval", "questions", "--data-path", "q.csv", "--corpus", EXAMPLE / "corpus")
+    command += (
+        "--model",
+        "m",
+        "--base-url",
+        endpoint.url,
+        "--concurrency",
+        1,
+        "--save-path",
+        "run",
+    )
+    endpoint.play(completion(), finishing("a", 50), finishing("a", 50))
+    redraft(*command, "--rounds", 1, "--n", 2)
+    # One extension fails, one is cut off, and the third question never starts.
+    endpoint.play(completion(), (400, "no"), (429, "insufficient_quota"))
+    redraft(*command, "--rounds", 2, status=2)
+    web.respond = judging
+    for judge, score in (("kind", 100), ("harsh", 0)):
+        flags = "--judge-model", judge, "--judge-base-url", web.url, "--json"
+        (result,) = json.loads(redraft("regrade", "run", *flags, status=1)[0])["results"]
+        assert (result["score"], result["failed"], result["unfinished"]) == (score, 1, 1)

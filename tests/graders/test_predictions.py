@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft_core.files import decode_text
+from redraft_core.rows import InvalidTable
 from redraft_graders.metrics import measure
-from redraft_graders.predictions import InvalidTable, check_ids, read_column
+from redraft_graders.predictions import check_ids, read_column
 
 
 @pytest.mark.parametrize(

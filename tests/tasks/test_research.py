@@ -84,8 +84,7 @@ async def test_a_forced_agent_may_only_answer_and_reviews_count_as_calls(endpoin
 
 
 async def test_the_time_budget_forces_an_answer(endpoint, monkeypatch):
-    monkeypatch.setattr("redraft_core.clock.Clock.lap", lambda self: 3560 / 3)
-    monkeypatch.setattr("redraft_core.budget.Budget.is_late", False)
+    monkeypatch.setattr("redraft_core.clock.Clock.lap", lambda self: 1500)
     result = await research(endpoint, SEARCH, finishing(GOLD, 1), hours=1)
     assert "budget is spent" in seen(endpoint)[-1]
     assert (result.score, result.endings) == (100, {"time_spent": 1})
@@ -175,3 +174,31 @@ async def test_prompts_from_files_are_used_and_bind_the_run(endpoint, web):
 )
 def test_confidence(text, confidence):
     assert read_confidence(text) == confidence
+
+
+async def test_a_full_context_ends_only_the_round_and_the_review_reads_the_thinking(endpoint):
+    thinking = calling(("search", {"query": "ferry"}), reasoning="By induction.")
+    replies = thinking, FULL, reviewing(), finishing(GOLD, 99)
+    assert (await research(endpoint, *replies, profile="default")).score == 100
+    assert "By induction." in seen(endpoint, -2)[0]
+
+
+async def test_a_refresh_does_not_bring_back_what_a_review_dropped(endpoint):
+    replies = finishing("WRONG", 50), reviewing(0), SEARCH, FULL, FULL, completion("Notes.")
+    await research(endpoint, *replies, finishing(GOLD, 99))
+    assert "WRONG" not in str(seen(endpoint))
+
+
+async def test_a_page_that_the_summariser_refuses_is_shown_raw(endpoint):
+    visit = calling(("visit", {"url": "corpus://ferry.md", "goal": "the yard"}))
+    result = await research(endpoint, visit, completion("", "content_filter"), finishing("a", 99))
+    assert ("built at Marrowgate" in seen(endpoint)[-1], result.tallies["pages_shown_raw"]) == (
+        1,
+        1,
+    )
+
+
+async def test_a_dataset_of_private_questions_is_private(endpoint):
+    await research(endpoint, finishing(GOLD, 99), track="gaia")
+    make_dataset([Path("run")], DatasetSettings(), Path("data"))
+    assert Path("data/PRIVATE.txt").exists()

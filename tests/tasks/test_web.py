@@ -3,6 +3,7 @@
 import json
 import socket
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -82,12 +83,13 @@ async def test_a_search_outage_fails_the_case_and_a_bad_query_does_not(browse, e
 async def test_searxng(browse, endpoint, web):
     found = 200, {"results": [{"url": "https://site.example", "content": "A yard."}]}
     silent = 200, {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
-    replies = [(403, "Forbidden"), silent, silent, found]
+    replies = [(403, "Forbidden"), *[silent] * 4, silent, found, found]
     web.get = lambda path: replies.pop(0)
     with pytest.raises(UsageError, match=r"search\.formats"):
         await browse(SEARCH, searxng_url=web.address)
     assert (await browse(searxng_url=web.address)).failed == 1
-    await browse(DONE, searxng_url=web.address)
+    await browse(calling(("search", {"query": "yard"})), DONE, searxng_url=web.address)
+    assert "None. Try other words." in seen(endpoint)[3]
     assert ("A yard." in seen(endpoint)[-1], web.gets[0][0]) == (
         True,
         "/search?q=ferry&format=json",
@@ -141,7 +143,8 @@ async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web
         ([(200, "Warning: Target URL returned error 403\n\nMarkdown Content:\nNo.")], "Directly."),
         ([(200, "Title: T\n\nMarkdown Content:\n")], "Directly."),
         *[([(status, "no")], "Directly.") for status in (413, 422, 451)],
-        ([(503, "down", NOW)] * 2, "failed"),
+        ([(503, "down", NOW)] * 2, "Directly."),
+        ([(429, "wait", NOW)] * 2, "failed"),
         *[([(status, {"code": 40203})], "stopped") for status in (401, 402)],
     ],
 )
@@ -150,7 +153,9 @@ async def test_jina(browse, endpoint, web, monkeypatch, jina, outcome):
     monkeypatch.setenv("JINA_API_KEY", "jina-key")
     queue = list(jina)
     web.get = lambda path: queue.pop(0) if "jina" in path else (200, "Directly.")
-    run = browse(visiting(f"{web.address}/a?b=c%20d"), completion("Noted."), DONE)
+    monkeypatch.setenv("HTTP_PROXY", web.address)  # So the direct try ends there too.
+    monkeypatch.setattr(PublicResolver, "resolve", AsyncMock())
+    run = browse(visiting("http://site.example/a?b=c%20d"), completion("Noted."), DONE)
     if outcome == "stopped":
         with pytest.raises(UsageError, match="Check JINA_API_KEY"):
             await run
@@ -158,7 +163,7 @@ async def test_jina(browse, endpoint, web, monkeypatch, jina, outcome):
         assert outcome == "failed"
     else:
         assert outcome in seen(endpoint, 2)[0]
-    assert web.gets[0][0] == f"/jina/{web.address}/a?b=c%20d"
+    assert web.gets[0][0] == "/jina/http://site.example/a?b=c%20d"
     assert all(("Authorization" in headers) == ("jina" in path) for path, headers in web.gets)
 
 

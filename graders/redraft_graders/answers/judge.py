@@ -14,21 +14,18 @@ from redraft_core.settings import JUDGE
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 ATTEMPTS = 3
 T = TypeVar("T")
-_FOUND, _EXTRA = "Correctness Details", "Excessive Answers"
+_FOUND, _EXTRA = "correctness details", "excessive answers"
 _VERDICT_LINE = re.compile(
     r"^[^\w\n>]*+correct[\"'*_` \t]*+:[\"'*_`\s]*+(yes|no|true|false)\b(?![ \t]*+(?:or\b|/))",
     re.IGNORECASE | re.MULTILINE,
 )
-_PLANTED = re.compile(
-    r"correct(?=[\"'*_` ]*+:)|correctness details|excessive answers"
-    r"|</?(?:question|reference|response)>",
-    re.IGNORECASE,
-)
+_VERDICT_COLON = re.compile(r"(correct(?:ness[ _]details)?[\"'*_` ]*+):", re.IGNORECASE)
+_MARKUP = re.compile(r"</?(?:question|reference|response)>|\\(?=u00[0-9a-f]{2})", re.IGNORECASE)
 
 
 def defused(response: str) -> str:
     """On one line, and with nothing that would read as a verdict if the judge quoted it."""
-    return _PLANTED.sub("[removed]", " ".join(response.split()))
+    return _VERDICT_COLON.sub(r"\1 -", " ".join(_MARKUP.sub(" ", response).split()))
 
 
 async def judged(
@@ -60,11 +57,12 @@ def read_correct(reply: str) -> bool | None:
 
 def read_set(reply: str) -> dict[str, float] | None:
     """Precision, recall and F1, from the items found, missed and added."""
-    objects: list[Any] = [found.get("Answer Correctness", found) for found in json_objects(reply)]
-    verdicts = [each for each in objects if isinstance(each, dict) and _FOUND in each]
+    objects = [_lowered(found) for found in json_objects(reply)]
+    objects = [_lowered(found.get("answer correctness", found)) for found in objects]
+    verdicts = [found for found in objects if _FOUND in found]
     if not verdicts or any(each != verdicts[0] for each in verdicts):
         return None
-    items, extra = verdicts[0][_FOUND], verdicts[0].get(_EXTRA) or []
+    items, extra = verdicts[0][_FOUND], verdicts[0].get(_EXTRA)
     if not (items and isinstance(items, dict) and isinstance(extra, list)):
         return None
     found = [{"true": True, "false": False}.get(str(flag).lower()) for flag in items.values()]
@@ -76,3 +74,8 @@ def read_set(reply: str) -> dict[str, float] | None:
         "recall": hits / len(items),
         "f1": 2 * hits / (hits + len(extra) + len(items)),
     }
+
+
+def _lowered(found: Any) -> dict[str, Any]:
+    items = found.items() if isinstance(found, dict) else ()
+    return {key.lower().replace("_", " "): value for key, value in items}

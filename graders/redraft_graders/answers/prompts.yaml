@@ -23,4 +23,5 @@ set: |-
 
   Reply with one JSON object. Under "Correctness Details", map each item of the reference to true or
   false, for whether it was found. Under "Excessive Answers", list each answer that the response gives
-  and the reference lacks. Put a sentence or two of reasons first, under "Explanation".
+  and the reference lacks. Give all three keys:
+  {"Explanation": "...", "Correctness Details": {"ITEM": true or false}, "Excessive Answers": []}

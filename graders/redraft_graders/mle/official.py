@@ -17,8 +17,8 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.files import write_whole
 from redraft_core.protocols import Verdict
 from redraft_core.provenance import commit_of
+from redraft_core.rows import InvalidTable
 from redraft_graders.mle.submission import tidy
-from redraft_graders.predictions import InvalidTable
 
 VARIABLE = "MLE_BENCH"
 MEDALS = ("gold", "silver", "bronze")

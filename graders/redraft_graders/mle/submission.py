@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from redraft_core.errors import Failure
-from redraft_graders.predictions import InvalidTable, canonical, excerpt
+from redraft_core.rows import InvalidTable, canonical, excerpt
 
 _NO_VALUE = frozenset({"", "nan", "NaN", "NA", "n/a", "N/A", "null", "None"})
 Rows = Iterator[tuple[int, list[str]]]

@@ -16,6 +16,7 @@ from redraft_graders.mle.official import Mlebench
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE
 from redraft_tasks.research import sets
+from redraft_tasks.research.download import download as download_benchmark
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
 
 _FETCHABLE = [name for name in TRACKS if name != sets.QUESTIONS]
@@ -60,7 +61,7 @@ def download(
         elif name == MLE_LITE:
             asyncio.run(_prepare(Mlebench(plan["path"]), plan["competitions"]))
         else:
-            receipt = sets.download(name, plan["path"], source, plan["revision"], force)
+            receipt = download_benchmark(name, plan["path"], source, plan["revision"], force)
             plan |= {"checksum": receipt.sha256, "questions": receipt.questions}
             if receipt.questions != (size := sets.BENCHMARKS[name].size):
                 say(f"Warning: {name} has {receipt.questions} questions, and should have {size}.")

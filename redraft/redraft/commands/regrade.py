@@ -20,6 +20,7 @@ from redraft_core.regrading import Regrading
 from redraft_core.run import Location, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_eval.arms import find_runs
+from redraft_tasks.research.task import FAMILY
 from redraft_tasks.tracks import TRACKS, find_track, open_track
 
 
@@ -36,9 +37,11 @@ def regrade(
     json: Json = False,
 ) -> None:
     load_dotenv()
-    paths = {"judge_prompt_file": judge_prompt_file, "data_path": data_path}
-    given = arex.from_flags(flags) | {key: path.absolute() for key, path in paths.items() if path}
-    plan = [(folder.absolute(), *_settings(folder, given)) for folder in find_runs([run])]
+    judge = arex.from_flags(flags).get("roles", {}).get(JUDGE, {})
+    plan = [
+        (folder.absolute(), *_settings(folder, judge, judge_prompt_file, data_path))
+        for folder in find_runs([run])
+    ]
     if dry_run:
         print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
         return
@@ -50,15 +53,25 @@ def regrade(
     raise_for_failures(show_report([run], run, json))
 
 
-def _settings(folder: Path, given: dict[str, Any]) -> tuple[RunSettings, Location]:
+def _settings(
+    folder: Path, flags: dict[str, Any], prompt_file: Path | None, data_path: Path | None
+) -> tuple[RunSettings, Location]:
     manifest = read_manifest(folder)
     if manifest.location is None:
         raise UsageError(f"{folder} is part of a recipe, whose tasks no model judges.")
-    stored = manifest.settings
-    if "judge" in given.get("roles", {}) and given["roles"][JUDGE].get("base_url"):
-        # A key goes only to the address that it was given for.
-        stored = merge(stored, {"roles": {JUDGE: {"api_key_env": None}}})
-    return with_whole_roles(RunSettings.parse(merge(stored, given), folder)), manifest.location
+    values = manifest.settings | ({"data_path": data_path.absolute()} if data_path else {})
+    if manifest.tasks[0].family == FAMILY:
+        stored = values["roles"].get(JUDGE, {})
+        given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
+        if given.get("base_url", stored.get("base_url")) != stored.get("base_url"):
+            given = {"api_key_env": None} | given  # A key goes only where it was meant to.
+        if given.get("model") or stored:
+            values = merge(values, {"roles": {JUDGE: given}})
+        if prompt_file:
+            values["judge_prompt_file"] = prompt_file.absolute()
+    settings = RunSettings.parse(values, folder)
+    is_first_judge = JUDGE not in manifest.settings["roles"]
+    return with_whole_roles(settings) if is_first_judge else settings, manifest.location
 
 
 async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> None:

@@ -10,9 +10,10 @@ from redraft_core.config import Settings, read_yaml
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, check_format, checksum, checksum_files, read_text
 from redraft_core.protocols import Verdict
+from redraft_core.rows import InvalidTable, canonical
 from redraft_core.sandbox.base import MIB, Limits
 from redraft_graders.metrics import Measure, Metric, measure
-from redraft_graders.predictions import InvalidTable, canonical, check_ids, read_column
+from redraft_graders.predictions import check_ids, read_column
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from redraft_core.files import write_whole
 from redraft_core.messages import Tool, text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Episode, Feedback, Task, Verdict
-from redraft_graders.predictions import InvalidTable
+from redraft_core.rows import InvalidTable
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 

@@ -14,10 +14,10 @@ import tantivy
 from redraft_core.console import progress, say
 from redraft_core.errors import UsageError
 from redraft_core.files import cache_folder, checksum, checksum_files, read_text
+from redraft_core.rows import json_rows
 from redraft_core.sandbox.base import MIB
 from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
 from redraft_tasks.research.extraction import LONGEST_TEXT, Extractor
-from redraft_tasks.research.questions import json_rows
 
 SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl")
 LARGEST_MIB = 512

@@ -1,7 +1,6 @@
 """Web search, by Serper or SearXNG."""
 
 import os
-import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -13,6 +12,7 @@ from redraft_core.http import Persistence, Refusal, proxy_for, quote, send
 from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Unavailable
 
 SECONDS = 60
+_PROBE = {"q": "water"}
 _SCHOLARLY = ("publicationInfo", "year", "citedBy", "pdfUrl")
 
 
@@ -31,8 +31,7 @@ class _Engine(ABC):
         except Refusal as refusal:
             if refusal.may_pass:
                 raise Failure("search", f"{self.name}: {refusal}") from None
-            # Serper tells of exhausted credit by the words of a 400 alone.
-            is_about_money = re.search("credit|balance|quota", refusal.detail, re.IGNORECASE)
+            is_about_money = refusal.is_about_credit or "credit" in refusal.detail.lower()
             if refusal.status in (400, 413, 414, 422) and not is_about_money:
                 raise Unavailable("the search engine refused this query") from None
             raise UsageError(
@@ -85,7 +84,9 @@ class Searxng(_Engine):
             **({"categories": "science"} if is_scholarly else {}),
         }
         results, reply = await self._results(self._url, "results", params=asked)
-        if not results and (silent := reply.get("unresponsive_engines")):
+        # Some engine is nearly always silent, so a query that cannot miss tells if all are.
+        silent = not results and reply.get("unresponsive_engines")
+        if silent and not (await self._results(self._url, "results", params=asked | _PROBE))[0]:
             raise Refusal(200, f"its engines do not answer: {quote(str(silent))}")
         return [_hit(each, "url", "content", "publishedDate") for each in results]
 

@@ -18,6 +18,8 @@ LONGEST_TEXT = 380_000
 MOST_PDF_PAGES = 200
 SECONDS = 120
 MOST_WORKERS = 8
+# Python has other codecs too, and some take minutes.
+_WEB_ENCODING = re.compile(r"(?i)utf-?(8|16)|iso|latin|windows|cp\d|gb|big5|shift|euc|koi8|tis")
 
 
 def kind_of(content: bytes, declared: str) -> str:
@@ -97,6 +99,6 @@ class Extractor:
 
 def _decoded(content: bytes, charset: str | None) -> str | None:
     try:
-        return content.decode(charset) if charset else None
+        return content.decode(charset) if charset and _WEB_ENCODING.match(charset) else None
     except (LookupError, UnicodeError):
         return None

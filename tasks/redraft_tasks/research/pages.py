@@ -107,6 +107,8 @@ class Jina:
 
     async def fetch(self, url: str) -> Page:
         address = checked_url(url, self._direct.allowed)
+        if is_allowed(address, self._direct.allowed):  # It is none of Jina's business.
+            return await self._direct.fetch(url)
         try:
             raw = await self._persistence.send(partial(self._read, address))
         except Refusal as refusal:
@@ -114,7 +116,9 @@ class Jina:
                 raise UsageError(
                     f"Jina: {refusal}. Check JINA_API_KEY and its credit. The same command resumes."
                 ) from None
-            raise Failure("pages", f"Jina: {refusal}") from None
+            if refusal.status in (None, 429):
+                raise Failure("pages", f"Jina: {refusal}") from None
+            raw = b""
         text = raw.decode(errors="replace").strip()[:LONGEST_TEXT]
         head, marker, body = text.partition("Markdown Content:")
         if (body.strip() if marker else text) and not _JINA_WARNING.search(head[:2000]):

@@ -2,9 +2,8 @@
 
 import base64
 import hashlib
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -13,14 +12,13 @@ from typing import Any
 
 from redraft_core.errors import UsageError
 from redraft_core.files import read_text
-from redraft_graders.predictions import InvalidTable, NoHeader, canonical, split_table
+from redraft_core.rows import InvalidTable, NoHeader, Rows, canonical, json_rows, split_table
 
 _QUESTION = ("question", "problem")
-_ANSWER = ("answer", "final answer", "ground_truth", "gold", "answers")
+_ANSWER = ("answer", "final answer", "ground_truth", "gold")
 _ID = ("task_id", "id")
 _READ = {*_QUESTION, *_ANSWER, *_ID, "answer_type", "canary", "image", "file_name"}
 LONGEST_QUESTION = 200_000
-Rows = Iterator[tuple[str, Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -42,10 +40,10 @@ def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]
         canary = _first(fields, ("canary",), where)
         if may_be_encrypted and canary and not re.search(r"\s", text):
             text, gold = (_decrypted(each, canary, where) for each in (text, gold))
-        if not text or len(text) > LONGEST_QUESTION:
-            raise UsageError(
-                f"{where}: needs a `question`, of {LONGEST_QUESTION} characters or less."
-            )
+        if not text:
+            raise UsageError(f"{where}: needs a `question`.")
+        if len(text) > LONGEST_QUESTION:
+            raise UsageError(f"{where}: a question may have {LONGEST_QUESTION} characters.")
         # It names a folder.
         name = re.sub(r"[^\w.-]|^\.", "_", canonical(name))[:60] or str(number)
         if name in found:
@@ -60,11 +58,15 @@ def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]
 
 def _first(fields: Mapping[str, Any], names: tuple[str, ...], where: str) -> str:
     name = next((name for name in names if name in fields), "")
-    items = value if isinstance(value := fields.get(name), list) else [value]
-    if any(isinstance(item, dict | list) for item in items):
-        raise UsageError(f"{where}: `{name}` must be text, a number or a list of those.")
-    text = ", ".join(str(item).strip() for item in items if item is not None)
-    return text.encode(errors="replace").decode()
+    value = fields.get(name)
+    if isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    if isinstance(value, dict | list):
+        raise UsageError(
+            f"{where}: `{name}` must be text or a number. A list could mean all of its items or any "
+            "one, so write that out."
+        )
+    return ("" if value is None else str(value)).strip().encode(errors="replace").decode()
 
 
 def _decrypted(text: str, canary: str, where: str) -> str:
@@ -104,26 +106,6 @@ def _parquet_rows(path: Path) -> Rows:
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (ValueError, OSError) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
-
-
-def json_rows(path: Path, text: str) -> Rows:
-    """One object a line, or a list of them. Numbers keep their spelling."""
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=lambda _: None)
-    position, line = 0, 1
-    while start := re.compile(r"[^\s\ufeff]").search(text, position):
-        line += text.count("\n", position, start.start())
-        try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise UsageError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-        except RecursionError:
-            raise UsageError(f"{path}, line {line}: nested too deeply.") from None
-        for number, row in enumerate(value, 1) if isinstance(value, list) else [(0, value)]:
-            place = f"item {number}" if number else f"line {line}"
-            if not isinstance(row, dict):
-                raise UsageError(f"{path}, {place}: must be a JSON object.")
-            yield place, row
-        line += text.count("\n", start.start(), position)
 
 
 def _table_rows(path: Path, text: str) -> Rows:

@@ -1,6 +1,5 @@
 """The four benchmarks: where each comes from, and which of its rows count."""
 
-import asyncio
 import hashlib
 import os
 from dataclasses import dataclass
@@ -8,14 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
-import aiohttp
 from msgspec import Struct
 
-from redraft_core.console import progress
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import FORMAT, claim, read_json, write_json
-from redraft_core.http import open_session, proxy_for, read_key, refusal_for
-from redraft_core.sandbox.base import MIB
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, read_json
 from redraft_tasks.research.questions import Question, read_questions
 
 BROWSECOMP, HLE, GAIA, DEEPSEARCHQA, QUESTIONS = (
@@ -93,19 +88,19 @@ def load(name: str, path: Path) -> tuple[list[Question], str | None]:
     """The questions in a file or a download's folder, and the revision of the download."""
     require_research_extra()
     if path.is_file() or name == QUESTIONS:
-        return _counted_rows(name, path), None
+        return counted_rows(name, path), None
     if not (path / RECEIPT).is_file():
         raise UsageError(
             f"{path} is neither a file nor a download. Run `redraft download {name}`, "
             "or name a prepared file with --data-path."
         )
     receipt = read_json(path / RECEIPT, Receipt)
-    if not _is_intact(path, receipt):
+    if not is_intact(path, receipt):
         raise UsageError(f"{path / receipt.file} has changed. Run `redraft download {name}` again.")
-    return _counted_rows(name, path / receipt.file), receipt.commit or receipt.sha256[:16]
+    return counted_rows(name, path / receipt.file), receipt.commit or receipt.sha256[:16]
 
 
-def _counted_rows(name: str, path: Path) -> list[Question]:
+def counted_rows(name: str, path: Path) -> list[Question]:
     questions = read_questions(path, may_be_encrypted=name == BROWSECOMP)
     if name == QUESTIONS:
         return questions
@@ -120,65 +115,10 @@ def _counted_rows(name: str, path: Path) -> list[Question]:
     return questions
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_intact(folder: Path, receipt: Receipt) -> bool:
-    return (folder / receipt.file).is_file() and _sha256(folder / receipt.file) == receipt.sha256
-
-
-def download(name: str, folder: Path, source: str | None, revision: str, force: bool) -> Receipt:
-    """The file stays as it is published, and takes its place only once it reads correctly."""
-    require_research_extra()
-    benchmark = BENCHMARKS[name]
-    url, file = source or benchmark.url(revision), benchmark.file.rpartition("/")[2]
-    with claim(folder):
-        if (folder / RECEIPT).is_file() and not force:
-            receipt = read_json(folder / RECEIPT, Receipt)
-            if receipt.revision == revision and _is_intact(folder, receipt):
-                return receipt
-        partial = folder / f".partial-{file}"
-        try:
-            commit = asyncio.run(_fetch(url, partial, None if source else benchmark.repository))
-            count = len(_counted_rows(name, partial))
-        except UsageError as error:
-            raise UsageError(str(error).replace(str(partial), f"The download of {name}")) from None
-        else:
-            partial.replace(folder / file)
-        finally:
-            partial.unlink(missing_ok=True)
-        facts = {"file": file, "source": url.partition("?")[0], "sha256": _sha256(folder / file)}
-        receipt = Receipt(revision=revision, commit=commit, questions=count, format=FORMAT, **facts)
-        write_json(folder / RECEIPT, receipt)
-        return receipt
-
-
-async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
-    token = read_key("HF_TOKEN") if repository and os.environ.get("HF_TOKEN") else ""
-    # aiohttp drops the token when a redirect leads to another host.
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
-    try:
-        async with (
-            open_session() as session,
-            session.get(url, headers=headers, timeout=timeout, proxy=proxy_for(url)) as response,
-        ):
-            if response.status in (401, 403) and repository:
-                raise UsageError(
-                    f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
-                )
-            if response.status == 404:
-                raise UsageError(f"{url} does not exist. Check --revision and --source.")
-            if response.status != 200:
-                raise Failure("download", f"{url} answered {response.status}")
-            total = (response.content_length or 0) // MIB
-            with path.open("wb") as file, progress("MiB", total) as advance:
-                async for chunk in response.content.iter_chunked(MIB):
-                    if file.tell() // MIB < (file.tell() + len(chunk)) // MIB:
-                        advance()
-                    file.write(chunk)
-            return (*response.history, response)[0].headers.get("X-Repo-Commit")
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise Failure("download", f"{url}: {refusal_for(error, token)}") from None
+def is_intact(folder: Path, receipt: Receipt) -> bool:
+    return (folder / receipt.file).is_file() and sha256_of(folder / receipt.file) == receipt.sha256

@@ -1,31 +1,22 @@
-"""Chooses where searches and pages come from, and gives one case its guarded, stored view."""
+"""Chooses where searches and pages come from."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
-
-import msgspec
 
 from redraft_core.errors import UsageError
 from redraft_core.http import open_session, read_key
 from redraft_core.run import read_manifest
 from redraft_core.settings import RunSettings
 from redraft_tasks.research.addresses import PublicResolver
-from redraft_tasks.research.documents import Hit, Page, Pages, Search, Unavailable
+from redraft_tasks.research.documents import Pages, Search
 from redraft_tasks.research.engines import Searxng, Serper
 from redraft_tasks.research.extraction import Extractor
-from redraft_tasks.research.leaks import LeakGuard
 from redraft_tasks.research.pages import Direct, Jina
-from redraft_tasks.research.store import STORE, Store
-
-T = TypeVar("T")
-LONG_TEXT = 20_000
-_WITHHELD = "it is withheld, because it may be a copy of the benchmark"
 
 
 @dataclass(frozen=True)
@@ -90,67 +81,3 @@ async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
         direct = Direct(guarded, session, settings.allow_hosts, extractor)
         is_direct = settings.pages == "direct"
         yield Sources(search, direct if is_direct else Jina(session, direct, settings.retries))
-
-
-class Browser:
-    """One case's searches and visits."""
-
-    def __init__(self, sources: Sources, folder: Path, guard: LeakGuard | None) -> None:
-        self._sources = sources
-        self._guard = guard
-        self.store = Store(folder / STORE)
-        self._recordings: Sequence[Store] = ()
-        if sources.replay:
-            seeds = (sources.replay / "cases").joinpath(*folder.parts[-3:-1]).glob(f"*/{STORE}")
-            own_first = sorted(seeds, key=lambda path: (path.parent.name != folder.name, path))
-            self._recordings = [Store(path) for path in own_first]
-
-    async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
-        engine, kind = self._sources.search, "scholar_searches" if is_scholarly else "searches"
-        live = (lambda: engine.search(query, is_scholarly)) if engine else None
-        hits = await self._stored(kind, query, list[Hit], live)
-        return [hit for hit in hits if not await self._is_leak(hit.url, hit.title, hit.snippet)]
-
-    async def visit(self, url: str) -> Page:
-        if await self._is_leak(url):
-            raise Unavailable(_WITHHELD)
-        pages = self._sources.pages
-        page = await self._stored(
-            "visits", url, Page, (lambda: pages.fetch(url)) if pages else None
-        )
-        if await self._is_leak(page.url, page.text):
-            raise Unavailable(_WITHHELD)
-        return page
-
-    async def _is_leak(self, url: str, *texts: str) -> bool:
-        if self._guard is None:
-            return False
-        if sum(map(len, texts)) > LONG_TEXT:
-            cause = await asyncio.to_thread(self._guard.cause, url, *texts)
-        else:
-            cause = self._guard.cause(url, *texts)
-        if cause:
-            self.store.note(f"leaks_by_{cause}", url)
-        return bool(cause)
-
-    async def _stored(
-        self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
-    ) -> T:
-        """A result is stored as itself, and its absence as the reason."""
-        body = self.store.get(kind, asked)
-        if live and (body is None or body.startswith(b'"')):
-            try:
-                body = msgspec.json.encode(await live())
-            except Unavailable as reason:
-                body = msgspec.json.encode(str(reason))
-                self.store.note(f"failed_{kind}", asked)
-            self.store.put(kind, asked, body)
-        elif body is None:
-            body = next(filter(None, (each.get(kind, asked) for each in self._recordings)), None)
-            if body is None:
-                self.store.note("replay_misses", asked)
-                raise Unavailable("it is not in the recording that stands in for the web")
-            self.store.put(kind, asked, body)
-        if body.startswith(b'"'):
-            raise Unavailable(msgspec.json.decode(body))
-        return msgspec.json.decode(body, type=shape)

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from redraft_core.calls import UPDATE_CONTEXT
 from redraft_core.contexts import ask_about
-from redraft_core.errors import UsageError
+from redraft_core.errors import Rejected, UsageError
 from redraft_core.files import checksum
 from redraft_core.messages import Tool, shorten, text_tool
 from redraft_core.prompts import fill
@@ -22,12 +22,13 @@ from redraft_core.sandbox.base import Limits
 from redraft_core.sandbox.workers import Workers
 from redraft_core.settings import SUMMARISER, RunSettings
 from redraft_tasks.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
+from redraft_tasks.research.browser import Browser
 from redraft_tasks.research.documents import Unavailable
 from redraft_tasks.research.leaks import LeakGuard
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.scoring import Scoring, read_prompt
 from redraft_tasks.research.sets import BENCHMARKS
-from redraft_tasks.research.sources import Browser, Sources, open_sources
+from redraft_tasks.research.sources import Sources, open_sources
 
 FAMILY = "research"
 MOST_IN_A_CALL = 10
@@ -39,7 +40,7 @@ SEARCH = text_tool("search", PROMPTS("search_tool"), query=_TEXTS)
 SCHOLAR = text_tool("google_scholar", PROMPTS("scholar_tool"), query=_TEXTS)
 VISIT = text_tool("visit", PROMPTS("visit_tool"), url=_TEXTS, goal={"type": "string"})
 CODE = text_tool("code_interpreter", PROMPTS("code_tool"), "code")
-FINISH = text_tool(
+ANSWER = text_tool(
     "finish",
     PROMPTS("finish_tool"),
     "answer",
@@ -83,8 +84,8 @@ async def open_desk(
 
 class ResearchTask(Task):
     family = FAMILY
-    submit = FINISH
-    lone_tools = (FINISH.name, UPDATE_CONTEXT.name)
+    submit = ANSWER
+    lone_tools = (ANSWER.name, UPDATE_CONTEXT.name)
     tools_can_repeat = must_answer = True
 
     def __init__(self, question: Question, desk: Desk) -> None:
@@ -165,7 +166,12 @@ class ResearchEpisode(Episode):
         def prompt(length: int) -> str:
             return PROMPTS("extract", goal=goal, text=shorten(text, length, head_share=0.9))
 
-        extract = await ask_about(self._ask, SUMMARISER, prompt, len(text))
+        try:
+            extract = await ask_about(self._ask, SUMMARISER, prompt, len(text))
+        except Rejected:
+            extract = ""
+        if not extract:
+            self._browser.store.note("pages_shown_raw", url)
         return f"From {url}:\n{shorten(extract or text, LONGEST_EXTRACT, head_share=0.9)}"
 
 

@@ -1,0 +1,79 @@
+"""One case's searches and visits: stored, replayed, and cleared of leaks."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from redraft_tasks.research.documents import Hit, Page, Unavailable
+from redraft_tasks.research.leaks import LeakGuard
+from redraft_tasks.research.sources import Sources
+from redraft_tasks.research.store import STORE, Store
+
+T = TypeVar("T")
+LONG_TEXT = 20_000
+_WITHHELD = "it is withheld, because it may be a copy of the benchmark"
+
+
+class Browser:
+    def __init__(self, sources: Sources, folder: Path, guard: LeakGuard | None) -> None:
+        self._sources = sources
+        self._guard = guard
+        self.store = Store(folder / STORE)
+        self._recordings: Sequence[Store] = ()
+        if sources.replay:
+            seeds = (sources.replay / "cases").joinpath(*folder.parts[-3:-1]).glob(f"*/{STORE}")
+            own_first = sorted(seeds, key=lambda path: (path.parent.name != folder.name, path))
+            self._recordings = [Store(path) for path in own_first]
+
+    async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
+        engine, kind = self._sources.search, "scholar_searches" if is_scholarly else "searches"
+        live = (lambda: engine.search(query, is_scholarly)) if engine else None
+        hits = await self._stored(kind, query, list[Hit], live)
+        return [hit for hit in hits if not await self._is_leak(hit.url, hit.title, hit.snippet)]
+
+    async def visit(self, url: str) -> Page:
+        if await self._is_leak(url):
+            raise Unavailable(_WITHHELD)
+        pages = self._sources.pages
+        page = await self._stored(
+            "visits", url, Page, (lambda: pages.fetch(url)) if pages else None
+        )
+        if await self._is_leak(page.url, page.text):
+            raise Unavailable(_WITHHELD)
+        return page
+
+    async def _is_leak(self, url: str, *texts: str) -> bool:
+        if self._guard is None:
+            return False
+        if sum(map(len, texts)) > LONG_TEXT:
+            cause = await asyncio.to_thread(self._guard.cause, url, *texts)
+        else:
+            cause = self._guard.cause(url, *texts)
+        if cause:
+            self.store.note(f"leaks_by_{cause}", url)
+        return bool(cause)
+
+    async def _stored(
+        self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
+    ) -> T:
+        """A result is stored as itself, and its absence as the reason."""
+        body = self.store.get(kind, asked)
+        if live and (body is None or body.startswith(b'"')):
+            try:
+                body = msgspec.json.encode(await live())
+            except Unavailable as reason:
+                body = msgspec.json.encode(str(reason))
+                self.store.note(f"failed_{kind}", asked)
+            self.store.put(kind, asked, body)
+        elif body is None:
+            body = next(filter(None, (each.get(kind, asked) for each in self._recordings)), None)
+            if body is None:
+                self.store.note("replay_misses", asked)
+                raise Unavailable("it is not in the recording that stands in for the web")
+            self.store.put(kind, asked, body)
+        if body.startswith(b'"'):
+            raise Unavailable(msgspec.json.decode(body))
+        return msgspec.json.decode(body, type=shape)

@@ -1,0 +1,80 @@
+"""Fetches a benchmark's file."""
+
+import asyncio
+import os
+from pathlib import Path
+
+import aiohttp
+
+from redraft_core.console import progress
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import FORMAT, claim, read_json, write_json
+from redraft_core.http import open_session, proxy_for, read_key, refusal_for
+from redraft_core.sandbox.base import MIB
+from redraft_tasks.research.sets import (
+    BENCHMARKS,
+    RECEIPT,
+    Receipt,
+    counted_rows,
+    is_intact,
+    require_research_extra,
+    sha256_of,
+)
+
+
+def download(name: str, folder: Path, source: str | None, revision: str, force: bool) -> Receipt:
+    """The file stays as it is published, and takes its place only once it reads correctly."""
+    require_research_extra()
+    benchmark = BENCHMARKS[name]
+    url, file = source or benchmark.url(revision), benchmark.file.rpartition("/")[2]
+    with claim(folder):
+        if (folder / RECEIPT).is_file() and not force:
+            receipt = read_json(folder / RECEIPT, Receipt)
+            is_same = receipt.revision == revision and (
+                not source or source.startswith(receipt.source)
+            )
+            if is_same and is_intact(folder, receipt):
+                return receipt
+        partial = folder / f".partial-{file}"
+        try:
+            commit = asyncio.run(_fetch(url, partial, None if source else benchmark.repository))
+            count = len(counted_rows(name, partial))
+        except UsageError as error:
+            raise UsageError(str(error).replace(str(partial), f"The download of {name}")) from None
+        else:
+            partial.replace(folder / file)
+        finally:
+            partial.unlink(missing_ok=True)
+        facts = {"file": file, "source": url.partition("?")[0], "sha256": sha256_of(folder / file)}
+        receipt = Receipt(revision=revision, commit=commit, questions=count, format=FORMAT, **facts)
+        write_json(folder / RECEIPT, receipt)
+        return receipt
+
+
+async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
+    token = read_key("HF_TOKEN") if repository and os.environ.get("HF_TOKEN") else ""
+    # aiohttp drops the token when a redirect leads to another host.
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
+    try:
+        async with (
+            open_session() as session,
+            session.get(url, headers=headers, timeout=timeout, proxy=proxy_for(url)) as response,
+        ):
+            if response.status in (401, 403) and repository:
+                raise UsageError(
+                    f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
+                )
+            if response.status == 404:
+                raise UsageError(f"{url} does not exist. Check --revision and --source.")
+            if response.status != 200:
+                raise Failure("download", f"{url} answered {response.status}")
+            total = (response.content_length or 0) // MIB
+            with path.open("wb") as file, progress("MiB", total) as advance:
+                async for chunk in response.content.iter_chunked(MIB):
+                    if file.tell() // MIB < (file.tell() + len(chunk)) // MIB:
+                        advance()
+                    file.write(chunk)
+            return (*response.history, response)[0].headers.get("X-Repo-Commit")
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise Failure("download", f"{url}: {refusal_for(error, token)}") from None
