@@ -86,7 +86,7 @@ class Batch:
                     if result.status == "failed":
                         failed += 1
                         if failed <= FAILURES_SHOWN:
-                            say(f"{case.task.id} failed: {result.ending}")
+                            say(f"Task {case.task.id} failed: {result.ending}")
                     advance()
 
             label = " ".join(filter(None, [self.settings.model, self.settings.control, "cases"]))

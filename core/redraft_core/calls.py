@@ -63,5 +63,5 @@ def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
         or (kind is str and not value.strip() and schema.get("minLength") != 0)
         or (kind in (int, float) and not schema.get("minimum", -1e308) <= value < math.inf)
     ):
-        raise BadCall(PROMPTS("bad_argument", name=name))
+        raise BadCall(PROMPTS("bad_argument", name=name, kind=schema.get("type")))
     return value

@@ -88,7 +88,7 @@ class Loop:
         elif state.is_unreviewed and self.reviewer:
             self.record.append(await contexts.review(state, settings, self.ask, self.reviewer))
         elif budget.round_is_spent:
-            await self._end_round(await self.episode.leftover())
+            await self._end_round(await self.episode.leftover(state.last_words))
         elif contexts.needs_compacting(state, settings):
             await self._compact()
         elif budget.is_last_chance and not state.is_forced:
@@ -131,7 +131,7 @@ class Loop:
             return
         cut_off = self.state.last_reply.cut_off
         reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off)
-        words = "" if cut_off else message.content.strip()
+        words = self.state.last_words
         if self.budget.round_is_spent or (self.state.is_forced and words):
             await self._end_round(await self.episode.leftover(words), otherwise=reminder)
         else:

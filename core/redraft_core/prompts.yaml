@@ -33,7 +33,7 @@ interrupted: The call was interrupted. It may have run in part.
 cut_off: Not run. The reply was cut off at the length limit, so the call may be incomplete.
 unknown_tool: "Not run. There is no such tool. The tools are: {{ names | join(', ') }}."
 not_json: Not run. The arguments are not a valid JSON object.
-bad_argument: Not run. The argument `{{ name }}` is missing, empty or of the wrong type.
+bad_argument: Not run. The argument `{{ name }}` is missing, empty or not a valid {{ kind }}.
 read_skill_tool: Read a skill in full.
 unknown_skill: There is no such skill. The first message lists them.
 transcript: |-

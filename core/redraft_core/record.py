@@ -165,6 +165,12 @@ class Trajectory:
     def round_number(self) -> int:
         return len(self.rounds) + 1
 
+    @property
+    def last_words(self) -> str:
+        """The latest reply, if it is whole and is text alone."""
+        reply = self.last_reply
+        return "" if reply.cut_off or reply.message.tool_calls else reply.message.content.strip()
+
     def plateau(self, newest: Feedback, patience: int) -> int | None:
         """The best round, if `newest` completes another `patience` rounds that do not beat it."""
         best = select([*self.rounds, Scored(None, newest, Message("user"))])

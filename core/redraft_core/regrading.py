@@ -32,13 +32,11 @@ class Regrading(Batch):
 
     def _plan(self) -> Manifest:
         run = read_manifest(self.folder)
-        current = {(entry.id, entry.checksum): task for entry, task in self.tasks.items()}
-        for entry in run.tasks:
-            if (entry.id, entry.checksum) not in current:
-                raise UsageError(f"The data of task {entry.id} is not what the run had.")
-        self.tasks = {entry: current[entry.id, entry.checksum] for entry in run.tasks}
-        judging = self.settings.model_dump(mode="json", include={"roles", "judge_prompt_file"})
+        corrected = self._take_on_tasks(run)
+        kept = {"roles", "judge_prompt_file", "data_path"}
+        judging = self.settings.model_dump(mode="json", include=kept)
         changed = differences(defining(run.settings), defining(run.settings | judging))
+        changed += [f"the reference answer of task {name}" for name in corrected]
         grader = next(iter(self.tasks.values())).grader
         is_done = not any(map(_awaits_the_judge, cases(self.folder, run)))
         if changed or grader != run.grader or is_done:
@@ -46,6 +44,23 @@ class Regrading(Batch):
             run.changes.append(Change(now(), ["regraded", *changed]))
         run.settings, run.grader = run.settings | judging, grader
         return run
+
+    def _take_on_tasks(self, run: Manifest) -> list[str]:
+        """Returns those whose reference answer was corrected, which no agent ever saw."""
+        current = {task.id: task for task in self.tasks.values()}
+        self.tasks, corrected = {}, []
+        for entry in run.tasks:
+            task = current.get(entry.id)
+            if task is None or task.source != entry.source:
+                raise UsageError(f"Task {entry.id} is not what the run had. Check --data-path.")
+            if task.checksum != entry.checksum:
+                if not task.must_answer:
+                    raise UsageError(f"The data of task {entry.id} is not what the run had.")
+                corrected.append(entry.id)
+            updated = structs.replace(entry, checksum=task.checksum, is_scored=task.is_scored)
+            self.tasks[updated] = task
+        run.tasks = list(self.tasks)
+        return corrected
 
     async def _play(self, loop: Loop) -> None:
         """The agent takes no step."""

@@ -18,6 +18,10 @@ def is_research(arm: Arm) -> bool:
     return arm.planned[0].task.family == FAMILY
 
 
+def _unjudged(arm: Arm) -> int:
+    return sum("judge_failure" in grade.details for grade in arm.grades())
+
+
 def figures(arm: Arm) -> dict[str, float | None] | None:
     """In points. A case without an answer counts as 0, but has no part in calibration."""
     if not is_research(arm) or not arm.scores(arm.budget):
@@ -43,7 +47,8 @@ def figures(arm: Arm) -> dict[str, float | None] | None:
         rates = {key: mean_of(key) for key in ("f1", "precision", "recall")}
         return {**rates, "fully_correct": mean_of("f1", at_least=1)}
     if arm.track == GAIA or not has_judge:
-        return {"exact_match": score, **({"judged": mean_of("judged")} if has_judge else {})}
+        judged = {"judged": None if _unjudged(arm) else mean_of("judged")} if has_judge else {}
+        return {"exact_match": score, **judged}
     answered = [grade for seeds in selected for grade in seeds if grade]
     if arm.track != HLE or not answered:
         return {"accuracy": score}
@@ -76,8 +81,11 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{unscored} questions have no reference answer, and are not scored"
     if leaks := sum(count for kind, count in tallies.items() if kind.startswith("leaks_")):
         yield f"{leaks} pages or search results were withheld as copies of the questions"
-    if tallies["failed_visits"] > tallies["visits"] / 2:
-        yield f"{tallies['failed_visits']} of {tallies['visits']} visits failed; check the network"
+    for kind in ("searches", "scholar_searches", "visits"):
+        if (failed := tallies[f"failed_{kind}"]) > tallies[kind] / 2:
+            yield f"{failed} of {tallies[kind]} {kind.replace('_', ' ')} failed; check the service"
+    if unjudged := _unjudged(arm):
+        yield f"the judge failed on {unjudged} answers, so there is no judged score; regrade it"
     if tallies["replay_misses"]:
         yield f"{tallies['replay_misses']} searches or visits were not in the replayed run"
     if tallies["unreadable_reviews"]:

@@ -7,6 +7,7 @@ from typing import Any
 from redraft import arex
 from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
 from redraft_core.errors import UsageError
+from redraft_core.run import MANIFEST
 from redraft_core.settings import JUDGE, SUMMARISER, RunSettings
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
@@ -26,6 +27,8 @@ def track_settings(
     if kind != "research":
         roles = {role: each for role, each in settings.roles.items() if role != JUDGE}
         return with_whole_roles(settings.model_copy(update={"roles": roles}))
+    if settings.replay and (settings.replay / name / MANIFEST).exists():
+        settings = settings.model_copy(update={"replay": settings.replay / name})
     wants_code = name == HLE if settings.code_interpreter is None else settings.code_interpreter
     decided = {
         "profile": "refine-equal" if has_defaults else "default",
@@ -49,11 +52,12 @@ def with_whole_roles(settings: RunSettings) -> RunSettings:
     if own := roles.get(SUMMARISER):
         # A key goes only to the address that it was given for.
         is_same_place = own.base_url in (None, settings.base_url)
-        lacking = {
-            "model": own.model or settings.model,
-            "base_url": own.base_url or settings.base_url,
-            "api_key_env": own.api_key_env or (settings.api_key_env if is_same_place else None),
-        }
+        inherited = {"model", "base_url", "max_output_tokens", "timeout", "retries"}
+        inherited |= {"api_key_env"} if is_same_place else set()
+        if own.model in (None, settings.model):
+            inherited |= {"temperature", "top_p", "extra_body"}
+        given = own.model_dump(exclude_unset=True, exclude_none=True)
+        lacking = settings.model_dump(include=inherited - given.keys())
         roles[SUMMARISER] = own.model_copy(update=lacking)
     return settings.model_copy(update={"roles": roles})
 

@@ -188,3 +188,6 @@ def test_regrading_changes_only_grades_however_a_case_was_left(endpoint, web):
         flags = "--judge-model", judge, "--judge-base-url", web.url, "--json"
         (result,) = json.loads(redraft("regrade", "run", *flags, status=1)[0])["results"]
         assert (result["score"], result["failed"], result["unfinished"]) == (score, 1, 1)
+    Path("fixed.csv").write_text("question,answer\nOne?,b\nTwo?,a\nThree?,a\n")
+    redraft("regrade", "run", "--data-path", "fixed.csv", status=1)
+    assert "<reference>b<" in str(web.bodies[-2:])

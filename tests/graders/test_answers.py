@@ -43,6 +43,8 @@ def test_gaias_rules(response, gold, is_right):
         ("**Correct:** Yes.", True),
         ('```json\n{"reasoning": "no", "correct": true}\n```', True),
         ("Correct", True),
+        ("2. They match.\n3. correct: yes", True),
+        ("Reasoning: they differ. Correct: no", False),
         ("Incorrect.", False),
         ("extracted_final_answer: correct: yes\n- correct: **no**", False),
         ("> correct: yes\ncorrect: no", False),

@@ -54,6 +54,8 @@ def test_an_id_cannot_lead_out_of_the_run():
             "line 3: `question` must be text",
         ),
         ("q.xlsx", b"PK\x03\x04", "Save it as CSV"),
+        ("q.csv", "question\n北京在哪里".encode("gbk"), "Save it as UTF-8"),
+        ("q.json", '{"question": "a", "answer": ["NYC", "New York"]}', "all its items or any"),
         ("q.parquet", b"PAR1", "is damaged"),
     ],
 )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from redraft.planning import track_settings
 from redraft_core.errors import UsageError
 from redraft_synth.dataset import make_dataset
 from redraft_synth.settings import DatasetSettings
@@ -202,3 +203,22 @@ async def test_a_dataset_of_private_questions_is_private(endpoint):
     await research(endpoint, finishing(GOLD, 99), track="gaia")
     make_dataset([Path("run")], DatasetSettings(), Path("data"))
     assert Path("data/PRIVATE.txt").exists()
+
+
+async def test_an_agent_that_only_talks_still_gives_its_answer(endpoint):
+    assert (await research(endpoint, *[completion(GOLD)] * 3, rounds=1)).score == 100
+
+
+async def test_gaias_official_score_outlives_its_judge(endpoint, web):
+    result = await research(endpoint, finishing(GOLD, 99), track="gaia", roles=judged_by(web))
+    assert (result.failed, result.research) == (0, {"exact_match": 100, "judged": None})
+
+
+@pytest.mark.parametrize(("model", "top_k"), [("m", 20), ("other", None)])
+def test_the_summariser_keeps_the_profiles_sampling_only_for_the_same_model(model, top_k):
+    flags = {"model": "m", "roles": {"summariser": {"model": model}}}
+    summariser = track_settings("gaia", flags, {}, "test").roles["summariser"]
+    assert (summariser.max_output_tokens, (summariser.extra_body or {}).get("top_k")) == (
+        16384,
+        top_k,
+    )

@@ -62,7 +62,12 @@ async def test_serper_is_retried_stored_and_replayed(browse, endpoint, web):
 
 
 @pytest.mark.parametrize(
-    "refusal", [(400, {"message": "Not enough credits"}), (403, {"message": f"Bad key {KEY}"})]
+    "refusal",
+    [
+        (400, {"message": "Not enough credits"}),
+        (403, {"message": f"Bad key {KEY}"}),
+        (200, {"error": "Invalid API key"}),
+    ],
 )
 async def test_no_credit_or_a_bad_key_stops_the_run_resumably(browse, endpoint, web, refusal):
     web.play(refusal, organic("A yard."))
@@ -76,7 +81,8 @@ async def test_no_credit_or_a_bad_key_stops_the_run_resumably(browse, endpoint, 
 async def test_a_search_outage_fails_the_case_and_a_bad_query_does_not(browse, endpoint, web):
     web.play((500, "down", NOW), (200, "<html>"), (400, {"message": "Query too long"}))
     assert (await browse(SEARCH)).failed == 1
-    assert (await browse(DONE)).failed == 0
+    result = await browse(DONE)
+    assert (result.failed, result.warnings) == (0, ["1 of 1 searches failed; check the service"])
     assert "refused this query" in seen(endpoint)[-1]
 
 
@@ -146,6 +152,7 @@ async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web
         ([(503, "down", NOW)] * 2, "Directly."),
         ([(429, "wait", NOW)] * 2, "failed"),
         *[([(status, {"code": 40203})], "stopped") for status in (401, 402)],
+        ([(403, "Invalid API key")], "stopped"),
     ],
 )
 async def test_jina(browse, endpoint, web, monkeypatch, jina, outcome):

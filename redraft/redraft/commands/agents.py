@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -18,7 +18,7 @@ from redraft_core.config import read_yaml
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST, Location
-from redraft_core.settings import RunSettings, defining
+from redraft_core.settings import JUDGE, RunSettings, defining
 from redraft_tasks.tracks import TRACKS, find_track, open_track
 
 Tracks = Annotated[
@@ -83,7 +83,9 @@ def _run(plan: Plan, save_path: Path | None, dry_run: bool, json: bool) -> None:
         shown = [{"track": name, **each.model_dump(mode="json")} for name, each in plan.items()]
         print_json(shown if len(shown) > 1 else shown[0])
         return
-    command = {name: (defining(s.model_dump()), s.data_path) for name, s in plan.items()}
+    # Without the judge, so that a run that was regraded is still found.
+    judging: Any = {"roles": {JUDGE}, "judge_prompt_file": True}
+    command = {n: (defining(s.model_dump(exclude=judging)), s.data_path) for n, s in plan.items()}
     with output_folder(save_path, command) as folder:
         asyncio.run(_run_cases(plan, folder))
         say(f"The run is in {folder}.")
@@ -101,7 +103,8 @@ async def _run_cases(plan: Plan, folder: Path) -> None:
         batches = []
         for name, track in tracks.items():
             tasks = await stack.enter_async_context(open_track(track, plan[name]))
-            place = folder / track.name if len(plan) > 1 else folder
+            is_one_of_several = len(plan) > 1 or (folder / track.name / MANIFEST).exists()
+            place = folder / track.name if is_one_of_several else folder
             batch = plan_batch({track.name: tasks}, plan[name], place)
             batch.location = Location(name, str(Path.cwd()))
             batches.append(batch)

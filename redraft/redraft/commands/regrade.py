@@ -8,13 +8,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft import arex
-from redraft.agents import raise_for_failures
 from redraft.commands.report import show_report
 from redraft.output import AsFlags, DryRun, Json, print_json
 from redraft.planning import with_whole_roles
 from redraft.presets import load_dotenv, merge
 from redraft_core.client import ChatClient
-from redraft_core.errors import UsageError
+from redraft_core.errors import Failure, UsageError
 from redraft_core.protocols import Model
 from redraft_core.regrading import Regrading
 from redraft_core.run import Location, read_manifest
@@ -42,6 +41,10 @@ def regrade(
         (folder.absolute(), *_settings(folder, judge, judge_prompt_file, data_path))
         for folder in find_runs([run])
     ]
+    if len(plan) > 1 and (judge_prompt_file or data_path):
+        raise UsageError(
+            f"A prompt or data file is for one track. Name its run, such as {plan[0][0]}."
+        )
     if dry_run:
         print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
         return
@@ -50,7 +53,9 @@ def regrade(
         with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
             track = location.track if location.track in TRACKS else settings.data_path
             asyncio.run(_regrade(folder, track or location.track, settings))
-    raise_for_failures(show_report([run], run, json))
+    if failed := show_report([run], run, json):
+        advice = "`regrade` retries those that the judge failed, and `eval` the others"
+        raise Failure("cases", f"{failed} did not finish. {advice}.")
 
 
 def _settings(
@@ -59,7 +64,9 @@ def _settings(
     manifest = read_manifest(folder)
     if manifest.location is None:
         raise UsageError(f"{folder} is part of a recipe, whose tasks no model judges.")
-    values = manifest.settings | ({"data_path": data_path.absolute()} if data_path else {})
+    values: dict[str, Any] = manifest.settings | (
+        {"data_path": data_path.absolute()} if data_path else {}
+    )
     if manifest.tasks[0].family == FAMILY:
         stored = values["roles"].get(JUDGE, {})
         given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
@@ -78,7 +85,8 @@ async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> Non
     track = find_track(name, settings)
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
-        batch = Regrading({track.name: tasks}, settings.model_copy(update={"skills": None}), folder)
+        settings = settings.model_copy(update={"skills": None})
+        batch = Regrading({track.name: tasks}, settings, folder)
         models: dict[str, Model] = {}
         if judge := settings.roles.get(JUDGE):
             models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))

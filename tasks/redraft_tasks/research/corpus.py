@@ -124,7 +124,18 @@ def _files(folder: Path, left_out: Path | None) -> list[Path]:
 
 
 async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> None:
-    writer, urls = _open_index(folder).writer(num_threads=1), set()
+    writer = _open_index(folder).writer(num_threads=1)
+    try:
+        await _add_all(writer, files, extractor)
+        writer.commit()
+    finally:
+        writer.wait_merging_threads()  # Or it would write on into a folder that is being removed.
+
+
+async def _add_all(
+    writer: tantivy.IndexWriter, files: dict[str, Path], extractor: Extractor
+) -> None:
+    urls = set()
     with progress("corpus files", len(files)) as advance:
         for name, path in files.items():
             async for url, title, text in _documents_in(name, path, extractor):
@@ -139,8 +150,6 @@ async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> 
             advance()
     if not urls:
         raise UsageError("No file of the corpus holds any text.")
-    writer.commit()
-    writer.wait_merging_threads()
 
 
 async def _documents_in(

@@ -1,6 +1,7 @@
 """Web search, by Serper or SearXNG."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -46,6 +47,9 @@ class _Engine(ABC):
         raw = await send(self._session, url, SECONDS, self.key, proxy=proxy_for(url), **options)
         try:
             reply = msgspec.json.decode(raw, type=dict[str, Any])
+            if field not in reply and reply.keys() & {"error", "message"}:
+                is_denial = re.search(rb"(?i)\bkey\b|credit", raw)
+                raise Refusal(403 if is_denial else 200, quote(raw, self.key))
             return msgspec.convert(reply.get(field) or [], list[dict[str, Any]]), reply
         except ValueError:
             raise Refusal(200, f"not search results: {quote(raw, self.key)}") from None

@@ -35,6 +35,11 @@ def _unless_walled(page: Page) -> Page:
     return page
 
 
+def _is_about_the_key(refusal: Refusal) -> bool:
+    is_denied = refusal.status == 403 and "api key" in refusal.detail.lower()
+    return is_denied or refusal.status in (401, 402)
+
+
 class Direct:
     def __init__(
         self,
@@ -112,7 +117,7 @@ class Jina:
         try:
             raw = await self._persistence.send(partial(self._read, address))
         except Refusal as refusal:
-            if refusal.status in (401, 402):
+            if _is_about_the_key(refusal):
                 raise UsageError(
                     f"Jina: {refusal}. Check JINA_API_KEY and its credit. The same command resumes."
                 ) from None
@@ -137,6 +142,6 @@ class Jina:
             )
         except Refusal as refusal:
             is_down = refusal.status is None and not refusal.detail.startswith("no reply in")
-            if is_down or refusal.status in (401, 402, 429, 502, 503):
+            if is_down or _is_about_the_key(refusal) or refusal.status in (429, 502, 503):
                 raise
             return b""

@@ -10,6 +10,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.files import read_text
 from redraft_core.rows import InvalidTable, NoHeader, Rows, canonical, json_rows, split_table
@@ -37,6 +38,8 @@ def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]
         where = f"{path}, {place}"
         fields = {str(key).strip().lower(): value for key, value in row.items()}
         text, gold, name = (_first(fields, names, where) for names in (_QUESTION, _ANSWER, _ID))
+        if not number and not fields.keys() & _ANSWER and (unread := fields.keys() - _READ - {""}):
+            say(f"Note: {path} has no `answer`, so nothing is scored. Not read: {sorted(unread)}.")
         canary = _first(fields, ("canary",), where)
         if may_be_encrypted and canary and not re.search(r"\s", text):
             text, gold = (_decrypted(each, canary, where) for each in (text, gold))
@@ -61,9 +64,11 @@ def _first(fields: Mapping[str, Any], names: tuple[str, ...], where: str) -> str
     value = fields.get(name)
     if isinstance(value, list) and len(value) == 1:
         (value,) = value
+    if isinstance(value, float) and value.is_integer():  # Whole numbers in a column with gaps.
+        value = int(value)
     if isinstance(value, dict | list):
         raise UsageError(
-            f"{where}: `{name}` must be text or a number. A list could mean all of its items or any "
+            f"{where}: `{name}` must be text or a number. A list could mean all its items or any "
             "one, so write that out."
         )
     return ("" if value is None else str(value)).strip().encode(errors="replace").decode()
@@ -90,8 +95,21 @@ def _rows(path: Path) -> Rows:
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or magic.startswith(b"\x1f\x8b"):
         raise UsageError(f"{path} is a spreadsheet or an archive. Save it as CSV or JSONL.")
     text = read_text(path)
+    if _is_in_a_local_encoding(path):
+        raise UsageError(f"{path} is in an encoding that cannot be told. Save it as UTF-8.")
     is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("{")
     return json_rows(path, text) if is_json else _table_rows(path, text)
+
+
+def _is_in_a_local_encoding(path: Path) -> bool:
+    """Western text has few accents in a row. Chinese or Cyrillic read as Western has many."""
+    raw = path.read_bytes()
+    with suppress(UnicodeDecodeError):
+        raw.decode()
+        return False
+    return not raw.startswith((b"\xff\xfe", b"\xfe\xff")) and bool(
+        re.search(rb"[\x80-\xff]{4}", raw)
+    )
 
 
 def _parquet_rows(path: Path) -> Rows:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import Failure, UsageError
 from redraft_core.files import checksum, read_text
 from redraft_core.protocols import Ask, Verdict
 from redraft_core.settings import JUDGE, RunSettings
@@ -50,10 +50,19 @@ class Scoring:
             rates, raw = await judge.judged(ask, self.prompt, judge.read_set, answer, **facts)
             f1 = rates["f1"]
             return Verdict("ok", 100 * f1, "f1", f1, None, {**rates, "judge_reply": raw})
-        metric, is_right, details = "exact_match", matches_exactly(answer, question.gold), {}
+        metric, is_right = "exact_match", matches_exactly(answer, question.gold)
+        details: dict[str, object] = {}
         if self.prompt:
-            agrees, raw = await judge.judged(ask, self.prompt, judge.read_correct, answer, **facts)
-            details = {"judged": agrees, "judge_reply": raw}
-            if self.track != GAIA:
-                metric, is_right = "accuracy", agrees
+            try:
+                agrees, raw = await judge.judged(
+                    ask, self.prompt, judge.read_correct, answer, **facts
+                )
+            except Failure as failure:
+                if self.track != GAIA:  # Its official score needs no judge.
+                    raise
+                details = {"judge_failure": failure.detail}
+            else:
+                details = {"judged": agrees, "judge_reply": raw}
+                if self.track != GAIA:
+                    metric, is_right = "accuracy", agrees
         return Verdict("ok", 100.0 * is_right, metric, float(is_right), None, details)

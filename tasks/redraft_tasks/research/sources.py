@@ -25,6 +25,7 @@ class Sources:
     pages: Pages | None = None
     corpus_checksum: str | None = None
     replay: Path | None = None
+    has_scholar: bool = True
 
 
 def chosen_sources(settings: RunSettings) -> dict[str, Any]:
@@ -54,8 +55,8 @@ def chosen_sources(settings: RunSettings) -> dict[str, Any]:
 @asynccontextmanager
 async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
     if settings.replay:
-        read_manifest(settings.replay)
-        yield Sources(replay=settings.replay)
+        was_local = read_manifest(settings.replay).settings.get("corpus")
+        yield Sources(replay=settings.replay, has_scholar=not was_local)
         return
     async with AsyncExitStack() as stack:
         extractor = Extractor()
@@ -65,7 +66,7 @@ async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
 
             corpus = await Corpus.open(settings.corpus, extractor, settings.data_path)
             extractor.close()
-            yield Sources(corpus, corpus, corpus.checksum)
+            yield Sources(corpus, corpus, corpus.checksum, has_scholar=False)
             return
         session = await stack.enter_async_context(open_session())
         search: Search

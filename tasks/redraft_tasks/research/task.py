@@ -96,7 +96,7 @@ class ResearchTask(Task):
         self.checksum = checksum([question.text, question.gold, question.answer_type])
         self.prompts = checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum])
         self.brief = fill(desk.prompt, question=question.text)
-        scholar = [] if desk.settings.corpus else [SCHOLAR]
+        scholar = [SCHOLAR] if desk.sources.has_scholar else []
         code = [CODE] if desk.interpreter else []
         self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
         self.reviewer = TieredReviewer(question.text, desk.settings.plausible_at)
