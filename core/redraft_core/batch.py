@@ -6,6 +6,7 @@ from pathlib import Path
 
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure
+from redraft_core.events import Failed, Regraded
 from redraft_core.files import (
     checksum,
     claim,
@@ -16,7 +17,7 @@ from redraft_core.files import (
 from redraft_core.loop import Loop
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Model, Origin, Task
-from redraft_core.record import Failed, Record, Regraded, Trajectory, select
+from redraft_core.record import Record, Trajectory, select
 from redraft_core.run import (
     MANIFEST,
     RESULT,

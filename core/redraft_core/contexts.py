@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
+from redraft_core.events import Compacted, Reviewed, Scored
 from redraft_core.messages import CHARACTERS_PER_TOKEN, Message, shorten
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Ask, ContextOverflow, Request, Reviewer
-from redraft_core.record import Compacted, Reviewed, Scored, Trajectory, select
+from redraft_core.record import Trajectory, select
 from redraft_core.settings import REVIEWER, SUMMARISER, RunSettings
 
 SHORTEST_TEXT = 2000

@@ -10,11 +10,12 @@ from typing import Any
 from redraft_core import clock, contexts
 from redraft_core.budget import Budget
 from redraft_core.calls import FINISH, READ_SKILL, UPDATE_CONTEXT, checked_arguments, offered_tools
+from redraft_core.events import Ended, Extended, Observed, Opened, Replied, Scored, Started
 from redraft_core.files import checksum
 from redraft_core.messages import Message, ToolCall, last_code_block
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import BadCall, ContextOverflow, Feedback, Model, Reply, Request, Task
-from redraft_core.record import Ended, Extended, Observed, Opened, Record, Replied, Scored, Started
+from redraft_core.record import Record
 from redraft_core.settings import AGENT, RunSettings
 from redraft_core.skills import Skill
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from redraft_core.record import Scored, Turn
+from redraft_core.events import Scored
+from redraft_core.record import Turn
 
 SUPERVISED = frozenset({"first_try", "repair", "gain", "finish"})
 

@@ -16,7 +16,8 @@ ATTEMPTS = 3
 T = TypeVar("T")
 _FOUND, _EXTRA = "correctness details", "excessive answers"
 _VERDICT_LINE = re.compile(
-    r"(?:^|[.)] )[^\w\n>.)]*+correct[\"'*_` \t]*+:[\"'*_`\s]*+(yes|no|true|false)\b(?![ \t]*+(?:or\b|/))",
+    r"(?:^|[.)] )[^\w\n>.)]*+correct[\"'*_` \t]*+:"
+    r"[\"'*_`\s]*+(yes|no|true|false)\b(?![ \t]*+(?:or\b|/))",
     re.IGNORECASE | re.MULTILINE,
 )
 _VERDICT_COLON = re.compile(r"(correct(?:ness[ _]details)?[\"'*_` ]*+):", re.IGNORECASE)
