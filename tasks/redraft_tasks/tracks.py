@@ -80,7 +80,9 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
         return _research_track(name, data, settings)
     path = frontier.problems_in(data) if name == FRONTIER_CS else Path(name)
     if not path.is_dir():
-        raise UsageError(f"'{name}' is neither a folder nor a track. {suggest(str(name), TRACKS)}")
+        raise UsageError(
+            f"There is no folder {name}, and no such track. {suggest(str(name), TRACKS)}"
+        )
     inner = [path] if kind_of(path) else list(filter(kind_of, path.glob("[!.]*")))
     kinds = {kind for folder in inner if (kind := kind_of(folder))}
     if not kinds or (name == FRONTIER_CS and kinds != {"problem"}):
