@@ -8,6 +8,7 @@ import threading
 from itertools import pairwise
 from typing import Any
 
+from redraft_core.allocator import reuse_freed_memory
 from redraft_core.messages import from_openai
 
 ORIGIN_VARIABLE = "SERVED_MODEL_ORIGIN"
@@ -79,6 +80,7 @@ def _attend_by_request() -> None:
 
 
 if __name__ == "__mp_main__":  # The process that the server spawns for the model.
+    reuse_freed_memory()
     _attend_by_request()
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import transformers
 from peft import LoraConfig
 from trl import SFTConfig, SFTTrainer
 
+from redraft_core.allocator import reuse_freed_memory
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import write_json
@@ -56,6 +57,7 @@ def train(
     folder: Path,
 ) -> dict[str, float]:
     """Train from the last step saved in `scratch`, and write the merged model to `folder`."""
+    reuse_freed_memory()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     datasets.disable_progress_bars()
