@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ def usable_memory_gib() -> int:
     return max(1, int(0.9 * psutil.virtual_memory().total) >> 30)
 
 
+@cache
 def describe_machine() -> dict[str, Any]:
     model, gpus = None, []
     with suppress(OSError):

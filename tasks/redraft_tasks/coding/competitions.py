@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +100,7 @@ class CompetitionEpisode(Workspace):
     def __init__(self, task: CompetitionTask, folder: Path) -> None:
         super().__init__(task.bench, folder, {"data": Path(task.competition.public)})
         self._task = task
+        self._grades: dict[Path, Verdict] = {}
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
         score, is_lower = arguments["validation_score"], self._task.competition.is_lower_better
@@ -111,10 +111,8 @@ class CompetitionEpisode(Workspace):
         return await self._keep(copy, score, arguments["method"])
 
     async def leftover(self, last_words: str = "") -> str | None:
-        with suppress(BadCall):
-            copy = await self._copy_out(SUBMISSION, LARGEST_SUBMISSION_BYTES)
-            return await self._keep(copy, None, "") if await self._is_new(copy) else None
-        return None
+        copy = await self._copy_out_if_new(SUBMISSION, LARGEST_SUBMISSION_BYTES)
+        return await self._keep(copy, None, "") if copy else None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         made = msgspec.json.decode(candidate, type=_Candidate)
@@ -132,7 +130,9 @@ class CompetitionEpisode(Workspace):
         path = self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
         if not path.is_file():
             raise Failure("judge", f"{path} is gone")
-        return await self._task.official.grade(self._task.competition, path)
+        if path not in self._grades:  # The check of its validity has usually graded it already.
+            self._grades[path] = await self._task.official.grade(self._task.competition, path)
+        return self._grades[path]
 
     def _file(self, name: str) -> Path:
         return self._kept / f"{name}.csv"

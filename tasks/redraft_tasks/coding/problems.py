@@ -1,6 +1,5 @@
 """A C++ problem in the loop. As in Frontier-CS's own protocol, feedback is the graded score."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import msgspec
 from redraft_core.errors import Failure
 from redraft_core.files import read_text, write_json, write_whole
 from redraft_core.messages import text_tool
-from redraft_core.protocols import Ask, BadCall, Feedback, Task, Verdict
+from redraft_core.protocols import Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.cpp.judge import MAX_SOURCE_BYTES, Judge, Judgement
 from redraft_graders.cpp.problem import Problem
@@ -60,10 +59,8 @@ class ProblemEpisode(Workspace):
         return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
 
     async def leftover(self, last_words: str = "") -> str | None:
-        with suppress(BadCall):
-            copy = await self._copy_out(SOLUTION, MAX_SOURCE_BYTES)
-            return read_text(copy) if await self._is_new(copy) else None
-        return None
+        copy = await self._copy_out_if_new(SOLUTION, MAX_SOURCE_BYTES)
+        return read_text(copy) if copy else None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         judgement = await self._task.judge.judge(self._task.problem, candidate)

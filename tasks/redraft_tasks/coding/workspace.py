@@ -141,10 +141,15 @@ class Workspace(Episode, ABC):
             await self._on_file(path, f'{_IS_FILE}; cat <"$1"', file.write, most_bytes=most_bytes)
         return copy
 
-    async def _is_new(self, candidate: Path) -> bool:
+    async def _copy_out_if_new(self, path: str, most_bytes: int) -> Path | None:
+        """None if the file cannot be read, or was handed in before."""
+        try:
+            copy = await self._copy_out(path, most_bytes)
+        except BadCall:
+            return None
         filecmp.clear_cache()
-        same = (filecmp.cmp(candidate, shown, shallow=False) for shown in self._shown.iterdir())
-        return not await asyncio.to_thread(any, same)
+        same = (filecmp.cmp(copy, shown, shallow=False) for shown in self._shown.iterdir())
+        return None if await asyncio.to_thread(any, same) else copy
 
     def _show(self, candidate: Path, round_number: int) -> None:
         shown = self._shown / f"round-{round_number}{candidate.suffix}"
