@@ -3,13 +3,12 @@
 import re
 import sys
 from contextlib import nullcontext
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import FORMAT, checksum, read_json
 from redraft_core.protocols import Origin
 
@@ -38,12 +37,8 @@ def read_info(folder: Path) -> CheckpointInfo | None:
 
 
 def require_train_extra() -> None:
-    for package in ("torch", "transformers", "trl", "peft", "fastapi", "uvicorn", "openai"):
-        if find_spec(package) is None:
-            raise UsageError(
-                f"Training and serving need {package}. In Redraft's checkout, run "
-                '`pip install ".[train]"`.'
-            )
+    packages = "torch", "transformers", "trl", "peft", "fastapi", "uvicorn", "openai"
+    require_extra("train", "Training and serving", *packages)
 
 
 def locate_model(name: str, weights: bool = True) -> Path:

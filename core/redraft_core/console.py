@@ -1,4 +1,4 @@
-"""Progress and notices. They go to stderr, because stdout is for results."""
+"""The terminal. Progress and notices go to stderr, because stdout is for results."""
 
 import re
 import time
@@ -15,6 +15,11 @@ _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 def printable(text: str) -> str:
     """`text` without the control characters that could drive a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def table_console() -> Console:
+    """Wide enough for any table: a wrapped line is better than a number cut short."""
+    return Console(markup=False, emoji=False, highlight=False, width=1000)
 
 
 def say(text: str) -> None:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib.util import find_spec
 
 
 class UsageError(Exception):
@@ -22,6 +23,14 @@ class Failure(Exception):
 
 class Rejected(Failure):
     """The endpoint will never take this request, so sending it again is no help."""
+
+
+def require_extra(extra: str, users: str, *packages: str) -> None:
+    for package in packages:
+        if find_spec(package) is None:
+            raise UsageError(
+                f'{users} need {package}. In Redraft\'s checkout, run `pip install ".[{extra}]"`.'
+            )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -3,8 +3,9 @@
 import codecs
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,11 @@ def decode_text(raw: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def well_formed(text: str) -> str:
+    """With ? for each half of a character, which JSON can spell and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
 def read_text(path: Path, max_mib: int = 512) -> str:
     try:
         if path.stat().st_size > max_mib * 2**20:
@@ -42,6 +48,17 @@ def read_text(path: Path, max_mib: int = 512) -> str:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "redraft")
+
+
+@contextmanager
+def filling_cache(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `folder` once it is filled."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        (partial := Path(scratch, "work")).mkdir()
+        yield partial
+        with suppress(OSError):  # Another command has built the same in the meantime.
+            partial.rename(folder)
 
 
 def write_whole(path: Path, data: bytes) -> None:

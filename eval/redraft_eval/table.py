@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
-from redraft_core.console import printable
+from redraft_core.console import printable, table_console
 from redraft_core.settings import JUDGE, SUMMARISER
 from redraft_eval.intervals import Interval
 from redraft_eval.summary import Report, Summary
@@ -16,8 +15,7 @@ _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent"
 
 
 def print_report(report: Report) -> None:
-    # Wide enough for any table: a wrapped line is better than a number cut short.
-    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    console = table_console()
     for track in dict.fromkeys(result.track for result in report.results):
         results = [result for result in report.results if result.track == track]
         for answer in (each for result in results for each in result.answers or ()):

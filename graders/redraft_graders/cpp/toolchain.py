@@ -3,15 +3,13 @@
 import asyncio
 import hashlib
 import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import cache_folder, checksum
+from redraft_core.files import cache_folder, checksum, filling_cache
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_graders.cpp.meter import Allowance, Meter
@@ -93,10 +91,7 @@ class Toolchain:
         return folder
 
     async def _build(self, files: Mapping[str, bytes], arguments: str, folder: Path) -> None:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
-            work = Path(scratch, "work")
-            work.mkdir()
+        with filling_cache(folder) as work:
             for name, body in files.items():
                 stage(work / name, body)
             script = f"umask 022; {self.compiler} {' '.join(FLAGS)} {arguments}"
@@ -104,8 +99,6 @@ class Toolchain:
                 code, said = await self._shell(script, work)
             if code:
                 raise CompileError(said)
-            with suppress(OSError):  # Another command has built the same in the meantime.
-                work.rename(folder)
 
     async def _shell(self, script: str, workspace: Path | None = None) -> tuple[int, str]:
         said = bytearray()

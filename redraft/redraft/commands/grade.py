@@ -6,13 +6,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from redraft.commands.recipes import BackendFlag
 from redraft.output import Json, print_result
 from redraft.presets import resolve
-from redraft_core.console import printable, say
+from redraft_core.console import printable, say, table_console
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import read_text
 from redraft_core.protocols import JUDGE_ERROR, Verdict
@@ -112,4 +111,4 @@ def _print_cases(judgement: Judgement) -> None:
             f"{case.memory_mib:.0f}",
             printable(" ".join(case.message.split()))[:70],
         )
-    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    table_console().print(table)

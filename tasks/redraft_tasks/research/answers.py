@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from redraft_core.files import well_formed
 from redraft_core.messages import json_objects
 from redraft_core.prompts import Prompts
 
@@ -72,4 +73,4 @@ class TieredReviewer:
 
 def _as_text(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=1)
-    return text.encode(errors="replace").decode()
+    return well_formed(text)

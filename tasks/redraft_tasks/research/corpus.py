@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-import tempfile
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -13,7 +11,14 @@ import tantivy
 
 from redraft_core.console import progress, say
 from redraft_core.errors import UsageError
-from redraft_core.files import cache_folder, checksum, checksum_files, read_text
+from redraft_core.files import (
+    cache_folder,
+    checksum,
+    checksum_files,
+    filling_cache,
+    read_text,
+    well_formed,
+)
 from redraft_core.rows import json_rows
 from redraft_core.sandbox.base import MIB
 from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
@@ -62,11 +67,8 @@ class Corpus:
         cached = cache_folder() / "corpora" / digest
         if not cached.exists():
             cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=cached.parent, prefix=".partial-") as scratch:
-                (partial := Path(scratch, "index")).mkdir()
+            with filling_cache(cached) as partial:
                 await _build(partial, dict(zip(names, files, strict=True)), extractor)
-                with suppress(OSError):  # Another command has built the same in the meantime.
-                    partial.rename(cached)
         return cls(cached, digest)
 
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
@@ -164,7 +166,7 @@ async def _documents_in(
                 raise UsageError(f"{path}, {place}: a document needs a `text`.")
             url = fields.get("url") or f"corpus://{name}/{number}"
             parts = url, fields.get("title") or _first_line(text or ""), text or ""
-            url, title, text = (part.encode(errors="replace").decode() for part in parts)
+            url, title, text = map(well_formed, parts)
             yield url, title, text
         return
     if path.stat().st_size > LARGEST_MIB * MIB:

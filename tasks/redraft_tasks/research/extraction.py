@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
 
 from redraft_core.children import serve_parent
-from redraft_core.files import decode_text
+from redraft_core.files import decode_text, well_formed
 from redraft_tasks.research.documents import Unavailable
 
 LONGEST_TEXT = 380_000
@@ -79,7 +79,7 @@ class Extractor:
             text = decoded or decode_text(content)
         else:
             text = await self._in_worker(decoded or content, kind, url)
-        if not (text := text.strip().encode(errors="replace").decode()):
+        if not (text := well_formed(text.strip())):
             raise Unavailable("no text could be read from it")
         return text[: LONGEST_TEXT if url else None]
 

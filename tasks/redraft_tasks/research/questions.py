@@ -12,7 +12,7 @@ from typing import Any
 
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.files import read_text
+from redraft_core.files import read_text, well_formed
 from redraft_core.rows import InvalidTable, NoHeader, Rows, canonical, json_rows, split_table
 
 _QUESTION = ("question", "problem")
@@ -71,7 +71,7 @@ def _first(fields: Mapping[str, Any], names: tuple[str, ...], where: str) -> str
             f"{where}: `{name}` must be text or a number. A list could mean all its items or any "
             "one, so write that out."
         )
-    return ("" if value is None else str(value)).strip().encode(errors="replace").decode()
+    return "" if value is None else well_formed(str(value).strip())
 
 
 def _decrypted(text: str, canary: str, where: str) -> str:

@@ -3,20 +3,17 @@
 import hashlib
 import os
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
 from msgspec import Struct
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import FORMAT, read_json
 from redraft_tasks.research.questions import Question, read_questions
 
-BROWSECOMP, HLE, GAIA, DEEPSEARCHQA, QUESTIONS = (
-    *("browsecomp", "hle", "gaia", "deepsearchqa"),
-    "questions",
-)
+BROWSECOMP, HLE, GAIA, DEEPSEARCHQA = "browsecomp", "hle", "gaia", "deepsearchqa"
+QUESTIONS = "questions"
 RECEIPT = "source.json"
 
 
@@ -76,12 +73,8 @@ class Receipt(Struct, kw_only=True):
 
 
 def require_research_extra() -> None:
-    for package in ("pyarrow", "pypdfium2", "tantivy", "trafilatura"):
-        if find_spec(package) is None:
-            raise UsageError(
-                f"The research tracks need {package}. In Redraft's checkout, run "
-                '`pip install ".[research]"`.'
-            )
+    packages = "pyarrow", "pypdfium2", "tantivy", "trafilatura"
+    require_extra("research", "The research tracks", *packages)
 
 
 def load(name: str, path: Path) -> tuple[list[Question], str | None]:

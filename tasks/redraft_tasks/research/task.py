@@ -13,7 +13,7 @@ from msgspec import structs
 from redraft_core.calls import UPDATE_CONTEXT
 from redraft_core.contexts import ask_about
 from redraft_core.errors import Rejected, UsageError
-from redraft_core.files import checksum
+from redraft_core.files import checksum, well_formed
 from redraft_core.messages import Tool, shorten, text_tool
 from redraft_core.prompts import fill
 from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
@@ -186,7 +186,7 @@ async def _for_each(
     items = items if isinstance(items, list) else [items]
     if not items or not all(isinstance(item, str) and item.strip() for item in items):
         raise BadCall(PROMPTS("not_a_list", name=name))
-    items = list(dict.fromkeys(item.strip().encode(errors="replace").decode() for item in items))
+    items = list(dict.fromkeys(well_formed(item.strip()) for item in items))
 
     async def attempt(item: str) -> str:
         try:
