@@ -9,7 +9,7 @@ import pydantic
 import yaml
 
 from redraft_core.errors import UsageError, suggest
-from redraft_core.files import read_text
+from redraft_core.files import FORMAT, check_format, read_text
 
 
 class Settings(pydantic.BaseModel):
@@ -88,3 +88,18 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UsageError(f"{path} must hold `key: value` lines.")
     return values
+
+
+class TaskSpec(Settings):
+    """What each kind of `task.yaml` holds."""
+
+    format: int = FORMAT
+    source: str
+    credit: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values = read_yaml(path)
+        if isinstance(version := values.get("format"), int):
+            check_format(version, path)
+        return cls.parse(values, path)

@@ -16,6 +16,7 @@ from redraft_core.errors import UsageError
 
 FORMAT = 1
 """The version that every stored format carries."""
+SPEC = "task.yaml"
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from redraft_core.files import FORMAT, checksum, claim, refuse_changes, write_js
 from redraft_core.protocols import Origin, Task
 from redraft_core.settings import Control, RunSettings
 from redraft_serving.server import ServedModel, serve
-from redraft_synth.dataset import make_dataset
-from redraft_synth.table_tasks import make_tasks, plan_tasks
+from redraft_synth.dataset.build import make_dataset
+from redraft_synth.tables.tasks import make_tasks, plan_tasks
 from redraft_tasks.tracks import find_track, open_track
 from redraft_train.base_models import base_label, find_base
 from redraft_train.sft import fine_tune

@@ -14,7 +14,7 @@ from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
 from redraft_serving.server import free_port
-from redraft_synth.table_tasks import plan_tasks
+from redraft_synth.tables.tasks import plan_tasks
 from redraft_tasks.ml.task import SUBMIT
 from redraft_tasks.tracks import find_track
 from redraft_train.sft import check_base_model

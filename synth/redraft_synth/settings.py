@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, field_validator
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
-from redraft_synth.tables import TABLES
+from redraft_synth.tables.builtin import TABLES
 
 
 class TaskSettings(Settings):

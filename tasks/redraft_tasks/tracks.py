@@ -9,6 +9,7 @@ from typing import Literal
 
 from redraft_core.console import progress
 from redraft_core.errors import Failure, UsageError, suggest
+from redraft_core.files import SPEC
 from redraft_core.protocols import Task
 from redraft_core.provenance import commit_of
 from redraft_core.sandbox.backends import make_sandbox
@@ -20,7 +21,7 @@ from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE, CompetitionTask
 from redraft_tasks.coding.problems import ProblemTask
 from redraft_tasks.coding.workspace import Bench
-from redraft_tasks.ml.folder import SPEC, TaskFolder
+from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.research import sets
@@ -51,15 +52,15 @@ class Track:
         if self.kind == "table":
             return [TaskFolder(folder).spec.source for folder in self.folders]
         if self.kind == "problem":
-            return [Problem(folder).source for folder in self.folders]
+            return [Problem(folder).spec.source for folder in self.folders]
         return [folder.name for folder in self.folders]
 
 
 def kind_of(folder: Path) -> Kind | None:
-    if (folder / SPEC).exists():
-        return "table"
     if is_problem(folder):
         return "problem"
+    if (folder / SPEC).exists():
+        return "table"
     if (folder / "prepared").exists():
         return "competition" if folder.resolve().name in LITE else "table"
     return None

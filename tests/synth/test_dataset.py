@@ -9,7 +9,7 @@ from redraft_core.dataset import read_rows
 from redraft_core.errors import Failure, UsageError
 from redraft_core.protocols import Origin, Reply
 from redraft_core.settings import RunSettings
-from redraft_synth.dataset import make_dataset
+from redraft_synth.dataset.build import make_dataset
 from redraft_synth.settings import DatasetSettings
 from support import NumberTask, Script, block, calls, submit
 

@@ -7,10 +7,10 @@ from redraft_core.batch import Batch
 from redraft_core.errors import UsageError
 from redraft_core.run import cases
 from redraft_core.settings import RunSettings
-from redraft_synth.defects import GROUPS
 from redraft_synth.settings import TaskSettings
-from redraft_synth.table_tasks import make_tasks
-from redraft_synth.tables import TABLES
+from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.defects import GROUPS
+from redraft_synth.tables.tasks import make_tasks
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.teacher import RuleBasedTeacher
 from redraft_tasks.tracks import find_track, open_track

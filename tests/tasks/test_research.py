@@ -7,7 +7,7 @@ import pytest
 
 from redraft.planning import track_settings
 from redraft_core.errors import UsageError
-from redraft_synth.dataset import make_dataset
+from redraft_synth.dataset.build import make_dataset
 from redraft_synth.settings import DatasetSettings
 from redraft_tasks.research.answers import read_confidence
 from research import GOLD, QUESTION, finishing, research, reviewing, seen

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from redraft_core.config import Settings, read_yaml
+from redraft_core.config import Settings, TaskSpec, read_yaml
 from redraft_core.errors import UsageError
-from redraft_core.files import checksum, checksum_files, read_text
+from redraft_core.files import SPEC, checksum, checksum_files, read_text
 from redraft_core.sandbox.base import MIB
 
 CONFIG, STATEMENT, TESTLIB = "config.yaml", "statement.txt", "testlib.h"
@@ -65,6 +65,14 @@ class _Config(_Limited):
     interactor_type: Any = None
 
 
+class ProblemSpec(TaskSpec):
+    """Redraft's addition to the layout. Frontier-CS's own problems have none."""
+
+    feedback_cases: NonNegativeInt = 0
+    """The first so many tests give the feedback, and the rest the grade. 0: all give both."""
+    exact: bool = False
+
+
 @dataclass(frozen=True)
 class TestCase:
     name: str
@@ -92,10 +100,13 @@ class Problem:
         }
         self._config = config = _Config.parse(values, path / CONFIG)
         self.statement = read_text(path / STATEMENT).strip()
-        self.source = f"problem-{checksum(self.statement)}"
+        unnamed = ProblemSpec(source=f"problem-{checksum(self.statement)}")
+        self.spec = ProblemSpec.read(path / SPEC) if (path / SPEC).exists() else unnamed
         self.is_interactive = config.type == "interactive"
         self.cases = list(self._declared_cases())
         self.cases += self._further_cases()
+        if self.spec.feedback_cases >= len(self.cases):
+            raise UsageError(f"{path / SPEC}: feedback_cases leaves no test for the grade.")
         checker = path / (config.interactor if self.is_interactive else config.checker)
         tests = [file for case in self.cases for file in (case.input, case.answer)]
         for file in (checker, *tests):
@@ -105,7 +116,8 @@ class Problem:
         self.headers = {file.name: file.read_bytes() for file in self._header_files()}
         limits = [(case.seconds, case.memory_bytes) for case in self.cases]
         files = checksum_files([checker, *self._header_files(), *tests])
-        self.checksum = checksum([self.statement, config.type, limits, files])
+        facts = self.statement, config.type, self.spec.feedback_cases
+        self.checksum = checksum([*facts, limits, files])
 
     def _declared_cases(self) -> Iterator[TestCase]:
         config, number = self._config, 0

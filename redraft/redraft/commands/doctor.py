@@ -117,7 +117,7 @@ async def _find_mlebench(settings: RunSettings) -> str:
 
 
 async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
-    from redraft_synth.table_tasks import make_tasks
+    from redraft_synth.tables.tasks import make_tasks
 
     async with Runner(sandbox) as runner:
         task = TaskFolder(make_tasks(TaskSettings(tables=("iris",), variants=1), scratch / "t")[0])

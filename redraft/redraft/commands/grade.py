@@ -13,14 +13,14 @@ from redraft.output import Json, print_result
 from redraft.presets import resolve
 from redraft_core.console import printable, say, table_console
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import read_text
+from redraft_core.files import SPEC, read_text
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import CONFIG, Problem
 from redraft_graders.mle.official import Mlebench
-from redraft_tasks.ml.folder import SPEC, TaskFolder
+from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.tracks import kind_of
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from redraft.output import Json, print_result
 from redraft.presets import shipped
-from redraft_synth.tables import TABLES
+from redraft_synth.tables.builtin import TABLES
 from redraft_tasks.tracks import TRACKS
 
 _TITLES = {

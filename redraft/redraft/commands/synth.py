@@ -24,7 +24,7 @@ def tasks(
     if not builtin:
         raise UsageError("Say what to make tasks from: --builtin.")
     settings = resolve(TaskSettings, flags)
-    from redraft_synth.table_tasks import make_tasks
+    from redraft_synth.tables.tasks import make_tasks
 
     with output_folder(save_path, settings) as folder:
         made = make_tasks(settings, folder)
@@ -43,7 +43,7 @@ def dataset(
     if not runs:
         raise UsageError("Name a run: `redraft synth dataset RUN`.")
     settings = resolve(DatasetSettings, flags)
-    from redraft_synth.dataset import make_dataset
+    from redraft_synth.dataset.build import make_dataset
 
     with output_folder(save_path, runs, settings) as folder:
         card = make_dataset(runs, settings, folder)

@@ -28,7 +28,7 @@ class ProblemTask(Task):
         self.judge = judge
         self.bench = bench
         self.id = problem.path.name
-        self.source = problem.source
+        self.source = problem.spec.source
         self.checksum = problem.checksum
         self.prompts = PROMPTS.checksum
         self.image = bench.sandbox.image

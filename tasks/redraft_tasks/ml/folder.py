@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from redraft_core.config import Settings, read_yaml
+from redraft_core.config import TaskSpec
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, check_format, checksum, checksum_files, read_text
+from redraft_core.files import SPEC, checksum, checksum_files, read_text
 from redraft_core.protocols import Verdict
 from redraft_core.rows import InvalidTable, canonical
 from redraft_core.sandbox.base import MIB, Limits
@@ -18,7 +18,6 @@ from redraft_graders.predictions import check_ids, read_column
 if TYPE_CHECKING:
     import pandas as pd
 
-SPEC = "task.yaml"
 PUBLIC, PRIVATE = Path("prepared/public"), Path("prepared/private")
 DESCRIPTION = "description.md"
 Split = Literal["validation", "test"]
@@ -31,25 +30,19 @@ def _quoted(label: object) -> object:
     return label
 
 
-class Spec(Settings):
-    format: int = FORMAT
-    source: str
+class Spec(TaskSpec):
     target: str
     metric: Metric
     id_column: str = "id"
     classes: tuple[Annotated[str, BeforeValidator(_quoted)], ...] = ()
     limits: Limits = Limits()
     defects: tuple[str, ...] = ()
-    credit: str = ""
 
 
 class TaskFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        values = read_yaml(path / SPEC)
-        if isinstance(version := values.get("format"), int):
-            check_format(version, path / SPEC)
-        self.spec = Spec.parse(values, path / SPEC)
+        self.spec = Spec.read(path / SPEC)
         self.description = read_text(path / PUBLIC / DESCRIPTION).strip()
         self._classes = set(map(canonical, self.spec.classes))
         self._answers = {split: self._read_answers(split) for split in SPLITS}

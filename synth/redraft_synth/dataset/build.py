@@ -23,8 +23,8 @@ from redraft_core.prompts import Prompts
 from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
 from redraft_core.run import Case, Manifest, Result, cases, read_manifest
+from redraft_synth.dataset.weights import SUPERVISED, judge_rounds, judge_turn
 from redraft_synth.settings import DatasetSettings
-from redraft_synth.weights import SUPERVISED, judge_rounds, judge_turn
 
 _TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
 _STARTED = ".dataset"

@@ -10,11 +10,11 @@ import yaml
 from sklearn.model_selection import train_test_split
 
 from redraft_core.console import progress
-from redraft_core.files import claim, refuse_changes, write_whole
-from redraft_synth import defects
+from redraft_core.files import SPEC, claim, refuse_changes, write_whole
 from redraft_synth.settings import TaskSettings
-from redraft_synth.tables import TABLES
-from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, SPEC, Spec
+from redraft_synth.tables import defects
+from redraft_synth.tables.builtin import TABLES
+from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, Spec
 
 MAX_ROWS = 600
 ID, TARGET = "id", "target"

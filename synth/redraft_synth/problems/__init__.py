@@ -1,0 +1,1 @@
+"""Algorithmic tasks: built in, or from online judges."""

@@ -1,0 +1,1 @@
+"""ML tasks from tables."""
