@@ -32,6 +32,7 @@ from redraft_core.run import (
 )
 from redraft_core.settings import AGENT, JUDGE, RunSettings
 from redraft_core.skills import read_skills
+from redraft_core.spending import CapReached, Purse
 
 FAILURES_SHOWN = 3
 
@@ -55,9 +56,7 @@ class Batch:
         for track, tasks in tracks.items():
             for task in tasks:
                 prompts = checksum([PROMPTS.checksum, task.prompts, self.skills])
-                facts = task.family, task.revision, task.image, task.leak, task.is_scored
-                entry = TaskEntry(track, task.id, task.source, task.checksum, prompts, *facts)
-                self.tasks[entry] = task
+                self.tasks[TaskEntry.of(track, task, prompts)] = task
         self.manifest = self._plan()
 
     def unfinished(self) -> list[Case]:
@@ -70,20 +69,27 @@ class Batch:
     def failed(self) -> set[Case]:
         return {case for case in self.unfinished() if case.result(self.settings.budget)}
 
-    async def run(self, models: Mapping[str, Model]) -> None:
-        """Run what is unfinished, failed cases included."""
+    async def run(self, models: Mapping[str, Model], purse: Purse | None = None) -> None:
+        """Run what is unfinished, failed cases included. Raises Failure if a cap stops that."""
+        purse = purse or Purse(self.settings.spending_cap)
         with claim(self.folder, MANIFEST):
             self.manifest = self._plan()  # Another command may have got here first.
+            models = purse.metered(self.folder, self.settings, models)
             write_json(self.folder / MANIFEST, self.manifest)
             if self.manifest.is_private:
                 mark_private(self.folder)
             queue = self.unfinished()
             total, failed = len(self.tasks) * self.settings.seeds, 0
+            left = len(queue)
 
             async def work(shared: Iterator[Case]) -> None:
-                nonlocal failed
-                for case in shared:
-                    result = await self._run_case(case, models)
+                nonlocal failed, left
+                while not purse.is_empty and (case := next(shared, None)):
+                    try:
+                        result = await self._run_case(case, models)
+                    except CapReached:  # Raising would cancel the calls that are being paid for.
+                        return
+                    left -= 1
                     if result.status == "failed":
                         failed += 1
                         if failed <= FAILURES_SHOWN:
@@ -99,6 +105,8 @@ class Batch:
                             group.create_task(work(shared))
                 except ExceptionGroup as errors:
                     raise errors.exceptions[0] from None
+            if left:
+                purse.stop_if_empty()
 
     def _plan(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")

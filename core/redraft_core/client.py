@@ -1,6 +1,7 @@
-"""A model behind an OpenAI-compatible chat endpoint."""
+"""A model behind an OpenAI-compatible endpoint."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
+from redraft_core import chat_api, responses_api
 from redraft_core.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.http import (
     CONNECT_SECONDS,
@@ -21,16 +23,17 @@ from redraft_core.http import (
     retrying,
     send,
 )
-from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, Tool, from_openai
-from redraft_core.protocols import ContextOverflow, Origin, Reply, Request, Usage
+from redraft_core.messages import Message, Tool
+from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
 from redraft_core.settings import Endpoint
+from redraft_core.wire import Wire
 
 CHECK_SECONDS = 60
-ALLOWANCE_FIELDS = ("max_tokens", "max_completion_tokens")
+WIRES: dict[str, Wire] = {"chat": chat_api, "responses": responses_api}
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|maximum model length|prompt is too long"
-    r"|model takes at most|input token count.*exceeds|input (is )?too long",
+    r"|model takes at most|input token count.*exceeds|input (is )?too long"
+    r"|exceeds the max_model_len",
     re.IGNORECASE,
 )
 
@@ -42,6 +45,7 @@ class ChatClient:
             raise UsageError(f"No endpoint to ask: {missing} is not set.")
         self.endpoint = endpoint
         self._url = endpoint.base_url
+        self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
         self._persistence = Persistence(self._url, endpoint.retries)
         self._headers = {"Content-Type": "application/json"}
@@ -67,7 +71,7 @@ class ChatClient:
                 return await persist()
             except ContextOverflow:
                 # Without an allowance the server grants what is left of its window.
-                if not [body.pop(field) for field in ALLOWANCE_FIELDS if field in body]:
+                if not [body.pop(field) for field in self._wire.ALLOWANCE_FIELDS if field in body]:
                     raise
                 return await persist()
         except Refusal as refusal:
@@ -101,33 +105,41 @@ class ChatClient:
         return None
 
     def _body(self, request: Request) -> dict[str, Any]:
+        limits = self._wire.ALLOWANCE_FIELDS
         fields = {
             "model": self.endpoint.model,
             "temperature": self.endpoint.temperature,
             "top_p": self.endpoint.top_p,
-            "max_tokens": self.endpoint.max_output_tokens,
+            limits[0]: self.endpoint.max_output_tokens,
+            **self._wire.DEFAULTS,
             **(self.endpoint.extra_body or {}),
-            "tools": [tool.to_openai() for tool in request.tools] or None,
-            "messages": [message.to_openai() for message in request.messages],
+            **self._wire.write(request),
         }
         body = {key: value for key, value in fields.items() if value is not None}
         if request.max_tokens:
-            body[next(filter(body.get, ALLOWANCE_FIELDS), "max_tokens")] = request.max_tokens
+            body[next(filter(body.get, limits), limits[0])] = request.max_tokens
         return body
 
     async def _post(self, body: dict[str, Any], tools: Sequence[Tool], seconds: float) -> Reply:
-        url, data = f"{self._url}/chat/completions", msgspec.json.encode(body)
+        wire, data = self._wire, msgspec.json.encode(body)
         try:
             raw = await send(
-                self._session, url, seconds, self._key, data=data, headers=self._headers
+                self._session,
+                self._url + wire.PATH,
+                seconds,
+                self._key,
+                data=data,
+                headers=self._headers,
             )
+            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
+                return wire.read(_decode(raw), tools, allowance)
         except Refusal as refusal:
-            if refusal.status in (400, 413, 422) and OVERFLOW.search(refusal.detail):
-                raise ContextOverflow(refusal.detail) from None
-            raise
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            return _reply(_decode(raw), body, tools)
-        raise Refusal(200, f"not a chat completion: {quote(raw, self._key)}")
+            detail = quote(refusal.detail, self._key)  # A wire's words may also echo the key.
+            if refusal.status in (400, 413, 422) and OVERFLOW.search(detail):
+                raise ContextOverflow(detail) from None
+            raise Refusal(refusal.status, detail, refusal.wait) from None
+        raise Refusal(200, f"not {wire.REPLY_NAME}: {quote(raw, self._key)}")
 
     async def _fix_for(self, refusal: Refusal) -> str:
         if refusal.status is None and "certificate" in str(refusal).lower():
@@ -138,6 +150,9 @@ class ChatClient:
             if self._key:
                 return f"Check the key in {self.endpoint.api_key_env}."
             return "Put the key in an environment variable, and name it with --api-key-env."
+        is_chat = self._wire is chat_api
+        if is_chat and re.search(r"v1/responses|responses API", refusal.detail, re.IGNORECASE):
+            return "Use --api responses, or for another role, end its base_url in /responses."
         models = await self._served_models()
         if models and self.endpoint.model not in models:
             wanted = str(self.endpoint.model)
@@ -147,6 +162,8 @@ class ChatClient:
                 "Remove the field that it names from the sampling settings or extra_body; "
                 "if it takes no tools, use --actions reply."
             )
+        if not is_chat and refusal.status in (404, 405, 501):
+            return "Check base_url. If the server has no Responses API, use --api chat."
         if refusal.status == 429 or refusal.status >= 500:
             return "Check the server's log or your quota, and try again."
         return "Check the model's name and base_url, which usually ends in /v1."
@@ -170,24 +187,3 @@ def _decode(raw: bytes) -> Any:
     except ValueError:  # A model can emit half a character, which no later request could carry.
         text = json.dumps(json.loads(raw.decode(errors="replace")), ensure_ascii=False)
         return msgspec.json.decode(text.encode(errors="replace"))
-
-
-def _reply(completion: dict[str, Any], body: dict[str, Any], tools: Sequence[Tool]) -> Reply:
-    choice = completion["choices"][0]
-    if choice.get("finish_reason") in ("error", "abort"):
-        raise ValueError("the server gave up")
-    if choice.get("finish_reason") == "content_filter":
-        raise Rejected("endpoint", "its content filter withheld the reply")
-    message = with_recovered_calls(from_openai({**choice["message"], "role": "assistant"}), tools)
-    counts, usage = completion.get("usage") or {}, None
-    if counts.get("prompt_tokens") is not None and counts.get("completion_tokens") is not None:
-        usage = Usage(
-            int(counts["prompt_tokens"]),
-            int(counts["completion_tokens"]),
-            int((counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
-            int((counts.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0),
-        )
-    # Some servers report a call that was cut at the allowance as complete.
-    allowances = [body[field] for field in ALLOWANCE_FIELDS if field in body]
-    spent = bool(usage and allowances and usage.completion >= min(allowances))
-    return Reply(message, usage, cut_off=spent or choice.get("finish_reason") == "length")

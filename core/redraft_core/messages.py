@@ -64,6 +64,8 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_call_id: str | None = None
     reasoning_fields: tuple[str, ...] = ("reasoning_content",)
     """Servers read reasoning back only under the name by which they sent it."""
+    opaque: dict[str, Any] | None = None
+    """What the server wants back as it came, such as signed reasoning. Only its client sends it."""
 
     def to_openai(self) -> dict[str, Any]:
         message: dict[str, Any] = {"role": self.role, "content": self.content}

@@ -7,11 +7,13 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from redraft_core.messages import Message, Tool
+from redraft_core.opaque import holds_hidden_reasoning
 
 
 class Usage(Struct, frozen=True):
     prompt: int
     completion: int
+    """With the reasoning, as `prompt` is with the cached tokens."""
     cached: int = 0
     reasoning: int = 0
 
@@ -27,6 +29,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     message: Message
     usage: Usage | None = None
     cut_off: bool = False
+
+    @property
+    def hides_reasoning(self) -> bool:
+        """The model reasoned, but the text of that is not here."""
+        if self.message.reasoning:
+            return False
+        is_billed = bool(self.usage and self.usage.reasoning)
+        return is_billed or holds_hidden_reasoning(self.message.opaque)
 
 
 class ContextOverflow(Exception):
@@ -118,6 +128,15 @@ class Reviewer(Protocol):
         """None if the review cannot be read."""
 
 
+class Calibration(Struct, frozen=True):
+    """What admission measured, in points."""
+
+    reference: float
+    """The grade of the reference solution."""
+    noise: float
+    """How far the feedback moves by chance."""
+
+
 class Task(Protocol):
     id: str
     source: str
@@ -151,6 +170,8 @@ class Task(Protocol):
     """The id of the container image that its code runs in."""
     leak: str | None = None
     """A known way to its answers."""
+    feedback_is_grade: bool = False
+    calibration: Calibration | None = None
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         """`folder` is the case's own, and is still there when a run resumes."""

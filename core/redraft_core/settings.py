@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import (
     BeforeValidator,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -31,12 +32,18 @@ DATA_ROOT = Path("data")
 AGENT = "agent"
 """The role of the model that works on the task."""
 SUMMARISER, REVIEWER, JUDGE = "summariser", "reviewer", "judge"
+RULE_BASED = "rule-based"
+"""The name of the embedded teacher, which costs nothing."""
 
 _OPERATIONAL = {
     "base_url",
     "api_key_env",
     "timeout",
     "retries",
+    "input_price",
+    "cached_price",
+    "output_price",
+    "spending_cap",
     "concurrency",
     "port",
     "save_steps",
@@ -50,6 +57,8 @@ def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> di
     """The settings that define an experiment. The others may change when it resumes."""
     if "gpus" in settings:  # Which ones does not matter.
         settings = {**settings, "gpus": bool(settings["gpus"])}
+    if "base_url" in settings:  # Older runs do not name theirs.
+        settings = {**settings, "api": settings.get("api", "chat")}
     return {
         key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
         for key, value in settings.items()
@@ -71,16 +80,32 @@ class Endpoint(Sampling):
     """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
     base_url: str | None = None
     """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1."""
+    api: Literal["chat", "responses"] = "chat"
+    """OpenAI's chat completions, or its Responses API."""
     api_key_env: str | None = None
     """The name of the environment variable that holds the key."""
     max_output_tokens: PositiveInt | None = None
-    """Longest reply, sent as `max_tokens`."""
+    """Longest reply, sent as `max_tokens` to chat completions."""
     extra_body: Any = None
     """Further request fields as a JSON object, such as {"top_k": 20}."""
     timeout: PositiveFloat = 1800
     """Seconds to wait for one reply."""
     retries: Annotated[int, Field(ge=0)] = 8
     """How often a request is repeated after a passing fault."""
+    input_price: NonNegativeFloat | None = None
+    """The price of a million input tokens."""
+    cached_price: NonNegativeFloat | None = None
+    """The price of a million cached input tokens. Unset, the input price."""
+    output_price: NonNegativeFloat | None = None
+    """The price of a million output tokens, which include the reasoning."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _api_of_the_address(cls, values: Any) -> Any:
+        url = values.get("base_url") if isinstance(values, dict) else None
+        if isinstance(url, str) and url.strip().rstrip("/").endswith("/responses"):
+            return {**values, "api": "responses"}
+        return values
 
     @field_validator("base_url")
     @classmethod
@@ -92,7 +117,9 @@ class Endpoint(Sampling):
             raise ValueError("must look like http://HOST:PORT/v1 or https://HOST/v1.")
         if "@" in parts.netloc or parts.query:
             raise ValueError("is stored, so it may hold no key or query. Use api_key_env.")
-        return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+        return (
+            parts.geturl().rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+        )
 
     @field_validator("api_key_env")
     @classmethod
@@ -113,10 +140,12 @@ class Endpoint(Sampling):
         for key in fields or ():
             if key == "seed":
                 raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
-            if key in ("model", "messages", "tools", "stream", "n"):
+            if key in ("model", "messages", "input", "tools", "stream", "background", "n"):
                 raise ValueError(f"'{key}' is Redraft's to set.")
-            if key in ("temperature", "top_p", "max_tokens"):
-                setting = key.replace("max_", "max_output_")
+            if key in ("previous_response_id", "conversation"):
+                raise ValueError(f"'{key}' would repeat the history, which every request holds.")
+            if key in ("temperature", "top_p", "max_tokens", "max_output_tokens"):
+                setting = key.replace("max_tokens", "max_output_tokens")
                 raise ValueError(f"'{key}' has its own setting, {setting}.")
         return fields or None
 
@@ -136,6 +165,8 @@ class RunSettings(ResearchSettings, CodingSettings, Endpoint):
     """Calls by the agent and the reviewer after which a case ends."""
     hours: PositiveFloat | None = None
     """Time after which a case ends. Outages, queues and downtime do not count."""
+    spending_cap: PositiveFloat | None = None
+    """Stop when the save path has cost this much, in the currency of the prices."""
     compact_at: NonNegativeInt = 0
     """Tokens at which the context is replaced by notes. 0 never compacts."""
     plateau: NonNegativeInt = 0

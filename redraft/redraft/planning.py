@@ -53,7 +53,7 @@ def with_whole_roles(settings: RunSettings) -> RunSettings:
         # A key goes only to the address that it was given for.
         is_same_place = own.base_url in (None, settings.base_url)
         inherited = {"model", "base_url", "max_output_tokens", "timeout", "retries"}
-        inherited |= {"api_key_env"} if is_same_place else set()
+        inherited |= {"api_key_env", "api"} if is_same_place else set()
         if own.model in (None, settings.model):
             inherited |= {"temperature", "top_p", "extra_body"}
         given = own.model_dump(exclude_unset=True, exclude_none=True)

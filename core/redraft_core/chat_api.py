@@ -1,0 +1,77 @@
+"""The chat completions format, with the fields in which gateways carry signed reasoning."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.markup import with_recovered_calls
+from redraft_core.messages import Message, Tool, from_openai
+from redraft_core.opaque import holds_hidden_reasoning
+from redraft_core.protocols import Reply, Request
+from redraft_core.wire import counted_reply, filtered
+
+PATH = "/chat/completions"
+REPLY_NAME = "a chat completion"
+ALLOWANCE_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+DEFAULTS: dict[str, Any] = {}
+_OPAQUE_FIELDS = (
+    "extra_content",  # Gemini
+    "reasoning_details",  # OpenRouter
+    "thinking_blocks",  # LiteLLM, as are the next two
+    "reasoning_items",
+    "provider_specific_fields",
+)
+
+
+def write(request: Request) -> dict[str, Any]:
+    return {
+        "tools": [tool.to_openai() for tool in request.tools] or None,
+        "messages": list(map(_as_it_came, request.messages)),
+    }
+
+
+def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
+    choice = raw["choices"][0]
+    reason = choice.get("finish_reason")
+    if reason in ("error", "abort"):
+        raise ValueError("the server gave up")
+    if reason == "content_filter":
+        raise filtered()
+    message = with_recovered_calls(_message(choice["message"]), tools)
+    names = "prompt_tokens", "completion_tokens"
+    return counted_reply(message, raw.get("usage") or {}, names, allowance, reason == "length")
+
+
+def _as_it_came(message: Message) -> dict[str, Any]:
+    sent = message.to_openai()
+    if message.opaque:
+        sent |= message.opaque.get("message", {})
+        for index, fields in enumerate(message.opaque.get("calls", ())):
+            sent["tool_calls"][index] |= fields
+    return sent
+
+
+def _message(raw: Mapping[str, Any]) -> Message:
+    content = raw.get("content") or raw.get("refusal")
+    message = from_openai({**raw, "role": "assistant", "content": content})
+    own, of_calls = _opaque_fields(raw), list(map(_opaque_fields, raw.get("tool_calls") or ()))
+    if not own and not any(of_calls):
+        return message
+    if holds_hidden_reasoning([own, of_calls]):
+        # Whoever seals the reasoning shows only a summary, in the field where others show it all.
+        own |= {name: raw[name] for name in message.reasoning_fields if raw.get(name)}
+        message = structs.replace(message, reasoning="")
+    elif not message.reasoning:
+        text = "".join(part.get("text") or "" for part in own.get("reasoning_details", ()))
+        message = structs.replace(message, reasoning=text.strip(), reasoning_fields=())
+    return structs.replace(message, opaque={"message": own, "calls": of_calls})
+
+
+def _opaque_fields(raw: Mapping[str, Any]) -> dict[str, Any]:
+    # LiteLLM adds an object of nulls to every reply.
+    return {
+        name: value
+        for name in _OPAQUE_FIELDS
+        if (value := raw.get(name)) and (not isinstance(value, dict) or any(value.values()))
+    }

@@ -1,0 +1,50 @@
+"""What the two wire formats have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from redraft_core.errors import Rejected
+from redraft_core.messages import Message, Tool
+from redraft_core.protocols import Reply, Request, Usage
+
+
+class Wire(Protocol):
+    """A module that writes one API's requests and reads its replies."""
+
+    PATH: str
+    REPLY_NAME: str
+    ALLOWANCE_FIELDS: tuple[str, ...]
+    """The fields that limit a reply. The first is the usual one."""
+    DEFAULTS: dict[str, Any]
+    """Fields that extra_body may override."""
+
+    def write(self, request: Request) -> dict[str, Any]: ...
+
+    def read(self, raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply: ...
+
+
+def filtered() -> Rejected:
+    return Rejected("endpoint", "its content filter withheld the reply")
+
+
+def counted_reply(
+    message: Message,
+    counts: Mapping[str, Any],
+    names: tuple[str, str],
+    allowance: float,
+    cut_off: bool,
+) -> Reply:
+    """`names` are the API's names for the tokens that went in and came out."""
+    if any(counts.get(name) is None for name in names):
+        return Reply(message, None, cut_off)
+    prompt, written = (int(counts[name]) for name in names)
+    of_prompt, of_written = (counts.get(f"{name}_details") or {} for name in names)
+    reasoning = int(of_written.get("reasoning_tokens") or 0)
+    # Some servers bill reasoning as output, but leave it out of the output's count.
+    left_out = max(0, int(counts.get("total_tokens") or 0) - prompt - written)
+    if not left_out and reasoning > written:
+        left_out = reasoning
+    cached = int(of_prompt.get("cached_tokens") or 0)
+    usage = Usage(prompt, written + left_out, cached, reasoning or left_out)
+    # Some report a call that was cut at the allowance as complete.
+    return Reply(message, usage, cut_off or written >= allowance)
