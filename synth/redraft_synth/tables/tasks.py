@@ -3,6 +3,7 @@
 import shutil
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,12 @@ from sklearn.model_selection import train_test_split
 
 from redraft_core.console import progress
 from redraft_core.files import SPEC, claim, refuse_changes, write_whole
+from redraft_core.sandbox.base import MIB, Limits
+from redraft_synth.drafts import SOLUTIONS, Draft, Files
 from redraft_synth.settings import TaskSettings
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.options import TableOptions
 from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, Spec
 
 MAX_ROWS = 600
@@ -36,7 +40,9 @@ def make_tasks(settings: TaskSettings, folder: Path) -> list[Path]:
         # Those that exist come first, so that a refusal leaves the folder as it was.
         for path in sorted(wanted, key=Path.exists, reverse=True):
             table, variant = wanted[path]
-            files = _task_files(table, variant, settings.seed)
+            files = {
+                n: str(t) for n, t in builtin_table_files(table, variant, settings.seed).items()
+            }
             if not path.exists():
                 partial = folder / ".partial"
                 shutil.rmtree(partial, ignore_errors=True)
@@ -53,7 +59,7 @@ def _holds(path: Path, text: str) -> bool:
     return path.is_file() and path.read_bytes() == text.encode()
 
 
-def _task_files(name: str, variant: int, seed: int) -> dict[Path, str]:
+def builtin_table_files(name: str, variant: int, seed: int) -> Files:
     table = TABLES[name]
     table_seed = zlib.crc32(name.encode())
     rng = np.random.default_rng([seed, table_seed, variant])
@@ -84,14 +90,59 @@ def _task_files(name: str, variant: int, seed: int) -> dict[Path, str]:
         defects=tuple(chosen),
         credit=table.credit,
     )
-    kind = "Classification, by balanced accuracy." if table.classes else "Regression, by R2."
-    guess = table.classes[0] if table.classes else 0
-    return {
-        Path(SPEC): yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False),
-        PUBLIC / DESCRIPTION: f"{table.goal} {kind}\n",
-        PUBLIC / "train.csv": sample.features.loc[train].join(sample.labels).to_csv(),
-        PUBLIC / "test.csv": sample.features.loc[scored].to_csv(),
-        PUBLIC / "sample_submission.csv": pd.Series(guess, scored, name=TARGET).to_csv(),
-        PRIVATE / "validation.csv": target[validation].to_csv(),
-        PRIVATE / "test.csv": target[test].to_csv(),
+    return _files(
+        spec, table.goal, sample.features, sample.labels, target[validation], target[test]
+    )
+
+
+def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) -> list[Draft]:
+    raise NotImplementedError
+
+
+def _files(
+    spec: Spec,
+    goal: str,
+    features: pd.DataFrame,
+    train: "pd.Series[Any]",
+    validation: "pd.Series[Any]",
+    test: "pd.Series[Any]",
+) -> Files:
+    scored = validation.index.union(test.index)
+    if spec.classes:
+        # The rule-based teacher takes this word for the kind of task.
+        goal = goal.replace("Regression", "regression")
+    kind = "Classification, by balanced accuracy." if spec.classes else "Regression, by R2."
+    guess = pd.Series(spec.classes[0] if spec.classes else 0, scored, name=spec.target)
+    public = {
+        DESCRIPTION: f"{goal} {kind}\n",
+        "train.csv": features.loc[train.index].join(train).to_csv(),
+        "test.csv": features.loc[scored].to_csv(),
+        "sample_submission.csv": guess.to_csv(),
     }
+    spec = spec.model_copy(update={"limits": _limits(sum(map(len, public.values())))})
+    baseline, reference = (
+        Path(__file__).with_name(f"{name}.py.txt").read_text("utf-8")
+        for name in ("baseline", "reference")
+    )
+    if not spec.classes:
+        reference = reference.replace("REGRESSION = False", "REGRESSION = True")
+    return {
+        SPEC: yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False),
+        **{f"{PUBLIC}/{name}": text for name, text in public.items()},
+        f"{PRIVATE}/validation.csv": validation.to_csv(),
+        f"{PRIVATE}/test.csv": test.to_csv(),
+        f"{SOLUTIONS}/baseline.py": baseline,
+        f"{SOLUTIONS}/reference.py": reference,
+    }
+
+
+def _limits(size: int) -> Limits:
+    """In steps, because only tasks with the same limits share a warm worker."""
+    steps, least = size // (16 * MIB), Limits()
+    return least.model_copy(
+        update={
+            "seconds": least.seconds + 60 * steps,
+            "memory_mib": least.memory_mib + 512 * steps,
+            "disk_mib": least.disk_mib + 128 * steps,
+        }
+    )

@@ -45,13 +45,13 @@ class TaskFolder:
         self.spec = Spec.read(path / SPEC)
         self.description = read_text(path / PUBLIC / DESCRIPTION).strip()
         self._classes = set(map(canonical, self.spec.classes))
-        self._answers = {split: self._read_answers(split) for split in SPLITS}
-        self._ids = self._answers["validation"].keys() | self._answers["test"].keys()
-        if shared := self._answers["validation"].keys() & self._answers["test"].keys():
+        self.answers = {split: self._read_answers(split) for split in SPLITS}
+        self._ids = self.answers["validation"].keys() | self.answers["test"].keys()
+        if shared := self.answers["validation"].keys() & self.answers["test"].keys():
             raise UsageError(f"{path}: the id {min(shared)} is in both private splits.")
         self._check_public_files()
         labels = self._check_public_tables()
-        answers = {str(label) for split in self._answers.values() for label in split.values()}
+        answers = {str(label) for split in self.answers.values() for label in split.values()}
         self._classes = self._classes or labels | answers
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
@@ -64,7 +64,7 @@ class TaskFolder:
         """Raises InvalidTable, for reasons that depend neither on `split` nor on any label."""
         predictions = self._read(submission)
         check_ids(predictions, self._ids)
-        return measure(self.spec.metric, self._answers[split], predictions)
+        return measure(self.spec.metric, self.answers[split], predictions)
 
     def grade(self, submission: str) -> Verdict:
         try:
@@ -116,7 +116,7 @@ class TaskFolder:
         labels = set(map(canonical, train[spec.target])) - {""}
         if len(labels) < 2:
             raise UsageError(f"{folder / 'train.csv'} needs at least two different labels.")
-        if spec.metric != "r2" and labels.isdisjoint(self._answers["test"].values()):
+        if spec.metric != "r2" and labels.isdisjoint(self.answers["test"].values()):
             raise UsageError(f"{self.path}: no label of train.csv is among the private answers.")
         return labels
 

@@ -73,7 +73,7 @@ class Receipt(Struct, kw_only=True):
 
 
 def require_research_extra() -> None:
-    packages = "pyarrow", "pypdfium2", "tantivy", "trafilatura"
+    packages = "pypdfium2", "tantivy", "trafilatura"
     require_extra("research", "The research tracks", *packages)
 
 

@@ -1,0 +1,151 @@
+"""Finds a single column that gives a task's label away."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.stats import hypergeom
+
+from redraft_core.rows import canonical
+from redraft_tasks.ml.folder import PRIVATE, PUBLIC, SPLITS, TaskFolder
+
+Array = NDArray[Any]
+MOST_ROWS = 20_000
+LEAST_COVERED = 0.7
+CHANCE = 1e-7
+"""Small, because every column is tried against every class."""
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "missing", "inf", "-999"}
+_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def find_leak(task: TaskFolder, most: float) -> str | None:
+    """A sentence on what scores `most` or more all alone, or marks the rows of one class."""
+    spec, numeric = task.spec, task.spec.metric == "r2"
+    table, places, known = _labelled_rows(task)
+    labels = table.pop(spec.target).to_numpy()
+    truth = pd.to_numeric(labels, errors="coerce") if numeric else pd.factorize(labels)[0]
+    for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
+        fix = f"Leave it out with --drop {name!r}."
+        if name == spec.id_column:
+            fix = "Shuffle the rows, then number them anew."
+        codes, spellings = pd.factorize(cells)
+        texts = [text.strip().lower() for text in spellings]
+        filled = np.array([text not in _GAPS for text in texts])[codes]
+        for values, ordered in _readings(texts):
+            values = np.where(filled, values[codes], np.nan)
+            if (score := _score(values, ordered, truth, known, numeric)) >= most:
+                return (
+                    f"The column {name!r} gives the label away: alone it scores {score:.0f}. {fix}"
+                )
+        if not numeric and (row := _marked_class(filled, truth, most)) is not None:
+            return (
+                f"The column {name!r} gives the label away: it is filled in for "
+                f"{filled[truth == truth[row]].sum()} rows of the class {labels[row]!r}, "
+                f"and {filled[truth != truth[row]].sum()} of the others. {fix}"
+            )
+    if _score(places, True, truth, known, numeric) >= most:
+        return "The order of the rows gives the label away. Shuffle them."
+    return None
+
+
+def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
+    """The rows as text, how far down its file each is, and which of them are for training."""
+    id_column, target = task.spec.id_column, task.spec.target
+    train, test = (_sample(task.path / PUBLIC / name) for name in ("train.csv", "test.csv"))
+    answers = {row: label for split in SPLITS for row, label in task.answers[split].items()}
+    test[target] = [str(answers[canonical(row)]) for row in test[id_column]]
+    table = pd.concat([train, test], ignore_index=True)
+    table[target] = [canonical(label).lower() for label in table[target]]
+    places = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in (train, test)])
+    kept = (table[target] != "").to_numpy()
+    if task.spec.metric == "r2":
+        kept = np.isfinite(pd.to_numeric(table[target], errors="coerce").to_numpy(float))
+    return table[kept], places[kept], (np.arange(len(table)) < len(train))[kept]
+
+
+def _sample(path: Path) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype=object, na_filter=False, index_col=False)
+    return table.iloc[:: 1 + len(table) // MOST_ROWS].copy()
+
+
+def _readings(texts: list[str]) -> Iterator[tuple[Array, bool]]:
+    """Each way to turn the texts into numbers, and whether the order of those means anything."""
+    try:
+        yield np.array(["nan" if text in _GAPS else text for text in texts], float), True
+    except ValueError:
+        yield np.arange(len(texts)), False
+        yield np.array([_number_in(text) for text in texts]), True
+        yield pd.factorize(np.array([re.sub(r"\d+", "", text) for text in texts], object))[0], False
+
+
+def _number_in(text: str) -> float:
+    if _DATE.match(text):
+        return float(re.sub(r"\D", "", text)[:14].ljust(14, "0"))
+    found = _NUMBER.search(re.sub(r"[$€£]|,(?=\d{3}[,.])", "", text))
+    return float(found[0].replace(",", ".")) if found else np.nan
+
+
+def _score(values: Array, ordered: bool, truth: Array, known: Array, numeric: bool) -> float:
+    """Training rows predict the scored rows and the reverse. Rows with a gap are not judged."""
+    usable = np.isfinite(values)
+    guess, line = np.full((2, len(truth)), np.nan)
+    for side in known, ~known:
+        seen, asked = side & usable, ~side & usable
+        if not seen.any() or not np.ptp(values[seen]):
+            return 0
+        x, y = values[seen], truth[seen]
+        guess[asked] = _look_up(x, y, values[asked], ordered, numeric)
+        if numeric and ordered:
+            centred = x - x.mean()
+            line[asked] = y.mean() + (values[asked] - x.mean()) * (centred @ y) / (
+                centred @ centred
+            )
+    covered = ~np.isnan(guess)
+    if covered.mean() < LEAST_COVERED:
+        return 0
+    actual, guess = truth[covered], guess[covered]
+    if numeric:
+        # A look-up cannot go beyond the labels that it saw, so one extreme row would hide a leak.
+        bounds = np.quantile(actual, [0.02, 0.98])
+        return max(_r2(actual.clip(*bounds), guess.clip(*bounds)), _r2(actual, line[covered]))
+    sizes = np.bincount(actual, minlength=truth.max() + 1)
+    recalls = np.bincount(actual, guess == actual, len(sizes)) / sizes.clip(1)
+    return round(float(100 * (recalls.sum() - 1) / max(1, len(sizes) - 1)), 9)
+
+
+def _look_up(x: Array, y: Array, asked: Array, ordered: bool, numeric: bool) -> Array:
+    """The usual label of each asked value, or of its neighbours if values have an order."""
+    keys, codes = np.unique(x, return_inverse=True)
+    if numeric:
+        usual = np.bincount(codes, y) / np.bincount(codes)
+    else:
+        votes = np.zeros((len(keys), y.max() + 1))
+        np.add.at(votes, (codes, y), 1 / np.bincount(y)[y])
+        usual = votes.argmax(1)
+    if numeric and ordered:
+        return np.asarray(np.interp(asked, keys, usual))
+    nearest = np.searchsorted(keys[1:] / 2 + keys[:-1] / 2, asked)
+    return np.where(ordered | (keys[nearest] == asked), usual[nearest], np.nan)
+
+
+def _r2(actual: Array, guess: Array) -> float:
+    if not actual.var() or np.isnan(guess).any():
+        return 0
+    return round(float(100 * (1 - np.mean((actual - guess) ** 2) / actual.var())), 9)
+
+
+def _marked_class(filled: Array, truth: Array, most: float) -> int | None:
+    """A row of the class that has a column's filled cells to itself."""
+    sizes, counts = np.bincount(truth), np.bincount(truth, filled)
+    label = int((counts / sizes).argmax())
+    size, count, total = sizes[label], counts[label], counts.sum()
+    elsewhere = (total - count) / max(1, len(truth) - size)
+    if not count or 100 * (1 - elsewhere / (count / size)) < most:
+        return None
+    is_chance = hypergeom.sf(count - 1, len(truth), size, total) > CHANCE
+    return None if is_chance else int((truth == label).argmax())

@@ -1,0 +1,32 @@
+"""How to read a user's table, and what task to make of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from redraft_core.config import Settings, split_commas
+
+FEWEST_ROWS = 40
+
+
+class TableOptions(Settings):
+    target: str | None = None
+    """The column to predict, in any letter case."""
+    objective: Literal["classification", "regression"] | None = None
+    """By default, text and up to 10 whole numbers are classes, and the rest is a regression."""
+    drop: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    """Columns to leave out, such as name,refund_date."""
+    group: str | None = None
+    """A column, such as a patient's number, whose rows of one value stay in one split."""
+    description: str | None = None
+    """What the agent is told about the data."""
+    max_rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
+    """Give each task a sample of this many rows. By default it has them all."""
+    defects: bool = False
+    """Inject the built-in tasks' defects, such as blanks and units."""
+    sheet: str | None = None
+    """The workbook's sheet, if several have the target."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, if the table leaves open what 1,234 means."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """The order in dates, if the table leaves open what 01/02/2024 means."""
