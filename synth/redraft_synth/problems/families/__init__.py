@@ -10,7 +10,18 @@ from redraft_synth.problems.folder import ProblemParts
 __all__ = ["FAMILIES", "Family", "Rung", "family_files"]
 
 FEEDBACK_TESTS = GRADED_TESTS = 3
-FAMILIES = {family.name: family for family in (Family("routing", variants.routing),)}
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("routing", variants.routing),
+        Family("packing", variants.packing),
+        Family("scheduling", variants.scheduling),
+        Family("colouring", variants.colouring),
+        Family("covering", variants.covering),
+        Family("cutting", variants.cutting),
+        Family("ranking", variants.ranking, is_interactive=True),
+    )
+}
 
 
 def family_files(name: str, variant: int, seed: int) -> Files:

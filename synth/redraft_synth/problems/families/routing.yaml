@@ -132,7 +132,7 @@ ladder:
       lengthen the loop, and only try those that join a stop to a close neighbour.
     uses: [io, nearest, untangle]
     code: |
-      const int NEIGHBOURS = 8, STEPS = 400000;
+      const int NEIGHBOURS = 8, STEPS = 250000;
       int closest[MAX_STOPS][MAX_STOPS], position[MAX_STOPS];
 
       void anneal() {

@@ -95,37 +95,30 @@ def colouring(random: Random) -> Variant:
 
 
 def covering(random: Random) -> Variant:
-    size, needed = random.randint(6, 10), random.randint(20, 30)
-    parts, kits = size * needed, needed * random.randint(8, 14)
-    dearest, markup = random.randrange(40, 101, 10), random.randrange(30, 81, 10)
+    parts, size = random.randrange(200, 301, 20), random.randint(4, 6)
+    kits, dearest = parts * random.randint(6, 10) // 4, random.randrange(100, 501, 50)
+    cheapest = dearest // random.randint(3, 6)
 
     def draw() -> Test:
-        worth = {part: random.randint(5, dearest) for part in range(1, parts + 1)}
+        contents = [{random.randint(1, parts) for _ in range(size)} for _ in range(kits)]
+        for part in range(1, parts + 1):
+            random.choice(contents).add(part)
+        offers = ([random.randint(cheapest, dearest), len(kit), *sorted(kit)] for kit in contents)
+        return _lines([parts, kits], *offers), ""
 
-        def kit(contents: list[int], percent: int) -> list[int]:
-            price = sum(worth[part] for part in contents) * (100 + percent) // 100
-            return [price, size, *sorted(contents)]
-
-        # No kit costs less than its parts are worth, so these are a cheapest cover.
-        dealt = random.sample(list(worth), parts)
-        offers = [kit(dealt[first::needed], 0) for first in range(needed)]
-        while len(offers) < kits:
-            offers.append(kit(random.sample(dealt, size), random.randint(0, markup)))
-        random.shuffle(offers)
-        return _lines([parts, kits], *offers), _lines([sum(worth.values())])
-
-    return {"parts": parts, "kits": kits, "size": size, "dearest": dearest, "markup": markup}, draw
+    return {"parts": parts, "kits": kits, "size": size, "prices": f"{cheapest} to {dearest}"}, draw
 
 
 def cutting(random: Random) -> Variant:
-    guests, degree = random.randrange(200, 501, 50), random.randint(4, 8)
+    guests, degree = random.randrange(200, 351, 25), random.randint(6, 9)
     quarrels, heaviest = guests * degree // 2, random.choice([1, 5, 20, 100])
 
     def draw() -> Test:
-        weights: dict[tuple[int, ...], int] = {}
+        weights: dict[tuple[int, int], int] = {}
         while len(weights) < quarrels:
-            pair = tuple(sorted(random.sample(range(1, guests + 1), 2)))
-            weights[pair] = random.randint(1, heaviest)
+            a, b = sorted(random.choices(range(1, guests + 1), k=2))
+            if a != b:
+                weights[a, b] = random.randint(1, heaviest)
         return _lines([guests, quarrels], *((*pair, w) for pair, w in weights.items())), ""
 
     weights = f"drawn uniformly from 1 to {heaviest}" if heaviest > 1 else "1"
