@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from redraft_core.errors import UsageError
 
 Rows = Iterator[tuple[str, Mapping[str, Any]]]
 """Each with its place in the file."""
+DELIMITERS = ",;\t|"
 csv.field_size_limit(2**24)
 
 
@@ -20,6 +22,10 @@ class InvalidTable(Exception):
 
 
 class NoHeader(InvalidTable):
+    pass
+
+
+class NotCsv(InvalidTable):
     pass
 
 
@@ -32,16 +38,37 @@ def excerpt(cell: str) -> str:
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
 
 
+def require_known_encoding(path: Path) -> None:
+    """Western text has few accents in a row. Chinese or Cyrillic read as Western has many."""
+    raw = path.read_bytes()
+    with suppress(UnicodeDecodeError):
+        raw.decode()
+        return
+    if not raw.startswith((b"\xff\xfe", b"\xfe\xff")) and re.search(rb"[\x80-\xff]{4}", raw):
+        raise UsageError(f"{path} is in an encoding that cannot be told. Save it as UTF-8.")
+
+
+def csv_rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of its last line. Raises NotCsv."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    line = 0
+    try:
+        for row in reader:
+            line = reader.line_num
+            yield line, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise NotCsv(f"line {line + 1} is not valid CSV: {error}") from None
+
+
 def split_table(
     text: str, *columns: str, strict: bool = False
 ) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
     """The delimiter, the header and the numbered rows below it. Titles above it are skipped."""
     wanted = [column.lower() for column in columns]
-    for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
-        )
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    for delimiter in DELIMITERS:
+        rows = csv_rows(text, delimiter, strict)
         has_header = False
         try:
             for line, row in rows:
@@ -52,9 +79,9 @@ def split_table(
                     return delimiter, header, [(n, cells) for n, cells in rows if any(cells)]
                 if line > 20:
                     break
-        except csv.Error as error:
+        except NotCsv:
             if has_header:
-                raise InvalidTable(f"line {reader.line_num} is not valid CSV: {error}") from None
+                raise
     raise NoHeader(f"no header line has the columns {' and '.join(map(repr, columns))}")
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
 from redraft_core.rows import canonical
-from redraft_tasks.ml.folder import PRIVATE, PUBLIC, SPLITS, TaskFolder
+from redraft_tasks.ml.folder import PUBLIC, SPLITS, TaskFolder
 
 Array = NDArray[Any]
 MOST_ROWS = 20_000

@@ -1,7 +1,9 @@
-"""Makes task folders from the built-in tables."""
+"""Makes the files of ML tasks, from the built-in tables or a user's own."""
 
+import re
 import shutil
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,16 @@ import yaml
 from sklearn.model_selection import train_test_split
 
 from redraft_core.console import progress
+from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, claim, refuse_changes, write_whole
 from redraft_core.sandbox.base import MIB, Limits
-from redraft_synth.drafts import SOLUTIONS, Draft, Files
+from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit
 from redraft_synth.settings import TaskSettings
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.examples import Examples, read_examples
 from redraft_synth.tables.options import TableOptions
+from redraft_synth.tables.splits import sample_rows, split
 from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, Spec
 
 MAX_ROWS = 600
@@ -96,7 +101,67 @@ def builtin_table_files(name: str, variant: int, seed: int) -> Files:
 
 
 def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) -> list[Draft]:
-    raise NotImplementedError
+    """Reads and checks the file once. Raises UsageError."""
+    examples = read_examples(path, options)
+    source = re.sub(r"[^\w-]+", "-", path.stem).strip("-")[:60] or "table"
+    if options.defects and len(_numeric(examples.features).columns) < 2:
+        raise UsageError(f"{path}: --defects needs two columns of numbers. Leave it out.")
+    return [
+        Draft(
+            f"{variant:03}-{source}", partial(_user_files, examples, source, options, variant, seed)
+        )
+        for variant in range(variants)
+    ]
+
+
+def _user_files(
+    examples: Examples, source: str, options: TableOptions, variant: int, seed: int
+) -> Files:
+    rng = np.random.default_rng([seed, variant])
+    target, classes = str(examples.labels.name), examples.classes
+    strata = examples.labels.factorize()[0] if classes else np.zeros_like(examples.groups)
+    rows = sample_rows(strata, options.max_rows, rng)
+    parts = split(strata[rows], examples.groups[rows], rng)
+    id_column, taken = ID, {target, *map(str.lower, examples.features.columns)}
+    while id_column in taken:
+        id_column = f"row_{id_column}"
+    ids = pd.RangeIndex(len(rows), name=id_column)
+    features, labels = examples.features.iloc[rows].set_axis(ids), examples.labels.iloc[rows]
+    train, validation, test = (labels.set_axis(ids)[parts == part] for part in range(3))
+    if any(part.nunique() < max(2, len(classes)) for part in (train, validation, test)):
+        raise Unfit(
+            "split",
+            f"A split lacks values of {target!r}, as too few separate rows or groups have them. "
+            "Add rows, or choose a --group with more values.",
+        )
+    chosen: list[str] = []
+    if options.defects:
+        sample = defects.Sample(_numeric(features), train, rng)
+        # Capitals are a defect only among labels without any.
+        chosen = defects.choose(
+            seed + variant, bool(classes) and all(map(str.islower, classes)), rng
+        )
+        if "recorded" in taken:
+            chosen = [name for name in chosen if name != "dates"]
+        defects.inject(sample, chosen)
+        features[sample.features.columns], train = sample.features, sample.labels
+    spec = Spec(
+        source=source,
+        target=target,
+        id_column=id_column,
+        metric="balanced_accuracy" if classes else "r2",
+        classes=classes,
+        defects=tuple(chosen),
+    )
+    goal = f"{(options.description or '').strip()}\n\nPredict `{target}`.".lstrip()
+    return _files(spec, goal, features, train, validation, test)
+
+
+def _numeric(features: pd.DataFrame) -> pd.DataFrame:
+    """The columns of numbers, without codes such as 007 and long ids."""
+    plain = r"|-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]\d+)?"
+    names = [name for name in features if features[name].str.fullmatch(plain).all()]
+    return features[names].apply(pd.to_numeric).dropna(axis=1, how="all")
 
 
 def _files(

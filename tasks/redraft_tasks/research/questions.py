@@ -13,7 +13,15 @@ from typing import Any
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.files import read_text, well_formed
-from redraft_core.rows import InvalidTable, NoHeader, Rows, canonical, json_rows, split_table
+from redraft_core.rows import (
+    InvalidTable,
+    NoHeader,
+    Rows,
+    canonical,
+    json_rows,
+    require_known_encoding,
+    split_table,
+)
 
 _QUESTION = ("question", "problem")
 _ANSWER = ("answer", "final answer", "ground_truth", "gold")
@@ -95,21 +103,9 @@ def _rows(path: Path) -> Rows:
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or magic.startswith(b"\x1f\x8b"):
         raise UsageError(f"{path} is a spreadsheet or an archive. Save it as CSV or JSONL.")
     text = read_text(path)
-    if _is_in_a_local_encoding(path):
-        raise UsageError(f"{path} is in an encoding that cannot be told. Save it as UTF-8.")
+    require_known_encoding(path)
     is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("{")
     return json_rows(path, text) if is_json else _table_rows(path, text)
-
-
-def _is_in_a_local_encoding(path: Path) -> bool:
-    """Western text has few accents in a row. Chinese or Cyrillic read as Western has many."""
-    raw = path.read_bytes()
-    with suppress(UnicodeDecodeError):
-        raw.decode()
-        return False
-    return not raw.startswith((b"\xff\xfe", b"\xfe\xff")) and bool(
-        re.search(rb"[\x80-\xff]{4}", raw)
-    )
 
 
 def _parquet_rows(path: Path) -> Rows:
