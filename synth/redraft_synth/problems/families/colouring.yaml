@@ -146,7 +146,8 @@ ladder:
             clashing++;
             for (int to = 1; to <= limit; to++) {
               int change = clashes[mast][to] - now;
-              if (change > bestChange || to == channel[mast] || bannedUntil[mast][to] > step) continue;
+              if (change > bestChange) continue;
+              if (to == channel[mast] || bannedUntil[mast][to] > step) continue;
               if (change < bestChange) bestChange = change, ties = 0;
               if (generator() % ++ties == 0) chosen = mast, target = to;
             }

@@ -146,7 +146,7 @@ pieces:
       giveBackNeedless();
     }
 ladder:
-  - thought: I'll start with a valid answer, and buy the first kit that holds each part I still lack.
+  - thought: I'll start simply, and buy the first kit that holds each part that I still lack.
     uses: [io]
     code: |
       int main() {

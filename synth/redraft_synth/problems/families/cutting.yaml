@@ -1,7 +1,7 @@
 title: Two Boats for the Quarrelsome Guests
 about: Split a weighted graph in two, cutting as much weight as possible.
 statement: |
-  A party of n guests goes out on two boats, either of which can hold them all. There are m quarrels,
+  A party of n guests goes out on two boats, each big enough for them all. There are m quarrels,
   each between two guests and each with a weight. A quarrel is calmed if its guests are on different
   boats. Calm as much weight as you can.
 

@@ -5,7 +5,7 @@ statement: |
   panel may be turned. Lay the panels out to use as short a piece of the roll as you can.
 
   Input
-  A line with n and W, then n lines with a panel's width w (across the roll) and length l (along it).
+  A line with n and W, then n lines with a panel's width w and length l.
 
   Output
   For each panel, in the order given, integers x and y with 0 <= x <= W - w and 0 <= y <= 1000000.

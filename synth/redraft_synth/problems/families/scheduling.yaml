@@ -44,7 +44,7 @@ checker: |
       for (int i = first; i < first + m; i++) {
         bench[i] = given() - 1;
         start[i] = claimed(0, 1000000), end[i] = start[i] + given();
-        if (i > first && start[i] < end[i - 1]) reject("a step starts before the previous one ends");
+        if (i > first && start[i] < end[i - 1]) reject("a step starts too early");
         for (int j = 0; j < i; j++)
           if (bench[i] == bench[j] && start[i] < end[j] && start[j] < end[i])
             reject("a bench has two steps at once");

@@ -95,9 +95,9 @@ def colouring(random: Random) -> Variant:
 
 
 def covering(random: Random) -> Variant:
-    parts, size = random.randrange(200, 301, 20), random.randint(4, 6)
-    kits, dearest = parts * random.randint(6, 10) // 4, random.randrange(100, 501, 50)
-    cheapest = dearest // random.randint(3, 6)
+    parts, size = random.randrange(240, 341, 20), random.randint(4, 6)
+    kits, dearest = parts * random.randint(5, 8) // 4, random.randrange(100, 501, 50)
+    cheapest = dearest // random.randint(8, 20)
 
     def draw() -> Test:
         contents = [{random.randint(1, parts) for _ in range(size)} for _ in range(kits)]
