@@ -1,5 +1,6 @@
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,3 +72,24 @@ def test_any_text_gives_numbers_or_a_message(text):
 def test_a_constant_guess_scores_0_and_a_perfect_one_100(metric, truth, guess, value, score):
     measured = measure(metric, dict(enumerate(truth)), dict(enumerate(guess)))
     assert (measured.value, measured.score) == pytest.approx((value, score))
+
+
+@pytest.mark.parametrize("metric", ["balanced_accuracy", "r2"])
+def test_the_standard_error_agrees_with_a_bootstrap(metric):
+    rng = np.random.default_rng(0)
+    if metric == "r2":
+        truth = rng.normal(size=200)
+        guess = truth + rng.normal(0, 0.7, 200)
+    else:
+        truth = rng.choice(3, 200, p=[0.6, 0.25, 0.15])
+        guess = np.where(rng.random(200) < 0.6, truth, rng.choice(3, 200))
+
+    def measured(rows):
+        return measure(metric, dict(enumerate(truth[rows])), dict(enumerate(guess[rows])))
+
+    spread = np.std([measured(rng.choice(200, 200)).rank for _ in range(400)])
+    assert measured(np.arange(200)).standard_error == pytest.approx(spread, rel=0.1)
+
+
+def test_huge_predictions_have_a_finite_standard_error():
+    assert measure("r2", {"a": 1, "b": 2}, {"a": 1e308, "b": 2}).standard_error == 1e12

@@ -55,10 +55,7 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     _refuse_named_totals(cells)
     frame = respell(replace(cells, frame=cells.frame.drop(columns=[*dropped - {group}])), options)
     _refuse_sums(frame, cells)
-    labels = _labels(frame[target], cells, options)
-    classes = (
-        () if _objective(frame[target], options) == "regression" else tuple(sorted(set(labels)))
-    )
+    labels, classes = _labels(frame[target], cells, options)
     frame = frame.loc[labels.index]
     features = _without_ids(frame.drop(columns=[target, *dropped], errors="ignore"), group)
     if not any(features[name].nunique() > 1 for name in features):
@@ -85,12 +82,10 @@ def _check_count(rows: int) -> None:
         )
 
 
-def _objective(labels: "pd.Series[str]", options: TableOptions) -> str:
-    return options.objective or ("regression" if is_regression(labels) else "classification")
-
-
-def _labels(labels: "pd.Series[str]", cells: Cells, options: TableOptions) -> "pd.Series[str]":
-    objective = _objective(labels, options)
+def _labels(
+    labels: "pd.Series[str]", cells: Cells, options: TableOptions
+) -> tuple["pd.Series[str]", tuple[str, ...]]:
+    objective = options.objective or ("regression" if is_regression(labels) else "classification")
     if objective == "regression":
         check_numbers(labels, cells)
     else:
@@ -104,7 +99,7 @@ def _labels(labels: "pd.Series[str]", cells: Cells, options: TableOptions) -> "p
         say(
             f"Note: {labels.name!r} has {count} values, so this is a {objective} (see --objective)."
         )
-    return labels
+    return labels, () if objective == "regression" else tuple(sorted(labels.unique()))
 
 
 def _without_ids(features: pd.DataFrame, group: str | None) -> pd.DataFrame:

@@ -31,6 +31,8 @@ from redraft_core.sandbox.base import MIB
 MOST_MIB, MOST_CELLS = 256, 50_000_000
 TITLE_ROWS = 30
 Row = tuple[int, list[str]]
+_LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}$"
+"""A stored 1.234 is written as 1.2340, so that only text can be ambiguous."""
 _INDEX = re.compile(r"|Unnamed: 0(\.\d)?|__index_level_\d+__")
 
 
@@ -83,11 +85,8 @@ def _read_csv(path: Path, target: str | None) -> Cells:
     if "\0" in text[:10_000] or text.lstrip().startswith(("{", "[{", "[\n", "<")):
         raise InvalidTable("this is not CSV, TSV, Parquet or xlsx. Save the table as one of them")
     require_known_encoding(path)
-    top: dict[str, list[Row]] = {delimiter: [] for delimiter in DELIMITERS}
-    for delimiter, rows in top.items():
-        with suppress(NotCsv):
-            rows.extend(islice(csv_rows(text[:MIB], delimiter), TITLE_ROWS))
-    headers = {name: header for name, rows in top.items() if (header := _header(rows, target))}
+    top = {delimiter: _first_rows(text[:MIB], delimiter) for delimiter in DELIMITERS}
+    headers = {name: found for name, rows in top.items() if (found := _header(rows, target))}
     if not headers:
         raise _no_target(target, [row for rows in top.values() for row in rows])
     delimiter = max(headers, key=lambda name: _width(headers[name][1]))
@@ -95,6 +94,16 @@ def _read_csv(path: Path, target: str | None) -> Cells:
     # Titles become empty lines, so that a stray quote in one does no harm.
     body = "\n" * start + "".join(text.split("\n", start)[start:])
     return Cells(_frame(header, _whole_rows(body, delimiter, _width(header)), "line"), delimiter)
+
+
+def _first_rows(text: str, delimiter: str) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(NotCsv):
+        rows.extend(islice(csv_rows(text, delimiter), TITLE_ROWS))
+        # Line by line too, because a stray quote in a title swallows the header.
+        for number, line in enumerate(text.split("\n")[:TITLE_ROWS], 1):
+            rows.extend((number, cells) for _, cells in csv_rows(line, delimiter))
+    return rows
 
 
 def _whole_rows(text: str, delimiter: str, width: int) -> Iterator[Row]:
@@ -134,6 +143,8 @@ def _as_text(name: str, column: Any) -> "pd.Series[str]":
         texts = column.to_pandas().astype("str")
     else:
         texts = column.cast(pa.string()).to_pandas()
+    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+        texts = texts.mask(texts.str.match(_LIKE_THOUSANDS), texts + "0")
     return pd.Series(texts, dtype="str").fillna("").str.strip()
 
 
@@ -189,6 +200,8 @@ def _computed_rows(values: Any, formulas: Any, start: int) -> Iterator[Row]:
 def _shown(cell: Any) -> str:
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format or ""):
         return str(cell.value).zfill(len(cell.number_format))
+    if type(cell.value) is float and re.match(_LIKE_THOUSANDS, str(cell.value)):
+        return f"{cell.value}0"
     return "" if cell.value is None else str(cell.value).strip()
 
 

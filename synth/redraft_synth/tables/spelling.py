@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from decimal import Decimal
-from itertools import product
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -20,7 +19,7 @@ _CURRENCY = "[$€£¥₹]"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPING = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
 _SIGN = "[-+\N{MINUS SIGN}\N{EN DASH}]"
-_PLAIN = r"0|-?(?:[1-9]\d*|(?:[1-9]\d*\.|0\.0{0,3}[1-9])(?:\d*[1-9])?)"
+_PLAIN = r"0|-?(?:[1-9]\d*(?:\.\d*[1-9])?|0\.0{0,3}[1-9](?:\d*[1-9])?)"
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -42,7 +41,7 @@ _TIMES = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 
 
 def respell(cells: Cells, options: TableOptions) -> pd.DataFrame:
-    distinct = {name: cells.frame[name].drop_duplicates() for name in cells.frame.columns}
+    distinct = {name: _narrow(cells.frame[name].drop_duplicates()) for name in cells.frame.columns}
     readings = {name: fits for name, texts in distinct.items() if (fits := _readings(texts))}
     marks = {mark for fits in readings.values() for mark in _proven_marks(fits)}
     columns = {}
@@ -55,6 +54,12 @@ def respell(cells: Cells, options: TableOptions) -> pd.DataFrame:
             spelled = _dates(cells, texts, options.dates).str.normalize("NFC")
         columns[name] = spelled.array.take(cells.frame[name].factorize()[0])
     return pd.DataFrame(columns, cells.frame.index)
+
+
+def _narrow(texts: "Texts") -> "Texts":
+    """With ASCII in place of the full-width numbers that East Asian keyboards type."""
+    wide = texts.str.fullmatch("[-+.,\uff0b-\uff19]+")
+    return texts.mask(wide, texts[wide].str.normalize("NFKC"))
 
 
 def _readings(texts: "Texts") -> "dict[str, pd.Series[bool]]":
@@ -78,14 +83,11 @@ def _numbers(
     table_marks: set[str],
 ) -> "Texts":
     unclear = texts[fits["point"] & fits["comma"] & texts.str.contains("[.,]")]
-    marks = _proven_marks(fits) or (table_marks if cells.delimiter else set())
-    if not cells.delimiter and not unclear.str.contains(",").any():
-        marks = {"point"}  # Numbers that were stored as such.
-    elif option:
+    own, has_comma = _proven_marks(fits), unclear.str.contains(",").any()
+    marks = own or table_marks or (set() if has_comma or cells.delimiter == ";" else {"point"})
+    if option and (has_comma or own != {"point"}):
         marks = {option}
-    elif not marks and cells.delimiter != ";" and not unclear.str.contains(",").any():
-        marks = {"point"}
-    elif not cells.delimiter and marks == {"point"}:
+    elif has_comma and not cells.delimiter and marks == {"point"}:
         marks = set()  # Stored numbers say nothing about the text among them.
     if len(marks) != 1 and not unclear.empty:
         raise InvalidTable(
@@ -101,7 +103,6 @@ def _numbers(
     spelled = texts.mask(texts.isin(MISSING), "")
     spelled = spelled.mask(with_comma, texts.str.replace(".", "").str.replace(",", "."))
     odd = is_number & ~(spelled.str.fullmatch(_PLAIN) & (spelled.str.len() < 16))
-    odd |= is_number & spelled.str.endswith(".")
     return spelled.mask(odd, spelled[odd].map(_plain).astype("str"))
 
 
@@ -122,7 +123,7 @@ def _dates(cells: Cells, texts: "Texts", order: str | None) -> "Texts":
     dated = texts[texts.str.fullmatch(_DATE)]
     if dated.empty:
         return texts
-    readings = {}
+    readings: dict[str, pd.Series[pd.Timestamp]] = {}
     ruled_out = {"day-first": _MONTH_FIRST, "month-first": _DAY_FIRST}.get(order or "", ())
     for day in (day for day in _DAYS if day not in ruled_out):
         if (times := _parse(dated.iloc[:1], day)) is not None:
@@ -145,7 +146,7 @@ def _dates(cells: Cells, texts: "Texts", order: str | None) -> "Texts":
 
 def _parse(texts: "Texts", day: str) -> "pd.Series[pd.Timestamp] | None":
     """All of `texts` as times on days of that format, if they are."""
-    formats = ["".join(pair) for pair in product([day], _TIMES)]
+    formats = [day + time for time in _TIMES]
     if day == _DAYS[0] and texts.str.match(r"\d{4}-").all():
         formats = ["ISO8601"]
     parts = []

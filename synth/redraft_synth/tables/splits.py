@@ -19,7 +19,7 @@ def find_groups(features: pd.DataFrame, column: "pd.Series[str] | None") -> Numb
         return groups
     values = column.factorize()[0]
     links = coo_array((np.ones(count), (groups, count + values)), shape=(2 * count, 2 * count))
-    return pd.factorize(connected_components(links, directed=False)[1][groups])[0]
+    return np.asarray(connected_components(links, directed=False)[1][groups])
 
 
 def _copies(features: pd.DataFrame) -> Numbers:
@@ -54,4 +54,4 @@ def split(strata: Numbers, groups: Numbers, rng: np.random.Generator) -> Numbers
     table = table.iloc[rng.permutation(len(table))]
     sizes = table["size"].groupby(table["min"])
     middle = (sizes.cumsum() - table["size"] / 2) / sizes.transform("sum")
-    return np.searchsorted([0.5, 0.75], middle.loc[groups].to_numpy())
+    return np.searchsorted([0.5, 0.75], middle.reindex(groups).to_numpy())

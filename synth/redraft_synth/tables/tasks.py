@@ -161,7 +161,8 @@ def _numeric(features: pd.DataFrame) -> pd.DataFrame:
     """The columns of numbers, without codes such as 007 and long ids."""
     plain = r"|-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:e[-+]\d+)?"
     names = [name for name in features if features[name].str.fullmatch(plain).all()]
-    return features[names].apply(pd.to_numeric).dropna(axis=1, how="all")
+    numbers = pd.DataFrame({name: pd.to_numeric(features[name]) for name in names})
+    return numbers.dropna(axis=1, how="all")
 
 
 def _files(

@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from redraft_core.files import write_whole
+from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.leaks import find_leak
+from redraft_synth.tables.options import TableOptions
+from redraft_synth.tables.tasks import builtin_table_files, table_drafts
+from redraft_tasks.ml.folder import TaskFolder
+
+RNG = np.random.default_rng(0)
+NOISE, SOME = RNG.normal(size=300), RNG.random(300)
+PRICE = pd.Series(RNG.lognormal(3, 1.5, 300).round(2))
+KIND = pd.Series(np.repeat(["a", "b", "c"], 100))
+NUMBERED = KIND.map({"a": 7, "b": 1, "c": 4})
+
+
+def written(files):
+    for name, text in files.items():
+        write_whole(Path("task", name), text.encode())
+    return TaskFolder(Path("task"))
+
+
+def task_with(labels, column, **options):
+    pd.DataFrame({"noise": NOISE, "x": column, "y": labels}).to_csv("t.csv")
+    (draft,) = table_drafts(Path("t.csv"), TableOptions(target="y", **options), 1, 0)
+    return written(draft.files())
+
+
+@pytest.mark.parametrize(
+    ("labels", "column"),
+    [
+        (KIND, KIND),
+        (KIND, NUMBERED),
+        (KIND, NUMBERED + SOME),
+        (KIND, KIND.mask(SOME < 0.1)),
+        (KIND, KIND + "-" + KIND.index.astype(str)),
+        (KIND, [f"C{n:04}" for n in range(300)]),
+        (PRICE, PRICE),
+        (PRICE, 5 - 2 * PRICE + NOISE),
+        (PRICE, np.log(PRICE)),
+        (PRICE, PRICE.rank()),
+        (PRICE, PRICE.map("{:,.2f} EUR".format)),
+        (PRICE, PRICE.astype(str).mask(SOME < 0.1, "?")),
+        (PRICE, pd.Timestamp("2020-01-01") + pd.to_timedelta(PRICE.rank() * 5, "D")),
+    ],
+)
+def test_a_column_that_gives_the_label_away_is_named(labels, column):
+    assert find_leak(task_with(labels, column), 98).endswith("--drop 'x'.")
+
+
+def test_a_column_that_only_one_class_fills_in_is_named():
+    task = task_with(KIND, [f"user{n}" if 100 <= n < 130 else "N/A" for n in range(300)])
+    assert "filled in for 30 rows of the class 'b', and 0 of the others" in find_leak(task, 98)
+
+
+@pytest.mark.parametrize(
+    ("labels", "column"),
+    [
+        (KIND, [f"name {n}" for n in RNG.permutation(300)]),
+        (PRICE, RNG.permutation(300)),
+        (KIND, NUMBERED + 2 * SOME * NOISE),
+        (PRICE, PRICE * (1 + NOISE / 2)),
+        (KIND, KIND.where(KIND.index < 3)),
+        (KIND, pd.Series(NOISE).where(SOME < 0.1)),
+    ],
+)
+def test_names_good_predictors_and_chance_are_no_leaks(labels, column):
+    assert find_leak(task_with(labels, column), 98) is None
+
+
+def test_what_holds_within_a_group_is_no_leak_across_groups():
+    patients = RNG.permutation(30).repeat(10)
+    assert find_leak(task_with(KIND, patients), 98)
+    assert find_leak(task_with(KIND, patients, group="x"), 98) is None
+
+
+def test_rows_in_the_order_of_their_labels_are_a_leak():
+    task = task_with(KIND, SOME)
+    train, test = (task.path / "prepared/public" / name for name in ("train.csv", "test.csv"))
+    labels = task.answers["validation"] | task.answers["test"]
+    pd.read_csv(train).sort_values("y").to_csv(train, index=False)
+    rows = pd.read_csv(test).sort_values("id", key=lambda ids: ids.astype(str).map(labels))
+    rows.to_csv(test, index=False)
+    assert "order of the rows" in find_leak(task, 98)
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_no_built_in_table_leaks(table):
+    assert find_leak(written(builtin_table_files(table, 0, 0)), 98) is None
