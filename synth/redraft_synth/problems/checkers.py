@@ -8,16 +8,17 @@ from pathlib import Path
 from redraft_synth.drafts import Unfit
 from redraft_synth.problems.judged import literal
 
-# The validator alone keeps the streams, so that closing one is felt at the other end. Its words
-# are passed on only with a failure, from which the judge reads no ratio.
+# The validator alone keeps the stream to the solution, which must notice if it is closed. What an
+# accepted solution still writes is drained, or a race with SIGPIPE would decide its score.
+# The validator's words are passed on only with a failure, from which the judge reads no ratio.
 _SCRIPT = """\
 mkdir -p feedback || exit 3
 exec {streams}
 ICPC_VALIDATOR=1 "$0" "$1" "$3" feedback/ {flags} <&3 >&4 2>/dev/null 3<&- 4>&- &
-exec <&- >&- 3<&- 4>&-
+exec <&- >&- 4>&-
 wait $!
 code=$?
-[ $code = 42 ] && exit 0
+[ $code = 42 ] && exec cat <&3 >/dev/null
 echo "The validator exited with $code." >&2
 head -c 400 feedback/judgemessage.txt >&2 2>/dev/null
 [ $code = 43 ] && exit 1

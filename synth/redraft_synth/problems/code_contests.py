@@ -152,16 +152,18 @@ def _shown_in(description: str) -> Callable[[_Test], bool]:
 
 
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:
-    with path.open("rb") as file:
-        magic = file.peek(4)[:4]
-        try:
+    try:
+        with path.open("rb") as file:
+            magic = file.peek(4)[:4]
             if magic == b"PAR1":
                 yield from _parquet_rows(path)
             else:
                 lines = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
                 yield from _json_rows(path, lines.readline)
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise UsageError(f"{path} is damaged: {error}. Fetch it again.") from None
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        raise UsageError(f"{path} is damaged: {error}. Fetch it again.") from None
 
 
 def _json_rows(path: Path, read_line: Callable[[int], bytes]) -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,9 @@ from redraft_synth.problems.package import Package, opened
 _CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _INPUT = re.compile(r"\\input\{([^}\n]+)\}")
-_COMMENT = re.compile(r"(?s)(\\begin\{(verbatim|lstlisting)\}.*?\\end\{\2\}|\\.)|%[^\n]*")
+_COMMENT = re.compile(
+    r"(?s)(\\begin\{(verbatim|lstlisting)\}.*?\\end\{\2\}|\\verb(\W)[^\n]*?\3|\\.)|%[^\n]*"
+)
 _STATEMENT = re.compile(r"problem(?:\.([\w-]+))?\.(md|tex|txt)")
 _UNSUPPORTED = {
     "scoring": "It is a scoring problem",
@@ -38,6 +40,8 @@ def read_package(path: Path) -> Iterator[JudgedProblem]:
 class _Reader:
     def __init__(self, package: Package) -> None:
         self.package, self.root = package, package.root
+        if not any(lexists(self.root / name) for name in ("problem.yaml", "domjudge-problem.ini")):
+            raise Unfit("unreadable", "It has no problem.yaml, which says how output is judged.")
         self.settings = PackageSettings()
         self.settings = PackageSettings.parse(
             self._yaml(self.root / "problem.yaml"), "problem.yaml"
@@ -135,13 +139,17 @@ class _Reader:
                 "It has no statement as text, and a PDF is not read. Add statement/problem.en.md.",
             )
         file = min(found)[2]
-        if file.suffix == ".tex":  # Its comments are the authors' notes, which no solver saw.
-            text = _COMMENT.sub(lambda match: match[1] or "", self.package.joined(file, _INPUT))
+        if file.suffix == ".tex":
+            text = self.package.joined(file, _INPUT, self._latex)
         else:
             text = self.package.text(file)
         title = self.settings.title
         heading = f"# {title}\n\n" if text.strip() and title not in text else ""
         return heading + self.settings.filled(text)
+
+    def _latex(self, path: Path) -> str:
+        """Without its comments: the authors' notes, which no solver saw."""
+        return _COMMENT.sub(lambda match: match[1] or "", self.package.text(path))
 
     def _examples(self, samples: list[Path], files: list[Path]) -> list[str]:
         def first(sample: Path, *suffixes: str) -> bytes:
@@ -166,7 +174,7 @@ class _Reader:
         sources = [file for file in files if file.suffix in _CPP]
         if len(sources) != 1 or any(file.name in ("build", "run") for file in files):
             return None
-        return self.settings.filled(self.package.joined(sources[0], _INCLUDE))
+        return self.settings.filled(self.package.joined(sources[0], _INCLUDE, self.package.text))
 
     def _accepted(self) -> Iterator[str]:
         programs = self.package.entries(self.root / "submissions" / "accepted")

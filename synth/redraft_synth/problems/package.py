@@ -6,8 +6,9 @@ import stat
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -63,21 +64,22 @@ class Package:
     def text(self, path: Path) -> str:
         return read_text(self.inside(path), MAX_TEXT_MIB)
 
-    def joined(self, path: Path, directive: re.Pattern[str], seen: set[Path] | None = None) -> str:
+    def joined(self, path: Path, directive: re.Pattern[str], read: Callable[[Path], str]) -> str:
         """With each file that a `directive` names put in its place, once."""
-        done = {self.inside(path)} if seen is None else seen
+        done = set()
 
-        def included(match: re.Match[str]) -> str:
-            names = (match[1], match[1] + ".tex") if path.suffix == ".tex" else (match[1],)
-            local = (path.parent / name for name in names if not name.startswith("/"))
-            if not (file := next(filter(os.path.isfile, local), None)):
-                return match[0]
+        def whole(file: Path) -> str:
             if self.inside(file) in done:
                 return ""
             done.add(self.inside(file))
-            return self.joined(file, directive, done) + "\n"
+            return directive.sub(partial(included, file.parent), read(file))
 
-        return directive.sub(included, self.text(path))
+        def included(folder: Path, match: re.Match[str]) -> str:
+            names = () if match[1].startswith("/") else (match[1], match[1] + ".tex")
+            file = next(filter(os.path.isfile, (folder / name for name in names)), None)
+            return whole(file) + "\n" if file else match[0]
+
+        return whole(path)
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := self.inside(folder)) in above:
