@@ -7,6 +7,7 @@ eval_tasks:
   tables: [anes96, diabetes, digits, star98]
   variants: 6
 rollouts:
+  baseline_first: false  # So that the prompt is the same in training and evaluation.
   actions: reply  # SmolLM2's chat template has no tools.
   rounds: 4
 train:

@@ -6,6 +6,7 @@ eval_tasks:
   tables: [breast_cancer]
   variants: 2
 rollouts:
+  baseline_first: false  # So that the prompt is the same in training and evaluation.
   rounds: 2
 train:
   extends: tiny

@@ -27,7 +27,7 @@ def say(text: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yield a function that counts one step: a bar on a terminal, occasional lines in a log."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, TimeRemainingColumn(), console=_stderr, redirect_stdout=False)
@@ -39,7 +39,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
         done += 1
         if done == total or time.monotonic() - logged > LOG_INTERVAL_SECONDS:
             logged = time.monotonic()
-            say(f"{label}: {done}/{total}")
+            say(f"{label}: {done}" + (f"/{total}" if total else ""))
 
     if _stderr.is_terminal:
         with bar:

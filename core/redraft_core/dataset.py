@@ -1,7 +1,9 @@
 """The dataset folder: `train.jsonl`, `validation.jsonl` and a data card."""
 
+import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +11,37 @@ import msgspec
 from msgspec import Struct
 
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, read_json
+from redraft_core.files import FORMAT, read_json, read_text
 from redraft_core.messages import Message, from_openai
 
 CARD = "dataset.json"
 SPLITS = ("train", "validation")
+EMPTY_REASONING_WEIGHT = "empty_reasoning_weight"
+LONGEST_LINE_MIB = 256
+
+
+class RunFacts(Struct, frozen=True, kw_only=True):
+    teacher: str
+    weights: str | None
+    tracks: list[str]
+    tasks: int
+    admitted: int
+    feedback_is_grade: int
+    seeds: int
+    rounds: int
+    actions: str
+    skills: bool
+    data_checksum: str
+    started: str
+    code: str
+
+
+class Mixed(Struct, frozen=True):
+    name: str
+    share: float
+    offered: int
+    rows: dict[str, int]
+    """The fates of those that were taken."""
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -22,9 +50,20 @@ class Card(Struct, frozen=True, kw_only=True):
     teachers: list[str]
     stand_in: str | None
     settings: dict[str, Any]
+    runs: list[RunFacts]
     trajectories: dict[str, int]
     rows: dict[str, int]
     turns: dict[str, int]
+    estimated_tokens: int
+    supervised_share: float
+    reasoning_share: float
+    grade_by_round: list[float]
+    duplicate_rows: int
+    secrets: int
+    host_paths: int
+    decontamination: dict[str, str]
+    mix: list[Mixed]
+    reviews: dict[str, int]
     training_sources: list[str]
     validation_sources: list[str]
 
@@ -36,6 +75,7 @@ class Row:
     supervised: list[int]
     """The positions of the messages that carry loss."""
     place: str = "row"
+    masks_empty_reasoning: bool = False
 
 
 def read_card(folder: Path) -> Card | None:
@@ -43,22 +83,39 @@ def read_card(folder: Path) -> Card | None:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    with path.open(encoding="utf-8-sig") as file:
+    return (parse_row(raw, place) for place, raw in json_lines(path))
+
+
+def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each line's value, or each item of one list, with its place. Lines are read as needed."""
+    with path.open("rb") as peek:
+        is_wide = peek.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as file:
+        lines = iter(partial(file.readline, LONGEST_LINE_MIB * 2**20), "")
         try:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield _parse_row(line, f"{path}, line {number}")
-        except UnicodeDecodeError:
+            for number, line in enumerate(lines, 1):
+                place, line = f"{path}, line {number}", line.lstrip("\ufeff").strip()
+                if number == 1 and line.startswith("["):
+                    items = msgspec.json.decode(read_text(path))
+                    yield from ((f"{path}, item {n}", item) for n, item in enumerate(items, 1))
+                    return
+                if line:
+                    yield place, msgspec.json.decode(line)
+        except UnicodeError:
             raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise UsageError(
+                f"{place}: {error}. Each line must be one JSON object, "
+                f"of at most {LONGEST_LINE_MIB} MiB."
+            ) from None
 
 
-def _parse_row(line: str, place: str) -> Row:
+def parse_row(raw: Any, place: str) -> Row:
     try:
-        raw = msgspec.json.decode(line)
         messages = [from_openai(message) for message in raw["messages"]]
         tools = msgspec.convert(raw.get("tools") or [], list[dict[str, Any]])
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise UsageError(f"{place}: {error}. Each line must be one JSON object.") from None
+    except msgspec.ValidationError:
+        raise UsageError(f"{place}: `tools` must be a list of objects.") from None
     except (KeyError, TypeError, AttributeError):
         raise UsageError(f"{place}: needs `messages` in OpenAI's chat form.") from None
     supervised = []
@@ -72,4 +129,4 @@ def _parse_row(line: str, place: str) -> Row:
             raise UsageError(f"{place}: a tool call's arguments are not a JSON object.")
         if message.role == "assistant" and weight != 0:
             supervised.append(position)
-    return Row(messages, tools, supervised, place)
+    return Row(messages, tools, supervised, place, raw.get(EMPTY_REASONING_WEIGHT) == 0)

@@ -52,7 +52,7 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def filling_cache(folder: Path) -> Iterator[Path]:
+def filling(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `folder` once it is filled."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:

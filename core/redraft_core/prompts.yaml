@@ -3,6 +3,7 @@ system: |-
   {%- if submit %} A round ends when you call `{{ submit }}`.
   {{- " " }}Your best candidate counts, so a failed try costs only its round.
   {%- else %} End each reply with a fenced code block.{% endif %}
+  {%- if settings.baseline_first and settings.budget > 1 %} Begin with a simple baseline.{% endif %}
   {%- if settings.hours %} You have {{ "%g" | format(settings.hours) }} h in all.{% endif %}
   {%- if skills %}
 

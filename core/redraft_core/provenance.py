@@ -11,14 +11,29 @@ from typing import Any
 
 import psutil
 
+from redraft_core.errors import Failure, UsageError
+
+
+def git(folder: Path, *arguments: str) -> str:
+    trust = os.environ.get("SSL_CERT_FILE")
+    env = {"GIT_TERMINAL_PROMPT": "0", **({"GIT_SSL_CAINFO": trust} if trust else {})}
+    # Line ends are part of tests and data.
+    command = ["git", "-c", "core.autocrlf=false", "-c", "fetch.fsckObjects=true", *arguments]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=env | os.environ, capture_output=True, text=True
+        )
+    except FileNotFoundError:
+        raise UsageError("This needs git. Install it.") from None
+    if done.returncode:
+        raise Failure("download", " ".join(done.stderr.split())[-400:])
+    return done.stdout.strip()
+
 
 def commit_of(checkout: Path) -> str | None:
     if (checkout / ".git").exists():
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-        with suppress(OSError, subprocess.CalledProcessError):
-            return subprocess.run(
-                command, cwd=checkout, capture_output=True, text=True, check=True
-            ).stdout.strip()
+        with suppress(Failure, UsageError):
+            return git(checkout, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*")
     return None
 
 

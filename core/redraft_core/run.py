@@ -1,22 +1,23 @@
 """The run folder: `run.json`, and a record and a result for each case."""
 
 import importlib.metadata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
-from redraft_core.protocols import Origin, Verdict
+from redraft_core.protocols import Calibration, Origin, Task, Verdict
 from redraft_core.provenance import commit_of, describe_machine
 from redraft_core.settings import defining
 
 MANIFEST = "run.json"
 RESULT = "result.json"
+RECIPE = "recipe.json"
 _MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks"})
 
 
@@ -31,6 +32,14 @@ class TaskEntry(Struct, frozen=True):
     image: str | None
     leak: str | None
     is_scored: bool
+    feedback_is_grade: bool = False
+    calibration: Calibration | None = None
+
+    @classmethod
+    def of(cls, track: str, task: Task, prompts: str) -> Self:
+        own = {"track": track, "prompts": prompts}
+        names = cls.__struct_fields__
+        return cls(*(own[name] if name in own else getattr(task, name) for name in names))
 
 
 class Location(Struct, frozen=True):
@@ -130,6 +139,23 @@ def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a run: it has no {MANIFEST}.")
     return read_json(folder / MANIFEST, Manifest)
+
+
+def find_runs(paths: Sequence[Path], stage: str = "eval") -> list[Path]:
+    """Each path is a run, a recipe's output with the runs of `stage`, or a folder of runs."""
+    runs: list[Path] = []
+    for path in paths:
+        if (path / MANIFEST).is_file():
+            runs.append(path)
+            continue
+        is_recipe = (path / RECIPE).is_file() and (path / stage).is_dir()
+        home = path / stage if is_recipe else path
+        levels = ("", "[!.]*/", "[!.]*/[!.]*/")  # By teacher, then by track.
+        found = sorted(file.parent for level in levels for file in home.glob(level + MANIFEST))
+        if not found:
+            raise UsageError(f"{path} is not a run: no {MANIFEST} is in it or two levels below.")
+        runs += found
+    return list({run.resolve(): run for run in runs}.values())
 
 
 def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:

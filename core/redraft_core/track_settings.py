@@ -11,6 +11,8 @@ Confidence = Annotated[float, Field(ge=0, le=100)]
 
 
 class CodingSettings(Settings):
+    baseline_first: bool | None = None
+    """Ask for a simple baseline first. Default: in `synth rollouts`, except for research."""
     cpus: PositiveInt = 1
     """Cores for a coding agent's command, if the machine has that many."""
     memory_gib: PositiveFloat = 4

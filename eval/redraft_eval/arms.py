@@ -7,11 +7,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from redraft_core.errors import UsageError
 from redraft_core.files import differences
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Verdict
-from redraft_core.run import MANIFEST, Case, Manifest, Result, TaskEntry
+from redraft_core.run import Case, Manifest, Result, TaskEntry
 from redraft_core.settings import defining
 
 _FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds"}
@@ -67,16 +66,3 @@ class Arm:
         model = self.manifest.origin.weights or settings["base_url"]
         others = {"model": model, "budget": self.budget, "judge_prompt": self.manifest.grader}
         return defining(settings, _FREE_TO_DIFFER) | others
-
-
-def find_runs(paths: Sequence[Path]) -> list[Path]:
-    """Each path is a run, a folder of runs, or a recipe's output."""
-    runs: list[Path] = []
-    for path in paths:
-        for pattern in (MANIFEST, f"eval/*/{MANIFEST}", f"*/{MANIFEST}"):
-            if found := sorted(manifest.parent for manifest in path.glob(pattern)):
-                runs += found
-                break
-        else:
-            raise UsageError(f"{path} holds no run: no {MANIFEST} is in it or one level below.")
-    return list({run.resolve(): run for run in runs}.values())

@@ -88,6 +88,8 @@ def warnings(arm: Arm) -> Iterator[str]:
     for task in arm.by_task:
         if task.leak:
             yield f"{task.id} has a known leak: {task.leak}"
+    if shown := sum(task.feedback_is_grade for task in arm.by_task):
+        yield f"the agent sees the graded score on {shown} tasks, so its best submission counts"
     if track_name(arm) != arm.track:
         yield f"a subset, with only {len(arm.by_task)} of the {len(competitions.LITE)} competitions"
     has_failed = any(result.status == "failed" for result in arm.results)

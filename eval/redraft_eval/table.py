@@ -126,7 +126,6 @@ def _headlines(result: Summary) -> Iterator[str]:
             f"iterated {frontier.iterated:.2f} (unbounded {frontier.iterated_unbounded:.2f})."
         )
         yield from (f"Judged with {compiler}." for compiler in frontier.compilers)
-        yield "Here the agent sees the graded score, so the iterated one is its best submission."
     if (medals := result.medals) and medals.seeds:
         rates = ", ".join(f"{name} {rate:.1f}%" for name, rate in medals.rates.items())
         error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"

@@ -7,22 +7,17 @@ from pathlib import Path
 from redraft_core.batch import Batch
 from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
+from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
-from redraft_core.settings import AGENT, Endpoint, RunSettings
-from redraft_tasks.ml import teacher
-from redraft_tasks.ml.task import MLTask
+from redraft_core.settings import AGENT, RULE_BASED, Endpoint, RunSettings
+from redraft_core.spending import Purse
+from redraft_synth import teacher
 
 
 def is_rule_based(endpoint: Endpoint) -> bool:
-    return endpoint.model == teacher.NAME
-
-
-def with_default_teacher(settings: RunSettings) -> RunSettings:
-    if settings.model or settings.base_url:
-        return settings
-    return settings.model_copy(update={"model": teacher.NAME})
+    return endpoint.model == RULE_BASED
 
 
 def plan_batch(
@@ -32,9 +27,10 @@ def plan_batch(
     origin: Origin | None = None,
 ) -> Batch:
     if is_rule_based(settings):
-        if any(task.family != MLTask.family for tasks in tracks.values() for task in tasks):
+        if odd := [t.id for tasks in tracks.values() for t in tasks if not teacher.can_teach(t)]:
             raise UsageError(
-                "The rule-based teacher knows only ML tasks on tables. Give --model and --base-url."
+                "The rule-based teacher knows only ML tasks on tables and the built-in problems, "
+                f"and not {odd[0]}. Give --model and --base-url."
             )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
@@ -57,16 +53,23 @@ async def connect(
         yield models
 
 
-async def run_batch(batch: Batch) -> None:
-    """Run what is unfinished. A finished run asks no model."""
-    if not batch.unfinished():
-        await batch.run({})
-        return
-    tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
-    async with connect(batch.settings, tools) as models:
-        if isinstance(agent := models[AGENT], ChatClient):
-            batch.origin = await agent.origin() or batch.origin
-        await batch.run(models)
+async def run_batches(batches: Sequence[Batch]) -> None:
+    """Run what is unfinished, in order and under one cap. A finished run asks no model."""
+    purse = Purse(batches[0].settings.spending_cap)
+    for batch in batches:
+        purse.count(batch.folder, batch.settings)
+    for batch in batches:
+        if not batch.unfinished():
+            await batch.run({}, purse)
+            continue
+        purse.stop_if_empty()
+        tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
+        async with connect(batch.settings, tools) as models:
+            if isinstance(agent := models[AGENT], ChatClient):
+                batch.origin = await agent.origin() or batch.origin
+            await batch.run(models, purse)
+    if purse.spent:
+        say(f"{purse}.")
 
 
 def raise_for_failures(failed: int) -> None:

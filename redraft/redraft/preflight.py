@@ -13,16 +13,17 @@ from redraft_core.protocols import shared_sources
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
+from redraft_core.spending import Purse
 from redraft_serving.server import free_port
-from redraft_synth.tables.tasks import plan_tasks
 from redraft_tasks.ml.task import SUBMIT
-from redraft_tasks.tracks import find_track
+from redraft_tasks.tracks import by_kind, find_track
 from redraft_train.sft import check_base_model
 
 
 def check_recipe(recipe: Recipe, folder: Path) -> None:
-    trained_on = _sources("train_tasks", recipe.train_tasks, recipe.rollouts)
-    if shared := shared_sources(trained_on, _sources("eval_tasks", recipe.eval_tasks, recipe.eval)):
+    trained_on = _sources(recipe.train_tasks, recipe.rollouts)
+    held_out = _sources(recipe.eval_tasks, recipe.eval) if recipe.eval_tasks else []
+    if shared := shared_sources(trained_on, held_out):
         raise UsageError(
             f"train_tasks and eval_tasks share {', '.join(shared)}, "
             "so the evaluation would not be held out. Give them different sources."
@@ -31,9 +32,13 @@ def check_recipe(recipe: Recipe, folder: Path) -> None:
         make_sandbox(recipe.backend, image)
     read_skills(recipe.eval.skills)
     free_port(recipe.serve.port)
-    reasons = not read_card(folder / "dataset") and asyncio.run(_teacher_reasons(recipe.rollouts))
-    if not read_info(folder / "checkpoint"):
-        check_base_model(recipe.train, recipe.rollouts.actions == "tools", reasons)
+    teachers = {} if read_card(folder / "dataset") else recipe.rollout_settings()
+    purse = Purse(recipe.rollouts.spending_cap)
+    for name, teacher in teachers.items():
+        purse.count(folder / "rollouts" / name, teacher)
+    reasons = [asyncio.run(_teacher_reasons(t)) for t in teachers.values() if not purse.is_empty]
+    if recipe.train and not read_info(folder / "checkpoint"):
+        check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
 
 
 async def _teacher_reasons(teacher: RunSettings) -> bool:
@@ -45,9 +50,8 @@ async def _teacher_reasons(teacher: RunSettings) -> bool:
         return bool((await client.check([SUBMIT] if with_tools else [])).message.reasoning)
 
 
-def _sources(section: str, source: TaskSource, settings: RunSettings) -> list[str]:
+def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     """The source of each task, before any is made."""
-    if source.path:
-        return find_track(source.path, settings).sources()
-    planned = {path.name: table for path, (table, _) in plan_tasks(source, Path()).items()}
-    return [planned[name] for name in settings.choose(section, sorted(planned))]
+    if tasks.path:
+        return [s for name in by_kind(tasks.path) for s in find_track(name, settings).sources()]
+    return [source for source, _ in tasks.builtin_tasks().values()]

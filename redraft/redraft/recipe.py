@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from redraft.teachers import Teachers, for_rollouts, overrides
 from redraft_core.config import Settings, split_commas
-from redraft_core.settings import Backend, Control, RunSettings
+from redraft_core.settings import Backend, Control, Endpoint, RunSettings
 from redraft_serving.settings import Port, ServeSettings
-from redraft_synth.settings import DatasetSettings, TaskSettings
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.settings import TaskSettings
 from redraft_train.settings import SftSettings
 
 
 class TaskSource(TaskSettings):
     path: Path | None = None
-    """A folder of your own tasks, in place of the built-in tables."""
+    """A folder of your own tasks, in place of the built-in ones."""
 
 
 class RecipeEval(RunSettings):
@@ -28,10 +30,12 @@ class RecipeServe(ServeSettings):
 class Recipe(Settings):
     backend: Backend = "bubblewrap"
     train_tasks: TaskSource
-    eval_tasks: TaskSource
+    eval_tasks: TaskSource | None = None
     rollouts: RunSettings = RunSettings()
+    teachers: Teachers = Field(default_factory=dict)
     dataset: DatasetSettings = DatasetSettings()
-    train: SftSettings
+    train: SftSettings | None = None
+    """Without it and `eval_tasks`, the recipe ends with the dataset."""
     serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
 
@@ -51,7 +55,11 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _stages_agree(self) -> Self:
-        if self.rollouts.actions != self.eval.actions:
+        if (self.train is None) != (self.eval_tasks is None):
+            raise ValueError(
+                "train and eval_tasks go together. Leave both out for a dataset alone."
+            )
+        if self.train and self.rollouts.actions != self.eval.actions:
             raise ValueError(
                 "rollouts.actions and eval.actions differ, so the model would be evaluated in a "
                 "form that it was not trained in. Set both alike."
@@ -65,6 +73,14 @@ class Recipe(Settings):
             raise ValueError("eval.max_output_tokens must be below serve.cache_tokens.")
         self.eval.refuse_greedy_restarts(self.eval.controls)
         return self
+
+    def rollout_settings(self) -> dict[str, RunSettings]:
+        """For each teacher, by the name of its subfolder."""
+        shared = self.rollouts.model_dump() | {"backend": self.backend}
+        return {
+            name: for_rollouts(RunSettings.parse(shared | overrides(teacher)))
+            for name, teacher in (self.teachers or {"": Endpoint()}).items()
+        }
 
 
 SETTINGS_NAMES = frozenset(

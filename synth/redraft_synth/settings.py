@@ -1,33 +1,66 @@
-"""Settings for making tasks and datasets."""
+"""Settings for making tasks."""
 
+from collections.abc import Collection
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, PositiveInt, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
+from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 
+Points = Annotated[float, Field(ge=0, le=100)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
+BUILTIN_VARIANTS = 4
 
-class TaskSettings(Settings):
-    tables: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = tuple(TABLES)
-    """Built-in tables to use, such as iris,wine. `redraft list` shows them."""
-    variants: Annotated[PositiveInt, Field(le=1000)] = 4
-    """Tasks for each table, each with its own rows, split and defects."""
-    seed: Annotated[int, Field(ge=0)] = 0
-    """Seed for the rows, splits and defects."""
+
+class AdmissionSettings(Settings):
+    min_gap: Points = 10
+    """Points by which the reference must beat the baseline, in feedback and in grade."""
+    max_garbage: Points = 2
+    """The most that an empty or garbage candidate may score."""
+    repeats: Annotated[int, Field(ge=2, le=100)] = 3
+    """How often the reference is run."""
+    max_spread: Points = 1
+    """Points by which those runs may differ."""
+    max_column_score: Annotated[float, Field(gt=0)] = 98
+    """The score at which a single column is taken to give the label away. Above 100, no check."""
+
+
+class TaskSettings(AdmissionSettings):
+    tables: Names | None = None
+    """Built-in tables, such as iris,wine. Default: all, unless --families is given."""
+    families: Names | None = None
+    """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
+    variants: Annotated[PositiveInt, Field(le=1000)] | None = None
+    """Tasks for each table, family or repository. Default: 4 if built in, and otherwise 1."""
+    seed: NonNegativeInt = 0
+    """Seed for rows, splits, defects and tests."""
 
     @field_validator("tables")
     @classmethod
-    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        for name in names or ("",):
-            if name not in TABLES:
-                raise ValueError(f"there is no table '{name}'. {suggest(name, TABLES)}")
-        return tuple(dict.fromkeys(names))
+    def _known_tables(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return _known("table", names, TABLES)
+
+    @field_validator("families")
+    @classmethod
+    def _known_families(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return _known("family", names, FAMILIES)
+
+    def builtin_tasks(self) -> dict[str, tuple[str, int]]:
+        """Each task's source and variant, by names in whose order the first n span the sources."""
+        sources = [*(self.tables or ()), *(self.families or ())] or [*TABLES, *FAMILIES]
+        variants = range(self.variants or BUILTIN_VARIANTS)
+        return {f"{n:03}-{source}": (source, n) for n in variants for source in sources}
 
 
-class DatasetSettings(Settings):
-    min_score: Annotated[float, Field(ge=0, le=100)] = 10
-    """Keep a trajectory only if its selected candidate's grade is at least this."""
-    validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """The share of sources held out for validation."""
+def _known(
+    what: str, names: tuple[str, ...] | None, known: Collection[str]
+) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    for name in names or ("",):
+        if name not in known:
+            raise ValueError(f"there is no {what} '{name}'. {suggest(name, known)}")
+    return tuple(dict.fromkeys(names))

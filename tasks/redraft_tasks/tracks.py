@@ -1,32 +1,30 @@
 """Turns a track's name, or a folder, into tasks, and keeps what they need open."""
 
-import asyncio
-from collections.abc import AsyncIterator, Sequence
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import get_args
 
+from redraft_core.config import TaskSpec
 from redraft_core.console import progress
-from redraft_core.errors import Failure, UsageError, suggest
+from redraft_core.errors import UsageError, suggest
 from redraft_core.files import SPEC
 from redraft_core.protocols import Task
-from redraft_core.provenance import commit_of
-from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
-from redraft_graders.cpp.judge import Judge
-from redraft_graders.cpp.problem import CONFIG, Problem, is_problem, natural_order
+from redraft_core.together import for_each
+from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE, CompetitionTask
-from redraft_tasks.coding.problems import ProblemTask
 from redraft_tasks.coding.workspace import Bench
 from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
-from redraft_tasks.ml.task import MLTask
+from redraft_tasks.opener import Kind, Opener, kind_of
 from redraft_tasks.research import sets
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.task import ResearchTask, open_desk
+from redraft_tasks.scripted.folder import ScriptedFolder
 
 FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
 TRACKS = {
@@ -35,7 +33,6 @@ TRACKS = {
     **{name: benchmark.about for name, benchmark in sets.BENCHMARKS.items()},
     sets.QUESTIONS: "Your own questions, from the CSV or JSONL file in --data-path.",
 }
-Kind = Literal["table", "problem", "competition", "research"]
 
 
 @dataclass(frozen=True)
@@ -49,21 +46,24 @@ class Track:
     revision: str | None = None
 
     def sources(self) -> list[str]:
-        if self.kind == "table":
-            return [TaskFolder(folder).spec.source for folder in self.folders]
-        if self.kind == "problem":
-            return [Problem(folder).spec.source for folder in self.folders]
-        return [folder.name for folder in self.folders]
+        readers: dict[Kind, Callable[[Path], TaskSpec]] = {
+            "table": lambda folder: TaskFolder(folder).spec,
+            "problem": lambda folder: Problem(folder).spec,
+            "scripted": lambda folder: ScriptedFolder(folder).spec,
+        }
+        read = readers.get(self.kind)
+        return [read(folder).source if read else folder.name for folder in self.folders]
 
 
-def kind_of(folder: Path) -> Kind | None:
-    if is_problem(folder):
-        return "problem"
-    if (folder / SPEC).exists():
-        return "table"
-    if (folder / "prepared").exists():
-        return "competition" if folder.resolve().name in LITE else "table"
-    return None
+def by_kind(name: str | Path) -> list[str | Path]:
+    """A folder with tasks of several kinds is a track for each, named FOLDER:KIND."""
+    is_track = isinstance(name, str) and name in TRACKS
+    kinds = [] if is_track else sorted({str(kind_of(each)) for each in task_folders(Path(name))})
+    return [f"{name}:{kind}" for kind in kinds] if len(kinds) > 1 else [name]
+
+
+def task_folders(path: Path) -> list[Path]:
+    return [path] if kind_of(path) else list(filter(kind_of, path.glob("[!.]*")))
 
 
 def kind_of_track(name: str) -> Kind:
@@ -80,13 +80,17 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
     if isinstance(name, str) and name in TRACKS and name != FRONTIER_CS:
         return _research_track(name, data, settings)
     path = frontier.problems_in(data) if name == FRONTIER_CS else Path(name)
+    head, _, only = str(name).rpartition(":")
+    path, only = (Path(head), only) if only in get_args(Kind) and not path.exists() else (path, "")
     if not path.is_dir():
         raise UsageError(
             f"There is no folder {name}, and no such track. {suggest(str(name), TRACKS)}"
         )
-    inner = [path] if kind_of(path) else list(filter(kind_of, path.glob("[!.]*")))
+    inner = [folder for folder in task_folders(path) if only in ("", kind_of(folder))]
     kinds = {kind for folder in inner if (kind := kind_of(folder))}
     if not kinds or (name == FRONTIER_CS and kinds != {"problem"}):
+        if only:
+            raise UsageError(f"{path} holds no task of the kind '{only}'.")
         marks = (mark for file in (SPEC, CONFIG) for mark in path.glob(f"*/*/{file}"))
         deeper = sorted({mark.parents[1] for mark in marks})
         raise UsageError(
@@ -94,8 +98,8 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
             + (f" Did you mean {deeper[0]}?" if deeper else "")
         )
     if len(kinds) > 1:
-        raise UsageError(f"{path} holds tasks of several kinds. Give each kind its own folder.")
-    track = FRONTIER_CS if name == FRONTIER_CS else path.resolve().name
+        raise UsageError(f"{path} holds tasks of several kinds. Name one, as {path}:{min(kinds)}.")
+    track = FRONTIER_CS if name == FRONTIER_CS else f"{path.resolve().name}{only and '-'}{only}"
     by_name = {folder.name: folder for folder in ([path.resolve()] if inner == [path] else inner)}
     chosen = settings.choose(track, sorted(by_name, key=natural_order))
     return Track(track, kinds.pop(), [by_name[each] for each in chosen])
@@ -119,34 +123,25 @@ async def open_track(
         async with open_desk(track.name, track.revision, settings, only_grades) as desk:
             yield [ResearchTask(question, desk) for question in track.questions]
         return
-    sandbox = make_sandbox(settings.backend, settings.image)
-    if track.kind == "problem":
-        yield await _problems(track.folders, Bench(sandbox, settings))
-    elif track.kind == "competition":
-        yield await _competitions(track.folders, Bench(sandbox, settings))
-    elif settings.network or settings.gpus:
+    if track.kind == "table" and (settings.network or settings.gpus):
         raise UsageError("ML tasks on tables run without a network or GPUs. Drop that setting.")
-    else:
-        async with Runner(sandbox) as runner:
-            yield [MLTask(TaskFolder(path), runner) for path in track.folders]
+    async with Opener(settings) as opener:
+        if track.kind == "competition":
+            yield await _competitions(track.folders, opener.bench)
+        else:
+            yield await _open_all(track.folders, opener)
 
 
-async def _problems(folders: Sequence[Path], bench: Bench) -> list[Task]:
-    problems = [Problem(folder) for folder in folders]
-    judge = Judge(bench.sandbox)
-    await judge.toolchain.prepare()
-    with progress("checkers", len(problems)) as advance:
+async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
+    tasks: dict[Path, Task] = {}
 
-        async def build(problem: Problem) -> None:
-            await judge.checker(problem)
-            advance()
+    async def open_one(folder: Path) -> None:
+        tasks[folder] = await opener.task(folder)
+        advance()
 
-        outcomes = await asyncio.gather(*map(build, problems), return_exceptions=True)
-    for outcome in filter(None, outcomes):
-        raise UsageError(outcome.detail) if isinstance(outcome, Failure) else outcome
-    home = folders[0].absolute().parent
-    revision = commit_of(home.parents[1]) if home.match(str(frontier.PROBLEMS)) else None
-    return [ProblemTask(problem, judge, bench, revision) for problem in problems]
+    with progress("tasks opened", len(folders)) as advance:
+        await for_each(folders, open_one, len(os.sched_getaffinity(0)))
+    return [tasks[folder] for folder in folders]
 
 
 async def _competitions(folders: Sequence[Path], bench: Bench) -> list[Task]:

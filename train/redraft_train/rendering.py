@@ -16,6 +16,7 @@ from redraft_core.errors import UsageError
 from redraft_core.messages import Message
 
 IGNORED = -100
+_PROBE = "probe"
 Chat = list[dict[str, Any]]
 
 
@@ -27,8 +28,9 @@ class Example:
     def leads_to(self, prompt: Sequence[int]) -> bool:
         return prompt[: len(self.input_ids)] == self.input_ids
 
-    def extend(self, prompt: list[int], reply: list[int]) -> None:
-        self.labels += [IGNORED] * (len(prompt) - len(self.input_ids)) + reply
+    def extend(self, prompt: list[int], reply: list[int], masked: int) -> None:
+        """The reply's first `masked` tokens get no loss."""
+        self.labels += [IGNORED] * (len(prompt) - len(self.input_ids) + masked) + reply[masked:]
         self.input_ids = prompt + reply
 
 
@@ -60,10 +62,24 @@ class Renderer:
             if not example.leads_to(prompt):
                 yield example
                 example = Example()
-            example.extend(prompt, reply)
+            is_masked = row.masks_empty_reasoning and not row.messages[position].reasoning
+            example.extend(
+                prompt, reply, self._empty_thinking(shown, reply, row) if is_masked else 0
+            )
             self.counts.update(turns=1, shortened=int(dropped > 0))
         if example.input_ids:
             yield example
+
+    def _empty_thinking(self, history: Chat, reply: list[int], row: Row) -> int:
+        """How many tokens the template puts before the action of a turn without reasoning."""
+        probe = {"role": "assistant", "content": _PROBE}
+        before = self._text([*history, probe], row, ask=False).rpartition(_PROBE)[0]
+        lead = before.removeprefix(self._text(history, row, ask=True))
+        tokens = self.tokenizer.encode(lead, add_special_tokens=False)
+        return next(
+            (n for n, pair in enumerate(zip(tokens, reply, strict=False)) if pair[0] != pair[1]),
+            len(tokens),
+        )
 
     def _for_template(self, message: Message) -> dict[str, Any]:
         rendered = message.to_training()

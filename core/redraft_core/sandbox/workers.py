@@ -5,9 +5,10 @@ job passes a limit or leaves anything behind.
 """
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -27,6 +28,7 @@ class Outcome:
     output: str = ""
     """The end of what was printed."""
     files: Mapping[str, bytes] = field(default_factory=dict)
+    seconds: float = 0
 
 
 class _Report(msgspec.Struct):
@@ -89,13 +91,14 @@ class Workers:
         """Run `code` beside `files`, and bring back those of `collect` that it wrote."""
         async with self._sandbox.cores.take():
             worker = await self._take(limits)
+            began = time.monotonic()
             job = asyncio.create_task(worker.run(code, files or {}, collect))
             watch = asyncio.create_task(worker.process.watch())
             try:
                 await asyncio.wait([job, watch], return_when=asyncio.FIRST_COMPLETED)
                 if not job.done():
                     return Outcome(watch.result())
-                outcome = job.result()
+                outcome = replace(job.result(), seconds=time.monotonic() - began)
                 if await worker.is_clean():
                     self._idle.append(worker)
                 return outcome

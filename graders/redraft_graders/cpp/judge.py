@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from redraft_core.errors import Failure
 from redraft_core.messages import shorten
@@ -53,10 +53,27 @@ class Judgement(Struct, kw_only=True):
     problem_checksum: str
     compiler: str
 
+    def scored_on(self, part: slice) -> "Judgement":
+        """With the scores of some cases alone. A broken checker still marks the whole."""
+        if not (cases := self.cases[part]):
+            return self
+        return structs.replace(
+            self,
+            cases=cases,
+            score=100 * fmean(case.ratio for case in cases),
+            score_unbounded=100 * fmean(case.ratio_unbounded for case in cases),
+            passed=all(case.status == "accepted" for case in cases),
+        )
+
     def verdict(self) -> Verdict:
         """Without anything that a checker said."""
         statuses = [case.status for case in self.cases]
-        details = {"cases": statuses, "was_busy": self.was_busy, "compiler": self.compiler}
+        details = {
+            "cases": statuses,
+            "highest_ratio": max((case.ratio for case in self.cases), default=0.0),
+            "was_busy": self.was_busy,
+            "compiler": self.compiler,
+        }
         metric = "score_unbounded", self.score_unbounded
         return Verdict(self.status, self.score, *metric, self.message, details)
 
@@ -106,14 +123,11 @@ class Judge:
         faults = [f"{c.status} on case {c.name}" for c in cases if c.status in CHECKER_FAULTS]
         return Judgement(
             status=JUDGE_ERROR if faults else "ok",
-            score=100 * fmean(case.ratio for case in cases),
-            score_unbounded=100 * fmean(case.ratio_unbounded for case in cases),
-            passed=all(case.status == "accepted" for case in cases),
             message=f"{', '.join(faults)}." if faults else None,
             was_busy=any(c.waited_seconds > BUSY_SHARE * max(c.wall_seconds, 1) for c in cases),
             cases=cases,
             **facts,
-        )
+        ).scored_on(slice(None))
 
     async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:
         meter, files = self.toolchain.meter, _staged(case, at)

@@ -107,6 +107,8 @@ class Problem:
         self.cases += self._further_cases()
         if self.spec.feedback_cases >= len(self.cases):
             raise UsageError(f"{path / SPEC}: feedback_cases leaves no test for the grade.")
+        self.for_feedback = slice(self.spec.feedback_cases or None)
+        self.for_grade = slice(self.spec.feedback_cases, None)
         checker = path / (config.interactor if self.is_interactive else config.checker)
         tests = [file for case in self.cases for file in (case.input, case.answer)]
         for file in (checker, *tests):

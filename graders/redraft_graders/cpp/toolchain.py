@@ -9,7 +9,7 @@ from pathlib import Path
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import cache_folder, checksum, filling_cache
+from redraft_core.files import cache_folder, checksum, filling
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_graders.cpp.meter import Allowance, Meter
@@ -91,7 +91,7 @@ class Toolchain:
         return folder
 
     async def _build(self, files: Mapping[str, bytes], arguments: str, folder: Path) -> None:
-        with filling_cache(folder) as work:
+        with filling(folder) as work:
             for name, body in files.items():
                 stage(work / name, body)
             script = f"umask 022; {self.compiler} {' '.join(FLAGS)} {arguments}"

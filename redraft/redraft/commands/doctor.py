@@ -24,7 +24,6 @@ from redraft_graders.cpp.problem import Problem
 from redraft_graders.mle import official
 from redraft_serving.server import ServedModel, serve
 from redraft_serving.settings import ServeSettings
-from redraft_synth.settings import TaskSettings
 from redraft_tasks.coding.competitions import LITE
 from redraft_tasks.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.ml.runner import Runner
@@ -117,10 +116,12 @@ async def _find_mlebench(settings: RunSettings) -> str:
 
 
 async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
-    from redraft_synth.tables.tasks import make_tasks
+    from redraft_synth.drafts import write_files
+    from redraft_synth.tables.tasks import builtin_table_files
 
+    write_files(scratch / "task", builtin_table_files("iris", 0, 0))
     async with Runner(sandbox) as runner:
-        task = TaskFolder(make_tasks(TaskSettings(tables=("iris",), variants=1), scratch / "t")[0])
+        task = TaskFolder(scratch / "task")
         attempt = await runner.attempt(task, _LOOK_AROUND.format(answers=str(task.path / PRIVATE)))
     if problem := attempt.error or task.grade(attempt.submission).message:
         raise Failure("the trial candidate", problem)

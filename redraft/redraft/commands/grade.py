@@ -22,7 +22,7 @@ from redraft_graders.cpp.problem import CONFIG, Problem
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
-from redraft_tasks.tracks import kind_of
+from redraft_tasks.opener import Opener, kind_of, try_candidate
 
 _SUFFIXES = {
     "table": (".py", ".csv", ".tsv"),
@@ -33,7 +33,7 @@ _SUFFIXES = {
 
 def grade(
     task: Annotated[Path, Parameter(help="The folder of one task, problem or competition.")],
-    candidate: Annotated[Path, Parameter(help="C++ source, a .py script, or predictions.")],
+    candidate: Annotated[Path, Parameter(help="C++ source, a script, or predictions.")],
     /,
     *,
     backend: BackendFlag = None,
@@ -44,11 +44,16 @@ def grade(
     settings = resolve(RunSettings, {key: value for key, value in flags.items() if value})
     if (kind := kind_of(task)) is None:
         raise UsageError(f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}.")
-    if candidate.suffix.lower() not in _SUFFIXES[kind]:
+    if kind in _SUFFIXES and candidate.suffix.lower() not in _SUFFIXES[kind]:
         raise UsageError(f"For this task, {candidate} must end in {' or '.join(_SUFFIXES[kind])}.")
     if not candidate.is_file():
         raise UsageError(f"Cannot read {candidate}: there is no such file.")
-    graders = {"table": _table, "problem": _problem, "competition": _competition}
+    graders = {
+        "table": _table,
+        "problem": _problem,
+        "scripted": _scripted,
+        "competition": _competition,
+    }
     result: Verdict | Judgement
     try:
         result = asyncio.run(graders[kind](task, candidate, settings))
@@ -77,10 +82,16 @@ async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verd
     judge = Judge(make_sandbox(settings.backend, settings.image))
     judge.sandbox.check_hides(folder)
     await judge.toolchain.prepare()
-    judgement = await judge.judge(problem, source)
+    judgement = (await judge.judge(problem, source)).scored_on(problem.for_grade)
     if judgement.was_busy:
         say("Warning: the machine was busy, so a solution that watches the clock got less done.")
     return judgement
+
+
+async def _scripted(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
+    async with Opener(settings) as opener:
+        feedback, verdict = await try_candidate(await opener.task(folder), read_text(candidate, 16))
+    return verdict or Verdict("invalid_submission", 0.0, message=feedback.text)
 
 
 async def _competition(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
@@ -96,7 +107,7 @@ def _detail(result: Verdict | Judgement) -> str:
         return f"unbounded {result.score_unbounded:.6g}"
     if "medal" in result.details:
         return f"{result.metric} {result.value}, {result.details['medal'] or 'no'} medal"
-    return f"{result.metric} {result.value:.4f} on the test split"
+    return f"{result.metric} {result.value:.4f}"
 
 
 def _print_cases(judgement: Judgement) -> None:

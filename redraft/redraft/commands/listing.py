@@ -4,6 +4,7 @@ from pathlib import Path
 
 from redraft.output import Json, print_result
 from redraft.presets import shipped
+from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 from redraft_tasks.tracks import TRACKS
 
@@ -12,6 +13,7 @@ _TITLES = {
     "recipes": "Recipes (redraft run NAME)",
     "sft": "Fine-tuning presets (redraft train sft NAME)",
     "tables": "Tables (redraft synth tasks --builtin --tables NAME)",
+    "families": "Problem families (redraft synth tasks --builtin --families NAME)",
 }
 
 
@@ -21,6 +23,7 @@ def list_builtins(*, json: Json = False) -> None:
         "recipes": {name: _headline(path) for name, path in shipped("recipes").items()},
         "sft": {name: _headline(path) for name, path in shipped("sft").items()},
         "tables": {name: table.goal for name, table in TABLES.items()},
+        "families": {name: family.about for name, family in FAMILIES.items()},
     }
     sections = [
         "\n".join([_TITLES[kind], *(f"  {name:<19}{about}" for name, about in entries.items())])

@@ -16,9 +16,8 @@ from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.protocols import Model
 from redraft_core.regrading import Regrading
-from redraft_core.run import Location, read_manifest
+from redraft_core.run import Location, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
-from redraft_eval.arms import find_runs
 from redraft_tasks.research.task import FAMILY
 from redraft_tasks.tracks import TRACKS, find_track, open_track
 
@@ -85,7 +84,7 @@ async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> Non
     track = find_track(name, settings)
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
-        settings = settings.model_copy(update={"skills": None})
+        settings = settings.model_copy(update={"skills": None, "spending_cap": None})
         batch = Regrading({track.name: tasks}, settings, folder)
         models: dict[str, Model] = {}
         if judge := settings.roles.get(JUDGE):

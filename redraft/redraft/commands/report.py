@@ -28,7 +28,7 @@ def report(
 
 def show_report(paths: Sequence[Path], folder: Path, as_json: bool) -> int:
     """Print and plot the runs, and return how many of their cases failed."""
-    from redraft_eval.arms import find_runs
+    from redraft_core.run import find_runs
     from redraft_eval.plot import plot_curves
     from redraft_eval.summary import summarise
     from redraft_eval.table import print_report

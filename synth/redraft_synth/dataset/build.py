@@ -1,131 +1,192 @@
-"""Turns runs into a dataset of chats with a weight on each assistant message."""
+"""Turns runs into a dataset. Records are read one at a time, so size costs time and not memory."""
 
+import asyncio
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from redraft_core.console import progress
-from redraft_core.dataset import CARD, SPLITS, Card, read_card
+from redraft_core.console import progress, say
+from redraft_core.dataset import SPLITS, Card, Mixed, read_card
 from redraft_core.errors import UsageError
-from redraft_core.files import (
-    checksum,
-    claim,
-    mark_private,
-    refuse_changes,
-    write_json,
-    write_whole,
-)
-from redraft_core.prompts import Prompts
-from redraft_core.protocols import JUDGE_ERROR
-from redraft_core.record import Trajectory, replay
-from redraft_core.run import Case, Manifest, Result, cases, read_manifest
-from redraft_synth.dataset.weights import SUPERVISED, judge_rounds, judge_turn
-from redraft_synth.settings import DatasetSettings
+from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
+from redraft_core.run import find_runs, read_manifest
+from redraft_synth.dataset.card import describe, write_card
+from redraft_synth.dataset.chats import Chat, chats_of
+from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.dataset.mixing import chats_in
+from redraft_synth.dataset.reviewing import Reviews
+from redraft_synth.dataset.scrubbing import Scrubber
+from redraft_synth.dataset.selection import KEPT, Entry, compare, examine, read_entries, teacher_of
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.dataset.writing import RowWriter
 
-_TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
-_STARTED = ".dataset"
+SELECTION = "selection.jsonl"
+_STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
+_MAY_CHANGE = {"reviewer_base_url", "reviewer_api_key_env", "data_root"}
 
 
-def make_dataset(runs: Sequence[Path], settings: DatasetSettings, folder: Path) -> Card:
-    manifests = {run.resolve(): read_manifest(run) for run in runs}
-    found = [
-        (manifest, case, case.result(manifest.budget))
-        for run, manifest in manifests.items()
-        for case in cases(run, manifest)
-    ]
-    inputs = checksum([settings.model_dump(), [(c.task, c.seed, r) for _, c, r in found]])
-    funnel = Counter(_fate(manifest, result, settings) for manifest, _, result in found)
-    kept = [(m, case) for m, case, result in found if _fate(m, result, settings) == "kept"]
-    if not kept:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in funnel.items())
-        raise UsageError(f"No trajectory is fit to train on: {reasons}. See --min-score.")
+def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path) -> Card:
+    build = _Build(paths, settings)
+    if card := read_card(folder):
+        is_same = card.inputs == build.inputs
+        refuse_changes(folder, [] if is_same else ["the runs or settings differ"])
+        return card
+    build.select()
     with claim(folder, _STARTED):
-        if card := read_card(folder):
-            refuse_changes(folder, [] if card.inputs == inputs else ["the runs or settings differ"])
-            return card
+        refuse_changes(folder, ["another command has filled it"] if read_card(folder) else [])
         (folder / _STARTED).touch()
-        if any(manifest.is_private for manifest, _ in kept):
+        if any(entry.run.is_private for entry in build.everything):
             mark_private(folder)
-        sources = {case.task.source for _, case in kept}
-        held_out = _held_out(sources, settings.validation_share)
-        rows, turns = _write_rows(kept, held_out, folder)
-        card = Card(
-            inputs=inputs,
-            teachers=sorted({manifest.settings["model"] for manifest, _ in kept}),
-            stand_in="; ".join(sorted({m.origin.stand_in or "" for m, _ in kept} - {""})) or None,
-            settings=settings.model_dump(),
-            trajectories=dict(funnel),
-            rows=dict(rows),
-            turns=dict(turns),
-            training_sources=sorted(sources - held_out),
-            validation_sources=sorted(held_out),
+        return build.write(folder)
+
+
+class _Build:
+    def __init__(self, paths: Sequence[Path], settings: DatasetSettings) -> None:
+        self.settings = settings
+        mixed = settings.mix_shares
+        if missing := [path for path in mixed if not path.exists()]:
+            raise UsageError(f"--mix: there is no file or run {missing[0]}.")
+        self.runs = find_runs(paths, "rollouts")
+        self.entries = list(read_entries(self.runs, settings))
+        self.mixed_runs = {}
+        for path in filter(Path.is_dir, mixed):
+            self.runs = [*self.runs, *(runs := find_runs([path], "rollouts"))]
+            self.mixed_runs[path] = list(read_entries(runs, settings))
+        self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
+        results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()
+        files = checksum_files(filter(Path.is_file, mixed))
+        fixed = settings.model_dump(mode="json", exclude=_MAY_CHANGE)
+        self.inputs = checksum([fixed, results, files])
+
+    def select(self) -> None:
+        """All that can refuse the inputs comes before anything is written or paid for."""
+        self.benchmarks = Benchmarks(self.settings)
+        waiting = [entry for entry in self.everything if entry.fate == KEPT]
+        with progress("trajectories read", len(waiting)) as advance:
+            for entry in waiting:
+                examine(entry, self.benchmarks, self.settings)
+                advance()
+        for entries in (self.entries, *self.mixed_runs.values()):
+            compare(entries, self.settings)
+        _require_some(self.entries)
+        hiding = {teacher_of(e.run) for e in waiting if e.fate == KEPT and e.hides_reasoning}
+        if hiding and self.settings.missing_reasoning is None:
+            raise UsageError(
+                f"The teacher {min(hiding)} hides its reasoning. Trained on as they are, its turns "
+                "would teach a student to stop thinking. Choose with --missing-reasoning: `mask` "
+                "puts loss on the action and none on the empty thinking, `drop` gives such turns "
+                "no loss, and `keep` is for a student that is not meant to think."
+            )
+        self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
+
+    def write(self, folder: Path) -> Card:
+        kept = [entry for entry in self.entries if entry.fate == KEPT]
+        held_out = _held_out({entry.case.task.source for entry in kept}, self.settings)
+        reviews = None
+        if endpoint := self.settings.reviewer():
+            reviews, scrubber = Reviews(endpoint, folder / _REVIEWS), self._scrubber()
+            asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
+        scrubber = self._scrubber()
+        partial = {split: folder / f".{split}.partial" for split in SPLITS}
+        with ExitStack() as stack:
+            files = {split: stack.enter_context(path.open("wb")) for split, path in partial.items()}
+            writer = RowWriter(files, self.settings)
+            with progress("trajectories written", len(kept)) as advance:
+                for entry in kept:
+                    split = "validation" if entry.case.task.source in held_out else "train"
+                    fates = set()
+                    for chat in self._chats(entry, scrubber):
+                        if reviews:
+                            reviews.apply(chat)
+                        fates.add(writer.write(chat, split))
+                    entry.fate = KEPT if KEPT in fates else min(fates)
+                    advance()
+            _require_some([e for e in self.entries if e.case.task.source not in held_out])
+            whole = writer.rows["train"] / (1 - sum(self.settings.mix_shares.values()))
+            mix = [self._mix_in(p, whole, held_out, writer, scrubber) for p in self.sizes]
+        for split, path in partial.items():
+            path.replace(folder / f"{split}.jsonl")
+        with (folder / SELECTION).open("wb") as file:
+            file.writelines(_decision(entry, scrubber) for entry in self.everything)
+        card = describe(
+            self.entries,
+            self.everything,
+            writer,
+            inputs=self.inputs,
+            settings=self.settings,
+            secrets=scrubber.secrets,
+            host_paths=scrubber.paths,
+            decontamination=self.benchmarks.checked,
+            mix=mix,
+            reviews=dict(reviews.counts) if reviews else {},
         )
-        write_whole(folder / "README.md", _TEXTS("card", card=card, loss=SUPERVISED).encode())
-        write_json(folder / CARD, card)
+        write_card(folder, card)
         return card
 
+    def _scrubber(self) -> Scrubber:
+        runs = [read_manifest(run) for run in self.runs]
+        homes = [Path(run.location.working_folder) for run in runs if run.location]
+        endpoints = [e for run in runs for e in (run.settings, *run.settings["roles"].values())]
+        return Scrubber([*self.runs, *homes], (each["api_key_env"] for each in endpoints))
 
-def _fate(manifest: Manifest, result: Result | None, settings: DatasetSettings) -> str:
-    if manifest.settings["control"]:
-        return "control"
-    if result is None or result.status == "failed":
-        return "failed" if result else "unfinished"
-    if any(ended.grade and ended.grade.status == JUDGE_ERROR for ended in result.rounds):
-        return JUDGE_ERROR
-    if not any(ended.grade for ended in result.rounds):
-        return "no_valid_candidate"
-    return "kept" if result.score(result.budget) >= settings.min_score else "low_score"
+    def _chats(self, entry: Entry, scrubber: Scrubber) -> Iterator[Chat]:
+        return (chat.clean(scrubber, self.settings) for chat in chats_of(entry, self.settings))
+
+    def _mixed(self, path: Path) -> Iterator[Chat]:
+        if path not in self.mixed_runs:
+            return chats_in(path)
+        kept = (entry for entry in self.mixed_runs[path] if entry.fate == KEPT)
+        return (chat for entry in kept for chat in chats_of(entry, self.settings))
+
+    def _mix_in(
+        self, path: Path, whole: float, held_out: set[str], writer: RowWriter, scrubber: Scrubber
+    ) -> Mixed:
+        """Rows spread evenly over the source, and none twice."""
+        share, size = self.settings.mix_shares[path], self.sizes[path]
+        wanted, fates = max(1, round(share * whole)), Counter[str]()
+        tried: set[int] = set()
+        for is_spread in (True, False):  # The second reading makes up for rows that were left out.
+            for number, chat in enumerate(self._mixed(path) if fates[KEPT] < wanted else ()):
+                due = (number + 0.5) * wanted / size if is_spread else wanted
+                if number in tried or fates[KEPT] >= due:
+                    continue
+                tried.add(number)
+                if chat.origin.source in held_out:
+                    fates["held_out"] += 1
+                elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
+                    fates["benchmark_overlap"] += 1
+                else:
+                    fates[writer.write(chat.clean(scrubber, self.settings), "train")] += 1
+        if fates[KEPT] < wanted:
+            say(f"Warning: {path} has {fates[KEPT]} usable rows, and its share needs {wanted}.")
+        return Mixed(path.resolve().name, share, size, dict(fates))
 
 
-def _held_out(sources: set[str], share: float) -> set[str]:
+def _require_some(entries: Sequence[Entry]) -> None:
+    fates = Counter(entry.fate for entry in entries)
+    if not fates[KEPT]:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in fates.items())
+        example = next((f" ({e.case.task.id}: {e.detail})" for e in entries if e.detail), "")
+        raise UsageError(
+            f"No trajectory is fit to train on: {reasons}{example}. "
+            "`redraft synth dataset --help` lists the thresholds."
+        )
+
+
+def _held_out(sources: set[str], settings: DatasetSettings) -> set[str]:
     """Whole sources, because variants of one source are near copies of each other."""
-    count = min(len(sources) - 1, max(1, round(share * len(sources)))) if share else 0
-    return set(sorted(sources, key=checksum)[:count])
+    names, share = {source.casefold() for source in sources}, settings.validation_share
+    count = min(len(names) - 1, max(1, round(share * len(names)))) if share else 0
+    chosen = set(sorted(names, key=checksum)[:count])
+    return {source for source in sources if source.casefold() in chosen}
 
 
-def _write_rows(
-    kept: Sequence[tuple[Manifest, Case]], held_out: set[str], folder: Path
-) -> tuple[Counter[str], Counter[str]]:
-    rows: Counter[str] = Counter()
-    turns: Counter[str] = Counter()
-    with ExitStack() as stack:
-        files = {s: stack.enter_context((folder / f"{s}.jsonl").open("wb")) for s in SPLITS}
-        advance = stack.enter_context(progress("trajectories", len(kept)))
-        for manifest, case in kept:
-            split = "validation" if case.task.source in held_out else "train"
-            for row in _rows(replay(case.folder)[0]):
-                row["origin"] = {
-                    "task": case.task.id,
-                    "source": case.task.source,
-                    "seed": case.seed,
-                    "teacher": manifest.settings["model"],
-                    "stand_in": manifest.origin.stand_in or "",
-                }
-                files[split].write(msgspec.json.encode(row) + b"\n")
-                rows[split] += 1
-                turns.update(row["reasons"])
-            advance()
-    return rows, turns
-
-
-def _rows(trajectory: Trajectory) -> Iterator[dict[str, Any]]:
-    """A row for each context, ending at its last supervised turn."""
-    round_reasons = judge_rounds(trajectory.rounds)
-    for context in trajectory.contexts:
-        messages, reasons = [], []
-        for turn in context:
-            message = turn.message.to_training()
-            if turn.message.role == "assistant":
-                reasons.append(judge_turn(turn, round_reasons, trajectory.ending))
-                message["weight"] = int(reasons[-1] in SUPERVISED)
-            messages.append(message)
-        while messages and not messages[-1].get("weight"):
-            if messages.pop()["role"] == "assistant":
-                reasons.pop()
-        if messages:
-            tools = [tool.to_openai() for tool in trajectory.tools]
-            yield {"messages": messages, "tools": tools, "reasons": reasons}
+def _decision(entry: Entry, scrubber: Scrubber) -> bytes:
+    task, teacher = entry.case.task, teacher_of(entry.run)
+    facts = {"teacher": teacher, "track": task.track, "task": task.id, "seed": entry.case.seed}
+    decided = {"fate": entry.fate, "detail": scrubber.text(entry.detail)}
+    return msgspec.json.encode(facts | decided) + b"\n"

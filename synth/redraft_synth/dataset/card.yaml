@@ -1,32 +1,105 @@
 card: |
+  {%- macro plain(text) %}`{{ text | string | replace("`", "'") | replace("|", "/") | replace("\n", " ") }}`{% endmacro -%}
   ---
   configs:
     - config_name: default
       data_files:
-  {%- for split in card.rows %}
+  {%- for split in card.rows | sort %}
         - {split: {{ split }}, path: {{ split }}.jsonl}
   {%- endfor %}
   ---
   # Improvement trajectories
 
-  Made by Redraft. Teachers: {{ card.teachers | join(", ") }}.
-  {%- if card.stand_in %}
+  Made by Redraft.
+  {%- if card.stand_in %} **Includes data from a stand-in: {{ card.stand_in }}.**{% endif %}
+  {%- if card.settings.allow_benchmarks %}
 
-  **Includes data from a stand-in: {{ card.stand_in }}.**
+  **Benchmark data was allowed in: {{ card.settings.allow_benchmarks | join(", ") }}. A model trained on this cannot be measured there.**
   {%- endif %}
 
-  Rows: {{ card.rows.get("train", 0) }} for training and {{ card.rows.get("validation", 0) }} for validation.
-  Sources held out for validation: {{ card.validation_sources | join(", ") or "none" }}.
-  The lowest grade kept is {{ card.settings.min_score }}. Weights were assigned by rules.
-
-  | Trajectories | Count |
+  | | |
   |---|---|
-  {%- for fate, count in card.trajectories.items() %}
-  | {{ fate }} | {{ count }} |
+  | Rows for training and validation | {{ card.rows.get("train", 0) }} and {{ card.rows.get("validation", 0) }} |
+  | Tokens, estimated at {{ characters }} characters each, without tool schemas | {{ card.estimated_tokens }} |
+  | Share of those with loss | {{ "%.1f" | format(100 * card.supervised_share) }}% |
+  | Turns with loss that have reasoning | {{ "%.1f" | format(100 * card.reasoning_share) }}% |
+  | Turns without reasoning | `{{ card.settings.missing_reasoning or "mask" }}` |
+  | Removed | {{ card.duplicate_rows }} duplicate rows, {{ card.secrets }} secrets, {{ card.host_paths }} host paths |
+  | Sources for training and validation | {{ card.training_sources | length }} and {{ card.validation_sources | length }} |
+
+  ## The funnel
+
+  `selection.jsonl` has the fate of each trajectory.
+
+  | Fate | Trajectories | Meaning |
+  |---|---|---|
+  | all | {{ card.trajectories.values() | sum }} | |
+  {%- for fate, meaning in fates.items() %}
+  | {{ fate }} | {{ card.trajectories.get(fate, 0) }} | {{ meaning }} |
   {%- endfor %}
 
-  | Assistant turns | Weight | Count |
+  ## Turns
+
+  Weights were assigned by rules
+  {%- if card.reviews %}, then refined by the model {{ plain(card.settings.reviewer_model) }}, whose changes are
+  model-labelled. It reviewed {{ card.reviews.get("read", 0) }} rows; for {{ card.reviews.get("unreadable", 0) }} more, its reply could not be read and the rules stand
+  {%- endif %}.
+  The counts include turns after a row's last one with loss, which are cut off.
+
+  | Reason | Weight | Turns | The turn |
+  |---|---|---|---|
+  {%- for weight, reasons in ((1, loss), (0, no_loss)) %}{% for reason, meaning in reasons.items() if reason in card.turns %}
+  | {{ reason }} | {{ weight }} | {{ card.turns[reason] }} | {{ meaning }} |
+  {%- endfor %}{% endfor %}
+
+  ## Gain by round
+
+  The mean grade of the selected candidate, over the kept trajectories alone, so this is no measure
+  of the teacher. One that has ended stays flat.
+
+  | Round | Grade | Gain |
   |---|---|---|
-  {%- for reason, count in card.turns.items() %}
-  | {{ reason }} | {{ 1 if reason in loss else 0 }} | {{ count }} |
+  {%- for grade in card.grade_by_round %}
+  | {{ loop.index }} | {{ "%.1f" | format(grade) }} | {{ "" if loop.first else "%+.1f" | format(grade - loop.previtem) }} |
   {%- endfor %}
+
+  ## Decontamination
+
+  | Track | Checked against |
+  |---|---|
+  {%- for track, checked in card.decontamination.items() %}
+  | {{ track }} | {{ checked }} |
+  {%- endfor %}
+  {%- if card.mix %}
+
+  ## Mixed in
+
+  | Source | Share asked for | Share of the training rows | Rows offered | Fates of those taken |
+  |---|---|---|---|---|
+  {%- for mixed in card.mix %}
+  | {{ plain(mixed.name) }} | {{ "%.1f" | format(100 * mixed.share) }}% | {{ "%.1f" | format(100 * mixed.rows.get("kept", 0) / card.rows.train) }}% | {{ mixed.offered }} | {% for fate, count in mixed.rows.items() %}{{ count }} {{ fate }}{{ ", " if not loop.last }}{% endfor %} |
+  {%- endfor %}{% endif %}
+
+  ## Provenance
+
+  | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Data | Started | Redraft |
+  |---|---|---|---|---|---|---|---|---|---|---|---|
+  {%- for run in card.runs %}
+  | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
+  {%- endfor %}
+
+  Settings: {% for key, value in card.settings.items() if value is number %}{{ key }} {{ "%g" | format(value) }}{{ "." if loop.last else ", " }}{% endfor %}
+  `dataset.json` also lists the sources.
+summary: |-
+  {{ card.rows.get("train", 0) }} training and {{ card.rows.get("validation", 0) }} validation rows are in {{ folder }}, with the card in README.md.
+  Trajectories: {% for fate, count in card.trajectories.items() %}{{ count }} {{ fate }}{{ "." if loop.last else ", " }}{% endfor %}
+  About {{ card.estimated_tokens }} tokens, {{ "%.0f" | format(100 * card.supervised_share) }}% with loss. Of the turns with loss, {{ "%.1f" | format(100 * card.reasoning_share) }}% have reasoning.
+  {%- if card.reasoning_share < 1 and card.settings.missing_reasoning != "keep" %} The others' empty thinking gets no loss (--missing-reasoning).{% endif %}
+  Removed: {{ card.duplicate_rows }} duplicate rows, {{ card.secrets }} secrets, {{ card.host_paths }} host paths.
+  Checked against benchmarks: {% for track, checked in card.decontamination.items() %}{{ track }} ({{ checked }}){{ "." if loop.last else ", " }}{% endfor %}
+  {%- for mixed in card.mix %}
+  Mixed in from {{ mixed.name }}: {{ mixed.rows.get("kept", 0) }} rows.{% endfor %}
+  {%- if card.reviews %}
+  Model-labelled: the reviewer read {{ card.reviews.get("read", 0) }} rows, and gave no usable reply for {{ card.reviews.get("unreadable", 0) }}.{% endif %}
+  {%- if card.stand_in %}
+  Includes data from a {{ card.stand_in }}.{% endif %}

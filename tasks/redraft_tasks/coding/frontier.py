@@ -1,10 +1,10 @@
 """Frontier-CS's problems: where they lie in a checkout, and how to get one."""
 
-import os
-import subprocess
+from functools import partial
 from pathlib import Path
 
-from redraft_core.errors import Failure, UsageError
+from redraft_core import provenance
+from redraft_core.errors import UsageError
 from redraft_core.files import claim
 
 SOURCE = "https://github.com/FrontierCS/Frontier-CS.git"
@@ -26,22 +26,7 @@ def problems_in(checkout: Path) -> Path:
 
 def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> str:
     """Check out the problems alone, and return the checksum that git has held their files to."""
-
-    def git(*arguments: str) -> str:
-        trust = os.environ.get("SSL_CERT_FILE")
-        env = {"GIT_TERMINAL_PROMPT": "0", **({"GIT_SSL_CAINFO": trust} if trust else {})}
-        # Line ends are part of the tests.
-        command = ["git", "-c", "core.autocrlf=false", "-c", "fetch.fsckObjects=true", *arguments]
-        try:
-            done = subprocess.run(
-                command, cwd=folder, env=env | os.environ, capture_output=True, text=True
-            )
-        except FileNotFoundError:
-            raise UsageError("The download needs git. Install it.") from None
-        if done.returncode:
-            raise Failure("download", " ".join(done.stderr.split())[-400:])
-        return done.stdout.strip()
-
+    git = partial(provenance.git, folder)
     with claim(folder, _MARK):
         if (folder / ".git").exists() and not (folder / _MARK).exists():
             raise UsageError(f"{folder} is another checkout. Use another --data-root.")

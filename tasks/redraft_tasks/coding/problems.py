@@ -1,18 +1,21 @@
-"""A C++ problem in the loop. As in Frontier-CS's own protocol, feedback is the graded score."""
+"""A C++ problem in the loop.
 
+Unless it sets tests aside, feedback is the graded score and no more, as in Frontier-CS's protocol.
+"""
+
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.files import read_text, write_json, write_whole
+from redraft_core.files import write_json
 from redraft_core.messages import text_tool
 from redraft_core.protocols import Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
-from redraft_graders.cpp.judge import MAX_SOURCE_BYTES, Judge, Judgement
+from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
-from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, Workspace
+from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, SourceWorkspace
 
 FAMILY = "algorithmic"
 SOLUTION = "solution.cpp"
@@ -33,6 +36,7 @@ class ProblemTask(Task):
         self.prompts = PROMPTS.checksum
         self.image = bench.sandbox.image
         self.revision = revision
+        self.feedback_is_grade = not problem.spec.feedback_cases
         self.tools = TOOLS
         path = {"type": "string", "default": SOLUTION}
         self.submit = text_tool("submit", PROMPTS("submit_source"), path=path)
@@ -50,31 +54,29 @@ class ProblemTask(Task):
         return ProblemEpisode(self, folder)
 
 
-class ProblemEpisode(Workspace):
+class ProblemEpisode(SourceWorkspace):
     def __init__(self, task: ProblemTask, folder: Path) -> None:
-        super().__init__(task.bench, folder)
+        super().__init__(task.bench, folder, SOLUTION)
         self._task = task
 
-    async def candidate(self, arguments: dict[str, Any]) -> str:
-        return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
-
-    async def leftover(self, last_words: str = "") -> str | None:
-        copy = await self._copy_out_if_new(SOLUTION, MAX_SOURCE_BYTES)
-        return read_text(copy) if copy else None
-
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        judgement = await self._task.judge.judge(self._task.problem, candidate)
-        source = self._kept / f"round-{round_number}.cpp"
-        write_whole(source, candidate.encode())
+        problem = self._task.problem
+        whole = await self._task.judge.judge(problem, candidate)
         # Kept, because a timed program need not score the same twice. Nothing mounts this folder.
-        write_json(source.with_suffix(".json"), judgement)
-        self._show(source, round_number)
-        facts = {"status": judgement.status, "score": judgement.score, "message": judgement.message}
-        text = PROMPTS("judged", **facts)
-        if not judgement.cases:
-            complaint = str(judgement.message).partition("error: ")[2].partition("\n")[0]
-            return Feedback(text, error=complaint or judgement.status)
-        return Feedback(text, judgement.score, stop=judgement.passed)
+        write_json(self._kept / f"round-{round_number}.json", whole.scored_on(problem.for_grade))
+        self._keep_source(round_number, candidate)
+        seen = whole.scored_on(problem.for_feedback)
+        cases = [] if self._task.feedback_is_grade else seen.cases
+        text = PROMPTS(
+            "judged",
+            judgement=seen,
+            statuses=Counter(case.status for case in cases),
+            slowest=max((case.cpu_seconds for case in cases), default=0),
+        )
+        if not seen.cases:
+            complaint = str(seen.message).partition("error: ")[2].partition("\n")[0]
+            return Feedback(text, error=complaint or seen.status)
+        return Feedback(text, seen.score, stop=seen.passed)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         path = self._kept / f"round-{round_number}.json"

@@ -28,9 +28,11 @@ problem: |-
   {{ statement }}
 submit_source: Hand in a C++ source file to be judged, which ends the round.
 judged: |-
-  Status: {{ status }}. Score: {{ "%.6g" | format(score) }}.
-  {% if status == "judge_error" %}Some tests could not be checked properly.
-  {%- else %}{{ message or "" }}{% endif %}
+  Status: {{ judgement.status }}. Score: {{ "%.6g" | format(judgement.score) }}.
+  {%- if statuses %} Tests: {% for status, count in statuses.items() %}{{ count }} {{ status }}{{ "." if loop.last else ", " }}{% endfor %}
+  {{- " " }}The slowest took {{ "%.1f" | format(slowest) }} s.{% endif %}
+  {% if judgement.status == "judge_error" %}Some tests could not be checked properly.
+  {%- else %}{{ judgement.message or "" }}{% endif %}
 
 competition: |-
   Solve the Kaggle competition below. Its files are in data/, read-only. Write predictions for the

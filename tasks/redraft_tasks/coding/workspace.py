@@ -11,20 +11,23 @@ import time
 from abc import ABC
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
+from redraft_core.files import filling, read_text, write_whole
 from redraft_core.messages import text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import BadCall, Episode
 from redraft_core.provenance import usable_memory_gib
-from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
-from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.base import MIB, NOBODY, Access, Limits, Sandbox
+from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.settings import RunSettings
+from redraft_graders.cpp.judge import MAX_SOURCE_BYTES
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHOWN_BYTES = 16_000
@@ -42,6 +45,23 @@ _IS_INSIDE = (
     '[[ $(realpath -m -- "$1") == "$(pwd -P)"/* ]] || '
     '{ echo "it is outside the workspace, where nothing lasts" >&2; exit 1; }'
 )
+
+
+@dataclass(frozen=True)
+class Ran:
+    finished: Finished
+    text: str
+    """The ends of its output, and how it ended."""
+    seconds: float
+
+
+def hand_over(folder: Path) -> None:
+    """Make a folder that Redraft filled the sandbox user's, whatever its modes were."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode | (0o755 if path.is_dir() else 0o644))
+            if os.geteuid() == 0:
+                os.chown(path, NOBODY, NOBODY)
 
 
 class Bench:
@@ -73,6 +93,24 @@ class Bench:
                 "links that lead out of it; the folder itself may be a link."
             )
 
+    async def execute(self, command: str, limits: Limits, access: Access) -> Ran:
+        """Run a command in a workspace, on cores and a GPU of its own."""
+        output = _Ends()
+        async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
+            began = time.monotonic()
+            finished = await run(
+                self.sandbox,
+                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
+                limits,
+                replace(access, cores=cores, gpus=gpus, network=self.settings.network),
+                output.add,
+                feed=command.encode(),
+                guard=partial(_watch_disk, access.workspace, self.limits.disk_mib * MIB),
+            )
+            seconds = time.monotonic() - began
+        facts = {"output": str(output).rstrip(), "seconds": limits.seconds, **vars(finished)}
+        return Ran(finished, PROMPTS("command_ended", **facts), seconds)
+
     def describe(self, suffix: str) -> str:
         facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
         return PROMPTS("workspace", suffix=suffix, **facts)
@@ -98,7 +136,7 @@ class _Ends:
 
 
 class Workspace(Episode, ABC):
-    """The part of an episode that both tracks share."""
+    """The part of an episode that all coding tasks share."""
 
     def __init__(
         self, bench: Bench, case_folder: Path, read_only: Mapping[str, Path] | None = None
@@ -161,21 +199,10 @@ class Workspace(Episode, ABC):
             shutil.copy(candidate, shown)
 
     async def _bash(self, command: str, timeout: int) -> str:
-        bench, output = self._bench, _Ends()
-        async with bench.gpus.take() as gpus, bench.sandbox.cores.take(bench.cores) as cores:
-            seconds = max(1, min(timeout, bench.settings.command_seconds, clock.seconds_left()))
-            finished = await run(
-                bench.sandbox,
-                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
-                bench.limits.model_copy(update={"seconds": seconds}),
-                replace(self._access, cores=cores, gpus=gpus, network=bench.settings.network),
-                output.add,
-                feed=command.encode(),
-                guard=self._watch_disk,
-            )
-        return PROMPTS(
-            "command_ended", output=str(output).rstrip(), seconds=seconds, **vars(finished)
-        )
+        bench = self._bench
+        seconds = max(1, min(timeout, bench.settings.command_seconds, clock.seconds_left()))
+        limits = bench.limits.model_copy(update={"seconds": seconds})
+        return (await bench.execute(command, limits, self._access)).text
 
     async def _read_lines(self, path: str, start: int) -> str:
         content = bytearray()
@@ -227,17 +254,57 @@ class Workspace(Episode, ABC):
             cause = finished.limit or _text(finished.errors).strip().rpartition(": ")[2][:200]
             raise BadCall(f"Cannot use {path}: {cause}.")
 
-    async def _watch_disk(self) -> str:
-        """A workspace that is already too large may still shrink."""
-        allowed = self._bench.limits.disk_mib * MIB
-        previous = None
-        while True:
-            began = time.monotonic()
-            size = await asyncio.to_thread(_size, self._folder)
-            if previous is not None and size > max(allowed, previous):
-                return "workspace_size_limit"
-            previous = size
-            await asyncio.sleep(max(0.5, 20 * (time.monotonic() - began)))
+
+class SourceWorkspace(Workspace, ABC):
+    """One whose candidate is a text file."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        case_folder: Path,
+        source: str,
+        read_only: Mapping[str, Path] | None = None,
+        start: Path | None = None,
+    ) -> None:
+        """`start` holds the files that the workspace begins with."""
+        self._source, self._start = source, start
+        if not (case_folder / "workspace").exists():
+            with filling(case_folder / "workspace") as folder:
+                self._fill(folder)
+        super().__init__(bench, case_folder, read_only)
+
+    async def reset(self) -> None:
+        await super().reset()
+        self._fill(self._folder)
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
+
+    async def leftover(self, last_words: str = "") -> str | None:
+        copy = await self._copy_out_if_new(self._source, MAX_SOURCE_BYTES)
+        return read_text(copy) if copy else None
+
+    def _fill(self, folder: Path) -> None:
+        if self._start:
+            shutil.copytree(self._start, folder, symlinks=True, dirs_exist_ok=True)
+            hand_over(folder)
+
+    def _keep_source(self, round_number: int, candidate: str) -> None:
+        kept = self._kept / f"round-{round_number}{Path(self._source).suffix}"
+        write_whole(kept, candidate.encode())
+        self._show(kept, round_number)
+
+
+async def _watch_disk(folder: Path | None, allowed: int) -> str:
+    """A workspace that is already too large may still shrink."""
+    previous = None
+    while True:
+        began = time.monotonic()
+        size = await asyncio.to_thread(_size, folder) if folder else 0
+        if previous is not None and size > max(allowed, previous):
+            return "workspace_size_limit"
+        previous = size
+        await asyncio.sleep(max(0.5, 20 * (time.monotonic() - began)))
 
 
 def _size(folder: Path) -> int:

@@ -71,7 +71,8 @@ class TaskFolder:
             measured = self.measure(submission, "test")
         except InvalidTable as invalid:
             return Verdict("invalid_submission", 0.0, message=f"Invalid submission: {invalid}.")
-        return Verdict("ok", measured.score, self.spec.metric, measured.value)
+        details = {"standard_error": round(measured.standard_error, 6)}
+        return Verdict("ok", measured.score, self.spec.metric, measured.value, details=details)
 
     def _read(self, text: str) -> dict[str, str | float]:
         spec = self.spec

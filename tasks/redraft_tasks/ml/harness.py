@@ -23,8 +23,8 @@ _HELPERS = make_column_selector, make_column_transformer, make_pipeline, make_un
 _NAMES = {"np": np, "pd": pd, **dict(all_estimators()), **{f.__name__: f for f in _HELPERS}}
 
 
-def _read(name: str, id_column: str, converters: Any = None) -> pd.DataFrame:
-    table = pd.read_csv(name, dtype={id_column: str}, converters=converters, index_col=False)
+def _read(name: str, id_column: str) -> pd.DataFrame:
+    table = pd.read_csv(name, dtype={id_column: str}, index_col=False)
     return table.set_index(id_column)
 
 
@@ -39,7 +39,9 @@ def execute(code: str, id_column: str, target: str, numeric: bool) -> tuple[dict
     train, test = _read("train.csv", id_column), _read("test.csv", id_column)
     labels = train.pop(target)
     if not numeric:
-        spelled = _read("train.csv", id_column, {target: lambda cell: cell.strip() or None})[target]
+        texts = pd.read_csv("train.csv", dtype=str, na_filter=False, index_col=False)
+        spelled = texts[target].str.strip().set_axis(labels.index)
+        spelled = spelled.mask(spelled == "")
         # pandas would turn labels such as 007, None and true into other labels.
         if not _plain(labels).equals(_plain(spelled)):
             labels = spelled

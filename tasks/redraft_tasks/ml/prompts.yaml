@@ -12,6 +12,7 @@ python_tool: >-
   kept between calls.
 feedback: |-
   {% if error %}{{ error }}{% else %}Validation score: {{ "%.1f" | format(score) }}.
-  {%- if feature_range %} Feature range: {{ feature_range }}.{% endif %}{% endif %}
+  {%- if feature_range %} Feature range: {{ feature_range }}.{% endif %}
+  {{- " " }}Took under {{ seconds | int + 1 }} s.{% endif %}
   {% if output %}Output:
   {{ output }}{% endif %}

@@ -29,6 +29,7 @@ class Attempt:
     error: str = ""
     submission: str = ""
     feature_range: str = ""
+    seconds: float = 0
 
 
 class Runner:
@@ -62,7 +63,8 @@ class Runner:
         if "error" in notes:
             return Attempt("crashed", outcome.output, notes["error"][:LONGEST_NOTE])
         submission = decode_text(outcome.files.get("submission.csv", b""))
-        return Attempt("ok", outcome.output, "", submission, notes.get("range", "")[:LONGEST_NOTE])
+        feature_range = notes.get("range", "")[:LONGEST_NOTE]
+        return Attempt("ok", outcome.output, "", submission, feature_range, outcome.seconds)
 
     async def _run(self, function: str, task: TaskFolder, code: str) -> Outcome:
         spec = task.spec

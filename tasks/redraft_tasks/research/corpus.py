@@ -15,7 +15,7 @@ from redraft_core.files import (
     cache_folder,
     checksum,
     checksum_files,
-    filling_cache,
+    filling,
     read_text,
     well_formed,
 )
@@ -67,7 +67,7 @@ class Corpus:
         cached = cache_folder() / "corpora" / digest
         if not cached.exists():
             cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with filling_cache(cached) as partial:
+            with filling(cached) as partial:
                 await _build(partial, dict(zip(names, files, strict=True)), extractor)
         return cls(cached, digest)
 

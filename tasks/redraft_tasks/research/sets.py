@@ -93,12 +93,17 @@ def load(name: str, path: Path) -> tuple[list[Question], str | None]:
     return counted_rows(name, path / receipt.file), receipt.commit or receipt.sha256[:16]
 
 
+def gaia_ids() -> set[str]:
+    lines = Path(__file__).with_name("gaia_ids.txt").read_text().splitlines()
+    return {line for line in lines if not line.startswith("#")}
+
+
 def counted_rows(name: str, path: Path) -> list[Question]:
     questions = read_questions(path, may_be_encrypted=name == BROWSECOMP)
     if name == QUESTIONS:
         return questions
     if name == GAIA:
-        ids = set(Path(__file__).with_name("gaia_ids.txt").read_text().splitlines())
+        ids = gaia_ids()
         questions = [question for question in questions if question.id in ids] or questions
     questions = [question for question in questions if not question.has_attachment]
     if not questions:

@@ -1,0 +1,40 @@
+"""`synth dataset`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json, print_result
+from redraft.presets import resolve
+from redraft_core.dataset import Card
+from redraft_core.errors import UsageError
+from redraft_synth.dataset.settings import DatasetSettings
+
+
+def dataset(
+    *runs: Annotated[Path, Parameter(help="Runs, or folders of runs, from `synth rollouts`.")],
+    flags: Annotated[DatasetSettings | None, AsFlags] = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    if not runs:
+        raise UsageError("Name a run: `redraft synth dataset RUN`.")
+    settings = resolve(DatasetSettings, flags)
+    if dry_run:
+        print_json(settings.model_dump(mode="json"))
+        return
+    from redraft_synth.dataset.build import make_dataset
+
+    with output_folder(save_path, runs, settings) as folder:
+        card = make_dataset(runs, settings, folder)
+    show_dataset(card, folder, json)
+
+
+def show_dataset(card: Card, folder: Path, as_json: bool) -> None:
+    from redraft_synth.dataset.card import TEXTS
+
+    result = {"path": folder, **msgspec.structs.asdict(card)}
+    print_result(as_json, result, TEXTS("summary", card=card, folder=folder))

@@ -1,0 +1,44 @@
+"""Who makes rollouts: the rule-based teacher, one endpoint or several."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from redraft_core.config import Settings, read_yaml
+from redraft_core.settings import RULE_BASED, Endpoint, RunSettings
+
+_OF_ONE_ADDRESS = {"api", "api_key_env", "input_price", "cached_price", "output_price"}
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise ValueError("a teacher's name names its folder: use letters, digits, `.` and `-`.")
+    return name
+
+
+Teachers = dict[Annotated[str, AfterValidator(_folder_name)], Endpoint]
+
+
+class _File(Settings):
+    teachers: Annotated[Teachers, Field(min_length=1)]
+
+
+def read_teachers(path: Path) -> Mapping[str, Endpoint]:
+    values = read_yaml(path)
+    return _File.parse(values if [*values] == ["teachers"] else {"teachers": values}, path).teachers
+
+
+def overrides(teacher: Endpoint) -> dict[str, Any]:
+    """A key and prices are never inherited by another address."""
+    unset = Endpoint().model_dump(include=_OF_ONE_ADDRESS) if teacher.base_url else {}
+    return unset | teacher.model_dump(exclude_unset=True)
+
+
+def for_rollouts(settings: RunSettings, is_research: bool = False) -> RunSettings:
+    decided: dict[str, Any] = {} if settings.model or settings.base_url else {"model": RULE_BASED}
+    if settings.baseline_first is None:
+        decided["baseline_first"] = not is_research
+    return settings.model_copy(update=decided)

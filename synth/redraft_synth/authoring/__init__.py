@@ -1,0 +1,1 @@
+"""Tasks that a teacher writes."""

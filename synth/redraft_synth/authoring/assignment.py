@@ -1,0 +1,102 @@
+"""Writing a task is itself a task in the loop: a round is a try, and admission is the feedback."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from redraft_core.batch import Batch
+from redraft_core.files import checksum, write_json
+from redraft_core.messages import text_tool
+from redraft_core.prompts import Prompts
+from redraft_core.protocols import Ask, Feedback, Task, Verdict
+from redraft_core.run import cases
+from redraft_synth.admission import admit
+from redraft_synth.drafts import Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.settings import AdmissionSettings
+from redraft_tasks.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.coding.workspace import TOOLS, Workspace
+from redraft_tasks.opener import Opener
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+TASK = "task"
+AUTHORING = ".authoring"
+"""Beside the tasks: the teacher's runs, and what it worked from."""
+
+
+class Assignment(Task, ABC):
+    family = "authoring"
+    tools = TOOLS
+    submit = text_tool("submit", PROMPTS("submit_tool"))
+    shown: dict[str, Path]
+    """What the teacher works from."""
+
+    def __init__(self, name: str, source: str, opener: Opener, settings: AdmissionSettings) -> None:
+        self.id, self.source = name, source
+        self.opener, self.settings = opener, settings
+        self.image = opener.bench.sandbox.image
+
+    def _instruct(self, template: str, **facts: object) -> None:
+        machine = self.opener.bench.settings
+        self.brief = PROMPTS(template, admission=self.settings, machine=machine, **facts)
+        self.prompts = checksum([PROMPTS.checksum, self.brief])
+
+    @abstractmethod
+    async def complete(self, written: dict[str, Path]) -> Files:
+        """The whole task, from the files that the teacher wrote. Raises Unfit."""
+
+    def open(self, folder: Path, ask: Ask) -> "_Writing":
+        return _Writing(self, folder)
+
+
+def _try_folder(case_folder: Path, round_number: int) -> Path:
+    return case_folder / "tries" / str(round_number)
+
+
+class _Writing(Workspace):
+    def __init__(self, assignment: Assignment, folder: Path) -> None:
+        super().__init__(assignment.opener.bench, folder, assignment.shown)
+        self._assignment, self._case_folder = assignment, folder
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        return f"{TASK}/"
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        assignment, folder = self._assignment, _try_folder(self._case_folder, round_number)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            written = plain_files(self._folder / TASK)
+            written.pop(ADMISSION, None)
+            write_files(folder, await assignment.complete(written))
+            admission = await admit(folder, assignment.opener, assignment.settings)
+        except Unfit as unfit:
+            detail = str(unfit).replace(f"{self._folder}/", "")
+            write_json(
+                folder / ADMISSION, admission := Admission(reason=unfit.reason, detail=detail)
+            )
+        text = PROMPTS("decided", admission=admission)
+        if admission.reason:
+            return Feedback(text, error=admission.reason)
+        return Feedback(text, 100, stop=True)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        return Verdict("ok", 100.0)
+
+
+def written_drafts(batch: Batch) -> Iterator[Draft]:
+    """Each finished assignment's last try, which carries the decision on it."""
+    for case in cases(batch.folder, batch.manifest):
+        if (result := case.result(batch.settings.budget)) and result.status == "done":
+            tries = [_try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
+            last = next(filter(Path.exists, reversed(tries)), None)
+            yield Draft(case.task.id, partial(_files, last, result.ending))
+
+
+def _files(folder: Path | None, ending: str) -> Files:
+    if folder is None or (admission := read_admission(folder)) is None:
+        raise Unfit("not_written", f"The teacher handed in no task ({ending}).")
+    if not admission.draft:
+        raise Unfit(str(admission.reason), str(admission.detail))
+    return plain_files(folder)

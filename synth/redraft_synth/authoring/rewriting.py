@@ -1,0 +1,84 @@
+"""A teacher turns a pass-or-fail problem into one with an open-ended objective."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from redraft_core.config import parse_yaml
+from redraft_core.files import SPEC, checksum, read_text
+from redraft_core.sandbox.base import Access
+from redraft_graders.cpp.problem import STATEMENT
+from redraft_graders.cpp.toolchain import FLAGS
+from redraft_synth.authoring.assignment import PROMPTS, Assignment
+from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.problems.folder import ProblemParts, Test
+from redraft_synth.settings import AdmissionSettings
+from redraft_tasks.opener import Opener
+
+TESTS, SECONDS = 10, 2
+GENERATOR, CHECKER = "generator.py", "chk.cc"
+BASELINE, REFERENCE = f"{SOLUTIONS}/baseline.cpp", f"{SOLUTIONS}/reference.cpp"
+
+
+def rewriting_assignments(
+    originals: Iterable[Draft], copies: Path, opener: Opener, settings: AdmissionSettings
+) -> tuple[list[Assignment], list[Draft]]:
+    """And the originals that cannot be read, which are rejected as they are."""
+    assignments: list[Assignment] = []
+    unreadable = []
+    for original in originals:
+        try:
+            assignments.append(Rewriting(original, copies, opener, settings))
+        except Unfit:
+            unreadable.append(original)
+    return assignments, unreadable
+
+
+class Rewriting(Assignment):
+    def __init__(
+        self, original: Draft, copies: Path, opener: Opener, settings: AdmissionSettings
+    ) -> None:
+        """Raises Unfit if the original cannot be read."""
+        files = original.files()
+        spec = parse_yaml(str(files[SPEC]), original.name)
+        super().__init__(f"{original.name}-open", spec["source"], opener, settings)
+        self._credit = f"Rewritten by a model from: {spec['credit'] or original.name}"
+        shown = {STATEMENT: files[STATEMENT], "accepted.cpp": files[REFERENCE]}
+        self.checksum = checksum(shown)
+        self.shown = {"original": copies / self.checksum}
+        write_files(self.shown["original"], shown)
+        self._instruct("rewrite", tests=TESTS, seconds=SECONDS)
+
+    async def complete(self, written: dict[str, Path]) -> Files:
+        needed = STATEMENT, GENERATOR, CHECKER, BASELINE, REFERENCE
+        if missing := [name for name in needed if name not in written]:
+            raise Unfit("malformed", f"These files are missing: {', '.join(missing)}.")
+        texts = {name: read_text(written[name]) for name in needed}
+        tests = await self._generate({name: texts[name] for name in (GENERATOR, REFERENCE)})
+        if len({question for question, _ in tests}) < TESTS:
+            raise Unfit("generator_failed", "Two seeds give the same input.")
+        parts = ProblemParts(
+            source=self.source,
+            credit=self._credit,
+            statement=texts[STATEMENT],
+            checker=texts[CHECKER],
+            feedback_tests=tests[::2],
+            graded_tests=tests[1::2],
+            baseline=texts[BASELINE],
+            references=[texts[REFERENCE]],
+            seconds=SECONDS,
+        )
+        return {**parts.files(), GENERATOR: texts[GENERATOR]}
+
+    async def _generate(self, sources: Files) -> list[Test]:
+        bench, compiler = self.opener.bench, (await self.opener.judge()).toolchain.compiler
+        script = PROMPTS("generate", compile=" ".join([compiler, *FLAGS]), tests=TESTS)
+        limits = bench.limits.model_copy(update={"disk_mib": 64})
+        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+            write_files(work := Path(scratch, "work"), sources)
+            ran = await bench.execute(script, limits, Access(work))
+            made = plain_files(work)
+            names = [(f"{n}.in", f"{n}.ans") for n in range(1, TESTS + 1)]
+            if ran.finished.exit_code != 0 or not all(made.keys() >= {*pair} for pair in names):
+                raise Unfit("generator_failed", f"The tests could not be made: {ran.text[-2000:]}")
+            return [(made[asked].read_bytes(), made[said].read_bytes()) for asked, said in names]

@@ -1,0 +1,75 @@
+"""The data card."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from redraft_core.dataset import CARD, Card, RunFacts
+from redraft_core.files import checksum, write_json, write_whole
+from redraft_core.messages import CHARACTERS_PER_TOKEN
+from redraft_core.prompts import Prompts
+from redraft_core.run import Manifest
+from redraft_synth.dataset.selection import FATES, KEPT, Entry, teacher_of
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
+from redraft_synth.dataset.writing import RowWriter
+
+TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
+_OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix", "reviewer_base_url"}
+
+
+def describe(
+    own: Sequence[Entry],
+    with_mixed: Sequence[Entry],
+    writer: RowWriter,
+    settings: DatasetSettings,
+    **others: Any,
+) -> Card:
+    runs = list({id(entry.run): entry.run for entry in with_mixed}.values())
+    used = {id(entry.run): entry.run for entry in with_mixed if entry.fate == KEPT}.values()
+    curves, counts = [entry.curve for entry in own if entry.fate == KEPT], writer.counts
+    rounds = range(max(map(len, curves)))
+    return Card(
+        teachers=sorted(set(map(teacher_of, used))),
+        stand_in="; ".join(sorted({run.origin.stand_in or "" for run in used} - {""})) or None,
+        settings=settings.model_dump(mode="json", exclude=_OF_THIS_MACHINE),
+        runs=list(map(_facts, runs)),
+        trajectories=dict(Counter(entry.fate for entry in own)),
+        rows=dict(writer.rows),
+        duplicate_rows=counts["duplicate_rows"],
+        turns=dict(writer.turns),
+        estimated_tokens=counts["tokens"],
+        supervised_share=counts["supervised_tokens"] / max(1, counts["tokens"]),
+        reasoning_share=counts["with_reasoning"] / counts["supervised_turns"],
+        grade_by_round=[fmean(curve[min(n, len(curve) - 1)] for curve in curves) for n in rounds],
+        training_sources=sorted(writer.sources["train"]),
+        validation_sources=sorted(writer.sources["validation"]),
+        **others,
+    )
+
+
+def write_card(folder: Path, card: Card) -> None:
+    tables = {"fates": FATES, "loss": WITH_LOSS, "no_loss": WITHOUT_LOSS}
+    text = TEXTS("card", card=card, characters=CHARACTERS_PER_TOKEN, **tables)
+    write_whole(folder / "README.md", f"{text}\n".encode())
+    write_json(folder / CARD, card)
+
+
+def _facts(run: Manifest) -> RunFacts:
+    return RunFacts(
+        teacher=teacher_of(run),
+        weights=run.origin.weights,
+        tracks=sorted({task.track for task in run.tasks}),
+        tasks=len(run.tasks),
+        admitted=sum(task.calibration is not None for task in run.tasks),
+        feedback_is_grade=sum(task.feedback_is_grade for task in run.tasks),
+        seeds=run.settings["seeds"],
+        rounds=run.budget,
+        actions=run.settings["actions"],
+        skills=bool(run.settings["skills"]),
+        data_checksum=checksum([task.checksum for task in run.tasks]),
+        started=run.started,
+        code=run.commit or run.version,
+    )

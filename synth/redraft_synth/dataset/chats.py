@@ -1,0 +1,90 @@
+"""Chats with a reason on each assistant message, and the rows that they become."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from redraft_core.dataset import EMPTY_REASONING_WEIGHT
+from redraft_core.messages import Message
+from redraft_core.record import replay
+from redraft_synth.dataset.scrubbing import Scrubber
+from redraft_synth.dataset.selection import Entry, teacher_of
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.dataset.steps import steps_of, without_clocks
+from redraft_synth.dataset.weights import WITH_LOSS, judge_steps
+
+
+@dataclass(frozen=True)
+class RowOrigin:
+    task: str
+    source: str
+    seed: int = 0
+    teacher: str = ""
+    stand_in: str = ""
+
+
+def kind_of_reason(reason: str) -> str:
+    """A reviewer's own words follow a colon."""
+    return reason.partition(":")[0]
+
+
+@dataclass
+class Chat:
+    messages: list[Message]
+    tools: list[dict[str, Any]]
+    reasons: dict[int, str]
+    """By the position of each assistant message."""
+    origin: RowOrigin
+
+    @property
+    def supervised(self) -> list[int]:
+        return [at for at, reason in self.reasons.items() if kind_of_reason(reason) in WITH_LOSS]
+
+    def clean(self, scrubber: Scrubber, settings: DatasetSettings) -> "Chat":
+        for at, message in enumerate(self.messages):
+            secrets = scrubber.secrets
+            self.messages[at] = scrubber.message(message)
+            if at not in self.reasons or self.reasons[at] == "malformed":
+                continue
+            if scrubber.secrets > secrets:
+                self.reasons[at] = "held_a_secret"
+            elif settings.missing_reasoning == "drop" and not message.reasoning:
+                self.reasons[at] = "no_reasoning"
+        return self
+
+    def fingerprint(self, end: int) -> bytes:
+        """The same for chats that differ only in ids, white space and timings."""
+        digest = hashlib.sha256()
+        for message in self.messages[:end]:
+            calls = (call.name + call.arguments for call in message.tool_calls)
+            parts = message.role, without_clocks(message.content), message.reasoning, *calls
+            digest.update("".join("\0".join(parts).split()).encode())
+        return digest.digest()[:12]
+
+    def row(self, end: int, settings: DatasetSettings) -> dict[str, Any]:
+        messages, supervised = [m.to_training() for m in self.messages[:end]], self.supervised
+        reasons = {at: reason for at, reason in self.reasons.items() if at < end}
+        for at in reasons:
+            messages[at]["weight"] = int(at in supervised)
+        return {
+            "messages": messages,
+            "tools": self.tools,
+            "reasons": list(reasons.values()),
+            EMPTY_REASONING_WEIGHT: int(settings.missing_reasoning == "keep"),
+            "origin": self.origin,
+        }
+
+
+def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
+    """One for each context, which is what the model saw. No turn is in two of them."""
+    trajectory, task = replay(entry.case.folder)[0], entry.case.task
+    progress = entry.progress(trajectory, settings)
+    reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
+    teacher = teacher_of(entry.run), entry.run.origin.stand_in or ""
+    origin = RowOrigin(task.id, task.source, entry.case.seed, *teacher)
+    tools = [tool.to_openai() for tool in trajectory.tools]
+    for context in trajectory.contexts:
+        messages = [turn.message for turn in context]
+        own = {at: next(reasons) for at, each in enumerate(messages) if each.role == "assistant"}
+        yield Chat(messages, tools, own, origin)

@@ -1,0 +1,165 @@
+"""Which whole trajectories are kept, by outcome and by process."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.errors import UsageError
+from redraft_core.protocols import JUDGE_ERROR
+from redraft_core.record import Trajectory, replay
+from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.settings import AGENT
+from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_synth.dataset.steps import has_loop, reach_for_answers, steps_of
+from redraft_synth.dataset.weights import Progress
+from redraft_tasks.coding import competitions, problems
+from redraft_tasks.ml.task import MLTask
+from redraft_tasks.research.task import FAMILY as RESEARCH
+from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
+
+KEPT = "kept"
+FATES = {
+    "control": "Ran under `restart` or `blind`",
+    "unfinished": "Has not ended",
+    "failed": "The endpoint, the sandbox or a service failed",
+    JUDGE_ERROR: "A checker or scorer broke on one of its candidates",
+    "no_valid_candidate": "Handed in nothing that could be graded",
+    "wrong_answer": "A research answer that is not fully right",
+    "low_score": "Ended below `min_score`",
+    "benchmark_overlap": "Matches a benchmark item by id, source or text",
+    "reached_for_answers": "Looked for the labels, the tests or the reference",
+    "looping": "Repeated a candidate, or a cycle of turns, over `max_repeats` times",
+    "never_recovered": "Ended in over `max_failures` invalid rounds",
+    "behind_the_best": "Ended below `min_share_of_best` of the best on its task",
+    "no_gain": "Neither gained, nor recovered, nor started strong",
+    "no_turn_with_loss": "Had no turn left to train on",
+    "duplicate": "All its rows were already there",
+    KEPT: "",
+}
+
+
+@dataclass(slots=True)
+class Entry:
+    """The little that is held in memory of each trajectory."""
+
+    run: Manifest
+    case: Case
+    fate: str
+    detail: str = ""
+    curve: tuple[float, ...] = ()
+    """The selected candidate's grade after each round."""
+    correct: tuple[bool, ...] = ()
+    digest: bytes = b""
+    has_improved: bool = False
+    hides_reasoning: bool = False
+
+    def progress(self, trajectory: Trajectory, settings: DatasetSettings) -> Progress:
+        task = self.case.task
+        if task.family == RESEARCH:  # Its feedback is only the agent's own confidence.
+            return Progress([1.0 if right else None for right in self.correct], 0)
+        ranks = [ended.feedback.rank for ended in trajectory.rounds]
+        if task.family == competitions.FAMILY:  # Its ranks are a raw metric, and not points.
+            return Progress(ranks, 0)
+        noise = task.calibration.noise if task.calibration else 0
+        return Progress(ranks, max(settings.min_gain, noise))
+
+
+def teacher_of(run: Manifest) -> str:
+    """A local server often names its model by a path of that machine."""
+    name: str = run.settings["model"]
+    return Path(name).name if name.startswith(("/", "~")) else name
+
+
+def benchmark_of(task: TaskEntry) -> str | None:
+    """Also where the run named a checkout's folder, and not the track."""
+    if task.family == competitions.FAMILY:
+        return MLE_LITE
+    if task.family == problems.FAMILY and task.revision:
+        return FRONTIER_CS
+    return task.track if task.track in BENCHMARKS else None
+
+
+def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:
+    """With the fates that the results alone decide."""
+    for folder in runs:
+        run = read_manifest(folder)
+        tracks = set(filter(None, map(benchmark_of, run.tasks)))
+        if refused := sorted(tracks - set(settings.allow_benchmarks)):
+            raise UsageError(
+                f"{folder} is a run of the benchmark {refused[0]}. A model trained on it could not "
+                f"be measured there. To use it all the same: --allow-benchmarks {refused[0]}."
+            )
+        for case in cases(folder, run):
+            result = case.result(run.budget)
+            entry = Entry(run, case, _fate(run, case, result, settings))
+            entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
+            if result and entry.fate == KEPT:
+                entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
+                entry.correct = tuple(bool(r.grade and r.grade.score >= 100) for r in result.rounds)
+            yield entry
+
+
+def _fate(run: Manifest, case: Case, result: Result | None, settings: DatasetSettings) -> str:
+    if run.settings["control"]:
+        return "control"
+    if result is None or result.status == "failed":
+        return "failed" if result else "unfinished"
+    if any(ended.grade and ended.grade.status == JUDGE_ERROR for ended in result.rounds):
+        return JUDGE_ERROR
+    if not any(ended.grade for ended in result.rounds):
+        return "no_valid_candidate"
+    if case.task.family == RESEARCH and result.score(result.budget) < 100:
+        return "wrong_answer"
+    return KEPT if result.score(result.budget) >= settings.min_score else "low_score"
+
+
+def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> None:
+    """Read the record of a trajectory that is still in, and judge its process."""
+    trajectory, task = replay(entry.case.folder)[0], entry.case.task
+    if len(trajectory.rounds) != len(entry.curve):
+        entry.fate, entry.detail = "unfinished", "its record and its result differ"
+        return
+    steps, progress = steps_of(trajectory), entry.progress(trajectory, settings)
+    messages = [turn.message for context in trajectory.contexts for turn in context]
+    if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
+        entry.fate, entry.detail = "benchmark_overlap", match
+    elif words := reach_for_answers(steps, task.family == MLTask.family):
+        entry.fate, entry.detail = "reached_for_answers", words
+    elif has_loop(trajectory, steps, settings.max_repeats):
+        entry.fate = "looping"
+    elif _failures_at_the_end(trajectory) > settings.max_failures:
+        entry.fate = "never_recovered"
+    if gains := progress.gains():
+        # A gain that the grade does not bear out was fitted to the feedback.
+        has_gained = len(gains) > 1 and entry.curve[-1] >= entry.curve[gains[0]]
+        entry.has_improved = has_gained or gains[0] > 0
+    replies = (call.reply for _, call in trajectory.calls if call.role == AGENT)
+    entry.hides_reasoning = any(reply.hides_reasoning for reply in replies)
+
+
+def _failures_at_the_end(trajectory: Trajectory) -> int:
+    ranks = (ended.feedback.rank for ended in reversed(trajectory.rounds))
+    return next(count for count, rank in enumerate(ranks) if rank is not None)
+
+
+def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
+    """Judge outcomes within each task, so that a bad start never beats a strong one."""
+    by_task = defaultdict(list)
+    for entry in entries:
+        if entry.fate == KEPT:
+            by_task[entry.case.task.checksum, entry.case.task.source].append(entry)
+    for peers in by_task.values():
+        known = next(filter(None, (peer.case.task.calibration for peer in peers)), None)
+        best = max(peer.curve[-1] for peer in peers)
+        strong = settings.strong_share * known.reference if known else settings.strong_score
+        enough = min([strong, *(peer.curve[-1] for peer in peers if peer.has_improved)])
+        for peer in peers:
+            if peer.curve[-1] < settings.min_share_of_best * best:
+                peer.fate, peer.detail = "behind_the_best", f"{peer.curve[-1]:.1f} to {best:.1f}"
+            elif peer.curve[-1] < enough:
+                peer.fate, peer.detail = "no_gain", f"{peer.curve[-1]:.1f}, below {enough:.1f}"

@@ -1,0 +1,99 @@
+"""Settings for making a dataset."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from redraft_core.config import Settings, split_commas
+from redraft_core.errors import suggest
+from redraft_core.settings import DATA_ROOT, Endpoint
+from redraft_synth.settings import Names, Points
+
+Share = Annotated[float, Field(gt=0, le=1)]
+BENCHMARKS = ("frontier-cs", "mle-lite", "browsecomp", "hle", "gaia", "deepsearchqa")
+
+
+def _pairs(value: Any) -> Any:
+    """Let a mapping be typed as `a=1,b=2`."""
+    items = (
+        [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else split_commas(value)
+    )
+    if odd := [item for item in items if not all(item.rpartition("=")[::2])]:
+        raise ValueError(f"'{odd[0]}' needs the form in --help, with `=`.")
+    return items
+
+
+Pairs = Annotated[tuple[str, ...], BeforeValidator(_pairs)]
+
+
+class DatasetSettings(Settings):
+    min_score: Points = 10
+    """The lowest final grade that is kept."""
+    min_share_of_best: Annotated[float, Field(ge=0, le=1)] = 0.8
+    """The lowest final grade that is kept, as a share of the best one on the same task."""
+    min_gain: Points = 0.1
+    """Points by which a gain must beat the best so far, if the task's noise is less."""
+    strong_share: Annotated[float, Field(ge=0)] = 0.9
+    """A trajectory without a gain is kept if it has this share of the reference's grade."""
+    strong_score: Points = 50
+    """The grade that it needs on a task without a reference."""
+    max_repeats: PositiveInt = 3
+    """More repeats than this, of a candidate or a cycle of turns, are a loop."""
+    max_failures: PositiveInt = 3
+    """More invalid rounds than this at the end are a failure to recover."""
+    built_on_share: Share = 0.5
+    """The share of a round's new lines that the next gain must keep, for it to carry loss."""
+    finish_patience: NonNegativeInt = 2
+    """Rounds without a gain after which an ending is justified."""
+    missing_reasoning: Literal["mask", "drop", "keep"] | None = None
+    """For a turn without reasoning: no loss on its empty thinking, none at all, or all."""
+    max_overlap: Share = 0.5
+    """The share of a benchmark item's telling words at which a task counts as a copy of it."""
+    data_root: Path = DATA_ROOT
+    """Where `redraft download` put the tracks to check against."""
+    benchmark_data: Pairs = ()
+    """TRACK=PATH, for a track's data that lies elsewhere."""
+    allow_benchmarks: Names = ()
+    """Tracks whose runs and items may be trained on. The card records it."""
+    validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of sources held out for validation."""
+    mix: Pairs = ()
+    """PATH=SHARE: that share of the training rows comes from a JSONL file or a research run."""
+    reviewer_model: str | None = None
+    """A model that may overrule the rules' weights."""
+    reviewer_base_url: str | None = None
+    """Its address."""
+    reviewer_api_key_env: str | None = None
+    """The variable that holds its key."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        for name in (*self.allow_benchmarks, *self.benchmark_paths):
+            if name not in BENCHMARKS:
+                raise ValueError(f"there is no track '{name}'. {suggest(name, BENCHMARKS)}")
+        try:
+            shares = list(self.mix_shares.values())
+        except ValueError:
+            shares = [0]
+        if len(shares) < len(self.mix) or not (all(s > 0 for s in shares) and sum(shares) < 1):
+            raise ValueError("mix takes PATH=SHARE, such as chat.jsonl=0.2, and below 1 in all.")
+        if bool(self.reviewer_model) != bool(self.reviewer_base_url):
+            raise ValueError("a reviewer needs both reviewer_model and reviewer_base_url.")
+        self.reviewer()
+        return self
+
+    @property
+    def benchmark_paths(self) -> dict[str, Path]:
+        pairs = (pair.split("=", 1) for pair in self.benchmark_data)
+        return {name.lower(): Path(path).expanduser() for name, path in pairs}
+
+    @property
+    def mix_shares(self) -> dict[Path, float]:
+        pairs = (pair.rsplit("=", 1) for pair in self.mix)
+        return {Path(path).expanduser(): float(share) for path, share in pairs}
+
+    def reviewer(self) -> Endpoint | None:
+        keys = "model", "base_url", "api_key_env"
+        given = {key: getattr(self, f"reviewer_{key}") for key in keys}
+        return Endpoint.parse(given, "The reviewer") if self.reviewer_model else None

@@ -1,0 +1,107 @@
+"""Turns drafts into a folder of admitted tasks, with the rejected ones set aside."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from redraft_core.console import progress
+from redraft_core.errors import UsageError
+from redraft_core.files import SPEC, claim, refuse_changes, write_json
+from redraft_core.together import for_each
+from redraft_synth.admission import admit, folder_checksum, standing
+from redraft_synth.drafts import Draft, Unfit, plain_files, write_files
+from redraft_synth.problems.families import FAMILIES, family_files
+from redraft_synth.settings import AdmissionSettings, TaskSettings
+from redraft_synth.tables.tasks import builtin_table_files
+from redraft_tasks.admitted import ADMISSION, Admission
+from redraft_tasks.opener import Opener
+from redraft_tasks.tracks import task_folders
+
+REJECTED = "rejected"
+REJECTIONS_SHOWN = 10
+
+
+def builtin_drafts(settings: TaskSettings) -> list[Draft]:
+    return [
+        Draft(
+            name,
+            partial(
+                family_files if source in FAMILIES else builtin_table_files,
+                *(source, variant, settings.seed),
+            ),
+        )
+        for name, (source, variant) in settings.builtin_tasks().items()
+    ]
+
+
+def folder_drafts(path: Path) -> list[Draft]:
+    """Tasks that someone has written by hand."""
+    if not (folders := sorted(task_folders(path))):
+        raise UsageError(f"{path} holds no task: no {SPEC} is in it or one level below.")
+    return [Draft(each.resolve().name, partial(plain_files, each, True)) for each in folders]
+
+
+async def make_tasks(
+    drafts: Iterable[Draft], opener: Opener, settings: AdmissionSettings, folder: Path
+) -> dict[str, Admission]:
+    """Decide on each draft that `folder` has no decision on. An admitted task is never changed."""
+    decided: dict[str, Admission] = {}
+    scratch = folder / ".partial"
+
+    async def decide(draft: Draft) -> None:
+        decided[draft.name] = await _place(draft, opener, settings, folder, scratch / draft.name)
+        advance()
+
+    total = None if isinstance(drafts, Iterator) else len(drafts := list(drafts))
+    with claim(folder), progress("tasks", total) as advance:
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            await for_each(drafts, decide, len(os.sched_getaffinity(0)) + 1)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    return dict(sorted(decided.items()))
+
+
+async def _place(
+    draft: Draft, opener: Opener, settings: AdmissionSettings, folder: Path, work: Path
+) -> Admission:
+    kept, rejected = folder / draft.name, folder / REJECTED / draft.name
+    if draft.name == REJECTED:
+        raise UsageError(f"No task can be named {REJECTED}. Rename it.")
+    admission = None
+    try:
+        write_files(work, draft.files())
+    except Unfit as unfit:
+        admission = Admission(reason=unfit.reason, detail=str(unfit))
+        write_json(work / ADMISSION, admission)
+    digest = folder_checksum(work)
+    if kept.exists() and folder_checksum(kept) != digest:
+        refuse_changes(folder, [f"{draft.name} was edited, or made with another seed or source"])
+    for place in (kept, rejected):
+        if earlier := standing(place, digest, settings):
+            shutil.rmtree(work)
+            return earlier
+    if kept.exists():
+        refuse_changes(folder, [f"{draft.name} was not admitted under these thresholds"])
+    admission = admission or standing(work, digest, settings) or await admit(work, opener, settings)
+    shutil.rmtree(rejected, ignore_errors=True)
+    place = rejected if admission.reason else kept
+    place.parent.mkdir(exist_ok=True)
+    work.rename(place)
+    return admission
+
+
+def describe_decisions(decided: Mapping[str, Admission], folder: Path) -> str:
+    rejected = {name: each for name, each in decided.items() if each.reason}
+    admitted = len(decided) - len(rejected)
+    others = len(task_folders(folder)) - admitted
+    beside = f", beside {others} others. --n and --start-index count all in name order"
+    lines = [f"{admitted} admitted tasks are in {folder}{beside if others else ''}."]
+    if reasons := Counter(each.reason for each in rejected.values()).most_common():
+        counted = ", ".join(f"{count} {reason}" for reason, count in reasons)
+        lines.append(f"{len(rejected)} rejected ones are in {folder / REJECTED}: {counted}.")
+    shown = list(rejected.items())[:REJECTIONS_SHOWN]
+    return "\n".join([*lines, *(f"  {name} ({a.reason}): {a.detail}" for name, a in shown)])

@@ -1,0 +1,110 @@
+"""A rule-based stand-in for a teacher model. It reads the messages and nothing else.
+
+On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
+shows, and tries another estimator when there is none. On a built-in problem it climbs the family's
+ladder of solutions.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from redraft_core.messages import Message, ToolCall
+from redraft_core.protocols import Reply, Request, Task
+from redraft_synth.problems.families import FAMILIES, Family
+from redraft_tasks.coding.problems import SOLUTION
+from redraft_tasks.ml.task import MLTask
+
+LABEL = "rule-based stand-in, not a language model"
+
+
+@dataclass(frozen=True)
+class Repair:
+    symptom: str
+    diagnosis: str
+    code: str
+
+
+_TEXT = r"could not convert string to float: '"
+REPAIRS = (
+    Repair(_TEXT + r"\d{4}-\d\d-\d\d", "That is a date.", 'X = X.select_dtypes("number")'),
+    Repair(
+        _TEXT + r"-?\d+,\d",
+        "That is a decimal comma.",
+        'X = X.replace(",", ".", regex=True).astype(float)',
+    ),
+    Repair(
+        _TEXT + r"[^']*\d",
+        "That number has a unit.",
+        'X = X.replace("[^0-9.-]", "", regex=True).astype(float)',
+    ),
+    Repair(
+        _TEXT + r"(\W+|unknown|missing)'",
+        "That marks a missing value.",
+        'X = X.apply(pd.to_numeric, errors="coerce")',
+    ),
+    Repair(_TEXT, "That is a category.", "X = pd.get_dummies(X)"),
+    Repair("contains infinity", "Some values are infinite.", "X = X.replace(np.inf, np.nan)"),
+    Repair("Input (y )?contains NaN", "Some labels are missing.", "y = y.dropna()"),
+    Repair("unknown label", "The labels differ in case.", "y = y.str.lower()"),
+    Repair(r"range: -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
+)
+CLASSIFIERS = ("LogisticRegression", "RandomForestClassifier", "SVC", "KNeighborsClassifier")
+REGRESSORS = ("Ridge", "RandomForestRegressor", "GradientBoostingRegressor", "KNeighborsRegressor")
+
+
+def can_teach(task: Task) -> bool:
+    return task.family == MLTask.family or family_of(task.brief) is not None
+
+
+def family_of(brief: str) -> Family | None:
+    return next((family for family in FAMILIES.values() if family.title in brief), None)
+
+
+class RuleBasedTeacher:
+    async def answer(self, request: Request) -> Reply:
+        brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
+        seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
+        if family := family_of(brief):
+            return _climb(family, len(seen), request)
+        return _model_a_table(REGRESSORS if "Regression" in brief else CLASSIFIERS, seen, request)
+
+
+def _climb(family: Family, step: int, request: Request) -> Reply:
+    if step >= len(family.ladder) and request.tools:
+        return _calling("I know no better approach.", request, finish={})
+    rung = family.ladder[min(step, len(family.ladder) - 1)]
+    if request.tools:
+        written = {"path": SOLUTION, "content": rung.source}
+        return _calling(rung.thought, request, write_file=written, submit={})
+    return Reply(Message("assistant", f"{rung.thought}\n```cpp\n{rung.source.rstrip()}\n```"))
+
+
+def _model_a_table(estimators: Sequence[str], seen: Sequence[str], request: Request) -> Reply:
+    repairs: list[Repair] = []
+    tried, thought = 0, "I will start with a linear model."
+    for feedback in seen:
+        repair = next((r for r in REPAIRS if re.search(r.symptom, feedback)), None)
+        if repair and repair not in repairs:
+            repairs.append(repair)
+            thought = repair.diagnosis
+        else:
+            tried += 1
+            thought = "I will try another model."
+    if tried >= len(estimators) and request.tools:
+        return _calling("I have no other model to try.", request, finish={})
+    estimator = estimators[tried % len(estimators)]
+    pipeline = f"model = make_pipeline(SimpleImputer(), StandardScaler(), {estimator}())"
+    code = "\n".join([*(repair.code for repair in repairs), pipeline])
+    if request.tools:
+        return _calling(thought, request, submit={"code": code})
+    return Reply(Message("assistant", f"{thought}\n```python\n{code}\n```"))
+
+
+def _calling(thought: str, request: Request, **tools: dict[str, str]) -> Reply:
+    calls = tuple(
+        ToolCall(f"call_{number}", tool, json.dumps(arguments))
+        for number, (tool, arguments) in enumerate(tools.items(), len(request.messages))
+    )
+    return Reply(Message("assistant", reasoning=thought, tool_calls=calls))

@@ -1,0 +1,30 @@
+"""`admission.json`: what running a task's own solutions showed."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.files import FORMAT, read_json
+from redraft_core.protocols import Calibration
+
+ADMISSION = "admission.json"
+
+
+class Admission(Struct, kw_only=True):
+    format: int = FORMAT
+    reason: str | None = None
+    """Why the task was rejected."""
+    detail: str | None = None
+    draft: str = ""
+    """A checksum of all its files."""
+    task: str = ""
+    """The checksum by which runs know it."""
+    settings: dict[str, Any] = {}
+    scores: dict[str, list[tuple[float, float]]] = {}
+    """The feedback and the grade of each try of each candidate."""
+    calibration: Calibration | None = None
+
+
+def read_admission(folder: Path) -> Admission | None:
+    return read_json(folder / ADMISSION, Admission) if (folder / ADMISSION).is_file() else None

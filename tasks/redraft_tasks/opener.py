@@ -1,0 +1,100 @@
+"""Opens task folders, with what they share: a sandbox, warm workers and the C++ judge."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+from typing import Literal, NoReturn, Self
+
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import SPEC
+from redraft_core.protocols import Feedback, Request, Task, Verdict
+from redraft_core.provenance import commit_of
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.settings import RunSettings
+from redraft_graders.cpp.judge import Judge
+from redraft_graders.cpp.problem import Problem, is_problem
+from redraft_tasks.admitted import read_admission
+from redraft_tasks.coding import frontier
+from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.problems import ProblemTask
+from redraft_tasks.coding.workspace import Bench
+from redraft_tasks.ml.folder import TaskFolder
+from redraft_tasks.ml.runner import Runner
+from redraft_tasks.ml.task import MLTask
+from redraft_tasks.scripted.folder import ScriptedFolder
+from redraft_tasks.scripted.task import ScriptedTask
+
+Kind = Literal["table", "problem", "scripted", "competition", "research"]
+
+
+def kind_of(folder: Path) -> Kind | None:
+    has_spec = (folder / SPEC).exists()
+    if (folder / "prepared").exists():
+        return "competition" if folder.resolve().name in LITE and not has_spec else "table"
+    if is_problem(folder):
+        return "problem"
+    return "scripted" if has_spec else None
+
+
+async def try_candidate(task: Task, candidate: str) -> tuple[Feedback, Verdict | None]:
+    """One round without an agent. An invalid candidate has no grade."""
+
+    async def no_model(role: str, request: Request) -> NoReturn:
+        raise UsageError(f"{task.id} needs a model, and there is none here.")
+
+    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+        episode = task.open(Path(scratch), no_model)
+        feedback = await episode.feedback(1, candidate)
+        return feedback, None if feedback.rank is None else await episode.grade(1, candidate)
+
+
+class Opener:
+    def __init__(self, settings: RunSettings) -> None:
+        self.bench = Bench(make_sandbox(settings.backend, settings.image), settings)
+        self._runner: Runner | None = None
+        self._judge = Judge(self.bench.sandbox)
+        self._preparing = asyncio.Lock()
+        self._revisions: dict[Path, str | None] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._runner:
+            await self._runner.__aexit__()
+
+    async def task(self, folder: Path) -> Task:
+        """A table, a problem or a scripted task. Raises UsageError if it cannot be worked on."""
+        openers = {"table": self._table, "problem": self._problem}
+        task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
+        if (admission := read_admission(folder)) and admission.task == task.checksum:
+            task.calibration = admission.calibration
+        return task
+
+    async def judge(self) -> Judge:
+        async with self._preparing:
+            if not hasattr(self._judge.toolchain, "meter"):
+                await self._judge.toolchain.prepare()
+        return self._judge
+
+    async def _table(self, folder: Path) -> Task:
+        self._runner = self._runner or Runner(self.bench.sandbox)
+        return MLTask(TaskFolder(folder), self._runner)
+
+    async def _problem(self, folder: Path) -> Task:
+        problem, judge = Problem(folder), await self.judge()
+        try:
+            await judge.checker(problem)
+        except Failure as failure:
+            raise UsageError(failure.detail) if failure.party == "judge" else failure from None
+        home = folder.absolute().parent
+        if home not in self._revisions:
+            is_checkout = home.match(str(frontier.PROBLEMS))
+            self._revisions[home] = commit_of(home.parents[1]) if is_checkout else None
+        return ProblemTask(problem, judge, self.bench, self._revisions[home])
+
+    async def _scripted(self, folder: Path) -> Task:
+        scripted = ScriptedFolder(folder)
+        for part in scripted.parts.values():
+            await self.bench.check_can_read(part)
+        return ScriptedTask(scripted, self.bench)

@@ -1,0 +1,1 @@
+"""Tasks for any job that a command can score."""
