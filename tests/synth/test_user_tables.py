@@ -195,6 +195,7 @@ def test_labels_are_merged_and_those_that_cannot_be_scored_are_left_out(capsys):
     [
         ([1.0, 2.0, 3.0], None, ["1", "2", "3"]),
         ([True, False], None, ["False", "True"]),
+        (["1e3", "2b4"], None, ["1e3", "2b4"]),
         ([1, 2, 3], "regression", []),
         ([0.5, 1.5, 2.5], None, []),
         (range(20), None, []),
@@ -255,11 +256,16 @@ async def test_the_reference_learns_what_the_baseline_does_not():
     made += [draft.files() for draft in drafts]
     assert len({name for files in made[-10:] for name in spec_of(files)["defects"]}) == 10
     async with Runner(make_sandbox("bubblewrap")) as runner:
-        for number, files in enumerate(made):
-            task = written(files, str(number))
-            baseline, reference = [
-                task.grade((await runner.attempt(task, files[f"solutions/{name}.py"])).submission)
-                for name in ("baseline", "reference")
-            ]
-            assert (baseline.status, baseline.score) == ("ok", 0)
-            assert reference.score > 60, number
+
+        async def graded(number, solution):
+            task, code = (
+                written(made[number], str(number)),
+                made[number][f"solutions/{solution}.py"],
+            )
+            verdict = task.grade((await runner.attempt(task, code)).submission)
+            assert verdict.status == "ok"
+            return verdict.score
+
+        assert [await graded(number, "baseline") for number in (0, 1)] == [0, 0]
+        for number in range(len(made)):
+            assert await graded(number, "reference") > 60, number

@@ -29,6 +29,13 @@ MAX_ROWS = 600
 ID, TARGET = "id", "target"
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes a label such as 1e3, which Redraft's loader would take for a number."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d.]+[eE]"), None)
+
+
 def plan_tasks(settings: TaskSettings, folder: Path) -> dict[Path, tuple[str, int]]:
     # Variant first, so that the first n tasks in name order span the tables.
     return {
@@ -193,7 +200,7 @@ def _files(
     if not spec.classes:
         reference = reference.replace("REGRESSION = False", "REGRESSION = True")
     return {
-        SPEC: yaml.safe_dump(spec.model_dump(mode="json"), sort_keys=False),
+        SPEC: yaml.dump(spec.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False),
         **{f"{PUBLIC}/{name}": text for name, text in public.items()},
         f"{PRIVATE}/validation.csv": validation.to_csv(),
         f"{PRIVATE}/test.csv": test.to_csv(),
