@@ -10,7 +10,7 @@ from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
 from redraft_synth.drafts import SOLUTIONS, Unfit
 from redraft_synth.settings import AdmissionSettings
-from redraft_synth.tables.leaks import find_leak
+from redraft_synth.tables.leaks import find_leak, find_leak_in_file
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.coding.problems import ProblemTask
 from redraft_tasks.coding.workspace import hand_over
@@ -109,15 +109,19 @@ class _Exam:
         raise Unfit(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
 
     def _check_secrets(self, references: list[Path]) -> None:
-        task, most = self.task, self.settings.max_column_score
-        if isinstance(task, MLTask) and most <= 100 and (leak := find_leak(task.folder, most)):
-            raise Unfit("leaking_column", leak)
+        task, most, leak = self.task, self.settings.max_column_score, None
+        if isinstance(task, MLTask) and most <= 100:
+            leak = find_leak(task.folder, most)
         if isinstance(task, ScriptedTask):
+            if (table := task.folder.spec.training_table) and most <= 100:
+                leak = find_leak_in_file(self.folder / table.path, table.target, most)
             secrets = [*references, *task.folder.files(PRIVATE)]
             hidden = {checksum_files([file]): file for file in secrets if file.stat().st_size}
             for shown in task.folder.files(WORKSPACE, DATA):
                 if secret := hidden.get(checksum_files([shown])):
                     raise Unfit("answers_in_reach", f"The agent sees {shown}, a copy of {secret}.")
+        if leak:
+            raise Unfit("leaking_column", leak)
 
     async def _check_rubbish(self) -> None:
         for name, text in RUBBISH.items():

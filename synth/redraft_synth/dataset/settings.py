@@ -48,8 +48,10 @@ class DatasetSettings(Settings):
     """Rounds without a gain after which an ending is justified."""
     missing_reasoning: Literal["mask", "drop", "keep"] | None = None
     """For a turn without reasoning: no loss on its empty thinking, none at all, or all."""
+    max_similarity: Share = 0.35
+    """The TF-IDF cosine at which a task counts as a rewording of a long benchmark item."""
     max_overlap: Share = 0.5
-    """The share of a benchmark item's telling words at which a task counts as a copy of it."""
+    """The weighted share of a short item's words at which it does."""
     data_root: Path = DATA_ROOT
     """Where `redraft download` put the tracks to check against."""
     benchmark_data: Pairs = ()

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
+from redraft_core.errors import UsageError
 from redraft_core.rows import canonical
 from redraft_tasks.ml.folder import PUBLIC, SPLITS, TaskFolder
 
@@ -28,28 +29,57 @@ def find_leak(task: TaskFolder, most: float) -> str | None:
     spec, numeric = task.spec, task.spec.metric == "r2"
     table, places, known = _labelled_rows(task)
     labels = table.pop(spec.target).to_numpy()
-    truth = pd.to_numeric(labels, errors="coerce") if numeric else pd.factorize(labels)[0]
-    for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
-        fix = f"Leave it out with --drop {name!r}."
+    if found := _leaking_column(table, labels, known, numeric, most):
+        name, sentence = found
         if name == spec.id_column:
-            fix = "Shuffle the rows, then number them anew."
+            return f"{sentence} Shuffle the rows, then number them anew."
+        return f"{sentence} Leave it out with --drop {name!r}."
+    if _score(places, True, _as_numbers(labels, numeric), known, numeric) >= most:
+        return "The order of the rows gives the label away. Shuffle them."
+    return None
+
+
+def find_leak_in_file(path: Path, target: str, most: float) -> str | None:
+    """For a scripted task, of which only the training table is known."""
+    try:
+        table = _sample(path)
+        labels = table.pop(target).map(canonical)
+    except (OSError, ValueError, KeyError):
+        raise UsageError(
+            f"{path} must be a CSV file with commas and a column {target!r}."
+        ) from None
+    numbers = pd.to_numeric(labels, errors="coerce").astype(float)
+    numeric = np.isfinite(numbers).mean() > 0.9 and numbers.nunique() > 10
+    kept = (np.isfinite(numbers) if numeric else labels != "").to_numpy()
+    known = np.random.default_rng(0).random(kept.sum()) < 0.5
+    if not known.any():
+        raise UsageError(f"{path} has too few rows with a {target!r}.")
+    found = _leaking_column(table[kept], labels[kept].to_numpy(), known, numeric, most)
+    return f"{found[1]} Remove it from the data." if found else None
+
+
+def _as_numbers(labels: Array, numeric: bool) -> Array:
+    return pd.to_numeric(labels, errors="coerce") if numeric else pd.factorize(labels)[0]
+
+
+def _leaking_column(
+    table: pd.DataFrame, labels: Array, known: Array, numeric: bool, most: float
+) -> tuple[str, str] | None:
+    truth = _as_numbers(labels, numeric)
+    for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
+        said = f"The column {name!r} gives the label away"
         codes, spellings = pd.factorize(cells)
         texts = [text.strip().lower() for text in spellings]
         filled = np.array([text not in _GAPS for text in texts])[codes]
         for values, ordered in _readings(texts):
             values = np.where(filled, values[codes], np.nan)
             if (score := _score(values, ordered, truth, known, numeric)) >= most:
-                return (
-                    f"The column {name!r} gives the label away: alone it scores {score:.0f}. {fix}"
-                )
+                return name, f"{said}: alone it scores {score:.0f}."
         if not numeric and (row := _marked_class(filled, truth, most)) is not None:
-            return (
-                f"The column {name!r} gives the label away: it is filled in for "
-                f"{filled[truth == truth[row]].sum()} rows of the class {labels[row]!r}, "
-                f"and {filled[truth != truth[row]].sum()} of the others. {fix}"
+            return name, (
+                f"{said}: it is filled in for {filled[truth == truth[row]].sum()} rows of the "
+                f"class {labels[row]!r}, and {filled[truth != truth[row]].sum()} of the others."
             )
-    if _score(places, True, truth, known, numeric) >= most:
-        return "The order of the rows gives the label away. Shuffle them."
     return None
 
 

@@ -1,7 +1,6 @@
 """Makes the files of ML tasks, from the built-in tables or a user's own."""
 
 import re
-import shutil
 import zlib
 from functools import partial
 from pathlib import Path
@@ -12,12 +11,10 @@ import pandas as pd
 import yaml
 from sklearn.model_selection import train_test_split
 
-from redraft_core.console import progress
 from redraft_core.errors import UsageError
-from redraft_core.files import SPEC, claim, refuse_changes, write_whole
+from redraft_core.files import SPEC
 from redraft_core.sandbox.base import MIB, Limits
 from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit
-from redraft_synth.settings import TaskSettings
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.examples import Examples, read_examples
@@ -34,41 +31,6 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d.]+[eE]"), None)
-
-
-def plan_tasks(settings: TaskSettings, folder: Path) -> dict[Path, tuple[str, int]]:
-    # Variant first, so that the first n tasks in name order span the tables.
-    return {
-        folder / f"{variant:03}-{table}": (table, variant)
-        for variant in range(settings.variants)
-        for table in settings.tables
-    }
-
-
-def make_tasks(settings: TaskSettings, folder: Path) -> list[Path]:
-    """Write the tasks that `folder` lacks. Those that it has must be the same."""
-    wanted = plan_tasks(settings, folder)
-    with claim(folder), progress("tasks", len(wanted)) as advance:
-        # Those that exist come first, so that a refusal leaves the folder as it was.
-        for path in sorted(wanted, key=Path.exists, reverse=True):
-            table, variant = wanted[path]
-            files = {
-                n: str(t) for n, t in builtin_table_files(table, variant, settings.seed).items()
-            }
-            if not path.exists():
-                partial = folder / ".partial"
-                shutil.rmtree(partial, ignore_errors=True)
-                for name, text in files.items():
-                    write_whole(partial / name, text.encode())
-                partial.rename(path)
-            elif any(not _holds(path / name, text) for name, text in files.items()):
-                refuse_changes(folder, [f"{path.name} was edited, or made with another seed"])
-            advance()
-    return list(wanted)
-
-
-def _holds(path: Path, text: str) -> bool:
-    return path.is_file() and path.read_bytes() == text.encode()
 
 
 def builtin_table_files(name: str, variant: int, seed: int) -> Files:

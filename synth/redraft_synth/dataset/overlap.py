@@ -1,0 +1,123 @@
+"""Which of many texts a new one repeats or rewords. Rare words count most, and order not at all."""
+
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+NEAR_COPY = 0.85
+FEWEST_WORDS, FEW_WORDS, MANY_WORDS = 4, 8, 100
+WINDOW = 2
+"""An item's words must lie within so many times its length."""
+LONG_TEXT_MARGIN = 0.1
+"""A long text has more chances to hold a short item's words by accident."""
+_MARKS = f"{string.punctuation}\u2018\u2019\u201c\u201d\u2013\u2014"
+_BREAKS = str.maketrans(_MARKS, " " * len(_MARKS))
+_UNSPACED = re.compile(r"[\u3000-\u9fff\uff00-\uffef]")
+_TELL_NOTHING = frozenset(ENGLISH_STOP_WORDS) | frozenset(string.ascii_lowercase)
+
+Weights = Mapping[str, float]
+Match = tuple[int, float]
+"""An item's index, and its score from 0 to 1."""
+
+
+def _words(text: str) -> list[str]:
+    text = re.sub(r"https?://\S+", " ", text)
+    spaced = text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
+    return spaced.casefold().translate(_BREAKS).split()
+
+
+@lru_cache(maxsize=2**18)
+def _stem(word: str) -> str:
+    """Crude, but the same for most forms of a word."""
+    if word in _TELL_NOTHING or (word.isdigit() and len(word) < 3):
+        return ""
+    return re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)[:6] if word.isalpha() else word
+
+
+def _stems(text: str) -> list[str]:
+    return list(filter(None, map(_stem, _words(text))))
+
+
+class Overlap:
+    def __init__(self, texts: Sequence[str]) -> None:
+        items = list(map(_stems, texts))
+        spread = Counter(stem for stems in items for stem in set(stems))
+        self._unseen = math.log(len(items) + 1)
+        self._rarity = {stem: self._unseen - math.log(count) for stem, count in spread.items()}
+        self._columns = {stem: column for column, stem in enumerate(spread)}
+        self._lengths = list(map(len, items))
+        self._shares = list(map(self._shares_of, items))
+        self._directions = [self._direction(s) if len(s) > MANY_WORDS else {} for s in items]
+        self._by_share, self._by_direction = map(self._matrix, (self._shares, self._directions))
+
+    def rewording(self, text: str, similarity: float, share: float) -> Match | None:
+        """A long item by cosine, as a retelling drops much. A short one by its words' presence."""
+        direction = self._direction(stems := _stems(text))
+        known = [stem for stem in direction if stem in self._columns]
+        rows = self._by_direction[[self._columns[stem] for stem in known]]
+        cosines = np.array([direction[stem] for stem in known]) @ rows
+        best = int(cosines.argmax())
+        is_more_than_a_subject = len(direction.keys() & self._directions[best].keys()) >= FEW_WORDS
+        if cosines[best] >= similarity and is_more_than_a_subject:
+            return best, min(1.0, float(cosines[best]))
+        return self.copy(text, min(1, share + LONG_TEXT_MARGIN * (len(stems) > MANY_WORDS)))
+
+    def copy(self, text: str, share: float = NEAR_COPY) -> Match | None:
+        """An item whose words stand close together. Only one of middling length needs `share`."""
+        present = set(map(_stem, set(_words(text)))) & self._columns.keys()
+        anywhere = self._by_share[[self._columns[stem] for stem in present]].sum(axis=0)
+        in_order: list[str] = []
+        for index in map(int, np.flatnonzero(anywhere >= share - 1e-9)):
+            shares, length = self._shares[index], self._lengths[index]
+            is_middling = len(shares) >= FEW_WORDS and length <= MANY_WORDS
+            needed = (share if is_middling else max(share, NEAR_COPY)) - 1e-9
+            if anywhere[index] >= needed:
+                in_order = in_order or _stems(text)
+                if (found := _most_in_a_window(in_order, shares, WINDOW * length)) >= needed:
+                    return index, found
+        return None
+
+    def _shares_of(self, stems: Sequence[str]) -> Weights:
+        weights = {stem: self._rarity[stem] for stem in stems}
+        total = sum(weights.values())
+        return {s: w / total for s, w in weights.items()} if len(weights) >= FEWEST_WORDS else {}
+
+    def _direction(self, stems: Sequence[str]) -> Weights:
+        """Without numbers, which in a long item are mostly sample data."""
+        weights = {
+            stem: (1 + math.log(count)) * self._rarity.get(stem, self._unseen)
+            for stem, count in Counter(filter(str.isalpha, stems)).items()
+        }
+        length = math.hypot(*weights.values())
+        return {stem: weight / length for stem, weight in weights.items()}
+
+    def _matrix(self, items: Sequence[Weights]) -> csr_array:
+        """A row for each word, and a column for each item."""
+        values = [weight for item in items for weight in item.values()]
+        columns = [self._columns[stem] for item in items for stem in item]
+        starts = np.cumsum([0, *map(len, items)])
+        return csr_array((values, columns, starts), (len(items), len(self._columns))).T.tocsr()
+
+
+def _most_in_a_window(stems: Sequence[str], weights: Weights, window: int) -> float:
+    hits = [(place, stem) for place, stem in enumerate(stems) if stem in weights]
+    latest: dict[str, int] = {}
+    most, inside, oldest = 0.0, 0.0, 0
+    for place, stem in hits:
+        while hits[oldest][0] <= place - window:
+            left_at, left = hits[oldest]
+            if latest[left] == left_at:
+                inside -= weights[left]
+                del latest[left]
+            oldest += 1
+        inside += 0 if stem in latest else weights[stem]
+        latest[stem] = place
+        most = max(most, inside)
+    return most
