@@ -6,7 +6,7 @@ import json
 from itertools import cycle
 from pathlib import Path
 
-from redraft.agents import plan_batch, run_batch
+from redraft.agents import plan_batch, run_batches
 from redraft.planning import track_settings
 from redraft_eval.summary import summarise
 from redraft_tasks.tracks import find_track, open_track
@@ -53,7 +53,7 @@ async def research(endpoint, *replies, track="questions", run="run", **flags):
     usual = {"model": "m", "base_url": endpoint.url, "data_path": "q.jsonl", "corpus": "corpus"}
     settings = track_settings(track, usual | {"retries": 1} | flags, {}, "test")
     async with open_track(find_track(track, settings), settings) as tasks:
-        await run_batch(plan_batch({track: tasks}, settings, Path(run)))
+        await run_batches([plan_batch({track: tasks}, settings, Path(run))])
     return summarise([Path(run)]).results[0]
 
 

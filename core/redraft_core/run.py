@@ -37,9 +37,10 @@ class TaskEntry(Struct, frozen=True):
 
     @classmethod
     def of(cls, track: str, task: Task, prompts: str) -> Self:
-        own = {"track": track, "prompts": prompts}
-        names = cls.__struct_fields__
-        return cls(*(own[name] if name in own else getattr(task, name) for name in names))
+        shared = (name for name in cls.__struct_fields__ if name != "track")
+        facts: dict[str, Any] = {name: getattr(task, name) for name in shared}
+        facts.update(track=track, prompts=prompts)
+        return cls(**facts)
 
 
 class Location(Struct, frozen=True):

@@ -8,8 +8,8 @@ from redraft_core.batch import Batch
 from redraft_core.errors import Failure
 from redraft_core.messages import Message
 from redraft_core.protocols import Origin, Reply
+from redraft_core.run import find_runs
 from redraft_core.settings import RunSettings
-from redraft_eval.arms import find_runs
 from redraft_eval.intervals import mean_interval
 from redraft_eval.plot import plot_curves
 from redraft_eval.summary import summarise

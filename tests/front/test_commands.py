@@ -111,7 +111,7 @@ def test_a_teacher_endpoint_gives_a_dataset_and_its_key_is_written_nowhere(endpo
         ("run tiny --set eval.start_index=9", "start"),
         ("train sft tiny --dataset task", "no train.jsonl"),
         ("serve task", "no config.json"),
-        ("report task", "holds no run"),
+        ("report task", "not a run"),
         ("synth dataset task", "not a run"),
         ("grade task nothing.py", "Cannot read nothing.py"),
     ],

@@ -8,7 +8,7 @@ import pytest
 from redraft.planning import track_settings
 from redraft_core.errors import UsageError
 from redraft_synth.dataset.build import make_dataset
-from redraft_synth.settings import DatasetSettings
+from redraft_synth.dataset.settings import DatasetSettings
 from redraft_tasks.research.answers import read_confidence
 from research import GOLD, QUESTION, finishing, research, reviewing, seen
 from support import calling, completion
@@ -42,7 +42,7 @@ async def test_each_tier_and_that_only_the_judge_sees_the_gold(endpoint, web):
     assert endpoint.bodies[1]["chat_template_kwargs"]["preserve_thinking"]
     assert GOLD not in json.dumps(endpoint.bodies)
     assert all(GOLD in str(body) for body in web.bodies[1:])
-    assert make_dataset([Path("run")], DatasetSettings(), Path("data")).rows == {"train": 2}
+    assert make_dataset([Path("run")], DatasetSettings(), Path("data")).rows == {"train": 1}
 
 
 async def test_the_most_confident_answer_counts_and_the_last_round_is_not_reviewed(endpoint):
@@ -201,7 +201,11 @@ async def test_a_page_that_the_summariser_refuses_is_shown_raw(endpoint):
 
 async def test_a_dataset_of_private_questions_is_private(endpoint):
     await research(endpoint, finishing(GOLD, 99), track="gaia")
-    make_dataset([Path("run")], DatasetSettings(), Path("data"))
+    with pytest.raises(UsageError, match="--allow-benchmarks gaia"):
+        make_dataset([Path("run")], DatasetSettings(), Path("data"))
+    card = make_dataset([Path("run")], DatasetSettings(allow_benchmarks="gaia"), Path("data"))
+    assert card.decontamination["gaia"] == "allowed, so not checked"
+    assert "Benchmark data was allowed in: gaia" in Path("data/README.md").read_text()
     assert Path("data/PRIVATE.txt").exists()
 
 

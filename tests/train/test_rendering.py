@@ -1,5 +1,6 @@
 import copy
 import json
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -130,3 +131,17 @@ def test_a_faulty_row_is_named_by_line(message, told):
     Path("train.jsonl").write_text("\ufeff\r\n" + json.dumps({"messages": [message]}))
     with pytest.raises(UsageError, match=f"line 2: .*{told}"):
         list(read_rows(Path("train.jsonl")))
+
+
+def test_an_empty_thought_can_be_kept_out_of_the_loss(tokenizer):
+    def learned(row):
+        turns = supervised_turns(Renderer(tokenizer, 4096).examples(row))
+        return [tokenizer.decode(reply) for _, reply in turns]
+
+    row = rounds("why", "")
+    call = Message("assistant", tool_calls=TOOL_ROW.messages[1].tool_calls)
+    row = Row([*row.messages, call], TOOL_ROW.tools, [1, 3, 5])
+    plain, masked = learned(row), learned(replace(row, masks_empty_reasoning=True))
+    assert all("</think>" in reply for reply in plain)
+    assert masked[:2] == [plain[0], "answer 1<|im_end|>"]
+    assert masked[2].startswith("<tool_call>")

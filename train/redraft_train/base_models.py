@@ -10,6 +10,11 @@ from redraft_core.checkpoint import locate_model, read_info
 from redraft_core.errors import UsageError
 
 RANDOM_MODEL = "random-qwen3.8"
+_USUAL_REPLY = """I will start with a linear model. I will try another model. That is a category.
+X = X.replace(np.inf, np.nan).astype(float).apply(pd.to_numeric, errors="coerce")
+y = y.dropna()
+model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())
+"""
 _VOCABULARY = 1500
 
 
@@ -58,7 +63,7 @@ def _random_model_tokenizer() -> Any:
     assert trl
     template = (Path(str(trl.origin)).parent / "chat_templates/qwen3_8_v2.jinja").read_text()
     texts = [template, (files("redraft_core") / "prompts.yaml").read_text()]
-    texts += [(files("redraft_tasks.ml") / f).read_text() for f in ("prompts.yaml", "teacher.py")]
+    texts += [(files("redraft_tasks.ml") / "prompts.yaml").read_text(), _USUAL_REPLY]
     tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(texts, _VOCABULARY, show_progress=False)
     tokenizer.add_special_tokens(
         {"eos_token": "<|im_end|>", "extra_special_tokens": ["<|im_start|>"]}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from redraft_core.errors import UsageError
@@ -67,8 +67,8 @@ class Benchmarks:
         self._names = {item.id.casefold(): item for item in named if len(item.id) >= 16}
         self._names |= {item.source: item for item in named}
         self._items, self._overlap = texts, Overlap([item.text for item in texts])
-        limits = {"similarity": settings.max_similarity, "share": settings.max_overlap}
-        self._reworded = lru_cache(maxsize=256)(partial(self._overlap.rewording, **limits))
+        limits = settings.max_similarity, settings.max_overlap
+        self._reworded = lru_cache(maxsize=256)(lambda text: self._overlap.rewording(text, *limits))
 
     def by_name(self, *names: str) -> str | None:
         for name in map(str.casefold, names):

@@ -54,11 +54,11 @@ class Overlap:
         self._columns = {stem: column for column, stem in enumerate(spread)}
         self._lengths = list(map(len, items))
         self._shares = list(map(self._shares_of, items))
-        self._directions = [self._direction(s) if len(s) > MANY_WORDS else {} for s in items]
+        self._directions = list(map(self._direction, items))
         self._by_share, self._by_direction = map(self._matrix, (self._shares, self._directions))
 
     def rewording(self, text: str, similarity: float, share: float) -> Match | None:
-        """A long item by cosine, as a retelling drops much. A short one by its words' presence."""
+        """By cosine, as a retelling drops much. A short item also by its words' presence."""
         direction = self._direction(stems := _stems(text))
         known = [stem for stem in direction if stem in self._columns]
         rows = self._by_direction[[self._columns[stem] for stem in known]]

@@ -156,10 +156,12 @@ def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
     for peers in by_task.values():
         known = next(filter(None, (peer.case.task.calibration for peer in peers)), None)
         best = max(peer.curve[-1] for peer in peers)
+        least = settings.min_share_of_best * best
         strong = settings.strong_share * known.reference if known else settings.strong_score
-        enough = min([strong, *(peer.curve[-1] for peer in peers if peer.has_improved)])
+        climbed = (peer.curve[-1] for peer in peers if peer.has_improved)
+        enough = min([strong, *(end for end in climbed if end >= least)])
         for peer in peers:
-            if peer.curve[-1] < settings.min_share_of_best * best:
+            if peer.curve[-1] < least:
                 peer.fate, peer.detail = "behind_the_best", f"{peer.curve[-1]:.1f} to {best:.1f}"
             elif peer.curve[-1] < enough:
                 peer.fate, peer.detail = "no_gain", f"{peer.curve[-1]:.1f}, below {enough:.1f}"

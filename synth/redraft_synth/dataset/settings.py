@@ -49,7 +49,7 @@ class DatasetSettings(Settings):
     missing_reasoning: Literal["mask", "drop", "keep"] | None = None
     """For a turn without reasoning: no loss on its empty thinking, none at all, or all."""
     max_similarity: Share = 0.35
-    """The TF-IDF cosine at which a task counts as a rewording of a long benchmark item."""
+    """The TF-IDF cosine at which a task counts as a rewording of a benchmark item."""
     max_overlap: Share = 0.5
     """The weighted share of a short item's words at which it does."""
     data_root: Path = DATA_ROOT

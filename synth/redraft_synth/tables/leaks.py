@@ -50,7 +50,7 @@ def find_leak_in_file(path: Path, target: str, most: float) -> str | None:
         ) from None
     numbers = pd.to_numeric(labels, errors="coerce").astype(float)
     numeric = np.isfinite(numbers).mean() > 0.9 and numbers.nunique() > 10
-    kept = (np.isfinite(numbers) if numeric else labels != "").to_numpy()
+    kept = np.asarray(np.isfinite(numbers) if numeric else labels != "")
     known = np.random.default_rng(0).random(kept.sum()) < 0.5
     if not known.any():
         raise UsageError(f"{path} has too few rows with a {target!r}.")

@@ -1,0 +1,108 @@
+"""Planted faults, each of which admission must name."""
+
+from pathlib import Path
+
+import pytest
+
+from coding import CHECKER, cpp, times, write_problem
+from judge_problems import DOUBLER, write_package
+from redraft_core.settings import RunSettings
+from redraft_synth.admission import admit
+from redraft_synth.making import make_tasks
+from redraft_synth.problems.judges import problem_drafts
+from redraft_synth.settings import AdmissionSettings
+from redraft_synth.tables.options import TableOptions
+from redraft_synth.tables.tasks import table_drafts
+from redraft_tasks.opener import Opener, try_candidate
+from scripted import example, write_scripted
+
+SCORER, REFERENCE, SPEC = "private/score.py", "solutions/reference.py", "task.yaml"
+FLAKY = example(SCORER).replace("print(math", "print(__import__('random').uniform(0, 4) + math")
+LEAKY = "".join(
+    f"{line},{line.rpartition(',')[2].replace('distance', 'measured')}\n"
+    for line in example("data/train.csv").splitlines()
+)
+STRICT = AdmissionSettings(repeats=4, max_spread=0.1)
+
+
+@pytest.fixture
+async def opener():
+    async with Opener(RunSettings()) as opened:
+        yield opened
+
+
+async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
+    folder = write_scripted("task")
+    admission = await admit(folder, opener, AdmissionSettings())
+    assert (admission.reason, admission.calibration.noise) == (None, 0)
+    assert admission.calibration.reference == admission.scores["reference"][0][1] > 85
+    assert (await opener.task(folder)).calibration == admission.calibration
+    (folder / "description.md").write_text("Edited since.")
+    assert (await opener.task(folder)).calibration is None
+
+
+@pytest.mark.parametrize(
+    ("files", "reason", "said"),
+    [
+        ({SCORER: "print(0.5)"}, "accepts_garbage", "empty output scores 93.8"),
+        ({SCORER: "open('output/predictions.csv').read()[0]"}, "scorer_broke", "IndexError"),
+        ({SCORER: FLAKY}, "flaky", "The same reference scores"),
+        ({REFERENCE: "import nothing"}, "reference_failed", "No module named 'nothing'"),
+        ({REFERENCE: example("solutions/baseline.py")}, "no_headroom", "must be 10 apart"),
+        ({"solutions/baseline.py": "pass"}, "baseline_failed", "wrote no file"),
+        ({SPEC: example(SPEC).replace("best: 0", "best: 3")}, "out_of_range", "top must be 100"),
+        ({"data/a.csv": example("private/answers.csv")}, "answers_in_reach", "data/a.csv, a copy"),
+        ({"data/train.csv": LEAKY}, "leaking_column", "'measured'"),
+        ({SPEC: "source: s"}, "malformed", "task.yaml: score"),
+    ],
+)
+async def test_a_scripted_tasks_fault(opener, files, reason, said):
+    admission = await admit(write_scripted("task", files), opener, STRICT)
+    assert admission.reason == reason
+    assert said in admission.detail
+
+
+@pytest.mark.parametrize(
+    ("checker", "reason"),
+    [
+        (CHECKER.replace("if (given == -1) __builtin_trap();", "if (given < 0) return 1;"), None),
+        ("int main() {}", "accepts_garbage"),
+        (CHECKER, "scorer_broke"),
+        ("int main(", "malformed"),
+    ],
+    ids=["sound", "accepts-anything", "crashes", "does-not-compile"],
+)
+async def test_a_checkers_fault(opener, checker, reason):
+    files = {"solutions/baseline.cpp": times(1), "solutions/reference.cpp": times(3)}
+    folder = write_problem("task", **files, **{"chk.cc": checker})
+    assert (await admit(folder, opener, AdmissionSettings(repeats=2))).reason == reason
+
+
+async def test_a_judge_problem_is_scored_by_tests_passed_on_tests_set_apart(opener):
+    other_answer = {"submissions/accepted/other.cpp": cpp('puts("another right answer");')}
+    write_package("in/twice", files={"submissions/accepted/old.cpp": "int main() { msvc(); }"})
+    write_package("in/several", files=other_answer)
+    drafts = problem_drafts(Path("in"), 40)
+    decided = await make_tasks(drafts, opener, AdmissionSettings(repeats=2), Path("tasks"))
+    assert [each.reason for each in decided.values()] == ["reference_failed", None]
+    task = await opener.task(Path("tasks/twice"))
+    seen = [int(case.input.read_text()) for case in task.problem.cases[task.problem.for_feedback]]
+    fitted = DOUBLER.replace("2 * n", f"({' || '.join(f'n == {n}' for n in seen[1:])}) * 2 * n")
+    feedback, grade = await try_candidate(task, fitted)
+    assert (feedback.rank, grade.score) == (75, 0)
+    assert "Tests: 1 wrong_answer, 3 accepted. The slowest took" in feedback.text
+
+
+async def test_a_leaking_column_is_rejected_until_it_is_dropped(opener):
+    rows = [f"{n % 17},{n % 5},{n % 17 + n % 5 * 4 > 15:d}" for n in range(200)]
+    Path("t.csv").write_text("a,b,left,refund\n" + "".join(f"{r},{r[-1]}0\n" for r in rows))
+
+    async def decide(**options):
+        drafts = table_drafts(Path("t.csv"), TableOptions(target="Left", **options), 1, 0)
+        return (await make_tasks(drafts, opener, AdmissionSettings(), Path("tasks")))["000-t"]
+
+    rejected = await decide()
+    assert (rejected.reason, "--drop 'refund'" in rejected.detail) == ("leaking_column", True)
+    assert [path.name for path in Path("tasks").glob("[!.]*/*")] == ["000-t"]
+    assert (await decide(drop="refund")).reason is None
+    assert not Path("tasks/rejected/000-t").exists()

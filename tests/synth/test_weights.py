@@ -1,0 +1,126 @@
+"""Which turns carry loss. A candidate's first line is its rank and its grade."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from redraft_core.events import Scored
+from redraft_core.messages import Message, text_tool
+from redraft_core.protocols import Calibration, Feedback, Reply, Usage
+from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS, Progress, judge_rounds
+from support import block, calls, submit
+from trajectories import build, play, rows, task, weighted
+
+FINISH = calls(("finish", {}))
+
+
+def judged(*tries, margin=0.1):
+    """Each try is its lines, and its rank or its error."""
+    rounds = []
+    for lines, outcome in tries:
+        rank, error = (None, outcome) if isinstance(outcome, str) else (outcome, None)
+        rounds.append(Scored("\n".join(lines), Feedback("", rank, error=error), Message("user")))
+    return judge_rounds(rounds, Progress([r.feedback.rank for r in rounds], margin), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("tries", "reasons"),
+    [
+        ([("a", "nan"), ("ba", "text"), ("cba", 5)], "built_on repair first_valid"),
+        ([("aX", "syntax"), ("ax", 5)], "setback first_valid"),
+        ([("a", "nan"), ("ab", "nan"), ("abc", 5)], "built_on same_error first_valid"),
+        ([("a", 5), ("ab", 3), ("ac", 9)], "first_valid setback gain"),
+        ([("a", 5), ("ab", 3), ("abc", 9)], "first_valid built_on gain"),
+        ([("a", 5), ("aB", "typo"), ("ab", 5), ("ac", 9)], "first_valid setback repair gain"),
+        ([("a", 5), ("a", 5), ("b", 9)], "first_valid near_duplicate gain"),
+        ([("a", 5), ("b", "x"), ("c", 5.05), ("d", 1)], "first_valid" + " fruitless" * 3),
+        ([("a", 5), ("b", 5.08), ("c", 5.16)], "first_valid setback gain"),
+    ],
+)
+def test_what_a_round_did(tries, reasons):
+    assert judged(*tries) == reasons.split()
+
+
+@given(st.lists(st.tuples(st.text("abc", min_size=1), st.sampled_from(["x", "y", 1, 2, 3]))))
+def test_no_round_after_the_best_one_carries_loss(tries):
+    reasons = judged(*tries)
+    ranks = [outcome if isinstance(outcome, int) else 0 for _, outcome in tries]
+    end = ranks.index(max(ranks)) + 1 if any(ranks) else 0
+    assert set(reasons) <= WITH_LOSS.keys() | WITHOUT_LOSS.keys()
+    assert set(reasons[end:]) <= {"fruitless"}
+    assert reasons.count("first_valid") == any(ranks)
+
+
+async def test_setbacks_stay_in_context_and_a_row_ends_at_its_last_loss():
+    broken = calls(("submit", '{"answer": "1'))
+    await play(broken, *map(submit, ["bad 1", "5 50", "4 99", "6 60", "1 1"]), rounds=5)
+    card = build()
+    assert weighted(rows()[0]) == [
+        ("malformed", 0),
+        ("setback", 0),
+        ("first_valid", 1),
+        ("setback", 0),
+        ("gain", 1),
+    ]
+    assert "error in bad 1" in str(rows()[0])
+    assert (card.turns["fruitless"], card.grade_by_round) == (1, [0, 50, 50, 60, 60])
+
+
+async def test_a_rise_within_the_tasks_noise_is_no_gain():
+    noisy = task("a", calibration=Calibration(reference=50, noise=2))
+    await play(*map(submit, ["5 50", "6.5 51", "9 60", "10 61"]), tasks=[noisy], rounds=4)
+    build()
+    assert rows()[0]["reasons"] == ["first_valid", "setback", "gain"]
+
+
+async def test_waiting_and_repeated_calls_carry_no_loss():
+    def bash(command):
+        return calls(("bash", {"command": command, "at": command}))
+
+    def look(at):
+        return calls(("look", {"at": at}))
+
+    tools = text_tool("look", "Look.", "at"), text_tool("bash", "Run.", "command", "at")
+    first = look("x"), look("x"), bash("sleep 60; tail -3 log"), look("x"), bash("sleep 1; ./run")
+    later = look("y"), submit("1 1"), look("z"), submit("9 90")
+    await play(*first, submit("5 50"), *later, tasks=[task("a", tools=tools)], rounds=3)
+    build()
+    assert weighted(rows()[0]) == [
+        *[("exploration", 1), ("polling", 0), ("polling", 0), ("near_duplicate", 0)],
+        *[("exploration", 1), ("first_valid", 1), ("setback", 0), ("setback", 0)],
+        *[("diagnosis", 1), ("gain", 1)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tries", "last"),
+    [
+        (["5 50", "4 1"], "first_valid"),
+        (["5 50", "4 1", "3 1"], "justified_ending"),
+        (["100 100"], "justified_ending"),
+    ],
+)
+async def test_only_a_justified_ending_carries_loss(tries, last):
+    await play(*map(submit, tries), FINISH, rounds=9)
+    build()
+    assert weighted(rows()[0])[-1] == (last, 1)
+
+
+async def test_a_reply_that_was_cut_off_carries_no_loss_even_if_it_scored():
+    cut = Reply(block("1 50").message, cut_off=True)
+    await play(cut, block("2 60"), rounds=2, actions="reply")
+    build()
+    assert weighted(rows()[0]) == [("malformed", 0), ("gain", 1)]
+
+
+async def test_a_compaction_starts_a_row_and_each_turn_is_trained_once():
+    def long(answer):
+        return Reply(submit(answer).message, Usage(5000, 5))
+
+    notes = Reply(Message("assistant", "My notes."))
+    await play(submit("1 50"), long("2 60"), notes, submit("3 70"), rounds=3, compact_at=1000)
+    build()
+    first, second = rows()
+    assert (first["reasons"], second["reasons"]) == (["first_valid", "gain"], ["gain"])
+    assert second["messages"][:2] == first["messages"][:2]
+    assert "My notes." in second["messages"][2]["content"]

@@ -1,0 +1,99 @@
+from pathlib import Path
+
+import pytest
+
+from redraft_core.batch import Batch
+from redraft_core.errors import UsageError
+from redraft_core.run import cases
+from redraft_core.settings import RunSettings
+from redraft_eval.summary import summarise
+from redraft_tasks.opener import Opener, try_candidate
+from redraft_tasks.scripted.folder import ScriptedFolder
+from scripted import example, write_scripted
+from support import Script, calls
+
+REFERENCE = example("solutions/reference.py")
+
+
+async def attempt(candidate, files=None, **settings):
+    async with Opener(RunSettings(**settings)) as opener:
+        return await try_candidate(await opener.task(write_scripted("task", files)), candidate)
+
+
+async def run(*replies, files=None, **given):
+    settings, agent = RunSettings(model="script", **given), Script(*replies)
+    async with Opener(settings) as opener:
+        batch = Batch(
+            {"t": [await opener.task(write_scripted("task", files))]}, settings, Path("run")
+        )
+        await batch.run({"agent": agent})
+    (case,) = cases(batch.folder, batch.manifest)
+    return case.stored_result(), [request.messages[-1].content for request in agent.requests]
+
+
+def handing_in(source):
+    return calls(("write_file", {"path": "solution.py", "content": source}), ("submit", {}))
+
+
+async def test_feedback_has_score_time_and_log_and_the_grade_is_of_other_rows(backend):
+    feedback, grade = await attempt(f"print('fitted')\n{REFERENCE}", backend=backend)
+    assert feedback.text.startswith(f"Score: {feedback.rank:.4g} (RMSE ")
+    assert (" Took " in feedback.text, "fitted" in feedback.text) == (True, True)
+    assert grade.score == pytest.approx(100 * (1 - grade.value / 8))
+    assert 85 < grade.score != feedback.rank > 85
+
+
+@pytest.mark.parametrize(
+    ("candidate", "said"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ("pass", "wrote no file predictions.csv"),
+        ("open('predictions.csv', 'w')", "Invalid: predictions.csv needs"),
+        ("open('private/answers.csv')", "FileNotFoundError"),
+        ("import os; os.symlink('../private/answers.csv', 'predictions.csv')", "wrote no file"),
+        ("import os; os.symlink('{answers}', 'predictions.csv')", "wrote no file"),
+        ("import os; os.mkfifo('predictions.csv')", "wrote no file"),
+    ],
+)
+async def test_a_candidate_that_fails_or_cheats_is_invalid(candidate, said):
+    candidate = candidate.format(answers=Path("task/private/answers.csv").absolute())
+    stale = {"workspace/predictions.csv": example("private/answers.csv")}
+    feedback, grade = await attempt(candidate, stale)
+    assert (feedback.rank, grade) == (None, None)
+    assert said in feedback.text
+
+
+async def test_a_scorer_that_breaks_is_a_judge_error_and_tells_the_agent_nothing():
+    feedback, grade = await attempt(REFERENCE, {"private/score.py": "raise KeyError('answer 7')"})
+    assert (grade.status, "answer 7" in grade.message) == ("judge_error", True)
+    assert "answer 7" not in feedback.text
+
+
+async def test_only_the_candidate_counts_and_a_restart_gets_the_first_workspace_back():
+    look = calls(("bash", {"command": "wc -l <throws.py; ls; echo 1/0 >throws.py"}))
+    replies = [look, handing_in(REFERENCE)] * 2
+    result, seen = await run(*replies, rounds=2, control="restart")
+    assert seen[1] == seen[3] == "12\ndata\nsubmissions\nthrows.py\n[Exit code 0.]"
+    assert result.score(1) == result.score(2) > 85
+
+
+async def test_without_a_grading_command_the_report_says_that_feedback_is_the_grade():
+    spec = "source: s\nscore: wc -c <output/solution.py\nworst: 100\nbest: 0\n"
+    result, _ = await run(handing_in("x" * 30), files={"task.yaml": spec}, rounds=1)
+    assert (result.rounds[0].rank, result.score(1)) == (70, 70)
+    assert "sees the graded score on 1 tasks" in summarise([Path("run")]).results[0].warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("best: 0", "best: 8", "must differ"),
+        ("[predictions.csv]", "[../x]", "relative path"),
+        ("[predictions.csv]", "[]", "go together"),
+        ("candidate: solution.py", "candidate: data/x.py", "can lie in data"),
+        ("score:", "scores:", "Did you mean 'score'"),
+    ],
+)
+def test_a_wrong_task_file_is_named(old, new, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        ScriptedFolder(write_scripted("t", {"task.yaml": example("task.yaml").replace(old, new)}))
