@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 NEAR_COPY = 0.85
 FEWEST_WORDS, FEW_WORDS, MANY_WORDS = 4, 8, 100
+COMMON = 200
 WINDOW = 2
 """An item's words must lie within so many times its length."""
 LONG_TEXT_MARGIN = 0.1
@@ -28,7 +29,7 @@ Match = tuple[int, float]
 
 
 def _words(text: str) -> list[str]:
-    text = re.sub(r"https?://\S+", " ", text)
+    text = re.sub(r"https?://\S+", " ", text) if "://" in text else text
     spaced = text if text.isascii() else _UNSPACED.sub(r" \g<0> ", text)
     return spaced.casefold().translate(_BREAKS).split()
 
@@ -55,7 +56,11 @@ class Overlap:
         self._lengths = list(map(len, items))
         self._shares = list(map(self._shares_of, items))
         self._directions = list(map(self._direction, items))
-        self._by_share, self._by_direction = map(self._matrix, (self._shares, self._directions))
+        self._by_direction = self._matrix(self._directions)
+        # Looking common words up would take most of the time, so a first pass takes them as found.
+        rare = [{s: w for s, w in each.items() if spread[s] <= COMMON} for each in self._shares]
+        self._by_share = self._matrix(rare)
+        self._granted = self._matrix(self._shares).sum(axis=0) - self._by_share.sum(axis=0)
 
     def rewording(self, text: str, similarity: float, share: float) -> Match | None:
         """By cosine, as a retelling drops much. A short item also by its words' presence."""
@@ -72,13 +77,16 @@ class Overlap:
     def copy(self, text: str, share: float = NEAR_COPY) -> Match | None:
         """An item whose words stand close together. Only one of middling length needs `share`."""
         present = set(map(_stem, set(_words(text)))) & self._columns.keys()
-        anywhere = self._by_share[[self._columns[stem] for stem in present]].sum(axis=0)
+        at_most = self._granted + self._by_share[[self._columns[s] for s in present]].sum(axis=0)
         in_order: list[str] = []
-        for index in map(int, np.flatnonzero(anywhere >= share - 1e-9)):
+        for index in map(int, np.flatnonzero(at_most >= share - 1e-9)):
             shares, length = self._shares[index], self._lengths[index]
             is_middling = len(shares) >= FEW_WORDS and length <= MANY_WORDS
             needed = (share if is_middling else max(share, NEAR_COPY)) - 1e-9
-            if anywhere[index] >= needed:
+            if (
+                at_most[index] >= needed
+                and sum(map(shares.__getitem__, present & shares.keys())) >= needed
+            ):
                 in_order = in_order or _stems(text)
                 if (found := _most_in_a_window(in_order, shares, WINDOW * length)) >= needed:
                     return index, found

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ SECRET = "[secret]"
 _START = r"(?<![\w/~.-])"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Rule:
     """Replaces the group that ends the pattern. It runs only on text that has one of the hints."""
 
@@ -71,12 +72,13 @@ class Scrubber:
         # A folder such as /data or /workspace says nothing of a machine, and the sandbox has them.
         places = {str(p) for p in own if len(p.parts) > 2 and not p.is_relative_to("/usr")}
         places |= {str(Path.home())} - {"/", "/workspace", "/tmp"}
-        self._rules = [
+        rules = [
             *(_exactly(key, "({})", SECRET) for key in _long_first(keys)),
             *(*_SECRETS, _PYTHON),
             *(_exactly(place, _START + r"({})(?![\w-])", "/host") for place in _long_first(places)),
             *_PATHS,
         ]
+        self._hints = [(hint, rule) for rule in rules for hint in rule.hints]
         self.secrets = self.paths = 0
 
     def message(self, message: Message) -> Message:
@@ -86,11 +88,10 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         lowered = text.lower()
-        for rule in self._rules if text else ():
-            for hint in rule.hints:
-                if hint in lowered:
-                    text = rule.pattern.sub(lambda match: self._replace(match, rule), text)  # noqa: B023
-                    break
+        for rule in (
+            dict.fromkeys(rule for hint, rule in self._hints if hint in lowered) if text else ()
+        ):
+            text = rule.pattern.sub(partial(self._replace, rule), text)
         return text
 
     def value(self, value: Any) -> Any:
@@ -107,7 +108,7 @@ class Scrubber:
             return call
         return structs.replace(call, arguments=json.dumps(clean, ensure_ascii=False))
 
-    def _replace(self, match: re.Match[str], rule: _Rule) -> str:
+    def _replace(self, rule: _Rule, match: re.Match[str]) -> str:
         if match[1] != rule.replacement:
             self.secrets += rule.replacement == SECRET
             self.paths += rule.replacement != SECRET
