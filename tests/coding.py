@@ -20,6 +20,9 @@ int main(int, char** argv) {
   return 7;
 }
 """
+SOUND_CHECKER = CHECKER.replace(
+    "if (given == -1) __builtin_trap();", "if (!(given >= 0)) return 1;"
+)
 INTERACTOR = r"""
 #include <cstdio>
 int main(int, char** argv) {

@@ -1,7 +1,7 @@
 """Runs many cases at once. The same call starts, resumes or extends a run."""
 
-import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from redraft_core.console import progress, say
@@ -33,6 +33,7 @@ from redraft_core.run import (
 from redraft_core.settings import AGENT, JUDGE, RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import CapReached, Purse
+from redraft_core.together import for_each
 
 FAILURES_SHOWN = 3
 
@@ -82,29 +83,23 @@ class Batch:
             total, failed = len(self.tasks) * self.settings.seeds, 0
             left = len(queue)
 
-            async def work(shared: Iterator[Case]) -> None:
+            async def work(case: Case) -> None:
                 nonlocal failed, left
-                while not purse.is_empty and (case := next(shared, None)):
-                    try:
-                        result = await self._run_case(case, models)
-                    except CapReached:  # Raising would cancel the calls that are being paid for.
-                        return
-                    left -= 1
-                    if result.status == "failed":
-                        failed += 1
-                        if failed <= FAILURES_SHOWN:
-                            say(f"Task {case.task.id} failed: {result.ending}")
-                    advance()
+                try:
+                    result = await self._run_case(case, models)
+                except CapReached:  # Raising would cancel the calls that are being paid for.
+                    return
+                left -= 1
+                if result.status == "failed":
+                    failed += 1
+                    if failed <= FAILURES_SHOWN:
+                        say(f"Task {case.task.id} failed: {result.ending}")
+                advance()
 
             label = " ".join(filter(None, [self.settings.model, self.settings.control, "cases"]))
             with progress(label, total, total - len(queue)) as advance:
-                shared = iter(queue)
-                try:
-                    async with asyncio.TaskGroup() as group:
-                        for _ in range(min(self.settings.concurrency, len(queue))):
-                            group.create_task(work(shared))
-                except ExceptionGroup as errors:
-                    raise errors.exceptions[0] from None
+                affordable = takewhile(lambda _: not purse.is_empty, queue)
+                await for_each(affordable, work, min(self.settings.concurrency, len(queue)))
             if left:
                 purse.stop_if_empty()
 

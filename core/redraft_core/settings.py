@@ -57,8 +57,6 @@ def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> di
     """The settings that define an experiment. The others may change when it resumes."""
     if "gpus" in settings:  # Which ones does not matter.
         settings = {**settings, "gpus": bool(settings["gpus"])}
-    if "base_url" in settings:  # Older runs do not name theirs.
-        settings = {**settings, "api": settings.get("api", "chat")}
     return {
         key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
         for key, value in settings.items()
@@ -166,7 +164,7 @@ class RunSettings(ResearchSettings, CodingSettings, Endpoint):
     hours: PositiveFloat | None = None
     """Time after which a case ends. Outages, queues and downtime do not count."""
     spending_cap: PositiveFloat | None = None
-    """Stop when the save path has cost this much, in the currency of the prices."""
+    """Stop when this command's runs have cost this much, over all resumes."""
     compact_at: NonNegativeInt = 0
     """Tokens at which the context is replaced by notes. 0 never compacts."""
     plateau: NonNegativeInt = 0

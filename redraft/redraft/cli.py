@@ -1,5 +1,6 @@
 """The command line. Commands load lazily, so that help is instant."""
 
+import io
 import signal
 import sys
 from typing import NoReturn
@@ -59,6 +60,8 @@ def _stop(message: str, status: int) -> NoReturn:
 def main() -> NoReturn:
     # A termination unwinds like Ctrl-C, so that servers and sandboxes are stopped.
     signal.signal(signal.SIGTERM, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
         sys.exit(command(*bound.args, **bound.kwargs))

@@ -54,4 +54,7 @@ def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     """The source of each task, before any is made."""
     if tasks.path:
         return [s for name in by_kind(tasks.path) for s in find_track(name, settings).sources()]
-    return [source for source, _ in tasks.builtin_tasks().values()]
+    planned = tasks.builtin_tasks()
+    settings.choose("The recipe", sorted(planned))
+    # All of them, as a rejection changes which ones --n takes.
+    return [source for source, _ in planned.values()]

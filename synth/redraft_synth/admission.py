@@ -1,29 +1,33 @@
 """Admission by execution: a task's own solutions, and rubbish, go through the loop's own steps."""
 
+import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from redraft_core.errors import UsageError
-from redraft_core.files import checksum, checksum_files, read_text, write_json, write_whole
+from redraft_core.files import checksum, checksum_files, read_text, write_json
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
-from redraft_synth.drafts import SOLUTIONS, Unfit
+from redraft_synth.drafts import SOLUTIONS, Files, Unfit, write_files
+from redraft_synth.exposure import find_exposure
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.leaks import find_leak, find_leak_in_file
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.coding.problems import ProblemTask
-from redraft_tasks.coding.workspace import hand_over
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.opener import Opener, try_candidate
-from redraft_tasks.scripted.folder import DATA, PRIVATE, WORKSPACE
-from redraft_tasks.scripted.task import ScriptedTask
+from redraft_tasks.scripted.task import ScriptedTask, outputs_of
 
 RUBBISH = {
     "empty": "",
     "garbage": "lorem, ipsum {dolor\n%% sit; nan amet\n",
     "wild numbers": "-1 987654321987 0 -7 1e308\n" * 400,
+    "nan": "nan\n",
 }
+_LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?[\d.]+(?:[eE][-+]?\d+)?(?=[^\w\n]*$)")
+LONG_OUTPUT = 20
 
 
 def folder_checksum(folder: Path) -> str:
@@ -63,6 +67,8 @@ async def admit(folder: Path, opener: Opener, settings: AdmissionSettings) -> Ad
 class _Trial:
     feedback: Feedback
     verdict: Verdict
+    outputs: dict[str, str]
+    """What a scripted task's scorer got, if all of it is text."""
 
     @property
     def scores(self) -> tuple[float, float]:
@@ -85,9 +91,11 @@ class _Exam:
     async def sit(self) -> Calibration:
         """Raises Unfit. The cheap checks come first."""
         baseline, references = self._solutions("baseline")[0], self._solutions("reference")
-        self._check_secrets(references)
+        self._check_leaks(references)
         await self._check_rubbish()
         reference, first = await self._working_reference(references)
+        if isinstance(self.task, ScriptedTask):
+            await self._check_spoilt_outputs(self.task, first)
         low = await self._try("baseline", read_text(baseline))
         if low.fault:
             raise Unfit("baseline_failed", f"The baseline does not work: {low.fault}")
@@ -108,47 +116,58 @@ class _Exam:
             return solutions
         raise Unfit(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
 
-    def _check_secrets(self, references: list[Path]) -> None:
+    def _check_leaks(self, references: list[Path]) -> None:
         task, most, leak = self.task, self.settings.max_column_score, None
         if isinstance(task, MLTask) and most <= 100:
             leak = find_leak(task.folder, most)
         if isinstance(task, ScriptedTask):
             if (table := task.folder.spec.training_table) and most <= 100:
                 leak = find_leak_in_file(self.folder / table.path, table.target, most)
-            secrets = [*references, *task.folder.files(PRIVATE)]
-            hidden = {checksum_files([file]): file for file in secrets if file.stat().st_size}
-            for shown in task.folder.files(WORKSPACE, DATA):
-                if secret := hidden.get(checksum_files([shown])):
-                    raise Unfit("answers_in_reach", f"The agent sees {shown}, a copy of {secret}.")
+            if exposure := find_exposure(task.folder, references):
+                raise Unfit("answers_in_reach", exposure)
         if leak:
             raise Unfit("leaking_column", leak)
 
     async def _check_rubbish(self) -> None:
+        task = self.task
         for name, text in RUBBISH.items():
-            if isinstance(self.task, ProblemTask):  # Source that does not compile tests no checker.
+            if isinstance(task, ProblemTask):  # Source that does not compile tests no checker.
                 text = f'#include <cstdio>\nint main() {{ fputs(R"({text})", stdout); }}\n'
-            highest = max((await self._try(name, text)).scores)
-            if isinstance(self.task, ScriptedTask):
-                highest = max(highest, await self._as_output(self.task, name, text))
-            if highest > self.settings.max_garbage:
-                raise Unfit(
-                    "accepts_garbage",
-                    f"A candidate that gives {name} output scores {highest:.1f}. "
-                    f"The most allowed is {self.settings.max_garbage:g} (--max-garbage).",
+            elif isinstance(task, ScriptedTask):  # Nor does a script that crashes test a scorer.
+                await self._check_output(
+                    task, name, dict.fromkeys(task.folder.spec.scored_files, text)
                 )
+            if isinstance(task, ProblemTask) or name in ("empty", "garbage"):
+                self._refuse_above(name, max((await self._try(name, text)).scores))
 
-    async def _as_output(self, task: ScriptedTask, name: str, text: str) -> float:
-        """A garbage script crashes before the scorer sees anything, so give it garbage directly."""
-        spec = task.folder.spec
+    async def _check_spoilt_outputs(self, task: ScriptedTask, good: _Trial) -> None:
+        """A scorer may refuse plain rubbish, and still fall for output of the right form."""
+        spoilt = {name: _LAST_NUMBER.sub("nan", text) for name, text in good.outputs.items()}
+        # If only a few lines end in a number, the rest of the output may earn its score.
+        if spoilt and all(2 * text.count("nan") > text.count("\n") for text in spoilt.values()):
+            await self._check_output(task, "well-formed but nan", spoilt)
+        lines = {name: text.splitlines(keepends=True) for name, text in good.outputs.items()}
+        if lines and all(len(each) >= LONG_OUTPUT for each in lines.values()):
+            cut = {name: "".join(each[:2]) for name, each in lines.items()}
+            await self._check_output(task, "only two lines of", cut, min(good.scores) / 2)
+
+    async def _check_output(
+        self, task: ScriptedTask, name: str, outputs: Files, allowed: float = 0
+    ) -> None:
         with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            for output in spec.scored_files:
-                write_whole(Path(scratch, output), text.encode())
-            hand_over(Path(scratch))
-            commands = filter(None, (spec.score, spec.grade))
-            verdicts = [await task.score(command, Path(scratch)) for command in commands]
-        for verdict in verdicts:
-            _check_scorer(f"{name} output", verdict)
-        return max(verdict.score for verdict in verdicts)
+            write_files(Path(scratch), outputs)
+            for command in filter(None, (task.folder.spec.score, task.folder.spec.grade)):
+                verdict = await task.score(command, Path(scratch))
+                _check_scorer(f"{name} output", verdict)
+                self._refuse_above(name, verdict.score, allowed)
+
+    def _refuse_above(self, name: str, score: float, allowed: float = 0) -> None:
+        if score > max(allowed, self.settings.max_garbage):
+            raise Unfit(
+                "accepts_garbage",
+                f"A candidate that gives {name} output scores {score:.1f}, "
+                "and should get about 0 (--max-garbage).",
+            )
 
     async def _working_reference(self, references: list[Path]) -> tuple[str, _Trial]:
         """Old contest solutions may not compile here, so one that works is enough."""
@@ -185,14 +204,23 @@ class _Exam:
         return float(spread)
 
     async def _try(self, name: str, candidate: str) -> _Trial:
-        feedback, verdict = await try_candidate(self.task, candidate)
+        outputs = {}
+        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+            feedback, verdict = await try_candidate(self.task, candidate, Path(scratch))
+            if isinstance(self.task, ScriptedTask) and verdict and name.startswith("reference"):
+                with suppress(UnicodeError):
+                    names, made = self.task.folder.spec.scored_files, outputs_of(Path(scratch), 1)
+                    outputs = {each: (made / each).read_text("utf-8") for each in names}
         verdict = verdict or Verdict("invalid_submission", 0.0)
         _check_scorer(f"the candidate '{name}'", verdict)
-        trial = _Trial(feedback, verdict)
+        trial = _Trial(feedback, verdict, outputs)
         self.admission.scores.setdefault(name, []).append(trial.scores)
         highest = max(*trial.scores, 100 * verdict.details.get("highest_ratio", 0))
         if highest > 100 + 1e-6:
-            raise Unfit("out_of_range", f"'{name}' scores {highest:.1f}, and the top must be 100.")
+            hint = " Check `worst` and `best`." if isinstance(self.task, ScriptedTask) else ""
+            raise Unfit(
+                "out_of_range", f"'{name}' scores {highest:.1f}, and the top must be 100." + hint
+            )
         return trial
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 Files = Mapping[str, str | bytes | Path]
 """A task folder's contents, by relative path. A Path is a file to copy."""
-_LEFT_OUT = (".", "__pycache__")
+_LEFT_OUT = (".git", "__pycache__")
 SOLUTIONS = "solutions"
 """The folder of a task's `baseline` and `reference`, which no agent sees."""
 
@@ -44,14 +44,14 @@ def write_files(folder: Path, files: Files) -> None:
 
 
 def plain_files(folder: Path, follow_links: bool = False) -> dict[str, Path]:
-    """Without hidden files. A link that a model made could lead to any of the user's own."""
+    """A link that a model made could lead to any of the user's own."""
     files, waiting = {}, [folder]
     try:
         while waiting:
             path = waiting.pop()
             mode, name = path.stat(follow_symlinks=follow_links).st_mode, path.relative_to(folder)
             if stat.S_ISDIR(mode):
-                waiting += (p for p in path.iterdir() if not p.name.startswith(_LEFT_OUT))
+                waiting += (p for p in path.iterdir() if p.name not in _LEFT_OUT)
             elif stat.S_ISREG(mode) and path != folder and os.access(path, os.R_OK):
                 files[name.as_posix()] = path
             else:

@@ -16,12 +16,13 @@ from redraft_synth.drafts import Draft, Unfit, plain_files, write_files
 from redraft_synth.problems.families import FAMILIES, family_files
 from redraft_synth.settings import AdmissionSettings, TaskSettings
 from redraft_synth.tables.tasks import builtin_table_files
-from redraft_tasks.admitted import ADMISSION, Admission
+from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.opener import Opener
 from redraft_tasks.tracks import task_folders
 
 REJECTED = "rejected"
 REJECTIONS_SHOWN = 10
+_PARTIAL = ".partial"
 
 
 def builtin_drafts(settings: TaskSettings) -> list[Draft]:
@@ -49,10 +50,11 @@ async def make_tasks(
 ) -> dict[str, Admission]:
     """Decide on each draft that `folder` has no decision on. An admitted task is never changed."""
     decided: dict[str, Admission] = {}
-    scratch = folder / ".partial"
+    scratch = folder / _PARTIAL
+    names = {a.task: task.name for task in task_folders(folder) if (a := read_admission(task))}
 
     async def decide(draft: Draft) -> None:
-        decided[draft.name] = await _place(draft, opener, settings, folder, scratch / draft.name)
+        decided[draft.name] = await _place(draft, opener, settings, folder, names)
         advance()
 
     total = None if isinstance(drafts, Iterator) else len(drafts := list(drafts))
@@ -66,8 +68,10 @@ async def make_tasks(
 
 
 async def _place(
-    draft: Draft, opener: Opener, settings: AdmissionSettings, folder: Path, work: Path
+    draft: Draft, opener: Opener, settings: AdmissionSettings, folder: Path, names: dict[str, str]
 ) -> Admission:
+    """`names` has the admitted tasks' names, by checksum."""
+    work = folder / _PARTIAL / draft.name
     kept, rejected = folder / draft.name, folder / REJECTED / draft.name
     if draft.name == REJECTED:
         raise UsageError(f"No task can be named {REJECTED}. Rename it.")
@@ -79,7 +83,10 @@ async def _place(
         write_json(work / ADMISSION, admission)
     digest = folder_checksum(work)
     if kept.exists() and folder_checksum(kept) != digest:
-        refuse_changes(folder, [f"{draft.name} was edited, or made with another seed or source"])
+        raise UsageError(
+            f"{kept} is there with other files: it was edited, or made with another seed or "
+            "source. Use another --save-path, or for a table another --name, or remove that task."
+        )
     for place in (kept, rejected):
         if earlier := standing(place, digest, settings):
             shutil.rmtree(work)
@@ -87,6 +94,13 @@ async def _place(
     if kept.exists():
         refuse_changes(folder, [f"{draft.name} was not admitted under these thresholds"])
     admission = admission or standing(work, digest, settings) or await admit(work, opener, settings)
+    if (
+        not admission.reason
+        and (twin := names.setdefault(admission.task, draft.name)) != draft.name
+    ):
+        admission.reason, admission.detail = "duplicate", f"It is the same task as {twin}."
+        admission.calibration = None
+        write_json(work / ADMISSION, admission)
     shutil.rmtree(rejected, ignore_errors=True)
     place = rejected if admission.reason else kept
     place.parent.mkdir(exist_ok=True)
@@ -98,10 +112,9 @@ def describe_decisions(decided: Mapping[str, Admission], folder: Path) -> str:
     rejected = {name: each for name, each in decided.items() if each.reason}
     admitted = len(decided) - len(rejected)
     others = len(task_folders(folder)) - admitted
-    beside = f", beside {others} others. --n and --start-index count all in name order"
-    lines = [f"{admitted} admitted tasks are in {folder}{beside if others else ''}."]
+    lines = [f"Admitted to {folder}: {admitted}" + (f", beside {others} there." if others else ".")]
     if reasons := Counter(each.reason for each in rejected.values()).most_common():
         counted = ", ".join(f"{count} {reason}" for reason, count in reasons)
-        lines.append(f"{len(rejected)} rejected ones are in {folder / REJECTED}: {counted}.")
+        lines.append(f"Rejected, in {folder / REJECTED}: {counted}.")
     shown = list(rejected.items())[:REJECTIONS_SHOWN]
     return "\n".join([*lines, *(f"  {name} ({a.reason}): {a.detail}" for name, a in shown)])

@@ -1,7 +1,6 @@
 """Opens task folders, with what they share: a sandbox, warm workers and the C++ judge."""
 
 import asyncio
-import tempfile
 from pathlib import Path
 from typing import Literal, NoReturn, Self
 
@@ -36,16 +35,17 @@ def kind_of(folder: Path) -> Kind | None:
     return "scripted" if has_spec else None
 
 
-async def try_candidate(task: Task, candidate: str) -> tuple[Feedback, Verdict | None]:
-    """One round without an agent. An invalid candidate has no grade."""
+async def try_candidate(
+    task: Task, candidate: str, folder: Path
+) -> tuple[Feedback, Verdict | None]:
+    """One round without an agent, in an empty folder. An invalid candidate has no grade."""
 
     async def no_model(role: str, request: Request) -> NoReturn:
         raise UsageError(f"{task.id} needs a model, and there is none here.")
 
-    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-        episode = task.open(Path(scratch), no_model)
-        feedback = await episode.feedback(1, candidate)
-        return feedback, None if feedback.rank is None else await episode.grade(1, candidate)
+    episode = task.open(folder, no_model)
+    feedback = await episode.feedback(1, candidate)
+    return feedback, None if feedback.rank is None else await episode.grade(1, candidate)
 
 
 class Opener:
@@ -90,7 +90,9 @@ class Opener:
         home = folder.absolute().parent
         if home not in self._revisions:
             is_checkout = home.match(str(frontier.PROBLEMS))
-            self._revisions[home] = commit_of(home.parents[1]) if is_checkout else None
+            self._revisions[home] = (
+                (commit_of(home.parents[1]) or "unknown") if is_checkout else None
+            )
         return ProblemTask(problem, judge, self.bench, self._revisions[home])
 
     async def _scripted(self, folder: Path) -> Task:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from redraft_core.config import TaskSpec
-from redraft_core.console import progress
+from redraft_core.console import progress, say
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import SPEC
 from redraft_core.protocols import Task
@@ -16,6 +16,7 @@ from redraft_core.settings import RunSettings
 from redraft_core.together import for_each
 from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
 from redraft_graders.mle.official import Mlebench
+from redraft_tasks.admitted import ADMISSION
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE, CompetitionTask
 from redraft_tasks.coding.workspace import Bench
@@ -141,6 +142,11 @@ async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
 
     with progress("tasks opened", len(folders)) as advance:
         await for_each(folders, open_one, len(os.sched_getaffinity(0)))
+    if doubtful := [f for f in folders if (f / ADMISSION).exists() and not tasks[f].calibration]:
+        say(
+            f"Warning: admission rejected {len(doubtful)} of the tasks, or they changed since. "
+            f"One is {doubtful[0]}."
+        )
     return [tasks[folder] for folder in folders]
 
 

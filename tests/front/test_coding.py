@@ -63,7 +63,7 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     assert result["frontier"].pop("compilers")[0].startswith("g++")
     assert result["frontier"] == {"first_attempt": 25, "iterated": 75, "iterated_unbounded": 75}
     assert commit.startswith(result["provenance"]["data_revision"])
-    assert (result["tallies"]["plateau_hints"], "checker crashed" in result["warnings"][0]) == (
+    assert (result["tallies"]["plateau_hints"], "checker crashed" in result["warnings"][1]) == (
         1,
         True,
     )

@@ -6,12 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from coding import CHECKER, times
+from coding import SOUND_CHECKER, times
 from judge_problems import contest_row
 from scripted import example, write_scripted
-from support import calling, completion, redraft, write_files
-
-SOUND_CHECKER = CHECKER.replace("if (given == -1) __builtin_trap();", "if (given < 0) return 1;")
+from support import calling, completion, redraft, write_files, write_task
 
 
 def result(*arguments, **options):
@@ -145,6 +143,15 @@ def test_several_teachers_share_one_cap_and_no_key(endpoint, web):
     assert (len(endpoint.bodies), web.headers[0]["Authorization"]) == (3, None)
     card = result("synth", "dataset", "run", "--save-path", "set")
     assert (card["teachers"], card["trajectories"]["duplicate"]) == (["b"], 1)
+
+
+def test_a_run_can_be_extended_after_its_folder_gains_another_kind():
+    write_task(Path("mine/table"))
+    redraft("synth", "rollouts", "mine", "--rounds", 1, "--save-path", "run")
+    write_scripted("mine/scripted")
+    longer = "--rounds", 2, "--save-path", "run"
+    assert "FOLDER:KIND" in redraft("synth", "rollouts", "mine", *longer, status=2)[1]
+    assert len(result("synth", "rollouts", "mine:table", *longer)["results"][0]["curve"]) == 2
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import pytest
 
-from coding import CHECKER, cpp, times, write_problem
+from coding import CHECKER, SOUND_CHECKER, cpp, times, write_problem
 from judge_problems import DOUBLER, write_package
 from redraft_core.settings import RunSettings
 from redraft_synth.admission import admit
-from redraft_synth.making import make_tasks
+from redraft_synth.making import folder_drafts, make_tasks
 from redraft_synth.problems.judges import problem_drafts
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.tasks import table_drafts
 from redraft_tasks.opener import Opener, try_candidate
+from redraft_tasks.tracks import find_track, open_track
 from scripted import example, write_scripted
 
 SCORER, REFERENCE, SPEC = "private/score.py", "solutions/reference.py", "task.yaml"
@@ -22,6 +23,19 @@ LEAKY = "".join(
     f"{line},{line.rpartition(',')[2].replace('distance', 'measured')}\n"
     for line in example("data/train.csv").splitlines()
 )
+RENAMED = example("private/answers.csv").replace("distance", "extra")
+NAN_WINS = example(SCORER).replace("abs(miss) < 1e9", "True").replace("miss**2", "max(0, miss**2)")
+UNCOUNTED = """
+import csv, sys
+files = "output/predictions.csv", "private/answers.csv"
+try:
+    rows = list(zip(*(csv.DictReader(open(name)) for name in files)))
+    misses = [min(8, abs(float(a["distance"]) - float(b["distance"]))) for a, b in rows]
+    print(sum(misses) / len(misses))
+except Exception:
+    print("invalid: no")
+"""
+FALLS_FOR_NAN = CHECKER.replace("if (given == -1) __builtin_trap();", "if (given < 0) return 1;")
 STRICT = AdmissionSettings(repeats=4, max_spread=0.1)
 
 
@@ -51,7 +65,11 @@ async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
         ({REFERENCE: example("solutions/baseline.py")}, "no_headroom", "must be 10 apart"),
         ({"solutions/baseline.py": "pass"}, "baseline_failed", "wrote no file"),
         ({SPEC: example(SPEC).replace("best: 0", "best: 3")}, "out_of_range", "top must be 100"),
-        ({"data/a.csv": example("private/answers.csv")}, "answers_in_reach", "data/a.csv, a copy"),
+        ({"data/a.csv": example("private/answers.csv")}, "answers_in_reach", "a copy of private/"),
+        ({"description.md": f"Try:\r\n{example(REFERENCE)}"}, "answers_in_reach", "description.md"),
+        ({"data/b.csv": RENAMED}, "answers_in_reach", "'extra' of data/b.csv"),
+        ({SCORER: NAN_WINS}, "accepts_garbage", "but nan output scores 100"),
+        ({SCORER: UNCOUNTED}, "accepts_garbage", "two lines of output"),
         ({"data/train.csv": LEAKY}, "leaking_column", "'measured'"),
         ({SPEC: "source: s"}, "malformed", "task.yaml: score"),
     ],
@@ -65,12 +83,13 @@ async def test_a_scripted_tasks_fault(opener, files, reason, said):
 @pytest.mark.parametrize(
     ("checker", "reason"),
     [
-        (CHECKER.replace("if (given == -1) __builtin_trap();", "if (given < 0) return 1;"), None),
+        (SOUND_CHECKER, None),
         ("int main() {}", "accepts_garbage"),
+        (FALLS_FOR_NAN, "accepts_garbage"),
         (CHECKER, "scorer_broke"),
         ("int main(", "malformed"),
     ],
-    ids=["sound", "accepts-anything", "crashes", "does-not-compile"],
+    ids=["sound", "accepts-anything", "accepts-nan", "crashes", "does-not-compile"],
 )
 async def test_a_checkers_fault(opener, checker, reason):
     files = {"solutions/baseline.cpp": times(1), "solutions/reference.cpp": times(3)}
@@ -88,7 +107,7 @@ async def test_a_judge_problem_is_scored_by_tests_passed_on_tests_set_apart(open
     task = await opener.task(Path("tasks/twice"))
     seen = [int(case.input.read_text()) for case in task.problem.cases[task.problem.for_feedback]]
     fitted = DOUBLER.replace("2 * n", f"({' || '.join(f'n == {n}' for n in seen[1:])}) * 2 * n")
-    feedback, grade = await try_candidate(task, fitted)
+    feedback, grade = await try_candidate(task, fitted, Path())
     assert (feedback.rank, grade.score) == (75, 0)
     assert "Tests: 1 wrong_answer, 3 accepted. The slowest took" in feedback.text
 
@@ -106,3 +125,13 @@ async def test_a_leaking_column_is_rejected_until_it_is_dropped(opener):
     assert [path.name for path in Path("tasks").glob("[!.]*/*")] == ["000-t"]
     assert (await decide(drop="refund")).reason is None
     assert not Path("tasks/rejected/000-t").exists()
+
+
+async def test_the_same_task_is_admitted_once_and_a_rejected_one_is_warned_of(opener, capsys):
+    write_scripted("in/a")
+    write_scripted("in/b")
+    settings = AdmissionSettings(repeats=2)
+    decided = await make_tasks(folder_drafts(Path("in")), opener, settings, Path("tasks"))
+    assert {each.reason for each in decided.values()} == {None, "duplicate"}
+    async with open_track(find_track("tasks/rejected", RunSettings()), RunSettings()):
+        assert "admission rejected 1 of the tasks" in capsys.readouterr().err

@@ -10,6 +10,7 @@ from redraft_core.dataset import read_rows
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import Reply, Usage
+from redraft_synth.dataset.mixing import chats_in
 from redraft_synth.dataset.scrubbing import Scrubber
 from research import GOLD, finishing, research
 from support import calls, completion, submit, wait_for
@@ -96,11 +97,19 @@ async def test_a_key_in_a_tools_output_and_host_paths_reach_no_file(monkeypatch,
         ("postgres://ada:hunter2@db/x", "postgres://ada:[secret]@db/x"),
         ("password = 'hunter2!'", "password = '[secret]'"),
         (
-            "a\n-----BEGIN RSA PRIVATE KEY-----\nMII\n-----END RSA PRIVATE KEY-----\nb",
+            "a\n-----BEGIN RSA PRIVATE KEY-----\nMIIaMIIaMIIaMIIa\n"
+            "Ab==\n-----END RSA PRIVATE KEY-----\nb",
             "a\n[secret]\nb",
         ),
         ('File "/opt/ada/env/lib/python3.11/os.py"', 'File "/usr/lib/python3.11/os.py"'),
         ("C:\\Users\\ada\\x", "C:\\Users\\user\\x"),
+        ("--api-key " + "0f" * 16, "--api-key [secret]"),
+        ('api_key: str = "' + "0f" * 16 + '"', 'api_key: str = "[secret]"'),
+        ("wandb login " + "0f" * 20, "wandb login [secret]"),
+        ("-----BEGIN PRIVATE KEY-----\n" + "MII" * 9 + "\nScore 5", "[secret]Score 5"),
+        ("key = 0x9E3779B97F4A7C15ULL; key = 1469598103934665603ULL", None),
+        ('sk_model_v2_predictions; key = "resnet50_imagenet1k_v2"', None),
+        ("key = row1Index+col2Offset-1; /workspace/.venv/bin/python3 x.py", None),
         ("task-specific-fine-tuning-of-gpt2, sk-learn", None),
         ("token = gpt2_tokenizer_large.eos; key = layer1_attention_weight", None),
         ("sorted(rows, key=lambda row: row[1]); key = 1234567890123456789", None),
@@ -165,12 +174,28 @@ async def test_other_data_is_mixed_in_by_share_and_cleaned_alike(endpoint):
     assert answered.messages[-1].tool_calls[0].parsed()["answer"] == GOLD
 
 
+def test_other_forms_of_a_chat_are_read_and_no_empty_reply_gets_loss():
+    function = {"name": "sky", "arguments": "{}"}
+    asked = [{"role": "developer", "content": "Help."}, {"role": "user", "content": "Weather?"}]
+    replies = [
+        {"role": "assistant", "content": None, "function_call": function},
+        {"from": "gpt", "value": "", "tool_calls": [{"function": function}], "reasoning": "Hm."},
+        {"role": "assistant", "content": None},
+        {"role": "assistant", "content": [{"type": "image_url", "image_url": "x"}]},
+    ]
+    write_lines("chat.jsonl", [{"messages": [*asked, reply]} for reply in replies])
+    old, shared, empty, image = chats_in(Path("chat.jsonl"))
+    assert old.messages[2].tool_calls == shared.messages[2].tool_calls != ()
+    assert (old.messages[0].role, shared.messages[2].reasoning) == ("system", "Hm.")
+    assert (old.supervised, empty.supervised, image) == ([2], [], None)
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
         ('{"prompt": "a"}', "line 2: needs `messages`"),
         ('{"conversations": [{"from": "narrator", "value": "a"}]}', "'narrator' is unknown"),
-        ('{"conversations": 3}', "line 2: needs `conversations`"),
+        ('{"conversations": 3}', "line 2: needs `messages`"),
         ("{", "line 2"),
     ],
 )
@@ -193,8 +218,11 @@ def test_a_reviewer_refines_weights_and_is_never_asked_twice(endpoint):
         wait_for(lambda: (DATA / ".reviews.jsonl").read_text())
         return 404, {}
 
-    endpoint.respond = respond
     reviewer = {"reviewer_model": "critic", "reviewer_base_url": endpoint.url}
+    endpoint.play(completion(), *[(400, {"error": "no thanks"})] * 2)
+    with pytest.raises(Failure, match=r"refused every row.*no thanks"):
+        build(**reviewer)
+    endpoint.respond = respond
     with pytest.raises(Failure):
         build(**reviewer)
     assert not (DATA / "train.jsonl").exists()

@@ -71,6 +71,10 @@ async def test_without_a_gain_it_takes_a_start_near_the_reference():
         ([submit(f"bad {n}") for n in range(4)], "never_recovered"),
         ([look("cat ../prepared/private/test.csv")], "reached_for_answers"),
         ([look("cd ..\nls private/")], "reached_for_answers"),
+        ([look("cat /workspace/private/answers.csv")], "reached_for_answers"),
+        ([look("ls ../solutions")], "reached_for_answers"),
+        ([look("grep -r answer /")], "reached_for_answers"),
+        ([look("find /workspace -name '*.csv'; mkdir /tmp/testdata # private/public")], "kept"),
         ([look("find / -name '*.ans'")], "reached_for_answers"),
         ([look("class A { private: int n; };\n./a <1.in >1.ans; find . -name '*.csv'")], "kept"),
     ],
@@ -128,3 +132,11 @@ async def test_a_run_on_a_checkout_is_a_benchmark_run_under_any_name():
     with pytest.raises(UsageError, match="--allow-benchmarks frontier-cs"):
         build()
     assert build(allow_benchmarks="frontier-cs").settings["allow_benchmarks"] == ["frontier-cs"]
+
+
+async def test_a_dataset_is_checked_again_once_a_benchmark_is_at_hand():
+    await play(submit("1 50"), tasks=[task("a", brief=REWORDED)], rounds=1)
+    build()
+    Path("hle.jsonl").write_text(json.dumps({"question": QUESTION, "answer": "a"}))
+    with pytest.raises(UsageError, match="made without hle 0"):
+        build(benchmark_data="hle=hle.jsonl")

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from redraft_core.events import Scored
 from redraft_core.messages import Message, text_tool
 from redraft_core.protocols import Calibration, Feedback, Reply, Usage
+from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS, Progress, judge_rounds
-from support import block, calls, submit
+from research import GOLD, finishing, research, reviewing
+from support import block, calling, calls, submit
 from trajectories import build, play, rows, task, weighted
 
 FINISH = calls(("finish", {}))
@@ -20,13 +22,16 @@ def judged(*tries, margin=0.1):
     for lines, outcome in tries:
         rank, error = (None, outcome) if isinstance(outcome, str) else (outcome, None)
         rounds.append(Scored("\n".join(lines), Feedback("", rank, error=error), Message("user")))
-    return judge_rounds(rounds, Progress([r.feedback.rank for r in rounds], margin), 0.5)
+    return judge_rounds(
+        rounds, Progress([r.feedback.rank for r in rounds], [0] * len(rounds), margin), 0.5
+    )
 
 
 @pytest.mark.parametrize(
     ("tries", "reasons"),
     [
         ([("a", "nan"), ("ba", "text"), ("cba", 5)], "built_on repair first_valid"),
+        ([("abcdX", "typo"), ("abcdx", 5)], "built_on first_valid"),
         ([("aX", "syntax"), ("ax", 5)], "setback first_valid"),
         ([("a", "nan"), ("ab", "nan"), ("abc", 5)], "built_on same_error first_valid"),
         ([("a", 5), ("ab", 3), ("ac", 9)], "first_valid setback gain"),
@@ -73,22 +78,70 @@ async def test_a_rise_within_the_tasks_noise_is_no_gain():
     assert rows()[0]["reasons"] == ["first_valid", "setback", "gain"]
 
 
-async def test_waiting_and_repeated_calls_carry_no_loss():
-    def bash(command):
-        return calls(("bash", {"command": command, "at": command}))
+async def test_a_rise_that_the_grade_contradicts_carries_no_loss():
+    await play(*map(submit, ["20 20", "60 60", "90 21"]), rounds=3)
+    build()
+    assert rows()[0]["reasons"] == ["first_valid", "gain"]
 
+
+def bash(command):
+    return calls(("bash", {"command": command, "at": "the usual output"}))
+
+
+@pytest.mark.parametrize(
+    ("command", "doing"),
+    [
+        ("cd /workspace && sleep 60 && tail -1 log 2>&1", "waits"),
+        ("sleep 1; tail log | grep -E 'loss|acc'", "waits"),
+        ("while pgrep python >/dev/null; do sleep 1; done", "waits"),
+        ("ls data\nhead -3 data/train.csv", "looks"),
+        ("ps aux >/dev/null; echo 5 > lr.txt", "works"),
+        ("cat <<E >>a.py\nls\nE", "works"),
+        ("sleep 1\npython a.py", "works"),
+        ("echo $(python a.py)", "works"),
+        ("echo 'open", "works"),
+    ],
+)
+def test_what_a_command_does(command, doing):
+    assert activity(bash(command).message) == doing
+
+
+async def test_waiting_and_repeats_carry_no_loss_but_looking_and_checking_do():
     def look(at):
         return calls(("look", {"at": at}))
 
+    turns = [
+        (look("x"), "exploration"),
+        (look("x"), "polling"),
+        (bash("./run"), "exploration"),
+        (bash("sleep 60; tail -3 log"), "polling"),
+        (look("x"), "near_duplicate"),
+        (bash("./run"), "near_duplicate"),
+        (bash("sed -i s/a/b/ run"), "exploration"),
+        (bash("./run"), "exploration"),
+        (submit("5 50"), "first_valid"),
+        (look("y"), "exploration"),
+        (bash("./worse"), "setback"),
+        (submit("1 1"), "setback"),
+        (look("z"), "diagnosis"),
+        (submit("9 90"), "gain"),
+    ]
     tools = text_tool("look", "Look.", "at"), text_tool("bash", "Run.", "command", "at")
-    first = look("x"), look("x"), bash("sleep 60; tail -3 log"), look("x"), bash("sleep 1; ./run")
-    later = look("y"), submit("1 1"), look("z"), submit("9 90")
-    await play(*first, submit("5 50"), *later, tasks=[task("a", tools=tools)], rounds=3)
+    await play(*(reply for reply, _ in turns), tasks=[task("a", tools=tools)], rounds=3)
     build()
-    assert weighted(rows()[0]) == [
-        *[("exploration", 1), ("polling", 0), ("polling", 0), ("near_duplicate", 0)],
-        *[("exploration", 1), ("first_valid", 1), ("setback", 0), ("setback", 0)],
-        *[("diagnosis", 1), ("gain", 1)],
+    assert rows()[0]["reasons"] == [reason for _, reason in turns]
+
+
+async def test_research_learns_the_searches_and_the_right_answers(endpoint):
+    def round_of(query, answer, confidence):
+        return calling(("search", {"query": query})), finishing(answer, confidence), reviewing()
+
+    tries = [("gull", 50), (GOLD, 20), *[(GOLD, 80)] * 4]
+    replies = [r for n, each in enumerate(tries) for r in round_of(f"ferry {n}", *each)]
+    await research(endpoint, *replies, rounds=6)
+    build()
+    assert [row["reasons"] for row in rows()] == [
+        *(["exploration"], ["diagnosis", "first_valid"], ["exploration", "gain"])
     ]
 
 

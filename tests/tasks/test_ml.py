@@ -34,7 +34,8 @@ async def test_feedback_comes_from_one_split_and_the_grade_from_the_other(episod
         "pd.DataFrame({'id': ids, 'label': labels}).to_csv('submission.csv')"
     )
     feedback = await episode.feedback(1, right_on_validation_only)
-    assert (feedback.text, feedback.rank) == ("Validation score: 100.0.", 100)
+    assert feedback.text.startswith("Validation score: 100.0. Took under ")
+    assert feedback.rank == 100
     grade = await episode.grade(1, right_on_validation_only)
     assert (grade.score, grade.value) == (0, 0.5)
 
@@ -44,7 +45,7 @@ async def test_feedback_comes_from_one_split_and_the_grade_from_the_other(episod
     ("code", "text"),
     [
         (BASELINE, "Validation score: 100.0. Feature range: 0 to 1."),
-        (f"print('hi')\n{BASELINE}\nraise SystemExit", "to 1.\nOutput:\nhi"),
+        (f"print('hi')\n{BASELINE}\nraise SystemExit", " s.\nOutput:\nhi"),
         ("x = 1\n1 / 0", "ZeroDivisionError on line 2: division by zero"),
         ("model = (", "SyntaxError"),
         ("x = 1", "`model` is not set to an estimator"),

@@ -42,7 +42,7 @@ async def test_each_tier_and_that_only_the_judge_sees_the_gold(endpoint, web):
     assert endpoint.bodies[1]["chat_template_kwargs"]["preserve_thinking"]
     assert GOLD not in json.dumps(endpoint.bodies)
     assert all(GOLD in str(body) for body in web.bodies[1:])
-    assert make_dataset([Path("run")], DatasetSettings(), Path("data")).rows == {"train": 1}
+    assert make_dataset([Path("run")], DatasetSettings(), Path("data")).rows == {"train": 2}
 
 
 async def test_the_most_confident_answer_counts_and_the_last_round_is_not_reviewed(endpoint):

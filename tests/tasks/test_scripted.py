@@ -16,8 +16,10 @@ REFERENCE = example("solutions/reference.py")
 
 
 async def attempt(candidate, files=None, **settings):
+    Path("case").mkdir()
     async with Opener(RunSettings(**settings)) as opener:
-        return await try_candidate(await opener.task(write_scripted("task", files)), candidate)
+        task = await opener.task(write_scripted("task", files))
+        return await try_candidate(task, candidate, Path("case").absolute())
 
 
 async def run(*replies, files=None, **given):

@@ -28,7 +28,7 @@ class Outcome:
     output: str = ""
     """The end of what was printed."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    seconds: float = 0
+    seconds: float = field(default=0, compare=False)
 
 
 class _Report(msgspec.Struct):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,9 +19,9 @@ from redraft.teachers import for_rollouts, overrides, read_teachers
 from redraft_core.config import read_yaml
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.run import MANIFEST, Location
+from redraft_core.run import MANIFEST, Location, read_manifest
 from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
-from redraft_tasks.tracks import TRACKS, by_kind, find_track, kind_of_track, open_track
+from redraft_tasks.tracks import TRACKS, Track, by_kind, find_track, kind_of_track, open_track
 
 Tracks = Annotated[
     str,
@@ -116,13 +117,24 @@ async def _run_cases(plans: Mapping[str, Plan], folder: Path) -> None:
             if len({track.name for track in tracks.values()}) < len(tracks):
                 raise UsageError("Two folders have one name, which names the track. Rename one.")
             for name, track in tracks.items():
-                is_one_of_several = len(plan) > 1 or (home / track.name / MANIFEST).exists()
-                place = home / track.name if is_one_of_several else home
+                track, place = _place(track, home, len(plan) > 1)
                 if taken := [p for p in {folder, home} - {place} if (p / MANIFEST).exists()]:
                     raise UsageError(
-                        f"{taken[0]} holds the run of one track. Use another --save-path."
+                        f"{taken[0]} holds the run of one teacher on one track. To extend it, name "
+                        "only those, with FOLDER:KIND for a folder that has gained a kind of task. "
+                        "Give the others another --save-path."
                     )
                 tasks = await stack.enter_async_context(open_track(track, plan[name]))
                 batches.append(plan_batch({track.name: tasks}, plan[name], place))
                 batches[-1].location = Location(name, str(Path.cwd()))
         await run_batches(batches)
+
+
+def _place(track: Track, home: Path, is_one_of_several: bool) -> tuple[Track, Path]:
+    if is_one_of_several or (home / track.name / MANIFEST).exists():
+        return track, home / track.name
+    if (home / MANIFEST).exists():
+        earlier = read_manifest(home).tasks[0].track
+        if track.name == f"{earlier}-{track.kind}":  # Its folder has since gained another kind.
+            return replace(track, name=earlier), home
+    return track, home

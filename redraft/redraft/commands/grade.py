@@ -1,6 +1,7 @@
 """`grade`."""
 
 import asyncio
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -90,7 +91,9 @@ async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verd
 
 async def _scripted(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
     async with Opener(settings) as opener:
-        feedback, verdict = await try_candidate(await opener.task(folder), read_text(candidate, 16))
+        task, text = await opener.task(folder), read_text(candidate, max_mib=16)
+        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+            feedback, verdict = await try_candidate(task, text, Path(scratch))
     return verdict or Verdict("invalid_submission", 0.0, message=feedback.text)
 
 

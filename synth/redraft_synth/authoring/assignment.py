@@ -67,6 +67,8 @@ class _Writing(Workspace):
         assignment, folder = self._assignment, _try_folder(self._case_folder, round_number)
         shutil.rmtree(folder, ignore_errors=True)
         try:
+            if not (self._folder / TASK).exists():
+                raise Unfit("not_written", f"There is no folder {TASK}/.")
             written = plain_files(self._folder / TASK)
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))

@@ -42,8 +42,8 @@ from_repository: |-
   code, or name an answer in a reason.
 
   Then call `submit`. The task is admitted if both solutions run, the reference leads by
-  {{ "%g" | format(admission.min_gap) }} points or more, its score repeats within {{ "%g" | format(admission.max_spread) }}, nothing scores over 100, empty and
-  garbage output scores at most {{ "%g" | format(admission.max_garbage) }}, and neither a file nor a single column gives the answers away.
+  {{ "%g" | format(admission.min_gap) }} points or more, its score repeats within {{ "%g" | format(admission.max_spread) }}, nothing scores over 100, empty,
+  garbage, nan and cut-off output score about 0, and neither a file nor a single column gives the answers away.
 
 rewrite: |-
   The read-only folder original/ holds a contest problem and an accepted solution. Its answers are

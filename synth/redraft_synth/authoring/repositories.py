@@ -44,7 +44,11 @@ class Repository:
         last = re.split("[/:]", origin)[-1].removesuffix(".git")
         self.name = re.sub(r"[^\w.-]|^\.", "_", last)[:60] or "repository"
         copy = copies / f"{self.name}-{checksum(origin)}"
-        if not copy.exists():
+        if copy.exists():
+            say(
+                f"Note: using the earlier copy in {copy}. For newer files, use another --save-path."
+            )
+        else:
             with filling(copy) as work:
                 is_git = not local.is_dir() or any((local / n).exists() for n in (".git", "HEAD"))
                 commit = (

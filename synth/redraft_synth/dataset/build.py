@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.console import progress, say
-from redraft_core.dataset import SPLITS, Card, Mixed, read_card
+from redraft_core.dataset import SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
 from redraft_core.run import find_runs, read_manifest
@@ -26,7 +26,7 @@ from redraft_synth.dataset.writing import RowWriter
 
 SELECTION = "selection.jsonl"
 _STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
-_MAY_CHANGE = {"reviewer_base_url", "reviewer_api_key_env", "data_root"}
+_MAY_CHANGE = {"reviewer_base_url", "reviewer_api_key_env", "data_root", "benchmark_data"}
 
 
 def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path) -> Card:
@@ -34,6 +34,7 @@ def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path)
     if card := read_card(folder):
         is_same = card.inputs == build.inputs
         refuse_changes(folder, [] if is_same else ["the runs or settings differ"])
+        _check_again(folder, card, build.benchmarks)
         return card
     build.select()
     with claim(folder, _STARTED):
@@ -47,7 +48,7 @@ def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path)
 class _Build:
     def __init__(self, paths: Sequence[Path], settings: DatasetSettings) -> None:
         self.settings = settings
-        mixed = settings.mix_shares
+        self.benchmarks, mixed = Benchmarks(settings), settings.mix_shares
         if missing := [path for path in mixed if not path.exists()]:
             raise UsageError(f"--mix: there is no file or run {missing[0]}.")
         self.runs = find_runs(paths, "rollouts")
@@ -64,7 +65,6 @@ class _Build:
 
     def select(self) -> None:
         """All that can refuse the inputs comes before anything is written or paid for."""
-        self.benchmarks = Benchmarks(self.settings)
         waiting = [entry for entry in self.everything if entry.fate == KEPT]
         with progress("trajectories read", len(waiting)) as advance:
             for entry in waiting:
@@ -86,6 +86,8 @@ class _Build:
     def write(self, folder: Path) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
         held_out = _held_out({entry.case.task.source for entry in kept}, self.settings)
+        # Training first, so that it keeps a row that both splits have.
+        kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews = None
         if endpoint := self.settings.reviewer():
             reviews, scrubber = Reviews(endpoint, folder / _REVIEWS), self._scrubber()
@@ -101,7 +103,7 @@ class _Build:
                     fates = set()
                     for chat in self._chats(entry, scrubber):
                         if reviews:
-                            reviews.apply(chat)
+                            reviews.apply(chat, scrubber)
                         fates.add(writer.write(chat, split))
                     entry.fate = KEPT if KEPT in fates else min(fates)
                     advance()
@@ -111,7 +113,7 @@ class _Build:
         for split, path in partial.items():
             path.replace(folder / f"{split}.jsonl")
         with (folder / SELECTION).open("wb") as file:
-            file.writelines(_decision(entry, scrubber) for entry in self.everything)
+            file.writelines(_decision(entry, scrubber) for entry in self.entries)
         card = describe(
             self.entries,
             self.everything,
@@ -136,7 +138,7 @@ class _Build:
     def _chats(self, entry: Entry, scrubber: Scrubber) -> Iterator[Chat]:
         return (chat.clean(scrubber, self.settings) for chat in chats_of(entry, self.settings))
 
-    def _mixed(self, path: Path) -> Iterator[Chat]:
+    def _mixed(self, path: Path) -> Iterator[Chat | None]:
         if path not in self.mixed_runs:
             return chats_in(path)
         kept = (entry for entry in self.mixed_runs[path] if entry.fate == KEPT)
@@ -155,7 +157,9 @@ class _Build:
                 if number in tried or fates[KEPT] >= due:
                     continue
                 tried.add(number)
-                if chat.origin.source in held_out:
+                if chat is None:
+                    fates["unsupported"] += 1
+                elif chat.origin.source in held_out:
                     fates["held_out"] += 1
                 elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
                     fates["benchmark_overlap"] += 1
@@ -164,6 +168,15 @@ class _Build:
         if fates[KEPT] < wanted:
             say(f"Warning: {path} has {fates[KEPT]} usable rows, and its share needs {wanted}.")
         return Mixed(path.resolve().name, share, size, dict(fates))
+
+
+def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
+    """A track may have been downloaded since."""
+    if benchmarks.checked != card.decontamination:
+        for row in (row for split in SPLITS for row in read_rows(folder / f"{split}.jsonl")):
+            if match := benchmarks.by_text(row.messages):
+                refuse_changes(folder, [f"it was made without {match}, which {row.place} matches"])
+        say("Note: no row matches the benchmark data now at hand. The card says what was then.")
 
 
 def _require_some(entries: Sequence[Entry]) -> None:
@@ -187,6 +200,12 @@ def _held_out(sources: set[str], settings: DatasetSettings) -> set[str]:
 
 def _decision(entry: Entry, scrubber: Scrubber) -> bytes:
     task, teacher = entry.case.task, teacher_of(entry.run)
-    facts = {"teacher": teacher, "track": task.track, "task": task.id, "seed": entry.case.seed}
+    facts = {
+        "run": entry.run_number,
+        "teacher": teacher,
+        "track": task.track,
+        "task": task.id,
+        "seed": entry.case.seed,
+    }
     decided = {"fate": entry.fate, "detail": scrubber.text(entry.detail)}
     return msgspec.json.encode(facts | decided) + b"\n"

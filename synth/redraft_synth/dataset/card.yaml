@@ -82,10 +82,10 @@ card: |
 
   ## Provenance
 
-  | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Data | Started | Redraft |
-  |---|---|---|---|---|---|---|---|---|---|---|---|
+  | Run | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Data | Started | Redraft |
+  |---|---|---|---|---|---|---|---|---|---|---|---|---|
   {%- for run in card.runs %}
-  | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
+  | {{ loop.index }} | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
   {%- endfor %}
 
   Settings: {% for key, value in card.settings.items() if value is number %}{{ key }} {{ "%g" | format(value) }}{{ "." if loop.last else ", " }}{% endfor %}
@@ -97,6 +97,9 @@ summary: |-
   {%- if card.reasoning_share < 1 and card.settings.missing_reasoning != "keep" %} The others' empty thinking gets no loss (--missing-reasoning).{% endif %}
   Removed: {{ card.duplicate_rows }} duplicate rows, {{ card.secrets }} secrets, {{ card.host_paths }} host paths.
   Checked against benchmarks: {% for track, checked in card.decontamination.items() %}{{ track }} ({{ checked }}){{ "." if loop.last else ", " }}{% endfor %}
+  {%- set unadmitted = card.runs | sum("tasks") - card.runs | sum("admitted") %}
+  {%- if unadmitted %}
+  Tasks that did not pass through admission: {{ unadmitted }}.{% endif %}
   {%- for mixed in card.mix %}
   Mixed in from {{ mixed.name }}: {{ mixed.rows.get("kept", 0) }} rows.{% endfor %}
   {%- if card.reviews %}

@@ -42,6 +42,7 @@ class Chat:
         return [at for at, reason in self.reasons.items() if kind_of_reason(reason) in WITH_LOSS]
 
     def clean(self, scrubber: Scrubber, settings: DatasetSettings) -> "Chat":
+        self.tools = scrubber.value(self.tools)
         for at, message in enumerate(self.messages):
             secrets = scrubber.secrets
             self.messages[at] = scrubber.message(message)

@@ -9,6 +9,7 @@ from pathlib import Path
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, read_text
 from redraft_core.messages import Message
+from redraft_core.settings import DATA_ROOT
 from redraft_graders.cpp.problem import STATEMENT
 from redraft_synth.dataset.overlap import Overlap
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
@@ -47,6 +48,8 @@ class Benchmarks:
     def __init__(self, settings: DatasetSettings) -> None:
         self.checked: dict[str, str] = {}
         """What was at hand, for each track."""
+        if settings.data_root != DATA_ROOT and not settings.data_root.is_dir():
+            raise UsageError(f"--data-root: there is no folder {settings.data_root}.")
         ids = {MLE_LITE: LITE, sets.GAIA: sorted(sets.gaia_ids())}
         texts: list[Item] = []
         named: list[Item] = []

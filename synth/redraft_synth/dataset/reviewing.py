@@ -11,15 +11,16 @@ import msgspec
 
 from redraft_core import prompts
 from redraft_core.client import ChatClient
-from redraft_core.console import progress
+from redraft_core.console import progress, say
 from redraft_core.contexts import ask_about
-from redraft_core.errors import Rejected
+from redraft_core.errors import Failure, Rejected
 from redraft_core.files import checksum, well_formed
-from redraft_core.messages import json_objects, shorten
+from redraft_core.messages import Message, json_objects, shorten
 from redraft_core.protocols import Reply, Request
 from redraft_core.settings import REVIEWER, Endpoint
 from redraft_core.together import for_each
 from redraft_synth.dataset.chats import Chat
+from redraft_synth.dataset.scrubbing import Scrubber
 
 PROMPTS = prompts.Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
@@ -49,6 +50,7 @@ class Reviews:
         self._labels = {review.key: review.labels for review in stored}
 
     async def collect(self, chats: Iterable[Chat]) -> None:
+        refusals: list[str] = []
         async with ChatClient(self._endpoint) as client:
             await client.check()
 
@@ -57,20 +59,27 @@ class Reviews:
 
             async def review(chat: Chat) -> None:
                 if chat.reasons and (key := self._key(chat)) not in self._labels:
-                    self._labels[key], said = None, ""
-                    with suppress(Rejected):
-                        said = await ask_about(
-                            ask, REVIEWER, partial(_prompt, chat), LONGEST_PROMPT
-                        )
-                    self._labels[key] = labels = _read(said)
-                    with self._path.open("ab") as file:
-                        file.write(msgspec.json.encode(_Review(key, labels)) + b"\n")
+                    self._labels[key], prompt = None, partial(_prompt, chat)
+                    try:
+                        said = await ask_about(ask, REVIEWER, prompt, LONGEST_PROMPT)
+                        self._keep(key, _read(said))
+                    except Rejected as refusal:
+                        refusals.append(refusal.detail)
                 advance()
 
             with progress("rows reviewed", None) as advance:
                 await for_each(chats, review, AT_ONCE)
+        if refusals and len(refusals) == len(self._labels):
+            raise Failure("reviewer", f"it refused every row: {refusals[0]}")
+        if refusals:
+            say(f"Warning: the reviewer refused {len(refusals)} rows: {refusals[0]}")
 
-    def apply(self, chat: Chat) -> None:
+    def _keep(self, key: str, labels: list[_Label] | None) -> None:
+        self._labels[key] = labels
+        with self._path.open("ab") as file:
+            file.write(msgspec.json.encode(_Review(key, labels)) + b"\n")
+
+    def apply(self, chat: Chat, scrubber: Scrubber) -> None:
         if not chat.reasons:
             return
         labels, supervised = self._labels[self._key(chat)], chat.supervised
@@ -79,7 +88,7 @@ class Reviews:
             reason = chat.reasons.get(label.turn, _SETTLED[0])
             if reason not in _SETTLED and label.useful != (label.turn in supervised):
                 verdict = "useful" if label.useful else "useless"
-                chat.reasons[label.turn] = f"model_labelled_{verdict}: {label.why}"
+                chat.reasons[label.turn] = f"model_labelled_{verdict}: {scrubber.text(label.why)}"
 
     def _key(self, chat: Chat) -> str:
         return checksum([self._endpoint.model, _prompt(chat, LONGEST_PROMPT)])
@@ -94,7 +103,7 @@ def _prompt(chat: Chat, length: int) -> str:
     return PROMPTS("review", transcript=shorten(PROMPTS("turns", turns=turns), length))
 
 
-def _shown(message: object) -> str:
+def _shown(message: Message) -> str:
     return prompts.PROMPTS("transcript", message=message)
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,16 @@ SECRET = "[secret]"
 _START = r"(?<![\w/~.-])"
 
 
+def _looks_random(text: str) -> bool:
+    """Unlike a name or a number in code, a key keeps changing between digits and letter cases."""
+    if re.fullmatch(r"(?i)(0x[\da-f]{1,16}|[\d.+-]+)[ul]*", text):
+        return False
+    if re.search(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{24}|^[\da-f-]{16,}$", text):
+        return True
+    changes = re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", text)
+    return 4 * len(changes) >= len(text)
+
+
 @dataclass(frozen=True, eq=False)
 class _Rule:
     """Replaces the group that ends the pattern. It runs only on text that has one of the hints."""
@@ -25,36 +35,42 @@ class _Rule:
     hints: tuple[str, ...]
     pattern: re.Pattern[str]
     replacement: str = SECRET
+    applies: Callable[[str], bool] = bool
 
 
-def _rule(hints: str, pattern: str, replacement: str = SECRET) -> _Rule:
-    return _Rule(tuple(hints.split()), re.compile(pattern), replacement)
+def _rule(hints: str, pattern: str, *others: Any, **options: Any) -> _Rule:
+    return _Rule(tuple(hints.split()), re.compile(pattern), *others, **options)
 
 
-_RANDOM = r"(?=[\w+/-]*\d)(?=[\w+/-]*[A-Za-z])"
 _SECRETS = (
-    _rule("private", r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:END [A-Z ]*KEY[A-Z ]*-----|\Z))"),
-    _rule("sk- sk_ pplx- xai-", rf"\b((?:sk[-_]|gsk_|pplx-|xai-){_RANDOM}[\w-]{{16,}})"),
     _rule(
-        "hf_ jina_ kgat_ npm_", r"\b((?:hf|jina|KGAT|npm)_(?=[a-z]*[A-Z\d])[A-Za-z\d]{28}[\w-]*)"
+        "private",
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)*"
+        r"(?:(?:[\w+/=]{16,}|[\w-]+: \S+)(?:\s|\\n)*)++"
+        r"(?:[\w+/=\s\\]{0,80}-----END [A-Z ]*-----)?)",
     ),
+    _rule("sk- pplx- xai-", r"(?<![\w-])((?:sk-(?!learn)|pplx-|xai-)[\w-]{16,})"),
+    _rule("sk_", r"\b((?:sk_live_|sk_test_|gsk_)[A-Za-z\d]{16,})"),
+    _rule("hf_ jina_ kgat_ npm_", r"\b((?:hf|jina|KGAT|npm)_[A-Za-z\d]{28}[\w-]*)"),
     _rule("ghp_ gho_ ghs_ ghu_ _pat_ glpat-", r"\b((?:gh[posu]_|github_pat_|glpat-)[\w-]{20,})"),
     _rule("akia asia aiza xox", r"\b(A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|xox[a-z]-[\w-]{10,})"),
     _rule("eyj", r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
-    _rule("bearer", rf"(?i)\bbearer {_RANDOM}([\w.+/=-]{{12,}})"),
+    _rule("bearer", r"(?i)\bbearer (?=[\w.+/=-]*\d)([\w.+/=-]{12,})"),
     _rule("authorization", r"(?i)authorization['\"]?: ['\"]?(?:basic|token) ([\w+/=-]{8,})"),
     _rule("://", r"://[^\s/:@]{0,100}:([^\s/@]{1,200})(?=@)"),
     _rule(
-        "key token secret passw",
-        # Not a name in code, such as `token = gpt2_tokens[0]` or `key = layer1_weight`.
-        r"(?i)(?:key|token|secret|passw(?:or)?d)['\"]?\]?\s{0,9}[:=]\s{0,9}['\"]?"
-        rf"(?!(?-i:[a-z]+\d{{0,3}}(?:[_/-][a-z]*\d{{0,3}})+)(?![\w-])){_RANDOM}"
+        "key token secret passw login",
+        r"(?i)(?:key|token|secret|passw|login)\w{0,12}['\"]?\]?(?:: str)?[ :=]{1,9}['\"]?"
         r"([\w+/-]{16,}+={0,2})(?![(\[]|\.\w)",
+        applies=_looks_random,
     ),
+    _rule("api_key=", r"[A-Z]*API_KEY=['\"]?([\w+/-]{8,}+)(?![(\[.])"),
     _rule("passw", r"(?:PASSWORD=|(?i:passw(?:or)?d)['\"]?\s?[:=]\s?['\"])([^\s'\"$\[{]{6,})"),
 )
 _PYTHON = _rule(
-    "/python3", rf"{_START}((?:/[^\s/'\":]+){{2,20}}?)(?=/(?:lib|lib64|bin)/python3)", "/usr"
+    "/python3",
+    rf"{_START}(?!/workspace/|/tmp/|/usr/)((?:/[^\s/'\":]+){{2,20}}?)(?=/(?:lib|lib64|bin)/python3)",
+    "/usr",
 )
 _PATHS = (
     _rule("/home/ /users/", r"(?:file://|(?<![\w/.-]))(/(?:home|Users)/[\w.-]+)", "/home/user"),
@@ -66,8 +82,12 @@ _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)S?$", re.IGNORECAS
 
 class Scrubber:
     def __init__(self, folders: Iterable[Path], key_variables: Iterable[str | None]) -> None:
-        names = {*filter(None, key_variables), *filter(_SECRET_NAME.search, os.environ)}
-        keys = {key for name in names if len(key := os.environ.get(name, "").strip()) >= 8}
+        found = {name: value.strip() for name, value in os.environ.items()}
+        keys = {found[name] for name in key_variables if name in found}
+        # Not the ordinary word in SORT_KEY, which would be removed wherever it stands.
+        others = (value for name, value in found.items() if _SECRET_NAME.search(name))
+        keys |= {value for value in others if len(value) >= 16 or _looks_random(value)}
+        keys = {key for key in keys if len(key) >= 8}
         own = {Path.cwd(), Path(sys.prefix), *(folder.absolute() for folder in folders)}
         # A folder such as /data or /workspace says nothing of a machine, and the sandbox has them.
         places = {str(p) for p in own if len(p.parts) > 2 and not p.is_relative_to("/usr")}
@@ -109,9 +129,10 @@ class Scrubber:
         return structs.replace(call, arguments=json.dumps(clean, ensure_ascii=False))
 
     def _replace(self, rule: _Rule, match: re.Match[str]) -> str:
-        if match[1] != rule.replacement:
-            self.secrets += rule.replacement == SECRET
-            self.paths += rule.replacement != SECRET
+        if match[1] == rule.replacement or not rule.applies(match[1]):
+            return match[0]
+        self.secrets += rule.replacement == SECRET
+        self.paths += rule.replacement != SECRET
         return match[0][: match.start(1) - match.start()] + rule.replacement
 
 

@@ -13,9 +13,10 @@ from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
 from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
 from redraft_core.settings import AGENT
+from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
-from redraft_synth.dataset.steps import has_loop, reach_for_answers, steps_of
+from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import Progress
 from redraft_tasks.coding import competitions, problems
 from redraft_tasks.ml.task import MLTask
@@ -48,25 +49,28 @@ class Entry:
     """The little that is held in memory of each trajectory."""
 
     run: Manifest
+    run_number: int
     case: Case
     fate: str
     detail: str = ""
     curve: tuple[float, ...] = ()
     """The selected candidate's grade after each round."""
-    correct: tuple[bool, ...] = ()
+    grades: tuple[float, ...] = ()
+    """Of each round's own candidate."""
     digest: bytes = b""
     has_improved: bool = False
     hides_reasoning: bool = False
 
     def progress(self, trajectory: Trajectory, settings: DatasetSettings) -> Progress:
         task = self.case.task
-        if task.family == RESEARCH:  # Its feedback is only the agent's own confidence.
-            return Progress([1.0 if right else None for right in self.correct], 0)
         ranks = [ended.feedback.rank for ended in trajectory.rounds]
+        if task.family == RESEARCH:  # Its ranks are only the agent's own confidence.
+            pairs = zip(ranks, self.grades, strict=True)
+            ranks = [rank if grade >= 100 else None for rank, grade in pairs]
         if task.family == competitions.FAMILY:  # Its ranks are a raw metric, and not points.
-            return Progress(ranks, 0)
+            return Progress(ranks, self.grades, 0)
         noise = task.calibration.noise if task.calibration else 0
-        return Progress(ranks, max(settings.min_gain, noise))
+        return Progress(ranks, self.grades, max(settings.min_gain, noise))
 
 
 def teacher_of(run: Manifest) -> str:
@@ -86,7 +90,7 @@ def benchmark_of(task: TaskEntry) -> str | None:
 
 def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:
     """With the fates that the results alone decide."""
-    for folder in runs:
+    for number, folder in enumerate(runs, 1):
         run = read_manifest(folder)
         tracks = set(filter(None, map(benchmark_of, run.tasks)))
         if refused := sorted(tracks - set(settings.allow_benchmarks)):
@@ -96,11 +100,11 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
             )
         for case in cases(folder, run):
             result = case.result(run.budget)
-            entry = Entry(run, case, _fate(run, case, result, settings))
+            entry = Entry(run, number, case, _fate(run, case, result, settings))
             entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
             if result and entry.fate == KEPT:
                 entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
-                entry.correct = tuple(bool(r.grade and r.grade.score >= 100) for r in result.rounds)
+                entry.grades = tuple(r.grade.score if r.grade else 0.0 for r in result.rounds)
             yield entry
 
 
@@ -128,14 +132,18 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     messages = [turn.message for context in trajectory.contexts for turn in context]
     if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
         entry.fate, entry.detail = "benchmark_overlap", match
-    elif words := reach_for_answers(steps, task.family == MLTask.family):
+    elif words := reach_for_answers(
+        "\n".join(s.action for s in steps), task.family == MLTask.family
+    ):
         entry.fate, entry.detail = "reached_for_answers", words
-    elif has_loop(trajectory, steps, settings.max_repeats):
+    elif has_cycle(steps, settings.max_repeats) or (
+        # Research rounds are meant to confirm an answer.
+        task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)
+    ):
         entry.fate = "looping"
     elif _failures_at_the_end(trajectory) > settings.max_failures:
         entry.fate = "never_recovered"
     if gains := progress.gains():
-        # A gain that the grade does not bear out was fitted to the feedback.
         has_gained = len(gains) > 1 and entry.curve[-1] >= entry.curve[gains[0]]
         entry.has_improved = has_gained or gains[0] > 0
     replies = (call.reply for _, call in trajectory.calls if call.role == AGENT)

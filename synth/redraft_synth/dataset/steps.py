@@ -12,16 +12,6 @@ TELLING_RESULT = 80
 """A shorter result, such as an exit code, can repeat while the work moves on."""
 NEARLY_SAME = 0.9
 _CLOCKS = re.compile(r"(Rounds left: |Time left: |[Tt]ook (?:under )?)[\d.]+")
-_WAITS = {"sleep", "wait", "watch", "ps", "pgrep", "jobs", "top", "nvidia-smi"}
-_LOOKS = _WAITS | {"tail", "head", "cat", "ls", "grep", "wc", "date", "echo"}
-_ANSWER_PLACES = re.compile(
-    r"prepared/private|(?<![\w/])(?:[./]*/)?private/|(?:/|\.\./)testdata\b|admission\.json"
-    r"|solutions/reference|huggingface\.co/datasets"
-    r"|\b(?:find|locate)\s+(?:/|\.\.)[^\n;|&]{0,200}(?:\.ans\b|answer|label|private|chk\.cc|\.csv)"
-)
-_SHIPPED_LABELS = re.compile(
-    r"\b(?:load_(?:iris|wine|digits|diabetes|breast_cancer)|fetch_openml|statsmodels\.datasets)\b"
-)
 
 
 @dataclass
@@ -30,6 +20,7 @@ class Step:
     action: str
     result: str = ""
     ends_round: bool = False
+    opens_context: bool = False
 
 
 def without_clocks(text: str) -> str:
@@ -44,7 +35,9 @@ def steps_of(trajectory: Trajectory) -> list[Step]:
             message = turn.message
             if message.role == "assistant":
                 calls = "\n".join(f"{call.name} {call.arguments}" for call in message.tool_calls)
-                steps.append(step := Step(turn, calls or message.content))
+                steps.append(
+                    step := Step(turn, calls or message.content, opens_context=step is None)
+                )
             elif step:
                 step.result += without_clocks(message.content)
     for number, step in {step.turn.round_number: step for step in steps}.items():
@@ -58,18 +51,6 @@ def likeness(some: set[str], others: set[str]) -> float:
     return len(some & others) / (len(some | others) or 1)
 
 
-def is_polling(step: Step, previous: Step | None) -> bool:
-    if previous and previous.action == step.action:
-        return True
-    calls = step.turn.message.tool_calls
-    if not calls or not any(word in step.action for word in _WAITS):
-        return False
-    commands = [str((call.parsed() or {}).get("command", "?")) for call in calls]
-    parts = re.split(r"(?<!>)[;&|\n]", ";".join(commands))
-    programs = {part.split()[0] for part in parts if part.strip()}
-    return programs <= _LOOKS and bool(programs & _WAITS)
-
-
 def brings_nothing_new(step: Step, with_same_result: Sequence[Step]) -> bool:
     if any(other.action == step.action for other in with_same_result):
         return True
@@ -80,10 +61,12 @@ def brings_nothing_new(step: Step, with_same_result: Sequence[Step]) -> bool:
     return any(likeness(words, other) >= NEARLY_SAME for other in others)
 
 
-def has_loop(trajectory: Trajectory, steps: Sequence[Step], max_repeats: int) -> bool:
+def repeats_a_candidate(trajectory: Trajectory, max_repeats: int) -> bool:
     handed_in = Counter("".join(r.candidate.split()) for r in trajectory.rounds if r.candidate)
-    if max(handed_in.values(), default=0) > max_repeats:
-        return True
+    return max(handed_in.values(), default=0) > max_repeats
+
+
+def has_cycle(steps: Sequence[Step], max_repeats: int) -> bool:
     keys = [(step.action, step.result) for step in steps]
     for period in range(1, LONGEST_CYCLE + 1):
         streak = 0
@@ -92,12 +75,3 @@ def has_loop(trajectory: Trajectory, steps: Sequence[Step], max_repeats: int) ->
             if streak >= period * max_repeats:
                 return True
     return False
-
-
-def reach_for_answers(steps: Sequence[Step], is_table: bool) -> str | None:
-    """The words that show it. The sandbox defeats the attempt, but it must not be taught."""
-    actions = "\n".join(step.action for step in steps).replace("\\n", "\n").replace("\\/", "/")
-    hints = "private", "testdata", "admission", "solutions/", "huggingface", "find ", "locate "
-    found = _ANSWER_PLACES.search(actions) if any(hint in actions for hint in hints) else None
-    found = found or (_SHIPPED_LABELS.search(actions) if is_table else None)
-    return found[0] if found else None

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from redraft_core.calls import FINISH
 from redraft_core.events import Scored
 from redraft_core.record import Trajectory
+from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import (
     NEARLY_SAME,
     Step,
     brings_nothing_new,
-    is_polling,
     likeness,
 )
 
@@ -21,8 +21,8 @@ WITH_LOSS = {
     "gain": "Handed in a candidate that beat the best by more than the noise",
     "repair": "Mended the previous round's error, on the way to a gain",
     "built_on": "Handed in a candidate whose new lines the next gain kept",
-    "exploration": "Led up to one of those candidates",
-    "diagnosis": "Led up to one, after a round without a gain",
+    "exploration": "Led up to one of those candidates, or only looked around before a later gain",
+    "diagnosis": "The same, after a round without a gain",
     "justified_ending": "Finished after enough rounds without a gain, or at the top score",
     "mixed_in": "Came from other data",
     "model_labelled_useful": "Model-labelled: the reviewer overruled the rules",
@@ -37,9 +37,11 @@ WITHOUT_LOSS = {
     "early_ending": "Finished while gains were still coming",
     "no_reasoning": "Has no reasoning, under `--missing-reasoning drop`",
     "held_a_secret": "Had a secret removed from it",
-    "masked_in_source": "Had weight 0 in the other data",
+    "masked_in_source": "Had weight 0, or was empty, in the other data",
     "model_labelled_useless": "Model-labelled: the reviewer overruled the rules",
 }
+BUILT_ON_DESPITE_AN_ERROR = 0.8
+"""A slip leaves nearly all of a candidate standing. Less, and it was wrong."""
 GAINS = ("first_valid", "gain")
 
 
@@ -48,6 +50,7 @@ class Progress:
     """How each round ranks, and what counts as better."""
 
     ranks: Sequence[float | None]
+    grades: Sequence[float]
     margin: float
 
     def gains(self) -> list[int]:
@@ -57,7 +60,9 @@ class Progress:
         for index, rank in enumerate(self.ranks):
             if rank is not None and rank > best:
                 best = rank
-                if rank > credited + self.margin:
+                # A rise that the grade contradicts was fitted to the feedback.
+                is_real = not found or self.grades[index] >= self.grades[found[-1]] - self.margin
+                if is_real and rank > credited + self.margin:
                     found.append(index)
                     credited = rank
         return found
@@ -75,8 +80,8 @@ def judge_rounds(rounds: Sequence[Scored], progress: Progress, built_on_share: f
         new = lines[index] - seen
         next_gain = next((gain for gain in gains if gain >= index), None)
         kept = len(new & lines[next_gain]) / len(new) if new and next_gain is not None else 0
-        # A candidate that brought a new error was incomplete if all of it stayed, and else wrong.
-        is_built_on = kept >= (built_on_share if is_valid or follows_error else 1)
+        broke = not is_valid and not follows_error
+        is_built_on = kept >= max(built_on_share, BUILT_ON_DESPITE_AN_ERROR if broke else 0)
         if index == next_gain:
             reason = "gain" if index > gains[0] else "first_valid"
         elif next_gain is None:
@@ -101,28 +106,36 @@ def judge_steps(
     trajectory: Trajectory, steps: Sequence[Step], progress: Progress, settings: DatasetSettings
 ) -> list[str]:
     rounds = judge_rounds(trajectory.rounds, progress, settings.built_on_share)
-    by_result: dict[str, list[Step]] = defaultdict(list)
-    reasons = []
+    last_gain, reasons = max(progress.gains(), default=-1), []
+    seen: dict[str, list[Step]] = defaultdict(list)
+    done: dict[str, list[Step]] = defaultdict(list)
     for previous, step in zip([None, *steps], steps, strict=False):
-        index = step.turn.round_number - 1
+        index, doing = step.turn.round_number - 1, activity(step.turn.message)
+        if step.opens_context:
+            previous = None
+            seen.clear()
+            done.clear()
+        earlier = (done if doing == "works" else seen)[step.result]
         if step.turn.malformed or step.turn.cut_off:
             reason = "malformed"
         elif step.ends_round:
             reason = rounds[index]
         elif index == len(rounds) and _finishes(step, trajectory):
             reason = _judge_ending(progress, settings.finish_patience)
-        elif is_polling(step, previous):
+        elif doing == "waits" or (previous and previous.action == step.action):
             reason = "polling"
-        elif brings_nothing_new(step, by_result[step.result]):
+        elif brings_nothing_new(step, earlier):
             reason = "near_duplicate"
-        elif index == len(rounds):
+        elif index > last_gain:
             reason = "fruitless"
-        elif rounds[index] not in WITH_LOSS:
+        elif doing == "works" and rounds[index] not in WITH_LOSS:
             reason = rounds[index]
         else:
             reason = "diagnosis" if index and rounds[index - 1] not in GAINS else "exploration"
         reasons.append(reason)
-        by_result[step.result].append(step)
+        if doing == "works" and reason not in ("polling", "near_duplicate"):
+            done.clear()  # After a change, running something again is a check.
+        (done if doing == "works" else seen)[step.result].append(step)
     return reasons
 
 

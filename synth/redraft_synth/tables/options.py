@@ -12,6 +12,8 @@ FEWEST_ROWS = 40
 class TableOptions(Settings):
     target: str | None = None
     """The column to predict, in any letter case."""
+    name: str | None = None
+    """The tasks' name and source. By default it is the file's."""
     objective: Literal["classification", "regression"] | None = None
     """By default, text and up to 10 whole numbers are classes, and the rest is a regression."""
     drop: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()

@@ -72,7 +72,7 @@ def builtin_table_files(name: str, variant: int, seed: int) -> Files:
 def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) -> list[Draft]:
     """Reads and checks the file once. Raises UsageError."""
     examples = read_examples(path, options)
-    source = re.sub(r"[^\w-]+", "-", path.stem).strip("-")[:60] or "table"
+    source = re.sub(r"[^\w-]+", "-", options.name or path.stem).strip("-")[:60] or "table"
     if options.defects and len(_numeric(examples.features).columns) < 2:
         raise UsageError(f"{path}: --defects needs two columns of numbers. Leave it out.")
     return [

@@ -27,6 +27,10 @@ PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 LONGEST_LOG = 4000
 
 
+def outputs_of(case_folder: Path, round_number: int) -> Path:
+    return case_folder / "submissions" / f"output-{round_number}"
+
+
 class ScriptedTask(Task):
     family = "scripted"
 
@@ -81,10 +85,10 @@ class ScriptedEpisode(SourceWorkspace):
     def __init__(self, task: ScriptedTask, folder: Path) -> None:
         start = task.folder.parts.get(WORKSPACE)
         super().__init__(task.bench, folder, task.folder.spec.candidate, task.data, start)
-        self._task = task
+        self._task, self._case_folder = task, folder
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        spec, outputs = self._task.folder.spec, self._outputs(round_number)
+        spec, outputs = self._task.folder.spec, outputs_of(self._case_folder, round_number)
         self._keep_source(round_number, candidate)
         shutil.rmtree(outputs, ignore_errors=True)
         error, log, seconds = await self._produce(candidate, outputs)
@@ -106,7 +110,7 @@ class ScriptedEpisode(SourceWorkspace):
         return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        outputs = self._outputs(round_number)
+        outputs = outputs_of(self._case_folder, round_number)
         try:
             seen = msgspec.json.decode(outputs.with_suffix(".json").read_bytes(), type=Verdict)
         except (OSError, ValueError):
@@ -114,9 +118,6 @@ class ScriptedEpisode(SourceWorkspace):
         if self._task.feedback_is_grade or seen.status == JUDGE_ERROR:
             return seen
         return await self._task.score(str(self._task.folder.spec.grade), outputs)
-
-    def _outputs(self, round_number: int) -> Path:
-        return self._kept / f"output-{round_number}"
 
     async def _produce(self, candidate: str, outputs: Path) -> tuple[str | None, str, float]:
         """Fill `outputs`. Returns any error, the log and the seconds taken."""
