@@ -1,11 +1,13 @@
 # SmolLM2-135M learns from the rule-based teacher, on two CPU cores.
 train_tasks:
   tables: [breast_cancer, elnino, fair, grunfeld, iris, macrodata, wine]
-  variants: 18
+  variants: 14
+  repeats: 2
 # These settings were tuned on fertility, modechoice and randhie, never on the tables below.
 eval_tasks:
   tables: [anes96, diabetes, digits, star98]
   variants: 6
+  repeats: 2
 rollouts:
   baseline_first: false  # So that the prompt is the same in training and evaluation.
   actions: reply  # SmolLM2's chat template has no tools.

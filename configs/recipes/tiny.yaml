@@ -2,9 +2,11 @@
 train_tasks:
   tables: [iris, wine]
   variants: 5
+  repeats: 2
 eval_tasks:
   tables: [breast_cancer]
   variants: 2
+  repeats: 2
 rollouts:
   baseline_first: false  # So that the prompt is the same in training and evaluation.
   rounds: 2
