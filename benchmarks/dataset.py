@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from redraft_core.batch import Batch
@@ -72,14 +73,21 @@ class Teacher:
         return Reply(Message("assistant", reasoning=lines(6), tool_calls=(made,)))
 
 
-def measure(count, folder):
+def write_run(folder, numbers):
+    rng.seed(numbers.start + 1)
     settings = RunSettings(model="made-up", rounds=ROUNDS, seeds=SEEDS)
-    tasks = {"tasks": [MadeUp(number) for number in range(count // SEEDS)]}
-    batch = Batch(tasks, settings, folder / "run", Origin(stand_in="made-up stand-in"))
+    tasks, origin = list(map(MadeUp, numbers)), Origin(stand_in="made-up stand-in")
+    batch = Batch({"tasks": tasks}, settings, folder / "run" / str(numbers.start), origin)
     asyncio.run(batch.run({"agent": Teacher()}))
+
+
+def measure(count, folder):
+    halves = [range(start, count // SEEDS, 2) for start in range(2)]
+    with ProcessPoolExecutor(2) as pool:
+        list(pool.map(write_run, [folder] * 2, halves))
     questions = ({"question": words(rng.randint(20, 150)), "answer": "a"} for _ in range(QUESTIONS))
     (folder / "hle.jsonl").write_text("\n".join(map(json.dumps, questions)))
-    size = sum(path.stat().st_size for path in batch.folder.rglob("events.jsonl"))
+    size = sum(path.stat().st_size for path in folder.rglob("events.jsonl"))
 
     command = ["redraft", "synth", "dataset", "run", "--benchmark-data", "hle=hle.jsonl"]
     began = time.monotonic()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec import Struct, structs
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
@@ -43,8 +44,7 @@ class ToolCall(Struct, frozen=True):
 
     def parsed(self) -> dict[str, Any] | None:
         try:
-            arguments = json.loads(self.arguments or "{}")
-            json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+            arguments = msgspec.json.decode(self.arguments or "{}")
         except (ValueError, RecursionError):
             return None
         return arguments if isinstance(arguments, dict) else None

@@ -60,7 +60,7 @@ class Chat:
         for message in self.messages[:end]:
             calls = (call.name + call.arguments for call in message.tool_calls)
             parts = message.role, without_clocks(message.content), message.reasoning, *calls
-            digest.update("".join("\0".join(parts).split()).encode())
+            digest.update("\0".join(parts).encode().translate(None, b" \t\r\n"))
         return digest.digest()[:12]
 
     def row(self, end: int, settings: DatasetSettings) -> dict[str, Any]:

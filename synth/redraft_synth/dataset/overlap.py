@@ -46,6 +46,19 @@ def _stems(text: str) -> list[str]:
     return list(filter(None, map(_stem, _words(text))))
 
 
+class _ColumnOfWord(dict[str, int]):
+    """-1 for a word in no item. Much quicker than a cached function, and this is the hot path."""
+
+    def __init__(self, columns: Mapping[str, int]) -> None:
+        self._columns = columns
+
+    def __missing__(self, word: str) -> int:
+        if len(self) > 2**19:
+            self.clear()
+        self[word] = column = self._columns.get(_stem(word), -1)
+        return column
+
+
 class Overlap:
     def __init__(self, texts: Sequence[str]) -> None:
         items = list(map(_stems, texts))
@@ -53,6 +66,7 @@ class Overlap:
         self._unseen = math.log(len(items) + 1)
         self._rarity = {stem: self._unseen - math.log(count) for stem, count in spread.items()}
         self._columns = {stem: column for column, stem in enumerate(spread)}
+        self._column_of = _ColumnOfWord(self._columns)
         self._lengths = list(map(len, items))
         self._shares = list(map(self._shares_of, items))
         self._directions = list(map(self._direction, items))
@@ -76,17 +90,15 @@ class Overlap:
 
     def copy(self, text: str, share: float = NEAR_COPY) -> Match | None:
         """An item whose words stand close together. Only one of middling length needs `share`."""
-        present = set(map(_stem, set(_words(text)))) & self._columns.keys()
-        at_most = self._granted + self._by_share[[self._columns[s] for s in present]].sum(axis=0)
+        present = set(map(self._column_of.__getitem__, _words(text))) - {-1}
+        at_most = self._granted + self._by_share[np.fromiter(present, int)].sum(axis=0)
         in_order: list[str] = []
         for index in map(int, np.flatnonzero(at_most >= share - 1e-9)):
             shares, length = self._shares[index], self._lengths[index]
             is_middling = len(shares) >= FEW_WORDS and length <= MANY_WORDS
             needed = (share if is_middling else max(share, NEAR_COPY)) - 1e-9
-            if (
-                at_most[index] >= needed
-                and sum(map(shares.__getitem__, present & shares.keys())) >= needed
-            ):
+            anywhere = (w for stem, w in shares.items() if self._columns[stem] in present)
+            if at_most[index] >= needed and sum(anywhere) >= needed:
                 in_order = in_order or _stems(text)
                 if (found := _most_in_a_window(in_order, shares, WINDOW * length)) >= needed:
                     return index, found

@@ -15,6 +15,7 @@ from msgspec import structs
 from redraft_core.messages import Message, ToolCall
 
 SECRET = "[secret]"
+SHORTEST_FIND = 5
 _START = r"(?<![\w/~.-])"
 
 
@@ -107,10 +108,10 @@ class Scrubber:
         return structs.replace(message, content=content, reasoning=reasoning, tool_calls=calls)
 
     def text(self, text: str) -> str:
+        if len(text) < SHORTEST_FIND:
+            return text
         lowered = text.lower()
-        for rule in (
-            dict.fromkeys(rule for hint, rule in self._hints if hint in lowered) if text else ()
-        ):
+        for rule in dict.fromkeys([rule for hint, rule in self._hints if hint in lowered]):
             text = rule.pattern.sub(partial(self._replace, rule), text)
         return text
 
