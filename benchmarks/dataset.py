@@ -15,7 +15,10 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from redraft_core.batch import Batch
 from redraft_core.messages import Message, ToolCall, text_tool
@@ -92,13 +95,13 @@ def measure(count, folder):
     command = ["redraft", "synth", "dataset", "run", "--benchmark-data", "hle=hle.jsonl"]
     began = time.monotonic()
     process = subprocess.Popen([sys.executable, "-m", *command, "--save-path", "set"], cwd=folder)
-    peak = 0
-    while process.poll() is None:  # A child's own figure would start from this process's peak.
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        peak = int(status.partition("VmHWM:")[2].partition("kB")[0] or peak)
-        time.sleep(0.05)
+    peak, root = 0, psutil.Process(process.pid)
+    while process.poll() is None:
+        with suppress(psutil.Error):  # Forks share pages, and this counts each once.
+            peak = max(peak, sum(p.memory_full_info().pss for p in [root, *root.children()]))
+        time.sleep(0.5)
     assert process.returncode == 0
-    cost = f"{time.monotonic() - began:.0f} s, {peak >> 10} MiB"
+    cost = f"{time.monotonic() - began:.0f} s, {peak >> 20} MiB"
     print(f"{count} trajectories, {size / count / 1000:.0f} kB each: {cost}", flush=True)
 
 

@@ -1,16 +1,21 @@
 """Work in other processes, which end with this one."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from redraft_core.errors import Failure, UsageError
 
 T = TypeVar("T")
+MOST_FORKS, FEWEST_PER_FORK = 8, 50
+_adopted: list[Callable[[int], Any]] = []
 
 
 def in_child(stage: str, work: Callable[[], T]) -> T:
@@ -33,6 +38,33 @@ def in_child(stage: str, work: Callable[[], T]) -> T:
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
+    """`work` for each number below `count`, in order. What it changes stays in its own process."""
+    forks = min(MOST_FORKS, count // FEWEST_PER_FORK)
+    if sys.platform != "linux" or (forks := min(forks, len(os.sched_getaffinity(0)))) < 2:
+        yield from map(work, range(count))
+        return
+    gc.freeze()  # Or each fork's collector would touch, and so copy, all of this memory.
+    pool = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _adopt, (work,))
+    try:
+        yield from pool.map(_do_adopted, range(count), chunksize=FEWEST_PER_FORK // 2)
+    except BrokenProcessPool:
+        raise Failure("a worker", "its process was killed. Memory may have run out.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+        gc.unfreeze()
+
+
+def _adopt(work: Callable[[int], Any]) -> None:
+    serve_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _adopted.append(work)
+
+
+def _do_adopted(number: int) -> Any:
+    return _adopted[0](number)
 
 
 def serve_parent() -> None:

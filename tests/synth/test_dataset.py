@@ -237,3 +237,11 @@ def test_a_reviewer_refines_weights_and_is_never_asked_twice(endpoint):
     assert card.reviews == {"read": 1, "unreadable": 1}
     assert "model-labelled" in (DATA / "README.md").read_text()
     assert KEY not in str(endpoint.bodies)
+
+
+async def test_several_processes_give_the_same_dataset_as_one(monkeypatch):
+    replies = [r for n in range(12) for r in (calls(("look", {"at": KEY})), submit(f"1 {9 * n}"))]
+    await play(*replies, tasks="abcdefghijkl", rounds=1)
+    alone = build(Path("alone"))
+    monkeypatch.setattr("redraft_core.children.FEWEST_PER_FORK", 2)
+    assert (build(), rows(), alone.secrets) == (alone, rows(folder=Path("alone")), 12)

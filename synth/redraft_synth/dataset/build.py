@@ -1,4 +1,4 @@
-"""Turns runs into a dataset. Records are read one at a time, so size costs time and not memory."""
+"""Turns runs into a dataset. Records are read as they are needed, and never all held."""
 
 import asyncio
 import hashlib
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from redraft_core.children import in_forks
 from redraft_core.console import progress, say
 from redraft_core.dataset import SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.errors import UsageError
@@ -22,7 +23,7 @@ from redraft_synth.dataset.reviewing import Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import KEPT, Entry, compare, examine, read_entries, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.dataset.writing import RowWriter
+from redraft_synth.dataset.writing import Line, RowWriter, line_of
 
 SELECTION = "selection.jsonl"
 _STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
@@ -66,9 +67,12 @@ class _Build:
     def select(self) -> None:
         """All that can refuse the inputs comes before anything is written or paid for."""
         waiting = [entry for entry in self.everything if entry.fate == KEPT]
+        findings = in_forks(
+            lambda n: examine(waiting[n], self.benchmarks, self.settings), len(waiting)
+        )
         with progress("trajectories read", len(waiting)) as advance:
-            for entry in waiting:
-                examine(entry, self.benchmarks, self.settings)
+            for entry, found in zip(waiting, findings, strict=True):
+                entry.fate, entry.detail, entry.has_improved, entry.hides_reasoning = found
                 advance()
         for entries in (self.entries, *self.mixed_runs.values()):
             compare(entries, self.settings)
@@ -88,23 +92,26 @@ class _Build:
         held_out = _held_out({entry.case.task.source for entry in kept}, self.settings)
         # Training first, so that it keeps a row that both splits have.
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
-        reviews = None
+        reviews, scrubber = None, self._scrubber()
         if endpoint := self.settings.reviewer():
-            reviews, scrubber = Reviews(endpoint, folder / _REVIEWS), self._scrubber()
+            reviews = Reviews(endpoint, folder / _REVIEWS)
             asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
-        scrubber = self._scrubber()
+
+        def lines_of(number: int) -> list[Line]:
+            chats = list(self._chats(kept[number], scrubber))
+            if reviews:
+                for chat in chats:
+                    reviews.apply(chat, scrubber)
+            return [line_of(chat, self.settings) for chat in chats]
+
         partial = {split: folder / f".{split}.partial" for split in SPLITS}
         with ExitStack() as stack:
             files = {split: stack.enter_context(path.open("wb")) for split, path in partial.items()}
-            writer = RowWriter(files, self.settings)
+            writer = RowWriter(files)
             with progress("trajectories written", len(kept)) as advance:
-                for entry in kept:
+                for entry, lines in zip(kept, in_forks(lines_of, len(kept)), strict=True):
                     split = "validation" if entry.case.task.source in held_out else "train"
-                    fates = set()
-                    for chat in self._chats(entry, scrubber):
-                        if reviews:
-                            reviews.apply(chat, scrubber)
-                        fates.add(writer.write(chat, split))
+                    fates = {writer.write(line, split) for line in lines}
                     entry.fate = KEPT if KEPT in fates else min(fates)
                     advance()
             _require_some([e for e in self.entries if e.case.task.source not in held_out])
@@ -114,18 +121,8 @@ class _Build:
             path.replace(folder / f"{split}.jsonl")
         with (folder / SELECTION).open("wb") as file:
             file.writelines(_decision(entry, scrubber) for entry in self.entries)
-        card = describe(
-            self.entries,
-            self.everything,
-            writer,
-            inputs=self.inputs,
-            settings=self.settings,
-            secrets=scrubber.secrets,
-            host_paths=scrubber.paths,
-            decontamination=self.benchmarks.checked,
-            mix=mix,
-            reviews=dict(reviews.counts) if reviews else {},
-        )
+        facts = self.settings, self.inputs, self.benchmarks.checked, mix
+        card = describe(self.entries, self.everything, writer, *facts)
         write_card(folder, card)
         return card
 
@@ -164,7 +161,8 @@ class _Build:
                 elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
                     fates["benchmark_overlap"] += 1
                 else:
-                    fates[writer.write(chat.clean(scrubber, self.settings), "train")] += 1
+                    line = line_of(chat.clean(scrubber, self.settings), self.settings)
+                    fates[writer.write(line, "train")] += 1
         if fates[KEPT] < wanted:
             say(f"Warning: {path} has {fates[KEPT]} usable rows, and its share needs {wanted}.")
         return Mixed(path.resolve().name, share, size, dict(fates))

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from redraft_core.dataset import CARD, Card, RunFacts
+from redraft_core.dataset import CARD, Card, Mixed, RunFacts
 from redraft_core.files import checksum, write_json, write_whole
 from redraft_core.messages import CHARACTERS_PER_TOKEN
 from redraft_core.prompts import Prompts
@@ -25,7 +24,9 @@ def describe(
     with_mixed: Sequence[Entry],
     writer: RowWriter,
     settings: DatasetSettings,
-    **others: Any,
+    inputs: str,
+    decontamination: dict[str, str],
+    mix: list[Mixed],
 ) -> Card:
     runs = list({id(entry.run): entry.run for entry in with_mixed}.values())
     used = {id(entry.run): entry.run for entry in with_mixed if entry.fate == KEPT}.values()
@@ -46,7 +47,12 @@ def describe(
         grade_by_round=[fmean(curve[min(n, len(curve) - 1)] for curve in curves) for n in rounds],
         training_sources=sorted(writer.sources["train"]),
         validation_sources=sorted(writer.sources["validation"]),
-        **others,
+        inputs=inputs,
+        secrets=counts["secrets"],
+        host_paths=counts["host_paths"],
+        decontamination=decontamination,
+        mix=mix,
+        reviews={name: counts[name] for name in ("read", "unreadable") if counts[name]},
     )
 
 

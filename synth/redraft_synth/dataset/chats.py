@@ -1,8 +1,9 @@
 """Chats with a reason on each assistant message, and the rows that they become."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from redraft_core.dataset import EMPTY_REASONING_WEIGHT
@@ -36,12 +37,15 @@ class Chat:
     reasons: dict[int, str]
     """By the position of each assistant message."""
     origin: RowOrigin
+    counts: Counter[str] = field(default_factory=Counter)
+    """What cleaning and reviewing found, for the card."""
 
     @property
     def supervised(self) -> list[int]:
         return [at for at, reason in self.reasons.items() if kind_of_reason(reason) in WITH_LOSS]
 
     def clean(self, scrubber: Scrubber, settings: DatasetSettings) -> "Chat":
+        scrubber.secrets = scrubber.paths = 0
         self.tools = scrubber.value(self.tools)
         for at, message in enumerate(self.messages):
             secrets = scrubber.secrets
@@ -52,6 +56,7 @@ class Chat:
                 self.reasons[at] = "held_a_secret"
             elif settings.missing_reasoning == "drop" and not message.reasoning:
                 self.reasons[at] = "no_reasoning"
+        self.counts.update(secrets=scrubber.secrets, host_paths=scrubber.paths)
         return self
 
     def fingerprint(self, end: int) -> bytes:

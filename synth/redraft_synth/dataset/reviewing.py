@@ -1,7 +1,6 @@
 """A model that may overrule the rules' weights. Each of its replies is kept, and paid for once."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -42,7 +41,6 @@ class _Review(msgspec.Struct):
 class Reviews:
     def __init__(self, endpoint: Endpoint, path: Path) -> None:
         self._endpoint, self._path = endpoint, path
-        self.counts: Counter[str] = Counter()
         whole = path.read_bytes().rpartition(b"\n") if path.exists() else (b"",) * 3
         path.touch()
         os.truncate(path, len(whole[0] + whole[1]))
@@ -83,7 +81,7 @@ class Reviews:
         if not chat.reasons:
             return
         labels, supervised = self._labels[self._key(chat)], chat.supervised
-        self.counts["unreadable" if labels is None else "read"] += 1
+        chat.counts["unreadable" if labels is None else "read"] += 1
         for label in labels or ():
             reason = chat.reasons.get(label.turn, _SETTLED[0])
             if reason not in _SETTLED and label.useful != (label.turn in supervised):

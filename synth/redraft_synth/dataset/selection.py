@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -122,32 +123,35 @@ def _fate(run: Manifest, case: Case, result: Result | None, settings: DatasetSet
     return KEPT if result.score(result.budget) >= settings.min_score else "low_score"
 
 
-def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> None:
+class Findings(NamedTuple):
+    fate: str
+    detail: str = ""
+    has_improved: bool = False
+    hides_reasoning: bool = False
+
+
+def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> Findings:
     """Read the record of a trajectory that is still in, and judge its process."""
     trajectory, task = replay(entry.case.folder)[0], entry.case.task
     if len(trajectory.rounds) != len(entry.curve):
-        entry.fate, entry.detail = "unfinished", "its record and its result differ"
-        return
-    steps, progress = steps_of(trajectory), entry.progress(trajectory, settings)
+        return Findings("unfinished", "its record and its result differ")
     messages = [turn.message for context in trajectory.contexts for turn in context]
     if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
-        entry.fate, entry.detail = "benchmark_overlap", match
-    elif words := reach_for_answers(
-        "\n".join(s.action for s in steps), task.family == MLTask.family
-    ):
-        entry.fate, entry.detail = "reached_for_answers", words
-    elif has_cycle(steps, settings.max_repeats) or (
-        # Research rounds are meant to confirm an answer.
-        task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)
-    ):
-        entry.fate = "looping"
-    elif _failures_at_the_end(trajectory) > settings.max_failures:
-        entry.fate = "never_recovered"
-    if gains := progress.gains():
-        has_gained = len(gains) > 1 and entry.curve[-1] >= entry.curve[gains[0]]
-        entry.has_improved = has_gained or gains[0] > 0
+        return Findings("benchmark_overlap", match)
+    steps = steps_of(trajectory)
+    actions = "\n".join(step.action for step in steps)
+    if words := reach_for_answers(actions, task.family == MLTask.family):
+        return Findings("reached_for_answers", words)
+    # Research rounds are meant to confirm an answer.
+    repeats = task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)
+    if repeats or has_cycle(steps, settings.max_repeats):
+        return Findings("looping")
+    if _failures_at_the_end(trajectory) > settings.max_failures:
+        return Findings("never_recovered")
+    first, *later = entry.progress(trajectory, settings).gains()
+    has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
     replies = (call.reply for _, call in trajectory.calls if call.role == AGENT)
-    entry.hides_reasoning = any(reply.hides_reasoning for reply in replies)
+    return Findings(KEPT, "", has_gained or first > 0, any(r.hides_reasoning for r in replies))
 
 
 def _failures_at_the_end(trajectory: Trajectory) -> int:

@@ -1,7 +1,8 @@
-"""Writes each row once, and counts what is in them."""
+"""Makes chats into lines, writes each once, and counts what is in them."""
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import IO
 
 import msgspec
@@ -11,35 +12,53 @@ from redraft_synth.dataset.selection import KEPT
 from redraft_synth.dataset.settings import DatasetSettings
 
 
+@dataclass(frozen=True)
+class Line:
+    """A cleaned chat, ready to be written. Its text is empty if no turn has loss."""
+
+    text: bytes
+    fingerprint: bytes
+    source: str
+    turns: Counter[str]
+    counts: Counter[str]
+
+
+def line_of(chat: Chat, settings: DatasetSettings) -> Line:
+    """A row ends at its last turn with loss."""
+    supervised = chat.supervised
+    end = supervised[-1] + 1 if supervised else 0
+    tokens = [message.guess_tokens() for message in chat.messages[:end]]
+    counts = chat.counts + Counter(
+        tokens=sum(tokens),
+        supervised_tokens=sum(tokens[at] for at in supervised),
+        supervised_turns=len(supervised),
+        with_reasoning=sum(bool(chat.messages[at].reasoning) for at in supervised),
+    )
+    text = msgspec.json.encode(chat.row(end, settings)) + b"\n" if end else b""
+    turns = Counter(map(kind_of_reason, chat.reasons.values()))
+    return Line(text, chat.fingerprint(end), chat.origin.source, turns, counts)
+
+
 class RowWriter:
-    def __init__(self, files: Mapping[str, IO[bytes]], settings: DatasetSettings) -> None:
+    def __init__(self, files: Mapping[str, IO[bytes]]) -> None:
         self._files = files
-        self._settings = settings
         self._seen: set[bytes] = set()
         self.rows: Counter[str] = Counter()
         self.turns: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.sources: dict[str, set[str]] = {split: set() for split in files}
 
-    def write(self, chat: Chat, split: str) -> str:
-        """The chat's fate. Its row ends at its last turn with loss."""
-        supervised = chat.supervised
-        end = supervised[-1] + 1 if supervised else 0
-        if end and (fingerprint := chat.fingerprint(end)) in self._seen:
+    def write(self, line: Line, split: str) -> str:
+        """Returns its fate."""
+        if line.fingerprint in self._seen:
             self.counts["duplicate_rows"] += 1
             return "duplicate"
-        self.turns.update(map(kind_of_reason, chat.reasons.values()))
-        if not end:
+        self.turns.update(line.turns)
+        self.counts.update(line.counts)
+        if not line.text:
             return "no_turn_with_loss"
-        self._seen.add(fingerprint)
-        self._files[split].write(msgspec.json.encode(chat.row(end, self._settings)) + b"\n")
+        self._seen.add(line.fingerprint)
+        self._files[split].write(line.text)
         self.rows[split] += 1
-        self.sources[split].add(chat.origin.source)
-        tokens = [message.guess_tokens() for message in chat.messages[:end]]
-        self.counts.update(
-            tokens=sum(tokens),
-            supervised_tokens=sum(tokens[at] for at in supervised),
-            supervised_turns=len(supervised),
-            with_reasoning=sum(bool(chat.messages[at].reasoning) for at in supervised),
-        )
+        self.sources[split].add(line.source)
         return KEPT
