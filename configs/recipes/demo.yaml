@@ -1,9 +1,9 @@
 # SmolLM2-135M learns from the rule-based teacher, on two CPU cores.
 train_tasks:
   tables: [breast_cancer, elnino, fair, grunfeld, iris, macrodata, wine]
-  variants: 14
+  variants: 18
   repeats: 2
-# These settings were tuned on fertility, modechoice and randhie, never on the tables below.
+# These settings were tuned on fertility, modechoice and randhie, and not on the tables below.
 eval_tasks:
   tables: [anes96, diabetes, digits, star98]
   variants: 6
