@@ -73,7 +73,8 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     assert "No round has beaten round 2" in seen[-3]
     assert "secret" not in Path("run/cases/frontier-cs/9/seed-0/events.jsonl").read_text()
     assert "first attempt 25.00, iterated 75.00" in redraft("report", "run")[0]
-    assert "1 judge_error" in redraft("synth", "dataset", "run", status=2)[1]
+    allowed = "--allow-benchmarks", "frontier-cs"
+    assert "1 judge_error" in redraft("synth", "dataset", "run", *allowed, status=2)[1]
 
     Path("data/frontier-cs/algorithmic/problems/9/testdata/1.ans").write_text("1")
     assert "1.ans differs" in redraft(*download, "--revision", commit.strip(), status=2)[1]
