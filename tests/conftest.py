@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 from docker_engine import StandInEngine
+from redraft_core.sandbox.backends import make_sandbox
+from redraft_graders.cpp.judge import Judge
 from support import MockEndpoint
 
 _OURS = ("REDRAFT_", "DOCKER_", "MLE_", "AREX_", "SERPER_", "JINA_", "SEARXNG_", "HF_TOKEN")
@@ -68,3 +70,10 @@ def mlebench(monkeypatch):
 def web():
     with MockEndpoint() as server:
         yield server
+
+
+@pytest.fixture
+async def judge():
+    judge = Judge(make_sandbox("bubblewrap"))
+    await judge.toolchain.prepare()
+    return judge

@@ -6,8 +6,6 @@ from statistics import fmean
 
 import pytest
 
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_synth.problems.families import FAMILIES, family_files
 
@@ -32,13 +30,6 @@ EXAMPLE_RATIOS = {
     "cutting": 2 / 3,
     "ranking": 1 / 3,
 }
-
-
-@pytest.fixture
-async def judge():
-    judge = Judge(make_sandbox("bubblewrap"))
-    await judge.toolchain.prepare()
-    return judge
 
 
 def written(name):

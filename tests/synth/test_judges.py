@@ -13,8 +13,6 @@ import yaml
 from coding import cpp
 from judge_problems import DOUBLER, SECRET, STATEMENT, contest_row, contest_tests, write_package
 from redraft_core.errors import UsageError
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_synth.drafts import Unfit
 from redraft_synth.problems import code_contests, package
@@ -88,13 +86,6 @@ def zipped(**members):
             member.external_attr = (stat.S_IFLNK if isinstance(content, Path) else 0o644) << 16
             archive.writestr(member, str(content))
     return Path("twice.zip")
-
-
-@pytest.fixture
-async def judge():
-    judge = Judge(make_sandbox("bubblewrap"))
-    await judge.toolchain.prepare()
-    return judge
 
 
 def problem(files):
