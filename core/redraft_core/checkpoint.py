@@ -13,6 +13,7 @@ from redraft_core.files import FORMAT, checksum, read_json
 from redraft_core.protocols import Origin
 
 INFO = "redraft.json"
+ADAPTER_CONFIG = "adapter_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 
 
@@ -21,6 +22,10 @@ class CheckpointInfo(Struct, frozen=True, kw_only=True):
 
     format: int = FORMAT
     base_model: str
+    base_weights: str
+    """The base's fingerprint."""
+    weights: str
+    """The fingerprint of this folder's weights."""
     stand_in: str | None
     trained_on: tuple[str, ...]
     template_kwargs: dict[str, Any]
@@ -45,7 +50,7 @@ def locate_model(name: str, weights: bool = True) -> Path:
     """The folder `name`, or a download of that Hugging Face model."""
     path = Path(name).expanduser()
     if path.is_dir():
-        if not (path / "config.json").exists():
+        if not any((path / config).exists() for config in ("config.json", ADAPTER_CONFIG)):
             raise UsageError(f"{name} is not a complete checkpoint: it has no config.json.")
         return path.resolve()
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():

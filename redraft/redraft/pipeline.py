@@ -137,7 +137,7 @@ async def _evaluate_model(
         return plan_batch(tracks, RunSettings.parse(shared | arm), runs[control], origin)
 
     if waiting := [control for control in controls if plan(control).unfinished()]:
-        weights = find_base(info.base_model, folder) if name == "base" else folder / "checkpoint"
+        weights = find_base(info.base_model) if name == "base" else folder / "checkpoint"
         model = ServedModel(
             weights, name, origin, info.template_kwargs, recipe.eval, sampling_is_fixed=True
         )

@@ -31,7 +31,7 @@ def weights(folder):
 
 def test_lora_reaches_every_token_mixer_and_is_merged():
     info = fine_tune(DATA, LORA, Path("out"))
-    base, tuned = weights(find_base(RANDOM_MODEL, Path("base"))), weights("out")
+    base, tuned = weights(find_base(RANDOM_MODEL)), weights("out")
     changed = {name.split(".")[-2] for name in base if not torch.equal(base[name], tuned[name])}
     assert {"in_proj_qkv", "out_proj", "q_proj", "down_proj"} <= changed
     assert "embed_tokens" not in changed

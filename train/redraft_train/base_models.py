@@ -1,6 +1,5 @@
 """Finds a base model, or builds the tiny random one that tests and dry runs of a set-up use."""
 
-import shutil
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +7,8 @@ from typing import Any
 
 from redraft_core.checkpoint import locate_model, read_info
 from redraft_core.errors import UsageError
+from redraft_core.files import cache_folder, checksum, filling
+from redraft_core.model_config import find_config
 
 RANDOM_MODEL = "random-qwen3.8"
 _USUAL_REPLY = """I will start with a linear model. I will try another model. That is a category.
@@ -26,17 +27,21 @@ def base_label(name: str) -> str | None:
     return info.stand_in if info else None
 
 
-def find_base(name: str, scratch: Path) -> Path:
-    """The model's folder. The random model is built under `scratch`."""
+def find_base(name: str) -> Path:
+    """The model's folder. The random model is built in the cache."""
     if name != RANDOM_MODEL:
         return locate_model(name)
-    folder = scratch / RANDOM_MODEL
+    version = checksum([_random_model_tokenizer().get_vocab(), _random_model_config()])
+    folder = cache_folder() / f"{RANDOM_MODEL}-{version}"
     if not folder.exists():
-        partial = scratch / f".{RANDOM_MODEL}"
-        shutil.rmtree(partial, ignore_errors=True)
-        _build_random_model(partial)
-        partial.rename(folder)
+        with filling(folder) as partial:
+            _build_random_model(partial)
     return folder
+
+
+def base_config(name: str) -> dict[str, Any]:
+    """The model's `config.json`, without fetching or building weights."""
+    return _random_model_config() if name == RANDOM_MODEL else find_config(name)
 
 
 def load_tokenizer(name: str) -> Any:
@@ -74,36 +79,41 @@ def _random_model_tokenizer() -> Any:
     return tokenizer
 
 
-def _build_random_model(folder: Path) -> None:
-    import torch
-    from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig, logging
-
-    logging.disable_progress_bar()
+def _random_model_config() -> dict[str, Any]:
     tokenizer = _random_model_tokenizer()
-    config = Qwen3_5TextConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=64,
-        intermediate_size=128,
-        num_hidden_layers=4,
-        layer_types=["linear_attention"] * 3 + ["full_attention"],
-        num_attention_heads=2,
-        num_key_value_heads=1,
-        head_dim=32,
-        linear_num_key_heads=1,
-        linear_num_value_heads=2,
-        linear_key_head_dim=32,
-        linear_value_head_dim=32,
-        max_position_embeddings=8192,
-        rope_parameters={
+    return {
+        "model_type": "qwen3_5_text",
+        "vocab_size": len(tokenizer),
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_hidden_layers": 4,
+        "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+        "num_attention_heads": 2,
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "linear_num_key_heads": 1,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 32,
+        "linear_value_head_dim": 32,
+        "max_position_embeddings": 8192,
+        "rope_parameters": {
             "rope_type": "default",
             "rope_theta": 1e7,
             "partial_rotary_factor": 0.25,
             "mrope_section": [2, 1, 1],
             "mrope_interleaved": True,
         },
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=tokenizer.pad_token_id,
-    )
+        "eos_token_id": tokenizer.eos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+    }
+
+
+def _build_random_model(folder: Path) -> None:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, logging
+
+    logging.disable_progress_bar()
     torch.manual_seed(0)
-    Qwen3_5ForCausalLM(config).save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**_random_model_config()))
+    model.save_pretrained(folder)
+    _random_model_tokenizer().save_pretrained(folder)

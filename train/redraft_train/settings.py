@@ -1,11 +1,25 @@
 """Settings for supervised fine-tuning."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from redraft_core.config import Settings
+from redraft_core.errors import UsageError
 from redraft_core.settings import Sampling
+
+MAY_CHANGE = frozenset(
+    {
+        "micro_batch_size",
+        "activation_checkpointing",
+        "offload_activations",
+        "keep_checkpoints",
+        "validate_steps",
+        "wandb_project",
+        "check_memory",
+    }
+)
+"""They alter neither the updates nor the saved state, so a training may resume with others."""
 
 
 class SftSettings(Settings):
@@ -13,12 +27,27 @@ class SftSettings(Settings):
     """A Hugging Face model, a folder, or `random-qwen3.8` for the tiny test model."""
     epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """How the learning rate falls after its warm-up."""
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    """The share of the steps over which the learning rate rises."""
+    weight_decay: NonNegativeFloat = 0
     batch_size: PositiveInt = 1
-    gradient_accumulation: PositiveInt = 1
+    """Sequences in one step, over all GPUs."""
+    micro_batch_size: PositiveInt = 1
+    """Sequences that one GPU takes at once. Gradients accumulate up to `batch_size`."""
     lora_rank: Annotated[int, Field(ge=0)] = 16
     """LoRA on every linear layer. 0 trains all weights."""
     max_length: PositiveInt = 8192
+    packing: bool = False
+    """Join sequences up to `max_length`, if a test finds no leak between them."""
+    zero_stage: Literal[0, 2, 3] = 0
+    """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
+    offload_optimizer: bool = False
+    """Keep the optimizer in the host's memory."""
     activation_checkpointing: bool = False
+    offload_activations: bool = False
+    """Keep each layer's checkpointed input in the host's memory."""
     drop_reasoning: bool = False
     """Train without the teacher's reasoning, for a model whose template has no place for it."""
     template_kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -26,4 +55,32 @@ class SftSettings(Settings):
     sampling: Sampling = Sampling()
     """The served checkpoint's defaults."""
     save_steps: PositiveInt = 50
-    seed: int = 0
+    keep_checkpoints: PositiveInt = 1
+    validate_steps: PositiveInt | None = None
+    """Steps between validation losses. Unset, there is one at the end."""
+    wandb_project: str | None = None
+    """Log to this Weights & Biases project."""
+    check_memory: bool = True
+    """Refuse to start a job that the plan says will not fit."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.batch_size % self.micro_batch_size:
+            raise ValueError("batch_size must be a multiple of micro_batch_size.")
+        if self.offload_optimizer and not self.zero_stage:
+            raise ValueError("offload_optimizer needs zero_stage 2 or 3.")
+        if self.offload_activations and not self.activation_checkpointing:
+            raise ValueError("offload_activations needs activation_checkpointing.")
+        return self
+
+    def accumulation(self, ranks: int) -> int:
+        """How many micro-batches each rank takes in one step."""
+        at_once = ranks * self.micro_batch_size
+        if self.batch_size % at_once:
+            nearest = max(1, round(self.batch_size / at_once)) * at_once
+            raise UsageError(
+                f"batch_size ({self.batch_size}) must be a multiple of the GPUs ({ranks}) times "
+                f"micro_batch_size ({self.micro_batch_size}). Try --set batch_size={nearest}."
+            )
+        return self.batch_size // at_once

@@ -22,6 +22,7 @@ from redraft_core.files import (
 )
 from redraft_core.messages import Message, ToolCall, text_tool
 from redraft_core.settings import defining
+from redraft_core.weights import fingerprint
 from redraft_train.base_models import base_label, find_base, load_tokenizer
 from redraft_train.rendering import IGNORED, Example, Renderer
 from redraft_train.settings import SftSettings
@@ -70,12 +71,14 @@ def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointI
         _refuse_another_job(folder, job)
         write_json(folder / JOB, job)
         scratch = folder / "in-progress"
-        base = find_base(settings.base_model, scratch)
+        base = find_base(settings.base_model)
         from redraft_train.trainer import train  # Importing torch takes seconds.
 
         losses = train(base, renderer.tokenizer, examples, settings, scratch, folder)
         info = CheckpointInfo(
             base_model=settings.base_model,
+            base_weights=fingerprint(base),
+            weights=fingerprint(folder),
             stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
             trained_on=tuple(card.training_sources if card else ()),
             template_kwargs=settings.template_kwargs,

@@ -110,9 +110,9 @@ def _arguments(settings: SftSettings, scratch: Path) -> Any:
         num_train_epochs=settings.epochs,
         learning_rate=settings.learning_rate,
         warmup_steps=0.05,
-        per_device_train_batch_size=settings.batch_size,
-        per_device_eval_batch_size=settings.batch_size,
-        gradient_accumulation_steps=settings.gradient_accumulation,
+        per_device_train_batch_size=settings.micro_batch_size,
+        per_device_eval_batch_size=settings.micro_batch_size,
+        gradient_accumulation_steps=settings.accumulation(1),
         activation_checkpointing=settings.activation_checkpointing,
         max_length=None,  # The default cuts off the tail, and with it the later rounds.
         use_cpu=not has_gpu,

@@ -1,0 +1,56 @@
+"""A training's folder: what defines it, and the steps that it has saved."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, read_json
+from redraft_core.weights import fingerprint
+from redraft_train.base_models import find_base
+from redraft_train.settings import SftSettings
+
+JOB = "job.json"
+STEPS = "steps"
+STEP_PREFIX = "checkpoint-"
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """All that the ranks and an export need to know."""
+
+    format: int = FORMAT
+    settings: dict[str, Any]
+    data_checksum: str
+    base_folder: str
+    base_weights: str
+    """The base's fingerprint."""
+    ranks: int
+    stand_in: str | None
+    trained_on: tuple[str, ...]
+    counts: dict[str, int]
+    """Of the training split: sequences, tokens, turns and the like."""
+
+    @property
+    def sft(self) -> SftSettings:
+        return SftSettings.parse(self.settings, JOB)
+
+    def base(self, moved_to: str | None = None) -> Path:
+        """The folder of the very weights that the training began from."""
+        folder = Path(self.base_folder)
+        if moved_to or not folder.is_dir():
+            folder = find_base(moved_to or self.sft.base_model)
+        if fingerprint(folder) != self.base_weights:
+            raise UsageError(f"{folder} holds other weights than those the training began from.")
+        return folder
+
+
+def read_job(folder: Path) -> Job | None:
+    return read_json(folder / JOB, Job) if (folder / JOB).exists() else None
+
+
+def saved_steps(folder: Path) -> dict[int, Path]:
+    """By number, oldest first. A step gets its name only once it is whole."""
+    named = (folder / STEPS).glob(f"{STEP_PREFIX}*")
+    numbers = {path.name.removeprefix(STEP_PREFIX): path for path in named}
+    return dict(sorted((int(n), path) for n, path in numbers.items() if n.isdecimal()))
