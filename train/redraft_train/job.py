@@ -1,7 +1,7 @@
 """A training's folder: what defines it, and the steps that it has saved."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -26,6 +26,8 @@ class Job(Struct, frozen=True, kw_only=True):
     base_weights: str
     """The base's fingerprint."""
     ranks: int
+    dtype: Literal["float32", "bfloat16"]
+    """What the training computes in."""
     stand_in: str | None
     trained_on: tuple[str, ...]
     counts: dict[str, int]
