@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,29 +17,18 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from redraft_core.checkpoint import require_train_extra
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import open_session
-from redraft_core.protocols import Origin
-from redraft_core.settings import Endpoint, Sampling
+from redraft_core.settings import Endpoint
+from redraft_serving.model import ServedModel as ServedModel
 from redraft_serving.settings import ServeSettings
 from redraft_serving.transformers_server import ORIGIN_VARIABLE
 
 HOST = "127.0.0.1"
 START_SECONDS = 1800
 BLOCK_TOKENS = 16
-
-
-@dataclass(frozen=True)
-class ServedModel:
-    folder: Path
-    name: str
-    origin: Origin
-    template_kwargs: Mapping[str, Any]
-    sampling: Sampling
-    """For requests that set none."""
-    sampling_is_fixed: bool = False
-    """No request will ask for other sampling, so the server can skip two sorts a token."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +55,12 @@ class Server:
             job.cancel()
             crash.cancel()
             await asyncio.wait([job, crash])
+
+
+def check_serving(checkpoint: str, settings: ServeSettings) -> None:
+    """Raise UsageError if `checkpoint` could not be served here. No weights are needed."""
+    require_train_extra()
+    free_port(settings.port)
 
 
 @asynccontextmanager
