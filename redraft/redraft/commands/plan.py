@@ -1,0 +1,76 @@
+"""`train plan`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+from pydantic import Field, field_validator
+
+from redraft.output import RUNS, AsFlags, Assignments, Json, print_result
+from redraft.presets import assignments, load_preset, resolve
+from redraft_core.checkpoint import require_train_extra
+from redraft_core.config import Settings
+from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
+from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
+from redraft_train.plan.hardware import Hardware, described, this_machine, visible_gpus
+from redraft_train.plan.text import describe
+from redraft_train.settings import SftSettings
+
+_Count = Annotated[int, Field(gt=0, le=100_000)]
+_Size = Annotated[float, Field(ge=1, le=1_000_000)]
+
+
+class Machines(Settings):
+    gpus: _Count | None = None
+    """GPUs on each node. Default: this machine's, or else 8."""
+    nodes: _Count = 1
+    """Machines that train together."""
+    gpu_memory: _Size | None = None
+    """GB of one GPU, as sold. Default: this machine's, or else 80."""
+    gpu_name: str | None = None
+    """Such as A100, for the hours. Default: this machine's, or else H100."""
+    host_memory: _Size | None = None
+    """GiB of each node. Default: this machine's, or else 128 for each GPU."""
+    mfu: Annotated[float, Field(ge=0.001, le=1)] = ASSUMED_MFU
+    """The share of the GPUs' peak speed that training reaches, as its log shows."""
+
+    @field_validator("gpu_name")
+    @classmethod
+    def _has_a_known_speed(cls, name: str | None) -> str | None:
+        if name and not peak_flops(name):
+            raise ValueError(f"speeds are known for {', '.join(PEAK_TFLOPS)}.")
+        return name
+
+    def hardware(self) -> Hardware:
+        """This machine, unless it lacks the GPUs or a flag describes another."""
+        elsewhere = self.gpu_memory or self.gpu_name or self.host_memory
+        if not elsewhere and (here := visible_gpus()) >= (self.gpus or 1):
+            return this_machine(self.gpus or here, self.nodes, RUNS)
+        return described(self.gpus, self.nodes, self.gpu_memory, self.gpu_name, self.host_memory)
+
+
+def plan(
+    preset: Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")],
+    /,
+    *,
+    machines: Annotated[Machines | None, AsFlags] = None,
+    max_length: Annotated[int | None, Parameter(help="The longest sequence, in tokens.")] = None,
+    dataset: Annotated[
+        Path | None, Parameter(help="A folder with train.jsonl. It needs the base's tokenizer.")
+    ] = None,
+    base_model: Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")] = None,
+    overrides: Assignments = (),
+    json: Json = False,
+) -> None:
+    named = {"base_model": base_model, "max_length": max_length}
+    flags = assignments(overrides) | {key: flag for key, flag in named.items() if flag is not None}
+    settings = resolve(SftSettings, flags, load_preset("sft", preset), preset)
+    require_train_extra()
+    lengths = None
+    if dataset:
+        from redraft_train.tokens import sequence_lengths
+
+        lengths = sequence_lengths(dataset, settings)
+    machines = machines or Machines()
+    made = make_plan(settings, machines.hardware(), lengths, machines.mfu)
+    print_result(json, made, describe(made))

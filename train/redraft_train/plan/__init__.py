@@ -1,0 +1,1 @@
+"""What a training will need, worked out with no GPU and no weights."""

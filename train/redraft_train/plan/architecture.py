@@ -1,0 +1,115 @@
+"""A model's sizes, read from the real modules on the meta device."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from redraft_core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    key_heads: int
+    value_heads: int
+    key_size: int
+    value_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Of the language model alone, which is what is trained."""
+
+    model_type: str
+    tensors: tuple[int, ...]
+    """The size of each parameter, in order. A tied one appears once."""
+    linears: tuple[tuple[int, int], ...]
+    """Inputs and outputs of the layers that LoRA adapts: all but the head."""
+    multiplied: int
+    """The weights that each token is multiplied by."""
+    hidden: int
+    mlp: int
+    vocabulary: int
+    queries: int
+    """Heads times their size."""
+    keys: int
+    head_norms: bool
+    attention_gate: bool
+    attention_layers: int
+    delta_layers: int
+    delta: DeltaNet | None
+    context: int | None
+
+    @property
+    def parameters(self) -> int:
+        return sum(self.tensors)
+
+    @property
+    def layers(self) -> int:
+        return self.attention_layers + self.delta_layers
+
+    def trained(self, lora_rank: int) -> tuple[int, ...]:
+        """The size of each tensor that is trained."""
+        adapters = tuple(lora_rank * side for linear in self.linears for side in linear)
+        return adapters if lora_rank else self.tensors
+
+
+def read_architecture(config: dict[str, Any]) -> Architecture:
+    return _read(json.dumps(config, default=str))
+
+
+def empty_model(config: dict[str, Any]) -> Any:
+    import torch
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+
+    try:
+        text = AutoConfig.for_model(**config).get_text_config(decoder=True)
+        # Not `from_config`, which inside a ZeRO-3 rank would allocate and shard the weights.
+        with torch.device("meta"):
+            return MODEL_FOR_CAUSAL_LM_MAPPING[type(text)](text)
+    except Exception as error:  # A model's constructor raises whatever its config leads it to.
+        said = " ".join(str(error).split())[:160]
+        raise UsageError(
+            "The base model's config.json describes no causal language model that transformers "
+            f"can build ({said}). Give a whole model, not an adapter, as the base."
+        ) from None
+
+
+@cache
+def _read(config_json: str) -> Architecture:
+    model = empty_model(json.loads(config_json))
+    text, head = model.config, model.get_output_embeddings()
+    named = dict(model.named_parameters())
+    tables = {id(model.get_input_embeddings().weight), id(head.weight)}
+    matrices = [p for p in named.values() if p.ndim == 2 and id(p) not in tables]
+    experts = [p for name, p in named.items() if p.ndim == 3 and "experts" in name]
+    chosen = getattr(text, "num_experts_per_tok", None) or 1
+    delta = None
+    if hasattr(text, "linear_num_value_heads"):
+        heads = text.linear_num_key_heads, text.linear_num_value_heads
+        delta = DeltaNet(*heads, text.linear_key_head_dim, text.linear_value_head_dim)
+    delta_layers = text.layer_types.count("linear_attention") if delta else 0
+    query_heads = getattr(text, "num_attention_heads", 1)
+    head_size = getattr(text, "head_dim", None) or text.hidden_size // query_heads
+    queries = query_heads * head_size
+    mlp = chosen * getattr(text, "moe_intermediate_size", 0) if experts else 0
+    return Architecture(
+        model_type=text.model_type,
+        tensors=tuple(p.numel() for p in named.values()),
+        linears=tuple((p.shape[1], p.shape[0]) for p in matrices),
+        multiplied=sum(p.numel() for p in (*matrices, head.weight))
+        + sum(chosen * p.numel() // len(p) for p in experts),
+        hidden=text.hidden_size,
+        mlp=mlp or chosen * getattr(text, "intermediate_size", 4 * text.hidden_size),
+        vocabulary=len(head.weight),
+        queries=queries,
+        keys=(getattr(text, "num_key_value_heads", None) or query_heads) * head_size,
+        head_norms=any(name.endswith("q_norm.weight") for name in named),
+        attention_gate=any(
+            name.endswith("q_proj.weight") and len(p) == 2 * queries for name, p in named.items()
+        ),
+        attention_layers=text.num_hidden_layers - delta_layers,
+        delta_layers=delta_layers,
+        delta=delta,
+        context=getattr(text, "max_position_embeddings", None),
+    )

@@ -1,0 +1,139 @@
+"""The plan of a training: what it needs, whether that is there, and how long it takes."""
+
+from collections.abc import Iterator, Sequence
+from math import ceil
+from typing import Any
+
+from msgspec import Struct
+
+from redraft_core.errors import UsageError
+from redraft_core.model_config import text_config
+from redraft_train.base_models import base_config
+from redraft_train.plan.advice import advise, longest_fitting
+from redraft_train.plan.architecture import Architecture, read_architecture
+from redraft_train.plan.flops import peak_flops, training_flops
+from redraft_train.plan.hardware import GIB, Hardware
+from redraft_train.plan.needs import Needs, Parts
+from redraft_train.settings import SftSettings
+
+ASSUMED_MFU = 0.3
+_ASSUMED_SEQUENCES = 10_000
+_MEASURED_FAMILIES = ("qwen3_5_text", "qwen3", "llama")
+_WITH_OTHER_TOWERS = 1.035
+"""Qwen3.8-27B's published size over its language model's: the vision tower and the MTP layer."""
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    base_model: str
+    parameters: int
+    trained_parameters: int
+    hardware: Hardware
+    length: int
+    """The longest sequence, for which memory is planned."""
+    fits: bool
+    short_of: tuple[str, ...]
+    memory_per_gpu_gib: float
+    """On a CPU, that of one process."""
+    tensors_per_gpu_gib: float
+    """Without the allowances: what `torch.cuda.max_memory_allocated` should report."""
+    memory_parts_gib: Parts
+    host_memory_gib: float
+    """Of each node."""
+    host_parts_gib: Parts
+    disk_gib: float
+    disk_parts_gib: Parts
+    sequences: int
+    tokens: int
+    """Of one epoch."""
+    steps: int
+    gpu_hours: float | None
+    """None where the speed of the hardware is unknown."""
+    hours: float | None
+    longest_max_length: int | None
+    advice: tuple[str, ...]
+    """Alternatives that would fit. Empty if the plan does."""
+    notes: tuple[str, ...]
+    """What was assumed."""
+
+
+def make_plan(
+    settings: SftSettings,
+    hardware: Hardware,
+    lengths: Sequence[int] | None = None,
+    mfu: float = ASSUMED_MFU,
+) -> Plan:
+    """`lengths` are those of the sequences to train. Without them, `max_length` must fit."""
+    config = base_config(settings.base_model)
+    model = read_architecture(config)
+    notes = list(_notes(model, settings, hardware))
+    length = max(lengths) if lengths else settings.max_length
+    known = bool(lengths)
+    if not lengths:
+        lengths = [ceil(length / 2)] * _ASSUMED_SEQUENCES
+        notes.append(
+            f"Steps and hours assume {len(lengths):,} sequences of half max_length (--dataset)."
+        )
+    steps = ceil(settings.epochs * ceil(len(lengths) / settings.batch_size))
+    saves = ceil(steps / settings.save_steps) if known else None
+    needs = Needs(model, settings, hardware, length, _base_bytes(config, model), saves)
+    gpu_hours = None
+    if peak := peak_flops(hardware.gpu_name or ""):
+        flops = settings.epochs * sum(map(training_flops(config, settings.lora_rank), lengths))
+        gpu_hours = flops / (peak * mfu) / 3600
+        notes.append(f"Hours assume {mfu:.0%} of {peak / 1e12:,.0f} TFLOPS a GPU (--mfu).")
+    return Plan(
+        base_model=settings.base_model,
+        parameters=model.parameters,
+        trained_parameters=sum(model.trained(settings.lora_rank)),
+        hardware=hardware,
+        length=length,
+        fits=not needs.short_of,
+        short_of=needs.short_of,
+        memory_per_gpu_gib=_total(needs.gpu),
+        tensors_per_gpu_gib=_total(needs.tensors),
+        memory_parts_gib=_in_gib(needs.gpu),
+        host_memory_gib=_total(needs.host),
+        host_parts_gib=_in_gib(needs.host),
+        disk_gib=_total(needs.disk),
+        disk_parts_gib=_in_gib(needs.disk),
+        sequences=len(lengths),
+        tokens=sum(lengths),
+        steps=steps,
+        gpu_hours=gpu_hours,
+        hours=gpu_hours and gpu_hours / hardware.ranks,
+        longest_max_length=longest_fitting(needs),
+        advice=advise(needs),
+        notes=tuple(notes),
+    )
+
+
+def _total(parts: Parts) -> float:
+    return round(sum(parts.values()) / GIB, 3)
+
+
+def _in_gib(parts: Parts) -> Parts:
+    return {part: round(size / GIB, 3) for part, size in parts.items() if size}
+
+
+def _base_bytes(config: dict[str, Any], model: Architecture) -> float:
+    stated = config | text_config(config)
+    width = 2 if "16" in str(stated.get("dtype") or stated.get("torch_dtype")) else 4
+    return model.parameters * width * (_WITH_OTHER_TOWERS if "text_config" in config else 1)
+
+
+def _notes(model: Architecture, settings: SftSettings, hardware: Hardware) -> Iterator[str]:
+    try:
+        settings.accumulation(hardware.ranks)
+    except UsageError as error:
+        yield f"Training will not start like this: {error}"
+    if model.context and settings.max_length > model.context:
+        yield f"max_length is beyond the model's context of {model.context:,} tokens."
+    if model.model_type not in _MEASURED_FAMILIES:
+        yield f"The formulas were not checked on {model.model_type} models, and may be far off."
+    if hardware.assumed:
+        yield f"Assumed: {', '.join(hardware.assumed)}."
+    if model.delta_layers and not hardware.on_cpu:
+        if missing := " and ".join(hardware.missing_kernels):
+            yield f"DeltaNet is planned without {missing}. It will be slower than planned."
+        else:
+            yield "DeltaNet is planned with flash-linear-attention and causal-conv1d installed."

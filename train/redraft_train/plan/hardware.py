@@ -1,0 +1,136 @@
+"""The machines that a plan is for: this one, or those that the user describes."""
+
+import json
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+from msgspec import Struct
+
+from redraft_core.errors import Failure
+from redraft_train.job import STEPS
+
+GIB = 2**30
+DELTA_RULE_KERNEL, CONVOLUTION_KERNEL = "flash-linear-attention", "causal-conv1d"
+_KERNEL_MODULES = {DELTA_RULE_KERNEL: "fla", CONVOLUTION_KERNEL: "causal_conv1d"}
+
+_USABLE_SHARE = 0.99
+"""GPU memory is sold in binary units, and the driver keeps some: "80 GB" leaves 79.2 GiB."""
+_USUAL_GPUS, _USUAL_GPU_GB, _USUAL_GPU, _USUAL_HOST_GIB_PER_GPU = 8, 80, "H100", 128
+_LIST_GPUS = """
+import json, torch
+cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+print(json.dumps([(card.total_memory, card.name) for card in cards]))
+"""
+
+
+class Hardware(Struct, frozen=True, kw_only=True):
+    gpus: int
+    """Ranks on each node."""
+    nodes: int = 1
+    gpu_memory_gib: float | None
+    """None where the ranks are CPU processes, which share the host's memory."""
+    gpu_name: str | None = None
+    host_memory_gib: float
+    """Of each node."""
+    disk_gib: float | None = None
+    """Room for the training's folder, if known."""
+    missing_kernels: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+    """What was neither found nor given."""
+
+    @property
+    def ranks(self) -> int:
+        return self.gpus * self.nodes
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.gpu_memory_gib is None
+
+
+def described(
+    gpus: int | None = None,
+    nodes: int = 1,
+    gpu_memory_gb: float | None = None,
+    gpu_name: str | None = None,
+    host_memory_gib: float | None = None,
+) -> Hardware:
+    """Machines elsewhere. What is not given is that of a usual training node."""
+    count = gpus or _USUAL_GPUS
+    defaults = {
+        f"{_USUAL_GPUS} GPUs a node (--gpus)": gpus,
+        f"{_USUAL_GPU_GB} GB a GPU (--gpu-memory)": gpu_memory_gb,
+        f"the speed of an {_USUAL_GPU} (--gpu-name)": gpu_name,
+        f"{_USUAL_HOST_GIB_PER_GPU} GiB of host memory for each GPU (--host-memory)": (
+            host_memory_gib
+        ),
+    }
+    return Hardware(
+        gpus=count,
+        nodes=nodes,
+        gpu_memory_gib=round((gpu_memory_gb or _USUAL_GPU_GB) * _USABLE_SHARE, 2),
+        gpu_name=gpu_name or _USUAL_GPU,
+        host_memory_gib=host_memory_gib or count * _USUAL_HOST_GIB_PER_GPU,
+        assumed=tuple(default for default, given in defaults.items() if not given),
+    )
+
+
+def visible_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()  # Asks NVML, so CUDA is not initialised.
+
+
+def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:
+    """`gpus` ranks on each of `nodes` machines like this one, which train into `folder`."""
+    memory, name = min(_cards()[:gpus]) if gpus and visible_gpus() else (0, None)
+    return Hardware(
+        gpus=max(gpus, 1),
+        nodes=nodes,
+        gpu_memory_gib=round(memory / GIB, 2) if name else None,
+        gpu_name=name,
+        host_memory_gib=round(min([psutil.virtual_memory().total, *cgroup_limits()]) / GIB, 2),
+        disk_gib=round(_room(folder) / GIB, 2),
+        missing_kernels=tuple(
+            kernel for kernel, module in _KERNEL_MODULES.items() if not (name and find_spec(module))
+        ),
+    )
+
+
+def _cards() -> list[tuple[int, str]]:
+    """Asked of a child, since a CUDA context here would take memory from the first rank."""
+    done = subprocess.run([sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True)
+    if done.returncode:
+        said = done.stderr.strip().rpartition("\n")[2]
+        raise Failure("training", f"PyTorch cannot read the GPUs' sizes: {said}")
+    return [(memory, name) for memory, name in json.loads(done.stdout.splitlines()[-1])]
+
+
+def cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits that a container or scheduler sets on this process, at any level."""
+    mount, limits = root / "sys/fs/cgroup", []
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # No such level, or "max".
+                limits.append(int((mount / controllers / level / file).read_text()))
+    return limits
+
+
+def _room(folder: Path) -> int:
+    """What a training has already written counts, since it is part of what it needs."""
+    folder = folder.resolve()
+    room = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    for path in folder.glob(f"{STEPS}/**/*"):
+        with suppress(OSError):
+            room += path.lstat().st_size
+    return room

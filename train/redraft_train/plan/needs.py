@@ -1,0 +1,178 @@
+"""Bytes that a training needs on each GPU, each host and the disk, by part."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from redraft_train.plan.activations import BF16, FP32, Activations
+from redraft_train.plan.architecture import Architecture
+from redraft_train.plan.hardware import GIB, Hardware
+from redraft_train.settings import SftSettings
+
+Parts = dict[str, float]
+
+# As in the trainer's DeepSpeed config, in elements.
+_BUCKET, _LIVE_PARAMETERS, _SUB_GROUP = 2e8, 1e9, 1e9
+_ADAM = 2 * FP32
+
+# Allowances: no formula gives these.
+_CUDA_CONTEXT, _NCCL = 1 * GIB, 1.5 * GIB
+_FRAGMENTATION = 0.1
+"""As a share of the tensors that come and go within a step."""
+_CPU_PROCESS, _GPU_PROCESS = 0.75 * GIB, 4 * GIB
+
+
+@dataclass(frozen=True)
+class Needs:
+    model: Architecture
+    settings: SftSettings
+    hardware: Hardware
+    length: int
+    """The longest sequence."""
+    base_bytes: float
+    saves: int | None = None
+    """How many steps will be saved, if known."""
+
+    @cached_property
+    def tensors(self) -> Parts:
+        """What one rank holds at the fullest moment of a step."""
+        return self._lasting() | max(self._moments(), key=lambda parts: sum(parts.values()))
+
+    @cached_property
+    def gpu(self) -> Parts:
+        if self.hardware.on_cpu:
+            return self.tensors | {"runtime": _CPU_PROCESS}
+        passing = sum(self.tensors.values()) - sum(self._lasting().values())
+        runtime = _CUDA_CONTEXT + (_NCCL if self.hardware.ranks > 1 else 0)
+        return self.tensors | {"runtime": runtime, "fragmentation": _FRAGMENTATION * passing}
+
+    @cached_property
+    def host(self) -> Parts:
+        """Of one node."""
+        if self.hardware.on_cpu:
+            return {"processes": self.hardware.gpus * sum(self.gpu.values())}
+        rank = {"processes": _GPU_PROCESS, "optimizer": self._offloaded_optimizer()}
+        activations = 0.0
+        if self.settings.offload_activations:
+            # Pinned blocks are never returned, and shorter batches leave one of each smaller size.
+            largest = _pinned(self._tokens * self._activations.layer_input)
+            activations = 2 * self.model.layers * largest
+        # A saved step is read whole, and is gone before the first activations come.
+        step = self._shard(self._trained) * (FP32 + _ADAM)
+        rank |= {"activations": activations} if activations > step else {"resuming": step}
+        return {part: self.hardware.gpus * size for part, size in rank.items()}
+
+    @cached_property
+    def saved_step(self) -> float:
+        """Float32 weights and Adam's moments. ZeRO-2 adds the weights as they are used."""
+        copies = self.settings.zero_stage == 2
+        return self._trained * (FP32 + _ADAM + copies * self._activations.computed)
+
+    @cached_property
+    def disk(self) -> Parts:
+        held = self.settings.keep_checkpoints + 1  # The oldest goes once the newest is whole.
+        adapter = self._trained * FP32 if self.settings.lora_rank else 0
+        return {
+            "base": self.base_bytes,
+            "steps": min(held, self.saves or held) * self.saved_step,
+            "export": self.base_bytes + adapter,
+        }
+
+    @cached_property
+    def short_of(self) -> tuple[str, ...]:
+        hardware = self.hardware
+        # The base is often in place already, or on another disk.
+        written = self.disk["steps"] + self.disk["export"]
+        limits = {
+            "GPU memory": (sum(self.gpu.values()), hardware.gpu_memory_gib),
+            "host memory": (sum(self.host.values()), hardware.host_memory_gib),
+            "disk": (written, hardware.disk_gib),
+        }
+        return tuple(k for k, (need, has) in limits.items() if has is not None and need > has * GIB)
+
+    @cached_property
+    def _activations(self) -> Activations:
+        return Activations(self.model, self.settings, self.hardware)
+
+    @cached_property
+    def _trained(self) -> int:
+        return sum(self.model.trained(self.settings.lora_rank))
+
+    @property
+    def _tokens(self) -> int:
+        return self.length * self.settings.micro_batch_size
+
+    def _shard(self, elements: float) -> float:
+        return elements / self.hardware.ranks if self.settings.zero_stage else elements
+
+    def _lasting(self) -> Parts:
+        settings, stored = self.settings, self._activations.stored
+        adapters = self._trained if settings.lora_rank else 0
+        if not settings.zero_stage:
+            return {
+                "weights": self.model.parameters * stored + adapters * FP32,
+                "gradients": self._trained * FP32,
+                "optimizer": self._trained * _ADAM,
+                # DistributedDataParallel reduces a copy of the gradients.
+                "communication": self._trained * FP32 if self.hardware.ranks > 1 else 0,
+            }
+        weights: float = (self.model.parameters + adapters) * stored
+        # Two buckets. The host gives pages only to the part that is written.
+        buffers = 2 * FP32 * (min(_BUCKET, self._trained) if self.hardware.on_cpu else _BUCKET)
+        if settings.zero_stage == 3:
+            gathered = min(self.model.parameters, _LIVE_PARAMETERS + max(self.model.tensors))
+            weights, buffers = self._shard(weights), buffers + gathered * stored
+        offloaded = settings.offload_optimizer and not self.hardware.on_cpu
+        shard = 0 if offloaded else self._shard(self._trained)
+        return {
+            "weights": weights,
+            "gradients": shard * FP32,
+            "optimizer": shard * (FP32 + _ADAM),
+            "communication": buffers,
+        }
+
+    def _moments(self) -> list[Parts]:
+        """What is added at the loss, in the last layer's backward pass, and in the update."""
+        model, settings, sizes, tokens = self.model, self.settings, self._activations, self._tokens
+        layer = tokens * sizes.backward
+        if settings.activation_checkpointing:
+            offloaded = settings.offload_activations and not self.hardware.on_cpu
+            kept = tokens * sizes.layer_input * (1 if offloaded else model.layers)
+            layer += tokens * max(sizes.attention_layer, sizes.delta_layer)
+        else:
+            kept = tokens * sizes.all_layers
+        casts = BF16 * self._trained if sizes.autocast else 0
+        head = sizes.head(tokens)
+        if not settings.lora_rank:
+            # Summed in float32 and then cast, or cast to float32 for the reduction.
+            head += model.vocabulary * model.hidden * (FP32 + (sizes.stored == BF16) * BF16)
+        moments: list[Parts] = [
+            {"activations": kept, "cast_weights": casts, "loss": head},
+            {"activations": kept, "cast_weights": casts, "layer": layer},
+        ]
+        if settings.zero_stage == 3 and not settings.offload_optimizer:
+            moments.append({"update": FP32 * max(self._sub_groups())})
+        return moments
+
+    def _sub_groups(self) -> list[float]:
+        """The pieces in which ZeRO-3 updates one rank's shard."""
+        groups = [0.0]
+        for size in self.model.trained(self.settings.lora_rank):
+            if groups[-1] >= _SUB_GROUP:
+                groups.append(0)
+            groups[-1] += self._shard(size)
+        return groups
+
+    def _offloaded_optimizer(self) -> float:
+        """Adam's moments, and in pinned memory the float32 weights, their gradients and a sum."""
+        if not self.settings.offload_optimizer:
+            return 0
+        shard = self._shard(self._trained)
+        if self.settings.zero_stage == 2:
+            return shard * _ADAM + 2 * _pinned(shard * FP32) + 2 * _pinned(shard * BF16)
+        pieces = sum(_pinned(group * FP32) for group in self._sub_groups())
+        return shard * _ADAM + 2 * pieces + _pinned(shard * FP32)
+
+
+def _pinned(size: float) -> float:
+    """PyTorch rounds each block of pinned memory up to a power of two."""
+    return 1 << (int(size) - 1).bit_length()
