@@ -1,0 +1,1 @@
+"""Turns a saved step or an adapter into a Hugging Face folder."""

@@ -1,0 +1,53 @@
+card: |
+  ---
+  library_name: {{ "peft" if adapter else "transformers" }}
+  {%- if hub_name %}
+  base_model: {{ hub_name }}
+  {%- endif %}
+  tags: [redraft, sft]
+  ---
+
+  # {{ "A LoRA adapter for" if adapter else "A fine-tune of" }} {{ base }}
+  {% if info.stand_in %}
+  **Stand-in: {{ info.stand_in }}.**
+  {% endif %}
+  Trained with Redraft by supervised fine-tuning, on text alone. The base's licence applies.
+
+  | | |
+  |---|---|
+  | Base | {{ base }}, with fingerprint `{{ info.base_weights }}` |
+  | Weights | fingerprint `{{ info.weights }}` |
+  | Data | checksum `{{ training.data_checksum }}` |
+  {%- for name, count in counts.items() %}
+  | Training split: {{ name.replace("_", " ") }} | {{ "{:,}".format(count) }} |
+  {%- endfor %}
+  | Step | {{ training.steps }} of {{ training.planned_steps }} |
+  | Computed in | {{ training.dtype }} |
+  | Loss of the first batch | {{ "%.4f" % training.first_loss }} |
+  | Loss of the last batch | {{ "%.4f" % training.last_loss }} |
+  {%- if "validation_loss" in training %}
+  | Validation loss | {{ "%.4f" % training.validation_loss }} |
+  {%- endif %}
+  {%- if "merge_error" in training %}
+  | Rounding error of the merge, as a share of the LoRA update | {{ "{:.1%}".format(training.merge_error) }} |
+  {%- endif %}
+
+  The losses are the trainer's, before the export. `training_log.json` has every step.
+
+  ## Serving
+
+      redraft serve FOLDER
+
+  This applies the chat template's arguments, `{{ info.template_kwargs | tojson }}`, which any other
+  server needs as `chat_template_kwargs`. Sampling defaults are in `generation_config.json`.
+  {%- if adapter %}
+  `redraft train export FOLDER` merges the adapter into its base.
+  {%- endif %}
+
+  ## Settings
+
+  | Key | Value |
+  |---|---|
+  {%- for key, value in training.settings.items() %}
+  | `{{ key }}` | `{{ value | tojson }}` |
+  {%- endfor %}

@@ -1,0 +1,88 @@
+"""The small files that tell a loader how to use the weights."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from redraft_core.errors import UsageError
+from redraft_core.model_config import read_object, text_config
+from redraft_core.weights import INDEX
+from redraft_train.export.source import Lora
+
+_GENERATION = "generation_config.json"
+_COPIED = (
+    "tokenizer*",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.*",
+    "*processor_config.json",
+    "LICENSE*",
+    "NOTICE*",
+)
+
+
+def copied_files(base: Path) -> dict[str, bytes]:
+    """The base's tokenizer, chat template, processors and licence."""
+    paths = [path for pattern in _COPIED for path in base.glob(pattern) if path.is_file()]
+    names = {path.name for path in paths}
+    has_template = "chat_template.jinja" in names or "chat_template" in read_object(
+        base / "tokenizer_config.json"
+    )
+    if not has_template or not any(
+        n.endswith((".model", "tokenizer.json", "vocab.json")) for n in names
+    ):
+        raise UsageError(f"{base} lacks its tokenizer or its chat template. Copy all its files.")
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def generation_config(base: Path, sampling: dict[str, Any]) -> dict[str, bytes]:
+    text = text_config(read_object(base / "config.json"))
+    ids = {key: text.get(key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    config = read_object(base / _GENERATION) or {k: v for k, v in ids.items() if v is not None}
+    config.pop("_from_model_config", None)  # With it, transformers may rebuild the settings.
+    if sampling:
+        config |= sampling | {"do_sample": sampling.get("temperature") != 0}
+    return {_GENERATION: _encode(config)}
+
+
+def index(base: Path, total_size: int) -> dict[str, bytes]:
+    if not (stored := read_object(base / INDEX)):
+        return {}
+    stored["metadata"] = stored.get("metadata", {}) | {"total_size": total_size}
+    return {INDEX: _encode(stored)}
+
+
+def model_config(base: Path, dtype: str) -> bytes:
+    """The base's own, but for the dtype after a training in float32."""
+    if dtype != "float32":
+        return (base / "config.json").read_bytes()
+    config = read_object(base / "config.json")
+    parts = [
+        config,
+        *(config[key] or {} for key in ("text_config", "vision_config") if key in config),
+    ]
+    for part in parts:
+        part.update({key: dtype for key in ("dtype", "torch_dtype") if key in part})
+    return _encode(config | {"dtype": dtype})
+
+
+def adapter_config(base: str, lora: Lora, modules: list[str]) -> bytes:
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "r": lora.rank,
+        "lora_alpha": lora.alpha,
+        # Whole names, so that PEFT refuses a model whose modules are called otherwise.
+        "target_modules": modules,
+        "inference_mode": True,
+    }
+    return _encode(config)
+
+
+def _encode(config: dict[str, Any]) -> bytes:
+    # Not msgspec, which would turn a config's Infinity into null.
+    return json.dumps(config, indent=2).encode() + b"\n"

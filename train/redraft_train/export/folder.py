@@ -1,0 +1,178 @@
+"""Writes an export so that no kill leaves one that looks whole, and nothing else is overwritten."""
+
+import math
+import shutil
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs, to_builtins
+
+from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
+from redraft_core.console import progress, say
+from redraft_core.errors import UsageError, require_extra
+from redraft_core.files import (
+    FORMAT,
+    claim,
+    differences,
+    read_json,
+    refuse_changes,
+    write_json,
+    write_whole,
+)
+from redraft_core.weights import fingerprint
+from redraft_train.export import configs
+from redraft_train.export.card import model_card
+from redraft_train.export.source import LOG, Source, find_source
+
+if TYPE_CHECKING:
+    from redraft_train.export.tensors import AdapterWeights, ModelWeights
+
+_UNFINISHED = "unfinished-export.json"
+_SCRATCH = ".export-scratch"
+_CARD = "README.md"
+_NOTABLE_MERGE_ERROR = 0.1
+
+
+class _Unfinished(Struct, kw_only=True):
+    format: int = FORMAT
+    identity: dict[str, Any]
+    written: dict[str, tuple[float, float]] = {}
+    """The weight files that are whole, with their `Rounding`."""
+
+
+def export_step(
+    training: Path, step: int, destination: Path, adapter: bool = False, base: str | None = None
+) -> CheckpointInfo:
+    """`destination` may be the training's own folder, if the caller holds its lock."""
+    at_home = destination.resolve() == training.resolve()
+    return export(find_source(training, step, base), destination, adapter, at_home)
+
+
+def export(
+    source: Source, destination: Path, adapter: bool = False, at_home: bool = False
+) -> CheckpointInfo:
+    """Write the whole model, or with `adapter` its LoRA factors alone."""
+    check_export(source, adapter)
+    require_extra("train", "Exports", "torch", "safetensors")
+    identity = _identity(source.info, adapter)
+    with nullcontext() if at_home else claim(destination):
+        if info := read_info(destination):
+            held = _identity(info, (destination / ADAPTER_CONFIG).exists())
+            refuse_changes(destination, differences(held, identity))
+        else:
+            unfinished = _resume(destination, identity)
+            if not (unfinished or at_home) and any(destination.glob("[!.]*")):
+                raise UsageError(f"{destination} holds other files. Use another --save-path.")
+            info = _write(source, destination, adapter, unfinished)
+        (destination / _UNFINISHED).unlink(missing_ok=True)
+        return info
+
+
+def check_export(source: Source, adapter: bool) -> None:
+    if adapter and not source.lora:
+        raise UsageError("This training changed all weights, and has no adapter. Drop --adapter.")
+
+
+def _identity(info: CheckpointInfo, adapter: bool) -> dict[str, Any]:
+    """What makes two exports the same."""
+    training = {key: value for key, value in info.training.items() if key != "merge_error"}
+    return dict(to_builtins({"adapter": adapter, "base_weights": info.base_weights, **training}))
+
+
+def _resume(destination: Path, identity: dict[str, Any]) -> _Unfinished | None:
+    if not (destination / _UNFINISHED).exists():
+        return None
+    unfinished = read_json(destination / _UNFINISHED, _Unfinished)
+    began = unfinished.identity
+    if began == identity:
+        return unfinished
+    if any(began.get(key) != identity[key] for key in ("job", "adapter")):
+        refuse_changes(destination, differences(began, identity))
+    # The training has moved on, so the same command now means a newer step.
+    say(f"Replacing the unfinished export of step {began.get('steps')}.")
+    return _Unfinished(identity=identity)
+
+
+def _write(
+    source: Source, destination: Path, adapter: bool, unfinished: _Unfinished | None
+) -> CheckpointInfo:
+    base, info = source.find_base(), source.info
+    files = configs.copied_files(base) | configs.generation_config(base, info.sampling)
+    files[LOG] = source.log.encode()
+    from redraft_train.export.tensors import AdapterWeights, ModelWeights  # Imports torch.
+
+    weights: AdapterWeights | ModelWeights
+    if adapter and source.lora:
+        weights = AdapterWeights(source, base, source.lora)
+        config_name = ADAPTER_CONFIG
+        config = configs.adapter_config(source.hub_name or str(base), source.lora, weights.modules)
+    else:
+        weights = ModelWeights(source, base)
+        config_name, config = "config.json", configs.model_config(base, info.training["dtype"])
+        files |= configs.index(base, sum(weights.sizes.values()))
+    if not unfinished:
+        ours = [*files, *weights.sizes, _CARD, config_name]
+        if taken := [name for name in ours if (destination / name).exists()]:
+            raise UsageError(f"Move {', '.join(taken)} out of {destination}, to export there.")
+        unfinished = _Unfinished(identity=_identity(info, adapter))
+    (destination / config_name).unlink(missing_ok=True)
+    _write_weights(weights, destination, unfinished, sum(map(len, files.values())))
+    for name, content in files.items():
+        write_whole(destination / name, content)
+    merged = {"merge_error": _merge_error(unfinished)} if source.lora and not adapter else {}
+    info = structs.replace(info, weights=fingerprint(destination), training=info.training | merged)
+    write_whole(destination / _CARD, model_card(info, base, source.hub_name, adapter))
+    write_whole(destination / config_name, config)
+    write_json(destination / INFO, info)
+    return info
+
+
+def _write_weights(
+    weights: "AdapterWeights | ModelWeights",
+    destination: Path,
+    unfinished: _Unfinished,
+    other_bytes: int,
+) -> None:
+    scratch = destination / _SCRATCH  # safetensors names its own temporary files at random.
+    with suppress(FileNotFoundError):
+        shutil.rmtree(scratch)
+    done = {name for name in unfinished.written if (destination / name).exists()}
+    left = [name for name in weights.sizes if name not in done]
+    for name in left:
+        (destination / name).unlink(missing_ok=True)
+    _require_room(destination, other_bytes + sum(weights.sizes[name] for name in left))
+    write_json(destination / _UNFINISHED, unfinished)
+    scratch.mkdir()
+    with progress("weight files", len(weights.sizes), len(done)) as advance:
+        for name in left:
+            unfinished.written[name] = weights.write(name, scratch / name)
+            # safetensors leaves it to its owner alone, whatever the umask.
+            shutil.copymode(destination / _UNFINISHED, scratch / name)
+            (scratch / name).replace(destination / name)
+            write_json(destination / _UNFINISHED, unfinished)
+            advance()
+    scratch.rmdir()
+
+
+def _require_room(destination: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(destination).free):
+        raise UsageError(
+            f"The export needs {needed / 2**30:.3g} GiB in {destination}, which has "
+            f"{free / 2**30:.3g} GiB free. Make room, or use another --save-path."
+        )
+
+
+def _merge_error(unfinished: _Unfinished) -> float:
+    """The size of the merge's rounding error, as a share of the size of the LoRA update."""
+    error, delta = map(math.fsum, zip(*unfinished.written.values(), strict=True))
+    if not delta:
+        say("Warning: the adapter is all zeros, so the merged model equals its base.")
+        return 0.0
+    share = round(math.sqrt(error / delta), 4)
+    if share > _NOTABLE_MERGE_ERROR:
+        say(
+            f"Warning: rounding the merged weights to the base's precision changed the LoRA update "
+            f"by {share:.0%} of its size. Serving the adapter (--adapter) avoids that."
+        )
+    return share

@@ -1,0 +1,169 @@
+"""What is exported: a training's saved step, or an adapter that was exported before."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
+from redraft_core.errors import UsageError
+from redraft_core.files import checksum, read_text
+from redraft_core.model_config import read_object
+from redraft_core.weights import fingerprint
+from redraft_train.base_models import find_base
+from redraft_train.job import JOB, STEPS, read_job, saved_steps
+from redraft_train.settings import MAY_CHANGE
+
+LOG = "training_log.json"
+_STATE = "trainer_state.json"
+_LORA_VARIANTS = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "fan_in_fan_out")
+
+
+@dataclass(frozen=True)
+class Lora:
+    rank: int
+    alpha: float
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    """Holds the trained tensors."""
+    info: CheckpointInfo
+    """All of the export's but what only its weights can tell."""
+    log: str
+    lora: Lora | None
+    base: str
+    """Where the base is looked for."""
+    hub_name: str | None
+    """The base's name on Hugging Face, if it came from there."""
+
+    def find_base(self) -> Path:
+        fix = "Give the training's base with --base-model."
+        try:
+            folder = find_base(self.base)
+        except UsageError as error:
+            raise UsageError(f"{error} {fix}") from None
+        if fingerprint(folder) != self.info.base_weights:
+            raise UsageError(f"{self.base} holds other weights than were trained from. {fix}")
+        return folder
+
+
+def find_source(path: Path, step: int | None = None, base: str | None = None) -> Source:
+    """`path` is a training's folder, one of its steps or an adapter. Nothing is contacted."""
+    if (path / JOB).exists():
+        return _saved_step(path, step, base)
+    training = path.resolve().parent.parent
+    own = [n for n, folder in saved_steps(training).items() if folder == path.resolve()]
+    if own and (training / JOB).exists():
+        source = _saved_step(training, own[0], base)
+    elif (path / ADAPTER_CONFIG).exists() and (info := read_info(path)):
+        source = _exported_adapter(path, info, base)
+    elif not path.is_dir():
+        raise UsageError(f"There is no folder {path}.")
+    else:
+        raise UsageError(
+            f"{path} is not a training's folder (with {JOB}), a step in its {STEPS}/, or an "
+            f"adapter that Redraft exported (with {ADAPTER_CONFIG} and {INFO})."
+        )
+    if step not in (None, held := source.info.training["steps"]):
+        raise UsageError(f"{path} holds step {held}, not {step}. Leave out --step.")
+    return source
+
+
+def require_present(step: Path) -> None:
+    if not step.exists():
+        raise UsageError(
+            f"{step} was removed while it was read, as a running training does with old steps. "
+            "Export the newest one, or train with a larger keep_checkpoints."
+        )
+
+
+def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
+    job, saved = read_job(training), saved_steps(training)
+    if not job or not saved:
+        raise UsageError(f"{training} has no saved step yet. One comes every save_steps steps.")
+    step = max(saved) if step is None else step
+    if step not in saved:
+        kept = ", ".join(map(str, saved))
+        raise UsageError(f"{training} has no step {step}. It has kept: {kept}.")
+    folder, sft = saved[step], job.sft
+    state = read_object(folder / _STATE)
+    lora = None
+    if sft.lora_rank:  # A ZeRO step need not have an adapter's config.
+        lora = _lora(folder, {"r": sft.lora_rank, "lora_alpha": 2 * sft.lora_rank})
+    require_present(folder)
+    defined_by = {
+        "data_checksum": job.data_checksum,
+        "dtype": job.dtype,
+        "settings": {k: v for k, v in job.settings.items() if k not in {*MAY_CHANGE, "base_model"}},
+    }
+    info = CheckpointInfo(
+        base_model=sft.base_model,
+        base_weights=job.base_weights,
+        weights="",
+        stand_in=job.stand_in,
+        trained_on=job.trained_on,
+        template_kwargs=sft.template_kwargs,
+        sampling=sft.sampling.model_dump(exclude_none=True),
+        training={
+            "job": checksum([job.base_weights, defined_by]),
+            **job.counts,
+            **_losses(folder, state, step),
+            **defined_by,
+        },
+    )
+    log = json.dumps(state["log_history"], indent=2) + "\n"
+    is_download = f"models--{sft.base_model.replace('/', '--')}" in Path(job.base_folder).parts
+    base = base or _last_seen(job.base_folder, info)
+    return Source(folder, info, log, lora, base, sft.base_model if is_download else None)
+
+
+def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, Any]:
+    try:
+        history = state["log_history"]
+        losses = {entry["step"]: float(entry["loss"]) for entry in history if "loss" in entry}
+        found = {"first_loss": losses[min(losses)], "last_loss": losses[step]}
+        for entry in history:
+            if "validation_loss" in entry and entry["step"] == step:
+                found["validation_loss"] = float(entry["validation_loss"])
+        counted = {"steps": step, "planned_steps": state["max_steps"]}
+    except (KeyError, TypeError, ValueError):
+        raise UsageError(
+            f"{folder / _STATE} is missing or has no loss for step {step}. Export another step."
+        ) from None
+    if not all(map(math.isfinite, found.values())):
+        raise UsageError(f"The loss of step {step} is not finite. Export an earlier step.")
+    return counted | found
+
+
+def _exported_adapter(folder: Path, info: CheckpointInfo, base: str | None) -> Source:
+    if fingerprint(folder) != info.weights:
+        raise UsageError(f"{folder} holds other weights than its {INFO} names. Export it again.")
+    named = str(read_object(folder / ADAPTER_CONFIG).get("base_model_name_or_path"))
+    return Source(
+        folder,
+        structs.replace(info, weights=""),
+        read_text(folder / LOG),
+        _lora(folder, {}),
+        base or _last_seen(named, info),
+        named if named == info.base_model and not Path(named).is_absolute() else None,
+    )
+
+
+def _last_seen(folder: str, info: CheckpointInfo) -> str:
+    return folder if Path(folder).is_dir() else info.base_model
+
+
+def _lora(folder: Path, defaults: dict[str, Any]) -> Lora:
+    path = folder / ADAPTER_CONFIG
+    config = defaults | read_object(path)
+    if variants := [key for key in _LORA_VARIANTS if config.get(key)]:
+        raise UsageError(f"{path} sets {', '.join(variants)}. Only plain LoRA can be exported.")
+    rank, alpha = config.get("r"), config.get("lora_alpha")
+    if not (isinstance(rank, int) and isinstance(alpha, int | float) and rank > 0):
+        raise UsageError(f"{path} is damaged: r and lora_alpha must be positive numbers.")
+    return Lora(rank, alpha)
