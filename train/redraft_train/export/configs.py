@@ -60,13 +60,12 @@ def model_config(base: Path, dtype: str) -> bytes:
     if dtype != "float32":
         return (base / "config.json").read_bytes()
     config = read_object(base / "config.json")
-    parts = [
-        config,
-        *(config[key] or {} for key in ("text_config", "vision_config") if key in config),
-    ]
-    for part in parts:
-        part.update({key: dtype for key in ("dtype", "torch_dtype") if key in part})
-    return _encode(config | {"dtype": dtype})
+    # The text-only class reads its own part, and without a dtype there goes by the first tensor.
+    for part in filter(None, (config, config.get("text_config"), config.get("vision_config"))):
+        part["dtype"] = dtype
+        if "torch_dtype" in part:
+            part["torch_dtype"] = dtype
+    return _encode(config)
 
 
 def adapter_config(base: str, lora: Lora, modules: list[str]) -> bytes:
