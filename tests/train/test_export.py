@@ -49,6 +49,7 @@ def write_job(base, dtype="float32", **changes):
         base_weights=fingerprint(base),
         ranks=1,
         dtype=dtype,
+        steps=3,
         stand_in="tiny model",
         trained_on=(),
         counts={"supervised_tokens": 1234},
@@ -70,7 +71,7 @@ def save_step(base, rank=0, dtype="float32", size=0.02, step=2, **saving):
     folder = STEP.with_name(f"checkpoint-{step}")
     model.save_pretrained(folder, **saving)
     history = [entry for entry in HISTORY if entry["step"] <= step]
-    write_json(folder / "trainer_state.json", {"max_steps": 3, "log_history": history})
+    write_json(folder / "trainer_state.json", {"log_history": history})
     return model
 
 

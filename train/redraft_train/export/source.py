@@ -15,7 +15,6 @@ from redraft_core.model_config import read_object
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import find_base
 from redraft_train.job import JOB, STEPS, read_job, saved_steps
-from redraft_train.settings import MAY_CHANGE
 
 LOG = "training_log.json"
 _STATE = "trainer_state.json"
@@ -96,10 +95,12 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     if sft.lora_rank:  # A ZeRO step need not have an adapter's config.
         lora = _lora(folder, {"r": sft.lora_rank, "lora_alpha": 2 * sft.lora_rank})
     require_present(folder)
+    settings = job.definition
+    del settings["base_model"]  # It may be a path. The fingerprint says which model it is.
     defined_by = {
-        "data_checksum": job.data_checksum,
+        "data_checksum": settings.pop("data_checksum"),
         "dtype": job.dtype,
-        "settings": {k: v for k, v in job.settings.items() if k not in {*MAY_CHANGE, "base_model"}},
+        "settings": settings,
     }
     info = CheckpointInfo(
         base_model=sft.base_model,
@@ -112,6 +113,8 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
         training={
             "job": checksum([job.base_weights, defined_by]),
             **job.counts,
+            "steps": step,
+            "planned_steps": job.steps,
             **_losses(folder, state, step),
             **defined_by,
         },
@@ -122,7 +125,7 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     return Source(folder, info, log, lora, base, sft.base_model if is_download else None)
 
 
-def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, Any]:
+def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, float]:
     try:
         history = state["log_history"]
         losses = {entry["step"]: float(entry["loss"]) for entry in history if "loss" in entry}
@@ -130,14 +133,13 @@ def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, Any]:
         for entry in history:
             if "validation_loss" in entry and entry["step"] == step:
                 found["validation_loss"] = float(entry["validation_loss"])
-        counted = {"steps": step, "planned_steps": state["max_steps"]}
     except (KeyError, TypeError, ValueError):
         raise UsageError(
             f"{folder / _STATE} is missing or has no loss for step {step}. Export another step."
         ) from None
     if not all(map(math.isfinite, found.values())):
         raise UsageError(f"The loss of step {step} is not finite. Export an earlier step.")
-    return counted | found
+    return found
 
 
 def _exported_adapter(folder: Path, info: CheckpointInfo, base: str | None) -> Source:
