@@ -46,7 +46,7 @@ def require_train_extra() -> None:
     require_extra("train", "Training and serving", *packages)
 
 
-def locate_model(name: str, weights: bool = True) -> Path:
+def locate_model(name: str, weights: bool = True, offline: bool = False) -> Path:
     """The folder `name`, or a download of that Hugging Face model."""
     path = Path(name).expanduser()
     if path.is_dir():
@@ -61,8 +61,14 @@ def locate_model(name: str, weights: bool = True) -> Path:
     patterns = [*_SMALL_FILES, *(["*.safetensors"] if weights else [])]
     try:
         with nullcontext() if weights and sys.stderr.isatty() else disable_progress_bars():
-            folder = Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*"))
+            folder = Path(
+                snapshot_download(
+                    name, allow_patterns=patterns, ignore_patterns="*/*", local_files_only=offline
+                )
+            )
     except Exception as error:  # The hub's client raises those of its HTTP library as they are.
+        if offline:
+            raise UsageError(f"{name} has not been downloaded yet.") from None
         said = str(error).strip().partition("\n")[0]
         raise UsageError(
             f"{name} is no folder here, and Hugging Face did not give it ({said}). "

@@ -2,11 +2,13 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 LOG_INTERVAL_SECONDS = 20
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -22,27 +24,41 @@ def table_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, width=1000)
 
 
-def say(text: str) -> None:
-    _stderr.print(printable(text))
+def say(text: str, style: str | None = None) -> None:
+    _stderr.print(printable(text), style=style)
+
+
+def say_in_styles(parts: Iterable[tuple[str, str]]) -> None:
+    _stderr.print(Text.assemble(*((printable(text), style) for text, style in parts)))
+
+
+def speak_to(file: IO[str]) -> None:
+    """For a process whose stderr is a log of its libraries' chatter."""
+    _stderr.file = file
 
 
 @contextmanager
-def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function that counts one step: a bar on a terminal, occasional lines in a log."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bar = Progress(*columns, TimeRemainingColumn(), console=_stderr, redirect_stdout=False)
-    task = bar.add_task(printable(label), total=total, completed=done)
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield a function that counts one step, and may take a note on it.
+
+    A terminal shows a bar, and a log gets occasional lines.
+    """
+    label_column = TextColumn("{task.description}", markup=False)
+    note_column = TextColumn("{task.fields[note]}", markup=False)
+    columns = label_column, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note_column
+    bar = Progress(*columns, console=_stderr, redirect_stdout=False)
+    task = bar.add_task(printable(label), total=total, completed=done, note="")
     logged = time.monotonic()
 
-    def log() -> None:
+    def log(note: str = "") -> None:
         nonlocal done, logged
         done += 1
         if done == total or time.monotonic() - logged > LOG_INTERVAL_SECONDS:
             logged = time.monotonic()
-            say(f"{label}: {done}" + (f"/{total}" if total else ""))
+            say(f"{label}: {done}" + (f"/{total}" if total else "") + (note and f", {note}"))
 
     if _stderr.is_terminal:
         with bar:
-            yield lambda: bar.advance(task)
+            yield lambda note="": bar.update(task, advance=1, note=note)
     else:
         yield log

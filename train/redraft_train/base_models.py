@@ -44,11 +44,11 @@ def base_config(name: str) -> dict[str, Any]:
     return _random_model_config() if name == RANDOM_MODEL else find_config(name)
 
 
-def load_tokenizer(name: str) -> Any:
+def load_tokenizer(name: str, offline: bool = False) -> Any:
     """Without fetching or building weights, so that data can be checked first."""
     if name == RANDOM_MODEL:
         return _random_model_tokenizer()
-    folder = locate_model(name, weights=False)
+    folder = locate_model(name, weights=False, offline=offline)
     from transformers import AutoTokenizer
 
     try:

@@ -9,11 +9,13 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import find_base
-from redraft_train.settings import SftSettings
+from redraft_train.settings import MAY_CHANGE, SftSettings
 
 JOB = "job.json"
 STEPS = "steps"
+TOKENS = ".tokens"
 STEP_PREFIX = "checkpoint-"
+Precision = Literal["float32", "bfloat16"]
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -26,8 +28,10 @@ class Job(Struct, frozen=True, kw_only=True):
     base_weights: str
     """The base's fingerprint."""
     ranks: int
-    dtype: Literal["float32", "bfloat16"]
+    dtype: Precision
     """What the training computes in."""
+    steps: int
+    """Of the whole training."""
     stand_in: str | None
     trained_on: tuple[str, ...]
     counts: dict[str, int]
@@ -37,6 +41,10 @@ class Job(Struct, frozen=True, kw_only=True):
     def sft(self) -> SftSettings:
         return SftSettings.parse(self.settings, JOB)
 
+    @property
+    def definition(self) -> dict[str, Any]:
+        return definition(self.sft, self.data_checksum)
+
     def base(self, moved_to: str | None = None) -> Path:
         """The folder of the very weights that the training began from."""
         folder = Path(self.base_folder)
@@ -45,6 +53,12 @@ class Job(Struct, frozen=True, kw_only=True):
         if fingerprint(folder) != self.base_weights:
             raise UsageError(f"{folder} holds other weights than those the training began from.")
         return folder
+
+
+def definition(settings: SftSettings, data_checksum: str) -> dict[str, Any]:
+    """What a resumed training must share with the one that began."""
+    fixed = settings.model_dump(mode="json", exclude=set(MAY_CHANGE))
+    return {**fixed, "data_checksum": data_checksum}
 
 
 def read_job(folder: Path) -> Job | None:

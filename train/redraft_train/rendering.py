@@ -4,9 +4,11 @@ Each turn is rendered the way a server would ask for it. Turns share a sequence 
 tokens are a prefix of the next one's prompt, so no template needs generation markers.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import jinja2
@@ -41,41 +43,57 @@ class Renderer:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     drop_reasoning: bool = False
     counts: Counter[str] = field(default_factory=Counter)
-    """`turns` trained, `shortened` ones among them, and those `refused` as too long."""
+    """`turns` trained, the `shortened_turns` among them, and `refused_turns`, which never fit."""
+    _encoded: dict[str, list[int]] = field(default_factory=dict, init=False)
 
     def examples(self, row: Row) -> Iterator[Example]:
+        self._encoded.clear()
         chat = [self._for_template(message) for message in row.messages]
-        # An over-long row keeps its task, and drops whole exchanges from the oldest on.
-        replies = [n for n, message in enumerate(chat) if message["role"] == "assistant"]
         example, dropped = Example(), 0
         for position in row.supervised:
-            # The exchange just before a turn always stays, since the turn answers it.
-            for cut in range(dropped, max(1, replies.index(position))):
-                shown = chat[: replies[0]] + chat[replies[cut] : position]
-                prompt, reply = self._encode(shown, chat[position], row)
-                if len(prompt) + len(reply) <= self.max_length:
-                    break
-            else:
-                self.counts["refused"] += 1
-                continue
-            dropped = cut
+            prompt, reply = self._encode(_shown(chat, position, dropped), chat[position], row)
+            if len(prompt) + len(reply) > self.max_length:
+                cut = self._cut(chat, position, dropped, row)
+                prompt, reply = self._encode(_shown(chat, position, cut), chat[position], row)
+                if len(prompt) + len(reply) > self.max_length:
+                    self.counts["refused_turns"] += 1
+                    continue
+                dropped = cut
             if not example.leads_to(prompt):
                 yield example
                 example = Example()
-            is_masked = row.masks_empty_reasoning and not row.messages[position].reasoning
-            example.extend(
-                prompt, reply, self._empty_thinking(shown, reply, row) if is_masked else 0
-            )
-            self.counts.update(turns=1, shortened=int(dropped > 0))
+            masked = 0
+            if row.masks_empty_reasoning and not row.messages[position].reasoning:
+                masked = self._empty_thinking(_shown(chat, position, dropped), reply, row)
+            example.extend(prompt, reply, masked)
+            self.counts.update(turns=1, shortened_turns=int(dropped > 0))
         if example.input_ids:
             yield example
+
+    def _cut(self, chat: Chat, position: int, dropped: int, row: Row) -> int:
+        """How many exchanges a new piece leaves out: enough to hold the rest, or half its room.
+
+        Dropping only what this turn needs would make a full-length piece of every later turn.
+        """
+
+        def length(turn: int, cut: int) -> int:
+            return sum(map(len, self._encode(_shown(chat, turn, cut), chat[turn], row)))
+
+        def is_enough(cut: int) -> bool:
+            holds_rest = length(row.supervised[-1], cut) <= self.max_length
+            return length(position, cut) <= (self.max_length if holds_rest else half_full)
+
+        # The exchange just before a turn always stays, since the turn answers it.
+        most = max(dropped, sum(m["role"] == "assistant" for m in chat[:position]) - 1)
+        half_full = (length(position, most) + self.max_length) // 2
+        return bisect_left(range(most), True, lo=dropped, key=is_enough)
 
     def _empty_thinking(self, history: Chat, reply: list[int], row: Row) -> int:
         """How many tokens the template puts before the action of a turn without reasoning."""
         probe = {"role": "assistant", "content": _PROBE}
         before = self._text([*history, probe], row, ask=False).rpartition(_PROBE)[0]
         lead = before.removeprefix(self._text(history, row, ask=True))
-        tokens = self.tokenizer.encode(lead, add_special_tokens=False)
+        tokens = self._tokens(lead)
         return next(
             (n for n, pair in enumerate(zip(tokens, reply, strict=False)) if pair[0] != pair[1]),
             len(tokens),
@@ -108,8 +126,35 @@ class Renderer:
                 f"{row.place} has reasoning, which this model's chat template leaves out. "
                 "Set drop_reasoning, or choose another base model."
             )
-        encode = self.tokenizer.encode
-        return encode(prompt, add_special_tokens=False), encode(reply, add_special_tokens=False)
+        return self._tokens_by_message(prompt), self._tokens(reply)
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _tokens_by_message(self, prompt: str) -> list[int]:
+        """Each message once, or a row would cost the square of its length."""
+        if not (end := self._boundary):
+            return self._tokens(prompt)
+        *messages, rest = prompt.split(end)
+        tokens = []
+        for message in messages:
+            if message not in self._encoded:
+                self._encoded[message] = self._tokens(message + end)
+            tokens += self._encoded[message]
+        return tokens + self._tokens(rest)
+
+    @cached_property
+    def _boundary(self) -> str | None:
+        """The end-of-turn token, unless what follows it is tokenised differently on its own."""
+        end: str | None = self.tokenizer.eos_token
+        if not end or end not in self.tokenizer.get_added_vocab():
+            return None
+        before = self._tokens("a" + end)
+        is_clean = all(
+            self._tokens("a" + end + after) == before + self._tokens(after)
+            for after in ("a", " a", "\na", end)
+        )
+        return end if is_clean else None
 
     def _text(self, chat: Chat, row: Row, ask: bool) -> str:
         try:
@@ -123,3 +168,9 @@ class Renderer:
         except (jinja2.TemplateError, ValueError, TypeError, IndexError) as error:
             raise UsageError(f"{row.place}: the chat template refuses it: {error}") from None
         return text
+
+
+def _shown(chat: Chat, position: int, dropped: int) -> Chat:
+    """The task, and the history before `position` without its `dropped` oldest exchanges."""
+    replies = [n for n, message in enumerate(chat) if message["role"] == "assistant"]
+    return chat[: replies[0]] + chat[replies[dropped] : position]

@@ -13,6 +13,7 @@ MAY_CHANGE = frozenset(
         "micro_batch_size",
         "activation_checkpointing",
         "offload_activations",
+        "save_steps",
         "keep_checkpoints",
         "validate_steps",
         "wandb_project",

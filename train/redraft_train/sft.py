@@ -1,45 +1,42 @@
-"""Supervised fine-tuning: checks the inputs, tokenises them, and trains or resumes."""
+"""Supervised fine-tuning: checks the inputs, plans, trains or resumes, and exports."""
 
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from msgspec import Struct
-
-from redraft_core.checkpoint import INFO, CheckpointInfo, read_info, require_train_extra
+from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_extra
 from redraft_core.console import say
-from redraft_core.dataset import SPLITS, Row, read_card, read_rows
-from redraft_core.errors import UsageError
+from redraft_core.dataset import Row, read_card
+from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import (
-    FORMAT,
-    checksum,
     checksum_files,
     claim,
     differences,
-    read_json,
+    filling,
     refuse_changes,
     write_json,
 )
 from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_core.settings import defining
+from redraft_core.model_config import text_config
 from redraft_core.weights import fingerprint
-from redraft_train.base_models import base_label, find_base, load_tokenizer
-from redraft_train.rendering import IGNORED, Example, Renderer
+from redraft_train.base_models import base_config, base_label, find_base
+from redraft_train.batches import count_steps
+from redraft_train.export.folder import export_step
+from redraft_train.job import JOB, TOKENS, Job, Precision, definition, read_job, saved_steps
+from redraft_train.launch import Ranks, is_under_launcher, launch, visible_gpus
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import this_machine
+from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
+from redraft_train.tokens import Split, dataset_files, make_renderer, tokenise, trained_lengths
 
-JOB = "job.json"
-
-
-class Job(Struct, frozen=True, kw_only=True):
-    """What a resumed training must share with the one that began."""
-
-    format: int = FORMAT
-    settings: dict[str, Any]
+ADAPTER = "adapter"
 
 
 def check_base_model(settings: SftSettings, with_tools: bool, with_reasoning: bool) -> None:
     """Refuse a model that could not be trained on a run's data, before the run is paid for."""
-    require_train_extra()
+    _check_settings(settings)
     calls = (ToolCall("call_0", "submit", '{"code": "pass"}'),) if with_tools else ()
     tools = [text_tool("submit", "Submit.", "code").to_openai()] if with_tools else []
     chat = [
@@ -47,80 +44,143 @@ def check_base_model(settings: SftSettings, with_tools: bool, with_reasoning: bo
         Message("user", "Go."),
         Message("assistant", "", "Some thought." if with_reasoning else "", calls),
     ]
-    list(_renderer(settings).examples(Row(chat, tools, [2], "The teacher's data")))
+    list(make_renderer(settings).examples(Row(chat, tools, [2], "The teacher's data")))
 
 
-def fine_tune(dataset: Path, settings: SftSettings, folder: Path) -> CheckpointInfo:
-    files = {split: path for split in SPLITS if (path := dataset / f"{split}.jsonl").is_file()}
-    if "train" not in files:
-        raise UsageError(f"{dataset} is not a dataset: it has no train.jsonl.")
-    fixed = defining(settings.model_dump(mode="json"), {"activation_checkpointing"})
-    job = Job(settings={**fixed, "data_checksum": checksum_files(files.values())})
-    _refuse_another_job(folder, job)
+def fine_tune(
+    dataset: Path, settings: SftSettings, folder: Path, ranks: Ranks | None = None
+) -> CheckpointInfo:
+    """The lead's part. Raises KeyboardInterrupt once a termination has saved its step."""
+    data_checksum = checksum_files(dataset_files(dataset).values())
+    _begun_job(folder, settings, data_checksum)
     if info := read_info(folder):
         return info
+    _check_settings(settings)
+    ranks, is_new = (ranks or Ranks()).resolved(settings), not folder.exists()
+    try:
+        with claim(folder, JOB):
+            if not _is_trained(folder):
+                _prepare(dataset, data_checksum, settings, folder, ranks)
+                _train(folder, settings, ranks)
+            return _export(folder, settings)
+    except UsageError:
+        _leave_no_trace(folder, is_new)
+        raise
+
+
+def follow(dataset: Path, settings: SftSettings, folder: Path, ranks: Ranks) -> None:
+    """The part of every other node, or of every other rank under the user's launcher."""
+    _begun_job(folder, settings, checksum_files(dataset_files(dataset).values()))
+    if not (read_info(folder) or _is_trained(folder)):
+        _check_settings(settings)
+        ranks = ranks.resolved(settings)
+        if not is_under_launcher():
+            say("Waiting for node 0, which prepares the job and shows its progress.")
+        _train(folder, settings, ranks)
+
+
+def _check_settings(settings: SftSettings) -> None:
     require_train_extra()
-    rows = {split: list(read_rows(path)) for split, path in files.items()}
-    renderer = _renderer(settings)
-    examples = {"train": _tokenise(renderer, rows["train"])}
-    counts = _count(renderer, examples["train"])
-    examples["validation"] = _tokenise(renderer, rows.get("validation", []))
+    if settings.zero_stage:
+        require_extra("train", "ZeRO's stages, which run on Linux,", "deepspeed")
+    if settings.wandb_project:
+        require_extra("train", "Logs in Weights & Biases", "wandb")
+    config = base_config(settings.base_model)
+    if "quantization_config" in config:
+        raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")
+    if settings.max_length > (
+        most := text_config(config).get("max_position_embeddings", sys.maxsize)
+    ):
+        raise UsageError(f"max_length is above the {most} tokens that {settings.base_model} takes.")
+
+
+def _begun_job(folder: Path, settings: SftSettings, data_checksum: str) -> Job | None:
+    """Refuses another job. Until a step is saved there is nothing to lose, and all may change."""
+    if not (job := read_job(folder)) or not (saved_steps(folder) or read_info(folder)):
+        return None
+    refuse_changes(folder, differences(job.definition, definition(settings, data_checksum)))
+    return job
+
+
+def _is_trained(folder: Path) -> bool:
+    job = read_job(folder)
+    return job is not None and job.steps in saved_steps(folder)
+
+
+def _prepare(
+    dataset: Path, data_checksum: str, settings: SftSettings, folder: Path, ranks: Ranks
+) -> None:
+    begun = _begun_job(folder, settings, data_checksum)
+    dtype: Precision = "bfloat16" if visible_gpus() else "float32"
+    if begun:
+        # ZeRO's shards fit only the ranks that wrote them.
+        now: dict[str, object] = {"dtype": dtype} | ({"ranks": ranks.total} if settings.zero_stage else {})
+        refuse_changes(folder, differences({key: getattr(begun, key) for key in now}, now))
+    else:
+        shutil.rmtree(folder / TOKENS, ignore_errors=True)
+    if not (folder / TOKENS).exists():
+        for cut_off in folder.glob(".partial-*"):
+            shutil.rmtree(cut_off)
+        with filling(folder / TOKENS) as partial:
+            tokenise(dataset, settings, partial)
+    split = Split.read(folder / TOKENS / "train")
+    if begun:
+        refuse_changes(folder, differences(begun.counts, split.counts))
+    lengths = trained_lengths(split, settings)
+    _check_plan(settings, lengths, folder, ranks)
+    base = begun.base() if begun else find_base(settings.base_model)
     card = read_card(dataset)
     teacher = f"taught by a {card.stand_in}" if card and card.stand_in else None
-    with claim(folder, JOB):
-        _refuse_another_job(folder, job)
-        write_json(folder / JOB, job)
-        scratch = folder / "in-progress"
-        base = find_base(settings.base_model)
-        from redraft_train.trainer import train  # Importing torch takes seconds.
-
-        losses = train(base, renderer.tokenizer, examples, settings, scratch, folder)
-        info = CheckpointInfo(
-            base_model=settings.base_model,
-            base_weights=fingerprint(base),
-            weights=fingerprint(folder),
-            stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
-            trained_on=tuple(card.training_sources if card else ()),
-            template_kwargs=settings.template_kwargs,
-            sampling=settings.sampling.model_dump(exclude_none=True),
-            training={"job": checksum(job), **counts, **losses},
-        )
-        write_json(folder / INFO, info)
-        shutil.rmtree(scratch)
-        return info
-
-
-def _refuse_another_job(folder: Path, job: Job) -> None:
-    if (folder / JOB).exists():
-        refuse_changes(folder, differences(read_json(folder / JOB, Job).settings, job.settings))
-
-
-def _renderer(settings: SftSettings) -> Renderer:
-    tokenizer = load_tokenizer(settings.base_model)
-    return Renderer(
-        tokenizer, settings.max_length, settings.template_kwargs, settings.drop_reasoning
+    job = Job(
+        settings=settings.model_dump(mode="json"),
+        data_checksum=data_checksum,
+        base_folder=str(base),
+        base_weights=fingerprint(base),
+        ranks=ranks.total,
+        dtype=dtype,
+        steps=count_steps(len(lengths), settings),
+        stand_in="; ".join(filter(None, [base_label(settings.base_model), teacher])) or None,
+        trained_on=tuple(card.training_sources if card else ()),
+        counts=split.counts,
     )
+    write_json(folder / JOB, job)
 
 
-def _tokenise(renderer: Renderer, rows: list[Row]) -> list[Example]:
-    return [example for row in rows for example in renderer.examples(row)]
+def _check_plan(settings: SftSettings, lengths: list[int], folder: Path, ranks: Ranks) -> None:
+    plan = make_plan(settings, this_machine(ranks.gpus or 1, ranks.nodes, folder), lengths)
+    say(describe(plan))
+    if not plan.fits and settings.check_memory:
+        raise UsageError(
+            "By the plan above, this training does not fit. Make a change that it suggests, "
+            "or try anyway with --set check_memory=false."
+        )
 
 
-def _count(renderer: Renderer, examples: list[Example]) -> dict[str, Any]:
-    refused, shortened = renderer.counts["refused"], renderer.counts["shortened"]
-    too_long = f"{refused} turns do not fit max_length ({renderer.max_length}) with their task"
-    if not examples:
-        cause = f"{too_long}. Raise it" if refused else "no assistant message has weight 1"
-        raise UsageError(f"Nothing to train on: {cause}.")
-    if refused:
-        say(f"Warning: {too_long}, and are not trained on.")
-    if shortened:
-        say(f"Warning: to fit max_length, {shortened} turns see less history than when served.")
-    return {
-        "sequences": len(examples),
-        "tokens": sum(len(example.input_ids) for example in examples),
-        "supervised_tokens": sum(label != IGNORED for e in examples for label in e.labels),
-        "turns": renderer.counts["turns"],
-        "shortened_turns": shortened,
-        "refused_turns": refused,
-    }
+def _train(folder: Path, settings: SftSettings, ranks: Ranks) -> None:
+    if is_under_launcher() or (ranks.total == 1 and not settings.zero_stage):
+        from redraft_train.rank import run_rank  # Importing torch takes seconds.
+
+        run_rank(folder, is_distributed=is_under_launcher())
+    else:
+        launch(folder, ranks)
+    if ranks.is_lead and not _is_trained(folder):  # A signal reached only the ranks.
+        raise KeyboardInterrupt
+
+
+def _export(folder: Path, settings: SftSettings) -> CheckpointInfo:
+    last = max(saved_steps(folder))
+    if settings.lora_rank:
+        export_step(folder, last, folder / ADAPTER, adapter=True)
+    info = export_step(folder, last, folder)
+    shutil.rmtree(folder / TOKENS, ignore_errors=True)
+    return info
+
+
+def _leave_no_trace(folder: Path, is_new: bool) -> None:
+    """Of a training that was refused before it began."""
+    with suppress(UsageError, OSError), claim(folder):
+        if not (folder / JOB).exists():
+            shutil.rmtree(folder / TOKENS, ignore_errors=True)
+            (folder / ".lock").unlink()
+            if is_new:
+                folder.rmdir()

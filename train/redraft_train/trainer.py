@@ -1,126 +1,166 @@
-"""Drives TRL's trainer over tokenised examples."""
+"""transformers' trainer, with our batches and our loss."""
 
-import math
-import shutil
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from pathlib import Path
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import datasets
 import torch
 import transformers
-from peft import LoraConfig
-from trl import SFTConfig, SFTTrainer
+from peft import LoraConfig, get_peft_model
+from torch.utils.data import DataLoader
+from trl.trainer.utils import add_fused_lm_head
 
-from redraft_core.allocator import reuse_freed_memory
-from redraft_core.console import progress, say
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import write_json
-from redraft_train.rendering import Example
+from redraft_train.batches import Step, group_sequences, micro_batches, steps_by_length
+from redraft_train.collation import FILLER, Batch, packed, padded
+from redraft_train.plan.flops import peak_flops, training_flops
+from redraft_train.rendering import IGNORED
 from redraft_train.settings import SftSettings
+from redraft_train.tokens import Split
 
-_WHOLE = "whole"
-"""Marks a step's folder once all of it is written."""
-
-
-class _Bookkeeper(transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack = stack
-        self._advance: Callable[[], None]
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        steps = progress("training steps", state.max_steps, state.global_step)
-        self._advance = self._stack.enter_context(steps)
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._advance()
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
-        if not math.isfinite(logs.get("loss", 0) + logs.get("grad_norm", 0)):
-            raise Failure("training", f"it diverged at step {state.global_step}")
-
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        newest = Path(args.output_dir) / f"checkpoint-{state.global_step}"
-        (newest / _WHOLE).touch()
-        for older in set(newest.parent.glob("checkpoint-*")) - {newest}:
-            (older / _WHOLE).unlink(missing_ok=True)
-            shutil.rmtree(older)
+_GPU_PADDING = 64
+"""Some kernels are tuned anew for each length that they meet."""
 
 
-def train(
-    base: Path,
-    tokenizer: Any,
-    examples: Mapping[str, list[Example]],
-    settings: SftSettings,
-    scratch: Path,
-    folder: Path,
-) -> dict[str, float]:
-    """Train from the last step saved in `scratch`, and write the merged model to `folder`."""
-    reuse_freed_memory()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    datasets.disable_progress_bars()
-    transformers.set_seed(settings.seed)  # Before LoRA's weights are drawn.
-    rank = settings.lora_rank
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    def __init__(
+        self,
+        model: Any,
+        arguments: Any,
+        settings: SftSettings,
+        splits: Mapping[str, Split],
+        steps: Sequence[Step],
+        callbacks: Sequence[Any] = (),
+    ) -> None:
+        self._settings, self._splits, self._steps = settings, splits, steps
+        self._flops = training_flops(model.config.to_dict(), settings.lora_rank)
+        self._scored: torch.Tensor
+        self._clock = _Clock()
+        add_fused_lm_head(model)  # Computes the loss in tiles, without the full logits.
+        model.base_model.register_forward_hook(self._keep_scored_positions)
+        super().__init__(
+            _with_lora(model, settings), arguments, callbacks=[self._clock, *callbacks]
+        )
+        self.remove_callback(transformers.PrinterCallback)
+        self.loss_is_scaled_for_ga = True
+
+    def get_train_dataloader(self) -> Any:
+        return self._loader(self._splits["train"], self._steps)
+
+    def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> Any:
+        """This micro-batch's share of the mean over the step's supervised tokens on all ranks."""
+        supervised = inputs.pop("supervised_in_step")
+        return self._summed_loss(model, inputs) * self.args.world_size / supervised
+
+    def evaluate(self, **_: Any) -> dict[str, float]:
+        """The mean over all supervised tokens of the validation split, each counted once."""
+        split, settings = self._splits["validation"], self._settings
+        groups = group_sequences(split.lengths, settings)
+        total = torch.zeros((), dtype=torch.float64, device=self.args.device)
+        self.model_wrapped.eval()
+        with torch.no_grad():
+            for inputs in self._loader(
+                split, steps_by_length(groups, split.lengths, settings.batch_size)
+            ):
+                del inputs["supervised_in_step"]
+                total += self._summed_loss(self.model_wrapped, self._prepare_inputs(inputs))
+        if self.args.world_size > 1:
+            torch.distributed.all_reduce(total)
+        metrics = {"validation_loss": float(total) / sum(split.supervised)}
+        self.log(dict(metrics))
+        self.control.should_evaluate = False
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "train_runtime" in logs:  # Its totals cover only the steps since the last resume.
+            return
+        if "loss" in logs:
+            logs |= self._measures(self._steps[self.state.global_step - 1])
+            every, step = self._settings.validate_steps or len(self._steps), self.state.global_step
+            is_due = step % every == 0 or step == len(self._steps)
+            self.control.should_evaluate = is_due and bool(self._splits["validation"].lengths)
+        self.state.log_history.append({**logs, "step": self.state.global_step})
+        self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
+
+    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
+        """ZeRO's shards hold the weights already.
+
+        The names stay those of the model in memory: the trainer resumes by name, and says nothing
+        when it finds none.
+        """
+        if self.args.should_save and not self.is_deepspeed_enabled:
+            self.model.save_pretrained(output_dir, save_original_format=False)
+
+    def _summed_loss(self, model: Any, inputs: Batch) -> Any:
+        following = torch.nn.functional.pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORED)
+        self._scored = following != IGNORED
+        self._scored[0, 0] = True  # The head needs a position even where none has loss.
+        outputs = model(**inputs, shift_labels=following[self._scored][None], fused_lm_head=True)
+        return -outputs.log_probs.sum()
+
+    def _keep_scored_positions(self, module: Any, inputs: Any, output: Any) -> None:
+        output.last_hidden_state = output.last_hidden_state[self._scored][None]
+
+    def _loader(self, split: Split, steps: Sequence[Step]) -> Any:
+        rank, ranks = self.args.process_index, self.args.world_size
+        shares: Any = [
+            (micro_batch, sum(split.supervised[n] for group in step for n in group))
+            for step in steps
+            for micro_batch in micro_batches(step, self._settings)[rank::ranks]
+        ]
+        collate: Any = partial(self._collate, split)
+        # Its own generator, or each pass would draw from the one that a resume restores.
+        return DataLoader(shares, collate_fn=collate, generator=torch.Generator())
+
+    def _collate(self, split: Split, shares: list[tuple[Step, int]]) -> Batch:
+        ((micro_batch, supervised),) = shares
+        sequences = [split[n] for group in micro_batch for n in group] or [FILLER]
+        batch = packed(sequences) if self._settings.packing else padded(sequences, self._multiple)
+        return batch | {"supervised_in_step": supervised}
+
+    @property
+    def _multiple(self) -> int:
+        return _GPU_PADDING if self.args.device.type == "cuda" else 1
+
+    def _measures(self, step: Step) -> dict[str, float]:
+        split, seconds = self._splits["train"], self._clock.seconds
+        numbers = [n for group in step for n in group]
+        tokens = positions = sum(split.lengths[n] for n in numbers)
+        if not self._settings.packing:
+            batches = filter(None, micro_batches(step, self._settings))
+            widths = [(len(b), max(split.lengths[n] for (n,) in b)) for b in batches]
+            positions = sum(rows * (width + -width % self._multiple) for rows, width in widths)
+        measures = {
+            "tokens": tokens,
+            "supervised_tokens": sum(split.supervised[n] for n in numbers),
+            "padding": positions - tokens,
+            "seconds": seconds,
+            "tokens_per_second": tokens / seconds,
+        }
+        if self.args.device.type == "cuda":
+            measures["peak_memory_gib"] = torch.cuda.max_memory_allocated() / 2**30
+            if peak := peak_flops(torch.cuda.get_device_name()):
+                flops = sum(self._flops(split.lengths[n]) for n in numbers)
+                measures["mfu"] = flops / (seconds * peak * self.args.world_size)
+        return measures
+
+
+class _Clock(transformers.TrainerCallback):  # type: ignore[misc]
+    """Times a step, without the validation and the save after it."""
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._began = time.perf_counter()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+
+def _with_lora(model: Any, settings: SftSettings) -> Any:
+    if not (rank := settings.lora_rank):
+        return model
+    transformers.set_seed(settings.seed)
     lora = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
     )
-    tables = {k: datasets.Dataset.from_list(list(map(vars, v))) for k, v in examples.items() if v}
-    saved = [marker.parent for marker in scratch.glob(f"checkpoint-*/{_WHOLE}")]
-    resume = max(saved, key=lambda step: int(step.name.split("-")[1]), default=None)
-    if resume:
-        say(f"Resuming from {resume.name}.")
-    with ExitStack() as stack:
-        trainer = SFTTrainer(
-            model=_load(base),
-            args=_arguments(settings, scratch),
-            train_dataset=tables["train"],
-            eval_dataset=tables.get("validation"),
-            processing_class=tokenizer,
-            peft_config=lora if rank else None,
-            callbacks=[_Bookkeeper(stack)],
-        )
-        trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train(resume_from_checkpoint=str(resume) if resume else None)
-    steps = [entry for entry in trainer.state.log_history if "loss" in entry]
-    losses = {"steps": len(steps), "first_loss": steps[0]["loss"], "last_loss": steps[-1]["loss"]}
-    if "validation" in tables:
-        losses["validation_loss"] = trainer.evaluate()["eval_loss"]
-    model = trainer.model.merge_and_unload() if rank else trainer.model
-    model.config.use_cache = True
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    write_json(folder / "training_log.json", steps)
-    return losses
-
-
-def _load(base: Path) -> Any:
-    dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
-    try:
-        return transformers.AutoModelForCausalLM.from_pretrained(base, dtype=dtype)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot load the base model: {error}") from None
-
-
-def _arguments(settings: SftSettings, scratch: Path) -> Any:
-    has_gpu = torch.cuda.is_available()
-    return SFTConfig(
-        output_dir=str(scratch),
-        num_train_epochs=settings.epochs,
-        learning_rate=settings.learning_rate,
-        warmup_steps=0.05,
-        per_device_train_batch_size=settings.micro_batch_size,
-        per_device_eval_batch_size=settings.micro_batch_size,
-        gradient_accumulation_steps=settings.accumulation(1),
-        activation_checkpointing=settings.activation_checkpointing,
-        max_length=None,  # The default cuts off the tail, and with it the later rounds.
-        use_cpu=not has_gpu,
-        bf16=has_gpu,
-        seed=settings.seed,
-        save_steps=settings.save_steps,
-        logging_steps=1,
-        logging_nan_inf_filter=False,
-        report_to="none",
-        disable_tqdm=True,
-    )
+    return get_peft_model(model, lora)

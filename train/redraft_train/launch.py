@@ -1,0 +1,181 @@
+"""Where a training's ranks run, and starting this node's through accelerate."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from redraft_core.console import say
+from redraft_core.errors import Failure, UsageError
+from redraft_train.settings import SftSettings
+from redraft_train.stopping import on_termination
+
+WAIT_FOR_LEAD_SECONDS = 6 * 3600
+_SAVE_SECONDS = 3600
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Ranks:
+    gpus: int | None = None
+    """On each node. Without a GPU, this many ranks run on the CPU."""
+    nodes: int = 1
+    node_rank: int = 0
+    main_address: str | None = None
+
+    def resolved(self, settings: SftSettings) -> "Ranks":
+        ranks = self._of_launcher() or self._of_flags(settings)
+        settings.accumulation(ranks.total)
+        return ranks
+
+    @property
+    def total(self) -> int:
+        return (self.gpus or 1) * self.nodes
+
+    @property
+    def is_lead(self) -> bool:
+        """The one process that prepares the job and exports its result."""
+        return os.environ["RANK"] == "0" if is_under_launcher() else self.node_rank == 0
+
+    def _of_launcher(self) -> "Ranks | None":
+        if not is_under_launcher():
+            return None
+        total = int(os.environ["WORLD_SIZE"])
+        gpus = int(os.environ.get("LOCAL_WORLD_SIZE") or min(total, visible_gpus() or total))
+        if self.gpus not in (None, gpus) or self.nodes not in (1, total // gpus):
+            raise UsageError(f"The launcher started {total} ranks. Leave out --gpus and --nodes.")
+        return Ranks(gpus, total // gpus)
+
+    def _of_flags(self, settings: SftSettings) -> "Ranks":
+        if (self.gpus is not None and self.gpus < 1) or not 0 <= self.node_rank < self.nodes:
+            raise UsageError("--gpus and --nodes start at 1, and --node-rank is below --nodes.")
+        port = re.fullmatch(r"[^\s:]+:(\d+)", self.main_address or "")
+        if self.nodes > 1 and not (port and 0 < int(port[1]) < 2**16):
+            raise UsageError(
+                "Run the command on each node, with its own --node-rank, and with "
+                "--main-address HOST:PORT of node 0."
+            )
+        if (self.gpus or 0) > (visible := visible_gpus()) > 0:
+            raise UsageError(f"--gpus is {self.gpus}, and this machine shows {visible}.")
+        micro_batches = settings.batch_size // settings.micro_batch_size
+        usable = [n for n in range(1, visible + 1) if micro_batches % (n * self.nodes) == 0]
+        gpus = self.gpus or max(usable, default=1)
+        if not self.gpus and gpus < visible:
+            say(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
+        return replace(self, gpus=gpus)
+
+
+def is_under_launcher() -> bool:
+    # Some clusters set RANK and WORLD_SIZE once for each node, and then there is no LOCAL_RANK.
+    return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"))
+
+
+def visible_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def failure_file(folder: Path) -> Path:
+    return folder / "logs" / "failure.txt"
+
+
+def launch(folder: Path, ranks: Ranks) -> None:
+    """Run this node's ranks to their end. Raises KeyboardInterrupt if they were told to stop."""
+    log = folder / "logs" / f"node-{ranks.node_rank}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    if ranks.is_lead:
+        failure_file(folder).unlink(missing_ok=True)
+    host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
+    worker = ["-m", "redraft_train.worker", str(folder.resolve()), str(os.getpid())]
+    with log.open("ab") as chatter:
+        process = subprocess.Popen(
+            [sys.executable, *_accelerate(ranks, host, port), *worker],
+            env=_environment(ranks, host, port),
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            stderr=chatter,
+            start_new_session=True,
+        )
+    stopped: list[None] = []
+    try:
+        with on_termination(lambda: stopped.append(process.terminate())):
+            process.wait()
+    finally:
+        _kill_family(process)
+    if failure_file(folder).exists():
+        _raise(failure_file(folder).read_text(), log)
+    if stopped:
+        raise KeyboardInterrupt
+    if process.returncode:
+        _raise(_last_words(log, process.returncode), log)
+
+
+def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
+    if ranks.total == 1:  # It refuses a group of one, which ZeRO needs in order to offload.
+        return []
+    options = {
+        # The user's own accelerate settings would otherwise fill in what is left unsaid.
+        "config_file": Path(__file__).with_name("accelerate.yaml"),
+        "num_processes": ranks.total,
+        "num_machines": ranks.nodes,
+        "machine_rank": ranks.node_rank,
+        "main_process_ip": host,
+        "main_process_port": port,
+        "rdzv_conf": f"timeout={WAIT_FOR_LEAD_SECONDS}",
+        "num_cpu_threads_per_process": _threads(ranks),
+    }
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    return ["-m", "accelerate.commands.launch", *flags]
+
+
+def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
+    defaults = {
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(_SAVE_SECONDS),
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # Lengths vary, and so fragment it.
+        "PYTHONSAFEPATH": "1",
+    }
+    if host == _LOOPBACK and sys.platform == "linux":
+        defaults["GLOO_SOCKET_IFNAME"] = "lo"
+    alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
+    alone |= {"MASTER_ADDR": host, "MASTER_PORT": port}
+    return defaults | dict(os.environ) | (alone if ranks.total == 1 else {})
+
+
+def _threads(ranks: Ranks) -> int:
+    """A launcher's default of one would leave an offloaded optimizer a single core."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return int(os.environ.get("OMP_NUM_THREADS") or max(1, cores // (ranks.gpus or 1)))
+
+
+def _free_port() -> int:
+    with socket.create_server((_LOOPBACK, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def _kill_family(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        process.wait()
+
+
+def _last_words(log: Path, status: int) -> str:
+    tail = log.read_text(errors="replace").splitlines()[-15:]
+    if status == -signal.SIGKILL or any("SIGKILL" in line for line in tail):
+        return "a rank was killed. The host's memory may have run out."
+    return "\n".join([f"its launcher ended with status {status}:", *tail])
+
+
+def _raise(said: str, log: Path) -> None:
+    if said.startswith(usage := f"{UsageError.__name__}: "):
+        raise UsageError(said.removeprefix(usage))
+    raise Failure("training", f"{said}\nThe ranks' output is in {log}.")

@@ -1,0 +1,67 @@
+"""Shows each step on the terminal and, if asked, in Weights & Biases."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from redraft_core.console import progress, say
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import checksum
+from redraft_train.job import Job
+
+Send = Callable[[dict[str, Any]], object]
+
+
+class StepLog(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, stack: ExitStack, send: Send | None = None) -> None:
+        self._stack, self._send = stack, send
+        self._advance: Callable[..., None]
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            steps = progress("training steps", state.max_steps, state.global_step)
+            self._advance = self._stack.enter_context(steps)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        if not math.isfinite(logs.get("loss", 0) + logs.get("grad_norm", 0)):
+            raise Failure("training", f"it diverged at step {state.global_step}")
+        if not state.is_world_process_zero:
+            return
+        if "loss" in logs:
+            mfu = f", MFU {logs['mfu']:.1%}" if "mfu" in logs else ""
+            self._advance(
+                f"loss {logs['loss']:.3f}, {logs['tokens_per_second']:,.0f} tokens/s{mfu}"
+            )
+        elif "validation_loss" in logs:
+            say(f"Validation loss at step {state.global_step}: {logs['validation_loss']:.3f}")
+        if self._send:
+            self._send({**logs, "step": state.global_step})
+
+
+@contextmanager
+def wandb_run(job: Job, folder: Path) -> Iterator[Send]:
+    """One run for the training, however often it resumes."""
+    import wandb
+
+    try:
+        run = wandb.init(
+            project=job.sft.wandb_project,
+            id=checksum([str(folder.resolve()), job.definition]),
+            name=folder.resolve().name,
+            resume="allow",
+            dir=folder / "logs",
+            config={**job.settings, "ranks": job.ranks, "stand_in": job.stand_in, **job.counts},
+            settings=wandb.Settings(console="off", disable_git=True, quiet=True),
+        )
+    except wandb.Error as error:
+        raise UsageError(
+            f"Weights & Biases refuses: {error} Run `wandb login`, set WANDB_MODE=offline, "
+            "or unset wandb_project."
+        ) from None
+    with run:
+        run.define_metric("*", step_metric="step")  # Steps after the last save come twice.
+        yield run.log

@@ -1,0 +1,148 @@
+"""A dataset as token files, which every rank maps into memory."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from redraft_core.children import in_forks
+from redraft_core.console import progress, say
+from redraft_core.dataset import SPLITS, Row, read_rows
+from redraft_core.errors import UsageError
+from redraft_core.files import FORMAT, read_json, write_json
+from redraft_train.base_models import load_tokenizer
+from redraft_train.batches import group_sequences
+from redraft_train.rendering import IGNORED, Renderer
+from redraft_train.settings import SftSettings
+
+_ROWS_AT_ONCE = 2000
+Tokens = np.ndarray[Any, np.dtype[np.int32]]
+"""A token without loss is stored as its complement, which is negative."""
+
+
+class _Index(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    lengths: list[int]
+    supervised: list[int]
+    turns: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Split:
+    tokens: Tokens
+    starts: list[int]
+    lengths: list[int]
+    supervised: list[int]
+    turns: dict[str, int]
+
+    @classmethod
+    def read(cls, path: Path) -> "Split":
+        index = read_json(path.with_suffix(".json"), _Index)
+        tokens = np.memmap(path, np.int32, "r") if index.lengths else np.zeros(0, np.int32)
+        starts = np.cumsum([0, *index.lengths]).tolist()
+        return cls(tokens, starts, index.lengths, index.supervised, index.turns)
+
+    def __getitem__(self, number: int) -> dict[str, Tokens]:
+        stored = np.array(self.tokens[self.starts[number] : self.starts[number + 1]])
+        return {
+            "input_ids": np.where(stored < 0, ~stored, stored),
+            "labels": np.where(stored < 0, IGNORED, stored),
+        }
+
+    @property
+    def counts(self) -> dict[str, int]:
+        sizes = {"sequences": len(self.lengths), "tokens": sum(self.lengths)}
+        return {**sizes, "supervised_tokens": sum(self.supervised), **self.turns}
+
+
+def dataset_files(dataset: Path) -> dict[str, Path]:
+    files = {split: path for split in SPLITS if (path := dataset / f"{split}.jsonl").is_file()}
+    if "train" not in files:
+        raise UsageError(f"{dataset} is not a dataset: it has no train.jsonl.")
+    return files
+
+
+def make_renderer(settings: SftSettings, offline: bool = False) -> Renderer:
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
+    tokenizer = load_tokenizer(settings.base_model, offline)
+    return Renderer(
+        tokenizer, settings.max_length, settings.template_kwargs, settings.drop_reasoning
+    )
+
+
+def tokenise(dataset: Path, settings: SftSettings, folder: Path) -> None:
+    """Write a file for each split, named as the split."""
+    files, renderer = dataset_files(dataset), make_renderer(settings)
+    for split in SPLITS:
+        rows = read_rows(files[split]) if split in files else iter(())
+        with progress(f"{split} rows tokenised", None) as advance:
+            write_split(folder / split, _render_all(renderer, rows, advance))
+    _report_losses(Split.read(folder / "train").counts, settings.max_length)
+
+
+def write_split(path: Path, rows: Iterator[tuple[list[Tokens], Counter[str]]]) -> None:
+    """`rows` gives each row's sequences, and its counts of turns."""
+    lengths, supervised = [], []
+    turns = Counter(turns=0, shortened_turns=0, refused_turns=0)
+    with path.open("wb") as file:
+        for sequences, counts in rows:
+            turns.update(counts)
+            for tokens in sequences:
+                file.write(tokens.tobytes())
+                lengths.append(len(tokens))
+                supervised.append(int((tokens[1:] >= 0).sum()))
+    index = _Index(lengths=lengths, supervised=supervised, turns=dict(turns))
+    write_json(path.with_suffix(".json"), index)
+
+
+def sequence_lengths(dataset: Path, settings: SftSettings) -> list[int]:
+    with tempfile.TemporaryDirectory(prefix="redraft-") as folder:
+        tokenise(dataset, settings, Path(folder))
+        return trained_lengths(Split.read(Path(folder, "train")), settings)
+
+
+def trained_lengths(split: Split, settings: SftSettings) -> list[int]:
+    """Of the sequences as they are trained, so after any packing."""
+    groups = group_sequences(split.lengths, settings)
+    return [sum(split.lengths[n] for n in group) for group in groups]
+
+
+def _render_all(
+    renderer: Renderer, rows: Iterator[Row], advance: Any
+) -> Iterator[tuple[list[Tokens], Counter[str]]]:
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        for rendered in in_forks(partial(_render, renderer, some), len(some)):
+            advance()
+            yield rendered
+
+
+def _render(renderer: Renderer, rows: list[Row], number: int) -> tuple[list[Tokens], Counter[str]]:
+    renderer.counts = Counter()
+    sequences = []
+    for example in renderer.examples(rows[number]):
+        ids = np.array(example.input_ids, np.int32)
+        sequences.append(np.where(np.array(example.labels) == IGNORED, ~ids, ids))
+    return sequences, renderer.counts
+
+
+def _report_losses(counts: dict[str, int], max_length: int) -> None:
+    refused, shortened = counts["refused_turns"], counts["shortened_turns"]
+    too_long = f"{refused} turns do not fit max_length ({max_length}) with their task"
+    if not counts["sequences"]:
+        cause = f"{too_long}. Raise it" if refused else "no assistant message has weight 1"
+        raise UsageError(f"Nothing to train on: {cause}.")
+    if refused:
+        say(f"Warning: {too_long}, and are not trained on.")
+    if shortened:
+        say(
+            f"Warning: to fit max_length, {shortened} of {counts['turns']} turns see less history "
+            "than when served."
+        )

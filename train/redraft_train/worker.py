@@ -1,0 +1,50 @@
+"""The program that our launcher starts for each rank: `worker FOLDER PARENT_PID`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from redraft_core.console import speak_to
+from redraft_core.errors import Failure, UsageError
+from redraft_train.launch import failure_file
+
+
+def _end_with(parent: int) -> None:
+    """A launcher starts each rank in its own session, where it would outlive a kill."""
+    with suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(parent), psutil.Process(os.getppid())
+        while all(process.status() != psutil.STATUS_ZOMBIE for process in watched):
+            time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def main(folder: Path, parent: int) -> int:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    speak_to(os.fdopen(os.dup(1), "w", errors="replace"))
+    os.dup2(2, 1)
+    try:
+        from redraft_train.rank import run_rank
+
+        run_rank(folder, is_distributed=True)
+    except KeyboardInterrupt:
+        return 0  # Stopped as asked. A failure would make the launcher cut the others off.
+    except Exception as error:
+        traceback.print_exc()
+        said = error.detail if isinstance(error, Failure) else str(error)
+        kind = "" if isinstance(error, Failure) else f"{type(error).__name__}: "
+        # The first to fail knows the cause. The others only lose their connection to it.
+        with suppress(FileExistsError), failure_file(folder).open("x") as file:
+            file.write(kind + said)
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))
