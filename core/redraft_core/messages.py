@@ -28,6 +28,15 @@ class Tool(Struct, frozen=True):
         return {"type": "function", "function": function}
 
 
+def served_tool(raw: Mapping[str, Any]) -> dict[str, Any]:
+    """As vLLM hands a tool to a chat template, which prints these keys in this order."""
+    given = raw.get("function", raw)
+    function = {field: given.get(field) for field in Tool.__struct_fields__}
+    if given.get("strict") is not None:
+        function["strict"] = given["strict"]
+    return {"type": "function", "function": function}
+
+
 def text_tool(name: str, description: str, *texts: str, **others: dict[str, Any]) -> Tool:
     """A tool that takes the strings `texts`, and `others` by schema. A default makes optional."""
     properties = {argument: {"type": "string"} for argument in texts} | others
@@ -84,6 +93,13 @@ class Message(Struct, frozen=True, omit_defaults=True):
     def to_training(self) -> dict[str, Any]:
         """With the reasoning under the name that chat templates read."""
         return structs.replace(self, reasoning_fields=REASONING_FIELDS[:1]).to_openai()
+
+    def to_template(self) -> dict[str, Any]:
+        """As a server hands it to a chat template: with each call's arguments as an object."""
+        message = self.to_training()
+        for call, raw in zip(self.tool_calls, message.get("tool_calls", ()), strict=True):
+            raw["function"]["arguments"] = call.parsed() or {}
+        return message
 
 
 def from_openai(raw: Mapping[str, Any]) -> Message:

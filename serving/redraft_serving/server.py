@@ -1,34 +1,41 @@
-"""Starts a model server on loopback, waits until it answers, and stops it."""
+"""Starts a model server, probes it, and stops it."""
 
 import asyncio
-import json
+import ipaddress
 import os
 import re
 import signal
 import socket
-import sys
 import tempfile
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+import time
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import aiohttp
 import msgspec
+import psutil
 
 from redraft_core.checkpoint import require_train_extra
-from redraft_core.client import ChatClient
+from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
-from redraft_core.http import open_session
-from redraft_core.settings import Endpoint
+from redraft_core.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
+from redraft_core.model_config import read_object
+from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, transformers_engine, vllm_engine
+from redraft_serving.adapters import check_adapter
+from redraft_serving.crashes import explain_crash, last_lines
+from redraft_serving.layout import Layout, describe, plan_layout, require_fit
 from redraft_serving.model import ServedModel as ServedModel
-from redraft_serving.settings import ServeSettings
-from redraft_serving.transformers_server import ORIGIN_VARIABLE
+from redraft_serving.model import architecture, tensors_at_hand
+from redraft_serving.probes import Probe, Prober, describe_probes
+from redraft_serving.settings import LOOPBACK, ServeSettings
 
-HOST = "127.0.0.1"
-START_SECONDS = 1800
-BLOCK_TOKENS = 16
+START_SECONDS, STOP_SECONDS, PROGRESS_SECONDS = 3600, 20, 60
+T = TypeVar("T")
+# Only Redraft holds the other end of stdin, so it closes however Redraft ends. A shell then kills
+# the whole process group, and needs nothing of the program that it starts.
+_LIFELINE = 'exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -9 0) & exec "$@" 3<&-'
 
 
 @dataclass(frozen=True)
@@ -36,21 +43,22 @@ class Server:
     base_url: str
     process: asyncio.subprocess.Process
     log: Path
+    probes: list[Probe] = field(default_factory=list)
 
     async def crash(self) -> Failure:
         """Wait until the server ends by itself."""
         code = await self.process.wait()
-        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
-        return Failure("server", f"it stopped with status {code}. Its last words:\n{tail}")
+        hint = " Memory may have run out." if code == -signal.SIGKILL else ""
+        return Failure("server", f"it stopped with status {code}.{hint} {explain_crash(self.log)}")
 
-    async def unless_it_crashes(self, work: Coroutine[Any, Any, object]) -> None:
+    async def unless_it_crashes(self, work: Coroutine[Any, Any, T]) -> T:
         """Do `work`, but stop it at once if the server dies, rather than retry every request."""
         job, crash = asyncio.create_task(work), asyncio.create_task(self.crash())
         try:
             await asyncio.wait([job, crash], return_when=asyncio.FIRST_COMPLETED)
             if not job.done():
                 raise crash.result()
-            job.result()
+            return job.result()
         finally:
             job.cancel()
             crash.cancel()
@@ -59,119 +67,193 @@ class Server:
 
 def check_serving(checkpoint: str, settings: ServeSettings) -> None:
     """Raise UsageError if `checkpoint` could not be served here. No weights are needed."""
-    require_train_extra()
-    free_port(settings.port)
+    _check(plan_layout(*architecture(checkpoint), settings), settings)
+
+
+def _check(layout: Layout, settings: ServeSettings) -> int:
+    """Returns the port."""
+    if not read_key(settings.server_key_env) and not _address(settings).is_loopback:
+        raise UsageError(
+            f"Anyone who reaches {settings.host} could use the model. Put a key in an environment "
+            "variable, and name that with --server-key-env."
+        )
+    if layout.engine == "vllm":
+        vllm_engine.find_program(settings)
+    else:
+        require_train_extra()
+    if not settings.ignore_checks:
+        require_fit(layout)
+    return free_port(settings.port, settings.host)
 
 
 @asynccontextmanager
 async def serve(
     model: ServedModel, settings: ServeSettings, log: Path | None = None
 ) -> AsyncIterator[Server]:
-    port = free_port(settings.port)
-    with tempfile.TemporaryDirectory(prefix="redraft-") as temporary:
-        _stage(model, Path(temporary))
-        log = log or Path(temporary) / ".log"
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model.name):
+        raise UsageError(f"'{model.name}' cannot name a model. Give a plain one with --name.")
+    if model.adapter:
+        check_adapter(model.adapter, model.folder)
+    config = read_object(model.folder / "config.json")
+    layout = plan_layout(config, tensors_at_hand(model.folder), settings)
+    port = _check(layout, settings)
+    if layout.engine == "vllm":
+        say(describe(layout))
+    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch, _log_file(log) as log:
+        async with _process(model, settings, layout, port, Path(scratch), log) as process:
+            server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
+            probes = await server.unless_it_crashes(_probe(server, model, settings, layout))
+            say(describe_probes(probes))
+            if failed := [probe for probe in probes if probe.status == "failed"]:
+                await _refuse(server, failed[0], settings)
+            yield replace(server, probes=probes)
+
+
+@contextmanager
+def _log_file(log: Path | None) -> Iterator[Path]:
+    """`log`, or a temporary file that is kept only if something fails."""
+    if log:
         log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("wb") as output:
+        yield log
+        return
+    descriptor, name = tempfile.mkstemp(".log", "redraft-serve-")
+    os.close(descriptor)
+    has_failed = False
+    try:
+        yield Path(name)
+    except Failure:
+        has_failed = True
+        raise
+    finally:
+        if not has_failed:
+            Path(name).unlink(missing_ok=True)
+
+
+@asynccontextmanager
+async def _process(
+    model: ServedModel, settings: ServeSettings, layout: Layout, port: int, scratch: Path, log: Path
+) -> AsyncIterator[asyncio.subprocess.Process]:
+    environment, is_vllm = _environment(model, settings, layout), layout.engine == "vllm"
+    if is_vllm:
+        program = vllm_engine.find_program(settings)
+        command = [str(program), *vllm_engine.arguments(model, settings, layout, port)]
+        environment |= vllm_engine.environment(program, scratch)
+    else:
+        transformers_engine.stage(model, scratch)
+        command = transformers_engine.command(model, settings, layout, port)
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "wb"):
+        with os.fdopen(reader, "rb") as lifeline, log.open("wb") as output:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "redraft_serving.transformers_server"),
-                *_arguments(model, settings, port),
-                cwd=temporary,
-                env=os.environ | {ORIGIN_VARIABLE: msgspec.json.encode(model.origin).decode()},
-                stdin=asyncio.subprocess.PIPE,
+                *("/bin/sh", "-c", _LIFELINE, "sh", *command),
+                cwd=None if is_vllm else scratch,
+                env=environment,
+                stdin=lifeline,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
         try:
-            server = Server(f"http://{HOST}:{port}/v1", process, log)
-            await _wait_until_ready(server, model.name)
-            yield server
+            yield process
         finally:
-            # It keeps nothing worth saving, and a gentle stop waits for open requests.
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+            # vLLM has shared memory to remove. transformers would only wait for open requests.
+            await _stop(process, gently=is_vllm)
 
 
-def _arguments(model: ServedModel, settings: ServeSettings, port: int) -> list[str]:
-    arguments = ["serve", model.name, "--host", HOST, "--port", str(port)]
-    arguments += ["--chat-template-kwargs", json.dumps(model.template_kwargs)]
-    if not Path("/dev/nvidiactl").exists():
-        arguments += ["--device", "cpu", "--dtype", "float32"]  # Most CPUs are slow at bfloat16.
-    config = _text_config(model)
-    if "linear_attention" not in (config.get("layer_types") or ()):  # Those cannot be batched.
-        longest = min(settings.cache_tokens, config.get("max_position_embeddings", sys.maxsize))
-        arguments += ["--continuous-batching", "--max-model-len", str(longest)]
-        arguments += ["--cb-block-size", str(BLOCK_TOKENS), "--cb-max-batch-tokens", "256"]
-        arguments += ["--cb-num-blocks", str(settings.cache_tokens // BLOCK_TOKENS)]
-    return arguments
+def _environment(model: ServedModel, settings: ServeSettings, layout: Layout) -> dict[str, str]:
+    facts = {
+        "name": model.name,
+        "origin": model.origin_under(settings),
+        "folder": str(model.folder.absolute()),
+        "adapter": model.adapter and str(model.adapter.absolute()),
+        "template_kwargs": dict(model.template_kwargs),
+    }
+    environment = os.environ | {
+        FACTS_VARIABLE: msgspec.json.encode(facts).decode(),
+        KEY_VARIABLE: read_key(settings.server_key_env),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
+    if settings.server_gpus:
+        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.number for gpu in layout.gpus)
+    return environment
 
 
-def _text_config(model: ServedModel) -> dict[str, Any]:
-    config = _read(model.folder / "config.json")
-    return dict(config.get("text_config", config))
-
-
-def _read(path: Path) -> dict[str, Any]:
+async def _stop(process: asyncio.subprocess.Process, gently: bool) -> None:
+    """Wait for its children too, so that the next server finds the GPUs free."""
     try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is damaged: {error}.") from None
+        if gently:
+            with suppress(ProcessLookupError, TimeoutError):
+                process.terminate()
+                await asyncio.wait_for(process.wait(), STOP_SECONDS)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()
+    deadline = time.monotonic() + STOP_SECONDS
+    while _has_members(process.pid) and time.monotonic() < deadline:
+        await asyncio.sleep(0.05)
 
 
-def _stage(model: ServedModel, temporary: Path) -> None:
-    """Link the model under its served name, with sampling that requests can really change.
-
-    The server decodes greedily at any temperature unless the model's own settings say to sample.
-    When it batches, it also ignores each request field that those settings leave neutral.
-    """
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model.name):
-        raise UsageError(f"'{model.name}' cannot name a model. Give a plain one with --name.")
-    staged = temporary / model.name
-    staged.mkdir(parents=True)
-    for file in model.folder.iterdir():
-        if file.name != "generation_config.json":
-            (staged / file.name).symlink_to(file.absolute())
-    config = _text_config(model)
-    generation = {"eos_token_id": config.get("eos_token_id")}
-    generation |= _read(model.folder / "generation_config.json")
-    generation |= model.sampling.model_dump(exclude_none=True, include={"temperature", "top_p"})
-    generation.pop("_from_model_config", None)
-    generation["do_sample"] = True
-    adjustable = not model.sampling_is_fixed
-    generation["top_k"] = generation.get("top_k") or (config.get("vocab_size") if adjustable else 0)
-    if generation.get("temperature") == 0:
-        generation["temperature"] = 1e-5  # It refuses 0, and a top_k of 1 would bind all requests.
-    for field in ("temperature", "top_p"):
-        if adjustable and generation.get(field) in (None, 1):
-            generation[field] = 1 - 1e-6
-    (staged / "generation_config.json").write_text(json.dumps(generation))
+def _has_members(group: int) -> bool:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
-def free_port(port: int) -> int:
+async def _probe(
+    server: Server, model: ServedModel, settings: ServeSettings, layout: Layout
+) -> list[Probe]:
+    address, started, reports = server.base_url.removesuffix("/v1"), time.monotonic(), 0
+    async with open_session() as session:  # With no proxy: the server is on this machine.
+        while True:
+            with suppress(Refusal):
+                await send(session, f"{address}/health", CONNECT_SECONDS, "")
+                break
+            if (waited := time.monotonic() - started) > START_SECONDS:
+                late = f"it was not ready after {START_SECONDS} s."
+                raise Failure("server", f"{late} {explain_crash(server.log)}")
+            if waited // PROGRESS_SECONDS > reports:
+                reports += 1
+                say(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
+            await asyncio.sleep(0.2)
+        key = read_key(settings.server_key_env)
+        return await Prober(session, address, key, model, settings, layout.engine).run()
+
+
+async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None:
+    with suppress(TimeoutError):  # A first request can be what kills it.
+        raise await asyncio.wait_for(server.crash(), 1)
+    if not settings.ignore_checks:
+        raise Failure(
+            "server",
+            f"the probe '{probe.name}' failed: {probe.detail} --ignore-checks serves it anyway. "
+            + explain_crash(server.log),
+        )
+
+
+def _address(settings: ServeSettings) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
+    return ipaddress.ip_address(settings.host)
+
+
+def _reachable(settings: ServeSettings) -> str:
+    """The server's host in a URL, from this machine."""
+    address = _address(settings)
+    if address.version == 6:
+        return "[::1]" if address.is_unspecified else f"[{address}]"
+    return LOOPBACK if address.is_unspecified else str(address)
+
+
+def free_port(port: int, host: str = LOOPBACK) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        with socket.create_server((HOST, port)) as listener:
+        with socket.create_server((host, port), family=family) as listener:
             return int(listener.getsockname()[1])
     except OSError as error:
         reason = os.strerror(error.errno or 0)
-        raise UsageError(f"Cannot listen on port {port}: {reason}. Use another --port.") from None
-
-
-async def _wait_until_ready(server: Server, name: str) -> None:
-    """Ready means that it has generated a token, not that its port is open."""
-    health = server.base_url.removesuffix("v1") + "health"
-    try:
-        async with asyncio.timeout(START_SECONDS), open_session(health) as session:
-            while True:
-                if server.process.returncode is not None:
-                    raise await server.crash()
-                with suppress(aiohttp.ClientError):
-                    async with session.get(health) as response:
-                        if response.ok:
-                            break
-                await asyncio.sleep(0.2)
-    except TimeoutError:
-        raise Failure("server", f"it was not ready after {START_SECONDS} s") from None
-    async with ChatClient(Endpoint(model=name, base_url=server.base_url, max_output_tokens=1)) as c:
-        await c.check()
+        raise UsageError(
+            f"Cannot listen on {host}, port {port}: {reason}. Use another --port or --host."
+        ) from None

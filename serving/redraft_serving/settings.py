@@ -1,16 +1,82 @@
-"""Settings for a model server."""
+"""Settings for a model server. Their names differ from a run's, as both are read from REDRAFT_*."""
 
-from typing import Annotated
+import ipaddress
+import shlex
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
-from redraft_core.config import Settings
+from redraft_core.config import Settings, split_commas
+from redraft_core.settings import Endpoint
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+Engine = Literal["vllm", "transformers"]
+LOOPBACK = "127.0.0.1"
+NO_PARSER = "none"
+_RESERVED_FLAGS = (
+    *("--api-key", "--config", "--data-parallel-size", "--default-chat-template-kwargs", "--grpc"),
+    *("--host", "--lora-modules", "--max-model-len", "--middleware", "--model", "--port"),
+    *("--quantization", "--served-model-name", "--tensor-parallel-size", "--uds"),
+    *("-dp", "-q", "-tp"),
+)
 
 
 class ServeSettings(Settings):
+    engine: Engine | None = None
+    """Unset, vLLM where there is a GPU, and otherwise `transformers serve`."""
+    host: str = LOOPBACK
+    """The IP address to listen on. Any but loopback needs server_key_env."""
     port: Port = 8000
-    """The port on 127.0.0.1. 0 takes a free one."""
+    """The port to listen on. 0 takes a free one."""
+    server_key_env: str | None = None
+    """The name of the environment variable that holds the key that requests must bring."""
+    context_length: Annotated[int, Field(ge=256)] | None = None
+    """The longest request in tokens, with its reply. Unset, the model's own limit."""
     cache_tokens: Annotated[int, Field(ge=1024)] = 16384
-    """Tokens that a batching server holds for all requests together, and so the longest one."""
+    """Tokens that transformers holds for a batch, and so the longest request in one."""
+    server_gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
+    """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
+    tensor_parallel: PositiveInt | None = None
+    """GPUs that share one copy of the model. Unset, the fewest that hold four full requests."""
+    data_parallel: PositiveInt | None = None
+    """Copies of the model. Unset, as many as the GPUs hold."""
+    quantization: Literal["fp8"] | None = None
+    """Quantise the weights while loading. A checkpoint that is already quantised needs nothing."""
+    tool_parser: str | None = None
+    """vLLM's name for it, or `none`. Unset, the model family's."""
+    reasoning_parser: str | None = None
+    """vLLM's name for it, or `none`. Unset, the model family's."""
+    vllm_program: str | None = None
+    """The `vllm` of another environment. Unset, that of this one, or else the one on PATH."""
+    vllm_args: str = ""
+    """Further flags for `vllm serve`, as in --vllm-args="--kv-cache-dtype fp8"."""
+    ignore_checks: bool = False
+    """Serve even if the memory estimate or a probe says no."""
+
+    @field_validator("server_key_env")
+    @classmethod
+    def _names_a_variable(cls, name: str | None) -> str | None:
+        return Endpoint._variable_name(name)
+
+    @field_validator("host")
+    @classmethod
+    def _address(cls, host: str) -> str:
+        try:
+            return str(ipaddress.ip_address(LOOPBACK if host == "localhost" else host.strip("[]")))
+        except ValueError:
+            raise ValueError("must be an IP address of this machine, or 0.0.0.0 for all.") from None
+
+    @field_validator("server_gpus")
+    @classmethod
+    def _each_once(cls, gpus: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(gpus))
+
+    @field_validator("vllm_args")
+    @classmethod
+    def _leaves_ours_alone(cls, arguments: str) -> str:
+        for word in shlex.split(arguments):
+            flag = word.partition("=")[0].replace("_", "-")
+            for reserved in _RESERVED_FLAGS if flag.startswith("-") else ():
+                if reserved.startswith(flag):  # vLLM takes any beginning of a flag for the whole.
+                    raise ValueError(f"{reserved} is Redraft's to set. See `redraft serve --help`.")
+        return arguments

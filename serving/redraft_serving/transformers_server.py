@@ -2,23 +2,14 @@
 
 import json
 import os
-import signal
 import sys
-import threading
 from itertools import pairwise
 from typing import Any
 
 from redraft_core.allocator import reuse_freed_memory
-from redraft_core.messages import from_openai
-
-ORIGIN_VARIABLE = "SERVED_MODEL_ORIGIN"
-
-
-def _end_with_parent() -> None:
-    # The parent holds the other end, so it closes however the parent dies. Not sys.stdin, whose
-    # lock this thread would still hold when the interpreter shuts down.
-    os.read(0, 1)
-    os.killpg(0, signal.SIGKILL)
+from redraft_core.messages import from_openai, served_tool
+from redraft_serving import FACTS_VARIABLE
+from redraft_serving.middleware import Middleware
 
 
 def _keep_whole_history() -> None:
@@ -38,14 +29,45 @@ def _keep_whole_history() -> None:
         return converted
 
     BaseHandler.get_processor_inputs_from_messages = staticmethod(convert_whole)
+    BaseHandler._normalize_tools = staticmethod(lambda tools: tools and [*map(served_tool, tools)])
 
 
-def _announce_origin() -> None:
-    """Let a run record which checkpoint answered, and whether it is a stand-in."""
-    from transformers.cli.serving.model_manager import ModelManager
+def _add_middleware() -> None:
+    """The server has no key of its own."""
+    from transformers.cli.serving import server
 
-    listed, origin = ModelManager.list_models, json.loads(os.environ[ORIGIN_VARIABLE])
-    ModelManager.list_models = lambda self: [{**each, "redraft": origin} for each in listed(self)]
+    build = server.build_server
+    server.build_server = lambda *parts, **named: Middleware(build(*parts, **named))
+
+
+def _serve_text_only() -> None:
+    """A vision tower's processor needs further packages, and may have its own template."""
+    from transformers import AutoTokenizer
+    from transformers.cli.serving.model_manager import ModelLoader
+
+    ModelLoader.load_processor = lambda self, name: AutoTokenizer.from_pretrained(name)
+
+
+def _merge_adapter(adapter: str) -> None:
+    """The server returns no log-probabilities, so this is where the adapter's effect can show."""
+    import torch
+    from peft import PeftModel
+    from transformers.cli.serving.model_manager import ModelLoader
+
+    load = ModelLoader._load_model
+
+    @torch.no_grad()
+    def load_adapted(*arguments: Any, **options: Any) -> Any:
+        base = load(*arguments, **options)
+        tokens = torch.arange(1, 33, device=base.device)[None]
+        before = base(tokens).logits
+        renames = {} if hasattr(base.config, "text_config") else {r"language_model\.": ""}
+        merged = PeftModel.from_pretrained(base, adapter, key_mapping=renames).merge_and_unload()
+        if torch.equal(before, merged(tokens).logits):
+            raise ValueError(f"The adapter {adapter} does not change the model's output.")
+        return merged
+
+    ModelLoader._load_model = load_adapted
 
 
 def _attend_by_request() -> None:
@@ -82,11 +104,14 @@ def _attend_by_request() -> None:
 if __name__ == "__mp_main__":  # The process that the server spawns for the model.
     reuse_freed_memory()
     _attend_by_request()
+    _serve_text_only()
+    if adapter := json.loads(os.environ[FACTS_VARIABLE])["adapter"]:
+        _merge_adapter(adapter)
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     _keep_whole_history()
-    _announce_origin()
+    _serve_text_only()
+    _add_middleware()
     from transformers.cli.transformers import main
 
     sys.exit(main())

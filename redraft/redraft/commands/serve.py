@@ -2,59 +2,62 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.output import (
-    AsFlags,
-    DryRun,
-    Json,
-    print_json,
-    print_result,
-)
+from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
-from redraft_core.checkpoint import locate_model, read_info, require_train_extra
+from redraft.served import default_name, served_model
 from redraft_core.console import say
-from redraft_core.files import checksum
-from redraft_core.protocols import Origin
-from redraft_core.settings import Sampling
 from redraft_serving import server
+from redraft_serving.layout import describe, plan_layout
+from redraft_serving.model import ServedModel, architecture
 from redraft_serving.settings import ServeSettings
 
 
 def serve(
-    checkpoint: Annotated[str, Parameter(help="A checkpoint folder or a Hugging Face model.")],
+    checkpoint: Annotated[
+        str, Parameter(help="A checkpoint's folder, an adapter's, or a Hugging Face model.")
+    ],
     /,
     *,
     name: Annotated[
         str | None, Parameter(help="The model's name in requests. Default: its folder's.")
     ] = None,
+    base_model: Annotated[
+        str | None, Parameter(help="An adapter's base, if it is not where the adapter says.")
+    ] = None,
     flags: Annotated[ServeSettings | None, AsFlags] = None,
+    log: Annotated[Path | None, Parameter(help="A file for the server's own output.")] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     settings = resolve(ServeSettings, flags)
-    name = name or Path(checkpoint).resolve().name
+    name = name or default_name(checkpoint)
     if dry_run:
-        print_json({"checkpoint": checkpoint, "name": name, **settings.model_dump()})
+        layout = plan_layout(*architecture(base_model or checkpoint, offline=True), settings)
+        say(describe(layout))
+        shown = {"checkpoint": checkpoint, "name": name, **settings.model_dump()}
+        print_json(shown | {"layout": asdict(layout) | {"fits": layout.fits}})
         return
-    require_train_extra()
-    folder = locate_model(checkpoint)
-    info = read_info(folder)
-    sampling = Sampling.parse(info.sampling if info else {}, folder)
-    origin = info.origin if info else Origin(checksum(str(folder)))
-    model = server.ServedModel(folder, name, origin, info.template_kwargs if info else {}, sampling)
-    stand_in = origin.stand_in
-
-    async def serve_until_stopped() -> None:
-        say("Starting the server.")
-        async with server.serve(model, settings) as running:
-            ready = {"base_url": running.base_url, "model": name, "stand_in": stand_in}
-            text = f"Ready: --model {name} --base-url {running.base_url} (Ctrl-C stops it)"
-            print_result(json, ready, text + (f"\nNote: {stand_in}." if stand_in else ""))
-            raise await running.crash()
-
+    server.check_serving(base_model or checkpoint, settings)  # Before any weights are fetched.
+    model = served_model(checkpoint, name, base_model)
     with suppress(KeyboardInterrupt):
-        asyncio.run(serve_until_stopped())
+        asyncio.run(_serve_until_stopped(model, settings, log, json))
+
+
+async def _serve_until_stopped(
+    model: ServedModel, settings: ServeSettings, log: Path | None, json: bool
+) -> None:
+    say("Starting the server.")
+    async with server.serve(model, settings, log) as running:
+        stand_in = model.origin.stand_in
+        ready = {"base_url": running.base_url, "model": model.name, "stand_in": stand_in}
+        text = f"Ready: --model {model.name} --base-url {running.base_url}"
+        text += f" --api-key-env {settings.server_key_env}" if settings.server_key_env else ""
+        text += " (Ctrl-C stops it)" + (f"\nNote: {stand_in}." if stand_in else "")
+        print_result(json, ready | {"probes": running.probes}, text)
+        raise await running.crash()
