@@ -1,25 +1,28 @@
 import asyncio
-import socket
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM
+from peft import PeftModel
+from transformers import AutoModelForMultimodalLM, LlamaConfig, LlamaForCausalLM
 
+from redraft.served import served_model
 from redraft_core.client import ChatClient
 from redraft_core.dataset import Row
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import Origin, Request
 from redraft_core.settings import Endpoint, Sampling
-from redraft_serving.server import ServedModel, serve
+from redraft_serving.model import ServedModel
+from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.rendering import IGNORED, Renderer
 from support import NumberTask, is_alive, wait_for
+from tiny_adapters import random_adapter
 
-ANY_PORT = ServeSettings(port=0, cache_tokens=4096)
+ANY_PORT = ServeSettings(engine="transformers", port=0, cache_tokens=4096)
 ORIGIN = Origin("weights", "random weights")
 TEMPLATE = {"reasoning_effort": "medium"}
 
@@ -56,6 +59,8 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
         narrow = await ask(server, chats[0], temperature=1, top_p=1e-6)
         cold = await ask(server, chats[0], temperature=1e-5)
         usage = (await ask(server, history, [NumberTask.submit])).usage
+        unshown = {probe.name for probe in server.probes if probe.status != "ok"}
+    assert unshown == {"reasoning", "tool call"}  # A batch cannot be forced.
     wait_for(lambda: not any(map(is_alive, family)))
 
     for chat, reply in zip(chats, greedy, strict=True):
@@ -71,16 +76,27 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
     assert usage.prompt == example.labels.count(IGNORED)
 
 
+async def test_a_hybrid_model_is_served_with_an_adapter_and_a_key(base, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "a-secret-for-this-test")
+    model = served_model(str(random_adapter(Path("tiny"), base, size=0.3)))
+    async with serve(model, ANY_PORT.model_copy(update={"server_key_env": "MY_KEY"})) as server:
+        reply = await ask(server, [Message("user", "Go.")], temperature=0, api_key_env="MY_KEY")
+        with pytest.raises(UsageError, match="401"):
+            await ask(server, [Message("user", "Go.")])
+    assert [probe.status for probe in server.probes] == ["ok"] * 6
+
+    tokenizer, plain = load_tokenizer(str(base)), AutoModelForMultimodalLM.from_pretrained(base)
+    chat = [{"role": "user", "content": "Go."}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    adapted = PeftModel.from_pretrained(plain.float(), "tiny").generate(**prompt, max_new_tokens=8)
+    expected = tokenizer.decode(adapted[0, -8:])
+    assert (reply.message.reasoning or reply.message.content) == expected.strip()
+
+
 async def test_a_crash_shows_the_servers_own_error(tmp_path):
     Path("config.json").write_text('{"model_type": "no-such-family"}')
     with pytest.raises(Failure, match="no-such-family"):
-        async with serve(ServedModel(tmp_path, "tiny", ORIGIN, {}, Sampling()), ANY_PORT):
+        async with serve(
+            ServedModel(tmp_path, "tiny", ORIGIN, {}, Sampling()), ANY_PORT, Path("log")
+        ):
             pass
-
-
-async def test_a_port_in_use_is_refused(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        settings = ServeSettings(port=taken.getsockname()[1])
-        with pytest.raises(UsageError, match="Use another --port"):
-            async with serve(ServedModel(tmp_path, "tiny", ORIGIN, {}, Sampling()), settings):
-                pass

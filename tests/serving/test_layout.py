@@ -1,0 +1,126 @@
+import json
+import socket
+from pathlib import Path
+
+import pytest
+
+import stand_in_vllm
+from redraft_core.errors import UsageError
+from redraft_core.model_config import known_config
+from redraft_core.weights import stored_tensors
+from redraft_serving.layout import plan_layout
+from redraft_serving.memory import GIB, estimate
+from redraft_serving.server import check_serving
+from redraft_serving.settings import ServeSettings
+from support import redraft
+
+QWEN = "Qwen/Qwen3.8-27B"
+
+
+def layout_of(name=QWEN, **settings):
+    return plan_layout(known_config(name), {}, ServeSettings.parse(settings))
+
+
+def test_a_dry_run_estimates_the_27b_without_a_network(gpus):
+    gpus(8)
+    out, err = redraft("serve", QWEN, "--dry-run")
+    layout = json.loads(out)["layout"]
+    assert (layout["engine"], layout["tensor_parallel"], layout["data_parallel"]) == ("vllm", 2, 4)
+    assert layout["memory"]["kv_kib_per_token"] == 16 * 2 * 4 * 256 * 2 / 1024
+    assert layout["memory"]["state_mib_per_request"] == 48 * (48 * 128**2 * 4 + 10240 * 6) / 2**20
+    assert all(precision in err for precision in ("bf16", "fp8", "int4"))
+
+
+@pytest.mark.parametrize("name", [QWEN, "Qwen/Qwen3-8B"])
+def test_weights_counted_from_sizes_match_the_real_architecture(name):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    config = known_config(name)
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config).get_text_config())
+    counted = estimate(config, {}).weights_gib["bf16"] * GIB / 2
+    assert counted == pytest.approx(model.num_parameters(), rel=2e-4)
+
+
+def test_only_the_language_models_stored_weights_count(base):
+    config, tensors = known_config(str(base)), stored_tensors(base)
+    own = sum(t.size for name, t in tensors.items() if "language_model" in name or "head" in name)
+    assert estimate(config, tensors).weights_gib["bf16"] * GIB == own
+    quantised = config | {"quantization_config": {"quant_method": "awq"}}
+    assert estimate(quantised, tensors).weights_gib == {"as stored": own / GIB}
+    assert estimate(quantised, {}) is None
+    with pytest.raises(UsageError, match="already quantised"):
+        plan_layout(quantised, tensors, ServeSettings(engine="vllm", quantization="fp8"))
+
+
+@pytest.mark.parametrize(
+    ("count", "gib", "settings", "split"),
+    [
+        (1, 80, {}, (1, 1)),
+        (8, 80, {"context_length": 32768}, (1, 8)),
+        (8, 80, {"data_parallel": 1, "tensor_parallel": 8}, (8, 1)),
+        (8, 80, {"server_gpus": "4,5"}, (2, 1)),
+        (8, 40, {}, (4, 2)),
+        (3, 48, {}, (2, 1)),
+    ],
+)
+def test_the_model_is_spread_over_the_gpus(gpus, count, gib, settings, split):
+    gpus(count, gib)
+    layout = layout_of(**settings)
+    assert (layout.tensor_parallel, layout.data_parallel) == split
+    assert layout.fits
+
+
+@pytest.mark.parametrize(
+    ("visible", "numbers"), [("", []), ("-1", []), ("2,0", ["2", "0"]), ("GPU-1a,9,2", ["1"])]
+)
+def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
+    gpus(4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    layout = layout_of()
+    assert [gpu.number for gpu in layout.gpus] == numbers
+    assert layout.engine == ("vllm" if numbers else "transformers")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"tensor_parallel": 3}, "can be 1, 2, 4, 8"),
+        ({"tensor_parallel": 4, "data_parallel": 2}, "is 8, but 4 GPUs"),
+        ({"server_gpus": 7}, "no GPU 7"),
+        ({"context_length": 300_000}, "at most 262144"),
+        ({"engine": "transformers", "quantization": "fp8"}, "--quantization is for vLLM"),
+        ({"vllm_program": "/no/vllm"}, "is no program"),
+        ({"host": "0.0.0.0"}, "--server-key-env"),
+        ({"host": "a-name"}, "IP address"),
+        ({"server_key_env": "NO_SUCH_KEY"}, "holds no key"),
+        ({"server_key_env": "sk-1234"}, "not the key"),
+        ({"vllm_args": "--enforce-eager --api_k=1234"}, "--api-key is Redraft's"),
+        ({"vllm_args": "'"}, "No closing quotation"),
+    ],
+)
+def test_what_cannot_work_is_refused_without_weights(gpus, settings, message):
+    gpus(4)
+    with pytest.raises(UsageError, match=message) as refusal:
+        check_serving(QWEN, ServeSettings.parse({"port": 0} | settings))
+    assert "1234" not in str(refusal.value)
+
+
+def test_too_little_memory_is_refused_with_a_length_that_fits(gpus):
+    gpus(1, 70)
+    program = {"vllm_program": str(stand_in_vllm.install(Path.cwd())), "port": 0}
+    with pytest.raises(UsageError, match="or --quantization fp8") as refusal:
+        check_serving(QWEN, ServeSettings(**program))
+    longest = int(str(refusal.value).split("--context-length ")[1].split()[0])
+    assert layout_of(context_length=longest).fits
+    assert not layout_of(context_length=longest + 1024).fits
+    check_serving(QWEN, ServeSettings(quantization="fp8", **program))
+    check_serving(QWEN, ServeSettings(ignore_checks=True, **program))
+
+
+def test_a_port_in_use_is_refused(gpus):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        settings = ServeSettings(port=taken.getsockname()[1])
+        with pytest.raises(UsageError, match="Use another --port"):
+            check_serving(QWEN, settings)

@@ -1,0 +1,136 @@
+"""Against a real vLLM. TEST_VLLM names its program, and TEST_VLLM_ARGS any further flags."""
+
+import ipaddress
+import json
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+from redraft.served import served_model
+from redraft_core.client import ChatClient
+from redraft_core.dataset import Row
+from redraft_core.errors import Failure
+from redraft_core.http import open_session
+from redraft_core.messages import Message, ToolCall, served_tool
+from redraft_core.protocols import Request
+from redraft_core.settings import Endpoint
+from redraft_serving.server import serve
+from redraft_serving.settings import ServeSettings
+from redraft_train.base_models import load_tokenizer
+from redraft_train.rendering import IGNORED, Renderer
+from support import NumberTask, descendants, is_alive, redraft
+
+pytestmark = pytest.mark.skipif("TEST_VLLM" not in os.environ, reason="TEST_VLLM names no vLLM")
+KEY, TEMPLATE = "a-secret-for-this-test", {"reasoning_effort": "low"}
+TOOLS = [
+    NumberTask.submit.to_openai(),
+    # As other people's datasets have them: in another order, undescribed, with keys of their own.
+    {"function": {"parameters": {"type": "object"}, "name": "wait", "own": 1}, "type": "function"},
+]
+_ARGUMENTS = json.dumps({"answer": "é\n<b>\n", "more": [1.0, None, {"z": True, "a": 1e-7}]})
+_CALLS = ToolCall("1", "submit", _ARGUMENTS), ToolCall("2", "wait", "")
+CHAT = [
+    Message("system", "Be brief. "),
+    Message("user", "Improve a solution."),
+    Message("assistant", "Some words.", "Some reasoning.", _CALLS),
+    Message("tool", " Feedback.\n", tool_call_id="1"),
+    Message("tool", "", tool_call_id="2"),
+    Message("assistant", "", "", (ToolCall("3", "submit", '{"answer": "2"}'),)),
+    Message("tool", "More feedback.", tool_call_id="3"),
+    Message("assistant", "No call.", "Other reasoning.", reasoning_fields=("reasoning",)),
+    Message("user", "Go on."),
+    Message("assistant", "Done."),
+]
+
+
+def settings(**more):
+    given = {"vllm_program": os.environ["TEST_VLLM"], "vllm_args": os.getenv("TEST_VLLM_ARGS", "")}
+    return ServeSettings(engine="vllm", port=0, tensor_parallel=1, data_parallel=1, **given, **more)
+
+
+@pytest.fixture(scope="module")
+def export(base, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    row = {"messages": [message.to_training() for message in CHAT], "tools": TOOLS}
+    (folder / "train.jsonl").write_text(json.dumps(row))
+    changes = [f"base_model={base}", "lora_rank=4", "epochs=4", "learning_rate=0.01"]
+    changes += [f"template_kwargs={json.dumps(TEMPLATE)}", "sampling.temperature=0"]
+    flags = [word for change in changes for word in ("--set", change)]
+    redraft("train", "sft", "tiny", "--dataset", folder, "--save-path", folder / "tuned", *flags)
+    return folder / "tuned"
+
+
+def trained_logprobs(export, ids):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(export, dtype=torch.float32)
+    with torch.no_grad():
+        logprobs = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    return [float(logprobs[n, token]) for n, token in enumerate(ids[1:])]
+
+
+@pytest.mark.parametrize("part", ["", "adapter"], ids=["merged", "adapter"])
+async def test_an_export_is_served_as_it_was_trained(base, export, part, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    model = served_model(str(export / part), "tuned")
+    renderer = Renderer(load_tokenizer(str(export)), 8192, TEMPLATE)
+    async with (
+        serve(model, settings(server_key_env="MY_KEY"), Path("log")) as server,
+        open_session() as session,
+    ):
+
+        async def post(route, **body):
+            url, key = server.base_url + route, {"Authorization": f"Bearer {KEY}"}
+            async with session.post(url, json={"model": "tuned"} | body, headers=key) as reply:
+                assert reply.ok, await reply.text()
+                return await reply.json()
+
+        assert {probe.name for probe in server.probes if probe.status != "ok"} <= {"release"}
+        for turn in (2, 5, 7, 9):
+            (example,) = renderer.examples(Row(CHAT, [*map(served_tool, TOOLS)], [turn]))
+            asked = {"messages": [message.to_openai() for message in CHAT[:turn]], "tools": TOOLS}
+            reply = await post("/chat/completions", **asked, max_tokens=1, return_token_ids=True)
+            assert reply["prompt_token_ids"] == example.input_ids[: example.labels.count(IGNORED)]
+
+        ids = example.input_ids
+        scored = await post("/completions", prompt=ids, echo=True, logprobs=1, max_tokens=1)
+        served = scored["choices"][0]["logprobs"]["token_logprobs"][1:-1]
+        to_tuned, to_base = (
+            max(abs(a - b) for a, b in zip(served, trained_logprobs(folder, ids), strict=True))
+            for folder in (export, base)
+        )
+        print(f"Largest gap in log-probability: {to_tuned:.3f} to tuned, {to_base:.3f} to base.")
+        assert to_tuned < to_base / 10
+
+        endpoint = Endpoint(model="tuned", base_url=server.base_url, api_key_env="MY_KEY")
+        async with ChatClient(endpoint.model_copy(update={"max_output_tokens": 8})) as client:
+            long = Request([Message("user", "Improve a solution. " * 500)], [NumberTask.submit])
+            replies = [await client.answer(long) for _ in range(3)]
+            assert await client.origin() == model.origin
+        assert replies[1].message == replies[2].message  # The checkpoint's temperature is 0.
+        assert replies[2].usage.cached > 0
+
+        for route in ("/invocations", "/tokenize", "/v1/chat/completions"):
+            async with session.post(server.base_url.removesuffix("/v1") + route) as reply:
+                assert reply.status == 401
+        family = [psutil.Process(server.process.pid), *descendants(server.process)]
+        sockets = [each for process in family for each in process.net_connections()]
+        assert all(ipaddress.ip_address(each.laddr.ip).is_loopback for each in sockets)
+        assert not any(KEY in str(process.cmdline()) for process in family)
+    assert not any(map(is_alive, family))
+    assert KEY not in Path("log").read_text()
+
+
+async def test_a_crash_names_the_tensor_that_is_missing(base):
+    config = json.loads((base / "config.json").read_text())
+    config["text_config"]["attention_bias"] = True
+    Path("config.json").write_text(json.dumps(config))
+    for file in base.iterdir():
+        if file.name != "config.json":
+            Path(file.name).symlink_to(file)
+    with pytest.raises(Failure, match=r"earliest first:\n.*bias"):
+        async with serve(served_model(".", "broken"), settings(), Path("log")):
+            pass

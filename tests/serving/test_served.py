@@ -1,0 +1,69 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from redraft.served import served_model
+from redraft_core.checkpoint import INFO, CheckpointInfo
+from redraft_core.errors import UsageError
+from redraft_core.files import write_json
+from redraft_core.weights import fingerprint
+from redraft_serving.settings import ServeSettings
+from tiny_adapters import random_adapter
+
+
+def describe(folder, base, **changes):
+    facts = {"base_model": str(base), "base_weights": fingerprint(base), "stand_in": "random"}
+    facts |= {"template_kwargs": {"reasoning_effort": "low"}, "sampling": {"temperature": 0.3}}
+    facts |= {"weights": fingerprint(folder), "trained_on": ("iris",), "training": {}}
+    write_json(folder / INFO, info := CheckpointInfo(**facts | changes))
+    return info
+
+
+def test_a_model_is_known_by_its_weights_wherever_it_lies(base):
+    copy = shutil.copytree(base, Path("copy"))
+    model = served_model("copy")
+    assert model.origin == served_model(str(base)).origin
+    assert model.origin_under(ServeSettings(quantization="fp8")) != model.origin
+    info = describe(copy, base)
+    assert served_model("copy").origin == info.origin
+    outdated = describe(copy, base, weights="before quantising").origin
+    origin = served_model("copy").origin
+    assert origin.weights != outdated.weights
+    assert origin.trained_on == ("iris",)
+
+
+def test_an_adapter_brings_its_base_and_its_settings(base):
+    adapter = random_adapter(Path("tuned"), base)
+    other = random_adapter(Path("other"), base, size=0.2)
+    assert len({served_model(str(each)).origin for each in (adapter, other, base)}) == 3
+    info = describe(adapter, base)
+    model = served_model("tuned")
+    assert (model.folder, model.adapter, model.origin) == (base, adapter.resolve(), info.origin)
+    assert (model.template_kwargs, model.sampling.temperature) == (info.template_kwargs, 0.3)
+    describe(adapter, base, base_weights="those of another model")
+    with pytest.raises(UsageError, match="other weights"):
+        served_model("tuned")
+
+
+def test_a_base_that_has_moved_can_be_named(base):
+    random_adapter(Path("tuned"), shutil.copytree(base, Path("gone").resolve()))
+    shutil.rmtree("gone")
+    with pytest.raises(UsageError, match="--base-model"):
+        served_model("tuned")
+    assert served_model("tuned", base=str(base)).folder == base
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("language_model.", "", "would be ignored"),
+        ("layers.3.", "layers.4.", "would be ignored"),
+        ("q_proj.lora_B.weight", "q_proj.lora_magnitude_vector", "only plain LoRA"),
+        ("mlp.up_proj", "mlp.down_proj", "does not fit"),
+    ],
+)
+def test_an_adapter_that_does_not_match_is_refused(base, old, new, message):
+    random_adapter(Path("tuned"), base, rename=lambda key: key.replace(old, new))
+    with pytest.raises(UsageError, match=message):
+        served_model("tuned")

@@ -1,0 +1,163 @@
+"""The vLLM engine, against a stand-in for its program and the facts of the supported release."""
+
+import json
+import os
+import re
+import zipfile
+from dataclasses import replace
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pytest
+
+import stand_in_vllm
+import vllm_release
+from redraft.served import served_model
+from redraft_core.client import ChatClient
+from redraft_core.errors import Failure
+from redraft_core.http import open_session
+from redraft_core.model_config import known_config
+from redraft_core.settings import Endpoint, Sampling
+from redraft_serving import KEY_VARIABLE, vllm_engine
+from redraft_serving.layout import plan_layout
+from redraft_serving.probes import Prober
+from redraft_serving.server import serve
+from redraft_serving.settings import ServeSettings
+from support import descendants, is_alive, start, wait_for
+from tiny_adapters import random_adapter
+
+KEY = "a-secret-for-this-test"
+FAULTS = {
+    "forgets reasoning": {"prompt", "past reasoning"},
+    "reorders the prompt": {"prompt"},
+    "parses no reasoning": {"reasoning"},
+    "parses no calls": {"tool call"},
+    "ignores the adapter": {"adapter"},
+}
+
+
+@pytest.fixture
+def settings(gpus):
+    gpus(2)
+    return ServeSettings(port=0, vllm_program=str(stand_in_vllm.install(Path.cwd())))
+
+
+def test_each_flag_and_variable_is_one_of_the_release(base, gpus):
+    gpus(1)
+    model = served_model(str(random_adapter(Path("tuned"), base, rank=24)))
+    model = replace(model, template_kwargs={"a": 1}, sampling=Sampling(temperature=0))
+    settings = ServeSettings(quantization="fp8", context_length=131072)
+    layout = plan_layout(known_config("Qwen/Qwen3.8-27B"), {}, settings)
+    words = vllm_engine.arguments(model, settings, layout, 8000)
+    flags = stand_in_vllm.parse(words)
+
+    assert {word for word in words if word.startswith("--")} == vllm_release.FLAGS.keys()
+    assert (flags.tool_call_parser, flags.reasoning_parser) == ("qwen3_coder", "qwen3")
+    assert (flags.max_lora_rank, flags.max_num_seqs, flags.max_model_len) == ("32", 256, 131072)
+    assert flags.default_chat_template_kwargs == {"a": 1}
+    assert flags.override_generation_config == {"temperature": 0}
+    assert vllm_release.FLAGS["--max-lora-rank"][1][1:] == vllm_engine.LORA_RANKS
+    ours = {name for name in vllm_engine.ENVIRONMENT if name.startswith("VLLM")}
+    assert ours | {KEY_VARIABLE} == vllm_release.VARIABLES
+    assert vllm_engine.RELEASE == vllm_release.RELEASE
+
+
+def test_the_recorded_facts_are_those_of_the_official_source():
+    """TEST_VLLM_WHEEL names the wheel, or a folder that it is unpacked or installed in."""
+    installed = next((str(each.locate_file("")) for each in distributions(name="vllm")), None)
+    if not (where := os.environ.get("TEST_VLLM_WHEEL") or installed):
+        pytest.skip("vLLM is not installed, and TEST_VLLM_WHEEL names no wheel")
+    root = zipfile.Path(where) if zipfile.is_zipfile(where) else Path(where)
+
+    def declares(file, pattern):
+        return re.search(pattern, (root / "vllm" / file).read_text(encoding="utf-8"), re.MULTILINE)
+
+    assert (root / f"vllm-{vllm_release.RELEASE}.dist-info" / "METADATA").exists()
+    for flag, (file, takes) in vllm_release.FLAGS.items():
+        field = flag[2:].replace("-", "_")
+        # The front end's flags are made from the fields of a dataclass.
+        assert declares(file, f'"{flag}"' if "arg_utils" in file else f"^    {field}: "), flag
+        is_a_switch = declares(file, rf"^    {field}: bool\b")
+        assert bool(is_a_switch) == (takes == vllm_release.SWITCH), flag
+        for value in takes[1:] if isinstance(takes, tuple) else ():
+            pattern = f'"{value}"' if isinstance(value, str) else rf"Ranks = .*\b{value}\b"
+            assert declares(takes[0], pattern), value
+    for variable in vllm_release.VARIABLES:
+        assert declares("envs.py", f'"{variable}": '), variable
+    for field in vllm_release.CHAT_FIELDS:
+        assert declares("entrypoints/openai/chat_completion/protocol.py", f"^    {field}: "), field
+
+
+@pytest.mark.parametrize(
+    ("template", "given", "parsers"),
+    [
+        ("qwen3", {}, ("hermes", "qwen3")),
+        ("qwen2_5", {}, ("hermes", None)),
+        ("qwen3_8_v2", {"tool_parser": "mine", "reasoning_parser": "none"}, ("mine", None)),
+    ],
+)
+def test_parsers_follow_the_familys_template(base, template, given, parsers):
+    (trl,) = distributions(name="trl")
+    text = trl.locate_file(f"trl/chat_templates/{template}.jinja").read_text()
+    Path("tokenizer_config.json").write_text(json.dumps({"chat_template": text}))
+    Path("config.json").write_text('{"model_type": "qwen3"}')
+    model = replace(served_model(str(base)), folder=Path())
+    assert vllm_engine.parsers(model, ServeSettings(**given)) == parsers
+
+
+async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
+    base, settings, monkeypatch
+):
+    monkeypatch.setenv("MY_KEY", KEY)
+    settings = settings.model_copy(update={"server_key_env": "MY_KEY", "server_gpus": (1,)})
+    model = served_model(str(random_adapter(Path("tuned"), base)))
+    async with serve(model, settings, Path("log")) as server, open_session() as session:
+        family, address = descendants(server.process), server.base_url.removesuffix("/v1")
+        assert {probe.name for probe in server.probes if probe.status != "ok"} == {"release"}
+        for fault, expected in FAULTS.items():
+            Path("fault").write_text(fault)
+            probes = await Prober(session, address, KEY, model, settings, "vllm").run()
+            assert {probe.name for probe in probes if probe.status == "failed"} == expected
+        for route in ("/health", "/version", "/invocations", "/v1/models", "/redraft/template"):
+            async with session.get(address + route, headers={"Authorization": "Bearer x"}) as reply:
+                assert reply.status == (200 if route == "/health" else 401)
+        for name, origin in (("tuned", model.origin), ("tuned-base", None)):
+            endpoint = Endpoint(model=name, base_url=server.base_url, api_key_env="MY_KEY")
+            async with ChatClient(endpoint) as client:
+                assert await client.origin() == origin
+
+    assert not any(map(is_alive, family))
+    started = json.loads(Path("started.json").read_text())
+    assert KEY not in str(started["arguments"]) + Path("log").read_text()
+    assert started["variables"]["CUDA_VISIBLE_DEVICES"] == "1"
+    assert started["variables"]["VLLM_NO_USAGE_STATS"] == "1"
+    assert started["variables"]["VLLM_HOST_IP"] == "127.0.0.1"
+
+
+async def test_a_crash_shows_its_cause_far_above_the_last_lines(base, settings):
+    Path("fault").write_text("crashes")
+    with pytest.raises(Failure, match=r"first:\ntorch.OutOfMemoryError: the stand-in's") as crash:
+        async with serve(served_model(str(base)), settings):
+            pass
+    kept = Path(str(crash.value).rpartition("Its log is ")[2].rstrip("."))
+    assert "optional part" in kept.read_text()
+    kept.unlink()
+
+
+async def test_a_failed_probe_stops_the_server(base, settings):
+    Path("fault").write_text("loads no middleware")
+    with pytest.raises(Failure, match="the probe 'origin' failed"):
+        async with serve(served_model(str(base)), settings, Path("log")):
+            pass
+
+
+def test_the_server_and_its_workers_end_when_redraft_is_killed(base, settings):
+    Path("fault").write_text("loads no middleware")  # Which spares it the tokenizer.
+    flags = "--vllm-program", settings.vllm_program, "--port", 0, "--ignore-checks", "--log", "log"
+    with start("serve", base, *flags, env={"TMPDIR": str(Path.cwd())}) as redraft:
+        ready = redraft.stdout.readline()
+        family = descendants(redraft)
+        redraft.kill()
+    assert ready.startswith("Ready: --model")
+    assert len(family) == 3
+    wait_for(lambda: not any(map(is_alive, family)))
