@@ -10,9 +10,10 @@ from redraft.output import RUNS, AsFlags, Assignments, Json, print_result
 from redraft.presets import assignments, load_preset, resolve
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.config import Settings
+from redraft_train.launch import visible_gpus
 from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
 from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
-from redraft_train.plan.hardware import Hardware, described, this_machine, visible_gpus
+from redraft_train.plan.hardware import Hardware, described, this_machine
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
 

@@ -45,7 +45,7 @@ class Activations:
         kept = self._layer_frame(projections=3) + self._inputs(model.queries)
         kept += self.computed * 2 * (model.queries + model.keys)  # Query, key, value and result.
         kept += self._norm(model.queries + model.keys) if model.head_norms else 0
-        return kept + (self.computed * model.queries if model.attention_gate else 0)
+        return kept + (2 * self.computed * model.queries if model.attention_gate else 0)
 
     @property
     def delta_layer(self) -> int:
@@ -73,7 +73,7 @@ class Activations:
     @property
     def backward(self) -> int:
         """A layer's gradients at their largest, which is in the MLP, while all else is kept."""
-        wide = 3 if self.autocast and self.settings.lora_rank else 2
+        wide = 4 if self.autocast and self.settings.lora_rank else 2
         return wide * self.computed * self.model.mlp + 2 * self.layer_input
 
     def head(self, tokens: int) -> int:
@@ -92,7 +92,8 @@ class Activations:
 
     def _norm(self, width: int) -> int:
         """Its input in float32 and, if its scale is trained, the result before scaling."""
-        return width * FP32 * (1 if self.settings.lora_rank else 2)
+        result = FP32 if self.model.norms_scale_in_float32 else self.stored
+        return width * (FP32 + (0 if self.settings.lora_rank else result))
 
     def _inputs(self, width: int, readers: int = 1) -> int:
         """Linear layers share an input, unless each casts a copy of its own."""
@@ -102,4 +103,5 @@ class Activations:
         """In float32 for each value head: copies of q, k and v, chunk matrices and states."""
         copies = 8 * delta.key_size + 3 * delta.value_size
         states = delta.key_size * delta.value_size // _DELTA_CHUNK
-        return FP32 * delta.value_heads * (copies + 5 * _DELTA_CHUNK + states)
+        casts = 3 * delta.key_size + delta.value_size + _DELTA_CHUNK if self.autocast else 0
+        return delta.value_heads * (FP32 * (copies + 5 * _DELTA_CHUNK + states) + BF16 * casts)

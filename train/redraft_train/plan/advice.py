@@ -3,21 +3,23 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, count
+from itertools import chain, combinations, count
 from math import ceil
 from typing import Any
 
 import msgspec
 
-from redraft_train.plan.hardware import GIB
+from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.plan.needs import Needs
 from redraft_train.settings import SftSettings
 
 _LENGTH_STEP, _NO_STATED_CONTEXT = 256, 2**20
 _GPUS_PER_NODE, _MOST_GPUS = 8, 64
 _MOST_OFFERS = 3
+_USEFUL_LENGTH, _WORTHWHILE = 8192, 1.25
 
 Change = dict[str, Any]
+_SHARDINGS: tuple[Change, ...] = {}, {"zero_stage": 3}
 
 
 def longest_fitting(needs: Needs) -> int | None:
@@ -32,8 +34,8 @@ def advise(needs: Needs) -> tuple[str, ...]:
     """Alternatives, of which any one is enough."""
     if not needs.short_of:
         return ()
-    offers = [*_kernels(needs), *_other_settings(needs), *_more_gpus(needs), *_more_room(needs)]
-    return tuple(offers) or ("Choose a smaller base model, or GPUs with more memory.",)
+    offers = _kernels, _other_settings, _shorter_sequences, _more_gpus, _larger_machine
+    return tuple(offer for kind in offers for offer in kind(needs))
 
 
 def _changed(needs: Needs, change: Change) -> Needs:
@@ -43,9 +45,10 @@ def _changed(needs: Needs, change: Change) -> Needs:
 
 def _offer(needs: Needs, change: Change, *flags: str) -> str:
     sets = (f"--set {key}={str(value).lower()}" for key, value in change.items())
-    gpu, host = (sum(parts.values()) / GIB for parts in (needs.gpu, needs.host))
+    gpu, host = needs.totals["GPU memory"] / GIB, needs.totals["host memory"] / GIB
     memory = f"{gpu:.1f} GiB a GPU, " * (not needs.hardware.on_cpu) + f"{host:.0f} GiB on the host"
-    return f"{' '.join((*flags, *sets))} ({memory})"
+    caveat = "; LoRA wants a higher learning_rate than all weights do" * ("lora_rank" in change)
+    return f"{' '.join((*flags, *sets))} ({memory}{caveat})"
 
 
 def _kernels(needs: Needs) -> Iterator[str]:
@@ -87,40 +90,55 @@ def _other_settings(needs: Needs) -> Iterator[str]:
         if not needless and not variant.short_of and len(found) < _MOST_OFFERS:
             found.append(change)
             yield _offer(variant, change)
-    # Shorter sequences: alone or, if nothing else has helped, with what allows the longest.
-    lengths = [({}, longest_fitting(needs))]
-    if not found and not lengths[0][1]:
-        lengths = [(change, longest_fitting(variant)) for change, variant in _variants(needs)]
-    change, length = max(lengths, key=lambda pair: pair[1] or 0)
-    if length:
-        change = change | {"max_length": length}
-        yield _offer(_changed(needs, change), change)
+
+
+def _shorter_sequences(needs: Needs) -> Iterator[str]:
+    """Alone, and with the settings that allow the longest, if they gain enough."""
+    offered = 0
+    options = [(longest_fitting(variant) or 0, change) for change, variant in _variants(needs)]
+    same_training = [option for option in options if "lora_rank" not in option[1]]
+    for choice in options[:1], same_training, options:
+        length, change = max(choice, key=lambda option: option[0])
+        if offered * _WORTHWHILE < length < needs.length and not (
+            offered and "lora_rank" in change
+        ):
+            offered, change = length, change | {"max_length": length}
+            yield _offer(_changed(needs, change), change)
 
 
 def _more_gpus(needs: Needs) -> Iterator[str]:
-    """Doubling them, on hosts that have as much memory for each GPU as this one."""
+    """The fewest that fit, with ZeRO-3 if need be. Failing that, with shorter sequences too."""
+    clusters = [(gpus, batch | zero) for gpus, batch in _doublings(needs) for zero in _SHARDINGS]
+    options = [(replace(_changed(needs, change), hardware=on), change) for on, change in clusters]
+    useful = max(_USEFUL_LENGTH, _WORTHWHILE * (longest_fitting(needs) or 0))
+    shortened = (
+        (larger, change | {"max_length": length})
+        for larger, change in options
+        if (length := longest_fitting(larger) or 0) >= useful
+    )
+    for larger, change in chain(options, shortened):
+        if not (changed := _changed(larger, change)).short_of:
+            gpus, nodes = larger.hardware.gpus, larger.hardware.nodes
+            yield _offer(changed, change, f"--gpus {gpus}", *[f"--nodes {nodes}"] * (nodes > 1))
+            return
+
+
+def _doublings(needs: Needs) -> Iterator[tuple[Hardware, Change]]:
+    """On hosts with as much memory for each GPU as this one, and with a batch that they share."""
     now, settings = needs.hardware, needs.settings
     for ranks in (2**power for power in count(now.ranks.bit_length())):
         if now.on_cpu or ranks > _MOST_GPUS:
             return
         gpus = now.gpus if now.nodes > 1 else max(now.gpus, min(ranks, _GPUS_PER_NODE))
         nodes, host = ceil(ranks / gpus), now.host_memory_gib * gpus / now.gpus
-        hardware = msgspec.structs.replace(now, gpus=gpus, nodes=nodes, host_memory_gib=host)
-        at_once = hardware.ranks * settings.micro_batch_size
+        at_once = gpus * nodes * settings.micro_batch_size
         batch = ceil(settings.batch_size / at_once) * at_once
-        batched: Change = {"batch_size": batch} if batch != settings.batch_size else {}
-        for change in (batched, batched | {"zero_stage": 3}):
-            if not (larger := replace(_changed(needs, change), hardware=hardware)).short_of:
-                yield _offer(larger, change, f"--gpus {gpus}", *[f"--nodes {nodes}"] * (nodes > 1))
-                return
+        yield (
+            msgspec.structs.replace(now, gpus=gpus, nodes=nodes, host_memory_gib=host),
+            {"batch_size": batch} if batch != settings.batch_size else {},
+        )
 
 
-def _more_room(needs: Needs) -> Iterator[str]:
-    if "GPU memory" in needs.short_of:
-        return
-    wanted = {
-        "host memory": sum(needs.host.values()),
-        "disk": needs.disk["steps"] + needs.disk["export"],
-    }
-    sizes = (f"{ceil(wanted[short] / GIB):,} GiB of {short}" for short in needs.short_of)
+def _larger_machine(needs: Needs) -> Iterator[str]:
+    sizes = (f"{ceil(needs.totals[short] / GIB):,} GiB of {short}" for short in needs.short_of)
     yield f"A machine with {' and '.join(sizes)}"

@@ -33,6 +33,7 @@ class Architecture:
     queries: int
     """Heads times their size."""
     keys: int
+    norms_scale_in_float32: bool
     head_norms: bool
     attention_gate: bool
     attention_layers: int
@@ -104,6 +105,7 @@ def _read(config_json: str) -> Architecture:
         vocabulary=len(head.weight),
         queries=queries,
         keys=(getattr(text, "num_key_value_heads", None) or query_heads) * head_size,
+        norms_scale_in_float32=text.model_type.startswith(("qwen3_5", "qwen3_next", "gemma")),
         head_norms=any(name.endswith("q_norm.weight") for name in named),
         attention_gate=any(
             name.endswith("q_proj.weight") and len(p) == 2 * queries for name, p in named.items()

@@ -127,7 +127,7 @@ def _notes(model: Architecture, settings: SftSettings, hardware: Hardware) -> It
     except UsageError as error:
         yield f"Training will not start like this: {error}"
     if model.context and settings.max_length > model.context:
-        yield f"max_length is beyond the model's context of {model.context:,} tokens."
+        yield f"Training will not start like this: the model takes only {model.context:,} tokens."
     if model.model_type not in _MEASURED_FAMILIES:
         yield f"The formulas were not checked on {model.model_type} models, and may be far off."
     if hardware.assumed:

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from redraft_core.errors import Failure
 from redraft_train.job import STEPS
+from redraft_train.launch import visible_gpus
 
 GIB = 2**30
 DELTA_RULE_KERNEL, CONVOLUTION_KERNEL = "flash-linear-attention", "causal-conv1d"
@@ -77,12 +78,6 @@ def described(
         host_memory_gib=host_memory_gib or count * _USUAL_HOST_GIB_PER_GPU,
         assumed=tuple(default for default, given in defaults.items() if not given),
     )
-
-
-def visible_gpus() -> int:
-    import torch
-
-    return torch.cuda.device_count()  # Asks NVML, so CUDA is not initialised.
 
 
 def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:

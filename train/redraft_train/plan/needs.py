@@ -18,7 +18,7 @@ _ADAM = 2 * FP32
 _CUDA_CONTEXT, _NCCL = 1 * GIB, 1.5 * GIB
 _FRAGMENTATION = 0.1
 """As a share of the tensors that come and go within a step."""
-_CPU_PROCESS, _GPU_PROCESS = 0.75 * GIB, 4 * GIB
+_CPU_PROCESS, _GPU_PROCESS = 1 * GIB, 4 * GIB
 
 
 @dataclass(frozen=True)
@@ -71,23 +71,27 @@ class Needs:
     def disk(self) -> Parts:
         held = self.settings.keep_checkpoints + 1  # The oldest goes once the newest is whole.
         adapter = self._trained * FP32 if self.settings.lora_rank else 0
+        widened = self.model.parameters * FP32 if self.hardware.on_cpu else 0
         return {
             "base": self.base_bytes,
             "steps": min(held, self.saves or held) * self.saved_step,
-            "export": self.base_bytes + adapter,
+            "export": max(self.base_bytes, widened) + adapter,
+        }
+
+    @cached_property
+    def totals(self) -> Parts:
+        return {
+            "GPU memory": sum(self.gpu.values()),
+            "host memory": sum(self.host.values()),
+            # The base is often in place already, or on another disk.
+            "disk": self.disk["steps"] + self.disk["export"],
         }
 
     @cached_property
     def short_of(self) -> tuple[str, ...]:
-        hardware = self.hardware
-        # The base is often in place already, or on another disk.
-        written = self.disk["steps"] + self.disk["export"]
-        limits = {
-            "GPU memory": (sum(self.gpu.values()), hardware.gpu_memory_gib),
-            "host memory": (sum(self.host.values()), hardware.host_memory_gib),
-            "disk": (written, hardware.disk_gib),
-        }
-        return tuple(k for k, (need, has) in limits.items() if has is not None and need > has * GIB)
+        limits = self.hardware.gpu_memory_gib, self.hardware.host_memory_gib, self.hardware.disk_gib
+        pairs = zip(self.totals.items(), limits, strict=True)
+        return tuple(name for (name, need), has in pairs if has is not None and need > has * GIB)
 
     @cached_property
     def _activations(self) -> Activations:
