@@ -8,9 +8,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 
 T = TypeVar("T")
@@ -19,23 +21,32 @@ _adopted: list[Callable[[int], Any]] = []
 
 
 def in_child(stage: str, work: Callable[[], T]) -> T:
-    """So that all the memory of one stage is free for the next."""
+    """So that all the memory of one stage is free for the next.
+
+    Ctrl-C reaches `work` as SIGTERM, and it gets the time to save. A second one kills it.
+    """
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=_do, args=(work, writer))
     child.start()
     writer.close()
     try:
-        outcome: T | Exception = reader.recv()
+        outcome: T | BaseException = reader.recv()
         child.join()
     except EOFError:
         child.join()
         hint = " Memory may have run out." if child.exitcode == -signal.SIGKILL else ""
         raise Failure(stage, f"its process ended with status {child.exitcode}.{hint}") from None
+    except KeyboardInterrupt:
+        reader.close()  # Or a long last word would block the child for ever.
+        child.terminate()
+        say(f"Waiting for the {stage} to stop. Another Ctrl-C ends it at once, unsaved.")
+        child.join()
+        raise
     finally:
         child.kill()
         child.join()
-    if isinstance(outcome, Exception):
+    if isinstance(outcome, BaseException):
         raise outcome
     return outcome
 
@@ -74,10 +85,20 @@ def serve_parent() -> None:
 
 def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
     serve_parent()
+    signal.signal(signal.SIGTERM, _unwind_once)
     try:
-        writer.send(work())
-    except (UsageError, Failure, OSError) as error:
-        writer.send(error)
+        outcome = work()
+    except (UsageError, Failure, OSError, KeyboardInterrupt) as error:
+        outcome = error
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(BrokenPipeError):
+        writer.send(outcome)
+
+
+def _unwind_once(number: int, frame: object) -> None:
+    # A scheduler signals every process, and the parent then passes its own signal on as well.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _end_with_parent() -> None:

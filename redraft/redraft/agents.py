@@ -1,7 +1,9 @@
 """Connects a run's settings to models, and runs its cases."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from redraft_core.batch import Batch
@@ -11,9 +13,51 @@ from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
-from redraft_core.settings import AGENT, RULE_BASED, Endpoint, RunSettings
+from redraft_core.run import Location
+from redraft_core.settings import AGENT, RULE_BASED, Control, Endpoint, RunSettings
 from redraft_core.spending import Purse
 from redraft_synth import teacher
+from redraft_tasks.tracks import Track, find_track, open_track
+
+Opened = Mapping[str, Sequence[Task]]
+"""Tasks, by track."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What makes one run of a model: its tracks, and the settings for them."""
+
+    name: str
+    """Its subfolder among that model's runs."""
+    tracks: Sequence[Track]
+    settings: RunSettings
+    location: Location | None = None
+    controls: Sequence[Control] = ()
+    """Each makes a further run of a model under study."""
+
+    async def open(self, stack: AsyncExitStack) -> Opened:
+        return {
+            track.name: await stack.enter_async_context(open_track(track, self.settings))
+            for track in self.tracks
+        }
+
+
+def track_workloads(plan: Mapping[str, RunSettings]) -> list[Workload]:
+    """One for each track's name or folder."""
+    tracks = {name: find_track(name, settings) for name, settings in plan.items()}
+    refuse_equal_names(tracks.values())
+    return [
+        Workload(track.name, [track], plan[name], Location(name, str(Path.cwd())))
+        for name, track in tracks.items()
+    ]
+
+
+def refuse_equal_names(tracks: Iterable[Track]) -> None:
+    for name, count in Counter(track.name for track in tracks).items():
+        if count > 1:
+            raise UsageError(
+                f"Two folders have one name, {name}, which names the track. Rename one."
+            )
 
 
 def is_rule_based(endpoint: Endpoint) -> bool:
@@ -21,10 +65,11 @@ def is_rule_based(endpoint: Endpoint) -> bool:
 
 
 def plan_batch(
-    tracks: Mapping[str, Sequence[Task]],
+    tracks: Opened,
     settings: RunSettings,
     folder: Path,
     origin: Origin | None = None,
+    location: Location | None = None,
 ) -> Batch:
     if is_rule_based(settings):
         if odd := [t.id for tasks in tracks.values() for t in tasks if not teacher.can_teach(t)]:
@@ -34,7 +79,9 @@ def plan_batch(
             )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
-    return Batch(tracks, settings, folder, origin)
+    batch = Batch(tracks, settings, folder, origin)
+    batch.location = location
+    return batch
 
 
 @asynccontextmanager
@@ -53,11 +100,16 @@ async def connect(
         yield models
 
 
-async def run_batches(batches: Sequence[Batch]) -> None:
-    """Run what is unfinished, in order and under one cap. A finished run asks no model."""
+def purse_for(batches: Sequence[Batch]) -> Purse:
     purse = Purse(batches[0].settings.spending_cap)
     for batch in batches:
         purse.count(batch.folder, batch.settings)
+    return purse
+
+
+async def run_batches(batches: Sequence[Batch], purse: Purse | None = None) -> None:
+    """Run what is unfinished, in order and under one cap. A finished run asks no model."""
+    purse = purse or purse_for(batches)
     for batch in batches:
         if not batch.unfinished():
             await batch.run({}, purse)
@@ -65,8 +117,8 @@ async def run_batches(batches: Sequence[Batch]) -> None:
         purse.stop_if_empty()
         tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
         async with connect(batch.settings, tools) as models:
-            if isinstance(agent := models[AGENT], ChatClient):
-                batch.origin = await agent.origin() or batch.origin
+            if batch.origin is None and isinstance(agent := models[AGENT], ChatClient):
+                batch.origin = await agent.origin()
             await batch.run(models, purse)
     if purse.spent:
         say(f"{purse}.")

@@ -8,7 +8,7 @@ from redraft import arex
 from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
-from redraft_core.settings import JUDGE, SUMMARISER, RunSettings
+from redraft_core.settings import JUDGE, RunSettings
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
 from redraft_tasks.tracks import kind_of_track
@@ -19,28 +19,38 @@ def track_settings(
 ) -> RunSettings:
     load_dotenv()
     file = merge(file, arex.from_environment())
-    given = resolve(RunSettings, flags, file, origin)
+    return over_track_defaults(name, resolve(RunSettings, flags, file, origin), origin)
+
+
+def over_track_defaults(name: str, given: RunSettings, origin: object) -> RunSettings:
+    """What `given` leaves unset is the track's own."""
     kind = kind_of_track(name)
     has_defaults = kind in shipped("tracks") and (kind, given.profile) != ("research", "default")
     defaults = load_preset("tracks", kind) if has_defaults else {}
-    settings = resolve(RunSettings, flags, merge(defaults, file), origin)
+    settings = RunSettings.parse(merge(defaults, given.model_dump(exclude_unset=True)), origin)
     if kind != "research":
-        roles = {role: each for role, each in settings.roles.items() if role != JUDGE}
-        return with_whole_roles(settings.model_copy(update={"roles": roles}))
+        return without_judge(settings)
     if settings.replay and (settings.replay / name / MANIFEST).exists():
         settings = settings.model_copy(update={"replay": settings.replay / name})
     wants_code = name == HLE if settings.code_interpreter is None else settings.code_interpreter
+    usual_key = _if_set("MODEL_API_KEY") if settings.base_url else None
     decided = {
         "profile": "refine-equal" if has_defaults else "default",
         "code_interpreter": wants_code,
-        "api_key_env": settings.api_key_env or _if_set("MODEL_API_KEY"),
+        "api_key_env": settings.api_key_env or usual_key,
         **chosen_sources(settings),
     }
     return with_whole_roles(settings.model_copy(update=decided))
 
 
+def without_judge(settings: RunSettings) -> RunSettings:
+    """For tasks that need none, whose runs must not depend on who it is."""
+    roles = {role: each for role, each in settings.roles.items() if role != JUDGE}
+    return with_whole_roles(settings.model_copy(update={"roles": roles}))
+
+
 def with_whole_roles(settings: RunSettings) -> RunSettings:
-    """The summariser takes what it lacks from the agent. The judge must be named in full."""
+    """The judge must be named in full. Other roles take what they lack from the agent."""
     roles = dict(settings.roles)
     if judge := roles.get(JUDGE):
         key = judge.api_key_env or _if_set("JUDGE_API_KEY")
@@ -49,7 +59,8 @@ def with_whole_roles(settings: RunSettings) -> RunSettings:
             raise UsageError("A judge needs both --judge-model and --judge-base-url.")
         if not judge.model:
             del roles[JUDGE]
-    if own := roles.get(SUMMARISER):
+    for role in roles.keys() - {JUDGE}:
+        own = roles[role]
         # A key goes only to the address that it was given for.
         is_same_place = own.base_url in (None, settings.base_url)
         inherited = {"model", "base_url", "max_output_tokens", "timeout", "retries"}
@@ -58,7 +69,7 @@ def with_whole_roles(settings: RunSettings) -> RunSettings:
             inherited |= {"temperature", "top_p", "extra_body"}
         given = own.model_dump(exclude_unset=True, exclude_none=True)
         lacking = settings.model_dump(include=inherited - given.keys())
-        roles[SUMMARISER] = own.model_copy(update=lacking)
+        roles[role] = own.model_copy(update=lacking)
     return settings.model_copy(update={"roles": roles})
 
 

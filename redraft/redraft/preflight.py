@@ -1,12 +1,18 @@
-"""Finds in seconds what would otherwise stop a late stage of a recipe."""
+"""Finds, before anything is paid for, what would otherwise stop a late stage of a recipe."""
 
 import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import AsyncExitStack
 from pathlib import Path
 
-from redraft.agents import is_rule_based
-from redraft.recipe import Recipe, TaskSource
-from redraft_core.checkpoint import read_info
+from redraft.agents import Opened, Workload, is_rule_based
+from redraft.evaluation import as_served, check_requests, check_services
+from redraft.planning import without_judge
+from redraft.recipe import Recipe, Stage, TaskSource
+from redraft.workloads import BASE, benchmark_workloads, dataset_settings, own_tracks, sampled_once
+from redraft_core.checkpoint import read_info, require_train_extra
 from redraft_core.client import ChatClient
+from redraft_core.console import say
 from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
 from redraft_core.protocols import shared_sources
@@ -14,47 +20,158 @@ from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import Purse
-from redraft_serving.server import free_port
+from redraft_synth.dataset.contamination import Benchmarks
+from redraft_tasks.coding.workspace import SHOWN_BYTES
 from redraft_tasks.ml.task import SUBMIT
-from redraft_tasks.tracks import by_kind, find_track
+from redraft_train.launch import Ranks
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import this_machine
+from redraft_train.plan.text import describe
+from redraft_train.settings import SftSettings
 from redraft_train.sft import check_base_model
 
+OBSERVATION_TOKENS = SHOWN_BYTES // 2
+"""The longest output of a command, at the two bytes a token of numbers and logs."""
+_ELSEWHERE = "To make the dataset here and train elsewhere, add --until dataset."
 
-def check_recipe(recipe: Recipe, folder: Path) -> None:
-    trained_on = _sources(recipe.train_tasks, recipe.rollouts)
-    held_out = _sources(recipe.eval_tasks, recipe.eval) if recipe.eval_tasks else []
-    if shared := shared_sources(trained_on, held_out):
-        raise UsageError(
-            f"train_tasks and eval_tasks share {', '.join(shared)}, "
-            "so the evaluation would not be held out. Give them different sources."
-        )
+
+def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bool) -> None:
+    """What the stages up to `until` need, or for "checks" all of them."""
+    stages = recipe.stages(None if until == "checks" else until)
+    must_teach = "rollouts" in stages and not read_card(folder / "dataset")
+    must_train = "training" in stages and not read_info(folder / "checkpoint")
+    # After the training nothing is paid for before the evaluation's own checks.
+    must_serve = "evaluation" in stages and (must_train or until == "checks")
+    teachers = recipe.rollout_settings()
+    if "rollouts" in stages:
+        _check_teachers_are_named(teachers.values())
+    workloads = benchmark_workloads(recipe) if must_teach or must_serve else []
+    _check_held_out(recipe, workloads)
     for image in {recipe.rollouts.image, recipe.eval.image}:
         make_sandbox(recipe.backend, image)
-    read_skills(recipe.eval.skills)
-    free_port(recipe.serve.port)
-    teachers = {} if read_card(folder / "dataset") else recipe.rollout_settings()
     purse = Purse(recipe.rollouts.spending_cap)
-    for name, teacher in teachers.items():
-        purse.count(folder / "rollouts" / name, teacher)
-    reasons = [asyncio.run(_teacher_reasons(t)) for t in teachers.values() if not purse.is_empty]
-    if recipe.train and not read_info(folder / "checkpoint"):
+    if must_teach:
+        _check_dataset_inputs(recipe)
+        for name, teacher in teachers.items():
+            purse.count(folder / "rollouts" / name, teacher)
+            if recipe.train:
+                check_contexts_fit(teacher, recipe.train)
+    # Training makes its own plan first, which is early enough after rollouts that were free.
+    is_free = all(map(is_rule_based, teachers.values())) and not recipe.tracks
+    if recipe.train and must_train and not is_free:
+        _check_training_fits(recipe.train, folder / "checkpoint")
+    if must_serve:
+        size = recipe.pilot.eval_tasks
+        chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
+        asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
+    asked = teachers.values() if must_teach and not purse.is_empty else ()
+    reasons = [asyncio.run(_teacher_reasons(teacher, recipe)) for teacher in asked]
+    if recipe.train and must_train:
         check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
 
 
-async def _teacher_reasons(teacher: RunSettings) -> bool:
+def check_contexts_fit(teacher: RunSettings, train: SftSettings) -> None:
+    """A context is compacted once it has passed `compact_at`, by a reply and an observation."""
+    if not teacher.compact_at:
+        return
+    reply = teacher.max_output_tokens or (teacher.extra_body or {}).get("max_completion_tokens")
+    room = train.max_length - teacher.compact_at - (reply or 0)
+    facts = f"rollouts.compact_at ({teacher.compact_at}) and a reply ({reply or 'of any length'})"
+    if room < 0:
+        raise UsageError(
+            f"{facts} are more than train.max_length ({train.max_length}), so late turns would be "
+            "trained without their history. Lower them, or raise it if `redraft train plan` agrees."
+        )
+    if room < OBSERVATION_TOKENS or not reply:
+        say(
+            f"Warning: {facts} and an observation ({OBSERVATION_TOKENS}) may pass "
+            f"train.max_length ({train.max_length}). Such rows are split."
+        )
+
+
+def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
+    if not all(teacher.model for teacher in teachers):
+        raise UsageError(
+            "This recipe needs a teacher. Set rollouts.model, rollouts.base_url and "
+            "rollouts.api_key_env, with --set or in a recipe that extends it. "
+            "rollouts.model=rule-based takes the stand-in, which only tests the pipeline."
+        )
+
+
+def _check_held_out(recipe: Recipe, workloads: Sequence[Workload]) -> None:
+    trained_on = _sources(recipe.train_tasks, recipe.rollouts)
+    held_out = _sources(recipe.eval_tasks, recipe.eval) if recipe.eval_tasks else []
+    held_out += [each for work in workloads for track in work.tracks for each in track.sources()]
+    if shared := shared_sources(trained_on, held_out):
+        raise UsageError(
+            f"train_tasks and the evaluation's tasks share {', '.join(shared[:10])}, "
+            "so the evaluation would not be held out. Give them different sources."
+        )
+
+
+def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
+    """The source of each task, before any is made."""
+    own = [source for track in own_tracks(tasks, settings) for source in track.sources()]
+    if tasks.path:
+        return own
+    planned = tasks.builtin_tasks()
+    settings.choose("The recipe", sorted(planned))
+    # All of them, as a rejection changes which ones --n takes.
+    return own + [source for source, _ in planned.values()]
+
+
+def _check_dataset_inputs(recipe: Recipe) -> None:
+    if recipe.tracks:
+        Benchmarks(dataset_settings(recipe))
+    if missing := [path for path in recipe.dataset.mix_shares if not path.exists()]:
+        raise UsageError(f"dataset.mix: there is no file or run {missing[0]}.")
+
+
+def _check_training_fits(train: SftSettings, folder: Path) -> None:
+    try:
+        require_train_extra()
+    except UsageError as error:
+        raise UsageError(f"{error} {_ELSEWHERE}") from None
+    ranks = Ranks().resolved(train)
+    hardware = this_machine(ranks.gpus or 1, ranks.nodes, folder)
+    if train.check_memory and not (plan := make_plan(train, hardware)).fits:
+        raise UsageError(f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}")
+
+
+async def _check_evaluation(recipe: Recipe, workloads: Sequence[Workload], folder: Path) -> None:
+    assert recipe.train
+    held_out = [without_judge(recipe.eval)] if recipe.eval_tasks else []
+    runs = [*held_out, *(work.settings for work in workloads)]
+    for settings in runs:
+        read_skills(settings.skills)
+        Purse(settings.spending_cap).count(folder, as_served(settings, BASE, {}))
+    check_requests(recipe.train.base_model, recipe.train.template_kwargs, runs, recipe.serve)
+    async with AsyncExitStack() as stack:
+        opened = [(work.settings, await _opened(work, stack)) for work in workloads]
+        await check_services([*opened, *((settings, {}) for settings in held_out)])
+
+
+async def _opened(work: Workload, stack: AsyncExitStack) -> Opened:
+    try:
+        return await work.open(stack)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} In a recipe, such settings go under eval or tracks.{work.name}, and the "
+            "judge's model and base_url under roles.judge there."
+        ) from None
+
+
+async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
     """Check the teacher's endpoint, and tell whether its replies come with reasoning."""
     with_tools = teacher.actions == "tools"
     if is_rule_based(teacher):
         return with_tools
     async with ChatClient(teacher) as client:
-        return bool((await client.check([SUBMIT] if with_tools else [])).message.reasoning)
-
-
-def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
-    """The source of each task, before any is made."""
-    if tasks.path:
-        return [s for name in by_kind(tasks.path) for s in find_track(name, settings).sources()]
-    planned = tasks.builtin_tasks()
-    settings.choose("The recipe", sorted(planned))
-    # All of them, as a rejection changes which ones --n takes.
-    return [source for source, _ in planned.values()]
+        reply = await client.check([SUBMIT] if with_tools else [])
+    if reply.hides_reasoning and recipe.dataset.missing_reasoning is None:
+        raise UsageError(
+            f"The teacher {teacher.model} hides its reasoning, so its turns could teach a student "
+            "to stop thinking. Take one that returns it, or set dataset.missing_reasoning to "
+            "mask, drop or keep (see `redraft synth dataset --help`)."
+        )
+    return bool(reply.message.reasoning)

@@ -1,30 +1,60 @@
 """A recipe: the settings of every stage of the pipeline."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
+from redraft.presets import merge
 from redraft.teachers import Teachers, for_rollouts, overrides
-from redraft_core.config import Settings, split_commas
+from redraft_core.config import Settings, explain, split_commas
 from redraft_core.settings import Backend, Control, Endpoint, RunSettings
 from redraft_serving.settings import Port, ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.settings import TaskSettings
 from redraft_train.settings import SftSettings
 
+Stage = Literal["checks", "tasks", "rollouts", "dataset", "training", "evaluation"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env"})
+"""What is not the user's to set where Redraft starts the server."""
+
 
 class TaskSource(TaskSettings):
     path: Path | None = None
     """A folder of your own tasks, in place of the built-in ones."""
+    also: Annotated[tuple[Path, ...], BeforeValidator(split_commas)] = ()
+    """Folders of your own tasks, beside the others."""
 
 
 class RecipeEval(RunSettings):
     controls: Annotated[tuple[Control, ...], BeforeValidator(split_commas)] = ("restart", "blind")
 
+    def run_settings(self, backend: Backend) -> RunSettings:
+        """What is unset here stays unset."""
+        given = self.model_dump(exclude={"controls"}, exclude_unset=True)
+        return RunSettings.parse(given | {"backend": backend})
+
 
 class RecipeServe(ServeSettings):
     port: Port = 0
+    """0 takes a free one."""
+
+
+class PilotSettings(Settings):
+    tasks: Annotated[int, Field(ge=2)] = 8
+    """How many training tasks of each kind and folder a pilot takes."""
+    eval_tasks: Annotated[int, Field(ge=2)] = 4
+    """How many tasks of each track it takes."""
+    gpu_hour_price: NonNegativeFloat | None = None
+    """The price of one GPU for an hour, in the currency of the endpoints' prices."""
 
 
 class Recipe(Settings):
@@ -35,9 +65,20 @@ class Recipe(Settings):
     teachers: Teachers = Field(default_factory=dict)
     dataset: DatasetSettings = DatasetSettings()
     train: SftSettings | None = None
-    """Without it and `eval_tasks`, the recipe ends with the dataset."""
+    """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
     serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
+    tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Tracks to evaluate on, each with what differs from `eval`. `false` leaves one out."""
+    pilot: PilotSettings = PilotSettings()
+
+    @field_validator("tracks", mode="before")
+    @classmethod
+    def _chosen_tracks(cls, tracks: Any) -> Any:
+        if not isinstance(tracks, dict):
+            raise ValueError("takes each track as a key, such as `gaia: {seeds: 2}` or `gaia: {}`.")
+        chosen = {name: own for name, own in tracks.items() if own not in (False, "false")}
+        return {name: {} if own in (None, True, "true") else own for name, own in chosen.items()}
 
     @field_validator("rollouts", "eval")
     @classmethod
@@ -48,39 +89,64 @@ class Recipe(Settings):
         }
         if info.field_name == "eval":
             served = "A recipe evaluates the models that it serves; use `redraft eval` for others."
-            refused |= dict.fromkeys(("model", "base_url", "api_key_env"), served)
+            refused |= dict.fromkeys(SERVED, served)
         for key in refused.keys() & section.model_dump(exclude_defaults=True).keys():
             raise ValueError(f"'{key}' does not belong here. {refused[key]}")
         return section
 
     @model_validator(mode="after")
     def _stages_agree(self) -> Self:
-        if (self.train is None) != (self.eval_tasks is None):
+        if (self.train is None) == bool(self.eval_tasks or self.tracks):
             raise ValueError(
-                "train and eval_tasks go together. Leave both out for a dataset alone."
+                "train goes together with eval_tasks or tracks. "
+                "Leave them all out for a dataset alone."
             )
-        if self.train and self.rollouts.actions != self.eval.actions:
+        for name, section in {"eval": self.eval, **self.track_sections()}.items():
+            if self.train and self.rollouts.actions != section.actions:
+                raise ValueError(
+                    f"rollouts.actions and {name}.actions differ, so the model would be evaluated "
+                    "in a form that it was not trained in. Set both alike."
+                )
+            section.refuse_greedy_restarts(section.controls)
+        for name in self.tracks.keys() & set(self.dataset.allow_benchmarks):
             raise ValueError(
-                "rollouts.actions and eval.actions differ, so the model would be evaluated in a "
-                "form that it was not trained in. Set both alike."
+                f"dataset.allow_benchmarks lets {name} into the training data, so it would not be "
+                "held out. Drop it there or from tracks."
             )
-        if self.eval.extra_body:
-            raise ValueError(
-                "eval.extra_body: the local server refuses or ignores further fields. "
-                "Put template arguments in train.template_kwargs."
-            )
-        if (self.eval.max_output_tokens or 0) >= self.serve.cache_tokens:
-            raise ValueError("eval.max_output_tokens must be below serve.cache_tokens.")
-        self.eval.refuse_greedy_restarts(self.eval.controls)
         return self
+
+    @model_validator(mode="after")
+    def _tracks_set_only_their_own(self) -> Self:
+        for name, own in self.tracks.items():
+            for key in own.keys() & {*SERVED, "backend", "control", "spending_cap"}:
+                raise ValueError(f"tracks.{name}: '{key}' cannot differ from track to track.")
+        if self.tracks and self.eval.data_path:
+            raise ValueError("eval.data_path is one track's data. Set it under tracks.NAME.")
+        return self
+
+    def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:
+        last = STAGES.index("evaluation" if self.train else "dataset")
+        return STAGES[: min(last, STAGES.index(until) if until else last) + 1]
+
+    def track_sections(self) -> dict[str, RecipeEval]:
+        """`eval` with each track's own keys over it. The tracks' defaults are not yet under it."""
+        sections, shared = {}, self.eval.model_dump(exclude_unset=True)
+        for name, own in self.tracks.items():
+            try:
+                sections[name] = RecipeEval.model_validate(merge(shared, own))
+            except ValidationError as error:
+                raise ValueError(f"tracks.{name}: {explain(error)}") from None
+        return sections
 
     def rollout_settings(self) -> dict[str, RunSettings]:
         """For each teacher, by the name of its subfolder."""
-        shared = self.rollouts.model_dump() | {"backend": self.backend}
-        return {
-            name: for_rollouts(RunSettings.parse(shared | overrides(teacher)))
-            for name, teacher in (self.teachers or {"": Endpoint()}).items()
-        }
+        shared, teachers = self.rollouts.model_dump() | {"backend": self.backend}, {}
+        for name, teacher in (self.teachers or {"": Endpoint()}).items():
+            given = RunSettings.parse(shared | overrides(teacher))
+            # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.
+            named = {"model": given.model} if self.tracks else {}
+            teachers[name] = for_rollouts(given).model_copy(update=named)
+        return teachers
 
 
 SETTINGS_NAMES = frozenset(

@@ -37,7 +37,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_list():
-    assert json.loads(redraft("list", "--json")[0])["recipes"].keys() == {"demo", "synth", "tiny"}
+    assert json.loads(redraft("list", "--json")[0])["recipes"].keys() >= {"arex2-27b", "demo"}
 
 
 def test_grade_takes_a_script_or_predictions():

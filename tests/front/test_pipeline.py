@@ -13,7 +13,7 @@ from support import descendants, is_alive, redraft, start, wait_for
 
 STOPS = (
     ("rollouts/cases/*/*/*/result.json", signal.SIGKILL),
-    ("checkpoint/in-progress/checkpoint-*/whole", signal.SIGKILL),
+    ("checkpoint/steps/checkpoint-*", signal.SIGKILL),
     ("eval/base/cases/*/*/*/events.jsonl", signal.SIGKILL),
     ("eval/tuned/cases/*/*/*/result.json", signal.SIGINT),
 )
@@ -111,6 +111,18 @@ def test_a_retrained_checkpoint_does_not_inherit_the_old_scores(pipeline):
     shutil.copytree(pipeline["folder"], "copy", ignore=shutil.ignore_patterns("checkpoint"))
     _, log = redraft("run", "tiny", "--set", "train.epochs=1", "--save-path", "copy", status=2)
     assert "weights changed" in log
+
+
+def test_eval_serves_an_untuned_base_as_the_recipe_does(pipeline):
+    folder = pipeline["folder"]
+    flags = "--n", 1, "--rounds", 1, "--max-calls", 1, "--max-output-tokens", 20
+    checkpoints = "--checkpoint", "random-qwen3.8", folder / "checkpoint"
+    out, _ = redraft("eval", folder / "tasks/held-out", *checkpoints, *flags, "--json")
+
+    def origins(results):
+        return {(result["provenance"]["weights"], result["stand_in"]) for result in results}
+
+    assert origins(json.loads(out)["results"]) == origins(pipeline["report"]["results"])
 
 
 def test_the_checkpoint_is_served_and_evaluated_by_hand(pipeline):

@@ -1,7 +1,7 @@
 """`eval` and `synth rollouts`: one loop, one record and one set of flags."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,18 +10,19 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft import arex
-from redraft.agents import plan_batch, raise_for_failures, run_batches
+from redraft.agents import plan_batch, raise_for_failures, run_batches, track_workloads
 from redraft.commands.report import show_report
 from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
 from redraft.planning import track_settings
-from redraft.presets import merge
+from redraft.presets import merge, resolve
+from redraft.recipe import SERVED, RecipeServe
 from redraft.teachers import for_rollouts, overrides, read_teachers
-from redraft_core.config import read_yaml
+from redraft_core.config import Settings, read_yaml
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.run import MANIFEST, Location, read_manifest
+from redraft_core.run import MANIFEST, read_manifest
 from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
-from redraft_tasks.tracks import TRACKS, Track, by_kind, find_track, kind_of_track, open_track
+from redraft_tasks.tracks import TRACKS, Track, by_kind, kind_of_track
 
 Tracks = Annotated[
     str,
@@ -41,16 +42,53 @@ Plan = dict[str, RunSettings]
 """By track."""
 
 
+class _Serving(Settings):
+    """Under the name that a recipe gives it, as several of its keys are also a run's."""
+
+    serve: RecipeServe = RecipeServe()
+
+
 def evaluate(
     *tracks: Tracks,
+    checkpoint: Annotated[
+        tuple[str, ...],
+        Parameter(
+            consume_multiple=True,
+            show_default=False,
+            help="Checkpoints, adapters or Hugging Face models, in place of an endpoint. Each is "
+            "served in turn, evaluated and stopped.",
+        ),
+    ] = (),
     flags: Flags = None,
     role_flags: Roles = None,
+    serve: Annotated[RecipeServe | None, Parameter(group="With --checkpoint")] = None,
     config: Config = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    _run({"": _plan(tracks, flags, role_flags, config, Endpoint())}, save_path, dry_run, json)
+    given = _given(flags, role_flags)
+    if not checkpoint:
+        if serve:
+            raise UsageError("The --serve flags go with --checkpoint.")
+        _run({"": _plan(tracks, given, config)}, save_path, dry_run, json)
+        return
+    for key in sorted(given.keys() & SERVED.keys()):
+        raise UsageError(
+            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
+            "starts its own. Give one of them."
+        )
+    plan = _plan(tracks, given | SERVED, config)
+    serving = resolve(_Serving, {"serve": serve.model_dump(exclude_unset=True) if serve else {}})
+    if dry_run:
+        shown = serving.model_dump(mode="json") | {"tracks": _shown(plan.items())}
+        print_json({"checkpoints": checkpoint, **shown})
+        return
+    from redraft.checkpoints import evaluate_checkpoints
+
+    with output_folder(save_path, _command(plan.items()), checkpoint) as folder:
+        evaluate_checkpoints(checkpoint, track_workloads(plan), serving.serve, folder)
+        _report(folder, json)
 
 
 def rollouts(
@@ -65,24 +103,25 @@ def rollouts(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    plans = {}
+    plans, given = {}, _given(flags, role_flags)
     for teacher, endpoint in (read_teachers(teachers) if teachers else {"": Endpoint()}).items():
         plans[teacher] = {
             name: for_rollouts(settings, kind_of_track(name) == "research")
-            for name, settings in _plan(tracks, flags, role_flags, config, endpoint).items()
+            for name, settings in _plan(tracks, given | overrides(endpoint), config).items()
         }
     _run(plans, save_path, dry_run, json)
 
 
-def _plan(
-    names: Sequence[str], flags: Flags, roles: Roles, config: Path | None, teacher: Endpoint
-) -> Plan:
+def _given(flags: Flags, roles: Roles) -> dict[str, Any]:
+    return merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
+
+
+def _plan(names: Sequence[str], given: Mapping[str, Any], config: Path | None) -> Plan:
     if not names:
         raise UsageError(f"Name a track ({', '.join(TRACKS)}) or a folder of tasks.")
-    given = merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
     file, origin = read_yaml(config) if config else {}, config or "Settings"
     plan = {
-        name: track_settings(name, given | overrides(teacher), file, origin)
+        name: track_settings(name, given, file, origin)
         for typed in names
         for name in map(str, by_kind(arex.track_name(typed)))
     }
@@ -95,16 +134,26 @@ def _run(plans: Mapping[str, Plan], save_path: Path | None, dry_run: bool, json:
     """`plans` is by subfolder."""
     runs = [pair for plan in plans.values() for pair in plan.items()]
     if dry_run:
-        shown = [{"track": name, **each.model_dump(mode="json")} for name, each in runs]
-        print_json(shown if len(shown) > 1 else shown[0])
+        print_json(_shown(runs) if len(runs) > 1 else _shown(runs)[0])
         return
-    # Without the judge, so that a run that was regraded is still found.
-    judging: Any = {"roles": {JUDGE}, "judge_prompt_file": True}
-    command = [(n, defining(s.model_dump(exclude=judging)), s.data_path) for n, s in runs]
-    with output_folder(save_path, command) as folder:
+    with output_folder(save_path, _command(runs)) as folder:
         asyncio.run(_run_cases(plans, folder))
-        say(f"The run is in {folder}.")
-        raise_for_failures(show_report([folder], folder, json))
+        _report(folder, json)
+
+
+def _shown(runs: Iterable[tuple[str, RunSettings]]) -> list[dict[str, Any]]:
+    return [{"track": name, **each.model_dump(mode="json")} for name, each in runs]
+
+
+def _command(runs: Iterable[tuple[str, RunSettings]]) -> object:
+    """Without the judge, so that a run that was regraded is still found."""
+    judging: Any = {"roles": {JUDGE}, "judge_prompt_file": True}
+    return [(n, defining(s.model_dump(exclude=judging)), s.data_path) for n, s in runs]
+
+
+def _report(folder: Path, json: bool) -> None:
+    say(f"The run is in {folder}.")
+    raise_for_failures(show_report([folder], folder, json))
 
 
 async def _run_cases(plans: Mapping[str, Plan], folder: Path) -> None:
@@ -113,20 +162,16 @@ async def _run_cases(plans: Mapping[str, Plan], folder: Path) -> None:
         batches = []
         for teacher, plan in plans.items():
             home = folder / teacher
-            tracks = {name: find_track(name, settings) for name, settings in plan.items()}
-            if len({track.name for track in tracks.values()}) < len(tracks):
-                raise UsageError("Two folders have one name, which names the track. Rename one.")
-            for name, track in tracks.items():
-                track, place = _place(track, home, len(plan) > 1)
+            for work in track_workloads(plan):
+                track, place = _place(work.tracks[0], home, len(plan) > 1)
                 if taken := [p for p in {folder, home} - {place} if (p / MANIFEST).exists()]:
                     raise UsageError(
                         f"{taken[0]} holds the run of one teacher on one track. To extend it, name "
                         "only those, with FOLDER:KIND for a folder that has gained a kind of task. "
                         "Give the others another --save-path."
                     )
-                tasks = await stack.enter_async_context(open_track(track, plan[name]))
-                batches.append(plan_batch({track.name: tasks}, plan[name], place))
-                batches[-1].location = Location(name, str(Path.cwd()))
+                tasks = await replace(work, tracks=[track]).open(stack)
+                batches.append(plan_batch(tasks, work.settings, place, location=work.location))
         await run_batches(batches)
 
 

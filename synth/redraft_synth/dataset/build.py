@@ -89,7 +89,7 @@ class _Build:
 
     def write(self, folder: Path) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
-        held_out = _held_out({entry.case.task.source for entry in kept}, self.settings)
+        held_out = held_out_sources({entry.case.task.source for entry in kept}, self.settings)
         # Training first, so that it keeps a row that both splits have.
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews, scrubber = None, self._scrubber()
@@ -188,7 +188,7 @@ def _require_some(entries: Sequence[Entry]) -> None:
         )
 
 
-def _held_out(sources: set[str], settings: DatasetSettings) -> set[str]:
+def held_out_sources(sources: set[str], settings: DatasetSettings) -> set[str]:
     """Whole sources, because variants of one source are near copies of each other."""
     names, share = {source.casefold() for source in sources}, settings.validation_share
     count = min(len(names) - 1, max(1, round(share * len(names)))) if share else 0

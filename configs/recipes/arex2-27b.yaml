@@ -1,0 +1,46 @@
+# Qwen3.8-27B learns from a teacher that you name, and meets its base on AREX-2's six tracks.
+# For one node with 8 GPUs of 80 GB. It has never run on a GPU: see docs/arex2-27b.md.
+# Every value is ours unless it is marked as AREX-2's or Qwen's. AREX-2 published no teacher, data,
+# selection thresholds or training hyperparameters.
+train_tasks:
+  variants: 24  # Of 21 sources: far less than AREX-2's data. Add your own under `also`.
+rollouts:
+  # Name the teacher here: model, base_url, api_key_env, and its prices.
+  rounds: 16
+  seeds: 2
+  hours: 2
+  calls_per_round: 100
+  plateau: 4
+  # These two and an observation of 8,000 tokens fit train.max_length.
+  compact_at: 24576
+  max_output_tokens: 16384
+  concurrency: 32
+train:
+  extends: qwen3.8-27b-full  # The base is AREX-2's, and the hyperparameters are ours.
+serve:
+  engine: vllm
+  server_gpus: [0, 1, 2, 3, 4, 5]  # The other two are for the agent's commands in mle-lite.
+eval:
+  # Name the judge here, under roles.judge: model, base_url, api_key_env, and its prices.
+  # Qwen's defaults, which AREX-2's research protocol uses too.
+  temperature: 1.0
+  top_p: 0.95
+  extra_body: {top_k: 20}
+  timeout: 3600
+  concurrency: 32
+  controls: []  # `restart` and `blind` each cost as much as the tuned model's own evaluation.
+# Each track has its own defaults under these, which for the last four are AREX-2's protocol.
+tracks:
+  frontier-cs:
+    hours: 5  # AREX-2's
+    max_output_tokens: 32768
+  mle-lite:
+    seeds: 3  # AREX-2's
+    hours: 12  # AREX-2's
+    max_output_tokens: 32768
+    gpus: [6, 7]
+    concurrency: 8
+  browsecomp: {}
+  hle: {}
+  gaia: {}
+  deepsearchqa: {}

@@ -1,0 +1,105 @@
+"""The tasks that a recipe's rollouts and evaluation work on, in full or as a pilot's sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from redraft import arex
+from redraft.agents import Workload, refuse_equal_names, track_workloads
+from redraft.planning import over_track_defaults, without_judge
+from redraft.recipe import Recipe, RecipeEval, TaskSource
+from redraft_core.errors import UsageError
+from redraft_core.run import MANIFEST
+from redraft_core.settings import RunSettings
+from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_tasks.tracks import Track, by_kind, find_track
+
+TRAINING, HELD_OUT, BASE = "training", "held-out", "base"
+T = TypeVar("T")
+
+
+def own_tracks(source: TaskSource, settings: RunSettings) -> list[Track]:
+    return _tracks([*filter(None, [source.path]), *source.also], settings)
+
+
+def rollout_workload(recipe: Recipe, tasks: Path) -> Workload:
+    """Under the first teacher's settings. The others differ in their endpoint alone."""
+    settings = next(iter(recipe.rollout_settings().values()))
+    return Workload("", _all_tracks(recipe.train_tasks, tasks / TRAINING, settings), settings)
+
+
+def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[Workload]:
+    workloads = benchmark_workloads(recipe)
+    if recipe.eval_tasks:
+        settings = without_judge(recipe.eval.run_settings(recipe.backend))
+        tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
+        # A run stays where it began, also when tracks are added or dropped.
+        is_alone = not workloads and not (runs / BASE / HELD_OUT).exists()
+        name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
+        workloads.insert(0, Workload(name, tracks, settings, controls=recipe.eval.controls))
+    refuse_equal_names(track for work in workloads for track in work.tracks)
+    return workloads
+
+
+def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, RecipeEval]]:
+    """Each track's resolved settings, and the section that they came from."""
+    plan = {}
+    for typed, section in recipe.track_sections().items():
+        for name in map(str, by_kind(arex.track_name(typed))):
+            if name in plan:
+                raise UsageError(f"tracks names {name} twice.")
+            given = section.run_settings(recipe.backend)
+            plan[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
+    return plan
+
+
+def benchmark_workloads(recipe: Recipe) -> list[Workload]:
+    plan = track_plan(recipe)
+    found = track_workloads({name: settings for name, (settings, _) in plan.items()})
+    pairs = zip(found, plan.values(), strict=True)
+    return [replace(work, controls=section.controls) for work, (_, section) in pairs]
+
+
+def dataset_settings(recipe: Recipe) -> DatasetSettings:
+    """Decontaminated against the very data that the evaluation reads."""
+    pairs = list(recipe.dataset.benchmark_data)
+    for typed, section in recipe.track_sections().items():
+        name = arex.track_name(typed)
+        data = section.data_path or section.data_root / name
+        is_new = name in BENCHMARKS and name not in recipe.dataset.benchmark_paths
+        if is_new and data != recipe.dataset.data_root / name and data.exists():
+            pairs.append(f"{name}={data}")
+    return recipe.dataset.model_copy(update={"benchmark_data": tuple(pairs)})
+
+
+def sampled(work: Workload, size: int) -> Workload:
+    """`size` tasks of each track, at even steps through its sources or its file."""
+    tracks = []
+    for track in work.tracks:
+        by_source = [
+            folder for _, folder in sorted(zip(track.sources(), track.folders, strict=True))
+        ]
+        folders, questions = _spread(by_source, size), _spread(track.questions, size)
+        tracks.append(replace(track, folders=folders, questions=questions))
+    return replace(work, tracks=tracks)
+
+
+def sampled_once(work: Workload, size: int) -> Workload:
+    """Further seeds tell less of a track's cost than further tasks do."""
+    return replace(sampled(work, size), settings=work.settings.model_copy(update={"seeds": 1}))
+
+
+def _spread(items: Sequence[T], size: int) -> list[T]:
+    size = min(size, len(items))
+    return [items[(2 * n + 1) * len(items) // (2 * size)] for n in range(size)]
+
+
+def _all_tracks(source: TaskSource, builtin: Path, settings: RunSettings) -> list[Track]:
+    return _tracks([source.path or builtin, *source.also], settings)
+
+
+def _tracks(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
+    tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
+    refuse_equal_names(tracks)
+    return tracks
