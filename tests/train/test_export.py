@@ -187,19 +187,37 @@ def test_adapter_names_the_served_modules_and_merges_to_the_same_model(base):
     assert contents(Path("merged")) == contents(OUT)
 
 
-def test_merge_into_bfloat16_reports_how_much_rounding_changed_the_update(base, capsys):
-    model = save_step(base, rank=4, dtype="bfloat16", size=1e-4)
+@pytest.mark.parametrize(("stored_as", "is_kept"), [(torch.bfloat16, True), (torch.float16, False)])
+def test_update_below_the_bases_precision_is_kept_on_average_or_reported_lost(
+    base, capsys, stored_as, is_kept
+):
+    base = shutil.copytree(base, Path("base").resolve())
+    for file in base.glob("*.safetensors"):  # Far from zero, where the steps are coarse.
+        rewrite(file, {name: (t + 1).to(stored_as) for name, t in load_file(file).items()})
+    model = save_step(base, rank=4, dtype="bfloat16", size=5e-4)
     info = export_step(TRAINING, 2, OUT)
     before, after = weights(base), weights(OUT)
-    wanted, got = [], []
+    pairs = []
     for name, module in model.base_model.model.model.named_modules():
         if hasattr(module, "lora_A"):
             key = f"model.language_model.{name}.weight"
-            wanted.append(module.get_delta_weight("default").detach().flatten())
-            got.append((after[key].float() - before[key].float()).flatten())
-    share = float((torch.cat(got) - torch.cat(wanted)).norm() / torch.cat(wanted).norm())
-    assert info.training["merge_error"] == pytest.approx(share, abs=1e-3)
-    assert f"by {share:.0%} of its size" in capsys.readouterr().err
+            change = after[key].float() - before[key].float()
+            pairs.append(torch.stack([module.get_delta_weight("default").data, change]).flatten(1))
+    intended, stored = torch.cat(pairs, dim=1)
+    share = float(stored @ intended / (intended @ intended))
+    assert info.training["update_kept"] == pytest.approx(share, abs=1e-3)
+    assert (share == pytest.approx(1, abs=0.1)) == is_kept
+    assert ("keeps only" in capsys.readouterr().err) != is_kept
+
+
+def test_rounding_hides_no_nan(base):
+    save_step(base, rank=4, dtype="bfloat16")
+    gpu_nan = torch.full((128, 4), 2**31 - 1, dtype=torch.int32).view(torch.float32)
+    factor = "base_model.model.model.layers.0.mlp.up_proj.lora_B.weight"
+    rewrite(STEP / "adapter_model.safetensors", {factor: gpu_nan})
+    for destination, adapter in ((OUT, False), (Path("adapter"), True)):
+        with pytest.raises(UsageError, match=r"up_proj\S* holds NaN"):
+            export_step(TRAINING, 2, destination, adapter)
 
 
 def test_every_difference_from_the_base_is_listed_before_anything_is_written(base):

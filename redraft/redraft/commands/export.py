@@ -45,8 +45,8 @@ def export(
         f"The {'adapter' if adapter else 'model'} of step {training['steps']} "
         f"of {training['planned_steps']} is in {folder}."
     )
-    if error := training.get("merge_error"):
-        text += f" The merge's rounding error is {error:.1%} of the LoRA update."
+    if "update_kept" in training:
+        text += f" The merge kept {training['update_kept']:.1%} of the LoRA update."
     text += f"\nNote: {info.stand_in}." if info.stand_in else ""
     print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
 

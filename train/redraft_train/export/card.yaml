@@ -28,8 +28,8 @@ card: |
   {%- if "validation_loss" in training %}
   | Validation loss | {{ "%.4f" % training.validation_loss }} |
   {%- endif %}
-  {%- if "merge_error" in training %}
-  | Rounding error of the merge, as a share of the LoRA update | {{ "{:.1%}".format(training.merge_error) }} |
+  {%- if "update_kept" in training %}
+  | Share of the LoRA update that the merge kept | {{ "{:.1%}".format(training.update_kept) }} |
   {%- endif %}
 
   The losses are the trainer's, before the export. `training_log.json` has every step.

@@ -31,14 +31,14 @@ if TYPE_CHECKING:
 _UNFINISHED = "unfinished-export.json"
 _SCRATCH = ".export-scratch"
 _CARD = "README.md"
-_NOTABLE_MERGE_ERROR = 0.1
+_ENOUGH_KEPT = 0.9
 
 
 class _Unfinished(Struct, kw_only=True):
     format: int = FORMAT
     identity: dict[str, Any]
     written: dict[str, tuple[float, float]] = {}
-    """The weight files that are whole, with their `Rounding`."""
+    """The weight files that are whole, with their `Update`."""
 
 
 def export_step(
@@ -76,7 +76,7 @@ def check_export(source: Source, adapter: bool) -> None:
 
 def _identity(info: CheckpointInfo, adapter: bool) -> dict[str, Any]:
     """What makes two exports the same."""
-    training = {key: value for key, value in info.training.items() if key != "merge_error"}
+    training = {key: value for key, value in info.training.items() if key != "update_kept"}
     return dict(to_builtins({"adapter": adapter, "base_weights": info.base_weights, **training}))
 
 
@@ -120,7 +120,7 @@ def _write(
     _write_weights(weights, destination, unfinished, sum(map(len, files.values())))
     for name, content in files.items():
         write_whole(destination / name, content)
-    merged = {"merge_error": _merge_error(unfinished)} if source.lora and not adapter else {}
+    merged = _update_kept(unfinished) if source.lora and not adapter else {}
     info = structs.replace(info, weights=fingerprint(destination), training=info.training | merged)
     write_whole(destination / _CARD, model_card(info, base, source.hub_name, adapter))
     write_whole(destination / config_name, config)
@@ -163,16 +163,15 @@ def _require_room(destination: Path, needed: int) -> None:
         )
 
 
-def _merge_error(unfinished: _Unfinished) -> float:
-    """The size of the merge's rounding error, as a share of the size of the LoRA update."""
-    error, delta = map(math.fsum, zip(*unfinished.written.values(), strict=True))
-    if not delta:
+def _update_kept(unfinished: _Unfinished) -> dict[str, float]:
+    """The merged weights' change along the LoRA update, as a share of that update."""
+    kept, intended = map(math.fsum, zip(*unfinished.written.values(), strict=True))
+    if not intended:
         say("Warning: the adapter is all zeros, so the merged model equals its base.")
-        return 0.0
-    share = round(math.sqrt(error / delta), 4)
-    if share > _NOTABLE_MERGE_ERROR:
+        return {}
+    if (share := round(kept / intended, 3)) < _ENOUGH_KEPT:
         say(
-            f"Warning: rounding the merged weights to the base's precision changed the LoRA update "
-            f"by {share:.0%} of its size. Serving the adapter (--adapter) avoids that."
+            f"Warning: in the base's precision, the merge keeps only {share:.0%} of the LoRA "
+            "update. Serve the adapter instead (--adapter)."
         )
-    return share
+    return {"update_kept": share}

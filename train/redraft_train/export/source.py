@@ -167,5 +167,5 @@ def _lora(folder: Path, defaults: dict[str, Any]) -> Lora:
         raise UsageError(f"{path} sets {', '.join(variants)}. Only plain LoRA can be exported.")
     rank, alpha = config.get("r"), config.get("lora_alpha")
     if not (isinstance(rank, int) and isinstance(alpha, int | float) and rank > 0):
-        raise UsageError(f"{path} is damaged: r and lora_alpha must be positive numbers.")
+        raise UsageError(f"{path} is damaged: it needs a whole r above 0, and a lora_alpha.")
     return Lora(rank, alpha)

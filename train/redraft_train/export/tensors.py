@@ -1,6 +1,7 @@
 """The weight files of an export, made one at a time and without building the model."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +21,13 @@ ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _NARROW_FLOATS = ("BF16", "F16")
 
 
-class Rounding(NamedTuple):
-    """Sums of squares over merged weights."""
+class Update(NamedTuple):
+    """Sums over merged weights, whose ratio is the share of the LoRA update that is kept."""
 
-    error: float = 0
-    delta: float = 0
+    kept: float = 0
+    """Of the stored change times the intended one."""
+    intended: float = 0
+    """Of the intended change, squared."""
 
 
 class ModelWeights:
@@ -49,18 +52,18 @@ class ModelWeights:
         for name, tensor in self._stored.items():
             self.sizes[tensor.file.name] += tensor.size * (2 if name in self._widened else 1)
 
-    def write(self, file: str, path: Path) -> Rounding:
-        tensors, error, delta = {}, 0.0, 0.0
-        for name, tensor, rounding in self._made(file):
+    def write(self, file: str, path: Path) -> Update:
+        tensors, kept, intended = {}, 0.0, 0.0
+        for name, tensor, update in self._made(file):
             if not _is_finite(tensor):
                 everything = (made for other in self.sizes for made in self._made(other))
                 _refuse_not_finite({name: _is_finite(tensor) for name, tensor, _ in everything})
             tensors[name] = tensor
-            error, delta = error + rounding.error, delta + rounding.delta
+            kept, intended = kept + update.kept, intended + update.intended
         _save(tensors, path)
-        return Rounding(error, delta)
+        return Update(kept, intended)
 
-    def _made(self, file: str) -> Iterator[tuple[str, torch.Tensor, Rounding]]:
+    def _made(self, file: str) -> Iterator[tuple[str, torch.Tensor, Update]]:
         for name, original in load_file(self._base / file).items():
             dtype = torch.float32 if name in self._widened else original.dtype
             if name in self._adapted:
@@ -68,19 +71,18 @@ class ModelWeights:
             elif name in self._replaced:
                 # A copy, since safetensors refuses tied tensors and views of ZeRO's flat buffers.
                 trained = self._trained[self._replaced[name]].read()
-                yield name, trained.to(dtype, copy=True), Rounding()
+                yield name, trained.to(dtype, copy=True), Update()
             else:
-                yield name, original.to(dtype), Rounding()
+                yield name, original.to(dtype), Update()
 
     def _merged(
         self, name: str, original: torch.Tensor, dtype: torch.dtype
-    ) -> tuple[torch.Tensor, Rounding]:
+    ) -> tuple[torch.Tensor, Update]:
         a, b = (self._trained[factor].read().float() for factor in self._adapted[name])
         delta = (b @ a).mul_(self._scale)
-        exact = delta + original
-        merged = exact.to(dtype)
-        error = 0.0 if merged is exact else _sum_of_squares(exact.sub_(merged))
-        return merged, Rounding(error, _sum_of_squares(delta))
+        merged = _round(delta + original, dtype, seed=zlib.crc32(name.encode()))
+        kept = (merged.float() - original).mul_(delta).sum()
+        return merged, Update(float(kept), float(delta.square_().sum()))
 
 
 class AdapterWeights:
@@ -99,13 +101,13 @@ class AdapterWeights:
                 self._factors[f"{names.PEFT_PREFIX}{module}.lora_{side}.weight"] = trained[factor]
         self.sizes = {ADAPTER_WEIGHTS: 4 * sum(map(math.prod, shapes.values()))}
 
-    def write(self, file: str, path: Path) -> Rounding:
+    def write(self, file: str, path: Path) -> Update:
         tensors = {name: factor.read().clone() for name, factor in self._factors.items()}
         _refuse_not_finite({name: _is_finite(tensor) for name, tensor in tensors.items()})
         if not any(tensor.any() for name, tensor in tensors.items() if ".lora_B." in name):
             say("Warning: the adapter is all zeros, so it does not change its base.")
         _save(tensors, path)
-        return Rounding()
+        return Update()
 
 
 def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
@@ -115,8 +117,17 @@ def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
         raise OSError(str(error)) from None
 
 
-def _sum_of_squares(tensor: torch.Tensor) -> float:
-    return float(tensor.square_().sum())
+def _round(exact: torch.Tensor, dtype: torch.dtype, seed: int) -> torch.Tensor:
+    """To bfloat16, up or down at random, so that each weight is right on average.
+
+    Much of a LoRA update is below half of bfloat16's step, and the nearest value is the base's.
+    """
+    if dtype != torch.bfloat16 or not _is_finite(exact):
+        return exact.to(dtype)
+    dropped = 2**16  # bfloat16 is the upper half of float32.
+    generator = torch.Generator().manual_seed(seed)
+    bits = torch.randint(dropped, exact.shape, dtype=torch.int32, generator=generator)
+    return bits.add_(exact.view(torch.int32)).bitwise_and_(-dropped).view(torch.float32).to(dtype)
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:
