@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import psutil
+
 from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
 from redraft_core.weights import StoredTensor
 from redraft_serving.gpus import Gpu, usable_gpus
-from redraft_serving.memory import AS_STORED, Memory, estimate, is_quantised, kv_heads
+from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, is_quantised, kv_heads
 from redraft_serving.settings import Engine, ServeSettings
 
 WANTED_REQUESTS = 4
@@ -29,9 +31,13 @@ class Layout:
     """What each GPU has left for requests. None where that cannot be estimated."""
     full_requests: float | None = None
     """How many of the longest requests one copy of the model holds."""
+    host_gib: float | None = None
+    """The machine's memory, where transformers runs on its CPU."""
 
     @property
     def fits(self) -> bool:
+        if self.host_gib and self.memory:  # A CPU holds the weights in float32.
+            return 2 * self.memory.weights_gib[self.precision] <= self.host_gib
         return self.full_requests is None or self.full_requests >= 1
 
 
@@ -57,7 +63,7 @@ def plan_layout(
                 f"--{name.replace('_', '-')} is for vLLM, but the engine is transformers"
                 f"{'' if settings.engine else ', as nvidia-smi finds no GPU'}. Use --engine vllm."
             )
-    return alone
+    return alone if gpus else replace(alone, host_gib=psutil.virtual_memory().total / GIB)
 
 
 def _spread(alone: Layout, text: dict[str, Any], settings: ServeSettings) -> Layout:
@@ -98,6 +104,11 @@ def _shared_by(alone: Layout, size: int, copies: int) -> Layout:
 def require_fit(layout: Layout) -> None:
     if layout.fits or not layout.memory:
         return
+    if layout.host_gib:
+        raise UsageError(
+            f"No GPU is in use, and the model is too large for this machine's memory.\n"
+            f"{describe(layout)}\nCheck nvidia-smi. --ignore-checks tries anyway."
+        )
     state = layout.memory.request_gib(0, layout.tensor_parallel)
     per_1024 = layout.memory.request_gib(1024, layout.tensor_parallel) - state
     longest = int(((layout.cache_gib or 0) - state) / per_1024) * 1024 if per_1024 else 0
@@ -124,6 +135,10 @@ def describe(layout: Layout) -> str:
         ]
     else:
         lines.append("There is no memory estimate for this model.")
+    if layout.host_gib:
+        lines.append(
+            f"transformers on the CPU, in float32: twice bf16, of {layout.host_gib:.0f} GiB."
+        )
     if layout.engine == "vllm":
         room = layout.full_requests
         lines.append(

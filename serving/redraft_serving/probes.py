@@ -118,7 +118,7 @@ class Prober:
     async def _past_reasoning(self) -> str:
         if _OLD_THOUGHT not in (await self._render(_WITH_TOOLS)).prompt:
             raise _NotShown("The chat template leaves it out.")
-        bare = [msgspec.structs.replace(message, reasoning="") for message in _WITH_TOOLS]
+        bare = list(map(_unreasoned, _WITH_TOOLS))
         lengths = [(await self._chat(c))["usage"]["prompt_tokens"] for c in (_WITH_TOOLS, bare)]
         if lengths[0] <= lengths[1]:
             raise _Failed("Reasoning that is sent back does not reach the prompt.")
@@ -133,9 +133,9 @@ class Prober:
         elif not vllm_engine.parsers(self.model, self.settings)[1]:
             raise _NotShown("It stays in the reply's text. Name a --reasoning-parser.")
         else:
-            # No grammar applies while the model thinks, so it can only be held to one token:
-            # the first of the turn, which is a word where the prompt has opened the thought.
-            fields = {"allowed_token_ids": turn.reply_ids[:1], "max_tokens": 2}
+            # No grammar applies while the model thinks, so it can only be held to one token.
+            words = [token for token in turn.reply_ids if token not in turn.tag_ids]
+            fields = {"allowed_token_ids": [words[1]], "max_tokens": 2}  # The first may be blank.
         message = (await self._chat(_PLAIN, **fields))["choices"][0]["message"]
         if message.get("reasoning") or message.get("reasoning_content"):
             return "Forced thinking came back in its own field."
@@ -147,6 +147,8 @@ class Prober:
 
     async def _tool_call(self) -> str:
         turn, wanted = await self._render(_WITH_TOOLS), _WITH_TOOLS[-1]
+        if not turn.reply:  # With thinking off, a turn that reasons does not follow the prompt.
+            turn = await self._render([*_WITH_TOOLS[:-1], _unreasoned(wanted)])
         if _TOOL.name not in turn.reply:
             raise _NotShown("The chat template writes no calls.")
         if self.engine == "transformers":
@@ -250,6 +252,10 @@ class Prober:
 
 def _tools(chat: list[Message]) -> list[dict[str, Any]] | None:
     return [_TOOL.to_openai()] if chat[-1].tool_calls else None
+
+
+def _unreasoned(message: Message) -> Message:
+    return msgspec.structs.replace(message, reasoning="")
 
 
 def _essence(message: Message) -> object:

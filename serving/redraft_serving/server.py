@@ -26,8 +26,7 @@ from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, transformers_engine, v
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import explain_crash, last_lines
 from redraft_serving.layout import Layout, describe, plan_layout, require_fit
-from redraft_serving.model import ServedModel as ServedModel
-from redraft_serving.model import architecture, tensors_at_hand
+from redraft_serving.model import ServedModel, architecture, tensors_at_hand
 from redraft_serving.probes import Probe, Prober, describe_probes
 from redraft_serving.settings import LOOPBACK, ServeSettings
 

@@ -119,8 +119,15 @@ def test_too_little_memory_is_refused_with_a_length_that_fits(gpus):
     check_serving(QWEN, ServeSettings(ignore_checks=True, **program))
 
 
-def test_a_port_in_use_is_refused(gpus):
+def test_a_model_too_large_for_the_cpus_memory_is_refused(gpus):
+    config = known_config("Qwen/Qwen3-8B") | {"num_hidden_layers": 100_000}
+    Path("config.json").write_text(json.dumps(config))
+    with pytest.raises(UsageError, match="too large for this machine"):
+        check_serving(".", ServeSettings(port=0))
+
+
+def test_a_port_in_use_is_refused(base, gpus):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         settings = ServeSettings(port=taken.getsockname()[1])
         with pytest.raises(UsageError, match="Use another --port"):
-            check_serving(QWEN, settings)
+            check_serving(str(base), settings)

@@ -3,10 +3,13 @@
 import ipaddress
 import json
 import os
+import shutil
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import save_file
 
 from redraft.served import served_model
 from redraft_core.client import ChatClient
@@ -16,6 +19,7 @@ from redraft_core.http import open_session
 from redraft_core.messages import Message, ToolCall, served_tool
 from redraft_core.protocols import Request
 from redraft_core.settings import Endpoint
+from redraft_core.weights import INDEX
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import load_tokenizer
@@ -124,13 +128,13 @@ async def test_an_export_is_served_as_it_was_trained(base, export, part, monkeyp
     assert KEY not in Path("log").read_text()
 
 
-async def test_a_crash_names_the_tensor_that_is_missing(base):
-    config = json.loads((base / "config.json").read_text())
-    config["text_config"]["attention_bias"] = True
-    Path("config.json").write_text(json.dumps(config))
-    for file in base.iterdir():
-        if file.name != "config.json":
-            Path(file.name).symlink_to(file)
-    with pytest.raises(Failure, match=r"earliest first:\n.*bias"):
-        async with serve(served_model(".", "broken"), settings(), Path("log")):
+async def test_a_crash_names_the_tensor_that_the_worker_refused(base):
+    folder = shutil.copytree(base, Path("broken"))
+    save_file({"model.language_model.stray.weight": np.ones(1)}, folder / "stray.safetensors")
+    index = json.loads((folder / INDEX).read_text())
+    index["weight_map"]["model.language_model.stray.weight"] = "stray.safetensors"
+    (folder / INDEX).write_text(json.dumps(index))
+    with pytest.raises(Failure, match=r"earliest first:\n.*stray") as crash:
+        async with serve(served_model("broken"), settings(), Path("log")):
             pass
+    print(crash.value)

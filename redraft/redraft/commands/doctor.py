@@ -13,17 +13,19 @@ from redraft.agents import connect
 from redraft.commands.recipes import BackendFlag
 from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
+from redraft.served import served_model
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.errors import Failure, UsageError
-from redraft_core.protocols import Origin
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Sandbox
-from redraft_core.settings import Endpoint, RunSettings, Sampling
+from redraft_core.settings import Endpoint, RunSettings
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.mle import official
-from redraft_serving.server import ServedModel, serve
+from redraft_serving.layout import plan_layout
+from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
+from redraft_serving.vllm_engine import find_program
 from redraft_tasks.coding.competitions import LITE
 from redraft_tasks.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.ml.runner import Runner
@@ -142,6 +144,12 @@ def _train(scratch: Path) -> str:
 async def _serve(scratch: Path) -> str:
     if not (scratch / "checkpoint" / "config.json").exists():
         raise _Skipped("It needs the checkpoint from the training check.")
-    model = ServedModel(scratch / "checkpoint", "trial", Origin(), {}, Sampling())
-    async with serve(model, ServeSettings(port=0)):
-        return "That model was served, generated a token and was stopped."
+    settings = resolve(ServeSettings, {"port": 0})
+    # The trial model is too small for vLLM's kernels.
+    trial = ServeSettings(engine="transformers", port=0)
+    async with serve(served_model(str(scratch / "checkpoint")), trial) as server:
+        passed = ", ".join(probe.name for probe in server.probes if probe.status == "ok")
+    detail = f"transformers served that model, which passed the probes for {passed}."
+    if plan_layout({}, {}, settings).engine == "vllm":
+        detail += f" vLLM is at {find_program(settings)}, and was not started."
+    return detail
