@@ -1,9 +1,9 @@
 """The `tiny` recipe: the real pipeline, stopped once in each long stage."""
-
 import json
 import shutil
 import signal
 import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -128,7 +128,7 @@ def test_eval_serves_an_untuned_base_as_the_recipe_does(pipeline):
 def test_the_checkpoint_is_served_and_evaluated_by_hand(pipeline):
     server = start("serve", pipeline["folder"] / "checkpoint", "--port", 0, "--json")
     try:
-        ready = json.loads("".join(server.stdout.readline() for _ in range(5)))
+        ready = json.loads("".join(takewhile("}\n".__ne__, server.stdout)) + "}")
         family = descendants(server)
         redraft(
             *(
