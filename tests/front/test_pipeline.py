@@ -1,4 +1,5 @@
 """The `tiny` recipe: the real pipeline, stopped once in each long stage."""
+
 import json
 import shutil
 import signal
