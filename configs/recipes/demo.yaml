@@ -14,6 +14,8 @@ rollouts:
   rounds: 4
 train:
   extends: smollm2-135m-lora
+serve:
+  engine: transformers
 eval:
   actions: reply
   rounds: 4

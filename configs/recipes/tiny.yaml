@@ -12,6 +12,8 @@ rollouts:
   rounds: 2
 train:
   extends: tiny
+serve:
+  engine: transformers
 eval:
   rounds: 2
   calls_per_round: 1

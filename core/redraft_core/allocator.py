@@ -1,10 +1,17 @@
-"""Tunes glibc's allocator for a process that runs a model on a CPU."""
+"""Tunes the allocators of a process that runs a model."""
 
 import ctypes
+import os
 import platform
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+
+
+def resist_gpu_fragmentation() -> None:
+    """Batches of ever new lengths leave gaps. Call it before the first tensor goes to a GPU."""
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 
 def reuse_freed_memory() -> None:

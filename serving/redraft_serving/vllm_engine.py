@@ -36,7 +36,8 @@ ENVIRONMENT = {
 
 def find_program(settings: ServeSettings) -> Path:
     if settings.vllm_program:
-        if not (found := shutil.which(Path(settings.vllm_program).expanduser())):
+        named = Path(settings.vllm_program).expanduser()
+        if not (found := shutil.which(named.absolute()) or shutil.which(named)):
             raise UsageError(
                 f"{settings.vllm_program} is no program. "
                 "--vllm-program takes the path of one, such as /opt/vllm/bin/vllm."

@@ -5,6 +5,8 @@ from itertools import groupby
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from redraft_core.dataset import Row, read_rows
 from redraft_core.errors import UsageError
@@ -85,6 +87,16 @@ def test_loss_falls_on_reasoning_calls_and_the_end_of_turn_alone(tokenizer):
     ]
 
 
+def test_an_imported_tool_is_rendered_as_a_server_would_rewrite_it(tokenizer):
+    function = TOOL_ROW.tools[0]["function"]
+    reordered = {"function": dict(reversed(function.items())) | {"x": 1}, "type": "function"}
+    rendered = [
+        list(Renderer(tokenizer, 4096).examples(replace(TOOL_ROW, tools=tools)))
+        for tools in (TOOL_ROW.tools, [reordered], [function])
+    ]
+    assert rendered[0] == rendered[1] == rendered[2]
+
+
 def test_a_long_row_is_split_with_each_turn_trained_once_after_its_task_and_feedback(tokenizer):
     renderer = Renderer(tokenizer, 100, {"reasoning_effort": "medium"})
     examples = list(renderer.examples(rounds(*"abcdefgh")))
@@ -93,13 +105,30 @@ def test_a_long_row_is_split_with_each_turn_trained_once_after_its_task_and_feed
     assert all("Task." in prompt for prompt, _ in turns)
     assert all(f"feedback {n}" in prompt for n, (prompt, _) in enumerate(turns[1:]))
     assert max(len(example.input_ids) for example in examples) <= 100
-    assert renderer.counts["shortened"] > 0
+    assert renderer.counts["shortened_turns"] > 0
+
+
+def test_pieces_of_a_long_row_overlap_by_about_half_and_the_last_keeps_all_that_fits(tokenizer):
+    row, options = rounds(*["why"] * 60), {"reasoning_effort": "medium"}
+    (whole,) = Renderer(tokenizer, 8192, options).examples(row)
+    pieces = [len(e.input_ids) for e in Renderer(tokenizer, 500, options).examples(row)]
+    assert len(whole.input_ids) > 1500
+    assert sum(pieces) < 2.3 * len(whole.input_ids)
+    assert 450 < pieces[-1] <= 500
+
+
+@given(st.lists(st.text(" \nab<|>é\u0301", max_size=6) | st.just("<|im_end|>"), max_size=8))
+def test_tokenising_by_message_equals_tokenising_the_whole_prompt(tokenizer, parts):
+    row = rounds("a", "b", task="".join(parts))
+    *_, (prompt, _) = supervised_turns(Renderer(tokenizer, 4096).examples(row))
+    chat = [message.to_openai() for message in row.messages[:3]]
+    assert prompt == tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
 
 
 def test_a_turn_that_cannot_fit_is_refused_and_counted(tokenizer):
     renderer = Renderer(tokenizer, 64)
     assert list(renderer.examples(rounds("a", task="word " * 200))) == []
-    assert renderer.counts == {"refused": 1}
+    assert renderer.counts == {"refused_turns": 1}
 
 
 def test_what_a_template_would_silently_drop_is_refused(tokenizer):

@@ -1,5 +1,8 @@
 """Finds a base model, or builds the tiny random one that tests and dry runs of a set-up use."""
 
+import sys
+from contextlib import redirect_stdout
+from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,7 +37,7 @@ def find_base(name: str) -> Path:
     version = checksum([_random_model_tokenizer().get_vocab(), _random_model_config()])
     folder = cache_folder() / f"{RANDOM_MODEL}-{version}"
     if not folder.exists():
-        with filling(folder) as partial:
+        with filling(folder) as partial, redirect_stdout(sys.stderr):  # Saving imports DeepSpeed.
             _build_random_model(partial)
     return folder
 
@@ -60,6 +63,7 @@ def load_tokenizer(name: str, offline: bool = False) -> Any:
     return tokenizer
 
 
+@cache
 def _random_model_tokenizer() -> Any:
     """Qwen3.8's template, over a small vocabulary learned from the prompts that it will see."""
     from transformers import Qwen3_5Tokenizer

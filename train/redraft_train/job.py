@@ -13,6 +13,8 @@ from redraft_train.settings import MAY_CHANGE, SftSettings
 
 JOB = "job.json"
 STEPS = "steps"
+LOGS = "logs"
+ADAPTER = "adapter"
 TOKENS = ".tokens"
 STEP_PREFIX = "checkpoint-"
 Precision = Literal["float32", "bfloat16"]

@@ -6,19 +6,24 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
+from redraft_train.job import LOGS
 from redraft_train.settings import SftSettings
 from redraft_train.stopping import on_termination
 
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
 _SAVE_SECONDS = 3600
+_FAILURE = f"{LOGS}/failure.txt"
+_WORKER = "redraft_train.worker"
 _LOOPBACK = "127.0.0.1"
 
 
@@ -83,18 +88,25 @@ def visible_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def failure_file(folder: Path) -> Path:
-    return folder / "logs" / "failure.txt"
+def record_failure(folder: Path, error: Exception) -> None:
+    """For every node to stop at. The first to fail knows the cause; the others only lose it."""
+    said = error.detail if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+    (folder / LOGS).mkdir(exist_ok=True)
+    with suppress(FileExistsError), (folder / _FAILURE).open("x") as file:
+        file.write(said)
+
+
+def forget_failure(folder: Path) -> None:
+    (folder / _FAILURE).unlink(missing_ok=True)
 
 
 def launch(folder: Path, ranks: Ranks) -> None:
     """Run this node's ranks to their end. Raises KeyboardInterrupt if they were told to stop."""
-    log = folder / "logs" / f"node-{ranks.node_rank}.log"
+    log = folder / LOGS / f"node-{ranks.node_rank}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    if ranks.is_lead:
-        failure_file(folder).unlink(missing_ok=True)
+    earlier = _failure(folder)
     host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
-    worker = ["-m", "redraft_train.worker", str(folder.resolve()), str(os.getpid())]
+    worker = ["-m", _WORKER, str(folder.resolve()), str(os.getpid())]
     with log.open("ab") as chatter:
         process = subprocess.Popen(
             [sys.executable, *_accelerate(ranks, host, port), *worker],
@@ -104,18 +116,37 @@ def launch(folder: Path, ranks: Ranks) -> None:
             stderr=chatter,
             start_new_session=True,
         )
-    stopped: list[None] = []
     try:
-        with on_termination(lambda: stopped.append(process.terminate())):
-            process.wait()
+        with on_termination(partial(_ask_to_save, process.pid)) as stop:
+            while process.poll() is None and _failure(folder) in (None, earlier):
+                time.sleep(0.2)
     finally:
         _kill_family(process)
-    if failure_file(folder).exists():
-        _raise(failure_file(folder).read_text(), log)
-    if stopped:
+    if (failure := _failure(folder)) and failure != earlier:
+        _raise(failure[1], log)
+    if stop.is_set():
         raise KeyboardInterrupt
     if process.returncode:
-        _raise(_last_words(log, process.returncode), log)
+        said = _last_words(log, process.returncode)
+        record_failure(folder, Failure("training", f"on node {ranks.node_rank}, {said}"))
+        _raise(said, log)
+
+
+def _ask_to_save(launcher: int) -> None:
+    """Its ranks rather than the launcher, for which those of other nodes would wait in vain."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(launcher)
+        ranks = [child for child in process.children() if _WORKER in child.cmdline()]
+        for each in ranks or [process]:
+            each.terminate()
+
+
+def _failure(folder: Path) -> tuple[int, str] | None:
+    """When it was recorded, which tells it from an earlier attempt's, and what it says."""
+    with suppress(OSError):
+        if said := (folder / _FAILURE).read_text():
+            return (folder / _FAILURE).stat().st_mtime_ns, said
+    return None
 
 
 def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
@@ -139,7 +170,6 @@ def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
 def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
     defaults = {
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(_SAVE_SECONDS),
-        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",  # Lengths vary, and so fragment it.
         "PYTHONSAFEPATH": "1",
     }
     if host == _LOOPBACK and sys.platform == "linux":
@@ -162,7 +192,8 @@ def _free_port() -> int:
 
 def _kill_family(process: "subprocess.Popen[bytes]") -> None:
     if process.poll() is None:
-        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+        launcher = psutil.Process(process.pid)
+        for member in [*launcher.children(recursive=True), launcher]:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         process.wait()

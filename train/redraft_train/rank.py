@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-import threading
 from contextlib import ExitStack, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 import transformers
 
-from redraft_core.allocator import reuse_freed_memory
+from redraft_core.allocator import resist_gpu_fragmentation, reuse_freed_memory
 from redraft_core.console import say
 from redraft_core.dataset import SPLITS
 from redraft_core.errors import Failure, UsageError
@@ -22,19 +21,21 @@ from redraft_train.batches import training_steps
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
 from redraft_train.launch import WAIT_FOR_LEAD_SECONDS
 from redraft_train.saving import Saver, unfinished_saves
-from redraft_train.settings import SftSettings
 from redraft_train.step_log import StepLog, wandb_run
-from redraft_train.stopping import NOTICE, on_termination
+from redraft_train.stopping import on_termination
 from redraft_train.tokens import Split
 from redraft_train.trainer import Trainer
+from redraft_train.zero import start_deepspeed
 
 
 def run_rank(folder: Path, is_distributed: bool) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     reuse_freed_memory()
+    resist_gpu_fragmentation()
     with redirect_stdout(sys.stderr):  # DeepSpeed prints where results belong.
         device = _join_ranks() if is_distributed else _device(0)
+        os.environ["DS_ACCELERATOR"] = device.type
         if not (job := read_job(folder)):
             raise UsageError(f"This node has no {folder / JOB}. All nodes must share --save-path.")
         try:
@@ -50,29 +51,30 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
 
 
 def _train(job: Job, folder: Path, device: torch.device, is_lead: bool) -> None:
-    settings, base = job.sft, Path(job.base_folder)
+    settings = job.sft
     tell = say if is_lead else lambda *_: None
-    config = transformers.AutoConfig.from_pretrained(base)
+    config = transformers.AutoConfig.from_pretrained(job.base_folder)
     for warning in kernels.kernel_warnings(config.to_dict()):
         tell(f"WARNING: {warning}", "bold red")
     if settings.packing:
         kernels.refuse_leaky_packing(config, device)
     if settings.zero_stage:
-        _start_deepspeed(device)
+        start_deepspeed(settings, torch.distributed.get_backend())
     splits = {split: Split.read(folder / TOKENS / split) for split in SPLITS}
     steps = training_steps(splits["train"].lengths, settings)
     if is_lead:
         shutil.rmtree(unfinished_saves(folder), ignore_errors=True)
-    arguments = training_arguments(settings, len(steps), job.ranks, unfinished_saves(folder))
+    arguments = training_arguments(
+        settings, len(steps), job.ranks, job.dtype, unfinished_saves(folder)
+    )
     *_, resume = None, *saved_steps(folder).values()
     tell(f"Resuming from {resume.name}." if resume else "Loading the model.")
     with ExitStack() as stack:
         logs_to_wandb = is_lead and settings.wandb_project
         send = stack.enter_context(wandb_run(job, folder)) if logs_to_wandb else None
-        stop = threading.Event()
-        callbacks = Saver(folder, settings, stop), StepLog(stack, send)
-        trainer = Trainer(_load(base, settings), arguments, settings, splits, steps, callbacks)
-        with on_termination(lambda: (stop.set(), tell(NOTICE))):
+        trainer = Trainer(_load(job), arguments, settings, splits, steps, [StepLog(stack, send)])
+        with on_termination() as stop:
+            trainer.add_callback(Saver(folder, settings, stop))
             trainer.train(resume_from_checkpoint=str(resume) if resume else None)
         if stop.is_set() or trainer.state.global_step < len(steps):
             tell(f"Saved step {trainer.state.global_step} of {len(steps)}.")
@@ -88,7 +90,8 @@ def _device(local_rank: int) -> torch.device:
 
 def _join_ranks() -> torch.device:
     """The lead may prepare for hours, but once it has come, a long silence is a fault."""
-    distributed, patience = torch.distributed, timedelta(seconds=WAIT_FOR_LEAD_SECONDS)
+    distributed: Any = torch.distributed
+    patience = timedelta(seconds=WAIT_FOR_LEAD_SECONDS)
     device = _device(int(os.environ.get("LOCAL_RANK", 0)))
     store, rank, ranks = next(distributed.rendezvous("env://", timeout=patience))
     store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
@@ -102,27 +105,12 @@ def _join_ranks() -> torch.device:
     return device
 
 
-def _start_deepspeed(device: torch.device) -> None:
-    os.environ["DS_ACCELERATOR"] = device.type
-    # It compiles its operators with ninja, which lies beside an interpreter that is not activated.
-    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
-    import deepspeed
-
-    deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
-
-
-def _load(base: Path, settings: SftSettings) -> Any:
+def _load(job: Job) -> Any:
     # Weights that the optimizer updates in place need float32. ZeRO keeps its own such copy.
-    is_half = torch.cuda.is_available() and (settings.lora_rank or settings.zero_stage)
+    dtype = job.dtype if job.sft.lora_rank or job.sft.zero_stage else "float32"
     try:
-        model, loaded = transformers.AutoModelForCausalLM.from_pretrained(
-            base,
-            dtype=torch.bfloat16 if is_half else torch.float32,
-            attn_implementation=kernels.attention_kernel(),
-            output_loading_info=True,
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            job.base_folder, dtype=dtype, attn_implementation=kernels.attention_kernel()
         )
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot load the base model: {error}") from None
-    if missing := sorted(loaded["missing_keys"]):  # They would be drawn at random.
-        raise UsageError(f"The base model lacks {len(missing)} tensors, such as {missing[0]}.")
-    return model

@@ -15,7 +15,7 @@ import jinja2
 
 from redraft_core.dataset import Row
 from redraft_core.errors import UsageError
-from redraft_core.messages import Message
+from redraft_core.messages import Message, served_tool
 
 IGNORED = -100
 _PROBE = "probe"
@@ -100,11 +100,9 @@ class Renderer:
         )
 
     def _for_template(self, message: Message) -> dict[str, Any]:
-        rendered = message.to_training()
+        rendered = message.to_template()
         if self.drop_reasoning:
             rendered.pop("reasoning_content", None)
-        for call, raw in zip(message.tool_calls, rendered.get("tool_calls", ()), strict=True):
-            raw["function"]["arguments"] = call.parsed()
         return rendered
 
     def _encode(self, history: Chat, turn: dict[str, Any], row: Row) -> tuple[list[int], list[int]]:
@@ -160,7 +158,7 @@ class Renderer:
         try:
             text: str = self.tokenizer.apply_chat_template(
                 chat,
-                tools=row.tools or None,
+                tools=[*map(served_tool, row.tools)] or None,
                 add_generation_prompt=ask,
                 tokenize=False,
                 **self.template_kwargs,

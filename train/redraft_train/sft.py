@@ -2,7 +2,8 @@
 
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_extra
@@ -18,20 +19,37 @@ from redraft_core.files import (
     write_json,
 )
 from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_core.model_config import text_config
+from redraft_core.model_config import read_object, text_config
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import base_config, base_label, find_base
 from redraft_train.batches import count_steps
 from redraft_train.export.folder import export_step
-from redraft_train.job import JOB, TOKENS, Job, Precision, definition, read_job, saved_steps
-from redraft_train.launch import Ranks, is_under_launcher, launch, visible_gpus
+from redraft_train.export.names import match_weights
+from redraft_train.job import (
+    ADAPTER,
+    JOB,
+    LOGS,
+    TOKENS,
+    Job,
+    Precision,
+    definition,
+    read_job,
+    saved_steps,
+)
+from redraft_train.launch import (
+    Ranks,
+    forget_failure,
+    is_under_launcher,
+    launch,
+    record_failure,
+    visible_gpus,
+)
+from redraft_train.plan.architecture import empty_model
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
 from redraft_train.tokens import Split, dataset_files, make_renderer, tokenise, trained_lengths
-
-ADAPTER = "adapter"
 
 
 def check_base_model(settings: SftSettings, with_tools: bool, with_reasoning: bool) -> None:
@@ -58,9 +76,13 @@ def fine_tune(
     _check_settings(settings)
     ranks, is_new = (ranks or Ranks()).resolved(settings), not folder.exists()
     try:
-        with claim(folder, JOB):
+        with claim(folder):
+            # Other nodes may have begun their logs.
+            if not read_job(folder) and set(folder.glob("[!.]*")) - {folder / LOGS}:
+                raise UsageError(f"{folder} already holds other files. Use another --save-path.")
             if not _is_trained(folder):
-                _prepare(dataset, data_checksum, settings, folder, ranks)
+                with _telling_other_nodes(folder, ranks):
+                    _prepare(dataset, data_checksum, settings, folder, ranks)
                 _train(folder, settings, ranks)
             return _export(folder, settings)
     except UsageError:
@@ -77,6 +99,17 @@ def follow(dataset: Path, settings: SftSettings, folder: Path, ranks: Ranks) -> 
         if not is_under_launcher():
             say("Waiting for node 0, which prepares the job and shows its progress.")
         _train(folder, settings, ranks)
+
+
+@contextmanager
+def _telling_other_nodes(folder: Path, ranks: Ranks) -> Iterator[None]:
+    forget_failure(folder)
+    try:
+        yield
+    except Exception as error:
+        if ranks.nodes > 1:
+            record_failure(folder, error)
+        raise
 
 
 def _check_settings(settings: SftSettings) -> None:
@@ -114,7 +147,9 @@ def _prepare(
     dtype: Precision = "bfloat16" if visible_gpus() else "float32"
     if begun:
         # ZeRO's shards fit only the ranks that wrote them.
-        now: dict[str, object] = {"dtype": dtype} | ({"ranks": ranks.total} if settings.zero_stage else {})
+        now: dict[str, object] = {"dtype": dtype} | (
+            {"ranks": ranks.total} if settings.zero_stage else {}
+        )
         refuse_changes(folder, differences({key: getattr(begun, key) for key in now}, now))
     else:
         shutil.rmtree(folder / TOKENS, ignore_errors=True)
@@ -129,6 +164,9 @@ def _prepare(
     lengths = trained_lengths(split, settings)
     _check_plan(settings, lengths, folder, ranks)
     base = begun.base() if begun else find_base(settings.base_model)
+    # Or a base that cannot be written back would fail only once it is trained.
+    tensors = empty_model(read_object(base / "config.json")).state_dict()
+    match_weights(base, {name: tuple(tensor.shape) for name, tensor in tensors.items()})
     card = read_card(dataset)
     teacher = f"taught by a {card.stand_in}" if card and card.stand_in else None
     job = Job(

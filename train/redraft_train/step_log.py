@@ -11,7 +11,7 @@ from transformers import TrainerCallback
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import checksum
-from redraft_train.job import Job
+from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
 
@@ -53,7 +53,7 @@ def wandb_run(job: Job, folder: Path) -> Iterator[Send]:
             id=checksum([str(folder.resolve()), job.definition]),
             name=folder.resolve().name,
             resume="allow",
-            dir=folder / "logs",
+            dir=folder / LOGS,
             config={**job.settings, "ranks": job.ranks, "stand_in": job.stand_in, **job.counts},
             settings=wandb.Settings(console="off", disable_git=True, quiet=True),
         )

@@ -1,30 +1,33 @@
 """Turns a termination into a request, which the training answers by saving its step."""
 
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-NOTICE = "Stopping once this step is saved. Ctrl-C again stops at once."
+_NOTICE = b"\nStopping once this step is saved. Ctrl-C now stops at once.\n"
 
 
 @contextmanager
-def on_termination(request: Callable[[], object]) -> Iterator[None]:
+def on_termination(pass_on: Callable[[], object] = lambda: None) -> Iterator[threading.Event]:
     """Only a second Ctrl-C interrupts, since a scheduler's SIGTERM may arrive by several ways."""
-    heard: list[int] = []
+    heard = threading.Event()
 
     def hear(number: int, frame: object) -> None:
-        if number == signal.SIGINT and heard:
+        if number == signal.SIGINT and heard.is_set():
             raise KeyboardInterrupt
-        if not heard:
-            heard.append(number)
-            request()
+        if not heard.is_set():
+            heard.set()
+            pass_on()
+            with suppress(OSError):  # Not through the console, whose lock the signal may have met.
+                os.write(2, _NOTICE)
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
     before = {number: signal.signal(number, hear) for number in numbers}
     try:
-        yield
+        yield heard
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
+from peft.tuners.lora import LoraLayer
 from torch.utils.data import DataLoader
 from trl.trainer.utils import add_fused_lm_head
 
@@ -35,6 +36,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._settings, self._splits, self._steps = settings, splits, steps
         self._flops = training_flops(model.config.to_dict(), settings.lora_rank)
         self._scored: torch.Tensor
+        self.control: Any
         self._clock = _Clock()
         add_fused_lm_head(model)  # Computes the loss in tiles, without the full logits.
         model.base_model.register_forward_hook(self._keep_scored_positions)
@@ -114,7 +116,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def _collate(self, split: Split, shares: list[tuple[Step, int]]) -> Batch:
         ((micro_batch, supervised),) = shares
-        sequences = [split[n] for group in micro_batch for n in group] or [FILLER]
+        sequences: list[Any] = [split[n] for group in micro_batch for n in group] or [FILLER]
         batch = packed(sequences) if self._settings.packing else padded(sequences, self._multiple)
         return batch | {"supervised_in_step": supervised}
 
@@ -163,4 +165,8 @@ def _with_lora(model: Any, settings: SftSettings) -> Any:
     lora = LoraConfig(
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
     )
-    return get_peft_model(model, lora)
+    model = get_peft_model(model, lora)
+    for module in model.modules():
+        if isinstance(module, LoraLayer):  # Each input would go to float32, and autocast undo it.
+            module.cast_input_dtype_enabled = False
+    return model

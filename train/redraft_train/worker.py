@@ -12,8 +12,7 @@ from pathlib import Path
 import psutil
 
 from redraft_core.console import speak_to
-from redraft_core.errors import Failure, UsageError
-from redraft_train.launch import failure_file
+from redraft_train.launch import record_failure
 
 
 def _end_with(parent: int) -> None:
@@ -37,12 +36,8 @@ def main(folder: Path, parent: int) -> int:
         return 0  # Stopped as asked. A failure would make the launcher cut the others off.
     except Exception as error:
         traceback.print_exc()
-        said = error.detail if isinstance(error, Failure) else str(error)
-        kind = "" if isinstance(error, Failure) else f"{type(error).__name__}: "
-        # The first to fail knows the cause. The others only lose their connection to it.
-        with suppress(FileExistsError), failure_file(folder).open("x") as file:
-            file.write(kind + said)
-        return 2 if isinstance(error, UsageError) else 1
+        record_failure(folder, error)
+        return 1
     return 0
 
 

@@ -10,7 +10,7 @@ from redraft.output import DryRun, Json, SavePath, output_folder, print_json, pr
 from redraft_core.errors import UsageError
 from redraft_train.export import folder as exporting
 from redraft_train.export.source import find_source
-from redraft_train.job import JOB, STEPS
+from redraft_train.job import ADAPTER, JOB, STEPS
 
 
 def export(
@@ -57,6 +57,6 @@ def _keep_clear_of_trainings(path: Path) -> None:
         if (training / JOB).exists() and path.relative_to(training).parts[:1] in (
             (),
             (STEPS,),
-            ("adapter",),
+            (ADAPTER,),
         ):
             raise UsageError(f"{path} is where a training writes. Use another --save-path.")

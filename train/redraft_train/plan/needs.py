@@ -7,11 +7,10 @@ from redraft_train.plan.activations import BF16, FP32, Activations
 from redraft_train.plan.architecture import Architecture
 from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.settings import SftSettings
+from redraft_train.zero import BUCKET, LIVE_PARAMETERS, SUB_GROUP
 
 Parts = dict[str, float]
 
-# As in the trainer's DeepSpeed config, in elements.
-_BUCKET, _LIVE_PARAMETERS, _SUB_GROUP = 2e8, 1e9, 1e9
 _ADAM = 2 * FP32
 
 # Allowances: no formula gives these.
@@ -121,9 +120,9 @@ class Needs:
             }
         weights: float = (self.model.parameters + adapters) * stored
         # Two buckets. The host gives pages only to the part that is written.
-        buffers = 2 * FP32 * (min(_BUCKET, self._trained) if self.hardware.on_cpu else _BUCKET)
+        buffers = 2 * FP32 * (min(BUCKET, self._trained) if self.hardware.on_cpu else BUCKET)
         if settings.zero_stage == 3:
-            gathered = min(self.model.parameters, _LIVE_PARAMETERS + max(self.model.tensors))
+            gathered = min(self.model.parameters, LIVE_PARAMETERS + max(self.model.tensors))
             weights, buffers = self._shard(weights), buffers + gathered * stored
         offloaded = settings.offload_optimizer and not self.hardware.on_cpu
         shard = 0 if offloaded else self._shard(self._trained)
@@ -161,7 +160,7 @@ class Needs:
         """The pieces in which ZeRO-3 updates one rank's shard."""
         groups = [0.0]
         for size in self.model.trained(self.settings.lora_rank):
-            if groups[-1] >= _SUB_GROUP:
+            if groups[-1] >= SUB_GROUP:
                 groups.append(0)
             groups[-1] += self._shard(size)
         return groups

@@ -1,0 +1,111 @@
+"""Two CPU ranks under ZeRO-3, against one process."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from redraft.presets import load_preset
+from redraft_core.errors import UsageError
+from redraft_train.job import saved_steps
+from redraft_train.launch import Ranks
+from redraft_train.settings import SftSettings
+from redraft_train.sft import fine_tune
+from support import descendants, is_alive, start, wait_for
+from tiny_models import multimodal_base
+from training import logged, write_chats
+
+LOGITS_WITHOUT_DEEPSPEED = """
+import sys
+sys.modules["deepspeed"] = None
+import torch
+from transformers import AutoModelForCausalLM
+ids = torch.arange(40)[None]
+base, alone, sharded = (AutoModelForCausalLM.from_pretrained(f)(ids).logits for f in sys.argv[1:])
+assert (alone - base).abs().max() > 0.05
+torch.testing.assert_close(sharded, alone, atol=1e-3, rtol=0)
+"""
+COMMAND = ("train", "sft", "zero.yaml", "--dataset", "data", "--save-path", "sharded", "--json")
+
+
+def train_alone(**changes):
+    """Returns the settings for the same training under ZeRO-3, which zero.yaml then holds."""
+    values = load_preset("sft", "tiny") | {"base_model": str(multimodal_base(Path("base")))}
+    values |= {"epochs": 4, "batch_size": 4, "learning_rate": 2e-3, **changes}
+    fine_tune(write_chats("data"), SftSettings(**values, micro_batch_size=4), Path("alone"))
+    values |= {"zero_stage": 3, "activation_checkpointing": True, "micro_batch_size": 1}
+    Path("zero.yaml").write_text(json.dumps(values))
+    return SftSettings(**values)
+
+
+def assert_same_training():
+    for key in "loss", "grad_norm", "validation_loss":
+        assert logged("sharded", key) == pytest.approx(
+            logged("alone", key), abs=1e-4, rel=1e-4 * (key == "grad_norm")
+        )
+    subprocess.run(
+        [sys.executable, "-c", LOGITS_WITHOUT_DEEPSPEED, "base", "alone", "sharded"], check=True
+    )
+
+
+def stop_after_a_save(process, sign, others=()):
+    folder = Path("sharded")
+
+    def ended():
+        return [each.communicate()[1] for each in (process, *others) if each.poll() is not None]
+
+    wait_for(lambda: saved_steps(folder) or ended(), seconds=600)
+    assert not ended()
+    family = [member for each in (process, *others) for member in descendants(each)]
+    process.send_signal(sign)
+    log = process.communicate()[1]
+    wait_for(lambda: not any(map(is_alive, family)), seconds=60)
+    assert max(saved_steps(folder)) < len(logged("alone", "loss"))
+    return log
+
+
+def test_full_training_is_killed_and_resumes_under_the_users_launcher_to_the_same_model():
+    settings = train_alone(save_steps=2)
+    stop_after_a_save(start(*COMMAND, "--gpus", 2), signal.SIGKILL)
+    with pytest.raises(UsageError, match="ranks was 2, now 1"):
+        fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=1))
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    ended = subprocess.run([*torchrun, "-m", "redraft", *COMMAND], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert "Resuming from checkpoint-" in ended.stderr
+    assert json.loads(ended.stdout)["training"]["steps"] == 12
+    assert_same_training()
+
+
+def test_lora_on_two_nodes_saves_when_one_is_terminated_and_resumes_to_the_same_model():
+    settings = train_alone(lora_rank=4, learning_rate=1e-2, save_steps=2)
+    nodes = ("--nodes", 2, "--main-address", f"127.0.0.1:{free_port()}")
+    second, first = start(*COMMAND, *nodes, "--node-rank", 1), start(*COMMAND, *nodes)
+    stop_after_a_save(second, signal.SIGTERM, [first])
+    assert f"Saved step {max(saved_steps(Path('sharded')))} of 12" in first.communicate()[1]
+    assert first.returncode == second.returncode == 130
+    fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=2))
+    assert_same_training()
+
+
+def test_a_waiting_node_stops_with_the_reason_for_which_node_0_was_refused():
+    write_chats("data")
+    Path("zero.yaml").write_text("{extends: tiny, batch_size: 2, max_length: 8}")
+    address = f"127.0.0.1:{free_port()}"
+    second = start(*COMMAND, "--nodes", 2, "--main-address", address, "--node-rank", 1)
+    wait_for(Path("sharded/logs/node-1.log").exists)
+    settings = SftSettings(**load_preset("sft", "zero.yaml"))
+    with pytest.raises(UsageError, match="do not fit max_length"):
+        fine_tune(Path("data"), settings, Path("sharded"), Ranks(nodes=2, main_address=address))
+    assert "do not fit max_length" in second.communicate(timeout=120)[1]
+    assert second.returncode == 2
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

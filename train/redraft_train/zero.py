@@ -1,0 +1,58 @@
+"""How DeepSpeed is set up."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from redraft_core.errors import UsageError
+from redraft_train.settings import SftSettings
+
+BUCKET, LIVE_PARAMETERS, SUB_GROUP = 2 * 10**8, 10**9, 10**9
+"""In elements. The plan counts with them too."""
+
+
+def deepspeed_config(settings: SftSettings, has_gpu: bool, is_half: bool) -> dict[str, Any]:
+    bucket = BUCKET if has_gpu else BUCKET // 100  # Each is allocated whole, whatever the model.
+    zero: dict[str, Any] = {
+        "stage": settings.zero_stage,
+        "overlap_comm": has_gpu,
+        "reduce_bucket_size": bucket,
+        "allgather_bucket_size": bucket,
+        "stage3_prefetch_bucket_size": bucket,
+        "stage3_param_persistence_threshold": bucket // 2000,
+        "stage3_max_live_parameters": LIVE_PARAMETERS,
+        "stage3_max_reuse_distance": LIVE_PARAMETERS,
+        "sub_group_size": SUB_GROUP,
+    }
+    if settings.offload_optimizer:
+        zero["offload_optimizer"] = {"device": "cpu", "pin_memory": has_gpu}
+    return {
+        "zero_optimization": zero,
+        "bf16": {"enabled": is_half},
+        # Sums of many small gradients lose their tail in bfloat16.
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "communication_data_type": "fp32",
+        "gradient_clipping": "auto",
+        "train_batch_size": settings.batch_size,
+        "train_micro_batch_size_per_gpu": settings.micro_batch_size,
+        "gradient_accumulation_steps": "auto",
+    }
+
+
+def start_deepspeed(settings: SftSettings, backend: str) -> None:
+    # It compiles its operators with ninja, which lies beside an interpreter that is not activated.
+    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+    import deepspeed
+
+    # On a CPU it would spend minutes compiling an operator that only inference uses.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
+    if settings.offload_optimizer:
+        try:  # Now, rather than after the weights have loaded.
+            deepspeed.ops.op_builder.CPUAdamBuilder().load(verbose=False)
+        except Exception as error:
+            raise UsageError(
+                f"DeepSpeed cannot build the offloaded optimizer: {str(error)[:500]} It needs g++ "
+                "and the CUDA toolkit that torch was built with. Or set offload_optimizer=false."
+            ) from None
