@@ -69,7 +69,7 @@ def measure(settings: SftSettings, timed_steps: int, folder: Path) -> dict[str, 
     config = base_config(settings.base_model)
     splits = random_splits(settings, WARM_UP_STEPS + timed_steps, folder)
     plan = make_plan(settings, this_machine(1, 1, folder), splits["train"].lengths)
-    warnings = kernels.kernel_warnings(config)
+    warnings = kernels.check_kernels(settings)
     print(*warnings, f"Planned: {plan.memory_per_gpu_gib:.1f} GiB", sep="\n")
     steps = training_steps(splits["train"].lengths, settings)
     arguments = training_arguments(settings, len(steps), 1, DTYPE, folder)

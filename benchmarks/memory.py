@@ -38,10 +38,11 @@ from trl.trainer.utils import add_fused_lm_head
 
 from redraft.presets import load_preset
 from redraft_core.model_config import known_config, text_config
+from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.activations import Activations
 from redraft_train.plan.architecture import empty_model, read_architecture
 from redraft_train.plan.flops import training_flops
-from redraft_train.plan.hardware import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL, GIB, Hardware
+from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.plan.needs import Needs
 from redraft_train.settings import SftSettings
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from redraft_core.console import say
+from redraft_core.console import say, stop_on_hang_up
 from redraft_core.errors import Failure, UsageError
 
 T = TypeVar("T")
@@ -86,6 +86,7 @@ def serve_parent() -> None:
 def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
     serve_parent()
     signal.signal(signal.SIGTERM, _unwind_once)
+    stop_on_hang_up()
     try:
         outcome = work()
     except (UsageError, Failure, OSError, KeyboardInterrupt) as error:

@@ -1,6 +1,9 @@
 """The terminal. Progress and notices go to stderr, because stdout is for results."""
 
+import io
 import re
+import signal
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -35,6 +38,17 @@ def say_in_styles(parts: Iterable[tuple[str, str]]) -> None:
 def speak_to(file: IO[str]) -> None:
     """For a process whose stderr is a log of its libraries' chatter."""
     _stderr.file = file
+
+
+def stop_on_hang_up() -> None:
+    """When the terminal goes, fall silent and stop as on SIGTERM. Not under `nohup`."""
+
+    def hang_up(number: int, frame: object) -> None:
+        speak_to(io.StringIO())
+        signal.raise_signal(signal.SIGTERM)
+
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, hang_up)
 
 
 @contextmanager

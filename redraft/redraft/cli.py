@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from redraft_core.console import say
+from redraft_core.console import say, stop_on_hang_up
 from redraft_core.errors import Failure, UsageError
 
 app = App(
@@ -62,6 +62,7 @@ def _stop(message: str, status: int) -> NoReturn:
 def main() -> NoReturn:
     # A termination unwinds like Ctrl-C, so that servers and sandboxes are stopped.
     signal.signal(signal.SIGTERM, _interrupt)
+    stop_on_hang_up()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:

@@ -254,19 +254,22 @@ def test_this_machine_needs_no_folder_yet(tmp_path):
 STAND_IN_TORCH = """
 import sys, types
 def properties(number):
-    assert "redraft_train" not in sys.modules, "CUDA was initialised in the caller"
+    assert "redraft_train.plan" not in sys.modules, "CUDA was initialised in the caller"
     return types.SimpleNamespace(total_memory=(80, 40, 24)[number] << 30, name=f"card {number}")
 cuda = types.SimpleNamespace(device_count=lambda: 3, get_device_properties=properties)
 """
 
 
 def test_the_smallest_gpu_in_use_is_read_by_another_process(tmp_path):
-    write_files(tmp_path / "stand-in", {"torch.py": STAND_IN_TORCH, "fla.py": ""})
+    write_files(
+        tmp_path / "stand-in",
+        {"torch.py": STAND_IN_TORCH, "fla/ops.py": "", "causal_conv1d.py": "raise OSError"},
+    )
     code = (
         "from redraft_train.plan.hardware import Path, this_machine\n"
         "here = this_machine(2, 1, Path())\n"
-        "print(here.gpu_memory_gib, here.gpu_name, 'flash' in str(here.missing_kernels))"
+        "print(here.gpu_memory_gib, here.gpu_name, *here.missing_kernels)"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "stand-in")}
     said = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert said == "40.0 card 1 False\n"
+    assert said == "40.0 card 1 causal-conv1d\n"

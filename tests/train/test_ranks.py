@@ -1,6 +1,7 @@
 """Two CPU ranks under ZeRO-3, against one process."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 from redraft.presets import load_preset
 from redraft_core.errors import UsageError
+from redraft_train.export.folder import export_step
 from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks
 from redraft_train.settings import SftSettings
@@ -91,6 +93,29 @@ def test_lora_on_two_nodes_saves_when_one_is_terminated_and_resumes_to_the_same_
     assert first.returncode == second.returncode == 130
     fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=2))
     assert_same_training()
+
+
+def test_lora_under_zero_3_in_a_gpus_precision_saves_when_its_terminal_hangs_up():
+    settings = train_alone(lora_rank=4, learning_rate=1e-2, save_steps=2)
+    terminal, its_other_end = os.openpty()
+    process = start(*COMMAND, stderr=its_other_end, preexec_fn=hear_hang_ups)
+    wait_for(Path("sharded/logs/node-0.log").exists)
+    job = Path("sharded/job.json")  # The rank reads it once it has imported torch.
+    job.write_text(job.read_text().replace('"float32"', '"bfloat16"'))
+    wait_for(lambda: saved_steps(Path("sharded")) or process.poll() is not None, seconds=600)
+    os.close(terminal)
+    process.send_signal(signal.SIGHUP)
+    assert process.wait() == 130
+    last = max(saved_steps(Path("sharded")))
+    assert last > settings.save_steps
+    assert export_step(Path("sharded"), last, Path("half")).training["dtype"] == "bfloat16"
+    half, exact = logged("half", "loss"), logged("alone", "loss")[:last]
+    assert half == pytest.approx(exact, abs=0.02)
+    assert half != pytest.approx(exact, abs=1e-5)
+
+
+def hear_hang_ups():
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
 
 
 def test_a_waiting_node_stops_with_the_reason_for_which_node_0_was_refused():

@@ -122,7 +122,7 @@ def test_a_cut_off_training_resumes_from_its_last_whole_step_to_the_same_weights
 
 def test_a_termination_saves_the_step_and_a_resume_may_change_the_micro_batch(monkeypatch):
     fine_tune(DATA, sft(), Path("straight"))
-    taken = at_step(monkeypatch, 2, lambda: os.kill(os.getpid(), signal.SIGTERM))
+    taken = at_step(monkeypatch, 3, lambda: os.kill(os.getpid(), signal.SIGTERM))
     with pytest.raises(KeyboardInterrupt):
         fine_tune(DATA, sft(save_steps=50), Path("out"))
     assert list(saved_steps(Path("out"))) == [3]

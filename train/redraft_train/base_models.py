@@ -12,6 +12,7 @@ from redraft_core.checkpoint import locate_model, read_info
 from redraft_core.errors import UsageError
 from redraft_core.files import cache_folder, checksum, filling
 from redraft_core.model_config import find_config
+from redraft_core.weights import fingerprint
 
 RANDOM_MODEL = "random-qwen3.8"
 _USUAL_REPLY = """I will start with a linear model. I will try another model. That is a category.
@@ -39,6 +40,13 @@ def find_base(name: str) -> Path:
     if not folder.exists():
         with filling(folder) as partial, redirect_stdout(sys.stderr):  # Saving imports DeepSpeed.
             _build_random_model(partial)
+    return folder
+
+
+def same_base(name: str, weights: str) -> Path:
+    """The model's folder, if it has the fingerprint that a training began from."""
+    if fingerprint(folder := find_base(name)) != weights:
+        raise UsageError(f"{name} holds other weights than were trained from.")
     return folder
 
 

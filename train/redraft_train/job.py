@@ -5,10 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json
-from redraft_core.weights import fingerprint
-from redraft_train.base_models import find_base
+from redraft_train.base_models import same_base
 from redraft_train.settings import MAY_CHANGE, SftSettings
 
 JOB = "job.json"
@@ -47,14 +45,11 @@ class Job(Struct, frozen=True, kw_only=True):
     def definition(self) -> dict[str, Any]:
         return definition(self.sft, self.data_checksum)
 
-    def base(self, moved_to: str | None = None) -> Path:
-        """The folder of the very weights that the training began from."""
-        folder = Path(self.base_folder)
-        if moved_to or not folder.is_dir():
-            folder = find_base(moved_to or self.sft.base_model)
-        if fingerprint(folder) != self.base_weights:
-            raise UsageError(f"{folder} holds other weights than those the training began from.")
-        return folder
+    def base(self) -> Path:
+        is_in_place = Path(self.base_folder).is_dir()
+        return same_base(
+            self.base_folder if is_in_place else self.sft.base_model, self.base_weights
+        )
 
 
 def definition(settings: SftSettings, data_checksum: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Chooses the fused kernels that are installed, and tests whether they may be packed for."""
 
 import copy
-from importlib import import_module
+import sys
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from typing import Any
 
@@ -11,9 +12,12 @@ from packaging.version import Version
 
 from redraft_core.errors import UsageError
 from redraft_core.model_config import layer_types
+from redraft_train.base_models import base_config
 from redraft_train.collation import packed
+from redraft_train.installed import DELTA_RULE_KERNEL, imports, missing_deltanet_kernels
+from redraft_train.settings import SftSettings
+from redraft_train.zero import build_offloaded_optimizer
 
-_DELTANET = {"fla.ops.gated_delta_rule": "flash-linear-attention", "causal_conv1d": "causal-conv1d"}
 _HOPPER = 9
 
 
@@ -22,27 +26,36 @@ def attention_kernel() -> str:
         is_hopper = torch.cuda.get_device_capability()[0] == _HOPPER
         if is_hopper and transformers.utils.is_flash_attn_3_available():
             return "flash_attention_3"
-        if transformers.utils.is_flash_attn_2_available() and _imports("flash_attn"):
+        if transformers.utils.is_flash_attn_2_available() and imports("flash_attn"):
             return "flash_attention_2"
     return "sdpa"
 
 
-def kernel_warnings(config: dict[str, Any]) -> list[str]:
-    """Raises UsageError for kernels that are known to compute wrong gradients."""
+def check_kernels(settings: SftSettings) -> list[str]:
+    """Refuses what this machine would compute wrongly or not at all, and returns warnings."""
+    config = base_config(settings.base_model)
+    warnings = _warnings(config)
+    if settings.packing:
+        _refuse_leaky_packing(transformers.AutoConfig.for_model(**config))
+    if settings.offload_optimizer:
+        with redirect_stdout(sys.stderr):
+            build_offloaded_optimizer()
+    return warnings
+
+
+def _warnings(config: dict[str, Any]) -> list[str]:
     if not torch.cuda.is_available():
         return ["There is no GPU, so training runs on the CPU, in float32, without fused kernels."]
     warnings = []
     if attention_kernel() == "sdpa":
         warnings.append("flash-attn is missing or broken, so attention uses PyTorch's kernels.")
     if "linear_attention" in layer_types(config):
-        # transformers falls back without a word when a package is there and fails to import.
-        missing = [package for module, package in _DELTANET.items() if not _imports(module)]
-        if missing:
+        if missing := missing_deltanet_kernels():
             warnings.append(
                 "The DeltaNet layers run without fused kernels, several times slower and in far "
                 f"more memory. Run `pip install {' '.join(missing)}`."
             )
-        if "flash-linear-attention" not in missing:
+        if DELTA_RULE_KERNEL not in missing:
             refuse_faulty_triton(version("triton"), torch.cuda.get_device_capability()[0])
     return warnings
 
@@ -56,8 +69,9 @@ def refuse_faulty_triton(triton: str, capability: int) -> None:
         )
 
 
-def refuse_leaky_packing(config: Any, device: torch.device) -> None:
+def _refuse_leaky_packing(config: Any) -> None:
     """On one random layer of each kind, a sequence must not depend on what is packed before it."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     model = _one_layer_of_each_kind(config).to(device)
     one, other, own = ({"input_ids": ids, "labels": ids} for ids in torch.randint(256, (3, 100)))
 
@@ -90,11 +104,3 @@ def _one_layer_of_each_kind(config: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_config(
         config, dtype=dtype, attn_implementation=attention_kernel()
     ).eval()
-
-
-def _imports(module: str) -> bool:
-    try:
-        import_module(module)
-    except Exception:  # A build for another torch or CUDA fails in many ways.
-        return False
-    return True

@@ -21,7 +21,8 @@ from redraft_train.settings import SftSettings
 from redraft_train.stopping import on_termination
 
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
-_SAVE_SECONDS = 3600
+SAVE_SECONDS = 2 * 3600
+"""The 27B's 300 GiB, on a disk that takes 50 MB a second."""
 _FAILURE = f"{LOGS}/failure.txt"
 _WORKER = "redraft_train.worker"
 _LOOPBACK = "127.0.0.1"
@@ -88,9 +89,10 @@ def visible_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def record_failure(folder: Path, error: Exception) -> None:
+def record_failure(folder: Path, error: BaseException) -> None:
     """For every node to stop at. The first to fail knows the cause; the others only lose it."""
     said = error.detail if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+    said = "another node was stopped." if isinstance(error, KeyboardInterrupt) else said
     (folder / LOGS).mkdir(exist_ok=True)
     with suppress(FileExistsError), (folder / _FAILURE).open("x") as file:
         file.write(said)
@@ -104,6 +106,8 @@ def launch(folder: Path, ranks: Ranks) -> None:
     """Run this node's ranks to their end. Raises KeyboardInterrupt if they were told to stop."""
     log = folder / LOGS / f"node-{ranks.node_rank}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
+    if ranks.is_lead:
+        forget_failure(folder)
     earlier = _failure(folder)
     host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
     worker = ["-m", _WORKER, str(folder.resolve()), str(os.getpid())]
@@ -122,7 +126,9 @@ def launch(folder: Path, ranks: Ranks) -> None:
                 time.sleep(0.2)
     finally:
         _kill_family(process)
-    if (failure := _failure(folder)) and failure != earlier:
+    if stop.is_set() and process.returncode:  # Its ranks were not training yet.
+        record_failure(folder, KeyboardInterrupt())
+    elif (failure := _failure(folder)) and failure != earlier:
         _raise(failure[1], log)
     if stop.is_set():
         raise KeyboardInterrupt
@@ -169,7 +175,7 @@ def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
 
 def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
     defaults = {
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(_SAVE_SECONDS),
+        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(SAVE_SECONDS),
         "PYTHONSAFEPATH": "1",
     }
     if host == _LOOPBACK and sys.platform == "linux":

@@ -19,7 +19,7 @@ from redraft_train import kernels
 from redraft_train.arguments import training_arguments
 from redraft_train.batches import training_steps
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
-from redraft_train.launch import WAIT_FOR_LEAD_SECONDS
+from redraft_train.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
 from redraft_train.saving import Saver, unfinished_saves
 from redraft_train.step_log import StepLog, wandb_run
 from redraft_train.stopping import on_termination
@@ -39,7 +39,7 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
         if not (job := read_job(folder)):
             raise UsageError(f"This node has no {folder / JOB}. All nodes must share --save-path.")
         try:
-            _train(job, folder, device, not is_distributed or os.environ["RANK"] == "0")
+            _train(job, folder, not is_distributed or os.environ["RANK"] == "0")
         except torch.OutOfMemoryError as error:
             raise Failure(
                 "training",
@@ -50,16 +50,13 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
         torch.distributed.destroy_process_group()
 
 
-def _train(job: Job, folder: Path, device: torch.device, is_lead: bool) -> None:
+def _train(job: Job, folder: Path, is_lead: bool) -> None:
     settings = job.sft
     tell = say if is_lead else lambda *_: None
-    config = transformers.AutoConfig.from_pretrained(job.base_folder)
-    for warning in kernels.kernel_warnings(config.to_dict()):
+    for warning in kernels.check_kernels(settings):
         tell(f"WARNING: {warning}", "bold red")
-    if settings.packing:
-        kernels.refuse_leaky_packing(config, device)
     if settings.zero_stage:
-        start_deepspeed(settings, torch.distributed.get_backend())
+        start_deepspeed(torch.distributed.get_backend())
     splits = {split: Split.read(folder / TOKENS / split) for split in SPLITS}
     steps = training_steps(splits["train"].lengths, settings)
     if is_lead:
@@ -99,8 +96,9 @@ def _join_ranks() -> torch.device:
         store.set("prepared", "1")
     store.wait(["prepared"], patience)
     backend = "nccl" if device.type == "cuda" else "gloo"
+    longest_save = timedelta(seconds=SAVE_SECONDS)
     distributed.init_process_group(
-        backend, store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=30)
+        backend, store=store, rank=rank, world_size=ranks, timeout=longest_save
     )
     return device
 

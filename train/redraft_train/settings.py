@@ -75,6 +75,10 @@ class SftSettings(Settings):
             raise ValueError("offload_activations needs activation_checkpointing.")
         return self
 
+    @property
+    def lora_alpha(self) -> int:
+        return 2 * self.lora_rank
+
     def accumulation(self, ranks: int) -> int:
         """How many micro-batches each rank takes in one step."""
         at_once = ranks * self.micro_batch_size

@@ -4,9 +4,11 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_extra
+from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import Row, read_card
 from redraft_core.errors import UsageError, require_extra
@@ -55,6 +57,7 @@ from redraft_train.tokens import Split, dataset_files, make_renderer, tokenise, 
 def check_base_model(settings: SftSettings, with_tools: bool, with_reasoning: bool) -> None:
     """Refuse a model that could not be trained on a run's data, before the run is paid for."""
     _check_settings(settings)
+    _check_gpus(settings)
     calls = (ToolCall("call_0", "submit", '{"code": "pass"}'),) if with_tools else ()
     tools = [text_tool("submit", "Submit.", "code").to_openai()] if with_tools else []
     chat = [
@@ -106,7 +109,7 @@ def _telling_other_nodes(folder: Path, ranks: Ranks) -> Iterator[None]:
     forget_failure(folder)
     try:
         yield
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         if ranks.nodes > 1:
             record_failure(folder, error)
         raise
@@ -121,10 +124,17 @@ def _check_settings(settings: SftSettings) -> None:
     config = base_config(settings.base_model)
     if "quantization_config" in config:
         raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")
-    if settings.max_length > (
-        most := text_config(config).get("max_position_embeddings", sys.maxsize)
-    ):
+    most = text_config(config).get("max_position_embeddings", sys.maxsize)
+    if settings.max_length > most:
         raise UsageError(f"max_length is above the {most} tokens that {settings.base_model} takes.")
+
+
+def _check_gpus(settings: SftSettings) -> None:
+    """Before the weights are fetched, and in a child, whose GPU memory is then free again."""
+    if visible_gpus():
+        from redraft_train.kernels import check_kernels
+
+        in_child("kernel check", partial(check_kernels, settings))
 
 
 def _begun_job(folder: Path, settings: SftSettings, data_checksum: str) -> Job | None:
@@ -144,20 +154,22 @@ def _prepare(
     dataset: Path, data_checksum: str, settings: SftSettings, folder: Path, ranks: Ranks
 ) -> None:
     begun = _begun_job(folder, settings, data_checksum)
+    _check_gpus(settings)
     dtype: Precision = "bfloat16" if visible_gpus() else "float32"
     if begun:
         # ZeRO's shards fit only the ranks that wrote them.
-        now: dict[str, object] = {"dtype": dtype} | (
-            {"ranks": ranks.total} if settings.zero_stage else {}
-        )
-        refuse_changes(folder, differences({key: getattr(begun, key) for key in now}, now))
+        before = {
+            "dtype": begun.dtype,
+            "ranks": begun.ranks if settings.zero_stage else ranks.total,
+        }
+        refuse_changes(folder, differences(before, {"dtype": dtype, "ranks": ranks.total}))
     else:
         shutil.rmtree(folder / TOKENS, ignore_errors=True)
     if not (folder / TOKENS).exists():
         for cut_off in folder.glob(".partial-*"):
             shutil.rmtree(cut_off)
-        with filling(folder / TOKENS) as partial:
-            tokenise(dataset, settings, partial)
+        with filling(folder / TOKENS) as scratch:
+            tokenise(dataset, settings, scratch)
     split = Split.read(folder / TOKENS / "train")
     if begun:
         refuse_changes(folder, differences(begun.counts, split.counts))

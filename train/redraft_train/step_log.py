@@ -28,7 +28,12 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
         if not math.isfinite(logs.get("loss", 0) + logs.get("grad_norm", 0)):
-            raise Failure("training", f"it diverged at step {state.global_step}")
+            raise Failure(
+                "training",
+                f"it diverged at step {state.global_step}, and a resume would do the same. "
+                "Lower learning_rate in a new --save-path. To keep what was learned, "
+                "`redraft train export` the last saved step, and give that as --base-model.",
+            )
         if not state.is_world_process_zero:
             return
         if "loss" in logs:

@@ -79,7 +79,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if "loss" in logs:
             logs |= self._measures(self._steps[self.state.global_step - 1])
             every, step = self._settings.validate_steps or len(self._steps), self.state.global_step
-            is_due = step % every == 0 or step == len(self._steps)
+            is_stopping = self.control.should_training_stop  # Then the time is for the save.
+            is_due = step == len(self._steps) or (step % every == 0 and not is_stopping)
             self.control.should_evaluate = is_due and bool(self._splits["validation"].lengths)
         self.state.log_history.append({**logs, "step": self.state.global_step})
         self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
@@ -163,9 +164,10 @@ def _with_lora(model: Any, settings: SftSettings) -> Any:
         return model
     transformers.set_seed(settings.seed)
     lora = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+        r=rank, lora_alpha=settings.lora_alpha, target_modules="all-linear", task_type="CAUSAL_LM"
     )
-    model = get_peft_model(model, lora)
+    # ZeRO has no autocast for float32 factors, and keeps a float32 copy of its own.
+    model = get_peft_model(model, lora, autocast_adapter_dtype=not settings.zero_stage)
     for module in model.modules():
         if isinstance(module, LoraLayer):  # Each input would go to float32, and autocast undo it.
             module.cast_input_dtype_enabled = False

@@ -1,5 +1,6 @@
 """The program that our launcher starts for each rank: `worker FOLDER PARENT_PID`."""
 
+import io
 import os
 import signal
 import sys
@@ -8,11 +9,21 @@ import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from redraft_core.console import speak_to
 from redraft_train.launch import record_failure
+
+
+class _Terminal(io.FileIO):
+    """Once it has hung up, a rank must still save its step."""
+
+    def write(self, data: Any) -> int:
+        with suppress(OSError):
+            super().write(data)
+        return len(data)
 
 
 def _end_with(parent: int) -> None:
@@ -26,7 +37,7 @@ def _end_with(parent: int) -> None:
 
 def main(folder: Path, parent: int) -> int:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    speak_to(os.fdopen(os.dup(1), "w", errors="replace"))
+    speak_to(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
     os.dup2(2, 1)
     try:
         from redraft_train.rank import run_rank

@@ -40,19 +40,26 @@ def deepspeed_config(settings: SftSettings, has_gpu: bool, is_half: bool) -> dic
     }
 
 
-def start_deepspeed(settings: SftSettings, backend: str) -> None:
-    # It compiles its operators with ninja, which lies beside an interpreter that is not activated.
+def start_deepspeed(backend: str) -> None:
+    deepspeed = _import_deepspeed()
+    if backend == "gloo":  # It would spend minutes compiling an operator that only inference uses.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
+
+
+def build_offloaded_optimizer() -> None:
+    try:
+        _import_deepspeed().ops.op_builder.CPUAdamBuilder().load(verbose=False)
+    except Exception as error:
+        raise UsageError(
+            f"DeepSpeed cannot build the offloaded optimizer: {str(error)[:500]} "
+            "It needs g++. Or set offload_optimizer=false."
+        ) from None
+
+
+def _import_deepspeed() -> Any:
+    # It compiles with ninja, which lies beside an interpreter that may not be activated.
     os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
     import deepspeed
 
-    # On a CPU it would spend minutes compiling an operator that only inference uses.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    deepspeed.init_distributed(backend, auto_mpi_discovery=False)
-    if settings.offload_optimizer:
-        try:  # Now, rather than after the weights have loaded.
-            deepspeed.ops.op_builder.CPUAdamBuilder().load(verbose=False)
-        except Exception as error:
-            raise UsageError(
-                f"DeepSpeed cannot build the offloaded optimizer: {str(error)[:500]} It needs g++ "
-                "and the CUDA toolkit that torch was built with. Or set offload_optimizer=false."
-            ) from None
+    return deepspeed

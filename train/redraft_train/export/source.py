@@ -13,7 +13,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import checksum, read_text
 from redraft_core.model_config import read_object
 from redraft_core.weights import fingerprint
-from redraft_train.base_models import find_base
+from redraft_train.base_models import same_base
 from redraft_train.job import JOB, STEPS, read_job, saved_steps
 
 LOG = "training_log.json"
@@ -41,14 +41,10 @@ class Source:
     """The base's name on Hugging Face, if it came from there."""
 
     def find_base(self) -> Path:
-        fix = "Give the training's base with --base-model."
         try:
-            folder = find_base(self.base)
+            return same_base(self.base, self.info.base_weights)
         except UsageError as error:
-            raise UsageError(f"{error} {fix}") from None
-        if fingerprint(folder) != self.info.base_weights:
-            raise UsageError(f"{self.base} holds other weights than were trained from. {fix}")
-        return folder
+            raise UsageError(f"{error} Give the training's base with --base-model.") from None
 
 
 def find_source(path: Path, step: int | None = None, base: str | None = None) -> Source:
@@ -93,7 +89,7 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     state = read_object(folder / _STATE)
     lora = None
     if sft.lora_rank:  # A ZeRO step need not have an adapter's config.
-        lora = _lora(folder, {"r": sft.lora_rank, "lora_alpha": 2 * sft.lora_rank})
+        lora = _lora(folder, {"r": sft.lora_rank, "lora_alpha": sft.lora_alpha})
     require_present(folder)
     settings = job.definition
     del settings["base_model"]  # It may be a path. The fingerprint says which model it is.

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.architecture import Architecture, DeltaNet
-from redraft_train.plan.hardware import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL, Hardware
+from redraft_train.plan.hardware import Hardware
 from redraft_train.settings import SftSettings
 
 FP32, BF16 = 4, 2

@@ -9,6 +9,7 @@ from msgspec import Struct
 from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
 from redraft_train.base_models import base_config
+from redraft_train.batches import count_steps
 from redraft_train.plan.advice import advise, longest_fitting
 from redraft_train.plan.architecture import Architecture, read_architecture
 from redraft_train.plan.flops import peak_flops, training_flops
@@ -73,7 +74,7 @@ def make_plan(
         notes.append(
             f"Steps and hours assume {len(lengths):,} sequences of half max_length (--dataset)."
         )
-    steps = ceil(settings.epochs * ceil(len(lengths) / settings.batch_size))
+    steps = count_steps(len(lengths), settings)
     saves = ceil(steps / settings.save_steps) if known else None
     needs = Needs(model, settings, hardware, length, _base_bytes(config, model), saves)
     gpu_hours = None

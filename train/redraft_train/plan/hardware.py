@@ -5,28 +5,21 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 from msgspec import Struct
 
 from redraft_core.errors import Failure
+from redraft_train import installed
 from redraft_train.job import STEPS
 from redraft_train.launch import visible_gpus
 
 GIB = 2**30
-DELTA_RULE_KERNEL, CONVOLUTION_KERNEL = "flash-linear-attention", "causal-conv1d"
-_KERNEL_MODULES = {DELTA_RULE_KERNEL: "fla", CONVOLUTION_KERNEL: "causal_conv1d"}
 
 _USABLE_SHARE = 0.99
 """GPU memory is sold in binary units, and the driver keeps some: "80 GB" leaves 79.2 GiB."""
 _USUAL_GPUS, _USUAL_GPU_GB, _USUAL_GPU, _USUAL_HOST_GIB_PER_GPU = 8, 80, "H100", 128
-_LIST_GPUS = """
-import json, torch
-cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-print(json.dumps([(card.total_memory, card.name) for card in cards]))
-"""
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -82,7 +75,8 @@ def described(
 
 def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:
     """`gpus` ranks on each of `nodes` machines like this one, which train into `folder`."""
-    memory, name = min(_cards()[:gpus]) if gpus and visible_gpus() else (0, None)
+    cards, missing = _probe() if gpus and visible_gpus() else ([], list(installed.DELTANET_KERNELS))
+    memory, name = min(cards[:gpus], default=(0, None))
     return Hardware(
         gpus=max(gpus, 1),
         nodes=nodes,
@@ -90,19 +84,20 @@ def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:
         gpu_name=name,
         host_memory_gib=round(min([psutil.virtual_memory().total, *cgroup_limits()]) / GIB, 2),
         disk_gib=round(_room(folder) / GIB, 2),
-        missing_kernels=tuple(
-            kernel for kernel, module in _KERNEL_MODULES.items() if not (name and find_spec(module))
-        ),
+        missing_kernels=tuple(missing),
     )
 
 
-def _cards() -> list[tuple[int, str]]:
+def _probe() -> tuple[list[tuple[int, str]], list[str]]:
     """Asked of a child, since a CUDA context here would take memory from the first rank."""
-    done = subprocess.run([sys.executable, "-P", "-c", _LIST_GPUS], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", installed.__name__], capture_output=True, text=True
+    )
     if done.returncode:
         said = done.stderr.strip().rpartition("\n")[2]
         raise Failure("training", f"PyTorch cannot read the GPUs' sizes: {said}")
-    return [(memory, name) for memory, name in json.loads(done.stdout.splitlines()[-1])]
+    cards, missing = json.loads(done.stdout.splitlines()[-1])
+    return [(memory, name) for memory, name in cards], missing
 
 
 def cgroup_limits(root: Path = Path("/")) -> list[int]:
