@@ -131,7 +131,7 @@ def _round(exact: torch.Tensor, dtype: torch.dtype, seed: int) -> torch.Tensor:
 
 
 def _is_finite(tensor: torch.Tensor) -> bool:
-    return not tensor.numel() or all(map(math.isfinite, tensor.detach().aminmax()))
+    return not tensor.numel() or all(map(math.isfinite, tensor.aminmax()))
 
 
 def _refuse_not_finite(is_finite: dict[str, bool]) -> None:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -30,8 +31,12 @@ def open_trained(source: Source) -> dict[str, Trained]:
     except UsageError:
         require_present(source.folder)
         raise
+    return {name: Trained(tuple(t.shape), partial(_read, t)) for name, t in tensors.items()}
+
+
+def _read(tensor: Any) -> Any:
     # On one of ZeRO-3's lazy tensors, `contiguous` gathers the ranks' parts.
-    return {name: Trained(tuple(t.shape), t.contiguous) for name, t in tensors.items()}
+    return tensor.contiguous().detach()
 
 
 def _open_safetensors(folder: Path) -> dict[str, Any]:
