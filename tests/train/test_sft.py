@@ -211,8 +211,9 @@ def test_a_dry_run_shows_the_loss_mask_in_colour_and_writes_nothing(monkeypatch)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.setenv("REDRAFT_ZERO_STAGE", "3")
     out, shown = redraft("train", "sft", "tiny", "--dataset", DATA, "--dry-run")
-    assert json.loads(out)["base_model"] == RANDOM_MODEL
+    assert json.loads(out)["zero_stage"] == 3
     assert "\x1b[32m⟦why" in shown
     assert not Path("runs").exists()
 

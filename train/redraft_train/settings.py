@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from redraft_core.config import Settings
 from redraft_core.errors import UsageError
@@ -21,6 +28,11 @@ MAY_CHANGE = frozenset(
     }
 )
 """They alter neither the updates nor the saved state, so a training may resume with others."""
+
+
+def _digits_as_number(value: Any) -> Any:
+    """A variable gives text, which pydantic converts for every type but a Literal."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
 class SftSettings(Settings):
@@ -42,7 +54,7 @@ class SftSettings(Settings):
     max_length: PositiveInt = 8192
     packing: bool = False
     """Join sequences up to `max_length`, if a test finds no leak between them."""
-    zero_stage: Literal[0, 2, 3] = 0
+    zero_stage: Annotated[Literal[0, 2, 3], BeforeValidator(_digits_as_number)] = 0
     """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
     offload_optimizer: bool = False
     """Keep the optimizer in the host's memory."""
