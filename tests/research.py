@@ -7,7 +7,7 @@ from itertools import cycle
 from pathlib import Path
 
 from redraft.agents import plan_batch, run_batches
-from redraft.planning import track_settings
+from redraft.track_defaults import track_settings
 from redraft_eval.summary import summarise
 from redraft_tasks.tracks import find_track, open_track
 from support import calling, completion, write_files

@@ -31,6 +31,7 @@ FLAGS = {
     "--tool-call-parser": (_FRONTEND, ("tool_parsers/__init__.py", "hermes", "qwen3_coder")),
     "--lora-modules": (_FRONTEND, OBJECT),
 }
+RANK_HEADER = "X-data-parallel-rank"
 VARIABLES = {
     "VLLM_API_KEY",
     "VLLM_DO_NOT_TRACK",

@@ -19,7 +19,6 @@ train:
   extends: qwen3.8-27b-full  # The base is AREX-2's, and the hyperparameters are ours.
 serve:
   engine: vllm
-  server_gpus: [0, 1, 2, 3, 4, 5]  # The other two are for the agent's commands in mle-lite.
 eval:
   # Name the judge here, under roles.judge: model, base_url, api_key_env, and its prices.
   # Qwen's defaults, which AREX-2's research protocol uses too.
@@ -33,13 +32,16 @@ eval:
 tracks:
   frontier-cs:
     hours: 5  # AREX-2's
-    max_output_tokens: 32768
+    max_output_tokens: 128000  # AREX-2's
+    timeout: 10800  # The longest reply, at 12 tokens a second.
   mle-lite:
     seeds: 3  # AREX-2's
     hours: 12  # AREX-2's
     max_output_tokens: 32768
-    gpus: [6, 7]
+    # One copy of the model holds 8 contexts, and the commands need the GPUs more.
     concurrency: 8
+    serve: {server_gpus: [0, 1]}
+    gpus: [2, 3, 4, 5, 6, 7]
   browsecomp: {}
   hle: {}
   gaia: {}

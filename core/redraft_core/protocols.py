@@ -47,6 +47,29 @@ class BadCall(Exception):
     """A tool call that cannot be acted on. The message is for the agent."""
 
 
+class Serving(Struct, frozen=True):
+    """How a server that Redraft started was set."""
+
+    engine: str
+    context_length: int | None = None
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    quantization: str | None = None
+    version: str | None = None
+    """The engine's, which only the running server knows."""
+    vllm_args: str = ""
+    tensor_parallel: int = 1
+    data_parallel: int = 1
+    waived_checks: tuple[str, ...] = ()
+    models_own: tuple[str, ...] = ()
+    """The settings above that were left unset, and so follow from the model."""
+
+    def defining(self) -> dict[str, Any]:
+        """What cannot change within a run."""
+        names = "engine", "context_length", "tool_parser", "reasoning_parser", "quantization"
+        return {name: getattr(self, name) for name in names}
+
+
 class Origin(Struct, frozen=True):
     """What is known of the model behind a name."""
 
@@ -56,6 +79,7 @@ class Origin(Struct, frozen=True):
     """Set when it is no real model, or learned from none."""
     trained_on: tuple[str, ...] = ()
     """The sources of the tasks that it was fine-tuned on."""
+    serving: Serving | None = None
 
 
 def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:

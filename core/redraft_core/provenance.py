@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from redraft_core.errors import Failure, UsageError
+from redraft_core.nvidia import query_gpus
 
 
 def git(folder: Path, *arguments: str) -> str:
@@ -43,15 +44,12 @@ def usable_memory_gib() -> int:
 
 @cache
 def describe_machine() -> dict[str, Any]:
-    model, gpus = None, []
+    model = None
     with suppress(OSError):
         model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-    with suppress(OSError, subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        gpus = subprocess.check_output(query, text=True, timeout=20).splitlines()
     return {
         "processor": model[1] if model else platform.machine(),
         "cores": len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count(),
         "usable_memory_gib": usable_memory_gib(),
-        "gpus": gpus,
+        "gpus": [name for (name,) in query_gpus("name")],
     }

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
@@ -18,7 +18,7 @@ from redraft_core.settings import defining
 MANIFEST = "run.json"
 RESULT = "result.json"
 RECIPE = "recipe.json"
-_MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks"})
+_MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks", "shuffle"})
 
 
 class TaskEntry(Struct, frozen=True):
@@ -189,20 +189,28 @@ def plan_manifest(
     if not (folder / MANIFEST).exists():
         return new
     run = read_manifest(folder)
-    swapped = ["the model's weights changed"] if origin and origin != run.origin else []
-    refuse_changes(folder, _conflicts(run, new) + swapped)
+    new.origin = origin or run.origin
+    refuse_changes(folder, _conflicts(run, new) + _origin_conflicts(run.origin, new.origin))
     if new.budget > run.budget:
         run.earlier_budgets.append(run.budget)
     if changed := differences(_changeable(run), _changeable(new)):
         run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
-    run.machine = new.machine
+    run.machine, run.origin = new.machine, new.origin
     return run
 
 
 def _changeable(run: Manifest) -> dict[str, Any]:
     code = {"version": run.version, "commit": run.commit}
-    return {**run.settings, "tasks": len(run.tasks), "machine": run.machine, **code}
+    serving = structs.asdict(run.origin.serving) if run.origin.serving else {}
+    facts = {"tasks": len(run.tasks), "machine": run.machine, "serve": serving}
+    return run.settings | facts | code
+
+
+def _origin_conflicts(old: Origin, new: Origin) -> list[str]:
+    if structs.replace(old, serving=new.serving) != new:
+        return ["the model's weights changed"]
+    return differences(*({"serve": o.serving and o.serving.defining()} for o in (old, new)))
 
 
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:

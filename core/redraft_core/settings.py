@@ -64,6 +64,12 @@ def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> di
     }
 
 
+def key_variable(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+        raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
+    return name
+
+
 class Sampling(Settings):
     temperature: Annotated[float, Field(ge=0)] | None = None
     """Sampling temperature. Unset, the endpoint chooses."""
@@ -122,9 +128,7 @@ class Endpoint(Sampling):
     @field_validator("api_key_env")
     @classmethod
     def _variable_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
-            raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
-        return name
+        return key_variable(name)
 
     @field_validator("extra_body")
     @classmethod

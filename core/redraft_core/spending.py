@@ -27,6 +27,8 @@ class Purse:
 
     def __init__(self, cap: float | None = None) -> None:
         self.cap = cap
+        self.replies = 0
+        """How many this command has been given."""
         self._by_run: dict[Path, float] = {}
 
     def __str__(self) -> str:
@@ -90,6 +92,7 @@ class _Metered:
         if self.purse.is_empty:
             raise CapReached
         reply = await self.model.answer(request)
+        self.purse.replies += 1
         self.purse.charge(self.folder, self.settings, self.role, reply)
         return reply
 

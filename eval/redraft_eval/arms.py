@@ -13,7 +13,7 @@ from redraft_core.protocols import Verdict
 from redraft_core.run import Case, Manifest, Result, TaskEntry
 from redraft_core.settings import defining
 
-_FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds"}
+_FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
 
 
 @dataclass
@@ -65,4 +65,29 @@ class Arm:
         settings = self.manifest.settings
         model = self.manifest.origin.weights or settings["base_url"]
         others = {"model": model, "budget": self.budget, "judge_prompt": self.manifest.grader}
-        return defining(settings, _FREE_TO_DIFFER) | others
+        serving = self.manifest.origin.serving
+        return (
+            defining(settings, _FREE_TO_DIFFER) | others | {"serve": serving and serving.defining()}
+        )
+
+
+def unlike_conditions(one: Manifest, other: Manifest) -> list[str]:
+    """What but the model sets two models' runs of a track apart."""
+    servings = [run.origin.serving for run in (one, other)]
+
+    def conditions(run: Manifest) -> dict[str, Any]:
+        settings = defining(run.settings, _FREE_TO_DIFFER)
+        name = settings.pop("model")
+        for role in settings["roles"].values():
+            role["model"] = "the agent's" if role["model"] == name else role["model"]
+        settings["judge_prompt"] = run.grader
+        if serving := run.origin.serving:
+            facts = serving.defining() | {"vllm_args": serving.vllm_args}
+            settings["serve"] = {
+                key: value
+                for key, value in facts.items()
+                if not all(each and key in each.models_own for each in servings)
+            }
+        return settings
+
+    return differences(conditions(one), conditions(other))

@@ -6,14 +6,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from redraft_core.files import FORMAT, checksum
+from redraft_core.files import FORMAT, checksum, differences
 from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining
 from redraft_eval import benchmarks, research
-from redraft_eval.arms import Arm
+from redraft_eval.arms import Arm, unlike_conditions
 from redraft_eval.intervals import Interval, mean_interval
 
 
@@ -143,11 +143,29 @@ def _warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for c in manifest.changes for what in c.what):
         yield f"Redraft's own code changed during the run; see {MANIFEST}"
+    yield from _serving_warnings(arm, arms)
     for control, mismatches in arm.controls(arms):
         if mismatches:
             yield f"not compared with {control.folder}, where {mismatches[0]}"
         elif not control.by_task.keys() & arm.by_task.keys():
             yield f"not compared with {control.folder}, which has finished none of its tasks"
+
+
+def _serving_warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
+    if not (serving := arm.manifest.origin.serving):
+        return
+    if "probes" in serving.waived_checks:
+        yield "its server was allowed to fail its probes"
+    changes = (what for change in arm.manifest.changes for what in change.what)
+    if changed := [what for what in changes if what.startswith("serve.")]:
+        yield f"its server changed during the run: {'; '.join(changed)}"
+    for other in arms[: arms.index(arm)]:
+        theirs = other.manifest.origin.serving
+        if theirs and other.track == arm.track and other.model != arm.model and not other.control:
+            unlike = unlike_conditions(other.manifest, arm.manifest)
+            unlike += differences(*({"serve.version": s.version} for s in (theirs, serving)))
+            if unlike:
+                yield f"not run as {other.name} was: {'; '.join(unlike)}"
 
 
 def _point(arm: Arm, rounds: int) -> Point:
@@ -166,12 +184,13 @@ def _difference(arm: Arm, against: str, baseline: dict[TaskEntry, float]) -> Dif
 
 
 def _provenance(arm: Arm) -> dict[str, Any]:
-    settings = arm.manifest.settings
+    settings, serving = arm.manifest.settings, arm.manifest.origin.serving
     tasks = list(dict.fromkeys(case.task for case in arm.planned))
     return {
         "run": str(arm.folder),
         "base_url": settings["base_url"],
         "weights": arm.manifest.origin.weights,
+        "serving": serving and structs.asdict(serving),
         **defining(settings, {"model", "control", "n", "start_index"}),
         "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
         "task_ids": [task.id for task in tasks],

@@ -101,6 +101,8 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
             f"calls a round {proof['calls_per_round']}, "
             f"Redraft {proof['commit'] or proof['version']}."
         )
+        if serving := proof["serving"]:
+            yield f"{result.label}: {_server(serving)}."
         if result.frontier or result.medals:
             yield _conditions(result)
         if result.research:
@@ -113,6 +115,13 @@ def _notes(results: Sequence[Summary]) -> Iterator[str]:
                 f"{'web replayed from ' + proof['replay'] if proof['replay'] else live}; "
                 f"summariser {summariser or result.model}; judge {judge or 'none'}."
             )
+
+
+def _server(serving: dict[str, Any]) -> str:
+    shown = "context_length", "tool_parser", "reasoning_parser", "quantization", "vllm_args"
+    parts = [f"{key.replace('_', ' ')} {serving[key]}" for key in shown if serving[key]]
+    parts += [f"{check} check waived" for check in serving["waived_checks"]]
+    return ", ".join([f"{serving['engine']} {serving['version'] or 'of unknown version'}", *parts])
 
 
 def _headlines(result: Summary) -> Iterator[str]:

@@ -16,6 +16,7 @@ from redraft_core.protocols import Model, Origin, Task
 from redraft_core.run import Location
 from redraft_core.settings import AGENT, RULE_BASED, Control, Endpoint, RunSettings
 from redraft_core.spending import Purse
+from redraft_serving.settings import ServeSettings
 from redraft_synth import teacher
 from redraft_tasks.tracks import Track, find_track, open_track
 
@@ -34,6 +35,8 @@ class Workload:
     location: Location | None = None
     controls: Sequence[Control] = ()
     """Each makes a further run of a model under study."""
+    serving: ServeSettings | None = None
+    """In place of the command's own, where Redraft starts the server."""
 
     async def open(self, stack: AsyncExitStack) -> Opened:
         return {

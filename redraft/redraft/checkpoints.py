@@ -13,7 +13,6 @@ from msgspec import Struct, structs
 from redraft.agents import Workload
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.served import served_model
-from redraft_core.checkpoint import read_info
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.files import (
@@ -27,6 +26,7 @@ from redraft_core.files import (
 from redraft_core.run import MANIFEST
 from redraft_core.settings import Control, Sampling
 from redraft_serving.model import ServedModel
+from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
 
 ROSTER, LOGS = "checkpoints.json", "logs"
@@ -49,14 +49,22 @@ class Roster(Struct, kw_only=True):
 def evaluate_checkpoints(
     checkpoints: Sequence[str], workloads: Sequence[Workload], serving: ServeSettings, folder: Path
 ) -> None:
+    begun = {entry.checkpoint for entry in _entries(folder).values()}
+    for checkpoint in checkpoints:  # Before any weights are fetched.
+        if _address(checkpoint) not in begun:
+            check_serving(checkpoint, serving)
     found = {_address(checkpoint): served_model(checkpoint) for checkpoint in checkpoints}
     with claim(folder, ROSTER):
-        earlier = read_json(folder / ROSTER, Roster).models if (folder / ROSTER).exists() else {}
-        # A model whose runs were removed, or never began, is forgotten.
-        entries = {name: entry for name, entry in earlier.items() if _has_runs(folder, name)}
+        entries = _entries(folder)
         models = _enrol(found, entries, folder)
         write_json(folder / ROSTER, Roster(models=entries))
         asyncio.run(evaluate_models(models, workloads, serving, folder, folder / LOGS))
+
+
+def _entries(folder: Path) -> dict[str, Entry]:
+    """A model whose runs were removed, or never began, is forgotten."""
+    earlier = read_json(folder / ROSTER, Roster).models if (folder / ROSTER).exists() else {}
+    return {name: entry for name, entry in earlier.items() if _has_runs(folder, name)}
 
 
 def _enrol(
@@ -75,8 +83,7 @@ def _enrol(
             refuse_changes(folder / name, ["the model's weights changed"])
         sampling = model.sampling.model_dump(exclude_none=True)
         settings = {"template_kwargs": dict(model.template_kwargs), "sampling": sampling}
-        is_tuned = read_info(model.adapter or model.folder) is not None
-        entries[name] = Entry(address, weights, is_tuned, settings)
+        entries[name] = Entry(address, weights, model.is_tuned, settings)
         models[name] = replace(model, name=name)
     for name in [name for name, entry in entries.items() if not entry.is_tuned]:
         settings = _settings_of_the_tuned(entries, name) or before.get(name, entries[name]).settings

@@ -1,43 +1,54 @@
 """Serves models in turn and evaluates each on the same tasks, for `eval` and for recipes."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from redraft.agents import Opened, Workload, plan_batch, purse_for, run_batches
-from redraft.planning import with_whole_roles
+from redraft.evaluation_checks import (
+    check_like_earlier_models,
+    check_requests,
+    check_services,
+    on_our_server,
+)
+from redraft.track_defaults import with_whole_roles
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
 from redraft_core.console import say
-from redraft_core.errors import UsageError
+from redraft_core.errors import Failure
 from redraft_core.files import checksum
+from redraft_core.protocols import Origin
 from redraft_core.settings import Control, Endpoint, RunSettings, Sampling
-from redraft_serving.layout import Layout, plan_layout
-from redraft_serving.model import ServedModel, architecture
-from redraft_serving.server import check_serving, serve
+from redraft_core.spending import Purse
+from redraft_serving.model import ServedModel
+from redraft_serving.origin import layout_for, origin_under
+from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
-from redraft_tasks.research.task import ResearchTask
 
+MOST_RESTARTS = 5
+"""Of the server, for one model's turn."""
 _FREE = {"input_price": 0, "cached_price": 0, "output_price": 0}
 
 
 @dataclass(frozen=True)
 class _Run:
     model: ServedModel
+    serving: ServeSettings
     work: Workload
     tasks: Opened
     control: Control | None
     folder: Path
 
-    def batch(self, serving: ServeSettings, base_url: str | None = None) -> Batch:
+    def batch(self, base_url: str | None = None, origin: Origin | None = None) -> Batch:
+        model, serving = self.model, self.serving
         arm = {"control": self.control, "base_url": base_url, "api_key_env": serving.server_key_env}
-        settings = as_served(self.work.settings, self.model.name, arm)
-        origin = self.model.origin_under(serving)
+        settings = as_served(self.work.settings, model.name, arm)
+        origin = origin or origin_under(model, serving, layout_for(model, serving))
         return plan_batch(self.tasks, settings, self.folder, origin, self.work.location)
 
 
@@ -67,110 +78,69 @@ async def evaluate_models(
     async with AsyncExitStack() as stack:
         opened = [(work, await work.open(stack)) for work in workloads]
         runs = [
-            _Run(model, work, tasks, control, folder / _arm(model.name, control) / work.name)
+            _Run(
+                model,
+                work.serving or serving,
+                work,
+                tasks,
+                control,
+                folder / _arm(model.name, control) / work.name,
+            )
             for model in models
             for work, tasks in opened
             for control in dict.fromkeys(
                 [work.settings.control, *(work.controls if model.name in controlled else ())]
             )
         ]
-        batches = [run.batch(serving) for run in runs]
-        purse = purse_for(batches)
-        waiting = [run for run, batch in zip(runs, batches, strict=True) if batch.unfinished()]
-        turns = [(m, own) for m in models if (own := [run for run in waiting if run.model is m])]
-        for model, own in turns:
-            settings = [run.work.settings for run in own]
-            check_requests(str(model.folder), model.template_kwargs, settings, serving)
+        batches = [run.batch() for run in runs]
+        purse, waiting = purse_for(batches), []
+        for run, batch in zip(runs, batches, strict=True):
+            if batch.unfinished():
+                names = [model.name for model in models]
+                check_like_earlier_models(batch.manifest, folder, run.work.name, names)
+                waiting.append(run)
+        # Track by track, so that the models meet nearly the same web. A tuned one goes first,
+        # since it is the one that may not load.
+        waiting.sort(key=lambda run: (workloads.index(run.work), not run.model.is_tuned))
+        turns = [list(turn) for _, turn in groupby(waiting, lambda run: (run.model, run.serving))]
+        for turn in turns:
+            model, settings = turn[0].model, [run.work.settings for run in turn]
+            check_requests(str(model.folder), model.template_kwargs, settings, turn[0].serving)
         await check_services([(run.work.settings, run.tasks) for run in waiting])
-        for model, own in turns:
-            purse.stop_if_empty()
-            say(f"Starting the server for {model.name}.")
-            served = _with_sampling(model, [run.work.settings for run in own])
-            async with serve(served, serving, logs / f"serve-{model.name}.log") as server:
-                batches = [run.batch(serving, server.base_url) for run in own]
-                await server.unless_it_crashes(run_batches(batches, purse))
+        for turn in turns:
+            await _serve_through_crashes(turn, purse, logs)
         return [run.folder for run in runs]
 
 
-def check_requests(
-    checkpoint: str,
-    template_kwargs: Mapping[str, Any],
-    runs: Sequence[RunSettings],
-    serving: ServeSettings,
-) -> None:
-    """That the model can be served here, and could answer these runs. No weights are needed."""
-    check_serving(checkpoint, serving)
-    layout = plan_layout(*architecture(checkpoint), serving)
-    taken = {gpu.number for gpu in layout.gpus[: layout.tensor_parallel * layout.data_parallel]}
-    for settings in runs:
-        if shared := sorted(taken & set(map(str, settings.gpus))):
-            raise UsageError(
-                f"The agent's commands would get GPU {shared[0]}, which the server fills. "
-                "Keep the server to the others with serve.server_gpus."
-            )
-        for endpoint in _on_our_server(settings):
-            _check_fields(endpoint, template_kwargs, layout, serving)
+async def _serve_through_crashes(turn: Sequence[_Run], purse: Purse, logs: Path) -> None:
+    for restarts in range(MOST_RESTARTS + 1):
+        replies = purse.replies
+        try:
+            await _serve_and_run(turn, purse, logs)
+            return
+        except Failure as failure:
+            if failure.party != "server" or purse.replies == replies or restarts == MOST_RESTARTS:
+                raise
+            say(f"Warning: {failure}\nRestart {restarts + 1} of at most {MOST_RESTARTS} follows.")
 
 
-def _check_fields(
-    endpoint: Endpoint, template_kwargs: Mapping[str, Any], layout: Layout, serving: ServeSettings
-) -> None:
-    fields = {key: v for key, v in (endpoint.extra_body or {}).items() if v is not None}
-    asked = fields.pop("chat_template_kwargs", {})
-    for key in sorted(asked.keys() & template_kwargs.keys()):
-        if asked[key] != template_kwargs[key]:
-            raise UsageError(
-                f"extra_body asks for the template's {key} to be {asked[key]!r}, and the model is "
-                f"trained for {template_kwargs[key]!r}. Set it alike in chat_template_kwargs there."
-            )
-    longest = layout.context_length or math.inf
-    if layout.engine == "transformers":
-        longest = min(longest, serving.context_length or serving.cache_tokens)
-        if fields:
-            raise UsageError(
-                f"Without vLLM, the server refuses or ignores {', '.join(fields)}. "
-                "Drop them with --extra-body '{}', or in a recipe with `extra_body: null`."
-            )
-    if (endpoint.max_output_tokens or 0) >= longest:
-        raise UsageError(
-            f"max_output_tokens must be below the server's context of {longest} tokens. Lower it, "
-            "or raise serve.context_length if the model takes more."
-        )
-
-
-async def check_services(runs: Sequence[tuple[RunSettings, Opened]]) -> None:
-    """Send one request to each judge, other outside model and search engine."""
-    outside = {
-        endpoint.model_dump_json(): endpoint
-        for settings, _ in runs
-        for endpoint in settings.roles.values()
-        if endpoint.base_url and endpoint.model
-    }
-    for endpoint in outside.values():
+async def _serve_and_run(turn: Sequence[_Run], purse: Purse, logs: Path) -> None:
+    """The runs of a turn share their model and their server's settings."""
+    purse.stop_if_empty()
+    model, serving = _with_sampling(turn[0].model, [r.work.settings for r in turn]), turn[0].serving
+    say(f"Starting the server for {model.name}.")
+    async with serve(model, serving, logs / f"serve-{model.name}.log") as server:
+        key = serving.server_key_env
+        endpoint = Endpoint(model=model.name, base_url=server.base_url, api_key_env=key)
         async with ChatClient(endpoint) as client:
-            await client.check()
-    engines = {
-        (settings.search, settings.searxng_url): task.desk.sources.search
-        for settings, tracks in runs
-        for task, *_ in tracks.values()
-        if isinstance(task, ResearchTask) and not settings.corpus
-    }
-    for engine in filter(None, engines.values()):
-        await engine.search("water", False)
-
-
-def _on_our_server(settings: RunSettings) -> list[Endpoint]:
-    for role, endpoint in settings.roles.items():
-        if bool(endpoint.model) != bool(endpoint.base_url):
-            raise UsageError(
-                f"The {role} needs both a model and a base_url, or neither to be the served model."
-            )
-    return [each for each in settings.endpoints.values() if not each.base_url]
+            origin = await client.origin()
+        batches = [run.batch(server.base_url, origin) for run in turn]
+        await server.unless_it_crashes(run_batches(batches, purse))
 
 
 def _with_sampling(model: ServedModel, runs: Sequence[RunSettings]) -> ServedModel:
     """Where all requests sample alike, the server can be set to just that."""
-    endpoints = [each for settings in runs for each in _on_our_server(settings)]
+    endpoints = [each for settings in runs for each in on_our_server(settings)]
     if len({(each.temperature, each.top_p) for each in endpoints}) > 1:
         return model
     asked = endpoints[0].model_dump(include=set(Sampling.model_fields), exclude_none=True)

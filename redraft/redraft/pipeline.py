@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft.agents import Workload, plan_batch, raise_for_failures, run_batches
+from redraft.agents import Workload, plan_batch, run_batches
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, Stage, TaskSource
@@ -28,8 +28,9 @@ from redraft.workloads import (
 from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import read_card
+from redraft_core.errors import Failure
 from redraft_core.files import FORMAT, claim, refuse_changes, write_json
-from redraft_core.run import RECIPE, Case
+from redraft_core.run import RECIPE
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
 from redraft_tasks.opener import Opener
@@ -71,13 +72,20 @@ class Pipeline:
             return
         stages = self.recipe.stages(until)
         stored = {"format": FORMAT, "recipe": self.recipe.model_dump(mode="json")}
+        work: dict[Stage, Callable[[], None]] = {
+            "tasks": self.tasks,
+            "rollouts": self.rollouts,
+            "dataset": self.dataset,
+            "training": self.training,
+            "evaluation": self.evaluation,
+        }
         with claim(self.root, RECIPE):
             for folder in (self.root, self.folder):
                 if not (folder / RECIPE).exists():
                     write_json(folder / RECIPE, stored)
             for name in stages[1:]:
                 with _stage(name):
-                    getattr(self, name)()
+                    work[name]()
             if stages == self.recipe.stages():  # By now every stage has accepted any change.
                 write_json(self.folder / RECIPE, stored)
 
@@ -126,19 +134,23 @@ class Pipeline:
             tracks, teachers = await work.open(stack), self.recipe.rollout_settings().values()
             pairs = zip(teachers, self.rollout_runs, strict=True)
             batches = [plan_batch(tracks, settings, run) for settings, run in pairs]
-
-            def failed() -> set[Case]:
-                return {case for batch in batches for case in batch.failed()}
-
-            failed_before = failed()
-            if not read_card(dataset):
+            if read_card(dataset):
+                if any(set(batch.unfinished()) - batch.failed() for batch in batches):
+                    refuse_changes(dataset, ["it was made from fewer rollouts"])
+                return
+            await run_batches(batches)
+            if any(batch.failed() for batch in batches):
+                say("Trying the failed rollouts again.")
                 await run_batches(batches)
-            elif any(set(batch.unfinished()) - failed_before for batch in batches):
-                refuse_changes(dataset, ["it was made from fewer rollouts"])
         # A case that always fails, say at a content filter, must not block the recipe for good.
-        raise_for_failures(len(failed() - failed_before))
-        if lost := failed():
-            say(f"Warning: {len(lost)} rollouts failed twice, and are left out of the dataset.")
+        lost = sum(len(batch.failed()) for batch in batches)
+        total = sum(len(batch.tasks) * batch.settings.seeds for batch in batches)
+        said = f"{lost} of {total} rollouts failed twice"
+        if lost > 1 and lost / total > self.recipe.max_lost_rollouts:
+            fix = "The same command retries them. To go on without them, raise max_lost_rollouts."
+            raise Failure("cases", f"{said}. {fix}")
+        if lost:
+            say(f"Warning: {said}, and are left out of the dataset.")
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from redraft.agents import Opened, Workload, is_rule_based
-from redraft.evaluation import as_served, check_requests, check_services
-from redraft.planning import without_judge
+from redraft.evaluation import as_served
+from redraft.evaluation_checks import check_requests, check_services
 from redraft.recipe import Recipe, Stage, TaskSource
+from redraft.track_defaults import without_judge
 from redraft.workloads import BASE, benchmark_workloads, dataset_settings, own_tracks, sampled_once
 from redraft_core.checkpoint import read_info, require_train_extra
 from redraft_core.client import ChatClient
@@ -23,6 +24,7 @@ from redraft_core.spending import Purse
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_tasks.coding.workspace import SHOWN_BYTES
 from redraft_tasks.ml.task import SUBMIT
+from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
@@ -40,8 +42,9 @@ def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bo
     stages = recipe.stages(None if until == "checks" else until)
     must_teach = "rollouts" in stages and not read_card(folder / "dataset")
     must_train = "training" in stages and not read_info(folder / "checkpoint")
-    # After the training nothing is paid for before the evaluation's own checks.
-    must_serve = "evaluation" in stages and (must_train or until == "checks")
+    # A training that resumes must not wait for the judge, and the evaluation checks again.
+    is_ahead = must_train and not saved_steps(folder / "checkpoint")
+    must_serve = "evaluation" in stages and (is_ahead or until == "checks")
     teachers = recipe.rollout_settings()
     if "rollouts" in stages:
         _check_teachers_are_named(teachers.values())
@@ -141,11 +144,12 @@ def _check_training_fits(train: SftSettings, folder: Path) -> None:
 async def _check_evaluation(recipe: Recipe, workloads: Sequence[Workload], folder: Path) -> None:
     assert recipe.train
     held_out = [without_judge(recipe.eval)] if recipe.eval_tasks else []
-    runs = [*held_out, *(work.settings for work in workloads)]
-    for settings in runs:
+    runs = [(work.settings, work.serving or recipe.serve) for work in workloads]
+    runs += [(settings, recipe.serve) for settings in held_out]
+    for settings, serving in runs:
         read_skills(settings.skills)
         Purse(settings.spending_cap).count(folder, as_served(settings, BASE, {}))
-    check_requests(recipe.train.base_model, recipe.train.template_kwargs, runs, recipe.serve)
+        check_requests(recipe.train.base_model, recipe.train.template_kwargs, [settings], serving)
     async with AsyncExitStack() as stack:
         opened = [(work.settings, await _opened(work, stack)) for work in workloads]
         await check_services([*opened, *((settings, {}) for settings in held_out)])

@@ -1,28 +1,25 @@
 """Scales a pilot's records up to the tokens, money and hours of the full run."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean
 
 import msgspec
 from msgspec import Struct
-from scipy.special import stdtrit
 
 from redraft.agents import Workload
 from redraft.evaluation import as_served
+from redraft.pilot_samples import Estimate, Sample, Spent, read_sample, sum_of
 from redraft.pipeline import Pipeline
 from redraft.recipe import Stage
 from redraft_core.dataset import Card, read_card
 from redraft_core.files import FORMAT
 from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Usage
-from redraft_core.record import Trajectory, replay
-from redraft_core.run import Case, Manifest, cases, read_manifest
-from redraft_core.settings import AGENT, JUDGE, RunSettings
+from redraft_core.run import Case, Manifest, read_manifest
+from redraft_core.settings import AGENT, RunSettings
 from redraft_eval.summary import summarise
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
@@ -31,19 +28,6 @@ from redraft_train.launch import Ranks, visible_gpus
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.tokens import sequence_lengths
-
-_WEB_TALLIES = ("searches", "scholar_searches", "visits")
-
-
-class Estimate(Struct, frozen=True):
-    """With its 95% interval, whose upper end is None where one task says nothing of the spread."""
-
-    value: float
-    low: float
-    high: float | None
-
-    def times(self, factor: float) -> "Estimate":
-        return Estimate(self.value * factor, self.low * factor, self.high and self.high * factor)
 
 
 class Line(Struct, kw_only=True):
@@ -78,39 +62,6 @@ class Projection(Struct, kw_only=True):
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class _Spent:
-    """By one case."""
-
-    usage: dict[str, Usage | None]
-    """By role. None where an endpoint reported none."""
-    web_requests: int
-    seconds: float
-    model_seconds: float
-    context_size: int
-
-
-@dataclass(frozen=True)
-class _Sample:
-    """The finished cases of one model on one track."""
-
-    by_task: list[list[tuple[Case, _Spent]]]
-    planned: int
-
-    def total(self, figure: Callable[[Case, _Spent], float]) -> Estimate:
-        """Seeds are averaged first, because they are not independent tasks."""
-        means = [fmean(figure(*each) for each in task) for task in self.by_task]
-        mean = fmean(means)
-        if len(means) < 2:
-            return Estimate(mean, 0, None).times(self.planned)
-        half = float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
-        return Estimate(mean, max(0, mean - half), mean + half).times(self.planned)
-
-    @property
-    def spent(self) -> list[_Spent]:
-        return [spent for task in self.by_task for _, spent in task]
-
-
 def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
     """From a pilot that has run `stages`, the rollouts among them."""
     recipe, work = pilot.recipe, pilot.all_rollouts()
@@ -123,18 +74,26 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
     ]
     for run, settings in zip(pilot.rollout_runs, recipe.rollout_settings().values(), strict=True):
         manifest = read_manifest(run)
-        samples = [_sample(run, manifest, track, settings) for track in work.tracks]
+        samples = [read_sample(run, manifest, track, settings) for track in work.tracks]
         taught.append(samples)
         for track, sample in zip(work.tracks, samples, strict=True):
             lines.append(_line("rollouts", manifest, track, settings, sample))
-    if "training" in stages:
+    if "training" in stages:  # Then this is the machine that the full run holds throughout.
+        for line in lines:
+            line.gpu_hours = line.hours and line.hours.times(visible_gpus())
+        notes.append(
+            "The rollouts are charged all of this machine's GPUs, which wait for them. "
+            "--until dataset makes them elsewhere."
+        )
         lines.append(_training(pilot, work, taught, notes))
+    else:
+        notes.append("GPUs that would only wait for the rollouts are not in their GPU hours.")
     if "evaluation" in stages:
         lines += _evaluation(pilot)
         notes.append(
             "The pilot's tuned model has hardly been trained. The real one may run longer."
         )
-    if later := [stage for stage in recipe.stages()[4:] if stage not in stages]:
+    if later := [s for s in ("training", "evaluation") if recipe.train and s not in stages]:
         notes.append(f"Not projected, as the pilot stopped earlier: {' and '.join(later)}.")
     for line in lines:
         _price_gpus(line, recipe.pilot.gpu_hour_price)
@@ -144,7 +103,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
     unpriced += ["the dataset's reviewer"] if recipe.dataset.reviewer_model else []
     return Projection(
         lines=lines,
-        totals={name: _sum(getattr(line, name) for line in lines) for name in figures},
+        totals={name: sum_of(getattr(line, name) for line in lines) for name in figures},
         incomplete=[
             name
             for name in figures
@@ -156,39 +115,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
     )
 
 
-def _sample(run: Path, manifest: Manifest, track: Track, settings: RunSettings) -> _Sample:
-    by_task = defaultdict(list)
-    for case in cases(run, manifest):
-        result = case.result(manifest.budget) if case.task.track == track.name else None
-        if result and result.status == "done":  # A failed case has paid for only a part.
-            web = sum(result.tallies.get(name, 0) for name in _WEB_TALLIES)
-            by_task[case.task].append((case, _spent(replay(case.folder)[0], web)))
-    tasks = len(track.folders) + len(track.questions)
-    return _Sample(list(by_task.values()), tasks * settings.seeds)
-
-
-def _spent(trajectory: Trajectory, web_requests: int) -> _Spent:
-    by_role = defaultdict(list)
-    for _, call in trajectory.calls:
-        by_role[call.role].append(call.reply.usage)
-    grading = sum(call.seconds for _, call in trajectory.calls if call.role == JUDGE)
-    return _Spent(
-        {role: _added(usages) for role, usages in by_role.items()},
-        web_requests,
-        trajectory.seconds + grading,
-        sum(call.seconds for _, call in trajectory.calls),
-        sum(turn.message.guess_tokens() for turns in trajectory.contexts for turn in turns),
-    )
-
-
-def _added(usages: Sequence[Usage | None]) -> Usage | None:
-    known = [msgspec.structs.astuple(usage) for usage in usages if usage]
-    return Usage(*map(sum, zip(*known, strict=True))) if len(known) == len(usages) else None
-
-
-def _line(
-    stage: Stage, run: Manifest, track: Track, settings: RunSettings, sample: _Sample
-) -> Line:
+def _line(stage: Stage, run: Manifest, track: Track, settings: RunSettings, sample: Sample) -> Line:
     model = ", ".join(filter(None, [run.settings["model"], run.settings["control"]]))
     spent = sample.spent
     line = Line(
@@ -228,7 +155,7 @@ def _line(
     return line
 
 
-def _hours(track: Track, settings: RunSettings, cores: int, sample: _Sample) -> Estimate:
+def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> Estimate:
     """A case's clock stops while its command waits for a core or a GPU, and the wall's does not."""
     at_once = min(settings.concurrency, sample.planned)
     limits = [sample.total(lambda _, case: case.seconds).times(1 / at_once)]
@@ -250,7 +177,7 @@ def _evaluation(pilot: Pipeline) -> Iterator[Line]:
         for name in dict.fromkeys(task.track for task in manifest.tasks):
             track, given = tracks[name]
             settings = as_served(given, manifest.settings["model"], {})
-            sample = _sample(run, manifest, track, settings)
+            sample = read_sample(run, manifest, track, settings)
             line = _line("evaluation", manifest, track, settings, sample)
             # The machine is held whole, whichever GPUs the server and the commands take.
             line.gpu_hours = line.hours and line.hours.times(visible_gpus())
@@ -258,7 +185,7 @@ def _evaluation(pilot: Pipeline) -> Iterator[Line]:
 
 
 def _training(
-    pilot: Pipeline, work: Workload, taught: Sequence[Sequence[_Sample]], notes: list[str]
+    pilot: Pipeline, work: Workload, taught: Sequence[Sequence[Sample]], notes: list[str]
 ) -> Line:
     train, dataset = pilot.recipe.train, pilot.folder / "dataset"
     card = read_card(dataset)
@@ -288,7 +215,7 @@ def _training(
 
 
 def _growth(
-    pilot: Pipeline, card: Card, work: Workload, taught: Sequence[Sequence[_Sample]]
+    pilot: Pipeline, card: Card, work: Workload, taught: Sequence[Sequence[Sample]]
 ) -> Estimate:
     """The full training split over the pilot's, in which validation takes another share."""
     text = (pilot.folder / "dataset" / SELECTION).read_bytes()
@@ -297,7 +224,7 @@ def _growth(
     totals, trained = [], 0.0
     for run, samples in enumerate(taught, 1):
 
-        def size(case: Case, spent: _Spent, run: int = run) -> float:
+        def size(case: Case, spent: Spent, run: int = run) -> float:
             return spent.context_size * ((run, case.task.track, case.task.id, case.seed) in kept)
 
         totals += [sample.total(size) for sample in samples if sample.by_task]
@@ -305,7 +232,7 @@ def _growth(
             trained += size(case, spent) * (case.task.source not in card.validation_sources)
     sources = Counter(source for track in work.tracks for source in track.sources())
     validating = sum(sources[each] for each in held_out_sources(set(sources), pilot.recipe.dataset))
-    whole = _sum(totals)
+    whole = sum_of(totals)
     assert whole
     return whole.times((1 - validating / sources.total()) / trained)
 
@@ -314,7 +241,7 @@ def _price_gpus(line: Line, price: float | None) -> None:
     if line.gpu_hours and not line.gpu_hours.value:
         return
     if line.gpu_hours and price is not None:
-        line.cost = _sum([line.cost, line.gpu_hours.times(price)])
+        line.cost = sum_of([line.cost, line.gpu_hours.times(price)])
         return
     if line.sampled:
         line.unpriced.append(
@@ -329,11 +256,3 @@ def _price_gpus(line: Line, price: float | None) -> None:
 def _stand_ins(runs: Iterable[Path]) -> set[str | None]:
     manifests = map(read_manifest, runs)
     return {m.origin.stand_in and f"{m.settings['model']}: {m.origin.stand_in}." for m in manifests}
-
-
-def _sum(estimates: Iterable[Estimate | None]) -> Estimate | None:
-    """The ends are added, as if all erred one way: the lines share their tasks."""
-    known = [each for each in estimates if each]
-    highs = [each.high for each in known if each.high is not None]
-    value, low = sum(each.value for each in known), sum(each.low for each in known)
-    return Estimate(value, low, sum(highs) if len(highs) == len(known) else None) if known else None

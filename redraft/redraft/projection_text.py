@@ -3,7 +3,8 @@
 from rich import box
 from rich.table import Column, Table
 
-from redraft.projection import Estimate, Projection
+from redraft.pilot_samples import Estimate
+from redraft.projection import Projection
 from redraft_core.console import printable, table_console
 
 _HEADERS = {

@@ -39,13 +39,17 @@ class RecipeEval(RunSettings):
 
     def run_settings(self, backend: Backend) -> RunSettings:
         """What is unset here stays unset."""
-        given = self.model_dump(exclude={"controls"}, exclude_unset=True)
+        given = self.model_dump(exclude={"controls", "serve"}, exclude_unset=True)
         return RunSettings.parse(given | {"backend": backend})
 
 
 class RecipeServe(ServeSettings):
     port: Port = 0
     """0 takes a free one."""
+
+
+class TrackSection(RecipeEval):
+    serve: RecipeServe
 
 
 class PilotSettings(Settings):
@@ -63,13 +67,15 @@ class Recipe(Settings):
     eval_tasks: TaskSource | None = None
     rollouts: RunSettings = RunSettings()
     teachers: Teachers = Field(default_factory=dict)
+    max_lost_rollouts: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share that may fail twice and be left out of the dataset. One always may."""
     dataset: DatasetSettings = DatasetSettings()
     train: SftSettings | None = None
     """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
     serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
     tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """Tracks to evaluate on, each with what differs from `eval`. `false` leaves one out."""
+    """Tracks to evaluate on, with what differs from `eval` and `serve`. `false` leaves one out."""
     pilot: PilotSettings = PilotSettings()
 
     @field_validator("tracks", mode="before")
@@ -128,12 +134,13 @@ class Recipe(Settings):
         last = STAGES.index("evaluation" if self.train else "dataset")
         return STAGES[: min(last, STAGES.index(until) if until else last) + 1]
 
-    def track_sections(self) -> dict[str, RecipeEval]:
+    def track_sections(self) -> dict[str, TrackSection]:
         """`eval` with each track's own keys over it. The tracks' defaults are not yet under it."""
         sections, shared = {}, self.eval.model_dump(exclude_unset=True)
+        shared["serve"] = self.serve.model_dump(exclude_unset=True)
         for name, own in self.tracks.items():
             try:
-                sections[name] = RecipeEval.model_validate(merge(shared, own))
+                sections[name] = TrackSection.model_validate(merge(shared, own))
             except ValidationError as error:
                 raise ValueError(f"tracks.{name}: {explain(error)}") from None
         return sections

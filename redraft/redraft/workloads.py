@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from redraft import arex
 from redraft.agents import Workload, refuse_equal_names, track_workloads
-from redraft.planning import over_track_defaults, without_judge
-from redraft.recipe import Recipe, RecipeEval, TaskSource
+from redraft.recipe import Recipe, TaskSource, TrackSection
+from redraft.track_defaults import over_track_defaults, without_judge
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import RunSettings
@@ -42,7 +42,7 @@ def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[Workload]:
     return workloads
 
 
-def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, RecipeEval]]:
+def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     """Each track's resolved settings, and the section that they came from."""
     plan = {}
     for typed, section in recipe.track_sections().items():
@@ -58,7 +58,7 @@ def benchmark_workloads(recipe: Recipe) -> list[Workload]:
     plan = track_plan(recipe)
     found = track_workloads({name: settings for name, (settings, _) in plan.items()})
     pairs = zip(found, plan.values(), strict=True)
-    return [replace(work, controls=section.controls) for work, (_, section) in pairs]
+    return [replace(work, controls=own.controls, serving=own.serve) for work, (_, own) in pairs]
 
 
 def dataset_settings(recipe: Recipe) -> DatasetSettings:

@@ -5,6 +5,7 @@ from collections import deque
 from pathlib import Path
 
 SEARCHED_LINES, SHOWN_ERRORS, LAST_LINES, LONGEST_LINE = 5000, 6, 8, 1000
+START_MARK = "== Redraft starts the server at"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # vLLM's process, then its logger: "(EngineCore pid=7) ERROR 12-25 18:43:32 [core.py:9] ".
 _PREFIX = re.compile(r"(\([^()]* pid=\d+\) )*((?P<level>[A-Z]+) [\d-]+ [\d:]+ \[[^]]*\] ?)?")
@@ -12,8 +13,14 @@ _ERROR = re.compile(r"[\w.]*(Error|Exception)(: |$)|[\w ]+: error: |Fatal Python
 
 
 def last_lines(log: Path, count: int) -> list[str]:
+    """Of the latest start."""
+    kept: deque[str] = deque(maxlen=count)
     with log.open(errors="replace") as lines:
-        kept = deque(filter(str.strip, lines), count)
+        for line in filter(str.strip, lines):
+            if line.startswith(START_MARK):
+                kept.clear()
+            else:
+                kept.append(line)
     return [_COLOUR.sub("", line).rstrip()[:LONGEST_LINE] for line in kept]
 
 

@@ -1,13 +1,11 @@
 """The GPUs that a server may use, found without importing torch."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redraft_core.errors import UsageError
-
-_QUERY = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+from redraft_core.nvidia import query_gpus
 
 
 @dataclass(frozen=True)
@@ -37,13 +35,7 @@ def usable_gpus(chosen: Sequence[int] = ()) -> list[Gpu]:
 
 def _installed() -> dict[str, Gpu]:
     """By number, and by UUID."""
-    try:
-        listing = subprocess.run(_QUERY, capture_output=True, text=True, timeout=60, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return {}
     found = {}
-    for line in listing.stdout.splitlines():
-        if line.count(",") == 2:
-            number, uuid, mib = map(str.strip, line.split(","))
-            found[number] = found[uuid] = Gpu(number, int(mib) / 1024 if mib.isdigit() else None)
+    for number, uuid, mib in query_gpus("index", "uuid", "memory.total"):
+        found[number] = found[uuid] = Gpu(number, int(mib) / 1024 if mib.isdigit() else None)
     return found

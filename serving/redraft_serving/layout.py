@@ -11,7 +11,7 @@ from redraft_core.model_config import text_config
 from redraft_core.weights import StoredTensor
 from redraft_serving.gpus import Gpu, usable_gpus
 from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, is_quantised, kv_heads
-from redraft_serving.settings import Engine, ServeSettings
+from redraft_serving.settings import Engine, ServeSettings, flags_in
 
 WANTED_REQUESTS = 4
 _VLLM_ONLY = ("tensor_parallel", "data_parallel", "quantization", "tool_parser", "reasoning_parser")
@@ -48,8 +48,11 @@ def plan_layout(
     gpus, text = usable_gpus(settings.server_gpus), text_config(config)
     limit = text.get("max_position_embeddings")
     context = settings.context_length or limit
-    if limit and context > limit and not (settings.vllm_args or settings.ignore_checks):
-        raise UsageError(f"The model takes at most {limit} tokens. Lower --context-length.")
+    if limit and context > limit and "--hf-overrides" not in flags_in(settings.vllm_args):
+        raise UsageError(
+            f"The model takes at most {limit} tokens. Lower --context-length, "
+            "or scale its positions with --hf-overrides in --vllm-args."
+        )
     if settings.quantization and is_quantised(config):
         raise UsageError("The checkpoint is already quantised. Leave --quantization out.")
     engine = settings.engine or ("vllm" if gpus else "transformers")
@@ -107,7 +110,7 @@ def require_fit(layout: Layout) -> None:
     if layout.host_gib:
         raise UsageError(
             f"No GPU is in use, and the model is too large for this machine's memory.\n"
-            f"{describe(layout)}\nCheck nvidia-smi. --ignore-checks tries anyway."
+            f"{describe(layout)}\nCheck nvidia-smi. --check-memory=false goes on."
         )
     state = layout.memory.request_gib(0, layout.tensor_parallel)
     per_1024 = layout.memory.request_gib(1024, layout.tensor_parallel) - state
@@ -116,7 +119,7 @@ def require_fit(layout: Layout) -> None:
     fixes += ["--quantization fp8"] if layout.precision == "bf16" else []
     raise UsageError(
         f"By the estimate, the GPUs cannot hold the model and one request.\n{describe(layout)}\n"
-        f"Use {' or '.join([*fixes, 'more GPUs for each copy'])}. --ignore-checks tries anyway."
+        f"Use {' or '.join([*fixes, 'more GPUs for each copy'])}. --check-memory=false goes on."
     )
 
 

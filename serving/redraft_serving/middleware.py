@@ -1,12 +1,15 @@
-"""Wraps either engine's web application: a key on every route, the origin, and the chat template.
+"""Wraps either engine's web application: the key, the origin, the chat template, and routing.
 
 It runs in the server's environment, which may be vLLM's own, so it imports nothing of Redraft's.
 """
 
 import asyncio
+import hashlib
 import json
 import os
 import secrets
+import sys
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -16,12 +19,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, TEMPLATE_ROUTE
 
+RANK_HEADER = b"x-data-parallel-rank"
+
 
 class Middleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._facts = json.loads(os.environ[FACTS_VARIABLE])
         self._key = os.environ.get(KEY_VARIABLE, "").encode()
+        serving = self._facts["origin"]["serving"]
+        serving["version"] = getattr(sys.modules.get(serving["engine"]), "__version__", None)
+        self._copies = serving["data_parallel"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path")
@@ -34,8 +42,29 @@ class Middleware:
         elif path == TEMPLATE_ROUTE and scope.get("method") == "POST":
             response = await asyncio.to_thread(self._render, await Request(scope, receive).body())
             await response(scope, receive, send)
+        elif path == "/v1/chat/completions" and self._copies > 1:
+            await self._keep_with_one_copy(scope, receive, send)
         else:
             await self._app(scope, receive, send)
+
+    async def _keep_with_one_copy(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Each copy has its own prefix cache, and vLLM would choose among them by load alone.
+
+        By a hash, because several of vLLM's processes take requests and share no memory.
+        """
+        body = await Request(scope, receive).body()
+        with suppress(ValueError, LookupError, TypeError):  # The engine says what is wrong.
+            chat = json.loads(body)["messages"]
+            opening = chat[: [message["role"] for message in chat].index("user") + 1]
+            digest = hashlib.sha256(json.dumps(opening, sort_keys=True).encode()).hexdigest()
+            rank = RANK_HEADER, b"%d" % (int(digest, 16) % self._copies)
+            scope = {**scope, "headers": [*scope["headers"], rank]}  # A caller's own comes first.
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._app(scope, replay, send)
 
     def _has_key(self, scope: Scope) -> bool:
         scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")

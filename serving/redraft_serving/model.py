@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
-
 from redraft_core.checkpoint import ADAPTER_CONFIG, read_info
 from redraft_core.model_config import find_config, known_config, read_object
 from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling
 from redraft_core.weights import StoredTensor, stored_tensors
-from redraft_serving.settings import ServeSettings
 
 
 @dataclass(frozen=True)
@@ -28,12 +25,10 @@ class ServedModel:
     """No request will ask for other sampling, so the server can skip two sorts a token."""
     adapter: Path | None = None
 
-    def origin_under(self, settings: ServeSettings) -> Origin:
-        """Quantised weights are other weights, so a run must not resume across the change."""
-        if not settings.quantization:
-            return self.origin
-        weights = f"{self.origin.weights}-{settings.quantization}"
-        return structs.replace(self.origin, weights=weights)
+    @property
+    def is_tuned(self) -> bool:
+        """By Redraft."""
+        return read_info(self.adapter or self.folder) is not None
 
 
 def base_of(folder: Path) -> str | None:

@@ -102,7 +102,7 @@ class Prober:
     async def _origin(self) -> str:
         listed = {model["id"]: model for model in (await self._ask("/v1/models"))["data"]}
         origin = listed.get(self.model.name, {}).get("redraft") or {}
-        if origin.get("weights") != (weights := self.model.origin_under(self.settings).weights):
+        if origin.get("weights") != (weights := self.model.origin.weights):
             raise _Failed("What answers on this port is not this checkpoint. Use another --port.")
         return f"Runs record the weights as {weights}."
 

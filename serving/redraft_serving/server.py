@@ -21,12 +21,13 @@ from redraft_core.checkpoint import require_train_extra
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
-from redraft_core.model_config import read_object
+from redraft_core.run import now
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, transformers_engine, vllm_engine
 from redraft_serving.adapters import check_adapter
-from redraft_serving.crashes import explain_crash, last_lines
+from redraft_serving.crashes import START_MARK, explain_crash, last_lines
 from redraft_serving.layout import Layout, describe, plan_layout, require_fit
-from redraft_serving.model import ServedModel, architecture, tensors_at_hand
+from redraft_serving.model import ServedModel, architecture
+from redraft_serving.origin import layout_for, origin_under
 from redraft_serving.probes import Probe, Prober, describe_probes
 from redraft_serving.settings import LOOPBACK, ServeSettings
 
@@ -64,9 +65,11 @@ class Server:
             await asyncio.wait([job, crash])
 
 
-def check_serving(checkpoint: str, settings: ServeSettings) -> None:
+def check_serving(checkpoint: str, settings: ServeSettings) -> Layout:
     """Raise UsageError if `checkpoint` could not be served here. No weights are needed."""
-    _check(plan_layout(*architecture(checkpoint), settings), settings)
+    layout = plan_layout(*architecture(checkpoint), settings)
+    _check(layout, settings)
+    return layout
 
 
 def _check(layout: Layout, settings: ServeSettings) -> int:
@@ -80,7 +83,7 @@ def _check(layout: Layout, settings: ServeSettings) -> int:
         vllm_engine.find_program(settings)
     else:
         require_train_extra()
-    if not settings.ignore_checks:
+    if settings.check_memory:
         require_fit(layout)
     return free_port(settings.port, settings.host)
 
@@ -93,8 +96,7 @@ async def serve(
         raise UsageError(f"'{model.name}' cannot name a model. Give a plain one with --name.")
     if model.adapter:
         check_adapter(model.adapter, model.folder)
-    config = read_object(model.folder / "config.json")
-    layout = plan_layout(config, tensors_at_hand(model.folder), settings)
+    layout = layout_for(model, settings)
     port = _check(layout, settings)
     if layout.engine == "vllm":
         say(describe(layout))
@@ -142,7 +144,8 @@ async def _process(
         command = transformers_engine.command(model, settings, layout, port)
     reader, writer = os.pipe()
     with os.fdopen(writer, "wb"):
-        with os.fdopen(reader, "rb") as lifeline, log.open("wb") as output:
+        with os.fdopen(reader, "rb") as lifeline, log.open("ab", buffering=0) as output:
+            output.write(f"\n{START_MARK} {now()}\n".encode())
             process = await asyncio.create_subprocess_exec(
                 *("/bin/sh", "-c", _LIFELINE, "sh", *command),
                 cwd=None if is_vllm else scratch,
@@ -162,7 +165,7 @@ async def _process(
 def _environment(model: ServedModel, settings: ServeSettings, layout: Layout) -> dict[str, str]:
     facts = {
         "name": model.name,
-        "origin": model.origin_under(settings),
+        "origin": origin_under(model, settings, layout),
         "folder": str(model.folder.absolute()),
         "adapter": model.adapter and str(model.adapter.absolute()),
         "template_kwargs": dict(model.template_kwargs),
@@ -226,10 +229,10 @@ async def _probe(
 async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None:
     with suppress(TimeoutError):  # A first request can be what kills it.
         raise await asyncio.wait_for(server.crash(), 1)
-    if not settings.ignore_checks:
+    if settings.check_probes:
         raise Failure(
             "server",
-            f"the probe '{probe.name}' failed: {probe.detail} --ignore-checks serves it anyway. "
+            f"the probe '{probe.name}' failed: {probe.detail} --check-probes=false goes on. "
             + explain_crash(server.log),
         )
 

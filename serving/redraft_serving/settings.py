@@ -1,13 +1,14 @@
 """Settings for a model server. Their names differ from a run's, as both are read from REDRAFT_*."""
 
 import ipaddress
+import re
 import shlex
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from redraft_core.config import Settings, split_commas
-from redraft_core.settings import Endpoint
+from redraft_core.settings import key_variable
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Engine = Literal["vllm", "transformers"]
@@ -17,8 +18,15 @@ _RESERVED_FLAGS = (
     *("--api-key", "--config", "--data-parallel-size", "--default-chat-template-kwargs", "--grpc"),
     *("--host", "--lora-modules", "--max-model-len", "--middleware", "--model", "--port"),
     *("--quantization", "--served-model-name", "--tensor-parallel-size", "--uds"),
+    *("--override-generation-config", "--reasoning-parser", "--tool-call-parser"),
     *("-dp", "-q", "-tp"),
 )
+
+
+def flags_in(arguments: str) -> list[str]:
+    """As vLLM reads them, to which --a_b.c=1 sets a part of --a-b."""
+    words = (word for word in shlex.split(arguments) if word.startswith("-"))
+    return [re.split("[=.]", word)[0].replace("_", "-") for word in words]
 
 
 class ServeSettings(Settings):
@@ -50,13 +58,15 @@ class ServeSettings(Settings):
     """The `vllm` of another environment. Unset, that of this one, or else the one on PATH."""
     vllm_args: str = ""
     """Further flags for `vllm serve`, as in --vllm-args="--kv-cache-dtype fp8"."""
-    ignore_checks: bool = False
-    """Serve even if the memory estimate or a probe says no."""
+    check_memory: bool = True
+    """Refuse to start a server that the memory estimate says will not fit."""
+    check_probes: bool = True
+    """Stop a server that fails a probe. Without this, reports carry a warning."""
 
     @field_validator("server_key_env")
     @classmethod
     def _names_a_variable(cls, name: str | None) -> str | None:
-        return Endpoint._variable_name(name)
+        return key_variable(name)
 
     @field_validator("host")
     @classmethod
@@ -74,9 +84,10 @@ class ServeSettings(Settings):
     @field_validator("vllm_args")
     @classmethod
     def _leaves_ours_alone(cls, arguments: str) -> str:
-        for word in shlex.split(arguments):
-            flag = word.partition("=")[0].replace("_", "-")
-            for reserved in _RESERVED_FLAGS if flag.startswith("-") else ():
+        for flag in flags_in(arguments):
+            if "--hf-token".startswith(flag):
+                raise ValueError("are stored with each run, so they may hold no key. Set HF_TOKEN.")
+            for reserved in _RESERVED_FLAGS:
                 if reserved.startswith(flag):  # vLLM takes any beginning of a flag for the whole.
                     raise ValueError(f"{reserved} is Redraft's to set. See `redraft serve --help`.")
         return arguments

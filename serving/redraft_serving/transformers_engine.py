@@ -16,6 +16,16 @@ def is_batched(model: ServedModel) -> bool:
     return "linear_attention" not in layer_types(read_object(model.folder / "config.json"))
 
 
+def _cache(settings: ServeSettings) -> int:
+    return max(settings.cache_tokens, settings.context_length or 0)
+
+
+def longest_request(model: ServedModel, settings: ServeSettings, layout: Layout) -> int | None:
+    if not is_batched(model):
+        return layout.context_length
+    return min(_cache(settings), layout.context_length or _cache(settings))
+
+
 def command(model: ServedModel, settings: ServeSettings, layout: Layout, port: int) -> list[str]:
     words = [sys.executable, "-P", "-m", "redraft_serving.transformers_server"]
     words += ["serve", model.name, "--host", settings.host, "--port", str(port)]
@@ -24,8 +34,7 @@ def command(model: ServedModel, settings: ServeSettings, layout: Layout, port: i
         words += ["--device", "cpu", "--dtype", "float32"]  # Most CPUs are slow at bfloat16.
     longest = settings.context_length
     if is_batched(model):
-        cache = max(settings.cache_tokens, longest or 0)
-        longest = min(cache, layout.context_length or cache)
+        cache, longest = _cache(settings), longest_request(model, settings, layout)
         words += ["--continuous-batching", "--cb-block-size", str(BLOCK_TOKENS)]
         words += ["--cb-max-batch-tokens", "256", "--cb-num-blocks", str(cache // BLOCK_TOKENS)]
     return words + (["--max-model-len", str(longest)] if longest else [])

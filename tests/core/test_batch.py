@@ -82,6 +82,14 @@ async def test_a_changed_experiment_is_refused_by_name(change, named):
     assert (RUN / "run.json").read_bytes() == before
 
 
+async def test_a_shuffled_sample_grows_to_all_tasks_but_not_to_another_sample():
+    tasks = [NumberTask(name) for name in "abcd"]
+    await run(Script(submit("1 1")), tasks, rounds=1, shuffle=True)
+    with pytest.raises(UsageError, match="no longer included"):
+        await run(Script(), tasks, rounds=1)
+    assert await run(Script(*[submit("1 1")] * 3), tasks, rounds=1, n=None) == 0
+
+
 async def test_a_judges_reply_is_never_replayed_for_another_round():
     class Judged(NumberTask):
         async def grade(self, round_number, candidate):

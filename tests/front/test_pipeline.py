@@ -15,8 +15,8 @@ from support import descendants, is_alive, redraft, start, wait_for
 STOPS = (
     ("rollouts/cases/*/*/*/result.json", signal.SIGKILL),
     ("checkpoint/steps/checkpoint-*", signal.SIGKILL),
-    ("eval/base/cases/*/*/*/events.jsonl", signal.SIGKILL),
-    ("eval/tuned/cases/*/*/*/result.json", signal.SIGINT),
+    ("eval/tuned/cases/*/*/*/events.jsonl", signal.SIGKILL),
+    ("eval/tuned-restart/cases/*/*/*/result.json", signal.SIGINT),
 )
 
 

@@ -9,26 +9,29 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from coding import predictions, times, write_competition, write_problem
+from redraft.agents import run_batches
 from redraft.cli import app
-from redraft.preflight import OBSERVATION_TOKENS, check_contexts_fit
+from redraft.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
 from redraft.presets import load_preset, merge
 from redraft.recipe import Recipe
 from redraft_core.checkpoint import INFO, CheckpointInfo
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import write_json
+from redraft_core.messages import Message
+from redraft_core.protocols import Reply, Request
 from redraft_core.weights import fingerprint
 from redraft_tasks.coding.competitions import LITE
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
 from research import GOLD, QUESTION, finishing
-from support import BASELINE, MockEndpoint, calling, completion, write_files, write_task
+from support import BASELINE, MockEndpoint, Script, calling, completion, write_files, write_task
 
 RESEARCH = "browsecomp", "hle", "gaia", "deepsearchqa"
 NO_VLLM = "--serve.engine", "vllm", "--serve.vllm-program", "true"
@@ -79,6 +82,7 @@ def servers(monkeypatch):
         assert not any(earlier.is_up for earlier in started)
         with MockEndpoint() as server:
             server.respond, server.model, server.is_up = acting, model, True
+            server.settings = settings
             started.append(server)
             try:
                 yield SimpleNamespace(base_url=server.url, unless_it_crashes=lambda work: work)
@@ -106,6 +110,7 @@ def recipe(endpoint, web, mlebench, monkeypatch):
     for name in "abcd":
         write_files(write_task(Path("mine", name)), {"prepared/public/description.md": name * 9})
     prices = {"input_price": 1e6, "output_price": 2e6}
+    own_server = {"server_gpus": [], "context_length": 4000}
     small = {
         "extends": "arex2-27b",
         "train_tasks": {"tables": "iris", "variants": 1, "repeats": 2, "also": "mine"},
@@ -118,7 +123,7 @@ def recipe(endpoint, web, mlebench, monkeypatch):
         "eval": {"rounds": 1, "roles": {"judge": {"model": "judge", "base_url": web.url}}},
         "tracks": {name: {"data_path": "q.jsonl", "max_output_tokens": 99} for name in RESEARCH}
         | {"frontier-cs": {"max_output_tokens": 99, "controls": "restart"}}
-        | {"mle-lite": {"n": 1, "gpus": [], "max_output_tokens": 99}},
+        | {"mle-lite": {"n": 1, "gpus": [], "max_output_tokens": 99, "serve": own_server}},
         "pilot": {"tasks": 2, "eval_tasks": 2},
     }
 
@@ -141,6 +146,10 @@ def test_six_tracks_from_a_pilot_through_two_machines(
     assert projection["unpriced"] == ["the judge judge, which has no input_price and output_price"]
     assert "cost" in projection["incomplete"]
     assert (lines["base", "mle-lite"]["sampled"], lines["base", "mle-lite"]["planned"]) == (1, 3)
+    with monkeypatch.context() as patch:
+        patch.setattr("redraft.projection.visible_gpus", lambda: 8)
+        held = redraft(*recipe(), "--pilot")["lines"][0]
+    assert held["gpu_hours"]["value"] == 8 * held["hours"]["value"] > 0
 
     servers.clear()
     card = redraft(*recipe(), "--until", "dataset")
@@ -165,15 +174,20 @@ def test_six_tracks_from_a_pilot_through_two_machines(
         tokens = line["tokens_by_role"]["agent"]["value"]
         assert (line["planned"], tokens) == (result["cases"], result["curve"][-1]["tokens"])
 
-    base, tuned = servers
+    assert [server.model.name for server in servers] == ["tuned", "base"] * 6
+    assert [s.settings.context_length for s in servers] == [None] * 2 + [4000] * 2 + [None] * 8
+    assert [r["model"] for r in results] == ["base"] * 6 + ["tuned"] * 7
+    assert results[1]["provenance"]["serving"]["context_length"] == 4000
+    assert not any("not run as" in warning for r in results for warning in r["warnings"])
+    tuned, base = servers[:2]
     assert base.model.template_kwargs == tuned.model.template_kwargs != {}
     assert base.model.sampling == tuned.model.sampling
-    for body in (*base.bodies, *tuned.bodies):
+    for body in (body for server in servers for body in server.bodies):
         assert (body["temperature"], body["top_p"], body["top_k"]) == (1, 0.95, 20)
         assert body.get("presence_penalty") == (1.5 if "visit" in str(body["tools"]) else None)
     judge_calls = len(web.bodies)
     assert redraft(*recipe()[:-1], "elsewhere")["results"] == results
-    assert (len(servers), len(web.bodies)) == (2, judge_calls)
+    assert (len(servers), len(web.bodies)) == (12, judge_calls)
 
 
 def test_a_pilot_without_training_says_what_it_leaves_out(recipe, capsys):
@@ -207,6 +221,7 @@ def test_a_pilot_without_training_says_what_it_leaves_out(recipe, capsys):
         ({"eval": {"roles": {"judge": {"api_key_env": "UNSET_KEY"}}}}, "UNSET_KEY"),
         ({"eval": {"spending_cap": 5}}, "needs prices"),
         ({"serve": {"vllm_program": "absent"}}, "absent is no program"),
+        ({"tracks": {"gaia": {"serve": {"vllm_program": "absent"}}}}, "absent is no program"),
         ({"serve": {"engine": "transformers"}}, "refuses or ignores top_k"),
         ({"serve": {"context_length": 256}, "tracks": {"hle": {"max_output_tokens": 256}}}, "256"),
         ({"train": {"template_kwargs": {"enable_thinking": False}}}, "is trained for False"),
@@ -230,6 +245,33 @@ def test_the_checks_try_the_keys_and_write_nothing(recipe, redraft, endpoint, we
         redraft(*recipe(), "--until", "checks")
     with pytest.raises(UsageError, match="needs --save-path"):
         redraft("run", "small.yaml", "--until", "dataset")
+
+
+def test_a_training_that_resumes_needs_no_judge(recipe, web):
+    recipe()
+    Path("out/checkpoint/steps/checkpoint-1").mkdir(parents=True)
+    check_recipe(Recipe.parse(load_preset("recipes", "small.yaml")), Path("out"), None, False)
+    assert web.bodies == []
+
+
+def test_failed_rollouts_get_a_second_pass_and_few_may_be_lost(recipe, redraft, endpoint):
+    words = *recipe(train_tasks={"path": "mine", "also": []}), "--until", "rollouts"
+
+    def refusing(count):
+        left = iter(range(count))
+        return lambda body: (
+            acting(body) if "the word OK" in str(body) or next(left, None) is None else (400, "no")
+        )
+
+    endpoint.respond = refusing(16)
+    with pytest.raises(Failure, match="8 of 8 rollouts failed twice"):
+        redraft(*words)
+    endpoint.respond = refusing(8 + 2)
+    redraft(*words, "--set", "max_lost_rollouts=0.25")
+    assert "2 of 8 rollouts failed twice, and are left out" in redraft.said
+    endpoint.respond = refusing(2 + 1)
+    redraft(*words)
+    assert "1 of 8 rollouts failed twice, and are left out" in redraft.said
 
 
 def test_the_shipped_rollouts_can_be_trained_on_eight_gpus(capsys):
@@ -299,7 +341,8 @@ def test_checkpoints_are_served_in_turn_once_and_keep_their_names(evaluate, serv
         assert server.model.sampling.temperature == 0.3
     everyone = evaluate("two/tuned", "base", "a/last", "b/last", "./one/tuned")
     names = ["base", "tuned", "two-tuned", "a-last", "b-last"]
-    assert ([server.model.name for server in servers], sorted(everyone)) == (names, sorted(names))
+    assert [server.model.name for server in servers] == ["tuned", "base", *names[2:]]
+    assert sorted(everyone) == sorted(names)
     Path("one").rename("moved")
     assert evaluate("moved/tuned", "base") == everyone
     assert len(servers) == len(names)
@@ -334,6 +377,70 @@ def test_what_is_not_comparable_is_refused(evaluate, servers):
     with pytest.raises(UsageError, match="weights changed"):
         evaluate("low")
     assert len(servers) == 3
+
+
+@pytest.mark.parametrize(
+    ("words", "told"),
+    [
+        ("a --serve.context-length 512", "serve.context_length was None, now 512"),
+        ("a --serve.quantization fp8", "serve.quantization was None, now 'fp8'"),
+        ("b --serve.tool-parser hermes", "serve.tool_parser was None, now 'hermes'"),
+        ("b --serve.vllm-args=--enforce-eager", "serve.vllm_args was '', now '--enforce-eager'"),
+        ("b --temperature 0.1", "temperature was None, now 0.1"),
+        ("b --judge-model j --judge-base-url http://127.0.0.1:9/v1", "roles.judge was None"),
+    ],
+)
+def test_other_conditions_are_refused_for_a_run_and_for_a_later_model(
+    evaluate, servers, words, told
+):
+    write_checkpoint("a")
+    write_checkpoint("b")
+    evaluate("a")
+    with pytest.raises(UsageError, match=told):
+        evaluate(*words.split())
+    assert len(servers) == 1
+
+
+def test_a_lesser_change_of_the_server_is_recorded_and_noted(evaluate, capsys):
+    write_checkpoint("a")
+    write_checkpoint("b")
+    Path("b/config.json").write_text('{"max_position_embeddings": 999}')  # A model's own limit.
+    evaluate("a", "b")
+    changed = "--serve.vllm-args=--enforce-eager", "--serve.check-probes=false"
+    evaluate("a", "b", "--seeds", 2, *changed)
+    app(["report", "run"], exit_on_error=False)
+    out = " ".join(capsys.readouterr().out.split())
+    assert "a: its server changed during the run: serve.vllm_args was ''" in out
+    assert "context length 999, vllm args --enforce-eager, probes check waived" in out
+    assert "allowed to fail its probes" in out
+
+
+@pytest.mark.parametrize(("crashes", "replies", "starts"), [(2, 1, 3), (9, 0, 1), (9, 1, 6)])
+def test_a_crashed_server_is_restarted_while_work_goes_on(
+    evaluate, servers, monkeypatch, crashes, replies, starts
+):
+    async def crashing(batches, purse):
+        if len(servers) > crashes:
+            return await run_batches(batches, purse)
+        (batch,) = batches
+        agent = Script(*[Reply(Message("assistant", "Done."))] * replies)
+        metered = purse.metered(batch.folder, batch.settings, {"agent": agent})["agent"]
+        for _ in range(replies):
+            await metered.answer(Request([]))
+        raise Failure("server", "it stopped")
+
+    monkeypatch.setattr("redraft.evaluation.run_batches", crashing)
+    write_checkpoint("tuned")
+    with nullcontext() if starts > crashes else pytest.raises(Failure, match="it stopped"):
+        assert evaluate("tuned") == {"tuned": 100}
+    assert len(servers) == starts
+
+
+def test_no_weights_are_fetched_for_a_server_that_cannot_start(redraft, monkeypatch):
+    monkeypatch.setattr("redraft.checkpoints.served_model", pytest.fail)
+    write_task(Path("task"))
+    with pytest.raises(UsageError, match="absent is no program"):
+        redraft("eval", "task", "--checkpoint", "Qwen/Qwen3.8-27B", *NO_VLLM[:-1], "absent")
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,10 @@ def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
         ({"server_key_env": "NO_SUCH_KEY"}, "holds no key"),
         ({"server_key_env": "sk-1234"}, "not the key"),
         ({"vllm_args": "--enforce-eager --api_k=1234"}, "--api-key is Redraft's"),
+        ({"vllm_args": "--tool-call-parser hermes"}, "--tool-call-parser is Redraft's"),
+        ({"vllm_args": "--override-generation-config.top_p=1"}, "config is Redraft's"),
+        ({"vllm_args": "--hf-token 1234"}, "may hold no key"),
+        ({"vllm_args": "--enforce-eager", "context_length": 300_000}, "at most 262144"),
         ({"vllm_args": "'"}, "No closing quotation"),
     ],
 )
@@ -111,12 +115,12 @@ def test_too_little_memory_is_refused_with_a_length_that_fits(gpus):
     gpus(1, 70)
     program = {"vllm_program": str(stand_in_vllm.install(Path.cwd())), "port": 0}
     with pytest.raises(UsageError, match="or --quantization fp8") as refusal:
-        check_serving(QWEN, ServeSettings(**program))
+        check_serving(QWEN, ServeSettings(check_probes=False, **program))
     longest = int(str(refusal.value).split("--context-length ")[1].split()[0])
     assert layout_of(context_length=longest).fits
     assert not layout_of(context_length=longest + 1024).fits
     check_serving(QWEN, ServeSettings(quantization="fp8", **program))
-    check_serving(QWEN, ServeSettings(ignore_checks=True, **program))
+    check_serving(QWEN, ServeSettings(check_memory=False, **program))
 
 
 def test_a_model_too_large_for_the_cpus_memory_is_refused(gpus):

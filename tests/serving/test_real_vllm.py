@@ -113,7 +113,9 @@ async def test_an_export_is_served_as_it_was_trained(base, export, part, monkeyp
         async with ChatClient(endpoint.model_copy(update={"max_output_tokens": 8})) as client:
             long = Request([Message("user", "Improve a solution. " * 500)], [NumberTask.submit])
             replies = [await client.answer(long) for _ in range(3)]
-            assert await client.origin() == model.origin
+            origin = await client.origin()
+        assert origin.weights == model.origin.weights
+        assert origin.serving.version
         assert replies[1].message == replies[2].message  # The checkpoint's temperature is 0.
         assert replies[2].usage.cached > 0
 

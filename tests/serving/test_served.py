@@ -8,7 +8,6 @@ from redraft_core.checkpoint import INFO, CheckpointInfo
 from redraft_core.errors import UsageError
 from redraft_core.files import write_json
 from redraft_core.weights import fingerprint
-from redraft_serving.settings import ServeSettings
 from tiny_adapters import random_adapter
 
 
@@ -24,7 +23,6 @@ def test_a_model_is_known_by_its_weights_wherever_it_lies(base):
     copy = shutil.copytree(base, Path("copy"))
     model = served_model("copy")
     assert model.origin == served_model(str(base)).origin
-    assert model.origin_under(ServeSettings(quantization="fp8")) != model.origin
     info = describe(copy, base)
     assert served_model("copy").origin == info.origin
     outdated = describe(copy, base, weights="before quantising").origin

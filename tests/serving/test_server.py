@@ -1,4 +1,5 @@
 import asyncio
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -59,6 +60,10 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
         narrow = await ask(server, chats[0], temperature=1, top_p=1e-6)
         cold = await ask(server, chats[0], temperature=1e-5)
         usage = (await ask(server, history, [NumberTask.submit])).usage
+        async with ChatClient(Endpoint(model="tiny", base_url=server.base_url)) as client:
+            serving = (await client.origin()).serving
+        assert (serving.engine, serving.version) == ("transformers", version("transformers"))
+        assert serving.context_length == config.max_position_embeddings
         unshown = {probe.name for probe in server.probes if probe.status != "ok"}
     assert unshown == {"reasoning", "tool call"}  # A batch cannot be forced.
     wait_for(lambda: not any(map(is_alive, family)))

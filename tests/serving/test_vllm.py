@@ -9,6 +9,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
+from starlette.requests import Request
 
 import stand_in_vllm
 import vllm_release
@@ -18,8 +19,9 @@ from redraft_core.errors import Failure
 from redraft_core.http import open_session
 from redraft_core.model_config import known_config
 from redraft_core.settings import Endpoint, Sampling
-from redraft_serving import KEY_VARIABLE, vllm_engine
+from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, vllm_engine
 from redraft_serving.layout import plan_layout
+from redraft_serving.middleware import Middleware
 from redraft_serving.probes import Prober
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
@@ -82,6 +84,7 @@ def test_the_recorded_facts_are_those_of_the_official_source():
         for value in takes[1:] if isinstance(takes, tuple) else ():
             pattern = f'"{value}"' if isinstance(value, str) else rf"Ranks = .*\b{value}\b"
             assert declares(takes[0], pattern), value
+    assert declares("entrypoints/generate/base/serving.py", vllm_release.RANK_HEADER)
     for variable in vllm_release.VARIABLES:
         assert declares("envs.py", f'"{variable}": '), variable
     for field in vllm_release.CHAT_FIELDS:
@@ -121,10 +124,13 @@ async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
         for route in ("/health", "/version", "/invocations", "/v1/models", "/redraft/template"):
             async with session.get(address + route, headers={"Authorization": "Bearer x"}) as reply:
                 assert reply.status == (200 if route == "/health" else 401)
-        for name, origin in (("tuned", model.origin), ("tuned-base", None)):
+        origins = []
+        for name in ("tuned", "tuned-base"):
             endpoint = Endpoint(model=name, base_url=server.base_url, api_key_env="MY_KEY")
             async with ChatClient(endpoint) as client:
-                assert await client.origin() == origin
+                origins.append(await client.origin())
+    assert (origins[0].weights, origins[1]) == (model.origin.weights, None)
+    assert (origins[0].serving.engine, origins[0].serving.tool_parser) == ("vllm", "qwen3_coder")
 
     assert not any(map(is_alive, family))
     started = json.loads(Path("started.json").read_text())
@@ -144,6 +150,41 @@ async def test_a_crash_shows_its_cause_far_above_the_last_lines(base, settings):
     kept.unlink()
 
 
+async def test_the_log_keeps_earlier_starts_and_a_crash_shows_only_its_own(base, settings):
+    Path("log").write_text("ValueError: an earlier cause")
+    Path("fault").write_text("crashes")
+    with pytest.raises(Failure, match="the stand-in's cause") as crash:
+        async with serve(served_model(str(base)), settings, Path("log")):
+            pass
+    assert "an earlier cause" in Path("log").read_text()
+    assert "an earlier cause" not in str(crash.value)
+
+
+async def test_a_conversation_stays_with_one_copy(monkeypatch):
+    serving = {"engine": "vllm", "data_parallel": 4}
+    monkeypatch.setenv(FACTS_VARIABLE, json.dumps({"origin": {"serving": serving}}))
+
+    async def rank(*texts):
+        chat = [{"role": "user" if n else "system", "content": t} for n, t in enumerate(texts)]
+        body, seen = json.dumps({"messages": chat}).encode(), {}
+
+        async def receive():
+            return {"type": "http.request", "body": body}
+
+        async def engine(scope, receive, send):
+            request = Request(scope, receive)
+            seen.update(request.headers, body=await request.body())
+
+        scope = {"type": "http", "path": "/v1/chat/completions", "headers": []}
+        await Middleware(engine)(scope, receive, None)
+        assert seen["body"] == body
+        return seen.get(vllm_release.RANK_HEADER.lower())
+
+    first = [await rank("Rules.", f"Task {n}") for n in range(40)]
+    assert first == [await rank("Rules.", f"Task {n}", "More.") for n in range(40)]
+    assert (set(first), await rank()) == (set("0123"), None)
+
+
 async def test_a_failed_probe_stops_the_server(base, settings):
     Path("fault").write_text("loads no middleware")
     with pytest.raises(Failure, match="the probe 'origin' failed"):
@@ -153,7 +194,7 @@ async def test_a_failed_probe_stops_the_server(base, settings):
 
 def test_the_server_and_its_workers_end_when_redraft_is_killed(base, settings):
     Path("fault").write_text("loads no middleware")  # Which spares it the tokenizer.
-    flags = "--vllm-program", settings.vllm_program, "--port", 0, "--ignore-checks", "--log", "log"
+    flags = "--vllm-program", settings.vllm_program, "--port", 0, "--check-probes=false"
     with start("serve", base, *flags, env={"TMPDIR": str(Path.cwd())}) as redraft:
         ready = redraft.stdout.readline()
         family = descendants(redraft)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from redraft.planning import track_settings
+from redraft.track_defaults import track_settings
 from redraft_core.errors import UsageError
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings

@@ -1,17 +1,16 @@
 """The sandboxes that run this machine's own programs: bubblewrap, and none."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from redraft_core.errors import UsageError
+from redraft_core.nvidia import gpu_device
 from redraft_core.sandbox.base import HOME, MIB, NOBODY, Access, Limits, Process, Sandbox
 from redraft_core.sandbox.diagnosis import LAST_RESORT, fix_for
 
@@ -38,18 +37,6 @@ def _under_limits(
         *(*variables, *pinned),
         *("prlimit", "--core=0", f"--fsize={limits.disk_mib * MIB}", "--", *argv),
     ]
-
-
-@cache
-def _gpu_device(index: int) -> str:
-    """A GPU's number in nvidia-smi is not always that of its device file."""
-    said = ""
-    with suppress(OSError):
-        query = ["nvidia-smi", "-q", "-i", str(index)]
-        said = subprocess.run(query, capture_output=True, text=True).stdout
-    if minor := re.search(r"Minor Number\s*:\s*(\d+)", said):
-        return f"/dev/nvidia{minor[1]}"
-    raise UsageError(f"nvidia-smi finds no GPU {index}. Check --gpus and the driver.")
 
 
 class Bubblewrap(Sandbox):
@@ -85,7 +72,7 @@ class Bubblewrap(Sandbox):
             )
 
     def check_gpu(self, index: int) -> None:
-        _gpu_device(index)
+        gpu_device(index)
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
         access.unlock_workspace()
@@ -124,7 +111,7 @@ class Bubblewrap(Sandbox):
             mounts += ["--ro-bind", str(path), str(path)]
         for name, path in access.read_only.items():
             mounts += ["--ro-bind", str(path), f"{HOME}/{name}"]
-        for device in (*_FOR_GPUS, *map(_gpu_device, access.gpus)) if access.gpus else ():
+        for device in (*_FOR_GPUS, *map(gpu_device, access.gpus)) if access.gpus else ():
             mounts += ["--dev-bind-try", device, device]
         # Links such as /lib show one folder under several names, and each must be covered.
         for folder in {path.resolve() for path in access.hidden if path.is_dir()}:

@@ -13,10 +13,10 @@ from redraft import arex
 from redraft.agents import plan_batch, raise_for_failures, run_batches, track_workloads
 from redraft.commands.report import show_report
 from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
-from redraft.planning import track_settings
 from redraft.presets import merge, resolve
 from redraft.recipe import SERVED, RecipeServe
 from redraft.teachers import for_rollouts, overrides, read_teachers
+from redraft.track_defaults import track_settings
 from redraft_core.config import Settings, read_yaml
 from redraft_core.console import say
 from redraft_core.errors import UsageError

@@ -75,7 +75,8 @@ def run(
         Pipeline(resolved, save_path or RUNS / "new", pilot).run(until)
         print_result(json, {"stage": until, "path": save_path}, "All checks passed.")
         return
-    command = defining(resolved.model_dump(exclude={"pilot"})), pilot and resolved.pilot.tasks
+    settings = resolved.model_dump(exclude={"pilot", "max_lost_rollouts"})
+    command = defining(settings), pilot and resolved.pilot.tasks
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot)
         pipeline.run(until)
@@ -84,7 +85,8 @@ def run(
 
 def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
     tracks = {
-        name: {**settings.model_dump(mode="json"), "controls": section.controls}
+        name: settings.model_dump(mode="json")
+        | section.model_dump(mode="json", include={"controls", "serve"})
         for name, (settings, section) in track_plan(recipe).items()
     }
     teachers = {name: s.model_dump(mode="json") for name, s in recipe.rollout_settings().items()}

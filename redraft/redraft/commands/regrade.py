@@ -10,8 +10,8 @@ from cyclopts import Parameter
 from redraft import arex
 from redraft.commands.report import show_report
 from redraft.output import AsFlags, DryRun, Json, print_json
-from redraft.planning import with_whole_roles
 from redraft.presets import load_dotenv, merge
+from redraft.track_defaults import with_whole_roles
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.protocols import Model

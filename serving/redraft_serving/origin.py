@@ -1,0 +1,41 @@
+"""What a run records of the server that answered it."""
+
+from msgspec import structs
+
+from redraft_core.model_config import read_object
+from redraft_core.protocols import Origin, Serving
+from redraft_serving import transformers_engine, vllm_engine
+from redraft_serving.layout import Layout, plan_layout
+from redraft_serving.model import ServedModel, tensors_at_hand
+from redraft_serving.settings import ServeSettings
+
+_FROM_THE_MODEL = "context_length", "tool_parser", "reasoning_parser"
+
+
+def layout_for(model: ServedModel, settings: ServeSettings) -> Layout:
+    config = read_object(model.folder / "config.json")
+    return plan_layout(config, tensors_at_hand(model.folder), settings)
+
+
+def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) -> Origin:
+    """All but the engine's version, which the middleware adds."""
+    if layout.engine == "vllm":
+        context, parsers = layout.context_length, vllm_engine.parsers(model, settings)
+    else:
+        context, parsers = (
+            transformers_engine.longest_request(model, settings, layout),
+            (None, None),
+        )
+    checks = {"memory": settings.check_memory, "probes": settings.check_probes}
+    serving = Serving(
+        layout.engine,
+        context,
+        *parsers,
+        settings.quantization,
+        vllm_args=settings.vllm_args,
+        tensor_parallel=layout.tensor_parallel,
+        data_parallel=layout.data_parallel,
+        waived_checks=tuple(name for name, is_made in checks.items() if not is_made),
+        models_own=tuple(name for name in _FROM_THE_MODEL if getattr(settings, name) is None),
+    )
+    return structs.replace(model.origin, serving=serving)
