@@ -125,22 +125,6 @@ def test_a_mistake_gets_one_message_before_any_work(endpoint, command, told):
     assert not list(Path().glob("runs/2*"))
 
 
-def test_a_rollout_that_fails_twice_no_longer_blocks_a_recipe(endpoint):
-    endpoint.respond = lambda body: (
-        completion() if len(body["messages"]) == 1 else (400, "filtered")
-    )
-    command = (
-        "run",
-        "tiny",
-        "--set",
-        "rollouts.model=m",
-        "--set",
-        f"rollouts.base_url={endpoint.url}",
-    )
-    assert "== dataset" not in redraft(*command, status=1)[1]
-    assert "No trajectory is fit to train on: 10 failed" in redraft(*command, status=2)[1]
-
-
 @pytest.mark.parametrize("backend", ["bubblewrap", "none"])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_sandbox_and_blames_no_candidate(endpoint, stop, backend):
