@@ -91,7 +91,7 @@ def measure(settings: SftSettings, timed_steps: int, folder: Path) -> dict[str, 
         "mfu": sum(step["mfu"] * step["seconds"] for step in timed) / seconds if has_mfu else None,
         "peak_memory_gib": peak,
         "planned_memory_gib": plan.memory_per_gpu_gib,
-        "plan_error": plan.memory_per_gpu_gib / peak - 1,
+        "plan_error": plan.memory_per_gpu_gib / peak - 1 if HAS_GPU else None,
         "peak_tensors_gib": timed[-1].get("peak_memory_gib"),
         "planned_tensors_gib": plan.tensors_per_gpu_gib,
     }

@@ -1,8 +1,9 @@
 """The dataset folder: `train.jsonl`, `validation.jsonl` and a data card."""
 
 import codecs
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from redraft_core.chat_forms import in_openai_form
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, read_text
 from redraft_core.messages import Message, from_openai
@@ -76,6 +78,8 @@ class Row:
     """The positions of the messages that carry loss."""
     place: str = "row"
     masks_empty_reasoning: bool = False
+    doubts: Counter[str] = field(default_factory=Counter)
+    """`empty_replies`, which get no loss, and `guessed_thoughts`, which lack an opening tag."""
 
 
 def read_card(folder: Path) -> Card | None:
@@ -112,21 +116,27 @@ def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
 
 def parse_row(raw: Any, place: str) -> Row:
     try:
-        messages = [from_openai(message) for message in raw["messages"]]
-        tools = msgspec.convert(raw.get("tools") or [], list[dict[str, Any]])
-    except msgspec.ValidationError:
-        raise UsageError(f"{place}: `tools` must be a list of objects.") from None
-    except (KeyError, TypeError, AttributeError):
-        raise UsageError(f"{place}: needs `messages` in OpenAI's chat form.") from None
-    supervised = []
-    for position, message in enumerate(messages):
-        weight = raw["messages"][position].get("weight")
-        if message.role not in ("system", "user", "assistant", "tool"):
-            raise UsageError(f"{place}: the role {message.role!r} is unknown.")
-        if weight not in (0, 1, None):
+        chat = in_openai_form(raw, place)
+        messages = [from_openai(message) for message in chat["messages"]]
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+        raise UsageError(
+            f"{place}: needs `messages` with `role` and `content`, or `conversations` with "
+            "`from` and `value`. Any `tools` must be a list of objects."
+        ) from None
+    supervised, doubts = [], Counter[str]()
+    for position, (given, message) in enumerate(zip(chat["messages"], messages, strict=True)):
+        if (weight := given.get("weight")) not in (0, 1, None):
             raise UsageError(f"{place}: a weight must be 0 or 1, not {weight!r}.")
         if any(call.parsed() is None for call in message.tool_calls):
             raise UsageError(f"{place}: a tool call's arguments are not a JSON object.")
-        if message.role == "assistant" and weight != 0:
-            supervised.append(position)
-    return Row(messages, tools, supervised, place, raw.get(EMPTY_REASONING_WEIGHT) == 0)
+        if message.role != "assistant" or weight == 0:
+            continue
+        if not (message.content.strip() or message.tool_calls):
+            doubts["empty_replies"] += 1
+            continue
+        supervised.append(position)
+        text = given["content"]
+        if isinstance(text, str) and text != message.content and text.lstrip()[:7] != "<think>":
+            doubts["guessed_thoughts"] += 1
+    masks = raw.get(EMPTY_REASONING_WEIGHT) == 0
+    return Row(messages, chat["tools"], supervised, place, masks, doubts)

@@ -68,7 +68,7 @@ def test_presets_fit_the_hardware_that_they_name(plan, line, parameters):
     assert made["hardware"]["gpu_memory_gib"] == 79.2
     parts = made["memory_parts_gib"].values()
     assert made["memory_per_gpu_gib"] == pytest.approx(sum(parts), abs=0.01)
-    assert not any("will not start" in note for note in made["notes"])
+    assert not made["refusals"]
 
 
 def test_a_job_that_does_not_fit_is_a_result_and_no_error():
@@ -100,7 +100,7 @@ def test_each_piece_of_advice_fits_when_it_is_typed(plan, line):
         again = plan(f"{re.sub(r'--gpus [0-9]+', '', line) if '--gpus' in flags else line} {flags}")
         assert again["fits"], offer
         assert again["memory_per_gpu_gib"] == pytest.approx(float(promised), abs=0.06)
-        assert not any("will not start" in note for note in again["notes"])
+        assert not again["refusals"]
 
 
 def test_the_longest_length_is_the_last_that_fits(plan):
@@ -196,7 +196,15 @@ def test_trained_parameters_are_those_that_peft_makes():
     "flags", ["--gpus 3", "--max-length 50000 --set zero_stage=3 --gpu-memory 141"]
 )
 def test_what_training_would_refuse_is_said(plan, flags):
-    assert "will not start" in plan(f"qwen3-8b-full --host-memory 999 {flags}")["notes"][0]
+    assert plan(f"qwen3-8b-full --host-memory 999 {flags}")["refusals"]
+
+
+def test_the_verdict_ends_with_a_refusal_and_default_gpus_avoid_it(plan):
+    said = describe(make_plan(preset("tiny"), described(8)))
+    assert "It fits" not in said
+    assert "will not start" in said.splitlines()[-1]
+    made = plan("tiny --gpu-memory 24 --set batch_size=12")
+    assert (made["hardware"]["gpus"], made["refusals"]) == (6, [])
 
 
 @pytest.mark.parametrize(
@@ -212,6 +220,7 @@ def test_a_config_of_no_language_model_is_refused(tmp_path, config):
     [
         (["--gpus", "0"], "--gpus"),
         (["--gpu-name", "Voodoo"], "H100"),
+        (["--gpu-name", "L40S"], "Give --gpu-memory too"),
         (["--max-length", "0"], "max_length"),
     ],
 )

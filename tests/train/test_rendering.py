@@ -148,8 +148,10 @@ def test_what_a_template_would_silently_drop_is_refused(tokenizer):
     ("message", "told"),
     [
         ({"role": "assistant", "content": "a", "weight": 0.5}, "must be 0 or 1"),
-        ({"role": "gpt", "content": "a"}, "role 'gpt' is unknown"),
-        ({"from": "gpt"}, "OpenAI's chat form"),
+        ({"role": "bot", "content": "a"}, "speaker 'bot' is unknown"),
+        ({"text": "a"}, "needs `messages`"),
+        ({"role": "assistant", "content": "a", "train": False}, "`train` is not read"),
+        ({"role": "user", "content": [{"type": "image_url"}]}, "more than text"),
         (
             {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]},
             "JSON",

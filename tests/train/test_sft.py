@@ -225,3 +225,8 @@ def test_the_gpu_benchmark_runs_at_tiny_size():
     result = json.loads(subprocess.check_output(command, env=environment))
     assert (result["device"], result["mfu"]) == ("CPU", None)
     assert min(result["tokens_per_second"], result["planned_memory_gib"]) > 0
+
+
+def test_a_training_of_one_step_learns():
+    fine_tune(DATA, sft(epochs=1, batch_size=12), Path("out"))
+    assert logged("out", "learning_rate") == [1e-2]

@@ -70,9 +70,7 @@ class Ranks:
             )
         if (self.gpus or 0) > (visible := visible_gpus()) > 0:
             raise UsageError(f"--gpus is {self.gpus}, and this machine shows {visible}.")
-        micro_batches = settings.batch_size // settings.micro_batch_size
-        usable = [n for n in range(1, visible + 1) if micro_batches % (n * self.nodes) == 0]
-        gpus = self.gpus or max(usable, default=1)
+        gpus = self.gpus or settings.usable_gpus(visible, self.nodes)
         if not self.gpus and gpus < visible:
             say(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
         return replace(self, gpus=gpus)

@@ -43,7 +43,8 @@ class Renderer:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     drop_reasoning: bool = False
     counts: Counter[str] = field(default_factory=Counter)
-    """`turns` trained, the `shortened_turns` among them, and `refused_turns`, which never fit."""
+    """`turns` trained, the `shortened_turns` and `early_ends` among them, `refused_turns`, which
+    never fit, and `repeated_tokens`, which the template's rewriting of history costs."""
     _encoded: dict[str, list[int]] = field(default_factory=dict, init=False)
 
     def examples(self, row: Row) -> Iterator[Example]:
@@ -52,6 +53,7 @@ class Renderer:
         example, dropped = Example(), 0
         for position in row.supervised:
             prompt, reply = self._encode(_shown(chat, position, dropped), chat[position], row)
+            is_rewritten = not example.leads_to(prompt)
             if len(prompt) + len(reply) > self.max_length:
                 cut = self._cut(chat, position, dropped, row)
                 prompt, reply = self._encode(_shown(chat, position, cut), chat[position], row)
@@ -61,12 +63,16 @@ class Renderer:
                 dropped = cut
             if not example.leads_to(prompt):
                 yield example
+                if is_rewritten:
+                    self.counts["repeated_tokens"] += min(len(example.input_ids), len(prompt))
                 example = Example()
             masked = 0
             if row.masks_empty_reasoning and not row.messages[position].reasoning:
                 masked = self._empty_thinking(_shown(chat, position, dropped), reply, row)
             example.extend(prompt, reply, masked)
             self.counts.update(turns=1, shortened_turns=int(dropped > 0))
+            if self.tokenizer.eos_token_id in reply[:-1]:
+                self.counts["early_ends"] += 1
         if example.input_ids:
             yield example
 

@@ -91,6 +91,11 @@ class SftSettings(Settings):
     def lora_alpha(self) -> int:
         return 2 * self.lora_rank
 
+    def usable_gpus(self, offered: int, nodes: int) -> int:
+        """The most GPUs on each node among which a batch can be shared."""
+        micro_batches = self.batch_size // self.micro_batch_size
+        return max((n for n in range(1, offered + 1) if not micro_batches % (n * nodes)), default=1)
+
     def accumulation(self, ranks: int) -> int:
         """How many micro-batches each rank takes in one step."""
         at_once = ranks * self.micro_batch_size

@@ -31,8 +31,8 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
             raise Failure(
                 "training",
                 f"it diverged at step {state.global_step}, and a resume would do the same. "
-                "Lower learning_rate in a new --save-path. To keep what was learned, "
-                "`redraft train export` the last saved step, and give that as --base-model.",
+                "Lower learning_rate in a new --save-path. If a step was saved, you can go on "
+                "from it: `redraft train export` it, and give that as --base-model.",
             )
         if not state.is_world_process_zero:
             return

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_NOTICE = b"\nStopping once this step is saved. Ctrl-C now stops at once.\n"
+_NOTICE = b"\nStopping. A step under way is saved first. Ctrl-C now stops at once.\n"
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, write_json
 from redraft_train.base_models import load_tokenizer
 from redraft_train.batches import group_sequences
+from redraft_train.data_checks import check_counts, check_template_kwargs
 from redraft_train.rendering import IGNORED, Renderer
 from redraft_train.settings import SftSettings
 
@@ -65,6 +66,8 @@ class Split:
 
 def dataset_files(dataset: Path) -> dict[str, Path]:
     files = {split: path for split in SPLITS if (path := dataset / f"{split}.jsonl").is_file()}
+    if dataset.is_file():
+        raise UsageError(f"--dataset takes a folder. Save {dataset} in one, as train.jsonl.")
     if "train" not in files:
         raise UsageError(f"{dataset} is not a dataset: it has no train.jsonl.")
     return files
@@ -73,6 +76,7 @@ def dataset_files(dataset: Path) -> dict[str, Path]:
 def make_renderer(settings: SftSettings, offline: bool = False) -> Renderer:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
     tokenizer = load_tokenizer(settings.base_model, offline)
+    check_template_kwargs(str(tokenizer.chat_template), settings.template_kwargs)
     return Renderer(
         tokenizer, settings.max_length, settings.template_kwargs, settings.drop_reasoning
     )
@@ -85,7 +89,9 @@ def tokenise(dataset: Path, settings: SftSettings, folder: Path) -> None:
         rows = read_rows(files[split]) if split in files else iter(())
         with progress(f"{split} rows tokenised", None) as advance:
             write_split(folder / split, _render_all(renderer, rows, advance))
-    _report_losses(Split.read(folder / "train").counts, settings.max_length)
+    check_counts({split: Split.read(folder / split).counts for split in SPLITS}, settings)
+    if "validation" not in files and (others := {*dataset.glob("*.jsonl")} - {files["train"]}):
+        say(f"Warning: {min(others)} is not read. Name it validation.jsonl to validate on it.")
 
 
 def write_split(path: Path, rows: Iterator[tuple[list[Tokens], Counter[str]]]) -> None:
@@ -125,24 +131,9 @@ def _render_all(
 
 
 def _render(renderer: Renderer, rows: list[Row], number: int) -> tuple[list[Tokens], Counter[str]]:
-    renderer.counts = Counter()
+    renderer.counts = rows[number].doubts.copy()
     sequences = []
     for example in renderer.examples(rows[number]):
         ids = np.array(example.input_ids, np.int32)
         sequences.append(np.where(np.array(example.labels) == IGNORED, ~ids, ids))
     return sequences, renderer.counts
-
-
-def _report_losses(counts: dict[str, int], max_length: int) -> None:
-    refused, shortened = counts["refused_turns"], counts["shortened_turns"]
-    too_long = f"{refused} turns do not fit max_length ({max_length}) with their task"
-    if not counts["sequences"]:
-        cause = f"{too_long}. Raise it" if refused else "no assistant message has weight 1"
-        raise UsageError(f"Nothing to train on: {cause}.")
-    if refused:
-        say(f"Warning: {too_long}, and are not trained on.")
-    if shortened:
-        say(
-            f"Warning: to fit max_length, {shortened} of {counts['turns']} turns see less history "
-            "than when served."
-        )

@@ -66,10 +66,11 @@ def sft(
             return
         info = fine_tune(dataset, settings, folder, ranks)
     text = (
-        "The checkpoint is in {folder}. Over {steps} steps on {supervised_tokens} supervised "
-        "tokens, the loss went from {first_loss:.3f} to {last_loss:.3f}.\n"
-        "Serve it with: redraft serve {folder}"
+        "The checkpoint is in {folder}. Steps: {steps}. Supervised tokens in an epoch: "
+        "{supervised_tokens:,}.\nLoss: {first_loss:.3f} on the first batch, {last_loss:.3f} on the "
+        "last" + ", {validation_loss:.3f} on validation" * ("validation_loss" in info.training)
     ).format(folder=folder, **info.training)
+    text += f".\nServe it with: redraft serve {folder}"
     text += f"\nNote: {info.stand_in}." if info.stand_in else ""
     print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
 

@@ -46,6 +46,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     sequences: int
     tokens: int
     """Of one epoch."""
+    epochs: float
     steps: int
     gpu_hours: float | None
     """None where the speed of the hardware is unknown."""
@@ -53,6 +54,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     longest_max_length: int | None
     advice: tuple[str, ...]
     """Alternatives that would fit. Empty if the plan does."""
+    refusals: tuple[str, ...]
+    """Why training would not start, even if it fits."""
     notes: tuple[str, ...]
     """What was assumed."""
 
@@ -66,7 +69,7 @@ def make_plan(
     """`lengths` are those of the sequences to train. Without them, `max_length` must fit."""
     config = base_config(settings.base_model)
     model = read_architecture(config)
-    notes = list(_notes(model, settings, hardware))
+    notes = list(_notes(model, hardware))
     length = max(lengths) if lengths else settings.max_length
     known = bool(lengths)
     if not lengths:
@@ -99,11 +102,13 @@ def make_plan(
         disk_parts_gib=_in_gib(needs.disk),
         sequences=len(lengths),
         tokens=sum(lengths),
+        epochs=settings.epochs,
         steps=steps,
         gpu_hours=gpu_hours,
         hours=gpu_hours and gpu_hours / hardware.ranks,
         longest_max_length=longest_fitting(needs),
         advice=advise(needs),
+        refusals=tuple(_refusals(model, settings, hardware)),
         notes=tuple(notes),
     )
 
@@ -122,13 +127,16 @@ def _base_bytes(config: dict[str, Any], model: Architecture) -> float:
     return model.parameters * width * (_WITH_OTHER_TOWERS if "text_config" in config else 1)
 
 
-def _notes(model: Architecture, settings: SftSettings, hardware: Hardware) -> Iterator[str]:
+def _refusals(model: Architecture, settings: SftSettings, hardware: Hardware) -> Iterator[str]:
     try:
         settings.accumulation(hardware.ranks)
     except UsageError as error:
-        yield f"Training will not start like this: {error}"
+        yield str(error)
     if model.context and settings.max_length > model.context:
-        yield f"Training will not start like this: the model takes only {model.context:,} tokens."
+        yield f"max_length is above the {model.context:,} tokens that the model takes."
+
+
+def _notes(model: Architecture, hardware: Hardware) -> Iterator[str]:
     if model.model_type not in _MEASURED_FAMILIES:
         yield f"The formulas were not checked on {model.model_type} models, and may be far off."
     if hardware.assumed:

@@ -19,7 +19,7 @@ GIB = 2**30
 
 _USABLE_SHARE = 0.99
 """GPU memory is sold in binary units, and the driver keeps some: "80 GB" leaves 79.2 GiB."""
-_USUAL_GPUS, _USUAL_GPU_GB, _USUAL_GPU, _USUAL_HOST_GIB_PER_GPU = 8, 80, "H100", 128
+USUAL_GPUS, _USUAL_GPU_GB, _USUAL_GPU, _USUAL_HOST_GIB_PER_GPU = 8, 80, "H100", 128
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -54,9 +54,9 @@ def described(
     host_memory_gib: float | None = None,
 ) -> Hardware:
     """Machines elsewhere. What is not given is that of a usual training node."""
-    count = gpus or _USUAL_GPUS
+    count = gpus or USUAL_GPUS
     defaults = {
-        f"{_USUAL_GPUS} GPUs a node (--gpus)": gpus,
+        f"{USUAL_GPUS} GPUs a node (--gpus)": gpus,
         f"{_USUAL_GPU_GB} GB a GPU (--gpu-memory)": gpu_memory_gb,
         f"the speed of an {_USUAL_GPU} (--gpu-name)": gpu_name,
         f"{_USUAL_HOST_GIB_PER_GPU} GiB of host memory for each GPU (--host-memory)": (

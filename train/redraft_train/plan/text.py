@@ -23,11 +23,10 @@ def describe(plan: Plan) -> str:
     ranks += f" on each of {hardware.nodes} nodes" if hardware.nodes > 1 else ""
     gpu = plan.memory_per_gpu_gib, hardware.gpu_memory_gib, plan.memory_parts_gib
     host = plan.host_memory_gib, hardware.host_memory_gib, plan.host_parts_gib
-    work = (
-        f"{plan.steps:,} steps over {plan.sequences:,} sequences of {plan.tokens:,} tokens in all"
-    )
+    work = f"Steps: {plan.steps:,}. Epochs: {plan.epochs:g}, each of {plan.sequences:,} sequences "
+    work += f"and {plan.tokens:,} tokens"
     if plan.gpu_hours is not None:
-        work += f": {plan.gpu_hours:,.1f} GPU hours, {plan.hours:,.1f} hours on the clock"
+        work += f". In all, {plan.gpu_hours:,.1f} GPU hours, {plan.hours:,.1f} hours on the clock"
     lines = [
         f"{plan.base_model}: {plan.parameters:,} parameters, {plan.trained_parameters:,} trained",
         f"{ranks}, sequences of up to {plan.length:,} tokens",
@@ -40,6 +39,7 @@ def describe(plan: Plan) -> str:
         *plan.notes,
         "",
         *_verdict(plan),
+        *(f"Training will not start like this: {refusal}" for refusal in plan.refusals),
     ]
     return "\n".join(lines)
 
@@ -54,9 +54,11 @@ def _section(title: str, total: float, available: float | None, parts: Parts) ->
 def _verdict(plan: Plan) -> list[str]:
     longest = "No max_length fits with these settings."
     if plan.longest_max_length:
-        longest = f"The longest max_length that fits is {plan.longest_max_length:,}."
+        longest = (
+            f"The longest max_length that fits is {plan.longest_max_length:,}, with no margin."
+        )
     if plan.fits:
-        return [f"It fits. {longest}"]
+        return [f"{'There is room for it' if plan.refusals else 'It fits'}. {longest}"]
     return [
         f"It does not fit: too little {' and '.join(plan.short_of)}. {longest}",
         "Any one of these is enough:",
