@@ -5,7 +5,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from redraft_core.console import progress, say
-from redraft_core.errors import Failure
+from redraft_core.errors import Failure, UsageError
 from redraft_core.events import Failed, Regraded
 from redraft_core.files import (
     checksum,
@@ -15,9 +15,10 @@ from redraft_core.files import (
     write_json,
 )
 from redraft_core.loop import Loop
+from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
-from redraft_core.protocols import Model, Origin, Task
-from redraft_core.record import Record, Trajectory, select
+from redraft_core.protocols import Model, Origin, Task, Usage
+from redraft_core.record import Record, select
 from redraft_core.run import (
     MANIFEST,
     RESULT,
@@ -33,6 +34,7 @@ from redraft_core.run import (
 from redraft_core.settings import AGENT, JUDGE, RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import CapReached, Purse
+from redraft_core.spent import Spent, by_round, on_judging
 from redraft_core.together import for_each
 
 FAILURES_SHOWN = 3
@@ -58,29 +60,31 @@ class Batch:
             for task in tasks:
                 prompts = checksum([PROMPTS.checksum, task.prompts, self.skills])
                 self.tasks[TaskEntry.of(track, task, prompts)] = task
+        self.size = len(self.tasks) * settings.cases_per_task
         self.manifest = self._plan()
 
     def unfinished(self) -> list[Case]:
         return [
             case
             for case in cases(self.folder, self.manifest)
-            if (result := case.result(self.settings.budget)) is None or result.status == "failed"
+            if (result := case.result()) is None or result.status == "failed"
         ]
 
     def failed(self) -> set[Case]:
-        return {case for case in self.unfinished() if case.result(self.settings.budget)}
+        return {case for case in self.unfinished() if case.result()}
 
     async def run(self, models: Mapping[str, Model], purse: Purse | None = None) -> None:
         """Run what is unfinished, failed cases included. Raises Failure if a cap stops that."""
         purse = purse or Purse(self.settings.spending_cap)
         with claim(self.folder, MANIFEST):
             self.manifest = self._plan()  # Another command may have got here first.
+            self._check_prices()
             models = purse.metered(self.folder, self.settings, models)
             write_json(self.folder / MANIFEST, self.manifest)
             if self.manifest.is_private:
                 mark_private(self.folder)
             queue = self.unfinished()
-            total, failed = len(self.tasks) * self.settings.seeds, 0
+            total, failed = self.size, 0
             left = len(queue)
 
             async def work(case: Case) -> None:
@@ -120,7 +124,18 @@ class Batch:
         record = Record(case.folder)
         if record.trajectory.grading != case.grading:
             record.append(Regraded(case.grading))
-        return Loop(self.tasks[case.task], models, self.settings, record, self.skills)
+        settings = self.settings.model_copy(update={"rounds": (case.budget,)})
+        return Loop(self.tasks[case.task], models, settings, record, self.skills, self._tariff())
+
+    def _tariff(self) -> Tariff:
+        return Tariff(self.settings, self.size, self.manifest.origin.serving)
+
+    def _check_prices(self) -> None:
+        roles = self.settings.endpoints.keys() - {JUDGE}
+        some = Spent(dict.fromkeys(roles, Usage(1, 1)), bool(self.settings.search), 1)
+        if self.settings.max_cost and not (tariff := self._tariff()).of(some):
+            lacking = "; ".join(tariff.lacking(some)) or "a price above 0, such as --gpu-hour-price"
+            raise UsageError(f"--max-cost needs {lacking}.")
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
         loop, earlier, failure = self._open(case, models), case.stored_result(), None
@@ -145,7 +160,8 @@ class Batch:
             tallies={**state.tallies, **loop.episode.tallies()},
             grading=case.grading,
             seconds=round(state.seconds, 3),
-            tokens=_tokens_by_round(state),
+            spent=by_round(state, loop.episode.searches()),
+            judging=on_judging(state),
         )
         write_json(case.folder / RESULT, result)
         return result
@@ -159,13 +175,3 @@ async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int) -> Non
         if rank is not None and ended.candidate is not None:
             grade = await loop.episode.grade(number, ended.candidate)
         graded.append(RoundResult(rank, grade, select(played[:number])))
-
-
-def _tokens_by_round(state: Trajectory) -> list[int] | None:
-    calls = [(number, call) for number, call in state.calls if call.role != JUDGE]
-    tokens = [0] * max((number for number, _ in calls), default=0)
-    for number, call in calls:
-        if call.reply.usage is None:
-            return None
-        tokens[number - 1] += call.reply.usage.prompt + call.reply.usage.completion
-    return tokens

@@ -1,10 +1,14 @@
-"""How much of its rounds, calls and time a case has left."""
+"""How much of its rounds, calls and time a case has left, and whether to stop before that."""
 
 import math
 from dataclasses import dataclass
 
+from redraft_core.errors import UsageError
+from redraft_core.prices import Tariff
 from redraft_core.record import Trajectory
 from redraft_core.settings import RunSettings
+from redraft_core.spent import by_round, total
+from redraft_core.stopping import CAPS, STOPPED_BY, stalled_after
 
 MAX_MALFORMED_IN_A_ROW = 3
 
@@ -14,6 +18,7 @@ class Budget:
     state: Trajectory
     settings: RunSettings
     must_answer: bool
+    tariff: Tariff
 
     @property
     def is_late(self) -> bool:
@@ -38,8 +43,29 @@ class Budget:
             return "time_spent"
         if self.state.counted_calls >= (self.settings.max_calls or math.inf):
             return "calls_spent"
+        if self.state.rounds and not self.state.calls_in_round and (part := self._stopping_part()):
+            return STOPPED_BY + part
         is_between_rounds = self.state.is_unreviewed and not self.state.calls_in_round
         return self._nearly_spent() if self.must_answer and is_between_rounds else None
+
+    def _stopping_part(self) -> str | None:
+        """From whole rounds alone, so that a replay of the rule stops where the loop would."""
+        state, rule = self.state, self.settings.stopping
+        if not rule:
+            return None
+        ranks = [ended.feedback.rank for ended in state.rounds]
+        watches_gains = "patience" in rule or "min_gain" in rule
+        patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
+        if watches_gains and stalled_after(ranks, patience, min_gain):
+            return "patience"
+        spent = total(by_round(state)[: len(ranks)])
+        for cap, used in zip(CAPS, self.tariff.measures(spent), strict=True):
+            if cap in rule and used is None:
+                flag = cap.replace("_", "-")
+                raise UsageError(f"An endpoint reports no token usage, so --{flag} cannot be kept.")
+            if used is not None and used >= rule.get(cap, math.inf):
+                return cap
+        return None
 
     def _nearly_spent(self) -> str | None:
         if self.state.seconds >= self.settings.seconds:

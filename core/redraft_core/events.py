@@ -80,6 +80,8 @@ class Scored(_Event, frozen=True):
     message: Message
     pointed_back_to: int | None = None
     """After a plateau, the best round, which `message` tells the agent to go back to."""
+    searches: int = 0
+    """Since the case began."""
 
 
 class Ended(_Event, frozen=True):

@@ -13,6 +13,7 @@ from redraft_core.calls import FINISH, READ_SKILL, UPDATE_CONTEXT, checked_argum
 from redraft_core.events import Ended, Extended, Observed, Opened, Replied, Scored, Started
 from redraft_core.files import checksum
 from redraft_core.messages import Message, ToolCall, last_code_block
+from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import BadCall, ContextOverflow, Feedback, Model, Reply, Request, Task
 from redraft_core.record import Record
@@ -31,6 +32,7 @@ class Loop:
         settings: RunSettings,
         record: Record,
         skills: Mapping[str, Skill] | None = None,
+        tariff: Tariff | None = None,
     ) -> None:
         self.task = task
         self.models = models
@@ -38,7 +40,7 @@ class Loop:
         self.record = record
         self.skills = skills or {}
         self.state = record.trajectory
-        self.budget = Budget(self.state, settings, task.must_answer)
+        self.budget = Budget(self.state, settings, task.must_answer, tariff or Tariff(settings, 1))
         self.tools = offered_tools(task, settings)
         self.submit_name = task.submit.name if self.tools else None
         # Where a review is the feedback, that is all that `blind` withholds.
@@ -199,7 +201,7 @@ class Loop:
             left=left,
         )
         message = Message("tool" if call_id else "user", text + self._time_left(), "", (), call_id)
-        self.record.append(Scored(candidate, feedback, message, pointed_back_to=best))
+        self.record.append(Scored(candidate, feedback, message, best, self.episode.searches()))
 
     async def _end_case(self, reason: str, call_id: str | None = None) -> None:
         answer = Message("tool", PROMPTS("finished"), tool_call_id=call_id) if call_id else None

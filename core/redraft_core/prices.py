@@ -1,9 +1,12 @@
-"""What a role's tokens cost."""
+"""What tokens, searches and GPU hours cost."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from redraft_core.protocols import Usage
+from redraft_core.protocols import Serving, Usage
 from redraft_core.settings import AGENT, RULE_BASED, Endpoint, RunSettings
+from redraft_core.spent import Spent
 
 
 class Prices(NamedTuple):
@@ -37,3 +40,62 @@ def prices_for(settings: RunSettings, role: str) -> Prices | None:
 def price_flags(role: str) -> str:
     prefix = "--" if role == AGENT else f"--roles.{role}."
     return f"{prefix}input-price and {prefix}output-price"
+
+
+@dataclass
+class Tariff:
+    """A run's prices. The cases that run at once share its GPUs, as if these were never idle."""
+
+    settings: RunSettings
+    cases: int
+    serving: Serving | None = None
+
+    @cached_property
+    def gpus(self) -> int:
+        settings, serving = self.settings, self.serving
+        is_on_gpus = serving and serving.engine == "vllm"
+        served = serving.tensor_parallel * serving.data_parallel if serving and is_on_gpus else 0
+        return settings.gpu_count or (served + len(settings.gpus) if served else 0)
+
+    @cached_property
+    def at_once(self) -> int:
+        return max(1, min(self.settings.concurrency, self.cases))
+
+    def of(self, spent: Spent) -> float | None:
+        """None if any part is unknown."""
+        parts = self.parts(spent).values()
+        return None if None in parts else sum(filter(None, parts))
+
+    def measures(self, spent: Spent) -> tuple[int | None, float | None, float]:
+        """Tokens, money and seconds."""
+        return spent.tokens, self.of(spent), spent.seconds
+
+    def parts(self, spent: Spent) -> dict[str, float | None]:
+        """By role, and for `searches` and `gpus` where they cost anything."""
+        settings, parts = self.settings, dict[str, float | None]()
+        for role, usage in spent.usage.items():
+            prices = self._prices(role)
+            parts[role] = 0 if prices == FREE else prices.of(usage) if prices and usage else None
+        if spent.searches and settings.search != "corpus" and not settings.replay:
+            price = settings.search_price
+            parts["searches"] = None if price is None else price * spent.searches
+        if settings.gpu_hour_price:
+            hours = spent.seconds / 3600 * self.gpus / self.at_once
+            parts["gpus"] = hours * settings.gpu_hour_price if self.gpus else None
+        return parts
+
+    def lacking(self, spent: Spent) -> list[str]:
+        """What would have to be given for `spent` to have a price."""
+        flags = {"searches": "--search-price", "gpus": "--gpu-count"}
+        return [
+            flags.get(part)
+            or (f"the {part}'s token counts" if self._prices(part) else price_flags(part))
+            for part, cost in self.parts(spent).items()
+            if cost is None
+        ]
+
+    def _prices(self, role: str) -> Prices | None:
+        """Tokens from GPUs that are paid by the hour need no price of their own."""
+        settings = self.settings
+        is_ours = settings.endpoints.get(role, settings).base_url == settings.base_url
+        return prices_for(settings, role) or (FREE if is_ours and settings.gpu_hour_price else None)

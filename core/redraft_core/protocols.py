@@ -138,6 +138,10 @@ class Episode(Protocol):
         """Whatever it counts for reports."""
         return {}
 
+    def searches(self) -> int:
+        """How many it has made, which may have a price."""
+        return 0
+
     async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
 
     async def grade(self, round_number: int, candidate: str) -> Verdict: ...

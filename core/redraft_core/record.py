@@ -57,6 +57,8 @@ class Trajectory:
     tools: tuple[Tool, ...] = ()
     contexts: list[list[Turn]] = field(default_factory=list)
     rounds: list[Scored] = field(default_factory=list)
+    round_ends: list[float] = field(default_factory=list)
+    """The case's clock at each."""
     calls: list[tuple[int, Replied]] = field(default_factory=list)
     """Every model call, with the number of its round."""
     ending: str | None = None
@@ -140,6 +142,7 @@ class Trajectory:
                     self._blame_last_reply()
                 self._add(event.message)
                 self.rounds.append(event)
+                self.round_ends.append(self.seconds)
                 self.rounds_in_context += 1
                 self.calls_in_round = self.malformed_in_a_row = 0
                 self.is_forced, self.is_unreviewed = False, True

@@ -3,6 +3,7 @@
 import importlib.metadata
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +14,8 @@ from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Calibration, Origin, Task, Verdict
 from redraft_core.provenance import commit_of, describe_machine
-from redraft_core.settings import defining
+from redraft_core.settings import defining, reported_budgets
+from redraft_core.spent import Spent
 
 MANIFEST = "run.json"
 RESULT = "result.json"
@@ -76,6 +78,13 @@ class Manifest(Struct, kw_only=True):
     def budget(self) -> int:
         return int(self.settings["rounds"][-1])
 
+    @property
+    def own_budgets(self) -> Sequence[int]:
+        """Those that have cases of their own."""
+        if self.settings["independent_budgets"]:
+            return reported_budgets(self.settings["rounds"])
+        return [self.budget]
+
 
 class RoundResult(Struct, frozen=True):
     rank: float | None
@@ -98,8 +107,9 @@ class Result(Struct, frozen=True, kw_only=True):
     tallies: dict[str, int]
     grading: int
     seconds: float
-    tokens: list[int] | None
-    """Tokens spent in each round. None if the model reported no usage."""
+    spent: list[Spent]
+    """In each round that was begun."""
+    judging: Spent
 
     def selected_grade(self, budget: int) -> Verdict | None:
         known = self.rounds[:budget]
@@ -118,6 +128,7 @@ class Case(Struct, frozen=True):
     seed: int
     folder: Path
     grading: int
+    budget: int
 
     def latest_result(self) -> Result | None:
         path = self.folder / RESULT
@@ -128,10 +139,10 @@ class Case(Struct, frozen=True):
         result = self.latest_result()
         return result if result and result.grading == self.grading else None
 
-    def result(self, budget: int) -> Result | None:
-        """The result, unless the case has yet to be run or extended to `budget`."""
+    def result(self) -> Result | None:
+        """The result, unless the case has yet to be run or extended to its budget."""
         result = self.stored_result()
-        if result and result.ending == ROUNDS_SPENT and result.budget < budget:
+        if result and result.ending == ROUNDS_SPENT and result.budget < self.budget:
             return None
         return result
 
@@ -160,10 +171,13 @@ def find_runs(paths: Sequence[Path], stage: str = "eval") -> list[Path]:
 
 
 def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:
-    for task in manifest.tasks:
-        for seed in range(manifest.settings["seeds"]):
-            place = folder / "cases" / task.track / task.id / f"seed-{seed}"
-            yield Case(task, seed, place, manifest.grading)
+    settings = manifest.settings
+    for task, seed, budget in product(
+        manifest.tasks, range(settings["seeds"]), manifest.own_budgets
+    ):
+        name = f"seed-{seed}" + f"-rounds-{budget}" * settings["independent_budgets"]
+        place = folder.joinpath("cases", task.track, task.id, name)
+        yield Case(task, seed, place, manifest.grading, budget)
 
 
 def now() -> str:
@@ -191,7 +205,7 @@ def plan_manifest(
     run = read_manifest(folder)
     new.origin = origin or run.origin
     refuse_changes(folder, _conflicts(run, new) + _origin_conflicts(run.origin, new.origin))
-    if new.budget > run.budget:
+    if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)
     if changed := differences(_changeable(run), _changeable(new)):
         run.changes.append(Change(now(), changed))
@@ -217,6 +231,10 @@ def _conflicts(old: Manifest, new: Manifest) -> list[str]:
     found = differences(defining(old.settings, _MAY_GROW), defining(new.settings, _MAY_GROW))
     if new.budget < old.budget:
         found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")
+    elif old.settings["independent_budgets"] and not {*old.own_budgets} <= {*new.own_budgets}:
+        found.append(
+            f"rounds was {list(old.own_budgets)}, and independent budgets can only be added"
+        )
     if new.settings["seeds"] < old.settings["seeds"]:
         found.append(f"seeds was {old.settings['seeds']} and can only grow")
     current = {(task.track, task.id): task for task in new.tasks}

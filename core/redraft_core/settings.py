@@ -22,6 +22,7 @@ from pydantic import (
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import checksum
+from redraft_core.stopping import StoppingRule
 from redraft_core.track_settings import CodingSettings, ResearchSettings
 
 Backend = Literal["bubblewrap", "docker", "none"]
@@ -43,6 +44,9 @@ _OPERATIONAL = {
     "input_price",
     "cached_price",
     "output_price",
+    "search_price",
+    "gpu_hour_price",
+    "gpu_count",
     "spending_cap",
     "concurrency",
     "port",
@@ -64,6 +68,11 @@ def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> di
     }
 
 
+def reported_budgets(rounds: Sequence[int]) -> Sequence[int]:
+    """Those listed, or all up to a lone one."""
+    return rounds if len(rounds) > 1 else range(1, rounds[0] + 1)
+
+
 def key_variable(name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
         raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
@@ -77,7 +86,25 @@ class Sampling(Settings):
     """Nucleus sampling threshold."""
 
 
-class Endpoint(Sampling):
+class TokenPrices(Settings):
+    input_price: NonNegativeFloat | None = None
+    """The price of a million input tokens."""
+    cached_price: NonNegativeFloat | None = None
+    """The price of a million cached input tokens. Unset, the input price."""
+    output_price: NonNegativeFloat | None = None
+    """The price of a million output tokens, which include the reasoning."""
+
+
+class OtherPrices(Settings):
+    search_price: NonNegativeFloat | None = None
+    """The price of one search."""
+    gpu_hour_price: NonNegativeFloat | None = None
+    """The price of one GPU for an hour, for a model that you serve yourself."""
+    gpu_count: PositiveInt | None = None
+    """The GPUs that a run holds. Default: those of a server of Redraft's, and --gpus."""
+
+
+class Endpoint(TokenPrices, Sampling):
     """One role's model, and how to reach it."""
 
     model: str | None = None
@@ -96,12 +123,6 @@ class Endpoint(Sampling):
     """Seconds to wait for one reply."""
     retries: Annotated[int, Field(ge=0)] = 8
     """How often a request is repeated after a passing fault."""
-    input_price: NonNegativeFloat | None = None
-    """The price of a million input tokens."""
-    cached_price: NonNegativeFloat | None = None
-    """The price of a million cached input tokens. Unset, the input price."""
-    output_price: NonNegativeFloat | None = None
-    """The price of a million output tokens, which include the reasoning."""
 
     @model_validator(mode="before")
     @classmethod
@@ -152,11 +173,13 @@ class Endpoint(Sampling):
         return fields or None
 
 
-class RunSettings(ResearchSettings, CodingSettings, Endpoint):
+class RunSettings(ResearchSettings, CodingSettings, StoppingRule, OtherPrices, Endpoint):
     """The agent's endpoint, and what it is asked to do."""
 
     rounds: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = (4,)
     """The round budget. 1,2,4,8 runs to 8 once and reports those budgets."""
+    independent_budgets: bool = False
+    """Run each budget on its own, so that the agent never expects more rounds than count."""
     actions: Literal["tools", "reply"] = "tools"
     """How a candidate is handed in: by a tool call, or as the reply's last code block."""
     control: Control | None = None
@@ -235,6 +258,10 @@ class RunSettings(ResearchSettings, CodingSettings, Endpoint):
     @property
     def budget(self) -> int:
         return self.rounds[-1]
+
+    @property
+    def cases_per_task(self) -> int:
+        return self.seeds * (len(reported_budgets(self.rounds)) if self.independent_budgets else 1)
 
     @property
     def endpoints(self) -> dict[str, Endpoint]:

@@ -12,6 +12,7 @@ from redraft_core.files import FORMAT, checksum, differences
 from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining
+from redraft_core.spent import total
 from redraft_eval import benchmarks, research
 from redraft_eval.arms import Arm, unlike_conditions
 from redraft_eval.intervals import Interval, mean_interval
@@ -170,8 +171,7 @@ def _serving_warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
 
 def _point(arm: Arm, rounds: int) -> Point:
     scores = list(arm.scores(rounds).values())
-    spent = [sum(result.tokens[:rounds]) for result in arm.results if result.tokens is not None]
-    tokens = sum(spent) if len(spent) == len(arm.results) else None
+    tokens = total(each for result in arm.results for each in result.spent[:rounds]).tokens
     return Point(rounds, fmean(scores), mean_interval(scores), tokens)
 
 

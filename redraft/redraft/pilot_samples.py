@@ -2,19 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
-import msgspec
 from msgspec import Struct
 from scipy.special import stdtrit
 
 from redraft_core.protocols import Usage
 from redraft_core.record import Trajectory, replay
 from redraft_core.run import Case, Manifest, cases
-from redraft_core.settings import JUDGE, RunSettings
+from redraft_core.settings import RunSettings
+from redraft_core.spent import by_round, on_judging, total
 from redraft_tasks.tracks import Track
 
 _WEB_TALLIES = ("searches", "scholar_searches", "visits")
@@ -40,7 +40,7 @@ def sum_of(estimates: Iterable[Estimate | None]) -> Estimate | None:
 
 
 @dataclass(frozen=True)
-class Spent:
+class Footprint:
     """By one case."""
 
     usage: dict[str, Usage | None]
@@ -55,10 +55,10 @@ class Spent:
 class Sample:
     """The finished cases of one model on one track."""
 
-    by_task: list[list[tuple[Case, Spent]]]
+    by_task: list[list[tuple[Case, Footprint]]]
     planned: int
 
-    def total(self, figure: Callable[[Case, Spent], float]) -> Estimate:
+    def total(self, figure: Callable[[Case, Footprint], float]) -> Estimate:
         """Seeds are averaged first, because they are not independent tasks."""
         means = [fmean(figure(*each) for each in task) for task in self.by_task]
         mean = fmean(means)
@@ -68,35 +68,27 @@ class Sample:
         return Estimate(mean, max(0, mean - half), mean + half).times(self.planned)
 
     @property
-    def spent(self) -> list[Spent]:
+    def spent(self) -> list[Footprint]:
         return [spent for task in self.by_task for _, spent in task]
 
 
 def read_sample(run: Path, manifest: Manifest, track: Track, settings: RunSettings) -> Sample:
     by_task = defaultdict(list)
     for case in cases(run, manifest):
-        result = case.result(manifest.budget) if case.task.track == track.name else None
+        result = case.result() if case.task.track == track.name else None
         if result and result.status == "done":  # A failed case has paid for only a part.
             web = sum(result.tallies.get(name, 0) for name in _WEB_TALLIES)
             by_task[case.task].append((case, _spent(replay(case.folder)[0], web)))
     tasks = len(track.folders) + len(track.questions)
-    return Sample(list(by_task.values()), tasks * settings.seeds)
+    return Sample(list(by_task.values()), tasks * settings.cases_per_task)
 
 
-def _spent(trajectory: Trajectory, web_requests: int) -> Spent:
-    by_role = defaultdict(list)
-    for _, call in trajectory.calls:
-        by_role[call.role].append(call.reply.usage)
-    grading = sum(call.seconds for _, call in trajectory.calls if call.role == JUDGE)
-    return Spent(
-        {role: _added(usages) for role, usages in by_role.items()},
+def _spent(trajectory: Trajectory, web_requests: int) -> Footprint:
+    judging = on_judging(trajectory)
+    return Footprint(
+        total([*by_round(trajectory), judging]).usage,
         web_requests,
-        trajectory.seconds + grading,
+        trajectory.seconds + judging.seconds,
         sum(call.seconds for _, call in trajectory.calls),
         sum(turn.message.guess_tokens() for turns in trajectory.contexts for turn in turns),
     )
-
-
-def _added(usages: Sequence[Usage | None]) -> Usage | None:
-    known = [msgspec.structs.astuple(usage) for usage in usages if usage]
-    return Usage(*map(sum, zip(*known, strict=True))) if len(known) == len(usages) else None

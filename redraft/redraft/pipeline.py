@@ -144,7 +144,7 @@ class Pipeline:
                 await run_batches(batches)
         # A case that always fails, say at a content filter, must not block the recipe for good.
         lost = sum(len(batch.failed()) for batch in batches)
-        total = sum(len(batch.tasks) * batch.settings.seeds for batch in batches)
+        total = sum(batch.size for batch in batches)
         said = f"{lost} of {total} rollouts failed twice"
         if lost > 1 and lost / total > self.recipe.max_lost_rollouts:
             fix = "The same command retries them. To go on without them, raise max_lost_rollouts."

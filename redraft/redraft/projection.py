@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from redraft.agents import Workload
 from redraft.evaluation import as_served
-from redraft.pilot_samples import Estimate, Sample, Spent, read_sample, sum_of
+from redraft.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
 from redraft.pipeline import Pipeline
 from redraft.recipe import Stage
 from redraft_core.dataset import Card, read_card
@@ -96,7 +96,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
     if later := [s for s in ("training", "evaluation") if recipe.train and s not in stages]:
         notes.append(f"Not projected, as the pilot stopped earlier: {' and '.join(later)}.")
     for line in lines:
-        _price_gpus(line, recipe.pilot.gpu_hour_price)
+        _price_gpus(line, recipe.eval.gpu_hour_price)
     notes += sorted(filter(None, _stand_ins([*pilot.rollout_runs, *pilot.eval_runs])))
     figures = "input_tokens", "output_tokens", "hours", "gpu_hours", "cost"
     unpriced = [each for line in lines for each in line.unpriced]
@@ -224,7 +224,7 @@ def _growth(
     totals, trained = [], 0.0
     for run, samples in enumerate(taught, 1):
 
-        def size(case: Case, spent: Spent, run: int = run) -> float:
+        def size(case: Case, spent: Footprint, run: int = run) -> float:
             return spent.context_size * ((run, case.task.track, case.task.id, case.seed) in kept)
 
         totals += [sample.total(size) for sample in samples if sample.by_task]
@@ -245,7 +245,7 @@ def _price_gpus(line: Line, price: float | None) -> None:
         return
     if line.sampled:
         line.unpriced.append(
-            "GPU hours, without pilot.gpu_hour_price"
+            "GPU hours, without eval.gpu_hour_price"
             if line.gpu_hours
             else "training on a GPU whose speed the plan does not know"
         )

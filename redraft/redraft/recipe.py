@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import (
     BeforeValidator,
     Field,
-    NonNegativeFloat,
     ValidationError,
     field_validator,
     model_validator,
@@ -57,8 +56,6 @@ class PilotSettings(Settings):
     """How many training tasks of each kind and folder a pilot takes."""
     eval_tasks: Annotated[int, Field(ge=2)] = 4
     """How many tasks of each track it takes."""
-    gpu_hour_price: NonNegativeFloat | None = None
-    """The price of one GPU for an hour, in the currency of the endpoints' prices."""
 
 
 class Recipe(Settings):

@@ -33,7 +33,7 @@ async def test_the_score_is_the_selected_grade_not_the_best_grade():
     await run(Script(submit("1 90"), submit("2 40")))
     (result,) = results()
     assert [result.score(1), result.score(2)] == [90, 40]
-    assert result.tokens == [15, 15]
+    assert [spent.tokens for spent in result.spent] == [15, 15]
 
 
 async def test_a_failure_counts_as_zero_and_resuming_retries_that_step_alone():

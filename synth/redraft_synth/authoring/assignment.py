@@ -90,7 +90,7 @@ class _Writing(Workspace):
 def written_drafts(batch: Batch) -> Iterator[Draft]:
     """Each finished assignment's last try, which carries the decision on it."""
     for case in cases(batch.folder, batch.manifest):
-        if (result := case.result(batch.settings.budget)) and result.status == "done":
+        if (result := case.result()) and result.status == "done":
             tries = [_try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
             last = next(filter(Path.exists, reversed(tries)), None)
             yield Draft(case.task.id, partial(_files, last, result.ending))

@@ -100,7 +100,9 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
                 f"be measured there. To use it all the same: --allow-benchmarks {refused[0]}."
             )
         for case in cases(folder, run):
-            result = case.result(run.budget)
+            if case.budget < run.budget:  # Short independent budgets are for a curve alone.
+                continue
+            result = case.result()
             entry = Entry(run, number, case, _fate(run, case, result, settings))
             entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
             if result and entry.fate == KEPT:

@@ -160,6 +160,10 @@ class ResearchEpisode(Episode):
     def tallies(self) -> dict[str, int]:
         return self._browser.store.tallies()
 
+    def searches(self) -> int:
+        counts = self.tallies()
+        return counts.get("searches", 0) + counts.get("scholar_searches", 0)
+
     async def _read(self, url: str, goal: str) -> str:
         text = (await self._browser.visit(url)).text
 
