@@ -60,6 +60,8 @@ class Serving(Struct, frozen=True):
     vllm_args: str = ""
     tensor_parallel: int = 1
     data_parallel: int = 1
+    temperature: float | None = None
+    """For requests that set none."""
     waived_checks: tuple[str, ...] = ()
     models_own: tuple[str, ...] = ()
     """The settings above that were left unset, and so follow from the model."""

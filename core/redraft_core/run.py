@@ -223,7 +223,7 @@ def _changeable(run: Manifest) -> dict[str, Any]:
 
 def _origin_conflicts(old: Origin, new: Origin) -> list[str]:
     if structs.replace(old, serving=new.serving) != new:
-        return ["the model's weights changed"]
+        return ["the model's weights changed, or its config"]
     return differences(*({"serve": o.serving and o.serving.defining()} for o in (old, new)))
 
 

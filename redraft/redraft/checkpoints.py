@@ -77,10 +77,10 @@ def _enrol(
         known = (n for n, e in entries.items() if address == e.checkpoint or weights == e.weights)
         name = next(known, None) or _new_name(address, found.keys() - {address}, entries)
         if name in models:
-            say(f"Note: {address} has the weights of {name}, which is evaluated once.")
+            say(f"Note: {address} is the same model as {name}, which is evaluated once.")
             continue
         if name in before and weights != before[name].weights:
-            refuse_changes(folder / name, ["the model's weights changed"])
+            refuse_changes(folder / name, ["the model's weights changed, or its config"])
         sampling = model.sampling.model_dump(exclude_none=True)
         settings = {"template_kwargs": dict(model.template_kwargs), "sampling": sampling}
         entries[name] = Entry(address, weights, model.is_tuned, settings)

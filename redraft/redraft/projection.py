@@ -199,7 +199,8 @@ def _training(
     notes.append(
         f"Training: the pilot's sequences, of {fmean(lengths):,.0f} tokens on average and "
         f"{max(lengths):,} at most, scaled by the size of the trajectories that it kept, "
-        f"in {plan.steps:,} steps. Its hours are the plan's, and were not measured."
+        f"in {plan.steps:,} steps. Its hours are the plan's, and were not measured. If the pilot "
+        "kept every trajectory, the range is too narrow, since the full run will drop some."
     )
     notes += plan.notes
     if not plan.fits:

@@ -1,5 +1,6 @@
 """A recipe: the settings of every stage of the pipeline."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -11,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from redraft import arex
 from redraft.presets import merge
 from redraft.teachers import Teachers, for_rollouts, overrides
 from redraft_core.config import Settings, explain, split_commas
@@ -18,6 +20,7 @@ from redraft_core.settings import Backend, Control, Endpoint, RunSettings
 from redraft_serving.settings import Port, ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.settings import TaskSettings
+from redraft_tasks.tracks import TRACKS
 from redraft_train.settings import SftSettings
 
 Stage = Literal["checks", "tasks", "rollouts", "dataset", "training", "evaluation"]
@@ -80,7 +83,11 @@ class Recipe(Settings):
     def _chosen_tracks(cls, tracks: Any) -> Any:
         if not isinstance(tracks, dict):
             raise ValueError("takes each track as a key, such as `gaia: {seeds: 2}` or `gaia: {}`.")
-        chosen = {name: own for name, own in tracks.items() if own not in (False, "false")}
+        left_out = {arex.track_name(str(n)) for n, own in tracks.items() if own in (False, "false")}
+        for name in left_out - TRACKS.keys():
+            if near := get_close_matches(name.lower(), TRACKS, n=1, cutoff=0.8):
+                raise ValueError(f"there is no track '{name}'. Did you mean '{near[0]}'?")
+        chosen = {n: own for n, own in tracks.items() if arex.track_name(str(n)) not in left_out}
         return {name: {} if own in (None, True, "true") else own for name, own in chosen.items()}
 
     @field_validator("rollouts", "eval")

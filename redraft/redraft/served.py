@@ -1,23 +1,32 @@
 """Finds what a checkpoint's name stands for: its weights, its base and how it was trained."""
 
 from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
 from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
+from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.files import checksum
-from redraft_core.model_config import read_object
+from redraft_core.files import cache_folder, checksum, checksum_files, write_whole
+from redraft_core.model_config import read_object, text_config
 from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling
 from redraft_core.weights import fingerprint
 from redraft_serving.adapters import check_adapter
 from redraft_serving.model import ServedModel, base_of
 from redraft_train.base_models import base_label, find_base
+from redraft_train.export.names import missing_weights
+from redraft_train.plan.architecture import empty_model
 
 _NAME_THE_BASE = "Name the adapter's base with `redraft serve --base-model`."
+_SETUP = "config.json", "generation_config.json", "chat_template.jinja", "tokenizer_config.json"
+"""With other contents, the same weights are another model."""
+_STORED_AS_LOADED = "qwen3_5_text", "qwen3", "qwen2", "llama"
 
 
 def served_model(checkpoint: str, name: str | None = None, base: str | None = None) -> ServedModel:
@@ -34,23 +43,48 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
         weights = checksum([weights, scale, fingerprint(whole)])
     elif base:
         raise UsageError(f"{checkpoint} is a whole model, and --base-model is for an adapter.")
+    if not (is_as_exported and folder == whole):  # An export has been checked.
+        _check_is_whole(whole)
+    setup = [checksum_files([p]) for n in _SETUP for f in (whole, folder) if (p := f / n).exists()]
     model = ServedModel(
         whole,
         name or default_name(checkpoint),
-        Origin(weights, base_label(base or checkpoint)),
+        Origin(checksum([weights, setup]), base_label(base or checkpoint)),
         {},
         Sampling(),
         adapter=None if named is None else folder,
     )
     if not (info := info or read_info(whole)):  # An adapter from elsewhere inherits its base's.
         return model
-    changed = structs.replace(info.origin, weights=checksum([info.origin.weights, weights]))
+    identity = checksum([info.origin.weights, model.origin.weights])
     return replace(
         model,
-        origin=info.origin if is_as_exported else changed,
+        origin=structs.replace(info.origin, weights=identity),
         template_kwargs=info.template_kwargs,
         sampling=Sampling.parse(info.sampling, folder),
     )
+
+
+def _check_is_whole(folder: Path) -> None:
+    """Servers fill a missing tensor with random numbers, and answer as if nothing were wrong."""
+    config = read_object(folder / "config.json")
+    is_known = text_config(config).get("model_type") in _STORED_AS_LOADED
+    if not is_known or not find_spec("transformers"):
+        return
+    names = cache_folder() / f"tensor-names-{checksum(config)}.txt"
+    if not names.exists():  # In a child, or this process would hold PyTorch for days.
+        write_whole(
+            names, in_child("check of the weights", partial(_tensor_names, config)).encode()
+        )
+    if missing := missing_weights(folder, names.read_text().split()):
+        raise UsageError(
+            f"{folder} lacks {len(missing)} tensors that its config.json calls for, such as "
+            f"{', '.join(missing[:3])}. Export, copy or download it again."
+        )
+
+
+def _tensor_names(config: dict[str, Any]) -> str:
+    return "\n".join(empty_model(config).state_dict())
 
 
 def default_name(checkpoint: str) -> str:

@@ -35,10 +35,11 @@ class Layout:
     """The machine's memory, where transformers runs on its CPU."""
 
     @property
-    def fits(self) -> bool:
+    def fits(self) -> bool | None:
+        """None where that cannot be estimated."""
         if self.host_gib and self.memory:  # A CPU holds the weights in float32.
             return 2 * self.memory.weights_gib[self.precision] <= self.host_gib
-        return self.full_requests is None or self.full_requests >= 1
+        return None if self.full_requests is None else self.full_requests >= 1
 
 
 def plan_layout(
@@ -56,7 +57,8 @@ def plan_layout(
     if settings.quantization and is_quantised(config):
         raise UsageError("The checkpoint is already quantised. Leave --quantization out.")
     engine = settings.engine or ("vllm" if gpus else "transformers")
-    precision = AS_STORED if is_quantised(config) else settings.quantization or "bf16"
+    is_plain = config and not is_quantised(config)
+    precision = settings.quantization or ("bf16" if is_plain else AS_STORED)
     alone = Layout(engine, gpus, context, precision, estimate(config, tensors))
     if engine == "vllm":
         return _spread(alone, text, settings)
@@ -105,7 +107,7 @@ def _shared_by(alone: Layout, size: int, copies: int) -> Layout:
 
 
 def require_fit(layout: Layout) -> None:
-    if layout.fits or not layout.memory:
+    if layout.fits is not False or not layout.memory:
         return
     if layout.host_gib:
         raise UsageError(
@@ -140,7 +142,8 @@ def describe(layout: Layout) -> str:
         lines.append("There is no memory estimate for this model.")
     if layout.host_gib:
         lines.append(
-            f"transformers on the CPU, in float32: twice bf16, of {layout.host_gib:.0f} GiB."
+            "transformers on the CPU takes twice the bf16 figures. "
+            f"This machine has {layout.host_gib:.0f} GiB."
         )
     if layout.engine == "vllm":
         room = layout.full_requests

@@ -35,6 +35,7 @@ def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) ->
         vllm_args=settings.vllm_args,
         tensor_parallel=layout.tensor_parallel,
         data_parallel=layout.data_parallel,
+        temperature=model.sampling.temperature,
         waived_checks=tuple(name for name, is_made in checks.items() if not is_made),
         models_own=tuple(name for name in _FROM_THE_MODEL if getattr(settings, name) is None),
     )

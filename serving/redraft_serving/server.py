@@ -74,18 +74,22 @@ def check_serving(checkpoint: str, settings: ServeSettings) -> Layout:
 
 def _check(layout: Layout, settings: ServeSettings) -> int:
     """Returns the port."""
+    check_layout(layout, settings)
+    return free_port(settings.port, settings.host)
+
+
+def check_layout(layout: Layout, settings: ServeSettings) -> None:
     if not read_key(settings.server_key_env) and not _address(settings).is_loopback:
         raise UsageError(
             f"Anyone who reaches {settings.host} could use the model. Put a key in an environment "
             "variable, and name that with --server-key-env."
         )
+    if settings.check_memory:
+        require_fit(layout)
     if layout.engine == "vllm":
         vllm_engine.find_program(settings)
     else:
         require_train_extra()
-    if settings.check_memory:
-        require_fit(layout)
-    return free_port(settings.port, settings.host)
 
 
 @asynccontextmanager

@@ -500,3 +500,10 @@ def test_a_stopped_stage_gets_the_time_to_save():
     process.send_signal(signal.SIGINT)
     assert "Waiting for the training" in process.communicate()[1]
     assert Path("saved").exists()
+
+
+def test_a_misspelt_track_is_not_quietly_left_in():
+    preset = load_preset("recipes", "arex2-27b")
+    with pytest.raises(UsageError, match="Did you mean 'mle-lite'"):
+        resolve(Recipe, {"tracks": {"mle_lite": False}}, preset)
+    assert "gaia" not in resolve(Recipe, {"tracks": {"GAIA": False}}, preset).tracks

@@ -135,3 +135,13 @@ def test_a_port_in_use_is_refused(base, gpus):
         settings = ServeSettings(port=taken.getsockname()[1])
         with pytest.raises(UsageError, match="Use another --port"):
             check_serving(str(base), settings)
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [(["nope"], "no folder nope"), (["Qwen/Qwen3-8B", "--host", "0.0.0.0"], "--server-key-env")],
+)
+def test_a_dry_run_says_what_would_stop_a_start_and_claims_no_unknown_fit(words, said):
+    shown = json.loads(redraft("serve", *words, "--engine", "vllm", "--dry-run")[0])
+    assert shown["layout"]["fits"] is None
+    assert said in shown["hindrance"]

@@ -2,12 +2,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from redraft.served import served_model
 from redraft_core.checkpoint import INFO, CheckpointInfo
 from redraft_core.errors import UsageError
 from redraft_core.files import write_json
 from redraft_core.weights import fingerprint
+from redraft_train.base_models import RANDOM_MODEL, find_base
 from tiny_adapters import random_adapter
 
 
@@ -23,12 +25,27 @@ def test_a_model_is_known_by_its_weights_wherever_it_lies(base):
     copy = shutil.copytree(base, Path("copy"))
     model = served_model("copy")
     assert model.origin == served_model(str(base)).origin
-    info = describe(copy, base)
-    assert served_model("copy").origin == info.origin
-    outdated = describe(copy, base, weights="before quantising").origin
+    describe(copy, base, weights="before quantising")
     origin = served_model("copy").origin
-    assert origin.weights != outdated.weights
+    assert origin.weights != model.origin.weights
     assert origin.trained_on == ("iris",)
+
+
+@pytest.mark.parametrize("file", ["config.json", "chat_template.jinja"])
+def test_another_config_or_template_makes_another_model(base, file):
+    describe(copy := shutil.copytree(base, Path("copy")), base)
+    before = served_model("copy").origin.weights
+    (copy / file).write_text((copy / file).read_text().replace("10000000", "5000") + " ")
+    assert served_model("copy").origin.weights != before
+
+
+def test_a_model_that_lacks_a_tensor_is_refused():
+    copy = shutil.copytree(find_base(RANDOM_MODEL), Path("copy"))
+    tensors = load_file(copy / "model.safetensors")
+    del tensors["model.layers.2.mlp.down_proj.weight"], tensors["lm_head.weight"]
+    save_file(tensors, copy / "model.safetensors")
+    with pytest.raises(UsageError, match=r"lacks .* such as model\.layers\.2\.mlp\.down_proj"):
+        served_model("copy")
 
 
 def test_an_adapter_brings_its_base_and_its_settings(base):
@@ -37,7 +54,8 @@ def test_an_adapter_brings_its_base_and_its_settings(base):
     assert len({served_model(str(each)).origin for each in (adapter, other, base)}) == 3
     info = describe(adapter, base)
     model = served_model("tuned")
-    assert (model.folder, model.adapter, model.origin) == (base, adapter.resolve(), info.origin)
+    assert (model.folder, model.adapter) == (base, adapter.resolve())
+    assert model.origin.trained_on == info.trained_on
     assert (model.template_kwargs, model.sampling.temperature) == (info.template_kwargs, 0.3)
     describe(adapter, base, base_weights="those of another model")
     with pytest.raises(UsageError, match="other weights"):

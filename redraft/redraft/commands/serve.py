@@ -11,11 +11,14 @@ from cyclopts import Parameter
 from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft.served import default_name, served_model
+from redraft_core.checkpoint import locate_model
 from redraft_core.console import say
+from redraft_core.errors import UsageError
 from redraft_serving import server
 from redraft_serving.layout import describe, plan_layout
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.settings import ServeSettings
+from redraft_train.base_models import RANDOM_MODEL
 
 
 def serve(
@@ -40,7 +43,20 @@ def serve(
     if dry_run:
         layout = plan_layout(*architecture(base_model or checkpoint, offline=True), settings)
         say(describe(layout))
-        shown = {"checkpoint": checkpoint, "name": name, **settings.model_dump()}
+        refusal = None
+        try:
+            if not layout.memory and checkpoint != RANDOM_MODEL:
+                locate_model(checkpoint, weights=False, offline=True)
+            server.check_layout(layout, settings)
+        except UsageError as error:
+            refusal = str(error).replace(f"\n{describe(layout)}\n", " ")
+            say(f"As things are here: {refusal}")
+        shown = {
+            "checkpoint": checkpoint,
+            "name": name,
+            **settings.model_dump(),
+            "hindrance": refusal,
+        }
         print_json(shown | {"layout": asdict(layout) | {"fits": layout.fits}})
         return
     server.check_serving(base_model or checkpoint, settings)  # Before any weights are fetched.

@@ -1,7 +1,7 @@
 """Finds each trained tensor's place in the base, by names and shapes alone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,17 @@ def match_lora(base: Path, trained: Shapes, rank: int) -> dict[str, tuple[str, s
         problems += [f"lora_{side} of {weight} is missing" for side in "AB" if side not in pair]
     refuse(problems if trained else ["the adapter has no tensors"])
     return {weight: (pair["A"], pair["B"]) for weight, pair in factors.items()}
+
+
+def missing_weights(folder: Path, needed: Iterable[str]) -> list[str]:
+    """A quantised layer's tensors have other endings, so there any of its own will do."""
+    config = read_object(folder / "config.json")
+    stored = set(map(text_name, stored_tensors(folder)))
+    if config.get("quantization_config"):
+        stored |= {f"{name.rpartition('.')[0]}.weight" for name in stored}
+    if _is_tied(config) is not False and stored & {_HEAD, _EMBEDDINGS}:
+        stored |= {_HEAD, _EMBEDDINGS}
+    return [name for name in needed if name not in stored]
 
 
 def refuse(problems: list[str]) -> None:
