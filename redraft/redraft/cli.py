@@ -35,6 +35,7 @@ for _order, _parent, _name, _target, _help in (
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
     (6, app, "regrade", "regrade:regrade", "Judge a run's answers again, without the agent."),
     (7, app, "report", "report:report", "Tabulate and plot score against rounds."),
+    (7, app, "export", "export_run:export_run", "Write a run's trajectories as ATIF, for Harbor."),
     (
         8,
         app,
