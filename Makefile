@@ -5,7 +5,8 @@ BIN := .venv/bin
 demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
 
-test: setup
+test:
+	@bash scripts/setup.sh chromium
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs missing system packages, then makes .venv. Safe to run again, or after a kill.
+# Installs missing system packages, and any named as arguments, then makes .venv.
+# Safe to run again, or after a kill.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -49,6 +50,7 @@ if [ "$(uname)" = Linux ]; then
   [ -x /usr/bin/g++ ] || install_package "$(command -v apt-get >/dev/null && echo g++ || echo gcc-c++)" || true
   command -v git >/dev/null || install_package git || true
   command -v prlimit >/dev/null || install_package util-linux || true
+  for program; do command -v "$program" >/dev/null || install_package "$program" || true; done
 fi
 
 wanted=$(pwd; cat pyproject.toml constraints.txt | cksum)

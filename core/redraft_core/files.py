@@ -17,6 +17,7 @@ from redraft_core.errors import UsageError
 FORMAT = 1
 """The version that every stored format carries."""
 SPEC = "task.yaml"
+PRIVATE = "PRIVATE.txt"
 
 T = TypeVar("T")
 
@@ -145,4 +146,4 @@ def mark_private(folder: Path) -> None:
     folder.chmod(0o700)
     write_whole(folder / ".gitignore", b"*\n")
     notice = "This folder holds benchmark questions that their owners ask never to be published.\n"
-    write_whole(folder / "PRIVATE.txt", notice.encode())
+    write_whole(folder / PRIVATE, notice.encode())

@@ -1,49 +1,92 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic import Field
+
+from redraft_core.errors import UsageError
 from redraft_core.files import differences
 from redraft_core.loop import ROUNDS_SPENT
+from redraft_core.prices import Tariff
 from redraft_core.protocols import Verdict
-from redraft_core.run import Case, Manifest, Result, TaskEntry
-from redraft_core.settings import defining
+from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.settings import (
+    OtherPrices,
+    RunSettings,
+    TokenPrices,
+    defining,
+    reported_budgets,
+)
 
 _FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
 
 
-@dataclass
+class NewPrices(OtherPrices, TokenPrices):
+    roles: dict[str, TokenPrices] = Field(default_factory=dict)
+    """Prices for other roles, such as --roles.judge.input-price."""
+
+    def over(self, stored: Mapping[str, Any]) -> RunSettings:
+        def repriced(endpoint: Mapping[str, Any], new: TokenPrices | None) -> dict[str, Any]:
+            given = new.model_dump(include=set(TokenPrices.model_fields)) if new else {}
+            if all(price is None for price in given.values()):
+                return dict(endpoint)
+            if None in (given["input_price"], given["output_price"]):
+                raise UsageError("Give an input price and an output price together.")
+            return {**endpoint, **given}
+
+        roles = {role: repriced(own, self.roles.get(role)) for role, own in stored["roles"].items()}
+        others = self.model_dump(include=set(OtherPrices.model_fields), exclude_none=True)
+        return RunSettings.parse(repriced(stored, self) | others | {"roles": roles})
+
+
+@dataclass(eq=False)
 class Arm:
-    """One run's cases on one track."""
+    """One run's cases on one track. Unless a name says otherwise, those of its largest budget."""
 
     folder: Path
     manifest: Manifest
     track: str
-    planned: list[Case]
+    every_case: dict[Case, Result | None]
+    tariff: Tariff
+    _scores: dict[int, dict[TaskEntry, float]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self.model: str = self.manifest.settings["model"]
-        self.control: str | None = self.manifest.settings["control"]
-        self.name = ", ".join(filter(None, [self.model, self.control]))
-        self.by_task: dict[TaskEntry, list[Result]] = defaultdict(list)
-        self.stored = stored = [
-            (case, result) for case in self.planned if (result := case.stored_result())
-        ]
+        self.settings = self.tariff.settings
+        self.model, self.control = str(self.settings.model), self.settings.control
+        self.name = self.label = ", ".join(filter(None, [self.model, self.control]))
+        self.planned = [case for case in self.every_case if case.budget == self.manifest.budget]
+        self.stored = self.stored_at(self.manifest.budget)
+        self.results = [result for _, result in self.stored]
+        self.by_task = _by_task(self.stored)
         # Until an extension has reached every case, the earlier budget is the whole result.
-        reached = [result.budget for _, result in stored if result.ending == ROUNDS_SPENT]
+        reached = [result.budget for result in self.results if result.ending == ROUNDS_SPENT]
         self.budget = min(reached, default=self.manifest.budget)
-        for case, result in stored:
-            self.by_task[case.task].append(result)
-        self.results = [result for results in self.by_task.values() for result in results]
+        smaller = [n for n in reported_budgets(self.settings.rounds) if n < self.budget]
+        self.budgets = [*smaller, self.budget]
+
+    def stored_at(self, budget: int) -> list[tuple[Case, Result]]:
+        """The budget's own cases if it has any, or else those that it is read off."""
+        own = budget if budget in self.manifest.own_budgets else self.manifest.budget
+        return [(c, result) for c, result in self.every_case.items() if result and c.budget == own]
 
     def scores(self, budget: int) -> dict[TaskEntry, float]:
         """Seeds are averaged first, because they are not independent tasks."""
-        scored = {task: results for task, results in self.by_task.items() if task.is_scored}
-        return {task: fmean(r.score(budget) for r in each) for task, each in scored.items()}
+        if budget not in self._scores:
+            self._scores[budget] = {
+                task: fmean(result.score(budget) for result in results)
+                for task, results in _by_task(self.stored_at(budget)).items()
+                if task.is_scored
+            }
+        return self._scores[budget]
+
+    def finished(self) -> list[tuple[Case, Result]]:
+        """The scored cases whose rounds no failure has cut short."""
+        return [(c, r) for c, r in self.stored if c.task.is_scored and r.status == "done"]
 
     def tallies(self) -> Counter[str]:
         return sum((Counter(result.tallies) for result in self.results), Counter())
@@ -69,6 +112,31 @@ class Arm:
         return (
             defining(settings, _FREE_TO_DIFFER) | others | {"serve": serving and serving.defining()}
         )
+
+
+def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm]:
+    arms = []
+    for folder in runs:
+        manifest = read_manifest(folder)
+        settings = (prices or NewPrices()).over(manifest.settings)
+        size = len(manifest.tasks) * settings.cases_per_task
+        tariff = Tariff(settings, size, manifest.origin.serving)
+        by_track: dict[str, dict[Case, Result | None]] = defaultdict(dict)
+        for case in cases(folder, manifest):
+            by_track[case.task.track][case] = case.stored_result()
+        arms += [Arm(folder, manifest, track, own, tariff) for track, own in by_track.items()]
+    names = Counter((arm.name, arm.track) for arm in arms)
+    for arm in arms:
+        if names[arm.name, arm.track] > 1:
+            arm.label = f"{arm.name} ({arm.folder})"
+    return arms
+
+
+def _by_task(stored: Sequence[tuple[Case, Result]]) -> dict[TaskEntry, list[Result]]:
+    grouped = defaultdict(list)
+    for case, result in stored:
+        grouped[case.task].append(result)
+    return dict(grouped)
 
 
 def unlike_conditions(one: Manifest, other: Manifest) -> list[str]:

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 from redraft_core.console import progress
 from redraft_core.errors import UsageError
 from redraft_core.events import Replied
-from redraft_core.files import checksum, claim, mark_private, read_text, write_json
+from redraft_core.files import PRIVATE, checksum, claim, mark_private, read_text, write_json
 from redraft_core.messages import ToolCall
 from redraft_core.prices import Tariff, prices_for
 from redraft_core.record import Trajectory, Turn, replay, select
@@ -63,7 +63,7 @@ def export_runs(source: Path, folder: Path, include_private: bool = False) -> Ex
     planned = [found for run, manifest in runs.items() for found in _exporters(run, manifest)]
     with claim(folder, LISTING), progress("Exporting cases", len(planned)) as advance:
         _remove_earlier_export(folder)
-        if private and not (folder / "PRIVATE.txt").exists():
+        if private and not (folder / PRIVATE).exists():
             _refuse_to_replace(folder / ".gitignore")
             mark_private(folder)
         for exporter in planned:

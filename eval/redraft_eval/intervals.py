@@ -1,22 +1,45 @@
-"""95% intervals for a mean over tasks."""
+"""95% intervals for a mean over tasks, and for a mean of paired differences."""
 
-import math
-import statistics
 from collections.abc import Sequence
 
+import numpy as np
 from scipy.special import stdtrit
 
 Interval = tuple[float, float]
+ENOUGH_SOURCES = 10
+"""Fewer say too little of other sources, so an interval then holds for them alone."""
 
 
-def mean_interval(values: Sequence[float], low: float = 0, high: float = 100) -> Interval:
-    """Student's interval, after adding one observation at each end of the scale.
+def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
+    """Any task may score 0 or 100, even if none in the sample did."""
+    least, most = min(0, *scores), max(100, *scores)
+    low, high = _padded(scores, sources, least, most)
+    return max(least, low), min(most, high)
 
-    Scores pile up at the ends. The additions keep the coverage there, as Agresti and Coull's do
-    for proportions: 24 zeros do not give an interval of no width.
+
+def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
+    """The widest gap seen may also occur the other way round."""
+    widest = max(map(abs, gaps)) or 100
+    low, high = _padded(gaps, sources, -widest, widest)
+    return max(low, -max(100, widest)), min(high, max(100, widest))
+
+
+def _padded(
+    values: Sequence[float], sources: Sequence[str] | None, low: float, high: float
+) -> Interval:
+    """Student's interval over clusters, after adding one at `low` and one at `high`.
+
+    The additions keep the coverage where values pile up, as Agresti and Coull's do for
+    proportions: 24 zeros do not give an interval of no width.
     """
-    low, high = min(low, *values), max(high, *values)
-    padded = [*values, low, high]
-    error = statistics.stdev(padded) / math.sqrt(len(padded))
-    centre, half = statistics.fmean(padded), float(stdtrit(len(padded) - 1, 0.975)) * error
-    return max(low, centre - half), min(high, centre + half)
+    clusters = np.arange(len(values))
+    if sources and len(set(sources)) >= ENOUGH_SOURCES:
+        clusters = np.unique(sources, return_inverse=True)[1]
+    sizes, sums = np.bincount(clusters).astype(float), np.bincount(clusters, values)
+    usual = sizes.mean()
+    sizes, sums = np.append(sizes, [usual, usual]), np.append(sums, [usual * low, usual * high])
+    shares, centre = sizes / sizes.sum(), sums.sum() / sizes.sum()
+    # Bell and McCaffrey's correction: a large cluster pulls the centre towards itself.
+    error = np.sqrt(((sums - sizes * centre) ** 2 / (1 - shares)).sum()) / sizes.sum()
+    half = stdtrit(max(1, 1 / (shares**2).sum() - 1), 0.975) * error
+    return float(centre - half), float(centre + half)

@@ -34,7 +34,13 @@ for _order, _parent, _name, _target, _help in (
     (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
     (6, app, "regrade", "regrade:regrade", "Judge a run's answers again, without the agent."),
-    (7, app, "report", "report:report", "Tabulate and plot score against rounds."),
+    (
+        7,
+        app,
+        "report",
+        "report:report",
+        "Compare runs, show what rounds cost, and browse trajectories.",
+    ),
     (7, app, "export", "export_run:export_run", "Write a run's trajectories as ATIF, for Harbor."),
     (
         8,

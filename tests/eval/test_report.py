@@ -1,32 +1,25 @@
 from pathlib import Path
-from statistics import fmean
 
-import numpy as np
 import pytest
 
-from redraft_core.batch import Batch
-from redraft_core.errors import Failure
+from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message
-from redraft_core.protocols import Origin, Reply
+from redraft_core.protocols import Origin, Reply, Request, Usage
 from redraft_core.run import find_runs
-from redraft_core.settings import RunSettings
+from redraft_eval.arms import NewPrices, read_arms
 from redraft_eval.intervals import mean_interval
-from redraft_eval.plot import plot_curves
-from redraft_eval.summary import summarise
-from redraft_eval.table import print_report
-from support import NumberTask, Script, submit
+from redraft_eval.show import sentences, tables
+from redraft_eval.summary import report_of
+from simulated_runs import scripted_run
+from support import NumberTask, calls, write_files
 
 
 async def run(name, *answers, weights=None, trained_on=(), **settings):
-    replies = [submit(answer) if isinstance(answer, str) else answer for answer in answers]
-    chosen = RunSettings(**{"model": "m", "rounds": 2, "concurrency": 1, **settings})
-    tracks = {"numbers": [NumberTask("a"), NumberTask("b")]}
-    batch = Batch(tracks, chosen, Path("runs", name), Origin(weights, None, trained_on))
-    await batch.run({"agent": Script(*replies)})
+    await scripted_run(name, *answers, origin=Origin(weights, None, trained_on), **settings)
 
 
-def report():
-    return summarise(find_runs([Path("runs")]))
+def report(**prices):
+    return report_of(read_arms(find_runs([Path("runs")]), NewPrices(**prices)))
 
 
 async def test_the_curve_the_valid_share_and_the_paired_controls():
@@ -67,7 +60,7 @@ async def test_two_checkpoints_under_one_name_are_kept_apart():
     old, new, _ = report().results
     assert [(r.label, len(r.differences)) for r in (old, new)] == [
         ("m (runs/1)", 1),
-        ("m (runs/2)", 2),
+        ("m (runs/2)", 3),
     ]
 
 
@@ -84,23 +77,87 @@ async def test_seeds_are_not_counted_as_tasks_and_listed_budgets_are_kept():
     assert [point.rounds for point in result.curve] == [1, 4]
 
 
-async def test_a_run_in_progress_is_reported_as_such_and_names_stay_text(capsys):
-    with pytest.raises(OSError, match="full"):
-        await run("1", "1 10", "1 10", OSError("full"), model="[red]$x_$\x1b[2J")
-    print_report(report())
-    printed = capsys.readouterr().out
-    assert "[red]$x_$?[2J: 1 cases are unfinished" in printed
-    png, svg = plot_curves(report(), Path())
-    assert png.read_bytes().startswith(b"\x89PNG")
-    assert "Round budget" in svg.read_text()
+async def test_runs_are_paired_on_equal_tasks_and_what_else_differs_is_named():
+    write_files(Path("skills"), {"a/SKILL.md": "---\nname: a\ndescription: b\n---\nc"})
+    await run("1", "1 10", "1 20", "1 30", "1 40", tasks="abcd", model="base", rounds=1)
+    tasks = [NumberTask("a"), NumberTask("b"), NumberTask("c", checksum="other")]
+    others = {"skills": "skills", "network": True, "roles": {"judge": {"model": "j"}}}
+    await run("2", "1 15", "2 99", "1 35", "2 99", "1 0", "2 99", tasks=tasks, **others)
+    tuned = report().results[1]
+    gap = tuned.differences[-1]
+    assert (gap.against, gap.points, gap.tasks, gap.rounds, gap.is_clear) == ("base", 10, 2, 1, False)
+    said = "\n".join(tuned.warnings)
+    assert "data: 1 tasks have other contents, and are left out; 1 tasks are in only one" in said
+    assert all(f"as base was, in its {topic}:" in said for topic in ("judge", "tools", "skills"))
+    assert "at 1 rounds, as their budgets are 2 and 1" in said
+    assert "With 3 sources, an interval holds for those sources only." in sentences.method([tuned])
 
 
-@pytest.mark.parametrize("tasks", [8, 24, 103])
-@pytest.mark.parametrize(
-    ("solved", "low", "high"), [(0.05, 100, 100), (0.5, 100, 100), (0.8, 40, 90)]
-)
-def test_intervals_cover_the_truth(tasks, solved, low, high):
-    rng = np.random.default_rng(0)
-    trials = (rng.random((3000, tasks)) < solved) * rng.uniform(low, high, (3000, tasks))
-    intervals = [mean_interval(trial.tolist()) for trial in trials]
-    assert fmean(a <= solved * (low + high) / 2 <= b for a, b in intervals) >= 0.93
+async def test_a_restart_is_also_met_at_its_own_cost():
+    look = calls(("look", {"at": "it"}))
+    await run("1", "1 30", "2 50", look, "3 90", tasks="a", rounds=3)
+    await run("2", "1 30", "2 40", "1 10", tasks="a", rounds=3, control="restart")
+    gaps = [(gap.against, gap.rounds, gap.points) for gap in report().results[0].differences]
+    assert gaps[1:] == [("restart", 3, 50), ("restart, for no more tokens", 2, 10)]
+
+
+async def test_gains_add_up_to_the_score_and_count_setbacks():
+    first = "1 20", "bad", "3 50", "4 40", "2 70"
+    await run("1", *first, "1 60", "99 80", rounds=5)
+    (result,) = report().results
+    gains = result.gains
+    assert (gains.first, gains.productive_rounds, gains.gain_per_productive_round) == (40, 1, 25)
+    assert (gains.lost, gains.last, result.score) == (5, 60, 60)
+    assert (gains.regressions, gains.recoveries, gains.selection_gap) == (2, 2, 15)
+    assert [point.active for point in result.curve] == [2, 2, 1, 1, 1]
+
+
+async def test_roles_are_priced_apart_and_the_judge_stays_off_the_curve():
+    class Judged(NumberTask):
+        async def grade(self, round_number, candidate):
+            await self.ask("judge", Request([Message("user", candidate)]))
+            return await super().grade(round_number, candidate)
+
+        def searches(self):
+            return 3
+
+    said = Reply(Message("assistant", "fine"), Usage(1000, 100, cached=500))
+    task, judge = Judged(reviewed=True), {"judge": {"model": "j"}}
+    await run("1", "1 10", said, said, tasks=[task], rounds=1, roles=judge)
+    (result,) = report().results
+    assert (result.curve[0].tokens, result.curve[0].cost) == (1115, None)
+    assert list(result.spending.tokens) == ["agent", "reviewer", "judge"]
+    prices = {"input_price": 1e6, "cached_price": 0, "output_price": 2e6, "search_price": 7}
+    (result,) = report(**prices).results
+    assert result.spending.costs == {"agent": 20, "reviewer": 700, "searches": 21, "judge": None}
+    assert result.curve[0].cost == 741
+    assert result.spending.unpriced == ["--roles.judge.input-price and --roles.judge.output-price"]
+    (result,) = report(roles={"judge": {"input_price": 1e3, "output_price": 0}}).results
+    assert result.spending.costs["judge"] == 1
+    with pytest.raises(UsageError, match="together"):
+        report(input_price=1)
+
+
+async def test_independent_budgets_make_one_curve_from_their_own_cases():
+    lost = Failure("endpoint", "gone")
+    await run("1", "1 40", "1 10", "2 30", lost, "1 0", "2 50", independent_budgets=True)
+    (result,) = report().results
+    assert [(p.score, p.tokens, p.cases) for p in result.curve] == [(20, 15, 2), (40, 60, 2)]
+    assert result.warnings == ["1 cases of smaller budgets failed, and count as 0 there"]
+    assert sentences.curve_kind([result]) == "Each budget was run on its own."
+
+
+async def test_the_six_tracks_stand_beside_figures_that_are_marked_as_published():
+    await run("1", "1 100", "1 0", track="gaia", rounds=1, weights="w")
+    await run("2", "1 30", "1 50", track="frontier-cs", rounds=1, weights="w", hours=2)
+    await run("3", "1 0", Failure("endpoint", "gone"), track="gaia", rounds=1, model="base")
+    table = tables.overview(report())
+    tracks = ["mle-lite", "frontier-cs", "browsecomp", "hle", "gaia", "deepsearchqa"]
+    assert table.header == ["model", *tracks]
+    assert [[cell.partition("\n")[0] for cell in row] for row in table.rows] == [
+        ["m", "-", "40.0", "-", "-", "50.0", "-"],
+        ["base", "-", "-", "-", "-", "0.0", "-"],
+        ["AREX-2, 27B", "81.8", "70.7", "84.0", "52.6", "92.2", "93.8"],
+    ]
+    assert ("published" in table.rows[2][0], "1 failed" in table.rows[1][5]) == (True, True)
+    assert "Here: 2 of 103, 1 seed, 1 round, exact match" in "\n".join(table.notes)

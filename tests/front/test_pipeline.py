@@ -57,7 +57,7 @@ def test_it_reports_both_models_and_both_controls(pipeline):
         assert result["curve"][1]["tokens"] > result["curve"][0]["tokens"] > 0
         assert "random" in result["stand_in"]
     assert "rule-based" in results[1]["stand_in"]
-    assert (pipeline["folder"] / "curve.png").exists()
+    assert (pipeline["folder"] / "report.html").exists()
     again = json.loads(redraft("report", pipeline["folder"], "--json")[0])["results"]
     assert sorted(r["curve"][1]["tokens"] for r in again) == sorted(
         r["curve"][1]["tokens"] for r in results

@@ -19,7 +19,7 @@ from coding import predictions, times, write_competition, write_problem
 from redraft.agents import run_batches
 from redraft.cli import app
 from redraft.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
-from redraft.presets import load_preset, merge
+from redraft.presets import load_preset, merge, resolve
 from redraft.recipe import Recipe
 from redraft_core.checkpoint import INFO, CheckpointInfo
 from redraft_core.errors import Failure, UsageError

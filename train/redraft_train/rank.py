@@ -21,7 +21,7 @@ from redraft_train.batches import training_steps
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
 from redraft_train.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
 from redraft_train.saving import Saver, unfinished_saves
-from redraft_train.step_log import StepLog, wandb_run
+from redraft_train.step_log import StepLog, wandb_log
 from redraft_train.stopping import on_termination
 from redraft_train.tokens import Split
 from redraft_train.trainer import Trainer
@@ -68,7 +68,7 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
     tell(f"Resuming from {resume.name}." if resume else "Loading the model.")
     with ExitStack() as stack:
         logs_to_wandb = is_lead and settings.wandb_project
-        send = stack.enter_context(wandb_run(job, folder)) if logs_to_wandb else None
+        send = stack.enter_context(wandb_log(job, folder)) if logs_to_wandb else None
         trainer = Trainer(_load(job), arguments, settings, splits, steps, [StepLog(stack, send)])
         with on_termination() as stop:
             trainer.add_callback(Saver(folder, settings, stop))

@@ -22,6 +22,7 @@ from redraft_core.files import (
 )
 from redraft_core.messages import Message, ToolCall, text_tool
 from redraft_core.model_config import read_object, text_config
+from redraft_core.tracking import require_wandb
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import base_config, base_label, find_base
 from redraft_train.batches import count_steps
@@ -120,7 +121,7 @@ def _check_settings(settings: SftSettings) -> None:
     if settings.zero_stage:
         require_extra("train", "ZeRO's stages, which run on Linux,", "deepspeed")
     if settings.wandb_project:
-        require_extra("train", "Logs in Weights & Biases", "wandb")
+        require_wandb()
     config = base_config(settings.base_model)
     if "quantization_config" in config:
         raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")

@@ -9,8 +9,8 @@ from typing import Any
 from transformers import TrainerCallback
 
 from redraft_core.console import progress, say
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import checksum
+from redraft_core.errors import Failure
+from redraft_core.tracking import wandb_run
 from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
@@ -48,25 +48,10 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
 
 
 @contextmanager
-def wandb_run(job: Job, folder: Path) -> Iterator[Send]:
+def wandb_log(job: Job, folder: Path) -> Iterator[Send]:
     """One run for the training, however often it resumes."""
-    import wandb
-
-    try:
-        run = wandb.init(
-            project=job.sft.wandb_project,
-            id=checksum([str(folder.resolve()), job.definition]),
-            name=folder.resolve().name,
-            resume="allow",
-            dir=folder / LOGS,
-            config={**job.settings, "ranks": job.ranks, "stand_in": job.stand_in, **job.counts},
-            settings=wandb.Settings(console="off", disable_git=True, quiet=True),
-        )
-    except wandb.Error as error:
-        raise UsageError(
-            f"Weights & Biases refuses: {error} Run `wandb login`, set WANDB_MODE=offline, "
-            "or unset wandb_project."
-        ) from None
-    with run:
-        run.define_metric("*", step_metric="step")  # Steps after the last save come twice.
+    home, project = folder.resolve(), str(job.sft.wandb_project)
+    config = {**job.settings, "ranks": job.ranks, "stand_in": job.stand_in, **job.counts}
+    identity = [str(home), job.definition]
+    with wandb_run(project, home.name, identity, config, folder / LOGS, "step") as run:
         yield run.log

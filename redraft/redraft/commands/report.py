@@ -2,20 +2,36 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter
+from pydantic import NonNegativeFloat
 
-from redraft.output import Json, print_json
+from redraft.output import AsFlags, Json, print_json
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.files import write_json
+from redraft_core.run import find_runs
+from redraft_core.tracking import require_wandb
+from redraft_eval.arms import NewPrices, read_arms
+
+
+class ReportFlags(NewPrices):
+    max_loss: NonNegativeFloat = 1
+    """The points that a stopping rule may lose."""
+    transcripts: Literal["public", "all", "none"] = "public"
+    """`all` adds those with decrypted benchmark questions, which may not be published."""
+    wandb_project: str | None = None
+    """Also send the figures to this Weights & Biases project."""
 
 
 def report(
-    *runs: Annotated[Path, Parameter(help="Runs, folders of runs, or a recipe's output.")],
+    *runs: Annotated[
+        Path, Parameter(help="Runs, folders of runs, a recipe's output, or datasets.")
+    ],
+    flags: Annotated[ReportFlags | None, AsFlags] = None,
     save_path: Annotated[
-        Path | None, Parameter(help="The folder for the plot. Default: the first one.")
+        Path | None,
+        Parameter(help="The folder for the page, plots and sheets. Default: the first."),
     ] = None,
     json: Json = False,
 ) -> None:
@@ -23,19 +39,32 @@ def report(
         raise UsageError("Name a run: `redraft report RUN`.")
     if save_path and save_path.is_file():
         raise UsageError(f"--save-path takes a folder, and {save_path} is a file.")
-    show_report(runs, save_path or runs[0], json)
+    if flags and flags.wandb_project:
+        require_wandb()
+    show_report(runs, save_path or runs[0], json, flags)
 
 
-def show_report(paths: Sequence[Path], folder: Path, as_json: bool) -> int:
-    """Print and plot the runs, and return how many of their cases failed."""
-    from redraft_core.run import find_runs
-    from redraft_eval.plot import plot_curves
-    from redraft_eval.summary import summarise
-    from redraft_eval.table import print_report
+def show_report(
+    paths: Sequence[Path], folder: Path, as_json: bool, flags: ReportFlags | None = None
+) -> int:
+    """Print the report and write its files, and return how many cases failed."""
+    from redraft_eval.show.terminal import print_report
+    from redraft_eval.show.wandb_log import log_report
+    from redraft_eval.show.writing import write_report
+    from redraft_eval.summary import report_of
+    from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 
-    summary = summarise(find_runs(paths))
+    flags = flags or ReportFlags()
+    datasets = [path for path in paths if (path / "train.jsonl").is_file()]
+    arms = read_arms(find_runs([path for path in paths if path not in datasets]), flags)
+    summary = report_of(arms, flags.max_loss)
     (print_json if as_json else print_report)(summary)
-    write_json(folder / "report.json", summary)
-    if any(result.curve for result in summary.results):
-        say(f"The plot of score against rounds is {plot_curves(summary, folder)[0]}.")
-    return sum(result.failed for result in summary.results)
+    try:
+        meanings = WITH_LOSS | WITHOUT_LOSS
+        page = write_report(folder, summary, arms, flags.transcripts, datasets, meanings)
+    except PermissionError as error:
+        raise UsageError(f"Cannot write {error.filename}. Use `report --save-path`.") from None
+    say(f"Open {page} for {'curves, costs and trajectories' if arms else 'its rows'}.")
+    if flags.wandb_project:
+        log_report(summary, flags.wandb_project, folder)
+    return sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)

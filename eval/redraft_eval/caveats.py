@@ -1,0 +1,38 @@
+"""What would make a run's score mislead, whatever its track."""
+
+from collections.abc import Iterator
+
+from redraft_core.protocols import shared_sources
+from redraft_core.run import MANIFEST
+from redraft_eval.arms import Arm
+from redraft_eval.research import is_research
+
+
+def warnings(arm: Arm) -> Iterator[str]:
+    manifest, settings = arm.manifest, arm.settings
+    changes = [what for change in manifest.changes for what in change.what]
+    if arm.budget < manifest.budget:
+        yield f"shown at {arm.budget} rounds, as the extension to {manifest.budget} is unfinished"
+    elif manifest.earlier_budgets:
+        yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
+    smaller = [r for case, r in arm.every_case.items() if r and case.budget < manifest.budget]
+    if failed := sum(result.status == "failed" for result in smaller):
+        yield f"{failed} cases of smaller budgets failed, and count as 0 there"
+    if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
+        yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
+    if settings.backend == "none" and (settings.code_interpreter or not is_research(arm)):
+        yield "ran without a sandbox, so candidates could reach the answers"
+    if settings.network:
+        yield "the agent's commands could use the network, and so look answers up"
+    if settings.skills:
+        yield f"could read the skills in {settings.skills}"
+    if any(what.startswith("machine.") for what in changes):
+        yield f"the run moved to other hardware; see {MANIFEST}"
+    if any(what.startswith(("commit ", "version ")) for what in changes):
+        yield f"Redraft's own code changed during the run; see {MANIFEST}"
+    if settings.gpu_hour_price and any(what.startswith("concurrency ") for what in changes):
+        yield "its concurrency changed, and all its GPU hours are shared out by the last"
+    if (serving := manifest.origin.serving) and "probes" in serving.waived_checks:
+        yield "its server was allowed to fail its probes"
+    if changed := [what for what in changes if what.startswith("serve.")]:
+        yield f"its server changed during the run: {'; '.join(changed)}"

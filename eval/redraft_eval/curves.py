@@ -1,0 +1,91 @@
+"""What each round budget scores, and what it costs."""
+
+from statistics import fmean
+
+from msgspec import Struct
+
+from redraft_core.prices import FREE, prices_for
+from redraft_core.protocols import Usage
+from redraft_core.settings import AGENT, JUDGE
+from redraft_core.spent import Spent, total
+from redraft_eval.arms import Arm
+from redraft_eval.intervals import Interval, mean_interval
+
+
+class Point(Struct):
+    """Tokens, seconds and cost are totals over `cases`, without the judge's."""
+
+    rounds: int
+    score: float
+    interval: Interval
+    tokens: int | None
+    seconds: float
+    cost: float | None
+    cases: int
+    active: int
+    """The cases that began this budget's last round."""
+
+
+class Spending(Struct):
+    """Of all cases and budgets, the judge included."""
+
+    tokens: dict[str, Usage | None]
+    """By role. None where an endpoint reported none."""
+    searches: int
+    costs: dict[str, float | None]
+    """By role, and for `searches` and `gpus`."""
+    prices: list[str]
+    unpriced: list[str]
+
+
+def curve(arm: Arm) -> list[Point]:
+    if not arm.scores(arm.budget):
+        return []
+    return [point(arm, rounds) for rounds in arm.budgets if arm.scores(rounds)]
+
+
+def point(arm: Arm, rounds: int) -> Point:
+    scores, results = arm.scores(rounds), [result for _, result in arm.stored_at(rounds)]
+    spent = total(each for result in results for each in result.spent[:rounds])
+    return Point(
+        rounds=rounds,
+        score=fmean(scores.values()),
+        interval=mean_interval(list(scores.values()), [task.source for task in scores]),
+        tokens=spent.tokens,
+        seconds=round(spent.seconds, 3),
+        cost=arm.tariff.of(spent) or None,  # A model that Redraft serves is not free, but unpriced.
+        cases=len(results),
+        active=sum(len(result.spent) >= rounds for result in results),
+    )
+
+
+def spending(arm: Arm) -> Spending:
+    results = list(filter(None, arm.every_case.values()))
+    judging = [Spent(result.judging.usage) for result in results]
+    spent = total([*(each for result in results for each in result.spent), *judging])
+    order = sorted(spent.usage, key=lambda role: (role != AGENT, role == JUDGE, role))
+    return Spending(
+        tokens={role: spent.usage[role] for role in order},
+        searches=spent.searches,
+        costs=arm.tariff.parts(spent),
+        prices=_prices(arm, order),
+        unpriced=arm.tariff.lacking(spent),
+    )
+
+
+def _prices(arm: Arm, roles: list[str]) -> list[str]:
+    settings, tariff, said = arm.settings, arm.tariff, []
+    for role in roles:
+        if (own := prices_for(settings, role)) and own != FREE:
+            said.append(
+                f"{role} {own.fresh:g} input, {own.cached:g} cached and {own.output:g} output "
+                "for a million tokens"
+            )
+    if settings.search_price:
+        said.append(f"{settings.search_price:g} a search")
+    if settings.gpu_hour_price and tariff.gpus:
+        said.append(
+            f"{settings.gpu_hour_price:g} a GPU hour, with {tariff.gpus} shared by "
+            f"{tariff.at_once} cases at once"
+        )
+    return said

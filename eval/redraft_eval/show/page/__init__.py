@@ -1,0 +1,45 @@
+"""A report as one page, which needs no network."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from redraft_core.console import printable
+from redraft_core.run import now
+from redraft_eval.show import plot, sentences, tables
+from redraft_eval.show.transcripts import FOLDER, Entry
+from redraft_eval.summary import Report
+
+_HERE = Path(__file__).parent
+
+
+def render(report: Report, entries: Sequence[Entry], notes: Sequence[str]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script, style = ((_HERE / name).read_text("utf-8") for name in ("viewer.js", "page.css"))
+    colours = plot.colour_numbers(report)
+    listed = msgspec.json.encode({"folder": FOLDER, "entries": entries}).decode()
+    return environment.get_template("page.html").render(
+        report=report,
+        notes=notes,
+        sentences=sentences,
+        tables=tables,
+        colours=colours,
+        panels=lambda results: plot.page_panels(results, colours),
+        made=now().replace("T", " ")[:16],
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        entries=Markup(listed.replace("<", "\\u003c")),
+    )

@@ -1,0 +1,217 @@
+"""What a report says in words of one track's results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from redraft_core.settings import JUDGE, SUMMARISER
+from redraft_core.stopping import STOPPED_BY
+from redraft_eval.comparisons import Difference
+from redraft_eval.intervals import ENOUGH_SOURCES, Interval
+from redraft_eval.summary import Summary
+
+_CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
+
+
+def span(interval: Interval | None) -> str:
+    return f"{interval[0]:z.1f} to {interval[1]:z.1f}" if interval else "-"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def starred(result: Summary) -> str:
+    return result.label + "*" * bool(result.stand_in)
+
+
+def stand_ins(results: Sequence[Summary]) -> list[str]:
+    return list(dict.fromkeys(f"* {r.model}: {r.stand_in}." for r in results if r.stand_in))
+
+
+def verdict(gap: Difference) -> str:
+    return ("higher" if gap.points > 0 else "lower") if gap.is_clear else "no clear difference"
+
+
+def findings(results: Sequence[Summary]) -> dict[str, list[str]]:
+    """The answers, by question."""
+    studied = [result for result in results if result.curve and not result.control]
+    better = [_gap(r, gap) for r in studied for gap in r.differences if gap.kind == "run"]
+    answers = {
+        "Is it better?": better,
+        "Is it reflection, or only more samples?": [s for r in studied for s in _reflection(r)],
+        "When should it stop?": [said for result in studied for said in _stopping(result)],
+    }
+    return {question: said for question, said in answers.items() if said}
+
+
+def _gap(result: Summary, gap: Difference) -> str:
+    at = f" at {counted(gap.rounds, 'round')}" if gap.rounds != result.curve[-1].rounds else ""
+    return (
+        f"{result.label}{at} against {gap.against}: {gap.points:+z.1f}, {verdict(gap)} "
+        f"(95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
+        + f", and true of their {counted(gap.sources, 'source')} only"
+        * (gap.sources < ENOUGH_SOURCES <= result.sources)
+        + ")."
+    )
+
+
+def _reflection(result: Summary) -> Iterator[str]:
+    gaps = [gap for gap in result.differences if gap.kind != "run"]
+    yield from (_gap(result, gap) for gap in gaps)
+    if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
+        yield f"Only a run of {result.label} with --control restart tells that from more samples."
+
+
+def _stopping(result: Summary) -> Iterator[str]:
+    if not (stopping := result.stopping):
+        return
+    if not (outcome := stopping.held_out) or not stopping.picked_on:
+        yield f"{result.label}: no rule is offered, as {stopping.why_none}."
+        return
+    only = ", and true of those only" * (outcome.sources < ENOUGH_SOURCES)
+    yield (
+        f"{result.label}: {stopping.flags} saves {outcome.saved[str(stopping.measure)]:.0%} of the "
+        f"{stopping.measure} and loses {outcome.lost:z.1f} points (95%: {span(outcome.interval)}), "
+        f"on {counted(outcome.sources, 'source')} that it was not picked on{only}."
+        + f" That is more than the {stopping.max_loss:g} allowed."
+        * (outcome.lost > stopping.max_loss)
+    )
+
+
+def headlines(results: Sequence[Summary]) -> list[str]:
+    """The figures that a benchmark's owners report."""
+    return list(dict.fromkeys(said for result in results for said in _headlines(result)))
+
+
+def cautions(results: Sequence[Summary]) -> list[str]:
+    return list(dict.fromkeys(f"{r.label}: {said}." for r in results for said in _cautions(r)))
+
+
+def _cautions(result: Summary) -> Iterator[str]:
+    if result.unfinished:
+        yield f"{result.unfinished} cases are unfinished and left out, which favours quick ones"
+    if result.failed:
+        yield f"{result.failed} failed cases count as 0. Rerun to retry them"
+    if result.replies_cut_off:
+        yield f"{result.replies_cut_off} replies hit the length limit"
+    if result.replies_malformed:
+        yield f"{result.replies_malformed} replies held no usable action"
+    for ending, count in result.endings.items():
+        if ending in _CUT_SHORT:
+            yield f"{count} cases ran out of {_CUT_SHORT[ending]}, and stay flat from there"
+        elif ending.startswith(STOPPED_BY):
+            part = ending.removeprefix(STOPPED_BY).replace("_", "-")
+            yield f"--{part} stopped {counted(count, 'case')} early"
+    yield from result.warnings
+
+
+def curve_kind(results: Sequence[Summary]) -> str:
+    curves = [result for result in results if len(result.curve) > 1]
+    apart = [result.label for result in curves if result.independent_budgets]
+    if apart and len(apart) == len(curves):
+        return "Each budget was run on its own."
+    but = f", except for {'; '.join(apart)}, where each was run on its own" if apart else ""
+    said = (
+        f"Smaller budgets are read off one long run, in which the agent knew its full budget{but}."
+    )
+    return said if curves else ""
+
+
+def method(results: Sequence[Summary]) -> list[str]:
+    said = [curve_kind(results)]
+    for sources in sorted({result.sources for result in results if result.curve}):
+        said.append(
+            f"With {counted(sources, 'source')}, an interval holds for those sources only."
+            if sources < ENOUGH_SOURCES
+            else f"Intervals count all seeds and variants of each of {sources:,} sources as one."
+        )
+    return list(filter(None, said))
+
+
+def provenance(results: Sequence[Summary]) -> list[str]:
+    return list(dict.fromkeys(said for result in results for said in _provenance(result)))
+
+
+def _provenance(result: Summary) -> Iterator[str]:
+    proof = result.provenance
+    ids, serving = proof["task_ids"], proof["serving"]
+    named = ", ".join(ids if len(ids) <= 5 else [*ids[:2], "...", ids[-1]])
+    yield f"{counted(len(ids), 'task')}: {named} (data {proof['data_checksum']})."
+    known = proof["temperature"], serving and serving["temperature"], "unset"
+    yield (
+        f"{result.label}: {proof['base_url'] or 'in process'}, "
+        + (f"weights {proof['weights']}, " if proof["weights"] else "")
+        + f"actions {proof['actions']}, temperature {next(t for t in known if t is not None)}, "
+        f"reply limit {proof['max_output_tokens'] or 'unset'}, "
+        f"calls a round {proof['calls_per_round']}, seeds {proof['seeds']}, "
+        f"Redraft {proof['commit'] or proof['version']}."
+    )
+    if serving:
+        yield f"{result.label}: {_server(serving)}."
+    if result.frontier or result.medals:
+        yield _conditions(result)
+    if result.research:
+        live = f"search {proof['search']}, pages {proof['pages']}"
+        judge, summariser = (proof["roles"].get(r, {}).get("model") for r in (JUDGE, SUMMARISER))
+        yield (
+            f"{result.label}: profile {proof['profile']}; "
+            f"{'web replayed from ' + proof['replay'] if proof['replay'] else live}; "
+            f"summariser {summariser or result.model}; judge {judge or 'none'}."
+        )
+
+
+def unscored_answers(results: Sequence[Summary]) -> Iterator[str]:
+    for said in (a for result in results for a in result.answers or () if a["score"] is None):
+        confidence = "none" if said["confidence"] is None else f"{said['confidence']:g}"
+        answer = said["answer"] or "no answer"
+        lines = [f"Question {said['id']}: {answer} (confidence: {confidence})"]
+        evidences = said["evidences"] or []
+        for each in evidences if isinstance(evidences, list) else [evidences]:
+            parts = each.values() if isinstance(each, dict) else [each]
+            lines.append(f"  - {' | '.join(map(str, parts))}")
+        yield "\n".join(lines)
+
+
+def _server(serving: dict[str, Any]) -> str:
+    shown = "context_length", "tool_parser", "reasoning_parser", "quantization", "vllm_args"
+    parts = [f"{key.replace('_', ' ')} {serving[key]}" for key in shown if serving[key]]
+    parts += [f"{check} check waived" for check in serving["waived_checks"]]
+    return ", ".join([f"{serving['engine']} {serving['version'] or 'of unknown version'}", *parts])
+
+
+def _headlines(result: Summary) -> Iterator[str]:
+    if result.research:
+        figures = {name: value for name, value in result.research.items() if value is not None}
+        listed = ", ".join(f"{name.replace('_', ' ')} {v:.1f}" for name, v in figures.items())
+        yield f"{result.label}: {listed}."
+    if frontier := result.frontier:
+        yield (
+            f"{result.label}: first attempt {frontier.first_attempt:.2f}, "
+            f"iterated {frontier.iterated:.2f} (unbounded {frontier.iterated_unbounded:.2f})."
+        )
+        yield from (f"Judged with {compiler}." for compiler in frontier.compilers)
+    if (medals := result.medals) and medals.seeds:
+        rates = ", ".join(f"{name} {rate:.1f}%" for name, rate in medals.rates.items())
+        error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"
+        yield (
+            f"{result.label}: any medal {medals.any_medal:.2f}%{error} over {medals.seeds} "
+            f"seeds of {medals.competitions} competitions ({rates})."
+        )
+        if medals.without_leaks is not None:
+            yield f"{result.label}: {medals.without_leaks:.2f}% without those with known leaks."
+
+
+def _conditions(result: Summary) -> str:
+    proof = result.provenance
+    machine = proof["machine"]
+    gpus = {name for index, name in enumerate(machine["gpus"]) if index in proof["gpus"]}
+    memory = min(proof["memory_gib"], machine["usable_memory_gib"])
+    return (
+        f"{result.label}: {result.hours:.2f} h a case, of {proof['hours'] or 'unlimited'}; "
+        f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
+        f"({machine['processor']}), {memory:g} GiB, "
+        f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
+        f"{result.tallies.get('compactions', 0)} compactions, "
+        f"{result.tallies.get('plateau_hints', 0)} plateau hints; "
+        f"data revision {proof['data_revision'] or 'unknown'}."
+    )

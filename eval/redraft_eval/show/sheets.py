@@ -1,0 +1,109 @@
+"""A report as Markdown and as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import structs
+
+from redraft_core.console import printable
+from redraft_eval.arms import Arm
+from redraft_eval.show import sentences, tables
+from redraft_eval.summary import Report, Summary
+
+Row = Mapping[str, object]
+
+
+def markdown(report: Report, plot: str | None) -> str:
+    blocks = ["# Redraft report", *_table(tables.overview(report), "##")]
+    blocks += [f"![Score against rounds and their cost]({plot})"] if plot else []
+    for track, results in report.by_track().items():
+        blocks += [f"## Track {_escaped(track)}", _list(sentences.headlines(results))]
+        for question, answers in sentences.findings(results).items():
+            blocks += [f"**{question}**", _list(answers)]
+        blocks += [block for table in tables.of_track(results) for block in _table(table, "###")]
+        notes = [*sentences.stand_ins(results), *sentences.cautions(results)]
+        blocks += ["### Notes", _list([*notes, *sentences.method(results)])]
+        blocks += ["### Provenance", _list(sentences.provenance(results))]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """Also against the links that renderers make of addresses, and against lists in lists."""
+    marks = r"[\\`*_\[\]|&~$#@]|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
+    line = re.sub(marks, r"\\\g<0>", " ".join(printable(text).split()), flags=re.IGNORECASE)
+    return line.replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_escaped(item)}" for item in items)
+
+
+def _table(table: tables.Table, level: str) -> list[str]:
+    def cell(text: str) -> str:
+        first, *details = text.split("\n")
+        return "-" if text == "-" else _escaped(first + f" ({'; '.join(details)})" * bool(details))
+
+    sides = [":--" if n < table.text_columns else "--:" for n in range(len(table.header))]
+    header, *rows = (list(map(cell, row)) for row in (table.header, *table.rows))
+    grid = "\n".join(f"| {' | '.join(row)} |" for row in (header, sides, *rows))
+    return [f"{level} {table.title}", grid, _list(table.notes)]
+
+
+def as_csv(rows: Iterable[Row]) -> str:
+    text, rows = io.StringIO(), list(rows)
+    if rows:
+        csv.writer(text).writerows([rows[0].keys(), *(map(_inert, row.values()) for row in rows)])
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula, also after a `;` or a tab."""
+    if isinstance(value, float):
+        return round(value, 9)
+    if not isinstance(value, str):
+        return value
+    return re.sub(r'(^|[;\t\n])(?=[\s"]*[-=+@])', r"\1'", printable(value))
+
+
+def curve_rows(report: Report) -> Iterator[Row]:
+    for result in report.results:
+        for point in result.curve:
+            apart = {"independent_budgets": result.independent_budgets}
+            yield _naming(result) | _flat(structs.asdict(point)) | apart
+
+
+def difference_rows(report: Report) -> Iterator[Row]:
+    for result in report.results:
+        yield from (_naming(result) | _flat(structs.asdict(gap)) for gap in result.differences)
+
+
+def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
+    """One for each case and budget."""
+    for summary, arm in zip(report.results, arms, strict=True):
+        for rounds in arm.budgets:
+            for case, result in arm.stored_at(rounds):
+                tokens = [spent.tokens for spent in result.spent[:rounds]]
+                yield _naming(summary) | {
+                    "task": case.task.id,
+                    "source": case.task.source,
+                    "seed": case.seed,
+                    "rounds": rounds,
+                    "status": result.status,
+                    "score": result.score(rounds) if case.task.is_scored else None,
+                    "tokens": None if None in tokens else sum(filter(None, tokens)),
+                    "seconds": sum(spent.seconds for spent in result.spent[:rounds]),
+                }
+
+
+def _naming(result: Summary) -> dict[str, object]:
+    names = {name: getattr(result, name) for name in ("track", "model", "control", "stand_in")}
+    return names | {"run": result.provenance["run"]}
+
+
+def _flat(fields: dict[str, object]) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in fields.items():
+        flat |= {"low": value[0], "high": value[1]} if isinstance(value, tuple) else {name: value}
+    return flat

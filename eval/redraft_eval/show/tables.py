@@ -1,0 +1,165 @@
+"""A report's tables as plain text in cells, for the terminal, the page and Markdown alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from redraft_eval.published import MODEL, SOURCE, TRACKS
+from redraft_eval.show.sentences import counted, span, stand_ins, starred, verdict
+from redraft_eval.summary import Report, Summary
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    """A cell's lines after the first are details."""
+    notes: list[str] = field(default_factory=list)
+    text_columns: int = 1
+    """The others hold figures."""
+
+
+def amount(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.3g}" if value >= 1e-3 else f"{value:.1g}"
+
+
+def overview(report: Report) -> Table:
+    by_model: dict[object, dict[str, Summary]] = defaultdict(dict)
+    seen = Counter[object]()
+    for result in report.results:
+        model = result.model, result.control, result.provenance["weights"]
+        seen[model, result.track] += 1  # A second run of one track gets a row of its own.
+        by_model[model, seen[model, result.track]][result.track] = result
+    tracks = list(dict.fromkeys([*(TRACKS if report.published else ()), *report.by_track()]))
+    rows = [
+        [starred(max(own.values(), key=lambda r: len(r.label))), *map(_cell, map(own.get, tracks))]
+        for own in by_model.values()
+    ]
+    notes = stand_ins(report.results)
+    if published := {each.track: f"{each.score:.1f}" for each in report.published}:
+        rows.append([f"{MODEL}\npublished, not ours", *(published.get(t, "-") for t in tracks)])
+        notes.append(f"The published figures are from {SOURCE}, and were not measured alike.")
+    notes += [
+        f"{each.track}. Published: {each.setting}. Here: {'; or '.join(each.ours) or 'not run'}."
+        for each in report.published
+    ]
+    return Table(
+        "Scores at the largest budget, with 95% intervals", ["model", *tracks], rows, notes
+    )
+
+
+def _cell(result: Summary | None) -> str:
+    if result is None or result.score is None:
+        return "-"
+    facts = [counted(result.cases, "case"), counted(result.curve[-1].rounds, "round")]
+    troubles = {"failed": result.failed, "unfinished": result.unfinished}
+    said = ", ".join(f"{count:,} {kind}" for kind, count in troubles.items() if count)
+    lines = [f"{result.score:.1f}", span(result.interval), ", ".join(facts), said]
+    return "\n".join(filter(None, lines))
+
+
+def scores(results: Sequence[Summary]) -> Table:
+    budgets = sorted({point.rounds for result in results for point in result.curve})
+    rows = []
+    for result in results:
+        by_budget = {point.rounds: f"{point.score:.1f}" for point in result.curve}
+        valid = "-" if result.valid_share is None else f"{result.valid_share:.0%}"
+        last = span(result.interval), valid, str(result.cases), str(result.failed)
+        rows.append([starred(result), *(by_budget.get(budget, "-") for budget in budgets), *last])
+    header = ["model", *map(str, budgets), "95% (last)", "valid", "cases", "failed"]
+    return Table("The selected candidate's grade, by round budget", header, rows)
+
+
+def of_track(results: Sequence[Summary]) -> list[Table]:
+    makers = scores, _differences, _gains, _stopping, _spending
+    return [table for table in (make(results) for make in makers) if table.rows]
+
+
+def _differences(results: Sequence[Summary]) -> Table:
+    header = ["model", "against", "verdict", "points", "95%", "rounds", "tasks", "sources"]
+    rows = [
+        [
+            *(starred(result), gap.against, verdict(gap), f"{gap.points:+z.1f}"),
+            *(span(gap.interval), str(gap.rounds), f"{gap.tasks:,}", f"{gap.sources:,}"),
+        ]
+        for result in results
+        for gap in result.differences
+    ]
+    note = "On the tasks that both have finished. Each row alone errs at most one time in twenty."
+    return Table("Paired differences", header, rows, [note], text_columns=3)
+
+
+def _gains(results: Sequence[Summary]) -> Table:
+    header = ["model", "round 1", "productive rounds", "gain in each", "lost", "last"]
+    header += ["regressions", "recoveries", "best less selected"]
+    rows = [
+        [
+            *(starred(result), f"{gains.first:.1f}", f"{gains.productive_rounds:.2f}"),
+            f"{gains.gain_per_productive_round:.1f}" if gains.gain_per_productive_round else "-",
+            *(f"{gains.lost:.1f}", f"{gains.last:.1f}", f"{gains.regressions:,}"),
+            *(f"{gains.recoveries:,}", f"{gains.selection_gap:.1f}"),
+        ]
+        for result in results
+        if (gains := result.gains) and result.curve[-1].rounds > 1
+    ]
+    notes = [
+        "Round 1, plus the productive rounds (endurance) times the gain in each (reflection), less "
+        "what the selector lost, is the last score. These are means over cases that did not fail.",
+        "A regression is a candidate graded below the one before it. A recovery is one that a "
+        "later candidate made up for. Both are totals.",
+    ]
+    return Table("Reflection and endurance", header, rows, notes)
+
+
+def _stopping(results: Sequence[Summary]) -> Table:
+    header = ["model", "rule", "sources", "cases", "tokens saved", "cost saved", "time saved"]
+    rows = [
+        [
+            *(starred(result), str(rule.flags), f"{half.sources:,} {name}", f"{half.cases:,}"),
+            *(
+                f"{half.saved[m]:.1%}" if m in half.saved else "-"
+                for m in ("tokens", "cost", "time")
+            ),
+            *(f"{half.lost:z.1f}", span(half.interval)),
+        ]
+        for result in results
+        if (rule := result.stopping)
+        for name, half in (("picked on", rule.picked_on), ("held out", rule.held_out))
+        if half
+    ]
+    allowed = next((result.stopping.max_loss for result in results if result.stopping), 0)
+    note = (
+        f"Of the rules replayed on half the sources, this saved most for a loss of at most "
+        f"{allowed:g}. Only the held-out row says what to expect of it."
+    )
+    return Table("Stopping", [*header, "points lost", "95%"], rows, [note], text_columns=3)
+
+
+def _spending(results: Sequence[Summary]) -> Table:
+    header = ["model", "for", "input tokens", "of them cached", "output tokens", "cost"]
+    rows = [[starred(result), *row] for result in results for row in _parts(result)]
+    notes = [
+        f"{r.label} pays: {'; '.join(r.spending.prices)}." for r in results if r.spending.prices
+    ]
+    if not notes:
+        notes.append("For money, give --input-price and --output-price, or --gpu-hour-price.")
+    else:
+        lacking = dict.fromkeys(flag for result in results for flag in result.spending.unpriced)
+        notes += [f"A cost is missing without {flag}." for flag in lacking]
+    notes.append("Totals of the whole run. The curves and the stopping rule leave out the judge.")
+    return Table("What was spent", header, rows, notes, text_columns=2)
+
+
+def _parts(result: Summary) -> Iterator[list[str]]:
+    spending = result.spending
+    costs = {part: amount(cost or None) for part, cost in spending.costs.items()}
+    for role, usage in spending.tokens.items():
+        counts = (usage.prompt, usage.cached, usage.completion) if usage else ()
+        yield [role, *([f"{n:,}" for n in counts] or ["not reported", "-", "-"]), costs[role]]
+    if spending.searches:
+        yield [f"searches: {spending.searches:,}", "", "", "", costs.get("searches", "-")]
+    if "gpus" in costs:
+        yield ["GPU hours", "", "", "", costs["gpus"]]

@@ -1,0 +1,45 @@
+"""A report's main figures, for the terminal."""
+
+from rich import box
+from rich.table import Column
+from rich.table import Table as Grid
+
+from redraft_core.console import printable, table_console
+from redraft_eval.show import sentences, tables
+from redraft_eval.summary import Report
+
+
+def print_report(report: Report) -> None:
+    console, by_track = table_console(), report.by_track()
+
+    def show(*lines: str) -> None:
+        for line in lines:
+            console.print(printable(line), soft_wrap=True)
+
+    for track, results in by_track.items():
+        show(*(f"{answer}\n" for answer in sentences.unscored_answers(results)))
+        if any(result.curve or not result.answers for result in results):
+            table = tables.scores(results)
+            show(f"Track {track}. {table.title}:")
+            console.print(_grid(table))
+        show(*sentences.headlines(results))
+        for question, answers in sentences.findings(results).items():
+            show(question, *(f"  {answer}" for answer in answers))
+        show(*sentences.stand_ins(results), *sentences.cautions(results))
+        show(*sentences.method(results), *sentences.provenance(results), "")
+    if report.published or len(by_track) > 1:
+        table = tables.overview(report)
+        show(f"{table.title}:")
+        console.print(_grid(table))
+        show(*table.notes)
+
+
+def _grid(table: tables.Table) -> Grid:
+    columns = (
+        Column(printable(header), justify="left" if n < table.text_columns else "right")
+        for n, header in enumerate(table.header)
+    )
+    grid = Grid(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in table.rows:
+        grid.add_row(*map(printable, row))
+    return grid

@@ -1,0 +1,195 @@
+"""What the viewer lists, and a file for each entry, which the page loads when it is opened.
+
+They are scripts, since a page that was opened from a disk may load nothing else.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from redraft_core.console import progress
+from redraft_core.dataset import SPLITS, Row, json_lines, parse_row, read_card
+from redraft_core.files import (
+    PRIVATE,
+    checksum,
+    checksum_files,
+    mark_private,
+    write_whole,
+)
+from redraft_core.messages import Message, shorten
+from redraft_core.record import EVENTS, replay, select
+from redraft_core.run import Case, Result
+from redraft_core.settings import JUDGE
+from redraft_core.spent import total
+from redraft_eval.arms import Arm
+from redraft_eval.gains import Course
+
+FOLDER = "transcripts"
+LONGEST_INPUT = 20_000
+"""Of what a model was given. Its own words are never shortened."""
+Shown = Literal["public", "all", "none"]
+_SHAPE = checksum_files([Path(__file__)])
+Object = dict[str, Any]
+
+
+class Entry(Struct, omit_defaults=True):
+    group: str
+    name: str
+    facts: str
+    marks: list[str]
+    """What it can be filtered by."""
+    score: float | None = None
+    file: str | None = None
+    withheld: Literal["private", "none"] | None = None
+
+
+class Transcripts:
+    """A file is named by what it was made from, so only what has changed is written again."""
+
+    def __init__(self, home: Path, shown: Shown) -> None:
+        self._folder, self._shown = home / FOLDER, shown
+        self.entries: list[Entry] = []
+
+    def add_runs(self, arms: Sequence[Arm]) -> None:
+        with progress("Transcripts", None) as advance:
+            for arm in arms:
+                for case, result in arm.every_case.items():
+                    if (record := case.folder / EVENTS).exists():
+                        origin = _stamp(record), result
+                        entry, make = _case_entry(arm, case, result), partial(_case, case, result)
+                        self._add(entry, origin, make, arm.manifest.is_private)
+                        advance()
+
+    def add_dataset(self, dataset: Path, meanings: Mapping[str, str]) -> None:
+        """`meanings` explains each reason for a turn's weight."""
+        card, is_private = read_card(dataset), (dataset / PRIVATE).exists()
+        star = "*" * bool(card and card.stand_in)
+        with progress("Rows", None) as advance:
+            for path in filter(Path.is_file, (dataset / f"{split}.jsonl" for split in SPLITS)):
+                for number, (place, raw) in enumerate(json_lines(path), 1):
+                    row = parse_row(raw, place)
+                    replies = [n for n, m in enumerate(row.messages) if m.role == "assistant"]
+                    given = raw.get("reasons") if card else None
+                    reasons = dict(zip(replies, given or (), strict=False))
+                    entry = Entry(
+                        f"{dataset}{star} · {path.stem}",
+                        f"row {number}" + (f" · {raw['origin']['task']}" if given else ""),
+                        f"loss on {len(row.supervised)} of {len(replies)} replies",
+                        sorted({reason.partition(":")[0] for reason in reasons.values()}),
+                    )
+                    make = partial(_row, row, reasons, meanings)
+                    self._add(entry, (_stamp(path), number), make, is_private)
+                    advance()
+
+    def remove_others(self) -> None:
+        """Among them any private ones that an earlier report was asked for."""
+        kept = {entry.file for entry in self.entries}
+        for path in self._folder.glob("*.js"):
+            if re.fullmatch(r"[0-9a-f]{16}", path.stem) and path.stem not in kept:
+                path.unlink()
+
+    def _add(
+        self, entry: Entry, origin: object, make: Callable[[], Object], is_private: bool
+    ) -> None:
+        self.entries.append(entry)
+        if self._shown == "none" or (is_private and self._shown != "all"):
+            entry.withheld = "none" if self._shown == "none" else "private"
+            return
+        if is_private and not (self._folder / PRIVATE).exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            mark_private(self._folder)
+        entry.file = checksum([_SHAPE, origin])
+        if not (path := self._folder / f"{entry.file}.js").exists():
+            write_whole(
+                path, b"showTranscript(%s)" % msgspec.json.encode(make() | {"file": entry.file})
+            )
+
+
+def _stamp(path: Path) -> tuple[str, int, int]:
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns
+
+
+def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
+    name = case.task.id + f" · seed {case.seed}" * (arm.settings.seeds > 1)
+    name += f" · budget {case.budget}" * arm.settings.independent_budgets
+    group = f"{arm.label}{'*' * bool(arm.manifest.origin.stand_in)} · {arm.track}"
+    if result is None:
+        return Entry(group, name, "unfinished", ["unfinished"])
+    # A failure's own words may quote the task.
+    ending = result.ending.replace("_", " ") if result.status == "done" else "failed"
+    budget = min(case.budget, arm.budget)
+    course, tokens = Course.of(result, budget), total(result.spent).tokens
+    marks = {
+        f"ended: {ending}": True,
+        "gained after round 1": course.selected[-1] > course.selected[0],
+        "had a regression": bool(course.regressions),
+        "best candidate not selected": course.selection_gap > 0,
+        "no valid candidate": not any(ended.grade for ended in result.rounds),
+    }
+    facts = f"{len(result.rounds)} of {case.budget} rounds" + (
+        f" · {tokens:,} tokens" if tokens else ""
+    )
+    facts += " · failed" * (result.status == "failed")
+    score = result.score(budget) if case.task.is_scored else None
+    return Entry(group, name, facts, [mark for mark, holds in marks.items() if holds], score)
+
+
+def _case(case: Case, result: Result | None) -> Object:
+    state, turns, asides = replay(case.folder)[0], defaultdict(list), defaultdict(list)
+    for number, call in state.calls:
+        if call.request and call.role != JUDGE:  # The judge has seen the answer.
+            asides[number].append(_turn(call.reply.message) | {"role": call.role, "aside": True})
+    for count, context in enumerate(state.contexts):
+        for at, turn in enumerate(context):
+            flags = {"new context": count and not at, "cut off": turn.cut_off}
+            flags["not acted on"] = turn.malformed
+            is_repeat = bool(count) and at < 2
+            shown = {"flags": [flag for flag, holds in flags.items() if holds], "aside": is_repeat}
+            turns[turn.round_number].append(_turn(turn.message) | shown)
+    graded = result.rounds if result and case.task.is_scored else []
+    rounds: list[Object] = [
+        {"turns": [*turns[n], *asides[n]]} for n in range(1, max([1, *turns, *asides]) + 1)
+    ]
+    for shown, ended in zip(rounds, state.rounds, strict=False):
+        feedback = shorten(ended.feedback.text, LONGEST_INPUT)
+        shown |= {"candidate": ended.candidate, "feedback": feedback, "rank": ended.feedback.rank}
+    for shown, each in zip(rounds, graded, strict=False):
+        shown["grade"] = each.grade and each.grade.score
+    return {
+        "rounds": rounds,
+        "selected": select(state.rounds),
+        "failure": result.ending if result and result.status == "failed" else None,
+        "note": "The feedback shows the grade."
+        if case.task.feedback_is_grade
+        else "The agent never saw a grade.",
+    }
+
+
+def _row(row: Row, reasons: Mapping[int, str], meanings: Mapping[str, str]) -> Object:
+    def turns() -> Iterator[Object]:
+        for at, message in enumerate(row.messages):
+            turn = _turn(message)
+            if message.role == "assistant":
+                kind, _, words = reasons.get(at, "").partition(":")
+                why = f"{kind}: {meanings.get(kind, '')}. {words}" if kind else "As the row says."
+                turn |= {"loss": at in row.supervised, "why": why.strip()}
+            yield turn
+
+    return {"rounds": [{"turns": list(turns())}], "note": "Only replies can carry loss."}
+
+
+def _turn(message: Message) -> Object:
+    is_given = message.role != "assistant"
+    return {
+        "role": message.role,
+        "content": shorten(message.content, LONGEST_INPUT) if is_given else message.content,
+        "reasoning": message.reasoning,
+        "calls": [(call.name, call.arguments) for call in message.tool_calls],
+    }

@@ -1,0 +1,27 @@
+"""Sends a report's figures, and no transcript, to Weights & Biases."""
+
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.tracking import wandb_run
+from redraft_eval.summary import Report
+
+_SUMMARY = "score", "interval", "cases", "failed", "unfinished", "gains", "stopping", "warnings"
+
+
+def log_report(report: Report, project: str, folder: Path) -> None:
+    """A run for each model and track. Equal results go to the same one."""
+    for result in report.results:
+        facts = msgspec.to_builtins(result)
+        names = {key: facts[key] for key in ("track", "model", "control", "stand_in")}
+        config = names | {
+            k: v for k, v in result.provenance.items() if k not in ("task_ids", "sources")
+        }
+        name = f"{result.label} on {result.track}"
+        with wandb_run(project, name, [facts], config, folder, "rounds") as run:
+            for point in facts["curve"]:
+                low, high = point.pop("interval")
+                run.log(point | {"low": low, "high": high})
+            gaps = {f"against {gap['against']}": gap for gap in facts["differences"]}
+            run.summary.update({key: facts[key] for key in _SUMMARY} | gaps)

@@ -1,0 +1,56 @@
+"""Writes a report's files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import filelock
+
+from redraft_core.dataset import read_card
+from redraft_core.files import write_json, write_whole
+from redraft_eval.arms import Arm
+from redraft_eval.show import page, plot, sheets
+from redraft_eval.show.transcripts import Shown, Transcripts
+from redraft_eval.summary import Report
+
+PAGE = "report.html"
+
+
+def write_report(
+    folder: Path,
+    report: Report,
+    arms: Sequence[Arm],
+    shown: Shown = "public",
+    datasets: Sequence[Path] = (),
+    meanings: Mapping[str, str] | None = None,
+) -> Path:
+    """Returns the page. `meanings` explains the datasets' reasons."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".report.lock"):  # A run that ends writes its own report.
+        transcripts = Transcripts(folder, shown)
+        transcripts.add_runs(arms)
+        for dataset in datasets:
+            transcripts.add_dataset(dataset, meanings or {})
+        cards = {dataset: card for dataset in datasets if (card := read_card(dataset))}
+        notes = [f"* {name}: taught by a {c.stand_in}." for name, c in cards.items() if c.stand_in]
+        write_whole(folder / PAGE, page.render(report, transcripts.entries, notes).encode())
+        transcripts.remove_others()
+        if arms:
+            _write_figures(folder, report, arms)
+    return folder / PAGE
+
+
+def _write_figures(folder: Path, report: Report, arms: Sequence[Arm]) -> None:
+    write_json(folder / "report.json", report)
+    plots = plot.figure_files(report)
+    files = {
+        "report.md": sheets.markdown(report, "curve.png" if plots else None).encode(),
+        "report.csv": sheets.as_csv(sheets.curve_rows(report)).encode(),
+        "differences.csv": sheets.as_csv(sheets.difference_rows(report)).encode(),
+        "cases.csv": sheets.as_csv(sheets.case_rows(report, arms)).encode(),
+        **{f"curve.{kind}": plots.get(kind) for kind in ("png", "svg")},
+    }
+    for name, data in files.items():
+        if data:
+            write_whole(folder / name, data)
+        else:  # An earlier report's would pass for this one's.
+            (folder / name).unlink(missing_ok=True)

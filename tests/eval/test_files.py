@@ -1,0 +1,74 @@
+import asyncio
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from redraft_core.errors import Failure
+from redraft_core.messages import Message
+from redraft_core.protocols import Reply
+from simulated_runs import scripted_run
+from support import NumberTask, redraft
+
+HOSTILE = "=1+1;@A1 <img src=x> [a](http://b.example) *c* `d` | [red]$x_$\x1b[2J"
+
+
+def test_a_run_in_progress_is_reported_and_names_stay_text_everywhere():
+    answers = "1 10", "2 20", OSError("full")
+    with pytest.raises(OSError, match="full"):
+        asyncio.run(scripted_run("1", *answers, model=HOSTILE, tasks=["-2+3", "b"]))
+    printed, _ = redraft("report", "runs/1")
+    folder, shown = Path("runs/1"), HOSTILE.replace("\x1b", "?")
+    assert f"{shown}: 1 cases are unfinished" in printed
+    assert "read off one long run" in printed
+    html = MarkdownIt("commonmark").enable("table").render((folder / "report.md").read_text())
+    assert html.count("<img") == 1
+    assert not any(tag in html for tag in ("<a ", "<em>", "<code>"))
+    assert f'left">{shown.replace("<", "&lt;").replace(">", "&gt;")}</td>' in html
+    (first, second) = csv.DictReader((folder / "cases.csv").open())
+    assert (first["task"], first["score"], second["score"]) == ("'-2+3", "10.0", "20.0")
+    assert first["model"].startswith("'=1+1;'@A1 ")
+    curve = list(csv.DictReader((folder / "report.csv").open()))
+    assert [(row["rounds"], row["tokens"]) for row in curve] == [("1", "15"), ("2", "30")]
+    assert (folder / "curve.png").read_bytes().startswith(b"\x89PNG")
+    for name in "curve.svg", "report.html":
+        assert "Round budget" in (text := (folder / name).read_text())
+        assert "<img" not in text
+
+
+def test_private_questions_enter_a_report_only_while_they_are_asked_for():
+    class Private(NumberTask):
+        is_private, brief = True, "The secret question."
+
+    def holders():
+        files = filter(Path.is_file, Path("out").rglob("*"))
+        return [path.parent.name for path in files if b"secret" in path.read_bytes()]
+
+    musing = Reply(Message("assistant", "A secret."))
+    answers = "1 10 secret", musing, Failure("endpoint", "it refused the secret question")
+    asyncio.run(scripted_run("1", *answers, tasks=[Private()]))
+    assert "secret" not in "".join(redraft("report", "runs", "--save-path", "out"))
+    assert holders() == []
+    redraft("report", "runs", "--save-path", "out", "--transcripts", "all")
+    assert (holders(), Path("out/transcripts/PRIVATE.txt").exists()) == (["transcripts"], True)
+    redraft("report", "runs", "--save-path", "out")
+    assert holders() == []
+
+
+def test_figures_go_to_wandb_only_when_asked():
+    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.sdk.internal.datastore import DataStore
+
+    asyncio.run(scripted_run("1", "1 10", "2 30", "1 30", "2 50"))
+    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    redraft("report", "runs", env=offline)
+    assert not any(Path().rglob("*.wandb"))
+    redraft("report", "runs", "--wandb-project", "mine", env=offline)
+    (path,), store, scores = Path("runs").rglob("*.wandb"), DataStore(), []
+    store.open_for_scan(str(path))
+    for data in iter(store.scan_data, None):
+        items = Record.FromString(data).history.item
+        scores += [json.loads(i.value_json) for i in items if "score" in (i.key, *i.nested_key)]
+    assert scores == [20, 40]

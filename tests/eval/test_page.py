@@ -1,0 +1,120 @@
+"""The page in headless Chromium."""
+
+import asyncio
+import json
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from browser import CHROMIUM, chromium
+from redraft_core.messages import Message, ToolCall
+from redraft_core.protocols import Reply, Usage
+from simulated_runs import Drifter, scripted_run, simulated_run
+from support import redraft
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
+MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!--\u2028"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    call = ToolCall("1", "submit", json.dumps({"answer": f"2 20\nkept\nnew {MARKUP}"}))
+    thinking = Reply(Message("assistant", MARKUP, f"why {MARKUP}", (call,)), Usage(9, 9))
+    answers = "1 70\nkept\nold", thinking, "1 5", "bad"
+    with chdir(home := tmp_path_factory.mktemp("page")):
+        asyncio.run(scripted_run("1", *answers, model=MARKUP, tasks=["<b>a", "b"]))
+        asyncio.run(simulated_run("runs/2", Drifter(), tasks=210, rounds=3, track="drift"))
+        redraft("synth", "dataset", "runs/2", "--save-path", "data")
+        redraft("report", "runs", "data", "--save-path", "out")
+    return home
+
+
+@pytest.fixture(scope="module")
+def browser(home):
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def page(browser, home):
+    page, complaints = browser.new_page(), []
+    page.requests_made = []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", complaints.append)
+    page.on("request", lambda request: page.requests_made.append(request.url))
+    page.goto((home / "out/report.html").as_uri())
+    yield page
+    assert complaints == []
+    assert all(url.startswith((home / "out").as_uri()) for url in page.requests_made)
+    assert (page.title(), page.locator("img").count()) == ("Redraft report", 0)
+    page.close()
+
+
+def test_a_case_loads_on_demand_and_shows_each_round_with_its_diff(page):
+    assert len(page.requests_made) == 1
+    page.get_by_role("button", name="<b>a").click()
+    case = page.locator("#case")
+    expect(case).to_contain_text("rank 1")
+    assert len(page.requests_made) == 2
+    case.get_by_role("button", name="Round 2 grade 20.0 · selected").click()
+    assert case.locator("del").all_text_contents() == ["- 1 70", "- old"]
+    assert case.locator("ins").all_text_contents() == ["+ 2 20", f"+ new {MARKUP}"]
+    assert case.locator(".thought").text_content() == f"why {MARKUP}"
+    expect(case).to_contain_text("Calls submit")
+
+
+def test_filters_narrow_and_order_the_list(page):
+    page.get_by_label("From").select_option(index=1)
+    page.get_by_label("Order").select_option("1")
+    assert page.locator("#list b").all_text_contents() == ["5.0", "20.0"]
+    page.get_by_label("Only").select_option("best candidate not selected")
+    assert page.locator("#list b").all_text_contents() == ["20.0"]
+    page.get_by_label("Name").fill("nothing")
+    expect(page.locator("#count")).to_contain_text("0 of")
+
+
+def test_the_keyboard_reaches_every_case_and_round(page):
+    page.keyboard.press("/")
+    for key in ["Tab"] * 4 + ["Enter", "ArrowDown"]:
+        page.keyboard.press(key)
+    expect(page.locator("#case h3")).to_have_text("b")
+    expect(page.locator(".rounds")).to_be_visible()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".rounds [aria-current]")).to_contain_text("invalid")
+    expect(page.locator(".rounds [aria-current]")).to_be_focused()
+    page.locator("#list button").last.click()
+    page.keyboard.press("j")
+    expect(page.locator("#case h3")).to_have_text("task-198")
+
+
+def test_a_dataset_shows_which_turns_carry_loss_and_why(page):
+    page.get_by_label("Only").select_option("setback")
+    page.locator("#list button").first.click()
+    expect(page.locator(".turn.loss").first).to_contain_text("Handed in the first valid candidate")
+    expect(page.locator(".turn.no-loss").first).to_contain_text("no loss · setback: Belongs to")
+
+
+def test_it_follows_the_dark_scheme_and_fits_a_narrow_screen(page):
+    def colours():
+        script = "e => [getComputedStyle(document.body).backgroundColor, getComputedStyle(e).fill]"
+        return page.locator("svg text").first.evaluate(script)
+
+    light = colours()
+    page.emulate_media(color_scheme="dark")
+    assert not set(colours()) & set(light)
+    page.get_by_role("button", name="Light / dark").click()
+    assert colours() == light
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.locator("#list button").first.click()
+    expect(page.locator(".rounds")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_page_without_its_transcripts_says_so(browser, home):
+    page = browser.new_page()
+    page.goto(Path(shutil.copy(home / "out/report.html", "alone.html")).resolve().as_uri())
+    page.locator("#list button").first.click()
+    expect(page.locator("#case")).to_contain_text("Keep the two together")
