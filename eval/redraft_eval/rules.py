@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise, product
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -14,14 +13,13 @@ from redraft_core.run import Case, Result
 from redraft_core.spent import Spent
 from redraft_core.stopping import CAPS, as_flags, stalled_after
 from redraft_eval.arms import Arm
-from redraft_eval.intervals import Interval, difference_interval
+from redraft_eval.intervals import Array, Interval, difference_interval
 
 MAX_LOSS = 1.0
 MEASURES = ("tokens", "cost", "time")
 """In the order of `CAPS`."""
 _PATIENCES = (1, 2, 3, 4, 6, 8, 12, 16)
 Rule = dict[str, float]
-Array = np.ndarray[Any, Any]
 
 
 class Outcome(Struct):

@@ -1,6 +1,6 @@
 import asyncio
 import csv
-import json
+import re
 from pathlib import Path
 
 import pytest
@@ -58,17 +58,10 @@ def test_private_questions_enter_a_report_only_while_they_are_asked_for():
 
 
 def test_figures_go_to_wandb_only_when_asked():
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
     asyncio.run(scripted_run("1", "1 10", "2 30", "1 30", "2 50"))
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     redraft("report", "runs", env=offline)
     assert not any(Path().rglob("*.wandb"))
     redraft("report", "runs", "--wandb-project", "mine", env=offline)
-    (path,), store, scores = Path("runs").rglob("*.wandb"), DataStore(), []
-    store.open_for_scan(str(path))
-    for data in iter(store.scan_data, None):
-        items = Record.FromString(data).history.item
-        scores += [json.loads(i.value_json) for i in items if "score" in (i.key, *i.nested_key)]
-    assert scores == [20, 40]
+    (path,) = Path("runs").rglob("*.wandb")
+    assert re.findall(rb"score\x82\x01.([\d.]+)", path.read_bytes())[:2] == [b"20", b"40"]

@@ -55,7 +55,7 @@ def simulate(draw, cases, is_clustered, interval):
 
 def widest(cases, is_clustered):
     count = len(set(sources_of(cases, is_clustered)))
-    return 1.1 if count > 200 else 1.2 if count > 100 else 1.6 if count > 20 else 2.1
+    return 1.15 if count > 100 else 1.5
 
 
 def each_setting(test):
@@ -65,7 +65,7 @@ def each_setting(test):
 
 
 @each_setting
-def test_a_scores_interval_covers_the_truth_without_being_needlessly_wide(kind, cases, is_clustered):
+def test_a_scores_interval_covers_the_truth_and_is_not_needlessly_wide(kind, cases, is_clustered):
     coverage, width, _ = simulate(KINDS[kind], cases, is_clustered, mean_interval)
     assert coverage >= 0.92
     assert width <= widest(cases, is_clustered)

@@ -85,7 +85,13 @@ async def test_runs_are_paired_on_equal_tasks_and_what_else_differs_is_named():
     await run("2", "1 15", "2 99", "1 35", "2 99", "1 0", "2 99", tasks=tasks, **others)
     tuned = report().results[1]
     gap = tuned.differences[-1]
-    assert (gap.against, gap.points, gap.tasks, gap.rounds, gap.is_clear) == ("base", 10, 2, 1, False)
+    assert (gap.against, gap.points, gap.tasks, gap.rounds, gap.is_clear) == (
+        "base",
+        10,
+        2,
+        1,
+        False,
+    )
     said = "\n".join(tuned.warnings)
     assert "data: 1 tasks have other contents, and are left out; 1 tasks are in only one" in said
     assert all(f"as base was, in its {topic}:" in said for topic in ("judge", "tools", "skills"))

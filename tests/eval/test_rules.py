@@ -36,7 +36,9 @@ async def test_a_replayed_rule_scores_and_spends_what_a_run_with_its_flags_does(
 
     cases = iter(whole.planned)
     await simulated_run("stopped", Repeater(), tasks=8, **PRICES, **rule)
-    full, stopped = (result.curve[-1] for result in summarise([Path("whole"), Path("stopped")]).results)
+    full, stopped = (
+        result.curve[-1] for result in summarise([Path("whole"), Path("stopped")]).results
+    )
     outcome = Replay(whole, whole.finished()).outcome(rule)
     assert stopped.tokens < full.tokens
     assert outcome.lost == pytest.approx(full.score - stopped.score)
