@@ -61,8 +61,8 @@ class Replay:
     def knows(self, measure: str) -> bool:
         return bool(self.spent[measure][:, -1].sum() > 0)
 
-    def stops(self, rule: Rule) -> Array:
-        """The last round that each case would have had."""
+    def stops(self, rule: Rule, sooner: int = 0) -> Array:
+        """The last round that each case would have had, with caps so many rounds `sooner`."""
         stops = np.full(len(self.tasks), self.budget)
         if "patience" in rule:
             key = int(rule["patience"]), rule.get("min_gain", 0)
@@ -72,7 +72,8 @@ class Replay:
             stops = self._stalls[key]
         for cap, measure in zip(CAPS, MEASURES, strict=True):
             if cap in rule:
-                stops = np.minimum(stops, (self.spent[measure] < rule[cap]).sum(axis=1) + 1)
+                capped = (self.spent[measure] < rule[cap]).sum(axis=1) + 1
+                stops = np.minimum(stops, np.maximum(1, capped - sooner))
         return stops
 
     def saved(self, stops: Array, measure: str) -> float:
@@ -81,6 +82,14 @@ class Replay:
 
     def lost(self, stops: Array) -> float:
         return float(self._losses(stops) @ self._weights)
+
+    def risk(self, rule: Rule) -> float:
+        """The loss with one task more, as in conformal risk control: the best of many rules looks
+        safer than it is. That task loses what the worst would under caps a round sooner, since a
+        cap just past the slowest case seen cuts off a slower one.
+        """
+        tasks, worst = len(set(self.tasks)), self._losses(self.stops(rule, sooner=1)).max()
+        return float(tasks * self.lost(self.stops(rule)) + max(0, worst)) / (tasks + 1)
 
     def outcome(self, rule: Rule) -> Outcome:
         stops, by_task = self.stops(rule), defaultdict(list)
@@ -106,6 +115,8 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         return None
     if own := arm.settings.stopping:
         return Stopping(max_loss=max_loss, why_none=f"it already stopped by {as_flags(own)}")
+    if not arm.grades():
+        return Stopping(max_loss=max_loss, why_none="it has no valid candidate")
     sources = sorted({case.task.source for case, _ in cases}, key=checksum)
     if len(sources) < 2:
         return Stopping(max_loss=max_loss, why_none="one source leaves none to try a rule on")
@@ -118,13 +129,12 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         return None
 
     def merit(rule: Rule) -> tuple[float, float, int]:
-        stops = picking.stops(rule)
-        lost = round(picking.lost(stops), 9)
-        return round(picking.saved(stops, measure), 9) * (lost <= max_loss), -lost, -len(rule)
+        saved, risk = picking.saved(picking.stops(rule), measure), round(picking.risk(rule), 9)
+        return round(saved, 9) * (risk <= max_loss), -risk, -len(rule)
 
     rule = max(_candidates(picking, measure), key=merit)
     if not merit(rule)[0]:
-        why_none = f"none saves anything for a loss of at most {max_loss:g}"
+        why_none = f"none saves anything at a risk of at most {max_loss:g} (--max-loss)"
         return Stopping(max_loss=max_loss, why_none=why_none)
     return Stopping(
         flags=as_flags(rule),
@@ -136,7 +146,7 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
 
 
 def _candidates(replay: Replay, measure: str) -> list[Rule]:
-    """Their thresholds come from the picking half alone. Of equals, the laxest comes first."""
+    """Their thresholds come from the picking half alone. Of equals, the first is taken."""
     bests = (accumulate((r for r in ranks if r is not None), max) for ranks in replay.ranks)
     rises = [new - old for best in bests for old, new in pairwise(best) if 0 < new - old < 1e100]
     patiences = [n for n in reversed(_PATIENCES) if n < replay.budget]
@@ -144,7 +154,7 @@ def _candidates(replay: Replay, measure: str) -> list[Rule]:
     stalls = [{"patience": n, **gain} for n in patiences for gain in gains]
     cap = CAPS[MEASURES.index(measure)]
     caps = [{cap: most} for most in reversed(_thresholds(replay.spent[measure].ravel(), 20))]
-    return [stall | most for stall, most in product([{}, *stalls], [{}, *caps])]
+    return [stall | most for most, stall in product([{}, *caps], [{}, *stalls])]
 
 
 def _thresholds(values: Sequence[float] | Array, parts: int) -> list[float]:

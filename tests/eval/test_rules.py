@@ -61,7 +61,16 @@ async def test_no_rule_is_offered_where_each_would_lose_too_much():
     rising = ["1 10", "2 30", "3 50"] * 2
     (arm,) = read_arms([await scripted_run("1", *rising, rounds=3)])
     assert "none saves anything" in pick_rule(arm).why_none
-    assert pick_rule(arm, max_loss=20).flags == "--max-tokens 30"
+    assert pick_rule(arm, max_loss=20).flags == "--patience 1 --min-gain 1"
     finish = calls(("finish", {}))
     (lone,) = read_arms([await scripted_run("2", "1 1", finish, tasks="a")])
     assert "one source" in pick_rule(lone).why_none
+    (invalid,) = read_arms([await scripted_run("3", *["bad"] * 4)])
+    assert "no valid candidate" in pick_rule(invalid).why_none
+
+
+@pytest.mark.parametrize(("tasks", "flags"), [(4, "--patience 1"), (200, "--max-tokens 30")])
+async def test_a_cap_just_past_the_slowest_case_needs_many_tasks(tasks, flags):
+    answers = ["bad", "5 50", "5 50", "5 50"] * tasks
+    run = await scripted_run("1", *answers, tasks=map(str, range(tasks)), rounds=4)
+    assert pick_rule(read_arms([run])[0]).flags == flags

@@ -1,7 +1,7 @@
 """What a report says in words of one track's results."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from redraft_core.settings import JUDGE, SUMMARISER
 from redraft_core.stopping import STOPPED_BY
@@ -10,6 +10,15 @@ from redraft_eval.intervals import ENOUGH_SOURCES, Interval
 from redraft_eval.summary import Summary
 
 _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
+
+
+class Finding(NamedTuple):
+    subject: str
+    answer: str
+    proof: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.answer} ({self.proof})."
 
 
 def span(interval: Interval | None) -> str:
@@ -32,7 +41,7 @@ def verdict(gap: Difference) -> str:
     return ("higher" if gap.points > 0 else "lower") if gap.is_clear else "no clear difference"
 
 
-def findings(results: Sequence[Summary]) -> dict[str, list[str]]:
+def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
     """The answers, by question."""
     studied = [result for result in results if result.curve and not result.control]
     better = [_gap(r, gap) for r in studied for gap in r.differences if gap.kind == "run"]
@@ -44,37 +53,38 @@ def findings(results: Sequence[Summary]) -> dict[str, list[str]]:
     return {question: said for question, said in answers.items() if said}
 
 
-def _gap(result: Summary, gap: Difference) -> str:
+def _gap(result: Summary, gap: Difference) -> Finding:
     at = f" at {counted(gap.rounds, 'round')}" if gap.rounds != result.curve[-1].rounds else ""
-    return (
-        f"{result.label}{at} against {gap.against}: {gap.points:+z.1f}, {verdict(gap)} "
-        f"(95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
+    return Finding(
+        f"{starred(result)}{at} against {gap.against}",
+        f"{gap.points:+z.1f}, {verdict(gap)}",
+        f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
         + f", and true of their {counted(gap.sources, 'source')} only"
-        * (gap.sources < ENOUGH_SOURCES <= result.sources)
-        + ")."
+        * (gap.sources < ENOUGH_SOURCES <= result.sources),
     )
 
 
-def _reflection(result: Summary) -> Iterator[str]:
+def _reflection(result: Summary) -> Iterator[Finding]:
     gaps = [gap for gap in result.differences if gap.kind != "run"]
     yield from (_gap(result, gap) for gap in gaps)
     if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
-        yield f"Only a run of {result.label} with --control restart tells that from more samples."
+        why = "only a run with --control restart tells a gain from more samples"
+        yield Finding(f"{starred(result)} against restart", "unknown", why)
 
 
-def _stopping(result: Summary) -> Iterator[str]:
+def _stopping(result: Summary) -> Iterator[Finding]:
     if not (stopping := result.stopping):
         return
-    if not (outcome := stopping.held_out) or not stopping.picked_on:
-        yield f"{result.label}: no rule is offered, as {stopping.why_none}."
+    if not (outcome := stopping.held_out):
+        yield Finding(starred(result), "no rule", str(stopping.why_none))
         return
-    only = ", and true of those only" * (outcome.sources < ENOUGH_SOURCES)
-    yield (
-        f"{result.label}: {stopping.flags} saves {outcome.saved[str(stopping.measure)]:.0%} of the "
-        f"{stopping.measure} and loses {outcome.lost:z.1f} points (95%: {span(outcome.interval)}), "
-        f"on {counted(outcome.sources, 'source')} that it was not picked on{only}."
-        + f" That is more than the {stopping.max_loss:g} allowed."
-        * (outcome.lost > stopping.max_loss)
+    saved = f"{outcome.saved[str(stopping.measure)]:.0%} of the {stopping.measure}"
+    yield Finding(
+        f"{starred(result)} with {stopping.flags}",
+        f"saves {saved} and loses {outcome.lost:z.1f} points"
+        + f", more than the {stopping.max_loss:g} allowed" * (outcome.lost > stopping.max_loss),
+        f"95%: {span(outcome.interval)}; on {counted(outcome.sources, 'source')} that it was not "
+        f"picked on{', and true of those only' * (outcome.sources < ENOUGH_SOURCES)}",
     )
 
 

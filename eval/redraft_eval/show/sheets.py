@@ -21,7 +21,7 @@ def markdown(report: Report, plot: str | None) -> str:
     for track, results in report.by_track().items():
         blocks += [f"## Track {_escaped(track)}", _list(sentences.headlines(results))]
         for question, answers in sentences.findings(results).items():
-            blocks += [f"**{question}**", _list(answers)]
+            blocks += [f"**{question}**", _list(map(str, answers))]
         blocks += [block for table in tables.of_track(results) for block in _table(table, "###")]
         notes = [*sentences.stand_ins(results), *sentences.cautions(results)]
         blocks += ["### Notes", _list([*notes, *sentences.method(results)])]
