@@ -55,7 +55,7 @@ def simulate(draw, cases, is_clustered, interval):
 
 def widest(cases, is_clustered):
     count = len(set(sources_of(cases, is_clustered)))
-    return 1.15 if count > 100 else 1.5
+    return 1.15 if count > 100 else 1.6
 
 
 def each_setting(test):

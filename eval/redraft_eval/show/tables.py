@@ -133,7 +133,7 @@ def _stopping(results: Sequence[Summary]) -> Table:
     allowed = next((result.stopping.max_loss for result in results if result.stopping), 0)
     note = (
         f"Of the rules replayed on half the sources, this saved most for a loss of at most "
-        f"{allowed:g}, with a margin for unseen cases. Only the held-out row says what to expect of it."
+        f"{allowed:g}, with a margin for unseen cases. Only the held-out row says what to expect."
     )
     return Table("Stopping", [*header, "points lost", "95%"], rows, [note], text_columns=3)
 
