@@ -88,7 +88,7 @@ def _differences(results: Sequence[Summary]) -> Table:
         for result in results
         for gap in result.differences
     ]
-    note = "On the tasks that both have finished. Each row alone errs at most one time in twenty."
+    note = "On the tasks that both have finished. Each row alone errs about one time in twenty."
     return Table("Paired differences", header, rows, [note], text_columns=3)
 
 
