@@ -57,7 +57,7 @@ class Budget:
         watches_gains = "patience" in rule or "min_gain" in rule
         patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
         if watches_gains and stalled_after(ranks, patience, min_gain):
-            return "patience"
+            return "patience" if "patience" in rule else "min_gain"
         spent = total(by_round(state)[: len(ranks)])
         for cap, used in zip(CAPS, self.tariff.measures(spent), strict=True):
             if cap in rule and used is None:

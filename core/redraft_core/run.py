@@ -111,10 +111,12 @@ class Result(Struct, frozen=True, kw_only=True):
     """In each round that was begun."""
     judging: Spent
 
+    def is_lost(self, budget: int) -> bool:
+        return self.status == "failed" and budget > self.settled_budget
+
     def selected_grade(self, budget: int) -> Verdict | None:
         known = self.rounds[:budget]
-        is_lost = self.status == "failed" and budget > self.settled_budget
-        if is_lost or not known or known[-1].selected is None:
+        if self.is_lost(budget) or not known or known[-1].selected is None:
             return None
         return self.rounds[known[-1].selected - 1].grade
 

@@ -1,47 +1,21 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from pydantic import Field
-
-from redraft_core.errors import UsageError
 from redraft_core.files import differences
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.prices import Tariff
 from redraft_core.protocols import Verdict
 from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
-from redraft_core.settings import (
-    OtherPrices,
-    RunSettings,
-    TokenPrices,
-    defining,
-    reported_budgets,
-)
+from redraft_core.settings import defining, reported_budgets
+from redraft_eval.repricing import NewPrices
 
 _FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
-
-
-class NewPrices(OtherPrices, TokenPrices):
-    roles: dict[str, TokenPrices] = Field(default_factory=dict)
-    """Prices for other roles, such as --roles.judge.input-price."""
-
-    def over(self, stored: Mapping[str, Any]) -> RunSettings:
-        def repriced(endpoint: Mapping[str, Any], new: TokenPrices | None) -> dict[str, Any]:
-            given = new.model_dump(include=set(TokenPrices.model_fields)) if new else {}
-            if all(price is None for price in given.values()):
-                return dict(endpoint)
-            if None in (given["input_price"], given["output_price"]):
-                raise UsageError("Give an input price and an output price together.")
-            return {**endpoint, **given}
-
-        roles = {role: repriced(own, self.roles.get(role)) for role, own in stored["roles"].items()}
-        others = self.model_dump(include=set(OtherPrices.model_fields), exclude_none=True)
-        return RunSettings.parse(repriced(stored, self) | others | {"roles": roles})
 
 
 @dataclass(eq=False)
@@ -59,19 +33,20 @@ class Arm:
         self.settings = self.tariff.settings
         self.model, self.control = str(self.settings.model), self.settings.control
         self.name = self.label = ", ".join(filter(None, [self.model, self.control]))
-        self.planned = [case for case in self.every_case if case.budget == self.manifest.budget]
-        self.stored = self.stored_at(self.manifest.budget)
+        self._largest = max(self.manifest.own_budgets, key=self._progress)
+        self.planned = [case for case in self.every_case if case.budget == self._largest]
+        self.stored = self.stored_at(self._largest)
         self.results = [result for _, result in self.stored]
         self.by_task = _by_task(self.stored)
         # Until an extension has reached every case, the earlier budget is the whole result.
         reached = [result.budget for result in self.results if result.ending == ROUNDS_SPENT]
-        self.budget = min(reached, default=self.manifest.budget)
+        self.budget = min(reached, default=self._largest)
         smaller = [n for n in reported_budgets(self.settings.rounds) if n < self.budget]
         self.budgets = [*smaller, self.budget]
 
     def stored_at(self, budget: int) -> list[tuple[Case, Result]]:
         """The budget's own cases if it has any, or else those that it is read off."""
-        own = budget if budget in self.manifest.own_budgets else self.manifest.budget
+        own = budget if budget in self.manifest.own_budgets else self._largest
         return [(c, result) for c, result in self.every_case.items() if result and c.budget == own]
 
     def scores(self, budget: int) -> dict[TaskEntry, float]:
@@ -104,6 +79,10 @@ class Arm:
             if other.control and not self.control
         ]
 
+    def _progress(self, budget: int) -> tuple[bool, bool, int]:
+        ended = [bool(result) for case, result in self.every_case.items() if case.budget == budget]
+        return all(ended), any(ended), budget
+
     def _experiment(self) -> dict[str, Any]:
         settings = self.manifest.settings
         model = self.manifest.origin.weights or settings["base_url"]
@@ -115,19 +94,20 @@ class Arm:
 
 
 def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm]:
-    arms = []
-    for folder in runs:
-        manifest = read_manifest(folder)
-        settings = (prices or NewPrices()).over(manifest.settings)
-        size = len(manifest.tasks) * settings.cases_per_task
-        tariff = Tariff(settings, size, manifest.origin.serving)
+    arms, prices = [], prices or NewPrices()
+    manifests = [read_manifest(folder) for folder in runs]
+    prices.check_roles(manifests)
+    for folder, manifest in zip(runs, manifests, strict=True):
+        planned = list(cases(folder, manifest))
+        tariff = Tariff(prices.over(manifest), len(planned), manifest.origin.serving)
         by_track: dict[str, dict[Case, Result | None]] = defaultdict(dict)
-        for case in cases(folder, manifest):
+        for case in planned:
             by_track[case.task.track][case] = case.stored_result()
         arms += [Arm(folder, manifest, track, own, tariff) for track, own in by_track.items()]
-    names = Counter((arm.name, arm.track) for arm in arms)
     for arm in arms:
-        if names[arm.name, arm.track] > 1:
+        namesakes = [other for other in arms if other.name == arm.name]
+        repeats_a_track = len({other.track for other in namesakes}) < len(namesakes)
+        if repeats_a_track or len({other.manifest.origin.weights for other in namesakes}) > 1:
             arm.label = f"{arm.name} ({arm.folder})"
     return arms
 

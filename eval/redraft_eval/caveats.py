@@ -12,10 +12,10 @@ def warnings(arm: Arm) -> Iterator[str]:
     manifest, settings = arm.manifest, arm.settings
     changes = [what for change in manifest.changes for what in change.what]
     if arm.budget < manifest.budget:
-        yield f"shown at {arm.budget} rounds, as the extension to {manifest.budget} is unfinished"
+        yield f"shown at a budget of {arm.budget}, as that of {manifest.budget} is unfinished"
     elif manifest.earlier_budgets:
         yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
-    smaller = [r for case, r in arm.every_case.items() if r and case.budget < manifest.budget]
+    smaller = [r for case, r in arm.every_case.items() if r and case.budget < arm.planned[0].budget]
     if failed := sum(result.status == "failed" for result in smaller):
         yield f"{failed} cases of smaller budgets failed, and count as 0 there"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):

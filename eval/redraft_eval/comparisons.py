@@ -1,19 +1,19 @@
 """Paired differences: against the first budget, against the controls, and between runs."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
 from redraft_core.files import differences
-from redraft_core.run import TaskEntry
+from redraft_core.run import Result, TaskEntry
+from redraft_core.spent import total
 from redraft_eval.arms import Arm, unlike_conditions
-from redraft_eval.curves import point
 from redraft_eval.intervals import Interval, difference_interval
 
-Kind = Literal["rounds", "control", "run"]
+Kind = Literal["rounds", "control", "equal_tokens", "run"]
 _TOPICS = {
     "judge": r"roles\.judge|judge_prompt",
     "skills": r"skills",
@@ -31,6 +31,8 @@ class Difference(Struct):
     """The interval leaves out 0."""
     tasks: int
     sources: int
+    failed: int
+    """The cases, on either side, that count as 0 because they failed."""
     rounds: int
     """This run's budget in the comparison."""
 
@@ -42,17 +44,17 @@ def compare(arm: Arm, arms: Sequence[Arm]) -> list[Difference]:
 def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
     first = arm.budgets[0] if arm.settings.independent_budgets else 1
     if first < arm.budget:
-        yield _paired("rounds", f"round {first}", arm, arm.budget, arm.scores(first))
+        yield _paired("rounds", f"round {first}", (arm, arm.budget), (arm, first))
     for control, mismatches in arm.controls(arms):
         if mismatches:
             continue
-        baseline = control.scores(arm.budget)
-        yield _paired("control", str(control.control), arm, arm.budget, baseline)
-        if control.control == "restart" and baseline and (rounds := _as_cheap(arm, control)):
-            yield _paired("control", "restart, for no more tokens", arm, rounds, baseline)
+        name, baseline = str(control.control), (control, arm.budget)
+        yield _paired("control", name, (arm, arm.budget), baseline)
+        if name == "restart" and (rounds := _as_cheap(arm, control)):
+            yield _paired("equal_tokens", name, (arm, rounds), baseline)
     for other in _rivals(arm, arms):
         rounds = _shared_budget(arm, other)
-        yield _paired("run", other.label, arm, rounds, other.scores(rounds))
+        yield _paired("run", other.label, (arm, rounds), (other, rounds))
 
 
 def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
@@ -72,8 +74,6 @@ def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
                 f"compared with {other.label} at {_shared_budget(arm, other)} rounds, as their "
                 f"budgets are {arm.budget} and {other.budget}"
             )
-        if any(result.status == "failed" for result in (*arm.results, *other.results)):
-            yield f"failed cases count as 0 in its difference from {other.label}"
 
 
 def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
@@ -94,31 +94,37 @@ def _shared_tasks(arm: Arm, other: Arm) -> set[tuple[str, str]]:
     return set(map(_identity, arm.by_task)) & set(map(_identity, other.by_task))
 
 
+def _results(arm: Arm, rounds: int, tasks: set[tuple[str, str]]) -> list[Result]:
+    return [result for case, result in arm.stored_at(rounds) if _identity(case.task) in tasks]
+
+
 def _as_cheap(arm: Arm, control: Arm) -> int | None:
-    """The largest budget at which it spends no more than the control, unless that is its last."""
+    """The largest budget at which it spends no more than the control, on their common tasks."""
+    shared = _shared_tasks(arm, control)
 
-    def tokens(of: Arm, rounds: int) -> float | None:
-        at = point(of, rounds) if of.scores(rounds) else None
-        return at.tokens / at.cases if at and at.tokens else None
+    def tokens(of: Arm, rounds: int) -> float:
+        results = _results(of, rounds, shared)
+        spent = total(each for result in results for each in result.spent[:rounds])
+        return spent.tokens / len(results) if spent.tokens else 0
 
-    limit = tokens(control, control.budget) or 0
+    limit = tokens(control, control.budget)
     budgets = arm.budgets if arm.settings.independent_budgets else range(1, arm.budget + 1)
-    rounds = next((n for n in reversed(budgets) if 0 < (tokens(arm, n) or 0) <= limit), None)
-    return None if rounds == arm.budget else rounds
+    return next((n for n in reversed(budgets) if 0 < tokens(arm, n) <= limit), None)
 
 
-def _paired(
-    kind: Kind, against: str, arm: Arm, rounds: int, baseline: Mapping[TaskEntry, float]
-) -> Difference | None:
-    theirs = {_identity(task): score for task, score in baseline.items()}
+def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | None:
+    """The first run at its budget, less the second at its own."""
+    (arm, rounds), (other, its_rounds) = sides
+    theirs = {_identity(task): score for task, score in other.scores(its_rounds).items()}
     ours = {task: score for task, score in arm.scores(rounds).items() if _identity(task) in theirs}
     if not ours:
         return None
     gaps = [score - theirs[_identity(task)] for task, score in ours.items()]
-    sources = [task.source for task in ours]
+    sources, shared = [task.source for task in ours], set(map(_identity, ours))
     low, high = interval = difference_interval(gaps, sources)
-    sizes = len(gaps), len(set(sources))
-    return Difference(kind, against, fmean(gaps), interval, not low <= 0 <= high, *sizes, rounds)
+    failed = {id(r) for of, n in sides for r in _results(of, n, shared) if r.is_lost(n)}
+    counts = len(gaps), len(set(sources)), len(failed)
+    return Difference(kind, against, fmean(gaps), interval, not low <= 0 <= high, *counts, rounds)
 
 
 def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:

@@ -22,20 +22,23 @@ class Point(Struct):
     seconds: float
     cost: float | None
     cases: int
+    failed: int
     active: int
     """The cases that began this budget's last round."""
 
 
 class Spending(Struct):
-    """Of all cases and budgets, the judge included."""
+    """Of the cases that have ended, at all budgets, the judge included."""
 
-    tokens: dict[str, Usage | None]
+    usage: dict[str, Usage | None]
     """By role. None where an endpoint reported none."""
     searches: int
     costs: dict[str, float | None]
     """By role, and for `searches` and `gpus`."""
-    prices: list[str]
+    prices: dict[str, float]
+    """Those that apply, by the names of their settings."""
     unpriced: list[str]
+    """What a cost is missing."""
 
 
 def curve(arm: Arm) -> list[Point]:
@@ -55,6 +58,7 @@ def point(arm: Arm, rounds: int) -> Point:
         seconds=round(spent.seconds, 3),
         cost=arm.tariff.of(spent) or None,  # A model that Redraft serves is not free, but unpriced.
         cases=len(results),
+        failed=sum(result.is_lost(rounds) for result in results),
         active=sum(len(result.spent) >= rounds for result in results),
     )
 
@@ -65,7 +69,7 @@ def spending(arm: Arm) -> Spending:
     spent = total([*(each for result in results for each in result.spent), *judging])
     order = sorted(spent.usage, key=lambda role: (role != AGENT, role == JUDGE, role))
     return Spending(
-        tokens={role: spent.usage[role] for role in order},
+        usage={role: spent.usage[role] for role in order},
         searches=spent.searches,
         costs=arm.tariff.parts(spent),
         prices=_prices(arm, order),
@@ -73,19 +77,16 @@ def spending(arm: Arm) -> Spending:
     )
 
 
-def _prices(arm: Arm, roles: list[str]) -> list[str]:
-    settings, tariff, said = arm.settings, arm.tariff, []
+def _prices(arm: Arm, roles: list[str]) -> dict[str, float]:
+    settings, tariff, prices = arm.settings, arm.tariff, dict[str, float]()
     for role in roles:
         if (own := prices_for(settings, role)) and own != FREE:
-            said.append(
-                f"{role} {own.fresh:g} input, {own.cached:g} cached and {own.output:g} output "
-                "for a million tokens"
-            )
+            prefix = "" if role == AGENT else f"roles.{role}."
+            names = [f"{prefix}{kind}_price" for kind in ("input", "cached", "output")]
+            prices.update(zip(names, own, strict=True))
     if settings.search_price:
-        said.append(f"{settings.search_price:g} a search")
+        prices["search_price"] = settings.search_price
     if settings.gpu_hour_price and tariff.gpus:
-        said.append(
-            f"{settings.gpu_hour_price:g} a GPU hour, with {tariff.gpus} shared by "
-            f"{tariff.at_once} cases at once"
-        )
-    return said
+        prices["gpu_hour_price"] = settings.gpu_hour_price
+        prices |= {"gpu_count": tariff.gpus, "concurrency": tariff.at_once}
+    return prices

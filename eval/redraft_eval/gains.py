@@ -46,14 +46,14 @@ class Course:
 class Gains(Struct):
     """Means over the cases that did not fail.
 
-    last = first + productive_rounds * gain_per_productive_round - lost
+    last = first + productive_rounds * gain_per_productive_round - selector_loss
     """
 
     cases: int
     first: float
     productive_rounds: float
     gain_per_productive_round: float | None
-    lost: float
+    selector_loss: float
     """In rounds where the selector moved to a candidate with a lower grade."""
     last: float
     regressions: int
@@ -74,7 +74,7 @@ def gains(arm: Arm) -> Gains | None:
         first=fmean(course.selected[0] for course in courses),
         productive_rounds=len(rises) / len(courses),
         gain_per_productive_round=fmean(rises) if rises else None,
-        lost=sum(-step for step in steps if step < 0) / len(courses),
+        selector_loss=sum(-step for step in steps if step < 0) / len(courses),
         last=fmean(course.selected[-1] for course in courses),
         regressions=len(regressions),
         recoveries=sum(regressions),

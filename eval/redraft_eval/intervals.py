@@ -10,6 +10,8 @@ Interval = tuple[float, float]
 Array = np.ndarray[Any, Any]
 ENOUGH_SOURCES = 10
 """Fewer say too little of other sources, so an interval then holds for them alone."""
+_RARE_GAP = 25
+"""In points. Without it, a small steady gain passes for clear when a rare crash goes unseen."""
 
 
 def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
@@ -22,7 +24,8 @@ def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None)
 def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """The widest gap that a cluster shows may also occur the other way round."""
     sizes, sums = _clusters(gaps, sources)
-    widest = (abs(sums) / np.maximum(sizes, sizes.mean())).max() or 100
+    seen = (abs(sums) / np.maximum(sizes, sizes.mean())).max()
+    widest = max(seen, _RARE_GAP) if seen else 100  # With no gap, it may be right against wrong.
     low, high = _padded(sizes, sums, -widest, widest)
     most = max(100, *map(abs, gaps))
     return max(-most, low), min(most, high)

@@ -30,7 +30,7 @@ class Published(Struct):
     score: float
     source: str
     setting: str
-    ours: list[str]
+    our_settings: list[str]
     """The same facts of the runs at hand."""
 
 

@@ -26,7 +26,7 @@ class Outcome(Struct):
     sources: int
     cases: int
     saved: dict[str, float]
-    """The share of each measure that is known."""
+    """The share, from 0 to 1, of each measure that is known."""
     lost: float
     """In points. Negative where stopping would have raised the score."""
     interval: Interval
@@ -84,9 +84,10 @@ class Replay:
         return float(self._losses(stops) @ self._weights)
 
     def risk(self, rule: Rule) -> float:
-        """The loss with one task more, as in conformal risk control: the best of many rules looks
-        safer than it is. That task loses what the worst would under caps a round sooner, since a
-        cap just past the slowest case seen cuts off a slower one.
+        """The loss with one task more, as the best of many rules looks safer than it is.
+
+        That task loses what the worst would under caps a round sooner, since a cap just past the
+        slowest case seen cuts off a slower one.
         """
         tasks, worst = len(set(self.tasks)), self._losses(self.stops(rule, sooner=1)).max()
         return float(tasks * self.lost(self.stops(rule)) + max(0, worst)) / (tasks + 1)

@@ -46,7 +46,7 @@ def test_patience_starts_with_a_valid_candidate_and_small_gains_add_up(
     ("rule", "rounds", "part"),
     [
         ({"patience": 2}, 4, "patience"),
-        ({"min_gain": 5}, 2, "patience"),
+        ({"min_gain": 5}, 2, "min_gain"),
         ({"max_tokens": 31}, 3, "max_tokens"),
         ({"max_cost": 4, **PRICED}, 2, "max_cost"),
         ({"patience": 2, "max_tokens": 1}, 1, "max_tokens"),

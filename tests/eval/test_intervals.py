@@ -55,7 +55,7 @@ def simulate(draw, cases, is_clustered, interval):
 
 def widest(cases, is_clustered):
     count = len(set(sources_of(cases, is_clustered)))
-    return 1.15 if count > 100 else 1.6
+    return 1.15 if count > 100 else 2  # Few sources leave room for a rare gap; see below.
 
 
 def each_setting(test):
@@ -91,13 +91,24 @@ def test_equal_models_are_told_apart_at_most_one_time_in_twenty(kind, cases, is_
     assert claims <= 0.05 + 2.5 * (0.05 * 0.95 / TRIALS) ** 0.5
 
 
+@pytest.mark.parametrize("cases", SIZES[:2])
+@pytest.mark.parametrize("is_clustered", [False, True])
+@pytest.mark.parametrize(("usual", "share", "rare"), [(2.6, 0.05, -49.4), (0, 0.04, 40)])
+def test_a_rare_large_gap_is_allowed_for(cases, is_clustered, usual, share, rare):
+    def gaps(rng, ease):
+        return np.where(ease < share, rare, usual) + rng.normal(0, 0.5, ease.shape)
+
+    coverage, *_ = simulate(gaps, cases, is_clustered, difference_interval)
+    assert coverage >= 0.92
+
+
 def test_variants_of_a_source_count_as_one_once_there_are_ten_sources():
     scores, names = [0, 100] * 5, list("abcdefghij")
     assert mean_interval(scores * 6, names * 6) == pytest.approx(mean_interval(scores))
     assert mean_interval(scores[:9] * 6, names[:9] * 6) == mean_interval(scores[:9] * 6)
 
 
-def test_a_small_steady_gain_is_clear_and_no_gap_at_all_proves_no_equality():
-    assert difference_interval([2, 2.5] * 11)[0] > 1
+def test_a_small_steady_gain_needs_more_tasks_and_no_gap_at_all_proves_no_equality():
+    assert difference_interval([2, 2.5] * 11)[0] < 0 < difference_interval([2, 2.5] * 22)[0]
     assert difference_interval([0] * 22) == pytest.approx((-12.5, 12.5), abs=0.1)
     assert difference_interval([5])[0] < 0

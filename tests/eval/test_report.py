@@ -6,8 +6,9 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message
 from redraft_core.protocols import Origin, Reply, Request, Usage
 from redraft_core.run import find_runs
-from redraft_eval.arms import NewPrices, read_arms
+from redraft_eval.arms import read_arms
 from redraft_eval.intervals import mean_interval
+from redraft_eval.repricing import NewPrices
 from redraft_eval.show import sentences, tables
 from redraft_eval.summary import report_of
 from simulated_runs import scripted_run
@@ -29,7 +30,11 @@ async def test_the_curve_the_valid_share_and_the_paired_controls():
     main = report().results[0]
     assert [(p.rounds, p.score, p.tokens) for p in main.curve] == [(1, 40, 30), (2, 70, 60)]
     assert (main.score, main.valid_share, main.cases) == (70, 0.75, 2)
-    assert [(d.against, d.points) for d in main.differences] == [("round 1", 30), ("restart", 60)]
+    assert [(d.kind, d.against, d.points) for d in main.differences] == [
+        ("rounds", "round 1", 30),
+        ("control", "restart", 60),
+        ("equal_tokens", "restart", 60),
+    ]
     assert main.warnings == ["not compared with runs/3, where temperature was None, now 1.0"]
 
 
@@ -39,7 +44,7 @@ async def test_an_extension_that_is_cut_short_or_fails_keeps_the_earlier_scores(
         await run("1", "2 90", OSError("full"))
     (result,) = report().results
     assert [(p.rounds, p.score) for p in result.curve] == [(1, 30)]
-    assert "extension to 2 is unfinished" in result.warnings[0]
+    assert "that of 2 is unfinished" in result.warnings[0]
     await run("1", Failure("endpoint", "gone"))
     (result,) = report().results
     assert ([p.score for p in result.curve], result.failed) == ([30, 45], 1)
@@ -101,10 +106,50 @@ async def test_runs_are_paired_on_equal_tasks_and_what_else_differs_is_named():
 
 async def test_a_restart_is_also_met_at_its_own_cost():
     look = calls(("look", {"at": "it"}))
-    await run("1", "1 30", "2 50", look, "3 90", tasks="a", rounds=3)
+    await run("1", "1 30", "2 50", look, "3 90", "99 0", rounds=3)  # The control lacks task b.
     await run("2", "1 30", "2 40", "1 10", tasks="a", rounds=3, control="restart")
-    gaps = [(gap.against, gap.rounds, gap.points) for gap in report().results[0].differences]
-    assert gaps[1:] == [("restart", 3, 50), ("restart, for no more tokens", 2, 10)]
+    gaps = [(gap.kind, gap.rounds, gap.points) for gap in report().results[0].differences]
+    assert gaps[1:] == [("control", 3, 50), ("equal_tokens", 2, 10)]
+
+
+async def test_an_outage_in_a_control_is_named_beside_the_gain():
+    tasks, lost = "abcdefgh", Failure("endpoint", "gone")
+    await run("1", *["1 90"] * 8, tasks=tasks, rounds=1)
+    await run("2", "1 90", *[lost] * 7, tasks=tasks, rounds=1, control="blind")
+    finding = sentences.findings(report().results)["Is it reflection, or only more samples?"][0]
+    assert finding.answer == "+78.8, higher but with failures"
+    assert "7 failed cases counted as 0" in finding.proof
+
+
+async def test_models_that_share_a_name_never_share_a_row():
+    for name, grade, track in ("1", 10, "x"), ("2", 90, "x"), ("3", 80, "y"):
+        await run(name, f"1 {grade}", tasks="a", track=track, rounds=1)
+    rows = [[cell.partition("\n")[0] for cell in row] for row in tables.overview(report()).rows]
+    assert rows == [
+        ["m (runs/1)", "10.0", "-"],
+        ["m (runs/2)", "90.0", "-"],
+        ["m (runs/3)", "-", "80.0"],
+    ]
+
+
+async def test_new_prices_join_the_stored_ones_and_gpus_pass_over_a_hosted_model():
+    await run("1", "1 1", tasks="a", rounds=1, input_price=3, cached_price=1, output_price=9)
+    await run("2", "1 1", tasks="a", rounds=1, model="own")
+    hosted, own = report(input_price=2, output_price=9).results
+    assert hosted.spending.prices == {"input_price": 2, "cached_price": 1, "output_price": 9}
+    hosted, own = report(gpu_hour_price=4, gpu_count=2).results
+    assert (list(hosted.spending.costs), list(own.spending.costs)) == (["agent"], ["agent", "gpus"])
+    with pytest.raises(UsageError, match="'jugde'"):
+        report(roles={"jugde": {"input_price": 1, "output_price": 1}})
+
+
+async def test_an_added_independent_budget_is_shown_once_all_its_cases_have_ended():
+    await run("1", "1 20", "1 40", rounds=1, independent_budgets=True)
+    with pytest.raises(OSError, match="full"):
+        await run("1", "1 90", "2 90", OSError("full"), independent_budgets=True)
+    (result,) = report().results
+    assert (result.score, result.cases, result.unfinished) == (30, 2, 1)
+    assert result.warnings == ["shown at a budget of 1, as that of 2 is unfinished"]
 
 
 async def test_gains_add_up_to_the_score_and_count_setbacks():
@@ -113,7 +158,7 @@ async def test_gains_add_up_to_the_score_and_count_setbacks():
     (result,) = report().results
     gains = result.gains
     assert (gains.first, gains.productive_rounds, gains.gain_per_productive_round) == (40, 1, 25)
-    assert (gains.lost, gains.last, result.score) == (5, 60, 60)
+    assert (gains.selector_loss, gains.last, result.score) == (5, 60, 60)
     assert (gains.regressions, gains.recoveries, gains.selection_gap) == (2, 2, 15)
     assert [point.active for point in result.curve] == [2, 2, 1, 1, 1]
 
@@ -132,7 +177,7 @@ async def test_roles_are_priced_apart_and_the_judge_stays_off_the_curve():
     await run("1", "1 10", said, said, tasks=[task], rounds=1, roles=judge)
     (result,) = report().results
     assert (result.curve[0].tokens, result.curve[0].cost) == (1115, None)
-    assert list(result.spending.tokens) == ["agent", "reviewer", "judge"]
+    assert list(result.spending.usage) == ["agent", "reviewer", "judge"]
     prices = {"input_price": 1e6, "cached_price": 0, "output_price": 2e6, "search_price": 7}
     (result,) = report(**prices).results
     assert result.spending.costs == {"agent": 20, "reviewer": 700, "searches": 21, "judge": None}

@@ -38,7 +38,13 @@ def stand_ins(results: Sequence[Summary]) -> list[str]:
 
 
 def verdict(gap: Difference) -> str:
-    return ("higher" if gap.points > 0 else "lower") if gap.is_clear else "no clear difference"
+    if not gap.is_clear:
+        return "no clear difference"
+    return ("higher" if gap.points > 0 else "lower") + " but with failures" * bool(gap.failed)
+
+
+def against(gap: Difference) -> str:
+    return gap.against + ", for no more tokens" * (gap.kind == "equal_tokens")
 
 
 def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
@@ -56,11 +62,12 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 def _gap(result: Summary, gap: Difference) -> Finding:
     at = f" at {counted(gap.rounds, 'round')}" if gap.rounds != result.curve[-1].rounds else ""
     return Finding(
-        f"{starred(result)}{at} against {gap.against}",
+        f"{starred(result)}{at} against {against(gap)}",
         f"{gap.points:+z.1f}, {verdict(gap)}",
         f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
         + f", and true of their {counted(gap.sources, 'source')} only"
-        * (gap.sources < ENOUGH_SOURCES <= result.sources),
+        * (gap.sources < ENOUGH_SOURCES <= result.sources)
+        + f"; {counted(gap.failed, 'failed case')} counted as 0" * bool(gap.failed),
     )
 
 
@@ -82,9 +89,10 @@ def _stopping(result: Summary) -> Iterator[Finding]:
     yield Finding(
         f"{starred(result)} with {stopping.flags}",
         f"saves {saved} and loses {outcome.lost:z.1f} points"
-        + f", more than the {stopping.max_loss:g} allowed" * (outcome.lost > stopping.max_loss),
+        + f", more than the {stopping.max_loss:g} allowed"
+        * (round(outcome.lost, 1) > stopping.max_loss),
         f"95%: {span(outcome.interval)}; on {counted(outcome.sources, 'source')} that it was not "
-        f"picked on{', and true of those only' * (outcome.sources < ENOUGH_SOURCES)}",
+        f"picked on{', and true of no other' * (outcome.sources < ENOUGH_SOURCES)}",
     )
 
 
@@ -121,9 +129,10 @@ def curve_kind(results: Sequence[Summary]) -> str:
     if apart and len(apart) == len(curves):
         return "Each budget was run on its own."
     but = f", except for {'; '.join(apart)}, where each was run on its own" if apart else ""
-    said = (
-        f"Smaller budgets are read off one long run, in which the agent knew its full budget{but}."
-    )
+    knew = "its full budget"
+    if any(result.provenance["earlier_budgets"] for result in curves if result.label not in apart):
+        knew += " (before an extension, the budget of that time)"
+    said = f"Smaller budgets are read off one long run, in which the agent knew {knew}{but}."
     return said if curves else ""
 
 
@@ -131,7 +140,8 @@ def method(results: Sequence[Summary]) -> list[str]:
     said = [curve_kind(results)]
     for sources in sorted({result.sources for result in results if result.curve}):
         said.append(
-            f"With {counted(sources, 'source')}, an interval holds for those sources only."
+            f"With {counted(sources, 'source')}, an interval holds for "
+            f"{'those sources' if sources > 1 else 'that source'} only."
             if sources < ENOUGH_SOURCES
             else f"Intervals count all seeds and variants of each of {sources:,} sources as one."
         )

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec import structs
 
 from redraft_core.console import printable
+from redraft_core.spent import total
 from redraft_eval.arms import Arm
 from redraft_eval.show import sentences, tables
 from redraft_eval.summary import Report, Summary
@@ -84,7 +85,7 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
     for summary, arm in zip(report.results, arms, strict=True):
         for rounds in arm.budgets:
             for case, result in arm.stored_at(rounds):
-                tokens = [spent.tokens for spent in result.spent[:rounds]]
+                spent = total(result.spent[:rounds])
                 yield _naming(summary) | {
                     "task": case.task.id,
                     "source": case.task.source,
@@ -92,8 +93,9 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
                     "rounds": rounds,
                     "status": result.status,
                     "score": result.score(rounds) if case.task.is_scored else None,
-                    "tokens": None if None in tokens else sum(filter(None, tokens)),
-                    "seconds": sum(spent.seconds for spent in result.spent[:rounds]),
+                    "tokens": spent.tokens,
+                    "seconds": spent.seconds,
+                    "cost": arm.tariff.of(spent) or None,
                 }
 
 

@@ -1,11 +1,12 @@
 """A report's tables as plain text in cells, for the terminal, the page and Markdown alike."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from redraft_eval.published import MODEL, SOURCE, TRACKS
-from redraft_eval.show.sentences import counted, span, stand_ins, starred, verdict
+from redraft_eval.rules import MEASURES
+from redraft_eval.show.sentences import against, counted, span, stand_ins, starred, verdict
 from redraft_eval.summary import Report, Summary
 
 
@@ -27,23 +28,18 @@ def amount(value: float | None) -> str:
 
 
 def overview(report: Report) -> Table:
-    by_model: dict[object, dict[str, Summary]] = defaultdict(dict)
-    seen = Counter[object]()
+    by_model: dict[str, dict[str, Summary]] = defaultdict(dict)
     for result in report.results:
-        model = result.model, result.control, result.provenance["weights"]
-        seen[model, result.track] += 1  # A second run of one track gets a row of its own.
-        by_model[model, seen[model, result.track]][result.track] = result
+        by_model[starred(result)][result.track] = result
     tracks = list(dict.fromkeys([*(TRACKS if report.published else ()), *report.by_track()]))
-    rows = [
-        [starred(max(own.values(), key=lambda r: len(r.label))), *map(_cell, map(own.get, tracks))]
-        for own in by_model.values()
-    ]
+    rows = [[label, *map(_cell, map(own.get, tracks))] for label, own in by_model.items()]
     notes = stand_ins(report.results)
     if published := {each.track: f"{each.score:.1f}" for each in report.published}:
         rows.append([f"{MODEL}\npublished, not ours", *(published.get(t, "-") for t in tracks)])
         notes.append(f"The published figures are from {SOURCE}, and were not measured alike.")
     notes += [
-        f"{each.track}. Published: {each.setting}. Here: {'; or '.join(each.ours) or 'not run'}."
+        f"{each.track}. Published: {each.setting}. "
+        f"Here: {'; or '.join(each.our_settings) or 'not run'}."
         for each in report.published
     ]
     return Table(
@@ -82,13 +78,16 @@ def _differences(results: Sequence[Summary]) -> Table:
     header = ["model", "against", "verdict", "points", "95%", "rounds", "tasks", "sources"]
     rows = [
         [
-            *(starred(result), gap.against, verdict(gap), f"{gap.points:+z.1f}"),
+            *(starred(result), against(gap), verdict(gap), f"{gap.points:+z.1f}"),
             *(span(gap.interval), str(gap.rounds), f"{gap.tasks:,}", f"{gap.sources:,}"),
         ]
         for result in results
         for gap in result.differences
     ]
-    note = "On the tasks that both have finished. Each row alone errs about one time in twenty."
+    note = (
+        "On the tasks that both have finished. Each row alone errs about one time in twenty, and "
+        "more often if few tasks hide a rare, large gap."
+    )
     return Table("Paired differences", header, rows, [note], text_columns=3)
 
 
@@ -99,7 +98,7 @@ def _gains(results: Sequence[Summary]) -> Table:
         [
             *(starred(result), f"{gains.first:.1f}", f"{gains.productive_rounds:.2f}"),
             f"{gains.gain_per_productive_round:.1f}" if gains.gain_per_productive_round else "-",
-            *(f"{gains.lost:.1f}", f"{gains.last:.1f}", f"{gains.regressions:,}"),
+            *(f"{gains.selector_loss:.1f}", f"{gains.last:.1f}", f"{gains.regressions:,}"),
             *(f"{gains.recoveries:,}", f"{gains.selection_gap:.1f}"),
         ]
         for result in results
@@ -111,6 +110,8 @@ def _gains(results: Sequence[Summary]) -> Table:
         "A regression is a candidate graded below the one before it. A recovery is one that a "
         "later candidate made up for. Both are totals.",
     ]
+    if any(result.gains and result.gains.gain_per_productive_round == 100 for result in results):
+        notes.append("With right-or-wrong grades each gain is 100: compare the productive rounds.")
     return Table("Reflection and endurance", header, rows, notes)
 
 
@@ -119,10 +120,7 @@ def _stopping(results: Sequence[Summary]) -> Table:
     rows = [
         [
             *(starred(result), str(rule.flags), f"{half.sources:,} {name}", f"{half.cases:,}"),
-            *(
-                f"{half.saved[m]:.1%}" if m in half.saved else "-"
-                for m in ("tokens", "cost", "time")
-            ),
+            *(f"{half.saved[m]:.1%}" if m in half.saved else "-" for m in MEASURES),
             *(f"{half.lost:z.1f}", span(half.interval)),
         ]
         for result in results
@@ -133,7 +131,7 @@ def _stopping(results: Sequence[Summary]) -> Table:
     allowed = next((result.stopping.max_loss for result in results if result.stopping), 0)
     note = (
         f"Of the rules replayed on half the sources, this saved most for a loss of at most "
-        f"{allowed:g}, with a margin for unseen cases. Only the held-out row says what to expect."
+        f"{allowed:g}, with a margin on caps. Only the held-out row says what to expect."
     )
     return Table("Stopping", [*header, "points lost", "95%"], rows, [note], text_columns=3)
 
@@ -141,22 +139,25 @@ def _stopping(results: Sequence[Summary]) -> Table:
 def _spending(results: Sequence[Summary]) -> Table:
     header = ["model", "for", "input tokens", "of them cached", "output tokens", "cost"]
     rows = [[starred(result), *row] for result in results for row in _parts(result)]
+    paid = {result.label: result.spending.prices.items() for result in results}
     notes = [
-        f"{r.label} pays: {'; '.join(r.spending.prices)}." for r in results if r.spending.prices
+        f"{label} pays at {', '.join(f'{name} {value:g}' for name, value in prices)}."
+        for label, prices in paid.items()
+        if prices
     ]
     if not notes:
         notes.append("For money, give --input-price and --output-price, or --gpu-hour-price.")
     else:
         lacking = dict.fromkeys(flag for result in results for flag in result.spending.unpriced)
         notes += [f"A cost is missing without {flag}." for flag in lacking]
-    notes.append("Totals of the whole run. The curves and the stopping rule leave out the judge.")
+    notes.append("Totals of the cases that have ended. Curves and rules leave out the judge.")
     return Table("What was spent", header, rows, notes, text_columns=2)
 
 
 def _parts(result: Summary) -> Iterator[list[str]]:
     spending = result.spending
     costs = {part: amount(cost or None) for part, cost in spending.costs.items()}
-    for role, usage in spending.tokens.items():
+    for role, usage in spending.usage.items():
         counts = (usage.prompt, usage.cached, usage.completion) if usage else ()
         yield [role, *([f"{n:,}" for n in counts] or ["not reported", "-", "-"]), costs[role]]
     if spending.searches:

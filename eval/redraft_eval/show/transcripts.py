@@ -124,7 +124,7 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
         return Entry(group, name, "unfinished", ["unfinished"])
     # A failure's own words may quote the task.
     ending = result.ending.replace("_", " ") if result.status == "done" else "failed"
-    budget = min(case.budget, arm.budget)
+    budget = case.budget if arm.settings.independent_budgets else arm.budget
     course, tokens = Course.of(result, budget), total(result.spent).tokens
     marks = {
         f"ended: {ending}": True,

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.tracking import wandb_run
+from redraft_eval.show.sentences import against
 from redraft_eval.summary import Report
 
 _SUMMARY = "score", "interval", "cases", "failed", "unfinished", "gains", "stopping", "warnings"
@@ -23,5 +24,5 @@ def log_report(report: Report, project: str, folder: Path) -> None:
             for point in facts["curve"]:
                 low, high = point.pop("interval")
                 run.log(point | {"low": low, "high": high})
-            gaps = {f"against {gap['against']}": gap for gap in facts["differences"]}
+            gaps = {f"against {against(g)}": msgspec.to_builtins(g) for g in result.differences}
             run.summary.update({key: facts[key] for key in _SUMMARY} | gaps)

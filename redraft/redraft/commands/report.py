@@ -12,7 +12,8 @@ from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import find_runs
 from redraft_core.tracking import require_wandb
-from redraft_eval.arms import NewPrices, read_arms
+from redraft_eval.arms import read_arms
+from redraft_eval.repricing import NewPrices
 
 
 class ReportFlags(NewPrices):
