@@ -132,7 +132,7 @@ class Batch:
 
     def _check_prices(self) -> None:
         roles = self.settings.endpoints.keys() - {JUDGE}
-        some = Spent(dict.fromkeys(roles, Usage(1, 1)), bool(self.settings.search), 1)
+        some = Spent(dict.fromkeys(roles, Usage(1, 1)), bool(self.settings.search), 1, 1)
         if self.settings.max_cost and not (tariff := self._tariff()).of(some):
             lacking = "; ".join(tariff.lacking(some)) or "a price above 0, such as --gpu-hour-price"
             raise UsageError(f"--max-cost needs {lacking}.")
@@ -147,6 +147,9 @@ class Batch:
             failure = error
             loop.record.append(Failed(error.party, error.detail))
         settled_before = earlier.settled_budget if earlier else 0
+        spent = by_round(state, loop.episode.searches(), self._tariff().at_once)
+        if before := case.latest_result():  # Its rounds keep the concurrency that they had.
+            spent[: len(before.rounds)] = before.spent[: len(before.rounds)]
         result = Result(
             status="failed" if failure else "done",
             ending=str(failure or state.ending),
@@ -160,7 +163,7 @@ class Batch:
             tallies={**state.tallies, **loop.episode.tallies()},
             grading=case.grading,
             seconds=round(state.seconds, 3),
-            spent=by_round(state, loop.episode.searches()),
+            spent=spent,
             judging=on_judging(state),
         )
         write_json(case.folder / RESULT, result)

@@ -58,7 +58,7 @@ class Budget:
         patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
         if watches_gains and stalled_after(ranks, patience, min_gain):
             return "patience" if "patience" in rule else "min_gain"
-        spent = total(by_round(state)[: len(ranks)])
+        spent = total(by_round(state, at_once=self.tariff.at_once)[: len(ranks)])
         for cap, used in zip(CAPS, self.tariff.measures(spent), strict=True):
             if cap in rule and used is None:
                 flag = cap.replace("_", "-")

@@ -18,8 +18,8 @@ _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_
 
 
 def printable(text: str) -> str:
-    """`text` without the control characters that could drive a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+    """`text` without the control characters that could drive a terminal or reverse figures."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
 
 
 def table_console() -> Console:

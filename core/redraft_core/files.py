@@ -147,3 +147,10 @@ def mark_private(folder: Path) -> None:
     write_whole(folder / ".gitignore", b"*\n")
     notice = "This folder holds benchmark questions that their owners ask never to be published.\n"
     write_whole(folder / PRIVATE, notice.encode())
+
+
+def unmark_private(folder: Path) -> None:
+    if (folder / PRIVATE).exists():
+        folder.chmod(folder.parent.stat().st_mode)
+        (folder / ".gitignore").unlink(missing_ok=True)
+        (folder / PRIVATE).unlink()

@@ -80,7 +80,7 @@ class Tariff:
             price = settings.search_price
             parts["searches"] = None if price is None else price * spent.searches
         if settings.gpu_hour_price:
-            hours = spent.seconds / 3600 * self.gpus / self.at_once
+            hours = spent.machine_seconds / 3600 * self.gpus
             parts["gpus"] = hours * settings.gpu_hour_price if self.gpus else None
         return parts
 

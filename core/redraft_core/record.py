@@ -158,6 +158,7 @@ class Trajectory:
                     self.side_replies = {}
             case Regraded():
                 self.grading, self.side_replies = event.grading, {}
+                self.calls = [(number, call) for number, call in self.calls if call.role != JUDGE]
 
     def _open(self, messages: Sequence[Message]) -> None:
         self.contexts.append([])

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from msgspec import Struct, structs
 
@@ -16,6 +17,8 @@ class Spent(Struct, frozen=True, omit_defaults=True):
     """By role. None where an endpoint reported none."""
     searches: int = 0
     seconds: float = 0
+    machine_seconds: float = 0
+    """`seconds` divided by the cases that were run at once."""
 
     @property
     def tokens(self) -> int | None:
@@ -24,15 +27,16 @@ class Spent(Struct, frozen=True, omit_defaults=True):
 
 
 def total(parts: Iterable[Spent]) -> Spent:
-    by_role, searches, seconds = defaultdict(list), 0, 0.0
+    by_role, searches, seconds, share = defaultdict(list), 0, 0.0, 0.0
     for part in parts:
         searches, seconds = searches + part.searches, seconds + part.seconds
+        share += part.machine_seconds
         for role, usage in part.usage.items():
             by_role[role].append(usage)
-    return Spent({role: _added(usages) for role, usages in by_role.items()}, searches, seconds)
+    return Spent({role: _added(each) for role, each in by_role.items()}, searches, seconds, share)
 
 
-def by_round(state: Trajectory, searches: int = 0) -> list[Spent]:
+def by_round(state: Trajectory, searches: int = 0, at_once: int = 1) -> list[Spent]:
     """Without the judge. A review belongs to the round that it prepares.
 
     Calls after the last candidate make one entry more, in which the count of `searches` ends.
@@ -43,10 +47,11 @@ def by_round(state: Trajectory, searches: int = 0) -> list[Spent]:
             calls[number].append(call)
     ends = [(r.searches, at) for r, at in zip(state.rounds, state.round_ends, strict=True)]
     ends += [(searches, state.seconds)] if state.round_number in calls else []
-    return [
-        Spent(_usage(calls[number]), max(0, end[0] - start[0]), round(end[1] - start[1], 3))
-        for number, (start, end) in enumerate(zip([(0, 0.0), *ends], ends, strict=False), 1)
-    ]
+    spent = []
+    for number, (start, end) in enumerate(pairwise([(0, 0.0), *ends]), 1):
+        searched, seconds = max(0, end[0] - start[0]), round(end[1] - start[1], 3)
+        spent.append(Spent(_usage(calls[number]), searched, seconds, seconds / at_once))
+    return spent
 
 
 def on_judging(state: Trajectory) -> Spent:

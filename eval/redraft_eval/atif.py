@@ -267,7 +267,9 @@ class _Exporter:
                 for number, call in state.calls
                 if call.request and call.role != JUDGE
             ],
-            "spent": self._spent(total(done.spent if done else by_round(state))),
+            "spent": self._spent(
+                total(done.spent if done else by_round(state, at_once=self.tariff.at_once))
+            ),
         }
 
     def _spent(self, spent: Spent) -> Object:

@@ -1,5 +1,6 @@
 """What would make a run's score mislead, whatever its track."""
 
+import re
 from collections.abc import Iterator
 
 from redraft_core.protocols import shared_sources
@@ -30,8 +31,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):
         yield f"Redraft's own code changed during the run; see {MANIFEST}"
-    if settings.gpu_hour_price and any(what.startswith("concurrency ") for what in changes):
-        yield "its concurrency changed, and all its GPU hours are shared out by the last"
+    if settings.max_cost and any(re.match(r"\S*(_price|gpu_count) ", what) for what in changes):
+        yield "its prices changed during the run, and with them what --max-cost allowed"
     if (serving := manifest.origin.serving) and "probes" in serving.waived_checks:
         yield "its server was allowed to fail its probes"
     if changed := [what for what in changes if what.startswith("serve.")]:

@@ -69,11 +69,15 @@ def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
             continue
         for topic, unlike in _unlike(other, arm).items():
             yield f"not run as {other.label} was, in its {topic}: {'; '.join(unlike)}"
-        if arm.budget != other.budget:
+        rounds = _shared_budget(arm, other)
+        if {arm.budget, other.budget} != {rounds}:
             yield (
-                f"compared with {other.label} at {_shared_budget(arm, other)} rounds, as their "
+                f"compared with {other.label} at {rounds} rounds, as their "
                 f"budgets are {arm.budget} and {other.budget}"
             )
+        for each in arm, other:
+            if each.settings.independent_budgets and rounds not in each.budgets:
+                yield f"in that comparison, {each.label} is read off its run of {each.budget}"
 
 
 def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
@@ -83,7 +87,10 @@ def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
 
 
 def _shared_budget(arm: Arm, other: Arm) -> int:
-    return min(arm.budget, other.budget)
+    """Where they can, independent budgets are met at one that was run."""
+    most = min(arm.budget, other.budget)
+    own = [each.budgets for each in (arm, other) if each.settings.independent_budgets]
+    return max((n for n in range(1, most + 1) if all(n in each for each in own)), default=most)
 
 
 def _identity(task: TaskEntry) -> tuple[str, str]:

@@ -87,6 +87,5 @@ def _prices(arm: Arm, roles: list[str]) -> dict[str, float]:
     if settings.search_price:
         prices["search_price"] = settings.search_price
     if settings.gpu_hour_price and tariff.gpus:
-        prices["gpu_hour_price"] = settings.gpu_hour_price
-        prices |= {"gpu_count": tariff.gpus, "concurrency": tariff.at_once}
+        prices |= {"gpu_hour_price": settings.gpu_hour_price, "gpu_count": tariff.gpus}
     return prices

@@ -5,9 +5,16 @@ from typing import Any
 
 from pydantic import Field
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import UsageError, suggest
 from redraft_core.run import Manifest
-from redraft_core.settings import OtherPrices, RunSettings, TokenPrices
+from redraft_core.settings import (
+    REVIEWER,
+    SUMMARISER,
+    Endpoint,
+    OtherPrices,
+    RunSettings,
+    TokenPrices,
+)
 
 
 class NewPrices(OtherPrices, TokenPrices):
@@ -15,20 +22,20 @@ class NewPrices(OtherPrices, TokenPrices):
     """Prices for other roles, such as --roles.judge.input-price."""
 
     def check_roles(self, runs: Sequence[Manifest]) -> None:
-        known = {role for run in runs for role in run.settings["roles"]}
+        known = {REVIEWER, SUMMARISER, *(role for run in runs for role in run.settings["roles"])}
         for role in self.roles.keys() - known:
-            raise UsageError(
-                f"No run has an endpoint of its own for the role {role!r}. They have: "
-                f"{', '.join(sorted(known)) or 'none'}. Other roles pay the agent's prices."
-            )
+            raise UsageError(f"No run has the role {role!r}. {suggest(role, sorted(known))}")
 
     def over(self, run: Manifest) -> RunSettings:
-        stored = run.settings
-        roles = {r: _repriced(own, self.roles.get(r)) for r, own in stored["roles"].items()}
+        stored = _repriced(run.settings, self)
+        agents = {key: stored[key] for key in Endpoint.model_fields}
+        endpoints = dict.fromkeys({REVIEWER, SUMMARISER} & self.roles.keys(), agents)
+        endpoints |= stored["roles"]
+        roles = {role: _repriced(own, self.roles.get(role)) for role, own in endpoints.items()}
         others = self.model_dump(include=set(OtherPrices.model_fields), exclude_none=True)
-        if stored["output_price"] and not run.origin.serving:  # A hosted model, beside one's own.
+        if run.settings["output_price"] and not run.origin.serving:  # A hosted model.
             others.pop("gpu_hour_price", None)
-        return RunSettings.parse(_repriced(stored, self) | others | {"roles": roles})
+        return RunSettings.parse(stored | others | {"roles": roles})
 
 
 def _repriced(endpoint: Mapping[str, Any], new: TokenPrices | None) -> dict[str, Any]:

@@ -54,7 +54,7 @@ def test_private_questions_enter_a_report_only_while_they_are_asked_for():
     redraft("report", "runs", "--save-path", "out", "--transcripts", "all")
     assert (holders(), Path("out/transcripts/PRIVATE.txt").exists()) == (["transcripts"], True)
     redraft("report", "runs", "--save-path", "out")
-    assert holders() == []
+    assert (holders(), list(Path("out/transcripts").iterdir())) == ([], [])
 
 
 def test_figures_go_to_wandb_only_when_asked():

@@ -78,7 +78,7 @@ def test_filters_narrow_and_order_the_list(page):
 
 def test_the_keyboard_reaches_every_case_and_round(page):
     page.keyboard.press("/")
-    for key in ["Tab"] * 4 + ["Enter", "ArrowDown"]:
+    for key in "Enter", "Enter", "ArrowDown":
         page.keyboard.press(key)
     expect(page.locator("#case h3")).to_have_text("b")
     expect(page.locator(".rounds")).to_be_visible()

@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,14 @@ from redraft_eval.intervals import mean_interval
 from redraft_eval.repricing import NewPrices
 from redraft_eval.show import sentences, tables
 from redraft_eval.summary import report_of
-from simulated_runs import scripted_run
+from simulated_runs import Drifter, scripted_run, simulated_run
 from support import NumberTask, calls, write_files
+
+
+class Slow(Drifter):
+    async def answer(self, request):
+        await asyncio.sleep(0.02)
+        return await super().answer(request)
 
 
 async def run(name, *answers, weights=None, trained_on=(), **settings):
@@ -185,6 +192,8 @@ async def test_roles_are_priced_apart_and_the_judge_stays_off_the_curve():
     assert result.spending.unpriced == ["--roles.judge.input-price and --roles.judge.output-price"]
     (result,) = report(roles={"judge": {"input_price": 1e3, "output_price": 0}}).results
     assert result.spending.costs["judge"] == 1
+    (result,) = report(**prices, roles={"reviewer": {"output_price": 0}}).results
+    assert (result.spending.costs["agent"], result.spending.costs["reviewer"]) == (20, 500)
     with pytest.raises(UsageError, match="together"):
         report(input_price=1)
 
@@ -212,3 +221,25 @@ async def test_the_six_tracks_stand_beside_figures_that_are_marked_as_published(
     ]
     assert ("published" in table.rows[2][0], "1 failed" in table.rows[1][5]) == (True, True)
     assert "Here: 2 of 103, 1 seed, 1 round, exact match" in "\n".join(table.notes)
+
+
+async def test_gpu_time_is_shared_by_the_concurrency_that_each_round_had():
+    hourly = {"gpu_hour_price": 3600, "gpu_count": 1, "tasks": 4}
+    await simulated_run("runs/1", Slow(), rounds=1, concurrency=4, **hourly)
+    await simulated_run("runs/1", Slow(), rounds=2, concurrency=1, **hourly)
+    first, second = report().results[0].curve
+    assert first.cost == pytest.approx(first.seconds / 4)
+    assert second.cost - first.cost == pytest.approx(second.seconds - first.seconds)
+
+
+async def test_independent_budgets_meet_another_run_at_one_that_was_run():
+    await simulated_run("runs/1", Drifter(), tasks=2, rounds="1,2,4", independent_budgets=True)
+    await simulated_run("runs/2", Drifter(), tasks=2, rounds=3, model="other")
+    (finding,) = sentences.findings(report().results)["Is it better?"]
+    assert finding.subject == "other* at 2 rounds against m"
+
+
+async def test_a_cost_cap_under_changed_prices_is_pointed_out():
+    for price in 1, 2:
+        await run("1", "1 1", tasks="a", rounds=1, max_cost=1, input_price=price, output_price=1)
+    assert "prices changed" in report().results[0].warnings[0]

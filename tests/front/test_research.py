@@ -183,11 +183,13 @@ def test_regrading_changes_only_grades_however_a_case_was_left(endpoint, web):
     # One extension fails, one is cut off, and the third question never starts.
     endpoint.play(completion(), (400, "no"), (429, "insufficient_quota"))
     redraft(*command, "--rounds", 2, status=2)
-    web.respond = judging
+    web.respond, judged = judging, []
     for judge, score in (("kind", 100), ("harsh", 0)):
         flags = "--judge-model", judge, "--judge-base-url", web.url, "--json"
         (result,) = json.loads(redraft("regrade", "run", *flags, status=1)[0])["results"]
         assert (result["score"], result["failed"], result["unfinished"]) == (score, 1, 1)
+        judged.append(result["spending"]["usage"]["judge"])
+    assert judged[0] == judged[1] is not None
     Path("fixed.csv").write_text("question,answer\nOne?,b\nTwo?,a\nThree?,a\n")
     redraft("regrade", "run", "--data-path", "fixed.csv", status=1)
     assert "<reference>b<" in str(web.bodies[-2:])

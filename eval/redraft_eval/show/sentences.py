@@ -60,7 +60,7 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 
 
 def _gap(result: Summary, gap: Difference) -> Finding:
-    at = f" at {counted(gap.rounds, 'round')}" if gap.rounds != result.curve[-1].rounds else ""
+    at = f" at {counted(gap.rounds, 'round')}" * (gap.kind in ("run", "equal_tokens"))
     return Finding(
         f"{starred(result)}{at} against {against(gap)}",
         f"{gap.points:+z.1f}, {verdict(gap)}",
@@ -75,7 +75,7 @@ def _reflection(result: Summary) -> Iterator[Finding]:
     gaps = [gap for gap in result.differences if gap.kind != "run"]
     yield from (_gap(result, gap) for gap in gaps)
     if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
-        why = "only a run with --control restart tells a gain from more samples"
+        why = "it takes a run with --control restart, and the same rounds and settings"
         yield Finding(f"{starred(result)} against restart", "unknown", why)
 
 
@@ -138,13 +138,13 @@ def curve_kind(results: Sequence[Summary]) -> str:
 
 def method(results: Sequence[Summary]) -> list[str]:
     said = [curve_kind(results)]
-    for sources in sorted({result.sources for result in results if result.curve}):
-        said.append(
-            f"With {counted(sources, 'source')}, an interval holds for "
-            f"{'those sources' if sources > 1 else 'that source'} only."
-            if sources < ENOUGH_SOURCES
-            else f"Intervals count all seeds and variants of each of {sources:,} sources as one."
-        )
+    counts = sorted({result.sources for result in results if result.curve})
+    if few := [str(count) for count in counts if count < ENOUGH_SOURCES]:
+        noun, them = ("source", "that") if few == ["1"] else ("sources", "those")
+        said.append(f"With {' or '.join(few)} {noun}, an interval holds for {them} {noun} only.")
+    if many := [f"{count:,}" for count in counts if count >= ENOUGH_SOURCES]:
+        each = f"each of {' or '.join(many)} sources"
+        said.append(f"Intervals count all seeds and variants of {each} as one.")
     return list(filter(None, said))
 
 

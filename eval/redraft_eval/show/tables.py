@@ -161,6 +161,6 @@ def _parts(result: Summary) -> Iterator[list[str]]:
         counts = (usage.prompt, usage.cached, usage.completion) if usage else ()
         yield [role, *([f"{n:,}" for n in counts] or ["not reported", "-", "-"]), costs[role]]
     if spending.searches:
-        yield [f"searches: {spending.searches:,}", "", "", "", costs.get("searches", "-")]
+        yield [f"searches: {spending.searches:,}", "", "", "", costs.get("searches", "free")]
     if "gpus" in costs:
         yield ["GPU hours", "", "", "", costs["gpus"]]

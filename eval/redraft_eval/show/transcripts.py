@@ -20,6 +20,7 @@ from redraft_core.files import (
     checksum,
     checksum_files,
     mark_private,
+    unmark_private,
     write_whole,
 )
 from redraft_core.messages import Message, shorten
@@ -54,6 +55,7 @@ class Transcripts:
 
     def __init__(self, home: Path, shown: Shown) -> None:
         self._folder, self._shown = home / FOLDER, shown
+        self._holds_private = False
         self.entries: list[Entry] = []
 
     def add_runs(self, arms: Sequence[Arm]) -> None:
@@ -93,6 +95,8 @@ class Transcripts:
         for path in self._folder.glob("*.js"):
             if re.fullmatch(r"[0-9a-f]{16}", path.stem) and path.stem not in kept:
                 path.unlink()
+        if not self._holds_private:
+            unmark_private(self._folder)
 
     def _add(
         self, entry: Entry, origin: object, make: Callable[[], Object], is_private: bool
@@ -101,7 +105,8 @@ class Transcripts:
         if self._shown == "none" or (is_private and self._shown != "all"):
             entry.withheld = "none" if self._shown == "none" else "private"
             return
-        if is_private and not (self._folder / PRIVATE).exists():
+        if is_private and not self._holds_private:
+            self._holds_private = True
             self._folder.mkdir(parents=True, exist_ok=True)
             mark_private(self._folder)
         entry.file = checksum([_SHAPE, origin])

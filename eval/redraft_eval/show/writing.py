@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import filelock
+import msgspec
 
 from redraft_core.dataset import read_card
-from redraft_core.files import write_json, write_whole
+from redraft_core.files import write_whole
 from redraft_eval.arms import Arm
 from redraft_eval.show import page, plot, sheets
 from redraft_eval.show.transcripts import Shown, Transcripts
@@ -34,15 +35,14 @@ def write_report(
         notes = [f"* {name}: taught by a {c.stand_in}." for name, c in cards.items() if c.stand_in]
         write_whole(folder / PAGE, page.render(report, transcripts.entries, notes).encode())
         transcripts.remove_others()
-        if arms:
-            _write_figures(folder, report, arms)
+        _write_figures(folder, report, arms)
     return folder / PAGE
 
 
 def _write_figures(folder: Path, report: Report, arms: Sequence[Arm]) -> None:
-    write_json(folder / "report.json", report)
     plots = plot.figure_files(report)
     files = {
+        "report.json": msgspec.json.format(msgspec.json.encode(report)) + b"\n",
         "report.md": sheets.markdown(report, "curve.png" if plots else None).encode(),
         "report.csv": sheets.as_csv(sheets.curve_rows(report)).encode(),
         "differences.csv": sheets.as_csv(sheets.difference_rows(report)).encode(),
@@ -50,7 +50,7 @@ def _write_figures(folder: Path, report: Report, arms: Sequence[Arm]) -> None:
         **{f"curve.{kind}": plots.get(kind) for kind in ("png", "svg")},
     }
     for name, data in files.items():
-        if data:
+        if data and arms:
             write_whole(folder / name, data)
         else:  # An earlier report's would pass for this one's.
             (folder / name).unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from redraft.output import AsFlags, Json, print_json
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.run import find_runs
+from redraft_core.run import RECIPE, find_runs
 from redraft_core.tracking import require_wandb
 from redraft_eval.arms import read_arms
 from redraft_eval.repricing import NewPrices
@@ -58,6 +58,9 @@ def show_report(
     flags = flags or ReportFlags()
     datasets = [path for path in paths if (path / "train.jsonl").is_file()]
     arms = read_arms(find_runs([path for path in paths if path not in datasets]), flags)
+    recipes = [path for path in dict.fromkeys([*paths, folder]) if (path / RECIPE).is_file()]
+    own = [path / "dataset" for path in recipes if (path / "dataset/train.jsonl").is_file()]
+    datasets = list(dict.fromkeys([*datasets, *own]))
     summary = report_of(arms, flags.max_loss)
     (print_json if as_json else print_report)(summary)
     try:

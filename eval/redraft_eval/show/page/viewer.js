@@ -2,6 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const { folder, entries } = JSON.parse(byId("entries").textContent);
 const PAGE = 200, LONG_TEXT = 3000, CONTEXT_LINES = 3, LARGEST_DIFF = 4e6;
+const DIRECTION_MARKS = /[\u202a-\u202e\u2066-\u2069]/g; // They could reverse a figure.
 const WITHHELD = {
   private: "This holds benchmark questions that may not be published. For your own use, make the report with --transcripts all.",
   none: "This report was made with --transcripts none.",
@@ -11,7 +12,7 @@ let matching = [], listed = 0, chosen = null, transcript = null, round = 0;
 // Strings become text nodes, so nothing that a model or a page wrote is ever parsed.
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children.flat().filter(Boolean));
+  element.append(...children.flat().filter(Boolean).map((child) => child.replace?.(DIRECTION_MARKS, "�") ?? child));
   return element;
 }
 const pre = (text, className = "") => text && make("pre", { className }, text);
@@ -183,6 +184,11 @@ document.addEventListener("keydown", (event) => {
   actions[event.key]();
 });
 
+byId("name").onkeydown = (event) => {
+  if (!["Enter", "ArrowDown"].includes(event.key)) return;
+  event.preventDefault();
+  matching[0]?.button.focus();
+};
 byId("list").onscroll = ({ target }) => {
   if (listed < matching.length && target.scrollTop + 2 * target.clientHeight > target.scrollHeight) listMore();
 };
