@@ -22,6 +22,7 @@ from redraft_core.run import (
     read_manifest,
 )
 from redraft_core.settings import JUDGE, defining
+from redraft_core.spent import on_judging
 
 
 class Regrading(Batch):
@@ -71,11 +72,13 @@ class Regrading(Batch):
             return await super()._run_case(case, models)
         # It was cut off or failed in mid-run, so only what had been graded is graded again.
         rounds: list[RoundResult] = []
+        loop = self._open(case, models)
         try:
-            await grade_rounds(self._open(case, models), rounds, len(earlier.rounds))
+            await grade_rounds(loop, rounds, len(earlier.rounds))
         except Failure as failure:
             return structs.replace(earlier, status="failed", ending=str(failure))
-        result = structs.replace(earlier, rounds=rounds, grading=case.grading)
+        judging = on_judging(loop.state)
+        result = structs.replace(earlier, rounds=rounds, grading=case.grading, judging=judging)
         write_json(case.folder / RESULT, result)
         return result
 
