@@ -21,7 +21,7 @@ def test_a_run_in_progress_is_reported_and_names_stay_text_everywhere():
         asyncio.run(scripted_run("1", *answers, model=HOSTILE, tasks=["-2+3", "b"]))
     printed, _ = redraft("report", "runs/1")
     folder, shown = Path("runs/1"), HOSTILE.replace("\x1b", "?")
-    assert f"{shown}: 1 cases are unfinished" in printed
+    assert f"{shown}: 1 unfinished case left out" in printed
     assert "read off one long run" in printed
     html = MarkdownIt("commonmark").enable("table").render((folder / "report.md").read_text())
     assert html.count("<img") == 1

@@ -26,7 +26,8 @@ def span(interval: Interval | None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    plural = noun.removesuffix("y") + "ies" if noun.endswith("y") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def starred(result: Summary) -> str:
@@ -92,7 +93,7 @@ def _stopping(result: Summary) -> Iterator[Finding]:
         + f", more than the {stopping.max_loss:g} allowed"
         * (round(outcome.lost, 1) > stopping.max_loss),
         f"95%: {span(outcome.interval)}; on {counted(outcome.sources, 'source')} that it was not "
-        f"picked on{', and true of no other' * (outcome.sources < ENOUGH_SOURCES)}",
+        f"picked on{', which alone it holds for' * (outcome.sources < ENOUGH_SOURCES)}",
     )
 
 
@@ -107,16 +108,16 @@ def cautions(results: Sequence[Summary]) -> list[str]:
 
 def _cautions(result: Summary) -> Iterator[str]:
     if result.unfinished:
-        yield f"{result.unfinished} cases are unfinished and left out, which favours quick ones"
+        yield f"{counted(result.unfinished, 'unfinished case')} left out, which favours quick ones"
     if result.failed:
-        yield f"{result.failed} failed cases count as 0. Rerun to retry them"
+        yield f"{counted(result.failed, 'failed case')} counted as 0. Rerun to retry"
     if result.replies_cut_off:
-        yield f"{result.replies_cut_off} replies hit the length limit"
+        yield f"{counted(result.replies_cut_off, 'reply')} hit the length limit"
     if result.replies_malformed:
-        yield f"{result.replies_malformed} replies held no usable action"
+        yield f"{counted(result.replies_malformed, 'reply')} held no usable action"
     for ending, count in result.endings.items():
         if ending in _CUT_SHORT:
-            yield f"{count} cases ran out of {_CUT_SHORT[ending]}, and stay flat from there"
+            yield f"{counted(count, 'case')} ran out of {_CUT_SHORT[ending]}, and stayed flat"
         elif ending.startswith(STOPPED_BY):
             part = ending.removeprefix(STOPPED_BY).replace("_", "-")
             yield f"--{part} stopped {counted(count, 'case')} early"
