@@ -8,8 +8,8 @@ from pathlib import Path
 
 from redraft.agents import plan_batch, run_batches
 from redraft.track_defaults import track_settings
-from redraft_eval.summary import summarise
 from redraft_tasks.tracks import find_track, open_track
+from simulated_runs import summarise
 from support import calling, completion, write_files
 
 QUESTION = "Which bird is shown on the arms of the town where the ferry to Tarn Holm was built?"

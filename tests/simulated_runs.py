@@ -8,7 +8,13 @@ from redraft_core.batch import Batch
 from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import Origin, Reply, Usage
 from redraft_core.settings import RunSettings
+from redraft_eval.arms import read_arms
+from redraft_eval.summary import report_of
 from support import NumberTask, Script, submit
+
+
+def summarise(runs):
+    return report_of(read_arms(runs))
 
 
 async def scripted_run(name, *answers, tasks="ab", track="numbers", origin=None, **settings):

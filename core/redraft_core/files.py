@@ -70,8 +70,12 @@ def write_whole(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    write_whole(path, as_json(value))
 
 
 class _Versioned(msgspec.Struct):

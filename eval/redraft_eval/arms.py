@@ -1,7 +1,7 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +13,7 @@ from redraft_core.prices import Tariff
 from redraft_core.protocols import Verdict
 from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
 from redraft_core.settings import defining, reported_budgets
+from redraft_core.spent import Spent, total
 from redraft_eval.repricing import NewPrices
 
 _FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
@@ -110,6 +111,10 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
         if repeats_a_track or len({other.manifest.origin.weights for other in namesakes}) > 1:
             arm.label = f"{arm.name} ({arm.folder})"
     return arms
+
+
+def spent_by(results: Iterable[Result], rounds: int) -> Spent:
+    return total(each for result in results for each in result.spent[:rounds])
 
 
 def _by_task(stored: Sequence[tuple[Case, Result]]) -> dict[TaskEntry, list[Result]]:

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from redraft_core.files import differences
 from redraft_core.run import Result, TaskEntry
-from redraft_core.spent import total
-from redraft_eval.arms import Arm, unlike_conditions
+from redraft_eval.arms import Arm, spent_by, unlike_conditions
 from redraft_eval.intervals import Interval, difference_interval
 
 Kind = Literal["rounds", "control", "equal_tokens", "run"]
@@ -111,7 +110,7 @@ def _as_cheap(arm: Arm, control: Arm) -> int | None:
 
     def tokens(of: Arm, rounds: int) -> float:
         results = _results(of, rounds, shared)
-        spent = total(each for result in results for each in result.spent[:rounds])
+        spent = spent_by(results, rounds)
         return spent.tokens / len(results) if spent.tokens else 0
 
     limit = tokens(control, control.budget)

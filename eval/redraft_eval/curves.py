@@ -8,7 +8,7 @@ from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Usage
 from redraft_core.settings import AGENT, JUDGE
 from redraft_core.spent import Spent, total
-from redraft_eval.arms import Arm
+from redraft_eval.arms import Arm, spent_by
 from redraft_eval.intervals import Interval, mean_interval
 
 
@@ -44,12 +44,12 @@ class Spending(Struct):
 def curve(arm: Arm) -> list[Point]:
     if not arm.scores(arm.budget):
         return []
-    return [point(arm, rounds) for rounds in arm.budgets if arm.scores(rounds)]
+    return [_point(arm, rounds) for rounds in arm.budgets if arm.scores(rounds)]
 
 
-def point(arm: Arm, rounds: int) -> Point:
+def _point(arm: Arm, rounds: int) -> Point:
     scores, results = arm.scores(rounds), [result for _, result in arm.stored_at(rounds)]
-    spent = total(each for result in results for each in result.spent[:rounds])
+    spent = spent_by(results, rounds)
     return Point(
         rounds=rounds,
         score=fmean(scores.values()),

@@ -55,6 +55,7 @@ class Replay:
         totals = np.array(spent, dtype=float).cumsum(axis=1)  # None becomes NaN.
         self.spent = {name: totals[:, :, n] for n, name in enumerate(MEASURES)}
         seeds = Counter(self.tasks)
+        self._task_count = len(seeds)
         self._weights = np.array([1 / seeds[task] / len(seeds) for task in self.tasks])
         self._stalls: dict[tuple[int, float], Array] = {}
 
@@ -89,7 +90,7 @@ class Replay:
         That task loses what the worst would under caps a round sooner, since a cap just past the
         slowest case seen cuts off a slower one.
         """
-        tasks, worst = len(set(self.tasks)), self._losses(self.stops(rule, sooner=1)).max()
+        tasks, worst = self._task_count, self._losses(self.stops(rule, sooner=1)).max()
         return float(tasks * self.lost(self.stops(rule)) + max(0, worst)) / (tasks + 1)
 
     def outcome(self, rule: Rule) -> Outcome:

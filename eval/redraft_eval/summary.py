@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +10,7 @@ from msgspec import Struct, structs
 from redraft_core.files import FORMAT, checksum
 from redraft_core.settings import defining
 from redraft_eval import benchmarks, caveats, comparisons, curves, research
-from redraft_eval.arms import Arm, read_arms
+from redraft_eval.arms import Arm
 from redraft_eval.gains import Gains, gains
 from redraft_eval.intervals import Interval
 from redraft_eval.published import Published, published
@@ -64,10 +63,6 @@ class Report(Struct, kw_only=True):
         for result in self.results:
             grouped[result.track].append(result)
         return grouped
-
-
-def summarise(runs: Sequence[Path]) -> Report:
-    return report_of(read_arms(runs))
 
 
 def report_of(arms: Sequence[Arm], max_loss: float = MAX_LOSS) -> Report:

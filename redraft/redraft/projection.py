@@ -20,7 +20,7 @@ from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Usage
 from redraft_core.run import Case, Manifest, read_manifest
 from redraft_core.settings import AGENT, RunSettings
-from redraft_eval.summary import summarise
+from redraft_eval.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
 from redraft_tasks.tracks import Track
@@ -110,7 +110,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
             if any(getattr(line, name) is None for line in lines) or (name == "cost" and unpriced)
         ],
         unpriced=list(dict.fromkeys(unpriced)),
-        failed=sum(result.failed for result in summarise(pilot.eval_runs).results),
+        failed=sum(r.status == "failed" for arm in read_arms(pilot.eval_runs) for r in arm.results),
         notes=notes,
     )
 

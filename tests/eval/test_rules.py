@@ -6,8 +6,7 @@ from redraft_core.files import checksum
 from redraft_core.record import replay
 from redraft_eval.arms import read_arms
 from redraft_eval.rules import Replay, pick_rule
-from redraft_eval.summary import summarise
-from simulated_runs import Drifter, scripted_run, simulated_run
+from simulated_runs import Drifter, scripted_run, simulated_run, summarise
 from support import calls
 
 PRICES = {"input_price": 100, "output_price": 400}

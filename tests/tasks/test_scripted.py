@@ -6,10 +6,10 @@ from redraft_core.batch import Batch
 from redraft_core.errors import UsageError
 from redraft_core.run import cases
 from redraft_core.settings import RunSettings
-from redraft_eval.summary import summarise
 from redraft_tasks.opener import Opener, try_candidate
 from redraft_tasks.scripted.folder import ScriptedFolder
 from scripted import example, write_scripted
+from simulated_runs import summarise
 from support import Script, calls
 
 REFERENCE = example("solutions/reference.py")

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import filelock
-import msgspec
 
 from redraft_core.dataset import read_card
-from redraft_core.files import write_whole
+from redraft_core.files import as_json, write_whole
 from redraft_eval.arms import Arm
 from redraft_eval.show import page, plot, sheets
 from redraft_eval.show.transcripts import Shown, Transcripts
@@ -20,9 +19,9 @@ def write_report(
     folder: Path,
     report: Report,
     arms: Sequence[Arm],
-    shown: Shown = "public",
-    datasets: Sequence[Path] = (),
-    meanings: Mapping[str, str] | None = None,
+    shown: Shown,
+    datasets: Sequence[Path],
+    meanings: Mapping[str, str],
 ) -> Path:
     """Returns the page. `meanings` explains the datasets' reasons."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +29,7 @@ def write_report(
         transcripts = Transcripts(folder, shown)
         transcripts.add_runs(arms)
         for dataset in datasets:
-            transcripts.add_dataset(dataset, meanings or {})
+            transcripts.add_dataset(dataset, meanings)
         cards = {dataset: card for dataset in datasets if (card := read_card(dataset))}
         notes = [f"* {name}: taught by a {c.stand_in}." for name, c in cards.items() if c.stand_in]
         write_whole(folder / PAGE, page.render(report, transcripts.entries, notes).encode())
@@ -42,7 +41,7 @@ def write_report(
 def _write_figures(folder: Path, report: Report, arms: Sequence[Arm]) -> None:
     plots = plot.figure_files(report)
     files = {
-        "report.json": msgspec.json.format(msgspec.json.encode(report)) + b"\n",
+        "report.json": as_json(report),
         "report.md": sheets.markdown(report, "curve.png" if plots else None).encode(),
         "report.csv": sheets.as_csv(sheets.curve_rows(report)).encode(),
         "differences.csv": sheets.as_csv(sheets.difference_rows(report)).encode(),
