@@ -41,7 +41,10 @@ FAILURES_SHOWN = 3
 
 
 class Batch:
-    """A run's cases. Making one writes nothing, and refuses a changed experiment."""
+    """A run's cases. Making one writes nothing, and refuses a changed experiment.
+
+    Tasks that are `derived` follow from other runs, and so may be dropped when those grow.
+    """
 
     def __init__(
         self,
@@ -49,12 +52,14 @@ class Batch:
         settings: RunSettings,
         folder: Path,
         origin: Origin | None = None,
+        derived: bool = False,
     ) -> None:
+        self._derived = derived
         self.settings = settings
         self.folder = folder
         self.origin = origin
         self.location: Location | None = None
-        self.skills = read_skills(settings.skills)
+        self.skills = read_skills(settings.skill_folder)
         self.tasks: dict[TaskEntry, Task] = {}
         for track, tasks in tracks.items():
             for task in tasks:
@@ -109,7 +114,9 @@ class Batch:
 
     def _plan(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")
-        manifest = plan_manifest(self.folder, settings, list(self.tasks), self.origin)
+        manifest = plan_manifest(
+            self.folder, settings, list(self.tasks), self.origin, self._derived
+        )
         grader = next(iter(self.tasks.values())).grader
         if (self.folder / MANIFEST).exists() and grader != manifest.grader:
             refuse_changes(self.folder, ["the judge's prompt changed (see `redraft regrade`)"])
@@ -125,7 +132,8 @@ class Batch:
         if record.trajectory.grading != case.grading:
             record.append(Regraded(case.grading))
         settings = self.settings.model_copy(update={"rounds": (case.budget,)})
-        return Loop(self.tasks[case.task], models, settings, record, self.skills, self._tariff())
+        task = self.tasks[case.task]
+        return Loop(task, models, settings, record, self.skills, self._tariff(), case.seed)
 
     def _tariff(self) -> Tariff:
         return Tariff(self.settings, self.size, self.manifest.origin.serving)
@@ -146,6 +154,8 @@ class Batch:
         except Failure as error:
             failure = error
             loop.record.append(Failed(error.party, error.detail))
+        finally:
+            await loop.episode.close()
         settled_before = earlier.settled_budget if earlier else 0
         spent = by_round(state, loop.episode.searches(), self._tariff().at_once)
         if before := case.latest_result():  # Its rounds keep the concurrency that they had.

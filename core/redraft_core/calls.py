@@ -22,8 +22,9 @@ def offered_tools(task: Task, settings: RunSettings) -> dict[str, Tool]:
     """A task whose `submit` is named `finish` has no other way to end."""
     if settings.actions != "tools":
         return {}
-    tools = [*task.tools, *([READ_SKILL] if settings.skills else []), task.submit]
-    tools += [FINISH] if task.submit.name != FINISH.name else []
+    tools = [*task.tools, *([READ_SKILL] if settings.skill_folder else [])]
+    if task.submit:
+        tools += [task.submit, *([FINISH] if task.submit.name != FINISH.name else [])]
     return {tool.name: tool for tool in tools}
 
 
@@ -36,7 +37,7 @@ def checked_arguments(
         raise BadCall(PROMPTS("cut_off"))
     if tool is None:
         raise BadCall(PROMPTS("unknown_tool", names=list(tools) or ["none"]))
-    if state.is_forced and tool is not task.submit:
+    if state.is_forced and task.submit and tool is not task.submit:
         raise BadCall(PROMPTS("answer_now", submit=task.submit.name))
     if call.name in task.lone_tools and len(reply.message.tool_calls) > 1 and not state.is_forced:
         raise BadCall(PROMPTS("not_alone"))
@@ -44,6 +45,8 @@ def checked_arguments(
         raise BadCall(PROMPTS("nothing_to_finish"))
     if (given := call.parsed()) is None:
         raise BadCall(PROMPTS("not_json"))
+    if task.submit is None and tool is not READ_SKILL:  # Such tools check their own arguments.
+        return given
     schemas = tool.parameters["properties"]
     return {name: _checked(name, given.get(name), schema) for name, schema in schemas.items()}
 

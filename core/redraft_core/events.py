@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from redraft_core.messages import Message, Tool
-from redraft_core.protocols import Feedback, Reply
+from redraft_core.protocols import Effect, Feedback, Reply
 
 
 class _Event(
@@ -23,6 +23,10 @@ class Opened(_Event, frozen=True):
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
     budget: int
+    skill: str = ""
+    """The end of the system message, which datasets leave out."""
+    reasons: dict[int, str] = {}
+    """For datasets, on the replies among the messages, which an earlier case made."""
 
 
 class Compacted(_Event, frozen=True):
@@ -70,6 +74,7 @@ class Observed(_Event, frozen=True):
     """The message tells the agent that its last reply could not be acted on."""
     forces: bool = False
     """The message demands an answer."""
+    effect: Effect | None = None
 
 
 class Scored(_Event, frozen=True):
@@ -82,6 +87,8 @@ class Scored(_Event, frozen=True):
     """After a plateau, the best round, which `message` tells the agent to go back to."""
     searches: int = 0
     """Since the case began."""
+    by_plain_reply: bool = False
+    """Which is how this task's rounds are meant to end."""
 
 
 class Ended(_Event, frozen=True):

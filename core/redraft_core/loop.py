@@ -15,7 +15,17 @@ from redraft_core.files import checksum
 from redraft_core.messages import Message, ToolCall, last_code_block
 from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
-from redraft_core.protocols import BadCall, ContextOverflow, Feedback, Model, Reply, Request, Task
+from redraft_core.protocols import (
+    BadCall,
+    ContextOverflow,
+    Effect,
+    Feedback,
+    Model,
+    Opening,
+    Reply,
+    Request,
+    Task,
+)
 from redraft_core.record import Record
 from redraft_core.settings import AGENT, RunSettings
 from redraft_core.skills import Skill
@@ -33,6 +43,7 @@ class Loop:
         record: Record,
         skills: Mapping[str, Skill] | None = None,
         tariff: Tariff | None = None,
+        seed: int = 0,
     ) -> None:
         self.task = task
         self.models = models
@@ -42,12 +53,13 @@ class Loop:
         self.state = record.trajectory
         self.budget = Budget(self.state, settings, task.must_answer, tariff or Tariff(settings, 1))
         self.tools = offered_tools(task, settings)
-        self.submit_name = task.submit.name if self.tools else None
+        self.submit_name = task.submit.name if task.submit and self.tools else None
         # Where a review is the feedback, that is all that `blind` withholds.
         self.is_blind = settings.control == "blind" and task.reviewer is None
         self.reviewer = None if settings.control else task.reviewer
         self.starts_rounds_afresh = bool(self.reviewer) or settings.control == "restart"
         self.episode = task.open(record.folder, self.ask)
+        self.episode.follow(self.state, seed)
         self._replayable = deepcopy(self.state.side_replies)
 
     async def run(self) -> None:
@@ -72,7 +84,7 @@ class Loop:
     async def _step(self) -> None:
         state, settings, budget = self.state, self.settings, self.budget
         if not state.contexts:
-            self._open()
+            await self._open()
         elif state.unanswered:
             await self._answer_call(state.unanswered[0])
         elif state.contexts[-1][-1] is state.last_reply and not budget.is_late:
@@ -87,7 +99,7 @@ class Loop:
             await self._end_case(reason)
         elif settings.control == "restart" and state.rounds_in_context:
             await self.episode.reset()
-            self._open()
+            await self._open()
         elif state.is_unreviewed and self.reviewer:
             self.record.append(await contexts.review(state, settings, self.ask, self.reviewer))
         elif budget.round_is_spent:
@@ -116,11 +128,17 @@ class Loop:
         rounds = [] if self.starts_rounds_afresh else self.state.rounds
         self.record.append(await contexts.compact(self.state, self.settings, self.ask, rounds))
 
-    def _open(self) -> None:
-        settings = self.settings
-        system = PROMPTS("system", settings=settings, submit=self.submit_name, skills=self.skills)
-        messages = Message("system", system), Message("user", self.task.brief)
-        self.record.append(Opened(messages, tuple(self.tools.values()), settings.budget))
+    async def _open(self) -> None:
+        opening = await self.episode.opening() or self._usual_opening()
+        system, *rest = opening.messages
+        extra = "\n\n" + PROMPTS("skills", skills=self.skills) if self.skills else ""
+        messages = Message("system", system.content + extra + opening.skill), *rest
+        tools, budget = tuple(self.tools.values()), self.settings.budget
+        self.record.append(Opened(messages, tools, budget, opening.skill, opening.reasons))
+
+    def _usual_opening(self) -> Opening:
+        system = PROMPTS("system", settings=self.settings, submit=self.submit_name)
+        return Opening((Message("system", system), Message("user", self.task.brief)))
 
     def _extend(self) -> None:
         budget = self.settings.budget
@@ -129,16 +147,27 @@ class Loop:
 
     async def _read_reply(self, message: Message) -> None:
         """Act on a reply that called no tool."""
-        if not self.tools and (candidate := last_code_block(message.content, self.task.mark)):
-            await self._end_round(candidate)
+        words, is_plain = self.state.last_words, self.task.submit is None
+        if is_plain and words:
+            await self._pass_on(words)
+            return
+        if not (self.tools or is_plain) and (
+            code := last_code_block(message.content, self.task.mark)
+        ):
+            await self._end_round(code)
             return
         cut_off = self.state.last_reply.cut_off
-        reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off)
-        words = self.state.last_words
+        reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off, is_plain=is_plain)
         if self.budget.round_is_spent or (self.state.is_forced and words):
             await self._end_round(await self.episode.leftover(words), otherwise=reminder)
         else:
             self.record.append(Observed(Message("user", reminder), malformed=True))
+
+    async def _pass_on(self, words: str) -> None:
+        if not self.budget.round_is_spent and (said := await self.episode.hear(words)):
+            self.record.append(Observed(Message("user", said)))
+        else:
+            await self._end_round(await self.episode.leftover(words))
 
     async def _answer_call(self, call: ToolCall) -> None:
         def result(text: str) -> Message:
@@ -149,21 +178,25 @@ class Loop:
             return
         try:
             arguments = checked_arguments(call, self.tools, self.task, self.state)
+            tool = self.tools[call.name]  # A user's own tool may have the name of one of ours.
             if call.name == self.submit_name:
                 await self._end_round(await self.episode.candidate(arguments), call.id)
-            elif call.name == FINISH.name:
+            elif tool is FINISH:
                 await self._end_case("finished", call.id)
-            elif call.name == UPDATE_CONTEXT.name:
+            elif tool is UPDATE_CONTEXT:
                 done = result(PROMPTS("updated"))
                 self.record.append(contexts.from_own_notes(self.state, arguments["context"], done))
             else:
-                text = await self._use_tool(call, arguments)
-                self.record.append(Observed(result(text + self._time_left())))
+                used = await self._use_tool(call, arguments)
+                text, effect = (used, None) if isinstance(used, str) else used
+                self.record.append(Observed(result(text + self._time_left()), effect=effect))
         except BadCall as refusal:
             self.record.append(Observed(result(str(refusal)), malformed=True))
 
-    async def _use_tool(self, call: ToolCall, arguments: dict[str, Any]) -> str:
-        if call.name == READ_SKILL.name:
+    async def _use_tool(
+        self, call: ToolCall, arguments: dict[str, Any]
+    ) -> str | tuple[str, Effect]:
+        if self.tools[call.name] is READ_SKILL:
             if skill := self.skills.get(arguments["name"]):
                 return skill.text
             raise BadCall(PROMPTS("unknown_skill"))
@@ -178,7 +211,7 @@ class Loop:
             return await self.episode.call(call.name, arguments)
 
     def _time_left(self) -> str:
-        if self.settings.hours is None or self.task.must_answer:
+        if self.settings.hours is None or self.task.must_answer or not self.task.submit:
             return ""
         return "\n" + PROMPTS("time_left", minutes=max(0, int(clock.seconds_left() / 60)))
 
@@ -196,12 +229,15 @@ class Loop:
         text = PROMPTS(
             "round_ended",
             feedback=PROMPTS("withheld") if is_withheld else feedback.text,
-            is_leftover=bool(candidate and self.tools and not call_id),
+            is_leftover=bool(candidate and self.submit_name and not call_id),
             best=best,
             left=left,
         )
         message = Message("tool" if call_id else "user", text + self._time_left(), "", (), call_id)
-        self.record.append(Scored(candidate, feedback, message, best, self.episode.searches()))
+        is_plain = self.task.submit is None and bool(state.last_words)
+        self.record.append(
+            Scored(candidate, feedback, message, best, self.episode.searches(), is_plain)
+        )
 
     async def _end_case(self, reason: str, call_id: str | None = None) -> None:
         answer = Message("tool", PROMPTS("finished"), tool_call_id=call_id) if call_id else None

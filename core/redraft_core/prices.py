@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from redraft_core.protocols import Serving, Usage
-from redraft_core.settings import AGENT, RULE_BASED, Endpoint, RunSettings
+from redraft_core.settings import AGENT, Endpoint, RunSettings
 from redraft_core.spent import Spent
 
 
@@ -26,7 +26,7 @@ FREE = Prices(0, 0, 0)
 
 def prices_for(settings: RunSettings, role: str) -> Prices | None:
     own: Endpoint = settings.endpoints.get(role, settings)
-    if own.model == RULE_BASED:
+    if own.is_rule_based:
         return FREE
     is_unpriced = own.input_price is own.cached_price is own.output_price is None
     if is_unpriced and (own.model, own.base_url) == (settings.model, settings.base_url):

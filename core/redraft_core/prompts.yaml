@@ -5,12 +5,11 @@ system: |-
   {%- else %} End each reply with a fenced code block.{% endif %}
   {%- if settings.baseline_first and settings.budget > 1 %} Begin with a simple baseline.{% endif %}
   {%- if settings.hours %} You have {{ "%g" | format(settings.hours) }} h in all.{% endif %}
-  {%- if skills %}
-
+skills: |-
   These skills hold know-how. Read one with `read_skill` when it bears on your work.
   {%- for name, skill in skills.items() %}
   - {{ name }}: {{ skill.description }}
-  {%- endfor %}{% endif %}
+  {%- endfor %}
 round_ended: |-
   {% if is_leftover %}The round ran out, so your last work was handed in.
   {% endif %}{{ feedback }}
@@ -22,7 +21,8 @@ withheld: Received.
 extended: "Your budget has grown to {{ rounds }} rounds. Rounds left: {{ left }}."
 no_action: >-
   {{ "Your reply was cut off at the length limit. " if cut_off }}
-  {%- if submit %}No tool was called. Hand in a candidate with `{{ submit }}`.
+  {%- if is_plain %}{{ "Try again." if cut_off else "Your reply was empty." }}
+  {%- elif submit %}No tool was called. Hand in a candidate with `{{ submit }}`.
   {%- else %}No fenced code block was found.{% endif %}
 no_candidate: The round ended without a candidate.
 finish_tool: End the task early, when more rounds are unlikely to help. Your best candidate is kept.

@@ -2,12 +2,15 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
 from redraft_core.messages import Message, Tool
 from redraft_core.opaque import holds_hidden_reasoning
+
+if TYPE_CHECKING:
+    from redraft_core.record import Trajectory
 
 
 class Usage(Struct, frozen=True):
@@ -120,13 +123,55 @@ Ask = Callable[[str, Request], Awaitable[Reply]]
 """Asks the model of a role. The call is recorded and replayed. Raises as `Model.answer` does."""
 
 
+class Effect(Struct, frozen=True, omit_defaults=True):
+    """What became of a tool call, beyond what the agent is shown."""
+
+    result: str | None = None
+    """A checksum of what the tool returned. None if it did not run."""
+    fault: str | None = None
+    """The family of an injected fault."""
+
+
+class Action(Struct, frozen=True):
+    tool: str
+    arguments: dict[str, Any]
+    effect: Effect
+
+
+class Opening(Struct, frozen=True):
+    """A task's own first messages, which may be the start of an earlier case."""
+
+    messages: tuple[Message, ...]
+    skill: str = ""
+    """Is added to the system message. Datasets leave it out again."""
+    reasons: dict[int, str] = {}
+    """By position, why each reply among the messages is, or is not, to be learned from."""
+
+
 class Episode(Protocol):
     """One attempt at a task."""
 
+    def follow(self, trajectory: "Trajectory", seed: int) -> None:
+        """For an episode that keeps no state but the record's."""
+        return
+
+    async def opening(self) -> Opening | None:
+        """In place of the loop's system message and the brief."""
+        return None
+
+    async def hear(self, words: str) -> str | None:
+        """Without `submit`: the user's answer to a plain reply, or None to end the round."""
+        return None
+
+    async def close(self) -> None:
+        """Stop whatever it has started."""
+        return
+
     async def reset(self) -> None:
         """Discard whatever the agent has left in its workspace."""
+        return
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str: ...
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]: ...
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
         """What a call of `submit` hands in. Raises BadCall."""
@@ -176,8 +221,8 @@ class Task(Protocol):
     """A checksum of the templates behind its brief, tools and feedback."""
     brief: str
     tools: Sequence[Tool]
-    submit: Tool
-    """The tool that hands in a candidate."""
+    submit: Tool | None
+    """The tool that hands in a candidate. Without one, a plain reply hands in the leftover."""
     lone_tools: Sequence[str] = ()
     """Those that must be the only call in their reply."""
     tools_can_repeat: bool = False

@@ -28,8 +28,8 @@ from redraft_core.events import (
     Started,
 )
 from redraft_core.messages import Message, Tool, ToolCall
-from redraft_core.protocols import Feedback, Reply
-from redraft_core.settings import AGENT, JUDGE, REVIEWER
+from redraft_core.protocols import Action, Feedback, Reply
+from redraft_core.settings import AGENT, JUDGE, REVIEWER, USER
 
 EVENTS = "events.jsonl"
 _decoder = msgspec.json.Decoder(Event)
@@ -47,6 +47,8 @@ class Turn:
     round_number: int
     cut_off: bool = False
     malformed: bool = False
+    action: Action | None = None
+    """For a tool's result, if the task records effects."""
 
 
 @dataclass
@@ -54,7 +56,10 @@ class Trajectory:
     """All that is known of a case. The loop, datasets and reports read the same one."""
 
     budget: int = 0
-    tools: tuple[Tool, ...] = ()
+    opened: Opened = field(default_factory=lambda: Opened((), (), 0))
+    """The latest fresh start."""
+    actions: list[Action] = field(default_factory=list)
+    """Since then."""
     contexts: list[list[Turn]] = field(default_factory=list)
     rounds: list[Scored] = field(default_factory=list)
     round_ends: list[float] = field(default_factory=list)
@@ -82,6 +87,10 @@ class Trajectory:
     """What other roles have answered during the step that is under way."""
 
     @property
+    def tools(self) -> tuple[Tool, ...]:
+        return self.opened.tools
+
+    @property
     def messages(self) -> list[Message]:
         return [turn.message for turn in self.contexts[-1]]
 
@@ -107,7 +116,8 @@ class Trajectory:
             self.seconds += event.seconds
         match event:
             case Opened():
-                self.budget, self.tools, self.rounds_in_context = event.budget, event.tools, 0
+                self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
+                self.actions = []
                 self._open(event.messages)
                 self.is_unreviewed = False
             case Compacted():
@@ -135,10 +145,14 @@ class Trajectory:
                     self.is_forced = True
                 if event.malformed:
                     self._blame_last_reply()
-                self._add(event.message)
+                self._observe(event)
             case Scored():
                 is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
-                if is_prose and (event.candidate is None or self.tools):
+                if (
+                    is_prose
+                    and not event.by_plain_reply
+                    and (event.candidate is None or self.tools)
+                ):
                     self._blame_last_reply()
                 self._add(event.message)
                 self.rounds.append(event)
@@ -154,7 +168,7 @@ class Trajectory:
                     self._add(event.message)
             case Failed():
                 self.tool_started = False
-                if event.party == JUDGE:  # Or an unreadable verdict would be replayed for ever.
+                if event.party in (JUDGE, USER):  # Or an unusable reply would be replayed for ever.
                     self.side_replies = {}
             case Regraded():
                 self.grading, self.side_replies = event.grading, {}
@@ -164,8 +178,16 @@ class Trajectory:
         self.contexts.append([])
         self.context_tokens = 0
         for message in messages:
+            self.unanswered.extend(message.tool_calls)
             self._add(message)
         self.opening_tokens = self.context_tokens
+
+    def _observe(self, event: Observed) -> None:
+        call = self.unanswered[0] if event.effect else None
+        self._add(event.message)
+        if call and event.effect:
+            self.actions.append(Action(call.name, call.parsed() or {}, event.effect))
+            self.contexts[-1][-1].action = self.actions[-1]
 
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))

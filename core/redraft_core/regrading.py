@@ -77,6 +77,8 @@ class Regrading(Batch):
             await grade_rounds(loop, rounds, len(earlier.rounds))
         except Failure as failure:
             return structs.replace(earlier, status="failed", ending=str(failure))
+        finally:
+            await loop.episode.close()
         judging = on_judging(loop.state)
         result = structs.replace(earlier, rounds=rounds, grading=case.grading, judging=judging)
         write_json(case.folder / RESULT, result)

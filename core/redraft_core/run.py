@@ -187,7 +187,11 @@ def now() -> str:
 
 
 def plan_manifest(
-    folder: Path, settings: dict[str, Any], tasks: list[TaskEntry], origin: Origin | None
+    folder: Path,
+    settings: dict[str, Any],
+    tasks: list[TaskEntry],
+    origin: Origin | None,
+    derived: bool = False,
 ) -> Manifest:
     """The manifest of a new run, or of the run in `folder` carried on under `settings`."""
     new = Manifest(
@@ -206,6 +210,9 @@ def plan_manifest(
         return new
     run = read_manifest(folder)
     new.origin = origin or run.origin
+    if derived:
+        wanted = {(task.track, task.id) for task in tasks}
+        run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
     refuse_changes(folder, _conflicts(run, new) + _origin_conflicts(run.origin, new.origin))
     if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)

@@ -23,7 +23,7 @@ from redraft_core.config import Settings, split_commas
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import checksum
 from redraft_core.stopping import StoppingRule
-from redraft_core.track_settings import CodingSettings, ResearchSettings
+from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 
 Backend = Literal["bubblewrap", "docker", "none"]
 Control = Literal["restart", "blind"]
@@ -33,8 +33,11 @@ DATA_ROOT = Path("data")
 AGENT = "agent"
 """The role of the model that works on the task."""
 SUMMARISER, REVIEWER, JUDGE = "summariser", "reviewer", "judge"
+USER, ANALYZER = "user", "analyzer"
 RULE_BASED = "rule-based"
 """The name of the embedded teacher, which costs nothing."""
+RULE_BASED_POLICIES = (RULE_BASED, f"{RULE_BASED}-hasty", f"{RULE_BASED}-timid")
+"""On tool tasks, the other two have bad habits."""
 
 _OPERATIONAL = {
     "base_url",
@@ -54,6 +57,8 @@ _OPERATIONAL = {
     "data_root",
     "data_path",
     "searxng_url",
+    "mcp",
+    "fault_logs",
 }
 
 
@@ -172,8 +177,14 @@ class Endpoint(TokenPrices, Sampling):
                 raise ValueError(f"'{key}' has its own setting, {setting}.")
         return fields or None
 
+    @property
+    def is_rule_based(self) -> bool:
+        return self.model in RULE_BASED_POLICIES
 
-class RunSettings(ResearchSettings, CodingSettings, StoppingRule, OtherPrices, Endpoint):
+
+class RunSettings(
+    ToolSettings, ResearchSettings, CodingSettings, StoppingRule, OtherPrices, Endpoint
+):
     """The agent's endpoint, and what it is asked to do."""
 
     rounds: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = (4,)
@@ -197,7 +208,7 @@ class RunSettings(ResearchSettings, CodingSettings, StoppingRule, OtherPrices, E
     plateau: NonNegativeInt = 0
     """Rounds without a gain, after which the agent is pointed back to its best. 0 never does."""
     skills: Path | None = None
-    """A folder of SKILL.md files, which the agent may read."""
+    """A folder of SKILL.md files, which the agent may read, or for tool tasks a mined library."""
     data_root: Path = DATA_ROOT
     """Where `redraft download` put the tracks."""
     data_path: Path | None = None
@@ -250,6 +261,14 @@ class RunSettings(ResearchSettings, CodingSettings, StoppingRule, OtherPrices, E
         if self.start_index >= len(names):
             raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
         return names[self.start_index :][: self.n]
+
+    @property
+    def skill_folder(self) -> Path | None:
+        return None if self.skill_library else self.skills
+
+    @property
+    def skill_library(self) -> Path | None:
+        return self.skills if self.skills and self.skills.is_file() else None
 
     @property
     def seconds(self) -> float:

@@ -30,7 +30,7 @@ def read_skills(folder: Path | None) -> dict[str, Skill]:
         if name.lower() == "skill.md"
     )
     if not paths:
-        raise UsageError(f"--skills takes a folder with SKILL.md files, and {folder} has none.")
+        raise UsageError(f"--skills takes a library, or SKILL.md files, and {folder} has none.")
     skills: dict[str, Skill] = {}
     for path in paths:
         name, skill = _read_skill(path)

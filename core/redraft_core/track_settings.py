@@ -3,11 +3,47 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
 from redraft_core.config import Settings, split_commas
+from redraft_core.faults import fault_weights
 
 Confidence = Annotated[float, Field(ge=0, le=100)]
+Split = Literal["mining", "selection", "evaluation"]
+UserKind = Literal["plain", "vague", "contradictory", "digressive"]
+Condition = Literal["clean", "tool-noise", "user-noise", "both"]
+Commas = BeforeValidator(split_commas)
+
+
+def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
+    fault_weights(faults)
+    return faults
+
+
+class ToolSettings(Settings):
+    noise: Annotated[float, Field(ge=0, le=1)] = 0
+    """On tool tasks, the chance that a call meets an injected fault."""
+    faults: Annotated[tuple[str, ...], Commas, AfterValidator(_known_faults)] = ("transient",)
+    """Fault families, or the groups `transient`, `hard` and `all`. Each may end in =WEIGHT."""
+    fault_logs: Path | None = None
+    """A JSONL file of your own tools' returns, to which the transient families are fitted."""
+    noise_seed: NonNegativeInt = 0
+    """Another one gives other faults and users."""
+    user_noise: Annotated[tuple[UserKind, ...], Commas] = ()
+    """The simulated users to draw from. They are rule-based, unless --roles.user.model is set."""
+    conditions: Annotated[tuple[Condition, ...], Commas] = ()
+    """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
+    split: Split | Literal["all"] | None = None
+    """Which tool tasks to take. Default: `evaluation` in `eval`, and otherwise `mining`."""
+    mcp: Annotated[tuple[Path, ...], Commas] = ()
+    """The files that describe your MCP servers, which run with your rights."""
 
 
 class CodingSettings(Settings):
@@ -21,7 +57,7 @@ class CodingSettings(Settings):
     """The size of a coding agent's workspace."""
     command_seconds: PositiveInt = 3600
     """The longest time-out that a coding agent may give a command."""
-    gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
+    gpus: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
     network: bool = False
     """Let a coding agent's commands use the network. Reports say so."""
@@ -46,7 +82,7 @@ class ResearchSettings(Settings):
     """A folder of documents to search and read, in place of the web."""
     replay: Path | None = None
     """An earlier run, whose stored results stand in for the web."""
-    allow_hosts: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    allow_hosts: Annotated[tuple[str, ...], Commas] = ()
     """Private hosts that `visit` may reach, as HOST or HOST:PORT."""
     code_interpreter: bool | None = None
     """Offer a sandboxed Python tool. Default: for HLE alone."""

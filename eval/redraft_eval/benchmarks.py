@@ -10,6 +10,7 @@ from msgspec import Struct
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.run import TaskEntry
 from redraft_eval.arms import Arm
+from redraft_eval.robustness import is_tool_use
 from redraft_graders.mle.official import MEDALS
 from redraft_tasks.coding import competitions, problems
 from redraft_tasks.tracks import MLE_LITE
@@ -96,7 +97,7 @@ def warnings(arm: Arm) -> Iterator[str]:
     if (found := medals(arm)) and (found.seeds < OFFICIAL_SEEDS or has_failed):
         yield f"an official figure needs {OFFICIAL_SEEDS} complete seeds"
     grades = arm.grades()
-    if faults := sum(grade.status == JUDGE_ERROR for grade in grades):
+    if not is_tool_use(arm) and (faults := sum(g.status == JUDGE_ERROR for g in grades)):
         yield f"a checker crashed, timed out or was misread on {faults} submissions"
     if slow := sum("wall_time_limit" in grade.details.get("cases", ()) for grade in grades):
         yield f"{slow} submissions passed the wall-clock limit without passing the CPU limit"

@@ -8,15 +8,17 @@ from typing import Literal
 from msgspec import Struct
 
 from redraft_core.files import differences
+from redraft_core.intervals import Interval, difference_interval
 from redraft_core.run import Result, TaskEntry
 from redraft_eval.arms import Arm, spent_by, unlike_conditions
-from redraft_eval.intervals import Interval, difference_interval
+from redraft_tasks.tools.conditions import CLEAN, condition_of
 
-Kind = Literal["rounds", "control", "equal_tokens", "run"]
+Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
 _TOPICS = {
     "judge": r"roles\.judge|judge_prompt",
     "skills": r"skills",
     "tools": r"(search|pages|corpus|replay|allow_hosts|code_interpreter|network|actions|image) ",
+    "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
     "settings": "",
 }
 
@@ -54,6 +56,10 @@ def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
     for other in _rivals(arm, arms):
         rounds = _shared_budget(arm, other)
         yield _paired("run", other.label, (arm, rounds), (other, rounds))
+    clean, condition = condition_of(arm.track)
+    for other in arms if condition != CLEAN else ():
+        if (other.folder, other.track) == (arm.folder, clean):
+            yield _paired("noise", CLEAN, (arm, arm.budget), (other, arm.budget))
 
 
 def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:

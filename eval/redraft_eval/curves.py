@@ -4,12 +4,12 @@ from statistics import fmean
 
 from msgspec import Struct
 
+from redraft_core.intervals import Interval, mean_interval
 from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Usage
 from redraft_core.settings import AGENT, JUDGE
 from redraft_core.spent import Spent, total
 from redraft_eval.arms import Arm, spent_by
-from redraft_eval.intervals import Interval, mean_interval
 
 
 class Point(Struct):

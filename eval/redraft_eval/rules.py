@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Struct
 
 from redraft_core.files import checksum
+from redraft_core.intervals import Array, Interval, difference_interval
 from redraft_core.run import Case, Result
 from redraft_core.spent import Spent
 from redraft_core.stopping import CAPS, as_flags, stalled_after
 from redraft_eval.arms import Arm
-from redraft_eval.intervals import Array, Interval, difference_interval
 
 MAX_LOSS = 1.0
 MEASURES = ("tokens", "cost", "time")

@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import Struct, structs
 
 from redraft_core.files import FORMAT, checksum
+from redraft_core.intervals import Interval
 from redraft_core.settings import defining
-from redraft_eval import benchmarks, caveats, comparisons, curves, research
+from redraft_eval import benchmarks, caveats, comparisons, curves, research, robustness
 from redraft_eval.arms import Arm
 from redraft_eval.gains import Gains, gains
-from redraft_eval.intervals import Interval
 from redraft_eval.published import Published, published
 from redraft_eval.rules import MAX_LOSS, Stopping, pick_rule
 
@@ -48,6 +48,7 @@ class Summary(Struct):
     frontier: benchmarks.Frontier | None
     medals: benchmarks.Medals | None
     research: dict[str, float | None] | None
+    tools: robustness.Robustness | None
     answers: list[dict[str, Any]] | None
     warnings: list[str]
     provenance: dict[str, Any]
@@ -96,7 +97,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         independent_budgets=arm.settings.independent_budgets,
         differences=comparisons.compare(arm, arms),
         gains=gains(arm),
-        stopping=pick_rule(arm, max_loss),
+        stopping=None if robustness.is_tool_use(arm) else pick_rule(arm, max_loss),
         spending=curves.spending(arm),
         metrics={metric: fmean(values) for metric, values in metrics.items()},
         endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
@@ -105,12 +106,14 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         frontier=benchmarks.frontier(arm),
         medals=benchmarks.medals(arm),
         research=research.figures(arm),
+        tools=robustness.robustness(arm),
         answers=research.answers(arm),
         warnings=[
             *caveats.warnings(arm),
             *comparisons.warnings(arm, arms),
             *benchmarks.warnings(arm),
             *research.warnings(arm),
+            *robustness.warnings(arm),
         ],
         provenance=_provenance(arm),
     )

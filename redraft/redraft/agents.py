@@ -14,10 +14,11 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
 from redraft_core.run import Location
-from redraft_core.settings import AGENT, RULE_BASED, Control, Endpoint, RunSettings
+from redraft_core.settings import AGENT, RULE_BASED, Control, RunSettings
 from redraft_core.spending import Purse
 from redraft_serving.settings import ServeSettings
 from redraft_synth import teacher
+from redraft_tasks.tools.conditions import by_condition
 from redraft_tasks.tracks import Track, find_track, open_track
 
 Opened = Mapping[str, Sequence[Task]]
@@ -39,10 +40,14 @@ class Workload:
     """In place of the command's own, where Redraft starts the server."""
 
     async def open(self, stack: AsyncExitStack) -> Opened:
-        return {
-            track.name: await stack.enter_async_context(open_track(track, self.settings))
-            for track in self.tracks
-        }
+        opened: dict[str, Sequence[Task]] = {}
+        for track in self.tracks:
+            tasks = await stack.enter_async_context(open_track(track, self.settings))
+            is_tools = track.kind == "tools"
+            opened |= (
+                by_condition(track.name, tasks, self.settings) if is_tools else {track.name: tasks}
+            )
+        return opened
 
 
 def track_workloads(plan: Mapping[str, RunSettings]) -> list[Workload]:
@@ -63,26 +68,27 @@ def refuse_equal_names(tracks: Iterable[Track]) -> None:
             )
 
 
-def is_rule_based(endpoint: Endpoint) -> bool:
-    return endpoint.model == RULE_BASED
-
-
 def plan_batch(
     tracks: Opened,
     settings: RunSettings,
     folder: Path,
     origin: Origin | None = None,
     location: Location | None = None,
+    derived: bool = False,
 ) -> Batch:
-    if is_rule_based(settings):
-        if odd := [t.id for tasks in tracks.values() for t in tasks if not teacher.can_teach(t)]:
+    if settings.is_rule_based:
+        every = (task for tasks in tracks.values() for task in tasks)
+        if odd := [task.id for task in every if not teacher.can_teach(task, str(settings.model))]:
+            others = "ML tasks on tables, the built-in problems and " * (
+                settings.model == RULE_BASED
+            )
             raise UsageError(
-                "The rule-based teacher knows only ML tasks on tables and the built-in problems, "
+                f"The {settings.model} teacher knows only {others}the built-in tool environments, "
                 f"and not {odd[0]}. Give --model and --base-url."
             )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
-    batch = Batch(tracks, settings, folder, origin)
+    batch = Batch(tracks, settings, folder, origin, derived)
     batch.location = location
     return batch
 
@@ -95,8 +101,8 @@ async def connect(
     models: dict[str, Model] = {}
     async with AsyncExitStack() as stack:
         for role, endpoint in settings.endpoints.items():
-            if is_rule_based(endpoint):
-                models[role] = teacher.RuleBasedTeacher()
+            if endpoint.is_rule_based:
+                models[role] = teacher.RuleBasedTeacher(str(endpoint.model))
                 continue
             models[role] = client = await stack.enter_async_context(ChatClient(endpoint))
             await client.check(tools if role == AGENT else ())
@@ -125,6 +131,21 @@ async def run_batches(batches: Sequence[Batch], purse: Purse | None = None) -> N
             await batch.run(models, purse)
     if purse.spent:
         say(f"{purse}.")
+
+
+async def run_twice(batches: Sequence[Batch], most_lost: float, purse: Purse | None = None) -> None:
+    """For work that goes on from here. A case that always fails must not block it for good."""
+    await run_batches(batches, purse)
+    if any(batch.failed() for batch in batches):
+        say("Trying the failed rollouts again.")
+        await run_batches(batches, purse)
+    lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
+    said = f"{lost} of {total} rollouts failed twice"
+    if lost > 1 and lost / total > most_lost:
+        fix = "The same command retries them. To go on without them, raise max_lost_rollouts."
+        raise Failure("cases", f"{said}. {fix}")
+    if lost:
+        say(f"Warning: {said}, and are left out.")
 
 
 def raise_for_failures(failed: int) -> None:

@@ -16,7 +16,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_synth = App(name="synth", help="Make tasks, trajectories and datasets.", sort_key=2)
+_synth = App(name="synth", help="Make tasks, trajectories, skills and datasets.", sort_key=2)
 _train = App(name="train", help="Fine-tune a model.", sort_key=3)
 app.command(_synth)
 app.command(_train)
@@ -27,6 +27,8 @@ for _order, _parent, _name, _target, _help in (
     (0, _synth, "tasks", "tasks:tasks", "Make tasks, and admit them by running them."),
     (1, _synth, "rollouts", "agents:rollouts", "Have a teacher work on tasks."),
     (2, _synth, "dataset", "dataset:dataset", "Turn runs into a training set."),
+    (3, _synth, "skills", "reflex:skills", "Mine recovery skills from episodes with noisy tools."),
+    (4, _synth, "resft", "reflex:resft", "Turn a policy's failures into recoveries to train on."),
     (0, _train, "plan", "plan:plan", "Tell what a training needs, without a GPU or weights."),
     (1, _train, "sft", "sft:sft", "Supervised fine-tuning on a dataset."),
     (2, _train, "export", "export:export", "Turn a saved step into a Hugging Face folder."),

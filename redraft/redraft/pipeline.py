@@ -10,10 +10,11 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft.agents import Workload, plan_batch, run_batches
+from redraft.agents import Workload, plan_batch, run_twice
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, Stage, TaskSource
+from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
 from redraft.served import served_model
 from redraft.workloads import (
     BASE,
@@ -24,15 +25,18 @@ from redraft.workloads import (
     rollout_workload,
     sampled,
     sampled_once,
+    selection_tracks,
 )
 from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import read_card
-from redraft_core.errors import Failure
-from redraft_core.files import FORMAT, claim, refuse_changes, write_json
+from redraft_core.files import FORMAT, checksum, claim, refuse_changes, write_json, write_whole
+from redraft_core.library import LIBRARY
 from redraft_core.run import RECIPE
+from redraft_core.settings import defining
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
+from redraft_synth.reflex.summary import describe_skills
 from redraft_tasks.opener import Opener
 from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
@@ -49,6 +53,7 @@ class Pipeline:
     recipe: Recipe
     root: Path
     is_pilot: bool = False
+    recoveries: list[Path] = field(default_factory=list)
     eval_runs: list[Path] = field(default_factory=list)
 
     @property
@@ -75,6 +80,8 @@ class Pipeline:
         work: dict[Stage, Callable[[], None]] = {
             "tasks": self.tasks,
             "rollouts": self.rollouts,
+            "mining": self.mining,
+            "resft": self.resft,
             "dataset": self.dataset,
             "training": self.training,
             "evaluation": self.evaluation,
@@ -95,8 +102,42 @@ class Pipeline:
     def rollouts(self) -> None:
         asyncio.run(self._roll_out())
 
+    def mining(self) -> None:
+        recipe, home, pool = self.recipe, self.folder / "skills", self.recipe.rollout_settings()
+        assert recipe.mining
+        settings = with_analyzer(recipe.mining, pool.values())
+        stamp = home / ".settings"
+        if read_card(self.folder / "dataset"):  # A retried case could change the library.
+            is_same = stamp.exists() and stamp.read_text() == checksum(
+                defining(settings.model_dump())
+            )
+            refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
+            return
+        selection = selection_tracks(recipe, self.root / "tasks")
+        parts = pool, settings, home, self.folder / "rollouts", recipe.max_lost_rollouts
+        found = asyncio.run(mine_skills(self.all_rollouts(), selection, *parts))
+        write_whole(stamp, checksum(defining(settings.model_dump())).encode())
+        say("\n".join(describe_skills(*found, home)))
+
+    def resft(self) -> None:
+        recipe, folder, settings = self.recipe, self.folder, self.recipe.resft_settings()
+        assert recipe.resft
+        assert settings
+        policy = recipe.rollout_settings()[recipe.resft.policy]
+        sampling = sample_recoveries(
+            replace(self.all_rollouts(), settings=policy),
+            folder / "skills" / LIBRARY,
+            with_analyzer(settings, [policy]),
+            folder / "resft",
+            recipe.max_lost_rollouts,
+            is_frozen=read_card(folder / "dataset") is not None,
+            own=folder / "rollouts" / recipe.resft.policy,
+        )
+        self.recoveries = asyncio.run(sampling)
+
     def dataset(self) -> None:
-        make_dataset(self.rollout_runs, dataset_settings(self.recipe), self.folder / "dataset")
+        runs = self.recoveries or self.rollout_runs
+        make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset")
 
     def training(self) -> None:
         assert self.recipe.train
@@ -138,19 +179,7 @@ class Pipeline:
                 if any(set(batch.unfinished()) - batch.failed() for batch in batches):
                     refuse_changes(dataset, ["it was made from fewer rollouts"])
                 return
-            await run_batches(batches)
-            if any(batch.failed() for batch in batches):
-                say("Trying the failed rollouts again.")
-                await run_batches(batches)
-        # A case that always fails, say at a content filter, must not block the recipe for good.
-        lost = sum(len(batch.failed()) for batch in batches)
-        total = sum(batch.size for batch in batches)
-        said = f"{lost} of {total} rollouts failed twice"
-        if lost > 1 and lost / total > self.recipe.max_lost_rollouts:
-            fix = "The same command retries them. To go on without them, raise max_lost_rollouts."
-            raise Failure("cases", f"{said}. {fix}")
-        if lost:
-            say(f"Warning: {said}, and are left out of the dataset.")
+            await run_twice(batches, self.recipe.max_lost_rollouts)
 
 
 @contextmanager

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import get_args
 
-from redraft.agents import Opened, Workload, is_rule_based
+from redraft.agents import Opened, Workload
 from redraft.evaluation import as_served
 from redraft.evaluation_checks import check_requests, check_services
 from redraft.recipe import Recipe, Stage, TaskSource
-from redraft.track_defaults import without_judge
+from redraft.reflex import check_analyzer, with_analyzer
 from redraft.workloads import BASE, benchmark_workloads, dataset_settings, own_tracks, sampled_once
 from redraft_core.checkpoint import read_info, require_train_extra
 from redraft_core.client import ChatClient
@@ -21,7 +22,9 @@ from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import Purse
+from redraft_core.track_settings import Split
 from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_tasks.coding.workspace import SHOWN_BYTES
 from redraft_tasks.ml.task import SUBMIT
 from redraft_train.job import saved_steps
@@ -53,14 +56,18 @@ def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bo
     for image in {recipe.rollouts.image, recipe.eval.image}:
         make_sandbox(recipe.backend, image)
     purse = Purse(recipe.rollouts.spending_cap)
+    if recipe.mining and (is_pilot or not recipe.train_tasks.has_tools):
+        raise UsageError("Mining needs tool tasks in train_tasks, and has no --pilot.")
     if must_teach:
+        for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
+            asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), purse.cap))
         _check_dataset_inputs(recipe)
         for name, teacher in teachers.items():
             purse.count(folder / "rollouts" / name, teacher)
             if recipe.train:
                 check_contexts_fit(teacher, recipe.train)
     # Training makes its own plan first, which is early enough after rollouts that were free.
-    is_free = all(map(is_rule_based, teachers.values())) and not recipe.tracks
+    is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
     if recipe.train and must_train and not is_free:
         _check_training_fits(recipe.train, folder / "checkpoint")
     if must_serve:
@@ -102,8 +109,8 @@ def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
 
 
 def _check_held_out(recipe: Recipe, workloads: Sequence[Workload]) -> None:
-    trained_on = _sources(recipe.train_tasks, recipe.rollouts)
-    held_out = _sources(recipe.eval_tasks, recipe.eval) if recipe.eval_tasks else []
+    trained_on = _sources(recipe.train_tasks, next(iter(recipe.rollout_settings().values())))
+    held_out = _sources(recipe.eval_tasks, recipe.held_out_settings()) if recipe.eval_tasks else []
     held_out += [each for work in workloads for track in work.tracks for each in track.sources()]
     if shared := shared_sources(trained_on, held_out):
         raise UsageError(
@@ -120,7 +127,10 @@ def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     planned = tasks.builtin_tasks()
     settings.choose("The recipe", sorted(planned))
     # All of them, as a rejection changes which ones --n takes.
-    return own + [source for source, _ in planned.values()]
+    splits = get_args(Split) if settings.split == "all" else [settings.split]
+    for source, _ in planned.values():
+        own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
+    return own
 
 
 def _check_dataset_inputs(recipe: Recipe) -> None:
@@ -143,11 +153,11 @@ def _check_training_fits(train: SftSettings, folder: Path) -> None:
 
 async def _check_evaluation(recipe: Recipe, workloads: Sequence[Workload], folder: Path) -> None:
     assert recipe.train
-    held_out = [without_judge(recipe.eval)] if recipe.eval_tasks else []
+    held_out = [recipe.held_out_settings()] if recipe.eval_tasks else []
     runs = [(work.settings, work.serving or recipe.serve) for work in workloads]
     runs += [(settings, recipe.serve) for settings in held_out]
     for settings, serving in runs:
-        read_skills(settings.skills)
+        read_skills(settings.skill_folder)
         Purse(settings.spending_cap).count(folder, as_served(settings, BASE, {}))
         check_requests(recipe.train.base_model, recipe.train.template_kwargs, [settings], serving)
     async with AsyncExitStack() as stack:
@@ -168,7 +178,7 @@ async def _opened(work: Workload, stack: AsyncExitStack) -> Opened:
 async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
     """Check the teacher's endpoint, and tell whether its replies come with reasoning."""
     with_tools = teacher.actions == "tools"
-    if is_rule_based(teacher):
+    if teacher.is_rule_based:
         return with_tools
     async with ChatClient(teacher) as client:
         reply = await client.check([SUBMIT] if with_tools else [])

@@ -15,18 +15,26 @@ from pydantic import (
 from redraft import arex
 from redraft.presets import merge
 from redraft.teachers import Teachers, for_rollouts, overrides
+from redraft.track_defaults import with_tool_defaults, without_judge
 from redraft_core.config import Settings, explain, split_commas
+from redraft_core.errors import suggest
 from redraft_core.settings import Backend, Control, Endpoint, RunSettings
 from redraft_serving.settings import Port, ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.settings import TaskSettings
-from redraft_tasks.tracks import TRACKS
+from redraft_tasks.opener import kind_of
+from redraft_tasks.tracks import TRACKS, task_folders
 from redraft_train.settings import SftSettings
 
-Stage = Literal["checks", "tasks", "rollouts", "dataset", "training", "evaluation"]
+Stage = Literal[
+    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "training", "evaluation"
+]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env"})
 """What is not the user's to set where Redraft starts the server."""
+LostShare = Annotated[float, Field(ge=0, le=1)]
+MOST_LOST = 0.05
 
 
 class TaskSource(TaskSettings):
@@ -34,6 +42,11 @@ class TaskSource(TaskSettings):
     """A folder of your own tasks, in place of the built-in ones."""
     also: Annotated[tuple[Path, ...], BeforeValidator(split_commas)] = ()
     """Folders of your own tasks, beside the others."""
+
+    @property
+    def has_tools(self) -> bool:
+        own = (f for path in filter(None, [self.path, *self.also]) for f in task_folders(path))
+        return bool(self.environments and not self.path) or "tools" in map(kind_of, own)
 
 
 class RecipeEval(RunSettings):
@@ -54,6 +67,11 @@ class TrackSection(RecipeEval):
     serve: RecipeServe
 
 
+class RecipeResft(ResftSettings):
+    policy: str = ""
+    """The teacher whose failures are redone, if there are several."""
+
+
 class PilotSettings(Settings):
     tasks: Annotated[int, Field(ge=2)] = 8
     """How many training tasks of each kind and folder a pilot takes."""
@@ -67,8 +85,12 @@ class Recipe(Settings):
     eval_tasks: TaskSource | None = None
     rollouts: RunSettings = RunSettings()
     teachers: Teachers = Field(default_factory=dict)
-    max_lost_rollouts: Annotated[float, Field(ge=0, le=1)] = 0.05
+    max_lost_rollouts: LostShare = MOST_LOST
     """The share that may fail twice and be left out of the dataset. One always may."""
+    mining: SkillSettings | None = None
+    """Mine skills from the rollouts, for which the teachers are the pool."""
+    resft: RecipeResft | None = None
+    """Make the dataset from one teacher's successes and recoveries."""
     dataset: DatasetSettings = DatasetSettings()
     train: SftSettings | None = None
     """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
@@ -134,9 +156,34 @@ class Recipe(Settings):
             raise ValueError("eval.data_path is one track's data. Set it under tracks.NAME.")
         return self
 
+    @model_validator(mode="after")
+    def _skills_have_a_policy(self) -> Self:
+        if self.resft and not self.mining:
+            raise ValueError("resft needs mined skills. Add the section, or `mining: {}`.")
+        if self.resft and self.resft.policy not in (self.teachers or [""]):
+            raise ValueError(
+                f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
+            )
+        if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
+            raise ValueError("skills are mined from the mining split, with no skills given.")
+        return self
+
     def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:
         last = STAGES.index("evaluation" if self.train else "dataset")
-        return STAGES[: min(last, STAGES.index(until) if until else last) + 1]
+        reached = STAGES[: min(last, STAGES.index(until) if until else last) + 1]
+        return tuple(s for s in reached if s not in ("mining", "resft") or getattr(self, s))
+
+    def resft_settings(self) -> ResftSettings | None:
+        """With the analyzer that mined the skills, unless it names its own."""
+        if not (self.resft and self.mining) or "analyzer" in self.resft.model_fields_set:
+            return self.resft
+        return self.resft.model_copy(update={"analyzer": self.mining.analyzer})
+
+    def held_out_settings(self) -> RunSettings:
+        given = self.eval.run_settings(self.backend)
+        if self.eval_tasks and self.eval_tasks.has_tools:
+            given = with_tool_defaults(given, given.model_fields_set, True)
+        return without_judge(given)
 
     def track_sections(self) -> dict[str, TrackSection]:
         """`eval` with each track's own keys over it. The tracks' defaults are not yet under it."""
@@ -154,6 +201,8 @@ class Recipe(Settings):
         shared, teachers = self.rollouts.model_dump() | {"backend": self.backend}, {}
         for name, teacher in (self.teachers or {"": Endpoint()}).items():
             given = RunSettings.parse(shared | overrides(teacher))
+            if self.train_tasks.has_tools:
+                given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
             # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.
             named = {"model": given.model} if self.tracks else {}
             teachers[name] = for_rollouts(given).model_copy(update=named)
@@ -162,7 +211,16 @@ class Recipe(Settings):
 
 SETTINGS_NAMES = frozenset(
     name
-    for kind in (Recipe, RunSettings, TaskSettings, DatasetSettings, SftSettings, ServeSettings)
+    for kind in (
+        Recipe,
+        RunSettings,
+        TaskSettings,
+        DatasetSettings,
+        SftSettings,
+        ServeSettings,
+        SkillSettings,
+        ResftSettings,
+    )
     for name in kind.model_fields
 )
 """Every key that an environment variable may set."""

@@ -1,7 +1,7 @@
 """A track's settings: its own defaults, under the user's file, environment and flags."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from redraft import arex
@@ -11,23 +11,34 @@ from redraft_core.run import MANIFEST
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
+from redraft_tasks.tools.conditions import for_tool_tasks
 from redraft_tasks.tracks import kind_of_track
 
 
 def track_settings(
-    name: str, flags: Mapping[str, Any], file: Mapping[str, Any], origin: object
+    name: str,
+    flags: Mapping[str, Any],
+    file: Mapping[str, Any],
+    origin: object,
+    is_evaluation: bool = True,
 ) -> RunSettings:
     load_dotenv()
     file = merge(file, arex.from_environment())
-    return over_track_defaults(name, resolve(RunSettings, flags, file, origin), origin)
+    return over_track_defaults(
+        name, resolve(RunSettings, flags, file, origin), origin, is_evaluation
+    )
 
 
-def over_track_defaults(name: str, given: RunSettings, origin: object) -> RunSettings:
+def over_track_defaults(
+    name: str, given: RunSettings, origin: object, is_evaluation: bool = True
+) -> RunSettings:
     """What `given` leaves unset is the track's own."""
     kind = kind_of_track(name)
     has_defaults = kind in shipped("tracks") and (kind, given.profile) != ("research", "default")
     defaults = load_preset("tracks", kind) if has_defaults else {}
     settings = RunSettings.parse(merge(defaults, given.model_dump(exclude_unset=True)), origin)
+    if kind == "tools":
+        settings = for_tool_tasks(settings, is_evaluation)
     if kind != "research":
         return without_judge(settings)
     if settings.replay and (settings.replay / name / MANIFEST).exists():
@@ -41,6 +52,13 @@ def over_track_defaults(name: str, given: RunSettings, origin: object) -> RunSet
         **chosen_sources(settings),
     }
     return with_whole_roles(settings.model_copy(update=decided))
+
+
+def with_tool_defaults(settings: RunSettings, given: Set[str], is_evaluation: bool) -> RunSettings:
+    """For a recipe's tool tasks. The keys in `given` are the user's."""
+    defaults = RunSettings.parse(load_preset("tracks", "tools"))
+    usual = defaults.model_dump(include=defaults.model_fields_set - given)
+    return with_whole_roles(for_tool_tasks(settings.model_copy(update=usual), is_evaluation))
 
 
 def without_judge(settings: RunSettings) -> RunSettings:

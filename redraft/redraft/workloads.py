@@ -8,7 +8,7 @@ from typing import TypeVar
 from redraft import arex
 from redraft.agents import Workload, refuse_equal_names, track_workloads
 from redraft.recipe import Recipe, TaskSource, TrackSection
-from redraft.track_defaults import over_track_defaults, without_judge
+from redraft.track_defaults import over_track_defaults
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import RunSettings
@@ -29,15 +29,20 @@ def rollout_workload(recipe: Recipe, tasks: Path) -> Workload:
     return Workload("", _all_tracks(recipe.train_tasks, tasks / TRAINING, settings), settings)
 
 
+def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
+    return _all_tracks(recipe.train_tasks, tasks / TRAINING, RunSettings(split="selection"))
+
+
 def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[Workload]:
     workloads = benchmark_workloads(recipe)
     if recipe.eval_tasks:
-        settings = without_judge(recipe.eval.run_settings(recipe.backend))
+        settings = recipe.held_out_settings()
         tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
         # A run stays where it began, also when tracks are added or dropped.
         is_alone = not workloads and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
-        workloads.insert(0, Workload(name, tracks, settings, controls=recipe.eval.controls))
+        controls = () if recipe.eval_tasks.has_tools else recipe.eval.controls
+        workloads.insert(0, Workload(name, tracks, settings, controls=controls))
     refuse_equal_names(track for work in workloads for track in work.tracks)
     return workloads
 
@@ -58,7 +63,12 @@ def benchmark_workloads(recipe: Recipe) -> list[Workload]:
     plan = track_plan(recipe)
     found = track_workloads({name: settings for name, (settings, _) in plan.items()})
     pairs = zip(found, plan.values(), strict=True)
-    return [replace(work, controls=own.controls, serving=own.serve) for work, (_, own) in pairs]
+    return [
+        replace(
+            work, controls=() if work.tracks[0].kind == "tools" else own.controls, serving=own.serve
+        )
+        for work, (_, own) in pairs
+    ]
 
 
 def dataset_settings(recipe: Recipe) -> DatasetSettings:
@@ -102,4 +112,9 @@ def _all_tracks(source: TaskSource, builtin: Path, settings: RunSettings) -> lis
 def _tracks(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
     tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
     refuse_equal_names(tracks)
+    if len({track.kind == "tools" for track in tracks}) > 1:
+        raise UsageError(
+            "Tool tasks have one round, and so cannot share a recipe's run with other kinds. Train "
+            "on both through dataset.mix, and evaluate the others under tracks."
+        )
     return tracks

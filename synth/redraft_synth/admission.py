@@ -11,6 +11,7 @@ from redraft_core.files import checksum, checksum_files, read_text, write_json
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
 from redraft_synth.drafts import SOLUTIONS, Files, Unfit, write_files
+from redraft_synth.environments.admission import examine_tool_task
 from redraft_synth.exposure import find_exposure
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.leaks import find_leak, find_leak_in_file
@@ -19,6 +20,7 @@ from redraft_tasks.coding.problems import ProblemTask
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.opener import Opener, try_candidate
 from redraft_tasks.scripted.task import ScriptedTask, outputs_of
+from redraft_tasks.tools.task import ToolTask
 
 RUBBISH = {
     "empty": "",
@@ -53,7 +55,10 @@ async def admit(folder: Path, opener: Opener, settings: AdmissionSettings) -> Ad
         try:
             task = await opener.task(folder)
             admission.task = task.checksum
-            admission.calibration = await _Exam(task, folder, settings, admission).sit()
+            if isinstance(task, ToolTask):
+                admission.calibration = await examine_tool_task(task, folder)
+            else:
+                admission.calibration = await _Exam(task, folder, settings, admission).sit()
         except UsageError as error:
             raise Unfit("malformed", str(error)) from None
     except Unfit as unfit:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, claim, refuse_changes, write_json
 from redraft_core.together import for_each
 from redraft_synth.admission import admit, folder_checksum, standing
-from redraft_synth.drafts import Draft, Unfit, plain_files, write_files
+from redraft_synth.drafts import Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
 from redraft_synth.problems.families import FAMILIES, family_files
 from redraft_synth.settings import AdmissionSettings, TaskSettings
 from redraft_synth.tables.tasks import builtin_table_files
@@ -26,13 +27,11 @@ _PARTIAL = ".partial"
 
 
 def builtin_drafts(settings: TaskSettings) -> list[Draft]:
+    makers: dict[str, Callable[[str, int, int], Files]] = dict.fromkeys(FAMILIES, family_files)
+    makers |= dict.fromkeys(ENVIRONMENTS, environment_files)
     return [
         Draft(
-            name,
-            partial(
-                family_files if source in FAMILIES else builtin_table_files,
-                *(source, variant, settings.seed),
-            ),
+            name, partial(makers.get(source, builtin_table_files), source, variant, settings.seed)
         )
         for name, (source, variant) in settings.builtin_tasks().items()
     ]

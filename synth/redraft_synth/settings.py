@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
+from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
 from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 
@@ -33,8 +34,10 @@ class TaskSettings(AdmissionSettings):
     """Built-in tables, such as iris,wine. Default: all, unless --families is given."""
     families: Names | None = None
     """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
+    environments: Names | None = None
+    """Built-in tool environments, such as billing,rooms. Default: none."""
     variants: Annotated[PositiveInt, Field(le=1000)] | None = None
-    """Tasks for each table, family or repository. Default: 4 if built in, and otherwise 1."""
+    """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
     seed: NonNegativeInt = 0
     """Seed for rows, splits, defects and tests."""
 
@@ -48,11 +51,24 @@ class TaskSettings(AdmissionSettings):
     def _known_families(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         return _known("family", names, FAMILIES)
 
+    @field_validator("environments")
+    @classmethod
+    def _known_environments(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return _known("environment", names, ENVIRONMENTS)
+
     def builtin_tasks(self) -> dict[str, tuple[str, int]]:
         """Each task's source and variant, by names in whose order the first n span the sources."""
-        sources = [*(self.tables or ()), *(self.families or ())] or [*TABLES, *FAMILIES]
-        variants = range(self.variants or BUILTIN_VARIANTS)
-        return {f"{n:03}-{source}": (source, n) for n in variants for source in sources}
+        named = [*(self.tables or ()), *(self.families or ()), *(self.environments or ())]
+        counts = {
+            source: self.variants or (TASKS_EACH if source in ENVIRONMENTS else BUILTIN_VARIANTS)
+            for source in named or [*TABLES, *FAMILIES]
+        }
+        return {
+            f"{n:03}-{source}": (source, n)
+            for n in range(max(counts.values()))
+            for source, count in counts.items()
+            if n < count
+        }
 
 
 def _known(

@@ -2,7 +2,7 @@
 
 On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
 shows, and tries another estimator when there is none. On a built-in problem it climbs the family's
-ladder of solutions.
+ladder of solutions. For tool tasks, see `reflex/policy.py` and `reflex/analyzer.py`.
 """
 
 import json
@@ -12,7 +12,9 @@ from dataclasses import dataclass
 
 from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import Reply, Request, Task
+from redraft_core.settings import RULE_BASED
 from redraft_synth.problems.families import FAMILIES, Family
+from redraft_synth.reflex import analyzer, policy, questions
 from redraft_tasks.coding.problems import SOLUTION
 from redraft_tasks.ml.task import MLTask
 
@@ -54,16 +56,26 @@ CLASSIFIERS = ("LogisticRegression", "RandomForestClassifier", "SVC", "KNeighbor
 REGRESSORS = ("Ridge", "RandomForestRegressor", "GradientBoostingRegressor", "KNeighborsRegressor")
 
 
-def can_teach(task: Task) -> bool:
-    return task.family == MLTask.family or family_of(task.brief) is not None
+def can_teach(task: Task, model: str = RULE_BASED) -> bool:
+    if policy.environment_of(task.tools):
+        return True
+    is_known = task.family in (MLTask.family, questions.FAMILY) or family_of(task.brief)
+    return bool(is_known) and model == RULE_BASED
 
 
 def family_of(brief: str) -> Family | None:
     return next((family for family in FAMILIES.values() if family.title in brief), None)
 
 
+@dataclass
 class RuleBasedTeacher:
+    model: str = RULE_BASED
+
     async def answer(self, request: Request) -> Reply:
+        if builtin := policy.environment_of(request.tools):
+            return policy.act(self.model, builtin, request.messages)
+        if analyzer.is_question(request.messages):
+            return analyzer.analyze(request.messages)
         brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
         seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
         if family := family_of(brief):

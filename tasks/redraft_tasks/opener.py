@@ -1,8 +1,9 @@
 """Opens task folders, with what they share: a sandbox, warm workers and the C++ judge."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
-from typing import Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Literal, NoReturn, Self
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import SPEC
@@ -22,8 +23,16 @@ from redraft_tasks.ml.runner import Runner
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.scripted.folder import ScriptedFolder
 from redraft_tasks.scripted.task import ScriptedTask
+from redraft_tasks.tools.folder import TOOLS, ToolFolder
+from redraft_tasks.tools.hosts import Hosts
+from redraft_tasks.tools.servers import read_servers
+from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.tools.worlds import PythonWorld
 
-Kind = Literal["table", "problem", "scripted", "competition", "research"]
+if TYPE_CHECKING:
+    from redraft_tasks.tools.mcp_sessions import Launcher
+
+Kind = Literal["table", "problem", "scripted", "tools", "competition", "research"]
 
 
 def kind_of(folder: Path) -> Kind | None:
@@ -32,7 +41,9 @@ def kind_of(folder: Path) -> Kind | None:
         return "competition" if folder.resolve().name in LITE and not has_spec else "table"
     if is_problem(folder):
         return "problem"
-    return "scripted" if has_spec else None
+    if not has_spec:
+        return None
+    return "tools" if (folder / TOOLS).exists() else "scripted"
 
 
 async def try_candidate(
@@ -44,8 +55,11 @@ async def try_candidate(
         raise UsageError(f"{task.id} needs a model, and there is none here.")
 
     episode = task.open(folder, no_model)
-    feedback = await episode.feedback(1, candidate)
-    return feedback, None if feedback.rank is None else await episode.grade(1, candidate)
+    try:
+        feedback = await episode.feedback(1, candidate)
+        return feedback, None if feedback.rank is None else await episode.grade(1, candidate)
+    finally:
+        await episode.close()
 
 
 class Opener:
@@ -53,6 +67,8 @@ class Opener:
         self.bench = Bench(make_sandbox(settings.backend, settings.image), settings)
         self._runner: Runner | None = None
         self._judge = Judge(self.bench.sandbox)
+        self.hosts = Hosts(self.bench.sandbox)
+        self._launchers: dict[str, Launcher] = {}
         self._preparing = asyncio.Lock()
         self._revisions: dict[Path, str | None] = {}
 
@@ -60,12 +76,13 @@ class Opener:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.hosts.close()
         if self._runner:
             await self._runner.__aexit__()
 
     async def task(self, folder: Path) -> Task:
-        """A table, a problem or a scripted task. Raises UsageError if it cannot be worked on."""
-        openers = {"table": self._table, "problem": self._problem}
+        """Any but a competition. Raises UsageError if it cannot be worked on."""
+        openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
         task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
         if (admission := read_admission(folder)) and admission.task == task.checksum:
             task.calibration = admission.calibration
@@ -76,6 +93,26 @@ class Opener:
             if not hasattr(self._judge.toolchain, "meter"):
                 await self._judge.toolchain.prepare()
         return self._judge
+
+    def launcher(self, name: str) -> "Launcher":
+        if name not in self._launchers:
+            if not (found := read_servers(self.bench.settings.mcp).get(name)):
+                raise UsageError(
+                    f"The tasks of {name} need its MCP server. Name the server's file with --mcp."
+                )
+            from redraft_tasks.tools.mcp_sessions import Launcher
+
+            self._launchers[name] = Launcher(*found)
+        return self._launchers[name]
+
+    async def _tools(self, path: Path) -> Task:
+        folder, image = ToolFolder(path), self.bench.sandbox.image
+        if not folder.spec.mcp:
+            return ToolTask(folder, partial(PythonWorld, folder, self.hosts), image)
+        launcher = self.launcher(folder.spec.source)
+        from redraft_tasks.tools.mcp_world import McpWorld
+
+        return ToolTask(folder, partial(McpWorld, folder, self.hosts, launcher), image)
 
     async def _table(self, folder: Path) -> Task:
         self._runner = self._runner or Runner(self.bench.sandbox)

@@ -26,6 +26,8 @@ from redraft_tasks.research import sets
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.task import ResearchTask, open_desk
 from redraft_tasks.scripted.folder import ScriptedFolder
+from redraft_tasks.tools.conditions import in_split, prepared
+from redraft_tasks.tools.folder import ToolSpec
 
 FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
 TRACKS = {
@@ -47,6 +49,8 @@ class Track:
     revision: str | None = None
 
     def sources(self) -> list[str]:
+        if self.kind == "tools":
+            return [ToolSpec.read(folder / SPEC).held_out_as for folder in self.folders]
         readers: dict[Kind, Callable[[Path], TaskSpec]] = {
             "table": lambda folder: TaskFolder(folder).spec,
             "problem": lambda folder: Problem(folder).spec,
@@ -102,6 +106,8 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
         raise UsageError(f"{path} holds tasks of several kinds. Name one, as {path}:{min(kinds)}.")
     track = FRONTIER_CS if name == FRONTIER_CS else f"{path.resolve().name}{only and '-'}{only}"
     by_name = {folder.name: folder for folder in ([path.resolve()] if inner == [path] else inner)}
+    if kinds == {"tools"} and inner != [path] and not settings.tasks:
+        by_name = in_split(by_name, settings.split, path)
     chosen = settings.choose(track, sorted(by_name, key=natural_order))
     return Track(track, kinds.pop(), [by_name[each] for each in chosen])
 
@@ -120,6 +126,10 @@ async def open_track(
     track: Track, settings: RunSettings, only_grades: bool = False
 ) -> AsyncIterator[Sequence[Task]]:
     """Whatever would stop one of its tasks stops this."""
+    if track.kind != "tools" and (settings.skill_library or settings.noise or settings.user_noise):
+        raise UsageError(
+            f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
+        )
     if track.kind == "research":
         async with open_desk(track.name, track.revision, settings, only_grades) as desk:
             yield [ResearchTask(question, desk) for question in track.questions]
@@ -129,6 +139,8 @@ async def open_track(
     async with Opener(settings) as opener:
         if track.kind == "competition":
             yield await _competitions(track.folders, opener.bench)
+        elif track.kind == "tools":
+            yield await prepared(await _open_all(track.folders, opener), settings, opener)
         else:
             yield await _open_all(track.folders, opener)
 

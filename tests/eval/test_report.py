@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 from redraft_core.errors import Failure, UsageError
+from redraft_core.intervals import mean_interval
 from redraft_core.messages import Message
 from redraft_core.protocols import Origin, Reply, Request, Usage
 from redraft_core.run import find_runs
 from redraft_eval.arms import read_arms
-from redraft_eval.intervals import mean_interval
 from redraft_eval.repricing import NewPrices
 from redraft_eval.show import sentences, tables
 from redraft_eval.summary import report_of

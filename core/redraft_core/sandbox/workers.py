@@ -118,15 +118,21 @@ class Workers:
         argv = [self._sandbox.python, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
         argv.append(str(limits.memory_mib * MIB))
         process = await self._sandbox.start(argv, limits, self._access)
-        try:
-            async with asyncio.timeout(START_SECONDS):
-                if await process.stdout.readline() == _READY:
-                    return _Worker(process)
-                said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
-        except TimeoutError:
-            said = f"no answer in {START_SECONDS} s"
-        except BaseException:
-            await process.stop()
-            raise
+        await wait_until_ready(process, _READY)
+        return _Worker(process)
+
+
+async def wait_until_ready(process: Process, signal: bytes) -> None:
+    """Stops the process unless `signal` is its first line."""
+    try:
+        async with asyncio.timeout(START_SECONDS):
+            if await process.stdout.readline() == signal:
+                return
+            said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
+    except TimeoutError:
+        said = f"no answer in {START_SECONDS} s"
+    except BaseException:
         await process.stop()
-        raise Failure("sandbox", f"Python did not start: {said.rpartition(chr(10))[2]}")
+        raise
+    await process.stop()
+    raise Failure("sandbox", f"Python did not start: {said.rpartition(chr(10))[2]}")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from redraft_core.intervals import ENOUGH_SOURCES, Interval
 from redraft_core.settings import JUDGE, SUMMARISER
 from redraft_core.stopping import STOPPED_BY
 from redraft_eval.comparisons import Difference
-from redraft_eval.intervals import ENOUGH_SOURCES, Interval
 from redraft_eval.summary import Summary
 
 _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
@@ -54,6 +54,9 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
     better = [_gap(r, gap) for r in studied for gap in r.differences if gap.kind == "run"]
     answers = {
         "Is it better?": better,
+        "What does the noise cost?": [
+            _gap(r, gap) for r in studied for gap in r.differences if gap.kind == "noise"
+        ],
         "Is it reflection, or only more samples?": [s for r in studied for s in _reflection(r)],
         "When should it stop?": [said for result in studied for said in _stopping(result)],
     }
@@ -73,7 +76,7 @@ def _gap(result: Summary, gap: Difference) -> Finding:
 
 
 def _reflection(result: Summary) -> Iterator[Finding]:
-    gaps = [gap for gap in result.differences if gap.kind != "run"]
+    gaps = [gap for gap in result.differences if gap.kind not in ("run", "noise")]
     yield from (_gap(result, gap) for gap in gaps)
     if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
         why = "it takes a run with --control restart, and the same rounds and settings"
@@ -171,6 +174,13 @@ def _provenance(result: Summary) -> Iterator[str]:
         yield f"{result.label}: {_server(serving)}."
     if result.frontier or result.medals:
         yield _conditions(result)
+    if tools := result.tools:
+        said = [f"split {proof['split']}", f"noise seed {proof['noise_seed']}"]
+        if tools.condition in ("tool-noise", "both"):
+            met = f"{tools.faults:,} of {counted(tools.tool_calls, 'call')} met one"
+            said.append(f"faults {','.join(proof['faults'])} at {proof['noise']:g} ({met})")
+        said += [f"user {tools.user}"] if tools.user else []
+        yield f"{result.label}: {'; '.join(said)}."
     if result.research:
         live = f"search {proof['search']}, pages {proof['pages']}"
         judge, summariser = (proof["roles"].get(r, {}).get("model") for r in (JUDGE, SUMMARISER))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from redraft_eval.published import MODEL, SOURCE, TRACKS
+from redraft_eval.robustness import Rate, Robustness
 from redraft_eval.rules import MEASURES
 from redraft_eval.show.sentences import against, counted, span, stand_ins, starred, verdict
 from redraft_eval.summary import Report, Summary
@@ -70,8 +71,43 @@ def scores(results: Sequence[Summary]) -> Table:
 
 
 def of_track(results: Sequence[Summary]) -> list[Table]:
-    makers = scores, _differences, _gains, _stopping, _spending
+    makers = scores, robustness, _differences, _gains, _stopping, _spending
     return [table for table in (make(results) for make in makers) if table.rows]
+
+
+def robustness(results: Sequence[Summary]) -> Table:
+    rows = [
+        [
+            starred(result),
+            name,
+            f"{rate.success:.1f}",
+            span(rate.interval),
+            f"{rate.episodes:,}",
+            f"{rate.tasks:,}",
+        ]
+        for result in results
+        if result.tools
+        for name, rate in _rates(result.tools)
+    ]
+    notes = ["pass^k: k tries of a task all succeed."]
+    if any(result.tools and result.tools.recovery for result in results):
+        notes.append(
+            "Recovery: success among the episodes that met a fault, which are the longer ones. "
+            "An episode counts under each family that it met."
+        )
+    header = ["model", "of", "success", "95%", "episodes", "tasks"]
+    return Table("Success on tool tasks", header, rows, notes, text_columns=2)
+
+
+def _rates(found: Robustness) -> Iterator[tuple[str, Rate]]:
+    most = max(found.pass_k)
+    yield from (
+        (f"pass^{k}", rate) for k, rate in found.pass_k.items() if k.bit_count() == 1 or k == most
+    )
+    yield from [("recovery", found.recovery)] if found.recovery else []
+    yield from ((f"fault: {name}", rate) for name, rate in found.by_fault.items())
+    yield from ((f"user: {name}", rate) for name, rate in found.by_user.items())
+    yield from found.by_environment.items() if 1 < len(found.by_environment) <= 10 else ()
 
 
 def _differences(results: Sequence[Summary]) -> Table:

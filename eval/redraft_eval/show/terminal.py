@@ -22,6 +22,9 @@ def print_report(report: Report) -> None:
             table = tables.scores(results)
             show(f"Track {track}. {table.title}:")
             console.print(_grid(table))
+        if (table := tables.robustness(results)).rows:
+            console.print(_grid(table))
+            show(*table.notes)
         show(*sentences.headlines(results))
         for question, answers in sentences.findings(results).items():
             show(question, *(f"  {answer}" for answer in answers))

@@ -22,6 +22,7 @@ from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST, read_manifest
 from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
+from redraft_tasks.tools.conditions import without_tool_settings
 from redraft_tasks.tracks import TRACKS, Track, by_kind, kind_of_track
 
 Tracks = Annotated[
@@ -107,7 +108,7 @@ def rollouts(
     for teacher, endpoint in (read_teachers(teachers) if teachers else {"": Endpoint()}).items():
         plans[teacher] = {
             name: for_rollouts(settings, kind_of_track(name) == "research")
-            for name, settings in _plan(tracks, given | overrides(endpoint), config).items()
+            for name, settings in _plan(tracks, given | overrides(endpoint), config, False).items()
         }
     _run(plans, save_path, dry_run, json)
 
@@ -116,15 +117,20 @@ def _given(flags: Flags, roles: Roles) -> dict[str, Any]:
     return merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
 
 
-def _plan(names: Sequence[str], given: Mapping[str, Any], config: Path | None) -> Plan:
+def _plan(
+    names: Sequence[str], given: Mapping[str, Any], config: Path | None, is_evaluation: bool = True
+) -> Plan:
     if not names:
         raise UsageError(f"Name a track ({', '.join(TRACKS)}) or a folder of tasks.")
     file, origin = read_yaml(config) if config else {}, config or "Settings"
     plan = {
-        name: track_settings(name, given, file, origin)
+        name: track_settings(name, given, file, origin, is_evaluation)
         for typed in names
         for name in map(str, by_kind(arex.track_name(typed)))
     }
+    kinds = {name: kind_of_track(name) for name in plan}
+    if "tools" in kinds.values():  # Beside other kinds, noise is for the tool tasks alone.
+        plan |= {n: without_tool_settings(plan[n]) for n, k in kinds.items() if k != "tools"}
     if any(each.data_path for each in plan.values()) and len(plan.keys() & TRACKS.keys()) != 1:
         raise UsageError(f"--data-path is for exactly one of the tracks {', '.join(TRACKS)}.")
     return plan

@@ -34,14 +34,15 @@ _SUFFIXES = {
 
 def grade(
     task: Annotated[Path, Parameter(help="The folder of one task, problem or competition.")],
-    candidate: Annotated[Path, Parameter(help="C++ source, a script, or predictions.")],
+    candidate: Annotated[Path, Parameter(help="C++ source, a script, predictions or tool calls.")],
     /,
     *,
     backend: BackendFlag = None,
     image: Annotated[str | None, Parameter(help="The image for `--backend docker`.")] = None,
+    mcp: Annotated[Path | None, Parameter(help="The file of the task's MCP server.")] = None,
     json: Json = False,
 ) -> int:
-    flags = {"backend": backend, "image": image}
+    flags = {"backend": backend, "image": image, "mcp": mcp}
     settings = resolve(RunSettings, {key: value for key, value in flags.items() if value})
     if (kind := kind_of(task)) is None:
         raise UsageError(f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}.")
@@ -53,6 +54,7 @@ def grade(
         "table": _table,
         "problem": _problem,
         "scripted": _scripted,
+        "tools": _scripted,
         "competition": _competition,
     }
     result: Verdict | Judgement
@@ -108,6 +110,8 @@ def _detail(result: Verdict | Judgement) -> str:
         return result.message
     if isinstance(result, Judgement):
         return f"unbounded {result.score_unbounded:.6g}"
+    if result.details.get("failed"):
+        return f"fails {', '.join(result.details['failed'])}"
     if "medal" in result.details:
         return f"{result.metric} {result.value}, {result.details['medal'] or 'no'} medal"
     return f"{result.metric} {result.value:.4f}"

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from redraft.output import Json, print_result
 from redraft.presets import shipped
+from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 from redraft_tasks.tracks import TRACKS
@@ -14,6 +15,7 @@ _TITLES = {
     "sft": "Fine-tuning presets (redraft train sft NAME)",
     "tables": "Tables (redraft synth tasks --builtin --tables NAME)",
     "families": "Problem families (redraft synth tasks --builtin --families NAME)",
+    "environments": "Tool environments (redraft synth tasks --builtin tools --environments NAME)",
 }
 
 
@@ -24,6 +26,7 @@ def list_builtins(*, json: Json = False) -> None:
         "sft": {name: _headline(path) for name, path in shipped("sft").items()},
         "tables": {name: table.goal for name, table in TABLES.items()},
         "families": {name: family.about for name, family in FAMILIES.items()},
+        "environments": {name: each.about for name, each in ENVIRONMENTS.items()},
     }
     sections = [
         "\n".join([_TITLES[kind], *(f"  {name:<19}{about}" for name, about in entries.items())])

@@ -63,7 +63,7 @@ def run(
     flags = assignments(overrides) | ({"backend": backend} if backend else {})
     resolved = resolve(Recipe, flags, load_preset("recipes", recipe), recipe)
     if until not in (None, *resolved.stages()):
-        raise UsageError(f"{recipe} has no {until}: it ends with the dataset.")
+        raise UsageError(f"{recipe} has no {until}. Its stages are {', '.join(resolved.stages())}.")
     if dry_run:
         print_json(_resolved_settings(resolved))
         return

@@ -1,10 +1,10 @@
 """`synth tasks`."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,8 +14,11 @@ from redraft.presets import load_preset, merge, resolve
 from redraft_core.config import Settings, read_yaml
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
-from redraft_core.settings import IMAGE, RULE_BASED, Backend, Endpoint, RunSettings, defining
+from redraft_core.settings import IMAGE, Backend, Endpoint, RunSettings, defining
+from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.problems.families import FAMILIES
 from redraft_synth.settings import TaskSettings
+from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.options import TableOptions
 from redraft_tasks.admitted import Admission
 
@@ -24,20 +27,28 @@ if TYPE_CHECKING:
 
 
 class Sources(Settings):
-    builtin: Annotated[bool, Parameter(show_default=False)] = False
-    """The built-in tables and problem families. `redraft list` shows them."""
+    builtin: Annotated[
+        list[Literal["tables", "problems", "tools"]] | None, Parameter(consume_multiple=True)
+    ] = None
+    """Built-in tasks of these kinds. Alone, tables and problems. `redraft list` shows them."""
     from_table: Path | None = None
     """A CSV, TSV, Parquet or xlsx file, with --target."""
     from_repo: str | None = None
     """A folder or git address of an ML repository, from which a teacher writes a task."""
     from_problems: Path | None = None
     """ICPC packages or a CodeContests file."""
+    from_envscaler: Path | None = None
+    """The folder of EnvScaler's environment and scenario files, or one scenario file in it."""
+    from_mcp: Path | None = None
+    """A YAML file that describes your MCP server, and tasks for it."""
+    from_tool_list: Path | None = None
+    """An MCP tool list in JSON, for which a teacher writes an environment and tasks."""
     from_tasks: Path | None = None
     """Task folders that you wrote, to be admitted and copied."""
     rewrite: Annotated[bool, Parameter(show_default=False)] = False
     """Have a teacher rewrite each judge problem into an open-ended one."""
     n: PositiveInt | None = None
-    """How many judge problems to read. Unset, all."""
+    """How many judge problems or scenarios to read. Unset, all."""
     max_tests: Annotated[int, Field(ge=2)] = 40
     """The most tests that a judge problem keeps."""
     repairs: Annotated[NonNegativeInt, Field(le=100)] = 3
@@ -45,7 +56,17 @@ class Sources(Settings):
 
     @property
     def needs_teacher(self) -> bool:
-        return bool(self.from_repo or self.rewrite)
+        return bool(self.from_repo or self.rewrite or self.from_tool_list)
+
+    def has(self, name: str) -> bool:
+        return self.builtin is not None if name == "builtin" else bool(getattr(self, name))
+
+    def narrowed(self, settings: TaskSettings) -> TaskSettings:
+        """A kind that is named has all its sources, unless its own flag names some."""
+        every = {"tables": [*TABLES], "families": [*FAMILIES], "environments": [*ENVIRONMENTS]}
+        keys = dict(zip(("tables", "problems", "tools"), every, strict=True))
+        wanted = [keys[kind] for kind in self.builtin or ()]
+        return settings.model_copy(update={k: getattr(settings, k) or (*every[k],) for k in wanted})
 
 
 class TeacherFlags(Endpoint):
@@ -78,12 +99,18 @@ def tasks(
 ) -> None:
     source, table = source or Sources(), table or TableOptions()
     _check_flags(source, [flags, table, teacher])
-    settings = resolve(TaskSettings, flags)
+    settings = source.narrowed(resolve(TaskSettings, flags))
     given = teacher.model_dump(exclude_unset=True) if teacher else {}
     preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})
-    fixed = {"rounds": source.repairs + 1, "seeds": 1, "actions": "tools", "control": None}
+    fixed: dict[str, Any] = {
+        "rounds": source.repairs + 1,
+        "seeds": 1,
+        "actions": "tools",
+        "control": None,
+    }
+    fixed |= {"mcp": [source.from_mcp]} if source.from_mcp else {}
     run = resolve(RunSettings, given | fixed, preset, config or "Settings")
-    if source.needs_teacher and (run.model in (None, RULE_BASED) or not run.base_url):
+    if source.needs_teacher and (run.is_rule_based or not (run.model and run.base_url)):
         raise UsageError("Writing a task takes a teacher model. Give --model and --base-url.")
     resolved: dict[str, Any] = {"source": source, "tasks": settings, "table": table, "run": run}
     resolved = {name: each.model_dump(mode="json") for name, each in resolved.items()}
@@ -103,19 +130,22 @@ def tasks(
 
 def _check_flags(source: Sources, others: Iterable[Settings | None]) -> None:
     given = {name for each in (source, *others) if each for name in each.model_fields_set}
-    origins = "builtin", "from_table", "from_repo", "from_problems", "from_tasks"
-    if sum(bool(getattr(source, origin)) for origin in origins) != 1:
+    origins = [n for n in Sources.model_fields if n == "builtin" or n.startswith("from_")]
+    if sum(map(source.has, origins)) != 1:
         raise UsageError(f"Name one source: {', '.join(map(_flag, origins))}.")
     needs = {
-        **dict.fromkeys(("tables", "families"), ("builtin",)),
+        **dict.fromkeys(("tables", "families", "environments"), ("builtin",)),
         **dict.fromkeys(TableOptions.model_fields, ("from_table",)),
-        **dict.fromkeys(("rewrite", "n", "max_tests"), ("from_problems",)),
-        **dict.fromkeys(("model", "base_url", "repairs"), ("from_repo", "rewrite")),
-        "variants": ("builtin", "from_table", "from_repo"),
+        **dict.fromkeys(("rewrite", "max_tests"), ("from_problems",)),
+        **dict.fromkeys(
+            ("model", "base_url", "repairs"), ("from_repo", "rewrite", "from_tool_list")
+        ),
+        "n": ("from_problems", "from_envscaler"),
+        "variants": ("builtin", "from_table", "from_repo", "from_tool_list"),
         "seed": ("builtin", "from_table"),
     }
     for name in sorted(given & needs.keys()):
-        if not any(getattr(source, needed) for needed in needs[name]):
+        if not any(map(source.has, needs[name])):
             raise UsageError(f"{_flag(name)} goes with {' or '.join(map(_flag, needs[name]))}.")
 
 
@@ -124,6 +154,7 @@ def _flag(name: str) -> str:
 
 
 def _drafts(source: Sources, settings: TaskSettings, table: TableOptions) -> Iterable["Draft"]:
+    from redraft_synth.environments.envscaler import envscaler_drafts
     from redraft_synth.making import builtin_drafts, folder_drafts
     from redraft_synth.problems.judges import problem_drafts
     from redraft_synth.tables.tasks import table_drafts
@@ -132,9 +163,11 @@ def _drafts(source: Sources, settings: TaskSettings, table: TableOptions) -> Ite
         return table_drafts(source.from_table, table, settings.variants or 1, settings.seed)
     if source.from_problems:
         return islice(problem_drafts(source.from_problems, source.max_tests), source.n)
+    if source.from_envscaler:
+        return list(islice(envscaler_drafts(source.from_envscaler), source.n))
     if source.from_tasks:
         return folder_drafts(source.from_tasks)
-    return builtin_drafts(settings) if source.builtin else []
+    return builtin_drafts(settings) if source.has("builtin") else []
 
 
 async def _make(
@@ -143,16 +176,24 @@ async def _make(
     """The decisions, and how many of the teacher's cases failed."""
     from redraft.agents import run_batches
     from redraft_core.batch import Batch
-    from redraft_synth.authoring.assignment import AUTHORING, written_drafts
+    from redraft_synth.authoring.assignment import AUTHORING, Assignment, written_drafts
+    from redraft_synth.authoring.environments import FromToolList
     from redraft_synth.authoring.repositories import repository_assignments
     from redraft_synth.authoring.rewriting import rewriting_assignments
+    from redraft_synth.environments.mcp import mcp_drafts
     from redraft_synth.making import make_tasks
     from redraft_tasks.opener import Opener
 
     drafts, failed, home = _drafts(source, settings, table), 0, folder / AUTHORING
     async with Opener(run) as opener:
+        if source.from_mcp:
+            drafts = await mcp_drafts(source.from_mcp, opener)
         if source.needs_teacher:
-            if source.from_repo:
+            work: Sequence[Assignment]
+            if source.from_tool_list:
+                count = settings.variants or TASKS_EACH
+                work = [FromToolList(source.from_tool_list, count, home, opener, settings)]
+            elif source.from_repo:
                 work, drafts = repository_assignments(source.from_repo, home, opener, settings), []
             else:
                 work, drafts = rewriting_assignments(drafts, home, opener, settings)

@@ -12,7 +12,7 @@ from redraft_core.files import checksum, write_json
 from redraft_core.messages import text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Feedback, Task, Verdict
-from redraft_core.run import cases
+from redraft_core.run import Case, Result, cases
 from redraft_synth.admission import admit
 from redraft_synth.drafts import Draft, Files, Unfit, plain_files, write_files
 from redraft_synth.settings import AdmissionSettings
@@ -47,11 +47,21 @@ class Assignment(Task, ABC):
     async def complete(self, written: dict[str, Path]) -> Files:
         """The whole task, from the files that the teacher wrote. Raises Unfit."""
 
+    async def judge(self, folder: Path) -> Feedback:
+        """Admit what `complete` gave."""
+        return _told(await admit(folder, self.opener, self.settings))
+
+    def drafts(self, case: Case, result: Result) -> Iterator[Draft]:
+        """The last try, which carries the decision on it."""
+        tries = [try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
+        last = next(filter(Path.exists, reversed(tries)), None)
+        yield Draft(self.id, partial(_files, last, result.ending))
+
     def open(self, folder: Path, ask: Ask) -> "_Writing":
         return _Writing(self, folder)
 
 
-def _try_folder(case_folder: Path, round_number: int) -> Path:
+def try_folder(case_folder: Path, round_number: int) -> Path:
     return case_folder / "tries" / str(round_number)
 
 
@@ -64,7 +74,7 @@ class _Writing(Workspace):
         return f"{TASK}/"
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        assignment, folder = self._assignment, _try_folder(self._case_folder, round_number)
+        assignment, folder = self._assignment, try_folder(self._case_folder, round_number)
         shutil.rmtree(folder, ignore_errors=True)
         try:
             if not (self._folder / TASK).exists():
@@ -72,28 +82,27 @@ class _Writing(Workspace):
             written = plain_files(self._folder / TASK)
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))
-            admission = await admit(folder, assignment.opener, assignment.settings)
+            return await assignment.judge(folder)
         except Unfit as unfit:
             detail = str(unfit).replace(f"{self._folder}/", "")
-            write_json(
-                folder / ADMISSION, admission := Admission(reason=unfit.reason, detail=detail)
-            )
-        text = PROMPTS("decided", admission=admission)
-        if admission.reason:
-            return Feedback(text, error=admission.reason)
-        return Feedback(text, 100, stop=True)
+            admission = Admission(reason=unfit.reason, detail=detail)
+            write_json(folder / ADMISSION, admission)
+            return _told(admission)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         return Verdict("ok", 100.0)
 
 
+def _told(admission: Admission) -> Feedback:
+    text = PROMPTS("decided", admission=admission)
+    return Feedback(text, error=admission.reason) if admission.reason else Feedback(text, 100, True)
+
+
 def written_drafts(batch: Batch) -> Iterator[Draft]:
-    """Each finished assignment's last try, which carries the decision on it."""
     for case in cases(batch.folder, batch.manifest):
-        if (result := case.result()) and result.status == "done":
-            tries = [_try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
-            last = next(filter(Path.exists, reversed(tries)), None)
-            yield Draft(case.task.id, partial(_files, last, result.ending))
+        assignment, result = batch.tasks[case.task], case.result()
+        if isinstance(assignment, Assignment) and result and result.status == "done":
+            yield from assignment.drafts(case, result)
 
 
 def _files(folder: Path | None, ending: str) -> Files:

@@ -73,3 +73,43 @@ generate: |-
     timeout 30 /tmp/reference <$seed.in >$seed.ans ||
       { echo "The reference failed on seed $seed."; exit 1; }
   done
+
+from_tool_list: |-
+  The read-only file given/tools.json lists the tools of a service. Write a simulation of that
+  service, with {{ count }} varied tasks for an agent that has only these tools. Use Python's standard
+  library alone. Write these plain files into the folder task/:
+
+      about.md         what the agent is told of the service and its rules, in a few lines
+      environment.py   class Environment
+      tests.py         a function test_TOOL for each tool, with `_` for other signs in its name
+      tasks.json       a list of tasks; you may write a script that makes it
+
+  The attributes of an Environment are its database. It is made without arguments, and each key of a
+  task's state is then set as an attribute. It keeps nothing in files. Each tool is a method of the
+  same name (use setattr if that is no identifier), which takes the listed arguments by keyword,
+  returns JSON data, and raises ValueError with a message to refuse a call.
+
+  A test takes no arguments. It gets an Environment from `make(state)`, which is given, calls its
+  tool, and asserts on the result and the database. A tool whose test does not pass is left out.
+
+  A task has this form:
+
+      {"request": "what a user asks, with every detail that the tools cannot supply",
+       "state": {"ATTRIBUTE": "VALUE"},
+       "checks": "def check_sent(before, after):\n    return ...",
+       "solution": [{"name": "TOOL", "arguments": {}}]}
+
+  Each check_ function gets the database at the start and at the end, as dicts, and returns True or
+  False. Check the outcome and not the way to it, also that nothing is done twice and nothing else is
+  harmed. A task is admitted if doing nothing fails a check, and its solution passes all of them.
+
+  Then call `submit`.
+environment_decided: |-
+  Tasks admitted: {{ admitted }} of {{ count }}.
+  {%- for name, admission in rejected %}
+  {{ name }} ({{ admission.reason }}): {{ admission.detail }}
+  {%- endfor %}
+  {%- if dropped %}
+  These tools are left out:
+  {{ dropped }}
+  {%- endif %}

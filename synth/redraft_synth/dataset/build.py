@@ -24,9 +24,10 @@ from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import KEPT, Entry, compare, examine, read_entries, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, line_of
+from redraft_tasks.tools.task import FAMILY as TOOLS
 
 SELECTION = "selection.jsonl"
-_STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
+STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
 _MAY_CHANGE = {"reviewer_base_url", "reviewer_api_key_env", "data_root", "benchmark_data"}
 
 
@@ -38,20 +39,26 @@ def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path)
         _check_again(folder, card, build.benchmarks)
         return card
     build.select()
-    with claim(folder, _STARTED):
+    with claim(folder, STARTED):
         refuse_changes(folder, ["another command has filled it"] if read_card(folder) else [])
-        (folder / _STARTED).touch()
+        (folder / STARTED).touch()
         if any(entry.run.is_private for entry in build.everything):
             mark_private(folder)
         return build.write(folder)
 
 
+def check_inputs(settings: DatasetSettings) -> Benchmarks:
+    """All but the runs, so that it can come before they are paid for."""
+    benchmarks = Benchmarks(settings)
+    if missing := [path for path in settings.mix_shares if not path.exists()]:
+        raise UsageError(f"--mix: there is no file or run {missing[0]}.")
+    return benchmarks
+
+
 class _Build:
     def __init__(self, paths: Sequence[Path], settings: DatasetSettings) -> None:
         self.settings = settings
-        self.benchmarks, mixed = Benchmarks(settings), settings.mix_shares
-        if missing := [path for path in mixed if not path.exists()]:
-            raise UsageError(f"--mix: there is no file or run {missing[0]}.")
+        self.benchmarks, mixed = check_inputs(settings), settings.mix_shares
         self.runs = find_runs(paths, "rollouts")
         self.entries = list(read_entries(self.runs, settings))
         self.mixed_runs = {}
@@ -89,7 +96,9 @@ class _Build:
 
     def write(self, folder: Path) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
-        held_out = held_out_sources({entry.case.task.source for entry in kept}, self.settings)
+        # A tool environment has its own split for evaluation, and is one of only a few sources.
+        sources = {entry.case.task.source for entry in kept if entry.case.task.family != TOOLS}
+        held_out = held_out_sources(sources, self.settings) if sources else set()
         # Training first, so that it keeps a row that both splits have.
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews, scrubber = None, self._scrubber()

@@ -13,7 +13,8 @@ from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import steps_of, without_clocks
-from redraft_synth.dataset.weights import WITH_LOSS, judge_steps
+from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_tool_turns
+from redraft_tasks.tools.task import FAMILY as TOOLS
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class RowOrigin:
     seed: int = 0
     teacher: str = ""
     stand_in: str = ""
+    track: str = ""
 
 
 def kind_of_reason(reason: str) -> str:
@@ -50,7 +52,7 @@ class Chat:
         for at, message in enumerate(self.messages):
             secrets = scrubber.secrets
             self.messages[at] = scrubber.message(message)
-            if at not in self.reasons or self.reasons[at] == "malformed":
+            if at not in self.reasons or self.reasons[at] in ("malformed", "failed_attempt"):
                 continue
             if scrubber.secrets > secrets:
                 self.reasons[at] = "held_a_secret"
@@ -85,12 +87,17 @@ class Chat:
 def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
     """One for each context, which is what the model saw. No turn is in two of them."""
     trajectory, task = replay(entry.case.folder)[0], entry.case.task
-    progress = entry.progress(trajectory, settings)
-    reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
+    if task.family == TOOLS:
+        reasons = judge_tool_turns(trajectory)
+    else:
+        progress = entry.progress(trajectory, settings)
+        reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
     teacher = teacher_of(entry.run), entry.run.origin.stand_in or ""
-    origin = RowOrigin(task.id, task.source, entry.case.seed, *teacher)
+    origin = RowOrigin(task.id, task.source, entry.case.seed, *teacher, task.track)
     tools = [tool.to_openai() for tool in trajectory.tools]
     for context in trajectory.contexts:
         messages = [turn.message for turn in context]
+        if skill := trajectory.opened.skill:
+            messages[0] = Message("system", messages[0].content.removesuffix(skill))
         own = {at: next(reasons) for at, each in enumerate(messages) if each.role == "assistant"}
         yield Chat(messages, tools, own, origin)

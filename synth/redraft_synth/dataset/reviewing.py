@@ -23,7 +23,7 @@ from redraft_synth.dataset.scrubbing import Scrubber
 
 PROMPTS = prompts.Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
-_SETTLED = ("malformed", "held_a_secret", "no_reasoning")
+_SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt")
 
 
 class _Label(msgspec.Struct):

@@ -19,9 +19,11 @@ from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import Progress
+from redraft_synth.reflex.quoting import quote_of
 from redraft_tasks.coding import competitions, problems
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.research.task import FAMILY as RESEARCH
+from redraft_tasks.tools.task import FAMILY as TOOLS
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 KEPT = "kept"
@@ -32,6 +34,9 @@ FATES = {
     JUDGE_ERROR: "A checker or scorer broke on one of its candidates",
     "no_valid_candidate": "Handed in nothing that could be graded",
     "wrong_answer": "A research answer that is not fully right",
+    "evaluation_task": "A tool task that is kept for evaluation",
+    "not_verified": "A tool episode that does not pass every check",
+    "quotes_the_skill": "Gives away a skill that the row will not hold",
     "low_score": "Ended below `min_score`",
     "benchmark_overlap": "Matches a benchmark item by id, source or text",
     "reached_for_answers": "Looked for the labels, the tests or the reference",
@@ -120,6 +125,10 @@ def _fate(run: Manifest, case: Case, result: Result | None, settings: DatasetSet
         return JUDGE_ERROR
     if not any(ended.grade for ended in result.rounds):
         return "no_valid_candidate"
+    if case.task.family == TOOLS and case.task.source.endswith("/evaluation"):
+        return "evaluation_task"
+    if case.task.family == TOOLS and result.score(result.budget) < 100:
+        return "not_verified"
     if case.task.family == RESEARCH and result.score(result.budget) < 100:
         return "wrong_answer"
     return KEPT if result.score(result.budget) >= settings.min_score else "low_score"
@@ -140,6 +149,10 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     messages = [turn.message for context in trajectory.contexts for turn in context]
     if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
         return Findings("benchmark_overlap", match)
+    hides = any(call.reply.hides_reasoning for _, call in trajectory.calls if call.role == AGENT)
+    if task.family == TOOLS:  # Retrying is no loop here.
+        quote = _quote(trajectory)
+        return Findings("quotes_the_skill", quote) if quote else Findings(KEPT, "", False, hides)
     steps = steps_of(trajectory)
     actions = "\n".join(step.action for step in steps)
     if words := reach_for_answers(actions, task.family == MLTask.family):
@@ -152,8 +165,18 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
         return Findings("never_recovered")
     first, *later = entry.progress(trajectory, settings).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
-    replies = (call.reply for _, call in trajectory.calls if call.role == AGENT)
-    return Findings(KEPT, "", has_gained or first > 0, any(r.hides_reasoning for r in replies))
+    return Findings(KEPT, "", has_gained or first > 0, hides)
+
+
+def _quote(trajectory: Trajectory) -> str | None:
+    if not (skill := trajectory.opened.skill):
+        return None
+    system, request, *later = trajectory.messages
+    tools = (tool.description for tool in trajectory.tools)
+    public = "\n".join([system.content.removesuffix(skill), request.content, *tools])
+    replies = (message for message in later if message.role == "assistant")
+    parts = ((m.content, m.reasoning, *(str(c.parsed()) for c in m.tool_calls)) for m in replies)
+    return quote_of(skill, map("\n".join, parts), public)
 
 
 def _failures_at_the_end(trajectory: Trajectory) -> int:

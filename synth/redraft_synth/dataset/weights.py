@@ -1,7 +1,7 @@
 """Which turns carry loss, and why."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from redraft_core.calls import FINISH
@@ -24,6 +24,8 @@ WITH_LOSS = {
     "exploration": "Led up to one of those candidates, or only looked around before a later gain",
     "diagnosis": "The same, after a round without a gain",
     "justified_ending": "Finished after enough rounds without a gain, or at the top score",
+    "verified": "Belongs to a tool episode that passes every check",
+    "before_the_mistake": "Came before the first wrong turn of an episode that was then redone",
     "mixed_in": "Came from other data",
     "model_labelled_useful": "Model-labelled: the reviewer overruled the rules",
 }
@@ -35,6 +37,7 @@ WITHOUT_LOSS = {
     "setback": "Belongs to a failure or regression that no gain built on",
     "fruitless": "Came after the last gain",
     "early_ending": "Finished while gains were still coming",
+    "failed_attempt": "Belongs to the failed history that a user then corrected",
     "no_reasoning": "Has no reasoning, under `--missing-reasoning drop`",
     "held_a_secret": "Had a secret removed from it",
     "masked_in_source": "Had weight 0, or was empty, in the other data",
@@ -137,6 +140,13 @@ def judge_steps(
             done.clear()  # After a change, running something again is a check.
         (done if doing == "works" else seen)[step.result].append(step)
     return reasons
+
+
+def judge_tool_turns(trajectory: Trajectory) -> Iterator[str]:
+    for at, turn in enumerate(trajectory.contexts[0]):
+        if turn.message.role == "assistant":
+            own = "malformed" if turn.malformed or turn.cut_off else "verified"
+            yield trajectory.opened.reasons.get(at, own)
 
 
 def _finishes(step: Step, trajectory: Trajectory) -> bool:

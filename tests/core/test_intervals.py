@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from redraft_eval.intervals import difference_interval, mean_interval
+from redraft_core.intervals import difference_interval, mean_interval
 
 TRIALS = 1500
 SIZES = [22, 103, 1266]

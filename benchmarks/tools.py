@@ -1,0 +1,55 @@
+"""Sandboxed tool calls a second, over whole episodes: resets, the loop, its record and grading.
+
+The policy is the rule-based one, on all 180 built-in tasks. Only calls that reach the sandbox
+count, so those that an injected fault stops do not.
+
+    .venv/bin/python benchmarks/tools.py
+"""
+
+import asyncio
+import statistics
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from redraft.agents import plan_batch, run_batches, track_workloads
+from redraft.track_defaults import track_settings
+from redraft_core.record import replay
+from redraft_core.run import cases
+from redraft_core.settings import RunSettings
+from redraft_synth.making import builtin_drafts, make_tasks
+from redraft_synth.settings import TaskSettings
+from redraft_tasks.opener import Opener
+
+REPEATS = 3
+
+
+async def measure(tasks, folder, noise):
+    flags = {"model": "rule-based", "noise": noise, "seeds": 10, "split": "all"}
+    (work,) = track_workloads({str(tasks): track_settings(str(tasks), flags, {}, "", False)})
+    async with AsyncExitStack() as stack:
+        batch = plan_batch(await work.open(stack), work.settings, folder)
+        began = time.monotonic()
+        await run_batches([batch])
+        seconds = time.monotonic() - began
+    actions = (a for case in cases(folder, batch.manifest) for a in replay(case.folder)[0].actions)
+    return sum(action.effect.result is not None for action in actions), batch.size, seconds
+
+
+async def main(home):
+    settings = TaskSettings(environments="billing,rooms,warehouse")
+    async with Opener(RunSettings()) as opener:
+        await make_tasks(builtin_drafts(settings), opener, settings, home / "tasks")
+    for noise in (0, 0.2):
+        runs = [await measure(home / "tasks", home / f"{noise}-{n}", noise) for n in range(REPEATS)]
+        (calls, episodes, _), seconds = runs[0], statistics.median(run[2] for run in runs)
+        print(
+            f"noise {noise}: {calls / seconds:,.0f} calls and {episodes / seconds:,.0f} episodes a "
+            f"second ({calls:,} calls in {episodes:,} episodes; median of {REPEATS})"
+        )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(Path(scratch)))

@@ -1,0 +1,104 @@
+"""How agents fare on tool tasks: over repeated tries, and by what they were up against."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from math import comb
+from statistics import fmean
+
+from msgspec import Struct
+
+from redraft_core.faults import FAULTS
+from redraft_core.intervals import Interval, mean_interval
+from redraft_core.protocols import JUDGE_ERROR
+from redraft_core.run import Result
+from redraft_core.settings import USER
+from redraft_eval.arms import Arm
+from redraft_tasks.tools.conditions import condition_of
+from redraft_tasks.tools.task import FAMILY, FAULT_TALLY, USER_TALLY
+from redraft_tasks.tools.users import LABEL
+
+
+class Rate(Struct):
+    """Success in points, as a mean over the tasks that have such episodes."""
+
+    success: float
+    interval: Interval
+    episodes: int
+    tasks: int
+
+
+class Robustness(Struct):
+    condition: str
+    pass_k: dict[int, Rate]
+    """By k: that k tries of one task all succeed."""
+    recovery: Rate | None
+    """Among the episodes that met an injected fault."""
+    tool_calls: int
+    faults: int
+    by_fault: dict[str, Rate]
+    """An episode counts under each family that it met."""
+    by_user: dict[str, Rate]
+    by_environment: dict[str, Rate]
+    user: str | None
+
+
+def is_tool_use(arm: Arm) -> bool:
+    return arm.planned[0].task.family == FAMILY
+
+
+def robustness(arm: Arm) -> Robustness | None:
+    if not is_tool_use(arm) or not arm.results:
+        return None
+    tallies, condition = arm.tallies(), condition_of(arm.track)[1]
+
+    def by_tally(prefix: str, names: list[str]) -> dict[str, Rate]:
+        found = {n: _rate(arm, lambda _, r, key=prefix + n: key in r.tallies) for n in names}
+        return {name: rate for name, rate in found.items() if rate}
+
+    sources = sorted({task.source for task in arm.by_task})
+    environments = {s: _rate(arm, lambda source, _, own=s: source == own) for s in sources}
+    user = arm.settings.roles.get(USER)
+    return Robustness(
+        condition=condition,
+        pass_k={k: _pass_k(arm, k) for k in range(1, min(map(len, arm.by_task.values())) + 1)},
+        recovery=_rate(arm, lambda _, r: any(key.startswith(FAULT_TALLY) for key in r.tallies)),
+        tool_calls=tallies["tool_calls"],
+        faults=sum(tallies[FAULT_TALLY + family] for family in FAULTS),
+        by_fault=by_tally(FAULT_TALLY, list(FAULTS)),
+        by_user=by_tally(USER_TALLY, sorted(arm.settings.user_noise)),
+        by_environment={source: rate for source, rate in environments.items() if rate},
+        user=(user.model if user else LABEL) if condition in ("user-noise", "both") else None,
+    )
+
+
+def _passed(result: Result) -> bool:
+    return result.score(result.budget) == 100
+
+
+def _rate(arm: Arm, counts: Callable[..., bool]) -> Rate | None:
+    """`counts` gets an episode's source and result."""
+    by_task = defaultdict(list)
+    for case, result in arm.stored:
+        if counts(case.task.source, result):
+            by_task[case.task].append(_passed(result))
+    if not by_task:
+        return None
+    scores = [100 * fmean(own) for own in by_task.values()]
+    interval = mean_interval(scores, [task.source for task in by_task])
+    return Rate(fmean(scores), interval, sum(map(len, by_task.values())), len(scores))
+
+
+def _pass_k(arm: Arm, k: int) -> Rate:
+    tries = arm.by_task.values()
+    scores = [100 * comb(sum(map(_passed, own)), k) / comb(len(own), k) for own in tries]
+    interval = mean_interval(scores, [task.source for task in arm.by_task])
+    return Rate(fmean(scores), interval, len(arm.results), len(scores))
+
+
+def warnings(arm: Arm) -> Iterator[str]:
+    if not is_tool_use(arm):
+        return
+    if any(task.source.endswith(("/mining", "/selection")) for task in arm.by_task):
+        yield "includes tasks for mining or selection, which skills and training may have seen"
+    if broken := [grade for grade in arm.grades() if grade.status == JUDGE_ERROR]:
+        yield f"{len(broken)} episodes could not be verified, and count as 0: {broken[0].message}"

@@ -1,0 +1,148 @@
+"""`synth skills` and `synth resft`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from redraft.agents import Workload
+from redraft.commands.agents import Config, Flags
+from redraft.output import DryRun, Json, SavePath, output_folder, print_json, print_result
+from redraft.presets import merge, resolve
+from redraft.recipe import MOST_LOST, LostShare
+from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
+from redraft.teachers import overrides, read_teachers
+from redraft.track_defaults import track_settings
+from redraft_core.config import read_yaml
+from redraft_core.dataset import json_lines, read_card
+from redraft_core.errors import UsageError
+from redraft_core.files import claim
+from redraft_core.library import LIBRARY
+from redraft_core.settings import RULE_BASED_POLICIES, Endpoint, RunSettings, defining
+from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
+from redraft_synth.dataset.card import TEXTS
+from redraft_synth.dataset.selection import KEPT
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.reflex.settings import ResftSettings, SkillSettings
+from redraft_synth.reflex.summary import describe_skills
+from redraft_tasks.tracks import by_kind, find_track, kind_of_track
+
+Tasks = Annotated[Path, Parameter(help="A folder of tool tasks, from `synth tasks`.")]
+Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
+NOISE, SEEDS = 0.2, 4
+_STARTED = ".skills"
+
+
+def skills(
+    tasks: Tasks,
+    /,
+    *,
+    mining: Annotated[SkillSettings | None, Parameter(name="*", group="Mining")] = None,
+    teachers: Annotated[
+        Path | None,
+        Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
+    ] = None,
+    flags: Flags = None,
+    max_lost_rollouts: Lost = MOST_LOST,
+    config: Config = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    track = _tool_track(tasks)
+    shared = _policy(track, flags, Endpoint(), config)
+    if shared.skills or shared.split != "mining" or shared.tasks:
+        raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
+    endpoints = {name: Endpoint(model=name) for name in RULE_BASED_POLICIES}
+    if teachers or shared.model or shared.base_url:
+        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Endpoint()}
+    pool = {name: _policy(track, flags, each, config) for name, each in endpoints.items()}
+    settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
+    resolved = {"pool": {name: each.model_dump(mode="json") for name, each in pool.items()}}
+    resolved |= settings.model_dump(mode="json")
+    if dry_run:
+        print_json(resolved)
+        return
+    work = Workload("", [find_track(track, shared)], shared)
+    # --n and --start-index choose among the mining tasks alone.
+    selection = [find_track(track, RunSettings(split="selection"))]
+    with output_folder(save_path, track, defining(resolved)) as folder, claim(folder, _STARTED):
+        (folder / _STARTED).touch()
+        parts = pool, settings, folder, folder / "rollouts", max_lost_rollouts
+        cards, funnels = asyncio.run(mine_skills(work, selection, *parts))
+    found = [
+        {"environment": c.env_id, **vars(funnels[c.env_id]), "evidence": c.evidence} for c in cards
+    ]
+    stand_in = next((card.stand_in for card in cards), None)
+    result = {"path": folder / LIBRARY, "stand_in": stand_in, "environments": found}
+    print_result(json, result, "\n".join(describe_skills(cards, funnels, folder)))
+
+
+def resft(
+    tasks: Tasks,
+    /,
+    *,
+    sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
+    flags: Flags = None,
+    dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
+    max_lost_rollouts: Lost = MOST_LOST,
+    config: Config = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    track = _tool_track(tasks)
+    policy = _policy(track, flags, Endpoint(), config)
+    if not policy.skills:
+        raise UsageError("Name a library from `synth skills`, with --skills.")
+    library = policy.skills / LIBRARY if policy.skills.is_dir() else policy.skills
+    model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
+    policy = policy.model_copy(update={"skills": None, "model": model})
+    settings, rows = (
+        with_analyzer(resolve(ResftSettings, sampling), [policy]),
+        resolve(DatasetSettings, dataset),
+    )
+    resolved = settings.model_dump(mode="json") | {"skills": str(library)}
+    resolved |= {"policy": policy.model_dump(mode="json"), "dataset": rows.model_dump(mode="json")}
+    if dry_run:
+        print_json(resolved)
+        return
+    work = Workload("", [find_track(track, policy)], policy)
+    check_inputs(rows)
+    with output_folder(save_path, track, defining(resolved)) as folder:
+        with claim(folder, STARTED):
+            (folder / STARTED).touch()
+            is_done = read_card(folder) is not None
+            parts = library, settings, folder, max_lost_rollouts, is_done
+            runs = asyncio.run(sample_recoveries(work, *parts))
+        card = make_dataset(runs, rows, folder)
+    fates = _fates(runs, folder)
+    lines = [f"{name}: {own[KEPT]} of {own.total()} episodes kept." for name, own in fates.items()]
+    result = {"path": folder, "strategies": fates, "rows": card.rows, "stand_in": card.stand_in}
+    print_result(json, result, "\n".join([*lines, TEXTS("summary", card=card, folder=folder)]))
+
+
+def _tool_track(folder: Path) -> str:
+    for name in map(str, by_kind(folder)):
+        if kind_of_track(name) == "tools":
+            return name
+    raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
+
+
+def _policy(track: str, flags: Flags, endpoint: Endpoint, config: Path | None) -> RunSettings:
+    given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint)
+    file = read_yaml(config) if config else {}
+    usual: dict[str, Any] = {"seeds": SEEDS}
+    if "user_noise" not in given | file:
+        usual["noise"] = NOISE
+    return track_settings(track, given, merge(usual, file), config or "Settings", False)
+
+
+def _fates(runs: Sequence[Path], folder: Path) -> dict[str, Counter[str]]:
+    fates = {run.name: Counter[str]() for run in runs}
+    for _, decision in json_lines(folder / SELECTION):
+        fates[runs[decision["run"] - 1].name][decision["fate"]] += 1
+    return fates

@@ -1,0 +1,117 @@
+"""Agent-Reflex's first two stages, for their commands and for recipes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from redraft.agents import Opened, Workload, plan_batch, purse_for, run_twice
+from redraft_core.batch import Batch
+from redraft_core.client import ChatClient
+from redraft_core.errors import UsageError
+from redraft_core.library import Library, SkillCard
+from redraft_core.settings import RULE_BASED, RunSettings
+from redraft_core.spending import Purse
+from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint
+from redraft_synth.reflex.recoveries import OWN, Sampler
+from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
+from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.tracks import Track
+
+A = TypeVar("A", bound=Analysis)
+
+
+def with_analyzer(settings: A, policies: Iterable[RunSettings]) -> A:
+    """Nobody should pay for rollouts that only the stand-in reads, without having asked for it."""
+    analyzer = settings.analyzer
+    if not (analyzer.model or analyzer.base_url) and all(p.is_rule_based for p in policies):
+        analyzer = analyzer.model_copy(update={"model": RULE_BASED})
+    if analyzer.model != RULE_BASED and not (analyzer.model and analyzer.base_url):
+        raise UsageError(
+            "Name the model that reads the episodes, with analyzer.model and analyzer.base_url. "
+            "The model `rule-based` is the stand-in, which only tests the plumbing."
+        )
+    return settings.model_copy(update={"analyzer": analyzer})
+
+
+async def check_analyzer(settings: Analysis, cap: float | None) -> None:
+    if (analyzer := settings.analyzer).is_rule_based:
+        return
+    if cap and None in (analyzer.input_price, analyzer.output_price):
+        raise UsageError("A spending cap needs analyzer.input_price and analyzer.output_price.")
+    async with ChatClient(analyzer) as client:
+        await client.check()
+
+
+@dataclass
+class _Runs:
+    """All runs of one command, under one spending cap."""
+
+    purse: Purse
+    most_lost: float
+    is_frozen: bool = False
+    """Their dataset is made, so a failed case is no longer retried."""
+
+    async def first(self, batches: Sequence[Batch]) -> None:
+        if not self.is_frozen:
+            await run_twice(batches, self.most_lost, self.purse)
+
+    async def __call__(self, tracks: Opened, settings: RunSettings, folder: Path) -> Batch:
+        batch = plan_batch(tracks, settings, folder, derived=True)
+        await self.first([batch])
+        return batch
+
+
+def _tool_tasks(opened: Opened) -> list[ToolTask]:
+    tasks = (task for each in opened.values() for task in each if isinstance(task, ToolTask))
+    return list({task.id: task for task in tasks}.values())
+
+
+async def mine_skills(
+    mining: Workload,
+    selection: Sequence[Track],
+    pool: Mapping[str, RunSettings],
+    settings: SkillSettings,
+    folder: Path,
+    rollouts: Path,
+    most_lost: float,
+) -> tuple[list[SkillCard], dict[str, Funnel]]:
+    """`rollouts` holds each policy's run on the mining tasks, which may be done already."""
+    async with AsyncExitStack() as stack:
+        tracks = await mining.open(stack)
+        held_out = _tool_tasks(await replace(mining, tracks=selection).open(stack))
+        require_disjoint(_tool_tasks(tracks), held_out)
+        batches = {name: plan_batch(tracks, each, rollouts / name) for name, each in pool.items()}
+        runs = _Runs(purse_for(list(batches.values())), most_lost)
+        await check_analyzer(settings, runs.purse.cap)
+        await runs.first(list(batches.values()))
+        named = {name or "policy": batch for name, batch in batches.items()}
+        return await Miner(named, held_out, settings, folder, runs).mine()
+
+
+async def sample_recoveries(
+    work: Workload,
+    library: Path,
+    settings: ResftSettings,
+    folder: Path,
+    most_lost: float,
+    is_frozen: bool,
+    own: Path | None = None,
+) -> list[Path]:
+    """The runs that make the dataset. `own` is where the policy's plain run is, if elsewhere."""
+    skills = Library(library)
+    async with AsyncExitStack() as stack:
+        tracks = await work.open(stack)
+        tasks = _tool_tasks(tracks)
+        if not any(skills.card(task.environment, task.folder.spec.class_name) for task in tasks):
+            raise UsageError(f"{library} has no line for {tasks[0].environment}, or the others.")
+        batch = plan_batch(tracks, work.settings, own or folder / "runs" / OWN)
+        runs = _Runs(purse_for([batch]), most_lost, is_frozen)
+        if not is_frozen:
+            await check_analyzer(settings, runs.purse.cap)
+        await runs.first([batch])
+        # Hidden, so that `synth dataset` finds only the episodes.
+        return await Sampler(
+            batch, skills, settings, folder / "runs", folder / ".analysis", runs
+        ).sample()

@@ -1,0 +1,1 @@
+"""Agent-Reflex: mining recovery skills (RSD), and sampling recoveries with them (ReSFT)."""

@@ -1,0 +1,137 @@
+"""A question to the analyzer is a task in the loop, so it is recorded, priced and resumed."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from redraft_core.console import say
+from redraft_core.errors import Failure
+from redraft_core.files import checksum, well_formed
+from redraft_core.messages import Message, json_objects
+from redraft_core.prompts import Prompts
+from redraft_core.protocols import Ask, Episode, Feedback, Opening, Task, Verdict
+from redraft_core.run import cases
+from redraft_core.settings import Endpoint, RunSettings
+from redraft_synth.reflex.rollouts import Rollout, Run
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+FAMILY = "analysis"
+TRIES = 3
+A = TypeVar("A", bound=Struct)
+K = TypeVar("K")
+
+
+class Label(Struct):
+    success: bool
+    why: str = ""
+
+
+class Diagnosis(Struct):
+    first_wrong_turn: int
+    mistake: str
+
+
+class Rule(Struct):
+    bad_pattern: str
+    skill: str
+    failures: list[int]
+
+
+class Rules(Struct):
+    rules: list[Rule]
+
+
+class Correction(Struct):
+    message: str
+
+
+class Question(Task, Episode, Generic[A]):
+    family, tools, submit = FAMILY, (), None
+
+    def __init__(
+        self, text: str, kind: type[A], objection: Callable[[A], str | None] = lambda _: None
+    ) -> None:
+        self.brief, self.kind, self._objection = text, kind, objection
+        self.id = self.source = self.checksum = checksum(text)
+        self.prompts = checksum(PROMPTS("system"))
+
+    def open(self, folder: Path, ask: Ask) -> Episode:
+        return self
+
+    async def opening(self) -> Opening:
+        return Opening((Message("system", PROMPTS("system")), Message("user", self.brief)))
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        raise NotImplementedError  # It has no tools.
+
+    async def leftover(self, last_words: str = "") -> str | None:
+        return last_words or None
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        answer = self._read(candidate)
+        if problem := answer if isinstance(answer, str) else self._objection(answer):
+            return Feedback(PROMPTS("unusable", problem=problem))
+        return Feedback("Received.", 0, stop=True)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        return Verdict("ok", 100.0, details=msgspec.to_builtins(self._read(candidate)))
+
+    def _read(self, said: str) -> A | str:
+        problem = "It holds no JSON object"
+        for found in reversed(list(json_objects(said))):
+            try:
+                whole = json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
+                return msgspec.convert(whole, self.kind, strict=False)
+            except msgspec.ValidationError as error:
+                problem = str(error)
+        return problem
+
+
+@dataclass
+class Analyst:
+    endpoint: Endpoint
+    like: RunSettings
+    """The run whose concurrency and spending cap it shares."""
+    run: Run
+
+    async def answers(self, questions: Mapping[K, Question[A]], folder: Path) -> dict[K, A]:
+        """Without those that got no usable answer."""
+        if not (distinct := {question.id: question for question in questions.values()}):
+            return {}
+        shared = self.like.model_dump(include={"concurrency", "spending_cap"})
+        own = self.endpoint.model_dump(include=set(Endpoint.model_fields))
+        settings = RunSettings.parse(own | shared | {"rounds": TRIES})
+        batch = await self.run({folder.name: list(distinct.values())}, settings, folder)
+        found = {}
+        for case in cases(folder, batch.manifest):
+            if (result := case.result()) and (grade := result.selected_grade(TRIES)):
+                found[case.task.id] = msgspec.convert(grade.details, distinct[case.task.id].kind)
+        if lacking := len(distinct) - len(found):
+            said = f"{lacking} of {len(distinct)} questions got no usable answer. See {folder}"
+            if not found and lacking > 2:
+                raise Failure(str(self.endpoint.model), f"{said}, and take another model.")
+            say(f"Warning: {said}.")
+        return {key: found[each.id] for key, each in questions.items() if each.id in found}
+
+
+def about(template: str, rollout: Rollout, **more: object) -> str:
+    task = rollout.task
+    facts = {"about": task.folder.spec.about, "tools": task.tools, "request": task.brief}
+    setting = PROMPTS("setting", **facts)
+    return PROMPTS(template, setting=setting, episode=rollout.transcript(), **more)
+
+
+def diagnosis_of(failure: Rollout, success: Rollout | None) -> Question[Diagnosis]:
+    last = failure.replies()
+
+    def objection(answer: Diagnosis) -> str | None:
+        is_a_turn = 1 <= answer.first_wrong_turn <= last
+        return None if is_a_turn else f"first_wrong_turn must be from 1 to {last}"
+
+    text = about("diagnose", failure, success=success and success.transcript())
+    return Question(text, Diagnosis, objection)

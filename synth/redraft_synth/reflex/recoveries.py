@@ -1,0 +1,93 @@
+"""ReSFT's three ways to turn a policy's failures into episodes that pass."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from redraft_core.batch import Batch
+from redraft_core.console import say
+from redraft_core.library import Library
+from redraft_core.messages import Message
+from redraft_core.settings import USER
+from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
+from redraft_synth.reflex.quoting import quote_of
+from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
+from redraft_synth.reflex.settings import ResftSettings
+from redraft_tasks.tools.conditions import varied
+from redraft_tasks.tools.task import ToolTask
+
+OWN = "own"
+Failures = Mapping[Rollout, Sequence[str]]
+"""Each with its environment's skills."""
+
+
+@dataclass
+class Sampler:
+    own: Batch
+    """The policy's finished run without skills."""
+    library: Library
+    settings: ResftSettings
+    runs: Path
+    analysis: Path
+    run: Run
+
+    async def sample(self) -> list[Path]:
+        """Returns the runs, the policy's own first."""
+        self._rollouts = list(rollouts_of(OWN, self.own))
+        failed = [each for each in self._rollouts if not each.passed and each.replies()]
+        failures = {each: skills for each in failed if (skills := self._skills(each.task))}
+        say(
+            f"The policy failed {len(failed)} of {len(self._rollouts)} episodes, "
+            f"{len(failures)} of them in environments that have skills."
+        )
+        makers = {
+            "self-reflection": self._self_reflection,
+            "skill-recovery": self._skill_recovery,
+            "user-centric": self._user_centric,
+        }
+        settings = self.own.settings.model_copy(update={"seeds": self.settings.attempts})
+        runs = [self.own.folder]
+        for name, make in makers.items():
+            if name in self.settings.strategies and (tasks := await make(failures)):
+                runs.append((await self.run({name: tasks}, settings, self.runs / name)).folder)
+        return runs
+
+    def _skills(self, task: ToolTask) -> Sequence[str]:
+        card = self.library.card(task.environment, task.folder.spec.class_name)
+        return card.skills if card else ()
+
+    async def _self_reflection(self, failures: Failures) -> list[ToolTask]:
+        successes = {each.task.id: each for each in self._rollouts if each.passed}
+        questions = {each: diagnosis_of(each, successes.get(each.task.id)) for each in failures}
+        analyst = Analyst(self.settings.analyzer, self.own.settings, self.run)
+        found = await analyst.answers(questions, self.analysis / "diagnoses")
+        return [
+            varied(each.task, skills=failures[each], retry=each.retry_before(at.first_wrong_turn))
+            for each, at in found.items()
+        ]
+
+    async def _skill_recovery(self, failures: Failures) -> list[ToolTask]:
+        return [
+            varied(each.task, skills=skills, retry=each.retry_before(1))
+            for each, skills in failures.items()
+        ]
+
+    async def _user_centric(self, failures: Failures) -> list[ToolTask]:
+        writer = self.own.settings.roles.get(USER, self.settings.analyzer)
+        questions = {each: _correction(each, skills) for each, skills in failures.items()}
+        analyst = Analyst(writer, self.own.settings, self.run)
+        tasks = []
+        for each, said in (await analyst.answers(questions, self.analysis / "corrections")).items():
+            retry = each.retry_before(None)
+            messages = (*retry.messages, Message("user", said.message.strip()))
+            tasks.append(varied(each.task, retry=replace(retry, messages=messages)))
+        return tasks
+
+
+def _correction(failure: Rollout, skills: Sequence[str]) -> Question[Correction]:
+    def objection(answer: Correction) -> str | None:
+        if words := quote_of("\n".join(skills), [answer.message], failure.task.brief):
+            return f'It gives the know-how away, in "{words}"'
+        return None if answer.message.strip() else "The message is empty"
+
+    return Question(about("correct", failure, skills=skills), Correction, objection)

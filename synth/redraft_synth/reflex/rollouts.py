@@ -1,0 +1,88 @@
+"""Finished episodes on tool tasks, as the analyzer reads them and as retries start from them."""
+
+import json
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from redraft_core.batch import Batch
+from redraft_core.files import checksum
+from redraft_core.messages import shorten
+from redraft_core.protocols import Task
+from redraft_core.record import Turn, replay
+from redraft_core.run import Case, cases
+from redraft_core.settings import RunSettings
+from redraft_tasks.tools.task import Retry, ToolTask
+
+Run = Callable[[Mapping[str, Sequence[Task]], RunSettings, Path], Awaitable[Batch]]
+"""Runs or resumes tasks that follow from other runs."""
+LONGEST_TEXT, LONGEST_TRANSCRIPT = 4000, 60_000
+
+
+@dataclass(frozen=True)
+class Rollout:
+    policy: str
+    case: Case
+    task: ToolTask
+    passed: bool
+
+    @property
+    def name(self) -> str:
+        return checksum([self.policy, self.case.task.track, self.case.task.id, self.case.seed])
+
+    def turns(self) -> list[Turn]:
+        """Without the system message, or the round's end, which the agent never saw."""
+        state = replay(self.case.folder)[0]
+        return [t for t in state.contexts[0][1:] if t.message is not state.rounds[0].message]
+
+    def replies(self) -> int:
+        return sum(turn.message.role == "assistant" for turn in self.turns())
+
+    def transcript(self) -> str:
+        """One JSON object a line, so that no text can pass for another party's."""
+        turns = self.turns()
+        length = max(200, min(LONGEST_TEXT, LONGEST_TRANSCRIPT // len(turns)))
+        return "\n".join(json.dumps(line, ensure_ascii=False) for line in _lines(turns, length))
+
+    def retry_before(self, reply: int | None) -> Retry:
+        """From before that reply, counted from 1, or with None from the end."""
+        turns = self.turns()
+        starts = [at for at, turn in enumerate(turns) if turn.message.role == "assistant"]
+        kept = turns if reply is None else turns[: starts[reply - 1]]
+        actions = tuple(turn.action for turn in kept if turn.action)
+        usual = "failed_attempt" if reply is None else "before_the_mistake"
+        reasons = {
+            at + 1: "malformed" if turns[at].malformed or turns[at].cut_off else usual
+            for at in starts
+            if at < len(kept)
+        }
+        messages = tuple(turn.message for turn in kept)
+        return Retry(self.name, self.case.seed, messages, actions, reasons)
+
+
+def _lines(turns: Sequence[Turn], length: int) -> Iterator[dict[str, Any]]:
+    number, calls = 0, []
+    for turn in turns:
+        message, text = turn.message, shorten(turn.message.content, length)
+        if message.role == "user":
+            yield {"user": text}
+        elif message.role == "assistant":
+            number, calls = number + 1, list(message.tool_calls)
+            said = {"thinks": shorten(message.reasoning, length), "says": text}
+            if not calls or any(said.values()):
+                yield {"turn": number} | {key: value for key, value in said.items() if value}
+        else:
+            call, effect = calls.pop(0), turn.action.effect if turn.action else None
+            line = {"turn": number, "calls": call.name, "with": shorten(call.arguments, length)}
+            hidden = {"ran": effect is not None and effect.result is not None}
+            yield line | {"gets": text} | hidden | {"fault": effect and effect.fault}
+
+
+def rollouts_of(policy: str, batch: Batch) -> Iterator[Rollout]:
+    """Only those that the verifier could judge: a failure of the machinery is no label."""
+    for case in cases(batch.folder, batch.manifest):
+        task, result = batch.tasks[case.task], case.result()
+        grade = result.selected_grade(result.budget) if result and result.status == "done" else None
+        if isinstance(task, ToolTask) and grade and grade.status == "ok":
+            yield Rollout(policy, case, task, grade.score == 100)

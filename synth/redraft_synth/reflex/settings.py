@@ -1,0 +1,34 @@
+"""Settings for mining skills, and for sampling recoveries."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field, PositiveInt
+
+from redraft_core.config import Settings
+from redraft_core.settings import Endpoint
+from redraft_core.track_settings import Commas
+
+Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
+
+
+class Analysis(Settings):
+    analyzer: Endpoint = Endpoint()
+    """The model that reads episodes. Default: rule-based, if every policy is."""
+
+
+class SkillSettings(Analysis):
+    pairs_per_task: PositiveInt = 3
+    """The most pairs of a success and a failure that one task gives."""
+    min_tasks: PositiveInt = 5
+    """An environment with pairs from fewer tasks is not mined."""
+    max_skills: PositiveInt = 5
+    """The most rules that are measured for one environment."""
+    trial_seeds: PositiveInt = 8
+    """Episodes on each selection task, with a skill and without it."""
+
+
+class ResftSettings(Analysis):
+    strategies: Annotated[tuple[Strategy, ...], Commas] = get_args(Strategy)
+    """Leave one out for an ablation."""
+    attempts: Annotated[PositiveInt, Field(le=100)] = 1
+    """Tries of each strategy on each failure. All that pass are kept."""

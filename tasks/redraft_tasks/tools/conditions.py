@@ -1,0 +1,140 @@
+"""Which tool tasks a run takes, and under what skills and noise."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from redraft_core.console import say
+from redraft_core.errors import Failure, UsageError
+from redraft_core.faults import fault_weights
+from redraft_core.files import SPEC
+from redraft_core.library import Library
+from redraft_core.protocols import Task
+from redraft_core.settings import USER, RunSettings
+from redraft_core.track_settings import Condition, ToolSettings
+from redraft_tasks.opener import Opener
+from redraft_tasks.tools.fault_logs import fitted
+from redraft_tasks.tools.folder import ToolSpec
+from redraft_tasks.tools.task import Adversity, ToolTask
+
+CLEAN: Condition = "clean"
+_SUFFIXES: dict[Condition, str] = {
+    CLEAN: "",
+    "tool-noise": "+tool-noise",
+    "user-noise": "+user-noise",
+    "both": "+tool-and-user-noise",
+}
+
+
+def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
+    """With all that was left open decided, so that the run records it."""
+    if settings.control or settings.actions != "tools":
+        raise UsageError(
+            "A tool task is one conversation of tool calls, without feedback. "
+            "So it takes neither --control nor --actions reply."
+        )
+    if settings.budget > 1 and "rounds" in settings.model_fields_set:
+        say("Note: tool tasks have one round, since nothing may tell the agent how it did.")
+    noises: dict[Condition, object] = {
+        "tool-noise": settings.noise,
+        "user-noise": settings.user_noise,
+    }
+    given = [name for name, is_set in noises.items() if is_set]
+    possible: list[Condition] = [CLEAN, *given]
+    if settings.noise and settings.user_noise:
+        possible.append("both")
+    for condition in {*settings.conditions} - {*possible}:
+        raise UsageError(f"The condition {condition} needs its noise: --noise or --user-noise.")
+    if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
+        raise UsageError("--faults and --fault-logs need a fault rate, such as --noise 0.2.")
+    user = settings.roles.get(USER)
+    if user and not settings.user_noise:
+        raise UsageError("The role `user` needs --user-noise, such as --user-noise plain.")
+    usual = [CLEAN, *given] if is_evaluation else possible[-1:]
+    decided: dict[str, Any] = {
+        "rounds": (1,),
+        "compact_at": 0,
+        "conditions": tuple(each for each in possible if each in (settings.conditions or usual)),
+        "split": settings.split or ("evaluation" if is_evaluation else "mining"),
+        "roles": {r: e for r, e in settings.roles.items() if r != USER or not e.is_rule_based},
+    }
+    if settings.fault_logs:
+        decided["faults"] = fitted(settings.faults, settings.fault_logs)
+    return settings.model_copy(update=decided)
+
+
+def without_tool_settings(settings: RunSettings) -> RunSettings:
+    unset = ToolSettings().model_dump() | {"skills": settings.skill_folder}
+    return settings.model_copy(update=unset)
+
+
+def in_split(folders: Mapping[str, Path], split: str | None, home: Path) -> dict[str, Path]:
+    """A task that names no split is in every one."""
+    if split in (None, "all"):
+        return dict(folders)
+    kept = {n: f for n, f in folders.items() if ToolSpec.read(f / SPEC).split in (None, split)}
+    if not kept:
+        raise UsageError(f"No task in {home} is in the split `{split}`. See --split.")
+    return kept
+
+
+def varied(task: ToolTask, **changes: Any) -> ToolTask:
+    other = replace(task, **changes)
+    other.calibration = task.calibration
+    return other
+
+
+async def prepared(opened: Sequence[Task], settings: RunSettings, opener: Opener) -> list[ToolTask]:
+    tasks = [task for task in opened if isinstance(task, ToolTask)]
+    for task in {task.environment: task for task in tasks if task.folder.spec.mcp}.values():
+        await _check_server(task, opener)
+    if not (path := settings.skill_library):
+        return tasks
+    library = Library(path)
+    cards = [library.card(task.environment, task.folder.spec.class_name) for task in tasks]
+    lacking = {
+        t.environment for t, card in zip(tasks, cards, strict=True) if not card or not card.skills
+    }
+    if not any(cards):
+        raise UsageError(f"{path} has no line for these environments, such as {min(lacking)}.")
+    if lacking:
+        say(f"Note: {path} has no skill for {', '.join(sorted(lacking)[:10])}.")
+    pairs = zip(tasks, cards, strict=True)
+    return [varied(task, skills=card.skills if card else ()) for task, card in pairs]
+
+
+async def _check_server(task: ToolTask, opener: Opener) -> None:
+    try:
+        served = await opener.launcher(task.environment).tools(task.id)
+    except Failure as failure:
+        raise UsageError(f"{task.id}: {failure.detail}.") from None
+    if changed := [tool.name for tool in task.tools if tool not in served]:
+        raise UsageError(
+            f"The server {task.environment} has changed or dropped {changed[0]} since {task.id} "
+            "was made. Make the tasks again."
+        )
+
+
+def under(tasks: Sequence[Task], condition: Condition, settings: RunSettings) -> list[ToolTask]:
+    adversity = Adversity(
+        chance=settings.noise if condition in ("tool-noise", "both") else 0,
+        weights=fault_weights(settings.faults),
+        users=sorted({*settings.user_noise}) if condition in ("user-noise", "both") else (),
+        user_is_model=USER in settings.roles,
+        seed=settings.noise_seed,
+    )
+    return [varied(task, adversity=adversity) for task in tasks if isinstance(task, ToolTask)]
+
+
+def by_condition(
+    track: str, tasks: Sequence[Task], settings: RunSettings
+) -> dict[str, Sequence[Task]]:
+    """Each condition is a track of its own, so that reports compare like with like."""
+    return {track + _SUFFIXES[c]: under(tasks, c, settings) for c in settings.conditions or [CLEAN]}
+
+
+def condition_of(track: str) -> tuple[str, Condition]:
+    """The name of the clean track, too."""
+    found = next((c for c, end in _SUFFIXES.items() if end and track.endswith(end)), CLEAN)
+    return track.removesuffix(_SUFFIXES[found]), found

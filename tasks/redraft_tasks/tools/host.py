@@ -1,0 +1,222 @@
+"""Runs inside the sandbox: plays an environment's calls, and runs checks and tests.
+
+It holds no episode. Each request brings all calls so far, which a fresh fork plays from the start
+under a fixed clock and fixed chance. Only the standard library is at hand.
+"""
+
+import ast
+import ctypes
+import datetime
+import json
+import os
+import random
+import resource
+import signal
+import sys
+import time
+import traceback
+import types
+import uuid
+from copy import deepcopy
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+Request = dict[str, Any]
+LONGEST_REPLY = 2**24
+PR_SET_PDEATHSIG, PR_SET_DUMPABLE = 1, 4
+prctl = ctypes.CDLL(None).prctl
+
+
+class Clock:
+    """Moves by a second a call, and by what the code sleeps."""
+
+    now = 0.0
+
+    @classmethod
+    def sleep(cls, seconds: float) -> None:
+        cls.now += seconds
+
+
+def fix_time_and_chance() -> None:
+    def now(kind: Any, tz: Any = None) -> Any:
+        return kind.fromtimestamp(Clock.now, tz)
+
+    def on_the_clock(convert: Any) -> Any:
+        return lambda seconds=None: convert(Clock.now if seconds is None else seconds)
+
+    methods = {"now": classmethod(now), "utcnow": classmethod(now), "__module__": "datetime"}
+    vars(datetime)["datetime"] = type("datetime", (datetime.datetime,), methods)
+    strftime = time.strftime
+    vars(time).update(
+        time=lambda: Clock.now,
+        time_ns=lambda: int(Clock.now * 1e9),
+        sleep=Clock.sleep,
+        gmtime=on_the_clock(time.gmtime),
+        localtime=on_the_clock(time.localtime),
+        strftime=lambda form, moment=None: strftime(form, moment or time.localtime()),
+    )
+    vars(os)["urandom"] = vars(random)["_urandom"] = random.randbytes
+    vars(uuid)["uuid1"] = uuid.uuid4
+
+
+@lru_cache(maxsize=512)
+def compiled(source: str, name: str) -> types.CodeType:
+    return compile(source, name, "exec")
+
+
+def load(source: str, name: str, **given: Any) -> dict[str, Any]:
+    module = sys.modules[name] = types.ModuleType(name)  # Dataclasses look their module up.
+    vars(module).update(given)
+    exec(compiled(source, name), vars(module))
+    return vars(module)
+
+
+def build(kind: Any, state: dict[str, Any]) -> Any:
+    """As EnvScaler does."""
+    try:
+        environment = kind(state)
+    except TypeError:
+        environment = kind()
+    for name, value in state.items():
+        setattr(environment, name, value)
+    return environment
+
+
+def state_of(environment: Any) -> dict[str, Any]:
+    return deepcopy({k: v for k, v in vars(environment).items() if not k.startswith("__")})
+
+
+def as_text(value: Any) -> str:
+    def plain(odd: Any) -> Any:
+        if isinstance(odd, set | frozenset):
+            return sorted(odd, key=repr)
+        is_bare = " at 0x" in str(odd)  # An address would differ from one process to the next.
+        return getattr(odd, "__dict__", {}) if is_bare else str(odd)
+
+    try:
+        return (
+            value
+            if isinstance(value, str)
+            else json.dumps(value, ensure_ascii=False, default=plain)
+        )
+    except (TypeError, ValueError):
+        return str(value)
+
+
+def explain(error: BaseException) -> str:
+    return str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+
+
+def call(environment: Any, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+    Clock.now += 1
+    try:
+        result = getattr(environment, tool)(**arguments)
+    except (Exception, SystemExit) as error:
+        return explain(error), True
+    return as_text(result), False
+
+
+def run_checks(source: str, before: Any, after: Any) -> dict[str, tuple[bool, bool]]:
+    """Whether each held at the start, and whether it does now."""
+
+    def holds(check: Any, state: Any) -> bool:
+        try:
+            return check(deepcopy(before), deepcopy(state)) is True
+        except Exception:
+            return False
+
+    checks = {
+        n: f for n, f in load(source, "checks").items() if n.startswith("check") and callable(f)
+    }
+    return {name: (holds(check, before), holds(check, after)) for name, check in checks.items()}
+
+
+def run_test(request: Request, tool: str) -> str | None:
+    """Why the tool's tests do not pass."""
+    kind, used = load(request["code"], "environment")[request["class_name"]], []
+    if not callable(method := getattr(kind, tool, None)):
+        return "the class has no such method"
+
+    def watched(*arguments: Any, **named: Any) -> Any:
+        used.append(tool)
+        return method(*arguments, **named)
+
+    setattr(kind, tool, watched)
+    name = "test_" + "".join(each if each.isalnum() else "_" for each in tool)
+    written = (n for n in ast.parse(request["tests"]).body if getattr(n, "name", "") == name)
+    if not any(isinstance(node, ast.Assert) for test in written for node in ast.walk(test)):
+        return f"there is no {name} with an assert"
+    try:
+        load(request["tests"], "tests", make=lambda state: build(kind, state))[name]()
+    except Exception as error:
+        line = traceback.extract_tb(error.__traceback__)[1].lineno
+        return f"{name} fails in line {line}: {explain(error)}"
+    return None if used else f"{name} never calls it"
+
+
+def answer(request: Request) -> dict[str, Any]:
+    Clock.now = request["now"]
+    random.seed(0)
+    if "tests" in request:
+        return {"problem": run_test(request, request["tool"])}
+    if "after" in request:
+        return {"checks": run_checks(request["checks"], request["before"], request["after"])}
+    kind = load(request["code"], "environment")[request["class_name"]]
+    environment = build(kind, request["state"])
+    if lacking := [n for n in request["tools"] if not callable(getattr(environment, n, None))]:
+        raise ValueError(f"the class has no method {lacking[0]}")
+    before = state_of(environment) if "checks" in request else None
+    reply: dict[str, Any] = {"returns": [call(environment, *each) for each in request["calls"]]}
+    if "checks" in request:
+        reply["state"] = as_text(after := state_of(environment))
+        reply["checks"] = run_checks(request["checks"], before, after)
+    return reply
+
+
+def answer_in_fork(request: Request) -> bytes:
+    reader, writer = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            for stream in (0, 1, 2):
+                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+            resource.setrlimit(resource.RLIMIT_DATA, (request["memory"],) * 2)
+            try:
+                reply = answer(request)
+            except BaseException as error:
+                reply = {"broken": explain(error)}
+            with os.fdopen(writer, "wb") as pipe:
+                pipe.write(json.dumps(reply, ensure_ascii=False).encode(errors="replace"))
+        finally:
+            os._exit(0)
+    os.close(writer)
+    with os.fdopen(reader, "rb") as answered:
+        said = answered.read(LONGEST_REPLY)
+    os.kill(pid, signal.SIGKILL)
+    os.waitpid(pid, 0)
+    return said
+
+
+def main() -> None:
+    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    prctl(PR_SET_DUMPABLE, 0)  # The forks run as the same user, and must not reach in here.
+    os.environ["TZ"] = "UTC"
+    time.tzset()
+    fix_time_and_chance()
+    print("ready", flush=True)
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        for key, name in (("code", "environment"), ("checks", "checks")):
+            try:  # Here, so that later forks inherit it. Compiling runs nothing.
+                compiled(request.get(key, ""), name)
+            except Exception:
+                continue
+        said = answer_in_fork(request)
+        is_dirty = any(Path().iterdir()) or any(Path("/dev/shm").iterdir())
+        sys.stdout.buffer.write(b"%d %d\n%s" % (len(said), is_dirty, said))
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main()

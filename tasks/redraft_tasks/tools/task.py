@@ -1,0 +1,168 @@
+"""A tool task in the loop. Its one round is the whole conversation, and gives no feedback."""
+
+import json
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from redraft_core.files import checksum
+from redraft_core.messages import Message, shorten
+from redraft_core.protocols import (
+    JUDGE_ERROR,
+    Action,
+    Ask,
+    Effect,
+    Episode,
+    Feedback,
+    Opening,
+    Task,
+    Verdict,
+)
+from redraft_core.record import Trajectory
+from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, write_calls
+from redraft_tasks.tools.hosts import Answer
+from redraft_tasks.tools.noise import WORDINGS, Noise
+from redraft_tasks.tools.users import PROMPTS, User
+from redraft_tasks.tools.worlds import World
+
+FAMILY = "tools"
+FAULT_TALLY, USER_TALLY = "fault_", "user_"
+LONGEST_RETURN = 20_000
+_WORDING = checksum([PROMPTS.checksum, WORDINGS])
+
+
+@dataclass(frozen=True)
+class Adversity:
+    """What an episode is up against."""
+
+    chance: float = 0
+    weights: Mapping[str, float] = field(default_factory=dict)
+    users: Sequence[str] = ()
+    user_is_model: bool = False
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Another go at a recorded case, against the same faults, from some turn of it."""
+
+    name: str
+    seed: int
+    messages: tuple[Message, ...]
+    """After the system message."""
+    actions: tuple[Action, ...] = ()
+    reasons: dict[int, str] = field(default_factory=dict)
+    """As in `Opening`, where the system message is at 0."""
+
+
+@dataclass(eq=False)
+class ToolTask(Task):
+    folder: ToolFolder
+    make_world: Callable[[], World]
+    image: str | None = None
+    adversity: Adversity = Adversity()
+    skills: Sequence[str] = ()
+    retry: Retry | None = None
+
+    family = FAMILY
+    submit = None
+    tools_can_repeat = True
+
+    def __post_init__(self) -> None:
+        folder = self.folder
+        self.id = folder.path.name + (f".{self.retry.name}" if self.retry else "")
+        self.source, self.checksum = folder.spec.held_out_as, folder.checksum
+        self.brief, self.tools = folder.spec.request.strip(), folder.tools
+        self.prompts = checksum([_WORDING, self.skills, repr(self.retry)])
+
+    @property
+    def environment(self) -> str:
+        return self.folder.spec.source
+
+    def open(self, folder: Path, ask: Ask) -> "ToolEpisode":
+        return ToolEpisode(self, ask)
+
+
+class ToolEpisode(Episode):
+    def __init__(self, task: ToolTask, ask: Ask) -> None:
+        self._task, self._ask, self.world = task, ask, task.make_world()
+
+    def follow(self, trajectory: Trajectory, seed: int) -> None:
+        task, against, self._trajectory = self._task, self._task.adversity, trajectory
+        key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
+        self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
+        self._user = None
+        if against.users:
+            kind = random.Random(f"user {key}").choice(against.users)
+            self._user = User(kind, task.brief, key, self._ask if against.user_is_model else None)
+
+    async def opening(self) -> Opening:
+        task = self._task
+        system = Message("system", PROMPTS("system", about=task.folder.spec.about))
+        skill = "\n\n" + PROMPTS("skill", skills=task.skills) if task.skills else ""
+        if task.retry:
+            return Opening((system, *task.retry.messages), skill, task.retry.reasons)
+        request = await self._user.open() if self._user else task.brief
+        return Opening((system, Message("user", request)), skill)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
+        run = partial(self.world.call, self._executed(), tool, arguments)
+        text, effect = await self._noise.call(self._actions(), tool, run)
+        return shorten(text, LONGEST_RETURN), effect
+
+    async def hear(self, words: str) -> str | None:
+        return await self._user.answer(self._trajectory.messages) if self._user else None
+
+    async def leftover(self, last_words: str = "") -> str:
+        return write_calls([(action.tool, action.arguments) for action in self._executed()])
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        if self._calls_in(candidate) is None:
+            return Feedback(PROMPTS("not_calls"), stop=True)
+        return Feedback(PROMPTS("ended"), rank=0, stop=True)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        return verdict_of(await self.world.verify(self._calls_in(candidate) or []))
+
+    def tallies(self) -> dict[str, int]:
+        faults = (each.effect.fault for each in self._trajectory.actions)
+        counts = Counter(FAULT_TALLY + fault for fault in faults if fault)
+        counts["tool_calls"] = len(self._trajectory.actions)
+        return counts | Counter([USER_TALLY + self._user.kind] if self._user else [])
+
+    async def close(self) -> None:
+        await self.world.close()
+
+    def _actions(self) -> list[Action]:
+        return [*(self._task.retry.actions if self._task.retry else ()), *self._trajectory.actions]
+
+    def _executed(self) -> list[Action]:
+        return [action for action in self._actions() if action.effect.result is not None]
+
+    def _calls_in(self, candidate: str) -> list[Call] | None:
+        with suppress(ValueError, RecursionError):
+            calls, known = parse_calls(json.loads(candidate)), {t.name for t in self._task.tools}
+            return calls if all(name in known for name, _ in calls or ()) else None
+        return None
+
+
+def verdict_of(answer: Answer) -> Verdict:
+    """100 if every check holds. A check that held from the start earns nothing."""
+    if problem := answer.broken or answer.stopped:
+        return Verdict(JUDGE_ERROR, 0.0, message=f"The environment or its checks broke: {problem}")
+    goals = [holds for held, holds in answer.checks.values() if not held]
+    if not goals:
+        said = (
+            "Every check holds from the start" if answer.checks else "There is no check_ function"
+        )
+        return Verdict(JUDGE_ERROR, 0.0, message=f"{said}, so doing nothing would pass.")
+    failed = [name for name, (_, holds) in answer.checks.items() if not holds]
+    has_harmed = any(answer.checks[name][0] for name in failed)
+    progress = 0.0 if has_harmed else sum(goals) / len(goals)
+    details = {"failed": failed, "state": checksum(answer.state)}
+    return Verdict("ok", 0.0 if failed else 100.0, "progress", progress, details=details)

@@ -1,0 +1,89 @@
+"""The state that an episode acts on. Any turn's is restored by playing the calls before it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from redraft_core.errors import Failure
+from redraft_core.files import checksum
+from redraft_core.prompts import fill
+from redraft_core.protocols import Action
+from redraft_tasks.tools.folder import Call, ToolFolder, ToolSpec
+from redraft_tasks.tools.hosts import Answer, Hosts
+
+ENVIRONMENT = "environment"
+"""The party that fails."""
+
+
+class Returned(NamedTuple):
+    text: str
+    is_error: bool
+    digest: str | None
+    """None if the call was stopped, and left no trace."""
+
+
+class World(Protocol):
+    async def call(
+        self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
+    ) -> Returned:
+        """Make a call in the state after `earlier`, which all ran."""
+
+    async def verify(self, calls: Sequence[Call]) -> Answer:
+        """The state after `calls`, and the checks on it."""
+
+    async def close(self) -> None:
+        return
+
+
+def as_error(spec: ToolSpec, tool: str, message: str) -> str:
+    """Real and injected errors take one form, so that it does not tell them apart."""
+    is_json = spec.error.lstrip().startswith('{"')
+    quoted = json.dumps(message, ensure_ascii=False)[1:-1] if is_json else message
+    return fill(spec.error, tool=tool, message=quoted)
+
+
+def require_same(action: Action, digest: str | None, hint: str) -> None:
+    if digest != action.effect.result:
+        raise Failure(
+            ENVIRONMENT,
+            f"the state cannot be restored, as {action.tool} now returns something else. {hint}",
+        )
+
+
+@dataclass
+class PythonWorld(World):
+    folder: ToolFolder
+    hosts: Hosts
+    _names: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._names = [tool.name for tool in self.folder.tools]
+
+    async def call(
+        self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
+    ) -> Returned:
+        spec = self.folder.spec
+        answer = await self._play([*((a.tool, a.arguments) for a in earlier), (tool, arguments)])
+        if answer.broken:
+            raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
+        if answer.stopped:
+            return Returned(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
+        *before, (text, raised) = answer.returns
+        for action, (said, _) in zip(earlier, before, strict=True):
+            require_same(action, checksum(said), "Its code must repeat exactly.")
+        return Returned(as_error(spec, tool, text) if raised else text, raised, checksum(text))
+
+    async def verify(self, calls: Sequence[Call]) -> Answer:
+        return await self._play(calls, checks=self.folder.checks)
+
+    async def _play(self, calls: Sequence[Call], **more: str) -> Answer:
+        folder = self.folder
+        return await self.hosts.ask(
+            folder.spec,
+            code=folder.code,
+            state=folder.state,
+            tools=self._names,
+            calls=calls,
+            **more,
+        )
