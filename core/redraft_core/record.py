@@ -239,11 +239,12 @@ class Record:
         self.clock = Clock()
         self.trajectory, size = replay(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        if (folder / EVENTS).exists():
-            os.truncate(folder / EVENTS, size)
+        self._path = folder / EVENTS
+        if self._path.exists():
+            os.truncate(self._path, size)
 
     def append(self, event: Event) -> None:
         event = msgspec.structs.replace(event, seconds=self.clock.lap())
-        with (self.folder / EVENTS).open("ab") as file:
+        with self._path.open("ab") as file:
             file.write(msgspec.json.encode(event) + b"\n")
         self.trajectory.apply(event)

@@ -1,5 +1,6 @@
 """The files of a tool task, whatever it came from."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,10 @@ def tool_task_files(
         CHECKS: checks,
     }
     if python:
-        files |= {CODE: python[0], STATE: as_json(python[1])}
+        files |= {
+            CODE: python[0],
+            STATE: json.dumps(python[1], indent=2, ensure_ascii=False) + "\n",
+        }
     if solution is not None:
         files[REFERENCE] = as_json(solution)
     return files

@@ -7,6 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from msgspec import Raw
+
 from redraft_core.config import TaskSpec
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, checksum, read_text, well_formed
@@ -44,9 +46,10 @@ class ToolFolder:
         self.tools = read_tools(path / TOOLS)
         self.checks = read_text(path / CHECKS, max_mib=16)
         self.code = "" if spec.mcp else read_text(path / CODE, max_mib=16)
-        self.state = {} if spec.mcp else read_value(path / STATE)
-        if not isinstance(self.state, dict):
+        state = {} if spec.mcp else read_value(path / STATE)
+        if not isinstance(state, dict):
             raise UsageError(f"{path / STATE} must hold a JSON object.")
+        self.state = as_raw(state)
         if not spec.request.strip():
             raise UsageError(f"{path / SPEC}: request is empty. It is what the agent is asked.")
         if "{message}" not in spec.error:
@@ -66,6 +69,11 @@ def parse_value(text: str, origin: object) -> Any:
         raise UsageError(f"{origin}, line {error.lineno}: not valid JSON: {error.msg}.") from None
     except (RecursionError, ValueError):
         raise UsageError(f"{origin} is nested too deeply, or has too long a number.") from None
+
+
+def as_raw(value: Any) -> Raw:
+    """Encoded by Python's own rules, which keep Infinity and NaN."""
+    return Raw(json.dumps(value).encode())
 
 
 def read_value(path: Path) -> Any:

@@ -1,7 +1,7 @@
 """Runs inside the sandbox: plays an environment's calls, and runs checks and tests.
 
-It holds no episode. Each request brings all calls so far, which a fresh fork plays from the start
-under a fixed clock and fixed chance. Only the standard library is at hand.
+It holds no episode. Each request brings all calls so far, which are played from the start on
+freshly loaded code, under a fixed clock and fixed chance. Only the standard library is at hand.
 """
 
 import ast
@@ -13,6 +13,7 @@ import random
 import resource
 import signal
 import sys
+import threading
 import time
 import traceback
 import types
@@ -23,9 +24,7 @@ from pathlib import Path
 from typing import Any
 
 Request = dict[str, Any]
-LONGEST_REPLY = 2**24
-PR_SET_PDEATHSIG, PR_SET_DUMPABLE = 1, 4
-prctl = ctypes.CDLL(None).prctl
+PR_SET_PDEATHSIG = 1
 
 
 class Clock:
@@ -174,48 +173,29 @@ def answer(request: Request) -> dict[str, Any]:
     return reply
 
 
-def answer_in_fork(request: Request) -> bytes:
-    reader, writer = os.pipe()
-    if not (pid := os.fork()):
-        try:
-            prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-            for stream in (0, 1, 2):
-                os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-            resource.setrlimit(resource.RLIMIT_DATA, (request["memory"],) * 2)
-            try:
-                reply = answer(request)
-            except BaseException as error:
-                reply = {"broken": explain(error)}
-            with os.fdopen(writer, "wb") as pipe:
-                pipe.write(json.dumps(reply, ensure_ascii=False).encode(errors="replace"))
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with os.fdopen(reader, "rb") as answered:
-        said = answered.read(LONGEST_REPLY)
-    os.kill(pid, signal.SIGKILL)
-    os.waitpid(pid, 0)
-    return said
+def has_leftovers() -> bool:
+    """They would reach the next episode."""
+    return any(Path().iterdir()) or threading.active_count() > 1
 
 
 def main() -> None:
-    prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    prctl(PR_SET_DUMPABLE, 0)  # The forks run as the same user, and must not reach in here.
+    resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.environ["TZ"] = "UTC"
     time.tzset()
     fix_time_and_chance()
     print("ready", flush=True)
-    for line in sys.stdin.buffer:
-        request = json.loads(line)
-        for key, name in (("code", "environment"), ("checks", "checks")):
-            try:  # Here, so that later forks inherit it. Compiling runs nothing.
-                compiled(request.get(key, ""), name)
-            except Exception:
-                continue
-        said = answer_in_fork(request)
-        is_dirty = any(Path().iterdir()) or any(Path("/dev/shm").iterdir())
-        sys.stdout.buffer.write(b"%d %d\n%s" % (len(said), is_dirty, said))
-        sys.stdout.buffer.flush()
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    for stream in (0, 1, 2):  # Whatever the code prints is no reply.
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
+    for line in requests:
+        try:
+            reply = answer(json.loads(line))
+        except BaseException as error:
+            reply = {"broken": explain(error)}
+        said = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
+        replies.write(b"%d %d\n%s" % (len(said), has_leftovers(), said))
+        replies.flush()
 
 
 if __name__ == "__main__":

@@ -1,20 +1,18 @@
-"""The sandboxed processes that run environments' code, one for each core. See `host.py`."""
+"""The sandboxed processes that run environments' code. No two environments share one."""
 
 import asyncio
-import json
-from contextlib import suppress
 from datetime import UTC
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from redraft_core.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
 from redraft_core.sandbox.workers import wait_until_ready
 from redraft_tasks.tools.folder import ToolSpec
 
 _PROGRAM = Path(__file__).with_name("host.py")
+MOST_IDLE, LONGEST_REPLY = 32, 64 * MIB
 
 
 class Answer(msgspec.Struct):
@@ -32,52 +30,56 @@ class Answer(msgspec.Struct):
 
 
 class Hosts:
+    """`host.py` is the other end of the pipes."""
+
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self._idle: list[Process] = []
+        self._idle: dict[Process, object] = {}
+        """Each with what it is for, the longest idle first."""
 
     async def close(self) -> None:
         while self._idle:
-            await self._idle.pop().stop()
+            await self._idle.popitem()[0].stop()
 
     async def ask(self, spec: ToolSpec, **request: Any) -> Answer:
         now = spec.now.replace(tzinfo=spec.now.tzinfo or UTC).timestamp()
-        request |= {
-            "now": now,
-            "class_name": spec.class_name,
-            "memory": spec.limits.memory_mib * MIB,
-        }
+        line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
+        purpose = spec.source, request.get("code"), spec.limits
         async with self.sandbox.cores.take():
-            host = await self._take()
-            try:
-                async with asyncio.timeout(spec.limits.seconds):
-                    return await self._exchange(host, json.dumps(request).encode() + b"\n")
-            except TimeoutError:
-                return Answer(stopped=f"timed out after {spec.limits.seconds:g} s")
-            finally:
-                if host not in self._idle:
-                    await host.stop()
+            for _ in range(2):  # The second time, it was the code that ended the process.
+                host = await self._take(purpose, spec.limits)
+                try:
+                    async with asyncio.timeout(spec.limits.seconds):
+                        answer, is_clean = await _exchange(host, line)
+                    if is_clean:
+                        self._idle[host] = purpose
+                    return answer
+                except TimeoutError:
+                    return Answer(stopped=f"timed out after {spec.limits.seconds:g} s")
+                except (ValueError, EOFError, ConnectionError):
+                    continue
+                finally:
+                    if host not in self._idle:
+                        await host.stop()
+        return Answer(stopped="crashed")
 
-    async def _exchange(self, host: Process, request: bytes) -> Answer:
-        try:
-            host.stdin.write(request)
-            size, is_dirty = map(int, (await host.stdout.readline()).split())
-            said = await host.stdout.readexactly(size)
-        except (ValueError, EOFError, ConnectionError):
-            raise Failure("sandbox", "the process that runs environments died") from None
-        with suppress(msgspec.DecodeError):
-            answer = msgspec.json.decode(said, type=Answer)
-            if not is_dirty:  # Files that were left would reach the next episode.
-                self._idle.append(host)
-            return answer
-        return Answer(stopped="crashed, or returned too much")
-
-    async def _take(self) -> Process:
-        while self._idle:
-            if not (host := self._idle.pop()).stdout.at_eof():
-                return host
-            await host.stop()
+    async def _take(self, purpose: object, limits: Limits) -> Process:
+        if host := next((h for h, own in reversed(self._idle.items()) if own == purpose), None):
+            del self._idle[host]
+            return host
+        if len(self._idle) >= MOST_IDLE:
+            del self._idle[oldest := next(iter(self._idle))]
+            await oldest.stop()
         argv = [self.sandbox.python, "-s", "-P", "-c", _PROGRAM.read_text()]
-        host = await self.sandbox.start(argv, Limits(), Access())
+        host = await self.sandbox.start([*argv, str(limits.memory_mib * MIB)], limits, Access())
         await wait_until_ready(host, b"ready\n")
         return host
+
+
+async def _exchange(host: Process, request: bytes) -> tuple[Answer, bool]:
+    """Also whether the process may be used again."""
+    host.stdin.write(request)
+    size, has_leftovers = map(int, (await host.stdout.readline()).split())
+    if size > LONGEST_REPLY:
+        return Answer(stopped="returned too much"), False
+    return msgspec.json.decode(await host.stdout.readexactly(size), type=Answer), not has_leftovers

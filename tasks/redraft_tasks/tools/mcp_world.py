@@ -8,7 +8,7 @@ from mcp import MCPError
 
 from redraft_core.files import checksum
 from redraft_core.protocols import Action
-from redraft_tasks.tools.folder import Call, ToolFolder
+from redraft_tasks.tools.folder import Call, ToolFolder, as_raw
 from redraft_tasks.tools.hosts import Answer, Hosts
 from redraft_tasks.tools.mcp_sessions import Launcher, Session
 from redraft_tasks.tools.worlds import Returned, World, as_error, require_same
@@ -39,7 +39,7 @@ class McpWorld(World):
         assert self._session
         folder, after = self._folder, await self._session.state()
         answer = await self._hosts.ask(
-            folder.spec, checks=folder.checks, before=self._before, after=after
+            folder.spec, checks=folder.checks, before=as_raw(self._before), after=as_raw(after)
         )
         answer.state = self._steady(json.dumps(after, sort_keys=True))
         answer.returns = [(str(digest), False) for digest in digests]

@@ -38,9 +38,12 @@ class Job:
     solve: Callable[..., None]
     """Gets `Hands`, and the gaps as text."""
 
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[\\w-]+)", re.escape(self.request)))
+
     def gaps_in(self, text: str) -> dict[str, str] | None:
-        pattern = re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[\\w-]+)", re.escape(self.request))
-        return match.groupdict() if (match := re.search(pattern, text)) else None
+        return match.groupdict() if (match := self._pattern.search(text)) else None
 
 
 @dataclass(frozen=True)
