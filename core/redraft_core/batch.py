@@ -146,7 +146,8 @@ class Batch:
             raise UsageError(f"--max-cost needs {lacking}.")
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
-        loop, earlier, failure = self._open(case, models), case.stored_result(), None
+        loop, before, failure = self._open(case, models), case.latest_result(), None
+        earlier = before if before and before.grading == case.grading else None
         state, rounds = loop.state, list(earlier.rounds) if earlier else []
         try:
             await self._play(loop)
@@ -158,7 +159,7 @@ class Batch:
             await loop.episode.close()
         settled_before = earlier.settled_budget if earlier else 0
         spent = by_round(state, loop.episode.searches(), self._tariff().at_once)
-        if before := case.latest_result():  # Its rounds keep the concurrency that they had.
+        if before:  # Its rounds keep the concurrency that they had.
             spent[: len(before.rounds)] = before.spent[: len(before.rounds)]
         result = Result(
             status="failed" if failure else "done",

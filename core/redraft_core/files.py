@@ -17,6 +17,7 @@ from redraft_core.errors import UsageError
 FORMAT = 1
 """The version that every stored format carries."""
 SPEC = "task.yaml"
+LIBRARY = "skills.jsonl"
 PRIVATE = "PRIVATE.txt"
 
 T = TypeVar("T")

@@ -11,8 +11,6 @@ from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, check_format, write_whole
 
-LIBRARY = "skills.jsonl"
-
 
 class Evidence(Struct, frozen=True, kw_only=True):
     """Success in points, on tasks that the skill was not mined from."""

@@ -21,7 +21,7 @@ from pydantic import (
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import UsageError, suggest
-from redraft_core.files import checksum
+from redraft_core.files import LIBRARY, checksum
 from redraft_core.stopping import StoppingRule
 from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 
@@ -268,7 +268,9 @@ class RunSettings(
 
     @property
     def skill_library(self) -> Path | None:
-        return self.skills if self.skills and self.skills.is_file() else None
+        """The file, also where the folder that `synth skills` made is named."""
+        places = (self.skills, self.skills / LIBRARY) if self.skills else ()
+        return next(filter(Path.is_file, places), None)
 
     @property
     def seconds(self) -> float:

@@ -11,6 +11,7 @@ from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
+from redraft_core.files import refuse_changes
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
 from redraft_core.run import Location
@@ -146,6 +147,12 @@ async def run_twice(batches: Sequence[Batch], most_lost: float, purse: Purse | N
         raise Failure("cases", f"{said}. {fix}")
     if lost:
         say(f"Warning: {said}, and are left out.")
+
+
+def require_played(batches: Sequence[Batch], dataset: Path) -> None:
+    """Once a dataset is made, its failed cases stay as they are, and no others may be added."""
+    if any(set(batch.unfinished()) - batch.failed() for batch in batches):
+        refuse_changes(dataset, ["it was made from fewer rollouts"])
 
 
 def raise_for_failures(failed: int) -> None:

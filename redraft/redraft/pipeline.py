@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft.agents import Workload, plan_batch, run_twice
+from redraft.agents import Workload, plan_batch, require_played, run_twice
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, Stage, TaskSource
@@ -30,8 +30,15 @@ from redraft.workloads import (
 from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import read_card
-from redraft_core.files import FORMAT, checksum, claim, refuse_changes, write_json, write_whole
-from redraft_core.library import LIBRARY
+from redraft_core.files import (
+    FORMAT,
+    LIBRARY,
+    checksum,
+    claim,
+    refuse_changes,
+    write_json,
+    write_whole,
+)
 from redraft_core.run import RECIPE
 from redraft_core.settings import defining
 from redraft_synth.dataset.build import make_dataset
@@ -130,7 +137,7 @@ class Pipeline:
             with_analyzer(settings, [policy]),
             folder / "resft",
             recipe.max_lost_rollouts,
-            is_frozen=read_card(folder / "dataset") is not None,
+            dataset=folder / "dataset",
             own=folder / "rollouts" / recipe.resft.policy,
         )
         self.recoveries = asyncio.run(sampling)
@@ -176,10 +183,9 @@ class Pipeline:
             pairs = zip(teachers, self.rollout_runs, strict=True)
             batches = [plan_batch(tracks, settings, run) for settings, run in pairs]
             if read_card(dataset):
-                if any(set(batch.unfinished()) - batch.failed() for batch in batches):
-                    refuse_changes(dataset, ["it was made from fewer rollouts"])
-                return
-            await run_twice(batches, self.recipe.max_lost_rollouts)
+                require_played(batches, dataset)
+            else:
+                await run_twice(batches, self.recipe.max_lost_rollouts)
 
 
 @contextmanager

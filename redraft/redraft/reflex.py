@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.agents import Opened, Workload, plan_batch, purse_for, run_twice
+from redraft.agents import Opened, Workload, plan_batch, purse_for, require_played, run_twice
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
+from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
 from redraft_core.library import Library, SkillCard
 from redraft_core.settings import RULE_BASED, RunSettings
@@ -50,11 +51,13 @@ class _Runs:
 
     purse: Purse
     most_lost: float
-    is_frozen: bool = False
-    """Their dataset is made, so a failed case is no longer retried."""
+    made: Path | None = None
+    """Their dataset, if it is there already."""
 
     async def first(self, batches: Sequence[Batch]) -> None:
-        if not self.is_frozen:
+        if self.made:
+            require_played(batches, self.made)
+        else:
             await run_twice(batches, self.most_lost, self.purse)
 
     async def __call__(self, tracks: Opened, settings: RunSettings, folder: Path) -> Batch:
@@ -96,7 +99,7 @@ async def sample_recoveries(
     settings: ResftSettings,
     folder: Path,
     most_lost: float,
-    is_frozen: bool,
+    dataset: Path,
     own: Path | None = None,
 ) -> list[Path]:
     """The runs that make the dataset. `own` is where the policy's plain run is, if elsewhere."""
@@ -107,8 +110,8 @@ async def sample_recoveries(
         if not any(skills.card(task.environment, task.folder.spec.class_name) for task in tasks):
             raise UsageError(f"{library} has no line for {tasks[0].environment}, or the others.")
         batch = plan_batch(tracks, work.settings, own or folder / "runs" / OWN)
-        runs = _Runs(purse_for([batch]), most_lost, is_frozen)
-        if not is_frozen:
+        runs = _Runs(purse_for([batch]), most_lost, dataset if read_card(dataset) else None)
+        if not runs.made:
             await check_analyzer(settings, runs.purse.cap)
         await runs.first([batch])
         # Hidden, so that `synth dataset` finds only the episodes.

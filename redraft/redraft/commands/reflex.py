@@ -17,14 +17,12 @@ from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
 from redraft.teachers import overrides, read_teachers
 from redraft.track_defaults import track_settings
 from redraft_core.config import read_yaml
-from redraft_core.dataset import json_lines, read_card
+from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
-from redraft_core.files import claim
-from redraft_core.library import LIBRARY
+from redraft_core.files import LIBRARY, claim
 from redraft_core.settings import RULE_BASED_POLICIES, Endpoint, RunSettings, defining
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
 from redraft_synth.dataset.card import TEXTS
-from redraft_synth.dataset.selection import KEPT
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.summary import describe_skills
@@ -96,9 +94,8 @@ def resft(
 ) -> None:
     track = _tool_track(tasks)
     policy = _policy(track, flags, Endpoint(), config)
-    if not policy.skills:
-        raise UsageError("Name a library from `synth skills`, with --skills.")
-    library = policy.skills / LIBRARY if policy.skills.is_dir() else policy.skills
+    if not (library := policy.skill_library):
+        raise UsageError("--skills must name a library, such as the one from `synth skills`.")
     model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
     policy = policy.model_copy(update={"skills": None, "model": model})
     settings, rows = (
@@ -115,12 +112,14 @@ def resft(
     with output_folder(save_path, track, defining(resolved)) as folder:
         with claim(folder, STARTED):
             (folder / STARTED).touch()
-            is_done = read_card(folder) is not None
-            parts = library, settings, folder, max_lost_rollouts, is_done
+            parts = library, settings, folder, max_lost_rollouts, folder
             runs = asyncio.run(sample_recoveries(work, *parts))
         card = make_dataset(runs, rows, folder)
     fates = _fates(runs, folder)
-    lines = [f"{name}: {own[KEPT]} of {own.total()} episodes kept." for name, own in fates.items()]
+    lines = [
+        f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."
+        for name, own in fates.items()
+    ]
     result = {"path": folder, "strategies": fates, "rows": card.rows, "stand_in": card.stand_in}
     print_result(json, result, "\n".join([*lines, TEXTS("summary", card=card, folder=folder)]))
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from redraft_core.batch import Batch
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, checksum, write_json
-from redraft_core.library import LIBRARY, SkillCard, write_library
+from redraft_core.files import FORMAT, LIBRARY, checksum, write_json
+from redraft_core.library import SkillCard, write_library
 from redraft_core.messages import shorten
 from redraft_synth.reflex.questions import (
     PROMPTS,

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from redraft_core.library import LIBRARY, SkillCard
+from redraft_core.files import LIBRARY
+from redraft_core.library import SkillCard
 from redraft_synth.reflex.mining import Funnel
 
 

@@ -1,0 +1,36 @@
+import json
+from pathlib import Path
+
+from support import redraft
+from tool_tasks import read_lines
+
+SMALL = (
+    *("train_tasks.environments=billing", "eval_tasks.environments=billing"),
+    *("eval_tasks.variants=4", "rollouts.n=10", "rollouts.seeds=2", "mining.trial_seeds=4"),
+    *("eval.n=1", "eval.seeds=1", "eval.calls_per_round=1", "eval.max_output_tokens=8"),
+)
+
+
+def test_one_recipe_mines_samples_trains_and_evaluates_with_no_key():
+    command = "run", "reflex", *(word for each in SMALL for word in ("--set", each))
+    out, err = redraft(*command, "--save-path", "out", "--json")
+    results = json.loads(out)["results"]
+    assert {(r["model"], r["tools"]["condition"]) for r in results} == {
+        (model, condition)
+        for model in ("base", "tuned")
+        for condition in ("clean", "tool-noise", "user-noise")
+    }
+    assert all("rule-based" in r["stand_in"] for r in results if r["model"] == "tuned")
+    assert not any(r["failed"] or "not held out" in str(r["warnings"]) for r in results)
+    assert "this shows the plumbing" in err
+    assert read_lines("out/skills/skills.jsonl")[0]["skills"]
+    assert "user-centric" in {
+        row["origin"]["track"] for row in read_lines("out/dataset/train.jsonl")
+    }
+    made = Path("out/dataset/train.jsonl").stat().st_mtime_ns
+    redraft(*command, "--save-path", "out", "--until", "dataset")
+    assert Path("out/dataset/train.jsonl").stat().st_mtime_ns == made
+    changed = redraft(*command, "--set", "mining.min_tasks=2", "--save-path", "out", status=2)
+    assert "mining has changed" in changed[1]
+    leaking = redraft(*command, "--set", "eval.split=all", "--until", "checks", status=2)
+    assert "share billing/mining" in leaking[1]

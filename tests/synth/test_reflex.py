@@ -1,0 +1,197 @@
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from redraft_core.library import Library
+from redraft_synth.reflex.habits import HABITS
+from redraft_synth.reflex.quoting import quote_of
+from support import MockEndpoint, completion, redraft
+from tool_tasks import read_lines, rule_based_reply, write_builtin
+
+NOISE = "--noise", 0.5, "--faults", "lost_reply=8,timeout,wrong=6"
+PLANTED, USELESS = HABITS["repeats"].rule, HABITS["trusts"].rule
+
+
+@pytest.fixture(scope="module")
+def mined(tmp_path_factory):
+    """Every role is an endpoint, behind which a rule-based stand-in answers."""
+    home = tmp_path_factory.mktemp("mined")
+    write_builtin(home / "tasks")
+    with MockEndpoint() as server:
+        behind = {"strong": "rule-based", "weak": "rule-based-hasty", "reader": "rule-based"}
+        server.respond = lambda body: rule_based_reply(body, behind[body["model"]])
+        pool = {name: {"model": name, "base_url": server.url} for name in ("strong", "weak")}
+        (home / "pool.yaml").write_text(json.dumps(pool))
+        command = "synth", "skills", "tasks", "--teachers", "pool.yaml", *NOISE, "--seeds", 2
+        command += "--analyzer.model", "reader", "--analyzer.base-url", server.url
+        command += "--pairs-per-task", 2, "--save-path", "skills", "--json"
+        out, _ = redraft(*command, cwd=home)
+        asked = len(server.bodies)
+        assert redraft(*command, cwd=home)[0] == out
+        assert len(server.bodies) == asked + 1  # The analyzer's check.
+    return home, json.loads(out)["environments"][0]
+
+
+def test_a_planted_habit_is_mined_with_a_measured_gain_and_a_useless_skill_is_dropped(mined):
+    home, _ = mined
+    (line,) = read_lines(home / "skills/skills.jsonl")
+    published = "env_id", "env_name", "environment_description", "tools", "bad_patterns", "skills"
+    assert tuple(line)[:6] == published
+    assert (line["skills"], line["bad_patterns"]) == ([PLANTED], [HABITS["repeats"].mistake])
+    card = Library(home / "skills/skills.jsonl").cards["billing"]
+    evidence = {each.skill: each for each in card.evidence}
+    planted, useless = evidence[PLANTED], evidence[USELESS]
+    assert (
+        0
+        < planted.interval[0]
+        < planted.gain
+        == pytest.approx(planted.with_skill - planted.without_skill)
+    )
+    assert (planted.policies, planted.episodes) == (["weak"], 15 * 8)
+    assert (useless.kept, useless.gain) == (False, 0)
+
+
+def test_mining_selection_and_evaluation_use_disjoint_tasks_and_the_gain_carries_over(mined):
+    home, found = mined
+    (evidence,) = (each for each in found["evidence"] if each["kept"])
+    flags = "--model", "rule-based-hasty", *NOISE, "--conditions", "tool-noise", "--seeds", 8
+    redraft("eval", home / "tasks", *flags, "--save-path", "plain")
+    redraft("eval", home / "tasks", *flags, "--skills", home / "skills", "--save-path", "aided")
+    _, aided = json.loads(redraft("report", "plain", "aided", "--json")[0])["results"]
+    groups = evidence["mined_from"], evidence["measured_on"], aided["provenance"]["task_ids"]
+    assert len({task for group in groups for task in group}) == sum(map(len, groups))
+    (gain,) = aided["differences"]
+    assert gain["is_clear"]
+    assert gain["points"] > 0
+    assert any("could read the skills" in warning for warning in aided["warnings"])
+
+
+def test_pairs_are_capped_agreed_on_and_locate_the_turn_after_the_lost_reply(mined):
+    home, found = mined
+    assert max(Counter(pair["task"] for pair in found["pairs"]).values()) == 2
+    assert 0 < found["disputed"] < found["labelled"]
+    repeats = [pair for pair in found["pairs"] if pair["mistake"] == HABITS["repeats"].mistake]
+    assert repeats
+
+    def case(pair, side):
+        policy, seed = pair[side].values()
+        return home / f"skills/rollouts/{policy}/cases/tasks+tool-noise/{pair['task']}/seed-{seed}"
+
+    for pair in repeats:
+        sides = (read_json(case(pair, side) / "result.json") for side in ("failure", "success"))
+        assert [each["rounds"][0]["grade"]["score"] for each in sides] == [0, 100]
+        effects = [
+            e["effect"] for e in read_lines(case(pair, "failure") / "events.jsonl") if "effect" in e
+        ]
+        assert effects[pair["first_wrong_turn"] - 2]["fault"] == "lost_reply"
+
+
+def read_json(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_too_few_tasks_give_no_skills_and_more_extend_the_same_folder():
+    write_builtin("tasks", count=24)
+    command = "synth", "skills", "tasks", "--trial-seeds", 1, "--save-path", "skills"
+    out, _ = redraft(*command, "--n", 4)
+    assert "pairs from fewer than 5 tasks" in out
+    assert "rule-based stand-in" in out
+    assert not Path("skills/analysis").exists()
+    redraft(*command, "--seeds", 5)
+    redraft(*command, "--seeds", 6)
+    assert read_lines("skills/skills.jsonl")[0]["evidence"]
+
+
+def test_a_real_policy_needs_a_named_analyzer_and_unusable_answers_are_asked_again(endpoint):
+    write_builtin("tasks", count=12)
+    policy = "--model", "weak", "--base-url", endpoint.url
+    assert "analyzer.model" in redraft("synth", "skills", "tasks", *policy, status=2)[1]
+    assert not endpoint.bodies
+
+    def respond(body):
+        if len(body["messages"]) == 2:
+            return completion('{"first_wrong_turn": 99, "mistake": "Late."}')
+        return rule_based_reply(body, "rule-based")
+
+    endpoint.respond = respond
+    analyzer = "--analyzer.model", "reader", "--analyzer.base-url", endpoint.url
+    few = "--seeds", 2, "--min-tasks", 2, "--trial-seeds", 1, "--save-path", "skills", "--json"
+    out, _ = redraft("synth", "skills", "tasks", *NOISE, *analyzer, *few)
+    assert 0 < max(p["first_wrong_turn"] for p in json.loads(out)["environments"][0]["pairs"]) < 99
+    assert any("must be from 1 to" in body["messages"][-1]["content"] for body in endpoint.bodies)
+
+
+def test_resft_keeps_verified_recoveries_without_the_skill(mined, endpoint):
+    home, _ = mined
+
+    def respond(body):
+        if body["model"] == "person" and len(body["messages"]) == 2:
+            return completion(json.dumps({"message": PLANTED}))
+        status, reply = rule_based_reply(body, "rule-based-hasty")
+        texts = [message["content"] for message in body["messages"]]
+        if PLANTED in texts[0] and "towards" in texts[1]:
+            reply["choices"][0]["message"]["reasoning_content"] = PLANTED.upper()[20:]
+        return status, reply
+
+    endpoint.respond = respond
+    command = "synth", "resft", home / "tasks", "--skills", home / "skills/skills.jsonl", *NOISE
+    command += "--model", "weak", "--base-url", endpoint.url, "--seeds", 2, "--json"
+    command += "--analyzer.model", "person", "--analyzer.base-url", endpoint.url
+    out, _ = redraft(*command, "--save-path", "data")
+    fates, rows = json.loads(out)["strategies"], read_lines("data/train.jsonl")
+    assert list(fates) == ["own", "self-reflection", "skill-recovery", "user-centric"]
+    assert fates["self-reflection"]["quotes_the_skill"] > 0
+    assert fates["own"]["not_verified"] == sum(fates["user-centric"].values())
+    stored = Path("data/train.jsonl").read_text().lower()
+    assert "before sending it again" not in stored
+    assert "recovery skills" not in stored
+    assert len({row["messages"][0]["content"] for row in rows}) == 1
+    by_track = {row["origin"]["track"]: row for row in rows}
+    for row in rows:
+        task = row["origin"]["task"]
+        (case,) = Path("data/runs").glob(
+            f"*/cases/{row['origin']['track']}/{task}/seed-{row['origin']['seed']}"
+        )
+        assert read_json(case / "result.json")["rounds"][0]["grade"]["score"] == 100
+    assert by_track["self-reflection"]["reasons"][0] == "before_the_mistake"
+    messages = by_track["user-centric"]["messages"]
+    (at,) = (n for n, m in enumerate(messages) if n > 1 and m["role"] == "user")
+    assert messages[at]["content"] in [habit.correction for habit in HABITS.values()]
+    assert {m["weight"] for m in messages[:at] if "weight" in m} == {0}
+    assert {m["weight"] for m in messages[at:] if "weight" in m} == {1}
+    asked = len(endpoint.bodies)
+    assert redraft(*command, "--save-path", "data")[0] == out
+    assert len(endpoint.bodies) == asked
+
+
+def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
+    home, _ = mined
+    command = "synth", "resft", home / "tasks", "--skills", home / "skills", *NOISE, "--n", 8
+    redraft(*command, "--strategies", "skill-recovery", "--save-path", "data")
+    tracks = {row["origin"]["track"] for row in read_lines("data/train.jsonl")}
+    assert tracks == {"tasks+tool-noise", "skill-recovery"}
+    assert not Path("data/.analysis").exists()
+    assert "different experiment" in redraft(*command, "--save-path", "data", status=2)[1]
+    redraft("synth", "tasks", "--builtin", "--tables", "iris", "--variants", 2, "--save-path", "ml")
+    redraft("synth", "rollouts", "ml", "--save-path", "improving")
+    redraft("synth", "dataset", "improving", "data", "--save-path", "both")
+    assert read_json("both/dataset.json")["training_sources"] == ["billing/mining", "iris"]
+    redraft("eval", home / "tasks", "--model", "rule-based", "--save-path", "held-out")
+    assert "15 evaluation_task" in redraft("synth", "dataset", "held-out", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("said", "is_quote"),
+    [
+        ("So: IT MAY have happened -- list the\nrecords!", True),
+        ("My recovery skills tell me to look.", True),
+        ("嗯，超时之后先查询订单。", True),  # noqa: RUF001
+        ("That timed out, so I will look at the records.", False),
+        ("I pay the open amount of the invoice.", False),
+    ],
+)
+def test_quotes(said, is_quote):
+    skill = f"{PLANTED}\n超时之后先查询订单再重试\nOnly then pay the open amount of the invoice."
+    assert bool(quote_of(skill, [said], "Pay the open amount of the invoice.")) == is_quote

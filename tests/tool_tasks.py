@@ -1,0 +1,85 @@
+"""Tool tasks for tests, and a way to run them in this process."""
+
+import json
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from redraft.agents import plan_batch, track_workloads
+from redraft.track_defaults import track_settings
+from redraft_core.messages import Message, from_openai, text_tool
+from redraft_core.protocols import Reply, Request, Usage
+from redraft_core.record import replay
+from redraft_core.run import cases
+from redraft_synth.drafts import write_files
+from redraft_synth.environments.builtin import environment_files
+from redraft_synth.environments.files import tool_task_files
+from redraft_synth.teacher import RuleBasedTeacher
+from redraft_tasks.tools.folder import parse_tools
+from support import completion
+
+COUNTER = """
+import datetime, os, random, time, uuid
+
+class Environment:
+    def add(self, amount=1):
+        print("noise on stdout")
+        self.total += amount
+        self.log.append([str(uuid.uuid4()), random.random(), datetime.datetime.now().isoformat()])
+        return {"total": self.total, "entry": self.log[-1]}
+
+    def run(self, code):
+        return eval(code)
+
+    def hidden(self):
+        self.total = 3
+"""
+IS_THREE = "def check_total(before, after):\n    return after['total'] == 3\n"
+TOOLS = [text_tool("add", "Add.", amount={"type": "integer"}), text_tool("run", "Run.", "code")]
+
+
+def write_counter(folder, checks=IS_THREE, solution=None, code=COUNTER, **spec):
+    spec = {"source": "counter", "request": "Count to 3.", "split": "evaluation", **spec}
+    python = code, {"total": 0, "log": []}
+    write_files(Path(folder), tool_task_files(0, spec, TOOLS, checks, solution, python))
+    return Path(folder)
+
+
+def write_builtin(folder, name="billing", count=60):
+    for number in range(count):
+        write_files(Path(folder, f"{number:03}-{name}"), environment_files(name, number, 0))
+    return Path(folder)
+
+
+def says(text):
+    return Reply(Message("assistant", text), Usage(10, 5))
+
+
+async def play(tasks, model, folder="run", roles=None, endpoints=None, **flags):
+    """Each case's result and trajectory."""
+    flags = {"model": "m", "split": "all", "roles": endpoints or {}, **flags}
+    settings = track_settings(str(tasks), flags, {}, "", False)
+    (work,) = track_workloads({str(tasks): settings})
+    async with AsyncExitStack() as stack:
+        batch = plan_batch(await work.open(stack), settings, Path(folder))
+        await batch.run({"agent": model, **(roles or {})})
+    return [(case.result(), replay(case.folder)[0]) for case in cases(batch.folder, batch.manifest)]
+
+
+def results_of(trajectory):
+    return [message.content for message in trajectory.messages if message.role == "tool"]
+
+
+def rule_based_reply(body, model):
+    """The stand-in of that name, as an endpoint would answer."""
+    messages = [from_openai(message) for message in body["messages"]]
+    if len(messages) == 1:
+        return completion()
+    tools = parse_tools(body["tools"], "request") if body.get("tools") else []
+    try:
+        RuleBasedTeacher(model).answer(Request(messages, tools)).send(None)
+    except StopIteration as done:
+        return completion(**done.value.message.to_openai())
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
