@@ -62,7 +62,7 @@ def main(home):
     redraft("synth", "dataset", "rollouts", to="data/clean")
     redraft("synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
     redraft("synth", "dataset", "data/resft/runs/own", to="data/noisy")
-    arms = "clean", "noisy", "resft"
+    arms = "clean", "resft", "noisy"
     for arm in arms:
         rows = json.loads((home / "data" / arm / "dataset.json").read_text())["rows"]["train"]
         settings = f"base_model={base}", "drop_reasoning=true", f"epochs={(STEPS - 0.5) / rows}"

@@ -106,6 +106,15 @@ async def test_a_server_that_does_not_repeat_is_not_resumed_in_another_state():
     assert "cannot be restored" in result.ending
 
 
+async def test_nor_is_it_graded_again_in_another_state():
+    agent = Script(calls(("misbehave", {"how": "tell"})), PLUMBER, says("Done."))
+    ((result, _),) = await play("tasks/000-todo", agent, mcp="todo/todo.yaml")
+    assert result.score(1) == 100
+    next(Path("run").rglob("result.json")).unlink()
+    ((result, _),) = await play("tasks/000-todo", agent, mcp="todo/todo.yaml")
+    assert "cannot be restored" in result.ending
+
+
 async def test_episodes_take_turns_on_a_server_at_an_address():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -19,6 +19,8 @@ class McpWorld(World):
         self._folder, self._hosts, self._launcher = folder, hosts, launcher
         self._session: Session | None = None
         self._made: list[Call] = []
+        self._returns: list[tuple[str, bool]] = []
+        """Without what is volatile."""
         self._before: Any = None
 
     async def call(
@@ -27,22 +29,22 @@ class McpWorld(World):
         if not self._is_at([(action.tool, action.arguments) for action in earlier]):
             await self._restart()
             for action in earlier:
-                digest = (await self._call(action.tool, action.arguments)).digest
-                require_same(action, digest, "If only times differ, match them with `volatile`.")
+                await self._call(action.tool, action.arguments)
+                require_same([action], self._returns[-1:])
         return await self._call(tool, arguments)
 
     async def verify(self, calls: Sequence[Call]) -> Answer:
-        digests = []
         if not self._is_at(calls):
             await self._restart()
-            digests = [(await self._call(*call)).digest for call in calls]
+            for call in calls:
+                await self._call(*call)
         assert self._session
         folder, after = self._folder, await self._session.state()
         answer = await self._hosts.ask(
             folder.spec, checks=folder.checks, before=as_raw(self._before), after=as_raw(after)
         )
-        answer.state = self._steady(json.dumps(after, sort_keys=True))
-        answer.returns = [(str(digest), False) for digest in digests]
+        answer.state = self._steady(json.dumps(after, sort_keys=True, ensure_ascii=False))
+        answer.returns = list(self._returns)
         return answer
 
     async def close(self) -> None:
@@ -56,7 +58,7 @@ class McpWorld(World):
     async def _restart(self) -> None:
         await self.close()
         self._session = await Session(self._launcher, self._folder.path.name).__aenter__()
-        self._made, self._before = [], await self._session.state()
+        self._made, self._returns, self._before = [], [], await self._session.state()
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> Returned:
         assert self._session
@@ -66,7 +68,8 @@ class McpWorld(World):
             said = self._launcher.without_secrets(refusal.message)
             text, is_error = as_error(self._folder.spec, tool, said), True
         self._made.append((tool, arguments))
-        return Returned(text, is_error, checksum(self._steady(text)))
+        self._returns.append((steady := self._steady(text), is_error))
+        return Returned(text, is_error, checksum(steady))
 
     def _steady(self, text: str) -> str:
         volatile = self._launcher.server.volatile

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from redraft_core.errors import Failure
 from redraft_core.files import checksum
 from redraft_core.messages import Message, shorten
 from redraft_core.protocols import (
@@ -24,11 +25,12 @@ from redraft_core.protocols import (
     Verdict,
 )
 from redraft_core.record import Trajectory
+from redraft_core.settings import JUDGE
 from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, write_calls
 from redraft_tasks.tools.hosts import Answer
 from redraft_tasks.tools.noise import WORDINGS, Noise
 from redraft_tasks.tools.users import PROMPTS, User
-from redraft_tasks.tools.worlds import World
+from redraft_tasks.tools.worlds import World, require_same
 
 FAMILY = "tools"
 FAULT_TALLY, USER_TALLY = "fault_", "user_"
@@ -90,7 +92,8 @@ class ToolTask(Task):
 
 class ToolEpisode(Episode):
     def __init__(self, task: ToolTask, ask: Ask) -> None:
-        self._task, self._ask, self.world = task, ask, task.make_world()
+        self._task, self._ask, self._world = task, ask, task.make_world()
+        self.follow(Trajectory(), 0)  # For a candidate that is graded without a loop.
 
     def follow(self, trajectory: Trajectory, seed: int) -> None:
         task, against, self._trajectory = self._task, self._task.adversity, trajectory
@@ -111,7 +114,7 @@ class ToolEpisode(Episode):
         return Opening((system, Message("user", request)), skill)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
-        run = partial(self.world.call, self._executed(), tool, arguments)
+        run = partial(self._world.call, self._executed(), tool, arguments)
         text, effect = await self._noise.call(self._actions(), tool, run)
         return shorten(text, LONGEST_RETURN), effect
 
@@ -127,7 +130,11 @@ class ToolEpisode(Episode):
         return Feedback(PROMPTS("ended"), rank=0, stop=True)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        return verdict_of(await self.world.verify(self._calls_in(candidate) or []))
+        answer = await self._world.verify(self._calls_in(candidate) or [])
+        if answer.stopped:
+            raise Failure(JUDGE, f"the checks {answer.stopped}")
+        require_same(self._executed(), answer.returns)
+        return verdict_of(answer)
 
     def tallies(self) -> dict[str, int]:
         faults = (each.effect.fault for each in self._trajectory.actions)
@@ -136,7 +143,7 @@ class ToolEpisode(Episode):
         return counts | Counter([USER_TALLY + self._user.kind] if self._user else [])
 
     async def close(self) -> None:
-        await self.world.close()
+        await self._world.close()
 
     def _actions(self) -> list[Action]:
         return [*(self._task.retry.actions if self._task.retry else ()), *self._trajectory.actions]

@@ -43,12 +43,14 @@ def as_error(spec: ToolSpec, tool: str, message: str) -> str:
     return fill(spec.error, tool=tool, message=quoted)
 
 
-def require_same(action: Action, digest: str | None, hint: str) -> None:
-    if digest != action.effect.result:
-        raise Failure(
-            ENVIRONMENT,
-            f"the state cannot be restored, as {action.tool} now returns something else. {hint}",
-        )
+def require_same(recorded: Sequence[Action], returns: Sequence[tuple[str, bool]]) -> None:
+    for action, (text, _) in zip(recorded, returns, strict=False):
+        if checksum(text) != action.effect.result:
+            raise Failure(
+                ENVIRONMENT,
+                f"the state cannot be restored, as {action.tool} now returns something else. Where "
+                "only an MCP server's times differ, match them with `volatile`",
+            )
 
 
 @dataclass
@@ -69,9 +71,8 @@ class PythonWorld(World):
             raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
         if answer.stopped:
             return Returned(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
-        *before, (text, raised) = answer.returns
-        for action, (said, _) in zip(earlier, before, strict=True):
-            require_same(action, checksum(said), "Its code must repeat exactly.")
+        require_same(earlier, answer.returns)
+        text, raised = answer.returns[-1]
         return Returned(as_error(spec, tool, text) if raised else text, raised, checksum(text))
 
     async def verify(self, calls: Sequence[Call]) -> Answer:
