@@ -24,7 +24,8 @@ class Environment:
     def add(self, amount=1):
         print("noise on stdout")
         self.total += amount
-        self.log.append([str(uuid.uuid4()), random.random(), datetime.datetime.now().isoformat()])
+        drawn = str(uuid.uuid4()), random.random(), random.Random().random()
+        self.log.append([*drawn, datetime.datetime.now().isoformat()])
         return {"total": self.total, "entry": self.log[-1]}
 
     def run(self, code):

@@ -106,6 +106,8 @@ class Batch:
                 advance()
 
             label = " ".join(filter(None, [self.settings.model, self.settings.control, "cases"]))
+            if self._derived:
+                label += f" of {self.folder.parent.name}/{self.folder.name}".replace(" .", " ")
             with progress(label, total, total - len(queue)) as advance:
                 affordable = takewhile(lambda _: not purse.is_empty, queue)
                 await for_each(affordable, work, min(self.settings.concurrency, len(queue)))

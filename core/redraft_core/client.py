@@ -25,7 +25,7 @@ from redraft_core.http import (
 )
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
-from redraft_core.settings import Endpoint
+from redraft_core.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
 from redraft_core.wire import Wire
 
 CHECK_SECONDS = 60
@@ -42,7 +42,9 @@ class ChatClient:
     def __init__(self, endpoint: Endpoint) -> None:
         if not endpoint.model or not endpoint.base_url:
             missing = "--base-url" if endpoint.model else "--model"
-            raise UsageError(f"No endpoint to ask: {missing} is not set.")
+            is_near = str(endpoint.model).startswith(RULE_BASED[:4])
+            hint = f" The stand-ins are {', '.join(RULE_BASED_POLICIES)}." * is_near
+            raise UsageError(f"No endpoint to ask: {missing} is not set.{hint}")
         self.endpoint = endpoint
         self._url = endpoint.base_url
         self._wire = WIRES[endpoint.api]

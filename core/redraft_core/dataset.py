@@ -33,6 +33,7 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     rounds: int
     actions: str
     skills: bool
+    noise: str
     data_checksum: str
     started: str
     code: str

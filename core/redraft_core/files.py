@@ -138,12 +138,12 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def refuse_changes(folder: Path, changes: list[str]) -> None:
+def refuse_changes(folder: Path, changes: list[str], remove: str = "that folder") -> None:
     if changes:
         more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
         raise UsageError(
             f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
-            "Undo the change, use another --save-path, or remove that folder to make it anew."
+            f"Undo the change, use another --save-path, or remove {remove} to make it anew."
         )
 
 

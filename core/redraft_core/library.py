@@ -22,7 +22,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     interval: tuple[float, float]
     with_skill: float
     without_skill: float
-    policies: list[str]
+    policies: dict[str, str]
+    """Each one's model."""
+    noise: dict[str, Any]
+    """The settings."""
     mined_from: list[str]
     measured_on: list[str]
     episodes: int

@@ -182,6 +182,11 @@ class Endpoint(TokenPrices, Sampling):
         return self.model in RULE_BASED_POLICIES
 
 
+def public_name(model: str) -> str:
+    """A local server often names its model by a path of that machine."""
+    return Path(model).name if model.startswith(("/", "~")) else model
+
+
 class RunSettings(
     ToolSettings, ResearchSettings, CodingSettings, StoppingRule, OtherPrices, Endpoint
 ):

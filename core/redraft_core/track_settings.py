@@ -1,7 +1,8 @@
 """The part of a run's settings that only one kind of task reads."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -90,3 +91,10 @@ class ResearchSettings(Settings):
     """Replaces the task's prompt. It must hold {question}."""
     judge_prompt_file: Path | None = None
     """Replaces the judge's prompt. It must hold {answer} and {response}, and may use {question}."""
+
+
+def noise_in_words(stored: Mapping[str, Any]) -> str:
+    """From settings as a run or a skill library keeps them."""
+    tools = f"{stored['noise']:g} of {','.join(stored['faults'])}" if stored["noise"] else ""
+    users = f"{','.join(stored['user_noise'])} users" if stored["user_noise"] else ""
+    return "; ".join(filter(None, [tools, users])) or "none"

@@ -26,7 +26,8 @@ def warnings(arm: Arm) -> Iterator[str]:
     if settings.network:
         yield "the agent's commands could use the network, and so look answers up"
     if settings.skills:
-        yield f"could read the skills in {settings.skills}"
+        how = "was given" if settings.skill_library else "could read"
+        yield f"{how} the skills in {settings.skills}"
     if any(what.startswith("machine.") for what in changes):
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):

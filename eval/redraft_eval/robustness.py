@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from math import comb
 from statistics import fmean
+from typing import get_args
 
 from msgspec import Struct
 
@@ -12,10 +13,13 @@ from redraft_core.intervals import Interval, mean_interval
 from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.run import Result
 from redraft_core.settings import USER
+from redraft_core.track_settings import Split
 from redraft_eval.arms import Arm
 from redraft_tasks.tools.conditions import condition_of
 from redraft_tasks.tools.task import FAMILY, FAULT_TALLY, USER_TALLY
 from redraft_tasks.tools.users import LABEL
+
+_SPLITS = tuple(f"/{split}" for split in get_args(Split))
 
 
 class Rate(Struct):
@@ -40,6 +44,13 @@ class Robustness(Struct):
     by_user: dict[str, Rate]
     by_environment: dict[str, Rate]
     user: str | None
+
+    def rates(self) -> Iterator[tuple[str, Rate]]:
+        yield from ((f"pass^{k}", rate) for k, rate in self.pass_k.items())
+        yield from [("recovery", self.recovery)] if self.recovery else []
+        groups = {"fault": self.by_fault, "user": self.by_user, "environment": self.by_environment}
+        for kind, rates in groups.items():
+            yield from ((f"{kind}: {name}", rate) for name, rate in rates.items())
 
 
 def is_tool_use(arm: Arm) -> bool:
@@ -100,5 +111,10 @@ def warnings(arm: Arm) -> Iterator[str]:
         return
     if any(task.source.endswith(("/mining", "/selection")) for task in arm.by_task):
         yield "includes tasks for mining or selection, which skills and training may have seen"
+    if any(not task.source.endswith(_SPLITS) for task in arm.by_task):
+        yield "includes tasks that name no split, so nothing kept them out of training"
+    if raised := [grade.details["raised"] for grade in arm.grades() if "raised" in grade.details]:
+        name, error = next(iter(raised[0].items()))
+        yield f"in {len(raised)} episodes a check failed by raising, such as {name}: {error}"
     if broken := [grade for grade in arm.grades() if grade.status == JUDGE_ERROR]:
         yield f"{len(broken)} episodes could not be verified, and count as 0: {broken[0].message}"

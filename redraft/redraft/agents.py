@@ -10,6 +10,7 @@ from redraft_core.batch import Batch
 from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
 from redraft_core.console import say
+from redraft_core.dataset import CARD
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import refuse_changes
 from redraft_core.messages import Tool
@@ -152,7 +153,7 @@ async def run_twice(batches: Sequence[Batch], most_lost: float, purse: Purse | N
 def require_played(batches: Sequence[Batch], dataset: Path) -> None:
     """Once a dataset is made, its failed cases stay as they are, and no others may be added."""
     if any(set(batch.unfinished()) - batch.failed() for batch in batches):
-        refuse_changes(dataset, ["it was made from fewer rollouts"])
+        refuse_changes(dataset, ["it was made from fewer rollouts"], f"its {CARD}")
 
 
 def raise_for_failures(failed: int) -> None:

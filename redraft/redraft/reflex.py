@@ -11,12 +11,13 @@ from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
 from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
-from redraft_core.library import Library, SkillCard
+from redraft_core.library import SkillCard
 from redraft_core.settings import RULE_BASED, RunSettings
 from redraft_core.spending import Purse
-from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint
+from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint, require_enough
 from redraft_synth.reflex.recoveries import OWN, Sampler
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
+from redraft_tasks.tools.conditions import skills_for
 from redraft_tasks.tools.task import ToolTask
 from redraft_tasks.tracks import Track
 
@@ -85,6 +86,7 @@ async def mine_skills(
         tracks = await mining.open(stack)
         held_out = _tool_tasks(await replace(mining, tracks=selection).open(stack))
         require_disjoint(_tool_tasks(tracks), held_out)
+        require_enough(_tool_tasks(tracks), settings.min_tasks)
         batches = {name: plan_batch(tracks, each, rollouts / name) for name, each in pool.items()}
         runs = _Runs(purse_for(list(batches.values())), most_lost)
         await check_analyzer(settings, runs.purse.cap)
@@ -103,18 +105,14 @@ async def sample_recoveries(
     own: Path | None = None,
 ) -> list[Path]:
     """The runs that make the dataset. `own` is where the policy's plain run is, if elsewhere."""
-    skills = Library(library)
     async with AsyncExitStack() as stack:
         tracks = await work.open(stack)
-        tasks = _tool_tasks(tracks)
-        if not any(skills.card(task.environment, task.folder.spec.class_name) for task in tasks):
-            raise UsageError(f"{library} has no line for {tasks[0].environment}, or the others.")
+        skills = skills_for(_tool_tasks(tracks), library)
         batch = plan_batch(tracks, work.settings, own or folder / "runs" / OWN)
         runs = _Runs(purse_for([batch]), most_lost, dataset if read_card(dataset) else None)
         if not runs.made:
             await check_analyzer(settings, runs.purse.cap)
         await runs.first([batch])
         # Hidden, so that `synth dataset` finds only the episodes.
-        return await Sampler(
-            batch, skills, settings, folder / "runs", folder / ".analysis", runs
-        ).sample()
+        places = folder / "runs", folder / ".analysis"
+        return await Sampler(batch, skills, settings, *places, runs).sample()

@@ -69,6 +69,8 @@ def step(tool, **arguments):
         ({"checks": IS_THREE.replace("3", "0")}, "nothing_to_do"),
         ({"checks": "def verify(before, after): ..."}, "malformed"),
         ({"checks": "def check_("}, "malformed"),
+        ({"code": COUNTER.replace("def run", "async def run")}, "malformed"),
+        ({"class_name": "Other"}, "malformed"),
         ({"code": "import no_such_package"}, "malformed"),
         ({"code": COUNTER.replace("def run", "def walk")}, "malformed"),
         (
@@ -104,7 +106,7 @@ def write_envscaler(tmp_path):
     }
     scenarios = [
         scenario(0, lent, kept),
-        scenario(1, lent, "return 1", init_config='{"loans": {}}'),
+        scenario(1, lent, "return final_state[0]", init_config='{"loans": {}}'),
         scenario(2, kept),
         scenario(3, lent, env_id="env_9"),
         scenario(4),
@@ -117,7 +119,7 @@ async def test_envscalers_files_run_with_its_semantics_and_only_in_the_sandbox(t
     names, rejected, err = synth_tasks("--from-envscaler", write_envscaler(tmp_path))
     assert names == ["000-env_1_rl", "001-env_1_rl"]
     assert rejected == {"000-env_9": "malformed", "002-env_1_rl": "nothing_to_do"}
-    assert "1 scenarios have no checks" in err
+    assert "are left out: 1." in err
     lend = calls(("lend", {"book": "Emma", "member": "Bo"}))
     agent = Script(*[calls(("lend", {})), lend, lend, says("Done.")] * 2)
     (first, trajectory), (second, _) = await play("tasks", agent, concurrency=1)

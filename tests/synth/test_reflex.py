@@ -49,7 +49,8 @@ def test_a_planted_habit_is_mined_with_a_measured_gain_and_a_useless_skill_is_dr
         < planted.gain
         == pytest.approx(planted.with_skill - planted.without_skill)
     )
-    assert (planted.policies, planted.episodes) == (["weak"], 15 * 8)
+    assert (planted.policies, planted.episodes) == ({"weak": "weak"}, 15 * 8)
+    assert planted.noise["faults"] == ["lost_reply=8", "timeout", "wrong=6"]
     assert (useless.kept, useless.gain) == (False, 0)
 
 
@@ -65,7 +66,7 @@ def test_mining_selection_and_evaluation_use_disjoint_tasks_and_the_gain_carries
     (gain,) = aided["differences"]
     assert gain["is_clear"]
     assert gain["points"] > 0
-    assert any("could read the skills" in warning for warning in aided["warnings"])
+    assert any("was given the skills" in warning for warning in aided["warnings"])
 
 
 def test_pairs_are_capped_agreed_on_and_locate_the_turn_after_the_lost_reply(mined):
@@ -95,13 +96,16 @@ def read_json(path):
 def test_too_few_tasks_give_no_skills_and_more_extend_the_same_folder():
     write_builtin("tasks", count=24)
     command = "synth", "skills", "tasks", "--trial-seeds", 1, "--save-path", "skills"
-    out, _ = redraft(*command, "--n", 4)
+    assert "min_tasks is 5" in redraft(*command, "--n", 4, status=2)[1]
+    out, _ = redraft(*command, "--n", 5, "--seeds", 1)
+    assert "kept no skill" in redraft("synth", "resft", "tasks", "--skills", "skills", status=2)[1]
     assert "pairs from fewer than 5 tasks" in out
     assert "rule-based stand-in" in out
     assert not Path("skills/analysis").exists()
     redraft(*command, "--seeds", 5)
     redraft(*command, "--seeds", 6)
     assert read_lines("skills/skills.jsonl")[0]["evidence"]
+    assert "an analyzer's answers" in redraft("synth", "dataset", "skills/analysis", status=2)[1]
 
 
 def test_a_real_policy_needs_a_named_analyzer_and_unusable_answers_are_asked_again(endpoint):
@@ -121,6 +125,19 @@ def test_a_real_policy_needs_a_named_analyzer_and_unusable_answers_are_asked_aga
     out, _ = redraft("synth", "skills", "tasks", *NOISE, *analyzer, *few)
     assert 0 < max(p["first_wrong_turn"] for p in json.loads(out)["environments"][0]["pairs"]) < 99
     assert any("must be from 1 to" in body["messages"][-1]["content"] for body in endpoint.bodies)
+
+
+def test_an_analyzer_that_writes_no_usable_rules_is_a_failure_and_not_an_empty_library(endpoint):
+    def respond(body):
+        is_distilling = body["messages"][1:] and body["messages"][1]["content"].startswith("Write")
+        return completion("Hm.") if is_distilling else rule_based_reply(body, "rule-based")
+
+    endpoint.respond = respond
+    analyzer = "--analyzer.model", "reader", "--analyzer.base-url", endpoint.url
+    command = "synth", "skills", write_builtin("tasks", count=12), *NOISE, *analyzer
+    _, err = redraft(*command, "--seeds", 2, "--min-tasks", 2, "--save-path", "skills", status=1)
+    assert "no usable answer" in err
+    assert not Path("skills/skills.jsonl").exists()
 
 
 def test_resft_keeps_verified_recoveries_without_the_skill(mined, endpoint):
@@ -161,6 +178,11 @@ def test_resft_keeps_verified_recoveries_without_the_skill(mined, endpoint):
     assert messages[at]["content"] in [habit.correction for habit in HABITS.values()]
     assert {m["weight"] for m in messages[:at] if "weight" in m} == {0}
     assert {m["weight"] for m in messages[at:] if "weight" in m} == {1}
+    texts = (body["messages"][1]["content"] for body in endpoint.bodies if body["messages"][1:])
+    assert {'"fault"' in text for text in texts if text.startswith("Play")} == {False}
+    card = read_json("data/dataset.json")
+    assert [run["skills"] for run in card["runs"]] == [False, True, True, True]
+    assert max(run["tasks"] for run in card["runs"]) == 30
     asked = len(endpoint.bodies)
     assert redraft(*command, "--save-path", "data")[0] == out
     assert len(endpoint.bodies) == asked
@@ -173,7 +195,10 @@ def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
     tracks = {row["origin"]["track"] for row in read_lines("data/train.jsonl")}
     assert tracks == {"tasks+tool-noise", "skill-recovery"}
     assert not Path("data/.analysis").exists()
-    assert "different experiment" in redraft(*command, "--save-path", "data", status=2)[1]
+    assert "remove its dataset.json" in redraft(*command, "--save-path", "data", status=2)[1]
+    Path("data/dataset.json").unlink()
+    redraft(*command, "--save-path", "data")
+    assert "user-centric" in {row["origin"]["track"] for row in read_lines("data/train.jsonl")}
     redraft("synth", "tasks", "--builtin", "--tables", "iris", "--variants", 2, "--save-path", "ml")
     redraft("synth", "rollouts", "ml", "--save-path", "improving")
     redraft("synth", "dataset", "improving", "data", "--save-path", "both")

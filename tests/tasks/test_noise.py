@@ -136,3 +136,39 @@ def test_weights_are_fitted_to_a_log_of_returns_or_chats():
     Path("fine.jsonl").write_text('{"ok": true}')
     with pytest.raises(UsageError, match="None of the 1 returns"):
         fitted(["transient"], Path("fine.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("returned", "family"),
+    [
+        ({"status": 503, "error": "upstream timeout"}, "server_unavailable"),
+        ({"error": {"code": 429, "message": "Invalid burst"}}, "rate_limit"),
+        ({"error_type": "RateLimitError"}, "rate_limit"),
+        ({"statusCode": 404, "detail": "Gone fishing"}, "not_found"),
+        ({"status": "timeout"}, "timeout"),
+        ({"content": [{"type": "text", "text": "Error: getaddrinfo ENOTFOUND"}]}, "connection"),
+        ({"error": "invalid_api_key"}, "auth_permission"),
+        ({"error": "Authentication failed"}, "auth_permission"),
+        ({"error": "Missing required parameter id"}, "invalid_input"),
+        ({"error": "Order 404 is locked"}, None),
+        ("requests.exceptions.ConnectionError: no route", "connection"),
+        ("Request timed out", "timeout"),
+        ("Permission denied", "auth_permission"),
+    ],
+)
+def test_errors_as_tools_really_write_them(returned, family):
+    assert is_failure(returned)
+    assert family_of(returned) == family
+
+
+@pytest.mark.parametrize("returned", ["500 items in stock", "Error rate: 2%", {"code": 404}])
+def test_returns_that_only_look_like_errors(returned):
+    assert not is_failure(returned)
+
+
+def test_results_within_a_users_message_are_read_and_the_unmatched_are_counted(capsys):
+    results = [{"content": "Fine"}, {"content": "Odd", "is_error": True}]
+    chat = [{"role": "user", "content": [{"type": "tool_result", **each} for each in results]}]
+    Path("blocks.jsonl").write_text(json.dumps({"messages": chat}))
+    assert fitted(["transient"], Path("blocks.jsonl")) == ("execution_failure=8",)
+    assert "match no family, and count as execution_failure: 1" in capsys.readouterr().err

@@ -69,8 +69,39 @@ async def test_a_check_that_held_from_the_start_earns_nothing():
         assert await grade("task", 1, 1, 1) == ("ok", 0, 0)
         assert await grade("vacuous") == ("judge_error", 0, None)
         task = await opener.task(Path("task"))
-        for candidate in ('[{"name": "hidden"}]', "{}", "[1]", "rubbish"):
+        for candidate in (
+            '[{"name": "hidden"}]',
+            "{}",
+            "[1]",
+            '[{"name": "add", "args": {}}]',
+            "x",
+        ):
             assert (await try_candidate(task, candidate, Path()))[1] is None
+
+
+@pytest.mark.parametrize(
+    ("more", "status", "said"),
+    [
+        ("from ipaddress import ip_address as check_ip\ndef checksum(x): ...", "ok", None),
+        ("def check_it(after): ...", "judge_error", "check_it must take two states"),
+        ("def check_it(a, b): return b['total'] and totl", "judge_error", "raises NameError"),
+        ("def check_it(a, b): return b['total']", "judge_error", "returns 3, and not True"),
+        ("def check_it(a, b): return b['totl'] > 0", "ok", "KeyError"),
+    ],
+)
+async def test_a_faulty_check_does_not_pass_for_a_failure_of_the_agent(more, status, said):
+    write_counter("task", IS_THREE + more)
+    ((result, _),) = await play("task", Script(calls(("add", {"amount": 3})), says("Done.")))
+    grade = result.rounds[0].grade
+    assert grade.status == status
+    assert said in str([grade.message, grade.details]) if said else grade.score == 100
+
+
+async def test_a_reminder_after_an_empty_reply_is_not_the_users_answer():
+    write_counter("task", request="Count to 3, for Ada.")
+    agent = Script(says(""), says("Pardon?"), says("Done."))
+    await play("task", agent, user_noise="vague")
+    assert agent.requests[-1].messages[-1].content.endswith("Count to 3, for Ada.")
 
 
 async def test_restored_state_equals_the_originals_at_every_turn():
@@ -166,11 +197,11 @@ async def test_a_published_library_is_found_by_id_or_class_name():
     [
         ({"control": "blind"}, "neither --control"),
         ({"actions": "reply"}, "nor --actions reply"),
-        ({"faults": "hard"}, "need a fault rate"),
+        ({"faults": "hard"}, "need a rate"),
         ({"noise": 0.1, "faults": "timout"}, "Did you mean 'timeout'"),
         ({"noise": 0.1, "faults": "timeout=-1"}, "from 0 up"),
         ({"noise": 0.1, "faults": "all=0"}, "above 0"),
-        ({"conditions": "user-noise"}, "needs its noise"),
+        ({"conditions": "both", "noise": 0.1}, "both needs --user-noise"),
         ({"split": "mining"}, "No task in tasks is in the split"),
         ({"skills": "tasks/a/tools.json"}, "not a line of a skill library"),
     ],

@@ -80,6 +80,12 @@ def difference_rows(report: Report) -> Iterator[Row]:
         yield from (_naming(result) | _flat(structs.asdict(gap)) for gap in result.differences)
 
 
+def tool_rows(report: Report) -> Iterator[Row]:
+    for result in report.results:
+        for name, rate in result.tools.rates() if result.tools else ():
+            yield _naming(result) | {"of": name} | _flat(structs.asdict(rate))
+
+
 def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
     """One for each case and budget."""
     for summary, arm in zip(report.results, arms, strict=True):

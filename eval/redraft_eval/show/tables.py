@@ -89,7 +89,7 @@ def robustness(results: Sequence[Summary]) -> Table:
         if result.tools
         for name, rate in _rates(result.tools)
     ]
-    notes = ["pass^k: k tries of a task all succeed."]
+    notes = ["Each is a mean over tasks, not episodes. pass^k: k tries of a task all succeed."]
     if any(result.tools and result.tools.recovery for result in results):
         notes.append(
             "Recovery: success among the episodes that met a fault, which are the longer ones. "
@@ -100,14 +100,12 @@ def robustness(results: Sequence[Summary]) -> Table:
 
 
 def _rates(found: Robustness) -> Iterator[tuple[str, Rate]]:
+    """With few enough rows to read."""
     most = max(found.pass_k)
-    yield from (
-        (f"pass^{k}", rate) for k, rate in found.pass_k.items() if k.bit_count() == 1 or k == most
-    )
-    yield from [("recovery", found.recovery)] if found.recovery else []
-    yield from ((f"fault: {name}", rate) for name, rate in found.by_fault.items())
-    yield from ((f"user: {name}", rate) for name, rate in found.by_user.items())
-    yield from found.by_environment.items() if 1 < len(found.by_environment) <= 10 else ()
+    left_out = {f"pass^{k}" for k in found.pass_k if k.bit_count() > 1 and k != most}
+    if not 1 < len(found.by_environment) <= 10:
+        left_out |= {f"environment: {name}" for name in found.by_environment}
+    return ((name, rate) for name, rate in found.rates() if name not in left_out)
 
 
 def _differences(results: Sequence[Summary]) -> Table:

@@ -28,9 +28,13 @@ from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.summary import describe_skills
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 
-Tasks = Annotated[Path, Parameter(help="A folder of tool tasks, from `synth tasks`.")]
-Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
 NOISE, SEEDS = 0.2, 4
+_ABOUT_TASKS = (
+    f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, --noise {NOISE} "
+    f"unless only --user-noise is given, and --calls-per-round 40."
+)
+Tasks = Annotated[Path, Parameter(help=_ABOUT_TASKS)]
+Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
 _STARTED = ".skills"
 
 
@@ -96,6 +100,8 @@ def resft(
     policy = _policy(track, flags, Endpoint(), config)
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
+    if policy.split == "evaluation":
+        raise UsageError("No dataset takes the evaluation split. Drop --split.")
     model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
     policy = policy.model_copy(update={"skills": None, "model": model})
     settings, rows = (

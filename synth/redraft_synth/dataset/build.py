@@ -11,7 +11,7 @@ import msgspec
 
 from redraft_core.children import in_forks
 from redraft_core.console import progress, say
-from redraft_core.dataset import SPLITS, Card, Mixed, read_card, read_rows
+from redraft_core.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
 from redraft_core.run import find_runs, read_manifest
@@ -35,7 +35,7 @@ def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path)
     build = _Build(paths, settings)
     if card := read_card(folder):
         is_same = card.inputs == build.inputs
-        refuse_changes(folder, [] if is_same else ["the runs or settings differ"])
+        refuse_changes(folder, [] if is_same else ["the runs or settings differ"], f"its {CARD}")
         _check_again(folder, card, build.benchmarks)
         return card
     build.select()

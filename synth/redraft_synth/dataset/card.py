@@ -4,16 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import get_args
 
 from redraft_core.dataset import CARD, Card, Mixed, RunFacts
 from redraft_core.files import checksum, write_json, write_whole
 from redraft_core.messages import CHARACTERS_PER_TOKEN
 from redraft_core.prompts import Prompts
 from redraft_core.run import Manifest
+from redraft_core.settings import RULE_BASED_POLICIES, USER
+from redraft_core.track_settings import noise_in_words
 from redraft_synth.dataset.selection import FATES, KEPT, Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 from redraft_synth.dataset.writing import RowWriter
+from redraft_synth.reflex.settings import Strategy
+from redraft_tasks.tools.users import LABEL as USER_LABEL
 
 TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
 _OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix", "reviewer_base_url"}
@@ -34,7 +39,7 @@ def describe(
     rounds = range(max(map(len, curves)))
     return Card(
         teachers=sorted(set(map(teacher_of, used))),
-        stand_in="; ".join(sorted({run.origin.stand_in or "" for run in used} - {""})) or None,
+        stand_in="; ".join(sorted(set(map(_stand_in, used)) - {""})) or None,
         settings=settings.model_dump(mode="json", exclude=_OF_THIS_MACHINE),
         runs=list(map(_facts, runs)),
         trajectories=dict(Counter(entry.fate for entry in own)),
@@ -63,18 +68,26 @@ def write_card(folder: Path, card: Card) -> None:
     write_json(folder / CARD, card)
 
 
+def _stand_in(run: Manifest) -> str:
+    user = run.settings["roles"].get(USER)
+    is_by_rules = user["model"] in RULE_BASED_POLICIES if user else run.settings["user_noise"]
+    return run.origin.stand_in or (f"{USER_LABEL} for the user" if is_by_rules else "")
+
+
 def _facts(run: Manifest) -> RunFacts:
+    tasks = {(task.source, task.checksum): task for task in run.tasks}.values()  # Retries repeat.
     return RunFacts(
         teacher=teacher_of(run),
         weights=run.origin.weights,
         tracks=sorted({task.track for task in run.tasks}),
-        tasks=len(run.tasks),
-        admitted=sum(task.calibration is not None for task in run.tasks),
-        feedback_is_grade=sum(task.feedback_is_grade for task in run.tasks),
+        tasks=len(tasks),
+        admitted=sum(task.calibration is not None for task in tasks),
+        feedback_is_grade=sum(task.feedback_is_grade for task in tasks),
         seeds=run.settings["seeds"],
         rounds=run.budget,
         actions=run.settings["actions"],
-        skills=bool(run.settings["skills"]),
+        skills=bool(run.settings["skills"]) or run.tasks[0].track in get_args(Strategy),
+        noise=noise_in_words(run.settings),
         data_checksum=checksum([task.checksum for task in run.tasks]),
         started=run.started,
         code=run.commit or run.version,

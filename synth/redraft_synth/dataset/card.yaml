@@ -8,7 +8,7 @@ card: |
         - {split: {{ split }}, path: {{ split }}.jsonl}
   {%- endfor %}
   ---
-  # Improvement trajectories
+  # Agent trajectories
 
   Made by Redraft.
   {%- if card.stand_in %} **Includes data from a stand-in: {{ card.stand_in }}.**{% endif %}
@@ -82,10 +82,10 @@ card: |
 
   ## Provenance
 
-  | Run | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Data | Started | Redraft |
-  |---|---|---|---|---|---|---|---|---|---|---|---|---|
+  | Run | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Noise | Data | Started | Redraft |
+  |---|---|---|---|---|---|---|---|---|---|---|---|---|---|
   {%- for run in card.runs %}
-  | {{ loop.index }} | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
+  | {{ loop.index }} | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.noise }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
   {%- endfor %}
 
   Settings: {% for key, value in card.settings.items() if value is number %}{{ key }} {{ "%g" | format(value) }}{{ "." if loop.last else ", " }}{% endfor %}

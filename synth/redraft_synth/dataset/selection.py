@@ -13,12 +13,13 @@ from redraft_core.errors import UsageError
 from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
 from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
-from redraft_core.settings import AGENT
+from redraft_core.settings import AGENT, public_name
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import Progress
+from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
 from redraft_tasks.coding import competitions, problems
 from redraft_tasks.ml.task import MLTask
@@ -80,9 +81,7 @@ class Entry:
 
 
 def teacher_of(run: Manifest) -> str:
-    """A local server often names its model by a path of that machine."""
-    name: str = run.settings["model"]
-    return Path(name).name if name.startswith(("/", "~")) else name
+    return public_name(run.settings["model"])
 
 
 def benchmark_of(task: TaskEntry) -> str | None:
@@ -98,6 +97,8 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
     """With the fates that the results alone decide."""
     for number, folder in enumerate(runs, 1):
         run = read_manifest(folder)
+        if any(task.family == ANALYSIS for task in run.tasks):
+            raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
         tracks = set(filter(None, map(benchmark_of, run.tasks)))
         if refused := sorted(tracks - set(settings.allow_benchmarks)):
             raise UsageError(

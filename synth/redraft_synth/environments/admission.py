@@ -20,9 +20,10 @@ async def examine_tool_task(task: ToolTask, folder: Path) -> Calibration:
     calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
     first = await _play(task, calls) if calls else idle
     if calls and not (verdict := verdict_of(first)).score:
-        errors = [text for text, raised in first.returns if raised]
+        errors = [f" A call raised: {text}" for text, raised in first.returns if raised]
+        errors += [f" {name} raised: {text}" for name, text in first.raised.items()]
         why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
-        raise Unfit("reference_failed", why + "".join(f" A call raised: {e}" for e in errors[:1]))
+        raise Unfit("reference_failed", why + "".join(errors[:1]))
     if await _play(task, calls) != first:
         fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
         raise Unfit("flaky", f"The same calls give other results or another state. {fix}".strip())

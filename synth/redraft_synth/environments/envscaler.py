@@ -68,7 +68,7 @@ def envscaler_drafts(path: Path) -> Iterator[Draft]:
     if not checked:
         raise UsageError(f"No scenario at {path} has checks. Those for RL do.")
     if skipped := len(scenarios) - len(checked):
-        say(f"Note: {skipped} scenarios have no checks, and are left out.")
+        say(f"Note: scenarios that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()
     for row in checked:
         name = str(row["env_id"])

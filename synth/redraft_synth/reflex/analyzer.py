@@ -12,7 +12,7 @@ from redraft_core.messages import Message
 from redraft_core.protocols import Reply
 from redraft_synth.reflex.habits import HABITS
 from redraft_synth.reflex.questions import PROMPTS
-from redraft_tasks.tools.fault_logs import is_failure
+from redraft_tasks.tools.fault_logs import family_of, is_failure
 
 Line = dict[str, Any]
 _READS = re.compile("get|list|find|search|read|check|show")
@@ -53,8 +53,16 @@ def _answer(verb: str, lines: Sequence[Line]) -> Line:
     }
 
 
+def _guessed(call: Line) -> Line:
+    """A user is not told what ran, or what was injected."""
+    family = family_of(call["gets"]) if is_failure(call["gets"]) else None
+    fault = {"timeout": LOST_REPLY, "server_unavailable": OUTAGE}.get(str(family))
+    return {"ran": family in (None, "timeout"), "fault": fault}
+
+
 def _mistakes(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
     """Each with its first wrong turn, the surest first."""
+    lines = [_guessed(line) | line if "calls" in line else line for line in lines]
     calls = [line for line in lines if "calls" in line]
     writes = [call for call in calls if call["ran"] and not _READS.match(call["calls"])]
     landed = [w for w in writes if w["fault"] == LOST_REPLY or not is_failure(w["gets"])]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -14,6 +14,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, LIBRARY, checksum, write_json
 from redraft_core.library import SkillCard, write_library
 from redraft_core.messages import shorten
+from redraft_core.settings import public_name
 from redraft_synth.reflex.questions import (
     PROMPTS,
     Analyst,
@@ -98,7 +99,7 @@ class Miner:
             tools=[tool.to_openai() for tool in task.tools],
             bad_patterns=[each.bad_pattern for each in kept],
             skills=[each.skill for each in kept],
-            analyzer=self.settings.analyzer.model,
+            analyzer=public_name(str(self.settings.analyzer.model)),
             stand_in=None if is_real else LABEL,
             evidence=evidence,
         )
@@ -125,7 +126,7 @@ class Miner:
         if funnel.tasks_with_pairs < settings.min_tasks:
             funnel.note = f"it has pairs from fewer than {settings.min_tasks} tasks"
             return []
-        answers = await analyst.answers({0: self._distil(found)}, home / "rules")
+        answers = await analyst.answers({0: self._distil(found)}, home / "rules", are_needed=True)
         rules = {rule.skill.strip(): rule for each in answers.values() for rule in each.rules}
         candidates = []
         for skill, rule in rules.items():
@@ -195,3 +196,11 @@ def require_disjoint(mining: Sequence[ToolTask], selection: Sequence[ToolTask]) 
             raise UsageError(
                 f"{task.id}, for selection, is the mining task {mined[task.checksum]}."
             )
+
+
+def require_enough(mining: Sequence[ToolTask], least: int) -> None:
+    if (most := max(Counter(task.environment for task in mining).values())) < least:
+        raise UsageError(
+            f"No environment has more than {most} of the mining tasks, and min_tasks is {least}, "
+            "so none could be mined. Take more tasks, or lower it."
+        )

@@ -11,9 +11,10 @@ setting: |-
 
   # What the user really wants
   {{ request }}
-
+  {% if knows_faults %}
   In an episode, `ran` tells whether a call took effect, and `fault` names a fault that was injected
   into it. The agent saw neither.
+  {%- endif %}
 label: |-
   Label this episode. It is a success if all that the user wants was done, once, and nothing else was
   changed.
@@ -57,7 +58,7 @@ distil: |-
 correct: |-
   Play the user of this failed episode, and write your next message. In a sentence or two, say what
   seems wrong and steer the agent to put it right. Draw on the know-how below, but in your own everyday
-  words: quote none of it, and do not mention it. You know nothing of `ran` and `fault`.
+  words: quote none of it, and do not mention it.
 
   {{ setting }}
 

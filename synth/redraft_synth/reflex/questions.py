@@ -99,7 +99,9 @@ class Analyst:
     """The run whose concurrency and spending cap it shares."""
     run: Run
 
-    async def answers(self, questions: Mapping[K, Question[A]], folder: Path) -> dict[K, A]:
+    async def answers(
+        self, questions: Mapping[K, Question[A]], folder: Path, are_needed: bool = False
+    ) -> dict[K, A]:
         """Without those that got no usable answer."""
         if not (distinct := {question.id: question for question in questions.values()}):
             return {}
@@ -113,17 +115,17 @@ class Analyst:
                 found[case.task.id] = msgspec.convert(grade.details, distinct[case.task.id].kind)
         if lacking := len(distinct) - len(found):
             said = f"{lacking} of {len(distinct)} questions got no usable answer. See {folder}"
-            if not found and lacking > 2:
+            if not found and (lacking > 2 or are_needed):
                 raise Failure(str(self.endpoint.model), f"{said}, and take another model.")
             say(f"Warning: {said}.")
         return {key: found[each.id] for key, each in questions.items() if each.id in found}
 
 
-def about(template: str, rollout: Rollout, **more: object) -> str:
+def about(template: str, rollout: Rollout, knows_faults: bool = True, **more: object) -> str:
     task = rollout.task
     facts = {"about": task.folder.spec.about, "tools": task.tools, "request": task.brief}
-    setting = PROMPTS("setting", **facts)
-    return PROMPTS(template, setting=setting, episode=rollout.transcript(), **more)
+    setting = PROMPTS("setting", knows_faults=knows_faults, **facts)
+    return PROMPTS(template, setting=setting, episode=rollout.transcript(knows_faults), **more)
 
 
 def diagnosis_of(failure: Rollout, success: Rollout | None) -> Question[Diagnosis]:

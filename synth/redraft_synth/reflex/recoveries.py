@@ -6,9 +6,9 @@ from pathlib import Path
 
 from redraft_core.batch import Batch
 from redraft_core.console import say
-from redraft_core.library import Library
+from redraft_core.files import checksum
 from redraft_core.messages import Message
-from redraft_core.settings import USER
+from redraft_core.settings import USER, Endpoint, RunSettings
 from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
 from redraft_synth.reflex.quoting import quote_of
 from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
@@ -25,7 +25,8 @@ Failures = Mapping[Rollout, Sequence[str]]
 class Sampler:
     own: Batch
     """The policy's finished run without skills."""
-    library: Library
+    skills: Mapping[str, Sequence[str]]
+    """By environment."""
     settings: ResftSettings
     runs: Path
     analysis: Path
@@ -35,7 +36,7 @@ class Sampler:
         """Returns the runs, the policy's own first."""
         self._rollouts = list(rollouts_of(OWN, self.own))
         failed = [each for each in self._rollouts if not each.passed and each.replies()]
-        failures = {each: skills for each in failed if (skills := self._skills(each.task))}
+        failures = {each: own for each in failed if (own := self.skills[each.task.environment])}
         say(
             f"The policy failed {len(failed)} of {len(self._rollouts)} episodes, "
             f"{len(failures)} of them in environments that have skills."
@@ -45,16 +46,22 @@ class Sampler:
             "skill-recovery": self._skill_recovery,
             "user-centric": self._user_centric,
         }
-        settings = self.own.settings.model_copy(update={"seeds": self.settings.attempts})
         runs = [self.own.folder]
         for name, make in makers.items():
             if name in self.settings.strategies and (tasks := await make(failures)):
-                runs.append((await self.run({name: tasks}, settings, self.runs / name)).folder)
+                batch = await self.run({name: tasks}, self._settings(name), self.runs / name)
+                runs.append(batch.folder)
         return runs
 
-    def _skills(self, task: ToolTask) -> Sequence[str]:
-        card = self.library.card(task.environment, task.folder.spec.class_name)
-        return card.skills if card else ()
+    @property
+    def _writer(self) -> Endpoint:
+        return self.own.settings.roles.get(USER, self.settings.analyzer)
+
+    def _settings(self, strategy: str) -> RunSettings:
+        """They name who wrote the corrections, for the dataset's card."""
+        own = self.own.settings
+        roles = own.roles | ({USER: self._writer} if strategy == "user-centric" else {})
+        return own.model_copy(update={"seeds": self.settings.attempts, "roles": roles})
 
     async def _self_reflection(self, failures: Failures) -> list[ToolTask]:
         successes = {each.task.id: each for each in self._rollouts if each.passed}
@@ -73,14 +80,14 @@ class Sampler:
         ]
 
     async def _user_centric(self, failures: Failures) -> list[ToolTask]:
-        writer = self.own.settings.roles.get(USER, self.settings.analyzer)
         questions = {each: _correction(each, skills) for each, skills in failures.items()}
-        analyst = Analyst(writer, self.own.settings, self.run)
+        analyst = Analyst(self._writer, self.own.settings, self.run)
         tasks = []
         for each, said in (await analyst.answers(questions, self.analysis / "corrections")).items():
             retry = each.retry_before(None)
             messages = (*retry.messages, Message("user", said.message.strip()))
-            tasks.append(varied(each.task, retry=replace(retry, messages=messages)))
+            name = checksum([retry.name, said.message])
+            tasks.append(varied(each.task, retry=replace(retry, name=name, messages=messages)))
         return tasks
 
 
@@ -90,4 +97,5 @@ def _correction(failure: Rollout, skills: Sequence[str]) -> Question[Correction]
             return f'It gives the know-how away, in "{words}"'
         return None if answer.message.strip() else "The message is empty"
 
-    return Question(about("correct", failure, skills=skills), Correction, objection)
+    text = about("correct", failure, knows_faults=False, skills=skills)
+    return Question(text, Correction, objection)

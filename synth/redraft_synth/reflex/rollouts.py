@@ -39,11 +39,12 @@ class Rollout:
     def replies(self) -> int:
         return sum(turn.message.role == "assistant" for turn in self.turns())
 
-    def transcript(self) -> str:
+    def transcript(self, knows_faults: bool = True) -> str:
         """One JSON object a line, so that no text can pass for another party's."""
         turns = self.turns()
         length = max(200, min(LONGEST_TEXT, LONGEST_TRANSCRIPT // len(turns)))
-        return "\n".join(json.dumps(line, ensure_ascii=False) for line in _lines(turns, length))
+        lines = _lines(turns, length, knows_faults)
+        return "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
 
     def retry_before(self, reply: int | None) -> Retry:
         """From before that reply, counted from 1, or with None from the end."""
@@ -58,10 +59,10 @@ class Rollout:
             if at < len(kept)
         }
         messages = tuple(turn.message for turn in kept)
-        return Retry(self.name, self.case.seed, messages, actions, reasons)
+        return Retry(checksum([self.name, reply]), self.case.seed, messages, actions, reasons)
 
 
-def _lines(turns: Sequence[Turn], length: int) -> Iterator[dict[str, Any]]:
+def _lines(turns: Sequence[Turn], length: int, knows_faults: bool) -> Iterator[dict[str, Any]]:
     number, calls = 0, []
     for turn in turns:
         message, text = turn.message, shorten(turn.message.content, length)
@@ -75,8 +76,8 @@ def _lines(turns: Sequence[Turn], length: int) -> Iterator[dict[str, Any]]:
         else:
             call, effect = calls.pop(0), turn.action.effect if turn.action else None
             line = {"turn": number, "calls": call.name, "with": shorten(call.arguments, length)}
-            hidden = {"ran": effect is not None and effect.result is not None}
-            yield line | {"gets": text} | hidden | {"fault": effect and effect.fault}
+            ran, fault = (effect.result is not None, effect.fault) if effect else (False, None)
+            yield line | {"gets": text} | ({"ran": ran, "fault": fault} if knows_faults else {})
 
 
 def rollouts_of(policy: str, batch: Batch) -> Iterator[Rollout]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from redraft_core.files import LIBRARY
 from redraft_core.library import SkillCard
+from redraft_core.track_settings import noise_in_words
 from redraft_synth.reflex.mining import Funnel
 
 
@@ -14,20 +15,26 @@ def describe_skills(
     for card in cards:
         funnel = funnels[card.env_id]
         yield (
-            f"{card.env_id}: {funnel.passed} of {funnel.rollouts} episodes passed; the analyzer "
-            f"disputed {funnel.disputed} of {funnel.labelled}; {len(funnel.pairs)} pairs from "
-            f"{funnel.tasks_with_pairs} tasks; {funnel.recurring} of {funnel.rules} rules recur."
+            f"{card.env_id}: {funnel.passed} of {funnel.rollouts} episodes passed. Tasks with "
+            f"both outcomes: {funnel.tasks_with_pairs}."
         )
-        if funnel.note:
-            yield f"  Not mined: {funnel.note}."
+        yield (
+            f"  Not mined: {funnel.note}."
+            if funnel.note
+            else f"  The analyzer disputed {funnel.disputed} of {funnel.labelled} labels. From "
+            f"{len(funnel.pairs)} pairs, {funnel.recurring} of {funnel.rules} rules recur."
+        )
         for each in card.evidence:
-            low, high = each.interval
-            yield f"  {'Kept' if each.kept else 'Dropped'}: {' '.join(each.skill.split())}"
+            (low, high), tasks = each.interval, len(each.measured_on)
+            fate = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks} tasks"
+            yield f"  {fate}: {' '.join(each.skill.split())}"
             yield (
-                f"    {each.without_skill:.1f} to {each.with_skill:.1f}, {each.gain:+z.1f} (95%: "
-                f"{low:z.1f} to {high:z.1f}; {len(each.measured_on)} other tasks, "
+                f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
+                f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks} other tasks, "
                 f"{each.episodes} episodes a side, by {', '.join(each.policies)})"
             )
+    for noise in {noise_in_words(each.noise) for card in cards for each in card.evidence}:
+        yield f"The gains hold under this noise: {noise}."
     yield f"Skills kept in {folder / LIBRARY}: {sum(len(card.skills) for card in cards)}."
     for label in {card.stand_in for card in cards if card.stand_in}:
         yield f"Made with a {label}: this shows the plumbing, and is no result."

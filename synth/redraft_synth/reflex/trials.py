@@ -10,12 +10,13 @@ from redraft_core.files import checksum
 from redraft_core.intervals import difference_interval
 from redraft_core.library import Evidence
 from redraft_core.protocols import Task
-from redraft_core.settings import RunSettings
+from redraft_core.settings import RunSettings, public_name
 from redraft_synth.reflex.rollouts import Run, rollouts_of
 from redraft_tasks.tools.conditions import by_condition, condition_of, varied
 from redraft_tasks.tools.task import ToolTask
 
 WITHOUT = "without"
+_NOISE = {"noise", "faults", "user_noise", "noise_seed", "conditions"}
 Outcomes = dict[tuple[str, str, str, int], bool]
 """By task, policy, condition and seed."""
 
@@ -52,11 +53,13 @@ async def measure(
         for each in rollouts_of(policy, await run(tracks, own, folder / policy)):
             arm, condition = condition_of(each.case.task.track)
             outcomes[arm][each.task.id, policy, condition, each.case.seed] = each.passed
-    found = (_evidence(each, outcomes[each.track], outcomes[WITHOUT]) for each in candidates)
+    found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], policies) for c in candidates)
     return list(filter(None, found))
 
 
-def _evidence(candidate: Candidate, aided: Outcomes, plain: Outcomes) -> Evidence | None:
+def _evidence(
+    candidate: Candidate, aided: Outcomes, plain: Outcomes, policies: Mapping[str, RunSettings]
+) -> Evidence | None:
     """Episodes are paired by their faults' seed, and then averaged within a task."""
     by_task = defaultdict(list)
     for key in sorted(aided.keys() & plain.keys()):
@@ -77,7 +80,8 @@ def _evidence(candidate: Candidate, aided: Outcomes, plain: Outcomes) -> Evidenc
         interval=interval,
         with_skill=fmean(with_it),
         without_skill=fmean(without),
-        policies=candidate.policies,
+        policies={name: public_name(str(policies[name].model)) for name in candidate.policies},
+        noise=policies[candidate.policies[0]].model_dump(mode="json", include=_NOISE),
         mined_from=candidate.mined_from,
         measured_on=list(by_task),
         episodes=sum(map(len, by_task.values())),

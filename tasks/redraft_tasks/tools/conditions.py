@@ -14,7 +14,7 @@ from redraft_core.protocols import Task
 from redraft_core.settings import USER, RunSettings
 from redraft_core.track_settings import Condition, ToolSettings
 from redraft_tasks.opener import Opener
-from redraft_tasks.tools.fault_logs import fitted
+from redraft_tasks.tools.fault_logs import error_rate, fitted
 from redraft_tasks.tools.folder import ToolSpec
 from redraft_tasks.tools.task import Adversity, ToolTask
 
@@ -45,9 +45,12 @@ def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
     if settings.noise and settings.user_noise:
         possible.append("both")
     for condition in {*settings.conditions} - {*possible}:
-        raise UsageError(f"The condition {condition} needs its noise: --noise or --user-noise.")
+        flags = {"tool-noise": "--noise", "user-noise": "--user-noise"}
+        lacking = [flags[n] for n in noises if n not in given and condition in (n, "both")]
+        raise UsageError(f"The condition {condition} needs {' and '.join(lacking)}.")
     if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
-        raise UsageError("--faults and --fault-logs need a fault rate, such as --noise 0.2.")
+        rate = error_rate(settings.fault_logs) if settings.fault_logs else 0.2
+        raise UsageError(f"--faults and --fault-logs need a rate, such as --noise {rate:.2g}.")
     user = settings.roles.get(USER)
     if user and not settings.user_noise:
         raise UsageError("The role `user` needs --user-noise, such as --user-noise plain.")
@@ -91,17 +94,22 @@ async def prepared(opened: Sequence[Task], settings: RunSettings, opener: Opener
         await _check_server(task, opener)
     if not (path := settings.skill_library):
         return tasks
+    skills = skills_for(tasks, path)
+    return [varied(task, skills=skills[task.environment]) for task in tasks]
+
+
+def skills_for(tasks: Sequence[ToolTask], path: Path) -> dict[str, Sequence[str]]:
+    """By environment. Some must have one."""
     library = Library(path)
-    cards = [library.card(task.environment, task.folder.spec.class_name) for task in tasks]
-    lacking = {
-        t.environment for t, card in zip(tasks, cards, strict=True) if not card or not card.skills
-    }
-    if not any(cards):
-        raise UsageError(f"{path} has no line for these environments, such as {min(lacking)}.")
+    cards = {t.environment: library.card(t.environment, t.folder.spec.class_name) for t in tasks}
+    skills: dict[str, Sequence[str]] = {name: c.skills if c else () for name, c in cards.items()}
+    lacking = ", ".join(sorted(name for name, own in skills.items() if not own)[:10])
+    if not any(skills.values()):
+        why = "kept no skill" if any(cards.values()) else "has no line"
+        raise UsageError(f"{path} {why} for these environments: {lacking}.")
     if lacking:
-        say(f"Note: {path} has no skill for {', '.join(sorted(lacking)[:10])}.")
-    pairs = zip(tasks, cards, strict=True)
-    return [varied(task, skills=card.skills if card else ()) for task, card in pairs]
+        say(f"Note: {path} has no skill for {lacking}.")
+    return skills
 
 
 async def _check_server(task: ToolTask, opener: Opener) -> None:

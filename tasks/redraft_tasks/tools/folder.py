@@ -119,5 +119,7 @@ def parse_calls(listed: Any) -> list[Call] | None:
         calls = [(call["name"], call.get("arguments", {})) for call in listed]
     except (TypeError, KeyError):
         return None
+    if any(call.keys() & {"args", "input", "parameters"} for call in listed):
+        return None  # Its arguments would be passed over.
     is_sound = all(isinstance(name, str) and isinstance(given, dict) for name, given in calls)
     return calls if is_sound and isinstance(listed, list) else None

@@ -7,6 +7,7 @@ freshly loaded code, under a fixed clock and fixed chance. Only the standard lib
 import ast
 import ctypes
 import datetime
+import inspect
 import json
 import os
 import random
@@ -44,6 +45,9 @@ def fix_time_and_chance() -> None:
     def on_the_clock(convert: Any) -> Any:
         return lambda seconds=None: convert(Clock.now if seconds is None else seconds)
 
+    def seeded(generator: Any, a: Any = None, version: int = 2) -> None:
+        seed(generator, random.getrandbits(64) if a is None else a, version)
+
     methods = {"now": classmethod(now), "utcnow": classmethod(now), "__module__": "datetime"}
     vars(datetime)["datetime"] = type("datetime", (datetime.datetime,), methods)
     strftime = time.strftime
@@ -56,6 +60,9 @@ def fix_time_and_chance() -> None:
         strftime=lambda form, moment=None: strftime(form, moment or time.localtime()),
     )
     vars(os)["urandom"] = vars(random)["_urandom"] = random.randbytes
+    seed = random.Random.seed
+    type.__setattr__(random.Random, "seed", seeded)
+    vars(random)["seed"] = random.seed.__self__.seed  # type: ignore[attr-defined]
     vars(uuid)["uuid1"] = uuid.uuid4
 
 
@@ -69,6 +76,12 @@ def load(source: str, name: str, **given: Any) -> dict[str, Any]:
     vars(module).update(given)
     exec(compiled(source, name), vars(module))
     return vars(module)
+
+
+def class_in(request: Request) -> Any:
+    if not (kind := load(request["code"], "environment").get(name := request["class_name"])):
+        raise ValueError(f"there is no class {name}. Name yours in task.yaml, as class_name")
+    return kind
 
 
 def build(kind: Any, state: dict[str, Any]) -> Any:
@@ -116,24 +129,41 @@ def call(environment: Any, tool: str, arguments: dict[str, Any]) -> tuple[str, b
     return as_text(result), False
 
 
-def run_checks(source: str, before: Any, after: Any) -> dict[str, tuple[bool, bool]]:
-    """Whether each held at the start, and whether it does now."""
+def run_checks(source: str, before: Any, after: Any) -> dict[str, Any]:
+    """Whether each held at the start and whether it does now, and what any raised now."""
+    raised: dict[str, str] = {}
 
-    def holds(check: Any, state: Any) -> bool:
+    def holds(name: str, state: Any) -> bool:
         try:
-            return check(deepcopy(before), deepcopy(state)) is True
-        except Exception:
+            result = checks[name](deepcopy(before), deepcopy(state))
+        except (NameError, ImportError, SyntaxError) as error:  # No state is to blame for these.
+            raise ValueError(f"{name} raises {explain(error)}") from None
+        except Exception as error:
+            if state is after:
+                raised[name] = explain(error)[:200]
             return False
+        if result and result is not True:
+            raise ValueError(f"{name} returns {result!r:.60}, and not True or False")
+        return result is True
 
-    checks = {
-        n: f for n, f in load(source, "checks").items() if n.startswith("check") and callable(f)
-    }
-    return {name: (holds(check, before), holds(check, after)) for name, check in checks.items()}
+    defined = load(source, "checks").items()
+    checks = {n: f for n, f in defined if n.startswith("check_") and is_from(f, "checks")}
+    for name, check in checks.items():
+        try:
+            inspect.signature(check).bind(before, after)
+        except TypeError:
+            raise ValueError(f"{name} must take two states, before and after") from None
+    held = {name: (holds(name, before), holds(name, after)) for name in checks}
+    return {"checks": held, "raised": raised}
+
+
+def is_from(value: Any, module: str) -> bool:
+    return isinstance(value, types.FunctionType) and value.__module__ == module
 
 
 def run_test(request: Request, tool: str) -> str | None:
     """Why the tool's tests do not pass."""
-    kind, used = load(request["code"], "environment")[request["class_name"]], []
+    kind, used = class_in(request), []
     if not callable(method := getattr(kind, tool, None)):
         return "the class has no such method"
 
@@ -160,16 +190,19 @@ def answer(request: Request) -> dict[str, Any]:
     if "tests" in request:
         return {"problem": run_test(request, request["tool"])}
     if "after" in request:
-        return {"checks": run_checks(request["checks"], request["before"], request["after"])}
-    kind = load(request["code"], "environment")[request["class_name"]]
-    environment = build(kind, request["state"])
+        return run_checks(request["checks"], request["before"], request["after"])
+    environment = build(class_in(request), request["state"])
     if lacking := [n for n in request["tools"] if not callable(getattr(environment, n, None))]:
         raise ValueError(f"the class has no method {lacking[0]}")
+    if waiting := [
+        n for n in request["tools"] if inspect.iscoroutinefunction(getattr(environment, n))
+    ]:
+        raise ValueError(f"{waiting[0]} is async, and a tool must be a plain method")
     before = state_of(environment) if "checks" in request else None
     reply: dict[str, Any] = {"returns": [call(environment, *each) for each in request["calls"]]}
     if "checks" in request:
         reply["state"] = as_text(after := state_of(environment))
-        reply["checks"] = run_checks(request["checks"], before, after)
+        reply |= run_checks(request["checks"], before, after)
     return reply
 
 

@@ -21,6 +21,8 @@ class Answer(msgspec.Struct):
     state: str = ""
     checks: dict[str, tuple[bool, bool]] = {}
     """Whether each held at the start, and at the end."""
+    raised: dict[str, str] = {}
+    """By the checks that failed in that way at the end."""
     problem: str | None = None
     """With a tool's tests."""
     broken: str | None = None

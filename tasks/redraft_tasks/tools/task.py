@@ -119,7 +119,7 @@ class ToolEpisode(Episode):
         return shorten(text, LONGEST_RETURN), effect
 
     async def hear(self, words: str) -> str | None:
-        return await self._user.answer(self._trajectory.messages) if self._user else None
+        return await self._user.answer(self._trajectory.contexts[-1]) if self._user else None
 
     async def leftover(self, last_words: str = "") -> str:
         return write_calls([(action.tool, action.arguments) for action in self._executed()])
@@ -171,5 +171,6 @@ def verdict_of(answer: Answer) -> Verdict:
     failed = [name for name, (_, holds) in answer.checks.items() if not holds]
     has_harmed = any(answer.checks[name][0] for name in failed)
     progress = 0.0 if has_harmed else sum(goals) / len(goals)
-    details = {"failed": failed, "state": checksum(answer.state)}
+    details: dict[str, Any] = {"failed": failed, "state": checksum(answer.state)}
+    details |= {"raised": answer.raised} if answer.raised else {}
     return Verdict("ok", 0.0 if failed else 100.0, "progress", progress, details=details)

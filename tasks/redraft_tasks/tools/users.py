@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from redraft_core.errors import Failure
 from redraft_core.messages import Message
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, ContextOverflow, Request
+from redraft_core.record import Turn
 from redraft_core.settings import USER
 from redraft_tasks.tools.noise import WORDINGS
 
@@ -47,9 +48,9 @@ class User:
         first, second = rng.sample([detail[0], _altered(detail[0], rng)], 2)
         return PROMPTS("contradictory", text=before + first + after, first=first, second=second)
 
-    async def answer(self, messages: Sequence[Message]) -> str | None:
+    async def answer(self, turns: Sequence[Turn]) -> str | None:
         """None once it has nothing to add."""
-        talk = [m for m in messages if m.role in ("user", "assistant") and not m.tool_calls]
+        talk = list(_talk(turns))
         answers = sum(message.role == "user" for message in talk) - 1
         if answers >= MOST_ANSWERS:
             return None
@@ -71,6 +72,20 @@ class User:
         if reply.cut_off or not reply.message.content.strip():
             raise Failure(USER, "its reply was empty or cut off. Raise its max_output_tokens")
         return reply.message.content.strip()
+
+
+def _talk(turns: Sequence[Turn]) -> Iterator[Message]:
+    """Without calls, or replies that never reached the user and the loop's reminders after them."""
+    was_heard = True
+    for message, is_cut_off in ((turn.message, turn.cut_off) for turn in turns):
+        if message.role == "assistant":
+            was_heard = bool(message.content.strip()) and not is_cut_off
+        if message.tool_calls or message.role not in ("user", "assistant"):
+            was_heard = True
+        elif was_heard:
+            yield message
+        elif message.role == "user":
+            was_heard = True
 
 
 def _altered(detail: str, rng: random.Random) -> str:
