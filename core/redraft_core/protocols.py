@@ -28,10 +28,19 @@ class Request(Struct, frozen=True):
     """In place of the endpoint's own limit on a reply."""
 
 
+class Tokens(Struct, frozen=True):
+    """A reply's ids, from a model in training."""
+
+    given: list[int]
+    """What came before it, since its last reply."""
+    sampled: list[int]
+
+
 class Reply(Struct, frozen=True, omit_defaults=True):
     message: Message
     usage: Usage | None = None
     cut_off: bool = False
+    tokens: Tokens | None = None
 
     @property
     def hides_reasoning(self) -> bool:

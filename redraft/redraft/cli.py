@@ -21,6 +21,11 @@ _train = App(name="train", help="Fine-tune a model.", sort_key=3)
 app.command(_synth)
 app.command(_train)
 
+_ORPO = (
+    "Reinforcement learning on tasks: On-Policy Reflective Policy Optimization, which is not the "
+    "preference method of that name."
+)
+
 for _order, _parent, _name, _target, _help in (
     (0, app, "demo", "recipes:demo", "Run the whole pipeline on a CPU, with no key."),
     (1, app, "run", "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate."),
@@ -30,8 +35,9 @@ for _order, _parent, _name, _target, _help in (
     (3, _synth, "skills", "reflex:skills", "Mine recovery skills from episodes with noisy tools."),
     (4, _synth, "resft", "reflex:resft", "Turn a policy's failures into recoveries to train on."),
     (0, _train, "plan", "plan:plan", "Tell what a training needs, without a GPU or weights."),
-    (1, _train, "sft", "sft:sft", "Supervised fine-tuning on a dataset."),
-    (2, _train, "export", "export:export", "Turn a saved step into a Hugging Face folder."),
+    (1, _train, "sft", "training:sft", "Supervised fine-tuning on a dataset."),
+    (2, _train, "orpo", "training:orpo", _ORPO),
+    (3, _train, "export", "export:export", "Turn a saved step into a Hugging Face folder."),
     (4, app, "serve", "serve:serve", "Serve a checkpoint on this machine."),
     (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from redraft.agents import Workload, plan_batch, require_played, run_twice
 from redraft.evaluation import evaluate_models, served_alike
+from redraft.orpo import tasks_for
 from redraft.preflight import check_recipe
 from redraft.recipe import Recipe, Stage, TaskSource
 from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
@@ -49,8 +50,9 @@ from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
 from redraft_train.sft import fine_tune
+from redraft_train.training import train
 
-PILOT, TUNED = "pilot", "tuned"
+PILOT, TUNED, REINFORCED = "pilot", "tuned", "reinforced"
 
 
 @dataclass
@@ -91,6 +93,7 @@ class Pipeline:
             "resft": self.resft,
             "dataset": self.dataset,
             "training": self.training,
+            "orpo": self.orpo,
             "evaluation": self.evaluation,
         }
         with claim(self.root, RECIPE):
@@ -151,19 +154,29 @@ class Pipeline:
         dataset, checkpoint = self.folder / "dataset", self.folder / "checkpoint"
         in_child("training", partial(fine_tune, dataset, self.recipe.train, checkpoint))
 
+    def orpo(self) -> None:
+        recipe, source = self.recipe, self.recipe.train_tasks
+        settings = recipe.orpo_settings(str(self.folder / "checkpoint"))
+        folders = [source.path or self.root / "tasks" / TRAINING, *source.also]
+        tasks = tasks_for(folders, self.folder / "skills" if recipe.mining else None, settings)
+        in_child("training", partial(train, tasks, self.folder / REINFORCED))
+
     def evaluation(self) -> None:
         checkpoint = self.folder / "checkpoint"
         tuned, job = served_model(str(checkpoint), TUNED), read_job(checkpoint)
         assert job
         base = served_model(str(job.base()), BASE)
-        origin = structs.replace(base.origin, stand_in=base_label(job.sft.base_model))
+        origin = structs.replace(base.origin, stand_in=base_label(job.parsed.base_model))
         base = served_alike(replace(base, origin=origin), tuned.template_kwargs, tuned.sampling)
         workloads = self.all_evaluations()
         if self.is_pilot:
             workloads = [sampled_once(work, self.recipe.pilot.eval_tasks) for work in workloads]
         places = self.folder / "eval", self.folder / "logs"
+        models = [base, tuned]
+        if self.recipe.orpo:
+            models.append(served_model(str(self.folder / REINFORCED), REINFORCED))
         self.eval_runs = asyncio.run(
-            evaluate_models([base, tuned], workloads, self.recipe.serve, *places, [TUNED])
+            evaluate_models(models, workloads, self.recipe.serve, *places, [TUNED, REINFORCED])
         )
 
     async def _make_tasks(self) -> None:

@@ -29,11 +29,13 @@ from redraft_tasks.coding.workspace import SHOWN_BYTES
 from redraft_tasks.ml.task import SUBMIT
 from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks
+from redraft_train.orpo.chat_tokens import reading_tokenizer
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.plan.text import describe
-from redraft_train.settings import SftSettings
+from redraft_train.settings import SftSettings, TrainSettings
 from redraft_train.sft import check_base_model
+from redraft_train.training import check_settings
 
 OBSERVATION_TOKENS = SHOWN_BYTES // 2
 """The longest output of a command, at the two bytes a token of numbers and logs."""
@@ -70,6 +72,8 @@ def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bo
     is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
     if recipe.train and must_train and not is_free:
         _check_training_fits(recipe.train, folder / "checkpoint")
+    if "orpo" in stages and not read_info(folder / "reinforced"):
+        _check_reinforcement(recipe, folder, is_pilot)
     if must_serve:
         size = recipe.pilot.eval_tasks
         chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
@@ -140,7 +144,17 @@ def _check_dataset_inputs(recipe: Recipe) -> None:
         raise UsageError(f"dataset.mix: there is no file or run {missing[0]}.")
 
 
-def _check_training_fits(train: SftSettings, folder: Path) -> None:
+def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool) -> None:
+    assert recipe.train
+    if is_pilot:
+        raise UsageError("A recipe with orpo has no --pilot. Try it with --set orpo.steps=1.")
+    settings = recipe.orpo_settings(recipe.train.base_model)
+    _check_training_fits(settings, folder / "reinforced")
+    check_settings(settings)
+    reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
+
+
+def _check_training_fits(train: TrainSettings, folder: Path) -> None:
     try:
         require_train_extra()
     except UsageError as error:

@@ -14,7 +14,7 @@ from redraft_core.errors import UsageError, suggest
 from redraft_core.files import read_text
 
 PREFIX = "REDRAFT_"
-Kind = Literal["recipes", "sft", "tracks"]
+Kind = Literal["recipes", "sft", "orpo", "training", "tracks"]
 S = TypeVar("S", bound=Settings)
 
 _PACKAGE = Path(__file__).parent
@@ -24,6 +24,8 @@ CONFIGS = (
 
 
 def shipped(kind: Kind) -> dict[str, Path]:
+    if kind == "training":
+        return shipped("sft") | shipped("orpo")
     return {path.stem: path for path in sorted((CONFIGS / kind).glob("*.yaml"))}
 
 
@@ -38,8 +40,10 @@ def load_preset(kind: Kind, name: str, near: Path = Path(), depth: int = 0) -> d
 
 
 def _extended(kind: Kind, values: dict[str, Any], near: Path, depth: int) -> dict[str, Any]:
-    if kind == "recipes" and isinstance(values.get("train"), dict):
-        values["train"] = _extended("sft", values["train"], near, depth)
+    sections: dict[str, Kind] = {"train": "sft", "orpo": "orpo"}
+    for key, own in sections.items():
+        if kind == "recipes" and isinstance(values.get(key), dict):
+            values[key] = _extended(own, values[key], near, depth)
     parent = values.pop("extends", None)
     return merge(load_preset(kind, str(parent), near, depth + 1), values) if parent else values
 

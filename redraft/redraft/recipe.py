@@ -25,10 +25,11 @@ from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.settings import TaskSettings
 from redraft_tasks.opener import kind_of
 from redraft_tasks.tracks import TRACKS, task_folders
+from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
 Stage = Literal[
-    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "training", "evaluation"
+    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "training", "orpo", "evaluation"
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env"})
@@ -72,6 +73,11 @@ class RecipeResft(ResftSettings):
     """The teacher whose failures are redone, if there are several."""
 
 
+class RecipeOrpo(OrpoSettings):
+    base_model: str = ""
+    """Is replaced by the checkpoint from `train`."""
+
+
 class PilotSettings(Settings):
     tasks: Annotated[int, Field(ge=2)] = 8
     """How many training tasks of each kind and folder a pilot takes."""
@@ -94,6 +100,8 @@ class Recipe(Settings):
     dataset: DatasetSettings = DatasetSettings()
     train: SftSettings | None = None
     """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
+    orpo: RecipeOrpo | None = None
+    """Reinforce the fine-tuned model on the training tasks."""
     serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
     tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -168,10 +176,31 @@ class Recipe(Settings):
             raise ValueError("skills are mined from the mining split, with no skills given.")
         return self
 
+    @model_validator(mode="after")
+    def _orpo_has_a_start_and_skills(self) -> Self:
+        if not self.orpo:
+            return self
+        if not self.train:
+            raise ValueError("orpo starts from the checkpoint of train. Add that section.")
+        if self.orpo.distillation_weight and self.train_tasks.has_tools and not self.mining:
+            raise ValueError(
+                "orpo distils mined skills. Add mining, or set distillation_weight: 0."
+            )
+        if "backend" in self.orpo.rollouts.model_dump(exclude_defaults=True):
+            raise ValueError("orpo.rollouts: set backend at the top of the recipe.")
+        if self.orpo.rollouts.actions != self.rollouts.actions:
+            raise ValueError("rollouts.actions and orpo.rollouts.actions differ. Set both alike.")
+        return self
+
+    def orpo_settings(self, base: str) -> OrpoSettings:
+        assert self.orpo
+        own = {"base_model": base, "rollouts": {"backend": self.backend}}
+        return OrpoSettings.parse(merge(self.orpo.model_dump(exclude_unset=True), own), "orpo")
+
     def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:
         last = STAGES.index("evaluation" if self.train else "dataset")
         reached = STAGES[: min(last, STAGES.index(until) if until else last) + 1]
-        return tuple(s for s in reached if s not in ("mining", "resft") or getattr(self, s))
+        return tuple(s for s in reached if s not in ("mining", "resft", "orpo") or getattr(self, s))
 
     def resft_settings(self) -> ResftSettings | None:
         """With the analyzer that mined the skills, unless it names its own."""
@@ -217,6 +246,7 @@ SETTINGS_NAMES = frozenset(
         TaskSettings,
         DatasetSettings,
         SftSettings,
+        OrpoSettings,
         ServeSettings,
         SkillSettings,
         ResftSettings,

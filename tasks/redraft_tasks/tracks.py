@@ -12,12 +12,13 @@ from redraft_core.console import progress, say
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import SPEC
 from redraft_core.protocols import Task
+from redraft_core.run import TaskEntry
 from redraft_core.settings import RunSettings
 from redraft_core.together import for_each
 from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.admitted import ADMISSION
-from redraft_tasks.coding import frontier
+from redraft_tasks.coding import competitions, frontier, problems
 from redraft_tasks.coding.competitions import LITE, CompetitionTask
 from redraft_tasks.coding.workspace import Bench
 from redraft_tasks.ml.folder import TaskFolder
@@ -58,6 +59,15 @@ class Track:
         }
         read = readers.get(self.kind)
         return [read(folder).source if read else folder.name for folder in self.folders]
+
+
+def benchmark_of(task: TaskEntry) -> str | None:
+    """Also where the run named a checkout's folder, and not the track."""
+    if task.family == competitions.FAMILY:
+        return MLE_LITE
+    if task.family == problems.FAMILY and task.revision:
+        return FRONTIER_CS
+    return task.track if task.track in (FRONTIER_CS, *sets.BENCHMARKS) else None
 
 
 def by_kind(name: str | Path) -> list[str | Path]:
@@ -166,7 +176,7 @@ async def _competitions(folders: Sequence[Path], bench: Bench) -> list[Task]:
     if bench.settings.actions != "tools":
         raise UsageError("MLE-bench needs a shell, and so --actions tools.")
     official = Mlebench(folders[0].parent)
-    competitions = await official.prepared([folder.name for folder in folders])
-    for competition in competitions:
+    found = await official.prepared([folder.name for folder in folders])
+    for competition in found:
         await bench.check_can_read(Path(competition.public))
-    return [CompetitionTask(competition, official, bench) for competition in competitions]
+    return [CompetitionTask(competition, official, bench) for competition in found]

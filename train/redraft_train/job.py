@@ -1,27 +1,44 @@
 """A training's folder: what defines it, and the steps that it has saved."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from redraft_core.files import FORMAT, read_json
+from redraft_core.settings import defining
 from redraft_train.base_models import same_base
-from redraft_train.settings import MAY_CHANGE, SftSettings
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.settings import MAY_CHANGE, SftSettings, TrainSettings
 
 JOB = "job.json"
 STEPS = "steps"
 LOGS = "logs"
 ADAPTER = "adapter"
 TOKENS = ".tokens"
+EPISODES = "episodes"
 STEP_PREFIX = "checkpoint-"
 Precision = Literal["float32", "bfloat16"]
+
+
+class Contents(Struct, frozen=True, kw_only=True):
+    """What is known of a training once its data has been read. See `Job`."""
+
+    steps: int
+    counts: dict[str, int]
+    trained_on: tuple[str, ...]
+    stand_in: str | None
+    lengths: Sequence[int] = ()
+    tracks: dict[str, dict[str, Any]] = {}
+    skills: dict[str, list[str]] = {}
 
 
 class Job(Struct, frozen=True, kw_only=True):
     """All that the ranks and an export need to know."""
 
     format: int = FORMAT
+    method: Literal["sft", "orpo"] = "sft"
     settings: dict[str, Any]
     data_checksum: str
     base_folder: str
@@ -36,25 +53,35 @@ class Job(Struct, frozen=True, kw_only=True):
     trained_on: tuple[str, ...]
     counts: dict[str, int]
     """Of the training split: sequences, tokens, turns and the like."""
+    tracks: dict[str, dict[str, Any]] = {}
+    """For ORPO: each folder of tasks, with the settings of its episodes."""
+    skills: dict[str, list[str]] = {}
+    """For ORPO, by environment."""
 
     @property
-    def sft(self) -> SftSettings:
+    def parsed(self) -> SftSettings | OrpoSettings:
+        if self.method == "orpo":
+            return OrpoSettings.parse(self.settings, JOB)
         return SftSettings.parse(self.settings, JOB)
 
     @property
     def definition(self) -> dict[str, Any]:
-        return definition(self.sft, self.data_checksum)
+        return definition(self.parsed, self.data_checksum)
 
     def base(self) -> Path:
         is_in_place = Path(self.base_folder).is_dir()
         return same_base(
-            self.base_folder if is_in_place else self.sft.base_model, self.base_weights
+            self.base_folder if is_in_place else self.parsed.base_model, self.base_weights
         )
 
 
-def definition(settings: SftSettings, data_checksum: str) -> dict[str, Any]:
+def definition(settings: TrainSettings, data_checksum: str) -> dict[str, Any]:
     """What a resumed training must share with the one that began."""
     fixed = settings.model_dump(mode="json", exclude=set(MAY_CHANGE))
+    if isinstance(settings, OrpoSettings):
+        fixed["rollouts"] = defining(
+            settings.rollouts.model_dump(mode="json", exclude_defaults=True)
+        )
     return {**fixed, "data_checksum": data_checksum}
 
 

@@ -15,7 +15,7 @@ from redraft_core.model_config import layer_types
 from redraft_train.base_models import base_config
 from redraft_train.collation import packed
 from redraft_train.installed import DELTA_RULE_KERNEL, imports, missing_deltanet_kernels
-from redraft_train.settings import SftSettings
+from redraft_train.settings import SftSettings, TrainSettings
 from redraft_train.zero import build_offloaded_optimizer
 
 _HOPPER = 9
@@ -31,11 +31,11 @@ def attention_kernel() -> str:
     return "sdpa"
 
 
-def check_kernels(settings: SftSettings) -> list[str]:
+def check_kernels(settings: TrainSettings) -> list[str]:
     """Refuses what this machine would compute wrongly or not at all, and returns warnings."""
     config = base_config(settings.base_model)
     warnings = _warnings(config)
-    if settings.packing:
+    if isinstance(settings, SftSettings) and settings.packing:
         _refuse_leaky_packing(transformers.AutoConfig.for_model(**config))
     if settings.offload_optimizer:
         with redirect_stdout(sys.stderr):

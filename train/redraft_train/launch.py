@@ -17,7 +17,7 @@ import psutil
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_train.job import LOGS
-from redraft_train.settings import SftSettings
+from redraft_train.settings import TrainSettings
 from redraft_train.stopping import on_termination
 
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
@@ -36,7 +36,7 @@ class Ranks:
     node_rank: int = 0
     main_address: str | None = None
 
-    def resolved(self, settings: SftSettings) -> "Ranks":
+    def resolved(self, settings: TrainSettings) -> "Ranks":
         ranks = self._of_launcher() or self._of_flags(settings)
         settings.accumulation(ranks.total)
         return ranks
@@ -59,7 +59,7 @@ class Ranks:
             raise UsageError(f"The launcher started {total} ranks. Leave out --gpus and --nodes.")
         return Ranks(gpus, total // gpus)
 
-    def _of_flags(self, settings: SftSettings) -> "Ranks":
+    def _of_flags(self, settings: TrainSettings) -> "Ranks":
         if (self.gpus is not None and self.gpus < 1) or not 0 <= self.node_rank < self.nodes:
             raise UsageError("--gpus and --nodes start at 1, and --node-rank is below --nodes.")
         port = re.fullmatch(r"[^\s:]+:(\d+)", self.main_address or "")

@@ -21,6 +21,7 @@ from redraft_train.batches import training_steps
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
 from redraft_train.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
 from redraft_train.saving import Saver, unfinished_saves
+from redraft_train.settings import SftSettings
 from redraft_train.step_log import StepLog, wandb_log
 from redraft_train.stopping import on_termination
 from redraft_train.tokens import Split
@@ -51,31 +52,44 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
 
 
 def _train(job: Job, folder: Path, is_lead: bool) -> None:
-    settings = job.sft
+    settings = job.parsed
     tell = say if is_lead else lambda *_: None
     for warning in kernels.check_kernels(settings):
         tell(f"WARNING: {warning}", "bold red")
     if settings.zero_stage:
         start_deepspeed(torch.distributed.get_backend())
-    splits = {split: Split.read(folder / TOKENS / split) for split in SPLITS}
-    steps = training_steps(splits["train"].lengths, settings)
     if is_lead:
         shutil.rmtree(unfinished_saves(folder), ignore_errors=True)
     arguments = training_arguments(
-        settings, len(steps), job.ranks, job.dtype, unfinished_saves(folder)
+        settings, job.steps, job.ranks, job.dtype, unfinished_saves(folder)
     )
     *_, resume = None, *saved_steps(folder).values()
     tell(f"Resuming from {resume.name}." if resume else "Loading the model.")
     with ExitStack() as stack:
         logs_to_wandb = is_lead and settings.wandb_project
         send = stack.enter_context(wandb_log(job, folder)) if logs_to_wandb else None
-        trainer = Trainer(_load(job), arguments, settings, splits, steps, [StepLog(stack, send)])
+        trainer = _trainer(job, folder, arguments, stack)
+        trainer.add_callback(StepLog(stack, send))
         with on_termination() as stop:
             trainer.add_callback(Saver(folder, settings, stop))
             trainer.train(resume_from_checkpoint=str(resume) if resume else None)
-        if stop.is_set() or trainer.state.global_step < len(steps):
-            tell(f"Saved step {trainer.state.global_step} of {len(steps)}.")
+        if stop.is_set() or trainer.state.global_step < job.steps:
+            tell(f"Saved step {trainer.state.global_step} of {job.steps}.")
             raise KeyboardInterrupt
+
+
+def _trainer(job: Job, folder: Path, arguments: Any, stack: ExitStack) -> Any:
+    if isinstance(settings := job.parsed, SftSettings):
+        splits = {split: Split.read(folder / TOKENS / split) for split in SPLITS}
+        steps = training_steps(splits["train"].lengths, settings)
+        return Trainer(_load(job), arguments, settings, splits, steps)
+    from redraft_train.orpo.chat_tokens import reading_tokenizer
+    from redraft_train.orpo.episodes import open_episodes
+    from redraft_train.orpo.trainer import OrpoTrainer
+
+    tokenizer = reading_tokenizer(job.base_folder, needs_calls=False)
+    episodes = stack.enter_context(open_episodes(job, settings, folder, tokenizer))
+    return OrpoTrainer(_load(job), arguments, settings, tokenizer, episodes.play)
 
 
 def _device(local_rank: int) -> torch.device:
@@ -105,7 +119,7 @@ def _join_ranks() -> torch.device:
 
 def _load(job: Job) -> Any:
     # Weights that the optimizer updates in place need float32. ZeRO keeps its own such copy.
-    dtype = job.dtype if job.sft.lora_rank or job.sft.zero_stage else "float32"
+    dtype = job.dtype if job.parsed.lora_rank or job.parsed.zero_stage else "float32"
     try:
         return transformers.AutoModelForCausalLM.from_pretrained(
             job.base_folder, dtype=dtype, attn_implementation=kernels.attention_kernel()

@@ -10,7 +10,7 @@ import torch
 from transformers import TrainerCallback
 
 from redraft_train.job import STEP_PREFIX, STEPS, saved_steps
-from redraft_train.settings import SftSettings
+from redraft_train.settings import TrainSettings
 
 
 def unfinished_saves(folder: Path) -> Path:
@@ -19,7 +19,7 @@ def unfinished_saves(folder: Path) -> Path:
 
 
 class Saver(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, folder: Path, settings: SftSettings, stop: threading.Event) -> None:
+    def __init__(self, folder: Path, settings: TrainSettings, stop: threading.Event) -> None:
         self._folder, self._settings, self._stop = folder, settings, stop
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -1,4 +1,4 @@
-"""Settings for supervised fine-tuning."""
+"""Settings of any training, and those of supervised fine-tuning."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -25,6 +25,7 @@ MAY_CHANGE = frozenset(
         "validate_steps",
         "wandb_project",
         "check_memory",
+        "generation_memory",
     }
 )
 """They alter neither the updates nor the saved state, so a training may resume with others."""
@@ -35,10 +36,9 @@ def _digits_as_number(value: Any) -> Any:
     return int(value) if isinstance(value, str) and value.isdecimal() else value
 
 
-class SftSettings(Settings):
+class TrainSettings(Settings):
     base_model: str
     """A Hugging Face model, a folder, or `random-qwen3.8` for the tiny test model."""
-    epochs: PositiveFloat = 1
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the learning rate falls after its warm-up."""
@@ -52,8 +52,6 @@ class SftSettings(Settings):
     lora_rank: Annotated[int, Field(ge=0)] = 16
     """LoRA on every linear layer. 0 trains all weights."""
     max_length: PositiveInt = 8192
-    packing: bool = False
-    """Join sequences up to `max_length`, if a test finds no leak between them."""
     zero_stage: Annotated[Literal[0, 2, 3], BeforeValidator(_digits_as_number)] = 0
     """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
     offload_optimizer: bool = False
@@ -61,16 +59,12 @@ class SftSettings(Settings):
     activation_checkpointing: bool = False
     offload_activations: bool = False
     """Keep each layer's checkpointed input in the host's memory."""
-    drop_reasoning: bool = False
-    """Train without the teacher's reasoning, for a model whose template has no place for it."""
     template_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments of the chat template. They travel with the checkpoint, and `serve` applies them."""
     sampling: Sampling = Sampling()
     """The served checkpoint's defaults."""
     save_steps: PositiveInt = 50
     keep_checkpoints: PositiveInt = 1
-    validate_steps: PositiveInt | None = None
-    """Steps between validation losses. Unset, there is one at the end."""
     wandb_project: str | None = None
     """Log to this Weights & Biases project."""
     check_memory: bool = True
@@ -106,3 +100,13 @@ class SftSettings(Settings):
                 f"micro_batch_size ({self.micro_batch_size}). Try --set batch_size={nearest}."
             )
         return self.batch_size // at_once
+
+
+class SftSettings(TrainSettings):
+    epochs: PositiveFloat = 1
+    packing: bool = False
+    """Join sequences up to `max_length`, if a test finds no leak between them."""
+    drop_reasoning: bool = False
+    """Train without the teacher's reasoning, for a model whose template has no place for it."""
+    validate_steps: PositiveInt | None = None
+    """Steps between validation losses. Unset, there is one at the end."""

@@ -14,6 +14,7 @@ from redraft_core.tracking import wandb_run
 from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
+_OF_REINFORCEMENT = "reward_clean", "reward_noisy", "differing_groups", "kl", "gate"
 
 
 class StepLog(TrainerCallback):  # type: ignore[misc]
@@ -36,7 +37,10 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
             )
         if not state.is_world_process_zero:
             return
-        if "loss" in logs:
+        if "reward" in logs:
+            shown = (f"{name} {logs[name]:.3f}" for name in _OF_REINFORCEMENT if name in logs)
+            self._advance(", ".join(shown).replace("_", " "))
+        elif "loss" in logs:
             mfu = f", MFU {logs['mfu']:.1%}" if "mfu" in logs else ""
             self._advance(
                 f"loss {logs['loss']:.3f}, {logs['tokens_per_second']:,.0f} tokens/s{mfu}"
@@ -50,7 +54,7 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
 @contextmanager
 def wandb_log(job: Job, folder: Path) -> Iterator[Send]:
     """One run for the training, however often it resumes."""
-    home, project = folder.resolve(), str(job.sft.wandb_project)
+    home, project = folder.resolve(), str(job.parsed.wandb_project)
     config = {**job.settings, "ranks": job.ranks, "stand_in": job.stand_in, **job.counts}
     identity = [str(home), job.definition]
     with wandb_run(project, home.name, identity, config, folder / LOGS, "step") as run:

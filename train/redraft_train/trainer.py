@@ -16,14 +16,33 @@ from redraft_train.batches import Step, group_sequences, micro_batches, steps_by
 from redraft_train.collation import FILLER, Batch, packed, padded
 from redraft_train.plan.flops import peak_flops, training_flops
 from redraft_train.rendering import IGNORED
-from redraft_train.settings import SftSettings
+from redraft_train.settings import SftSettings, TrainSettings
 from redraft_train.tokens import Split
 
 _GPU_PADDING = 64
 """Some kernels are tuned anew for each length that they meet."""
 
 
-class Trainer(transformers.Trainer):  # type: ignore[misc]
+class BaseTrainer(transformers.Trainer):  # type: ignore[misc]
+    """How each of our trainings logs and saves."""
+
+    control: Any
+
+    def note(self, logs: dict[str, float]) -> None:
+        self.state.log_history.append({**logs, "step": self.state.global_step})
+        self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
+
+    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
+        """ZeRO's shards hold the weights already.
+
+        The names stay those of the model in memory: the trainer resumes by name, and says nothing
+        when it finds none.
+        """
+        if self.args.should_save and not self.is_deepspeed_enabled:
+            self.model.save_pretrained(output_dir, save_original_format=False)
+
+
+class Trainer(BaseTrainer):
     def __init__(
         self,
         model: Any,
@@ -36,7 +55,6 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._settings, self._splits, self._steps = settings, splits, steps
         self._flops = training_flops(model.config.to_dict(), settings.lora_rank)
         self._scored: torch.Tensor
-        self.control: Any
         self._clock = _Clock()
         add_fused_lm_head(model)  # Computes the loss in tiles, without the full logits.
         model.base_model.register_forward_hook(self._keep_scored_positions)
@@ -82,17 +100,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             is_stopping = self.control.should_training_stop  # Then the time is for the save.
             is_due = step == len(self._steps) or (step % every == 0 and not is_stopping)
             self.control.should_evaluate = is_due and bool(self._splits["validation"].lengths)
-        self.state.log_history.append({**logs, "step": self.state.global_step})
-        self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
-
-    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
-        """ZeRO's shards hold the weights already.
-
-        The names stay those of the model in memory: the trainer resumes by name, and says nothing
-        when it finds none.
-        """
-        if self.args.should_save and not self.is_deepspeed_enabled:
-            self.model.save_pretrained(output_dir, save_original_format=False)
+        self.note(logs)
 
     def _summed_loss(self, model: Any, inputs: Batch) -> Any:
         following = torch.nn.functional.pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORED)
@@ -159,13 +167,18 @@ class _Clock(transformers.TrainerCallback):  # type: ignore[misc]
         return time.perf_counter() - self._began
 
 
-def _with_lora(model: Any, settings: SftSettings) -> Any:
+def lora_config(settings: TrainSettings) -> Any:
     if not (rank := settings.lora_rank):
-        return model
-    transformers.set_seed(settings.seed)
-    lora = LoraConfig(
+        return None
+    return LoraConfig(
         r=rank, lora_alpha=settings.lora_alpha, target_modules="all-linear", task_type="CAUSAL_LM"
     )
+
+
+def _with_lora(model: Any, settings: SftSettings) -> Any:
+    if not (lora := lora_config(settings)):
+        return model
+    transformers.set_seed(settings.seed)
     # ZeRO has no autocast for float32 factors, and keeps a float32 copy of its own.
     model = get_peft_model(model, lora, autocast_adapter_dtype=not settings.zero_stage)
     for module in model.modules():

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.errors import UsageError
-from redraft_train.settings import SftSettings
+from redraft_train.settings import TrainSettings
 
 BUCKET, LIVE_PARAMETERS, SUB_GROUP = 2 * 10**8, 10**9, 10**9
 """In elements. The plan counts with them too."""
 
 
-def deepspeed_config(settings: SftSettings, has_gpu: bool, is_half: bool) -> dict[str, Any]:
+def deepspeed_config(settings: TrainSettings, has_gpu: bool, is_half: bool) -> dict[str, Any]:
     bucket = BUCKET if has_gpu else BUCKET // 100  # Each is allocated whole, whatever the model.
     zero: dict[str, Any] = {
         "stage": settings.zero_stage,

@@ -7,15 +7,16 @@ from cyclopts import Parameter
 from pydantic import Field, field_validator, model_validator
 
 from redraft.output import RUNS, AsFlags, Assignments, Json, print_result
-from redraft.presets import assignments, load_preset, resolve
+from redraft.training_presets import training_settings
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.config import Settings
+from redraft_core.errors import UsageError
 from redraft_train.launch import visible_gpus
 from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
 from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
 from redraft_train.plan.hardware import USUAL_GPUS, Hardware, described, this_machine
 from redraft_train.plan.text import describe
-from redraft_train.settings import SftSettings
+from redraft_train.settings import SftSettings, TrainSettings
 
 _Count = Annotated[int, Field(gt=0, le=100_000)]
 _Size = Annotated[float, Field(ge=1, le=1_000_000)]
@@ -48,7 +49,7 @@ class Machines(Settings):
             raise ValueError("--gpu-name sets only the speed. Give --gpu-memory too.")
         return self
 
-    def hardware(self, settings: SftSettings) -> Hardware:
+    def hardware(self, settings: TrainSettings) -> Hardware:
         """This machine, unless it lacks the GPUs or a flag describes another."""
         elsewhere = self.gpu_memory or self.host_memory
         if not elsewhere and (here := visible_gpus()) >= (self.gpus or 1):
@@ -73,12 +74,12 @@ def plan(
     overrides: Assignments = (),
     json: Json = False,
 ) -> None:
-    named = {"base_model": base_model, "max_length": max_length}
-    flags = assignments(overrides) | {key: flag for key, flag in named.items() if flag is not None}
-    settings = resolve(SftSettings, flags, load_preset("sft", preset), preset)
+    settings = training_settings(preset, overrides, base_model, max_length)
     require_train_extra()
     lengths = None
     if dataset:
+        if not isinstance(settings, SftSettings):
+            raise UsageError("ORPO plays its own episodes. Drop --dataset.")
         from redraft_train.tokens import sequence_lengths
 
         lengths = sequence_lengths(dataset, settings)

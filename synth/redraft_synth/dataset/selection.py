@@ -12,20 +12,20 @@ import msgspec
 from redraft_core.errors import UsageError
 from redraft_core.protocols import JUDGE_ERROR
 from redraft_core.record import Trajectory, replay
-from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.run import Case, Manifest, Result, cases, read_manifest
 from redraft_core.settings import AGENT, public_name
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
-from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import Progress
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
-from redraft_tasks.coding import competitions, problems
+from redraft_tasks.coding import competitions
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.research.task import FAMILY as RESEARCH
 from redraft_tasks.tools.task import FAMILY as TOOLS
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
+from redraft_tasks.tracks import benchmark_of
 
 KEPT = "kept"
 FATES = {
@@ -82,15 +82,6 @@ class Entry:
 
 def teacher_of(run: Manifest) -> str:
     return public_name(run.settings["model"])
-
-
-def benchmark_of(task: TaskEntry) -> str | None:
-    """Also where the run named a checkout's folder, and not the track."""
-    if task.family == competitions.FAMILY:
-        return MLE_LITE
-    if task.family == problems.FAMILY and task.revision:
-        return FRONTIER_CS
-    return task.track if task.track in BENCHMARKS else None
 
 
 def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:

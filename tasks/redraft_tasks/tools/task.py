@@ -47,6 +47,8 @@ class Adversity:
     users: Sequence[str] = ()
     user_is_model: bool = False
     seed: int = 0
+    clean_seeds: int = 0
+    """So many of a task's first cases are spared."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class ToolEpisode(Episode):
         self.follow(Trajectory(), 0)  # For a candidate that is graded without a loop.
 
     def follow(self, trajectory: Trajectory, seed: int) -> None:
-        task, against, self._trajectory = self._task, self._task.adversity, trajectory
+        task, self._trajectory = self._task, trajectory
+        against = task.adversity if seed >= task.adversity.clean_seeds else Adversity()
         key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
         self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
         self._user = None
@@ -107,7 +110,7 @@ class ToolEpisode(Episode):
     async def opening(self) -> Opening:
         task = self._task
         system = Message("system", PROMPTS("system", about=task.folder.spec.about))
-        skill = "\n\n" + PROMPTS("skill", skills=task.skills) if task.skills else ""
+        skill = skill_text(task.skills)
         if task.retry:
             return Opening((system, *task.retry.messages), skill, task.retry.reasons)
         request = await self._user.open() if self._user else task.brief
@@ -156,6 +159,11 @@ class ToolEpisode(Episode):
             calls, known = parse_calls(json.loads(candidate)), {t.name for t in self._task.tools}
             return calls if all(name in known for name, _ in calls or ()) else None
         return None
+
+
+def skill_text(skills: Sequence[str]) -> str:
+    """For the end of the system message."""
+    return "\n\n" + PROMPTS("skill", skills=skills) if skills else ""
 
 
 def verdict_of(answer: Answer) -> Verdict:

@@ -4,14 +4,14 @@ card: |
   {%- if hub_name %}
   base_model: {{ hub_name }}
   {%- endif %}
-  tags: [redraft, sft]
+  tags: [redraft, {{ "reinforcement-learning" if training.method == "orpo" else "sft" }}]
   ---
 
   # {{ "A LoRA adapter for" if adapter else "A fine-tune of" }} {{ base }}
   {% if info.stand_in %}
   **Stand-in: {{ info.stand_in }}.**
   {% endif %}
-  Trained with Redraft by supervised fine-tuning, on text alone. The base's licence applies.
+  Trained with Redraft by {{ "On-Policy Reflective Policy Optimization" if training.method == "orpo" else "supervised fine-tuning" }}, on text alone. The base's licence applies.
 
   | | |
   |---|---|
@@ -23,6 +23,9 @@ card: |
   {%- endfor %}
   | Step | {{ training.steps }} of {{ training.planned_steps }} |
   | Computed in | {{ training.dtype }} |
+  {%- if training.method == "orpo" %}
+  | Mean reward of the first and the last batch, on their training tasks | {{ "%.3f and %.3f" % (training.first_reward, training.last_reward) }} |
+  {%- endif %}
   | Loss of the first batch | {{ "%.4f" % training.first_loss }} |
   | Loss of the last batch | {{ "%.4f" % training.last_loss }} |
   {%- if "validation_loss" in training %}

@@ -85,28 +85,29 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     if step not in saved:
         kept = ", ".join(map(str, saved))
         raise UsageError(f"{training} has no step {step}. It has kept: {kept}.")
-    folder, sft = saved[step], job.sft
+    folder, settings = saved[step], job.parsed
     state = read_object(folder / _STATE)
     lora = None
-    if sft.lora_rank:  # A ZeRO step need not have an adapter's config.
-        lora = _lora(folder, {"r": sft.lora_rank, "lora_alpha": sft.lora_alpha})
+    if settings.lora_rank:  # A ZeRO step need not have an adapter's config.
+        lora = _lora(folder, {"r": settings.lora_rank, "lora_alpha": settings.lora_alpha})
     require_present(folder)
-    settings = job.definition
-    del settings["base_model"]  # It may be a path. The fingerprint says which model it is.
+    fixed = job.definition
+    del fixed["base_model"]  # It may be a path. The fingerprint says which model it is.
     defined_by = {
-        "data_checksum": settings.pop("data_checksum"),
+        "data_checksum": fixed.pop("data_checksum"),
         "dtype": job.dtype,
-        "settings": settings,
+        "settings": fixed,
     }
     info = CheckpointInfo(
-        base_model=sft.base_model,
+        base_model=settings.base_model,
         base_weights=job.base_weights,
         weights="",
         stand_in=job.stand_in,
         trained_on=job.trained_on,
-        template_kwargs=sft.template_kwargs,
-        sampling=sft.sampling.model_dump(exclude_none=True),
+        template_kwargs=settings.template_kwargs,
+        sampling=settings.sampling.model_dump(exclude_none=True),
         training={
+            "method": job.method,
             "job": checksum([job.base_weights, defined_by]),
             **job.counts,
             "steps": step,
@@ -116,9 +117,9 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
         },
     )
     log = json.dumps(state["log_history"], indent=2) + "\n"
-    is_download = f"models--{sft.base_model.replace('/', '--')}" in Path(job.base_folder).parts
+    is_download = f"models--{settings.base_model.replace('/', '--')}" in Path(job.base_folder).parts
     base = base or _last_seen(job.base_folder, info)
-    return Source(folder, info, log, lora, base, sft.base_model if is_download else None)
+    return Source(folder, info, log, lora, base, settings.base_model if is_download else None)
 
 
 def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, float]:
@@ -126,6 +127,8 @@ def _losses(folder: Path, state: dict[str, Any], step: int) -> dict[str, float]:
         history = state["log_history"]
         losses = {entry["step"]: float(entry["loss"]) for entry in history if "loss" in entry}
         found = {"first_loss": losses[min(losses)], "last_loss": losses[step]}
+        if rewards := {entry["step"]: entry["reward"] for entry in history if "reward" in entry}:
+            found |= {"first_reward": rewards[min(rewards)], "last_reward": rewards[step]}
         for entry in history:
             if "validation_loss" in entry and entry["step"] == step:
                 found["validation_loss"] = float(entry["validation_loss"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.architecture import Architecture, DeltaNet
 from redraft_train.plan.hardware import Hardware
-from redraft_train.settings import SftSettings
+from redraft_train.settings import TrainSettings
 
 FP32, BF16 = 4, 2
 _DELTA_CHUNK = 64
@@ -18,7 +18,7 @@ _UNFUSED_TILES = 7
 @dataclass(frozen=True)
 class Activations:
     model: Architecture
-    settings: SftSettings
+    settings: TrainSettings
     hardware: Hardware
 
     @property

@@ -4,14 +4,13 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, combinations, count
-from math import ceil
+from math import ceil, lcm
 from typing import Any
 
 import msgspec
 
 from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.plan.needs import Needs
-from redraft_train.settings import SftSettings
 
 _LENGTH_STEP, _NO_STATED_CONTEXT = 256, 2**20
 _GPUS_PER_NODE, _MOST_GPUS = 8, 64
@@ -39,7 +38,7 @@ def advise(needs: Needs) -> tuple[str, ...]:
 
 
 def _changed(needs: Needs, change: Change) -> Needs:
-    settings = SftSettings.model_validate(needs.settings.model_dump() | change)
+    settings = needs.settings.model_validate(needs.settings.model_dump() | change)
     return replace(needs, settings=settings, length=min(needs.length, settings.max_length))
 
 
@@ -131,7 +130,7 @@ def _doublings(needs: Needs) -> Iterator[tuple[Hardware, Change]]:
             return
         gpus = now.gpus if now.nodes > 1 else max(now.gpus, min(ranks, _GPUS_PER_NODE))
         nodes, host = ceil(ranks / gpus), now.host_memory_gib * gpus / now.gpus
-        at_once = gpus * nodes * settings.micro_batch_size
+        at_once = lcm(gpus * nodes * settings.micro_batch_size, getattr(settings, "group_size", 1))
         batch = ceil(settings.batch_size / at_once) * at_once
         yield (
             msgspec.structs.replace(now, gpus=gpus, nodes=nodes, host_memory_gib=host),

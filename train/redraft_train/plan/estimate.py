@@ -10,15 +10,20 @@ from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
 from redraft_train.base_models import base_config
 from redraft_train.batches import count_steps
+from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.plan.advice import advise, longest_fitting
 from redraft_train.plan.architecture import Architecture, read_architecture
 from redraft_train.plan.flops import peak_flops, training_flops
 from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.plan.needs import Needs, Parts
-from redraft_train.settings import SftSettings
+from redraft_train.settings import SftSettings, TrainSettings
 
 ASSUMED_MFU = 0.3
 _ASSUMED_SEQUENCES = 10_000
+_OF_EPISODES = (
+    "Tokens and hours assume episodes of half max_length. Hours leave out playing them, which "
+    "often takes longer than the updates."
+)
 _MEASURED_FAMILIES = ("qwen3_5_text", "qwen3", "llama")
 _WITH_OTHER_TOWERS = 1.035
 """Qwen3.8-27B's published size over its language model's: the vision tower and the MTP layer."""
@@ -61,7 +66,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
 
 def make_plan(
-    settings: SftSettings,
+    settings: TrainSettings,
     hardware: Hardware,
     lengths: Sequence[int] | None = None,
     mfu: float = ASSUMED_MFU,
@@ -71,18 +76,27 @@ def make_plan(
     model = read_architecture(config)
     notes = list(_notes(model, hardware))
     length = max(lengths) if lengths else settings.max_length
-    known = bool(lengths)
-    if not lengths:
-        lengths = [ceil(length / 2)] * _ASSUMED_SEQUENCES
-        notes.append(
-            f"Steps and hours assume {len(lengths):,} sequences of half max_length (--dataset)."
-        )
-    steps = count_steps(len(lengths), settings)
+    known, epochs = bool(lengths), 1.0
+    if isinstance(settings, OrpoSettings):
+        known, steps = True, settings.steps
+        lengths = [ceil(length / 2)] * (steps * settings.batch_size)
+        notes.append(_OF_EPISODES)
+    else:
+        assert isinstance(settings, SftSettings)
+        if not lengths:
+            lengths = [ceil(length / 2)] * _ASSUMED_SEQUENCES
+            notes.append(
+                f"Steps and hours assume {len(lengths):,} sequences of half max_length (--dataset)."
+            )
+        steps, epochs = count_steps(len(lengths), settings), settings.epochs
     saves = ceil(steps / settings.save_steps) if known else None
     needs = Needs(model, settings, hardware, length, _base_bytes(config, model), saves)
     gpu_hours = None
     if peak := peak_flops(hardware.gpu_name or ""):
-        flops = settings.epochs * sum(map(training_flops(config, settings.lora_rank), lengths))
+        flops = epochs * sum(map(training_flops(config, settings.lora_rank), lengths))
+        if isinstance(settings, OrpoSettings):  # A forward pass is a third of a full one.
+            passes = bool(settings.kl_weight) + bool(settings.distillation_weight)
+            flops += passes * sum(map(training_flops(config, 0), lengths)) / 3
         gpu_hours = flops / (peak * mfu) / 3600
         notes.append(f"Hours assume {mfu:.0%} of {peak / 1e12:,.0f} TFLOPS a GPU (--mfu).")
     return Plan(
@@ -102,7 +116,7 @@ def make_plan(
         disk_parts_gib=_in_gib(needs.disk),
         sequences=len(lengths),
         tokens=sum(lengths),
-        epochs=settings.epochs,
+        epochs=epochs,
         steps=steps,
         gpu_hours=gpu_hours,
         hours=gpu_hours and gpu_hours / hardware.ranks,
@@ -127,7 +141,11 @@ def _base_bytes(config: dict[str, Any], model: Architecture) -> float:
     return model.parameters * width * (_WITH_OTHER_TOWERS if "text_config" in config else 1)
 
 
-def _refusals(model: Architecture, settings: SftSettings, hardware: Hardware) -> Iterator[str]:
+def _refusals(model: Architecture, settings: TrainSettings, hardware: Hardware) -> Iterator[str]:
+    if isinstance(settings, OrpoSettings) and (memory := hardware.gpu_memory_gib):
+        weights = 2 * model.parameters / GIB
+        if settings.generation_memory * memory < weights:
+            yield f"vLLM's copy of the weights, {weights:.0f} GiB, is more than generation_memory."
     try:
         settings.accumulation(hardware.ranks)
     except UsageError as error:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.plan.activations import BF16, FP32, Activations
 from redraft_train.plan.architecture import Architecture
 from redraft_train.plan.hardware import GIB, Hardware
-from redraft_train.settings import SftSettings
+from redraft_train.settings import TrainSettings
 from redraft_train.zero import BUCKET, LIVE_PARAMETERS, SUB_GROUP
 
 Parts = dict[str, float]
@@ -23,7 +24,7 @@ _CPU_PROCESS, _GPU_PROCESS = 1 * GIB, 4 * GIB
 @dataclass(frozen=True)
 class Needs:
     model: Architecture
-    settings: SftSettings
+    settings: TrainSettings
     hardware: Hardware
     length: int
     """The longest sequence."""
@@ -34,13 +35,17 @@ class Needs:
     @cached_property
     def tensors(self) -> Parts:
         """What one rank holds at the fullest moment of a step."""
-        return self._lasting() | max(self._moments(), key=lambda parts: sum(parts.values()))
+        return self._held() | max(self._moments(), key=lambda parts: sum(parts.values()))
 
     @cached_property
     def gpu(self) -> Parts:
         if self.hardware.on_cpu:
             return self.tensors | {"runtime": _CPU_PROCESS}
-        passing = sum(self.tensors.values()) - sum(self._lasting().values())
+        passing = (
+            sum(self.tensors.values())
+            - sum(self._held().values())
+            - self.tensors.get("generation", 0)
+        )
         runtime = _CUDA_CONTEXT + (_NCCL if self.hardware.ranks > 1 else 0)
         return self.tensors | {"runtime": runtime, "fragmentation": _FRAGMENTATION * passing}
 
@@ -107,6 +112,15 @@ class Needs:
     def _shard(self, elements: float) -> float:
         return elements / self.hardware.ranks if self.settings.zero_stage else elements
 
+    def _held(self) -> Parts:
+        """ORPO's reference is the base again, unless it is the model without its adapter."""
+        settings = self.settings
+        if not isinstance(settings, OrpoSettings) or settings.lora_rank or not settings.kl_weight:
+            return self._lasting()
+        reference = self.model.parameters * self._activations.stored
+        shares = self.hardware.ranks if settings.zero_stage == 3 else 1
+        return self._lasting() | {"reference": reference / shares}
+
     def _lasting(self) -> Parts:
         settings, stored = self.settings, self._activations.stored
         adapters = self._trained if settings.lora_rank else 0
@@ -154,6 +168,8 @@ class Needs:
         ]
         if settings.zero_stage == 3 and not settings.offload_optimizer:
             moments.append({"update": FP32 * max(self._sub_groups())})
+        if isinstance(settings, OrpoSettings) and (memory := self.hardware.gpu_memory_gib):
+            moments.append({"generation": settings.generation_memory * memory * GIB})
         return moments
 
     def _sub_groups(self) -> list[float]:

@@ -9,6 +9,8 @@ _LABELS = {
     "cast_weights": "bf16 copies of weights",
     "layer": "one layer's backward pass",
     "loss": "the loss",
+    "reference": "the reference model",
+    "generation": "vLLM, during episodes",
     "update": "the optimizer's update",
     "resuming": "a step read on resuming",
     "steps": "saved steps",

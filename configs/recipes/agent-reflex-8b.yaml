@@ -1,0 +1,25 @@
+# Agent-Reflex's three stages on Qwen3-8B: mining, ReSFT and ORPO, with a pool and an analyzer that you name.
+train_tasks:
+  environments: [billing, rooms, warehouse]  # For real work, give your own as `path`.
+eval_tasks:
+  environments: [billing, rooms, warehouse]  # Their evaluation split.
+teachers:
+  # Serve it yourself, and set its base_url. Add stronger and weaker models for the pool.
+  policy: {model: Qwen/Qwen3-8B}
+rollouts:
+  seeds: 8
+  noise: 0.2
+  concurrency: 64
+mining: {}  # Set analyzer.model and analyzer.base_url.
+resft:
+  policy: policy
+train:
+  extends: qwen3-8b-full
+orpo:
+  extends: qwen3-8b-orpo
+eval:
+  seeds: 4
+  noise: 0.2
+  faults: all
+  user_noise: vague,contradictory,digressive
+  concurrency: 64

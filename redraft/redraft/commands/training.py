@@ -1,0 +1,145 @@
+"""`train sft` and `train orpo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft.output import (
+    Assignments,
+    DryRun,
+    Json,
+    SavePath,
+    output_folder,
+    print_json,
+    print_result,
+)
+from redraft.training_presets import training_settings
+from redraft_core.checkpoint import require_train_extra
+from redraft_core.console import say
+from redraft_core.errors import UsageError
+from redraft_train.job import definition
+from redraft_train.launch import Ranks, is_under_launcher
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.preview import show_row
+from redraft_train.settings import SftSettings
+from redraft_train.sft import Rows
+from redraft_train.tokens import make_renderer
+from redraft_train.training import Material, follow, train
+
+Preset = Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")]
+BaseModel = Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")]
+MaxLength = Annotated[int | None, Parameter(help="Tokens in one sequence.")]
+Gpus = Annotated[
+    int | None, Parameter(help="GPUs on each node, or else CPU ranks. Default: all GPUs.")
+]
+Nodes = Annotated[int, Parameter(help="Machines, on each of which you run this command.")]
+NodeRank = Annotated[int, Parameter(help="This machine's number, from 0.")]
+MainAddress = Annotated[
+    str | None, Parameter(help="HOST:PORT at which the other nodes reach node 0.")
+]
+
+
+def sft(
+    preset: Preset,
+    /,
+    *,
+    dataset: Annotated[Path | None, Parameter(help="A folder with train.jsonl.")] = None,
+    base_model: BaseModel = None,
+    max_length: MaxLength = None,
+    overrides: Assignments = (),
+    gpus: Gpus = None,
+    nodes: Nodes = 1,
+    node_rank: NodeRank = 0,
+    main_address: MainAddress = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    row: Annotated[int, Parameter(help="The row whose loss mask --dry-run shows.")] = 1,
+    json: Json = False,
+) -> None:
+    settings = training_settings(preset, overrides, base_model, max_length)
+    if not isinstance(settings, SftSettings):
+        raise UsageError(f"{preset} is for `redraft train orpo`.")
+    if dry_run:
+        print_json({"dataset": dataset, "gpus": gpus, "nodes": nodes, **settings.model_dump()})
+        _preview(dataset, row, settings)
+        return
+    if not dataset:
+        raise UsageError("Give --dataset, a folder with train.jsonl.")
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    _train(Rows(dataset, settings), dataset, ranks, save_path, json)
+
+
+def orpo(
+    preset: Preset,
+    /,
+    *,
+    tasks: Annotated[
+        tuple[Path, ...],
+        Parameter(help="Folders of training tasks.", consume_multiple=True, show_default=False),
+    ] = (),
+    skills: Annotated[
+        Path | None, Parameter(help="The library to distil, from `synth skills`.")
+    ] = None,
+    base_model: BaseModel = None,
+    max_length: MaxLength = None,
+    overrides: Assignments = (),
+    gpus: Gpus = None,
+    nodes: Nodes = 1,
+    node_rank: NodeRank = 0,
+    main_address: MainAddress = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    from redraft.orpo import tasks_for
+
+    settings = training_settings(preset, overrides, base_model, max_length, is_orpo=True)
+    assert isinstance(settings, OrpoSettings)
+    material = tasks_for(tasks, skills, settings)
+    if dry_run:
+        played = {name: each.model_dump(mode="json") for name, each in material.tracks.items()}
+        given = {"tasks": played, "skills": skills, "gpus": gpus, "nodes": nodes}
+        print_json(given | material.settings.model_dump(mode="json", exclude={"rollouts"}))
+        return
+    if not tasks:
+        raise UsageError("Give --tasks, one or more folders from `redraft synth tasks`.")
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    _train(material, (tasks, skills), ranks, save_path, json)
+
+
+def _train(
+    material: Material, inputs: object, ranks: Ranks, save_path: Path | None, json: bool
+) -> None:
+    if not save_path and (ranks.nodes > 1 or is_under_launcher()):
+        raise UsageError("Give --save-path, a folder that all ranks share.")
+    with output_folder(save_path, inputs, definition(material.settings, "")) as folder:
+        if not ranks.is_lead:
+            follow(material, folder, ranks)
+            return
+        info = train(material, folder, ranks)
+    figures = (
+        "Mean reward: {first_reward:.3f} on the first batch, {last_reward:.3f} on the last. Those "
+        "are different training tasks, so measure the gain with `redraft eval`"
+        if "first_reward" in info.training
+        else "Supervised tokens in an epoch: {supervised_tokens:,}.\nLoss: {first_loss:.3f} on the "
+        "first batch, {last_loss:.3f} on the last"
+    ) + ", {validation_loss:.3f} on validation" * ("validation_loss" in info.training)
+    text = f"The checkpoint is in {folder}. Steps: {info.training['steps']}. "
+    text += f"{figures.format(**info.training)}.\nServe it with: redraft serve {folder}"
+    text += f"\nNote: {info.stand_in}." if info.stand_in else ""
+    print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
+
+
+def _preview(dataset: Path | None, row: int, settings: SftSettings) -> None:
+    if not dataset:
+        say("Give --dataset to see a row with its loss mask.")
+        return
+    try:
+        require_train_extra()
+        renderer = make_renderer(settings, offline=True)
+    except UsageError as error:
+        say(f"No row is shown: {error} `redraft train plan --dataset` fetches a tokenizer.")
+        return
+    show_row(dataset, row, renderer)

@@ -1,0 +1,46 @@
+"""What ORPO trains on, for its command and for recipes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from redraft.track_defaults import over_track_defaults
+from redraft_core.checkpoint import read_info
+from redraft_core.errors import UsageError
+from redraft_core.files import LIBRARY
+from redraft_core.settings import RunSettings, Sampling
+from redraft_tasks.tools.conditions import without_tool_settings
+from redraft_tasks.tracks import by_kind, kind_of_track
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo.tasks import Tasks
+
+NOISE = 0.2
+
+
+def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:
+    names = (str(name) for folder in folders for name in by_kind(folder.resolve()))
+    tracks = {name: episode_settings(name, settings) for name in names}
+    library = library / LIBRARY if library and library.is_dir() else library
+    return Tasks(tracks, library, _like_its_base(settings))
+
+
+def episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
+    given = RunSettings.parse(settings.rollouts.model_dump(exclude_unset=True))
+    if kind_of_track(track) != "tools" or not settings.noisy_share:
+        given = without_tool_settings(given).model_copy(update={"split": given.split, "roles": {}})
+    elif not (given.noise or given.user_noise):
+        if "noise" in given.model_fields_set:
+            raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")
+        given = given.model_copy(update={"noise": NOISE})
+    fixed = {"compact_at": 0, "seeds": settings.group_size, **settings.sampled_with}
+    if "concurrency" not in given.model_fields_set:
+        fixed["concurrency"] = settings.batch_size
+    return over_track_defaults(track, given, "rollouts", False).model_copy(update=fixed)
+
+
+def _like_its_base(settings: OrpoSettings) -> OrpoSettings:
+    """A checkpoint of ours keeps the template arguments and sampling that it was trained for."""
+    if not (info := read_info(Path(settings.base_model).expanduser())):
+        return settings
+    own = {"template_kwargs": info.template_kwargs, "sampling": Sampling.parse(info.sampling)}
+    unset = own.keys() - settings.model_fields_set
+    return settings.model_copy(update={key: own[key] for key in unset})

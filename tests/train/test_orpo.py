@@ -1,0 +1,312 @@
+"""A tiny model that has been taught to add 3, which passes, as often as 2, which does not."""
+
+import asyncio
+import json
+import math
+import shutil
+import signal
+import sys
+from collections import defaultdict
+from contextlib import chdir
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from redraft.orpo import tasks_for
+from redraft.presets import load_preset, merge
+from redraft.training_presets import training_settings
+from redraft_core.errors import Failure, UsageError
+from redraft_core.messages import Message, ToolCall
+from redraft_core.record import replay
+from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.job import saved_steps
+from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
+from redraft_train.orpo.engines import Draw, engine_of
+from redraft_train.orpo.episodes import Episodes
+from redraft_train.orpo.policy import tokens_of
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo.tasks import lessons_of_step
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import described
+from redraft_train.settings import SftSettings
+from redraft_train.sft import fine_tune
+from redraft_train.training import train
+from support import Script, calls, descendants, is_alive, redraft, start, wait_for, write_task
+from tool_tasks import TOOLS, play, says, write_counter
+from training import logged
+
+SKILL = "Add three at once."
+_THOUGHT = defaultdict(dict, assistant={"reasoning_content": "I will."})
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    with chdir(home := tmp_path_factory.mktemp("orpo")):
+        for name in "ab":
+            write_counter(f"tasks/{name}", split="mining")
+        Path("skills.jsonl").write_text(json.dumps({"env_id": "counter", "skills": [SKILL]}))
+        agent = Script(*(r for n in (2, 3) for r in (calls(("add", {"amount": n})), says("Done."))))
+        rows = [
+            {
+                "messages": [m.to_training() | _THOUGHT[m.role] for m in trajectory.messages[:-1]],
+                "tools": [tool.to_openai() for tool in TOOLS],
+            }
+            for _, trajectory in asyncio.run(play("tasks", agent, concurrency=1))
+        ]
+        Path("data").mkdir()
+        Path("data/train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        values = load_preset("sft", "tiny") | {"epochs": 60, "batch_size": 2, "save_steps": 60}
+        fine_tune(Path("data"), SftSettings(**values), Path("warm"))
+    return home
+
+
+def settings_of(home, **changes):
+    values = load_preset("orpo", "tiny-orpo") | {"base_model": str(home / "warm"), "steps": 2}
+    values["rollouts"] = {"calls_per_round": 2, "noise": 0.5, "temperature": 0.7}
+    return merge(values, changes)
+
+
+def reinforce(home, folder, tasks=None, **changes):
+    settings = OrpoSettings.parse(settings_of(home, **changes))
+    return train(
+        tasks_for(tasks or [home / "tasks"], home / "skills.jsonl", settings), Path(folder)
+    )
+
+
+@pytest.fixture(scope="module")
+def alone(home):
+    reinforce(home, home / "alone", steps=3)
+    return home / "alone"
+
+
+def episodes(folder, step):
+    cases = sorted(Path(folder).glob(f"episodes/step-{step}/*/cases/*/*/seed-*"))
+    return [(json.loads((c / "result.json").read_text()), replay(c)[0]) for c in cases]
+
+
+def assert_same_update(home, one, other):
+    base, first, second = (
+        torch.cat([t.flatten() for _, t in sorted(load_file(Path(f, "model.safetensors")).items())])
+        for f in (home / "warm", one, other)
+    )
+    assert 0 <= (first - second).norm() < 0.01 * (first - base).norm()
+
+
+def test_groups_mix_clean_and_noisy_episodes_and_none_sees_a_skill(alone):
+    played = [each for step in (1, 2, 3) for each in episodes(alone, step)]
+    faulty = [any(a.effect.fault for a in trajectory.actions) for _, trajectory in played]
+    assert {n % 4 for n, is_faulty in enumerate(faulty) if is_faulty} == {3}
+    assert not any(SKILL in str(trajectory.messages) for _, trajectory in played)
+    scores = [result["rounds"][0]["grade"]["score"] / 100 for result, _ in played[:8]]
+    (first, *_) = log = json.loads((alone / "training_log.json").read_text())
+    assert 0 < first["reward"] == sum(scores) / 8 < 1
+    assert first["reward_noisy"] == sum(scores[3::4]) / 2
+    assert first["differing_groups"] == sum(len({*scores[n : n + 4]}) > 1 for n in (0, 4)) / 2
+    tokens = [each for _, trajectory in played[:8] for each in tokens_of(trajectory)]
+    assert first["sampled_tokens"] == sum(len(each.sampled) for each in tokens)
+    assert first["kl"] == pytest.approx(0, abs=1e-7)
+    assert log[-1]["kl"] > 0
+    for entry in log:
+        extra = entry["kl"] + entry["distillation_term"]
+        assert entry["loss"] == pytest.approx(entry["policy_term"] + 0.01 * extra, abs=1e-6)
+        assert 0 < entry["gate"] < 1
+    info = json.loads((alone / "redraft.json").read_text())
+    assert info["trained_on"] == ["counter/mining"]
+    assert info["template_kwargs"] == {"reasoning_effort": "low"}
+    assert "Reflective Policy Optimization" in (alone / "README.md").read_text()
+    assert '"cases": 8' in redraft("report", alone / "episodes/step-1", "--json")[0]
+
+
+def test_the_reward_rises(home):
+    one_call = {"calls_per_round": 1}
+    reinforce(home, "out", steps=8, noisy_share=0, save_steps=8, rollouts=one_call)
+    rewards = logged("out", "reward")
+    assert sum(rewards[:2]) / 2 < 0.7 < sum(rewards[-3:]) / 3
+
+
+def test_under_lora_the_reference_is_the_model_without_its_adapter(home):
+    reinforce(home, "lora", lora_rank=8, learning_rate=3e-3)
+    first, second = logged("lora", "kl")
+    assert first == 0 < second
+    assert Path("lora/adapter/adapter_config.json").exists()
+
+
+def test_loss_falls_on_the_sampled_ids_and_with_no_noise_or_skill_the_step_is_trls(
+    home, monkeypatch
+):
+    from datasets import Dataset
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from trl import GRPOConfig, GRPOTrainer
+
+    seen, really_play = [], Episodes.play
+    monkeypatch.setattr(Episodes, "play", lambda *a: seen.append(really_play(*a)) or seen[-1])
+    reinforce(home, "ours", noisy_share=0, distillation_weight=0, kl_weight=0.5)
+    trained = [[t for t, bit in zip(p.completion, p.mask, strict=True) if bit] for p in seen[0]]
+    recorded = [tokens_of(trajectory) for _, trajectory in episodes("ours", 1)]
+    assert sorted(trained) == sorted([t for each in own for t in each.sampled] for own in recorded)
+    assert all(0 in played.mask for played in seen[0])
+
+    def roll_out(prompts, trainer):
+        prompt, completion, mask, reward, *_ = zip(*seen[trainer.state.global_step], strict=True)
+        ids = {"prompt_ids": prompt, "completion_ids": completion, "env_mask": mask}
+        return {name: list(each) for name, each in (ids | {"r": reward}).items()} | {
+            "logprobs": None
+        }
+
+    arguments = GRPOConfig(
+        **{"max_steps": 2, "learning_rate": 1e-3, "lr_scheduler_type": "constant", "bf16": False},
+        **{"num_generations": 4, "per_device_train_batch_size": 8, "loss_type": "grpo"},
+        **{"beta": 0.5, "use_cpu": True, "logging_steps": 1, "save_strategy": "no"},
+        use_bias_correction_kl=False,
+        temperature=0.7,
+        report_to="none",
+    )
+    monkeypatch.setenv("CI", "1")  # Or TRL would send telemetry.
+    theirs = GRPOTrainer(
+        AutoModelForCausalLM.from_pretrained(home / "warm"),
+        lambda r, **_: r,
+        arguments,
+        Dataset.from_dict({"prompt": [""] * 4}),
+        processing_class=AutoTokenizer.from_pretrained(home / "warm"),
+        rollout_func=roll_out,
+    )
+    theirs.train()
+    theirs.model.save_pretrained("theirs")
+    for key in "loss", "grad_norm":
+        found = [entry[key] for entry in theirs.state.log_history if key in entry]
+        assert logged("ours", key) == pytest.approx(found, rel=1e-3, abs=1e-6)
+    assert_same_update(home, "ours", "theirs")
+
+
+def kill_during_step_2(process):
+    wait_for(lambda: process.poll() is not None or any(Path("two").glob("*/step-2/*/cases")))
+    assert process.poll() is None, process.communicate()[1]
+    family = descendants(process)
+    process.send_signal(signal.SIGKILL)
+    process.communicate()
+    wait_for(lambda: not any(map(is_alive, family)))
+    assert max(saved_steps(Path("two"))) < 3
+
+
+@pytest.mark.parametrize(("zero_stage", "is_killed"), [(0, False), (3, True)])
+def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
+    changes = {"zero_stage": zero_stage, "micro_batch_size": 1, "activation_checkpointing": True}
+    Path("two.yaml").write_text(json.dumps(settings_of(home, steps=3, **changes)))
+    command = "train", "orpo", "two.yaml", "--tasks", home / "tasks", "--gpus", 2
+    command += "--skills", home / "skills.jsonl", "--save-path", "two"
+    if is_killed:
+        kill_during_step_2(start(*command))
+    assert ("Resuming from checkpoint-" in redraft(*command)[1]) == is_killed
+    for key in "reward", "sampled_tokens", "loss", "grad_norm", "gate":
+        assert logged("two", key) == pytest.approx(logged(alone, key), rel=2e-3, abs=1e-5)
+    assert_same_update(home, alone, "two")
+    assert "different experiment" in redraft(*command, "--set", "gate_sharpness=0", status=2)[1]
+
+
+def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkeypatch):
+    read = Episodes._read
+
+    def losing(self, task, case, result, chat):
+        is_lost = (task.id, case.seed) in lost
+        failed = msgspec.structs.replace(result, status="failed", ending="sandbox: gone")
+        return read(self, task, case, failed if is_lost else result, chat)
+
+    monkeypatch.setattr(Episodes, "_read", losing)
+    lost = {("a", 0), ("b", 1)}
+    with pytest.raises(Failure, match=r"2 of 8 episodes were lost, such as .: sandbox: gone"):
+        reinforce(home, "out", steps=1)
+    lost = {("a", 0)}
+    reinforce(home, "out", steps=1)
+    scores = [result["rounds"][0]["grade"]["score"] for result, _ in episodes("out", 1)[1:]]
+    assert logged("out", "reward") == [pytest.approx(sum(scores) / 700)]
+    assert logged("out", "policy_term") == [pytest.approx(0, abs=1e-6)]
+    assert math.isfinite(logged("out", "grad_norm")[0])
+
+
+def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):
+    write_task(Path("tables/t"))
+    rollouts = {"rounds": 2, "calls_per_round": 1, "max_output_tokens": 8}
+    info = reinforce(home, "out", [home / "tasks/a", Path("tables")], steps=1, rollouts=rollouts)
+    assert info.trained_on == ("counter/mining", "made")
+    assert [len(result["rounds"]) for result, _ in episodes("out", 1)] == [1] * 4 + [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"batch_size": 12}, "A step needs 3 tasks"),
+        ({"batch_size": 6}, "multiple of group_size"),
+        ({"noisy_share": 0.1}, "rounds to no episode"),
+        ({"rollouts": {"noise": 0}}, "noisy_share needs"),
+        ({"rollouts": {"compact_at": 9}}, "one growing context"),
+        ({"rollouts": {"skills": "x"}}, "No episode sees a skill"),
+        ({"rollouts": {"split": "all"}}, "is in the split `evaluation`"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(home, changes, message):
+    write_counter(shutil.copytree(home / "tasks", Path("tasks")) / "held-out")
+    with pytest.raises(UsageError, match=message):
+        reinforce(home, "out", [Path("tasks")], **changes)
+    assert not Path("out").exists()
+
+
+def test_each_pass_takes_a_task_at_most_once_in_its_own_order():
+    settings = OrpoSettings(base_model="m", batch_size=24)
+    passes = [
+        [task for step in steps for task in lessons_of_step(range(10), step, settings)]
+        for steps in (range(3), range(3, 6))
+    ]
+    assert [len(set(each)) for each in passes] == [9, 9]
+    assert passes[0] != passes[1]
+
+
+@pytest.mark.parametrize(
+    "follows", [Message("tool", "Résumé", tool_call_id="c"), Message("user", "?")]
+)
+def test_a_bridge_continues_a_reply_as_the_template_would_and_closes_one_that_was_cut(follows):
+    tokenizer = reading_tokenizer(RANDOM_MODEL, True)
+    chat, end = ChatTokens(tokenizer, {}, [tokenizer.eos_token_id]), tokenizer.eos_token
+    call = (ToolCall("c", "run", json.dumps({"code": end})),) * (follows.role == "tool")
+    messages = [Message("system", "S"), Message("user", "U"), Message("assistant", end, "T", call)]
+    whole = tokenizer.decode(chat.opening([*messages, follows], TOOLS))
+    bridge = tokenizer.decode(chat.bridge([*messages, follows], TOOLS, tokenizer.eos_token_id))
+    assert whole.endswith(end + bridge)
+    assert bridge.startswith("\n<|im_start|>user")
+    assert tokenizer.decode(chat.bridge([*messages, follows], TOOLS, 7)) == end + bridge
+
+
+def test_a_stand_in_for_vllm_is_woken_once_a_step_and_gets_ids_limits_and_seeds(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(SamplingParams=dict))
+    asked = []
+
+    def generate(prompts, parameters, use_tqdm):
+        asked.append((prompts, parameters))
+        return [SimpleNamespace(outputs=[SimpleNamespace(token_ids=(5, 2))])]
+
+    llm = SimpleNamespace(
+        generate=generate,
+        wake_up=lambda tags: asked.append(tags),
+        sleep=lambda level: asked.append(level),
+    )
+    trainer = SimpleNamespace(use_vllm=True, temperature=0.9, top_p=0.8, eos_token_ids=[2])
+    trainer.vllm_generation = SimpleNamespace(llm=llm)
+    with engine_of(trainer) as engine:
+        assert [engine([Draw([1], 9, seed)]) for seed in (3, 4)] == [[[5, 2]]] * 2
+    woken, _, (prompts, (sent,)), slept = asked
+    assert (woken, prompts, slept) == (["kv_cache"], [{"prompt_token_ids": [1]}], 2)
+    assert (sent["max_tokens"], sent["seed"], sent["stop_token_ids"]) == (9, 4, [2])
+
+
+def test_the_plan_counts_the_reference_and_vllm():
+    def parts(*overrides):
+        settings = training_settings("tiny-orpo", overrides, None, None)
+        return make_plan(settings, described(1, 1, 80, None, None)).memory_parts_gib
+
+    assert parts()["generation"] > 29
+    assert "reference" in parts()
+    assert "reference" not in parts("lora_rank=4")
+    assert "is for `redraft train orpo`" in redraft("train", "sft", "tiny-orpo", status=2)[1]

@@ -1,0 +1,79 @@
+"""A chat as token ids that only grow. What the policy sampled is never tokenised again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.errors import UsageError
+from redraft_core.messages import Message, Tool, from_openai, served_tool
+
+_MARK = "REPLY-MARK-7c1e"
+
+
+@dataclass(frozen=True)
+class ChatTokens:
+    tokenizer: Any
+    template_kwargs: Mapping[str, Any]
+    stops: Sequence[int]
+    """The tokens that end a reply."""
+
+    def opening(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
+        return self._encode(self._render(messages, tools))
+
+    def bridge(self, messages: Sequence[Message], tools: Sequence[Tool], last: int) -> list[int]:
+        """From the latest reply, whose `last` token this is, to the start of the next."""
+        first, *_, latest = [n for n, m in enumerate(messages) if m.role == "assistant"] * 2
+        calls = tuple(structs.replace(c, arguments="{}") for c in messages[latest].tool_calls)
+        shown = [*messages[:first], Message("assistant", _MARK, "", calls), *messages[latest + 1 :]]
+        _, end, rest = self._render(shown, tools).partition(_MARK)[2].partition(self._end)
+        if not end:
+            raise UsageError(f"The chat template does not end a reply with {self._end}.")
+        return self._encode(rest if last in self.stops else end + rest)
+
+    def read(self, prompt: list[int], sampled: list[int], tools: Sequence[Tool]) -> Message:
+        """A reply that does not parse is its plain text."""
+        from trl.chat_template_utils import parse_response
+
+        if not self.tokenizer.response_template:
+            text = self.tokenizer.decode(sampled, skip_special_tokens=True)
+            return from_openai({"role": "assistant", "content": text})
+        offered = [tool.to_openai() for tool in tools] or None
+        parsed = parse_response(self.tokenizer, sampled, prefix=prompt, tools=offered)
+        return from_openai(parsed | {"role": "assistant"})
+
+    @property
+    def _end(self) -> str:
+        return str(self.tokenizer.eos_token)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
+        text: str = self.tokenizer.apply_chat_template(
+            [message.to_template() for message in messages],
+            tools=[served_tool(tool.to_openai()) for tool in tools] or None,
+            add_generation_prompt=True,
+            tokenize=False,
+            **self.template_kwargs,
+        )
+        return text
+
+
+def reading_tokenizer(base_model: str, needs_calls: bool) -> Any:
+    """With the rules by which `transformers serve` reads that model's replies."""
+    from transformers import AutoConfig
+    from transformers.cli.serving.utils import get_response_template
+
+    from redraft_train.base_models import base_config, load_tokenizer
+
+    tokenizer = load_tokenizer(base_model)
+    config = AutoConfig.for_model(base_config(base_model)["model_type"])
+    tokenizer.response_template = get_response_template(tokenizer, config)
+    if needs_calls and not tokenizer.response_template:
+        raise UsageError(
+            f"It is not known how {base_model} writes a tool call. Add a `response_template` to "
+            "its tokenizer_config.json, or set rollouts.actions=reply."
+        )
+    return tokenizer

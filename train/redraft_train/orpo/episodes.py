@@ -1,0 +1,164 @@
+"""Plays a step's episodes on the core loop. Each step is stored as a run for each track."""
+
+import math
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from redraft_core.batch import Batch
+from redraft_core.client import ChatClient
+from redraft_core.files import checksum, write_json
+from redraft_core.loop import Loop
+from redraft_core.messages import Message
+from redraft_core.protocols import JUDGE_ERROR, Model, Origin, Task
+from redraft_core.record import Trajectory, replay
+from redraft_core.run import MANIFEST, Case, Result, cases
+from redraft_core.settings import AGENT, USER, RunSettings
+from redraft_core.together import for_each
+from redraft_tasks.tools.conditions import under, varied
+from redraft_tasks.tools.task import ToolTask, skill_text
+from redraft_train.job import EPISODES, Job
+from redraft_train.orpo.chat_tokens import ChatTokens
+from redraft_train.orpo.engines import engine_of
+from redraft_train.orpo.policy import Policy, Sampler, tokens_of
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo.tasks import Lesson, lessons_of_step, open_lessons
+
+
+class Played(NamedTuple):
+    prompt: list[int]
+    completion: list[int]
+    mask: list[int]
+    """1 on the tokens that the policy sampled."""
+    reward: float
+    """NaN if the episode was lost."""
+    is_noisy: bool
+    skill_prompt: list[int] | None = None
+    trouble: str = ""
+
+
+class _StepRun(Batch):
+    policy: Callable[[Case, Trajectory], Model]
+
+    async def play(self, case: Case, roles: Mapping[str, Model]) -> Result:
+        """A failure of the machinery gets a second try."""
+        result = case.result()
+        for _ in range(2):
+            if result is None or result.status == "failed":
+                result = await self._run_case(case, roles)
+        assert result
+        return result
+
+    def _open(self, case: Case, models: Mapping[str, Model]) -> Loop:
+        loop = super()._open(case, models)
+        loop.models = {**models, AGENT: self.policy(case, loop.state)}
+        return loop
+
+
+@dataclass
+class Episodes:
+    job: Job
+    settings: OrpoSettings
+    folder: Path
+    tokenizer: Any
+    lessons: Sequence[Lesson]
+    roles: Mapping[str, Model]
+    portal: BlockingPortal
+
+    def play(self, trainer: Any) -> list[Played]:
+        """This rank's share of the step's episodes, which lie in order, group by group."""
+        args, sampler = trainer.args, Sampler()
+        chat = ChatTokens(self.tokenizer, self.settings.template_kwargs, trainer.eos_token_ids)
+        planned = self._plan(trainer.state.global_step, chat, sampler, args.process_index == 0)
+        size = len(planned) // args.world_size
+        share = planned[args.process_index * size :][:size]
+        played: dict[Case, Played] = {}
+
+        async def work(each: tuple[_StepRun, Case]) -> None:
+            run, case = each
+            result = await run.play(case, self.roles)
+            played[case] = self._read(run.tasks[case.task], case, result, chat)
+
+        at_once = share[0][0].settings.concurrency
+        with engine_of(trainer) as engine:
+            running = self.portal.start_task_soon(for_each, share, work, min(size, at_once))
+            sampler.serve(engine, running)
+            running.result()
+        return [played[case] for _, case in share]
+
+    def _plan(
+        self, step: int, chat: ChatTokens, sampler: Sampler, is_lead: bool
+    ) -> list[tuple[_StepRun, Case]]:
+        settings, by_track = self.settings, defaultdict(list)
+        for lesson in lessons_of_step(self.lessons, step, settings):
+            by_track[lesson.track].append(lesson)
+        planned: list[tuple[_StepRun, Case]] = []
+        for track, lessons in by_track.items():
+            own = lessons[0].settings.model_copy(update={"model": f"step-{step + 1}"})
+            tasks = [self._with_noise(each.task, own, step) for each in lessons]
+            home = self.folder / f"step-{step + 1}" / track
+            run = _StepRun({track: tasks}, own, home, Origin(None, self.job.stand_in))
+
+            def policy(
+                case: Case, state: Trajectory, most: int | None = own.max_output_tokens
+            ) -> Model:
+                seed = checksum([settings.seed, step, case.task.track, case.task.id, case.seed])
+                return Policy(state, chat, sampler, settings.max_length, most, seed)
+
+            run.policy = policy
+            if is_lead:
+                write_json(home / MANIFEST, run.manifest)
+            planned += [(run, case) for case in cases(home, run.manifest)]
+        return planned
+
+    def _with_noise(self, task: Task, own: RunSettings, step: int) -> Task:
+        if not isinstance(task, ToolTask):
+            return task
+        (noisy,) = under([task], own.conditions[0], own)
+        seed = int(checksum([own.noise_seed, self.settings.seed, step])[:12], 16)
+        clean = self.settings.group_size - self.settings.noisy_episodes
+        return varied(task, adversity=replace(noisy.adversity, seed=seed, clean_seeds=clean))
+
+    def _read(self, task: Task, case: Case, result: Result, chat: ChatTokens) -> Played:
+        trajectory = replay(case.folder)[0]
+        turns, grade = tokens_of(trajectory), result.selected_grade(result.budget)
+        is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
+        is_unjudged = grade is not None and grade.status == JUDGE_ERROR
+        if result.status == "failed" or is_unjudged or not turns:
+            why = result.ending if turns or result.status == "failed" else "it passes max_length"
+            trouble = f"{task.id}: {grade.message if grade and is_unjudged else why}"
+            filler = [chat.stops[0]]
+            return Played(filler, filler, [0], math.nan, is_noisy, trouble=trouble)
+        ids = [token for each in turns for token in each.given + each.sampled]
+        mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
+        start, taught = len(turns[0].given), None
+        if isinstance(task, ToolTask) and (skills := self.job.skills.get(task.environment)):
+            system, *rest = takewhile(lambda m: m.role != "assistant", trajectory.messages)
+            system = Message("system", system.content + skill_text(skills))
+            taught = chat.opening([system, *rest], trajectory.tools)
+        reward = result.score(result.budget) / 100
+        return Played(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)
+
+
+@contextmanager
+def open_episodes(
+    job: Job, settings: OrpoSettings, folder: Path, tokenizer: Any
+) -> Iterator[Episodes]:
+    tracks = {place: RunSettings.parse(each) for place, each in job.tracks.items()}
+
+    @asynccontextmanager
+    async def opened() -> AsyncIterator[tuple[list[Lesson], dict[str, Model]]]:
+        async with AsyncExitStack() as stack:
+            roles: dict[str, Model] = {}
+            if user := next((t.roles[USER] for t in tracks.values() if USER in t.roles), None):
+                roles[USER] = await stack.enter_async_context(ChatClient(user))
+            yield await open_lessons(tracks, stack), roles
+
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:
+        yield Episodes(job, settings, folder / EPISODES, tokenizer, *parts, portal)

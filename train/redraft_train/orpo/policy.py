@@ -1,0 +1,74 @@
+"""The weights in training, as a model of the core loop."""
+
+import asyncio
+import queue
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from redraft_core import clock
+from redraft_core.files import checksum
+from redraft_core.protocols import ContextOverflow, Reply, Request, Tokens, Usage
+from redraft_core.record import Trajectory
+from redraft_core.settings import AGENT
+from redraft_train.orpo.chat_tokens import ChatTokens
+from redraft_train.orpo.engines import Draw, Engine
+
+_QUIET_SECONDS = 0.25
+
+
+class Sampler:
+    """Episodes run in another thread, where no time limit on a tool runs out during a batch."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.SimpleQueue[tuple[Draw, Future[list[int]]]] = queue.SimpleQueue()
+
+    async def sample(self, draw: Draw) -> list[int]:
+        self._waiting.put((draw, reply := Future[list[int]]()))
+        with clock.stopped():
+            return await asyncio.wrap_future(reply)
+
+    def serve(self, engine: Engine, until: Future[Any]) -> None:
+        while not until.done():
+            batch = []
+            with suppress(queue.Empty):
+                while True:
+                    batch.append(self._waiting.get(timeout=_QUIET_SECONDS))
+            if batch := [each for each in batch if each[1].set_running_or_notify_cancel()]:
+                draws, replies = zip(*batch, strict=True)
+                for reply, sampled in zip(replies, engine(draws), strict=True):
+                    reply.set_result(sampled)
+
+
+def tokens_of(trajectory: Trajectory) -> list[Tokens]:
+    replies = (call.reply for _, call in trajectory.calls if call.role == AGENT)
+    return [reply.tokens for reply in replies if reply.tokens]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Of one episode, whose record holds the ids so far."""
+
+    trajectory: Trajectory
+    chat: ChatTokens
+    sampler: Sampler
+    max_length: int
+    max_reply: int | None
+    seed: str
+
+    async def answer(self, request: Request) -> Reply:
+        earlier, shown = tokens_of(self.trajectory), (request.messages, request.tools)
+        given = (
+            self.chat.bridge(*shown, earlier[-1].sampled[-1])
+            if earlier
+            else self.chat.opening(*shown)
+        )
+        prompt = [token for each in earlier for token in each.given + each.sampled] + given
+        if (room := self.max_length - len(prompt)) < 1:
+            raise ContextOverflow
+        seed = int(checksum([self.seed, len(earlier)])[:12], 16)
+        sampled = await self.sampler.sample(Draw(prompt, min(room, self.max_reply or room), seed))
+        message = self.chat.read(prompt, sampled, request.tools)
+        usage, is_cut_off = Usage(len(prompt), len(sampled)), sampled[-1] not in self.chat.stops
+        return Reply(message, usage, is_cut_off, Tokens(given, sampled))

@@ -1,0 +1,67 @@
+"""Settings for On-Policy Reflective Policy Optimization."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+
+from redraft_core.settings import RunSettings
+from redraft_train.settings import TrainSettings
+
+_NOT_IN_ROLLOUTS = {
+    **dict.fromkeys(["model", "base_url", "api", "api_key_env"], "The model in training plays."),
+    **dict.fromkeys(["compact_at", "control"], "An episode must be one growing context."),
+    **dict.fromkeys(["seeds", "independent_budgets"], "Set group_size."),
+    "conditions": "Set noisy_share.",
+    "skills": "No episode sees a skill. Give the library as --skills.",
+    "extra_body": "Only temperature and top_p shape the sampling.",
+    "spending_cap": "A training keeps no spending cap.",
+}
+
+
+class OrpoSettings(TrainSettings):
+    steps: PositiveInt = 100
+    """Updates, each on `batch_size` new episodes."""
+    group_size: Annotated[int, Field(ge=2)] = 8
+    """Episodes on one task, whose rewards are compared."""
+    noisy_share: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """The part of a tool task's group that meets the noise in `rollouts`."""
+    kl_weight: NonNegativeFloat = 0.01
+    distillation_weight: NonNegativeFloat = 0.01
+    gate_sharpness: NonNegativeFloat = 5
+    """0 distils without the gate."""
+    generation_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    """The share of each GPU that vLLM takes while episodes are played."""
+    rollouts: RunSettings = RunSettings()
+    """As the flags of `synth rollouts`."""
+
+    @field_validator("rollouts")
+    @classmethod
+    def _playable(cls, rollouts: RunSettings) -> RunSettings:
+        for key in _NOT_IN_ROLLOUTS.keys() & rollouts.model_dump(exclude_defaults=True).keys():
+            raise ValueError(f"'{key}' does not belong here. {_NOT_IN_ROLLOUTS[key]}")
+        if rollouts.temperature == 0:
+            raise ValueError("at temperature 0, the episodes of a group could not differ.")
+        return rollouts
+
+    @model_validator(mode="after")
+    def _groups_are_whole(self) -> Self:
+        if self.batch_size % self.group_size:
+            raise ValueError("batch_size counts episodes, and must be a multiple of group_size.")
+        if self.noisy_share and not self.noisy_episodes:
+            raise ValueError("noisy_share of group_size rounds to no episode. Raise one, or set 0.")
+        return self
+
+    @property
+    def groups(self) -> int:
+        return self.batch_size // self.group_size
+
+    @property
+    def noisy_episodes(self) -> int:
+        return round(self.group_size * self.noisy_share)
+
+    @property
+    def sampled_with(self) -> dict[str, Any]:
+        return {
+            "temperature": self.rollouts.temperature or 1.0,
+            "top_p": self.rollouts.top_p or 1.0,
+        }

@@ -1,0 +1,121 @@
+"""The tasks that a model is reinforced on, and which of them each step takes."""
+
+import asyncio
+import random
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from redraft_core.console import say
+from redraft_core.errors import UsageError
+from redraft_core.files import checksum
+from redraft_core.protocols import Task
+from redraft_core.run import TaskEntry
+from redraft_core.settings import USER, RunSettings, defining
+from redraft_tasks.tools.conditions import skills_for
+from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.tracks import benchmark_of, find_track, open_track
+from redraft_train.job import EPISODES, Contents, Job, saved_steps
+from redraft_train.orpo.chat_tokens import reading_tokenizer
+from redraft_train.orpo.settings import OrpoSettings
+
+
+class Lesson(NamedTuple):
+    track: str
+    task: Task
+    settings: RunSettings
+
+
+async def open_lessons(tracks: Mapping[str, RunSettings], stack: AsyncExitStack) -> list[Lesson]:
+    lessons = []
+    for place, settings in tracks.items():
+        track = find_track(place, settings)
+        tasks = await stack.enter_async_context(open_track(track, settings))
+        lessons += [Lesson(track.name, task, settings) for task in tasks]
+    return lessons
+
+
+def lessons_of_step(lessons: Sequence[Lesson], step: int, settings: OrpoSettings) -> list[Lesson]:
+    """Each pass takes the tasks in a new order, and leaves out those that fill no whole step."""
+    epoch, place = divmod(step, len(lessons) // settings.groups)
+    order = random.Random(f"{settings.seed} {epoch}").sample(lessons, len(lessons))
+    return order[place * settings.groups :][: settings.groups]
+
+
+@dataclass
+class Tasks:
+    """What `train` needs to know of them."""
+
+    tracks: Mapping[str, RunSettings]
+    """By folder."""
+    library: Path | None
+    settings: OrpoSettings
+    scratch = EPISODES
+
+    @cached_property
+    def checksum(self) -> str:
+        tasks = [(each.track, each.task.checksum, each.task.prompts) for each in self._lessons]
+        played = [defining(each.model_dump(mode="json")) for each in self.tracks.values()]
+        return checksum([tasks, played, self._skills])
+
+    def prepare(self, folder: Path, begun: Job | None) -> Contents:
+        settings, tasks = self.settings, [each.task for each in self._lessons]
+        reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
+        if len(tasks) < settings.groups:
+            raise UsageError(
+                f"A step needs {settings.groups} tasks (batch_size over group_size), and there "
+                f"are {len(tasks)}. Add tasks, or lower batch_size."
+            )
+        if len(tasks) > (met := settings.steps * settings.groups):
+            say(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
+        # The step after the saved one keeps its episodes, whose weights are those to be loaded.
+        for step in (folder / EPISODES).glob("step-*"):
+            if int(step.name.removeprefix("step-")) > max(saved_steps(folder), default=0) + 1:
+                shutil.rmtree(step)
+        users = any(each.user_noise and USER not in each.roles for each in self.tracks.values())
+        return Contents(
+            steps=settings.steps,
+            counts={"tasks": len(tasks)},
+            trained_on=tuple(sorted({task.source for task in tasks})),
+            stand_in="reinforced against a rule-based stand-in for the user" if users else None,
+            tracks={place: each.model_dump(mode="json") for place, each in self.tracks.items()},
+            skills=self._skills,
+        )
+
+    @cached_property
+    def _lessons(self) -> list[Lesson]:
+        async def opened() -> list[Lesson]:
+            async with AsyncExitStack() as stack:
+                return await open_lessons(self.tracks, stack)
+
+        lessons = asyncio.run(opened())
+        for track, task, _ in lessons:
+            if name := benchmark_of(TaskEntry.of(track, task, "")):
+                raise UsageError(
+                    f"{task.id} belongs to the benchmark {name}, and is not trained on."
+                )
+            if isinstance(task, ToolTask) and task.folder.spec.split == "evaluation":
+                raise UsageError(f"{task.id} is in the split `evaluation`, and is not trained on.")
+        for (track, name), count in Counter((each.track, each.task.id) for each in lessons).items():
+            if count > 1:
+                raise UsageError(f"Two folders named {track} hold {name}. Rename one.")
+        return lessons
+
+    @cached_property
+    def _skills(self) -> dict[str, list[str]]:
+        tasks = [each.task for each in self._lessons if isinstance(each.task, ToolTask)]
+        if not (tasks and self.settings.distillation_weight):
+            if self.library:
+                say("Note: no skill is distilled, which needs tool tasks and distillation_weight.")
+            return {}
+        if not self.library:
+            raise UsageError(
+                "Give --skills, a library from `synth skills`. Or train without: "
+                "--set distillation_weight=0."
+            )
+        return {name: list(own) for name, own in skills_for(tasks, self.library).items() if own}

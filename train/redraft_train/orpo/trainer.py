@@ -1,0 +1,206 @@
+"""TRL's GRPO trainer, with the core loop's episodes and our loss. It overrides private methods."""
+
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+import transformers
+from accelerate.utils import gather_object
+from datasets import Dataset
+from trl import GRPOConfig, GRPOTrainer
+from trl.trainer.utils import pad
+
+from redraft_core.console import say
+from redraft_core.errors import Failure
+from redraft_train.orpo.episodes import Played
+from redraft_train.orpo.loss import advantages, terms
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.trainer import BaseTrainer, lora_config
+
+MOST_LOST = 0.1
+"""The share of a step's episodes. One always may be."""
+
+
+def grpo_arguments(settings: OrpoSettings, shared: dict[str, Any]) -> Any:
+    return GRPOConfig(
+        **shared,
+        **settings.sampled_with,
+        num_generations=settings.group_size,
+        beta=settings.kl_weight,
+        disable_dropout=True,
+        # Or the reference would spread over all visible GPUs.
+        model_init_kwargs=None if shared["use_cpu"] else {"device_map": None},
+        use_vllm=not shared["use_cpu"],
+        vllm_mode="colocate",
+        vllm_enable_sleep_mode=True,
+        vllm_gpu_memory_utilization=settings.generation_memory,
+        vllm_max_model_length=settings.max_length,
+        vllm_importance_sampling_correction=False,
+    )
+
+
+class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
+    def __init__(
+        self,
+        model: Any,
+        arguments: Any,
+        settings: OrpoSettings,
+        tokenizer: Any,
+        play: Callable[[Any], list[Played]],
+        callbacks: Sequence[Any] = (),
+    ) -> None:
+        self._settings, self._play = settings, play
+        self._sums: dict[str, float] = defaultdict(float)
+        os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+        super().__init__(
+            model,
+            self._rewards,
+            arguments,
+            # `play` chooses the tasks by the step's number.
+            Dataset.from_dict({"prompt": [""] * (settings.steps * settings.groups)}),
+            processing_class=tokenizer,
+            callbacks=list(callbacks),
+            peft_config=lora_config(settings),
+            rollout_func=self._roll_out,
+        )
+        self.remove_callback(transformers.PrinterCallback)
+
+    def _roll_out(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
+        self._began = time.perf_counter()
+        self._played = played = self._play(self)
+        self._sums["rollout_seconds"] = time.perf_counter() - self._began
+        return {
+            "prompt_ids": [each.prompt for each in played],
+            "completion_ids": [each.completion for each in played],
+            "env_mask": [each.mask for each in played],
+            "logprobs": None,
+        }
+
+    def _rewards(self, **_: Any) -> list[float]:
+        """For TRL, whose advantages are replaced."""
+        return [each.reward for each in self._played]
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        batch, played = super()._generate_and_score_completions(inputs), self._played
+        brief = [
+            (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.trouble) for p in played
+        ]
+        rewards, noisy, taught, sampled, troubles = zip(*gather_object(brief), strict=True)
+        self._tolerate(list(filter(None, troubles)))
+        groups = torch.tensor(rewards, dtype=torch.float64).view(-1, self._settings.group_size)
+        found, differing = torch.zeros_like(groups), 0
+        for group, row in zip(groups, found, strict=True):
+            if len(known := group[~group.isnan()].unique()) > 1:
+                row[~group.isnan()] = advantages(group[~group.isnan()])
+            differing += len(known) > 1
+        self._counted, self._taught = len(rewards) - sum(map(bool, troubles)), sum(taught)
+        self._outcome = _mean_rewards(rewards, noisy) | {
+            "differing_groups": differing / len(groups),
+            "lost_episodes": len(rewards) - self._counted,
+            "sampled_tokens": sum(sampled),
+        }
+        own = found.flatten()[self.args.process_index * len(played) :][: len(played)]
+        prompts = [torch.tensor(each.skill_prompt or each.prompt) for each in played]
+        added = {
+            "advantages": own.float(),
+            "has_skill": torch.tensor([bool(each.skill_prompt) for each in played]),
+            "skill_ids": pad(prompts, self._tokenizer.pad_token_id, "left"),
+            "skill_mask": pad([torch.ones_like(each) for each in prompts], 0, "left"),
+        }
+        return batch | {name: each.to(self.accelerator.device) for name, each in added.items()}
+
+    def _tolerate(self, troubles: Sequence[str]) -> None:
+        """What the machinery lost is no reward, and no part of its group."""
+        size = self._settings.batch_size
+        said = f"{len(troubles)} of {size} episodes were lost, such as {next(iter(troubles), '')}"
+        if len(troubles) > max(1, MOST_LOST * size):
+            raise Failure("training", f"{said.rstrip('.')}. The same command resumes.")
+        if troubles and self.args.process_index == 0:
+            say(f"Warning: {said.rstrip('.')}.")
+
+    def _compute_loss(self, model: Any, inputs: Any) -> Any:
+        """This micro-batch's share of the mean over all ranks' trajectories."""
+        settings, skill_logp = self._settings, None
+        if self._taught:  # On every rank alike, as ZeRO-3 needs.
+            began = self._now()
+            with torch.no_grad():
+                skill_logp = self._score(self.model, inputs, "skill")
+            self._sums["skill_seconds"] += self._now() - began
+        logp = self._score(model, inputs, "prompt")
+        found = terms(
+            logp,
+            logp,  # There is one update on each batch, so the ratio is 1.
+            inputs.get("ref_per_token_logps", logp),
+            logp if skill_logp is None else skill_logp,
+            inputs["advantages"],
+            inputs["completion_mask"] * inputs["tool_mask"],
+            inputs["has_skill"],
+            settings.gate_sharpness,
+        )
+        for name, values in found._asdict().items():
+            self._sums[name] += values.sum().item()
+        losses = found.weighted(settings.kl_weight, settings.distillation_weight)
+        return losses.sum() * self.args.world_size / self._counted
+
+    def _score(self, model: Any, inputs: Any, prompt: str) -> Any:
+        ids, mask = (
+            torch.cat([inputs[f"{prompt}_{part}"], inputs[f"completion_{part}"]], 1)
+            for part in ("ids", "mask")
+        )
+        kept = inputs["completion_ids"].shape[1]
+        return self._get_per_token_logps_and_entropies(model, ids, mask, kept)[0]
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, ids: Any, mask: Any, kept: int, batch_size: int | None = None, **_: Any
+    ) -> tuple[Any, None, None]:
+        """TRL pads to the longest episode of the rank. Each micro-batch needs only its own."""
+        found = []
+        for rows, shown in zip(
+            *(each.split(batch_size or len(ids)) for each in (ids, mask)), strict=True
+        ):
+            used = shown.any(0).nonzero()
+            start, end = int(used[0]), int(used[-1]) + 1
+            spare, trimmed = ids.shape[1] - end, (rows[:, start:end], shown[:, start:end])
+            logp = super()._get_per_token_logps_and_entropies(model, *trimmed, kept - spare)[0]
+            found.append(torch.nn.functional.pad(logp, (0, spare)))
+        return torch.cat(found), None, None
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" not in logs:
+            return
+        ranks, sums = gather_object([dict(self._sums)]), self._sums
+        total = {name: sum(each.get(name, 0) for each in ranks) for name in sums}
+        logs |= self._outcome | {"policy_term": total["policy"] / self._counted}
+        if self._settings.kl_weight:
+            logs["kl"] = total["kl"] / self._counted
+        if self._taught:
+            logs["distillation_term"] = total["distillation"] / self._counted
+            logs["gate"] = total["gate"] / self._taught
+        logs |= {name: sums[name] for name in ("rollout_seconds", "skill_seconds")}
+        logs["seconds"] = self._now() - self._began
+        sums.clear()
+        self._metrics["train"].clear()
+        self.note(logs)
+
+    def _now(self) -> float:
+        if self.args.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def create_model_card(self, **_: Any) -> None:
+        """The export writes ours."""
+
+    def _send_telemetry(self) -> None:
+        """TRL would tell Hugging Face of the training."""
+
+
+def _mean_rewards(rewards: Sequence[float], noisy: Sequence[bool]) -> dict[str, float]:
+    known = [pair for pair in zip(rewards, noisy, strict=True) if not math.isnan(pair[0])]
+    kinds = {"reward": (False, True), "reward_clean": (False,), "reward_noisy": (True,)}
+    chosen = {name: [r for r, is_noisy in known if is_noisy in own] for name, own in kinds.items()}
+    return {name: fmean(each) for name, each in chosen.items() if each}

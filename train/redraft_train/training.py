@@ -1,0 +1,232 @@
+"""Any training: checks the inputs, plans, trains or resumes, and exports."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_extra
+from redraft_core.children import in_child
+from redraft_core.console import say
+from redraft_core.errors import UsageError, require_extra
+from redraft_core.files import (
+    claim,
+    differences,
+    refuse_changes,
+    write_json,
+)
+from redraft_core.model_config import read_object, text_config
+from redraft_core.tracking import require_wandb
+from redraft_core.weights import fingerprint
+from redraft_train.base_models import base_config, base_label, find_base
+from redraft_train.export.folder import export_step
+from redraft_train.export.names import match_weights
+from redraft_train.job import (
+    ADAPTER,
+    JOB,
+    LOGS,
+    TOKENS,
+    Contents,
+    Job,
+    Precision,
+    definition,
+    read_job,
+    saved_steps,
+)
+from redraft_train.launch import (
+    Ranks,
+    forget_failure,
+    is_under_launcher,
+    launch,
+    record_failure,
+    visible_gpus,
+)
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.plan.architecture import empty_model
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import this_machine
+from redraft_train.plan.text import describe
+from redraft_train.settings import TrainSettings
+
+
+class Material(Protocol):
+    """What a training learns from."""
+
+    scratch: str
+    """The folder for what follows from it, which a training that starts afresh removes."""
+
+    @property
+    def settings(self) -> TrainSettings: ...
+
+    @property
+    def checksum(self) -> str: ...
+
+    def prepare(self, folder: Path, begun: Job | None) -> Contents: ...
+
+
+def train(material: Material, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
+    """The lead's part. Raises KeyboardInterrupt once a termination has saved its step."""
+    settings = material.settings
+    _begun_job(folder, settings, material.checksum)
+    if info := read_info(folder):
+        return info
+    check_settings(settings)
+    ranks, is_new = (ranks or Ranks()).resolved(settings), not folder.exists()
+    try:
+        with claim(folder):
+            # Other nodes may have begun their logs.
+            if not read_job(folder) and set(folder.glob("[!.]*")) - {folder / LOGS}:
+                raise UsageError(f"{folder} already holds other files. Use another --save-path.")
+            if not _is_trained(folder):
+                with _telling_other_nodes(folder, ranks):
+                    _prepare(material, folder, ranks)
+                _train(folder, settings, ranks)
+            return _export(folder, settings)
+    except UsageError:
+        _leave_no_trace(folder, is_new)
+        raise
+
+
+def follow(material: Material, folder: Path, ranks: Ranks) -> None:
+    """The part of every other node, or of every other rank under the user's launcher."""
+    settings = material.settings
+    _begun_job(folder, settings, material.checksum)
+    if not (read_info(folder) or _is_trained(folder)):
+        check_settings(settings)
+        ranks = ranks.resolved(settings)
+        if not is_under_launcher():
+            say("Waiting for node 0, which prepares the job and shows its progress.")
+        _train(folder, settings, ranks)
+
+
+@contextmanager
+def _telling_other_nodes(folder: Path, ranks: Ranks) -> Iterator[None]:
+    forget_failure(folder)
+    try:
+        yield
+    except (Exception, KeyboardInterrupt) as error:
+        if ranks.nodes > 1:
+            record_failure(folder, error)
+        raise
+
+
+def check_settings(settings: TrainSettings) -> None:
+    require_train_extra()
+    if settings.zero_stage:
+        require_extra("train", "ZeRO's stages, which run on Linux,", "deepspeed")
+    if isinstance(settings, OrpoSettings) and visible_gpus():
+        require_extra("serve", "Episodes on a GPU", "vllm")
+    if settings.wandb_project:
+        require_wandb()
+    config = base_config(settings.base_model)
+    if "quantization_config" in config:
+        raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")
+    most = text_config(config).get("max_position_embeddings", sys.maxsize)
+    if settings.max_length > most:
+        raise UsageError(f"max_length is above the {most} tokens that {settings.base_model} takes.")
+
+
+def check_gpus(settings: TrainSettings) -> None:
+    """Before the weights are fetched, and in a child, whose GPU memory is then free again."""
+    if visible_gpus():
+        from redraft_train.kernels import check_kernels
+
+        in_child("kernel check", partial(check_kernels, settings))
+
+
+def _begun_job(folder: Path, settings: TrainSettings, data_checksum: str) -> Job | None:
+    """Refuses another job. Until a step is saved there is nothing to lose, and all may change."""
+    if not (job := read_job(folder)) or not (saved_steps(folder) or read_info(folder)):
+        return None
+    refuse_changes(folder, differences(job.definition, definition(settings, data_checksum)))
+    return job
+
+
+def _is_trained(folder: Path) -> bool:
+    job = read_job(folder)
+    return job is not None and job.steps in saved_steps(folder)
+
+
+def _prepare(material: Material, folder: Path, ranks: Ranks) -> None:
+    settings = material.settings
+    begun = _begun_job(folder, settings, material.checksum)
+    check_gpus(settings)
+    dtype: Precision = "bfloat16" if visible_gpus() else "float32"
+    if begun:
+        # ZeRO's shards fit only the ranks that wrote them.
+        before = {
+            "dtype": begun.dtype,
+            "ranks": begun.ranks if settings.zero_stage else ranks.total,
+        }
+        refuse_changes(folder, differences(before, {"dtype": dtype, "ranks": ranks.total}))
+    else:
+        shutil.rmtree(folder / material.scratch, ignore_errors=True)
+    contents = material.prepare(folder, begun)
+    _check_plan(settings, contents.lengths, folder, ranks)
+    base = begun.base() if begun else find_base(settings.base_model)
+    # Or a base that cannot be written back would fail only once it is trained.
+    tensors = empty_model(read_object(base / "config.json")).state_dict()
+    match_weights(base, {name: tuple(tensor.shape) for name, tensor in tensors.items()})
+    earlier = read_info(base)  # What the base has seen is not held out either.
+    job = Job(
+        method="orpo" if isinstance(settings, OrpoSettings) else "sft",
+        settings=settings.model_dump(mode="json"),
+        data_checksum=material.checksum,
+        base_folder=str(base),
+        base_weights=fingerprint(base),
+        ranks=ranks.total,
+        dtype=dtype,
+        steps=contents.steps,
+        stand_in="; ".join(filter(None, [base_label(settings.base_model), contents.stand_in]))
+        or None,
+        trained_on=tuple(sorted({*contents.trained_on, *(earlier.trained_on if earlier else ())})),
+        counts=contents.counts,
+        tracks=contents.tracks,
+        skills=contents.skills,
+    )
+    write_json(folder / JOB, job)
+
+
+def _check_plan(
+    settings: TrainSettings, lengths: Sequence[int], folder: Path, ranks: Ranks
+) -> None:
+    plan = make_plan(settings, this_machine(ranks.gpus or 1, ranks.nodes, folder), lengths)
+    say(describe(plan))
+    if not plan.fits and settings.check_memory:
+        raise UsageError(
+            "By the plan above, this training does not fit. Make a change that it suggests, "
+            "or try anyway with --set check_memory=false."
+        )
+
+
+def _train(folder: Path, settings: TrainSettings, ranks: Ranks) -> None:
+    if is_under_launcher() or (ranks.total == 1 and not settings.zero_stage):
+        from redraft_train.rank import run_rank  # Importing torch takes seconds.
+
+        run_rank(folder, is_distributed=is_under_launcher())
+    else:
+        launch(folder, ranks)
+    if ranks.is_lead and not _is_trained(folder):  # A signal reached only the ranks.
+        raise KeyboardInterrupt
+
+
+def _export(folder: Path, settings: TrainSettings) -> CheckpointInfo:
+    last = max(saved_steps(folder))
+    if settings.lora_rank:
+        export_step(folder, last, folder / ADAPTER, adapter=True)
+    info = export_step(folder, last, folder)
+    shutil.rmtree(folder / TOKENS, ignore_errors=True)
+    return info
+
+
+def _leave_no_trace(folder: Path, is_new: bool) -> None:
+    """Of a training that was refused before it began."""
+    with suppress(UsageError, OSError), claim(folder):
+        if not (folder / JOB).exists():
+            shutil.rmtree(folder / TOKENS, ignore_errors=True)
+            (folder / ".lock").unlink()
+            if is_new:
+                folder.rmdir()
