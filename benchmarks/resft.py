@@ -10,12 +10,18 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
 STEPS = 300
-NOISE = ("--noise", "0.4", "--faults", "all,lost_reply=16,outage=3,wrong=2")
+RATE, FAULTS = 0.4, "all,lost_reply=16,outage=3,wrong=2"
+NOISE = "--noise", RATE, "--faults", FAULTS
+EVALUATION = (
+    *(*NOISE, "--calls-per-round", 10, "--max-output-tokens", 64),
+    *("--concurrency", 24, "--temperature", 0, "--seeds", 2),
+)
 POLICY = ("--model", "rule-based-hasty")
 # How transformers' server reads a reply that follows smollm2_tools.jinja.
 RESPONSE_TEMPLATE = {
@@ -47,30 +53,32 @@ def with_tool_template(folder):
     return folder
 
 
-def main(home):
-    def redraft(*words, to):
-        command = [sys.executable, "-m", "redraft", *map(str, words), "--save-path", to]
-        subprocess.run(command, check=True, cwd=home)
+def redraft(home, *words, to):
+    command = [sys.executable, "-m", "redraft", *map(str, words), "--save-path", to]
+    subprocess.run(command, check=True, cwd=home)
 
+
+def as_overrides(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def main(home):
+    run = partial(redraft, home)
     home.mkdir(parents=True, exist_ok=True)
     base = with_tool_template(home / "base")
-    redraft(
-        "synth", "tasks", "--builtin", "--environments", "billing", "--variants", 240, to="tasks"
-    )
-    redraft("synth", "skills", "tasks", *NOISE, "--n", 30, "--trial-seeds", 4, to="skills")
-    redraft("synth", "rollouts", "tasks", *POLICY, to="rollouts")
-    redraft("synth", "dataset", "rollouts", to="data/clean")
-    redraft("synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
-    redraft("synth", "dataset", "data/resft/runs/own", to="data/noisy")
+    run("synth", "tasks", "--builtin", "--environments", "billing", "--variants", 240, to="tasks")
+    run("synth", "skills", "tasks", *NOISE, "--n", 30, "--trial-seeds", 4, to="skills")
+    run("synth", "rollouts", "tasks", *POLICY, to="rollouts")
+    run("synth", "dataset", "rollouts", to="data/clean")
+    run("synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
+    run("synth", "dataset", "data/resft/runs/own", to="data/noisy")
     arms = "clean", "resft", "noisy"
     for arm in arms:
         rows = json.loads((home / "data" / arm / "dataset.json").read_text())["rows"]["train"]
-        settings = f"base_model={base}", "drop_reasoning=true", f"epochs={(STEPS - 0.5) / rows}"
-        overrides = [word for each in (*settings, "save_steps=50") for word in ("--set", each)]
-        redraft("train", "sft", "smollm2-135m-lora", "--dataset", f"data/{arm}", *overrides, to=arm)
-    limits = "--calls-per-round", 10, "--max-output-tokens", 64, "--concurrency", 24
-    sampling = "--temperature", 0, "--seeds", 2
-    redraft("eval", "tasks", "--checkpoint", *arms, *NOISE, *limits, *sampling, to="eval")
+        settings = {"base_model": base, "drop_reasoning": True, "epochs": (STEPS - 0.5) / rows}
+        overrides = as_overrides(settings | {"save_steps": 50})
+        run("train", "sft", "smollm2-135m-lora", "--dataset", f"data/{arm}", *overrides, to=arm)
+    run("eval", "tasks", "--checkpoint", *arms, *EVALUATION, to="eval")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# Agent-Reflex's mining and ReSFT, by rule-based stand-ins and a tiny random model. It tests plumbing.
+# Agent-Reflex's mining, ReSFT and ORPO, by rule-based stand-ins and a tiny random model. It tests plumbing.
 train_tasks:
   environments: [billing, rooms, warehouse]
 eval_tasks:
@@ -17,6 +17,8 @@ resft:
 train:
   extends: tiny
   epochs: 1
+orpo:
+  extends: tiny-orpo
 serve:
   engine: transformers
 eval:

@@ -8,19 +8,20 @@ SMALL = (
     *("train_tasks.environments=billing", "eval_tasks.environments=billing"),
     *("eval_tasks.variants=4", "rollouts.n=10", "rollouts.seeds=2", "mining.trial_seeds=4"),
     *("eval.n=1", "eval.seeds=1", "eval.calls_per_round=1", "eval.max_output_tokens=8"),
+    *("orpo.steps=1", "orpo.rollouts.calls_per_round=1", "orpo.rollouts.max_output_tokens=8"),
 )
 
 
-def test_one_recipe_mines_samples_trains_and_evaluates_with_no_key():
+def test_one_recipe_mines_samples_trains_reinforces_and_evaluates_with_no_key():
     command = "run", "reflex", *(word for each in SMALL for word in ("--set", each))
     out, err = redraft(*command, "--save-path", "out", "--json")
     results = json.loads(out)["results"]
     assert {(r["model"], r["tools"]["condition"]) for r in results} == {
         (model, condition)
-        for model in ("base", "tuned")
+        for model in ("base", "tuned", "reinforced")
         for condition in ("clean", "tool-noise", "user-noise")
     }
-    assert all("rule-based" in r["stand_in"] for r in results if r["model"] == "tuned")
+    assert all("rule-based" in r["stand_in"] for r in results if r["model"] != "base")
     assert not any(r["failed"] or "not held out" in str(r["warnings"]) for r in results)
     assert "this shows the plumbing" in err
     assert read_lines("out/skills/skills.jsonl")[0]["skills"]
@@ -34,3 +35,9 @@ def test_one_recipe_mines_samples_trains_and_evaluates_with_no_key():
     assert "mining has changed" in changed[1]
     leaking = redraft(*command, "--set", "eval.split=all", "--until", "checks", status=2)
     assert "share billing/mining" in leaking[1]
+
+
+def test_the_8b_recipe_holds_all_three_stages():
+    resolved = json.loads(redraft("run", "agent-reflex-8b", "--dry-run")[0])
+    assert resolved["resft"]["policy"] in resolved["teachers"]
+    assert (resolved["train"]["batch_size"], resolved["orpo"]["batch_size"]) == (32, 512)

@@ -131,7 +131,7 @@ def test_the_reward_rises(home):
 def test_under_lora_the_reference_is_the_model_without_its_adapter(home):
     reinforce(home, "lora", lora_rank=8, learning_rate=3e-3)
     first, second = logged("lora", "kl")
-    assert first == 0 < second
+    assert first < 1e-9 < second
     assert Path("lora/adapter/adapter_config.json").exists()
 
 

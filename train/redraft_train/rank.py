@@ -32,6 +32,7 @@ from redraft_train.zero import start_deepspeed
 def run_rank(folder: Path, is_distributed: bool) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    torch.set_flush_denormal(True)  # Near a loss of 0, they can slow a CPU down.
     reuse_freed_memory()
     resist_gpu_fragmentation()
     with redirect_stdout(sys.stderr):  # DeepSpeed prints where results belong.
