@@ -25,7 +25,7 @@ def describe(log):
         sum(step[key] for step in log) for key in ("seconds", "skill_seconds", "rollout_seconds")
     )
     return (
-        f"{seconds:.0f} s; rewards differ in {fmean(s['differing_groups'] for s in log):.0%} of the "
+        f"{seconds:.0f} s; rewards differ in {fmean(s['differing_groups'] for s in log):.0%} of "
         f"groups; the skill pass adds {skill / (seconds - skill):.1%} to a step, and "
         f"{skill / (seconds - skill - playing):.1%} to its part after the episodes"
     )
@@ -36,7 +36,7 @@ def main(home):
     for arm, own in ARMS.items():
         redraft(home, "train", "orpo", "tiny-orpo", *inputs, *as_overrides(SETTINGS | own), to=arm)
         print(f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}")
-    models = "--checkpoint", "resft", "grpo", "orpo", "--conditions", "tool-noise"
+    models = "--checkpoint", "resft", "grpo", "orpo"
     redraft(home, "eval", "tasks", *models, *EVALUATION, to="eval-orpo")
 
 

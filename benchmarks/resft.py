@@ -1,7 +1,7 @@
-"""SmolLM2-135M under tool noise, after SFT on three datasets from one rule-based policy.
+"""SmolLM2-135M under tool noise, after SFT on two datasets from one rule-based policy.
 
-`clean` holds its episodes without noise, `noisy` those that passed under noise, and `resft` adds
-the recoveries. Each gets the same number of steps. The same command resumes.
+`clean` holds its episodes without noise, and `resft` those that passed under noise with the
+recoveries. Each gets the same number of steps. The same command resumes.
 
     .venv/bin/python benchmarks/resft.py FOLDER
 """
@@ -20,7 +20,7 @@ RATE, FAULTS = 0.4, "all,lost_reply=16,outage=3,wrong=2"
 NOISE = "--noise", RATE, "--faults", FAULTS
 EVALUATION = (
     *(*NOISE, "--calls-per-round", 10, "--max-output-tokens", 64),
-    *("--concurrency", 24, "--temperature", 0, "--seeds", 2),
+    *("--concurrency", 24, "--temperature", 0, "--seeds", 2, "--conditions", "tool-noise"),
 )
 POLICY = ("--model", "rule-based-hasty")
 # How transformers' server reads a reply that follows smollm2_tools.jinja.
@@ -71,8 +71,7 @@ def main(home):
     run("synth", "rollouts", "tasks", *POLICY, to="rollouts")
     run("synth", "dataset", "rollouts", to="data/clean")
     run("synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
-    run("synth", "dataset", "data/resft/runs/own", to="data/noisy")
-    arms = "clean", "resft", "noisy"
+    arms = "clean", "resft"
     for arm in arms:
         rows = json.loads((home / "data" / arm / "dataset.json").read_text())["rows"]["train"]
         settings = {"base_model": base, "drop_reasoning": True, "epochs": (STEPS - 0.5) / rows}
