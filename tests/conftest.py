@@ -12,7 +12,7 @@ from redraft_graders.cpp.judge import Judge
 from support import MockEndpoint
 
 _OURS = ("REDRAFT_", "DOCKER_", "MLE_", "AREX_", "SERPER_", "JINA_", "SEARXNG_", "HF_TOKEN")
-_OURS += ("MODEL_API_KEY", "JUDGE_API_KEY")
+_OURS += ("MODEL_API_KEY", "JUDGE_API_KEY", "BFCL_", "TAU2_", "SERPAPI_")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.

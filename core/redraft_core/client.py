@@ -11,7 +11,7 @@ from typing import Any, Self
 import aiohttp
 import msgspec
 
-from redraft_core import chat_api, responses_api
+from redraft_core import chat_api, responses_api, verbatim
 from redraft_core.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.http import (
     CONNECT_SECONDS,
@@ -62,10 +62,10 @@ class ChatClient:
         await self._session.close()
 
     async def answer(self, request: Request) -> Reply:
-        body = self._body(request)
+        body, wire = self._body(request), self._wire_for(request)
 
         async def persist() -> Reply:
-            post = partial(self._post, body, request.tools, self.endpoint.timeout)
+            post = partial(self._post, wire, body, request.tools, self.endpoint.timeout)
             return await self._persistence.send(post)
 
         try:
@@ -92,7 +92,8 @@ class ChatClient:
         body = self._body(Request([Message("user", "Reply with the word OK.")], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
         try:
-            return await briefly(self._post, body, tools, min(CHECK_SECONDS, self.endpoint.timeout))
+            seconds = min(CHECK_SECONDS, self.endpoint.timeout)
+            return await briefly(self._post, self._wire, body, tools, seconds)
         except ContextOverflow as overflow:
             raise UsageError(f"{self._url}: {overflow} Lower max_output_tokens.") from None
         except Refusal as refusal:
@@ -106,6 +107,9 @@ class ChatClient:
             return msgspec.convert(entry.get("redraft"), Origin)
         return None
 
+    def _wire_for(self, request: Request) -> Wire:
+        return verbatim if isinstance(request, verbatim.Verbatim) else self._wire
+
     def _body(self, request: Request) -> dict[str, Any]:
         limits = self._wire.ALLOWANCE_FIELDS
         fields = {
@@ -115,15 +119,17 @@ class ChatClient:
             limits[0]: self.endpoint.max_output_tokens,
             **self._wire.DEFAULTS,
             **(self.endpoint.extra_body or {}),
-            **self._wire.write(request),
+            **self._wire_for(request).write(request),
         }
         body = {key: value for key, value in fields.items() if value is not None}
         if request.max_tokens:
             body[next(filter(body.get, limits), limits[0])] = request.max_tokens
         return body
 
-    async def _post(self, body: dict[str, Any], tools: Sequence[Tool], seconds: float) -> Reply:
-        wire, data = self._wire, msgspec.json.encode(body)
+    async def _post(
+        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
+    ) -> Reply:
+        data = msgspec.json.encode(body)
         try:
             raw = await send(
                 self._session,

@@ -1,6 +1,6 @@
 """95% intervals for a mean over tasks, and for a mean of paired differences."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,20 +23,48 @@ def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None)
 
 def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """The widest gap that a cluster shows may also occur the other way round."""
-    sizes, sums = _clusters(gaps, sources)
+    return _of_gaps(*_clusters(gaps, sources), max(100, *map(abs, gaps)))
+
+
+def stratified(
+    values: Sequence[float],
+    sources: Sequence[str],
+    strata: Sequence[str],
+    weights: Mapping[str, float],
+    are_gaps: bool = False,
+) -> tuple[float, Interval]:
+    """A weighted mean of the strata's means, for scores from 0 to 100 or their differences."""
+    names, own, counts = np.unique(strata, return_inverse=True, return_counts=True)
+    means, shares = np.bincount(own, values) / counts, np.array([weights[n] for n in names])
+    centre = float(np.average(means, weights=shares))
+    # The strata are fixed, so the spread between them is no chance. Small ones hide their own
+    # spread too, and so keep it.
+    levelled = np.asarray(values) - np.where(counts >= ENOUGH_SOURCES, means - centre, 0)[own]
+    each = (shares / counts)[own]
+    levelled += centre - np.average(levelled, weights=each)
+    sizes, sums = _clusters(list(levelled), sources, each)
+    if are_gaps:
+        return centre, _of_gaps(sizes, sums, 100)
+    low, high = _padded(sizes, sums, 0, 100)
+    return centre, (max(0, low), min(100, high))
+
+
+def _of_gaps(sizes: Array, sums: Array, most: float) -> Interval:
     seen = (abs(sums) / np.maximum(sizes, sizes.mean())).max()
     widest = max(seen, _RARE_GAP) if seen else 100  # With no gap, it may be right against wrong.
     low, high = _padded(sizes, sums, -widest, widest)
-    most = max(100, *map(abs, gaps))
     return max(-most, low), min(most, high)
 
 
-def _clusters(values: Sequence[float], sources: Sequence[str] | None) -> tuple[Array, Array]:
+def _clusters(
+    values: Sequence[float], sources: Sequence[str] | None, weights: Array | None = None
+) -> tuple[Array, Array]:
     """Their sizes and their sums."""
     clusters = np.arange(len(values))
     if sources and len(set(sources)) >= ENOUGH_SOURCES:
         clusters = np.unique(sources, return_inverse=True)[1]
-    return np.bincount(clusters).astype(float), np.bincount(clusters, values)
+    weights = np.ones(len(values)) if weights is None else weights
+    return np.bincount(clusters, weights), np.bincount(clusters, weights * values)
 
 
 def _padded(sizes: Array, sums: Array, low: float, high: float) -> Interval:

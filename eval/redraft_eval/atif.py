@@ -23,6 +23,7 @@ from redraft_core.record import Trajectory, Turn, replay, select
 from redraft_core.run import Case, Manifest, Result, cases, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_core.spent import Spent, by_round, on_judging, total
+from redraft_tasks.harness.catalogue import FAMILY as HARNESS
 
 SCHEMA = "ATIF-v1.8"
 LISTING = "atif-files.txt"
@@ -52,6 +53,8 @@ class Export:
 
 def export_runs(source: Path, folder: Path, include_private: bool = False) -> Export:
     runs = {run: read_manifest(run) for run in find_runs([source])}
+    if foreign := [run for run, manifest in runs.items() if manifest.tasks[0].family == HARNESS]:
+        raise UsageError(f"{foreign[0]} was played by a harness's agent, and has no export.")
     private = [run for run, manifest in runs.items() if manifest.is_private]
     if private and not include_private:
         raise UsageError(

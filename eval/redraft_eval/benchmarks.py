@@ -10,6 +10,7 @@ from msgspec import Struct
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.run import TaskEntry
 from redraft_eval.arms import Arm
+from redraft_eval.harness import is_subset
 from redraft_eval.robustness import is_tool_use
 from redraft_graders.mle.official import MEDALS
 from redraft_tasks.coding import competitions, problems
@@ -38,6 +39,8 @@ class Medals(Struct):
 
 
 def track_name(arm: Arm) -> str:
+    if is_subset(arm):
+        return f"{arm.track}-subset"
     is_partial = arm.track == MLE_LITE and len(arm.by_task) < len(competitions.LITE)
     return "mle-subset" if is_partial else arm.track
 
@@ -91,7 +94,7 @@ def warnings(arm: Arm) -> Iterator[str]:
             yield f"{task.id} has a known leak: {task.leak}"
     if shown := sum(task.feedback_is_grade for task in arm.by_task):
         yield f"the agent sees the graded score on {shown} tasks, so its best submission counts"
-    if track_name(arm) != arm.track:
+    if arm.track == MLE_LITE != track_name(arm):
         yield f"a subset, with only {len(arm.by_task)} of the {len(competitions.LITE)} competitions"
     has_failed = any(result.status == "failed" for result in arm.results)
     if (found := medals(arm)) and (found.seeds < OFFICIAL_SEEDS or has_failed):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST
 from redraft_eval.arms import Arm
+from redraft_eval.harness import is_harness
 from redraft_eval.research import is_research
 
 
@@ -21,7 +22,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{failed} cases of smaller budgets failed, and count as 0 there"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
-    if settings.backend == "none" and (settings.code_interpreter or not is_research(arm)):
+    runs_code = settings.code_interpreter or not (is_research(arm) or is_harness(arm))
+    if settings.backend == "none" and runs_code:
         yield "ran without a sandbox, so candidates could reach the answers"
     if settings.network:
         yield "the agent's commands could use the network, and so look answers up"

@@ -10,7 +10,9 @@ from msgspec import Struct
 from redraft_core.files import differences
 from redraft_core.intervals import Interval, difference_interval
 from redraft_core.run import Result, TaskEntry
+from redraft_eval import harness
 from redraft_eval.arms import Arm, spent_by, unlike_conditions
+from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.tools.conditions import CLEAN, condition_of
 
 Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
@@ -88,7 +90,9 @@ def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
 def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
     """The runs named before it, so that each pair is compared once."""
     earlier = arms[: arms.index(arm)] if not arm.control else ()
-    return [other for other in earlier if other.track == arm.track and not other.control]
+    # A plain mean over a subset is no difference between official scores.
+    alike = (other for other in earlier if other.track == arm.track and not other.control)
+    return [other for other in alike if harness.is_subset(arm) == harness.is_subset(other)]
 
 
 def _shared_budget(arm: Arm, other: Arm) -> int:
@@ -133,10 +137,14 @@ def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | N
         return None
     gaps = [score - theirs[_identity(task)] for task, score in ours.items()]
     sources, shared = [task.source for task in ours], set(map(_identity, ours))
-    low, high = interval = difference_interval(gaps, sources)
+    points, interval = fmean(gaps), difference_interval(gaps, sources)
+    if harness.is_harness(arm) and harness.is_whole(arm.track, ours):
+        by_task = dict(zip(ours, gaps, strict=True))
+        points, interval = harness.weighted(by_task, HARNESSES[arm.track].weights(), are_gaps=True)
+    low, high = interval
     failed = {id(r) for of, n in sides for r in _results(of, n, shared) if r.is_lost(n)}
     counts = len(gaps), len(set(sources)), len(failed)
-    return Difference(kind, against, fmean(gaps), interval, not low <= 0 <= high, *counts, rounds)
+    return Difference(kind, against, points, interval, not low <= 0 <= high, *counts, rounds)
 
 
 def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
@@ -153,8 +161,12 @@ def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
         unlike += differences(*({"serve.version": each and each.version} for each in servings))
     for change in unlike:
         topic = next(topic for topic, start in _TOPICS.items() if re.match(start, change))
-        found.setdefault(topic, []).append(change)
-    if any((old.prompts, old.image) != (new.prompts, new.image) for old, new in pairs):
+        is_user = topic == "noise" and harness.is_harness(arm)
+        found.setdefault("user" if is_user else topic, []).append(change)
+    if harness.is_harness(arm):
+        if any(old.prompts != new.prompts for old, new in pairs):
+            found["harness"] = ["its code or prompts differ"]
+    elif any((old.prompts, old.image) != (new.prompts, new.image) for old, new in pairs):
         topic = "skills" if "skills" in found else "tools"
         found.setdefault(topic, []).append("the prompts, tools, skills, corpus or image differ")
     return found

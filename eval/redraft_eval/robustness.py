@@ -11,7 +11,7 @@ from msgspec import Struct
 from redraft_core.faults import FAULTS
 from redraft_core.intervals import Interval, mean_interval
 from redraft_core.protocols import JUDGE_ERROR
-from redraft_core.run import Result
+from redraft_core.run import Result, TaskEntry
 from redraft_core.settings import USER
 from redraft_core.track_settings import Split
 from redraft_eval.arms import Arm
@@ -99,9 +99,16 @@ def _rate(arm: Arm, counts: Callable[..., bool]) -> Rate | None:
     return Rate(fmean(scores), interval, sum(map(len, by_task.values())), len(scores))
 
 
+def pass_k_scores(arm: Arm, k: int) -> dict[TaskEntry, float]:
+    return {
+        task: 100 * comb(sum(map(_passed, own)), k) / comb(len(own), k)
+        for task, own in arm.by_task.items()
+        if task.is_scored
+    }
+
+
 def _pass_k(arm: Arm, k: int) -> Rate:
-    tries = arm.by_task.values()
-    scores = [100 * comb(sum(map(_passed, own)), k) / comb(len(own), k) for own in tries]
+    scores = list(pass_k_scores(arm, k).values())
     interval = mean_interval(scores, [task.source for task in arm.by_task])
     return Rate(fmean(scores), interval, len(arm.results), len(scores))
 

@@ -10,11 +10,12 @@ from msgspec import Struct, structs
 from redraft_core.files import FORMAT, checksum
 from redraft_core.intervals import Interval
 from redraft_core.settings import defining
-from redraft_eval import benchmarks, caveats, comparisons, curves, research, robustness
+from redraft_eval import benchmarks, caveats, comparisons, curves, harness, research, robustness
 from redraft_eval.arms import Arm
 from redraft_eval.gains import Gains, gains
 from redraft_eval.published import Published, published
 from redraft_eval.rules import MAX_LOSS, Stopping, pick_rule
+from redraft_tasks.harness.catalogue import category_of
 
 
 class Summary(Struct):
@@ -49,6 +50,7 @@ class Summary(Struct):
     medals: benchmarks.Medals | None
     research: dict[str, float | None] | None
     tools: robustness.Robustness | None
+    official: harness.Official | None
     answers: list[dict[str, Any]] | None
     warnings: list[str]
     provenance: dict[str, Any]
@@ -78,6 +80,10 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
     for grade in filter(None, (result.selected_grade(budget) for result in results)):
         if grade.metric and grade.value is not None:
             metrics[grade.metric].append(grade.value)
+    score, interval = (curve[-1].score, curve[-1].interval) if curve else (None, None)
+    if official := harness.official(arm):  # A harness has no rounds.
+        score, interval = official.pass_k[1].success, official.pass_k[1].interval
+        curve, played = [], []
     return Summary(
         track=benchmarks.track_name(arm),
         model=arm.model,
@@ -87,8 +93,8 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         cases=len(results),
         failed=sum(result.status == "failed" for result in results),
         unfinished=sum(result is None for result in arm.every_case.values()),
-        score=curve[-1].score if curve else None,
-        interval=curve[-1].interval if curve else None,
+        score=score,
+        interval=interval,
         sources=len({task.source for task in arm.scores(budget)}),
         valid_share=fmean(ended.rank is not None for ended in played) if played else None,
         replies_cut_off=sum(result.replies_cut_off for result in results),
@@ -96,7 +102,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         curve=curve,
         independent_budgets=arm.settings.independent_budgets,
         differences=comparisons.compare(arm, arms),
-        gains=gains(arm),
+        gains=None if harness.is_harness(arm) else gains(arm),
         stopping=None if robustness.is_tool_use(arm) else pick_rule(arm, max_loss),
         spending=curves.spending(arm),
         metrics={metric: fmean(values) for metric, values in metrics.items()},
@@ -107,6 +113,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         medals=benchmarks.medals(arm),
         research=research.figures(arm),
         tools=robustness.robustness(arm),
+        official=official,
         answers=research.answers(arm),
         warnings=[
             *caveats.warnings(arm),
@@ -114,6 +121,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
             *benchmarks.warnings(arm),
             *research.warnings(arm),
             *robustness.warnings(arm),
+            *harness.warnings(arm),
         ],
         provenance=_provenance(arm),
     )
@@ -122,13 +130,16 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
 def _provenance(arm: Arm) -> dict[str, Any]:
     settings, serving = arm.manifest.settings, arm.manifest.origin.serving
     tasks = list(dict.fromkeys(case.task for case in arm.planned))
+    taken = len(tasks)
+    if harness.is_harness(arm):  # The range is taken in each category.
+        taken = max(Counter(category_of(task.id) for task in tasks).values())
     return {
         "run": str(arm.folder),
         "base_url": settings["base_url"],
         "weights": arm.manifest.origin.weights,
         "serving": serving and structs.asdict(serving),
         **defining(settings, {"model", "control", "n", "start_index"}),
-        "task_range": [settings["start_index"], settings["start_index"] + len(tasks)],
+        "task_range": [settings["start_index"], settings["start_index"] + taken],
         "task_ids": [task.id for task in tasks],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),

@@ -20,6 +20,8 @@ from redraft_core.settings import AGENT, RULE_BASED, Control, RunSettings
 from redraft_core.spending import Purse
 from redraft_serving.settings import ServeSettings
 from redraft_synth import teacher
+from redraft_tasks.harness.batch import HarnessBatch
+from redraft_tasks.harness.task import HarnessTask
 from redraft_tasks.tools.conditions import by_condition
 from redraft_tasks.tracks import Track, find_track, open_track
 
@@ -90,7 +92,8 @@ def plan_batch(
             )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
-    batch = Batch(tracks, settings, folder, origin, derived)
+    is_foreign = any(isinstance(task, HarnessTask) for own in tracks.values() for task in own)
+    batch = (HarnessBatch if is_foreign else Batch)(tracks, settings, folder, origin, derived)
     batch.location = location
     return batch
 

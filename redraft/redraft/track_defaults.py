@@ -9,6 +9,7 @@ from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import JUDGE, RunSettings
+from redraft_tasks.harness.settings import for_harness
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
 from redraft_tasks.tools.conditions import for_tool_tasks
@@ -34,9 +35,16 @@ def over_track_defaults(
 ) -> RunSettings:
     """What `given` leaves unset is the track's own."""
     kind = kind_of_track(name)
-    has_defaults = kind in shipped("tracks") and (kind, given.profile) != ("research", "default")
-    defaults = load_preset("tracks", kind) if has_defaults else {}
+    preset = name if kind == "harness" else kind
+    has_defaults = preset in shipped("tracks") and (kind, given.profile) != ("research", "default")
+    defaults = load_preset("tracks", preset) if has_defaults else {}
+    if kind == "harness":  # Its temperature of 0 must not clash with another track's control.
+        given = given.model_copy(update={"control": None})
     settings = RunSettings.parse(merge(defaults, given.model_dump(exclude_unset=True)), origin)
+    if kind == "harness":
+        if not is_evaluation:
+            raise UsageError(f"{name} is for `redraft eval` alone: its cases are no training data.")
+        return with_whole_roles(for_harness(name, settings))
     if kind == "tools":
         settings = for_tool_tasks(settings, is_evaluation)
     if kind != "research":

@@ -13,6 +13,8 @@ from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import RunSettings
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_tasks.harness.catalogue import HARNESSES
+from redraft_tasks.harness.settings import refuse_unfit
 from redraft_tasks.tracks import Track, by_kind, find_track
 
 TRAINING, HELD_OUT, BASE = "training", "held-out", "base"
@@ -54,6 +56,9 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
         for name in map(str, by_kind(arex.track_name(typed))):
             if name in plan:
                 raise UsageError(f"tracks names {name} twice.")
+            if name in HARNESSES:
+                own = recipe.tracks[typed]
+                refuse_unfit(name, {k: own[k] for k in own.keys() - {"serve", "controls"}})
             given = section.run_settings(recipe.backend)
             plan[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
     return plan
@@ -65,7 +70,9 @@ def benchmark_workloads(recipe: Recipe) -> list[Workload]:
     pairs = zip(found, plan.values(), strict=True)
     return [
         replace(
-            work, controls=() if work.tracks[0].kind == "tools" else own.controls, serving=own.serve
+            work,
+            controls=() if work.tracks[0].kind in ("tools", "harness") else own.controls,
+            serving=own.serve,
         )
         for work, (_, own) in pairs
     ]
@@ -87,6 +94,10 @@ def sampled(work: Workload, size: int) -> Workload:
     """`size` tasks of each track, at even steps through its sources or its file."""
     tracks = []
     for track in work.tracks:
+        if track.kind == "harness":
+            raise UsageError(
+                f"--pilot cannot sample {track.name}. Use --set tracks.{track.name}=false."
+            )
         by_source = [
             folder for _, folder in sorted(zip(track.sources(), track.folders, strict=True))
         ]

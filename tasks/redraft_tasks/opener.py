@@ -32,7 +32,7 @@ from redraft_tasks.tools.worlds import PythonWorld
 if TYPE_CHECKING:
     from redraft_tasks.tools.mcp_sessions import Launcher
 
-Kind = Literal["table", "problem", "scripted", "tools", "competition", "research"]
+Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
 
 
 def kind_of(folder: Path) -> Kind | None:

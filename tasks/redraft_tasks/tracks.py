@@ -20,6 +20,8 @@ from redraft_tasks.admitted import ADMISSION
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE, CompetitionTask
 from redraft_tasks.coding.workspace import Bench
+from redraft_tasks.harness.catalogue import HARNESSES
+from redraft_tasks.harness.task import chosen_categories, open_harness
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.opener import Kind, Opener, kind_of
 from redraft_tasks.research import sets
@@ -34,13 +36,14 @@ TRACKS = {
     FRONTIER_CS: "Open-ended C++ problems, scored by their own checkers.",
     MLE_LITE: "The 22 Kaggle competitions of MLE-bench Lite, scored by medals.",
     **{name: benchmark.about for name, benchmark in sets.BENCHMARKS.items()},
+    **{name: benchmark.about for name, benchmark in HARNESSES.items()},
     sets.QUESTIONS: "Your own questions, from the CSV or JSONL file in --data-path.",
 }
 
 
 @dataclass(frozen=True)
 class Track:
-    """The tasks that the settings choose: as folders, or as questions."""
+    """The tasks that the settings choose: as folders, or as questions. A harness has its own."""
 
     name: str
     kind: Kind
@@ -74,12 +77,16 @@ def task_folders(path: Path) -> list[Path]:
 def kind_of_track(name: str) -> Kind:
     """A named track's is known without its data."""
     kinds: dict[str, Kind] = {FRONTIER_CS: "problem", MLE_LITE: "competition"}
+    kinds |= dict.fromkeys(HARNESSES, "harness")
     return kinds.get(name, "research") if name in TRACKS else find_track(name, RunSettings()).kind
 
 
 def find_track(name: str | Path, settings: RunSettings) -> Track:
     """A track by its name, or the task in a folder, or the tasks in its subfolders."""
     data = settings.data_path or settings.data_root / name
+    if isinstance(name, str) and name in HARNESSES:
+        chosen_categories(name, settings)
+        return Track(name, "harness")
     if name == MLE_LITE:
         return Track(MLE_LITE, "competition", [data / n for n in settings.choose(MLE_LITE, LITE)])
     if isinstance(name, str) and name in TRACKS and name != FRONTIER_CS:
@@ -130,6 +137,10 @@ async def open_track(
         raise UsageError(
             f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
         )
+    if track.kind == "harness":
+        async with open_harness(track.name, settings) as tasks:
+            yield tasks
+        return
     if track.kind == "research":
         async with open_desk(track.name, track.revision, settings, only_grades) as desk:
             yield [ResearchTask(question, desk) for question in track.questions]

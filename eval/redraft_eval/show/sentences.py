@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from redraft_core.intervals import ENOUGH_SOURCES, Interval
-from redraft_core.settings import JUDGE, SUMMARISER
+from redraft_core.settings import JUDGE, SUMMARISER, USER
 from redraft_core.stopping import STOPPED_BY
 from redraft_eval.comparisons import Difference
 from redraft_eval.summary import Summary
@@ -50,7 +50,7 @@ def against(gap: Difference) -> str:
 
 def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
     """The answers, by question."""
-    studied = [result for result in results if result.curve and not result.control]
+    studied = [result for result in results if result.score is not None and not result.control]
     better = [_gap(r, gap) for r in studied for gap in r.differences if gap.kind == "run"]
     answers = {
         "Is it better?": better,
@@ -64,7 +64,8 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 
 
 def _gap(result: Summary, gap: Difference) -> Finding:
-    at = f" at {counted(gap.rounds, 'round')}" * (gap.kind in ("run", "equal_tokens"))
+    has_budget = gap.kind in ("run", "equal_tokens") and not result.official
+    at = f" at {counted(gap.rounds, 'round')}" * has_budget
     return Finding(
         f"{starred(result)}{at} against {against(gap)}",
         f"{gap.points:+z.1f}, {verdict(gap)}",
@@ -142,7 +143,7 @@ def curve_kind(results: Sequence[Summary]) -> str:
 
 def method(results: Sequence[Summary]) -> list[str]:
     said = [curve_kind(results)]
-    counts = sorted({result.sources for result in results if result.curve})
+    counts = sorted({result.sources for result in results if result.score is not None})
     if few := [str(count) for count in counts if count < ENOUGH_SOURCES]:
         noun, them = ("source", "that") if few == ["1"] else ("sources", "those")
         said.append(f"With {' or '.join(few)} {noun}, an interval holds for {them} {noun} only.")
@@ -167,11 +168,15 @@ def _provenance(result: Summary) -> Iterator[str]:
         + (f"weights {proof['weights']}, " if proof["weights"] else "")
         + f"actions {proof['actions']}, temperature {next(t for t in known if t is not None)}, "
         f"reply limit {proof['max_output_tokens'] or 'unset'}, "
-        f"calls a round {proof['calls_per_round']}, seeds {proof['seeds']}, "
-        f"Redraft {proof['commit'] or proof['version']}."
+        + f"calls a round {proof['calls_per_round']}, " * (not result.official)
+        + f"seeds {proof['seeds']}, Redraft {proof['commit'] or proof['version']}."
     )
     if serving:
         yield f"{result.label}: {_server(serving)}."
+    if result.official:
+        roles = proof["roles"]
+        others = [f"{role} {roles[role]['model']}" for role in (USER, JUDGE) if role in roles]
+        yield f"{result.label}: {'; '.join([proof['data_revision'], *others])}."
     if result.frontier or result.medals:
         yield _conditions(result)
     if tools := result.tools:

@@ -82,7 +82,8 @@ def difference_rows(report: Report) -> Iterator[Row]:
 
 def tool_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
-        for name, rate in result.tools.rates() if result.tools else ():
+        found = result.tools or result.official
+        for name, rate in found.rates() if found else ():
             yield _naming(result) | {"of": name} | _flat(structs.asdict(rate))
 
 

@@ -51,7 +51,10 @@ def overview(report: Report) -> Table:
 def _cell(result: Summary | None) -> str:
     if result is None or result.score is None:
         return "-"
-    facts = [counted(result.cases, "case"), counted(result.curve[-1].rounds, "round")]
+    facts = [
+        counted(result.cases, "case"),
+        *(counted(p.rounds, "round") for p in result.curve[-1:]),
+    ]
     troubles = {"failed": result.failed, "unfinished": result.unfinished}
     said = ", ".join(f"{count:,} {kind}" for kind, count in troubles.items() if count)
     lines = [f"{result.score:.1f}", span(result.interval), ", ".join(facts), said]
@@ -59,6 +62,8 @@ def _cell(result: Summary | None) -> str:
 
 
 def scores(results: Sequence[Summary]) -> Table:
+    if any(result.official for result in results):
+        return _by_category(results)
     budgets = sorted({point.rounds for result in results for point in result.curve})
     rows = []
     for result in results:
@@ -70,6 +75,22 @@ def scores(results: Sequence[Summary]) -> Table:
     return Table("The selected candidate's grade, by round budget", header, rows)
 
 
+def _by_category(results: Sequence[Summary]) -> Table:
+    rows = [
+        _rate_row(result, name, rate)
+        for result in results
+        if result.official
+        for name, rate in result.official.rates()
+    ]
+    header = ["model", "of", "success", "95%", "cases", "tasks"]
+    return Table("Success as the harness grades it", header, rows, text_columns=2)
+
+
+def _rate_row(result: Summary, name: str, rate: Rate) -> list[str]:
+    counts = f"{rate.episodes:,}", f"{rate.tasks:,}"
+    return [starred(result), name, f"{rate.success:.1f}", span(rate.interval), *counts]
+
+
 def of_track(results: Sequence[Summary]) -> list[Table]:
     makers = scores, robustness, _differences, _gains, _stopping, _spending
     return [table for table in (make(results) for make in makers) if table.rows]
@@ -77,14 +98,7 @@ def of_track(results: Sequence[Summary]) -> list[Table]:
 
 def robustness(results: Sequence[Summary]) -> Table:
     rows = [
-        [
-            starred(result),
-            name,
-            f"{rate.success:.1f}",
-            span(rate.interval),
-            f"{rate.episodes:,}",
-            f"{rate.tasks:,}",
-        ]
+        _rate_row(result, name, rate)
         for result in results
         if result.tools
         for name, rate in _rates(result.tools)

@@ -25,4 +25,5 @@ def log_report(report: Report, project: str, folder: Path) -> None:
                 low, high = point.pop("interval")
                 run.log(point | {"low": low, "high": high})
             gaps = {f"against {against(g)}": msgspec.to_builtins(g) for g in result.differences}
-            run.summary.update({key: facts[key] for key in _SUMMARY} | gaps)
+            own = {"official": facts["official"]} if result.official else {}
+            run.summary.update({key: facts[key] for key in _SUMMARY} | gaps | own)

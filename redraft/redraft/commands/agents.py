@@ -22,6 +22,8 @@ from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST, read_manifest
 from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
+from redraft_tasks.harness.catalogue import HARNESSES
+from redraft_tasks.harness.settings import refuse_unfit, refuse_unused_roles
 from redraft_tasks.tools.conditions import without_tool_settings
 from redraft_tasks.tracks import TRACKS, Track, by_kind, kind_of_track
 
@@ -123,6 +125,10 @@ def _plan(
     if not names:
         raise UsageError(f"Name a track ({', '.join(TRACKS)}) or a folder of tasks.")
     file, origin = read_yaml(config) if config else {}, config or "Settings"
+    # Beside other tracks, such settings are for those alone.
+    if is_evaluation and HARNESSES.keys() >= set(names):
+        refuse_unfit(names[0], merge(file, given), origin)
+        refuse_unused_roles(names, given.get("roles", ()))
     plan = {
         name: track_settings(name, given, file, origin, is_evaluation)
         for typed in names
@@ -131,7 +137,10 @@ def _plan(
     kinds = {name: kind_of_track(name) for name in plan}
     if "tools" in kinds.values():  # Beside other kinds, noise is for the tool tasks alone.
         plan |= {n: without_tool_settings(plan[n]) for n, k in kinds.items() if k != "tools"}
-    if any(each.data_path for each in plan.values()) and len(plan.keys() & TRACKS.keys()) != 1:
+    if (
+        any(each.data_path for each in plan.values())
+        and len(plan.keys() & TRACKS.keys() - HARNESSES.keys()) != 1
+    ):
         raise UsageError(f"--data-path is for exactly one of the tracks {', '.join(TRACKS)}.")
     return plan
 

@@ -15,11 +15,12 @@ from redraft_core.settings import RunSettings
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.research import sets
 from redraft_tasks.research.download import download as download_benchmark
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
 
-_FETCHABLE = [name for name in TRACKS if name != sets.QUESTIONS]
+_FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
 
 
 def download(
@@ -72,6 +73,10 @@ def download(
 def _origin(
     name: str, source: str | None, revision: str | None, settings: RunSettings
 ) -> dict[str, Any]:
+    if harness := HARNESSES.get(name):
+        raise UsageError(
+            f"{name} comes with its harness. Set {harness.variable} to {harness.set_up}."
+        )
     if name not in _FETCHABLE:
         raise UsageError(f"There is no download '{name}'. {suggest(name, _FETCHABLE)}")
     if name == FRONTIER_CS:

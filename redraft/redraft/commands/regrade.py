@@ -18,6 +18,7 @@ from redraft_core.protocols import Model
 from redraft_core.regrading import Regrading
 from redraft_core.run import Location, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
+from redraft_tasks.harness.catalogue import FAMILY as HARNESS
 from redraft_tasks.research.task import FAMILY
 from redraft_tasks.tracks import TRACKS, find_track, open_track
 
@@ -61,6 +62,8 @@ def _settings(
     folder: Path, flags: dict[str, Any], prompt_file: Path | None, data_path: Path | None
 ) -> tuple[RunSettings, Location]:
     manifest = read_manifest(folder)
+    if manifest.tasks[0].family == HARNESS:
+        raise UsageError(f"{folder} was graded by its harness, which cannot grade it again.")
     if manifest.location is None:
         raise UsageError(f"{folder} is part of a recipe, whose tasks no model judges.")
     values: dict[str, Any] = manifest.settings | (

@@ -1,0 +1,2 @@
+# The harness's own default.
+temperature: 0.001

@@ -1,0 +1,108 @@
+"""The figures of BFCL and τ²-bench: by category, and overall as their owners weigh them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from redraft_core.intervals import Interval, stratified
+from redraft_core.run import TaskEntry
+from redraft_core.settings import USER
+from redraft_eval.arms import Arm
+from redraft_eval.robustness import Rate, pass_k_scores
+from redraft_tasks.harness.catalogue import FAMILY, HARNESSES, TAU2, category_of
+from redraft_tasks.harness.relay import UNUSABLE
+
+Scores = Mapping[TaskEntry, float]
+
+
+class Official(Struct):
+    is_whole: bool
+    """Every task has a result. Otherwise `pass_k` is a plain mean over those that have."""
+    pass_k: dict[int, Rate]
+    parts: dict[str, Rate]
+    """The terms of the overall score that are complete."""
+    categories: dict[str, dict[int, Rate]]
+    """By k. The name of an incomplete one ends in `-subset`."""
+
+    def rates(self) -> Iterator[tuple[str, Rate]]:
+        overall = "overall" if self.is_whole else "mean of the subset"
+        for name, by_k in {overall: self.pass_k, **self.categories}.items():
+            yield from ((name + f", pass^{k}" * (len(by_k) > 1), r) for k, r in by_k.items())
+            if name == overall:
+                yield from ((f"part: {part}", rate) for part, rate in self.parts.items())
+
+
+def is_harness(arm: Arm) -> bool:
+    return arm.planned[0].task.family == FAMILY
+
+
+def is_whole(track: str, scores: Scores) -> bool:
+    benchmark = HARNESSES[track]
+    return len(benchmark.whole_categories([task.id for task in scores])) == len(benchmark.sizes)
+
+
+def is_subset(arm: Arm) -> bool:
+    return is_harness(arm) and not is_whole(arm.track, arm.scores(1))
+
+
+def weighted(
+    values: Scores, weights: Mapping[str, float], are_gaps: bool = False
+) -> tuple[float, Interval]:
+    """`weights` is by category."""
+    tasks = [task for task in values if category_of(task.id) in weights]
+    strata = [category_of(task.id) for task in tasks]
+    sources = [task.source for task in tasks]
+    return stratified([values[task] for task in tasks], sources, strata, weights, are_gaps)
+
+
+def official(arm: Arm) -> Official | None:
+    if not is_harness(arm) or not (scores := arm.scores(1)):
+        return None
+    benchmark, tries = HARNESSES[arm.track], arm.by_task
+    whole = benchmark.whole_categories([task.id for task in scores])
+    counts = Counter(category_of(task.id) for task in scores)
+    # Until every task has had k tries, there is no pass^k.
+    by_k = {k: pass_k_scores(arm, k) for k in range(1, min(len(tries[t]) for t in scores) + 1)}
+
+    def rate(k: int, weights: Mapping[str, float]) -> Rate:
+        own = [task for task in scores if category_of(task.id) in weights]
+        return Rate(*weighted(by_k[k], weights), sum(len(tries[task]) for task in own), len(own))
+
+    has_all = is_whole(arm.track, scores)
+    overall = benchmark.weights() if has_all else counts
+    return Official(
+        is_whole=has_all,
+        pass_k={k: rate(k, overall) for k in by_k},
+        parts={
+            name: rate(1, within)
+            for name, (_, within) in benchmark.parts.items()
+            if len(within) > 1 and whole >= within.keys()
+        },
+        categories={
+            name + "-subset" * (name not in whole): {k: rate(k, {name: 1}) for k in by_k}
+            for name in benchmark.sizes
+            if name in counts
+        },
+    )
+
+
+def warnings(arm: Arm) -> Iterator[str]:
+    if not is_harness(arm):
+        return
+    if is_subset(arm):
+        size = sum(HARNESSES[arm.track].sizes.values())
+        yield (
+            f"a subset, with {len(arm.scores(1)):,} tasks where the benchmark has {size:,}. "
+            "Its score is their plain mean, and no official figure"
+        )
+    if arm.track != TAU2:
+        return
+    endings = Counter(result.ending for result in arm.results)
+    if own := endings[UNUSABLE] + endings["context_overflow"]:
+        yield (
+            f"{own} cases count as 0 for an unusable reply or a full context. `tau2 run` would "
+            "retry them and then leave them out, so its figure may be higher"
+        )
+    if arm.settings.roles[USER].model == arm.model:
+        yield "the model also played the user, so it had another user than other models do"

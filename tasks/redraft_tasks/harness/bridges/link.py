@@ -1,0 +1,77 @@
+"""Runs a harness's cases in threads, and passes their model requests to Redraft.
+
+    link.py MODULE
+
+Each line in and out is a JSON object with the number of its `job`. In: `{"call", "arguments"}`
+starts a function of MODULE, `{"status", "body"}` answers a request, and anything else abandons
+the job. Out: `{"request"}`, then `{"returned"}` or `{"raised"}`.
+"""
+
+import importlib
+import json
+import os
+import queue
+import sys
+import threading
+from typing import Any
+
+_thread = threading.local()
+_inboxes: dict[int, "queue.SimpleQueue[dict[str, Any]]"] = {}
+_writing = threading.Lock()
+
+
+class Abandoned(BaseException):
+    """No Exception, which a harness would retry, or grade as the model's answer."""
+
+
+def _send(**fields: Any) -> None:
+    line = json.dumps({"job": _thread.job, **fields}, ensure_ascii=False, default=str)
+    with _writing:
+        _output.write(line + "\n")
+        _output.flush()
+
+
+def _ask(body: dict[str, Any]) -> tuple[int, Any]:
+    _send(request=body)
+    answer = _inboxes[_thread.job].get()
+    if "status" not in answer:
+        raise Abandoned
+    return answer["status"], answer["body"]
+
+
+def _work(module: Any, order: dict[str, Any]) -> None:
+    _thread.job = order["job"]
+    try:
+        _send(returned=getattr(module, order["call"])(**order["arguments"]))
+    except BaseException as error:
+        _send(raised=f"{type(error).__name__}: {error}")
+    finally:
+        del _inboxes[order["job"]]
+
+
+def _http_client() -> Any:
+    """It opens no connection. So the harness never needs an address or a key."""
+    import httpx
+
+    def respond(request: Any) -> Any:
+        status, body = _ask(json.loads(request.read()))
+        return httpx.Response(status, json=body)
+
+    return httpx.Client(transport=httpx.MockTransport(respond))
+
+
+if __name__ == "__main__":
+    # The harnesses print, and BFCL evaluates what a model wrote, which might read.
+    _input = os.fdopen(os.dup(0), encoding="utf-8")
+    _output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
+    for number in 0, 1:
+        os.dup2(os.open(os.devnull, os.O_RDWR), number)
+    harness = importlib.import_module(sys.argv[1])
+    harness.connect(_http_client())
+    for order in map(json.loads, _input):
+        if "call" in order:
+            _inboxes[order["job"]] = queue.SimpleQueue()
+            threading.Thread(target=_work, args=(harness, order), daemon=True).start()
+        elif inbox := _inboxes.get(order["job"]):
+            inbox.put(order)
+    os._exit(0)

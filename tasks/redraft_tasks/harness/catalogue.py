@@ -1,0 +1,90 @@
+"""What each harness's benchmark consists of, and how its owners weigh that."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+BFCL, TAU2 = "bfcl", "tau2"
+FAMILY = "harness"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    about: str
+    variable: str
+    """It names the installation."""
+    set_up: str
+    sizes: Mapping[str, int]
+    """The tasks of each category. With any other numbers, a run is not the benchmark."""
+    groups: Mapping[str, Sequence[str]]
+    """The harness's own names for several categories."""
+    parts: Mapping[str, tuple[float, Mapping[str, float]]]
+    """Each one's weight in the overall score, and its categories' weights within it."""
+
+    def weights(self) -> dict[str, float]:
+        """Each category's share of the overall score."""
+        whole = sum(weight for weight, _ in self.parts.values())
+        return {
+            category: weight / whole * own / sum(within.values())
+            for weight, within in self.parts.values()
+            for category, own in within.items()
+        }
+
+    def whole_categories(self, tasks: Sequence[str]) -> set[str]:
+        counts = Counter(map(category_of, tasks))
+        return {category for category, size in self.sizes.items() if counts[category] == size}
+
+
+def category_of(task: str) -> str:
+    return task.rpartition("_")[0]
+
+
+_SIMPLE = {"simple_python": 400, "simple_java": 100, "simple_javascript": 50}
+_SEVERAL = dict.fromkeys(("multiple", "parallel", "parallel_multiple"), 200)
+_LIVE = {
+    "live_simple": 258,
+    "live_multiple": 1053,
+    "live_parallel": 16,
+    "live_parallel_multiple": 24,
+}
+_TURNS = {f"multi_turn_{k}": 200 for k in ("base", "miss_func", "miss_param", "long_context")}
+_SEARCH = {"web_search_base": 100, "web_search_no_snippet": 100}
+_MEMORY = {"memory_kv": 155, "memory_vector": 155, "memory_rec_sum": 155}
+_ALL_NON_LIVE = _SIMPLE | _SEVERAL | {"irrelevance": 240}
+_ALL_LIVE = _LIVE | {"live_irrelevance": 884, "live_relevance": 16}
+_DOMAINS = {"airline": 50, "retail": 114, "telecom": 114}
+
+HARNESSES = {
+    BFCL: Benchmark(
+        "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
+        "BFCL_EVAL",
+        "a virtual environment of its own, with `pip install bfcl-eval soundfile` done",
+        _ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
+        {
+            "non_live": [*_ALL_NON_LIVE],
+            "live": [*_ALL_LIVE],
+            "single_turn": [*_ALL_NON_LIVE, *_ALL_LIVE],
+            "multi_turn": [*_TURNS],
+            "web_search": [*_SEARCH],
+            "memory": [*_MEMORY],
+            "agentic": [*_SEARCH, *_MEMORY],
+        },
+        {
+            "non-live": (10, dict.fromkeys(_SIMPLE, 1) | dict.fromkeys(_SEVERAL, 3)),
+            "live": (10, _LIVE),
+            "irrelevance": (10, {"irrelevance": 1, "live_irrelevance": 1}),
+            "multi-turn": (30, _TURNS),
+            "web search": (20, _SEARCH),
+            "memory": (20, _MEMORY),
+        },
+    ),
+    TAU2: Benchmark(
+        "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
+        "TAU2_BENCH",
+        "your clone of sierra-research/tau2-bench, version 1, with `uv sync` done "
+        "(PyPI's `tau2` is an unrelated package)",
+        _DOMAINS,
+        {},
+        {domain: (1, {domain: 1}) for domain in _DOMAINS},
+    ),
+}

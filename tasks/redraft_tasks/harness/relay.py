@@ -1,0 +1,117 @@
+"""Answers one case's requests from its record or from the models, and records the conversation."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from redraft_core import verbatim
+from redraft_core.errors import Failure, Rejected
+from redraft_core.events import Ended, Observed, Opened, Replied, Scored
+from redraft_core.files import checksum
+from redraft_core.loop import Loop
+from redraft_core.messages import Message, Tool, from_openai
+from redraft_core.protocols import ContextOverflow, Feedback, Reply
+from redraft_core.record import Trajectory
+from redraft_core.settings import AGENT
+from redraft_tasks.harness.process import PARTY, Object
+from redraft_tasks.harness.task import Outcome
+
+UNUSABLE = "unusable_reply"
+"""The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
+_PASSED_ON = "messages", "tools", "seed"
+"""The model's name and the sampling are the run's."""
+
+
+class Relay:
+    def __init__(self, loop: Loop) -> None:
+        self._models, self._record, self._state = loop.models, loop.record, loop.state
+        self._known = _recorded_replies(loop.state)
+        self._last: tuple[str, Reply] | None = None
+        self._agents_fault: str | None = None
+
+    async def respond(self, body: Object) -> tuple[int, Object]:
+        """The harness names the role as its model."""
+        role, fields = body["model"], {key: body[key] for key in _PASSED_ON if key in body}
+        messages = list(map(from_openai, body["messages"]))
+        key = _key(messages) if role == AGENT else checksum([role, fields])
+        if not (reply := self._known.pop(key, None)):
+            if role == AGENT:
+                self._hear(messages, body.get("tools") or [])
+            try:
+                reply = await self._models[role].answer(verbatim.Verbatim((), fields=fields))
+            except ContextOverflow as overflow:
+                if role != AGENT:
+                    raise Failure(role, str(overflow)) from None
+                return self._refuse("context_overflow")
+            except Rejected:
+                # Servers parse past calls again.
+                if role != AGENT or not any(map(_has_broken_call, messages)):
+                    raise
+                return self._refuse(UNUSABLE)
+            self._record.append(Replied(role, reply, None if role == AGENT else key))
+        self._last = role, reply
+        return 200, verbatim.completion(reply)
+
+    def end(self, outcome: Outcome) -> None:
+        """Raises Failure for an error in the harness that the agent did not cause."""
+        if outcome.error:
+            role, reply = self._last or (None, None)
+            if role == AGENT and reply and _is_unusable(reply.message):
+                self._agents_fault = self._agents_fault or UNUSABLE
+            if not self._agents_fault:
+                after = f" (after the {role}'s reply)" if role else ""
+                raise Failure(PARTY, " ".join(outcome.error.split())[:400] + after)
+            outcome.ending = self._agents_fault
+        said = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
+        note = Message("user", f"[The harness, unseen by the agent: {said}]")
+        if not self._state.contexts:  # A simulated user may leave at once.
+            self._record.append(Opened((Message("system"),), (), 1))
+        candidate = msgspec.json.encode(outcome).decode()
+        self._record.append(Scored(candidate, Feedback("", 0), note, by_plain_reply=True))
+        self._record.append(Ended(outcome.ending))
+
+    def _refuse(self, fault: str) -> tuple[int, Object]:
+        """The harness deals with it as it would with the endpoint's own refusal."""
+        self._agents_fault = fault
+        return 400, {"error": {"message": fault}}
+
+    def _hear(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
+        known = self._state.messages if self._state.contexts else []
+        new = messages[len(known) :]
+        is_same = known and _key(known) == _key(messages[: len(known)])
+        if is_same and not any(message.role == "assistant" for message in new):
+            for message in new:
+                self._record.append(Observed(message))
+            return
+        functions = (tool["function"] for tool in tools)
+        offered = (Tool(f["name"], f.get("description", ""), f["parameters"]) for f in functions)
+        self._record.append(Opened(tuple(messages), tuple(offered), 1))
+
+
+def _key(messages: Sequence[Message]) -> str:
+    """Without the agent's own words, which each harness sends back in a form of its own."""
+    return checksum([None if message.role == "assistant" else message for message in messages])
+
+
+def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
+    """A harness cannot resume a case, so it starts again and is given the same replies."""
+    calls = [call for _, call in state.calls]
+    is_heard = state.contexts and state.messages[-1].role == "user"
+    if calls and calls[-1].request and not is_heard:  # It may be what the harness failed on.
+        calls.pop()
+    known = {call.request: call.reply for call in calls if call.request}
+    replies = {id(call.reply.message): call.reply for call in calls}
+    for turns in state.contexts:
+        messages = [turn.message for turn in turns]
+        for at, message in enumerate(messages):
+            if id(message) in replies:
+                known[_key(messages[:at])] = replies[id(message)]
+    return known
+
+
+def _has_broken_call(message: Message) -> bool:
+    return any(call.parsed() is None or not call.arguments for call in message.tool_calls)
+
+
+def _is_unusable(message: Message) -> bool:
+    return _has_broken_call(message) or not (message.content.strip() or message.tool_calls)
