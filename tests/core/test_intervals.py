@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from redraft_core.intervals import difference_interval, mean_interval
+from redraft_core.intervals import difference_interval, mean_interval, stratified
 
 TRIALS = 1500
 SIZES = [22, 103, 1266]
@@ -112,3 +112,19 @@ def test_a_small_steady_gain_needs_more_tasks_and_no_gap_at_all_proves_no_equali
     assert difference_interval([2, 2.5] * 11)[0] < 0 < difference_interval([2, 2.5] * 22)[0]
     assert difference_interval([0] * 22) == pytest.approx((-12.5, 12.5), abs=0.1)
     assert difference_interval([5])[0] < 0
+
+
+def test_a_weighted_mean_of_strata_is_covered_and_not_widened_by_their_spread():
+    random, sizes = np.random.default_rng(0), {"a": 16, "b": 100, "c": 400}
+    chances, weights = {"a": 0.9, "b": 0.1, "c": 0.95}, {"a": 1, "b": 5, "c": 4}
+    strata = [name for name, size in sizes.items() for _ in range(size)]
+    sources, truth = list(map(str, range(len(strata)))), 9 + 5 + 38
+    found = [
+        stratified(
+            100.0 * random.binomial(1, [*map(chances.get, strata)]), sources, strata, weights
+        )
+        for _ in range(400)
+    ]
+    assert np.mean([low <= truth <= high for _, (low, high) in found]) > 0.93
+    spread = np.std([centre for centre, _ in found])
+    assert np.mean([high - low for _, (low, high) in found]) < 1.2 * 2 * 1.96 * spread

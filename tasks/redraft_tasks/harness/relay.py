@@ -44,13 +44,14 @@ class Relay:
                     raise Failure(role, str(overflow)) from None
                 return self._refuse("context_overflow")
             except Rejected:
-                # Servers parse past calls again.
-                if role != AGENT or not any(map(_has_broken_call, messages)):
+                # Servers refuse a history with an empty reply, or a call that they cannot parse.
+                own = (message for message in messages if message.role == "assistant")
+                if role != AGENT or not any(map(_is_unusable, own)):
                     raise
                 return self._refuse(UNUSABLE)
             self._record.append(Replied(role, reply, None if role == AGENT else key))
         self._last = role, reply
-        return 200, verbatim.completion(reply)
+        return 200, verbatim.completion(reply) | {"model": role}
 
     def end(self, outcome: Outcome) -> None:
         """Raises Failure for an error in the harness that the agent did not cause."""
@@ -109,9 +110,7 @@ def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
     return known
 
 
-def _has_broken_call(message: Message) -> bool:
-    return any(call.parsed() is None or not call.arguments for call in message.tool_calls)
-
-
 def _is_unusable(message: Message) -> bool:
-    return _has_broken_call(message) or not (message.content.strip() or message.tool_calls)
+    if not message.tool_calls:
+        return not message.content.strip()
+    return any(call.parsed() is None or not call.arguments for call in message.tool_calls)

@@ -1,0 +1,60 @@
+"""A stand-in for both harnesses, behind the real link. It knows nothing of their tasks.
+
+A case asks the agent twice, and passes if the second reply is `right`. In tau2 the user speaks in
+between, and retail_1 is judged. A memory holds the agent's first reply.
+"""
+
+import json
+import os
+import runpy
+import sys
+
+SIZES = {"airline": 50, "retail": 114, "telecom": 114}
+_clients = []
+
+
+def connect(http_client):
+    _clients.append(http_client)
+
+
+def describe(categories):
+    tasks = []
+    for category in categories:
+        needs = f"{category}_prereq_all" if category.startswith("memory") else None
+        tasks += [{"id": needs, "source": "all", "data": 0}] if needs else []
+        for name in (f"{category}_{n}" for n in range(SIZES.get(category, 3))):
+            facts = {"needs": needs, "is_judged": name == "retail_1"}
+            tasks.append({"id": name, "source": name, "data": name, **facts})
+    return {"revision": "stand-in 1", "files": [os.environ["CODE"]], "tasks": tasks}
+
+
+def ask(role, messages, seed):
+    body = {"model": role, "messages": messages, "seed": seed, "temperature": 9}
+    response = _clients[0].post("http://127.0.0.1/v1/chat/completions", json=body)
+    return response.raise_for_status().json()["choices"][0]["message"]
+
+
+def run(task, category, seed, memory):
+    print("Chatter, which must not reach the pipe.")
+    messages = [{"role": "user", "content": " ".join([task, *memory.values()])}]
+    try:
+        messages.append(first := ask("agent", messages, seed))
+        if first["content"] == "crash":
+            os._exit(3)
+        for call in first.get("tool_calls", ()):
+            json.loads(call["function"]["arguments"])
+        if "prereq" in task:
+            return {"memory": {"file": first["content"]}}
+        heard = ask("user", messages, seed)["content"] if category in SIZES else "Sure?"
+        last = ask("agent", [*messages, {"role": "user", "content": heard}], seed)
+        if task == "retail_1":
+            json.loads(ask("judge", messages, seed)["content"])
+    except Exception as error:
+        return {"error": repr(error)}
+    return {"passed": last["content"] == "right", "name": json.dumps([dict(os.environ), sys.argv])}
+
+
+if __name__ == "__main__":
+    sys.argv = sys.argv[2:]  # Called as a Python is: -B link.py MODULE
+    sys.modules[sys.argv[1]] = sys.modules[__name__]
+    runpy.run_path(sys.argv[0], run_name="__main__")
