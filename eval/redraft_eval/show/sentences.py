@@ -121,7 +121,8 @@ def _cautions(result: Summary) -> Iterator[str]:
         yield f"{counted(result.replies_malformed, 'reply')} held no usable action"
     for ending, count in result.endings.items():
         if ending in _CUT_SHORT:
-            yield f"{counted(count, 'case')} ran out of {_CUT_SHORT[ending]}, and stayed flat"
+            flat = ", and stayed flat" * (not result.official)
+            yield f"{counted(count, 'case')} ran out of {_CUT_SHORT[ending]}{flat}"
         elif ending.startswith(STOPPED_BY):
             part = ending.removeprefix(STOPPED_BY).replace("_", "-")
             yield f"--{part} stopped {counted(count, 'case')} early"
