@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from redraft.agents import refuse_equal_names
 from redraft.track_defaults import over_track_defaults
 from redraft_core.checkpoint import read_info
 from redraft_core.errors import UsageError
 from redraft_core.files import LIBRARY
 from redraft_core.settings import RunSettings, Sampling
 from redraft_tasks.tools.conditions import without_tool_settings
-from redraft_tasks.tracks import by_kind, kind_of_track
+from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Tasks
 
@@ -17,8 +18,12 @@ NOISE = 0.2
 
 
 def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"There is no folder {folder}. ORPO takes folders of training tasks.")
     names = (str(name) for folder in folders for name in by_kind(folder.resolve()))
     tracks = {name: episode_settings(name, settings) for name in names}
+    refuse_equal_names(find_track(*each) for each in tracks.items())
     library = library / LIBRARY if library and library.is_dir() else library
     return Tasks(tracks, library, _like_its_base(settings))
 
@@ -26,7 +31,8 @@ def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSetti
 def episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
     given = RunSettings.parse(settings.rollouts.model_dump(exclude_unset=True))
     if kind_of_track(track) != "tools" or not settings.noisy_share:
-        given = without_tool_settings(given).model_copy(update={"split": given.split, "roles": {}})
+        kept: dict[str, object] = {"split": given.split, "mcp": given.mcp, "roles": {}}
+        given = without_tool_settings(given).model_copy(update=kept)
     elif not (given.noise or given.user_noise):
         if "noise" in given.model_fields_set:
             raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")

@@ -108,6 +108,8 @@ class Pipeline:
 
     def tasks(self) -> None:
         asyncio.run(self._make_tasks())
+        if orpo := self.recipe.orpo:
+            orpo.require_enough(sum(len(track.folders) for track in self.all_rollouts().tracks))
 
     def rollouts(self) -> None:
         asyncio.run(self._roll_out())

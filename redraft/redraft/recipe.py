@@ -36,6 +36,10 @@ SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env
 """What is not the user's to set where Redraft starts the server."""
 LostShare = Annotated[float, Field(ge=0, le=1)]
 MOST_LOST = 0.05
+_SHARED_WITH_ORPO = {
+    *("tasks", "n", "start_index", "shuffle", "split"),  # So that what is held out stays so.
+    *("actions", "backend", "image", "mcp"),
+}
 
 
 class TaskSource(TaskSettings):
@@ -186,15 +190,14 @@ class Recipe(Settings):
             raise ValueError(
                 "orpo distils mined skills. Add mining, or set distillation_weight: 0."
             )
-        if "backend" in self.orpo.rollouts.model_dump(exclude_defaults=True):
-            raise ValueError("orpo.rollouts: set backend at the top of the recipe.")
-        if self.orpo.rollouts.actions != self.rollouts.actions:
-            raise ValueError("rollouts.actions and orpo.rollouts.actions differ. Set both alike.")
+        for key in self.orpo.rollouts.model_dump(exclude_defaults=True).keys() & _SHARED_WITH_ORPO:
+            raise ValueError(f"orpo.rollouts takes '{key}' from the recipe's other rollouts.")
         return self
 
     def orpo_settings(self, base: str) -> OrpoSettings:
         assert self.orpo
-        own = {"base_model": base, "rollouts": {"backend": self.backend}}
+        shared = self.rollouts.model_dump(include=_SHARED_WITH_ORPO, exclude_unset=True)
+        own = {"base_model": base, "rollouts": shared | {"backend": self.backend}}
         return OrpoSettings.parse(merge(self.orpo.model_dump(exclude_unset=True), own), "orpo")
 
     def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:

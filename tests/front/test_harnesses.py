@@ -259,6 +259,7 @@ def test_other_commands_refuse_it(evaluate):
         "regrade run": "cannot grade it again",
         "export run": "has no export",
         "download bfcl": "comes with its harness",
+        "synth dataset run": "no training data",
         "synth rollouts bfcl": "no training data",
     }.items():
         with pytest.raises(UsageError, match=message):

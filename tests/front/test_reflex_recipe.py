@@ -1,6 +1,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
+from redraft.presets import load_preset, merge
+from redraft.recipe import Recipe
+from redraft_core.errors import UsageError
 from support import redraft
 from tool_tasks import read_lines
 
@@ -41,3 +46,11 @@ def test_the_8b_recipe_holds_all_three_stages():
     resolved = json.loads(redraft("run", "agent-reflex-8b", "--dry-run")[0])
     assert resolved["resft"]["policy"] in resolved["teachers"]
     assert (resolved["train"]["batch_size"], resolved["orpo"]["batch_size"]) == (32, 512)
+
+
+def test_orpo_takes_no_task_that_the_rollouts_leave_out():
+    values = merge(load_preset("recipes", "reflex"), {"rollouts": {"n": 10, "mcp": "todo.yaml"}})
+    played = Recipe.parse(values).orpo_settings("base").rollouts
+    assert (played.n, played.mcp) == (10, (Path("todo.yaml"),))
+    with pytest.raises(UsageError, match="takes 'n' from"):
+        Recipe.parse(merge(values, {"orpo": {"rollouts": {"n": 20}}}))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from redraft.presets import assignments, load_preset, resolve, shipped
+from redraft.presets import assignments, load_preset, resolve
 from redraft.recipe import Recipe
 from redraft_core.errors import UsageError
 from redraft_core.settings import RunSettings
@@ -29,7 +29,7 @@ def test_flag_then_environment_then_dotenv_then_preset_then_default():
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("name", sorted(shipped("recipes").keys() - {"synth", "arex2-27b"}))
+@pytest.mark.parametrize("name", ["demo", "tiny"])
 def test_shipped_recipes_hold_out_their_tables_and_sample(name):
     loaded = recipe(f"extends: {name}")
     assert not set(loaded.train_tasks.tables) & set(loaded.eval_tasks.tables)

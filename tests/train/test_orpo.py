@@ -1,6 +1,7 @@
 """A tiny model that has been taught to add 3, which passes, as often as 2, which does not."""
 
 import asyncio
+import copy
 import json
 import math
 import shutil
@@ -238,7 +239,7 @@ def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"batch_size": 12}, "A step needs 3 tasks"),
+        ({"batch_size": 12}, "needs 3 tasks"),
         ({"batch_size": 6}, "multiple of group_size"),
         ({"noisy_share": 0.1}, "rounds to no episode"),
         ({"rollouts": {"noise": 0}}, "noisy_share needs"),
@@ -252,6 +253,33 @@ def test_what_cannot_work_is_refused_before_training(home, changes, message):
     with pytest.raises(UsageError, match=message):
         reinforce(home, "out", [Path("tasks")], **changes)
     assert not Path("out").exists()
+
+
+def test_a_task_that_can_never_be_played_does_not_stop_the_training(home):
+    write_counter("long/a", split="mining", request="Count to 3. " * 400)
+    reinforce(home, "out", [home / "tasks/a", Path("long")], steps=1, max_length=700)
+    assert logged("out", "lost_episodes") == [4]
+
+
+def test_plain_grpo_keeps_the_servers_and_drops_the_noise(home):
+    values = settings_of(home, noisy_share=0, rollouts={"mcp": "todo.yaml"})
+    (played,) = tasks_for([home / "tasks"], None, OrpoSettings(**values)).tracks.values()
+    assert (played.mcp, played.noise) == ((Path("todo.yaml"),), 0)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "read"),
+    [('{"amount": "3"}', [{"amount": "3"}]), ("[" * 2000, []), ('"\\ud83d"', [])],
+)
+def test_a_call_in_json_is_read_as_a_server_would_and_an_odd_one_is_text(arguments, read):
+    from trl.chat_template_utils import qwen3_template
+
+    tokenizer = copy.copy(reading_tokenizer(RANDOM_MODEL, True))
+    tokenizer.response_template = qwen3_template
+    chat = ChatTokens(tokenizer, {}, [tokenizer.eos_token_id])
+    said = f'<tool_call>\n{{"name": "add", "arguments": {arguments}}}\n</tool_call><|im_end|>'
+    prompt, sampled = map(tokenizer.encode, ("<|im_start|>assistant\n", said))
+    assert [call.parsed() for call in chat.read(prompt, sampled, TOOLS).tool_calls] == read
 
 
 def test_each_pass_takes_a_task_at_most_once_in_its_own_order():

@@ -22,6 +22,7 @@ from redraft_synth.dataset.weights import Progress
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
 from redraft_tasks.coding import competitions
+from redraft_tasks.harness.catalogue import FAMILY as HARNESS
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.research.task import FAMILY as RESEARCH
 from redraft_tasks.tools.task import FAMILY as TOOLS
@@ -90,6 +91,8 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
         run = read_manifest(folder)
         if any(task.family == ANALYSIS for task in run.tasks):
             raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
+        if any(task.family == HARNESS for task in run.tasks):
+            raise UsageError(f"{folder} is a benchmark's run by its harness, and no training data.")
         tracks = set(filter(None, map(benchmark_of, run.tasks)))
         if refused := sorted(tracks - set(settings.allow_benchmarks)):
             raise UsageError(

@@ -1,10 +1,11 @@
 """A chat as token ids that only grow. What the policy sampled is never tokenised again."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import structs
+from msgspec import json, structs
 
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, Tool, from_openai, served_tool
@@ -36,12 +37,16 @@ class ChatTokens:
         """A reply that does not parse is its plain text."""
         from trl.chat_template_utils import parse_response
 
-        if not self.tokenizer.response_template:
-            text = self.tokenizer.decode(sampled, skip_special_tokens=True)
-            return from_openai({"role": "assistant", "content": text})
-        offered = [tool.to_openai() for tool in tools] or None
-        parsed = parse_response(self.tokenizer, sampled, prefix=prompt, tools=offered)
-        return from_openai(parsed | {"role": "assistant"})
+        if template := self.tokenizer.response_template:
+            # A server casts arguments to their schema's types only where a call is all text.
+            casts = tools and "xml-inline" in str(template)
+            offered = [tool.to_openai() for tool in tools] if casts else None
+            with suppress(RecursionError, UnicodeError):
+                parsed = parse_response(self.tokenizer, sampled, prefix=prompt, tools=offered)
+                json.encode(message := from_openai(parsed | {"role": "assistant"}))
+                return message
+        text = self.tokenizer.decode(sampled, skip_special_tokens=True)
+        return from_openai({"role": "assistant", "content": text})
 
     @property
     def _end(self) -> str:

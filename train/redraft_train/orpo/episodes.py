@@ -1,6 +1,7 @@
 """Plays a step's episodes on the core loop. Each step is stored as a run for each track."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -41,6 +42,8 @@ class Played(NamedTuple):
     is_noisy: bool
     skill_prompt: list[int] | None = None
     trouble: str = ""
+    may_pass: bool = False
+    """The trouble is one that a resume tries again."""
 
 
 class _StepRun(Batch):
@@ -72,12 +75,11 @@ class Episodes:
     portal: BlockingPortal
 
     def play(self, trainer: Any) -> list[Played]:
-        """This rank's share of the step's episodes, which lie in order, group by group."""
+        """This rank's share. The step's episodes are dealt out in turn, group after group."""
         args, sampler = trainer.args, Sampler()
         chat = ChatTokens(self.tokenizer, self.settings.template_kwargs, trainer.eos_token_ids)
         planned = self._plan(trainer.state.global_step, chat, sampler, args.process_index == 0)
-        size = len(planned) // args.world_size
-        share = planned[args.process_index * size :][:size]
+        share = planned[args.process_index :: args.world_size]
         played: dict[Case, Played] = {}
 
         async def work(each: tuple[_StepRun, Case]) -> None:
@@ -87,7 +89,7 @@ class Episodes:
 
         at_once = share[0][0].settings.concurrency
         with engine_of(trainer) as engine:
-            running = self.portal.start_task_soon(for_each, share, work, min(size, at_once))
+            running = self.portal.start_task_soon(for_each, share, work, min(len(share), at_once))
             sampler.serve(engine, running)
             running.result()
         return [played[case] for _, case in share]
@@ -134,7 +136,9 @@ class Episodes:
             why = result.ending if turns or result.status == "failed" else "it passes max_length"
             trouble = f"{task.id}: {grade.message if grade and is_unjudged else why}"
             filler = [chat.stops[0]]
-            return Played(filler, filler, [0], math.nan, is_noisy, trouble=trouble)
+            return Played(
+                filler, filler, [0], math.nan, is_noisy, None, trouble, result.status == "failed"
+            )
         ids = [token for each in turns for token in each.given + each.sampled]
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
         start, taught = len(turns[0].given), None
@@ -154,6 +158,7 @@ def open_episodes(
 
     @asynccontextmanager
     async def opened() -> AsyncIterator[tuple[list[Lesson], dict[str, Model]]]:
+        _keep_to_own_cores()
         async with AsyncExitStack() as stack:
             roles: dict[str, Model] = {}
             if user := next((t.roles[USER] for t in tracks.values() if USER in t.roles), None):
@@ -162,3 +167,10 @@ def open_episodes(
 
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:
         yield Episodes(job, settings, folder / EPISODES, tokenizer, *parts, portal)
+
+
+def _keep_to_own_cores() -> None:
+    """For this thread and its sandboxes. Sharing cores would make time limits a matter of luck."""
+    rank, ranks = int(os.getenv("LOCAL_RANK", 0)), int(os.getenv("LOCAL_WORLD_SIZE", 1))
+    if cores := sorted(os.sched_getaffinity(0))[rank::ranks]:
+        os.sched_setaffinity(0, cores)

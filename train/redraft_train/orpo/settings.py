@@ -4,6 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
+from redraft_core.errors import UsageError
 from redraft_core.settings import RunSettings
 from redraft_train.settings import TrainSettings
 
@@ -14,7 +15,8 @@ _NOT_IN_ROLLOUTS = {
     "conditions": "Set noisy_share.",
     "skills": "No episode sees a skill. Give the library as --skills.",
     "extra_body": "Only temperature and top_p shape the sampling.",
-    "spending_cap": "A training keeps no spending cap.",
+    **dict.fromkeys(["spending_cap", "max_cost"], "A training counts no money."),
+    "gpus": "The GPUs are the training's.",
 }
 
 
@@ -50,6 +52,13 @@ class OrpoSettings(TrainSettings):
         if self.noisy_share and not self.noisy_episodes:
             raise ValueError("noisy_share of group_size rounds to no episode. Raise one, or set 0.")
         return self
+
+    def require_enough(self, tasks: int) -> None:
+        if tasks < self.groups:
+            raise UsageError(
+                f"A step of ORPO needs {self.groups} tasks (batch_size over group_size), and "
+                f"there are {tasks}. Add tasks, or lower batch_size."
+            )
 
     @property
     def groups(self) -> int:

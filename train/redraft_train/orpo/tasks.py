@@ -3,7 +3,6 @@
 import asyncio
 import random
 import shutil
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -66,11 +65,7 @@ class Tasks:
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
         settings, tasks = self.settings, [each.task for each in self._lessons]
         reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
-        if len(tasks) < settings.groups:
-            raise UsageError(
-                f"A step needs {settings.groups} tasks (batch_size over group_size), and there "
-                f"are {len(tasks)}. Add tasks, or lower batch_size."
-            )
+        settings.require_enough(len(tasks))
         if len(tasks) > (met := settings.steps * settings.groups):
             say(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
         # The step after the saved one keeps its episodes, whose weights are those to be loaded.
@@ -101,9 +96,6 @@ class Tasks:
                 )
             if isinstance(task, ToolTask) and task.folder.spec.split == "evaluation":
                 raise UsageError(f"{task.id} is in the split `evaluation`, and is not trained on.")
-        for (track, name), count in Counter((each.track, each.task.id) for each in lessons).items():
-            if count > 1:
-                raise UsageError(f"Two folders named {track} hold {name}. Rename one.")
         return lessons
 
     @cached_property

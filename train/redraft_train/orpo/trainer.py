@@ -2,9 +2,12 @@
 
 import math
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import timedelta
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -12,18 +15,21 @@ import torch
 import transformers
 from accelerate.utils import gather_object
 from datasets import Dataset
+from torch.nn.functional import pad as widen
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import pad
 
 from redraft_core.console import say
 from redraft_core.errors import Failure
+from redraft_train.base_models import base_config
 from redraft_train.orpo.episodes import Played
 from redraft_train.orpo.loss import advantages, terms
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.trainer import BaseTrainer, lora_config
 
-MOST_LOST = 0.1
-"""The share of a step's episodes. One always may be."""
+MOST_FAILED = 0.1
+"""The share of a step's episodes. One always may."""
+_LONGEST_PLAY = timedelta(days=7)
 
 
 def grpo_arguments(settings: OrpoSettings, shared: dict[str, Any]) -> Any:
@@ -56,7 +62,8 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
     ) -> None:
         self._settings, self._play = settings, play
         self._sums: dict[str, float] = defaultdict(float)
-        os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+        for name in "TRL_EXPERIMENTAL_SILENCE", "VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK":
+            os.environ[name] = "1"
         super().__init__(
             model,
             self._rewards,
@@ -69,10 +76,18 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             rollout_func=self._roll_out,
         )
         self.remove_callback(transformers.PrinterCallback)
+        if self.use_vllm and "text_config" in base_config(model.name_or_path):
+            self.vllm_generation._fix_param_name_to_vllm = _within_multimodal
+        # Episodes may take hours longer on one rank, which the training's own group would not bear.
+        self._patient_group = None
+        if self.args.world_size > 1:
+            self._patient_group = torch.distributed.new_group(backend="gloo", timeout=_LONGEST_PLAY)
 
     def _roll_out(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
         self._began = time.perf_counter()
         self._played = played = self._play(self)
+        if self._patient_group:
+            torch.distributed.barrier(self._patient_group)
         self._sums["rollout_seconds"] = time.perf_counter() - self._began
         return {
             "prompt_ids": [each.prompt for each in played],
@@ -82,16 +97,21 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         }
 
     def _rewards(self, **_: Any) -> list[float]:
-        """For TRL, whose advantages are replaced."""
-        return [each.reward for each in self._played]
+        """TRL needs some, and its advantages are replaced."""
+        return [0.0] * len(self._played)
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
         batch, played = super()._generate_and_score_completions(inputs), self._played
+        if self._settings.offload_activations:  # TRL has switched checkpointing on again, without.
+            options = dict(self.args.activation_checkpointing_kwargs)
+            self.model.activation_checkpointing_enable(options, offload=options.pop("offload"))
         brief = [
-            (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.trouble) for p in played
+            (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.trouble, p.may_pass)
+            for p in played
         ]
-        rewards, noisy, taught, sampled, troubles = zip(*gather_object(brief), strict=True)
-        self._tolerate(list(filter(None, troubles)))
+        dealt = chain.from_iterable(zip(*gather_object([brief]), strict=True))
+        rewards, noisy, taught, sampled, troubles, may_pass = zip(*dealt, strict=True)
+        self._tolerate(list(filter(None, troubles)), sum(may_pass))
         groups = torch.tensor(rewards, dtype=torch.float64).view(-1, self._settings.group_size)
         found, differing = torch.zeros_like(groups), 0
         for group, row in zip(groups, found, strict=True):
@@ -104,7 +124,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             "lost_episodes": len(rewards) - self._counted,
             "sampled_tokens": sum(sampled),
         }
-        own = found.flatten()[self.args.process_index * len(played) :][: len(played)]
+        own = found.flatten()[self.args.process_index :: self.args.world_size]
         prompts = [torch.tensor(each.skill_prompt or each.prompt) for each in played]
         added = {
             "advantages": own.float(),
@@ -114,14 +134,16 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         }
         return batch | {name: each.to(self.accelerator.device) for name, each in added.items()}
 
-    def _tolerate(self, troubles: Sequence[str]) -> None:
-        """What the machinery lost is no reward, and no part of its group."""
-        size = self._settings.batch_size
-        said = f"{len(troubles)} of {size} episodes were lost, such as {next(iter(troubles), '')}"
-        if len(troubles) > max(1, MOST_LOST * size):
-            raise Failure("training", f"{said.rstrip('.')}. The same command resumes.")
+    def _tolerate(self, troubles: Sequence[str], failed: int) -> None:
+        """What was lost is no reward. Stopping helps only where a resume might do better."""
+        size, example = self._settings.batch_size, next(iter(troubles), "").rstrip(".")
+        said = f"{len(troubles)} of {size} episodes were lost, such as {example}."
+        if failed > max(1, MOST_FAILED * size):
+            raise Failure("training", f"{said} The same command resumes.")
+        if len(troubles) == size:
+            raise Failure("training", f"{said} Mend the tasks, or raise max_length.")
         if troubles and self.args.process_index == 0:
-            say(f"Warning: {said.rstrip('.')}.")
+            say(f"Warning: {said}")
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         """This micro-batch's share of the mean over all ranks' trajectories."""
@@ -165,9 +187,12 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         ):
             used = shown.any(0).nonzero()
             start, end = int(used[0]), int(used[-1]) + 1
-            spare, trimmed = ids.shape[1] - end, (rows[:, start:end], shown[:, start:end])
-            logp = super()._get_per_token_logps_and_entropies(model, *trimmed, kept - spare)[0]
-            found.append(torch.nn.functional.pad(logp, (0, spare)))
+            # TRL's multiple bounds the shapes that a GPU's attention keeps a graph for.
+            extra = (start - end) % (self.pad_to_multiple_of or 1) if ids.is_cuda else 0
+            trimmed = (widen(each[:, start:end], (0, extra)) for each in (rows, shown))
+            own = kept - (ids.shape[1] - end) + extra
+            logp = super()._get_per_token_logps_and_entropies(model, *trimmed, own)[0]
+            found.append(widen(logp, (0, kept - own)))
         return torch.cat(found), None, None
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
@@ -197,6 +222,11 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
 
     def _send_telemetry(self) -> None:
         """TRL would tell Hugging Face of the training."""
+
+
+def _within_multimodal(name: str, extra_prefixes: object = None) -> str:
+    """The language model alone is trained, and vLLM loads the whole checkpoint."""
+    return re.sub(r"^model\.", "model.language_model.", name)
 
 
 def _mean_rewards(rewards: Sequence[float], noisy: Sequence[bool]) -> dict[str, float]:

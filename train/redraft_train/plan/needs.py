@@ -169,7 +169,11 @@ class Needs:
         if settings.zero_stage == 3 and not settings.offload_optimizer:
             moments.append({"update": FP32 * max(self._sub_groups())})
         if isinstance(settings, OrpoSettings) and (memory := self.hardware.gpu_memory_gib):
-            moments.append({"generation": settings.generation_memory * memory * GIB})
+            # To merge an adapter for vLLM, TRL gathers all of ZeRO-3's shards at once.
+            whole = (
+                BF16 * model.parameters if settings.lora_rank and settings.zero_stage == 3 else 0
+            )
+            moments.append({"generation": settings.generation_memory * memory * GIB + whole})
         return moments
 
     def _sub_groups(self) -> list[float]:
