@@ -1,6 +1,7 @@
 """SmolLM2-135M on held-out noisy tasks, after ORPO and after GRPO on as many episodes.
 
-Both start from the ReSFT checkpoint in the folder that resft.py made. The same command resumes.
+Both start from the ReSFT checkpoint in the folder that resft.py made, and join its
+evaluation. The same command resumes.
 
     .venv/bin/python benchmarks/orpo.py FOLDER
 """
@@ -13,7 +14,7 @@ from statistics import fmean
 from resft import EVALUATION, FAULTS, RATE, as_overrides, redraft
 
 SETTINGS = {
-    **{"steps": 12, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
+    **{"steps": 8, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
     **{"lora_rank": 16, "learning_rate": 2e-4, "rollouts.noise": RATE, "rollouts.faults": FAULTS},
     **{"rollouts.calls_per_round": 10, "rollouts.max_output_tokens": 64},
 }
@@ -37,7 +38,7 @@ def main(home):
         redraft(home, "train", "orpo", "tiny-orpo", *inputs, *as_overrides(SETTINGS | own), to=arm)
         print(f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}")
     models = "--checkpoint", "resft", "grpo", "orpo"
-    redraft(home, "eval", "tasks", *models, *EVALUATION, to="eval-orpo")
+    redraft(home, "eval", "tasks", *models, *EVALUATION, to="eval")
 
 
 if __name__ == "__main__":
