@@ -32,6 +32,21 @@ def _keep_whole_history() -> None:
     BaseHandler._normalize_tools = staticmethod(lambda tools: tools and [*map(served_tool, tools)])
 
 
+def _pass_on_broken_calls() -> None:
+    """The server answers them with HTTP 400, which would blame the endpoint for the model."""
+    from transformers.cli.serving import chat_completion
+
+    parse = chat_completion.parse_assistant_message
+
+    def parse_or_text(*given: Any, cleaned_content: str, **named: Any) -> Any:
+        try:
+            return parse(*given, cleaned_content=cleaned_content, **named)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return cleaned_content, None, None
+
+    chat_completion.parse_assistant_message = parse_or_text
+
+
 def _add_middleware() -> None:
     """The server has no key of its own."""
     from transformers.cli.serving import server
@@ -110,6 +125,7 @@ if __name__ == "__mp_main__":  # The process that the server spawns for the mode
 
 if __name__ == "__main__":
     _keep_whole_history()
+    _pass_on_broken_calls()
     _serve_text_only()
     _add_middleware()
     from transformers.cli.transformers import main
