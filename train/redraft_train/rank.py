@@ -3,7 +3,8 @@
 import os
 import shutil
 import sys
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -32,10 +33,12 @@ from redraft_train.zero import start_deepspeed
 def run_rank(folder: Path, is_distributed: bool) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    torch.set_flush_denormal(True)  # Near a loss of 0, they can slow a CPU down.
     reuse_freed_memory()
     resist_gpu_fragmentation()
-    with redirect_stdout(sys.stderr):  # DeepSpeed prints where results belong.
+    with (
+        _without_denormals(),
+        redirect_stdout(sys.stderr),
+    ):  # DeepSpeed prints where results belong.
         device = _join_ranks() if is_distributed else _device(0)
         os.environ["DS_ACCELERATOR"] = device.type
         if not (job := read_job(folder)):
@@ -50,6 +53,16 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
             ) from None
     if is_distributed:
         torch.distributed.destroy_process_group()
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Near a loss of 0, they can slow a CPU down."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def _train(job: Job, folder: Path, is_lead: bool) -> None:
