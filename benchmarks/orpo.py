@@ -1,7 +1,7 @@
 """SmolLM2-135M on held-out noisy tasks, after ORPO and after GRPO on as many episodes.
 
-Both start from the ReSFT checkpoint in the folder that resft.py made, and join its
-evaluation. The same command resumes.
+Both start from the checkpoint `clean` in the folder that resft.py made, and join its evaluation.
+The ReSFT one passes too often for a group's rewards to differ. The same command resumes.
 
     .venv/bin/python benchmarks/orpo.py FOLDER
 """
@@ -14,7 +14,7 @@ from statistics import fmean
 from resft import EVALUATION, FAULTS, RATE, as_overrides, redraft
 
 SETTINGS = {
-    **{"steps": 8, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
+    **{"steps": 6, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
     **{"lora_rank": 16, "learning_rate": 2e-4, "rollouts.noise": RATE, "rollouts.faults": FAULTS},
     **{"rollouts.calls_per_round": 10, "rollouts.max_output_tokens": 64},
 }
@@ -33,11 +33,11 @@ def describe(log):
 
 
 def main(home):
-    inputs = "--base-model", "resft", "--tasks", "tasks", "--skills", "skills"
+    inputs = "--base-model", "clean", "--tasks", "tasks", "--skills", "skills"
     for arm, own in ARMS.items():
         redraft(home, "train", "orpo", "tiny-orpo", *inputs, *as_overrides(SETTINGS | own), to=arm)
         print(f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}")
-    models = "--checkpoint", "resft", "grpo", "orpo"
+    models = "--checkpoint", "clean", "grpo", "orpo"
     redraft(home, "eval", "tasks", *models, *EVALUATION, to="eval")
 
 
