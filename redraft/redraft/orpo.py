@@ -9,12 +9,10 @@ from redraft_core.checkpoint import read_info
 from redraft_core.errors import UsageError
 from redraft_core.files import LIBRARY
 from redraft_core.settings import RunSettings, Sampling
-from redraft_tasks.tools.conditions import without_tool_settings
+from redraft_tasks.tools.conditions import USUAL_NOISE, without_tool_settings
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Tasks
-
-NOISE = 0.2
 
 
 def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:
@@ -36,7 +34,7 @@ def episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
     elif not (given.noise or given.user_noise):
         if "noise" in given.model_fields_set:
             raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")
-        given = given.model_copy(update={"noise": NOISE})
+        given = given.model_copy(update={"noise": USUAL_NOISE})
     fixed = {"compact_at": 0, "seeds": settings.group_size, **settings.sampled_with}
     if "concurrency" not in given.model_fields_set:
         fixed["concurrency"] = settings.batch_size

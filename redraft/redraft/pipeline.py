@@ -20,6 +20,7 @@ from redraft.served import served_model
 from redraft.workloads import (
     BASE,
     HELD_OUT,
+    REINFORCED,
     TRAINING,
     dataset_settings,
     eval_workloads,
@@ -52,7 +53,7 @@ from redraft_train.job import read_job
 from redraft_train.sft import fine_tune
 from redraft_train.training import train
 
-PILOT, TUNED, REINFORCED = "pilot", "tuned", "reinforced"
+PILOT, TUNED = "pilot", "tuned"
 
 
 @dataclass

@@ -11,7 +11,14 @@ from redraft.evaluation import as_served
 from redraft.evaluation_checks import check_requests, check_services
 from redraft.recipe import Recipe, Stage, TaskSource
 from redraft.reflex import check_analyzer, with_analyzer
-from redraft.workloads import BASE, benchmark_workloads, dataset_settings, own_tracks, sampled_once
+from redraft.workloads import (
+    BASE,
+    REINFORCED,
+    benchmark_workloads,
+    dataset_settings,
+    own_tracks,
+    sampled_once,
+)
 from redraft_core.checkpoint import read_info, require_train_extra
 from redraft_core.client import ChatClient
 from redraft_core.console import say
@@ -72,7 +79,7 @@ def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bo
     is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
     if recipe.train and must_train and not is_free:
         _check_training_fits(recipe.train, folder / "checkpoint")
-    if "orpo" in stages and not read_info(folder / "reinforced"):
+    if "orpo" in stages and not read_info(folder / REINFORCED):
         _check_reinforcement(recipe, folder, is_pilot)
     if must_serve:
         size = recipe.pilot.eval_tasks
@@ -149,7 +156,7 @@ def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool) -> None:
     if is_pilot:
         raise UsageError("A recipe with orpo has no --pilot. Try it with --set orpo.steps=1.")
     settings = recipe.orpo_settings(recipe.train.base_model)
-    _check_training_fits(settings, folder / "reinforced")
+    _check_training_fits(settings, folder / REINFORCED)
     check_settings(settings)
     reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
 

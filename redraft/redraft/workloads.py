@@ -17,7 +17,7 @@ from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.harness.settings import refuse_unfit
 from redraft_tasks.tracks import Track, by_kind, find_track
 
-TRAINING, HELD_OUT, BASE = "training", "held-out", "base"
+TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforced"
 T = TypeVar("T")
 
 

@@ -35,10 +35,8 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
     transformers.logging.disable_progress_bar()
     reuse_freed_memory()
     resist_gpu_fragmentation()
-    with (
-        _without_denormals(),
-        redirect_stdout(sys.stderr),
-    ):  # DeepSpeed prints where results belong.
+    # DeepSpeed prints where results belong.
+    with redirect_stdout(sys.stderr), _without_denormals():
         device = _join_ranks() if is_distributed else _device(0)
         os.environ["DS_ACCELERATOR"] = device.type
         if not (job := read_job(folder)):

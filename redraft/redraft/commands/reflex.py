@@ -26,12 +26,13 @@ from redraft_synth.dataset.card import TEXTS
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.summary import describe_skills
+from redraft_tasks.tools.conditions import USUAL_NOISE
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 
-NOISE, SEEDS = 0.2, 4
+SEEDS = 4
 _ABOUT_TASKS = (
-    f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, --noise {NOISE} "
-    f"unless only --user-noise is given, and --calls-per-round 40."
+    f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, "
+    f"--noise {USUAL_NOISE} unless only --user-noise is given, and --calls-per-round 40."
 )
 Tasks = Annotated[Path, Parameter(help=_ABOUT_TASKS)]
 Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
@@ -142,7 +143,7 @@ def _policy(track: str, flags: Flags, endpoint: Endpoint, config: Path | None) -
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}
     if "user_noise" not in given | file:
-        usual["noise"] = NOISE
+        usual["noise"] = USUAL_NOISE
     return track_settings(track, given, merge(usual, file), config or "Settings", False)
 
 

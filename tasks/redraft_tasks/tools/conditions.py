@@ -18,6 +18,8 @@ from redraft_tasks.tools.fault_logs import error_rate, fitted
 from redraft_tasks.tools.folder import ToolSpec
 from redraft_tasks.tools.task import Adversity, ToolTask
 
+USUAL_NOISE = 0.2
+"""The paper's."""
 CLEAN: Condition = "clean"
 _SUFFIXES: dict[Condition, str] = {
     CLEAN: "",
@@ -49,7 +51,7 @@ def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
         lacking = [flags[n] for n in noises if n not in given and condition in (n, "both")]
         raise UsageError(f"The condition {condition} needs {' and '.join(lacking)}.")
     if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
-        rate = error_rate(settings.fault_logs) if settings.fault_logs else 0.2
+        rate = error_rate(settings.fault_logs) if settings.fault_logs else USUAL_NOISE
         raise UsageError(f"--faults and --fault-logs need a rate, such as --noise {rate:.2g}.")
     user = settings.roles.get(USER)
     if user and not settings.user_noise:

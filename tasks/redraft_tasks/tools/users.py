@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from redraft_core.errors import Failure
@@ -76,16 +77,18 @@ class User:
 
 def _talk(turns: Sequence[Turn]) -> Iterator[Message]:
     """Without calls, or replies that never reached the user and the loop's reminders after them."""
-    was_heard = True
-    for message, is_cut_off in ((turn.message, turn.cut_off) for turn in turns):
-        if message.role == "assistant":
-            was_heard = bool(message.content.strip()) and not is_cut_off
-        if message.tool_calls or message.role not in ("user", "assistant"):
-            was_heard = True
-        elif was_heard:
+    for before, turn in pairwise(turns):  # The first is the system message.
+        message = turn.message
+        is_reminder = message.role == "user" and _is_unheard(before)
+        is_words = message.role in ("user", "assistant") and not message.tool_calls
+        if is_words and not is_reminder and not _is_unheard(turn):
             yield message
-        elif message.role == "user":
-            was_heard = True
+
+
+def _is_unheard(turn: Turn) -> bool:
+    message = turn.message
+    is_plain_reply = message.role == "assistant" and not message.tool_calls
+    return is_plain_reply and (turn.cut_off or not message.content.strip())
 
 
 def _altered(detail: str, rng: random.Random) -> str:

@@ -25,7 +25,8 @@ class ChatTokens:
 
     def bridge(self, messages: Sequence[Message], tools: Sequence[Tool], last: int) -> list[int]:
         """From the latest reply, whose `last` token this is, to the start of the next."""
-        first, *_, latest = [n for n, m in enumerate(messages) if m.role == "assistant"] * 2
+        replies = [n for n, message in enumerate(messages) if message.role == "assistant"]
+        first, latest = replies[0], replies[-1]
         calls = tuple(structs.replace(c, arguments="{}") for c in messages[latest].tool_calls)
         shown = [*messages[:first], Message("assistant", _MARK, "", calls), *messages[latest + 1 :]]
         _, end, rest = self._render(shown, tools).partition(_MARK)[2].partition(self._end)

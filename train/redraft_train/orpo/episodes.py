@@ -27,7 +27,7 @@ from redraft_tasks.tools.task import ToolTask, skill_text
 from redraft_train.job import EPISODES, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.engines import engine_of
-from redraft_train.orpo.policy import Policy, Sampler, tokens_of
+from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Lesson, lessons_of_step, open_lessons
 
@@ -123,23 +123,19 @@ class Episodes:
         if not isinstance(task, ToolTask):
             return task
         (noisy,) = under([task], own.conditions[0], own)
-        seed = int(checksum([own.noise_seed, self.settings.seed, step])[:12], 16)
+        seed = seed_from(own.noise_seed, self.settings.seed, step)
         clean = self.settings.group_size - self.settings.noisy_episodes
         return varied(task, adversity=replace(noisy.adversity, seed=seed, clean_seeds=clean))
 
     def _read(self, task: Task, case: Case, result: Result, chat: ChatTokens) -> Played:
         trajectory = replay(case.folder)[0]
-        turns, grade = tokens_of(trajectory), result.selected_grade(result.budget)
+        turns = tokens_of(trajectory)
         is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
-        is_unjudged = grade is not None and grade.status == JUDGE_ERROR
-        if result.status == "failed" or is_unjudged or not turns:
-            why = result.ending if turns or result.status == "failed" else "it passes max_length"
-            trouble = f"{task.id}: {grade.message if grade and is_unjudged else why}"
-            filler = [chat.stops[0]]
-            return Played(
-                filler, filler, [0], math.nan, is_noisy, None, trouble, result.status == "failed"
-            )
-        ids = [token for each in turns for token in each.given + each.sampled]
+        if why := _why_lost(result, bool(turns)):
+            filler, may_pass = [chat.stops[0]], result.status == "failed"
+            trouble = f"{task.id}: {why}"
+            return Played(filler, filler, [0], math.nan, is_noisy, None, trouble, may_pass)
+        ids = joined(turns)
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
         start, taught = len(turns[0].given), None
         if isinstance(task, ToolTask) and (skills := self.job.skills.get(task.environment)):
@@ -148,6 +144,15 @@ class Episodes:
             taught = chat.opening([system, *rest], trajectory.tools)
         reward = result.score(result.budget) / 100
         return Played(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)
+
+
+def _why_lost(result: Result, has_replied: bool) -> str | None:
+    grade = result.selected_grade(result.budget)
+    if grade and grade.status == JUDGE_ERROR:
+        return str(grade.message)
+    if result.status == "failed":
+        return result.ending
+    return None if has_replied else "it passes max_length"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -46,6 +47,14 @@ def tokens_of(trajectory: Trajectory) -> list[Tokens]:
     return [reply.tokens for reply in replies if reply.tokens]
 
 
+def joined(turns: Sequence[Tokens]) -> list[int]:
+    return [token for each in turns for token in each.given + each.sampled]
+
+
+def seed_from(*parts: object) -> int:
+    return int(checksum(parts)[:12], 16)
+
+
 @dataclass(frozen=True)
 class Policy:
     """Of one episode, whose record holds the ids so far."""
@@ -64,10 +73,10 @@ class Policy:
             if earlier
             else self.chat.opening(*shown)
         )
-        prompt = [token for each in earlier for token in each.given + each.sampled] + given
+        prompt = joined(earlier) + given
         if (room := self.max_length - len(prompt)) < 1:
             raise ContextOverflow
-        seed = int(checksum([self.seed, len(earlier)])[:12], 16)
+        seed = seed_from(self.seed, len(earlier))
         sampled = await self.sampler.sample(Draw(prompt, min(room, self.max_reply or room), seed))
         message = self.chat.read(prompt, sampled, request.tools)
         usage, is_cut_off = Usage(len(prompt), len(sampled)), sampled[-1] not in self.chat.stops

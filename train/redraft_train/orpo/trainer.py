@@ -58,7 +58,6 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         settings: OrpoSettings,
         tokenizer: Any,
         play: Callable[[Any], list[Played]],
-        callbacks: Sequence[Any] = (),
     ) -> None:
         self._settings, self._play = settings, play
         self._sums: dict[str, float] = defaultdict(float)
@@ -71,7 +70,6 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             # `play` chooses the tasks by the step's number.
             Dataset.from_dict({"prompt": [""] * (settings.steps * settings.groups)}),
             processing_class=tokenizer,
-            callbacks=list(callbacks),
             peft_config=lora_config(settings),
             rollout_func=self._roll_out,
         )
@@ -115,9 +113,10 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         groups = torch.tensor(rewards, dtype=torch.float64).view(-1, self._settings.group_size)
         found, differing = torch.zeros_like(groups), 0
         for group, row in zip(groups, found, strict=True):
-            if len(known := group[~group.isnan()].unique()) > 1:
-                row[~group.isnan()] = advantages(group[~group.isnan()])
-            differing += len(known) > 1
+            counted = ~group.isnan()
+            if len(group[counted].unique()) > 1:
+                row[counted] = advantages(group[counted])
+                differing += 1
         self._counted, self._taught = len(rewards) - sum(map(bool, troubles)), sum(taught)
         self._outcome = _mean_rewards(rewards, noisy) | {
             "differing_groups": differing / len(groups),
