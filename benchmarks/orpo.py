@@ -1,18 +1,21 @@
 """SmolLM2-135M on held-out noisy tasks, after ORPO and after GRPO on as many episodes.
 
-Both start from the checkpoint `clean` in the folder that resft.py made, and join its evaluation.
-The ReSFT one passes too often for a group's rewards to differ. The same command resumes.
+Both start from a short SFT on clean episodes. After a longer one, every clean episode passes, and
+GRPO has nothing to learn from. The same command resumes.
 
     .venv/bin/python benchmarks/orpo.py FOLDER
 """
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from resft import EVALUATION, FAULTS, RATE, as_overrides, redraft
+from resft import EVALUATION, FAULTS, RATE, as_overrides, fine_tune, make_clean_data, redraft
 
+WARM_STEPS = 100
 SETTINGS = {
     **{"steps": 6, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
     **{"lora_rank": 16, "learning_rate": 2e-4, "rollouts.noise": RATE, "rollouts.faults": FAULTS},
@@ -32,13 +35,19 @@ def describe(log):
     )
 
 
+def reinforce(home, arm):
+    inputs = "--base-model", "start", "--tasks", "tasks", "--skills", "skills"
+    overrides = as_overrides(SETTINGS | ARMS[arm])
+    redraft(home, "train", "orpo", "tiny-orpo", *inputs, *overrides, to=arm, OMP_NUM_THREADS="1")
+    return f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}"
+
+
 def main(home):
-    inputs = "--base-model", "clean", "--tasks", "tasks", "--skills", "skills"
-    for arm, own in ARMS.items():
-        redraft(home, "train", "orpo", "tiny-orpo", *inputs, *as_overrides(SETTINGS | own), to=arm)
-        print(f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}")
-    models = "--checkpoint", "clean", "grpo", "orpo"
-    redraft(home, "eval", "tasks", *models, *EVALUATION, to="eval")
+    make_clean_data(home)
+    fine_tune(home, "data/clean", WARM_STEPS, to="start")
+    with ThreadPoolExecutor() as side_by_side:
+        print(*side_by_side.map(partial(reinforce, home), ARMS), sep="\n", flush=True)
+    redraft(home, "eval", "tasks", "--checkpoint", "start", *ARMS, *EVALUATION, to="eval")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ recoveries. Each gets the same number of steps. The same command resumes.
 """
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -53,31 +54,38 @@ def with_tool_template(folder):
     return folder
 
 
-def redraft(home, *words, to):
+def redraft(home, *words, to, **variables):
     command = [sys.executable, "-m", "redraft", *map(str, words), "--save-path", to]
-    subprocess.run(command, check=True, cwd=home)
+    subprocess.run(command, check=True, cwd=home, env=os.environ | variables)
 
 
 def as_overrides(settings):
     return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
 
 
-def main(home):
+def make_clean_data(home):
     run = partial(redraft, home)
     home.mkdir(parents=True, exist_ok=True)
-    base = with_tool_template(home / "base")
     run("synth", "tasks", "--builtin", "--environments", "billing", "--variants", 240, to="tasks")
     run("synth", "skills", "tasks", *NOISE, "--n", 30, "--trial-seeds", 4, to="skills")
     run("synth", "rollouts", "tasks", *POLICY, to="rollouts")
     run("synth", "dataset", "rollouts", to="data/clean")
-    run("synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
+
+
+def fine_tune(home, data, steps, to):
+    rows = json.loads((home / data / "dataset.json").read_text())["rows"]["train"]
+    settings = {"base_model": with_tool_template(home / "base"), "drop_reasoning": True}
+    overrides = as_overrides(settings | {"epochs": (steps - 0.5) / rows, "save_steps": 50})
+    redraft(home, "train", "sft", "smollm2-135m-lora", "--dataset", data, *overrides, to=to)
+
+
+def main(home):
+    make_clean_data(home)
+    redraft(home, "synth", "resft", "tasks", "--skills", "skills", *POLICY, *NOISE, to="data/resft")
     arms = "clean", "resft"
     for arm in arms:
-        rows = json.loads((home / "data" / arm / "dataset.json").read_text())["rows"]["train"]
-        settings = {"base_model": base, "drop_reasoning": True, "epochs": (STEPS - 0.5) / rows}
-        overrides = as_overrides(settings | {"save_steps": 50})
-        run("train", "sft", "smollm2-135m-lora", "--dataset", f"data/{arm}", *overrides, to=arm)
-    run("eval", "tasks", "--checkpoint", *arms, *EVALUATION, to="eval")
+        fine_tune(home, f"data/{arm}", STEPS, to=arm)
+    redraft(home, "eval", "tasks", "--checkpoint", *arms, *EVALUATION, to="eval")
 
 
 if __name__ == "__main__":
