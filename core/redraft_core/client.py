@@ -167,8 +167,8 @@ class ChatClient:
             return f"It has no model '{wanted}'. {quote(suggest(wanted, models), self._key)}"
         if refusal.status in (400, 422):
             return (
-                "Remove the field that it names from the sampling settings or extra_body; "
-                "if it takes no tools, use --actions reply."
+                "Remove the field that it names from the sampling settings or extra_body. If it "
+                "takes no tools, give it a tool-call parser, or where you can, use --actions reply."
             )
         if not is_chat and refusal.status in (404, 405, 501):
             return "Check base_url. If the server has no Responses API, use --api chat."

@@ -22,6 +22,11 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
 
 
+def counted(number: int, noun: str) -> str:
+    plural = noun.removesuffix("y") + "ies" if noun.endswith("y") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
 def table_console() -> Console:
     """Wide enough for any table: a wrapped line is better than a number cut short."""
     return Console(markup=False, emoji=False, highlight=False, width=1000)

@@ -18,6 +18,10 @@ _CALL = re.compile(
 _PARAMETER = re.compile(r"([^>\s]{1,100})>\n?(.*?)\n?(?:</parameter>\s*+)?\Z", re.DOTALL)
 
 
+def has_call(text: str) -> bool:
+    return bool(_CALL.search(text))
+
+
 def with_recovered_calls(message: Message, tools: Sequence[Tool]) -> Message:
     if message.tool_calls or not tools:
         return message

@@ -70,6 +70,9 @@ def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
             yield f"not compared with {control.folder}, where {mismatches[0]}"
         elif not _shared_tasks(arm, control):
             yield f"not compared with {control.folder}, which has finished none of its tasks"
+    for other in arms[: arms.index(arm)]:
+        if other.track == arm.track and harness.is_subset(arm) != harness.is_subset(other):
+            yield f"not compared with {other.label}, as only one of them is a subset"
     for other in _rivals(arm, arms):
         if not _shared_tasks(arm, other):
             yield f"not compared with {other.label}, as they have finished no task with equal data"

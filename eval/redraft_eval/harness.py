@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
+from redraft_core.console import counted
 from redraft_core.intervals import Interval, stratified
 from redraft_core.run import TaskEntry
 from redraft_core.settings import USER
 from redraft_eval.arms import Arm
 from redraft_eval.robustness import Rate, pass_k_scores
 from redraft_tasks.harness.catalogue import FAMILY, HARNESSES, TAU2, category_of
-from redraft_tasks.harness.relay import UNUSABLE
+from redraft_tasks.harness.relay import CALLS_AS_TEXT, UNUSABLE
 
 Scores = Mapping[TaskEntry, float]
 
@@ -27,7 +28,8 @@ class Official(Struct):
 
     def rates(self) -> Iterator[tuple[str, Rate]]:
         overall = "overall" if self.is_whole else "mean of the subset"
-        for name, by_k in {overall: self.pass_k, **self.categories}.items():
+        rows = {overall: self.pass_k} if len(self.categories) > 1 else {}
+        for name, by_k in (rows | self.categories).items():
             yield from ((name + f", pass^{k}" * (len(by_k) > 1), r) for k, r in by_k.items())
             if name == overall:
                 yield from ((f"part: {part}", rate) for part, rate in self.parts.items())
@@ -67,7 +69,7 @@ def official(arm: Arm) -> Official | None:
 
     def rate(k: int, weights: Mapping[str, float]) -> Rate:
         own = [task for task in scores if category_of(task.id) in weights]
-        return Rate(*weighted(by_k[k], weights), sum(len(tries[task]) for task in own), len(own))
+        return Rate.of(*weighted(by_k[k], weights), [tries[task] for task in own])
 
     has_all = is_whole(arm.track, scores)
     overall = benchmark.weights() if has_all else counts
@@ -90,19 +92,30 @@ def official(arm: Arm) -> Official | None:
 def warnings(arm: Arm) -> Iterator[str]:
     if not is_harness(arm):
         return
+    benchmark, scores = HARNESSES[arm.track], arm.scores(1)
     if is_subset(arm):
-        size = sum(HARNESSES[arm.track].sizes.values())
         yield (
-            f"a subset, with {len(arm.scores(1)):,} tasks where the benchmark has {size:,}. "
-            "Its score is their plain mean, and no official figure"
+            f"a subset, with {counted(len(scores), 'task')} where the benchmark has "
+            f"{sum(benchmark.sizes.values()):,}. Its score is a plain mean, and no official figure"
         )
-    if arm.track != TAU2:
-        return
+    elif failed := sum(result.status == "failed" for result in arm.results):
+        yield f"no official figure until the same command has retried {counted(failed, 'case')}"
+    if not (revision := str(arm.planned[0].task.revision)).startswith(benchmark.checked):
+        yield f"run by {revision}, and Redraft was checked against {benchmark.checked}"
+    if unparsed := arm.tallies()[CALLS_AS_TEXT]:
+        yield (
+            f"the server left a tool call as text in {counted(unparsed, 'reply')}, where the "
+            "harness sees no call. Check its tool-call parser"
+        )
+    memories = [task.source for task in scores if task.id.startswith("memory")]
+    if len(set(memories)) < len(memories):
+        yield "the intervals of the memory rows hold for these few scenarios, not for others"
     endings = Counter(result.ending for result in arm.results)
     if own := endings[UNUSABLE] + endings["context_overflow"]:
-        yield (
-            f"{own} cases count as 0 for an unusable reply or a full context. `tau2 run` would "
-            "retry them and then leave them out, so its figure may be higher"
+        yield f"{counted(own, 'case')} ended in an unusable reply or a full context. " + (
+            "Here that is 0. `tau2 run` would retry and then leave them out, so it may show more"
+            if arm.track == TAU2
+            else "BFCL grades the endpoint's refusal as the answer, which passes in irrelevance"
         )
-    if arm.settings.roles[USER].model == arm.model:
+    if arm.track == TAU2 and arm.settings.roles[USER].model == arm.model:
         yield "the model also played the user, so it had another user than other models do"

@@ -1,10 +1,10 @@
 """How agents fare on tool tasks: over repeated tries, and by what they were up against."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from math import comb
 from statistics import fmean
-from typing import get_args
+from typing import Self, get_args
 
 from msgspec import Struct
 
@@ -29,6 +29,13 @@ class Rate(Struct):
     interval: Interval
     episodes: int
     tasks: int
+    failed: int
+    """Of the episodes. They count as 0."""
+
+    @classmethod
+    def of(cls, success: float, interval: Interval, by_task: Collection[list[Result]]) -> Self:
+        failed = sum(result.status == "failed" for own in by_task for result in own)
+        return cls(success, interval, sum(map(len, by_task)), len(by_task), failed)
 
 
 class Robustness(Struct):
@@ -91,12 +98,12 @@ def _rate(arm: Arm, counts: Callable[..., bool]) -> Rate | None:
     by_task = defaultdict(list)
     for case, result in arm.stored:
         if counts(case.task.source, result):
-            by_task[case.task].append(_passed(result))
+            by_task[case.task].append(result)
     if not by_task:
         return None
-    scores = [100 * fmean(own) for own in by_task.values()]
+    scores = [100 * fmean(map(_passed, own)) for own in by_task.values()]
     interval = mean_interval(scores, [task.source for task in by_task])
-    return Rate(fmean(scores), interval, sum(map(len, by_task.values())), len(scores))
+    return Rate.of(fmean(scores), interval, by_task.values())
 
 
 def pass_k_scores(arm: Arm, k: int) -> dict[TaskEntry, float]:
@@ -110,7 +117,7 @@ def pass_k_scores(arm: Arm, k: int) -> dict[TaskEntry, float]:
 def _pass_k(arm: Arm, k: int) -> Rate:
     scores = list(pass_k_scores(arm, k).values())
     interval = mean_interval(scores, [task.source for task in arm.by_task])
-    return Rate(fmean(scores), interval, len(arm.results), len(scores))
+    return Rate.of(fmean(scores), interval, arm.by_task.values())
 
 
 def warnings(arm: Arm) -> Iterator[str]:

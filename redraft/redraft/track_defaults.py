@@ -8,7 +8,7 @@ from redraft import arex
 from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
-from redraft_core.settings import JUDGE, RunSettings
+from redraft_core.settings import JUDGE, USER, RunSettings
 from redraft_tasks.harness.settings import for_harness
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
@@ -89,7 +89,9 @@ def with_whole_roles(settings: RunSettings) -> RunSettings:
         own = roles[role]
         # A key goes only to the address that it was given for.
         is_same_place = own.base_url in (None, settings.base_url)
-        inherited = {"model", "base_url", "max_output_tokens", "timeout", "retries"}
+        inherited = {"model", "base_url", "timeout", "retries"}
+        # A user that is cut off would count against the agent.
+        inherited |= {"max_output_tokens"} if role != USER else set()
         inherited |= {"api_key_env", "api"} if is_same_place else set()
         if own.model in (None, settings.model):
             inherited |= {"temperature", "top_p", "extra_body"}

@@ -129,6 +129,11 @@ def test_failures_are_apart_and_only_their_last_step_is_retried(evaluate, endpoi
     flags = "tau2", "--tasks", "retail", "--n", 3, *USER, *judge(endpoint)
     result = evaluate(*flags, fails="2 did not finish")
     assert (result["failed"], result["score"]) == (2, pytest.approx(100 / 3))
+    assert result["official"]["categories"]["retail-subset"]["1"]["failed"] == 2
+    assert (
+        "after the judge's reply 'No JSON.'"
+        in Path("run/cases/tau2/retail_1/seed-0/result.json").read_text()
+    )
     asked(endpoint)
     endpoint.respond = playing(lambda body: "right")
     assert evaluate(*flags)["score"] == 100
@@ -156,10 +161,29 @@ def test_what_the_agent_caused_is_a_wrong_answer(evaluate, endpoint):
     assert any("leave them out" in warning for warning in result["warnings"])
 
 
+def test_a_user_that_is_cut_off_fails_the_case_and_has_its_own_allowance(evaluate, endpoint):
+    cut_off = completion("Go")
+    cut_off["choices"][0]["finish_reason"] = "length"
+    endpoint.respond = playing(lambda body: "right", user=lambda _: cut_off)
+    flags = "tau2", "--tasks", "airline_0", *USER, "--max-output-tokens", 50
+    assert evaluate(*flags, fails="1 did not finish")["failed"] == 1
+    assert {b["model"]: b.get("max_tokens") for b in endpoint.bodies} == {"m": 50, "user": None}
+    endpoint.respond = playing(lambda body: "right")
+    assert evaluate(*flags)["score"] == 100
+
+
+def test_bfcl_warns_of_a_refused_history_and_of_an_unchecked_revision(evaluate, endpoint):
+    endpoint.respond = playing(lambda body: (400, "no content") if body["messages"][1:] else "")
+    warnings = " ".join(evaluate("bfcl", "--tasks", "parallel_0")["warnings"])
+    assert "1 case ended in an unusable reply" in warnings
+    assert "run by stand-in 1, and Redraft was checked against bfcl-eval 2026.3.23" in warnings
+
+
 def test_the_harness_gets_replies_as_they_came(evaluate, endpoint):
     text = '<think>Hm.</think><tool_call>{"name": "f", "arguments": {}}</tool_call>'
     endpoint.respond = playing(lambda body: completion(text, tool_calls=[], extra=1))
-    evaluate("bfcl", "--tasks", "parallel_0")
+    result = evaluate("bfcl", "--tasks", "parallel_0")
+    assert any("as text in 2 replies" in warning for warning in result["warnings"])
     assert endpoint.bodies[-1]["messages"][1] == {"role": "assistant", "content": text, "extra": 1}
 
 

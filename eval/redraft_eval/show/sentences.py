@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from redraft_core.console import counted
 from redraft_core.intervals import ENOUGH_SOURCES, Interval
 from redraft_core.settings import JUDGE, SUMMARISER, USER
 from redraft_core.stopping import STOPPED_BY
@@ -23,11 +24,6 @@ class Finding(NamedTuple):
 
 def span(interval: Interval | None) -> str:
     return f"{interval[0]:z.1f} to {interval[1]:z.1f}" if interval else "-"
-
-
-def counted(number: int, noun: str) -> str:
-    plural = noun.removesuffix("y") + "ies" if noun.endswith("y") else noun + "s"
-    return f"{number:,} {noun if number == 1 else plural}"
 
 
 def starred(result: Summary) -> str:

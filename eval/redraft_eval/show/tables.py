@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from redraft_core.console import counted
 from redraft_eval.published import MODEL, SOURCE, TRACKS
 from redraft_eval.robustness import Rate, Robustness
 from redraft_eval.rules import MEASURES
-from redraft_eval.show.sentences import against, counted, span, stand_ins, starred, verdict
+from redraft_eval.show.sentences import against, span, stand_ins, starred, verdict
 from redraft_eval.summary import Report, Summary
+from redraft_tasks.harness.catalogue import HARNESSES
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def _cell(result: Summary | None) -> str:
 
 
 def scores(results: Sequence[Summary]) -> Table:
-    if any(result.official for result in results):
+    if results[0].track.removesuffix("-subset") in HARNESSES:
         return _by_category(results)
     budgets = sorted({point.rounds for result in results for point in result.curve})
     rows = []
@@ -82,12 +84,12 @@ def _by_category(results: Sequence[Summary]) -> Table:
         if result.official
         for name, rate in result.official.rates()
     ]
-    header = ["model", "of", "success", "95%", "cases", "tasks"]
+    header = ["model", "of", "success", "95%", "cases", "tasks", "failed"]
     return Table("Success as the harness grades it", header, rows, text_columns=2)
 
 
 def _rate_row(result: Summary, name: str, rate: Rate) -> list[str]:
-    counts = f"{rate.episodes:,}", f"{rate.tasks:,}"
+    counts = f"{rate.episodes:,}", f"{rate.tasks:,}", f"{rate.failed:,}"
     return [starred(result), name, f"{rate.success:.1f}", span(rate.interval), *counts]
 
 
@@ -109,7 +111,7 @@ def robustness(results: Sequence[Summary]) -> Table:
             "Recovery: success among the episodes that met a fault, which are the longer ones. "
             "An episode counts under each family that it met."
         )
-    header = ["model", "of", "success", "95%", "episodes", "tasks"]
+    header = ["model", "of", "success", "95%", "episodes", "tasks", "failed"]
     return Table("Success on tool tasks", header, rows, notes, text_columns=2)
 
 

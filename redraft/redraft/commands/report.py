@@ -68,7 +68,7 @@ def show_report(
         page = write_report(folder, summary, arms, flags.transcripts, datasets, meanings)
     except PermissionError as error:
         raise UsageError(f"Cannot write {error.filename}. Use `report --save-path`.") from None
-    say(f"Open {page} for {'curves, costs and trajectories' if arms else 'its rows'}.")
+    say(f"Open {page} for {'scores, costs and trajectories' if arms else 'its rows'}.")
     if flags.wandb_project:
         log_report(summary, flags.wandb_project, folder)
     return sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)

@@ -15,7 +15,7 @@ from redraft_core.protocols import Model
 from redraft_core.record import replay
 from redraft_core.run import Case, Result
 from redraft_tasks.harness.process import PARTY
-from redraft_tasks.harness.relay import Relay
+from redraft_tasks.harness.relay import CALLS_AS_TEXT, Relay, calls_as_text
 from redraft_tasks.harness.task import HarnessTask, Outcome
 
 
@@ -36,6 +36,11 @@ class HarnessBatch(Batch):
         return await work
 
     async def _play(self, loop: Loop) -> None:
+        await self._relay(loop)
+        if count := calls_as_text(loop.state):
+            loop.state.tallies[CALLS_AS_TEXT] = count
+
+    async def _relay(self, loop: Loop) -> None:
         task, state, folder = loop.task, loop.state, loop.record.folder
         assert isinstance(task, HarnessTask)
         if state.rounds:

@@ -14,6 +14,8 @@ class Benchmark:
     variable: str
     """It names the installation."""
     set_up: str
+    checked: str
+    """The start of the revision on which Redraft's figures equalled the harness's own."""
     sizes: Mapping[str, int]
     """The tasks of each category. With any other numbers, a run is not the benchmark."""
     groups: Mapping[str, Sequence[str]]
@@ -58,7 +60,8 @@ HARNESSES = {
     BFCL: Benchmark(
         "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
         "BFCL_EVAL",
-        "a virtual environment of its own, with `pip install bfcl-eval soundfile` done",
+        "a virtual environment of its own, with `pip install bfcl-eval==2026.3.23 soundfile` done",
+        "bfcl-eval 2026.3.23",
         _ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
         {
             "non_live": [*_ALL_NON_LIVE],
@@ -81,8 +84,9 @@ HARNESSES = {
     TAU2: Benchmark(
         "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
         "TAU2_BENCH",
-        "your clone of sierra-research/tau2-bench, version 1, with `uv sync` done "
+        "your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
         "(PyPI's `tau2` is an unrelated package)",
+        "tau2-bench 1.0.1 at a2c0247",
         _DOMAINS,
         {},
         {domain: (1, {domain: 1}) for domain in _DOMAINS},

@@ -9,6 +9,7 @@ from redraft_core.errors import Failure, Rejected
 from redraft_core.events import Ended, Observed, Opened, Replied, Scored
 from redraft_core.files import checksum
 from redraft_core.loop import Loop
+from redraft_core.markup import has_call
 from redraft_core.messages import Message, Tool, from_openai
 from redraft_core.protocols import ContextOverflow, Feedback, Reply
 from redraft_core.record import Trajectory
@@ -18,7 +19,9 @@ from redraft_tasks.harness.task import Outcome
 
 UNUSABLE = "unusable_reply"
 """The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
-_PASSED_ON = "messages", "tools", "seed"
+CALLS_AS_TEXT = "calls_as_text"
+"""The tally of replies with a tool call that the server did not parse."""
+_PASSED_ON = "messages", "tools", "tool_choice", "seed"
 """The model's name and the sampling are the run's."""
 
 
@@ -42,14 +45,16 @@ class Relay:
             except ContextOverflow as overflow:
                 if role != AGENT:
                     raise Failure(role, str(overflow)) from None
-                return self._refuse("context_overflow")
-            except Rejected:
+                return self._refuse("context_overflow", str(overflow))
+            except Rejected as refusal:
                 # Servers refuse a history with an empty reply, or a call that they cannot parse.
                 own = (message for message in messages if message.role == "assistant")
                 if role != AGENT or not any(map(_is_unusable, own)):
                     raise
-                return self._refuse(UNUSABLE)
+                return self._refuse(UNUSABLE, refusal.detail)
             self._record.append(Replied(role, reply, None if role == AGENT else key))
+        if reply.cut_off and role != AGENT:
+            raise Failure(role, "its reply was cut off. Raise its max_output_tokens")
         self._last = role, reply
         return 200, verbatim.completion(reply) | {"model": role}
 
@@ -60,7 +65,8 @@ class Relay:
             if role == AGENT and reply and _is_unusable(reply.message):
                 self._agents_fault = self._agents_fault or UNUSABLE
             if not self._agents_fault:
-                after = f" (after the {role}'s reply)" if role else ""
+                words = reply.message.content[:80] if reply else ""
+                after = f" (after the {role}'s reply {words!r})" if role else ""
                 raise Failure(PARTY, " ".join(outcome.error.split())[:400] + after)
             outcome.ending = self._agents_fault
         said = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
@@ -71,10 +77,10 @@ class Relay:
         self._record.append(Scored(candidate, Feedback("", 0), note, by_plain_reply=True))
         self._record.append(Ended(outcome.ending))
 
-    def _refuse(self, fault: str) -> tuple[int, Object]:
+    def _refuse(self, fault: str, words: str) -> tuple[int, Object]:
         """The harness deals with it as it would with the endpoint's own refusal."""
         self._agents_fault = fault
-        return 400, {"error": {"message": fault}}
+        return 400, {"error": {"message": words}}
 
     def _hear(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
         known = self._state.messages if self._state.contexts else []
@@ -87,6 +93,11 @@ class Relay:
         functions = (tool["function"] for tool in tools)
         offered = (Tool(f["name"], f.get("description", ""), f["parameters"]) for f in functions)
         self._record.append(Opened(tuple(messages), tuple(offered), 1))
+
+
+def calls_as_text(state: Trajectory) -> int:
+    own = (call.reply.message for _, call in state.calls if call.role == AGENT)
+    return sum(not message.tool_calls and has_call(message.content) for message in own)
 
 
 def _key(messages: Sequence[Message]) -> str:
