@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from apptainer_image import SMALL_IMAGE_SERVES, build_image, find_apptainer
 from docker_engine import StandInEngine
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_graders.cpp.judge import Judge
@@ -48,11 +49,28 @@ def engine(monkeypatch):
         yield server
 
 
-@pytest.fixture(params=["bubblewrap", "docker-stand-in", "docker"])
+@pytest.fixture(scope="session")
+def apptainer_image(tmp_path_factory):
+    return os.environ.get("TEST_APPTAINER_IMAGE") or build_image(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture
+def apptainer(request, tmp_path, monkeypatch):
+    if not find_apptainer() or os.geteuid() == 0:
+        pytest.skip("needs apptainer, and another user than root")
+    if not (os.environ.get("TEST_APPTAINER_IMAGE") or request.path.name in SMALL_IMAGE_SERVES):
+        pytest.skip("TEST_APPTAINER_IMAGE names no image with g++ and scikit-learn")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(find_apptainer()).parent}")
+    (tmp_path / "redraft-ml").symlink_to(request.getfixturevalue("apptainer_image"))
+
+
+@pytest.fixture(params=["bubblewrap", "docker-stand-in", "docker", "apptainer"])
 def backend(request, monkeypatch):
     """Each confining sandbox. TEST_DOCKER_HOST names a real engine that has the default image."""
     if request.param == "docker-stand-in":
         request.getfixturevalue("engine")
+    elif request.param == "apptainer":
+        request.getfixturevalue("apptainer")
     elif request.param == "docker":
         if not (host := os.environ.get("TEST_DOCKER_HOST")):
             pytest.skip("TEST_DOCKER_HOST names no engine")

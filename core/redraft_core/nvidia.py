@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections.abc import Collection
 from functools import cache
 
 from redraft_core.errors import UsageError
@@ -12,6 +13,12 @@ def query_gpus(*fields: str) -> list[list[str]]:
     said = _ask(f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits")
     rows = ([cell.strip() for cell in line.split(",")] for line in said.splitlines())
     return [row for row in rows if len(row) == len(fields)]
+
+
+def gpu_names(indexes: Collection[int]) -> dict[int, str]:
+    """Their UUIDs, since a scheduler numbers each job's GPUs from 0."""
+    known = dict(query_gpus("index", "uuid")) if indexes else {}
+    return {index: known.get(str(index), f"GPU-{index}") for index in indexes}
 
 
 @cache

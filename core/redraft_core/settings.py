@@ -25,7 +25,7 @@ from redraft_core.files import LIBRARY, checksum
 from redraft_core.stopping import StoppingRule
 from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 
-Backend = Literal["bubblewrap", "docker", "none"]
+Backend = Literal["bubblewrap", "docker", "apptainer", "none"]
 Control = Literal["restart", "blind"]
 
 IMAGE = "redraft-ml"
@@ -233,7 +233,7 @@ class RunSettings(
     backend: Backend = "bubblewrap"
     """The sandbox. `none` runs model-written code unconfined, with your rights."""
     image: str = IMAGE
-    """The image for `--backend docker`."""
+    """The image for Docker or Apptainer."""
     roles: dict[str, Endpoint] = Field(default_factory=dict)
     """Endpoints for other roles that a task asks for. A role without one uses the agent's."""
 

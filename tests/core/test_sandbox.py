@@ -166,7 +166,7 @@ def test_bubblewrap_passes_the_device_file_of_the_gpu_and_no_other(tmp_path, mon
 
 
 async def test_no_core_is_lent_twice():
-    leases, busy = Leases({0, 1, 2}), set()
+    leases, busy = Leases({n: f"test-{n}" for n in range(3)}), set()
 
     async def work(count):
         async with leases.take(count) as cores:

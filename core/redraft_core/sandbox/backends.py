@@ -3,6 +3,7 @@
 import sys
 
 from redraft_core.errors import UsageError
+from redraft_core.sandbox.apptainer import Apptainer
 from redraft_core.sandbox.base import Sandbox
 from redraft_core.sandbox.host import Bubblewrap, Unconfined
 from redraft_core.settings import IMAGE, Backend
@@ -18,4 +19,6 @@ def make_sandbox(backend: Backend, image: str = IMAGE) -> Sandbox:
         from redraft_core.sandbox.containers import Docker
 
         return Docker(image)
+    if backend == "apptainer":
+        return Apptainer(image)
     return Bubblewrap() if backend == "bubblewrap" else Unconfined()

@@ -17,12 +17,15 @@ import psutil
 from pydantic import PositiveFloat, PositiveInt
 
 from redraft_core.config import Settings
-from redraft_core.sandbox.leases import Leases
+from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
 
 MIB = 2**20
 NOBODY = 65534
-HOME = "/workspace"
+HOME, SUPPLIES = "/workspace", "/supplies"
 POLL_SECONDS = 0.05
+COUNTED_APART = ("unshare", "--user", "--map-current-user")
+"""Or a limit on processes would count all of the user's."""
+IMAGE_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), sep=chr(10))"
 
 
 class Limits(Settings):
@@ -49,9 +52,21 @@ class Access:
     hidden: Sequence[Path] = ()
     """Installed folders that must look empty."""
     cores: Sequence[int] = ()
-    """Without any, it is not pinned."""
+    """Without any, it may run on all but a model server's."""
     gpus: Sequence[int] = ()
     network: bool = False
+    supplies: Path | None = None
+    """A read-only folder with Python's `packages` and Hugging Face's `models`."""
+
+    @property
+    def cpu_list(self) -> str:
+        return ",".join(map(str, self.cores or cores_beside_servers()))
+
+    @property
+    def mounts(self) -> dict[str, Path]:
+        """The read-only ones, by their places in the sandbox."""
+        places = {f"{HOME}/{name}": path for name, path in self.read_only.items()}
+        return places | ({SUPPLIES: self.supplies} if self.supplies else {})
 
     def environment(self, home: str) -> dict[str, str]:
         threads = dict.fromkeys(
@@ -61,6 +76,10 @@ class Access:
         places = {"HOME": home, "TMPDIR": "/tmp" if self.workspace else home}
         if self.workspace:
             places["PYTHONUNBUFFERED"] = "1"  # Or a command that is stopped would lose its log.
+        if self.supplies:
+            seen_as = SUPPLIES if home == HOME else self.supplies.absolute()
+            places["PYTHONPATH"] = f"{seen_as}/packages"
+            places["HF_HUB_CACHE"], places["HF_HUB_OFFLINE"] = f"{seen_as}/models", "1"
         return {**threads, **places, "USER": "nobody", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0"}
 
     def unlock_workspace(self) -> None:
@@ -146,13 +165,34 @@ def _is_above(family: Sequence[psutil.Process], limit: int) -> bool:
     return sum(resident.values()) > limit
 
 
+def disk_use(folder: Path) -> int:
+    total, waiting = 0, [str(folder)]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                total += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+    return total
+
+
+def under_limits(argv: Sequence[str], limits: Limits, access: Access, home: str) -> list[str]:
+    """Arguments for `env` that run `argv` with the kernel's limits on each process."""
+    cores = access.cpu_list
+    return [
+        *(f"{name}={value}" for name, value in access.environment(home).items()),
+        *(["taskset", "-c", cores] if cores else []),
+        *("prlimit", "--core=0", f"--fsize={limits.disk_mib * MIB}", "--", *argv),
+    ]
+
+
 class Sandbox(ABC):
     python = sys.executable
     """The interpreter, as the sandbox names it."""
     image: str | None = None
 
     def __init__(self) -> None:
-        self.cores = Leases(os.sched_getaffinity(0))
+        self.cores = Leases(core_names())
 
     @abstractmethod
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process: ...

@@ -18,11 +18,19 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox import relay
-from redraft_core.sandbox.base import HOME, MIB, NOBODY, Access, Limits, Process, Sandbox
+from redraft_core.sandbox.base import (
+    HOME,
+    IMAGE_TRIAL,
+    MIB,
+    NOBODY,
+    Access,
+    Limits,
+    Process,
+    Sandbox,
+)
 from redraft_core.settings import IMAGE
 
 REMOVAL_SECONDS = 60
-_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), sep=chr(10))"
 
 
 class _Container(Process):
@@ -51,7 +59,7 @@ class Docker(Sandbox):
                 self.image = client.images.get(image).id  # A tag may move during a run.
                 engine = client.info()
         except ImageNotFound:
-            build = f"`docker build -t {IMAGE} docker` in Redraft's checkout"
+            build = f"`docker build -t {IMAGE} image` in Redraft's checkout"
             fix = f"Build it: {build}" if image == IMAGE else "Pull or build it, or change --image"
             raise UsageError(f"Docker has no image {image}. {fix}.") from None
         except (DockerException, OSError) as error:
@@ -83,7 +91,7 @@ class Docker(Sandbox):
     def _try(self, gpus: Sequence[int] = ()) -> str:
         with tempfile.TemporaryDirectory(prefix="redraft-") as folder:
             access = Access(workspace=Path(folder), gpus=gpus)
-            command = self._command([self.python, "-c", _TRIAL], Limits(), access)
+            command = self._command([self.python, "-c", IMAGE_TRIAL], Limits(), access)
             trial = subprocess.run(command, input="", capture_output=True, text=True)
             if trial.returncode or not Path(folder, "seen").exists():
                 need = "the NVIDIA Container Toolkit" if gpus else "python3 in the image"
@@ -96,7 +104,7 @@ class Docker(Sandbox):
     def _command(self, argv: Sequence[str], limits: Limits, access: Access) -> list[str]:
         access.unlock_workspace()
         places = {HOME: access.workspace} if access.workspace else {}
-        places |= {f"{HOME}/{name}": path for name, path in access.read_only.items()}
+        places |= access.mounts
         # The owner is named because runc before 1.1.8 ignores the mode.
         scratch = "rw,exec,mode=1777,size={},uid={},gid={}".format(limits.scratch_bytes, *self._ids)
         file_bytes = limits.disk_mib * MIB
@@ -131,7 +139,7 @@ class Docker(Sandbox):
             "mem_limit": limits.memory_mib * MIB,
             "memswap_limit": limits.memory_mib * MIB,
             "pids_limit": limits.processes,
-            "cpuset_cpus": ",".join(map(str, access.cores)) or None,
+            "cpuset_cpus": access.cpu_list or None,
             "ulimits": [
                 Ulimit(name="core", soft=0, hard=0),
                 Ulimit(name="fsize", soft=file_bytes, hard=file_bytes),

@@ -34,5 +34,5 @@ def fix_for(error: str, program: str, root: Path = Path("/")) -> str:
     elif kernel("user.max_user_namespaces") == "0":
         fix = "User namespaces are off: `sudo sysctl user.max_user_namespaces=15000`."
     else:
-        fix = "It needs unprivileged user namespaces: ask the machine's administrator for them."
+        fix = "It needs unprivileged user namespaces: ask for them, or use `--backend apptainer`."
     return f"{fix} {LAST_RESORT}"

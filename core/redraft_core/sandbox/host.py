@@ -11,7 +11,16 @@ from pathlib import Path
 
 from redraft_core.errors import UsageError
 from redraft_core.nvidia import gpu_device
-from redraft_core.sandbox.base import HOME, MIB, NOBODY, Access, Limits, Process, Sandbox
+from redraft_core.sandbox.base import (
+    COUNTED_APART,
+    HOME,
+    NOBODY,
+    Access,
+    Limits,
+    Process,
+    Sandbox,
+    under_limits,
+)
 from redraft_core.sandbox.diagnosis import LAST_RESORT, fix_for
 
 SYSTEM_PATH = "/usr/bin:/bin"
@@ -26,17 +35,13 @@ _FOR_NETWORK = (
 _FOR_GPUS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 
 
-def _under_limits(
+def _on_host(
     argv: Sequence[str], limits: Limits, access: Access, home: str, *variables: str
 ) -> list[str]:
-    """`argv` with a clean environment and the kernel's limits on each process."""
-    pinned = ["taskset", "-c", ",".join(map(str, access.cores))] if access.cores else []
-    return [
-        *("/usr/bin/env", "-i", "-C", home, f"PATH={Path(sys.executable).parent}:{SYSTEM_PATH}"),
-        *(f"{name}={value}" for name, value in access.environment(home).items()),
-        *(*variables, *pinned),
-        *("prlimit", "--core=0", f"--fsize={limits.disk_mib * MIB}", "--", *argv),
-    ]
+    """Also with a clean environment."""
+    path = f"PATH={Path(sys.executable).parent}:{SYSTEM_PATH}"
+    limited = under_limits(argv, limits, access, home)
+    return ["/usr/bin/env", "-i", "-C", home, path, *variables, *limited]
 
 
 class Bubblewrap(Sandbox):
@@ -88,15 +93,14 @@ class Bubblewrap(Sandbox):
         command += ["--setenv", "PATH", SYSTEM_PATH]
         nobody = str(NOBODY)
         if os.geteuid() == 0:
-            # The kernel ignores root's process limit, even inside a user namespace. So become
-            # nobody for real, then take a namespace in which only these processes are counted.
+            # The kernel ignores root's process limit, even inside a user namespace.
             command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--", "setpriv"]
             command += ["--reuid", nobody, "--regid", nobody, "--clear-groups", "--inh-caps=-all"]
-            command += ["unshare", "--user", "--map-current-user"]
+            command += COUNTED_APART
         else:
             command += ["--unshare-user", "--uid", nobody, "--gid", nobody, "--"]
         command += ["prlimit", f"--nproc={limits.processes}", "--"]
-        return command + _under_limits(argv, limits, access, HOME)
+        return command + _on_host(argv, limits, access, HOME)
 
     def _mounts(self, limits: Limits, access: Access) -> list[str]:
         mounts: list[str] = []
@@ -109,8 +113,8 @@ class Bubblewrap(Sandbox):
         for path in (*self._shown, *filter(Path.exists, map(Path, extra))):
             mounts += ["--perms", "755", "--dir", str(path.parent)]
             mounts += ["--ro-bind", str(path), str(path)]
-        for name, path in access.read_only.items():
-            mounts += ["--ro-bind", str(path), f"{HOME}/{name}"]
+        for inside, path in access.mounts.items():
+            mounts += ["--ro-bind", str(path), inside]
         for device in (*_FOR_GPUS, *map(gpu_device, access.gpus)) if access.gpus else ():
             mounts += ["--dev-bind-try", device, device]
         # Links such as /lib show one folder under several names, and each must be covered.
@@ -135,5 +139,5 @@ class Unconfined(Sandbox):
             with suppress(FileExistsError):
                 (home / name).symlink_to(path.absolute())
         gpus = f"CUDA_VISIBLE_DEVICES={','.join(map(str, access.gpus))}"
-        command = _under_limits(argv, limits, access, str(home.absolute()), gpus)
+        command = _on_host(argv, limits, access, str(home.absolute()), gpus)
         return await Process.start(command, limits)

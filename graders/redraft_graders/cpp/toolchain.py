@@ -46,7 +46,7 @@ class Toolchain:
         code, said = await self._shell(f"{find} && echo $cc && $cc --version && $cc -dumpmachine")
         if code:
             raise UsageError(
-                "The judge needs g++ in /usr/bin, or in the Docker image. Install it: "
+                "The judge needs g++ in /usr/bin, or in the image. Install it: "
                 "`sudo apt install g++` or `sudo dnf install gcc-c++`."
             )
         self.compiler, self.version, *self._identity = said.splitlines()

@@ -38,7 +38,7 @@ def grade(
     /,
     *,
     backend: BackendFlag = None,
-    image: Annotated[str | None, Parameter(help="The image for `--backend docker`.")] = None,
+    image: Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")] = None,
     mcp: Annotated[Path | None, Parameter(help="The file of the task's MCP server.")] = None,
     json: Json = False,
 ) -> int:

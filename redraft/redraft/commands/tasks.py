@@ -77,7 +77,7 @@ class TeacherFlags(Endpoint):
     backend: Backend = "bubblewrap"
     """The sandbox, also for admission."""
     image: str = IMAGE
-    """The image for `--backend docker`."""
+    """The image for Docker or Apptainer."""
 
 
 def _group(title: str) -> Parameter:

@@ -10,7 +10,6 @@ import shutil
 import time
 from abc import ABC
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,10 +19,11 @@ from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import filling, read_text, write_whole
 from redraft_core.messages import text_tool
+from redraft_core.nvidia import gpu_names
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import BadCall, Episode
 from redraft_core.provenance import usable_memory_gib
-from redraft_core.sandbox.base import MIB, NOBODY, Access, Limits, Sandbox
+from redraft_core.sandbox.base import MIB, NOBODY, Access, Limits, Sandbox, disk_use
 from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.settings import RunSettings
@@ -72,8 +72,9 @@ class Bench:
             sandbox.check_gpu(index)
         self.sandbox = sandbox
         self.settings = settings
-        self.gpus = Leases(set(settings.gpus))
-        self.cores = min(settings.cpus, len(os.sched_getaffinity(0)))
+        self.gpus = Leases(gpu_names(settings.gpus))
+        self.gpus.usable()
+        self.cores = min(settings.cpus, len(sandbox.cores.usable()))
         self.memory_gib = min(settings.memory_gib, usable_memory_gib())
         self.limits = Limits(
             seconds=600,
@@ -300,22 +301,11 @@ async def _watch_disk(folder: Path | None, allowed: int) -> str:
     previous = None
     while True:
         began = time.monotonic()
-        size = await asyncio.to_thread(_size, folder) if folder else 0
+        size = await asyncio.to_thread(disk_use, folder) if folder else 0
         if previous is not None and size > max(allowed, previous):
             return "workspace_size_limit"
         previous = size
         await asyncio.sleep(max(0.5, 20 * (time.monotonic() - began)))
-
-
-def _size(folder: Path) -> int:
-    total, waiting = 0, [str(folder)]
-    while waiting:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
-            for entry in entries:
-                total += entry.stat(follow_symlinks=False).st_blocks * 512
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
-    return total
 
 
 def _text(raw: bytes | bytearray) -> str:

@@ -23,7 +23,7 @@ from redraft_core.files import decode_text, well_formed
 from redraft_core.http import read_key
 from redraft_core.messages import Tool
 from redraft_core.prompts import fill
-from redraft_core.sandbox.leases import Leases
+from redraft_core.sandbox.leases import Leases, core_names
 from redraft_tasks.tools.folder import parse_tools, parse_value
 from redraft_tasks.tools.servers import Server
 from redraft_tasks.tools.worlds import ENVIRONMENT
@@ -41,7 +41,7 @@ class Launcher:
         self._secrets = {name: read_key(name) or "" for name in names}
         self._turn = asyncio.Lock() if server.url or server.shared else None
         # Many at once would start so slowly that they seem to hang.
-        self._starts = Leases(os.sched_getaffinity(0))
+        self._starts = Leases(core_names())
 
     def without_secrets(self, text: str) -> str:
         for value in self._secrets.values():

@@ -1,0 +1,179 @@
+"""The Apptainer sandbox: one container for each process, without a daemon or root."""
+
+import asyncio
+import csv
+import hashlib
+import io
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from redraft_core.errors import UsageError
+from redraft_core.nvidia import gpu_device, gpu_names
+from redraft_core.sandbox.base import (
+    COUNTED_APART,
+    HOME,
+    IMAGE_TRIAL,
+    Access,
+    Limits,
+    Process,
+    Sandbox,
+    disk_use,
+    under_limits,
+)
+from redraft_core.settings import IMAGE
+
+_CONFINED = (
+    *("--containall", "--no-home", "--no-eval", "--no-umask", "--cwd", "/"),
+    *("--no-mount", "home,cwd,tmp,hostfs,bind-paths", "--hostname", "sandbox"),
+)
+_DISK_POLL_SECONDS = 0.5
+
+
+class _Container(Process):
+    """Without root, Apptainer cannot size a scratch folder. So it lies on disk, and is measured."""
+
+    scratch: tempfile.TemporaryDirectory[str]
+
+    async def wait(self) -> int:
+        return await super().wait() or int(await self._is_full())
+
+    async def watch(self) -> str:
+        others = asyncio.create_task(super().watch())
+        try:
+            while not (await asyncio.wait([others], timeout=_DISK_POLL_SECONDS))[0]:
+                if await self._is_full():
+                    return "memory_limit"  # As in the other sandboxes, where it lies in memory.
+            return others.result()
+        finally:
+            others.cancel()
+
+    async def stop(self) -> None:
+        await super().stop()
+        await asyncio.to_thread(self.scratch.cleanup)
+
+    async def _is_full(self) -> bool:
+        folders = Path(self.scratch.name).iterdir()
+        sizes = await asyncio.to_thread(list, map(disk_use, folders))
+        return max(sizes) > self.limits.scratch_bytes
+
+
+class Apptainer(Sandbox):
+    python = "python3"
+
+    def __init__(self, image: str) -> None:
+        super().__init__()
+        if not (program := shutil.which("apptainer")):
+            raise UsageError(
+                "There is no `apptainer` on PATH. Try `module load apptainer`, or without root "
+                "`conda install -c conda-forge apptainer`."
+            )
+        if os.geteuid() == 0:
+            raise UsageError(
+                "Apptainer would run model-written code as root. Run Redraft as another user, or "
+                "use `--backend bubblewrap`."
+            )
+        self._program, self._file = program, _find(image)
+        self.image = _identity(self._file)
+        # Nothing else, since APPTAINER_BIND and its like would add mounts and variables.
+        self._environment = {k: v for k, v in os.environ.items() if k in ("PATH", "TMPDIR")}
+        self._counts_processes = False
+        self._package_folders = set(map(Path, self._try().splitlines()))
+        self._counts_processes = True
+        try:
+            self._try()
+        except UsageError:  # No user namespaces. The limit is then polled alone.
+            self._counts_processes = False
+
+    def package_folders(self) -> set[Path]:
+        return self._package_folders
+
+    def check_gpu(self, index: int) -> None:
+        self._try([index])
+
+    async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
+        scratch = tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True)
+        command = self.command(argv, limits, access, Path(scratch.name))
+        container = await _Container.start(command, limits, self._environment)
+        container.scratch = scratch
+        return container
+
+    def command(
+        self, argv: Sequence[str], limits: Limits, access: Access, scratch: Path
+    ) -> list[str]:
+        access.unlock_workspace()
+        command = [
+            self._program,
+            "--silent",
+            "--nocolor",
+            "exec",
+            *_CONFINED,
+            *_mounts(access, scratch),
+        ]
+        command += [] if access.network else ["--net", "--network", "none"]
+        command += ["--nv"] if access.gpus else []
+        command.append(str(self._file))
+        if self._counts_processes:
+            command += [*COUNTED_APART, "prlimit", f"--nproc={limits.processes}", "--"]
+        gpus = f"CUDA_VISIBLE_DEVICES={','.join(gpu_names(access.gpus).values())}"
+        return [*command, "env", "-C", HOME, gpus, *under_limits(argv, limits, access, HOME)]
+
+    def _try(self, gpus: Sequence[int] = ()) -> str:
+        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+            argv = [self.python, "-c", IMAGE_TRIAL]
+            command = self.command(argv, Limits(), Access(gpus=gpus), Path(scratch))
+            trial = subprocess.run(
+                command, input="", capture_output=True, text=True, env=self._environment
+            )
+        if trial.returncode:
+            raise UsageError(
+                f"A container of {self._file} does not work ({trial.stderr.strip()[-300:]}). The "
+                "image needs bash, python3 and util-linux, and Apptainer needs user namespaces or "
+                "an administrator's installation."
+            )
+        return trial.stdout
+
+
+def _find(image: str) -> Path:
+    for path in (Path(image).expanduser(), Path(f"{image}.sif").expanduser()):
+        if path.exists():
+            return path.resolve()
+    raise UsageError(
+        f"Apptainer has no image {image}. Give a .sif file or a folder as --image, or where there "
+        f"is a network, run `apptainer build {IMAGE}.sif image/apptainer.def` in Redraft's checkout."
+    )
+
+
+def _identity(image: Path) -> str:
+    """A SIF file begins with the UUID and the time of its build."""
+    if image.is_dir():
+        return str(image)
+    with image.open("rb") as file:
+        return f"sif:{hashlib.sha256(file.read(2**16)).hexdigest()[:16]}"
+
+
+def _mounts(access: Access, scratch: Path) -> list[str]:
+    own = {name: scratch / name for name in ("files", "shm", "empty")}
+    for folder in own.values():
+        folder.mkdir()
+    home = access.workspace or own["files"]
+    writable = {HOME: home, "/dev/shm": own["shm"]}
+    writable |= {"/tmp": own["files"]} if access.workspace else {}
+    for name, path in access.read_only.items():  # Apptainer makes no mount point in a mount.
+        with suppress(FileExistsError):
+            (home / name).mkdir() if path.is_dir() else (home / name).touch(exist_ok=False)
+    read_only = access.mounts | dict.fromkeys(map(str, access.hidden), own["empty"])
+    if access.gpus:  # --nv brings in every one.
+        others = set(map(str, Path("/dev").glob("nvidia[0-9]*"))) - {*map(gpu_device, access.gpus)}
+        read_only |= dict.fromkeys(sorted(others), Path(os.devnull))
+    flags = []
+    for inside, path in (writable | read_only).items():
+        fields = ["type=bind", f"src={path.resolve()}", f"dst={inside}"]
+        line = io.StringIO()  # As CSV, since a path may hold a comma.
+        csv.writer(line, lineterminator="").writerow(fields + ["ro"] * (inside in read_only))
+        flags += ["--mount", line.getvalue()]
+    return flags
