@@ -66,5 +66,5 @@ if ! .venv/bin/pip --version >/dev/null 2>&1; then
   "$python" -m venv --clear .venv
 fi
 echo "Installing Redraft into .venv. This takes a few minutes, once." >&2
-.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,mcp,dev]'
+.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,mcp,cluster,dev]'
 echo "$wanted" >.venv/installed
