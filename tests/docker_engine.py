@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import psutil
 
-from redraft_core.sandbox.base import MIB, Access, Limits
+from redraft_core.sandbox.base import MIB, SUPPLIES, Access, Limits
 from redraft_core.sandbox.host import Bubblewrap
 
 
@@ -47,14 +47,16 @@ class _Container:
     def command(self, sandbox):
         host, home = self.request["HostConfig"], self.request["WorkingDir"]
         mounts = {mount["Target"]: mount for mount in host.get("Mounts") or ()}
+        assert all(mount["ReadOnly"] for at, mount in mounts.items() if at != home)
         access = Access(
             workspace=Path(mounts.pop(home)["Source"]) if home in mounts else None,
+            supplies=Path(mounts.pop(SUPPLIES)["Source"]) if SUPPLIES in mounts else None,
             read_only={os.path.relpath(at, home): Path(m["Source"]) for at, m in mounts.items()},
             hidden=[Path(at) for at, options in host["Tmpfs"].items() if options == "ro"],
             cores=[int(core) for core in host.get("CpusetCpus", "").split(",") if core],
             network=host["NetworkMode"] != "none",
         )
-        assert all(mount["ReadOnly"] for mount in mounts.values())
+        assert {f"{k}={v}" for k, v in access.environment(home).items()} <= {*self.request["Env"]}
         (file_bytes,) = (limit["Hard"] for limit in host["Ulimits"] if limit["Name"] == "fsize")
         limits = Limits(
             memory_mib=host["Memory"] // MIB,

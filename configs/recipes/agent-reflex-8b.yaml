@@ -23,3 +23,5 @@ eval:
   faults: all
   user_noise: vague,contradictory,digressive
   concurrency: 64
+slurm:
+  gpus: 8

@@ -17,6 +17,8 @@ rollouts:
   concurrency: 32
 train:
   extends: qwen3.8-27b-full  # The base is AREX-2's, and the hyperparameters are ours.
+slurm:
+  gpus: 8
 serve:
   engine: vllm
 eval:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
@@ -18,7 +19,9 @@ from redraft_core.loop import Loop
 from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Model, Origin, Task, Usage
+from redraft_core.provenance import describe_machine
 from redraft_core.record import Record, select
+from redraft_core.replicas import one_case
 from redraft_core.run import (
     MANIFEST,
     RESULT,
@@ -29,6 +32,7 @@ from redraft_core.run import (
     RoundResult,
     TaskEntry,
     cases,
+    move_to,
     plan_manifest,
 )
 from redraft_core.settings import AGENT, JUDGE, RunSettings
@@ -59,6 +63,8 @@ class Batch:
         self.folder = folder
         self.origin = origin
         self.location: Location | None = None
+        self._machine: dict[str, Any] | None = None
+        """Where the cases are played, if that is not here."""
         self.skills = read_skills(settings.skill_folder)
         self.tasks: dict[TaskEntry, Task] = {}
         for track, tasks in tracks.items():
@@ -83,19 +89,22 @@ class Batch:
         purse = purse or Purse(self.settings.spending_cap)
         with claim(self.folder, MANIFEST):
             self.manifest = self._plan()  # Another command may have got here first.
+            is_new = not (self.folder / MANIFEST).exists()
             self._check_prices()
+            purse.count(self.folder, self.settings)
             models = purse.metered(self.folder, self.settings, models)
+            if queue := self.unfinished():  # A machine that only reads a run has no part in it.
+                move_to(self.manifest, self._machine or describe_machine(), is_new)
             write_json(self.folder / MANIFEST, self.manifest)
             if self.manifest.is_private:
                 mark_private(self.folder)
-            queue = self.unfinished()
             total, failed = self.size, 0
             left = len(queue)
 
             async def work(case: Case) -> None:
                 nonlocal failed, left
                 try:
-                    result = await self._run_case(case, models)
+                    result = await self.run_case(case, models)
                 except CapReached:  # Raising would cancel the calls that are being paid for.
                     return
                 left -= 1
@@ -113,6 +122,10 @@ class Batch:
                 await for_each(affordable, work, min(self.settings.concurrency, len(queue)))
             if left:
                 purse.stop_if_empty()
+
+    async def run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+        with one_case():
+            return await self._run_case(case, models)
 
     def _plan(self) -> Manifest:
         settings = self.settings.model_dump(mode="json")

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from redraft_core.errors import UsageError, require_extra
-from redraft_core.files import FORMAT, checksum, read_json
+from redraft_core.files import FORMAT, cache_folder, checksum, read_json, write_whole
 from redraft_core.protocols import Origin
 
 INFO = "redraft.json"
@@ -55,6 +55,8 @@ def locate_model(name: str, weights: bool = True, offline: bool = False) -> Path
         return path.resolve()
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
         raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")
+    if staged := staged_model(name):
+        return staged
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -69,11 +71,36 @@ def locate_model(name: str, weights: bool = True, offline: bool = False) -> Path
     except Exception as error:  # The hub's client raises those of its HTTP library as they are.
         if offline:
             raise UsageError(f"{name} has not been downloaded yet.") from None
-        said = str(error).strip().partition("\n")[0]
-        raise UsageError(
-            f"{name} is no folder here, and Hugging Face did not give it ({said}). "
-            "Check the name, the network and, for a gated model, HF_TOKEN."
-        ) from None
+        raise hub_refusal(name, error) from None
     if not (folder / "config.json").exists():
         raise UsageError(f"{name} is not a transformers model: it has no config.json.")
     return folder
+
+
+def hub_refusal(name: str, error: Exception) -> UsageError:
+    said = str(error).strip().partition("\n")[0]
+    return UsageError(
+        f"{name} is no folder here, and Hugging Face did not give it ({said}). Check the name, the "
+        "network and, for a gated model, HF_TOKEN. For a node without a network, first run "
+        "`redraft download --recipe` where there is one."
+    )
+
+
+def stage_model(name: str, again: bool = False) -> Path:
+    """From then on the hub is not asked for it, since a firewall may let a request hang."""
+    if again:
+        _staging_note(name).unlink(missing_ok=True)
+    folder = locate_model(name)
+    if not Path(name).expanduser().is_dir():
+        write_whole(_staging_note(name), str(folder).encode())
+    return folder
+
+
+def staged_model(name: str) -> Path | None:
+    note = _staging_note(name)
+    folder = Path(note.read_text()) if note.exists() else None
+    return folder if folder and (folder / "config.json").exists() else None
+
+
+def _staging_note(name: str) -> Path:
+    return cache_folder() / "staged" / checksum(name)

@@ -1,5 +1,6 @@
-"""A model behind an OpenAI-compatible endpoint."""
+"""A model behind an OpenAI-compatible endpoint, or behind several that are alike."""
 
+import asyncio
 import json
 import math
 import re
@@ -25,6 +26,8 @@ from redraft_core.http import (
 )
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
+from redraft_core.replicas import Replica, Replicas
+from redraft_core.run import origin_conflicts
 from redraft_core.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
 from redraft_core.wire import Wire
 
@@ -47,6 +50,8 @@ class ChatClient:
             raise UsageError(f"No endpoint to ask: {missing} is not set.{hint}")
         self.endpoint = endpoint
         self._url = endpoint.base_url
+        self._replicas = Replicas(endpoint.addresses)
+        self._origin: Origin | None = None
         self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
         self._persistence = Persistence(self._url, endpoint.retries)
@@ -55,18 +60,25 @@ class ChatClient:
             self._headers["Authorization"] = f"Bearer {self._key}"
 
     async def __aenter__(self) -> Self:
-        self._session = open_session(self._url)
+        self._sessions = {url: open_session(url) for url in self.endpoint.addresses}
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
     async def answer(self, request: Request) -> Reply:
         body, wire = self._body(request), self._wire_for(request)
 
-        async def persist() -> Reply:
-            post = partial(self._post, wire, body, request.tools, self.endpoint.timeout)
-            return await self._persistence.send(post)
+        async def post(replica: Replica) -> Reply:
+            must_ask = replica.is_in_doubt and self._origin
+            if must_ask and self._unlike(await self._origin_at(replica.url)):
+                raise Refusal(None, f"{replica.url} is down, or now serves another model")
+            reply = await self._post(replica.url, wire, body, request.tools, self.endpoint.timeout)
+            replica.is_in_doubt, replica.shunned_until = False, 0
+            return reply
+
+        persist = partial(self._persistence.send, partial(self._replicas.send, post))
 
         try:
             try:
@@ -89,20 +101,49 @@ class ChatClient:
 
     async def check(self, tools: Sequence[Tool] = ()) -> Reply:
         """Send one request with a run's fields, so that a mistake shows before any work."""
+        replicas = self._replicas.all
+        said = await asyncio.gather(*(self._check(replica.url, tools) for replica in replicas))
+        errors = {r: s for r, s in zip(replicas, said, strict=True) if isinstance(s, Refusal)}
+        for replica, refusal in errors.items():
+            if len(errors) == len(replicas) or not refusal.is_outage:
+                fix = await self._fix_for(replica.url, refusal)
+                raise UsageError(f"{replica.url}: {str(refusal).rstrip('.')}. {fix}")
+            replica.shun(refusal)
+        if len(replicas) > 1:
+            await self._require_alike([r.url for r in replicas if r not in errors])
+        return next(reply for reply in said if isinstance(reply, Reply))
+
+    async def origin(self) -> Origin | None:
+        """What `redraft serve` says of the model. Other servers say nothing."""
+        if len(self._replicas.all) > 1:
+            return self._origin  # As `check` found it.
+        return await self._origin_at(self._url)
+
+    async def _check(self, url: str, tools: Sequence[Tool]) -> Reply | Refusal:
         body = self._body(Request([Message("user", "Reply with the word OK.")], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
         try:
             seconds = min(CHECK_SECONDS, self.endpoint.timeout)
-            return await briefly(self._post, self._wire, body, tools, seconds)
+            return await briefly(self._post, url, self._wire, body, tools, seconds)
         except ContextOverflow as overflow:
-            raise UsageError(f"{self._url}: {overflow} Lower max_output_tokens.") from None
+            raise UsageError(f"{url}: {overflow} Lower max_output_tokens.") from None
         except Refusal as refusal:
-            fix = await self._fix_for(refusal)
-            raise UsageError(f"{self._url}: {str(refusal).rstrip('.')}. {fix}") from None
+            return refusal
 
-    async def origin(self) -> Origin | None:
-        """What `redraft serve` says of the model. Other servers say nothing."""
-        entry = (await self._served_models()).get(str(self.endpoint.model), {})
+    async def _require_alike(self, urls: Sequence[str]) -> None:
+        self._origin, *others = await asyncio.gather(*map(self._origin_at, urls))
+        for url, origin in zip(urls[1:], others, strict=True):
+            if unlike := self._unlike(origin):
+                raise UsageError(
+                    f"Replicas must serve one model alike, but from {urls[0]} to {url}, "
+                    f"{unlike[0]}. Give each model a run of its own."
+                )
+
+    def _unlike(self, origin: Origin | None) -> list[str]:
+        return origin_conflicts(self._origin or Origin(), origin or Origin())
+
+    async def _origin_at(self, url: str) -> Origin | None:
+        entry = (await self._served_models(url)).get(str(self.endpoint.model), {})
         with suppress(msgspec.ValidationError):
             return msgspec.convert(entry.get("redraft"), Origin)
         return None
@@ -127,13 +168,13 @@ class ChatClient:
         return body
 
     async def _post(
-        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
+        self, url: str, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
     ) -> Reply:
         data = msgspec.json.encode(body)
         try:
             raw = await send(
-                self._session,
-                self._url + wire.PATH,
+                self._sessions[url],
+                url + wire.PATH,
                 seconds,
                 self._key,
                 data=data,
@@ -149,7 +190,7 @@ class ChatClient:
             raise Refusal(refusal.status, detail, refusal.wait) from None
         raise Refusal(200, f"not {wire.REPLY_NAME}: {quote(raw, self._key)}")
 
-    async def _fix_for(self, refusal: Refusal) -> str:
+    async def _fix_for(self, url: str, refusal: Refusal) -> str:
         if refusal.status is None and "certificate" in str(refusal).lower():
             return "If the endpoint has its own certificate authority, set SSL_CERT_FILE."
         if refusal.status is None:
@@ -161,7 +202,7 @@ class ChatClient:
         is_chat = self._wire is chat_api
         if is_chat and re.search(r"v1/responses|responses API", refusal.detail, re.IGNORECASE):
             return "Use --api responses, or for another role, end its base_url in /responses."
-        models = await self._served_models()
+        models = await self._served_models(url)
         if models and self.endpoint.model not in models:
             wanted = str(self.endpoint.model)
             return f"It has no model '{wanted}'. {quote(suggest(wanted, models), self._key)}"
@@ -176,10 +217,10 @@ class ChatClient:
             return "Check the server's log or your quota, and try again."
         return "Check the model's name and base_url, which usually ends in /v1."
 
-    async def _served_models(self) -> dict[str, dict[str, Any]]:
+    async def _served_models(self, url: str) -> dict[str, dict[str, Any]]:
         try:
-            async with self._session.get(
-                f"{self._url}/models",
+            async with self._sessions[url].get(
+                f"{url}/models",
                 headers=self._headers,
                 timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS),
                 allow_redirects=False,

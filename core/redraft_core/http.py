@@ -42,10 +42,12 @@ class Refusal(Exception):
         return self.status in (400, 429) and bool(re.search(words, self.detail, re.IGNORECASE))
 
     @property
+    def is_outage(self) -> bool:
+        return self.status in (None, 200) or (self.status or 0) >= 500
+
+    @property
     def may_pass(self) -> bool:
-        if self.is_about_credit:
-            return False
-        return self.status in (None, 200, 408, 409, 429) or (self.status or 0) >= 500
+        return self.is_outage or (self.status in (408, 409, 429) and not self.is_about_credit)
 
 
 def proxy_for(url: str) -> str | None:

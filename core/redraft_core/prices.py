@@ -55,6 +55,7 @@ class Tariff:
         settings, serving = self.settings, self.serving
         is_on_gpus = serving and serving.engine == "vllm"
         served = serving.tensor_parallel * serving.data_parallel if serving and is_on_gpus else 0
+        served *= len(settings.addresses) or 1
         return settings.gpu_count or (served + len(settings.gpus) if served else 0)
 
     @cached_property

@@ -33,6 +33,7 @@ class Regrading(Batch):
 
     def _plan(self) -> Manifest:
         run = read_manifest(self.folder)
+        self._machine = run.machine  # No case is played here.
         corrected = self._take_on_tasks(run)
         kept = {"roles", "judge_prompt_file", "data_path"}
         judging = self.settings.model_dump(mode="json", include=kept)

@@ -213,24 +213,30 @@ def plan_manifest(
     if derived:
         wanted = {(task.track, task.id) for task in tasks}
         run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
-    refuse_changes(folder, _conflicts(run, new) + _origin_conflicts(run.origin, new.origin))
+    refuse_changes(folder, _conflicts(run, new) + origin_conflicts(run.origin, new.origin))
     if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)
     if changed := differences(_changeable(run), _changeable(new)):
         run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
-    run.machine, run.origin = new.machine, new.origin
+    run.origin = new.origin
     return run
+
+
+def move_to(run: Manifest, machine: dict[str, Any], is_new: bool) -> None:
+    if not is_new and (changed := differences({"machine": run.machine}, {"machine": machine})):
+        run.changes.append(Change(now(), changed))
+    run.machine = machine
 
 
 def _changeable(run: Manifest) -> dict[str, Any]:
     code = {"version": run.version, "commit": run.commit}
     serving = structs.asdict(run.origin.serving) if run.origin.serving else {}
-    facts = {"tasks": len(run.tasks), "machine": run.machine, "serve": serving}
+    facts = {"tasks": len(run.tasks), "serve": serving}
     return run.settings | facts | code
 
 
-def _origin_conflicts(old: Origin, new: Origin) -> list[str]:
+def origin_conflicts(old: Origin, new: Origin) -> list[str]:
     if structs.replace(old, serving=new.serving) != new:
         return ["the model's weights changed, or its config"]
     return differences(*({"serve": o.serving and o.serving.defining()} for o in (old, new)))

@@ -52,7 +52,9 @@ _OPERATIONAL = {
     "gpu_count",
     "spending_cap",
     "concurrency",
+    "ray",
     "port",
+    "server_cores",
     "save_steps",
     "data_root",
     "data_path",
@@ -82,6 +84,15 @@ def key_variable(name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
         raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
     return name
+
+
+def _plain_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must look like http://HOST:PORT/v1 or https://HOST/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("is stored, so it may hold no key or query. Use api_key_env.")
+    return parts.geturl().rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
 
 
 class Sampling(Settings):
@@ -115,7 +126,7 @@ class Endpoint(TokenPrices, Sampling):
     model: str | None = None
     """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
     base_url: str | None = None
-    """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1."""
+    """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1. Several are replicas."""
     api: Literal["chat", "responses"] = "chat"
     """OpenAI's chat completions, or its Responses API."""
     api_key_env: str | None = None
@@ -133,23 +144,17 @@ class Endpoint(TokenPrices, Sampling):
     @classmethod
     def _api_of_the_address(cls, values: Any) -> Any:
         url = values.get("base_url") if isinstance(values, dict) else None
-        if isinstance(url, str) and url.strip().rstrip("/").endswith("/responses"):
+        if url and any(each.rstrip("/").endswith("/responses") for each in split_commas(url)):
             return {**values, "api": "responses"}
         return values
 
-    @field_validator("base_url")
+    @field_validator("base_url", mode="before")
     @classmethod
-    def _plain_address(cls, url: str | None) -> str | None:
-        if url is None:
+    def _plain_addresses(cls, urls: Any) -> str | None:
+        if urls is None:
             return None
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("must look like http://HOST:PORT/v1 or https://HOST/v1.")
-        if "@" in parts.netloc or parts.query:
-            raise ValueError("is stored, so it may hold no key or query. Use api_key_env.")
-        return (
-            parts.geturl().rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
-        )
+        each = ",".join(split_commas(urls)).replace(",", " ").split() or [""]
+        return ",".join(dict.fromkeys(map(_plain_address, each)))
 
     @field_validator("api_key_env")
     @classmethod
@@ -176,6 +181,10 @@ class Endpoint(TokenPrices, Sampling):
                 setting = key.replace("max_tokens", "max_output_tokens")
                 raise ValueError(f"'{key}' has its own setting, {setting}.")
         return fields or None
+
+    @property
+    def addresses(self) -> list[str]:
+        return self.base_url.split(",") if self.base_url else []
 
     @property
     def is_rule_based(self) -> bool:
@@ -230,6 +239,8 @@ class RunSettings(
     """How many independent attempts each task gets."""
     concurrency: PositiveInt = 8
     """How many cases run at once."""
+    ray: str | None = None
+    """A running Ray cluster whose nodes share the cases: `auto`, or its head's HOST:PORT."""
     backend: Backend = "bubblewrap"
     """The sandbox. `none` runs model-written code unconfined, with your rights."""
     image: str = IMAGE
@@ -243,6 +254,14 @@ class RunSettings(
         if not budgets:
             raise ValueError("needs a number, or several such as 1,2,4,8.")
         return tuple(sorted(set(budgets)))
+
+    @field_validator("ray")
+    @classmethod
+    def _running_cluster(cls, address: str | None) -> str | None:
+        """Ray would take other words as an order to start a cluster."""
+        if address is not None and not re.fullmatch(r"auto|[\w.-]+:\d{1,5}", address):
+            raise ValueError("must be `auto` or the HOST:PORT of a running cluster's head.")
+        return address
 
     def refuse_greedy_restarts(self, controls: Collection[Control | None]) -> None:
         if self.temperature == 0 and "restart" in controls:

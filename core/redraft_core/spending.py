@@ -1,5 +1,6 @@
 """What a command's model calls have cost, and the cap that stops them."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Purse:
         self.cap = cap
         self.replies = 0
         """How many this command has been given."""
-        self._by_run: dict[Path, float] = {}
+        self._by_run: dict[Path, float] = defaultdict(float)
 
     def __str__(self) -> str:
         of_cap = "" if self.cap is None else f" of {_amount(self.cap)}"
@@ -67,11 +68,15 @@ class Purse:
                 f"Remove the cap, or if the endpoint is free, set {price_flags(role)} to 0."
             )
 
+    def take_in(self, folder: Path, spent: float, replies: int) -> None:
+        """What another process has charged to a run."""
+        self._by_run[folder] += spent
+        self.replies += replies
+
     def metered(
         self, folder: Path, settings: RunSettings, models: Mapping[str, Model]
     ) -> dict[str, Model]:
         """A run's models, which charge each reply here and raise CapReached when it is empty."""
-        self.count(folder, settings)
         return {role: _Metered(self, folder, settings, role, m) for role, m in models.items()}
 
     def stop_if_empty(self) -> None:

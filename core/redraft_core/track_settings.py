@@ -1,5 +1,6 @@
 """The part of a run's settings that only one kind of task reads."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,6 +27,21 @@ Commas = BeforeValidator(split_commas)
 def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
     fault_weights(faults)
     return faults
+
+
+def _requirements(value: Any) -> list[str]:
+    """The comma in `numpy>=2,<3` starts no new one."""
+    listed = re.split(r",(?![<>=!~]|[^][]*\])", ",".join(split_commas(value)).replace(" ", ""))
+    for each in filter(None, listed):
+        if not re.fullmatch(r"[^\W_][\w.-]*(\[[\w,.-]+\])?(,?[<>=!~]=?[\w.*+]+)*", each):
+            raise ValueError("takes names with versions, such as timm==1.0, and no paths or URLs.")
+    return sorted(set(filter(None, listed)))
+
+
+def _hub_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) for name in names):
+        raise ValueError("takes Hugging Face models as OWNER/NAME.")
+    return tuple(sorted(set(names)))
 
 
 class ToolSettings(Settings):
@@ -62,6 +78,10 @@ class CodingSettings(Settings):
     """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
     network: bool = False
     """Let a coding agent's commands use the network. Reports say so."""
+    packages: Annotated[tuple[str, ...], BeforeValidator(_requirements)] = ()
+    """Python packages for its commands, such as timm,xgboost==3.1, from `redraft download`."""
+    pretrained: Annotated[tuple[str, ...], Commas, AfterValidator(_hub_names)] = ()
+    """Hugging Face models that its commands can load by name, from `redraft download`."""
 
 
 class ResearchSettings(Settings):

@@ -11,7 +11,7 @@ from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.dataset import CARD
-from redraft_core.errors import Failure, UsageError
+from redraft_core.errors import Failure, UsageError, require_extra
 from redraft_core.files import refuse_changes
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Origin, Task
@@ -29,6 +29,12 @@ Opened = Mapping[str, Sequence[Task]]
 """Tasks, by track."""
 
 
+class _OpenWorkload(dict[str, Sequence[Task]]):
+    """Tasks that another process could open as well."""
+
+    work: "Workload"
+
+
 @dataclass(frozen=True)
 class Workload:
     """What makes one run of a model: its tracks, and the settings for them."""
@@ -44,7 +50,8 @@ class Workload:
     """In place of the command's own, where Redraft starts the server."""
 
     async def open(self, stack: AsyncExitStack) -> Opened:
-        opened: dict[str, Sequence[Task]] = {}
+        opened = _OpenWorkload()
+        opened.work = self
         for track in self.tracks:
             tasks = await stack.enter_async_context(open_track(track, self.settings))
             is_tools = track.kind == "tools"
@@ -93,7 +100,15 @@ def plan_batch(
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
     is_foreign = any(isinstance(task, HarnessTask) for own in tracks.values() for task in own)
-    batch = (HarnessBatch if is_foreign else Batch)(tracks, settings, folder, origin, derived)
+    batch: Batch
+    if settings.ray and isinstance(tracks, _OpenWorkload) and not is_foreign:
+        require_extra("cluster", "Runs with --ray", "ray")
+        from redraft.cluster.ray_batch import RayBatch
+
+        batch = spread = RayBatch(tracks, settings, folder, origin, derived)
+        spread.work = tracks.work
+    else:
+        batch = (HarnessBatch if is_foreign else Batch)(tracks, settings, folder, origin, derived)
     batch.location = location
     return batch
 
@@ -114,6 +129,16 @@ async def connect(
         yield models
 
 
+@asynccontextmanager
+async def connect_batch(batch: Batch) -> AsyncIterator[dict[str, Model]]:
+    """Also tells the batch what its server says of the model."""
+    tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
+    async with connect(batch.settings, tools) as models:
+        if batch.origin is None and isinstance(agent := models[AGENT], ChatClient):
+            batch.origin = await agent.origin()
+        yield models
+
+
 def purse_for(batches: Sequence[Batch]) -> Purse:
     purse = Purse(batches[0].settings.spending_cap)
     for batch in batches:
@@ -129,10 +154,7 @@ async def run_batches(batches: Sequence[Batch], purse: Purse | None = None) -> N
             await batch.run({}, purse)
             continue
         purse.stop_if_empty()
-        tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
-        async with connect(batch.settings, tools) as models:
-            if batch.origin is None and isinstance(agent := models[AGENT], ChatClient):
-                batch.origin = await agent.origin()
+        async with connect_batch(batch) as models:
             await batch.run(models, purse)
     if purse.spent:
         say(f"{purse}.")

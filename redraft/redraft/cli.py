@@ -1,6 +1,7 @@
 """The command line. Commands load lazily, so that help is instant."""
 
 import io
+import re
 import signal
 import sys
 from typing import NoReturn
@@ -57,7 +58,7 @@ for _order, _parent, _name, _target, _help in (
         "listing:list_builtins",
         "List the tracks, recipes, presets and built-in tasks.",
     ),
-    (8, app, "download", "download:download", "Fetch a track's data."),
+    (8, app, "download", "download:download", "Fetch a track's data, or all that a recipe needs."),
     (
         9,
         app,
@@ -80,8 +81,9 @@ def main() -> NoReturn:
     stop_on_hang_up()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    words = _with_replicas_joined(sys.argv[1:])
     try:
-        command, bound, _ = app.parse_args(exit_on_error=False, print_error=False)
+        command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:
         _stop(f"Error: {_explain(error)}", 2)
@@ -95,6 +97,22 @@ def main() -> NoReturn:
         _stop(f"Failed: {error}. Mend that, and the same command resumes.", 1)
     except KeyboardInterrupt:
         _stop("Stopped. The same command resumes.", 130)
+
+
+def _with_replicas_joined(words: list[str]) -> list[str]:
+    """A repeated --base-url becomes one, with commas."""
+    joined: list[str] = []
+    places: dict[str, int] = {}
+    for word in (rest := iter(words)):
+        flag, _, url = word.partition("=")
+        if not (re.fullmatch(r"--[\w.-]*base-url", flag) and (url := url or next(rest, ""))):
+            joined.append(word)
+        elif flag in places:
+            joined[places[flag]] += f",{url}"
+        else:
+            joined += [flag, url]
+            places[flag] = len(joined) - 1
+    return joined
 
 
 def _interrupt(number: int, frame: object) -> None:

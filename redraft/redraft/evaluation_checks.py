@@ -7,11 +7,13 @@ from typing import Any
 
 from redraft.agents import Opened
 from redraft_core.client import ChatClient
+from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.files import refuse_changes
 from redraft_core.run import MANIFEST, Manifest, read_manifest
 from redraft_core.settings import Endpoint, RunSettings
 from redraft_eval.arms import unlike_conditions
+from redraft_serving.devices import split_cores
 from redraft_serving.layout import Layout
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
@@ -37,8 +39,14 @@ def check_requests(
 ) -> None:
     """That the model can be served here, and could answer these runs. No weights are needed."""
     layout = check_serving(checkpoint, serving)
-    taken = {gpu.number for gpu in layout.gpus[: layout.tensor_parallel * layout.data_parallel]}
+    taken = {gpu.number for gpu in layout.gpus_in_use}
+    own_cores, other_cores = split_cores(layout, serving)
     for settings in runs:
+        if own_cores and settings.cpus > len(other_cores):
+            say(
+                f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and "
+                "the brief and the report may name more. Lower --cpus or serve.server_cores."
+            )
         if shared := sorted(taken & set(map(str, settings.gpus))):
             raise UsageError(
                 f"The agent's commands would get GPU {shared[0]}, which the server fills. "

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,9 +14,10 @@ from redraft.agents import Workload, plan_batch, require_played, run_twice
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.orpo import tasks_for
 from redraft.preflight import check_recipe
-from redraft.recipe import Recipe, Stage, TaskSource
+from redraft.recipe import Recipe, TaskSource
 from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
 from redraft.served import served_model
+from redraft.stages import Milestones, Stage
 from redraft.workloads import (
     BASE,
     HELD_OUT,
@@ -32,11 +33,13 @@ from redraft.workloads import (
 from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.dataset import read_card
+from redraft_core.errors import UsageError
 from redraft_core.files import (
     FORMAT,
     LIBRARY,
     checksum,
     claim,
+    read_text,
     refuse_changes,
     write_json,
     write_whole,
@@ -50,10 +53,11 @@ from redraft_tasks.opener import Opener
 from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
-from redraft_train.sft import fine_tune
-from redraft_train.training import train
+from redraft_train.launch import Ranks
+from redraft_train.sft import Rows
+from redraft_train.training import Material, follow, train
 
-PILOT, TUNED = "pilot", "tuned"
+PILOT, TUNED, RECOVERIES = "pilot", "tuned", "resft/.runs"
 
 
 @dataclass
@@ -63,7 +67,7 @@ class Pipeline:
     recipe: Recipe
     root: Path
     is_pilot: bool = False
-    recoveries: list[Path] = field(default_factory=list)
+    ranks: Ranks = field(default_factory=Ranks)
     eval_runs: list[Path] = field(default_factory=list)
 
     @property
@@ -80,13 +84,33 @@ class Pipeline:
     def all_evaluations(self) -> list[Workload]:
         return eval_workloads(self.recipe, self.root / "tasks", self.folder / "eval")
 
-    def run(self, until: Stage | None = None) -> None:
+    @property
+    def milestones(self) -> Milestones:
+        return Milestones(self.recipe, self.folder)
+
+    def check(self, stages: Sequence[Stage], is_alone: bool = False) -> None:
         with _stage("checks"):
-            check_recipe(self.recipe, self.folder, until, self.is_pilot)
-        if until == "checks":
-            return
-        stages = self.recipe.stages(until)
-        stored = {"format": FORMAT, "recipe": self.recipe.model_dump(mode="json")}
+            check_recipe(self.recipe, self.folder, stages, self.is_pilot, self.ranks, is_alone)
+
+    def require_all_before(self, stage: Stage) -> None:
+        for earlier in self.recipe.stages(stage)[1:-1]:
+            if not self.milestones.is_done(earlier):
+                raise UsageError(
+                    f"{stage} needs the {earlier}, which has not finished in {self.folder} under "
+                    f"these settings. Run --stage {earlier} first, or use --until {stage}."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with claim(self.root, RECIPE):
+            for folder in (self.root, self.folder):
+                if not (folder / RECIPE).exists():
+                    self._store_recipe(folder)
+            yield
+
+    def run(self, stages: Sequence[Stage]) -> None:
+        """`stages` follow one another, and leave out the checks."""
+        self.require_all_before(stages[0])
         work: dict[Stage, Callable[[], None]] = {
             "tasks": self.tasks,
             "rollouts": self.rollouts,
@@ -97,15 +121,18 @@ class Pipeline:
             "orpo": self.orpo,
             "evaluation": self.evaluation,
         }
-        with claim(self.root, RECIPE):
-            for folder in (self.root, self.folder):
-                if not (folder / RECIPE).exists():
-                    write_json(folder / RECIPE, stored)
-            for name in stages[1:]:
+        if self.ranks.node_rank:  # Another node of a training, which the first one leads.
+            work[stages[0]]()
+            return
+        self.check(stages)
+        with self.claimed():
+            for name in stages:
+                self.milestones.begin(name)
                 with _stage(name):
                     work[name]()
-            if stages == self.recipe.stages():  # By now every stage has accepted any change.
-                write_json(self.folder / RECIPE, stored)
+                self.milestones.end(name)
+            if stages[-1] == self.recipe.stages()[-1]:  # Every stage has accepted any change.
+                self._store_recipe(self.folder)
 
     def tasks(self) -> None:
         asyncio.run(self._make_tasks())
@@ -146,23 +173,25 @@ class Pipeline:
             dataset=folder / "dataset",
             own=folder / "rollouts" / recipe.resft.policy,
         )
-        self.recoveries = asyncio.run(sampling)
+        runs = [str(run.relative_to(folder)) for run in asyncio.run(sampling)]
+        write_whole(folder / RECOVERIES, "\n".join(runs).encode())
 
     def dataset(self) -> None:
-        runs = self.recoveries or self.rollout_runs
+        runs = self.rollout_runs
+        if self.recipe.resft:
+            runs = [self.folder / run for run in read_text(self.folder / RECOVERIES).splitlines()]
         make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset")
 
     def training(self) -> None:
         assert self.recipe.train
-        dataset, checkpoint = self.folder / "dataset", self.folder / "checkpoint"
-        in_child("training", partial(fine_tune, dataset, self.recipe.train, checkpoint))
+        self._train(Rows(self.folder / "dataset", self.recipe.train), self.folder / "checkpoint")
 
     def orpo(self) -> None:
         recipe, source = self.recipe, self.recipe.train_tasks
         settings = recipe.orpo_settings(str(self.folder / "checkpoint"))
         folders = [source.path or self.root / "tasks" / TRAINING, *source.also]
         tasks = tasks_for(folders, self.folder / "skills" if recipe.mining else None, settings)
-        in_child("training", partial(train, tasks, self.folder / REINFORCED))
+        self._train(tasks, self.folder / REINFORCED)
 
     def evaluation(self) -> None:
         checkpoint = self.folder / "checkpoint"
@@ -181,6 +210,14 @@ class Pipeline:
         self.eval_runs = asyncio.run(
             evaluate_models(models, workloads, self.recipe.serve, *places, [TUNED, REINFORCED])
         )
+
+    def _train(self, material: Material, folder: Path) -> None:
+        part: Callable[..., object] = follow if self.ranks.node_rank else train
+        in_child("training", partial(part, material, folder, self.ranks))
+
+    def _store_recipe(self, folder: Path) -> None:
+        recipe = self.recipe.model_dump(mode="json", exclude={"slurm"})
+        write_json(folder / RECIPE, {"format": FORMAT, "recipe": recipe})
 
     async def _make_tasks(self) -> None:
         recipe, home = self.recipe, self.root / "tasks"

@@ -9,8 +9,9 @@ from typing import get_args
 from redraft.agents import Opened, Workload
 from redraft.evaluation import as_served
 from redraft.evaluation_checks import check_requests, check_services
-from redraft.recipe import Recipe, Stage, TaskSource
+from redraft.recipe import Recipe, TaskSource
 from redraft.reflex import check_analyzer, with_analyzer
+from redraft.stages import Stage
 from redraft.workloads import (
     BASE,
     REINFORCED,
@@ -49,14 +50,20 @@ OBSERVATION_TOKENS = SHOWN_BYTES // 2
 _ELSEWHERE = "To make the dataset here and train elsewhere, add --until dataset."
 
 
-def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bool) -> None:
-    """What the stages up to `until` need, or for "checks" all of them."""
-    stages = recipe.stages(None if until == "checks" else until)
+def check_recipe(
+    recipe: Recipe,
+    folder: Path,
+    stages: Sequence[Stage],
+    is_pilot: bool,
+    ranks: Ranks,
+    is_alone: bool = False,
+) -> None:
+    """What `stages` need. If the checks are all that runs, none is left to a later stage."""
     must_teach = "rollouts" in stages and not read_card(folder / "dataset")
     must_train = "training" in stages and not read_info(folder / "checkpoint")
     # A training that resumes must not wait for the judge, and the evaluation checks again.
     is_ahead = must_train and not saved_steps(folder / "checkpoint")
-    must_serve = "evaluation" in stages and (is_ahead or until == "checks")
+    must_serve = "evaluation" in stages and (is_ahead or is_alone)
     teachers = recipe.rollout_settings()
     if "rollouts" in stages:
         _check_teachers_are_named(teachers.values())
@@ -78,9 +85,9 @@ def check_recipe(recipe: Recipe, folder: Path, until: Stage | None, is_pilot: bo
     # Training makes its own plan first, which is early enough after rollouts that were free.
     is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
     if recipe.train and must_train and not is_free:
-        _check_training_fits(recipe.train, folder / "checkpoint")
+        _check_training_fits(recipe.train, folder / "checkpoint", ranks)
     if "orpo" in stages and not read_info(folder / REINFORCED):
-        _check_reinforcement(recipe, folder, is_pilot)
+        _check_reinforcement(recipe, folder, is_pilot, ranks)
     if must_serve:
         size = recipe.pilot.eval_tasks
         chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
@@ -151,22 +158,22 @@ def _check_dataset_inputs(recipe: Recipe) -> None:
         raise UsageError(f"dataset.mix: there is no file or run {missing[0]}.")
 
 
-def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool) -> None:
+def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool, ranks: Ranks) -> None:
     assert recipe.train
     if is_pilot:
         raise UsageError("A recipe with orpo has no --pilot. Try it with --set orpo.steps=1.")
     settings = recipe.orpo_settings(recipe.train.base_model)
-    _check_training_fits(settings, folder / REINFORCED)
+    _check_training_fits(settings, folder / REINFORCED, ranks)
     check_settings(settings)
     reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
 
 
-def _check_training_fits(train: TrainSettings, folder: Path) -> None:
+def _check_training_fits(train: TrainSettings, folder: Path, ranks: Ranks) -> None:
     try:
         require_train_extra()
     except UsageError as error:
         raise UsageError(f"{error} {_ELSEWHERE}") from None
-    ranks = Ranks().resolved(train)
+    ranks = ranks.resolved(train)
     hardware = this_machine(ranks.gpus or 1, ranks.nodes, folder)
     if train.check_memory and not (plan := make_plan(train, hardware)).fits:
         raise UsageError(f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}")

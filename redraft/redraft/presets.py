@@ -72,10 +72,12 @@ def assignments(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 @cache
-def load_dotenv() -> None:
-    """Add `.env` in the working folder to the environment, which wins where both speak."""
+def load_dotenv() -> set[str]:
+    """Add `.env` in the working folder to the environment, which wins. Returns the names added."""
+    before = set(os.environ)
     if (path := Path(".env")).is_file():
         dotenv.load_dotenv(stream=io.StringIO(read_text(path, max_mib=1)), interpolate=False)
+    return os.environ.keys() - before
 
 
 def _from_environment(kind: type[Settings]) -> dict[str, Any]:

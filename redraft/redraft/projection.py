@@ -13,7 +13,7 @@ from redraft.agents import Workload
 from redraft.evaluation import as_served
 from redraft.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
 from redraft.pipeline import Pipeline
-from redraft.recipe import Stage
+from redraft.stages import Stage
 from redraft_core.dataset import Card, read_card
 from redraft_core.files import FORMAT
 from redraft_core.prices import FREE, prices_for

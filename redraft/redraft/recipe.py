@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -13,7 +13,9 @@ from pydantic import (
 )
 
 from redraft import arex
+from redraft.cluster.slurm_settings import SlurmSettings
 from redraft.presets import merge
+from redraft.stages import STAGES, Stage
 from redraft.teachers import Teachers, for_rollouts, overrides
 from redraft.track_defaults import with_tool_defaults, without_judge
 from redraft_core.config import Settings, explain, split_commas
@@ -28,17 +30,13 @@ from redraft_tasks.tracks import TRACKS, task_folders
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
-Stage = Literal[
-    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "training", "orpo", "evaluation"
-]
-STAGES: tuple[Stage, ...] = get_args(Stage)
 SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env"})
 """What is not the user's to set where Redraft starts the server."""
 LostShare = Annotated[float, Field(ge=0, le=1)]
 MOST_LOST = 0.05
 _SHARED_WITH_ORPO = {
     *("tasks", "n", "start_index", "shuffle", "split"),  # So that what is held out stays so.
-    *("actions", "backend", "image", "mcp"),
+    *("actions", "backend", "image", "mcp", "packages", "pretrained", "data_root"),
 }
 
 
@@ -111,6 +109,8 @@ class Recipe(Settings):
     tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Tracks to evaluate on, with what differs from `eval` and `serve`. `false` leaves one out."""
     pilot: PilotSettings = PilotSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    """What `--slurm` asks for."""
 
     @field_validator("tracks", mode="before")
     @classmethod

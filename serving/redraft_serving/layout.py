@@ -35,6 +35,10 @@ class Layout:
     """The machine's memory, where transformers runs on its CPU."""
 
     @property
+    def gpus_in_use(self) -> list[Gpu]:
+        return self.gpus[: self.tensor_parallel * self.data_parallel]
+
+    @property
     def fits(self) -> bool | None:
         """None where that cannot be estimated."""
         if self.host_gib and self.memory:  # A CPU holds the weights in float32.

@@ -25,6 +25,7 @@ from redraft_core.run import now
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, transformers_engine, vllm_engine
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import START_MARK, explain_crash, last_lines
+from redraft_serving.devices import kept_apart, split_cores
 from redraft_serving.layout import Layout, describe, plan_layout, require_fit
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.origin import layout_for, origin_under
@@ -84,6 +85,7 @@ def check_layout(layout: Layout, settings: ServeSettings) -> None:
             f"Anyone who reaches {settings.host} could use the model. Put a key in an environment "
             "variable, and name that with --server-key-env."
         )
+    split_cores(layout, settings)
     if settings.check_memory:
         require_fit(layout)
     if layout.engine == "vllm":
@@ -147,11 +149,11 @@ async def _process(
         transformers_engine.stage(model, scratch)
         command = transformers_engine.command(model, settings, layout, port)
     reader, writer = os.pipe()
-    with os.fdopen(writer, "wb"):
+    with os.fdopen(writer, "wb"), kept_apart(layout, settings) as pinned:
         with os.fdopen(reader, "rb") as lifeline, log.open("ab", buffering=0) as output:
             output.write(f"\n{START_MARK} {now()}\n".encode())
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _LIFELINE, "sh", *command),
+                *("/bin/sh", "-c", _LIFELINE, "sh", *pinned, *command),
                 cwd=None if is_vllm else scratch,
                 env=environment,
                 stdin=lifeline,

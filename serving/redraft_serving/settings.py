@@ -44,6 +44,8 @@ class ServeSettings(Settings):
     """Tokens that transformers holds for a batch, and so the longest request in one."""
     server_gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
+    server_cores: NonNegativeInt | None = None
+    """Cores that no case may use. Unset, up to 8 for each of vLLM's GPUs. 0 shares all."""
     tensor_parallel: PositiveInt | None = None
     """GPUs that share one copy of the model. Unset, the fewest that hold four full requests."""
     data_parallel: PositiveInt | None = None

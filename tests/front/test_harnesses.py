@@ -162,8 +162,7 @@ def test_what_the_agent_caused_is_a_wrong_answer(evaluate, endpoint):
 
 
 def test_a_user_that_is_cut_off_fails_the_case_and_has_its_own_allowance(evaluate, endpoint):
-    cut_off = completion("Go")
-    cut_off["choices"][0]["finish_reason"] = "length"
+    cut_off = completion("Go", "length")
     endpoint.respond = playing(lambda body: "right", user=lambda _: cut_off)
     flags = "tau2", "--tasks", "airline_0", *USER, "--max-output-tokens", 50
     assert evaluate(*flags, fails="1 did not finish")["failed"] == 1

@@ -28,6 +28,7 @@ from redraft_core.messages import Message
 from redraft_core.protocols import Reply, Request
 from redraft_core.weights import fingerprint
 from redraft_tasks.coding.competitions import LITE
+from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
 from research import GOLD, QUESTION, finishing
@@ -250,7 +251,8 @@ def test_the_checks_try_the_keys_and_write_nothing(recipe, redraft, endpoint, we
 def test_a_training_that_resumes_needs_no_judge(recipe, web):
     recipe()
     Path("out/checkpoint/steps/checkpoint-1").mkdir(parents=True)
-    check_recipe(Recipe.parse(load_preset("recipes", "small.yaml")), Path("out"), None, False)
+    recipe = Recipe.parse(load_preset("recipes", "small.yaml"))
+    check_recipe(recipe, Path("out"), recipe.stages(), False, Ranks())
     assert web.bodies == []
 
 

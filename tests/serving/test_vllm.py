@@ -18,6 +18,8 @@ from redraft_core.client import ChatClient
 from redraft_core.errors import Failure
 from redraft_core.http import open_session
 from redraft_core.model_config import known_config
+from redraft_core.nvidia import gpu_names
+from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.settings import Endpoint, Sampling
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, vllm_engine
 from redraft_serving.layout import plan_layout
@@ -202,3 +204,14 @@ def test_the_server_and_its_workers_end_when_redraft_is_killed(base, settings):
     assert ready.startswith("Ready: --model")
     assert len(family) == 3
     wait_for(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="There is no core to spare.")
+async def test_cases_keep_off_the_cores_and_gpus_of_a_running_server(base, settings):
+    *others, last = sorted(os.sched_getaffinity(0))
+    cores, gpus = Leases(core_names()), Leases(gpu_names([0, 1]))
+    apart = settings.model_copy(update={"server_cores": 1, "server_gpus": (0,)})
+    async with serve(served_model(str(base)), apart) as server:
+        assert os.sched_getaffinity(server.process.pid) == {last}
+        assert (cores.usable(), gpus.usable()) == (others, [1])
+    assert (cores.usable(), gpus.usable()) == ([*others, last], [0, 1])

@@ -1,30 +1,38 @@
 """`download`."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from redraft import arex
-from redraft.output import DryRun, Json, print_json, print_result
-from redraft.presets import load_dotenv, resolve
+from redraft.output import Assignments, DryRun, Json, print_json, print_result
+from redraft.presets import assignments, load_dotenv, load_preset, resolve
+from redraft_core.checkpoint import require_train_extra, stage_model
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.settings import RunSettings
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.coding import frontier
 from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.supplies import stage_supplies, supplies_folder
 from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.research import sets
 from redraft_tasks.research.download import download as download_benchmark
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
 
 _FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
+Plan = dict[str, Any]
 
 
 def download(
     *names: Annotated[str, Parameter(help="Tracks. Default: the four research benchmarks.")],
+    recipe: Annotated[
+        str | None, Parameter(help="All that this recipe needs on nodes without a network.")
+    ] = None,
+    overrides: Assignments = (),
     every: Annotated[bool, Parameter(name="--all", help="Those four, and frontier-cs.")] = False,
     only_list: Annotated[bool, Parameter(name="--list", help="Show what is here.")] = False,
     data_root: Annotated[Path | None, Parameter(help="Where tracks go. Default: data.")] = None,
@@ -33,31 +41,81 @@ def download(
     source: Annotated[
         str | None, Parameter(help="A mirror: a git repository for frontier-cs, else a file's URL.")
     ] = None,
-    force: Annotated[bool, Parameter(help="Fetch a research benchmark again.")] = False,
+    force: Annotated[bool, Parameter(help="Fetch a research benchmark or weights again.")] = False,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     load_dotenv()
+    if recipe:
+        if names or every or only_list or data_root or tasks or revision or source:
+            raise UsageError("With --recipe, change what is fetched through --set.")
+        _for_recipe(recipe, overrides, force, dry_run, json)
+        return
     flags = {key: value for key, value in (("data_root", data_root), ("tasks", tasks)) if value}
-    settings = resolve(RunSettings, flags, arex.from_environment())
+    settings = resolve(RunSettings, assignments(overrides) | flags, arex.from_environment())
     usual = _FETCHABLE if only_list else [*sets.BENCHMARKS, *([FRONTIER_CS] if every else [])]
+    supplies = {} if only_list else _supplies([settings])
     plans = {
-        name: {"path": settings.data_root / name, **_origin(name, source, revision, settings)}
-        for name in map(arex.track_name, names or usual)
+        name: _track_plan(name, source, revision, settings)
+        for name in map(arex.track_name, names or ([] if supplies and not every else usual))
     }
     if source and len(plans) > 1:
         raise UsageError("--source is for one track at a time.")
+    if only_list and not dry_run:
+        for plan in plans.values():
+            plan["is_here"] = any(plan["path"].glob("[!.]*"))
+        lines = (
+            f"{n:<14}{'here' if p['is_here'] else '-':<6}{TRACKS[n]}" for n, p in plans.items()
+        )
+        print_result(json, plans, "\n".join(lines))
+        return
+    _fetch_all(plans, supplies, source, force, dry_run, json)
+
+
+def _for_recipe(
+    name: str, overrides: Sequence[str], force: bool, dry_run: bool, json: bool
+) -> None:
+    from redraft.recipe import Recipe
+    from redraft.workloads import track_plan
+
+    recipe = resolve(Recipe, assignments(overrides), load_preset("recipes", name), name)
+    tracks = {track: settings for track, (settings, _) in track_plan(recipe).items()}
+    plans = {recipe.train.base_model: {"kind": "weights"}} if recipe.train else {}
+    for track, settings in tracks.items():
+        if track in HARNESSES:
+            say(f"Note: {track} comes with its harness, which you install yourself.")
+        elif track in _FETCHABLE and not settings.data_path:
+            plans[track] = _track_plan(track, None, None, settings)
+    runs = [*recipe.rollout_settings().values(), *tracks.values()]
+    runs += [recipe.held_out_settings()] if recipe.eval_tasks else []
+    _fetch_all(plans, _supplies(runs), None, force, dry_run, json)
+
+
+def _supplies(runs: Sequence[RunSettings]) -> dict[Path, RunSettings]:
+    return {folder: each for each in runs if (folder := supplies_folder(each))}
+
+
+def _fetch_all(
+    plans: dict[str, Plan],
+    supplies: dict[Path, RunSettings],
+    source: str | None,
+    force: bool,
+    dry_run: bool,
+    json: bool,
+) -> None:
+    for folder, settings in supplies.items():
+        wanted = settings.model_dump(include={"packages", "pretrained"})
+        plans[f"supplies-{folder.name}"] = {"kind": "supplies", "path": folder, **wanted}
     if dry_run:
         print_json(plans)
         return
-    lines = []
     for name, plan in plans.items():
-        if only_list:
-            plan["is_here"] = any(plan["path"].glob("[!.]*"))
-            lines.append(f"{name:<14}{'here' if plan['is_here'] else '-':<6}{TRACKS[name]}")
-            continue
         say(f"Fetching {name}.")
-        if name == FRONTIER_CS:
+        if plan["kind"] == "supplies":
+            asyncio.run(stage_supplies(supplies[plan["path"]], plan["path"]))
+        elif plan["kind"] == "weights":
+            plan["path"] = _weights(name, force)
+        elif name == FRONTIER_CS:
             plan["checksum"] = frontier.download(plan["path"], plan["source"], plan["revision"])
         elif name == MLE_LITE:
             asyncio.run(_prepare(Mlebench(plan["path"]), plan["competitions"]))
@@ -66,8 +124,20 @@ def download(
             plan |= {"checksum": receipt.sha256, "questions": receipt.questions}
             if receipt.questions != (size := sets.BENCHMARKS[name].size):
                 say(f"Warning: {name} has {receipt.questions} questions, and should have {size}.")
-        lines.append(f"{name} is in {plan['path']}.")
-    print_result(json, plans, "\n".join(lines))
+    lines = [f"{name} is in {plan['path']}." for name, plan in plans.items()]
+    print_result(json, plans, "\n".join(lines) or "There is nothing to fetch.")
+
+
+def _weights(name: str, force: bool) -> Path:
+    from redraft_train.base_models import RANDOM_MODEL, find_base
+
+    require_train_extra()
+    return find_base(name) if name == RANDOM_MODEL else stage_model(name, force)
+
+
+def _track_plan(name: str, source: str | None, revision: str | None, settings: RunSettings) -> Plan:
+    origin = _origin(name, source, revision, settings)
+    return {"kind": "track", "path": settings.data_root / name, **origin}
 
 
 def _origin(

@@ -1,6 +1,7 @@
 """`run` and `demo`."""
 
 from collections.abc import Sequence
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
@@ -8,6 +9,7 @@ from cyclopts import Parameter
 from redraft.agents import raise_for_failures
 from redraft.commands.dataset import show_dataset
 from redraft.commands.report import show_report
+from redraft.commands.training import Gpus, MainAddress, NodeRank, Nodes
 from redraft.output import (
     RUNS,
     Assignments,
@@ -19,13 +21,15 @@ from redraft.output import (
     print_result,
 )
 from redraft.presets import assignments, load_preset, resolve
-from redraft.recipe import Recipe, Stage
+from redraft.recipe import Recipe
+from redraft.stages import TRAINING_STAGES, Stage
 from redraft.workloads import track_plan
 from redraft_core.console import say
 from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
 from redraft_core.files import write_json
 from redraft_core.settings import Backend, defining
+from redraft_train.launch import Ranks
 
 if TYPE_CHECKING:
     from redraft.pipeline import Pipeline
@@ -55,32 +59,83 @@ def run(
             "all that the later ones need."
         ),
     ] = None,
+    stage: Annotated[
+        Stage | None, Parameter(help="Run only this stage. Those before it must be done.")
+    ] = None,
+    slurm: Annotated[
+        bool,
+        Parameter(
+            help="Submit the stages as Slurm jobs, by the recipe's `slurm` section.",
+            show_default=False,
+        ),
+    ] = False,
+    gpus: Gpus = None,
+    nodes: Nodes = 1,
+    node_rank: NodeRank = 0,
+    main_address: MainAddress = None,
     backend: BackendFlag = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     flags = assignments(overrides) | ({"backend": backend} if backend else {})
-    resolved = resolve(Recipe, flags, load_preset("recipes", recipe), recipe)
-    if until not in (None, *resolved.stages()):
-        raise UsageError(f"{recipe} has no {until}. Its stages are {', '.join(resolved.stages())}.")
+    resolved = resolve(Recipe, flags, preset := load_preset("recipes", recipe), recipe)
+    if stage and until:
+        raise UsageError("Give --stage or --until, and not both.")
+    if (last := stage or until) not in (None, *resolved.stages()):
+        raise UsageError(f"{recipe} has no {last}. Its stages are {', '.join(resolved.stages())}.")
     if dry_run:
         print_json(_resolved_settings(resolved))
         return
-    if until not in (None, "checks") and not save_path:
-        raise UsageError("--until needs --save-path, by which a later command carries on.")
+    if not save_path and (slurm or last not in (None, "checks")):
+        flag = "--slurm" if slurm else "--stage" if stage else "--until"
+        raise UsageError(f"{flag} needs --save-path, by which a later command carries on.")
     from redraft.pipeline import Pipeline
 
-    if until == "checks":
-        Pipeline(resolved, save_path or RUNS / "new", pilot).run(until)
-        print_result(json, {"stage": until, "path": save_path}, "All checks passed.")
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    stages = (last,) if last and (stage or last == "checks") else resolved.stages(until)[1:]
+    if slurm and save_path:
+        if ranks != Ranks():
+            raise UsageError("With --slurm, the recipe's slurm.gpus and slurm.nodes set the ranks.")
+        words = [f"--set={each}" for each in overrides] + ["--pilot"] * pilot
+        words += [f"--backend={backend}"] if backend else []
+        _submit(Pipeline(resolved, save_path, pilot), stages, preset, words, json)
         return
-    settings = resolved.model_dump(exclude={"pilot", "max_lost_rollouts"})
+    if last == "checks":
+        Pipeline(resolved, save_path or RUNS / "new", pilot, ranks).check(resolved.stages(), True)
+        print_result(json, {"stage": last, "path": save_path}, "All checks passed.")
+        return
+    if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
+        raise UsageError("Several nodes share one training. Add --stage training or --stage orpo.")
+    settings = resolved.model_dump(exclude={"pilot", "max_lost_rollouts", "slurm"})
     command = defining(settings), pilot and resolved.pilot.tasks
     with output_folder(save_path, *command) as folder:
-        pipeline = Pipeline(resolved, folder, pilot)
-        pipeline.run(until)
-        _show(pipeline, resolved.stages(until), json)
+        pipeline = Pipeline(resolved, folder, pilot, ranks)
+        pipeline.run(stages)
+        if not node_rank:
+            _show(pipeline, resolved.stages(last), json)
+
+
+def _submit(
+    pipeline: "Pipeline",
+    stages: Sequence[Stage],
+    preset: dict[str, Any],
+    words: Sequence[str],
+    json: bool,
+) -> None:
+    from redraft.cluster import slurm
+
+    slurm.require_slurm()
+    slurm.refuse_twice(pipeline.root)
+    pipeline.require_all_before(stages[0])
+    left = list(dropwhile(pipeline.milestones.is_done, stages)) or stages[-1:]
+    with pipeline.claimed():
+        jobs = slurm.submit(
+            preset, words, slurm.with_checks(left), pipeline.recipe.slurm, pipeline.root
+        )
+    lines = [f"{job.stage:<12}job {job.id:<10}{job.log}" for job in jobs]
+    print_result(json, {"path": pipeline.root, "jobs": jobs}, "\n".join(lines))
+    say("Each job waits for the one above. If one fails, the same command carries on from there.")
 
 
 def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
@@ -97,7 +152,7 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
 def _show(pipeline: "Pipeline", stages: Sequence[Stage], json: bool) -> None:
     folder, last = pipeline.folder, stages[-1]
     if last != pipeline.recipe.stages()[-1]:
-        say(f"Stopped after the {last}. Without --until, the same command carries on.")
+        say(f"Stopped after the {last}. Without --until or --stage, the same command carries on.")
     if pipeline.is_pilot and "rollouts" in stages:
         _show_projection(pipeline, stages, json)
     elif last == "evaluation":

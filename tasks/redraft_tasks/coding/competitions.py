@@ -72,7 +72,7 @@ class CompetitionTask(Task):
         sizes = [(path.name, path.is_file() and path.stat().st_size) for path in public]
         self.checksum = checksum([sizes, checksum_files([description, *map(Path, scored)])])
         self.prompts = PROMPTS.checksum
-        self.image = bench.sandbox.image
+        self.image = bench.image
         self.revision = official.revision
         self.leak = LEAKS.get(competition.id)
         self.tools = TOOLS

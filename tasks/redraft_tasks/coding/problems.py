@@ -34,7 +34,7 @@ class ProblemTask(Task):
         self.source = problem.spec.source
         self.checksum = problem.checksum
         self.prompts = PROMPTS.checksum
-        self.image = bench.sandbox.image
+        self.image = bench.image
         self.revision = revision
         self.feedback_is_grade = not problem.spec.feedback_cases
         self.tools = TOOLS

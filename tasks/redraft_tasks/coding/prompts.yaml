@@ -10,6 +10,9 @@ workspace: >-
   {{ cores }} core{{ "s" if cores > 1 }}, {{ "%.3g" | format(memory) }} GiB of memory,
   {{ "one" if settings.gpus else "no" }} GPU and {{ "" if settings.network else "no " }}network access.
   The workspace holds {{ "%g" | format(settings.disk_gib) }} GiB.
+  {%- if settings.packages %} Also installed: {{ settings.packages | join(", ") }}.{% endif %}
+  {%- if settings.pretrained %} These Hugging Face models load by name, offline:
+  {{ settings.pretrained | join(", ") }}.{% endif %}
 command_ended: |-
   {{ output }}
   {% if limit == "time_limit" %}[Stopped after {{ "%.0f" | format(seconds) }} s.]

@@ -28,6 +28,7 @@ from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.settings import RunSettings
 from redraft_graders.cpp.judge import MAX_SOURCE_BYTES
+from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHOWN_BYTES = 16_000
@@ -72,6 +73,10 @@ class Bench:
             sandbox.check_gpu(index)
         self.sandbox = sandbox
         self.settings = settings
+        self.supplies = supplies_folder(settings)
+        staged = f"supplies {supplies_checksum(self.supplies)}" if self.supplies else None
+        self.image = " with ".join(filter(None, [sandbox.image, staged])) or None
+        """All that commands find installed, which must not change within a run."""
         self.gpus = Leases(gpu_names(settings.gpus))
         self.gpus.usable()
         self.cores = min(settings.cpus, len(sandbox.cores.usable()))
@@ -97,13 +102,14 @@ class Bench:
     async def execute(self, command: str, limits: Limits, access: Access) -> Ran:
         """Run a command in a workspace, on cores and a GPU of its own."""
         output = _Ends()
+        access = replace(access, network=self.settings.network, supplies=self.supplies)
         async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
             began = time.monotonic()
             finished = await run(
                 self.sandbox,
                 shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
                 limits,
-                replace(access, cores=cores, gpus=gpus, network=self.settings.network),
+                replace(access, cores=cores, gpus=gpus),
                 output.add,
                 feed=command.encode(),
                 guard=partial(_watch_disk, access.workspace, self.limits.disk_mib * MIB),

@@ -43,7 +43,7 @@ class ScriptedTask(Task):
         self.source = spec.source
         self.checksum = folder.checksum
         self.prompts = checksum([PROMPTS.checksum, workspace.PROMPTS.checksum])
-        self.image = bench.sandbox.image
+        self.image = bench.image
         self.feedback_is_grade = spec.grade in (None, spec.score)
         self.tools = TOOLS
         path = {"type": "string", "default": spec.candidate}
@@ -64,7 +64,8 @@ class ScriptedTask(Task):
     async def score(self, command: str, outputs: Path) -> Verdict:
         """What a scoring command makes of a folder of outputs."""
         spec, said = self.folder.spec, bytearray()
-        access = Access(read_only={**self.folder.parts, "output": outputs})
+        shown = {**self.folder.parts, "output": outputs}
+        access = Access(read_only=shown, supplies=self.bench.supplies)
         async with self.bench.sandbox.cores.take():
             ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
         last = said.decode(errors="replace").strip().rpartition("\n")[2].strip()

@@ -16,6 +16,7 @@ _NOT_IN_ROLLOUTS = {
     "skills": "No episode sees a skill. Give the library as --skills.",
     "extra_body": "Only temperature and top_p shape the sampling.",
     **dict.fromkeys(["spending_cap", "max_cost"], "A training counts no money."),
+    "ray": "Each rank plays its own episodes.",
     "gpus": "The GPUs are the training's.",
 }
 

@@ -1,0 +1,1 @@
+"""Work on other machines: cases through Ray, and stages through Slurm."""

@@ -1,0 +1,103 @@
+"""Plays a run's cases on one node of a Ray cluster, straight into the shared run folder."""
+
+import asyncio
+import os
+import socket
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from redraft.agents import Workload, connect_batch
+from redraft.presets import load_dotenv
+from redraft_core.batch import Batch
+from redraft_core.errors import Failure, UsageError
+from redraft_core.files import refuse_changes
+from redraft_core.protocols import Origin
+from redraft_core.provenance import describe_machine
+from redraft_core.run import MANIFEST, Result, cases, origin_conflicts, read_manifest
+from redraft_core.settings import RunSettings
+from redraft_core.spending import CapReached, Purse
+
+TAKEOVER_SECONDS = 120
+_EXPECTED = UsageError, Failure, OSError, CapReached
+
+
+class Node:
+    """A Ray actor. It returns the errors that it expects, since Ray would wrap them."""
+
+    def __init__(self, work: Workload, settings: RunSettings, folder: Path, home: Path) -> None:
+        self._work, self._settings, self._folder, self._home = work, settings, folder, home
+        self._purse = Purse(settings.spending_cap)
+        self._stack = AsyncExitStack()
+        self._playing: set[asyncio.Task[Result]] = set()
+
+    async def machine(self) -> dict[str, Any]:
+        return describe_machine()
+
+    async def open(self) -> Exception | None:
+        try:
+            await self._open()
+        except _EXPECTED as error:
+            said = f"On the Ray node {socket.gethostname()}: {error}"
+            return UsageError(said) if isinstance(error, UsageError) else Failure("ray", said)
+        return None
+
+    async def play(self, case_folder: Path) -> Result | Exception:
+        self._playing.add(task := asyncio.create_task(self._play(case_folder)))
+        try:
+            return await task
+        except _EXPECTED as error:
+            return error
+        finally:
+            self._playing.discard(task)
+
+    async def settle(self, left: float | None) -> tuple[float, int]:
+        """Hears what is left under the cap, and tells all that it has spent, and its replies."""
+        self._purse.cap = None if left is None else self._purse.spent + left
+        return self._purse.spent, self._purse.replies
+
+    async def close(self) -> None:
+        for task in self._playing:
+            task.cancel()
+        await asyncio.gather(*self._playing, return_exceptions=True)
+        await self._stack.aclose()
+
+    async def _open(self) -> None:
+        if not (self._home.is_dir() and (self._home / self._folder / MANIFEST).exists()):
+            raise UsageError(
+                f"{self._home / self._folder} is not there. All nodes must share the working "
+                "folder, the tasks and the run, under the same paths."
+            )
+        os.chdir(self._home)
+        load_dotenv()  # Keys never travel through Ray.
+        tracks = await self._work.open(self._stack)
+        self._batch = batch = Batch(tracks, self._settings, self._folder)
+        stored, own = read_manifest(self._folder), batch.manifest
+        if (stored.version, stored.commit) != (own.version, own.commit):
+            raise UsageError(
+                f"Redraft is {own.version} ({own.commit}), and the run's is {stored.version} "
+                f"({stored.commit}). Start Ray from the same installation."
+            )
+        models = await self._stack.enter_async_context(connect_batch(batch))
+        if not self._settings.is_rule_based:
+            refuse_changes(self._folder, origin_conflicts(stored.origin, batch.origin or Origin()))
+        self._models = self._purse.metered(self._folder, self._settings, models)
+        self._cases = {case.folder: case for case in cases(self._folder, stored)}
+
+    async def _play(self, folder: Path) -> Result:
+        folder.mkdir(parents=True, exist_ok=True)
+        # A node that Ray has given up may still be writing.
+        lock = filelock.FileLock(folder / ".lock", timeout=0)
+        for _ in range(TAKEOVER_SECONDS):
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                await asyncio.sleep(1)
+                continue
+            try:
+                return await self._batch.run_case(self._cases[folder], self._models)
+            finally:
+                lock.release()
+        raise Failure("ray", f"a lost node still holds {folder}. Stop it, and run this again.")

@@ -1,0 +1,129 @@
+"""Submits a recipe's stages to Slurm, each as a job that waits for the one before."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings
+from redraft.presets import load_dotenv
+from redraft.stages import Stage
+from redraft_core.errors import Failure, UsageError, require_extra
+from redraft_core.files import FORMAT, checksum, read_json, write_json, write_whole
+
+SLURM, JOBS = "slurm", "jobs.json"
+
+
+class Job(Struct, frozen=True):
+    stage: Stage
+    id: str
+    log: str
+
+
+class Jobs(Struct, kw_only=True):
+    format: int = FORMAT
+    jobs: list[Job]
+
+
+def with_checks(stages: Sequence[Stage]) -> list[Stage]:
+    """A job without GPUs cannot check for later ones, which would fail when all is paid for."""
+    is_needed = stages[0] not in GPU_STAGES and stages[-1] in GPU_STAGES
+    return ["checks", *stages] if is_needed else list(stages)
+
+
+def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
+    """As submitit names them."""
+    is_whole = job.cpus is None
+    further = {"requeue": True, "kill-on-invalid-dep": "yes", **job.options}
+    has_gpus = job.gpus and not further.keys() & {"gres", "gpus"}
+    memory = f"{job.memory_gib}G" if job.memory_gib else "0" if is_whole else None
+    return {
+        "job_name": f"redraft-{stage}",
+        **job.model_dump(include={"partition", "account", "qos", "nodes"}),
+        "time": math.ceil(round(60 * job.hours, 1)),
+        "signal_delay_s": math.ceil(60 * job.save_minutes),
+        "ntasks_per_node": 1,
+        "cpus_per_task": job.cpus,
+        "exclusive": is_whole or None,
+        "gpus_per_node": job.gpus if has_gpus else None,
+        "mem": None if any(key.startswith("mem") for key in further) else memory,
+        "setup": list(job.setup),
+        "wckey": None,
+        "stderr_to_stdout": True,
+        "additional_parameters": {key: v for key, v in further.items() if v is not False},
+        "srun_args": [
+            *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL", "--cpu-bind=none"),
+            "--whole" if is_whole else f"--cpus-per-task={job.cpus}",
+        ],
+    }
+
+
+def require_slurm() -> None:
+    require_extra("cluster", "Runs with --slurm", "submitit")
+    if not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise UsageError("There is no sbatch here. Run this on the cluster's login node.")
+
+
+def refuse_twice(folder: Path) -> None:
+    if not (folder / SLURM / JOBS).exists():
+        return
+    listed = subprocess.run(["squeue", "--me", "-h", "-o", "%i"], capture_output=True, text=True)
+    if listed.returncode:
+        raise Failure("slurm", f"squeue said: {listed.stderr.strip()}")
+    earlier = read_json(folder / SLURM / JOBS, Jobs).jobs
+    if live := [job.id for job in earlier if job.id in listed.stdout.split()]:
+        raise UsageError(
+            f"Jobs for {folder} are still in the queue. Wait for them, or end them with "
+            f"`scancel {' '.join(live)}`."
+        )
+
+
+def submit(
+    preset: Mapping[str, Any],
+    flags: Sequence[str],
+    stages: Sequence[Stage],
+    settings: SlurmSettings,
+    folder: Path,
+) -> list[Job]:
+    """The jobs read a copy of the recipe, so that its file may be edited while they wait."""
+    import submitit
+    from submitit.core.utils import FailedJobError
+
+    from redraft.cluster.slurm_job import StageJob
+
+    text = json.dumps(preset, indent=2, ensure_ascii=False, default=str)
+    write_whole(copy := folder / SLURM / f"recipe-{checksum(text)}.yaml", text.encode())
+    for name in load_dotenv():  # Slurm stores a job's environment. Each job reads .env itself.
+        os.environ.pop(name, None)
+    jobs: list[Job] = []
+    for stage in stages:
+        asked = settings.of(stage)
+        executor = submitit.SlurmExecutor(folder / SLURM / stage, max_num_timeout=asked.requeues)
+        after = f"afterok:{jobs[-1].id}" if jobs else None
+        executor.update_parameters(**sbatch_options(asked, stage), dependency=after)
+        words = [
+            "run",
+            f"./{os.path.relpath(copy)}",
+            *flags,
+            f"--save-path={folder}",
+            f"--stage={stage}",
+        ]
+        nodes = settings.of("training").nodes if stage == "checks" else asked.nodes
+        try:
+            job = executor.submit(StageJob(words, nodes, 60 * asked.save_minutes))
+        except FailedJobError as error:
+            if jobs:
+                subprocess.run(["scancel", *(each.id for each in jobs)], check=False)
+            raise UsageError(
+                f"Slurm refused the job for {stage}, and none is queued: "
+                f"{' '.join(str(error).split()).rstrip('.')}. Change the recipe's slurm section."
+            ) from None
+        jobs.append(Job(stage, job.job_id, str(job.paths.stdout)))
+        write_json(folder / SLURM / JOBS, Jobs(jobs=jobs))
+    return jobs

@@ -1,0 +1,96 @@
+"""What a recipe's jobs ask of Slurm."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from redraft.presets import merge
+from redraft.stages import TRAINING_STAGES, Stage
+from redraft_core.config import Settings, explain
+
+GPU_STAGES = "checks", *TRAINING_STAGES, "evaluation"
+_OURS = {
+    **{"time": "hours", "nodes": "nodes", "cpus-per-task": "cpus", "signal": "save_minutes"},
+    **dict.fromkeys(["ntasks", "ntasks-per-node", "array", "dependency", "no-requeue"], ""),
+    **dict.fromkeys(["output", "error", "chdir"], ""),
+}
+
+
+class JobSettings(Settings):
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    hours: PositiveFloat = 24
+    """The time limit, at which a job saves and is queued again."""
+    save_minutes: PositiveFloat = 20
+    """How long before the limit it is told to stop."""
+    requeues: NonNegativeInt = 30
+    """How often one job may reach its limit."""
+    nodes: PositiveInt = 1
+    gpus: NonNegativeInt = 0
+    """On each node."""
+    cpus: PositiveInt | None = None
+    """On each node. Unset, the job takes its nodes whole."""
+    memory_gib: PositiveInt | None = None
+    options: dict[str, bool | str] = Field(default_factory=dict)
+    """Further options of sbatch, such as {constraint: h100}."""
+    setup: Annotated[
+        tuple[str, ...], BeforeValidator(lambda lines: [lines] if isinstance(lines, str) else lines)
+    ] = ()
+    """Shell lines that run first, such as `module load cuda`."""
+
+    @field_validator("options")
+    @classmethod
+    def _not_ours(cls, options: dict[str, bool | str]) -> dict[str, bool | str]:
+        named = {key.lstrip("-").replace("_", "-"): value for key, value in options.items()}
+        for key in named:
+            if not re.fullmatch(r"[a-z][a-z-]+", key):
+                raise ValueError(f"'{key}' is no long option of sbatch.")
+            if key in _OURS:
+                raise ValueError(
+                    f"'{key}' is Redraft's to set" + f": use {_OURS[key]}" * bool(_OURS[key]) + "."
+                )
+        return named
+
+    @model_validator(mode="after")
+    def _has_time_to_work(self) -> Self:
+        if 2 * self.save_minutes > 60 * self.hours:
+            raise ValueError("save_minutes must be at most half of the time limit in hours.")
+        return self
+
+
+class SlurmSettings(JobSettings):
+    """`gpus` is for the stages that need them, and `nodes` for the trainings."""
+
+    stages: dict[Stage, dict[str, Any]] = Field(default_factory=dict)
+    """What differs for one stage."""
+
+    @model_validator(mode="after")
+    def _stages_are_valid(self) -> Self:
+        for stage in self.stages:
+            try:
+                job = self.of(stage)
+            except ValidationError as error:
+                raise ValueError(f"stages.{stage}: {explain(error)}") from None
+            if job.nodes > 1 and stage not in TRAINING_STAGES:
+                raise ValueError(f"stages.{stage}: only a training takes several nodes. See `ray`.")
+        return self
+
+    def of(self, stage: Stage) -> JobSettings:
+        shared = self.model_dump(exclude={"stages"})
+        if stage == "checks":  # They try out what the training needs, and so take such a node.
+            shared = merge(shared, self.stages.get("training", {}))
+            shared |= {"hours": min(1, float(shared["hours"])), "save_minutes": 0.25}
+        shared |= {} if stage in GPU_STAGES else {"gpus": 0}
+        shared |= {} if stage in TRAINING_STAGES else {"nodes": 1}
+        return JobSettings.model_validate(merge(shared, self.stages.get(stage, {})))

@@ -1,0 +1,41 @@
+"""The cores and GPUs that a server keeps to itself, so that it and the cases slow neither."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redraft_core.errors import UsageError
+from redraft_core.nvidia import gpu_names, query_gpus
+from redraft_core.sandbox.leases import Leases, core_names, serving_on
+from redraft_serving.layout import Layout
+from redraft_serving.settings import ServeSettings
+
+MOST_CORES_PER_GPU = 8
+
+
+def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], list[int]]:
+    """The server's, and those that are left for cases. With none of its own, it shares all."""
+    if sys.platform != "linux":
+        return [], []
+    free, count = Leases(core_names()).usable(), settings.server_cores
+    if count is None:
+        gpus = len(layout.gpus_in_use) * (layout.engine == "vllm")
+        half = len(core_names()) * gpus // (2 * max(1, gpus, len(query_gpus("index"))))
+        count = min(MOST_CORES_PER_GPU * gpus, half)
+        # vLLM keeps a core busy for each GPU, and two more.
+        count = count if gpus + 2 <= count < len(free) else 0
+    elif count >= len(free):
+        raise UsageError(f"--server-cores must leave one of the {len(free)} free cores to cases.")
+    return free[len(free) - count :], free[: len(free) - count]
+
+
+@contextmanager
+def kept_apart(layout: Layout, settings: ServeSettings) -> Iterator[list[str]]:
+    """Yields what the server's command must begin with."""
+    if sys.platform != "linux":
+        yield []
+        return
+    cores, _ = split_cores(layout, settings)
+    gpus = gpu_names([int(gpu.number) for gpu in layout.gpus_in_use if gpu.number.isdigit()])
+    with serving_on([*map(core_names().__getitem__, cores), *gpus.values()]):
+        yield ["taskset", "-c", ",".join(map(str, cores))] if cores else []
