@@ -40,6 +40,8 @@ class _Report(msgspec.Struct):
 @dataclass
 class _Worker:
     process: Process
+    cpu_list: str
+    """As of its start. A model server may have come or gone since."""
 
     async def run(self, code: str, files: Mapping[str, bytes], collect: Sequence[str]) -> Outcome:
         sizes = {name: len(body) for name, body in files.items()}
@@ -110,16 +112,18 @@ class Workers:
                     await worker.process.stop()
 
     async def _take(self, limits: Limits) -> _Worker:
+        cpu_list = self._access.cpu_list
         while self._idle:
             worker = self._idle.pop()
-            if worker.process.limits == limits and not worker.process.stdout.at_eof():
+            fits = (worker.process.limits, worker.cpu_list) == (limits, cpu_list)
+            if fits and not worker.process.stdout.at_eof():
                 return worker
             await worker.process.stop()
         argv = [self._sandbox.python, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
         argv.append(str(limits.memory_mib * MIB))
         process = await self._sandbox.start(argv, limits, self._access)
         await wait_until_ready(process, _READY)
-        return _Worker(process)
+        return _Worker(process, cpu_list)
 
 
 async def wait_until_ready(process: Process, signal: bytes) -> None:
