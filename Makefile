@@ -6,7 +6,7 @@ demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
 
 test:
-	@bash scripts/setup.sh chromium
+	@bash scripts/setup.sh chromium apptainer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

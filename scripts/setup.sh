@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs missing system packages, and any named as arguments, then makes .venv.
+# `apptainer` goes into .venv instead, and only if micromamba is there.
 # Safe to run again, or after a kill.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -44,27 +45,51 @@ find_python() {
   return 1
 }
 
+install_redraft() {
+  if ! .venv/bin/pip --version >/dev/null 2>&1; then
+    find_python >/dev/null || install_package python3.11 || install_package python3 || true
+    python=$(find_python) || fail "Redraft needs Python 3.11 or newer. Name one with PYTHON=PATH."
+    if ! "$python" -c 'import ensurepip' 2>/dev/null; then
+      version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+      install_package "python$version-venv" || fail "$python cannot make virtual environments."
+    fi
+    "$python" -m venv --clear .venv
+  fi
+  echo "Installing Redraft into .venv. This takes a few minutes, once." >&2
+  .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,mcp,cluster,dev]'
+}
+
+# Not fatal: without it, its tests are skipped.
+install_apptainer() {
+  local prefix=$PWD/.venv/apptainer
+  if command -v apptainer >/dev/null || [ "$(cat "$prefix/installed" 2>/dev/null)" = "$prefix" ]; then
+    return
+  fi
+  rm -rf "$prefix" # Half made, or made for another path.
+  if command -v micromamba >/dev/null &&
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge apptainer; then
+    echo "$prefix" >"$prefix/installed"
+  else
+    echo "Apptainer's tests will be skipped: they need it on PATH, or micromamba to install it." >&2
+  fi
+}
+
 # Not fatal: whatever needs the sandbox refuses later, and names the other ways to get one.
 if [ "$(uname)" = Linux ]; then
   command -v bwrap >/dev/null || install_package bubblewrap || true
   [ -x /usr/bin/g++ ] || install_package "$(command -v apt-get >/dev/null && echo g++ || echo gcc-c++)" || true
   command -v git >/dev/null || install_package git || true
   command -v prlimit >/dev/null || install_package util-linux || true
-  for program; do command -v "$program" >/dev/null || install_package "$program" || true; done
+  for program; do
+    [ "$program" = apptainer ] || command -v "$program" >/dev/null || install_package "$program" || true
+  done
 fi
 
 wanted=$(pwd; cat pyproject.toml constraints.txt | cksum)
-[ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ] || exit 0
-
-if ! .venv/bin/pip --version >/dev/null 2>&1; then
-  find_python >/dev/null || install_package python3.11 || install_package python3 || true
-  python=$(find_python) || fail "Redraft needs Python 3.11 or newer. Name one with PYTHON=PATH."
-  if ! "$python" -c 'import ensurepip' 2>/dev/null; then
-    version=$("$python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
-    install_package "python$version-venv" || fail "$python cannot make virtual environments."
-  fi
-  "$python" -m venv --clear .venv
+if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
+  install_redraft
+  echo "$wanted" >.venv/installed
 fi
-echo "Installing Redraft into .venv. This takes a few minutes, once." >&2
-.venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,mcp,cluster,dev]'
-echo "$wanted" >.venv/installed
+if [ "$(uname)" = Linux ] && [[ " $* " == *" apptainer "* ]]; then
+  install_apptainer
+fi

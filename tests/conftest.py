@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from apptainer_image import SMALL_IMAGE_SERVES, build_image, find_apptainer
+import apptainer_image as images
 from docker_engine import StandInEngine
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_graders.cpp.judge import Judge
@@ -23,6 +23,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def tmp_path(tmp_path, request):
+    if "apptainer" in request.node.nodeid:
+        with images.open_folder() as folder:
+            yield folder
+    else:
+        yield tmp_path
 
 
 @pytest.fixture(autouse=True)
@@ -50,18 +59,26 @@ def engine(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def apptainer_image(tmp_path_factory):
-    return os.environ.get("TEST_APPTAINER_IMAGE") or build_image(tmp_path_factory.mktemp("image"))
+def apptainer_image():
+    with images.open_folder() as folder:
+        yield os.environ.get("TEST_APPTAINER_IMAGE") or images.build_image(folder / "image")
 
 
 @pytest.fixture
 def apptainer(request, tmp_path, monkeypatch):
-    if not find_apptainer() or os.geteuid() == 0:
-        pytest.skip("needs apptainer, and another user than root")
-    if not (os.environ.get("TEST_APPTAINER_IMAGE") or request.path.name in SMALL_IMAGE_SERVES):
-        pytest.skip("TEST_APPTAINER_IMAGE names no image with g++ and scikit-learn")
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(find_apptainer()).parent}")
+    if reason := images.why_not_apptainer():
+        pytest.skip(reason)
+    if not (
+        os.environ.get("TEST_APPTAINER_IMAGE") or request.path.name in images.SMALL_IMAGE_SERVES
+    ):
+        pytest.skip("TEST_APPTAINER_IMAGE names no image with g++")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(images.find_apptainer()).parent}")
     (tmp_path / "redraft-ml").symlink_to(request.getfixturevalue("apptainer_image"))
+    if os.geteuid() == 0:  # An ordinary user's containers can enter that user's private folders.
+        if request.path.parent.name == "front":
+            pytest.skip("root's command line makes folders that are closed to the user `nobody`")
+        monkeypatch.setattr(tempfile, "mkdtemp", images.open_mkdtemp)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture(params=["bubblewrap", "docker-stand-in", "docker", "apptainer"])

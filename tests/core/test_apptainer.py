@@ -1,20 +1,18 @@
 """What is particular to Apptainer. Its contract is in test_sandbox.py."""
 
 import os
-import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
-from apptainer_image import SMALL_IMAGE_SERVES, find_apptainer
 from redraft_core.errors import UsageError
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import NOBODY, Access, Limits
 from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.workers import Workers
 from support import descendants, is_alive, wait_for
 
 SLEEPER = """
@@ -27,34 +25,13 @@ asyncio.run(run(make_sandbox("apptainer"), script, Limits(), Access(), tell))
 """
 
 
-@pytest.mark.skipif(os.geteuid() != 0 or not find_apptainer(), reason="for root, with apptainer")
-def test_root_has_these_tests_run_by_another_user():
-    tests = Path(__file__).parents[1]
-    files = [path for name in SMALL_IMAGE_SERVES for path in tests.rglob(name)]
-    # Root's own Python may lie in its home folder.
-    python = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
-    packages = [path for path in sys.path if path and not path.startswith(sys.base_prefix)]
-    user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-    if subprocess.run(["test", "-x", python, "-a", "-r", __file__], **user).returncode:
-        pytest.skip("no other user can run the tests")
-    with tempfile.TemporaryDirectory() as home:
-        shutil.chown(home, NOBODY)
-        path = f"/usr/bin:/bin:{Path(find_apptainer()).parent}"
-        variables = {"HOME": home, "TMPDIR": home, "PATH": path, "PYTHONPATH": ":".join(packages)}
-        command = [python, "-m", "pytest", "-p", "no:cacheprovider", "-k", "apptainer", *files]
-        done = subprocess.run(
-            command, cwd=home, env=variables, capture_output=True, text=True, **user
-        )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert " passed" in done.stdout
-
-
 async def test_the_users_home_and_own_bindings_stay_outside(apptainer, tmp_path, monkeypatch):
     (data := tmp_path / 'odd, "name":ro').mkdir()
     (data / "rows").write_text("1\n")
     for name, value in ("APPTAINER_BIND", f"{tmp_path}:/mnt"), ("APPTAINERENV_KEY", "hunter2"):
         monkeypatch.setenv(name, value)
-    script = f"cat data/rows; ls /mnt {Path.home()} /etc/hosts; echo $KEY; touch /tmp/x || echo no"
+    outside = f"/mnt {Path.home()} /etc/hosts /sys/kernel"
+    script = f"cat data/rows; ls {outside}; echo $KEY; touch /tmp/x || echo no"
     out, access = bytearray(), Access(read_only={"data": data})
     await run(make_sandbox("apptainer"), shell(script), Limits(), access, out.extend)
     assert out == b"1\n\nno\n"
@@ -66,13 +43,53 @@ async def test_a_scratch_folder_that_keeps_growing_is_stopped(apptainer):
     assert ended.limit == "memory_limit"
 
 
-def test_a_container_ends_when_redraft_is_killed(apptainer):
+async def test_a_scratch_folder_is_removed_and_what_it_links_to_is_untouched(
+    apptainer, tmp_path, monkeypatch
+):
+    (mine := tmp_path / "mine").touch(0o400)
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    script = shell(f"mkdir a && python3 -c \"import os; os.symlink('{mine}', 'a/b')\"; chmod 5 a")
+    ended = await run(make_sandbox("apptainer"), script, Limits(), Access(), len)
+    assert (ended.errors, list(scratch.iterdir()), mine.stat().st_mode & 0o777) == (b"", [], 0o400)
+
+
+@pytest.mark.parametrize("path", ["/dev/left", "/etc/passwd"])
+async def test_a_job_leaves_nothing_in_the_files_that_apptainer_adds(apptainer, path):
+    workers = Workers(make_sandbox("apptainer"))
+    code = f"with open('{path}', 'a+') as f: f.write('mark'); f.seek(0); print(f.read())"
+    first, second = [await workers.run(code, Limits()) for _ in "ab"]
+    await workers.close()
+    assert first == second
+
+
+async def test_a_sif_file_runs_and_is_known_by_its_content(apptainer, apptainer_image):
+    if Path(apptainer_image).is_dir():
+        build = ["apptainer", "build", "--mksquashfs-args=-noI -noD -noF", "a.sif", apptainer_image]
+        subprocess.run(build, check=True, env=os.environ | {"HOME": str(Path.cwd())})
+    else:
+        Path("a.sif").symlink_to(apptainer_image)
+    sandbox, out = make_sandbox("apptainer", "a"), bytearray()
+    await run(sandbox, shell("echo $UID"), Limits(), Access(), out.extend)
+    assert (sandbox.image[:4], int(out)) == ("sif:", os.geteuid() or NOBODY)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="for root")
+async def test_root_is_told_of_a_folder_that_is_closed_to_nobody(apptainer, tmp_path):
+    (tmp_path / "closed").mkdir(0o700)
+    (work := tmp_path / "closed/work").mkdir()
+    with pytest.raises(UsageError, match=r"may not enter .*closed"):
+        await run(make_sandbox("apptainer"), shell("true"), Limits(), Access(work), len)
+
+
+def test_a_container_ends_when_redraft_is_killed(apptainer, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # Its scratch folder stays behind.
     with subprocess.Popen([sys.executable, "-c", SLEEPER], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         family = descendants(process)
         assert "sleep" in map(psutil.Process.name, family)
         process.kill()
-    wait_for(lambda: not any(map(is_alive, family)), seconds=30)
+    wait_for(lambda: not any(map(is_alive, family)), seconds=10)
 
 
 def test_what_is_missing_is_named(tmp_path, monkeypatch):
@@ -81,9 +98,6 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
         make_sandbox("apptainer")
     (tmp_path / "apptainer").write_text("#!/bin/sh\necho 'FATAL: no namespaces' >&2; exit 255")
     (tmp_path / "apptainer").chmod(0o755)
-    monkeypatch.setattr(os, "geteuid", lambda: 0)
-    with pytest.raises(UsageError, match="as root"):
-        make_sandbox("apptainer")
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(UsageError, match=r"apptainer build redraft-ml\.sif"):
         make_sandbox("apptainer")

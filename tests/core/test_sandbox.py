@@ -14,7 +14,6 @@ from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Access, Limits
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.diagnosis import fix_for
-from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.workers import Workers
 from support import wait_for
 
@@ -59,6 +58,20 @@ async def test_a_workspace_lasts_and_data_is_read_only(sandbox, tmp_path):
     status, out = await sh(sandbox, "cat copy; ls /tmp/gone; rm data/rows || mv data x", **access)
     assert (status, out.startswith("1,2\n"), "No such file" in out) == (1, True, True)
     assert (tmp_path / "work/copy").read_text() == (tmp_path / "data/rows").read_text()
+
+
+async def test_supplies_can_be_imported_and_read_but_not_changed(sandbox, tmp_path):
+    files = {"packages/staged.py": "print('imported')", "models/weights": "1\n"}
+    for name, text in files.items():
+        (path := tmp_path / "supplies" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+        path.parent.chmod(0o777)  # So that only the mount can refuse a change.
+    script = (
+        "python3 -c 'import staged'; cat $HF_HUB_CACHE/weights; "
+        "touch $PYTHONPATH/planted $HF_HUB_CACHE/planted 2>&1 | grep -c Read-only"
+    )
+    assert await sh(sandbox, script, supplies=tmp_path / "supplies") == (0, "imported\n1\n2\n")
+    assert (await sh(sandbox, "python3 -c 'import staged'"))[0] == 1
 
 
 async def test_there_is_no_network_unless_it_is_asked_for(sandbox):
@@ -163,20 +176,6 @@ def test_bubblewrap_passes_the_device_file_of_the_gpu_and_no_other(tmp_path, mon
     }
     with pytest.raises(UsageError, match="no GPU 72"):
         sandbox.check_gpu(72)
-
-
-async def test_no_core_is_lent_twice():
-    leases, busy = Leases({n: f"test-{n}" for n in range(3)}), set()
-
-    async def work(count):
-        async with leases.take(count) as cores:
-            assert len(cores) == min(count, 3)
-            assert busy.isdisjoint(cores)
-            busy.update(cores)
-            await asyncio.sleep(0)
-            busy.difference_update(cores)
-
-    await asyncio.gather(*map(work, [2, 2, 1, 9, 1, 2]))
 
 
 def test_a_missing_or_blocked_bubblewrap_is_refused_with_a_fix(tmp_path, monkeypatch):

@@ -6,7 +6,9 @@ import hashlib
 import io
 import os
 import shutil
+import stat
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +20,7 @@ from redraft_core.sandbox.base import (
     COUNTED_APART,
     HOME,
     IMAGE_TRIAL,
+    NOBODY,
     Access,
     Limits,
     Process,
@@ -31,13 +34,16 @@ _CONFINED = (
     *("--containall", "--no-home", "--no-eval", "--no-umask", "--cwd", "/"),
     *("--no-mount", "home,cwd,tmp,hostfs,bind-paths", "--hostname", "sandbox"),
 )
+_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
+_PASSED_ON = "PATH", "TMPDIR", "LD_LIBRARY_PATH"
+"""To Apptainer itself. APPTAINER_BIND and its like would add mounts and variables."""
 _DISK_POLL_SECONDS = 0.5
 
 
 class _Container(Process):
     """Without root, Apptainer cannot size a scratch folder. So it lies on disk, and is measured."""
 
-    scratch: tempfile.TemporaryDirectory[str]
+    scratch: Path
 
     async def wait(self) -> int:
         return await super().wait() or int(await self._is_full())
@@ -54,10 +60,10 @@ class _Container(Process):
 
     async def stop(self) -> None:
         await super().stop()
-        await asyncio.to_thread(self.scratch.cleanup)
+        await asyncio.to_thread(_remove, self.scratch)
 
     async def _is_full(self) -> bool:
-        folders = Path(self.scratch.name).iterdir()
+        folders = self.scratch / "files", self.scratch / "shm"
         sizes = await asyncio.to_thread(list, map(disk_use, folders))
         return max(sizes) > self.limits.scratch_bytes
 
@@ -72,15 +78,10 @@ class Apptainer(Sandbox):
                 "There is no `apptainer` on PATH. Try `module load apptainer`, or without root "
                 "`conda install -c conda-forge apptainer`."
             )
-        if os.geteuid() == 0:
-            raise UsageError(
-                "Apptainer would run model-written code as root. Run Redraft as another user, or "
-                "use `--backend bubblewrap`."
-            )
-        self._program, self._file = program, _find(image)
+        self._program = str(Path(program).absolute())
+        self._file = _reachable(_find(image))
         self.image = _identity(self._file)
-        # Nothing else, since APPTAINER_BIND and its like would add mounts and variables.
-        self._environment = {k: v for k, v in os.environ.items() if k in ("PATH", "TMPDIR")}
+        self._environment = {k: v for k, v in os.environ.items() if k in _PASSED_ON}
         self._counts_processes = False
         self._package_folders = set(map(Path, self._try().splitlines()))
         self._counts_processes = True
@@ -96,9 +97,13 @@ class Apptainer(Sandbox):
         self._try([index])
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
-        scratch = tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True)
-        command = self.command(argv, limits, access, Path(scratch.name))
-        container = await _Container.start(command, limits, self._environment)
+        scratch = Path(tempfile.mkdtemp(prefix="redraft-"))
+        try:
+            command = self.command(argv, limits, access, scratch)
+            container = await _Container.start(command, limits, self._environment)
+        except BaseException:
+            _remove(scratch)
+            raise
         container.scratch = scratch
         return container
 
@@ -106,16 +111,10 @@ class Apptainer(Sandbox):
         self, argv: Sequence[str], limits: Limits, access: Access, scratch: Path
     ) -> list[str]:
         access.unlock_workspace()
-        command = [
-            self._program,
-            "--silent",
-            "--nocolor",
-            "exec",
-            *_CONFINED,
-            *_mounts(access, scratch),
-        ]
+        command = [*_TETHER, self._program, "--silent", "--nocolor", "exec", *_CONFINED]
+        command += _mounts(access, scratch)
         command += [] if access.network else ["--net", "--network", "none"]
-        command += ["--nv"] if access.gpus else []
+        command += ["--nv"] if access.gpus else ["--no-mount", "sys"]
         command.append(str(self._file))
         if self._counts_processes:
             command += [*COUNTED_APART, "prlimit", f"--nproc={limits.processes}", "--"]
@@ -143,9 +142,28 @@ def _find(image: str) -> Path:
         if path.exists():
             return path.resolve()
     raise UsageError(
-        f"Apptainer has no image {image}. Give a .sif file or a folder as --image, or where there "
-        f"is a network, run `apptainer build {IMAGE}.sif image/apptainer.def` in Redraft's checkout."
+        f"Apptainer has no image {image}. Give a .sif file or a folder as --image, or run "
+        f"`apptainer build {IMAGE}.sif image/apptainer.def` in Redraft's checkout."
     )
+
+
+def _reachable(path: Path) -> Path:
+    """Unlike bubblewrap, Apptainer opens what it mounts with the container's rights."""
+    path = path.resolve()
+    for folder in path.parents if os.geteuid() == 0 else ():
+        facts = folder.stat()
+        if facts.st_uid != NOBODY and not facts.st_mode & stat.S_IXOTH:
+            raise UsageError(
+                f"For root, Apptainer runs as `nobody`, who may not enter {folder} to reach "
+                f"{path.name}. Run Redraft as another user, or use `--backend bubblewrap`."
+            )
+    return path
+
+
+def _remove(scratch: Path) -> None:
+    # Not TemporaryDirectory: before Python 3.11.8, it follows links as it unlocks folders.
+    subprocess.run(["chmod", "-R", "u+rwX", scratch], capture_output=True)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _identity(image: Path) -> str:
@@ -160,6 +178,8 @@ def _mounts(access: Access, scratch: Path) -> list[str]:
     own = {name: scratch / name for name in ("files", "shm", "empty")}
     for folder in own.values():
         folder.mkdir()
+    for folder in (scratch, *own.values()) if os.geteuid() == 0 else ():
+        os.chown(folder, NOBODY, NOBODY)
     home = access.workspace or own["files"]
     writable = {HOME: home, "/dev/shm": own["shm"]}
     writable |= {"/tmp": own["files"]} if access.workspace else {}
@@ -172,7 +192,7 @@ def _mounts(access: Access, scratch: Path) -> list[str]:
         read_only |= dict.fromkeys(sorted(others), Path(os.devnull))
     flags = []
     for inside, path in (writable | read_only).items():
-        fields = ["type=bind", f"src={path.resolve()}", f"dst={inside}"]
+        fields = ["type=bind", f"src={_reachable(path)}", f"dst={inside}"]
         line = io.StringIO()  # As CSV, since a path may hold a comma.
         csv.writer(line, lineterminator="").writerow(fields + ["ro"] * (inside in read_only))
         flags += ["--mount", line.getvalue()]

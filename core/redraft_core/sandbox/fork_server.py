@@ -18,6 +18,8 @@ from typing import Any, NoReturn
 
 OUTPUT = Path(".output")
 OUTPUT_TAIL_BYTES = 4000
+ALSO_WRITABLE = "/dev", "/dev/mqueue", "/etc/passwd", "/etc/group", "/etc/resolv.conf"
+"""Apptainer gives each container its own copy of these, which the container's user may change."""
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 1, 4, 36
 prctl = ctypes.CDLL(None).prctl
 
@@ -92,7 +94,8 @@ def lasting_state() -> object:
     limits = [resource.getrlimit(v) for k, v in vars(resource).items() if k.startswith("RLIMIT_")]
     shared = [path.read_text() for path in sorted(Path("/proc/sysvipc").glob("*"))]
     scheduling = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0)
-    return limits, shared, scheduling, sorted(Path("/dev/shm").glob("*"))
+    changed = [path.stat().st_ctime_ns for path in map(Path, ALSO_WRITABLE) if path.exists()]
+    return limits, shared, scheduling, changed, sorted(Path("/dev/shm").glob("*"))
 
 
 def has_strays() -> bool:
