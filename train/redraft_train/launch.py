@@ -36,8 +36,9 @@ class Ranks:
     node_rank: int = 0
     main_address: str | None = None
 
-    def resolved(self, settings: TrainSettings) -> "Ranks":
-        ranks = self._of_launcher() or self._of_flags(settings)
+    def resolved(self, settings: TrainSettings, visible: int | None = None) -> "Ranks":
+        """`visible` is the number of this machine's GPUs, if it has been counted already."""
+        ranks = self._of_launcher() or self._of_flags(settings, visible)
         settings.accumulation(ranks.total)
         return ranks
 
@@ -59,7 +60,7 @@ class Ranks:
             raise UsageError(f"The launcher started {total} ranks. Leave out --gpus and --nodes.")
         return Ranks(gpus, total // gpus)
 
-    def _of_flags(self, settings: TrainSettings) -> "Ranks":
+    def _of_flags(self, settings: TrainSettings, visible: int | None) -> "Ranks":
         if (self.gpus is not None and self.gpus < 1) or not 0 <= self.node_rank < self.nodes:
             raise UsageError("--gpus and --nodes start at 1, and --node-rank is below --nodes.")
         port = re.fullmatch(r"[^\s:]+:(\d+)", self.main_address or "")
@@ -68,7 +69,8 @@ class Ranks:
                 "Run the command on each node, with its own --node-rank, and with "
                 "--main-address HOST:PORT of node 0."
             )
-        if (self.gpus or 0) > (visible := visible_gpus()) > 0:
+        visible = visible_gpus() if visible is None else visible
+        if (self.gpus or 0) > visible > 0:
             raise UsageError(f"--gpus is {self.gpus}, and this machine shows {visible}.")
         gpus = self.gpus or settings.usable_gpus(visible, self.nodes)
         if not self.gpus and gpus < visible:
@@ -107,17 +109,7 @@ def launch(folder: Path, ranks: Ranks) -> None:
     if ranks.is_lead:
         forget_failure(folder)
     earlier = _failure(folder)
-    host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
-    worker = ["-m", _WORKER, str(folder.resolve()), str(os.getpid())]
-    with log.open("ab") as chatter:
-        process = subprocess.Popen(
-            [sys.executable, *_accelerate(ranks, host, port), *worker],
-            env=_environment(ranks, host, port),
-            stdin=subprocess.DEVNULL,
-            stdout=2,
-            stderr=chatter,
-            start_new_session=True,
-        )
+    process = start_ranks(_WORKER, folder, ranks, log)
     try:
         with on_termination(partial(_ask_to_save, process.pid)) as stop:
             while process.poll() is None and _failure(folder) in (None, earlier):
@@ -134,6 +126,21 @@ def launch(folder: Path, ranks: Ranks) -> None:
         said = _last_words(log, process.returncode)
         record_failure(folder, Failure("training", f"on node {ranks.node_rank}, {said}"))
         _raise(said, log)
+
+
+def start_ranks(module: str, folder: Path, ranks: Ranks, log: Path) -> "subprocess.Popen[bytes]":
+    """Each of this node's ranks runs `module FOLDER PARENT_PID`, with its stderr in `log`."""
+    host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
+    worker = ["-m", module, str(folder.resolve()), str(os.getpid())]
+    with log.open("ab") as chatter:
+        return subprocess.Popen(
+            [sys.executable, *_accelerate(ranks, host, port), *worker],
+            env=_environment(ranks, host, port),
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            stderr=chatter,
+            start_new_session=True,
+        )
 
 
 def _ask_to_save(launcher: int) -> None:

@@ -26,7 +26,7 @@ class _Terminal(io.FileIO):
         return len(data)
 
 
-def _end_with(parent: int) -> None:
+def end_with(parent: int) -> None:
     """A launcher starts each rank in its own session, where it would outlive a kill."""
     with suppress(psutil.NoSuchProcess):
         watched = psutil.Process(parent), psutil.Process(os.getppid())
@@ -36,7 +36,7 @@ def _end_with(parent: int) -> None:
 
 
 def main(folder: Path, parent: int) -> int:
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    threading.Thread(target=end_with, args=(parent,), daemon=True).start()
     speak_to(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
     os.dup2(2, 1)
     try:
