@@ -4,16 +4,20 @@ import asyncio
 import json as jsonlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+from cyclopts import Parameter
+
 from redraft.agents import connect
 from redraft.commands.recipes import BackendFlag
-from redraft.output import AsFlags, DryRun, Json, print_json, print_result
+from redraft.commands.training import Gpus, MainAddress, NodeRank, Nodes
+from redraft.output import RUNS, AsFlags, Assignments, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft.served import served_model
+from redraft.training_presets import training_settings
 from redraft_core.checkpoint import require_train_extra
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox.backends import make_sandbox
@@ -31,6 +35,8 @@ from redraft_tasks.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.tracks import MLE_LITE
 from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.launch import Ranks
+from redraft_train.node.checks import Node, Skipped
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 
@@ -46,23 +52,62 @@ _PROBLEM = {
     "chk.cc": "int main() {}",
     **dict.fromkeys(("statement.txt", "testdata/1.in", "testdata/1.ans"), ""),
 }
-
-
-class _Skipped(Exception):
-    pass
+_PRESET = "qwen3.8-27b-full"
+_OF_A_NODE = Parameter(group="With --gpu")
 
 
 def doctor(
     *,
     flags: Annotated[Endpoint | None, AsFlags] = None,
     backend: BackendFlag = None,
+    image: Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")] = None,
+    gpu: Annotated[
+        bool, Parameter(help="Instead, check this node for a training on GPUs.", show_default=False)
+    ] = False,
+    preset: Annotated[
+        str | None, _OF_A_NODE, Parameter(help=f"The training to check for. Default: {_PRESET}.")
+    ] = None,
+    overrides: Annotated[Assignments, _OF_A_NODE] = (),
+    save_path: Annotated[
+        Path | None, _OF_A_NODE, Parameter(help=f"Where it will be saved. Default: {RUNS}.")
+    ] = None,
+    gpus: Annotated[Gpus, _OF_A_NODE] = None,
+    nodes: Annotated[Nodes, _OF_A_NODE] = 1,
+    node_rank: Annotated[NodeRank, _OF_A_NODE] = 0,
+    main_address: Annotated[MainAddress, _OF_A_NODE] = None,
+    time_limit: Annotated[
+        int | None,
+        _OF_A_NODE,
+        Parameter(help="Seconds for each check. Default: 120, or 600 where it compiles."),
+    ] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> int:
     given = flags.model_dump(exclude_unset=True) if flags else {}
-    settings = resolve(RunSettings, given | ({"backend": backend} if backend else {}))
+    given |= {key: value for key, value in (("backend", backend), ("image", image)) if value}
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    if not gpu:
+        if preset or overrides or save_path or time_limit is not None or ranks != Ranks():
+            raise UsageError("Those flags describe a training on GPUs. Add --gpu.")
+        return _check_pipeline(resolve(RunSettings, given), dry_run, json)
+    if given:
+        flag = next(iter(given)).replace("_", "-")
+        raise UsageError(f"--gpu checks only the node. Try --{flag} in a run without it.")
+    settings = training_settings(preset or _PRESET, overrides, None, None)
+    node = Node(settings, ranks, save_path or RUNS, time_limit)
     if dry_run:
-        print_json(settings.model_dump(mode="json", include=set(Endpoint.model_fields)))
+        print_json(
+            {"save_path": node.folder, "gpus": gpus, "nodes": nodes, **settings.model_dump()}
+        )
+        return 0
+    require_train_extra()
+    return _report(node.checks(), json)
+
+
+def _check_pipeline(settings: RunSettings, dry_run: bool, json: bool) -> int:
+    if dry_run:
+        shown = {*Endpoint.model_fields, "backend", "image"}
+        print_json(settings.model_dump(mode="json", include=shown))
         return 0
     sandbox = partial(make_sandbox, settings.backend, settings.image)
     checks: dict[str, Callable[[Path], str]] = {
@@ -73,18 +118,22 @@ def doctor(
         "training": _train,
         "serving": lambda scratch: asyncio.run(_serve(scratch)),
     }
-    results = []
     with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-        for name, check in checks.items():
-            try:
-                status, detail = "ok", check(Path(scratch))
-            except _Skipped as reason:
-                status, detail = "skipped", str(reason)
-            except (UsageError, Failure, ImportError, OSError, RuntimeError) as error:
-                status, detail = "failed", str(error)
-            results.append({"check": name, "status": status, "detail": detail})
-            if not json:
-                print_result(False, None, f"{status:<8}{name:<10}{detail}")
+        return _report({name: partial(each, Path(scratch)) for name, each in checks.items()}, json)
+
+
+def _report(checks: Mapping[str, Callable[[], str]], json: bool) -> int:
+    results, width = [], max(map(len, checks)) + 2
+    for name, check in checks.items():
+        try:
+            status, detail = "ok", check()
+        except Skipped as reason:
+            status, detail = "skipped", str(reason)
+        except (UsageError, Failure, ImportError, OSError, RuntimeError) as error:
+            status, detail = "failed", str(error)
+        results.append({"check": name, "status": status, "detail": detail})
+        if not json:
+            print_result(False, None, f"{status:<8}{name:<{width}}{detail}")
     if json:
         print_json({"checks": results})
     return int(any(result["status"] == "failed" for result in results))
@@ -92,7 +141,7 @@ def doctor(
 
 async def _ask(settings: RunSettings) -> str:
     if not settings.base_url and not settings.model:
-        raise _Skipped("Give --model and --base-url to try one.")
+        raise Skipped("Give --model and --base-url to try one.")
     async with connect(settings):
         return f"{settings.model} answered a request with these settings."
 
@@ -111,7 +160,7 @@ async def _judge(sandbox: Sandbox, scratch: Path) -> str:
 
 async def _find_mlebench(settings: RunSettings) -> str:
     if not os.environ.get(official.VARIABLE):
-        raise _Skipped(f"Set {official.VARIABLE} to try it.")
+        raise Skipped(f"Set {official.VARIABLE} to try it.")
     found = await official.Mlebench(settings.data_root / MLE_LITE).describe(LITE)
     prepared = sum(competition.is_prepared for competition in found)
     return f"It loads all {len(found)} competitions, of which {prepared} are prepared."
@@ -134,7 +183,7 @@ def _train(scratch: Path) -> str:
     try:
         require_train_extra()
     except UsageError as missing:
-        raise _Skipped(missing) from None
+        raise Skipped(missing) from None
     chat = [{"role": "user", "content": "Say OK."}, {"role": "assistant", "content": "OK."}]
     (scratch / "train.jsonl").write_text(jsonlib.dumps({"messages": chat}))
     fine_tune(scratch, SftSettings(base_model=RANDOM_MODEL), scratch / "checkpoint")
@@ -143,7 +192,7 @@ def _train(scratch: Path) -> str:
 
 async def _serve(scratch: Path) -> str:
     if not (scratch / "checkpoint" / "config.json").exists():
-        raise _Skipped("It needs the checkpoint from the training check.")
+        raise Skipped("It needs the checkpoint from the training check.")
     settings = resolve(ServeSettings, {"port": 0})
     # The trial model is too small for vLLM's kernels.
     trial = ServeSettings(engine="transformers", port=0)

@@ -1,0 +1,1 @@
+"""Checks of a GPU node, for `redraft doctor --gpu`."""

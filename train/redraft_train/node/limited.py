@@ -1,0 +1,113 @@
+"""Calls a function in other processes under a time limit, since CUDA and NCCL can hang for good.
+
+As a program, `limited FOLDER PARENT_PID`, it is one of those processes.
+"""
+
+import os
+import pickle
+import pkgutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from redraft_core.errors import UsageError
+from redraft_core.files import write_whole
+from redraft_train.launch import Ranks, start_ranks
+from redraft_train.worker import end_with
+
+_ALONE = Ranks(gpus=1)
+_CALL, _FAULT, _LOG = "call", "fault", "log"
+_UNWIND_SECONDS = 3
+
+
+class Fault(RuntimeError):
+    """The function raised, crashed or hung, for a reason to which it knew no fix."""
+
+    def __init__(self, cause: str, output: str) -> None:
+        super().__init__(cause)
+        self.output = output
+
+
+def call(function: str, *arguments: object, seconds: float, ranks: Ranks = _ALONE) -> Any:
+    """`function` is `module:name`, so that only the ranks import it. Returns the first's result."""
+    deadline = time.monotonic() + seconds
+    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+        folder = Path(scratch)
+        (folder / _CALL).write_bytes(pickle.dumps((function, arguments)))
+        process = start_ranks(__name__, folder, ranks, folder / _LOG)
+        try:
+            while (status := process.poll()) is None and time.monotonic() < deadline:
+                if _first_fault(folder):
+                    break
+                time.sleep(0.1)
+            # Read first: what ranks say while they are being ended is not the cause.
+            return _outcome(folder, ranks, status, seconds)
+        finally:
+            _end_family(process)
+
+
+def _first_fault(folder: Path) -> Path | None:
+    """The first rank to fail knows the cause. The others only lose that rank."""
+    return min(folder.glob(f"{_FAULT}-*"), key=lambda path: path.stat().st_mtime_ns, default=None)
+
+
+def _outcome(folder: Path, ranks: Ranks, status: int | None, seconds: float) -> Any:
+    output = (folder / _LOG).read_text(errors="replace")
+    if first := _first_fault(folder):
+        fault = pickle.loads(first.read_bytes())
+        raise fault if isinstance(fault, UsageError) else Fault(fault, output)
+    results = [folder / str(rank) for rank in range(ranks.gpus or 1)]
+    if all(result.exists() for result in results):
+        return pickle.loads(results[0].read_bytes())
+    if status is None:
+        raise Fault(f"No answer within {seconds:g} seconds (--time-limit).", output)
+    ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
+    # A launcher's last lines are a frame around its report.
+    errors = [line for line in output.splitlines() if "Error: " in line or "Signal " in line]
+    said = " ".join(errors[:1] or output.strip().splitlines()[-1:]).strip()
+    raise Fault(f"Its process ended with {ending}. {said}".strip(), output)
+
+
+def _end_family(process: "subprocess.Popen[bytes]") -> None:
+    """Gently first: a build that is killed leaves a lock, for which a training waits for ever."""
+    if process.poll() is not None:
+        return
+    launcher = psutil.Process(process.pid)
+    family = [launcher, *launcher.children(recursive=True)]
+    for sign in signal.SIGTERM, signal.SIGKILL:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.send_signal(sign)
+        with suppress(subprocess.TimeoutExpired):  # Inside a stuck driver, even a kill waits.
+            process.wait(_UNWIND_SECONDS)
+
+
+def _main(folder: Path, parent: int) -> int:
+    threading.Thread(target=end_with, args=(parent,), daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    os.dup2(2, 1)
+    rank = os.environ["LOCAL_RANK"]
+    function, arguments = pickle.loads((folder / _CALL).read_bytes())
+    try:
+        result = pkgutil.resolve_name(function)(*arguments)
+    except Exception as error:
+        traceback.print_exc()
+        said = f"{type(error).__name__}: {' '.join(str(error).split())[:600].rstrip('.')}."
+        fault = error if isinstance(error, UsageError) else said
+        write_whole(folder / f"{_FAULT}-{rank}", pickle.dumps(fault))
+        return 1
+    write_whole(folder / rank, pickle.dumps(result))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_main(Path(sys.argv[1]), int(sys.argv[2])))
