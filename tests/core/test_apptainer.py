@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from redraft_core.errors import UsageError
@@ -30,8 +29,9 @@ async def test_the_users_home_and_own_bindings_stay_outside(apptainer, tmp_path,
     (data / "rows").write_text("1\n")
     for name, value in ("APPTAINER_BIND", f"{tmp_path}:/mnt"), ("APPTAINERENV_KEY", "hunter2"):
         monkeypatch.setenv(name, value)
-    outside = f"/mnt {Path.home()} /etc/hosts /sys/kernel"
-    script = f"cat data/rows; ls {outside}; echo $KEY; touch /tmp/x || echo no"
+    # An image may have such folders of its own, so look at what is mounted.
+    outside = f" (/mnt|{Path.home()}|/etc/hosts|/sys) "
+    script = f"cat data/rows; grep -E '{outside}' /proc/mounts; echo $KEY; touch /tmp/x || echo no"
     out, access = bytearray(), Access(read_only={"data": data})
     await run(make_sandbox("apptainer"), shell(script), Limits(), access, out.extend)
     assert out == b"1\n\nno\n"
@@ -63,17 +63,6 @@ async def test_a_job_leaves_nothing_in_the_files_that_apptainer_adds(apptainer, 
     assert first == second
 
 
-async def test_a_sif_file_runs_and_is_known_by_its_content(apptainer, apptainer_image):
-    if Path(apptainer_image).is_dir():
-        build = ["apptainer", "build", "--mksquashfs-args=-noI -noD -noF", "a.sif", apptainer_image]
-        subprocess.run(build, check=True, env=os.environ | {"HOME": str(Path.cwd())})
-    else:
-        Path("a.sif").symlink_to(apptainer_image)
-    sandbox, out = make_sandbox("apptainer", "a"), bytearray()
-    await run(sandbox, shell("echo $UID"), Limits(), Access(), out.extend)
-    assert (sandbox.image[:4], int(out)) == ("sif:", os.geteuid() or NOBODY)
-
-
 @pytest.mark.skipif(os.geteuid() != 0, reason="for root")
 async def test_root_is_told_of_a_folder_that_is_closed_to_nobody(apptainer, tmp_path):
     (tmp_path / "closed").mkdir(0o700)
@@ -82,12 +71,17 @@ async def test_root_is_told_of_a_folder_that_is_closed_to_nobody(apptainer, tmp_
         await run(make_sandbox("apptainer"), shell("true"), Limits(), Access(work), len)
 
 
-def test_a_container_ends_when_redraft_is_killed(apptainer, tmp_path, monkeypatch):
+def test_a_sif_file_runs_and_ends_when_redraft_is_killed(apptainer, tmp_path, monkeypatch):
+    if (image := Path("redraft-ml").resolve()).is_dir():
+        Path("redraft-ml").unlink()
+        build = ["apptainer", "build", "--mksquashfs-args=-noI -noD -noF", "redraft-ml.sif", image]
+        subprocess.run(build, check=True, env=os.environ | {"HOME": str(tmp_path)})
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # Its scratch folder stays behind.
     with subprocess.Popen([sys.executable, "-c", SLEEPER], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         family = descendants(process)
-        assert "sleep" in map(psutil.Process.name, family)
+        users = {member.uids().real for member in family if member.name() == "sleep"}
+        assert users == {os.geteuid() or NOBODY}
         process.kill()
     wait_for(lambda: not any(map(is_alive, family)), seconds=10)
 
