@@ -13,10 +13,10 @@ import psutil
 import pytest
 
 _INSIDE = "TEST_IS_ISOLATED"
-_SET_FLAGS, _UP_AND_LOOPBACK = 0x8914, 0x1 | 0x8
+_SET_FLAGS, _SET_ADDRESS, _UP_AND_LOOPBACK = 0x8914, 0x8916, 0x1 | 0x8
 _AS_USER = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
 # All that the test starts ends with its first process.
-_UNSHARE = ["unshare", *_AS_USER, "--net", "--pid", "--kill-child", "--mount-proc"]
+_UNSHARE = ["unshare", *_AS_USER, "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
 
 
 def is_isolated():
@@ -53,6 +53,9 @@ def isolated(test):
 if __name__ == "__main__":
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP_AND_LOOPBACK))
+        # With 127.0.0.1 alone, libc takes IPv4 for absent, and resolves no name for Slurm.
+        alias = struct.pack("16sH2x4B16x", b"lo:1", socket.AF_INET, 127, 0, 0, 2)
+        fcntl.ioctl(any_socket, _SET_ADDRESS, alias)
     plain = ["setpriv", "--ambient-caps=-all", "--inh-caps=-all"] if _AS_USER else []
     # A shell stays the first process, since it reaps orphans.
     command = [

@@ -64,7 +64,7 @@ for _order, _parent, _name, _target, _help in (
         app,
         "doctor",
         "doctor:doctor",
-        "Try out the sandbox, the graders, training and an endpoint.",
+        "Try out the sandbox, the graders, training and an endpoint, or a GPU node.",
     ),
 ):
     _parent.command(f"redraft.commands.{_target}", name=_name, help=_help, sort_key=_order)

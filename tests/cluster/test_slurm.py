@@ -8,6 +8,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,7 +19,7 @@ from isolated import is_isolated, isolated
 from redraft.cluster.slurm_settings import SlurmSettings
 from redraft_core.errors import UsageError
 from redraft_train.job import saved_steps
-from support import redraft, wait_for, write_files
+from support import BASELINE, completion, redraft, wait_for, write_files, write_task
 
 RECIPE = """
 extends: tiny
@@ -94,36 +96,39 @@ def test_settings_that_could_not_work_are_refused(given, said):
         SlurmSettings.parse(given)
 
 
+HOSTS = "127.0.0.1 localhost login\n127.0.0.2 first\n127.0.0.3 second\n"
 CONFIG = """ClusterName=test
-SlurmctldHost={host}(127.0.0.1)
+SlurmctldHost=login
 SlurmUser=root
 AuthType=auth/none
 CredType=cred/none
 AuthInfo=cred_expire=5
 ProctrackType=proctrack/linuxproc
 MpiDefault=none
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation={home}
 SlurmctldPidFile={home}/controller.pid
 SlurmdSpoolDir={home}/%n
 SlurmdPidFile={home}/%n.pid
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
-NodeName=localhost NodeHostname={host} NodeAddr=127.0.0.1 Port=17001 CPUs=2 RealMemory=8000
-NodeName=second NodeHostname={host} NodeAddr=127.0.0.1 Port=17002 CPUs=2 RealMemory=8000
+NodeName=first,second Port=17001-17002 CPUs=2 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 
 
 @contextmanager
 def two_nodes():
+    """With names of their own, which hold in the test's namespaces alone."""
     assert is_isolated()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         os.environ["SLURM_CONF"] = f"{home}/slurm.conf"
-        host = socket.gethostname().partition(".")[0]
-        Path(home, "slurm.conf").write_text(CONFIG.format(host=host, home=home))
-        for daemon in (["slurmctld"], ["slurmd", "-N", "localhost"], ["slurmd", "-N", "second"]):
-            subprocess.Popen([*daemon, "-D"], stdout=sys.stderr)
+        write_files(Path(home), {"slurm.conf": CONFIG.format(home=home), "hosts": HOSTS})
+        subprocess.run(["mount", "--bind", f"{home}/hosts", "/etc/hosts"], check=True)
+        socket.sethostname("login")
+        subprocess.Popen(["slurmctld", "-D"], stdout=sys.stderr)
+        for node in ("first", "second"):
+            named = f"hostname {node} && exec slurmd -D"
+            subprocess.Popen(["unshare", "--uts", "sh", "-c", named], stdout=sys.stderr)
         wait_for(lambda: ask("sinfo", "-h", "-o", "%D %T") == "2 idle", seconds=60)
         yield
 
@@ -132,12 +137,19 @@ def ask(*command):
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
-@pytest.mark.skipif(not shutil.which("slurmd") or os.geteuid(), reason="It needs Slurm, and root.")
+def is_over():
+    time.sleep(0.5)
+    return not ask("squeue", "-h")
+
+
+needs_slurm = pytest.mark.skipif(
+    not shutil.which("slurmd") or os.geteuid() != 0, reason="It needs Slurm, and root."
+)
+
+
+@needs_slurm
 @isolated
 def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
-    def is_over():
-        return not ask("squeue", "-h")
-
     def log(stage):
         return Path(jobs[stage]["log"]).read_text()
 
@@ -153,3 +165,35 @@ def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
     assert f"Resuming from checkpoint-{saved[1]}." in log("training")
     assert json.loads(Path("out/checkpoint/job.json").read_text())["ranks"] == 2
     assert Path("out/report.html").exists(), log("evaluation")
+
+
+@needs_slurm
+@isolated
+def test_under_slurm_a_job_at_its_time_limit_goes_on_on_another_host(endpoint):
+    def respond(body):
+        if len(body["messages"]) > 2:
+            has_moved.wait()
+        return completion(f"```\n{BASELINE}\n```")
+
+    def host():
+        time.sleep(0.5)
+        return ask("squeue", "-h", "-t", "running", "-j", job["id"], "-o", "%N")
+
+    endpoint.respond, has_moved = respond, threading.Event()
+    write_task(Path("tasks/one"))
+    teacher = {"model": "m", "base_url": endpoint.url, "actions": "reply", "rounds": 2}
+    limit = {"hours": 0.05, "save_minutes": 1, "cpus": 1, "memory_gib": 4}
+    recipe = {"train_tasks": {"path": "tasks"}, "rollouts": teacher, "slurm": limit}
+    Path("recipe.yaml").write_text(json.dumps(recipe))
+    with two_nodes():
+        job = submitted("--until", "rollouts")["rollouts"]
+        first = wait_for(host)
+        ask("scontrol", "update", f"nodename={first}", "state=drain", "reason=test")
+        wait_for(lambda: host() not in ("", first), seconds=600)
+        has_moved.set()
+        wait_for(is_over)
+    assert "goes back into the queue" in Path(job["log"]).read_text()
+    (result,) = Path("out/rollouts").glob("cases/*/*/*/result.json")
+    assert json.loads(result.read_text())["status"] == "done"
+    asked = [len(body["messages"]) for body in endpoint.bodies]
+    assert asked.count(2) == 1, "The first round was paid for twice."

@@ -58,7 +58,7 @@ def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
         "stderr_to_stdout": True,
         "additional_parameters": {key: v for key, v in further.items() if v is not False},
         "srun_args": [
-            *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL", "--cpu-bind=none"),
+            *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
             "--whole" if is_whole else f"--cpus-per-task={job.cpus}",
         ],
     }

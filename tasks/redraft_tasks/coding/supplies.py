@@ -13,7 +13,7 @@ from redraft_core.errors import Failure, UsageError, require_extra
 from redraft_core.files import FORMAT, checksum, filling, read_json, write_json
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Access, Limits
-from redraft_core.sandbox.commands import run
+from redraft_core.sandbox.commands import run, shell
 from redraft_core.settings import RunSettings
 
 CONTENTS = "contents.json"
@@ -70,7 +70,7 @@ async def _install(settings: RunSettings, folder: Path) -> dict[str, str]:
     if _has_image(settings):
         sandbox, version = make_sandbox(settings.backend, settings.image), bytearray()
         asking = [sandbox.python, "-c", "import platform; print(platform.python_version())"]
-        await run(sandbox, asking, Limits(), Access(), version.extend)
+        await run(sandbox, shell('exec "$@"', *asking), Limits(), Access(), version.extend)
         options.append(f"--python-version={version.decode().strip()}")
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install"]
     if subprocess.run([*pip, *options, *settings.packages], stdout=sys.stderr).returncode:
