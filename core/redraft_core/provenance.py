@@ -38,8 +38,28 @@ def commit_of(checkout: Path) -> str | None:
     return None
 
 
+def cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits that a container or scheduler sets on this process, at any level."""
+    mount, limits = root / "sys/fs/cgroup", []
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(path.lstrip("/"))
+        file = "memory.limit_in_bytes" if controllers else "memory.max"
+        for level in (group, *group.parents):
+            with suppress(OSError, ValueError):  # No such level, or "max".
+                limits.append(int((mount / controllers / level / file).read_text()))
+    return limits
+
+
+def memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *cgroup_limits()])
+
+
 def usable_memory_gib() -> int:
-    return max(1, int(0.9 * psutil.virtual_memory().total) >> 30)
+    return max(1, int(0.9 * memory_bytes()) >> 30)
 
 
 @cache

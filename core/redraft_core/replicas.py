@@ -61,13 +61,13 @@ class Replicas:
         """Moves on at once from one that fails, while there is another that has not."""
         if len(self.all) == 1:
             return await request(self.all[0])
-        tried = set()
+        tried, first = set(), time.monotonic()
         with one_case() as seats:
             replica = seats.get(self) or self._seat(seats, self.all)
             while True:
                 began = time.monotonic()
                 try:
-                    return await request(replica)
+                    reply = await request(replica)
                 except Refusal as refusal:
                     if not refusal.is_outage:
                         raise
@@ -77,7 +77,10 @@ class Replicas:
                     replica = self._seat(seats, others or self.all)
                     if replica in tried or replica.is_shunned:
                         raise
-                    clock.excuse(time.monotonic() - began)
+                else:
+                    if tried:  # If all fail, whoever retries excuses the time.
+                        clock.excuse(began - first)
+                    return reply
 
     def _seat(self, seats: dict["Replicas", Replica], among: Sequence[Replica]) -> Replica:
         if self in seats:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 from redraft.agents import Opened
 from redraft_core.client import ChatClient
@@ -93,6 +94,13 @@ async def check_services(runs: Sequence[tuple[RunSettings, Opened]]) -> None:
     for endpoint in outside.values():
         async with ChatClient(endpoint) as client:
             await client.check()
+    is_direct = any(settings.pages in ("direct", "jina") for settings, _ in runs)
+    proxied = {"http", "https"} & (proxies := getproxies()).keys()
+    if is_direct and len(proxied) == 1 and "all" not in proxies:
+        say(
+            "Warning: only one of HTTP_PROXY and HTTPS_PROXY is set. Without a network, pages of "
+            "the other kind would look dead to the agent."
+        )
     engines = {
         (settings.search, settings.searxng_url): task.desk.sources.search
         for settings, tracks in runs

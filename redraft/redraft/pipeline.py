@@ -126,6 +126,8 @@ class Pipeline:
             return
         self.check(stages)
         with self.claimed():
+            if "dataset" in self.recipe.stages(stages[0])[:-1]:
+                self.dataset()  # It is only checked: a benchmark may have come since.
             for name in stages:
                 self.milestones.begin(name)
                 with _stage(name):

@@ -1,6 +1,7 @@
 """Finds, before anything is paid for, what would otherwise stop a late stage of a recipe."""
 
 import asyncio
+import os
 from collections.abc import Collection, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -20,7 +21,7 @@ from redraft.workloads import (
     own_tracks,
     sampled_once,
 )
-from redraft_core.checkpoint import read_info, require_train_extra
+from redraft_core.checkpoint import read_info, require_train_extra, staged_model
 from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.dataset import read_card
@@ -33,8 +34,10 @@ from redraft_core.spending import Purse
 from redraft_core.track_settings import Split
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.environments.builtin import ENVIRONMENTS
+from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
 from redraft_tasks.coding.workspace import SHOWN_BYTES
 from redraft_tasks.ml.task import SUBMIT
+from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks
 from redraft_train.orpo.chat_tokens import reading_tokenizer
@@ -96,6 +99,30 @@ def check_recipe(
     reasons = [asyncio.run(_teacher_reasons(teacher, recipe)) for teacher in asked]
     if recipe.train and must_train:
         check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
+
+
+def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
+    """What shows without a sandbox, a GPU or a request, and so on a login node."""
+    runs: list[RunSettings] = []
+    if "rollouts" in stages:
+        runs += recipe.rollout_settings().values()
+        _check_teachers_are_named(runs)
+        _check_dataset_inputs(recipe)
+    workloads = benchmark_workloads(recipe) if "evaluation" in stages else []
+    _check_held_out(recipe, workloads)
+    runs += [work.settings for work in workloads]
+    runs += [recipe.held_out_settings()] if recipe.eval_tasks and "evaluation" in stages else []
+    for settings in runs:
+        if folder := supplies_folder(settings):
+            supplies_checksum(folder)
+        for endpoint in settings.endpoints.values():
+            if endpoint.api_key_env and endpoint.api_key_env not in os.environ:
+                say(f"Warning: {endpoint.api_key_env} is not set here, and the jobs need it.")
+    base = recipe.train.base_model if recipe.train and "training" in stages else RANDOM_MODEL
+    if not (base == RANDOM_MODEL or Path(base).expanduser().is_dir() or staged_model(base)):
+        say(
+            f"Warning: a node without a network cannot get {base}. See `redraft download --recipe`."
+        )
 
 
 def check_contexts_fit(teacher: RunSettings, train: SftSettings) -> None:

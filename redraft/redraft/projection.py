@@ -24,7 +24,7 @@ from redraft_eval.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
 from redraft_tasks.tracks import Track
-from redraft_train.launch import Ranks, visible_gpus
+from redraft_train.launch import visible_gpus
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.tokens import sequence_lengths
@@ -62,7 +62,7 @@ class Projection(Struct, kw_only=True):
     notes: list[str]
 
 
-def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
+def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) -> Projection:
     """From a pilot that has run `stages`, the rollouts among them."""
     recipe, work = pilot.recipe, pilot.all_rollouts()
     lines, taught = [], []
@@ -78,16 +78,18 @@ def project(pilot: Pipeline, stages: Sequence[Stage]) -> Projection:
         taught.append(samples)
         for track, sample in zip(work.tracks, samples, strict=True):
             lines.append(_line("rollouts", manifest, track, settings, sample))
-    if "training" in stages:  # Then this is the machine that the full run holds throughout.
+    if "training" in stages and not is_in_jobs:  # The full run holds this machine throughout.
         for line in lines:
             line.gpu_hours = line.hours and line.hours.times(visible_gpus())
         notes.append(
             "The rollouts are charged all of this machine's GPUs, which wait for them. "
             "--until dataset makes them elsewhere."
         )
-        lines.append(_training(pilot, work, taught, notes))
     else:
         notes.append("GPUs that would only wait for the rollouts are not in their GPU hours.")
+    if "training" in stages:
+        nodes = recipe.slurm.of("training").nodes if is_in_jobs else 1
+        lines.append(_training(pilot, work, taught, nodes, notes))
     if "evaluation" in stages:
         lines += _evaluation(pilot)
         notes.append(
@@ -185,7 +187,11 @@ def _evaluation(pilot: Pipeline) -> Iterator[Line]:
 
 
 def _training(
-    pilot: Pipeline, work: Workload, taught: Sequence[Sequence[Sample]], notes: list[str]
+    pilot: Pipeline,
+    work: Workload,
+    taught: Sequence[Sequence[Sample]],
+    nodes: int,
+    notes: list[str],
 ) -> Line:
     train, dataset = pilot.recipe.train, pilot.folder / "dataset"
     card = read_card(dataset)
@@ -193,8 +199,8 @@ def _training(
     assert card
     lengths, growth = sequence_lengths(dataset, train), _growth(pilot, card, work, taught)
     full = list(islice(cycle(lengths), max(1, round(len(lengths) * growth.value))))
-    ranks = Ranks().resolved(train)
-    hardware = this_machine(ranks.gpus or 1, ranks.nodes, pilot.root / "checkpoint")
+    gpus = train.usable_gpus(visible_gpus(), nodes)
+    hardware = this_machine(gpus, nodes, pilot.root / "checkpoint")
     plan = make_plan(train, hardware, full)
     notes.append(
         f"Training: the pilot's sequences, of {fmean(lengths):,.0f} tokens on average and "

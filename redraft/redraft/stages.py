@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Literal, get_args
 
+from redraft_core.checkpoint import INFO
 from redraft_core.config import Settings
-from redraft_core.files import checksum, write_whole
+from redraft_core.dataset import CARD
+from redraft_core.files import LIBRARY, checksum, write_whole
 from redraft_core.settings import defining
 
 Stage = Literal[
@@ -14,18 +16,18 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 TRAINING_STAGES = "training", "orpo"
 _PARTS: dict[Stage, tuple[str, set[str]]] = {
     "tasks": ("tasks", {"train_tasks", "eval_tasks"}),
-    "rollouts": ("rollouts", {"train_tasks", "rollouts", "teachers", "backend"}),
-    "mining": ("skills", {"mining"}),
+    "rollouts": ("rollouts", {"rollouts", "teachers", "backend"}),
+    "mining": (f"skills/{LIBRARY}", {"mining"}),
     "resft": ("resft", {"resft"}),
-    "dataset": ("dataset", {"dataset"}),
-    "training": ("checkpoint", {"train"}),
-    "orpo": ("reinforced", {"orpo"}),
+    "dataset": (f"dataset/{CARD}", {"dataset"}),
+    "training": (f"checkpoint/{INFO}", {"train"}),
+    "orpo": (f"reinforced/{INFO}", {"orpo"}),
 }
-"""Each one's folder and sections. The evaluation is never behind, since it retries and reports."""
+"""What each writes, and its sections. The evaluation is never done: it retries and reports."""
 
 
 class Milestones:
-    """A stage is done if it ran to its end under these settings, and its folder is still there."""
+    """A stage is done if it ran to its end under these settings, and no earlier one has since."""
 
     def __init__(self, recipe: Settings, folder: Path) -> None:
         self._recipe, self._folder = recipe, folder
@@ -35,7 +37,8 @@ class Milestones:
 
     def begin(self, stage: Stage) -> None:
         if not self.is_done(stage):
-            self._path(stage).unlink(missing_ok=True)
+            for later in STAGES[STAGES.index(stage) :]:
+                self._path(later).unlink(missing_ok=True)
 
     def end(self, stage: Stage) -> None:
         if stage in _PARTS and not self.is_done(stage):
@@ -45,6 +48,6 @@ class Milestones:
         return self._folder / ".done" / stage
 
     def _stamp(self, stage: Stage) -> str:
-        name, sections = _PARTS[stage]
+        output, sections = _PARTS[stage]
         settings = defining(self._recipe.model_dump(mode="json", include=sections))
-        return checksum([settings, (self._folder / name).exists()])
+        return checksum([settings, (self._folder / output).exists()])

@@ -3,14 +3,17 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from redraft_core import replicas
+from redraft_core import clock, http, replicas
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
+from redraft_core.http import Persistence, Refusal
 from redraft_core.messages import Message
 from redraft_core.prices import Tariff
 from redraft_core.protocols import Request, Serving
@@ -146,3 +149,18 @@ def test_addresses_are_listed_in_any_usual_way_and_each_is_checked():
     assert "secret" not in redraft("eval", "gaia", *flags, "--dry-run", status=2)[1]
     tariff = Tariff(RunSettings(base_url=both), 1, Serving("vllm", tensor_parallel=4))
     assert tariff.gpus == 8
+
+
+async def test_the_time_of_failed_requests_is_excused_once(monkeypatch):
+    now, excused, outcomes = [0.0], [], [False, False, False, True]
+
+    async def request(replica):
+        now[0] += 100
+        if not outcomes.pop(0):
+            raise Refusal(503, "down", wait=0)
+
+    for module in (replicas, http):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(clock, "excuse", excused.append)
+    await Persistence("model", 1).send(partial(replicas.Replicas(["a", "b"]).send, request))
+    assert sum(excused) == 300

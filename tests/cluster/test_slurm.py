@@ -16,7 +16,11 @@ from pathlib import Path
 import pytest
 
 from isolated import is_isolated, isolated
+from redraft.cluster.slurm import sbatch_options
 from redraft.cluster.slurm_settings import SlurmSettings
+from redraft.presets import load_preset
+from redraft.recipe import Recipe
+from redraft.stages import Milestones
 from redraft_core.errors import UsageError
 from redraft_train.job import saved_steps
 from support import BASELINE, completion, redraft, wait_for, write_files, write_task
@@ -64,7 +68,7 @@ def test_stages_wait_for_one_another_and_only_some_take_gpus(stand_in):
     assert [o.get("gpus-per-node") for o in asked] == ["8", None, None, None, "8", "8"]
     assert [o["nodes"] for o in asked] == ["1", "1", "1", "1", "2", "1"]
     assert ["exclusive" in o for o in asked] == [True, True, False, True, True, True]
-    wanted = {"constraint": "big", "partition": "cpu", "time": "1440", "signal": "USR2@1200"}
+    wanted = {"constraint": "big", "partition": "cpu", "time": "1440", "signal": "URG@1200"}
     assert asked[2].items() >= wanted.items()
     assert "a-secret" not in Path("environment").read_text()
     assert "`scancel 1 2 3 4 5 6`" in redraft(*SUBMIT, status=2)[1]
@@ -73,6 +77,34 @@ def test_stages_wait_for_one_another_and_only_some_take_gpus(stand_in):
     assert "needs the tasks" in redraft(*SUBMIT, "--stage", "training", status=2)[1]
     redraft("run", "recipe.yaml", "--save-path", "out", "--until", "tasks")
     assert list(submitted("--until", "dataset")) == ["rollouts", "dataset"]
+
+
+def test_gpu_options_stay_with_the_stages_that_need_gpus():
+    settings = SlurmSettings(gpus=8, options={"gres": "gpu:h100:8", "constraint": "ib"})
+    training, rollouts = (sbatch_options(settings.of(s), s) for s in ("training", "rollouts"))
+    assert (training["gpus_per_node"], training["additional_parameters"]["gres"]) == (
+        None,
+        "gpu:h100:8",
+    )
+    assert rollouts["additional_parameters"].keys() & {"gres", "constraint"} == {"constraint"}
+
+
+def test_what_a_login_node_can_see_is_refused_before_the_queue(stand_in):
+    assert "needs a teacher" in redraft("run", "arex2-27b", *SUBMIT[2:], status=2)[1]
+    assert not Path("queue").exists()
+
+
+def test_work_in_a_stage_undoes_the_later_ones():
+    recipe = Recipe.parse(load_preset("recipes", "tiny"))
+    milestones = Milestones(recipe, Path())
+    card = write_files(Path("dataset"), {"dataset.json": ""}) / "dataset.json"
+    for stage in recipe.stages():
+        milestones.end(stage)
+    milestones.begin("dataset")
+    assert milestones.is_done("training")
+    card.unlink()
+    milestones.begin("dataset")
+    assert list(filter(milestones.is_done, recipe.stages())) == ["tasks", "rollouts"]
 
 
 def test_a_refused_job_takes_the_earlier_ones_out_of_the_queue(stand_in):
@@ -158,7 +190,7 @@ def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
         jobs = submitted()
         Path("recipe.yaml").write_text("edited: while it waits")
         wait_for(lambda: saved_steps(Path("out/checkpoint")) or is_over(), seconds=1200)
-        ask("scancel", "--signal=USR2", jobs["training"]["id"])
+        ask("scancel", "--signal=URG", jobs["training"]["id"])
         wait_for(is_over, seconds=1200)
     saved = re.search(r"Saved step (\d+)", log("training"))
     assert saved, log("training")

@@ -11,9 +11,10 @@ from redraft.cli import app
 from redraft.presets import load_preset
 from redraft_core.errors import UsageError
 from redraft_core.model_config import known_config
+from redraft_core.provenance import cgroup_limits
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.flops import peak_flops, training_flops
-from redraft_train.plan.hardware import GIB, Hardware, cgroup_limits, described, this_machine
+from redraft_train.plan.hardware import GIB, Hardware, described, this_machine
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
 from support import redraft, write_files

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 import socket
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from redraft.agents import Workload
@@ -25,6 +26,7 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.http import CONNECT_SECONDS
 from redraft_core.protocols import Model
 from redraft_core.run import Case, Result
+from redraft_core.settings import RunSettings
 from redraft_core.spending import Purse
 from redraft_core.together import for_each
 
@@ -54,7 +56,7 @@ class RayBatch(Batch):
             return await super().run(models, self._purse)
         _join(str(self.settings.ray))
         self._workers: dict[str, _Worker] = {}
-        self._deaths = Counter[str]()
+        self._deaths, self._has_begun = Counter[str](), False
         self._hire()
         settling = asyncio.create_task(self._keep_settling())
         try:
@@ -73,10 +75,16 @@ class RayBatch(Batch):
                 worker.opening = worker.opening or asyncio.ensure_future(worker.actor.open.remote())
                 outcome: Result | Exception | None = await asyncio.shield(worker.opening)
                 if outcome is None:
+                    self._has_begun = True
                     await self._settle(worker)
                     outcome = await worker.actor.play.remote(case.folder)
                     await self._settle(worker)
-            except (RayActorError, ray.exceptions.OutOfMemoryError) as error:
+                elif isinstance(outcome, Exception) and self._has_begun:
+                    self._replace(worker, outcome)  # One node's trouble must not stop the others.
+                    continue
+            except RayTaskError:  # A fault of ours, which another node would repeat.
+                raise
+            except RayError as error:
                 self._replace(worker, error)  # The case goes on from its record.
                 continue
             finally:
@@ -158,6 +166,9 @@ class RayBatch(Batch):
 def _join(address: str) -> None:
     if ray.is_initialized():
         return
+    if address == "auto":  # Ray would follow this variable, even to start a cluster.
+        named = {"ray": os.environ.get("RAY_ADDRESS") or address}
+        address = str(RunSettings.parse(named, "RAY_ADDRESS").ray)
     is_main = threading.current_thread() is threading.main_thread()
     on_termination = signal.getsignal(signal.SIGTERM)
     try:

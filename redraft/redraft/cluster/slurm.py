@@ -11,13 +11,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings
+from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings, asks_for_gpus
 from redraft.presets import load_dotenv
 from redraft.stages import Stage
 from redraft_core.errors import Failure, UsageError, require_extra
 from redraft_core.files import FORMAT, checksum, read_json, write_json, write_whole
 
 SLURM, JOBS = "slurm", "jobs.json"
+WARNING_SIGNAL = "URG"
+"""Slurm sends it to every process of a job, and the usual USR2 would kill an agent's commands."""
 
 
 class Job(Struct, frozen=True):
@@ -32,28 +34,28 @@ class Jobs(Struct, kw_only=True):
 
 
 def with_checks(stages: Sequence[Stage]) -> list[Stage]:
-    """A job without GPUs cannot check for later ones, which would fail when all is paid for."""
-    is_needed = stages[0] not in GPU_STAGES and stages[-1] in GPU_STAGES
+    """Each job checks only for itself, so a late one could fail when all is paid for."""
+    is_needed = len(stages) > 1 and stages[-1] in GPU_STAGES
     return ["checks", *stages] if is_needed else list(stages)
 
 
 def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
     """As submitit names them."""
     is_whole = job.cpus is None
-    further = {"requeue": True, "kill-on-invalid-dep": "yes", **job.options}
-    has_gpus = job.gpus and not further.keys() & {"gres", "gpus"}
+    warning = f"{WARNING_SIGNAL}@{math.ceil(60 * job.save_minutes)}"
+    further = {"requeue": True, "kill-on-invalid-dep": "yes", "signal": warning, **job.options}
+    has_gpus = job.gpus and not any(map(asks_for_gpus, further))
     memory = f"{job.memory_gib}G" if job.memory_gib else "0" if is_whole else None
     return {
         "job_name": f"redraft-{stage}",
         **job.model_dump(include={"partition", "account", "qos", "nodes"}),
         "time": math.ceil(round(60 * job.hours, 1)),
-        "signal_delay_s": math.ceil(60 * job.save_minutes),
         "ntasks_per_node": 1,
         "cpus_per_task": job.cpus,
-        "exclusive": is_whole or None,
+        "exclusive": True if is_whole and "exclusive" not in further else None,
         "gpus_per_node": job.gpus if has_gpus else None,
         "mem": None if any(key.startswith("mem") for key in further) else memory,
-        "setup": list(job.setup),
+        "setup": [*job.setup, f"export SUBMITIT_PREEMPT_SIGNAL={WARNING_SIGNAL}"],
         "wckey": None,
         "stderr_to_stdout": True,
         "additional_parameters": {key: v for key, v in further.items() if v is not False},

@@ -13,8 +13,6 @@ from submitit.helpers import DelayedSubmission
 from redraft_core.console import say
 
 STOPPED = 130
-# Slurm sends its warning to every process of a job, and it would kill those that do not expect it.
-_UNWARNED = "sh", "-c", 'trap "" USR2; exec "$@"', "sh"
 
 
 @dataclass
@@ -32,8 +30,8 @@ class StageJob:
             words = [*words, f"--nodes={self.nodes}", f"--node-rank={job.global_rank}"]
             words.append(f"--main-address={address}")
         # Not subprocess, whose wait cannot be entered again from a signal's handler.
-        command = [*_UNWARNED, sys.executable, "-m", "redraft", *words]
-        self.pid = os.posix_spawnp(command[0], command, os.environ)
+        command = [sys.executable, "-m", "redraft", *words]
+        self.pid = os.posix_spawn(command[0], command, os.environ)
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         self.pid = None
         # A failed task ends the whole job, and the lead may still be saving.

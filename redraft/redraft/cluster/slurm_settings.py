@@ -26,6 +26,10 @@ _OURS = {
 }
 
 
+def asks_for_gpus(option: str) -> bool:
+    return option == "gres" or "gpu" in option
+
+
 class JobSettings(Settings):
     partition: str | None = None
     account: str | None = None
@@ -34,7 +38,7 @@ class JobSettings(Settings):
     """The time limit, at which a job saves and is queued again."""
     save_minutes: PositiveFloat = 20
     """How long before the limit it is told to stop."""
-    requeues: NonNegativeInt = 30
+    requeues: NonNegativeInt = 60
     """How often one job may reach its limit."""
     nodes: PositiveInt = 1
     gpus: NonNegativeInt = 0
@@ -91,6 +95,8 @@ class SlurmSettings(JobSettings):
         if stage == "checks":  # They try out what the training needs, and so take such a node.
             shared = merge(shared, self.stages.get("training", {}))
             shared |= {"hours": min(1, float(shared["hours"])), "save_minutes": 0.25}
-        shared |= {} if stage in GPU_STAGES else {"gpus": 0}
+        if stage not in GPU_STAGES:
+            kept = {key: v for key, v in self.options.items() if not asks_for_gpus(key)}
+            shared |= {"gpus": 0, "options": kept}
         shared |= {} if stage in TRAINING_STAGES else {"nodes": 1}
         return JobSettings.model_validate(merge(shared, self.stages.get(stage, {})))

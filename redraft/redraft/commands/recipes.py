@@ -113,7 +113,7 @@ def run(
         pipeline = Pipeline(resolved, folder, pilot, ranks)
         pipeline.run(stages)
         if not node_rank:
-            _show(pipeline, resolved.stages(last), json)
+            _show(pipeline, resolved.stages(last), bool(stage), json)
 
 
 def _submit(
@@ -124,11 +124,13 @@ def _submit(
     json: bool,
 ) -> None:
     from redraft.cluster import slurm
+    from redraft.preflight import check_before_queueing
 
     slurm.require_slurm()
     slurm.refuse_twice(pipeline.root)
     pipeline.require_all_before(stages[0])
     left = list(dropwhile(pipeline.milestones.is_done, stages)) or stages[-1:]
+    check_before_queueing(pipeline.recipe, left)
     with pipeline.claimed():
         jobs = slurm.submit(
             preset, words, slurm.with_checks(left), pipeline.recipe.slurm, pipeline.root
@@ -149,12 +151,12 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
     return recipe.model_dump(mode="json") | rollouts | {"tracks": tracks}
 
 
-def _show(pipeline: "Pipeline", stages: Sequence[Stage], json: bool) -> None:
+def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool) -> None:
     folder, last = pipeline.folder, stages[-1]
     if last != pipeline.recipe.stages()[-1]:
         say(f"Stopped after the {last}. Without --until or --stage, the same command carries on.")
     if pipeline.is_pilot and "rollouts" in stages:
-        _show_projection(pipeline, stages, json)
+        _show_projection(pipeline, stages, is_in_jobs, json)
     elif last == "evaluation":
         raise_for_failures(show_report(pipeline.eval_runs, folder, json))
     elif last == "dataset" and (card := read_card(folder / "dataset")):
@@ -165,11 +167,13 @@ def _show(pipeline: "Pipeline", stages: Sequence[Stage], json: bool) -> None:
         )
 
 
-def _show_projection(pilot: "Pipeline", stages: Sequence[Stage], json: bool) -> None:
+def _show_projection(
+    pilot: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool
+) -> None:
     from redraft.projection import project
     from redraft.projection_text import print_projection
 
-    projection = project(pilot, stages)
+    projection = project(pilot, stages, is_in_jobs)
     write_json(pilot.folder / "projection.json", projection)
     (print_json if json else print_projection)(projection)
     if pilot.eval_runs:

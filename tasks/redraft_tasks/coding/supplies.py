@@ -76,7 +76,13 @@ async def _install(settings: RunSettings, folder: Path) -> dict[str, str]:
     if subprocess.run([*pip, *options, *settings.packages], stdout=sys.stderr).returncode:
         raise Failure("download", "pip says why above. Each package needs a wheel.")
     found = importlib.metadata.distributions(path=[str(folder)])
-    return dict(sorted((each.name, each.version) for each in found))
+    versions = dict(sorted((each.name, each.version) for each in found))
+    if "torch" in versions:
+        say(
+            f"Warning: these bring torch {versions['torch']}, which replaces the sandbox's own. If "
+            "the GPUs' driver is too old for it, add torch==VERSION to the packages."
+        )
+    return versions
 
 
 def _fetch(name: str, cache: Path) -> str:

@@ -7,10 +7,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 from msgspec import Struct
 
 from redraft_core.errors import Failure
+from redraft_core.provenance import memory_bytes
 from redraft_train import installed
 from redraft_train.job import STEPS
 from redraft_train.launch import visible_gpus
@@ -82,7 +82,7 @@ def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:
         nodes=nodes,
         gpu_memory_gib=round(memory / GIB, 2) if name else None,
         gpu_name=name,
-        host_memory_gib=round(min([psutil.virtual_memory().total, *cgroup_limits()]) / GIB, 2),
+        host_memory_gib=round(memory_bytes() / GIB, 2),
         disk_gib=round(_room(folder) / GIB, 2),
         missing_kernels=tuple(missing),
     )
@@ -98,22 +98,6 @@ def _probe() -> tuple[list[tuple[int, str]], list[str]]:
         raise Failure("training", f"PyTorch cannot read the GPUs' sizes: {said}")
     cards, missing = json.loads(done.stdout.splitlines()[-1])
     return [(memory, name) for memory, name in cards], missing
-
-
-def cgroup_limits(root: Path = Path("/")) -> list[int]:
-    """The memory limits that a container or scheduler sets on this process, at any level."""
-    mount, limits = root / "sys/fs/cgroup", []
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        group = Path(path.lstrip("/"))
-        file = "memory.limit_in_bytes" if controllers else "memory.max"
-        for level in (group, *group.parents):
-            with suppress(OSError, ValueError):  # No such level, or "max".
-                limits.append(int((mount / controllers / level / file).read_text()))
-    return limits
 
 
 def _room(folder: Path) -> int:
