@@ -79,7 +79,7 @@ class CodingSettings(Settings):
     network: bool = False
     """Let a coding agent's commands use the network. Reports say so."""
     packages: Annotated[tuple[str, ...], BeforeValidator(_requirements)] = ()
-    """Python packages for its commands, such as sentencepiece,xgboost==3.1, from `redraft download`."""
+    """Python packages for its commands, such as sentencepiece==0.2, from `redraft download`."""
     pretrained: Annotated[tuple[str, ...], Commas, AfterValidator(_hub_names)] = ()
     """Hugging Face models that its commands can load by name, from `redraft download`."""
 
