@@ -1,7 +1,6 @@
 """SmolLM2-135M on held-out noisy tasks, after ORPO and after GRPO on as many episodes.
 
-Both start from a short SFT on clean episodes. After a longer one, every clean episode passes, and
-GRPO has nothing to learn from. The same command resumes.
+Both start from a short SFT on clean episodes. The same command resumes.
 
     .venv/bin/python benchmarks/orpo.py FOLDER
 """

@@ -36,18 +36,25 @@ class Milestones:
         return self._path(stage).exists() and self._path(stage).read_text() == self._stamp(stage)
 
     def begin(self, stage: Stage) -> None:
-        if not self.is_done(stage):
-            for later in STAGES[STAGES.index(stage) :]:
-                self._path(later).unlink(missing_ok=True)
+        """Other settings alone undo nothing yet, since the stage may refuse them."""
+        if stage in _PARTS and not (self.is_done(stage) or self._has_output(stage)):
+            self._undo_from(stage)
 
     def end(self, stage: Stage) -> None:
         if stage in _PARTS and not self.is_done(stage):
+            self._undo_from(stage)
             write_whole(self._path(stage), self._stamp(stage).encode())
+
+    def _undo_from(self, stage: Stage) -> None:
+        for later in STAGES[STAGES.index(stage) :]:
+            self._path(later).unlink(missing_ok=True)
+
+    def _has_output(self, stage: Stage) -> bool:
+        return (self._folder / _PARTS[stage][0]).exists()
 
     def _path(self, stage: Stage) -> Path:
         return self._folder / ".done" / stage
 
     def _stamp(self, stage: Stage) -> str:
-        output, sections = _PARTS[stage]
-        settings = defining(self._recipe.model_dump(mode="json", include=sections))
-        return checksum([settings, (self._folder / output).exists()])
+        settings = defining(self._recipe.model_dump(mode="json", include=_PARTS[stage][1]))
+        return checksum([settings, self._has_output(stage)])

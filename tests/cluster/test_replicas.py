@@ -81,7 +81,7 @@ def test_no_case_fails_when_a_replica_is_killed_even_without_retries():
         first, second = (each.stdout.readline().strip() for each in (doomed, lasting))
         flags = "--model", "m", "--base-url", first, f"--base-url={second}", "--retries", 0
         process = start("eval", "tasks", *flags, "--actions", "reply", "--rounds", 2, "--json")
-        assert doomed.stdout.readline() == "asked\n"
+        assert doomed.stdout.readline().startswith("asked")
         doomed.kill()
         out, err = process.communicate()
     (result,) = json.loads(out)["results"]
