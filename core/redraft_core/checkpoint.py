@@ -1,6 +1,5 @@
 """The checkpoint folder: a Hugging Face model, and what it was trained for."""
 
-import re
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from redraft_core.config import HUB_NAME
 from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import FORMAT, cache_folder, checksum, read_json, write_whole
 from redraft_core.protocols import Origin
@@ -53,7 +53,7 @@ def locate_model(name: str, weights: bool = True, offline: bool = False) -> Path
         if not any((path / config).exists() for config in ("config.json", ADAPTER_CONFIG)):
             raise UsageError(f"{name} is not a complete checkpoint: it has no config.json.")
         return path.resolve()
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) or path.parent.is_dir():
+    if not HUB_NAME.fullmatch(name) or path.parent.is_dir():
         raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")
     if staged := staged_model(name):
         return staged

@@ -11,6 +11,9 @@ import yaml
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import FORMAT, check_format, read_text
 
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+"""A model on Hugging Face, as OWNER/NAME."""
+
 
 class Settings(pydantic.BaseModel):
     """Frozen settings in which an unknown key is an error that suggests the nearest one."""

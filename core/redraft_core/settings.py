@@ -153,7 +153,7 @@ class Endpoint(TokenPrices, Sampling):
     def _plain_addresses(cls, urls: Any) -> str | None:
         if urls is None:
             return None
-        each = ",".join(split_commas(urls)).replace(",", " ").split() or [""]
+        each = " ".join(split_commas(urls)).split() or [""]
         return ",".join(dict.fromkeys(map(_plain_address, each)))
 
     @field_validator("api_key_env")

@@ -14,7 +14,7 @@ from pydantic import (
     PositiveInt,
 )
 
-from redraft_core.config import Settings, split_commas
+from redraft_core.config import HUB_NAME, Settings, split_commas
 from redraft_core.faults import fault_weights
 
 Confidence = Annotated[float, Field(ge=0, le=100)]
@@ -39,7 +39,7 @@ def _requirements(value: Any) -> list[str]:
 
 
 def _hub_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not all(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) for name in names):
+    if not all(map(HUB_NAME.fullmatch, names)):
         raise ValueError("takes Hugging Face models as OWNER/NAME.")
     return tuple(sorted(set(names)))
 

@@ -18,9 +18,11 @@ def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], lis
     if sys.platform != "linux":
         return [], []
     free, count = Leases(core_names()).usable(), settings.server_cores
-    if count is None:
-        gpus = len(layout.gpus_in_use) * (layout.engine == "vllm")
-        half = len(core_names()) * gpus // (2 * max(1, gpus, len(query_gpus("index"))))
+    gpus = len(layout.gpus_in_use) if layout.engine == "vllm" else 0
+    if count is None and not gpus:
+        count = 0
+    elif count is None:
+        half = len(core_names()) * gpus // (2 * max(gpus, len(query_gpus("index"))))
         count = min(MOST_CORES_PER_GPU * gpus, half)
         # vLLM keeps a core busy for each GPU, and two more.
         count = count if gpus + 2 <= count < len(free) else 0
