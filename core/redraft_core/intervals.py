@@ -1,13 +1,17 @@
-"""95% intervals for a mean over tasks, and for a mean of paired differences."""
+"""95% intervals for a mean over tasks, and for a mean of paired differences.
+
+NumPy and SciPy are imported where they are used, as they would double the time of a short command.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from scipy.special import stdtrit
+if TYPE_CHECKING:
+    import numpy as np
+
+    Array = np.ndarray[Any, Any]
 
 Interval = tuple[float, float]
-Array = np.ndarray[Any, Any]
 ENOUGH_SOURCES = 10
 """Fewer say too little of other sources, so an interval then holds for them alone."""
 _RARE_GAP = 25
@@ -17,6 +21,8 @@ _RARE_GAP = 25
 def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """Any task may score 0 or 100, even if none in the sample did."""
     least, most = min(0, *scores), max(100, *scores)
+    if len(scores) == 1:  # As below: between the two that are added, it narrows nothing.
+        return least, most
     low, high = _padded(*_clusters(scores, sources), least, most)
     return max(least, low), min(most, high)
 
@@ -34,6 +40,8 @@ def stratified(
     are_gaps: bool = False,
 ) -> tuple[float, Interval]:
     """A weighted mean of the strata's means, for scores from 0 to 100 or their differences."""
+    import numpy as np
+
     names, own, counts = np.unique(strata, return_inverse=True, return_counts=True)
     means, shares = np.bincount(own, values) / counts, np.array([weights[n] for n in names])
     centre = float(np.average(means, weights=shares))
@@ -49,17 +57,19 @@ def stratified(
     return centre, (max(0, low), min(100, high))
 
 
-def _of_gaps(sizes: Array, sums: Array, most: float) -> Interval:
-    seen = (abs(sums) / np.maximum(sizes, sizes.mean())).max()
+def _of_gaps(sizes: "Array", sums: "Array", most: float) -> Interval:
+    seen = (abs(sums) / sizes.clip(min=sizes.mean())).max()
     widest = max(seen, _RARE_GAP) if seen else 100  # With no gap, it may be right against wrong.
     low, high = _padded(sizes, sums, -widest, widest)
     return max(-most, low), min(most, high)
 
 
 def _clusters(
-    values: Sequence[float], sources: Sequence[str] | None, weights: Array | None = None
-) -> tuple[Array, Array]:
+    values: Sequence[float], sources: Sequence[str] | None, weights: "Array | None" = None
+) -> tuple["Array", "Array"]:
     """Their sizes and their sums."""
+    import numpy as np
+
     clusters = np.arange(len(values))
     if sources and len(set(sources)) >= ENOUGH_SOURCES:
         clusters = np.unique(sources, return_inverse=True)[1]
@@ -67,12 +77,15 @@ def _clusters(
     return np.bincount(clusters, weights), np.bincount(clusters, weights * values)
 
 
-def _padded(sizes: Array, sums: Array, low: float, high: float) -> Interval:
+def _padded(sizes: "Array", sums: "Array", low: float, high: float) -> Interval:
     """Student's interval over clusters, after adding one at `low` and one at `high`.
 
     The additions keep the coverage where values pile up, as Agresti and Coull's do for
     proportions: 24 zeros do not give an interval of no width.
     """
+    import numpy as np
+    from scipy.special import stdtrit
+
     usual = sizes.mean()
     sizes, sums = np.append(sizes, [usual, usual]), np.append(sums, [usual * low, usual * high])
     shares, centre = sizes / sizes.sum(), sums.sum() / sizes.sum()

@@ -104,7 +104,8 @@ def _is_within(folder: Path, name: Path | str) -> bool:
 def _remove_earlier_export(folder: Path) -> None:
     listing = folder / LISTING
     for name in map(unquote, read_text(listing).split() if listing.exists() else ()):
-        if _is_within(folder, name) and Path(name).match("agent/trajectory*.json"):
+        is_ours = Path(name).match("agent/trajectory*.json") and "\0" not in name
+        if is_ours and _is_within(folder, name):
             (folder / name).unlink(missing_ok=True)
             for parent in (folder / name).parents[: len(Path(name).parts) - 1]:
                 if parent.is_dir() and not parent.is_symlink() and not any(parent.iterdir()):
@@ -230,12 +231,14 @@ class _Exporter:
     def _reply(self, call: Replied) -> Object:
         metrics, prices = None, prices_for(self.settings, call.role)
         if usage := call.reply.usage:
+            # Not ATIF's cost_usd, since prices may be in any currency.
+            cost = prices.of(usage) if prices else None
+            extra = _known(reasoning_tokens=usage.reasoning or None, cost=cost)
             metrics = _known(
                 prompt_tokens=usage.prompt,
                 completion_tokens=usage.completion,
                 cached_tokens=usage.cached,
-                cost_usd=prices.of(usage) if prices else None,
-                extra={"reasoning_tokens": usage.reasoning} if usage.reasoning else None,
+                extra=extra or None,
             )
         return _known(
             timestamp=_timestamp(call.at),
@@ -277,7 +280,7 @@ class _Exporter:
 
     def _spent(self, spent: Spent) -> Object:
         counts = {"usage": spent.usage, "searches": spent.searches}
-        return {**counts, "seconds": round(spent.seconds, 3), "cost_usd": self.tariff.of(spent)}
+        return {**counts, "seconds": round(spent.seconds, 3), "cost": self.tariff.of(spent)}
 
 
 def _tool_call(call: ToolCall, taken: set[str]) -> Object:
@@ -300,10 +303,12 @@ def _final_metrics(steps: list[Object]) -> Object:
     metrics = [step.get("metrics", {}) for step in steps if step["source"] == "agent"]
     totals = {
         f"total_{name}": sum(each[name] for each in metrics)
-        for name in ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
+        for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
         if all(name in each for each in metrics)
     }
-    return {**totals, "total_steps": len(steps)}
+    costs = [each.get("extra", {}).get("cost") for each in metrics]
+    extra = {"total_cost": sum(costs)} if costs and None not in costs else None
+    return _known(**totals, total_steps=len(steps), extra=extra)
 
 
 def _timestamp(at: float) -> str:

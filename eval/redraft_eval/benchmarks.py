@@ -7,6 +7,7 @@ from statistics import fmean, stdev
 
 from msgspec import Struct
 
+from redraft_core.console import counted
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.run import TaskEntry
 from redraft_eval.arms import Arm
@@ -93,7 +94,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         if task.leak:
             yield f"{task.id} has a known leak: {task.leak}"
     if shown := sum(task.feedback_is_grade for task in arm.by_task):
-        yield f"the agent sees the graded score on {shown} tasks, so its best submission counts"
+        tasks = counted(shown, "task")
+        yield f"the agent sees the graded score on {tasks}, so its best submission counts"
     if arm.track == MLE_LITE != track_name(arm):
         yield f"a subset, with only {len(arm.by_task)} of the {len(competitions.LITE)} competitions"
     has_failed = any(result.status == "failed" for result in arm.results)
@@ -101,8 +103,11 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"an official figure needs {OFFICIAL_SEEDS} complete seeds"
     grades = arm.grades()
     if not is_tool_use(arm) and (faults := sum(g.status == JUDGE_ERROR for g in grades)):
-        yield f"a checker crashed, timed out or was misread on {faults} submissions"
+        yield f"a checker crashed, timed out or was misread on {counted(faults, 'submission')}"
     if slow := sum("wall_time_limit" in grade.details.get("cases", ()) for grade in grades):
-        yield f"{slow} submissions passed the wall-clock limit without passing the CPU limit"
+        yield f"{counted(slow, 'submission')} passed the wall-clock limit, and not the CPU limit"
     if busy := sum(bool(grade.details.get("was_busy")) for grade in grades):
-        yield f"{busy} submissions were judged on a busy machine, which costs timed searches score"
+        yield (
+            f"{counted(busy, 'submission')} judged on a busy machine, "
+            "which costs timed searches score"
+        )

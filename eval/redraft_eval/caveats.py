@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from redraft_core.console import counted
 from redraft_core.protocols import shared_sources
 from redraft_core.run import MANIFEST
 from redraft_eval.arms import Arm
@@ -16,10 +17,10 @@ def warnings(arm: Arm) -> Iterator[str]:
     if arm.budget < manifest.budget:
         yield f"shown at a budget of {arm.budget}, as that of {manifest.budget} is unfinished"
     elif manifest.earlier_budgets:
-        yield f"extended from a budget of {manifest.earlier_budgets[0]} rounds"
+        yield f"extended from a budget of {counted(manifest.earlier_budgets[0], 'round')}"
     smaller = [r for case, r in arm.every_case.items() if r and case.budget < arm.planned[0].budget]
     if failed := sum(result.status == "failed" for result in smaller):
-        yield f"{failed} cases of smaller budgets failed, and count as 0 there"
+        yield f"{counted(failed, 'failed case')} of smaller budgets counted as 0 there"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
     runs_code = settings.code_interpreter or not (is_research(arm) or is_harness(arm))

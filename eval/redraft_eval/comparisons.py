@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from redraft_core.console import counted
 from redraft_core.files import differences
 from redraft_core.intervals import Interval, difference_interval
 from redraft_core.run import Result, TaskEntry
@@ -82,7 +83,7 @@ def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
         rounds = _shared_budget(arm, other)
         if {arm.budget, other.budget} != {rounds}:
             yield (
-                f"compared with {other.label} at {rounds} rounds, as their "
+                f"compared with {other.label} at {counted(rounds, 'round')}, as their "
                 f"budgets are {arm.budget} and {other.budget}"
             )
         for each in arm, other:
@@ -156,9 +157,9 @@ def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
     theirs, ours = ({case.task.id: case.task for case in each.planned} for each in (earlier, arm))
     pairs = [(theirs[name], ours[name]) for name in theirs.keys() & ours.keys()]
     if changed := sum(old.checksum != new.checksum for old, new in pairs):
-        found["data"] = [f"{changed} tasks have other contents, and are left out"]
+        found["data"] = [f"{counted(changed, 'task')} with other contents left out"]
     if apart := len(theirs.keys() ^ ours.keys()):
-        found.setdefault("data", []).append(f"{apart} tasks are in only one, and are left out")
+        found.setdefault("data", []).append(f"{counted(apart, 'task')} of only one run left out")
     unlike = unlike_conditions(earlier.manifest, arm.manifest)
     if all(servings := [each.manifest.origin.serving for each in (earlier, arm)]):
         unlike += differences(*({"serve.version": each and each.version} for each in servings))

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from redraft_core.console import counted
+from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
 from redraft_tasks.research.sets import BENCHMARKS, BROWSECOMP, DEEPSEARCHQA, GAIA, HLE
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
@@ -50,13 +52,12 @@ def _settings(track: str, arms: Sequence[Arm]) -> list[str]:
 
 def _facts(arm: Arm) -> Iterator[str]:
     settings, tasks = arm.settings, len({case.task for case in arm.planned})
-    yield (
-        f"{tasks} of {BENCHMARKS[arm.track].size}" if arm.track in BENCHMARKS else f"{tasks} tasks"
-    )
-    yield f"{settings.seeds} seed{'s' * (settings.seeds > 1)}"
-    yield f"{arm.budget} round{'s' * (arm.budget > 1)}"
-    if arm.track in BENCHMARKS:
-        judge = settings.roles.get("judge")
+    benchmark = BENCHMARKS.get(arm.track)
+    yield f"{tasks} of {benchmark.size}" if benchmark else counted(tasks, "task")
+    yield counted(settings.seeds, "seed")
+    yield counted(arm.budget, "round")
+    if benchmark:
+        judge = settings.roles.get(JUDGE)
         yield "exact match" if arm.track == GAIA or not judge else f"judged by {judge.model}"
         yield "a replayed web" if settings.replay else f"search by {settings.search}"
     else:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
+from redraft_core.console import counted
 from redraft_core.protocols import Verdict
 from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
@@ -76,20 +77,21 @@ def warnings(arm: Arm) -> Iterator[str]:
         return
     settings, tallies = arm.manifest.settings, arm.tallies()
     if arm.track in BENCHMARKS and len(arm.by_task) != (size := BENCHMARKS[arm.track].size):
-        yield f"{len(arm.by_task)} questions, where the benchmark has {size}"
+        yield f"{counted(len(arm.by_task), 'question')}, where the benchmark has {size}"
     if unscored := sum(not task.is_scored for task in arm.by_task):
-        yield f"{unscored} questions have no reference answer, and are not scored"
+        yield f"{counted(unscored, 'question')} not scored, for want of a reference answer"
     if leaks := sum(count for kind, count in tallies.items() if kind.startswith("leaks_")):
-        yield f"{leaks} pages or search results were withheld as copies of the questions"
+        yield f"pages or search results withheld as copies of the questions: {leaks:,}"
     for kind in ("searches", "scholar_searches", "visits"):
         if (failed := tallies[f"failed_{kind}"]) > tallies[kind] / 2:
             yield f"{failed} of {tallies[kind]} {kind.replace('_', ' ')} failed; check the service"
     if unjudged := _unjudged(arm):
-        yield f"the judge failed on {unjudged} answers, so there is no judged score; regrade it"
+        failed_on = counted(unjudged, "answer")
+        yield f"the judge failed on {failed_on}, so there is no judged score; regrade it"
     if tallies["replay_misses"]:
-        yield f"{tallies['replay_misses']} searches or visits were not in the replayed run"
-    if tallies["unreadable_reviews"]:
-        yield f"{tallies['unreadable_reviews']} reviews were unreadable; see --review-tokens"
+        yield f"searches or visits that the replayed run lacks: {tallies['replay_misses']:,}"
+    if unreadable := tallies["unreadable_reviews"]:
+        yield f"{counted(unreadable, 'review')} could not be read; see --review-tokens"
     for key, whose in (("prompt_file", "task's"), ("judge_prompt_file", "judge's")):
         if settings[key]:
             yield f"the {whose} prompt came from {settings[key]}"

@@ -8,6 +8,7 @@ from typing import Self, get_args
 
 from msgspec import Struct
 
+from redraft_core.console import counted
 from redraft_core.faults import FAULTS
 from redraft_core.intervals import Interval, mean_interval
 from redraft_core.protocols import JUDGE_ERROR
@@ -129,6 +130,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield "includes tasks that name no split, so nothing kept them out of training"
     if raised := [grade.details["raised"] for grade in arm.grades() if "raised" in grade.details]:
         name, error = next(iter(raised[0].items()))
-        yield f"in {len(raised)} episodes a check failed by raising, such as {name}: {error}"
+        episodes = counted(len(raised), "episode")
+        yield f"in {episodes} a check failed by raising, such as {name}: {error}"
     if broken := [grade for grade in arm.grades() if grade.status == JUDGE_ERROR]:
-        yield f"{len(broken)} episodes could not be verified, and count as 0: {broken[0].message}"
+        episodes = counted(len(broken), "episode")
+        yield f"{episodes} could not be verified, and counted as 0: {broken[0].message}"

@@ -13,8 +13,9 @@ from redraft_core.settings import defining
 from redraft_eval import benchmarks, caveats, comparisons, curves, harness, research, robustness
 from redraft_eval.arms import Arm
 from redraft_eval.gains import Gains, gains
+from redraft_eval.outcomes import Stopping
 from redraft_eval.published import Published, published
-from redraft_eval.rules import MAX_LOSS, Stopping, pick_rule
+from redraft_eval.rules import MAX_LOSS, pick_rule
 from redraft_tasks.harness.catalogue import category_of
 
 
@@ -66,6 +67,14 @@ class Report(Struct, kw_only=True):
         for result in self.results:
             grouped[result.track].append(result)
         return grouped
+
+    def curves(self) -> dict[str, list[Summary]]:
+        """By track, the results to plot. A lone point makes no plot."""
+        return {
+            track: [result for result in results if result.curve]
+            for track, results in self.by_track().items()
+            if sum(len(result.curve) for result in results) > 1
+        }
 
 
 def report_of(arms: Sequence[Arm], max_loss: float = MAX_LOSS) -> Report:

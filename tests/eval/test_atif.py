@@ -117,8 +117,7 @@ async def test_steps_metrics_and_the_grade_of_the_selected_candidate():
             "prompt_tokens": 10,
             "completion_tokens": 5,
             "cached_tokens": 4,
-            "cost_usd": 18,
-            "extra": {"reasoning_tokens": 3},
+            "extra": {"reasoning_tokens": 3, "cost": 18},
         },
         "llm_call_count": 1,
         "extra": {"round": 1},
@@ -127,8 +126,8 @@ async def test_steps_metrics_and_the_grade_of_the_selected_candidate():
         "total_prompt_tokens": 20,
         "total_completion_tokens": 10,
         "total_cached_tokens": 4,
-        "total_cost_usd": 38,
         "total_steps": 4,
+        "extra": {"total_cost": 38},
     }
     extra = document["extra"]
     assert (extra["status"], extra["ending"]) == ("done", "rounds_spent")
@@ -158,7 +157,7 @@ async def test_odd_calls_stay_linked_and_nothing_secret_leaves():
     flags = {"round": 1, "cut_off": True, "malformed": True, "reasoning_hidden": True}
     assert document["steps"][3]["extra"] == flags
     assert document["final_metrics"] == {"total_steps": 6}
-    assert document["extra"]["spent"]["cost_usd"] is None
+    assert document["extra"]["spent"]["cost"] is None
     assert not any(word in json.dumps(document) for word in ("SEALED", "SECRET", "127.0.0.1"))
 
 
@@ -188,7 +187,7 @@ async def test_restarts_in_replies_with_the_judge_apart():
     assert outline(second) == ["system*", "user*", "agent", "user"]
     assert second["steps"][3]["extra"] == {"round": 2, "ends_round": 2}
     extra = first["extra"]
-    assert (extra["spent"]["cost_usd"], extra["unseen_by_agent"]["judging"]["cost_usd"]) == (40, 10)
+    assert (extra["spent"]["cost"], extra["unseen_by_agent"]["judging"]["cost"]) == (40, 10)
     assert "VERDICT" not in json.dumps([first, second])
 
 
@@ -251,7 +250,7 @@ async def test_nothing_is_written_over_other_files_or_outside_the_folder():
     (OUT / "atif-files.txt").write_text("")
     with pytest.raises(UsageError, match="is not from an export"):
         export_runs(RUN, OUT)
-    (OUT / "atif-files.txt").write_text(f"{FIRST}\n../run/run.json\n")
+    (OUT / "atif-files.txt").write_text(f"{FIRST}\n../run/run.json\n%00/{FIRST}\n")
     (OUT / "cases").rename("cases")
     (OUT / "cases").symlink_to(Path("cases").resolve())
     with pytest.raises(UsageError, match="leads out of"):

@@ -1,16 +1,23 @@
 import asyncio
 import csv
+import io
+import json
 import re
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from redraft_core.console import printable
 from redraft_core.errors import Failure
 from redraft_core.messages import Message
 from redraft_core.protocols import Reply
+from redraft_eval.show import sheets
 from simulated_runs import scripted_run
-from support import NumberTask, redraft
+from support import NumberTask, redraft, submit
+from trajectories import DATA, build, play, rows
 
 HOSTILE = "=1+1;@A1 <img src=x> [a](http://b.example) *c* `d` | [red]$x_$\x1b[2J"
 
@@ -65,3 +72,52 @@ def test_figures_go_to_wandb_only_when_asked():
     redraft("report", "runs", "--wandb-project", "mine", env=offline)
     (path,) = Path("runs").rglob("*.wandb")
     assert re.findall(rb"score\x82\x01.([\d.]+)", path.read_bytes())[:2] == [b"20", b"40"]
+
+
+def test_a_lone_point_gets_no_plot_and_loads_no_numerical_library():
+    asyncio.run(scripted_run("1", "1 40", tasks="a", rounds=1))
+    Path("runs/curve.png").write_text("An earlier report's.")
+    printed, imports = redraft("report", "runs", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "0.0 to 100.0" in printed
+    assert "redraft_eval.show.page" in imports
+    assert not re.findall(r"\| +(numpy|scipy|pandas|matplotlib|sklearn|statsmodels)\b", imports)
+    assert not list(Path("runs").glob("curve.*"))
+    page = Path("runs/report.html").read_text()
+    assert ("<figure" in page, "40.0" in page) == (False, True)
+
+
+def test_a_dataset_with_rows_added_by_hand_is_shown_and_a_damaged_one_is_named():
+    asyncio.run(play(submit("1 50"), rounds=1))
+    build()
+    (row,) = rows()
+
+    def report_with(added, **options):
+        (DATA / "train.jsonl").write_text(f"{json.dumps(row)}\n{json.dumps(added)}\n")
+        return redraft("report", DATA, **options)[1]
+
+    report_with({"messages": row["messages"], "origin": None})
+    assert '"name":"row 2"' in (DATA / "report.html").read_text()
+    assert "line 2" in report_with(row | {"reasons": 3}, status=2)
+
+
+NAMES = st.text() | st.text("ab1 .:/@w=+-;\t\n\"'<>[]()*_`|\\&#!~$")
+
+
+@given(NAMES)
+def test_any_name_stays_plain_text_in_markdown(name):
+    parts = MarkdownIt("commonmark").parse(sheets._list([f"{name}: 1 case."]))
+    assert [part.type for part in parts if part.type.endswith("_open")] == [
+        *("bullet_list_open", "list_item_open", "paragraph_open")
+    ]
+    (line,) = (part for part in parts if part.children)
+    assert [(part.type, part.content) for part in line.children] == [
+        ("text", " ".join(printable(f"{name}: 1 case.").split()))
+    ]
+
+
+@given(NAMES)
+def test_no_name_begins_a_formula_in_a_sheet(name):
+    text = sheets.as_csv([{"name": name, "score": -1.5}])
+    _, (cell, score) = csv.reader(io.StringIO(text))
+    assert (cell.replace("'", ""), score) == (printable(name).replace("'", ""), "-1.5")
+    assert not any(part.lstrip(' "')[:1] in [*"=+-@"] for part in re.split("[;\t\n]", cell))

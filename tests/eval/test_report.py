@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from redraft_core import intervals
 from redraft_core.errors import Failure, UsageError
 from redraft_core.intervals import mean_interval
 from redraft_core.messages import Message
@@ -105,9 +106,9 @@ async def test_runs_are_paired_on_equal_tasks_and_what_else_differs_is_named():
         False,
     )
     said = "\n".join(tuned.warnings)
-    assert "data: 1 tasks have other contents, and are left out; 1 tasks are in only one" in said
+    assert "data: 1 task with other contents left out; 1 task of only one run left out" in said
     assert all(f"as base was, in its {topic}:" in said for topic in ("judge", "tools", "skills"))
-    assert "at 1 rounds, as their budgets are 2 and 1" in said
+    assert "at 1 round, as their budgets are 2 and 1" in said
     assert "With 3 sources, an interval holds for those sources only." in sentences.method([tuned])
 
 
@@ -203,7 +204,7 @@ async def test_independent_budgets_make_one_curve_from_their_own_cases():
     await run("1", "1 40", "1 10", "2 30", lost, "1 0", "2 50", independent_budgets=True)
     (result,) = report().results
     assert [(p.score, p.tokens, p.cases) for p in result.curve] == [(20, 15, 2), (40, 60, 2)]
-    assert result.warnings == ["1 cases of smaller budgets failed, and count as 0 there"]
+    assert result.warnings == ["1 failed case of smaller budgets counted as 0 there"]
     assert sentences.curve_kind([result]) == "Each budget was run on its own."
 
 
@@ -243,3 +244,10 @@ async def test_a_cost_cap_under_changed_prices_is_pointed_out():
     for price in 1, 2:
         await run("1", "1 1", tasks="a", rounds=1, max_cost=1, input_price=price, output_price=1)
     assert "prices changed" in report().results[0].warnings[0]
+
+
+@pytest.mark.parametrize("score", [0, 33.3, 50, 100, -20, 250])
+def test_the_short_cut_for_one_task_gives_the_same_interval_as_the_long_way(score):
+    least, most = min(0, score), max(100, score)
+    low, high = intervals._padded(*intervals._clusters([score], None), least, most)
+    assert mean_interval([score]) == (max(least, low), min(most, high))

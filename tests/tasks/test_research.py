@@ -58,7 +58,7 @@ async def test_an_unreadable_review_keeps_the_findings(endpoint):
         endpoint, SEARCH, finishing("a", 5), completion("{"), finishing("b", 99)
     )
     assert "corpus://ferry.md" in seen(endpoint)[3]
-    assert "1 reviews were unreadable" in result.warnings[0]
+    assert "1 review could not be read" in result.warnings[0]
 
 
 async def test_no_empty_answer_is_accepted_and_finish_must_stand_alone(endpoint):

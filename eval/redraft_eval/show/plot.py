@@ -59,17 +59,16 @@ def colour_numbers(report: Report) -> dict[str, int]:
 
 
 def figure_files(report: Report) -> dict[str, bytes]:
-    """One figure with a row for each track, by its format."""
-    tracks = {t: panels for t, own in report.by_track().items() if (panels := _panels(own))}
-    if not tracks:
-        return {}
+    """One figure with a row for each track that has a curve, by its format."""
+    curves = report.curves()
+    tracks = {track: _panels(results) for track, results in curves.items()}
     columns, (width, height) = max(map(len, tracks.values())), _PANEL_INCHES
     colours, files = colour_numbers(report), {}
     with _styled():
         figure = Figure((width * columns, (height + 0.9) * len(tracks)), layout="constrained")
         rows = figure.subfigures(len(tracks), squeeze=False)[:, 0]
         for row, (track, panels) in zip(rows, tracks.items(), strict=True):
-            results = [result for result in report.by_track()[track] if result.curve]
+            results = curves[track]
             for place, panel in enumerate(panels, 1):
                 lines = _draw(row.add_subplot(1, columns, place), panel, results, colours)
                 if place == 1:

@@ -227,8 +227,9 @@ def _headlines(result: Summary) -> Iterator[str]:
         rates = ", ".join(f"{name} {rate:.1f}%" for name, rate in medals.rates.items())
         error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"
         yield (
-            f"{result.label}: any medal {medals.any_medal:.2f}%{error} over {medals.seeds} "
-            f"seeds of {medals.competitions} competitions ({rates})."
+            f"{result.label}: any medal {medals.any_medal:.2f}%{error} over "
+            f"{counted(medals.seeds, 'seed')} of {counted(medals.competitions, 'competition')} "
+            f"({rates})."
         )
         if medals.without_leaks is not None:
             yield f"{result.label}: {medals.without_leaks:.2f}% without those with known leaks."
@@ -244,7 +245,7 @@ def _conditions(result: Summary) -> str:
         f"{min(proof['cpus'], machine['cores'])} of {machine['cores']} cores "
         f"({machine['processor']}), {memory:g} GiB, "
         f"{' or '.join(sorted(gpus)) or 'no GPU'}, {proof['backend']}; "
-        f"{result.tallies.get('compactions', 0)} compactions, "
-        f"{result.tallies.get('plateau_hints', 0)} plateau hints; "
+        f"{counted(result.tallies.get('compactions', 0), 'compaction')}, "
+        f"{counted(result.tallies.get('plateau_hints', 0), 'plateau hint')}; "
         f"data revision {proof['data_revision'] or 'unknown'}."
     )

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from redraft_core.console import counted
+from redraft_eval.outcomes import MEASURES
 from redraft_eval.published import MODEL, SOURCE, TRACKS
 from redraft_eval.robustness import Rate, Robustness
-from redraft_eval.rules import MEASURES
 from redraft_eval.show.sentences import against, span, stand_ins, starred, verdict
 from redraft_eval.summary import Report, Summary
 from redraft_tasks.harness.catalogue import HARNESSES

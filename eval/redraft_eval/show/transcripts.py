@@ -13,8 +13,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from redraft_core.console import progress
+from redraft_core.console import counted, progress
 from redraft_core.dataset import SPLITS, Row, json_lines, parse_row, read_card
+from redraft_core.errors import UsageError
 from redraft_core.files import (
     PRIVATE,
     checksum,
@@ -50,6 +51,17 @@ class Entry(Struct, omit_defaults=True):
     withheld: Literal["private", "none"] | None = None
 
 
+class _Origin(Struct, frozen=True):
+    task: str = ""
+
+
+class _Labels(Struct):
+    """What `synth dataset` adds to a row. One that a user has added lacks them."""
+
+    reasons: list[str] = []
+    origin: _Origin = _Origin()
+
+
 class Transcripts:
     """A file is named by what it was made from, so only what has changed is written again."""
 
@@ -77,12 +89,12 @@ class Transcripts:
                 for number, (place, raw) in enumerate(json_lines(path), 1):
                     row = parse_row(raw, place)
                     replies = [n for n, m in enumerate(row.messages) if m.role == "assistant"]
-                    given = raw.get("reasons") if card else None
-                    reasons = dict(zip(replies, given or (), strict=False))
+                    ours = _labels(raw, place) if card else _Labels()
+                    reasons = dict(zip(replies, ours.reasons, strict=False))
                     entry = Entry(
                         f"{dataset}{star} · {path.stem}",
-                        f"row {number}" + (f" · {raw['origin']['task']}" if given else ""),
-                        f"loss on {len(row.supervised)} of {len(replies)} replies",
+                        f"row {number}" + f" · {ours.origin.task}" * bool(ours.origin.task),
+                        f"loss on {len(row.supervised)} of {counted(len(replies), 'reply')}",
                         sorted({reason.partition(":")[0] for reason in reasons.values()}),
                     )
                     make = partial(_row, row, reasons, meanings)
@@ -116,6 +128,13 @@ class Transcripts:
             )
 
 
+def _labels(raw: Object, place: str) -> _Labels:
+    try:
+        return msgspec.convert({k: value for k, value in raw.items() if value is not None}, _Labels)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{place}: {error}.") from None
+
+
 def _stamp(path: Path) -> tuple[str, int, int]:
     status = path.stat()
     return str(path.resolve()), status.st_size, status.st_mtime_ns
@@ -138,9 +157,8 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
         "best candidate not selected": course.selection_gap > 0,
         "no valid candidate": not any(ended.grade for ended in result.rounds),
     }
-    facts = f"{len(result.rounds)} of {case.budget} rounds" + (
-        f" · {tokens:,} tokens" if tokens else ""
-    )
+    facts = f"{len(result.rounds)} of {counted(case.budget, 'round')}"
+    facts += f" · {tokens:,} tokens" if tokens else ""
     facts += " · failed" * (result.status == "failed")
     score = result.score(budget) if case.task.is_scored else None
     return Entry(group, name, facts, [mark for mark, holds in marks.items() if holds], score)

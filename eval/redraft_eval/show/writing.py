@@ -8,7 +8,7 @@ import filelock
 from redraft_core.dataset import read_card
 from redraft_core.files import as_json, write_whole
 from redraft_eval.arms import Arm
-from redraft_eval.show import page, plot, sheets
+from redraft_eval.show import page, sheets
 from redraft_eval.show.transcripts import Shown, Transcripts
 from redraft_eval.summary import Report
 
@@ -39,7 +39,11 @@ def write_report(
 
 
 def _write_figures(folder: Path, report: Report, arms: Sequence[Arm]) -> None:
-    plots = plot.figure_files(report)
+    plots = {}
+    if report.curves():
+        from redraft_eval.show import plot  # Matplotlib takes half a second.
+
+        plots = plot.figure_files(report)
     files = {
         "report.json": as_json(report),
         "report.md": sheets.markdown(report, "curve.png" if plots else None).encode(),

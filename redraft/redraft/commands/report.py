@@ -14,10 +14,11 @@ from redraft_core.run import RECIPE, find_runs
 from redraft_core.tracking import require_wandb
 from redraft_eval.arms import read_arms
 from redraft_eval.repricing import NewPrices
+from redraft_eval.rules import MAX_LOSS
 
 
 class ReportFlags(NewPrices):
-    max_loss: NonNegativeFloat = 1
+    max_loss: NonNegativeFloat = MAX_LOSS
     """The points that a stopping rule may lose."""
     transcripts: Literal["public", "all", "none"] = "public"
     """`all` adds those with decrypted benchmark questions, which may not be published."""
@@ -53,7 +54,6 @@ def show_report(
     from redraft_eval.show.wandb_log import log_report
     from redraft_eval.show.writing import write_report
     from redraft_eval.summary import report_of
-    from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 
     flags = flags or ReportFlags()
     datasets = [path for path in paths if (path / "train.jsonl").is_file()]
@@ -63,8 +63,12 @@ def show_report(
     datasets = list(dict.fromkeys([*datasets, *own]))
     summary = report_of(arms, flags.max_loss)
     (print_json if as_json else print_report)(summary)
-    try:
+    meanings = {}
+    if datasets:
+        from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
+
         meanings = WITH_LOSS | WITHOUT_LOSS
+    try:
         page = write_report(folder, summary, arms, flags.transcripts, datasets, meanings)
     except PermissionError as error:
         raise UsageError(f"Cannot write {error.filename}. Use `report --save-path`.") from None

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from redraft_core.console import printable
 from redraft_core.run import now
-from redraft_eval.show import plot, sentences, tables
+from redraft_eval.show import sentences, tables
 from redraft_eval.show.transcripts import FOLDER, Entry
 from redraft_eval.summary import Report
 
@@ -28,7 +28,12 @@ def render(report: Report, entries: Sequence[Entry], notes: Sequence[str]) -> st
         lstrip_blocks=True,
     )
     script, style = ((_HERE / name).read_text("utf-8") for name in ("viewer.js", "page.css"))
-    colours = plot.colour_numbers(report)
+    colours, panels = {}, {}
+    if curves := report.curves():
+        from redraft_eval.show import plot  # Matplotlib takes half a second.
+
+        colours = plot.colour_numbers(report)
+        panels = {track: plot.page_panels(results, colours) for track, results in curves.items()}
     listed = msgspec.json.encode({"folder": FOLDER, "entries": entries}).decode()
     return environment.get_template("page.html").render(
         report=report,
@@ -36,7 +41,8 @@ def render(report: Report, entries: Sequence[Entry], notes: Sequence[str]) -> st
         sentences=sentences,
         tables=tables,
         colours=colours,
-        panels=lambda results: plot.page_panels(results, colours),
+        curves=curves,
+        panels=panels,
         made=now().replace("T", " ")[:16],
         style=Markup(style),
         script=Markup(script),
