@@ -8,7 +8,6 @@ from cyclopts import Parameter
 
 from redraft.agents import raise_for_failures
 from redraft.commands.dataset import show_dataset
-from redraft.commands.report import show_report
 from redraft.commands.training import Gpus, MainAddress, NodeRank, Nodes
 from redraft.output import (
     RUNS,
@@ -22,6 +21,7 @@ from redraft.output import (
 )
 from redraft.presets import assignments, load_preset, resolve
 from redraft.recipe import Recipe
+from redraft.reporting import show_report
 from redraft.stages import TRAINING_STAGES, Stage
 from redraft.workloads import track_plan
 from redraft_core.console import say

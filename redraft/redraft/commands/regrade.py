@@ -8,9 +8,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft import arex
-from redraft.commands.report import show_report
 from redraft.output import AsFlags, DryRun, Json, print_json
 from redraft.presets import load_dotenv, merge
+from redraft.reporting import show_report
 from redraft.track_defaults import with_whole_roles
 from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
