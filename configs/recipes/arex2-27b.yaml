@@ -42,8 +42,8 @@ tracks:
     max_output_tokens: 32768
     # One copy of the model holds 8 contexts, and the commands need the GPUs more.
     concurrency: 8
-    serve: {server_gpus: [0, 1]}
-    gpus: [2, 3, 4, 5, 6, 7]
+    serve: {server_gpu_ids: [0, 1]}
+    gpu_ids: [2, 3, 4, 5, 6, 7]
   browsecomp: {}
   hle: {}
   gaia: {}

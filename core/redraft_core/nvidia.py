@@ -26,7 +26,7 @@ def gpu_device(index: int) -> str:
     """A GPU's number in nvidia-smi is not always that of its device file."""
     if minor := re.search(r"Minor Number\s*:\s*(\d+)", _ask("-q", "-i", str(index))):
         return f"/dev/nvidia{minor[1]}"
-    raise UsageError(f"nvidia-smi finds no GPU {index}. Check --gpus and the driver.")
+    raise UsageError(f"nvidia-smi finds no GPU {index}. Check --gpu-ids and the driver.")
 
 
 def _ask(*arguments: str) -> str:

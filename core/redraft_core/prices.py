@@ -56,7 +56,7 @@ class Tariff:
         is_on_gpus = serving and serving.engine == "vllm"
         served = serving.tensor_parallel * serving.data_parallel if serving and is_on_gpus else 0
         served *= len(settings.addresses) or 1
-        return settings.gpu_count or (served + len(settings.gpus) if served else 0)
+        return settings.gpu_count or (served + len(settings.gpu_ids) if served else 0)
 
     @cached_property
     def at_once(self) -> int:

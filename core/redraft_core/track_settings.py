@@ -74,7 +74,7 @@ class CodingSettings(Settings):
     """The size of a coding agent's workspace."""
     command_seconds: PositiveInt = 3600
     """The longest time-out that a coding agent may give a command."""
-    gpus: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
+    gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
     network: bool = False
     """Let a coding agent's commands use the network. Reports say so."""

@@ -152,7 +152,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "task_ids": [task.id for task in tasks],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),
-        "gpus": settings["gpus"],
+        "gpu_ids": settings["gpu_ids"],
         "judge_prompt": arm.manifest.grader,
         "image_id": tasks[0].image,
         "data_revision": tasks[0].revision,

@@ -48,10 +48,10 @@ def check_requests(
                 f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and "
                 "the brief and the report may name more. Lower --cpus or serve.server_cores."
             )
-        if shared := sorted(taken & set(map(str, settings.gpus))):
+        if shared := sorted(taken & set(map(str, settings.gpu_ids))):
             raise UsageError(
                 f"The agent's commands would get GPU {shared[0]}, which the server fills. "
-                "Keep the server to the others with serve.server_gpus."
+                "Keep the server to the others with serve.server_gpu_ids."
             )
         for endpoint in on_our_server(settings):
             _check_fields(endpoint, template_kwargs, layout, serving)

@@ -19,7 +19,7 @@ def usable_gpus(chosen: Sequence[int] = ()) -> list[Gpu]:
     found = _installed()
     if chosen:
         if missing := [number for number in chosen if str(number) not in found]:
-            raise UsageError(f"nvidia-smi finds no GPU {missing[0]}. Check --server-gpus.")
+            raise UsageError(f"nvidia-smi finds no GPU {missing[0]}. Check --server-gpu-ids.")
         return [found[str(number)] for number in chosen]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return list(dict.fromkeys(found.values()))

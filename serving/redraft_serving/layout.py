@@ -50,7 +50,7 @@ def plan_layout(
     config: dict[str, Any], tensors: Mapping[str, StoredTensor], settings: ServeSettings
 ) -> Layout:
     """`tensors` may be empty, where the weights are not at hand."""
-    gpus, text = usable_gpus(settings.server_gpus), text_config(config)
+    gpus, text = usable_gpus(settings.server_gpu_ids), text_config(config)
     limit = text.get("max_position_embeddings")
     context = settings.context_length or limit
     if limit and context > limit and "--hf-overrides" not in flags_in(settings.vllm_args):

@@ -182,7 +182,7 @@ def _environment(model: ServedModel, settings: ServeSettings, layout: Layout) ->
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "PYTHONUNBUFFERED": "1",
     }
-    if settings.server_gpus:
+    if settings.server_gpu_ids:
         environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.number for gpu in layout.gpus)
     return environment

@@ -42,7 +42,7 @@ class ServeSettings(Settings):
     """The longest request in tokens, with its reply. Unset, the model's own limit."""
     cache_tokens: Annotated[int, Field(ge=1024)] = 16384
     """Tokens that transformers holds for a batch, and so the longest request in one."""
-    server_gpus: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
+    server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
     server_cores: NonNegativeInt | None = None
     """Cores that no case may use. Unset, up to 8 for each of vLLM's GPUs. 0 shares all."""
@@ -78,7 +78,7 @@ class ServeSettings(Settings):
         except ValueError:
             raise ValueError("must be an IP address of this machine, or 0.0.0.0 for all.") from None
 
-    @field_validator("server_gpus")
+    @field_validator("server_gpu_ids")
     @classmethod
     def _each_once(cls, gpus: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(dict.fromkeys(gpus))

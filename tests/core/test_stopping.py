@@ -107,4 +107,4 @@ def test_a_tariff_prices_cached_tokens_searches_and_a_share_of_the_gpus():
     hourly = {"gpu_hour_price": 3, "search_price": 0}
     assert tariff(**hourly).lacking(spent) == ["--gpu-count"]
     assert tariff(**hourly, gpu_count=2).of(spent) == 2 * 2 * 3 / 4
-    assert tariff(Serving("vllm", data_parallel=4), **hourly, gpus=[7, 6]).of(spent) == 9
+    assert tariff(Serving("vllm", data_parallel=4), **hourly, gpu_ids=[7, 6]).of(spent) == 9

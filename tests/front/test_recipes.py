@@ -111,7 +111,7 @@ def recipe(endpoint, web, mlebench, monkeypatch):
     for name in "abcd":
         write_files(write_task(Path("mine", name)), {"prepared/public/description.md": name * 9})
     prices = {"input_price": 1e6, "output_price": 2e6}
-    own_server = {"server_gpus": [], "context_length": 4000}
+    own_server = {"server_gpu_ids": [], "context_length": 4000}
     small = {
         "extends": "arex2-27b",
         "train_tasks": {"tables": "iris", "variants": 1, "repeats": 2, "also": "mine"},
@@ -120,11 +120,11 @@ def recipe(endpoint, web, mlebench, monkeypatch):
         "dataset": {"min_score": 0, "strong_share": 0, "validation_share": 0},
         "train": {"base_model": "random-qwen3.8", "max_length": 4096, "batch_size": 4, "epochs": 1}
         | {"zero_stage": 0, "offload_optimizer": False},
-        "serve": {"server_gpus": [], "vllm_program": "true"},
+        "serve": {"server_gpu_ids": [], "vllm_program": "true"},
         "eval": {"rounds": 1, "roles": {"judge": {"model": "judge", "base_url": web.url}}},
         "tracks": {name: {"data_path": "q.jsonl", "max_output_tokens": 99} for name in RESEARCH}
         | {"frontier-cs": {"max_output_tokens": 99, "controls": "restart"}}
-        | {"mle-lite": {"n": 1, "gpus": [], "max_output_tokens": 99, "serve": own_server}},
+        | {"mle-lite": {"n": 1, "gpu_ids": [], "max_output_tokens": 99, "serve": own_server}},
         "pilot": {"tasks": 2, "eval_tasks": 2},
     }
 

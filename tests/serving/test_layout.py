@@ -60,7 +60,7 @@ def test_only_the_language_models_stored_weights_count(base):
         (1, 80, {}, (1, 1)),
         (8, 80, {"context_length": 32768}, (1, 8)),
         (8, 80, {"data_parallel": 1, "tensor_parallel": 8}, (8, 1)),
-        (8, 80, {"server_gpus": "4,5"}, (2, 1)),
+        (8, 80, {"server_gpu_ids": "4,5"}, (2, 1)),
         (8, 40, {}, (4, 2)),
         (3, 48, {}, (2, 1)),
     ],
@@ -88,7 +88,7 @@ def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
     [
         ({"tensor_parallel": 3}, "can be 1, 2, 4, 8"),
         ({"tensor_parallel": 4, "data_parallel": 2}, "is 8, but 4 GPUs"),
-        ({"server_gpus": 7}, "no GPU 7"),
+        ({"server_gpu_ids": 7}, "no GPU 7"),
         ({"context_length": 300_000}, "at most 262144"),
         ({"engine": "transformers", "quantization": "fp8"}, "--quantization is for vLLM"),
         ({"vllm_program": "/no/vllm"}, "is no program"),

@@ -114,7 +114,7 @@ async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
     base, settings, monkeypatch
 ):
     monkeypatch.setenv("MY_KEY", KEY)
-    settings = settings.model_copy(update={"server_key_env": "MY_KEY", "server_gpus": (1,)})
+    settings = settings.model_copy(update={"server_key_env": "MY_KEY", "server_gpu_ids": (1,)})
     model = served_model(str(random_adapter(Path("tuned"), base)))
     async with serve(model, settings, Path("log")) as server, open_session() as session:
         family, address = descendants(server.process), server.base_url.removesuffix("/v1")
@@ -210,7 +210,7 @@ def test_the_server_and_its_workers_end_when_redraft_is_killed(base, settings):
 async def test_cases_keep_off_the_cores_and_gpus_of_a_running_server(base, settings):
     *others, last = sorted(os.sched_getaffinity(0))
     cores, gpus = Leases(core_names()), Leases(gpu_names([0, 1]))
-    apart = settings.model_copy(update={"server_cores": 1, "server_gpus": (0,)})
+    apart = settings.model_copy(update={"server_cores": 1, "server_gpu_ids": (0,)})
     async with serve(served_model(str(base)), apart) as server:
         assert os.sched_getaffinity(server.process.pid) == {last}
         assert (cores.usable(), gpus.usable()) == (others, [1])

@@ -238,7 +238,7 @@ def _headlines(result: Summary) -> Iterator[str]:
 def _conditions(result: Summary) -> str:
     proof = result.provenance
     machine = proof["machine"]
-    gpus = {name for index, name in enumerate(machine["gpus"]) if index in proof["gpus"]}
+    gpus = {name for index, name in enumerate(machine["gpus"]) if index in proof["gpu_ids"]}
     memory = min(proof["memory_gib"], machine["usable_memory_gib"])
     return (
         f"{result.label}: {result.hours:.2f} h a case, of {proof['hours'] or 'unlimited'}; "

@@ -91,7 +91,7 @@ def tasks(
     table: Annotated[TableOptions | None, _group("With --from-table")] = None,
     teacher: Annotated[TeacherFlags | None, _group("The teacher and the sandbox")] = None,
     config: Annotated[
-        Path | None, Parameter(help="A YAML file of `synth rollouts` settings, such as gpus.")
+        Path | None, Parameter(help="A YAML file of `synth rollouts` settings, such as gpu_ids.")
     ] = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,

@@ -9,7 +9,7 @@ from_repository: |-
   score, with room for better data handling, models and training.
   {%- if variant %} This is task {{ variant + 1 }} from this repository, so pass over the
   {{ variant }} most obvious choices of data, target or constraint.{% endif %}
-  Commands have {{ "" if machine.network else "no " }}network and {{ "one" if machine.gpus else "no" }} GPU.
+  Commands have {{ "" if machine.network else "no " }}network and {{ "one" if machine.gpu_ids else "no" }} GPU.
   Use only the packages that are installed, and no data set that ships inside one, where the agent
   could look the labels up.
 

@@ -8,7 +8,7 @@ workspace: >-
   Your workspace lasts across rounds. Each candidate that you hand in is kept as
   submissions/round-N{{ suffix }}. A command may take up to {{ settings.command_seconds }} s, and has
   {{ cores }} core{{ "s" if cores > 1 }}, {{ "%.3g" | format(memory) }} GiB of memory,
-  {{ "one" if settings.gpus else "no" }} GPU and {{ "" if settings.network else "no " }}network access.
+  {{ "one" if settings.gpu_ids else "no" }} GPU and {{ "" if settings.network else "no " }}network access.
   The workspace holds {{ "%g" | format(settings.disk_gib) }} GiB.
   {%- if settings.packages %} Also installed: {{ settings.packages | join(", ") }}.{% endif %}
   {%- if settings.pretrained %} These Hugging Face models load by name, offline:

@@ -69,7 +69,7 @@ class Bench:
     """What the workspaces of one run share."""
 
     def __init__(self, sandbox: Sandbox, settings: RunSettings) -> None:
-        for index in settings.gpus:
+        for index in settings.gpu_ids:
             sandbox.check_gpu(index)
         self.sandbox = sandbox
         self.settings = settings
@@ -77,7 +77,7 @@ class Bench:
         staged = f"supplies {supplies_checksum(self.supplies)}" if self.supplies else None
         self.image = " with ".join(filter(None, [sandbox.image, staged])) or None
         """All that commands find installed, which must not change within a run."""
-        self.gpus = Leases(gpu_names(settings.gpus))
+        self.gpus = Leases(gpu_names(settings.gpu_ids))
         self.gpus.usable()
         self.cores = min(settings.cpus, len(sandbox.cores.usable()))
         self.memory_gib = min(settings.memory_gib, usable_memory_gib())

@@ -17,7 +17,7 @@ _NOT_IN_ROLLOUTS = {
     "extra_body": "Only temperature and top_p shape the sampling.",
     **dict.fromkeys(["spending_cap", "max_cost"], "A training counts no money."),
     "ray": "Each rank plays its own episodes.",
-    "gpus": "The GPUs are the training's.",
+    "gpu_ids": "The GPUs are the training's.",
 }
 
 
