@@ -102,7 +102,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
     notes += sorted(filter(None, _stand_ins([*pilot.rollout_runs, *pilot.eval_runs])))
     figures = "input_tokens", "output_tokens", "hours", "gpu_hours", "cost"
     unpriced = [each for line in lines for each in line.unpriced]
-    unpriced += ["the dataset's reviewer"] if recipe.dataset.reviewer_model else []
+    unpriced += ["the dataset's reviewer"] if recipe.dataset.reviewer.model else []
     return Projection(
         lines=lines,
         totals={name: sum_of(getattr(line, name) for line in lines) for name in figures},
