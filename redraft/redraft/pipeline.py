@@ -156,7 +156,7 @@ class Pipeline:
             refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
             return
         selection = selection_tracks(recipe, self.root / "tasks")
-        parts = pool, settings, home, self.folder / "rollouts", recipe.max_lost_rollouts
+        parts = pool, settings, home, self.folder / "rollouts", recipe.max_lost_share
         found = asyncio.run(mine_skills(self.all_rollouts(), selection, *parts))
         write_whole(stamp, checksum(defining(settings.model_dump())).encode())
         say("\n".join(describe_skills(*found, home)))
@@ -171,7 +171,7 @@ class Pipeline:
             folder / "skills" / LIBRARY,
             with_analyzer(settings, [policy]),
             folder / "resft",
-            recipe.max_lost_rollouts,
+            recipe.max_lost_share,
             dataset=folder / "dataset",
             own=folder / "rollouts" / recipe.resft.policy,
         )
@@ -232,7 +232,7 @@ class Pipeline:
     async def _roll_out(self) -> None:
         work, dataset = self.all_rollouts(), self.folder / "dataset"
         if self.is_pilot:
-            work = sampled(work, self.recipe.pilot.tasks)
+            work = sampled(work, self.recipe.pilot.train_tasks)
         async with AsyncExitStack() as stack:
             tracks, teachers = await work.open(stack), self.recipe.rollout_settings().values()
             pairs = zip(teachers, self.rollout_runs, strict=True)
@@ -240,7 +240,7 @@ class Pipeline:
             if read_card(dataset):
                 require_played(batches, dataset)
             else:
-                await run_twice(batches, self.recipe.max_lost_rollouts)
+                await run_twice(batches, self.recipe.max_lost_share)
 
 
 @contextmanager

@@ -125,7 +125,7 @@ def recipe(endpoint, web, mlebench, monkeypatch):
         "tracks": {name: {"data_path": "q.jsonl", "max_output_tokens": 99} for name in RESEARCH}
         | {"frontier-cs": {"max_output_tokens": 99, "controls": "restart"}}
         | {"mle-lite": {"n": 1, "gpu_ids": [], "max_output_tokens": 99, "serve": own_server}},
-        "pilot": {"tasks": 2, "eval_tasks": 2},
+        "pilot": {"train_tasks": 2, "eval_tasks": 2},
     }
 
     def write(**changes):
@@ -269,7 +269,7 @@ def test_failed_rollouts_get_a_second_pass_and_few_may_be_lost(recipe, redraft, 
     with pytest.raises(Failure, match="8 of 8 rollouts failed twice"):
         redraft(*words)
     endpoint.respond = refusing(8 + 2)
-    redraft(*words, "--set", "max_lost_rollouts=0.25")
+    redraft(*words, "--set", "max_lost_share=0.25")
     assert "2 of 8 rollouts failed twice, and are left out" in redraft.said
     endpoint.respond = refusing(2 + 1)
     redraft(*words)

@@ -107,8 +107,8 @@ def run(
         return
     if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage training or --stage orpo.")
-    settings = resolved.model_dump(exclude={"pilot", "max_lost_rollouts", "slurm"})
-    command = defining(settings), pilot and resolved.pilot.tasks
+    settings = resolved.model_dump(exclude={"pilot", "max_lost_share", "slurm"})
+    command = defining(settings), pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot, ranks)
         pipeline.run(stages)

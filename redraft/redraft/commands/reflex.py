@@ -49,7 +49,7 @@ def skills(
         Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
     ] = None,
     flags: Flags = None,
-    max_lost_rollouts: Lost = MOST_LOST,
+    max_lost_share: Lost = MOST_LOST,
     config: Config = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
@@ -74,7 +74,7 @@ def skills(
     selection = [find_track(track, RunSettings(split="selection"))]
     with output_folder(save_path, track, defining(resolved)) as folder, claim(folder, _STARTED):
         (folder / _STARTED).touch()
-        parts = pool, settings, folder, folder / "rollouts", max_lost_rollouts
+        parts = pool, settings, folder, folder / "rollouts", max_lost_share
         cards, funnels = asyncio.run(mine_skills(work, selection, *parts))
     found = [
         {"environment": c.env_id, **vars(funnels[c.env_id]), "evidence": c.evidence} for c in cards
@@ -91,7 +91,7 @@ def resft(
     sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
     flags: Flags = None,
     dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
-    max_lost_rollouts: Lost = MOST_LOST,
+    max_lost_share: Lost = MOST_LOST,
     config: Config = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
@@ -119,7 +119,7 @@ def resft(
     with output_folder(save_path, track, defining(resolved)) as folder:
         with claim(folder, STARTED):
             (folder / STARTED).touch()
-            parts = library, settings, folder, max_lost_rollouts, folder
+            parts = library, settings, folder, max_lost_share, folder
             runs = asyncio.run(sample_recoveries(work, *parts))
         card = make_dataset(runs, rows, folder)
     fates = _fates(runs, folder)
