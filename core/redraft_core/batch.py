@@ -8,13 +8,7 @@ from typing import Any
 from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.events import Failed, Regraded
-from redraft_core.files import (
-    checksum,
-    claim,
-    mark_private,
-    refuse_changes,
-    write_json,
-)
+from redraft_core.files import checksum, claim, mark_private, refuse_changes, write_json
 from redraft_core.loop import Loop
 from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
@@ -39,7 +33,7 @@ from redraft_core.settings import AGENT, JUDGE, RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import CapReached, Purse
 from redraft_core.spent import Spent, by_round, on_judging
-from redraft_core.together import for_each
+from redraft_core.together import for_each, room_for
 
 FAILURES_SHOWN = 3
 
@@ -117,9 +111,10 @@ class Batch:
             label = " ".join(filter(None, [self.settings.model, self.settings.control, "cases"]))
             if self._derived:
                 label += f" of {self.folder.parent.name}/{self.folder.name}".replace(" .", " ")
-            with progress(label, total, total - len(queue)) as advance:
+            at_once = min(self.settings.concurrency, len(queue))
+            with room_for(at_once), progress(label, total, total - len(queue)) as advance:
                 affordable = takewhile(lambda _: not purse.is_empty, queue)
-                await for_each(affordable, work, min(self.settings.concurrency, len(queue)))
+                await for_each(affordable, work, at_once)
             if left:
                 purse.stop_if_empty()
 
@@ -143,6 +138,7 @@ class Batch:
         await loop.run()
 
     def _open(self, case: Case, models: Mapping[str, Model]) -> Loop:
+        case.refuse_links()
         record = Record(case.folder)
         if record.trajectory.grading != case.grading:
             record.append(Regraded(case.grading))

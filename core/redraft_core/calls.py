@@ -47,15 +47,20 @@ def checked_arguments(
         raise BadCall(PROMPTS("not_json"))
     if task.submit is None and tool is not READ_SKILL:  # Such tools check their own arguments.
         return given
-    schemas = tool.parameters["properties"]
-    return {name: _checked(name, given.get(name), schema) for name, schema in schemas.items()}
+    return {
+        name: _checked(name, given.get(name), schema)
+        for name, schema in tool.arguments.items()
+        if name in tool.parameters.get("required", ())
+        or "default" in schema
+        or given.get(name) not in (None, "")
+    }
 
 
 def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
     """Servers' parsers may leave a number as text, or make text a number."""
     if value in (None, "") and "default" in schema:
         return schema["default"]
-    kind: Any = _TYPES.get(schema.get("type", ""), Any)
+    kind: Any = _TYPES.get(str(schema.get("type")), Any)
     try:
         is_numeral = kind is str and type(value) in (int, float)
         value = str(value) if is_numeral else msgspec.convert(value, kind, strict=False)

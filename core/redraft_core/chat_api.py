@@ -27,7 +27,7 @@ _OPAQUE_FIELDS = (
 def write(request: Request) -> dict[str, Any]:
     return {
         "tools": [tool.to_openai() for tool in request.tools] or None,
-        "messages": list(map(_as_it_came, request.messages)),
+        "messages": [message.as_it_came for message in request.messages],
     }
 
 
@@ -41,15 +41,6 @@ def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
     message = with_recovered_calls(_message(choice["message"]), tools)
     names = "prompt_tokens", "completion_tokens"
     return counted_reply(message, raw.get("usage") or {}, names, allowance, reason == "length")
-
-
-def _as_it_came(message: Message) -> dict[str, Any]:
-    sent = message.to_openai()
-    if message.opaque:
-        sent |= message.opaque.get("message", {})
-        for index, fields in enumerate(message.opaque.get("calls", ())):
-            sent["tool_calls"][index] |= fields
-    return sent
 
 
 def _message(raw: Mapping[str, Any]) -> Message:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from redraft_core.errors import UsageError
+from redraft_core.nesting import shallow
 
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
@@ -64,5 +65,5 @@ def _as_function(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_list(value: Any) -> list[Any]:
-    value = json.loads(value) if isinstance(value, str) else value
+    value = shallow(json.loads(value)) if isinstance(value, str) else value
     return value if isinstance(value, list) else [value]

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-import aiohttp
 import msgspec
 
 from redraft_core import chat_api, responses_api, verbatim
@@ -18,6 +17,7 @@ from redraft_core.http import (
     CONNECT_SECONDS,
     Persistence,
     Refusal,
+    TooLarge,
     open_session,
     quote,
     read_key,
@@ -25,6 +25,7 @@ from redraft_core.http import (
     send,
 )
 from redraft_core.messages import Message, Tool
+from redraft_core.nesting import decode_json
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
 from redraft_core.replicas import Replica, Replicas
 from redraft_core.run import origin_conflicts
@@ -89,9 +90,8 @@ class ChatClient:
                     raise
                 return await persist()
         except Refusal as refusal:
-            if (
-                refusal.status in (401, 402) or refusal.is_about_credit
-            ):  # Every other case would fail the same way.
+            # Every other case would fail the same way.
+            if refusal.status in (401, 402) or refusal.is_about_credit:
                 raise UsageError(
                     f"{self._url}: {str(refusal).rstrip('.')}. "
                     "Check the key and its credit. The same command resumes."
@@ -184,6 +184,8 @@ class ChatClient:
                 allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
                 return wire.read(_decode(raw), tools, allowance)
         except Refusal as refusal:
+            if isinstance(refusal, TooLarge):
+                raise
             detail = quote(refusal.detail, self._key)  # A wire's words may also echo the key.
             if refusal.status in (400, 413, 422) and OVERFLOW.search(detail):
                 raise ContextOverflow(detail) from None
@@ -218,21 +220,18 @@ class ChatClient:
         return "Check the model's name and base_url, which usually ends in /v1."
 
     async def _served_models(self, url: str) -> dict[str, dict[str, Any]]:
-        try:
-            async with self._sessions[url].get(
-                f"{url}/models",
-                headers=self._headers,
-                timeout=aiohttp.ClientTimeout(total=CONNECT_SECONDS),
-                allow_redirects=False,
-            ) as response:
-                return {str(model["id"]): model for model in (await response.json())["data"]}
-        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError):
-            return {}
+        session = self._sessions[url]
+        with suppress(Refusal, ValueError, LookupError, TypeError):
+            raw = await send(
+                session, f"{url}/models", CONNECT_SECONDS, self._key, headers=self._headers
+            )
+            return {str(model["id"]): model for model in decode_json(raw)["data"]}
+        return {}
 
 
 def _decode(raw: bytes) -> Any:
     try:
-        return msgspec.json.decode(raw)
+        return decode_json(raw)
     except ValueError:  # A model can emit half a character, which no later request could carry.
         text = json.dumps(json.loads(raw.decode(errors="replace")), ensure_ascii=False)
-        return msgspec.json.decode(text.encode(errors="replace"))
+        return decode_json(text.encode(errors="replace"))

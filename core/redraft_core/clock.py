@@ -18,6 +18,7 @@ class Clock:
         self._lap_began = time.monotonic()
         self._deadline = math.inf
         self._stopped_at: float | None = None
+        self._may_have_noted = True
 
     def start(self, seconds_left: float) -> None:
         """Make this the clock of the current asyncio task, and of those that it starts."""
@@ -33,18 +34,23 @@ class Clock:
     def noted_in(self, path: Path) -> Iterator[None]:
         """Keep this lap's time on disk, so that a kill gives no hours for free."""
 
-        async def keep_notes() -> None:
-            while True:
-                await asyncio.sleep(NOTE_SECONDS)
-                spent = (self._stopped_at or time.monotonic()) - self._lap_began
+        def note() -> None:
+            nonlocal timer
+            timer = loop.call_later(NOTE_SECONDS, note)
+            self._may_have_noted = True
+            spent = (self._stopped_at or time.monotonic()) - self._lap_began
+            with suppress(OSError):  # The record's next line will tell of a full disk.
                 write_whole(path, f"{spent:.3f}".encode())
 
-        path.unlink(missing_ok=True)
-        notes = asyncio.create_task(keep_notes())
+        if self._may_have_noted:
+            path.unlink(missing_ok=True)
+            self._may_have_noted = False
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(NOTE_SECONDS, note)
         try:
             yield
         finally:
-            notes.cancel()
+            timer.cancel()
 
 
 _current: ContextVar[Clock | None] = ContextVar("clock", default=None)

@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from redraft_core.chat_forms import in_openai_form
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, read_text
 from redraft_core.messages import Message, from_openai
+from redraft_core.nesting import decode_json
 
 CARD = "dataset.json"
 SPLITS = ("train", "validation")
@@ -101,14 +101,14 @@ def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
             for number, line in enumerate(lines, 1):
                 place, line = f"{path}, line {number}", line.lstrip("\ufeff").strip()
                 if number == 1 and line.startswith("["):
-                    items = msgspec.json.decode(read_text(path))
+                    items = decode_json(read_text(path))
                     yield from ((f"{path}, item {n}", item) for n, item in enumerate(items, 1))
                     return
                 if line:
-                    yield place, msgspec.json.decode(line)
+                    yield place, decode_json(line)
         except UnicodeError:
             raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except (msgspec.DecodeError, RecursionError) as error:
+        except ValueError as error:
             raise UsageError(
                 f"{place}: {error}. Each line must be one JSON object, "
                 f"of at most {LONGEST_LINE_MIB} MiB."

@@ -29,7 +29,8 @@ def require_extra(extra: str, users: str, *packages: str) -> None:
     for package in packages:
         if find_spec(package) is None:
             raise UsageError(
-                f'{users} need {package}. In Redraft\'s checkout, run `pip install ".[{extra}]"`.'
+                f"{users} need {package}. Install Redraft with the extra `{extra}`: "
+                f'in its checkout, `pip install ".[{extra}]"`.'
             )
 
 

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ import filelock
 import msgspec
 
 from redraft_core.errors import UsageError
+from redraft_core.nesting import TOO_DEEP
 
 FORMAT = 1
 """The version that every stored format carries."""
@@ -57,17 +59,38 @@ def cache_folder() -> Path:
 def filling(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `folder` once it is filled."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+    prefix = f".partial-{checksum(folder.name)}-"
+    for work in folder.parent.glob(f"{prefix}*/work"):  # A kill leaves one behind, unlocked.
+        with suppress(OSError), filelock.FileLock(work.with_name("lock"), timeout=0):
+            shutil.rmtree(work.parent)
+    with (
+        tempfile.TemporaryDirectory(dir=folder.parent, prefix=prefix) as scratch,
+        filelock.FileLock(Path(scratch, "lock")),
+    ):
         (partial := Path(scratch, "work")).mkdir()
         yield partial
-        with suppress(OSError):  # Another command has built the same in the meantime.
+        try:
             partial.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # Or another command has built the same in the meantime.
+                raise
+
+
+def not_through_a_link(path: str | Path, flags: int) -> int:
+    """An opener. A folder from elsewhere may hold links to any file."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o666)
 
 
 def write_whole(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
+    try:
+        with open(partial, "wb", opener=not_through_a_link) as file:
+            file.write(data)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        error.filename = str(path)
+        raise
     partial.replace(path)
 
 
@@ -95,6 +118,8 @@ def read_json(path: Path, kind: type[T]) -> T:
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is damaged: {error}.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is damaged: {TOO_DEEP}.") from None
 
 
 def checksum(value: object) -> str:

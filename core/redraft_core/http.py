@@ -9,6 +9,7 @@ import urllib.request
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -22,6 +23,7 @@ from redraft_core.errors import UsageError
 
 CONNECT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 600
+LARGEST_REPLY_MIB = 64
 T = TypeVar("T")
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
 
@@ -48,6 +50,13 @@ class Refusal(Exception):
     @property
     def may_pass(self) -> bool:
         return self.is_outage or (self.status in (408, 409, 429) and not self.is_about_credit)
+
+
+class TooLarge(Refusal):
+    is_outage = False
+
+    def __init__(self) -> None:
+        super().__init__(200, f"the reply is larger than the limit of {LARGEST_REPLY_MIB} MiB")
 
 
 def proxy_for(url: str) -> str | None:
@@ -109,12 +118,11 @@ async def send(
 ) -> bytes:
     """The body of a 200, or a Refusal. It is a POST if there is something to send."""
     method = "POST" if options.keys() & {"data", "json"} else "GET"
-    timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
     try:
         async with session.request(
-            method, url, timeout=timeout, allow_redirects=False, **options
+            method, url, timeout=_timeout(seconds), allow_redirects=False, **options
         ) as response:
-            raw = await response.read()
+            raw = await _read(response)
     except TimeoutError as error:
         raise Refusal(None, quote(str(error), key) or f"no reply in {seconds:g} s") from None
     except aiohttp.ClientError as error:
@@ -126,6 +134,20 @@ async def send(
     )
 
 
+@lru_cache
+def _timeout(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    pieces, size = [], 0
+    async for piece in response.content.iter_any():
+        pieces.append(piece)
+        if (size := size + len(piece)) > LARGEST_REPLY_MIB * 2**20:
+            raise TooLarge
+    return b"".join(pieces)
+
+
 class Persistence:
     """Repeats requests to one service through an outage, which a case's clock does not count."""
 
@@ -135,14 +157,20 @@ class Persistence:
         self._quiet_until = 0.0
 
     async def send(self, request: Callable[[], Awaitable[T]]) -> T:
-        starts = []
+        began = latest = time.monotonic()
+        try:
+            return await request()  # Outside tenacity, which would cost every call a tenth more.
+        except Refusal as refusal:
+            first = [refusal]
         try:
             async for attempt in retrying(self._retries).copy(before_sleep=self._announce):
-                starts.append(time.monotonic())
                 with attempt:
+                    if first:
+                        raise first.pop()
+                    latest = time.monotonic()
                     result = await request()
         finally:
-            clock.excuse(starts[-1] - starts[0])
+            clock.excuse(latest - began)
         return result
 
     def _announce(self, state: tenacity.RetryCallState) -> None:

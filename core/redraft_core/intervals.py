@@ -1,17 +1,17 @@
 """95% intervals for a mean over tasks, and for a mean of paired differences.
 
-NumPy and SciPy are imported where they are used, as they would double the time of a short command.
+Without NumPy and SciPy, whose import would cost a short run more than all its calls.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    Array = np.ndarray[Any, Any]
+from functools import lru_cache
+from statistics import fmean
 
 Interval = tuple[float, float]
+_Clusters = list[tuple[float, float]]
+"""The size and the sum of each."""
 ENOUGH_SOURCES = 10
 """Fewer say too little of other sources, so an interval then holds for them alone."""
 _RARE_GAP = 25
@@ -21,15 +21,13 @@ _RARE_GAP = 25
 def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """Any task may score 0 or 100, even if none in the sample did."""
     least, most = min(0, *scores), max(100, *scores)
-    if len(scores) == 1:  # As below: between the two that are added, it narrows nothing.
-        return least, most
-    low, high = _padded(*_clusters(scores, sources), least, most)
+    low, high = _padded(_clusters(scores, sources), least, most)
     return max(least, low), min(most, high)
 
 
 def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """The widest gap that a cluster shows may also occur the other way round."""
-    return _of_gaps(*_clusters(gaps, sources), max(100, *map(abs, gaps)))
+    return _of_gaps(_clusters(gaps, sources), max(100, *map(abs, gaps)))
 
 
 def stratified(
@@ -40,56 +38,77 @@ def stratified(
     are_gaps: bool = False,
 ) -> tuple[float, Interval]:
     """A weighted mean of the strata's means, for scores from 0 to 100 or their differences."""
-    import numpy as np
-
-    names, own, counts = np.unique(strata, return_inverse=True, return_counts=True)
-    means, shares = np.bincount(own, values) / counts, np.array([weights[n] for n in names])
-    centre = float(np.average(means, weights=shares))
+    members = defaultdict(list)
+    for value, stratum in zip(values, strata, strict=True):
+        members[stratum].append(value)
+    means = {stratum: fmean(own) for stratum, own in members.items()}
+    centre = fmean(means.values(), [weights[stratum] for stratum in means])
     # The strata are fixed, so the spread between them is no chance. Small ones hide their own
     # spread too, and so keep it.
-    levelled = np.asarray(values) - np.where(counts >= ENOUGH_SOURCES, means - centre, 0)[own]
-    each = (shares / counts)[own]
-    levelled += centre - np.average(levelled, weights=each)
-    sizes, sums = _clusters(list(levelled), sources, each)
+    levelled = [
+        value - (means[stratum] - centre) * (len(members[stratum]) >= ENOUGH_SOURCES)
+        for value, stratum in zip(values, strata, strict=True)
+    ]
+    each = [weights[stratum] / len(members[stratum]) for stratum in strata]
+    shift = centre - fmean(levelled, each)
+    clusters = _clusters([value + shift for value in levelled], sources, each)
     if are_gaps:
-        return centre, _of_gaps(sizes, sums, 100)
-    low, high = _padded(sizes, sums, 0, 100)
+        return centre, _of_gaps(clusters, 100)
+    low, high = _padded(clusters, 0, 100)
     return centre, (max(0, low), min(100, high))
 
 
-def _of_gaps(sizes: "Array", sums: "Array", most: float) -> Interval:
-    seen = (abs(sums) / sizes.clip(min=sizes.mean())).max()
+@lru_cache
+def student_factor(freedom: float) -> float:
+    """The 97.5% quantile of Student's t, by Newton's method on the angle atan(t / √freedom)."""
+    scale = (
+        2 / math.sqrt(math.pi) * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
+    )
+    angle, step = 0.0, 1.0
+    while step > 1e-9 * angle:  # The chance of a smaller angle is concave, so no step overshoots.
+        sine, cosine = math.sin(angle), math.cos(angle)
+        series, term, k = 0.0, 1.0, 0
+        while term > 1e-17 * series:
+            series, term, k = series + term, term * sine**2 * (freedom + 1 + k) / (3 + k), k + 2
+        step = 0.95 / (scale * cosine ** (freedom - 1)) - sine * cosine * series
+        angle += step
+    return math.sqrt(freedom) * math.tan(angle)
+
+
+def _of_gaps(clusters: _Clusters, most: float) -> Interval:
+    usual = fmean([size for size, _ in clusters])
+    seen = max(abs(total) / max(size, usual) for size, total in clusters)
     widest = max(seen, _RARE_GAP) if seen else 100  # With no gap, it may be right against wrong.
-    low, high = _padded(sizes, sums, -widest, widest)
+    low, high = _padded(clusters, -widest, widest)
     return max(-most, low), min(most, high)
 
 
 def _clusters(
-    values: Sequence[float], sources: Sequence[str] | None, weights: "Array | None" = None
-) -> tuple["Array", "Array"]:
-    """Their sizes and their sums."""
-    import numpy as np
+    values: Sequence[float], sources: Sequence[str] | None, weights: Sequence[float] | None = None
+) -> _Clusters:
+    weighted = [(w, w * v) for w, v in zip(weights or [1] * len(values), values, strict=True)]
+    if not sources or len(set(sources)) < ENOUGH_SOURCES:
+        return weighted
+    by_source: dict[str, tuple[float, float]] = {}
+    for source, (weight, value) in zip(sources, weighted, strict=True):
+        size, total = by_source.get(source, (0, 0))
+        by_source[source] = size + weight, total + value
+    return list(by_source.values())
 
-    clusters = np.arange(len(values))
-    if sources and len(set(sources)) >= ENOUGH_SOURCES:
-        clusters = np.unique(sources, return_inverse=True)[1]
-    weights = np.ones(len(values)) if weights is None else weights
-    return np.bincount(clusters, weights), np.bincount(clusters, weights * values)
 
-
-def _padded(sizes: "Array", sums: "Array", low: float, high: float) -> Interval:
+def _padded(clusters: _Clusters, low: float, high: float) -> Interval:
     """Student's interval over clusters, after adding one at `low` and one at `high`.
 
     The additions keep the coverage where values pile up, as Agresti and Coull's do for
     proportions: 24 zeros do not give an interval of no width.
     """
-    import numpy as np
-    from scipy.special import stdtrit
-
-    usual = sizes.mean()
-    sizes, sums = np.append(sizes, [usual, usual]), np.append(sums, [usual * low, usual * high])
-    shares, centre = sizes / sizes.sum(), sums.sum() / sizes.sum()
+    usual = fmean([size for size, _ in clusters])
+    clusters = [*clusters, (usual, usual * low), (usual, usual * high)]
+    sizes, sums = zip(*clusters, strict=True)
+    whole = math.fsum(sizes)
+    centre = math.fsum(sums) / whole
     # Bell and McCaffrey's correction: a large cluster pulls the centre towards itself.
-    error = np.sqrt(((sums - sizes * centre) ** 2 / (1 - shares)).sum()) / sizes.sum()
-    half = stdtrit(max(1, 1 / (shares**2).sum() - 1), 0.975) * error
-    return float(centre - half), float(centre + half)
+    squares = math.fsum((total - n * centre) ** 2 / (1 - n / whole) for n, total in clusters)
+    freedom = max(1, (whole / math.hypot(*sizes)) ** 2 - 1)
+    half = student_factor(freedom) * math.sqrt(squares) / whole
+    return centre - half, centre + half

@@ -66,8 +66,9 @@ class Loop:
         self.record.clock.start(self.settings.seconds - self.state.seconds)
         if self.state.ending == ROUNDS_SPENT and self.state.budget < self.settings.budget:
             self._extend()
-        while self.state.ending is None:
-            await self._step()
+        with self.record.kept_open():
+            while self.state.ending is None:
+                await self._step()
 
     async def ask(self, role: str, request: Request) -> Reply:
         """Ask a role other than the agent, unless the record holds the answer."""
@@ -202,11 +203,10 @@ class Loop:
             raise BadCall(PROMPTS("unknown_skill"))
         if self.task.tools_can_repeat:
             return await self.episode.call(call.name, arguments)
-        note = self.record.folder / ".tool-seconds"
         if self.state.tool_started:
-            clock.charge_noted(note)
+            clock.charge_noted(self.record.tool_note)
             return PROMPTS("interrupted")
-        with self.record.clock.noted_in(note):
+        with self.record.clock.noted_in(self.record.tool_note):
             self.record.append(Started(call.id))
             return await self.episode.call(call.name, arguments)
 

@@ -55,7 +55,7 @@ def _call(call_id: str, match: re.Match[str], tools: Sequence[Tool]) -> ToolCall
             text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
             return ToolCall(call_id, str(written["name"]), text)
         return None
-    schemas = {tool.name: tool.parameters["properties"] for tool in tools}.get(name, {})
+    schemas = next((tool.arguments for tool in tools if tool.name == name), {})
     arguments: dict[str, Any] = {}
     for parameter in filter(None, map(_PARAMETER.match, body.split("<parameter=")[1:])):
         key, value = parameter.groups()

@@ -5,11 +5,13 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
-import msgspec
 from msgspec import Struct, structs
+
+from redraft_core.nesting import decode_json, shallow
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 CHARACTERS_PER_TOKEN = 3
@@ -22,6 +24,13 @@ class Tool(Struct, frozen=True):
     name: str
     description: str
     parameters: dict[str, Any]
+    """A JSON schema of an object."""
+
+    @property
+    def arguments(self) -> dict[str, dict[str, Any]]:
+        """Each one's schema, which JSON schema also allows to be `true`."""
+        listed = self.parameters.get("properties") or {}
+        return {name: each if isinstance(each, dict) else {} for name, each in listed.items()}
 
     def to_openai(self) -> dict[str, Any]:
         function = {field: getattr(self, field) for field in self.__struct_fields__}
@@ -53,8 +62,8 @@ class ToolCall(Struct, frozen=True):
 
     def parsed(self) -> dict[str, Any] | None:
         try:
-            arguments = msgspec.json.decode(self.arguments or "{}")
-        except (ValueError, RecursionError):
+            arguments = decode_json(self.arguments or "{}")
+        except ValueError:
             return None
         return arguments if isinstance(arguments, dict) else None
 
@@ -65,7 +74,7 @@ class ToolCall(Struct, frozen=True):
         return {"id": self.id, "type": "function", "function": function}
 
 
-class Message(Struct, frozen=True, omit_defaults=True):
+class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     role: str
     content: str = ""
     reasoning: str = ""
@@ -85,6 +94,16 @@ class Message(Struct, frozen=True, omit_defaults=True):
         if self.tool_call_id is not None:
             message["tool_call_id"] = self.tool_call_id
         return message
+
+    @cached_property
+    def as_it_came(self) -> dict[str, Any]:
+        """For a chat request. It is kept, since each later request repeats it."""
+        sent = self.to_openai()
+        if self.opaque:
+            sent |= self.opaque.get("message", {})
+            for index, fields in enumerate(self.opaque.get("calls", ())):
+                sent["tool_calls"][index] |= fields
+        return sent
 
     def guess_tokens(self) -> int:
         texts = self.content, self.reasoning, *(call.arguments for call in self.tool_calls)
@@ -144,7 +163,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
         if start.start() >= end:
             with suppress(ValueError, RecursionError):
                 found, end = decoder.raw_decode(text, start.start())
-                yield found
+                yield shallow(found)
 
 
 def shorten(text: str, length: int, head_share: float = 0.5) -> str:

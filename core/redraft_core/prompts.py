@@ -1,24 +1,26 @@
 """Prompts live in YAML files of named templates, beside the code that uses them."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 import jinja2
+import yaml
 
-from redraft_core.config import read_yaml
 from redraft_core.files import checksum
 
-_environment = jinja2.Environment(undefined=jinja2.StrictUndefined)
+_compile = cache(jinja2.Environment(undefined=jinja2.StrictUndefined).from_string)
+_FastLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Prompts:
     def __init__(self, path: Path) -> None:
-        texts = read_yaml(path)
-        self.checksum = checksum(texts)
-        self._templates = {name: _environment.from_string(text) for name, text in texts.items()}
+        self._texts = yaml.load(path.read_text(encoding="utf-8"), _FastLoader)
+        self.checksum = checksum(self._texts)
 
     def __call__(self, name: str, /, **values: object) -> str:
-        return self._templates[name].render(values).strip()
+        text: str = self._texts[name]
+        return (_compile(text).render(values) if "{" in text else text).strip()
 
 
 def fill(text: str, **values: str) -> str:

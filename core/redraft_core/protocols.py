@@ -180,7 +180,9 @@ class Episode(Protocol):
         """Discard whatever the agent has left in its workspace."""
         return
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]: ...
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]:
+        """Run one of the task's tools. Raises BadCall."""
+        raise BadCall(f"Not run. There is no tool {tool}.")
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
         """What a call of `submit` hands in. Raises BadCall."""

@@ -5,8 +5,10 @@ One step is one line, so a kill leaves a record that stops between two steps.
 
 import os
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from io import FileIO
 from pathlib import Path
 
 import msgspec
@@ -27,12 +29,13 @@ from redraft_core.events import (
     Scored,
     Started,
 )
+from redraft_core.files import not_through_a_link, write_whole
 from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.protocols import Action, Feedback, Reply
 from redraft_core.settings import AGENT, JUDGE, REVIEWER, USER
 
 EVENTS = "events.jsonl"
-_decoder = msgspec.json.Decoder(Event)
+_encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Event)
 
 
 def select(rounds: Sequence[Scored]) -> int | None:
@@ -227,7 +230,7 @@ def replay(folder: Path) -> tuple[Trajectory, int]:
                     break
                 try:
                     trajectory.apply(_decoder.decode(line))
-                except (ValueError, IndexError) as error:
+                except (ValueError, IndexError, RecursionError) as error:
                     raise UsageError(f"{path}, line {number}, is damaged: {error}.") from None
                 size += len(line)
     return trajectory, size
@@ -237,14 +240,41 @@ class Record:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.clock = Clock()
-        self.trajectory, size = replay(folder)
-        folder.mkdir(parents=True, exist_ok=True)
+        self.tool_note = folder / ".tool-seconds"
         self._path = folder / EVENTS
-        if self._path.exists():
-            os.truncate(self._path, size)
+        self.trajectory, self._size = replay(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._may_be_torn = True
+        self._file: FileIO | None = None
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with open(self._path, "ab", buffering=0, opener=not_through_a_link) as self._file:
+            yield
 
     def append(self, event: Event) -> None:
+        if self._file is None or self._file.closed:
+            with self.kept_open():
+                return self.append(event)
         event = msgspec.structs.replace(event, seconds=self.clock.lap())
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.encode(event) + b"\n")
+        line = _encoder.encode(event) + b"\n"
+        if b"No space left on device" in line or b"Disk quota exceeded" in line:
+            _require_room(self.folder)  # Or it would count against the agent.
+        try:
+            if self._may_be_torn:
+                self._file.truncate(self._size)
+            self._may_be_torn, written = True, 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+        self._may_be_torn, self._size = False, self._size + written
         self.trajectory.apply(event)
+        return None
+
+
+def _require_room(folder: Path) -> None:
+    """A line may still fit into the record's last block."""
+    write_whole(probe := folder / ".room", os.urandom(2**20))
+    probe.unlink()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.errors import UsageError
+from redraft_core.nesting import TOO_DEEP, TooDeep, shallow
 
 Rows = Iterator[tuple[str, Mapping[str, Any]]]
 """Each with its place in the file."""
@@ -93,10 +94,11 @@ def json_rows(path: Path, text: str) -> Rows:
         line += text.count("\n", position, start.start())
         try:
             value, position = decoder.raw_decode(text, start.start())
+            shallow(value)
         except json.JSONDecodeError as error:
             raise UsageError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-        except RecursionError:
-            raise UsageError(f"{path}, line {line}: nested too deeply.") from None
+        except (RecursionError, TooDeep):
+            raise UsageError(f"{path}, line {line}: {TOO_DEEP}.") from None
         for number, row in enumerate(value, 1) if isinstance(value, list) else [(0, value)]:
             place = f"item {number}" if number else f"line {line}"
             if not isinstance(row, dict):

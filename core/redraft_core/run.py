@@ -1,6 +1,7 @@
 """The run folder: `run.json`, and a record and a result for each case."""
 
 import importlib.metadata
+import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import product
@@ -36,6 +37,11 @@ class TaskEntry(Struct, frozen=True):
     is_scored: bool
     feedback_is_grade: bool = False
     calibration: Calibration | None = None
+
+    def __post_init__(self) -> None:
+        for name in (self.track, self.id):
+            if name in ("", ".", "..") or {"/", os.sep, "\0"} & set(name) or len(name) > 255:
+                raise UsageError(f"A task or track is named {name[:80]!r}, which no folder can be.")
 
     @classmethod
     def of(cls, track: str, task: Task, prompts: str) -> Self:
@@ -131,6 +137,12 @@ class Case(Struct, frozen=True):
     folder: Path
     grading: int
     budget: int
+
+    def refuse_links(self) -> None:
+        """A run from elsewhere must not have us write outside it."""
+        for place in (self.folder, *self.folder.parents[:3]):
+            if place.is_symlink():
+                raise UsageError(f"{place} is a link. Link the run's whole folder instead.")
 
     def latest_result(self) -> Result | None:
         path = self.folder / RESULT

@@ -1,6 +1,5 @@
 """What defines an endpoint and a run."""
 
-import json
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -22,11 +21,13 @@ from pydantic import (
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import LIBRARY, checksum
+from redraft_core.nesting import decode_json
 from redraft_core.stopping import StoppingRule
 from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 
 Backend = Literal["bubblewrap", "docker", "apptainer", "none"]
 Control = Literal["restart", "blind"]
+Count = Annotated[int, Field(gt=0, le=100_000)]
 
 IMAGE = "redraft-ml"
 DATA_ROOT = Path("data")
@@ -66,8 +67,8 @@ _OPERATIONAL = {
 
 def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
     """The settings that define an experiment. The others may change when it resumes."""
-    if "gpus" in settings:  # Which ones does not matter.
-        settings = {**settings, "gpus": bool(settings["gpus"])}
+    if "gpu_ids" in settings:  # Which ones does not matter.
+        settings = {**settings, "gpu_ids": bool(settings["gpu_ids"])}
     return {
         key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
         for key, value in settings.items()
@@ -117,7 +118,7 @@ class OtherPrices(Settings):
     gpu_hour_price: NonNegativeFloat | None = None
     """The price of one GPU for an hour, for a model that you serve yourself."""
     gpu_count: PositiveInt | None = None
-    """The GPUs that a run holds. Default: those of a server of Redraft's, and --gpus."""
+    """The GPUs that a run holds. Default: those of a server of Redraft's, and --gpu-ids."""
 
 
 class Endpoint(TokenPrices, Sampling):
@@ -165,12 +166,14 @@ class Endpoint(TokenPrices, Sampling):
     @classmethod
     def _request_fields(cls, fields: Any) -> dict[str, Any] | None:
         try:
-            fields = json.loads(fields) if isinstance(fields, str) else fields
+            fields = decode_json(fields) if isinstance(fields, str) else fields
         except ValueError as error:
             raise ValueError(f"is not valid JSON: {error}.") from None
         if fields is not None and not isinstance(fields, dict):
             raise ValueError('must be a JSON object, such as {"top_k": 20}.')
         for key in fields or ():
+            if str(key).lower().replace("-", "_") in ("api_key", "authorization"):
+                raise ValueError("is stored, so it may hold no key. Use api_key_env.")
             if key == "seed":
                 raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
             if key in ("model", "messages", "input", "tools", "stream", "background", "n"):
@@ -201,7 +204,7 @@ class RunSettings(
 ):
     """The agent's endpoint, and what it is asked to do."""
 
-    rounds: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = (4,)
+    rounds: Annotated[tuple[Count, ...], BeforeValidator(split_commas)] = (4,)
     """The round budget. 1,2,4,8 runs to 8 once and reports those budgets."""
     independent_budgets: bool = False
     """Run each budget on its own, so that the agent never expects more rounds than count."""
@@ -235,7 +238,7 @@ class RunSettings(
     """How many tasks of each track to skip."""
     shuffle: bool = False
     """Take the tasks in a shuffled order, which is the same every time."""
-    seeds: PositiveInt = 1
+    seeds: Count = 1
     """How many independent attempts each task gets."""
     concurrency: PositiveInt = 8
     """How many cases run at once."""

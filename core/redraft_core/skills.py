@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +24,7 @@ def read_skills(folder: Path | None) -> dict[str, Skill]:
     """Every SKILL.md under `folder`, by name."""
     if folder is None:
         return {}
-    paths = sorted(
-        Path(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-        if name.lower() == "skill.md"
-    )
+    paths = sorted(_skill_files(folder))
     if not paths:
         raise UsageError(f"--skills takes a library, or SKILL.md files, and {folder} has none.")
     skills: dict[str, Skill] = {}
@@ -38,6 +34,16 @@ def read_skills(folder: Path | None) -> dict[str, Skill]:
             raise UsageError(f"{path}: another skill is also named '{name}'.")
         skills[name] = skill
     return skills
+
+
+def _skill_files(folder: Path) -> Iterator[Path]:
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (place := Path(parent).resolve()) in seen:  # Links may lead in a circle.
+            folders.clear()
+            continue
+        seen.add(place)
+        yield from (Path(parent, name) for name in names if name.lower() == "skill.md")
 
 
 def _read_skill(path: Path) -> tuple[str, Skill]:

@@ -93,12 +93,16 @@ class _Metered:
     role: str
     model: Model
 
+    def __post_init__(self) -> None:
+        self._is_charged = self.purse.cap is not None or bool(prices_for(self.settings, self.role))
+
     async def answer(self, request: Request) -> Reply:
         if self.purse.is_empty:
             raise CapReached
         reply = await self.model.answer(request)
         self.purse.replies += 1
-        self.purse.charge(self.folder, self.settings, self.role, reply)
+        if self._is_charged:
+            self.purse.charge(self.folder, self.settings, self.role, reply)
         return reply
 
 

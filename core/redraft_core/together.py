@@ -1,9 +1,14 @@
 """Several pieces of work at once."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import gc
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+FILES_PER_CASE = 16
+OBJECTS_PER_COLLECTION = 20_000
 T = TypeVar("T")
 
 
@@ -21,3 +26,26 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
                 group.create_task(worker())
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
+
+
+@contextmanager
+def room_for(cases: int) -> Iterator[None]:
+    """Python's and Linux's defaults suit a few things at once, and not a thousand."""
+    _allow_open_files(512 + FILES_PER_CASE * cases)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], OBJECTS_PER_COLLECTION))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _allow_open_files(wanted: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if 0 < soft < wanted:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,15 +1,49 @@
-"""Train and measure agents that turn more rounds into better solutions."""
+"""Train and measure agents that turn more rounds into better solutions.
 
-from typing import TYPE_CHECKING, Any
+The names in `__all__` are the Python API. All others, here and in `redraft_*`, are internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = [
+    "Failure",
+    "Feedback",
+    "Task",
+    "Tool",
+    "UsageError",
+    "Verdict",
+    "evaluate",
+    "evaluate_async",
+    "orpo_loss",
+]
+
+# Each is loaded at its first use, so that no command waits for the others.
+_HOMES = {
+    "Failure": "redraft_core.errors",
+    "Feedback": "redraft_core.protocols",
+    "Task": "redraft_tasks.custom",
+    "Tool": "redraft_core.messages",
+    "UsageError": "redraft_core.errors",
+    "Verdict": "redraft_core.protocols",
+    "evaluate": "redraft.api",
+    "evaluate_async": "redraft.api",
+    "orpo_loss": "redraft_train.orpo.loss",
+}
 
 if TYPE_CHECKING:
-    from redraft_train.orpo.loss import orpo_loss as orpo_loss
-
-
-def __getattr__(name: str) -> Any:
-    """The base install has no torch, and no command should wait for it."""
-    if name != "orpo_loss":
-        raise AttributeError(f"module 'redraft' has no attribute {name!r}")
+    from redraft.api import evaluate, evaluate_async
+    from redraft_core.errors import Failure, UsageError
+    from redraft_core.messages import Tool
+    from redraft_core.protocols import Feedback, Verdict
+    from redraft_tasks.custom import Task
     from redraft_train.orpo.loss import orpo_loss
+else:
 
-    return orpo_loss
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'redraft' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

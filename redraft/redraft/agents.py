@@ -19,9 +19,7 @@ from redraft_core.run import Location
 from redraft_core.settings import AGENT, RULE_BASED, Control, RunSettings
 from redraft_core.spending import Purse
 from redraft_serving.settings import ServeSettings
-from redraft_synth import teacher
-from redraft_tasks.harness.batch import HarnessBatch
-from redraft_tasks.harness.task import HarnessTask
+from redraft_tasks.families import HARNESS
 from redraft_tasks.tools.conditions import by_condition
 from redraft_tasks.tracks import Track, find_track, open_track
 
@@ -88,6 +86,8 @@ def plan_batch(
     derived: bool = False,
 ) -> Batch:
     if settings.is_rule_based:
+        from redraft_synth import teacher
+
         every = (task for tasks in tracks.values() for task in tasks)
         if odd := [task.id for task in every if not teacher.can_teach(task, str(settings.model))]:
             others = "ML tasks on tables, the built-in problems and " * (
@@ -99,7 +99,7 @@ def plan_batch(
             )
         settings = settings.model_copy(update={"base_url": None})
         origin = Origin(stand_in=teacher.LABEL)
-    is_foreign = any(isinstance(task, HarnessTask) for own in tracks.values() for task in own)
+    is_foreign = any(task.family == HARNESS for own in tracks.values() for task in own)
     batch: Batch
     if settings.ray and isinstance(tracks, _OpenWorkload) and not is_foreign:
         require_extra("cluster", "Runs with --ray", "ray")
@@ -107,8 +107,12 @@ def plan_batch(
 
         batch = spread = RayBatch(tracks, settings, folder, origin, derived)
         spread.work = tracks.work
+    elif is_foreign:
+        from redraft_tasks.harness.batch import HarnessBatch
+
+        batch = HarnessBatch(tracks, settings, folder, origin, derived)
     else:
-        batch = (HarnessBatch if is_foreign else Batch)(tracks, settings, folder, origin, derived)
+        batch = Batch(tracks, settings, folder, origin, derived)
     batch.location = location
     return batch
 
@@ -122,7 +126,9 @@ async def connect(
     async with AsyncExitStack() as stack:
         for role, endpoint in settings.endpoints.items():
             if endpoint.is_rule_based:
-                models[role] = teacher.RuleBasedTeacher(str(endpoint.model))
+                from redraft_synth.teacher import RuleBasedTeacher
+
+                models[role] = RuleBasedTeacher(str(endpoint.model))
                 continue
             models[role] = client = await stack.enter_async_context(ChatClient(endpoint))
             await client.check(tools if role == AGENT else ())
@@ -169,7 +175,7 @@ async def run_twice(batches: Sequence[Batch], most_lost: float, purse: Purse | N
     lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
     said = f"{lost} of {total} rollouts failed twice"
     if lost > 1 and lost / total > most_lost:
-        fix = "The same command retries them. To go on without them, raise max_lost_rollouts."
+        fix = "The same command retries them. To go on without them, raise max_lost_share."
         raise Failure("cases", f"{said}. {fix}")
     if lost:
         say(f"Warning: {said}, and are left out.")

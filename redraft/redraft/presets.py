@@ -81,20 +81,25 @@ def load_dotenv() -> set[str]:
 
 
 def _from_environment(kind: type[Settings]) -> dict[str, Any]:
-    from redraft.arex import ROLE_NAMES
-    from redraft.recipe import SETTINGS_NAMES
-
     load_dotenv()
     layers = []
     for variable, value in os.environ.items():
         if variable.startswith(PREFIX) and value:
             path = variable.removeprefix(PREFIX).lower().split("__")
-            if path[0] not in SETTINGS_NAMES | ROLE_NAMES:
-                known = (PREFIX + name.upper() for name in SETTINGS_NAMES)
-                raise UsageError(f"The variable {variable} is unknown. {suggest(variable, known)}")
             if path[0] in kind.model_fields:
                 layers.append(_nested(path, value))
+            else:
+                _require_known(variable, path[0])
     return reduce(merge, layers, {})
+
+
+def _require_known(variable: str, key: str) -> None:
+    from redraft.arex import ROLE_NAMES
+    from redraft.recipe import SETTINGS_NAMES
+
+    if key not in SETTINGS_NAMES | ROLE_NAMES:
+        known = (PREFIX + name.upper() for name in SETTINGS_NAMES)
+        raise UsageError(f"The variable {variable} is unknown. {suggest(variable, known)}")
 
 
 def resolve(

@@ -14,6 +14,7 @@ from pydantic import (
 
 from redraft import arex
 from redraft.cluster.slurm_settings import SlurmSettings
+from redraft.own_server import SERVED, RecipeServe
 from redraft.presets import merge
 from redraft.stages import STAGES, Stage
 from redraft.teachers import Teachers, for_rollouts, overrides
@@ -21,7 +22,7 @@ from redraft.track_defaults import with_tool_defaults, without_judge
 from redraft_core.config import Settings, explain, split_commas
 from redraft_core.errors import suggest
 from redraft_core.settings import Backend, Control, Endpoint, RunSettings
-from redraft_serving.settings import Port, ServeSettings
+from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.settings import TaskSettings
@@ -30,8 +31,6 @@ from redraft_tasks.tracks import TRACKS, task_folders
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
-SERVED = Endpoint().model_dump(include={"model", "base_url", "api", "api_key_env"})
-"""What is not the user's to set where Redraft starts the server."""
 LostShare = Annotated[float, Field(ge=0, le=1)]
 MOST_LOST = 0.05
 _SHARED_WITH_ORPO = {
@@ -61,11 +60,6 @@ class RecipeEval(RunSettings):
         return RunSettings.parse(given | {"backend": backend})
 
 
-class RecipeServe(ServeSettings):
-    port: Port = 0
-    """0 takes a free one."""
-
-
 class TrackSection(RecipeEval):
     serve: RecipeServe
 
@@ -81,7 +75,7 @@ class RecipeOrpo(OrpoSettings):
 
 
 class PilotSettings(Settings):
-    tasks: Annotated[int, Field(ge=2)] = 8
+    train_tasks: Annotated[int, Field(ge=2)] = 8
     """How many training tasks of each kind and folder a pilot takes."""
     eval_tasks: Annotated[int, Field(ge=2)] = 4
     """How many tasks of each track it takes."""
@@ -93,7 +87,7 @@ class Recipe(Settings):
     eval_tasks: TaskSource | None = None
     rollouts: RunSettings = RunSettings()
     teachers: Teachers = Field(default_factory=dict)
-    max_lost_rollouts: LostShare = MOST_LOST
+    max_lost_share: LostShare = MOST_LOST
     """The share that may fail twice and be left out of the dataset. One always may."""
     mining: SkillSettings | None = None
     """Mine skills from the rollouts, for which the teachers are the pool."""

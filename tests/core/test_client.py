@@ -192,6 +192,6 @@ async def test_an_outage_is_taken_off_the_cases_clock(endpoint, monkeypatch):
     monkeypatch.setattr(clock, "excuse", excused.append)
     endpoint.play(completion(), (503, "down", {"Retry-After": "0.2"}), completion())
     await ask(endpoint.url)
+    assert not excused
     await ask(endpoint.url)
-    assert excused[0] == 0
-    assert excused[1] >= 0.2
+    assert excused[0] >= 0.2

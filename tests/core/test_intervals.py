@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import stdtrit
 
-from redraft_core.intervals import difference_interval, mean_interval, stratified
+from redraft_core.intervals import difference_interval, mean_interval, stratified, student_factor
 
 TRIALS = 1500
 SIZES = [22, 103, 1266]
@@ -128,3 +131,8 @@ def test_a_weighted_mean_of_strata_is_covered_and_not_widened_by_their_spread():
     assert np.mean([low <= truth <= high for _, (low, high) in found]) > 0.93
     spread = np.std([centre for centre, _ in found])
     assert np.mean([high - low for _, (low, high) in found]) < 1.2 * 2 * 1.96 * spread
+
+
+@given(st.floats(1, 30) | st.floats(1, 1e6))
+def test_students_factor_equals_scipys(freedom):
+    assert student_factor(freedom) == pytest.approx(stdtrit(freedom, 0.975), rel=1e-8)

@@ -1,31 +1,25 @@
 """`eval` and `synth rollouts`: one loop, one record and one set of flags."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from redraft import arex
-from redraft.agents import plan_batch, raise_for_failures, run_batches, track_workloads
-from redraft.commands.report import show_report
+from redraft.agents import raise_for_failures, track_workloads
 from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
+from redraft.own_server import SERVED, RecipeServe
+from redraft.plans import Plan, plan_tracks, run_plans
 from redraft.presets import merge, resolve
-from redraft.recipe import SERVED, RecipeServe
+from redraft.reporting import show_report
 from redraft.teachers import for_rollouts, overrides, read_teachers
-from redraft.track_defaults import track_settings
-from redraft_core.config import Settings, read_yaml
+from redraft_core.config import Settings
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.run import MANIFEST, read_manifest
 from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
-from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.harness.settings import refuse_unfit, refuse_unused_roles
-from redraft_tasks.tools.conditions import without_tool_settings
-from redraft_tasks.tracks import TRACKS, Track, by_kind, kind_of_track
+from redraft_tasks.tracks import kind_of_track
 
 Tracks = Annotated[
     str,
@@ -41,8 +35,6 @@ Config = Annotated[
 
 
 Roles = Annotated[arex.RoleFlags | None, AsFlags]
-Plan = dict[str, RunSettings]
-"""By track."""
 
 
 class _Serving(Settings):
@@ -74,14 +66,14 @@ def evaluate(
     if not checkpoint:
         if serve:
             raise UsageError("The --serve flags go with --checkpoint.")
-        _run({"": _plan(tracks, given, config)}, save_path, dry_run, json)
+        _run({"": plan_tracks(tracks, given, config)}, save_path, dry_run, json)
         return
     for key in sorted(given.keys() & SERVED.keys()):
         raise UsageError(
             f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
             "starts its own. Give one of them."
         )
-    plan = _plan(tracks, given | SERVED, config)
+    plan = plan_tracks(tracks, given | SERVED, config)
     serving = resolve(_Serving, {"serve": serve.model_dump(exclude_unset=True) if serve else {}})
     if dry_run:
         shown = serving.model_dump(mode="json") | {"tracks": _shown(plan.items())}
@@ -110,39 +102,15 @@ def rollouts(
     for teacher, endpoint in (read_teachers(teachers) if teachers else {"": Endpoint()}).items():
         plans[teacher] = {
             name: for_rollouts(settings, kind_of_track(name) == "research")
-            for name, settings in _plan(tracks, given | overrides(endpoint), config, False).items()
+            for name, settings in plan_tracks(
+                tracks, given | overrides(endpoint), config, False
+            ).items()
         }
     _run(plans, save_path, dry_run, json)
 
 
 def _given(flags: Flags, roles: Roles) -> dict[str, Any]:
     return merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
-
-
-def _plan(
-    names: Sequence[str], given: Mapping[str, Any], config: Path | None, is_evaluation: bool = True
-) -> Plan:
-    if not names:
-        raise UsageError(f"Name a track ({', '.join(TRACKS)}) or a folder of tasks.")
-    file, origin = read_yaml(config) if config else {}, config or "Settings"
-    # Beside other tracks, such settings are for those alone.
-    if is_evaluation and HARNESSES.keys() >= set(names):
-        refuse_unfit(names[0], merge(file, given), origin)
-        refuse_unused_roles(names, given.get("roles", ()))
-    plan = {
-        name: track_settings(name, given, file, origin, is_evaluation)
-        for typed in names
-        for name in map(str, by_kind(arex.track_name(typed)))
-    }
-    kinds = {name: kind_of_track(name) for name in plan}
-    if "tools" in kinds.values():  # Beside other kinds, noise is for the tool tasks alone.
-        plan |= {n: without_tool_settings(plan[n]) for n, k in kinds.items() if k != "tools"}
-    if (
-        any(each.data_path for each in plan.values())
-        and len(plan.keys() & TRACKS.keys() - HARNESSES.keys()) != 1
-    ):
-        raise UsageError(f"--data-path is for exactly one of the tracks {', '.join(TRACKS)}.")
-    return plan
 
 
 def _run(plans: Mapping[str, Plan], save_path: Path | None, dry_run: bool, json: bool) -> None:
@@ -152,7 +120,7 @@ def _run(plans: Mapping[str, Plan], save_path: Path | None, dry_run: bool, json:
         print_json(_shown(runs) if len(runs) > 1 else _shown(runs)[0])
         return
     with output_folder(save_path, _command(runs)) as folder:
-        asyncio.run(_run_cases(plans, folder))
+        asyncio.run(run_plans(plans, folder))
         _report(folder, json)
 
 
@@ -169,32 +137,3 @@ def _command(runs: Iterable[tuple[str, RunSettings]]) -> object:
 def _report(folder: Path, json: bool) -> None:
     say(f"The run is in {folder}.")
     raise_for_failures(show_report([folder], folder, json))
-
-
-async def _run_cases(plans: Mapping[str, Plan], folder: Path) -> None:
-    """Each teacher and track makes a run of its own. All are checked before any runs."""
-    async with AsyncExitStack() as stack:
-        batches = []
-        for teacher, plan in plans.items():
-            home = folder / teacher
-            for work in track_workloads(plan):
-                track, place = _place(work.tracks[0], home, len(plan) > 1)
-                if taken := [p for p in {folder, home} - {place} if (p / MANIFEST).exists()]:
-                    raise UsageError(
-                        f"{taken[0]} holds the run of one teacher on one track. To extend it, name "
-                        "only those, with FOLDER:KIND for a folder that has gained a kind of task. "
-                        "Give the others another --save-path."
-                    )
-                tasks = await replace(work, tracks=[track]).open(stack)
-                batches.append(plan_batch(tasks, work.settings, place, location=work.location))
-        await run_batches(batches)
-
-
-def _place(track: Track, home: Path, is_one_of_several: bool) -> tuple[Track, Path]:
-    if is_one_of_several or (home / track.name / MANIFEST).exists():
-        return track, home / track.name
-    if (home / MANIFEST).exists():
-        earlier = read_manifest(home).tasks[0].track
-        if track.name == f"{earlier}-{track.kind}":  # Its folder has since gained another kind.
-            return replace(track, name=earlier), home
-    return track, home

@@ -1,0 +1,44 @@
+"""The floor: aiohttp and orjson, with each message appended to its case's file."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+import aiohttp
+import orjson
+
+url, cases, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
+SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
+LOOK = {"name": "look", "description": "Look at something.", "parameters": SCHEMA}
+TOOLS = [{"type": "function", "function": LOOK}]
+
+
+async def play(session, slots, number):
+    async with slots:
+        with (folder / f"{number}.jsonl").open("ab", buffering=0) as file:
+            messages = []
+
+            def add(message):
+                messages.append(message)
+                file.write(orjson.dumps(message) + b"\n")
+
+            add({"role": "user", "content": f"Look around, case {number}."})
+            while True:
+                data = orjson.dumps({"model": "mock", "messages": messages, "tools": TOOLS})
+                async with session.post(f"{url}/chat/completions", data=data) as response:
+                    add(orjson.loads(await response.read())["choices"][0]["message"])
+                if not (calls := messages[-1].get("tool_calls")):
+                    return
+                text = os.urandom(512).hex()
+                add({"role": "tool", "tool_call_id": calls[0]["id"], "content": text})
+
+
+async def main():
+    folder.mkdir()
+    slots = asyncio.Semaphore(64)
+    async with aiohttp.ClientSession(headers={"Content-Type": "application/json"}) as session:
+        await asyncio.gather(*(play(session, slots, number) for number in range(cases)))
+
+
+asyncio.run(main())

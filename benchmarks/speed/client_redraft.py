@@ -1,0 +1,28 @@
+"""Redraft through its Python API, up to the score with its interval."""
+
+import os
+import sys
+
+import redraft
+
+url, cases, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
+
+
+class Looking(redraft.Task):
+    tools = (redraft.Tool("look", "Look at something.", SCHEMA),)
+
+    async def call(self, tool, arguments, workspace):
+        return os.urandom(512).hex()
+
+    async def feedback(self, candidate, workspace):
+        return redraft.Feedback("Seen.", rank=0)
+
+    async def grade(self, candidate):
+        return redraft.Verdict("ok", 0)
+
+
+tasks = [Looking(str(number), f"Look around, case {number}.") for number in range(cases)]
+redraft.evaluate(
+    tasks, folder, model="mock", base_url=url, rounds=1, calls_per_round=10**6, concurrency=64
+)

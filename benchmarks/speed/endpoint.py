@@ -1,0 +1,58 @@
+"""A mock endpoint on loopback, for measuring clients. It is no model."""
+
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager
+
+import msgspec
+from aiohttp import web
+
+
+def calling(name, number, **arguments):
+    call = {"name": name, "arguments": json.dumps(arguments)}
+    return {"tool_calls": [{"id": f"call_{number}", "type": "function", "function": call}]}
+
+
+class Endpoint:
+    """`script(body, turn)` gives the reply to a request that offers tools."""
+
+    def __init__(self, script, seconds=0.0, slots=None, keeps_bodies=False):
+        self.script, self.seconds = script, seconds
+        self.slots = asyncio.Semaphore(slots or 10**6)
+        self.bodies = [] if keeps_bodies else None
+        self.busy = []
+        """When each reply took a slot, and when it gave it back."""
+
+    async def reply(self, request):
+        raw = await request.read()
+        body = msgspec.json.decode(raw)
+        is_check = body["messages"][-1].get("content") == "Reply with the word OK."
+        turn = sum(message["role"] == "assistant" for message in body["messages"])
+        message = {"content": "OK"} if is_check or "tools" not in body else self.script(body, turn)
+        if not is_check:
+            async with self.slots:
+                began = time.monotonic()
+                await asyncio.sleep(self.seconds)
+                self.busy.append((began, time.monotonic()))
+            if self.bodies is not None:
+                self.bodies.append(raw)
+        reason = "tool_calls" if "tool_calls" in message else "stop"
+        message = {"role": "assistant", "content": None, **message}
+        usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 20}
+        usage["total_tokens"] = sum(usage.values())
+        choice = {"index": 0, "message": message, "finish_reason": reason}
+        about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body["model"]}
+        return web.json_response({**about, "choices": [choice], "usage": usage})
+
+    @asynccontextmanager
+    async def serving(self):
+        application = web.Application(client_max_size=2**28)
+        application.router.add_post("/v1/chat/completions", self.reply)
+        runner = web.AppRunner(application, access_log=None)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+        try:
+            yield f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        finally:
+            await runner.cleanup()

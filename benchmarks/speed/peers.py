@@ -1,0 +1,61 @@
+"""Measures what a model call costs Redraft, Inspect AI and a bare loop. See docs/speed.md.
+
+python -m venv /tmp/peers && /tmp/peers/bin/pip install inspect-ai==0.3.298 openai orjson
+.venv/bin/python benchmarks/speed/peers.py /tmp/peers/bin/python [CLIENT...]
+"""
+
+import asyncio
+import sys
+import tempfile
+from itertools import pairwise
+from os.path import commonprefix
+from pathlib import Path
+from statistics import median
+
+from endpoint import Endpoint, calling
+from processes import run
+
+PYTHONS = {"bare": sys.argv[1], "redraft": sys.executable, "inspect": sys.argv[1]}
+REPEATS = {"bare": 9, "redraft": 9, "inspect": 1}
+SHAPES = (1, 1), (200, 10), (1, 300)
+
+
+async def play(client, cases, calls, keeps_bodies=False):
+    def script(body, turn):
+        if turn < calls - 1:
+            return calling("look", turn, at=f"place {turn}")
+        if any(tool["function"]["name"] == "submit" for tool in body["tools"]):
+            return calling("submit", turn, candidate="Done.")
+        return {"content": "Done."}
+
+    endpoint = Endpoint(script, keeps_bodies=keeps_bodies)
+    program = Path(__file__).with_name(f"client_{client}.py")
+    with tempfile.TemporaryDirectory() as scratch:
+        async with endpoint.serving() as url:
+            used = await run(PYTHONS[client], program, url, cases, Path(scratch, "run"))
+    assert len(endpoint.busy) == cases * calls
+    return used, endpoint.bodies
+
+
+async def main(clients):
+    runs = {(client, shape): [] for client in clients for shape in SHAPES}
+    for repeat in range(max(REPEATS.values())):  # In turns, so that drift meets all alike.
+        for client, shape in runs:
+            if repeat < REPEATS[client]:
+                runs[client, shape].append((await play(client, *shape))[0])
+    for client in clients:
+        cpu = {shape: median(used.cpu_seconds for used in runs[client, shape]) for shape in SHAPES}
+        seconds = median(used.seconds for used in runs[client, SHAPES[0]])
+        print(f"{client}: start-up and one call {seconds:.2f} s ({cpu[1, 1]:.2f} s of CPU)")
+        for cases, calls in SHAPES[1:]:
+            each = (cpu[cases, calls] - cpu[1, 1]) / (cases * calls - 1)
+            print(f"  {cases} x {calls}: {1000 * each:.2f} ms of CPU a call")
+
+    _, bodies = await play("redraft", 1, 100, keeps_bodies=True)
+    repeated = sum(len(commonprefix(pair)) for pair in pairwise(bodies))  # noqa: RUF071
+    print(f"100 calls: {repeated / sum(map(len, bodies)):.1%} of the bytes repeat a prefix")
+    few, many = [(await play("redraft", cases, 10))[0].seconds for cases in (1000, 10_000)]
+    print(f"1,000 cases {few:.1f} s, 10,000 cases {many:.1f} s: {many / few:.1f} times")
+
+
+asyncio.run(main(sys.argv[2:] or list(PYTHONS)))

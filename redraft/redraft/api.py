@@ -1,0 +1,106 @@
+"""`redraft eval` for Python programs."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from redraft.agents import plan_batch, raise_for_failures, run_batches
+from redraft.plans import plan_tracks, run_plans
+from redraft.presets import resolve
+from redraft.track_defaults import without_judge
+from redraft_core.errors import UsageError
+from redraft_core.run import find_runs
+from redraft_core.settings import RunSettings
+from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
+from redraft_eval.arms import read_arms
+from redraft_eval.summary import report_of
+from redraft_tasks.custom import Task, for_the_loop
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+_FOR_BUILT_IN_TRACKS = {
+    *(CodingSettings.model_fields.keys() - {"baseline_first"}),
+    *ResearchSettings.model_fields,
+    *ToolSettings.model_fields,
+    *("backend", "image", "ray", "data_path"),
+}
+
+
+def evaluate(
+    tasks: Sequence[Task] | PathLike, /, save_path: PathLike, **settings: Any
+) -> dict[str, Any]:
+    """Start, resume or extend a run, and return what `redraft report --json` prints of it.
+
+    `tasks` are your own, a track's name or a folder. `settings` are the flags of `redraft eval`.
+    Raises UsageError for bad input, and Failure if some case failed.
+    """
+    return _wait_for(evaluate_async(tasks, save_path, **settings))
+
+
+async def evaluate_async(
+    tasks: Sequence[Task] | PathLike, /, save_path: PathLike, **settings: Any
+) -> dict[str, Any]:
+    """`evaluate`, on the running event loop."""
+    folder = Path(save_path)
+    if isinstance(tasks, str | os.PathLike):
+        await run_plans({"": plan_tracks([os.fspath(tasks)], settings, None)}, folder)
+    else:
+        await _run_own(list(tasks), settings, folder)
+    arms = read_arms(find_runs([folder]))
+    raise_for_failures(
+        sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)
+    )
+    report: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report_of(arms)))
+    return report
+
+
+async def _run_own(tasks: Sequence[Task], given: Mapping[str, Any], folder: Path) -> None:
+    if not tasks:
+        raise UsageError("There are no tasks to evaluate.")
+    if unfit := sorted(given.keys() & _FOR_BUILT_IN_TRACKS):
+        raise UsageError(f"The setting {unfit[0]} is for built-in tracks, not for your own tasks.")
+    settings = without_judge(resolve(RunSettings, given))
+    by_id, tracks = for_the_loop(tasks), dict[str, list[str]]()
+    for task in tasks:
+        tracks.setdefault(type(task).__name__, []).append(task.id)
+    chosen = {
+        track: [by_id[each] for each in settings.choose(track, ids)]
+        for track, ids in tracks.items()
+    }
+    await run_batches([plan_batch(chosen, settings, folder)])
+
+
+def _wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Where a loop is running, as in a notebook, the work gets its own in another thread."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _in_a_thread(work)
+    return asyncio.run(work)
+
+
+def _in_a_thread(work: Coroutine[Any, Any, T]) -> T:
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    async def finished() -> T:
+        return await task
+
+    def run() -> T:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            return runner.run(finished())
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(run).result()
+        finally:  # An interrupt must stop the cases too.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(task.cancel)
