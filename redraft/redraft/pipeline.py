@@ -96,8 +96,8 @@ class Pipeline:
         for earlier in self.recipe.stages(stage)[1:-1]:
             if not self.milestones.is_done(earlier):
                 raise UsageError(
-                    f"{stage} needs the {earlier}, which has not finished in {self.folder} under "
-                    f"these settings. Run --stage {earlier} first, or use --until {stage}."
+                    f"{stage} needs the stage {earlier}, which has not finished in {self.folder} "
+                    f"under these settings. Run --stage {earlier} first, or use --until {stage}."
                 )
 
     @contextmanager
@@ -117,9 +117,9 @@ class Pipeline:
             "mining": self.mining,
             "resft": self.resft,
             "dataset": self.dataset,
-            "training": self.training,
+            "train": self.training,
             "orpo": self.orpo,
-            "evaluation": self.evaluation,
+            "eval": self.evaluation,
         }
         if self.ranks.node_rank:  # Another node of a training, which the first one leads.
             work[stages[0]]()

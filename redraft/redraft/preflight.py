@@ -63,10 +63,10 @@ def check_recipe(
 ) -> None:
     """What `stages` need. If the checks are all that runs, none is left to a later stage."""
     must_teach = "rollouts" in stages and not read_card(folder / "dataset")
-    must_train = "training" in stages and not read_info(folder / "checkpoint")
+    must_train = "train" in stages and not read_info(folder / "checkpoint")
     # A training that resumes must not wait for the judge, and the evaluation checks again.
     is_ahead = must_train and not saved_steps(folder / "checkpoint")
-    must_serve = "evaluation" in stages and (is_ahead or is_alone)
+    must_serve = "eval" in stages and (is_ahead or is_alone)
     teachers = recipe.rollout_settings()
     if "rollouts" in stages:
         _check_teachers_are_named(teachers.values())
@@ -108,17 +108,17 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
         runs += recipe.rollout_settings().values()
         _check_teachers_are_named(runs)
         _check_dataset_inputs(recipe)
-    workloads = benchmark_workloads(recipe) if "evaluation" in stages else []
+    workloads = benchmark_workloads(recipe) if "eval" in stages else []
     _check_held_out(recipe, workloads)
     runs += [work.settings for work in workloads]
-    runs += [recipe.held_out_settings()] if recipe.eval_tasks and "evaluation" in stages else []
+    runs += [recipe.held_out_settings()] if recipe.eval_tasks and "eval" in stages else []
     for settings in runs:
         if folder := supplies_folder(settings):
             supplies_checksum(folder)
         for endpoint in settings.endpoints.values():
             if endpoint.api_key_env and endpoint.api_key_env not in os.environ:
                 say(f"Warning: {endpoint.api_key_env} is not set here, and the jobs need it.")
-    base = recipe.train.base_model if recipe.train and "training" in stages else RANDOM_MODEL
+    base = recipe.train.base_model if recipe.train and "train" in stages else RANDOM_MODEL
     if not (base == RANDOM_MODEL or Path(base).expanduser().is_dir() or staged_model(base)):
         say(
             f"Warning: a node without a network cannot get {base}. See `redraft download --recipe`."

@@ -78,7 +78,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
         taught.append(samples)
         for track, sample in zip(work.tracks, samples, strict=True):
             lines.append(_line("rollouts", manifest, track, settings, sample))
-    if "training" in stages and not is_in_jobs:  # The full run holds this machine throughout.
+    if "train" in stages and not is_in_jobs:  # The full run holds this machine throughout.
         for line in lines:
             line.gpu_hours = line.hours and line.hours.times(visible_gpus())
         notes.append(
@@ -87,15 +87,15 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
         )
     else:
         notes.append("GPUs that would only wait for the rollouts are not in their GPU hours.")
-    if "training" in stages:
-        nodes = recipe.slurm.of("training").nodes if is_in_jobs else 1
+    if "train" in stages:
+        nodes = recipe.slurm.of("train").nodes if is_in_jobs else 1
         lines.append(_training(pilot, work, taught, nodes, notes))
-    if "evaluation" in stages:
+    if "eval" in stages:
         lines += _evaluation(pilot)
         notes.append(
             "The pilot's tuned model has hardly been trained. The real one may run longer."
         )
-    if later := [s for s in ("training", "evaluation") if recipe.train and s not in stages]:
+    if later := [s for s in ("train", "eval") if recipe.train and s not in stages]:
         notes.append(f"Not projected, as the pilot stopped earlier: {' and '.join(later)}.")
     for line in lines:
         _price_gpus(line, recipe.eval.gpu_hour_price)
@@ -153,7 +153,7 @@ def _line(stage: Stage, run: Manifest, track: Track, settings: RunSettings, samp
     if paid or not line.unpriced:
         line.cost = total(lambda role, usage: prices[role].of(usage), paid)
     line.hours = _hours(track, settings, run.machine["cores"], sample)
-    line.gpu_hours = line.hours.times(len(settings.gpus))
+    line.gpu_hours = line.hours.times(len(settings.gpu_ids))
     return line
 
 
@@ -162,7 +162,7 @@ def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> E
     at_once = min(settings.concurrency, sample.planned)
     limits = [sample.total(lambda _, case: case.seconds).times(1 / at_once)]
     if track.kind != "research":
-        benches = min(max(1, cores // settings.cpus), len(settings.gpus) or cores)
+        benches = min(max(1, cores // settings.cpus), len(settings.gpu_ids) or cores)
         commands = sample.total(lambda _, case: max(0, case.seconds - case.model_seconds))
         limits.append(commands.times(1 / benches))
     longest = max(case.seconds for case in sample.spent)
@@ -180,7 +180,7 @@ def _evaluation(pilot: Pipeline) -> Iterator[Line]:
             track, given = tracks[name]
             settings = as_served(given, manifest.settings["model"], {})
             sample = read_sample(run, manifest, track, settings)
-            line = _line("evaluation", manifest, track, settings, sample)
+            line = _line("eval", manifest, track, settings, sample)
             # The machine is held whole, whichever GPUs the server and the commands take.
             line.gpu_hours = line.hours and line.hours.times(visible_gpus())
             yield line
@@ -212,7 +212,7 @@ def _training(
     if not plan.fits:
         notes.append(f"The full training would be short of {' and '.join(plan.short_of)}.")
     spread = growth.times(1 / growth.value)
-    line = Line(stage="training", model=train.base_model, sampled=len(lengths), planned=len(full))
+    line = Line(stage="train", model=train.base_model, sampled=len(lengths), planned=len(full))
     line.input_tokens = growth.times(sum(lengths) * train.epochs)
     line.output_tokens = line.cost = Estimate(0, 0, 0)
     line.hours = spread.times(plan.hours) if plan.hours else None

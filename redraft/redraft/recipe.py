@@ -195,7 +195,7 @@ class Recipe(Settings):
         return OrpoSettings.parse(merge(self.orpo.model_dump(exclude_unset=True), own), "orpo")
 
     def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:
-        last = STAGES.index("evaluation" if self.train else "dataset")
+        last = STAGES.index("eval" if self.train else "dataset")
         reached = STAGES[: min(last, STAGES.index(until) if until else last) + 1]
         return tuple(s for s in reached if s not in ("mining", "resft", "orpo") or getattr(self, s))
 

@@ -10,17 +10,17 @@ from redraft_core.files import LIBRARY, checksum, write_whole
 from redraft_core.settings import defining
 
 Stage = Literal[
-    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "training", "orpo", "evaluation"
+    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "train", "orpo", "eval"
 ]
 STAGES: tuple[Stage, ...] = get_args(Stage)
-TRAINING_STAGES = "training", "orpo"
+TRAINING_STAGES = "train", "orpo"
 _PARTS: dict[Stage, tuple[str, set[str]]] = {
     "tasks": ("tasks", {"train_tasks", "eval_tasks"}),
     "rollouts": ("rollouts", {"rollouts", "teachers", "backend"}),
     "mining": (f"skills/{LIBRARY}", {"mining"}),
     "resft": ("resft", {"resft"}),
     "dataset": (f"dataset/{CARD}", {"dataset"}),
-    "training": (f"checkpoint/{INFO}", {"train"}),
+    "train": (f"checkpoint/{INFO}", {"train"}),
     "orpo": (f"reinforced/{INFO}", {"orpo"}),
 }
 """What each writes, and its sections. The evaluation is never done: it retries and reports."""

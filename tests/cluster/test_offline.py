@@ -30,13 +30,13 @@ def test_the_tiny_recipe_finishes_without_a_network_and_trains_on_two_nodes(monk
     Path("small.yaml").write_text(SMALL)
     redraft("download", "--recipe", "small.yaml")
     run = "run", "small.yaml", "--save-path", "out"
-    assert "needs the tasks" in redraft(*run, "--stage", "dataset", status=2)[1]
+    assert "needs the stage tasks" in redraft(*run, "--stage", "dataset", status=2)[1]
     redraft(*run, "--until", "rollouts")
     more = "--set", "rollouts.seeds=2"
-    assert "needs the rollouts" in redraft(*run, *more, "--stage", "dataset", status=2)[1]
+    assert "needs the stage rollouts" in redraft(*run, *more, "--stage", "dataset", status=2)[1]
     assert "== rollouts" not in redraft(*run, "--stage", "dataset")[1]
 
-    nodes = *run, "--stage", "training", "--nodes", 2, "--main-address", "127.0.0.1:29500"
+    nodes = *run, "--stage", "train", "--nodes", 2, "--main-address", "127.0.0.1:29500"
     second = start(*nodes, "--node-rank", 1)
     redraft(*nodes)
     assert second.wait() == 0

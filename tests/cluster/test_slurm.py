@@ -62,7 +62,7 @@ def test_stages_wait_for_one_another_and_only_some_take_gpus(stand_in):
     Path(".env").write_text("TEACHER_KEY=a-secret")
     own = "slurm.stages.rollouts={cpus: 8, partition: cpu, options: {constraint: big}}"
     jobs = submitted("--set", "slurm.gpus=8", "--set", own)
-    assert list(jobs) == ["checks", "tasks", "rollouts", "dataset", "training", "evaluation"]
+    assert list(jobs) == ["checks", "tasks", "rollouts", "dataset", "train", "eval"]
     asked = list(map(options, jobs.values()))
     assert [o.get("dependency") for o in asked] == [None, *(f"afterok:{n}" for n in range(1, 6))]
     assert [o.get("gpus-per-node") for o in asked] == ["8", None, None, None, "8", "8"]
@@ -74,14 +74,14 @@ def test_stages_wait_for_one_another_and_only_some_take_gpus(stand_in):
     assert "`scancel 1 2 3 4 5 6`" in redraft(*SUBMIT, status=2)[1]
 
     Path("queue").write_text("")
-    assert "needs the tasks" in redraft(*SUBMIT, "--stage", "training", status=2)[1]
+    assert "needs the stage tasks" in redraft(*SUBMIT, "--stage", "train", status=2)[1]
     redraft("run", "recipe.yaml", "--save-path", "out", "--until", "tasks")
     assert list(submitted("--until", "dataset")) == ["rollouts", "dataset"]
 
 
 def test_gpu_options_stay_with_the_stages_that_need_gpus():
     settings = SlurmSettings(gpus=8, options={"gres": "gpu:h100:8", "constraint": "ib"})
-    training, rollouts = (sbatch_options(settings.of(s), s) for s in ("training", "rollouts"))
+    training, rollouts = (sbatch_options(settings.of(s), s) for s in ("train", "rollouts"))
     assert (training["gpus_per_node"], training["additional_parameters"]["gres"]) == (
         None,
         "gpu:h100:8",
@@ -101,7 +101,7 @@ def test_work_in_a_stage_undoes_the_later_ones():
     for stage in recipe.stages():
         milestones.end(stage)
     milestones.begin("dataset")
-    assert milestones.is_done("training")
+    assert milestones.is_done("train")
     card.unlink()
     milestones.begin("dataset")
     assert list(filter(milestones.is_done, recipe.stages())) == ["tasks", "rollouts"]
@@ -119,8 +119,8 @@ def test_a_refused_job_takes_the_earlier_ones_out_of_the_queue(stand_in):
     [
         ({"hours": 0.5}, "at most half"),
         ({"options": {"--time": "1:00"}}, "use hours"),
-        ({"stages": {"evaluation": {"nodes": 2}}}, "only a training"),
-        ({"stages": {"training": {"gpu": 2}}}, "Did you mean 'gpus'"),
+        ({"stages": {"eval": {"nodes": 2}}}, "only a training"),
+        ({"stages": {"train": {"gpu": 2}}}, "Did you mean 'gpus'"),
     ],
 )
 def test_settings_that_could_not_work_are_refused(given, said):
@@ -190,13 +190,13 @@ def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
         jobs = submitted()
         Path("recipe.yaml").write_text("edited: while it waits")
         wait_for(lambda: saved_steps(Path("out/checkpoint")) or is_over(), seconds=1200)
-        ask("scancel", "--signal=URG", jobs["training"]["id"])
+        ask("scancel", "--signal=URG", jobs["train"]["id"])
         wait_for(is_over, seconds=1200)
-    saved = re.search(r"Saved step (\d+)", log("training"))
-    assert saved, log("training")
-    assert f"Resuming from checkpoint-{saved[1]}." in log("training")
+    saved = re.search(r"Saved step (\d+)", log("train"))
+    assert saved, log("train")
+    assert f"Resuming from checkpoint-{saved[1]}." in log("train")
     assert json.loads(Path("out/checkpoint/job.json").read_text())["ranks"] == 2
-    assert Path("out/report.html").exists(), log("evaluation")
+    assert Path("out/report.html").exists(), log("eval")
 
 
 @needs_slurm

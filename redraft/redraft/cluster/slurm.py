@@ -116,7 +116,7 @@ def submit(
             f"--save-path={folder}",
             f"--stage={stage}",
         ]
-        nodes = settings.of("training").nodes if stage == "checks" else asked.nodes
+        nodes = settings.of("train").nodes if stage == "checks" else asked.nodes
         try:
             job = executor.submit(StageJob(words, nodes, 60 * asked.save_minutes))
         except FailedJobError as error:

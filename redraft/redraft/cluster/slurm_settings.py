@@ -18,7 +18,7 @@ from redraft.presets import merge
 from redraft.stages import TRAINING_STAGES, Stage
 from redraft_core.config import Settings, explain
 
-GPU_STAGES = "checks", *TRAINING_STAGES, "evaluation"
+GPU_STAGES = "checks", *TRAINING_STAGES, "eval"
 _OURS = {
     **{"time": "hours", "nodes": "nodes", "cpus-per-task": "cpus", "signal": "save_minutes"},
     **dict.fromkeys(["ntasks", "ntasks-per-node", "array", "dependency", "no-requeue"], ""),
@@ -93,7 +93,7 @@ class SlurmSettings(JobSettings):
     def of(self, stage: Stage) -> JobSettings:
         shared = self.model_dump(exclude={"stages"})
         if stage == "checks":  # They try out what the training needs, and so take such a node.
-            shared = merge(shared, self.stages.get("training", {}))
+            shared = merge(shared, self.stages.get("train", {}))
             shared |= {"hours": min(1, float(shared["hours"])), "save_minutes": 0.25}
         if stage not in GPU_STAGES:
             kept = {key: v for key, v in self.options.items() if not asks_for_gpus(key)}

@@ -83,7 +83,9 @@ def run(
     if stage and until:
         raise UsageError("Give --stage or --until, and not both.")
     if (last := stage or until) not in (None, *resolved.stages()):
-        raise UsageError(f"{recipe} has no {last}. Its stages are {', '.join(resolved.stages())}.")
+        raise UsageError(
+            f"{recipe} has no stage {last}. Its stages are {', '.join(resolved.stages())}."
+        )
     if dry_run:
         print_json(_resolved_settings(resolved))
         return
@@ -106,7 +108,7 @@ def run(
         print_result(json, {"stage": last, "path": save_path}, "All checks passed.")
         return
     if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
-        raise UsageError("Several nodes share one training. Add --stage training or --stage orpo.")
+        raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
     settings = resolved.model_dump(exclude={"pilot", "max_lost_share", "slurm"})
     command = defining(settings), pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
@@ -154,10 +156,10 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
 def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool) -> None:
     folder, last = pipeline.folder, stages[-1]
     if last != pipeline.recipe.stages()[-1]:
-        say(f"Stopped after the {last}. Without --until or --stage, the same command carries on.")
+        say(f"Stopped after {last}. Without --until or --stage, the same command carries on.")
     if pipeline.is_pilot and "rollouts" in stages:
         _show_projection(pipeline, stages, is_in_jobs, json)
-    elif last == "evaluation":
+    elif last == "eval":
         raise_for_failures(show_report(pipeline.eval_runs, folder, json))
     elif last == "dataset" and (card := read_card(folder / "dataset")):
         show_dataset(card, folder / "dataset", json)
