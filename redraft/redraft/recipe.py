@@ -82,7 +82,7 @@ class PilotSettings(Settings):
 
 
 class Recipe(Settings):
-    backend: Backend = "bubblewrap"
+    backend: Backend = RunSettings.model_fields["backend"].default
     train_tasks: TaskSource
     eval_tasks: TaskSource | None = None
     rollouts: RunSettings = RunSettings()

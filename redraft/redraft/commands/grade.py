@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from redraft.commands.recipes import BackendFlag
+from redraft.commands.flags import BackendFlag, Image
 from redraft.output import Json, print_result
 from redraft.presets import resolve
 from redraft_core.console import printable, say, table_console
@@ -38,7 +38,7 @@ def grade(
     /,
     *,
     backend: BackendFlag = None,
-    image: Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")] = None,
+    image: Image = None,
     mcp: Annotated[Path | None, Parameter(help="The file of the task's MCP server.")] = None,
     json: Json = False,
 ) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from cyclopts import Parameter
 from pydantic import Field, field_validator, model_validator
 
+from redraft.commands.flags import BaseModel, MaxLength, Preset
 from redraft.output import RUNS, AsFlags, Assignments, Json, print_result
 from redraft.training_presets import training_settings
 from redraft_core.checkpoint import require_train_extra
@@ -62,15 +63,15 @@ class Machines(Settings):
 
 
 def plan(
-    preset: Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")],
+    preset: Preset,
     /,
     *,
     machines: Annotated[Machines | None, AsFlags] = None,
-    max_length: Annotated[int | None, Parameter(help="The longest sequence, in tokens.")] = None,
+    max_length: MaxLength = None,
     dataset: Annotated[
         Path | None, Parameter(help="A folder with train.jsonl. It needs the base's tokenizer.")
     ] = None,
-    base_model: Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")] = None,
+    base_model: BaseModel = None,
     overrides: Assignments = (),
     json: Json = False,
 ) -> None:

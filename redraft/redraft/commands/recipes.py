@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from redraft.agents import raise_for_failures
 from redraft.commands.dataset import show_dataset
-from redraft.commands.training import Gpus, MainAddress, NodeRank, Nodes
+from redraft.commands.flags import BackendFlag, Gpus, MainAddress, NodeRank, Nodes
 from redraft.output import (
     RUNS,
     Assignments,
@@ -28,15 +28,11 @@ from redraft_core.console import say
 from redraft_core.dataset import read_card
 from redraft_core.errors import UsageError
 from redraft_core.files import write_json
-from redraft_core.settings import Backend, defining
+from redraft_core.settings import defining
 from redraft_train.launch import Ranks
 
 if TYPE_CHECKING:
     from redraft.pipeline import Pipeline
-
-BackendFlag = Annotated[
-    Backend | None, Parameter(help="The sandbox. `none` runs model-written code unconfined.")
-]
 
 
 def run(

@@ -72,9 +72,9 @@ class Sources(Settings):
 class TeacherFlags(Endpoint):
     spending_cap: PositiveFloat | None = None
     """Stop when the teacher has cost this much, in the currency of the prices."""
-    concurrency: PositiveInt = 8
+    concurrency: PositiveInt = RunSettings.model_fields["concurrency"].default
     """How many tasks are written at once."""
-    backend: Backend = "bubblewrap"
+    backend: Backend = RunSettings.model_fields["backend"].default
     """The sandbox, also for admission."""
     image: str = IMAGE
     """The image for Docker or Apptainer."""

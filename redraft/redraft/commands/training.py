@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from redraft.commands.flags import BaseModel, Gpus, MainAddress, MaxLength, NodeRank, Nodes, Preset
 from redraft.output import (
     Assignments,
     DryRun,
@@ -27,18 +28,6 @@ from redraft_train.settings import SftSettings
 from redraft_train.sft import Rows
 from redraft_train.tokens import make_renderer
 from redraft_train.training import Material, follow, train
-
-Preset = Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")]
-BaseModel = Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")]
-MaxLength = Annotated[int | None, Parameter(help="Tokens in one sequence.")]
-Gpus = Annotated[
-    int | None, Parameter(help="GPUs on each node, or else CPU ranks. Default: all GPUs.")
-]
-Nodes = Annotated[int, Parameter(help="Machines, on each of which you run this command.")]
-NodeRank = Annotated[int, Parameter(help="This machine's number, from 0.")]
-MainAddress = Annotated[
-    str | None, Parameter(help="HOST:PORT at which the other nodes reach node 0.")
-]
 
 
 def sft(
