@@ -46,7 +46,7 @@ from redraft_core.files import (
 )
 from redraft_core.run import RECIPE
 from redraft_core.settings import defining
-from redraft_synth.dataset.build import make_dataset
+from redraft_synth.dataset.build import check_inputs, make_dataset
 from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
 from redraft_synth.reflex.summary import describe_skills
 from redraft_tasks.opener import Opener
@@ -127,7 +127,7 @@ class Pipeline:
         self.check(stages)
         with self.claimed():
             if "dataset" in self.recipe.stages(stages[0])[:-1]:
-                self.dataset()  # It is only checked: a benchmark may have come since.
+                self._check_against_new_benchmarks()
             for name in stages:
                 self.milestones.begin(name)
                 with _stage(name):
@@ -212,6 +212,12 @@ class Pipeline:
         self.eval_runs = asyncio.run(
             evaluate_models(models, workloads, self.recipe.serve, *places, [TUNED, REINFORCED])
         )
+
+    def _check_against_new_benchmarks(self) -> None:
+        """Checking a dataset reads all its runs, which a job need not repeat at each requeue."""
+        card = read_card(self.folder / "dataset")
+        if card and card.decontamination != check_inputs(dataset_settings(self.recipe)).checked:
+            self.dataset()
 
     def _train(self, material: Material, folder: Path) -> None:
         part: Callable[..., object] = follow if self.ranks.node_rank else train

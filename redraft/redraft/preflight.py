@@ -32,7 +32,7 @@ from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import Purse
 from redraft_core.track_settings import Split
-from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.dataset.build import check_inputs
 from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
 from redraft_tasks.coding.workspace import SHOWN_BYTES
@@ -80,7 +80,7 @@ def check_recipe(
     if must_teach:
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), purse.cap))
-        _check_dataset_inputs(recipe)
+        check_inputs(dataset_settings(recipe))
         for name, teacher in teachers.items():
             purse.count(folder / "rollouts" / name, teacher)
             if recipe.train:
@@ -107,7 +107,7 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
     if "rollouts" in stages:
         runs += recipe.rollout_settings().values()
         _check_teachers_are_named(runs)
-        _check_dataset_inputs(recipe)
+        check_inputs(dataset_settings(recipe))
     workloads = benchmark_workloads(recipe) if "eval" in stages else []
     _check_held_out(recipe, workloads)
     runs += [work.settings for work in workloads]
@@ -176,13 +176,6 @@ def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     for source, _ in planned.values():
         own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
     return own
-
-
-def _check_dataset_inputs(recipe: Recipe) -> None:
-    if recipe.tracks:
-        Benchmarks(dataset_settings(recipe))
-    if missing := [path for path in recipe.dataset.mix_shares if not path.exists()]:
-        raise UsageError(f"dataset.mix: there is no file or run {missing[0]}.")
 
 
 def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool, ranks: Ranks) -> None:

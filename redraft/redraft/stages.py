@@ -33,17 +33,27 @@ class Milestones:
         self._recipe, self._folder = recipe, folder
 
     def is_done(self, stage: Stage) -> bool:
-        return self._path(stage).exists() and self._path(stage).read_text() == self._stamp(stage)
+        return self._was_done_alike(stage) and not self._begun(stage).exists()
 
     def begin(self, stage: Stage) -> None:
-        """Other settings alone undo nothing yet, since the stage may refuse them."""
-        if stage in _PARTS and not (self.is_done(stage) or self._has_output(stage)):
-            self._undo_from(stage)
+        """Other settings undo no later stage yet, since this one may refuse them."""
+        if stage in _PARTS and not self.is_done(stage):
+            if not self._has_output(stage):
+                self._undo_from(stage)
+            write_whole(self._begun(stage), b"")
 
     def end(self, stage: Stage) -> None:
-        if stage in _PARTS and not self.is_done(stage):
+        if stage in _PARTS and not self._was_done_alike(stage):
             self._undo_from(stage)
             write_whole(self._path(stage), self._stamp(stage).encode())
+        self._begun(stage).unlink(missing_ok=True)
+
+    def _was_done_alike(self, stage: Stage) -> bool:
+        return self._path(stage).exists() and self._path(stage).read_text() == self._stamp(stage)
+
+    def _begun(self, stage: Stage) -> Path:
+        """It outlives a kill, after which the output may be partly that of other settings."""
+        return self._path(stage).with_suffix(".begun")
 
     def _undo_from(self, stage: Stage) -> None:
         for later in STAGES[STAGES.index(stage) :]:

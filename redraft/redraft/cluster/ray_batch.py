@@ -52,7 +52,7 @@ class RayBatch(Batch):
 
     async def run(self, models: Mapping[str, Model], purse: Purse | None = None) -> None:
         self._purse = purse or Purse(self.settings.spending_cap)
-        if not self.unfinished():
+        if not models:  # Nothing is unfinished.
             return await super().run(models, self._purse)
         _join(str(self.settings.ray))
         self._workers: dict[str, _Worker] = {}
