@@ -1,14 +1,16 @@
 """A track's settings: its own defaults, under the user's file, environment and flags."""
 
 import os
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from redraft import arex
 from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
+from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import JUDGE, USER, RunSettings
+from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.harness.settings import for_harness
 from redraft_tasks.research.sets import HLE
 from redraft_tasks.research.sources import chosen_sources
@@ -60,6 +62,18 @@ def over_track_defaults(
         **chosen_sources(settings),
     }
     return with_whole_roles(settings.model_copy(update=decided))
+
+
+def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
+    """For a command that does not load them."""
+    load_dotenv()
+    for name in sorted(HARNESSES.keys() & set(tracks)):
+        from redraft_tasks.harness.process import find_python
+
+        try:
+            find_python(name)
+        except UsageError as error:
+            say(f"Warning: {error}")
 
 
 def with_tool_defaults(settings: RunSettings, given: Set[str], is_evaluation: bool) -> RunSettings:

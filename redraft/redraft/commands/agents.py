@@ -15,6 +15,7 @@ from redraft.plans import Plan, plan_tracks, run_plans
 from redraft.presets import merge, resolve
 from redraft.reporting import show_report
 from redraft.teachers import for_rollouts, overrides, read_teachers
+from redraft.track_defaults import warn_of_missing_harnesses
 from redraft_core.config import Settings
 from redraft_core.console import say
 from redraft_core.errors import UsageError
@@ -63,6 +64,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     given = _given(flags, role_flags)
+    if dry_run:
+        warn_of_missing_harnesses(tracks)
     if not checkpoint:
         if serve:
             raise UsageError("The --serve flags go with --checkpoint.")

@@ -23,6 +23,7 @@ from redraft.presets import assignments, load_preset, resolve
 from redraft.recipe import Recipe
 from redraft.reporting import show_report
 from redraft.stages import TRAINING_STAGES, Stage
+from redraft.track_defaults import warn_of_missing_harnesses
 from redraft.workloads import track_plan
 from redraft_core.console import say
 from redraft_core.dataset import read_card
@@ -82,6 +83,8 @@ def run(
         raise UsageError(
             f"{recipe} has no stage {last}. Its stages are {', '.join(resolved.stages())}."
         )
+    if dry_run or slurm:
+        warn_of_missing_harnesses(resolved.tracks)
     if dry_run:
         print_json(_resolved_settings(resolved))
         return
