@@ -1,12 +1,26 @@
 """Weights & Biases, for those who ask for it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
 
 from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import checksum
+
+
+def _project_name(name: str) -> str:
+    if not re.fullmatch(r"[^/\\#?%:]{1,128}", name):
+        raise ValueError(
+            "takes the project's name alone, without / \\ # ? % or :. Name a team in WANDB_ENTITY."
+        )
+    return name
+
+
+Project = Annotated[str, AfterValidator(_project_name)]
 
 
 def require_wandb() -> None:

@@ -10,6 +10,7 @@ from redraft.output import print_json
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import RECIPE, find_runs
+from redraft_core.tracking import Project
 from redraft_eval.arms import read_arms
 from redraft_eval.repricing import NewPrices
 from redraft_eval.rules import MAX_LOSS
@@ -20,7 +21,7 @@ class ReportFlags(NewPrices):
     """The points that a stopping rule may lose."""
     transcripts: Literal["public", "all", "none"] = "public"
     """`all` adds those with decrypted benchmark questions, which may not be published."""
-    wandb_project: str | None = None
+    wandb_project: Project | None = None
     """Also send the figures to this Weights & Biases project."""
 
 
