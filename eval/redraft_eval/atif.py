@@ -23,7 +23,7 @@ from redraft_core.record import Trajectory, Turn, replay, select
 from redraft_core.run import Case, Manifest, Result, cases, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_core.spent import Spent, by_round, on_judging, total
-from redraft_tasks.harness.catalogue import FAMILY as HARNESS
+from redraft_tasks.families import HARNESS
 
 SCHEMA = "ATIF-v1.8"
 LISTING = "atif-files.txt"

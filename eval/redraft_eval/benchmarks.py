@@ -13,8 +13,9 @@ from redraft_core.run import TaskEntry
 from redraft_eval.arms import Arm
 from redraft_eval.harness import is_subset
 from redraft_eval.robustness import is_tool_use
-from redraft_graders.mle.official import MEDALS
-from redraft_tasks.coding import competitions, problems
+from redraft_graders.mle import MEDALS
+from redraft_tasks.coding.lite import LITE
+from redraft_tasks.families import COMPETITION, PROBLEM
 from redraft_tasks.tracks import MLE_LITE
 
 OFFICIAL_SEEDS = 3
@@ -42,12 +43,12 @@ class Medals(Struct):
 def track_name(arm: Arm) -> str:
     if is_subset(arm):
         return f"{arm.track}-subset"
-    is_partial = arm.track == MLE_LITE and len(arm.by_task) < len(competitions.LITE)
+    is_partial = arm.track == MLE_LITE and len(arm.by_task) < len(LITE)
     return "mle-subset" if is_partial else arm.track
 
 
 def frontier(arm: Arm) -> Frontier | None:
-    if not arm.results or arm.planned[0].task.family != problems.FAMILY:
+    if not arm.results or arm.planned[0].task.family != PROBLEM:
         return None
     first, last = (fmean(arm.scores(budget).values()) for budget in (1, arm.budget))
     unbounded = fmean(
@@ -58,7 +59,7 @@ def frontier(arm: Arm) -> Frontier | None:
 
 
 def medals(arm: Arm) -> Medals | None:
-    if not arm.results or arm.planned[0].task.family != competitions.FAMILY:
+    if not arm.results or arm.planned[0].task.family != COMPETITION:
         return None
     tasks = {case.task for case in arm.planned}
     by_seed: dict[int, Seed] = defaultdict(dict)
@@ -97,7 +98,7 @@ def warnings(arm: Arm) -> Iterator[str]:
         tasks = counted(shown, "task")
         yield f"the agent sees the graded score on {tasks}, so its best submission counts"
     if arm.track == MLE_LITE != track_name(arm):
-        yield f"a subset, with only {len(arm.by_task)} of the {len(competitions.LITE)} competitions"
+        yield f"a subset, with only {len(arm.by_task)} of the {len(LITE)} competitions"
     has_failed = any(result.status == "failed" for result in arm.results)
     if (found := medals(arm)) and (found.seeds < OFFICIAL_SEEDS or has_failed):
         yield f"an official figure needs {OFFICIAL_SEEDS} complete seeds"

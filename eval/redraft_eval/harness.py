@@ -11,8 +11,8 @@ from redraft_core.run import TaskEntry
 from redraft_core.settings import USER
 from redraft_eval.arms import Arm
 from redraft_eval.robustness import Rate, pass_k_scores
-from redraft_tasks.harness.catalogue import FAMILY, HARNESSES, TAU2, category_of
-from redraft_tasks.harness.relay import CALLS_AS_TEXT, UNUSABLE
+from redraft_tasks.families import HARNESS
+from redraft_tasks.harness.catalogue import CALLS_AS_TEXT, HARNESSES, TAU2, UNUSABLE, category_of
 
 Scores = Mapping[TaskEntry, float]
 
@@ -36,7 +36,7 @@ class Official(Struct):
 
 
 def is_harness(arm: Arm) -> bool:
-    return arm.planned[0].task.family == FAMILY
+    return arm.planned[0].task.family == HARNESS
 
 
 def is_whole(track: str, scores: Scores) -> bool:

@@ -9,14 +9,14 @@ from redraft_core.protocols import Verdict
 from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
 from redraft_graders.answers.calibration import calibration_errors
+from redraft_tasks.families import RESEARCH
 from redraft_tasks.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE, QUESTIONS
-from redraft_tasks.research.task import FAMILY
 
 MISSING_CONFIDENCE = 100  # As officially.
 
 
 def is_research(arm: Arm) -> bool:
-    return arm.planned[0].task.family == FAMILY
+    return arm.planned[0].task.family == RESEARCH
 
 
 def _unjudged(arm: Arm) -> int:

@@ -16,9 +16,8 @@ from redraft_core.run import Result, TaskEntry
 from redraft_core.settings import USER
 from redraft_core.track_settings import Split
 from redraft_eval.arms import Arm
+from redraft_tasks.families import FAULT_TALLY, RULE_BASED_USER, TOOLS, USER_TALLY
 from redraft_tasks.tools.conditions import condition_of
-from redraft_tasks.tools.task import FAMILY, FAULT_TALLY, USER_TALLY
-from redraft_tasks.tools.users import LABEL
 
 _SPLITS = tuple(f"/{split}" for split in get_args(Split))
 
@@ -62,7 +61,7 @@ class Robustness(Struct):
 
 
 def is_tool_use(arm: Arm) -> bool:
-    return arm.planned[0].task.family == FAMILY
+    return arm.planned[0].task.family == TOOLS
 
 
 def robustness(arm: Arm) -> Robustness | None:
@@ -86,7 +85,9 @@ def robustness(arm: Arm) -> Robustness | None:
         by_fault=by_tally(FAULT_TALLY, list(FAULTS)),
         by_user=by_tally(USER_TALLY, sorted(arm.settings.user_noise)),
         by_environment={source: rate for source, rate in environments.items() if rate},
-        user=(user.model if user else LABEL) if condition in ("user-noise", "both") else None,
+        user=(user.model if user else RULE_BASED_USER)
+        if condition in ("user-noise", "both")
+        else None,
     )
 
 

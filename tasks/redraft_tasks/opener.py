@@ -1,38 +1,28 @@
 """Opens task folders, with what they share: a sandbox, warm workers and the C++ judge."""
 
 import asyncio
-from functools import partial
+from contextlib import AsyncExitStack
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import SPEC
 from redraft_core.protocols import Feedback, Request, Task, Verdict
 from redraft_core.provenance import commit_of
-from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.settings import RunSettings
-from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem, is_problem
 from redraft_tasks.admitted import read_admission
-from redraft_tasks.coding import frontier
-from redraft_tasks.coding.competitions import LITE
-from redraft_tasks.coding.problems import ProblemTask
-from redraft_tasks.coding.workspace import Bench
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
-from redraft_tasks.ml.task import MLTask
-from redraft_tasks.scripted.folder import ScriptedFolder
-from redraft_tasks.scripted.task import ScriptedTask
-from redraft_tasks.tools.folder import TOOLS, ToolFolder
-from redraft_tasks.tools.hosts import Hosts
-from redraft_tasks.tools.servers import read_servers
-from redraft_tasks.tools.task import ToolTask
-from redraft_tasks.tools.worlds import PythonWorld
+from redraft_tasks.coding.lite import LITE
+from redraft_tasks.families import Kind
 
+# Each family is imported when it is first used, since a command needs few of them.
 if TYPE_CHECKING:
+    from redraft_graders.cpp.judge import Judge
+    from redraft_tasks.coding.workspace import Bench
+    from redraft_tasks.ml.runner import Runner
+    from redraft_tasks.tools.hosts import Hosts
     from redraft_tasks.tools.mcp_sessions import Launcher
-
-Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
 
 
 def kind_of(folder: Path) -> Kind | None:
@@ -43,7 +33,7 @@ def kind_of(folder: Path) -> Kind | None:
         return "problem"
     if not has_spec:
         return None
-    return "tools" if (folder / TOOLS).exists() else "scripted"
+    return "tools" if (folder / "tools.json").exists() else "scripted"
 
 
 async def try_candidate(
@@ -64,10 +54,11 @@ async def try_candidate(
 
 class Opener:
     def __init__(self, settings: RunSettings) -> None:
-        self.bench = Bench(make_sandbox(settings.backend, settings.image), settings)
-        self._runner: Runner | None = None
-        self._judge = Judge(self.bench.sandbox)
-        self.hosts = Hosts(self.bench.sandbox)
+        from redraft_core.sandbox.backends import make_sandbox
+
+        self.settings, self.sandbox = settings, make_sandbox(settings.backend, settings.image)
+        self._started = AsyncExitStack()
+        self._judge: Judge | None = None
         self._launchers: dict[str, Launcher] = {}
         self._preparing = asyncio.Lock()
         self._revisions: dict[Path, str | None] = {}
@@ -76,9 +67,26 @@ class Opener:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.hosts.close()
-        if self._runner:
-            await self._runner.__aexit__()
+        await self._started.aclose()
+
+    @cached_property
+    def bench(self) -> "Bench":
+        from redraft_tasks.coding.workspace import Bench
+
+        return Bench(self.sandbox, self.settings)
+
+    @cached_property
+    def hosts(self) -> "Hosts":
+        from redraft_tasks.tools.hosts import Hosts
+
+        self._started.push_async_callback((hosts := Hosts(self.sandbox)).close)
+        return hosts
+
+    @cached_property
+    def _runner(self) -> "Runner":
+        from redraft_tasks.ml.runner import Runner
+
+        return self._started.push_async_exit(Runner(self.sandbox))
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
@@ -88,15 +96,20 @@ class Opener:
             task.calibration = admission.calibration
         return task
 
-    async def judge(self) -> Judge:
+    async def judge(self) -> "Judge":
+        from redraft_graders.cpp.judge import Judge
+
         async with self._preparing:
-            if not hasattr(self._judge.toolchain, "meter"):
-                await self._judge.toolchain.prepare()
+            if self._judge is None:
+                await (judge := Judge(self.sandbox)).toolchain.prepare()
+                self._judge = judge
         return self._judge
 
     def launcher(self, name: str) -> "Launcher":
+        from redraft_tasks.tools.servers import read_servers
+
         if name not in self._launchers:
-            if not (found := read_servers(self.bench.settings.mcp).get(name)):
+            if not (found := read_servers(self.settings.mcp).get(name)):
                 raise UsageError(
                     f"The tasks of {name} need its MCP server. Name the server's file with --mcp."
                 )
@@ -106,7 +119,11 @@ class Opener:
         return self._launchers[name]
 
     async def _tools(self, path: Path) -> Task:
-        folder, image = ToolFolder(path), self.bench.sandbox.image
+        from redraft_tasks.tools.folder import ToolFolder
+        from redraft_tasks.tools.task import ToolTask
+        from redraft_tasks.tools.worlds import PythonWorld
+
+        folder, image = ToolFolder(path), self.sandbox.image
         if not folder.spec.mcp:
             return ToolTask(folder, partial(PythonWorld, folder, self.hosts), image)
         launcher = self.launcher(folder.spec.source)
@@ -115,10 +132,15 @@ class Opener:
         return ToolTask(folder, partial(McpWorld, folder, self.hosts, launcher), image)
 
     async def _table(self, folder: Path) -> Task:
-        self._runner = self._runner or Runner(self.bench.sandbox)
+        from redraft_tasks.ml.folder import TaskFolder
+        from redraft_tasks.ml.task import MLTask
+
         return MLTask(TaskFolder(folder), self._runner)
 
     async def _problem(self, folder: Path) -> Task:
+        from redraft_tasks.coding import frontier
+        from redraft_tasks.coding.problems import ProblemTask
+
         problem, judge = Problem(folder), await self.judge()
         try:
             await judge.checker(problem)
@@ -133,6 +155,9 @@ class Opener:
         return ProblemTask(problem, judge, self.bench, self._revisions[home])
 
     async def _scripted(self, folder: Path) -> Task:
+        from redraft_tasks.scripted.folder import ScriptedFolder
+        from redraft_tasks.scripted.task import ScriptedTask
+
         scripted = ScriptedFolder(folder)
         for part in scripted.parts.values():
             await self.bench.check_can_read(part)

@@ -16,22 +16,17 @@ from redraft_core.run import TaskEntry
 from redraft_core.settings import RunSettings
 from redraft_core.together import for_each
 from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
-from redraft_graders.mle.official import Mlebench
 from redraft_tasks.admitted import ADMISSION
-from redraft_tasks.coding import competitions, frontier, problems
-from redraft_tasks.coding.competitions import LITE, CompetitionTask
-from redraft_tasks.coding.workspace import Bench
+from redraft_tasks.coding import frontier
+from redraft_tasks.coding.lite import LITE
+from redraft_tasks.families import COMPETITION, PROBLEM, Kind
 from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.harness.task import chosen_categories, open_harness
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.opener import Kind, Opener, kind_of
+from redraft_tasks.opener import Opener, kind_of
 from redraft_tasks.research import sets
 from redraft_tasks.research.questions import Question
-from redraft_tasks.research.task import ResearchTask, open_desk
-from redraft_tasks.scripted.folder import ScriptedFolder
 from redraft_tasks.tools.conditions import in_split, prepared
-from redraft_tasks.tools.folder import ToolSpec
 
+# As in the opener, each family is imported when it is first used.
 FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
 TRACKS = {
     FRONTIER_CS: "Open-ended C++ problems, scored by their own checkers.",
@@ -53,6 +48,10 @@ class Track:
     revision: str | None = None
 
     def sources(self) -> list[str]:
+        from redraft_tasks.ml.folder import TaskFolder
+        from redraft_tasks.scripted.folder import ScriptedFolder
+        from redraft_tasks.tools.folder import ToolSpec
+
         if self.kind == "tools":
             return [ToolSpec.read(folder / SPEC).held_out_as for folder in self.folders]
         readers: dict[Kind, Callable[[Path], TaskSpec]] = {
@@ -66,9 +65,9 @@ class Track:
 
 def benchmark_of(task: TaskEntry) -> str | None:
     """Also where the run named a checkout's folder, and not the track."""
-    if task.family == competitions.FAMILY:
+    if task.family == COMPETITION:
         return MLE_LITE
-    if task.family == problems.FAMILY and task.revision:
+    if task.family == PROBLEM and task.revision:
         return FRONTIER_CS
     return task.track if task.track in (FRONTIER_CS, *sets.BENCHMARKS) else None
 
@@ -95,6 +94,8 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
     """A track by its name, or the task in a folder, or the tasks in its subfolders."""
     data = settings.data_path or settings.data_root / name
     if isinstance(name, str) and name in HARNESSES:
+        from redraft_tasks.harness.task import chosen_categories
+
         chosen_categories(name, settings)
         return Track(name, "harness")
     if name == MLE_LITE:
@@ -148,18 +149,22 @@ async def open_track(
             f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
         )
     if track.kind == "harness":
+        from redraft_tasks.harness.task import open_harness
+
         async with open_harness(track.name, settings) as tasks:
             yield tasks
         return
     if track.kind == "research":
+        from redraft_tasks.research.task import ResearchTask, open_desk
+
         async with open_desk(track.name, track.revision, settings, only_grades) as desk:
             yield [ResearchTask(question, desk) for question in track.questions]
         return
-    if track.kind == "table" and (settings.network or settings.gpus):
+    if track.kind == "table" and (settings.network or settings.gpu_ids):
         raise UsageError("ML tasks on tables run without a network or GPUs. Drop that setting.")
     async with Opener(settings) as opener:
         if track.kind == "competition":
-            yield await _competitions(track.folders, opener.bench)
+            yield await _competitions(track.folders, opener)
         elif track.kind == "tools":
             yield await prepared(await _open_all(track.folders, opener), settings, opener)
         else:
@@ -183,7 +188,11 @@ async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
     return [tasks[folder] for folder in folders]
 
 
-async def _competitions(folders: Sequence[Path], bench: Bench) -> list[Task]:
+async def _competitions(folders: Sequence[Path], opener: Opener) -> list[Task]:
+    from redraft_graders.mle.official import Mlebench
+    from redraft_tasks.coding.competitions import CompetitionTask
+
+    bench = opener.bench
     if bench.settings.actions != "tools":
         raise UsageError("MLE-bench needs a shell, and so --actions tools.")
     official = Mlebench(folders[0].parent)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coding import cpp, predictions, times, write_competition, write_problem
-from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.lite import LITE
 from support import calling, completion, descendants, is_alive, redraft, start, wait_for
 
 

@@ -128,7 +128,7 @@ async def test_a_long_statement_is_found_in_a_much_shorter_retelling():
 
 
 async def test_a_run_on_a_checkout_is_a_benchmark_run_under_any_name():
-    await play(submit("1 50"), tasks=[task("8", family="algorithmic", revision="abc")], rounds=1)
+    await play(submit("1 50"), tasks=[task("8", family="problem", revision="abc")], rounds=1)
     with pytest.raises(UsageError, match="--allow-benchmarks frontier-cs"):
         build()
     assert build(allow_benchmarks="frontier-cs").settings["allow_benchmarks"] == ["frontier-cs"]

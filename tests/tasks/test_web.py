@@ -236,7 +236,7 @@ async def test_a_corpus_of_every_kind_of_file(capsys):
     (folder / "f.txt").write_bytes("Hares\r\nrun.".encode("utf-16"))
     extractor = Extractor()
     corpus = await Corpus.open(folder, extractor, folder / "questions.jsonl")
-    extractor.close()
+    await extractor.close()
     found = {
         'otter AND (swim: "': "corpus://a b.md",
         "CAFE": "corpus://deep/b.html",

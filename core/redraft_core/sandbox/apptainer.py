@@ -9,7 +9,6 @@ import shutil
 import stat
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,6 +27,7 @@ from redraft_core.sandbox.base import (
     disk_use,
     under_limits,
 )
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import IMAGE
 
 _CONFINED = (
@@ -43,7 +43,7 @@ _DISK_POLL_SECONDS = 0.5
 class _Container(Process):
     """Without root, Apptainer cannot size a scratch folder. So it lies on disk, and is measured."""
 
-    scratch: Path
+    scratch: Scratch
 
     async def wait(self) -> int:
         return await super().wait() or int(await self._is_full())
@@ -60,10 +60,10 @@ class _Container(Process):
 
     async def stop(self) -> None:
         await super().stop()
-        await asyncio.to_thread(_remove, self.scratch)
+        await asyncio.to_thread(self.scratch.remove)
 
     async def _is_full(self) -> bool:
-        folders = self.scratch / "files", self.scratch / "shm"
+        folders = self.scratch.path / "files", self.scratch.path / "shm"
         sizes = await asyncio.to_thread(list, map(disk_use, folders))
         return max(sizes) > self.limits.scratch_bytes
 
@@ -97,12 +97,12 @@ class Apptainer(Sandbox):
         self._try([index])
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
-        scratch = Path(tempfile.mkdtemp(prefix="redraft-"))
+        scratch = Scratch()
         try:
-            command = self.command(argv, limits, access, scratch)
+            command = self.command(argv, limits, access, scratch.path)
             container = await _Container.start(command, limits, self._environment)
         except BaseException:
-            _remove(scratch)
+            scratch.remove()
             raise
         container.scratch = scratch
         return container
@@ -122,9 +122,9 @@ class Apptainer(Sandbox):
         return [*command, "env", "-C", HOME, gpus, *under_limits(argv, limits, access, HOME)]
 
     def _try(self, gpus: Sequence[int] = ()) -> str:
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
+        with Scratch() as scratch:
             argv = [self.python, "-c", IMAGE_TRIAL]
-            command = self.command(argv, Limits(), Access(gpus=gpus), Path(scratch))
+            command = self.command(argv, Limits(), Access(gpus=gpus), scratch)
             trial = subprocess.run(
                 command, input="", capture_output=True, text=True, env=self._environment
             )
@@ -158,12 +158,6 @@ def _reachable(path: Path) -> Path:
                 f"{path.name}. Run Redraft as another user, or use `--backend bubblewrap`."
             )
     return path
-
-
-def _remove(scratch: Path) -> None:
-    # Not TemporaryDirectory: before Python 3.11.8, it follows links as it unlocks folders.
-    subprocess.run(["chmod", "-R", "u+rwX", scratch], capture_output=True)
-    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _identity(image: Path) -> str:

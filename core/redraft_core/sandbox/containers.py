@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import uuid
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -28,6 +27,7 @@ from redraft_core.sandbox.base import (
     Process,
     Sandbox,
 )
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import IMAGE
 
 REMOVAL_SECONDS = 60
@@ -89,11 +89,11 @@ class Docker(Sandbox):
         return await _Container.start(self._command(argv, limits, access), limits, os.environ)
 
     def _try(self, gpus: Sequence[int] = ()) -> str:
-        with tempfile.TemporaryDirectory(prefix="redraft-") as folder:
-            access = Access(workspace=Path(folder), gpus=gpus)
+        with Scratch() as folder:
+            access = Access(workspace=folder, gpus=gpus)
             command = self._command([self.python, "-c", IMAGE_TRIAL], Limits(), access)
             trial = subprocess.run(command, input="", capture_output=True, text=True)
-            if trial.returncode or not Path(folder, "seen").exists():
+            if trial.returncode or not (folder / "seen").exists():
                 need = "the NVIDIA Container Toolkit" if gpus else "python3 in the image"
                 raise UsageError(
                     f"A container of {self._name} does not work ({trial.stderr.strip()[-300:]}). "

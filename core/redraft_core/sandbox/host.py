@@ -22,6 +22,7 @@ from redraft_core.sandbox.base import (
     under_limits,
 )
 from redraft_core.sandbox.diagnosis import LAST_RESORT, fix_for
+from redraft_core.sandbox.scratch import Scratch
 
 SYSTEM_PATH = "/usr/bin:/bin"
 _SYSTEM = (
@@ -131,10 +132,10 @@ class Unconfined(Sandbox):
 
     def __init__(self) -> None:
         super().__init__()
-        self._scratch = tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True)
+        self._scratch = Scratch()
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
-        home = access.workspace or Path(tempfile.mkdtemp(dir=self._scratch.name))
+        home = access.workspace or Path(tempfile.mkdtemp(dir=self._scratch.path))
         for name, path in access.read_only.items():
             with suppress(FileExistsError):
                 (home / name).symlink_to(path.absolute())

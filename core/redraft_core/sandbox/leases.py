@@ -55,7 +55,7 @@ class Leases:
         if self._names and not usable:
             raise UsageError(
                 f"A model server holds all of {', '.join(self._names.values())}. Keep it to others "
-                "with --server-gpus and --server-cores."
+                "with --server-gpu-ids and --server-cores."
             )
         return usable
 
@@ -87,7 +87,7 @@ def serving_on(names: Iterable[str]) -> Iterator[None]:
     """Keep every case on this machine off these devices."""
     path = _folder() / "servers" / uuid.uuid4().hex
     with path.open("w") as file:
-        _try_lock(file.fileno())
+        try_lock(file.fileno())
         print(*names, file=file, flush=True)
         try:
             yield
@@ -102,7 +102,7 @@ def served() -> set[str]:
     for entry in os.scandir(_folder() / "servers"):
         with suppress(FileNotFoundError), Path(entry).open() as file:
             # An empty one is still being locked, and an unlocked one is a killed server's.
-            if (listed := file.read().split()) and not _try_lock(file.fileno(), shared=True):
+            if (listed := file.read().split()) and not try_lock(file.fileno(), shared=True):
                 names.update(listed)
     return names
 
@@ -115,14 +115,14 @@ def cores_beside_servers() -> list[int]:
 
 def _lock(locks: dict[int, int], device: int, name: str) -> bool:
     descriptor = os.open(f"{_folder()}/{name}", os.O_RDWR | os.O_CREAT, 0o600)
-    if _try_lock(descriptor):
+    if try_lock(descriptor):
         locks[device] = descriptor
     else:
         os.close(descriptor)
     return device in locks
 
 
-def _try_lock(descriptor: int, shared: bool = False) -> bool:
+def try_lock(descriptor: int, shared: bool = False) -> bool:
     import fcntl  # Windows has none, and also no sandbox.
 
     with suppress(BlockingIOError):

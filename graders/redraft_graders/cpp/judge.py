@@ -17,6 +17,7 @@ from redraft_core.errors import Failure
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.sandbox.base import MIB, Access, Sandbox
+from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.cpp.meter import Allowance, Metered, Unreported
 from redraft_graders.cpp.problem import Problem, TestCase
 from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
@@ -109,8 +110,7 @@ class Judge:
         checker = await self.checker(problem)
         attempt = self._interact if problem.is_interactive else self._check
         async with self.sandbox.cores.take():
-            with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-                folder = Path(scratch)
+            with Scratch() as folder:
                 (folder / "build").mkdir()
                 try:
                     solution = await self.toolchain.solution(source, folder / "build")
@@ -130,15 +130,13 @@ class Judge:
         ).scored_on(slice(None))
 
     async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:
-        meter, files = self.toolchain.meter, _staged(case, at)
+        meter, files = self.toolchain.meter, await asyncio.to_thread(_staged, case, at)
         allowance = Allowance(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
         shown = Access(read_only={"a": solution, "in.txt": files["in.txt"]})
         ran = await meter.run(["./a"], allowance, shown, "reader")
         if fault := _solution_fault(ran):
             return _result(case, ran, *fault)
-        # A checker may quote the output before it gives its own ratio.
-        output = re.sub(rb"R(?=atio(Unbounded)?:)", b"r", ran.stdout)
-        files |= {"chk": checker, "out.txt": stage(at / "out.txt", output)}
+        files |= {"chk": checker, "out.txt": await asyncio.to_thread(_stage_output, ran.stdout, at)}
         argv = ["./chk", "in.txt", "out.txt", "ans.txt"]
         checked = await meter.run(argv, CHECKING, Access(read_only=files))
         return _result(case, ran, *_reading(checked))
@@ -152,7 +150,8 @@ class Judge:
             (Path.touch if name == "waited" else os.mkfifo)(link / name)
             (link / name).chmod(0o666)
         asker = Access(read_only={"a": solution, "link": link})
-        interactor = Access(link.parent, {**_staged(case, at), "interactor": judge})
+        files = await asyncio.to_thread(_staged, case, at)
+        interactor = Access(link.parent, {**files, "interactor": judge})
         argv = ["./interactor", "in.txt", "tout.txt", "ans.txt"]
         limits = Allowance(case.seconds, case.memory_bytes)
         fourfold = Allowance(4 * case.seconds, 4 * case.memory_bytes)
@@ -196,6 +195,12 @@ def _staged(case: TestCase, folder: Path) -> dict[str, Path]:
     except OSError as error:
         raise Failure("judge", f"cannot read {error.filename}: {error.strerror}") from None
     return {name: stage(folder / name, content) for name, content in contents.items()}
+
+
+def _stage_output(output: bytes, folder: Path) -> Path:
+    for label in (b"Ratio:", b"RatioUnbounded:"):  # A checker may quote it before its own ratio.
+        output = output.replace(label, b"r" + label[1:])
+    return stage(folder / "out.txt", output)
 
 
 def _ending(ran: Metered) -> str:

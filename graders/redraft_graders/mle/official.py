@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,10 +17,11 @@ from redraft_core.files import write_whole
 from redraft_core.protocols import Verdict
 from redraft_core.provenance import commit_of
 from redraft_core.rows import InvalidTable
+from redraft_core.sandbox.scratch import Scratch
+from redraft_graders.mle import MEDALS
 from redraft_graders.mle.submission import tidy
 
 VARIABLE = "MLE_BENCH"
-MEDALS = ("gold", "silver", "bronze")
 _BRIDGE = Path(__file__).with_name("bridge.py")
 _SET_UP = (
     f"Set {VARIABLE} to your clone of mle-bench, with `pip install -e .` done in its `.venv`, "
@@ -92,8 +92,8 @@ class Mlebench:
 
     async def grade(self, competition: Competition, submission: Path) -> Verdict:
         """100 for any medal, and otherwise 0."""
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            tidied = Path(scratch, "submission.csv")
+        with Scratch() as scratch:
+            tidied = scratch / "submission.csv"
             try:
                 gap = await asyncio.to_thread(tidy, submission, Path(competition.sample), tidied)
             except InvalidTable as invalid:
@@ -114,8 +114,8 @@ class Mlebench:
 
     async def _ask(self, action: str, *arguments: str, shows_progress: bool = False) -> Any:
         # In a scratch folder, because importing mlebench leaves a cache in the working one.
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            log = Path(scratch, "log")
+        with Scratch() as scratch:
+            log = scratch / "log"
             with log.open("wb") as file:
                 child = await asyncio.create_subprocess_exec(
                     *map(str, (self._python, "-P", _BRIDGE, action, self.data, *arguments)),
@@ -135,7 +135,7 @@ class Mlebench:
             if status:
                 said = log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise Failure("judge", f"mlebench: {said[:400] or f'exit status {status}'}")
-            return msgspec.json.decode(Path(scratch, "answer.json").read_bytes())
+            return msgspec.json.decode((scratch / "answer.json").read_bytes())
 
 
 def _find_python(place: Path) -> Path:

@@ -16,7 +16,7 @@ from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.settings import RunSettings
 from redraft_graders.mle.official import Mlebench
 from redraft_tasks.coding import frontier
-from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.lite import LITE
 from redraft_tasks.coding.supplies import stage_supplies, supplies_folder
 from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.research import sets

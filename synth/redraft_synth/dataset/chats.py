@@ -14,7 +14,7 @@ from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import steps_of, without_clocks
 from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_tool_turns
-from redraft_tasks.tools.task import FAMILY as TOOLS
+from redraft_tasks.families import TOOLS
 
 
 @dataclass(frozen=True)

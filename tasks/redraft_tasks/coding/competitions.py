@@ -14,39 +14,12 @@ from redraft_core.protocols import Ask, BadCall, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.mle.official import Competition, Mlebench
 from redraft_graders.mle.submission import read_rows
+from redraft_tasks import families
+from redraft_tasks.coding.lite import LEAKS
 from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, Workspace
 
-FAMILY = "mle-bench"
 SUBMISSION = "submission.csv"
 LARGEST_SUBMISSION_BYTES = 2048 * MIB
-LITE = (
-    "aerial-cactus-identification",
-    "aptos2019-blindness-detection",
-    "denoising-dirty-documents",
-    "detecting-insults-in-social-commentary",
-    "dog-breed-identification",
-    "dogs-vs-cats-redux-kernels-edition",
-    "histopathologic-cancer-detection",
-    "jigsaw-toxic-comment-classification-challenge",
-    "leaf-classification",
-    "mlsp-2013-birds",
-    "new-york-city-taxi-fare-prediction",
-    "nomad2018-predict-transparent-conductors",
-    "plant-pathology-2020-fgvc7",
-    "random-acts-of-pizza",
-    "ranzcr-clip-catheter-line-classification",
-    "siim-isic-melanoma-classification",
-    "spooky-author-identification",
-    "tabular-playground-series-dec-2021",
-    "tabular-playground-series-may-2022",
-    "text-normalization-challenge-english-language",
-    "text-normalization-challenge-russian-language",
-    "the-icml-2013-whale-challenge-right-whale-redux",
-)
-LEAKS = {
-    "dog-breed-identification": "its labels are in the public Stanford Dogs data set",
-    "random-acts-of-pizza": "the field giver_username_if_known gives the label away",
-}
 
 
 class _Candidate(msgspec.Struct):
@@ -56,7 +29,7 @@ class _Candidate(msgspec.Struct):
 
 
 class CompetitionTask(Task):
-    family = FAMILY
+    family = families.COMPETITION
 
     def __init__(self, competition: Competition, official: Mlebench, bench: Bench) -> None:
         for secret in (competition.answers, competition.leaderboard):

@@ -15,14 +15,14 @@ from redraft_core.protocols import Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
+from redraft_tasks import families
 from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, SourceWorkspace
 
-FAMILY = "algorithmic"
 SOLUTION = "solution.cpp"
 
 
 class ProblemTask(Task):
-    family = FAMILY
+    family = families.PROBLEM
     mark = r"\bmain\s*\("
 
     def __init__(self, problem: Problem, judge: Judge, bench: Bench, revision: str | None) -> None:

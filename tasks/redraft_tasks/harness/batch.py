@@ -14,8 +14,9 @@ from redraft_core.loop import Loop
 from redraft_core.protocols import Model
 from redraft_core.record import replay
 from redraft_core.run import Case, Result
+from redraft_tasks.harness.catalogue import CALLS_AS_TEXT
 from redraft_tasks.harness.process import PARTY
-from redraft_tasks.harness.relay import CALLS_AS_TEXT, Relay, calls_as_text
+from redraft_tasks.harness.relay import Relay, calls_as_text
 from redraft_tasks.harness.task import HarnessTask, Outcome
 
 

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 BFCL, TAU2 = "bfcl", "tau2"
-FAMILY = "harness"
+UNUSABLE = "unusable_reply"
+"""The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
+CALLS_AS_TEXT = "calls_as_text"
+"""The tally of replies with a tool call that the server did not parse."""
 
 
 @dataclass(frozen=True)

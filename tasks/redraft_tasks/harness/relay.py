@@ -14,13 +14,10 @@ from redraft_core.messages import Message, Tool, from_openai
 from redraft_core.protocols import ContextOverflow, Feedback, Reply
 from redraft_core.record import Trajectory
 from redraft_core.settings import AGENT
+from redraft_tasks.harness.catalogue import UNUSABLE
 from redraft_tasks.harness.process import PARTY, Object
 from redraft_tasks.harness.task import Outcome
 
-UNUSABLE = "unusable_reply"
-"""The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
-CALLS_AS_TEXT = "calls_as_text"
-"""The tally of replies with a tool call that the server did not parse."""
 _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 """The model's name and the sampling are the run's."""
 

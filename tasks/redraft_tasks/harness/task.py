@@ -1,6 +1,5 @@
 """A harness's tasks, of which the settings choose some."""
 
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -16,8 +15,10 @@ from redraft_core.http import read_key
 from redraft_core.messages import text_tool
 from redraft_core.protocols import Ask, Episode, Feedback, Task, Verdict
 from redraft_core.provenance import commit_of
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import JUDGE, RunSettings
-from redraft_tasks.harness.catalogue import BFCL, FAMILY, HARNESSES, category_of
+from redraft_tasks import families
+from redraft_tasks.harness.catalogue import BFCL, HARNESSES, category_of
 from redraft_tasks.harness.process import Harness
 
 SEARCH_KEY = "SERPAPI_API_KEY"
@@ -56,7 +57,7 @@ class Outcome(Struct, omit_defaults=True):
 class HarnessTask(Task, Episode):
     """The loop does not play it. `HarnessBatch` has the harness do that."""
 
-    family = FAMILY
+    family = families.HARNESS
     brief = ""
     tools = (text_tool("look_up", "Look something up.", "query"),)
     """Only for the check that the endpoint takes tools."""
@@ -107,8 +108,8 @@ def chosen_categories(name: str, settings: RunSettings) -> dict[str, tuple[str, 
 async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[HarnessTask]]:
     """The installation has loaded its code, and the data of every chosen category."""
     benchmark, categories = HARNESSES[name], chosen_categories(name, settings)
-    with tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True) as scratch:
-        harness = Harness(name, Path(scratch), _keys(list(categories)))
+    with Scratch() as scratch:
+        harness = Harness(name, scratch, _keys(list(categories)))
         try:
             say(f"Loading the harness of {name}.")
             try:

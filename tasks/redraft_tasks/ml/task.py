@@ -12,6 +12,7 @@ from redraft_core.messages import Tool, text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Episode, Feedback, Task, Verdict
 from redraft_core.rows import InvalidTable
+from redraft_tasks import families
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 
@@ -21,7 +22,7 @@ PYTHON = text_tool("python", PROMPTS("python_tool"), "code")
 
 
 class MLTask(Task):
-    family = "table"
+    family = families.TABLE
 
     def __init__(self, folder: TaskFolder, runner: Runner) -> None:
         runner.sandbox.check_hides(folder.path)

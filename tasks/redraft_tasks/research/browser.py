@@ -1,6 +1,5 @@
 """One case's searches and visits: stored, replayed, and cleared of leaks."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +12,6 @@ from redraft_tasks.research.sources import Sources
 from redraft_tasks.research.store import STORE, Store
 
 T = TypeVar("T")
-LONG_TEXT = 20_000
 _WITHHELD = "it is withheld, because it may be a copy of the benchmark"
 
 
@@ -46,34 +44,34 @@ class Browser:
         return page
 
     async def _is_leak(self, url: str, *texts: str) -> bool:
-        if self._guard is None:
-            return False
-        if sum(map(len, texts)) > LONG_TEXT:
-            cause = await asyncio.to_thread(self._guard.cause, url, *texts)
-        else:
-            cause = self._guard.cause(url, *texts)
-        if cause:
-            self.store.note(f"leaks_by_{cause}", url)
+        if cause := self._guard and self._guard.cause(url, *texts):
+            await self.store.note(f"leaks_by_{cause}", url)
         return bool(cause)
 
     async def _stored(
         self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
     ) -> T:
         """A result is stored as itself, and its absence as the reason."""
-        body = self.store.get(kind, asked)
+        body = await self.store.get(kind, asked)
         if live and (body is None or body.startswith(b'"')):
             try:
-                body = msgspec.json.encode(await live())
+                result = await live()
             except Unavailable as reason:
-                body = msgspec.json.encode(str(reason))
-                self.store.note(f"failed_{kind}", asked)
-            self.store.put(kind, asked, body)
-        elif body is None:
-            body = next(filter(None, (each.get(kind, asked) for each in self._recordings)), None)
-            if body is None:
-                self.store.note("replay_misses", asked)
-                raise Unavailable("it is not in the recording that stands in for the web")
-            self.store.put(kind, asked, body)
+                await self.store.note(f"failed_{kind}", asked)
+                await self.store.put(kind, asked, msgspec.json.encode(str(reason)))
+                raise
+            await self.store.put(kind, asked, msgspec.json.encode(result))
+            return result
+        if body is None:
+            body = await self._recorded(kind, asked)
+            await self.store.put(kind, asked, body)
         if body.startswith(b'"'):
             raise Unavailable(msgspec.json.decode(body))
         return msgspec.json.decode(body, type=shape)
+
+    async def _recorded(self, kind: str, asked: str) -> bytes:
+        for recording in self._recordings:
+            if body := await recording.get(kind, asked):
+                return body
+        await self.store.note("replay_misses", asked)
+        raise Unavailable("it is not in the recording that stands in for the web")

@@ -1,8 +1,10 @@
 """A folder of documents, indexed with tantivy, in place of the web."""
 
 import asyncio
+import math
 import os
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -21,12 +23,13 @@ from redraft_core.files import (
 )
 from redraft_core.rows import json_rows
 from redraft_core.sandbox.base import MIB
-from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
-from redraft_tasks.research.extraction import LONGEST_TEXT, Extractor
+from redraft_tasks.research.documents import LONGEST_TEXT, RESULTS_PER_QUERY, Hit, Page, Unavailable
+from redraft_tasks.research.extraction import Extractor
 
 SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl")
 LARGEST_MIB = 512
 SNIPPET_LENGTH = 300
+PASSAGE_LENGTH, MOST_PLACES, MOST_WORDS = 2 * SNIPPET_LENGTH, 30, 12
 _INDEX_VERSION = 1
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
@@ -57,6 +60,7 @@ class Corpus:
         self._index = _open_index(index_folder)
         self._searcher = self._index.searcher()
         self._analyzer = _analyzer()
+        self._turn = asyncio.Lock()
 
     @classmethod
     async def open(cls, folder: Path, extractor: Extractor, left_out: Path | None) -> Self:
@@ -81,32 +85,65 @@ class Corpus:
                 for field in ("title", "text")
             ]
         )
-        return await asyncio.to_thread(self._hits, asked)
+        found = await asyncio.to_thread(self._searcher.search, asked, RESULTS_PER_QUERY, False)
+        # The rest holds the GIL, so searches take turns, and let the loop run now and then.
+        async with self._turn:
+            snippets = tantivy.SnippetGenerator.create(self._searcher, asked, schema, "text")
+            snippets.set_max_num_chars(SNIPPET_LENGTH)
+            hits, weights, read = [], self._weights(query[:2000]), 0
+            for _, address in found.hits:
+                document = self._searcher.doc(address)
+                passage = _passage(text := document["text"][0], weights)
+                snippet = snippets.snippet_from_doc(tantivy.Document(text=passage)).fragment()
+                title, url = document["title"][0], document["url"][0]
+                hits.append(Hit(title, url, snippet or text[:SNIPPET_LENGTH]))
+                if (read := read + len(text)) > LONGEST_TEXT // 2:
+                    read = 0
+                    await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        return hits
 
     async def fetch(self, url: str) -> Page:
         for spelling in (url.strip(), unquote(url.strip())):
             asked = tantivy.Query.term_query(self._index.schema, "url", spelling)
-            for document in self._documents(asked):
-                return Page(spelling, document["text"][0])
+            for _, address in self._searcher.search(asked, 1).hits:
+                return Page(spelling, self._searcher.doc(address)["text"][0])
         raise Unavailable("it is not in the corpus; use an address from a search result")
 
-    def _documents(self, asked: tantivy.Query) -> list[tantivy.Document]:
-        hits = self._searcher.search(asked, RESULTS_PER_QUERY).hits
-        return [self._searcher.doc(address) for _, address in hits]
+    def _weights(self, query: str) -> dict[str, float]:
+        """The rarest words of a query, each cut to what its other forms begin with."""
+        weights = {}
+        for word in re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", query.lower()):
+            for stem in self._analyzer.analyze(word):
+                if count := self._searcher.doc_freq("text", stem):
+                    start = os.path.commonprefix([word, stem])  # noqa: RUF071
+                    for spelling in {start} if len(start) >= len(stem) - 1 > 2 else {word, stem}:
+                        weights[spelling] = math.log1p(self._searcher.num_docs / count)
+        return dict(sorted(weights.items(), key=lambda item: (-item[1], item[0]))[:MOST_WORDS])
 
-    def _hits(self, asked: tantivy.Query) -> list[Hit]:
-        snippets = tantivy.SnippetGenerator.create(
-            self._searcher, asked, self._index.schema, "text"
-        )
-        snippets.set_max_num_chars(SNIPPET_LENGTH)
-        return [
-            Hit(
-                found["title"][0],
-                found["url"][0],
-                snippets.snippet_from_doc(found).fragment() or found["text"][0][:SNIPPET_LENGTH],
-            )
-            for found in self._documents(asked)
-        ]
+
+def _passage(text: str, weights: Mapping[str, float]) -> str:
+    """Where the words lie closest. To choose a snippet, tantivy would stem all of the text."""
+    if len(text) <= PASSAGE_LENGTH:
+        return text
+    lowered, places = text.lower(), []
+    for word in weights:
+        at = -1
+        for _ in range(MOST_PLACES):
+            if (at := lowered.find(word, at + 1)) < 0:
+                break
+            if not (word.isascii() and lowered[at - 1 : at].isalnum()):
+                places.append((at, word))
+    # Each stretch is twice as long as the step to the next, so that close words share one.
+    step = SNIPPET_LENGTH // 2
+    stretches: dict[int, dict[str, float]] = {}
+    for at, word in sorted(places):
+        for number in (at // step - 1, at // step):
+            stretches.setdefault(number, {})[word] = weights[word]
+    best = max(stretches, key=lambda number: sum(stretches[number].values()), default=0)
+    start = max(0, (best - 1) * step)
+    passage = text[start : start + PASSAGE_LENGTH]
+    return re.sub(r"^\w{1,30} ", "", passage) if start else passage  # Not half a word.
 
 
 def _files(folder: Path, left_out: Path | None) -> list[Path]:
@@ -172,7 +209,7 @@ async def _documents_in(
     if path.stat().st_size > LARGEST_MIB * MIB:
         raise UsageError(f"{path} is larger than the limit of {LARGEST_MIB} MiB.")
     try:
-        text = await extractor.text(path.read_bytes(), path.suffix.lower())
+        text = await extractor.text(path, path.suffix.lower())
     except Unavailable as cause:
         say(f"Warning: {path} is not searched: {cause}.")
     else:

@@ -5,6 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 RESULTS_PER_QUERY = 10
+LONGEST_TEXT = 380_000
 
 
 class Hit(Struct):

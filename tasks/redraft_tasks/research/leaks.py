@@ -1,6 +1,7 @@
 """Recognises copies of a benchmark. It never knows the answer, so a block says nothing about it."""
 
 import re
+from collections.abc import Iterator
 from urllib.parse import unquote
 
 _HOMES = re.compile(
@@ -10,20 +11,20 @@ _HOMES = re.compile(
 RUN_OF_WORDS = 6
 SHARE = 0.8
 SHORTEST_EXCERPT = 12
+LONG_TEXT, MOST_RUNS_TO_PROBE = 5000, 300
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", text.casefold())
+def _words(folded: str) -> list[str]:
+    return re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", folded)
 
 
-def _runs(words: list[str]) -> set[str]:
-    starts = range(len(words) - RUN_OF_WORDS + 1)
-    return {" ".join(words[start : start + RUN_OF_WORDS]) for start in starts}
+def _runs(words: list[str]) -> Iterator[tuple[str, ...]]:
+    return zip(*(words[start:] for start in range(RUN_OF_WORDS)), strict=False)
 
 
 class LeakGuard:
     def __init__(self, question: str, canary: str, is_benchmark: bool) -> None:
-        self._runs = _runs(_words(question))
+        self._runs = set(_runs(_words(question.casefold())))
         self._canaries = [canary, *re.findall(r"[0-9a-f-]{30,}", canary)] if canary else []
         self._is_benchmark = is_benchmark
 
@@ -36,11 +37,24 @@ class LeakGuard:
         return "question" if any(map(self._repeats_the_question, texts)) else None
 
     def _repeats_the_question(self, text: str) -> bool:
-        words = _words(text)
-        plain = f" {' '.join(words)} "
-        shared = sum(f" {run} " in plain for run in self._runs)
+        folded = text.casefold()
+        if not self._runs or (len(folded) > LONG_TEXT and self._lacks_its_words(folded)):
+            return False
+        words = _words(folded)
+        shared = len(self._runs.intersection(_runs(words)))
         # A search result shows only an excerpt of the question, and little else.
         is_excerpt = len(words) >= SHORTEST_EXCERPT and shared >= SHARE * (
             len(words) - RUN_OF_WORDS + 1
         )
-        return shared > 0 and (is_excerpt or shared >= SHARE * len(self._runs))
+        return is_excerpt or shared >= SHARE * len(self._runs)
+
+    def _lacks_its_words(self, folded: str) -> bool:
+        """A cheap proof that most pages are no copy, which spares splitting them into words."""
+        if len(self._runs) > MOST_RUNS_TO_PROBE:
+            return False
+        held = {word for word in set().union(*self._runs) if word in folded}
+        possible = sum(map(held.issuperset, self._runs))
+        if possible >= SHARE * len(self._runs):
+            return False
+        # Nor can it be an excerpt, with so many words.
+        return possible < SHARE * (len(_words(folded[:LONG_TEXT])) - RUN_OF_WORDS + 1)

@@ -2,9 +2,11 @@
 
 import os
 import re
+import uuid
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 from socket import AF_UNSPEC
 
 import aiohttp
@@ -14,12 +16,13 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.http import Persistence, Refusal, proxy_for, read_key, refusal_for, send
 from redraft_core.sandbox.base import MIB
 from redraft_tasks.research.addresses import PublicResolver, checked_url, is_allowed
-from redraft_tasks.research.documents import Page, Unavailable
-from redraft_tasks.research.extraction import LONGEST_TEXT, Extractor
+from redraft_tasks.research.documents import LONGEST_TEXT, Page, Unavailable
+from redraft_tasks.research.extraction import Extractor
 
 SECONDS = 60
 MOST_REDIRECTS = 8
 LARGEST_BYTES = 50 * MIB
+LARGEST_IN_MEMORY = 2**16
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Redraft)"}
 _WALL = re.compile(
     r"verify (that )?you are (a )?human|are you a robot|just a moment\.\.\.|access denied"
@@ -47,27 +50,30 @@ class Direct:
         unguarded: aiohttp.ClientSession,
         allowed: Collection[str],
         extractor: Extractor,
+        spool: Path,
     ) -> None:
         """`guarded` resolves with PublicResolver. The other is for proxies and allowed hosts."""
         self._guarded = guarded
         self._unguarded = unguarded
         self.allowed = allowed
         self._extractor = extractor
+        self._spool = spool
 
     async def fetch(self, url: str) -> Page:
         try:
             for _ in range(MOST_REDIRECTS + 1):
                 address = checked_url(url, self.allowed)
-                async with await self._get(address) as response:
-                    if response.status // 100 == 3 and "Location" in response.headers:
-                        url = str(address.join(URL(response.headers["Location"])))
-                        continue
-                    if response.status != 200:
-                        raise Unavailable(f"the server answered {response.status}")
-                    content = await _body(response)
-                text = await self._extractor.text(
-                    content, response.content_type, url, response.charset
-                )
+                with ExitStack() as stack:
+                    async with await self._get(address) as response:
+                        if response.status // 100 == 3 and "Location" in response.headers:
+                            url = str(address.join(URL(response.headers["Location"])))
+                            continue
+                        if response.status != 200:
+                            raise Unavailable(f"the server answered {response.status}")
+                        content = await self._body(response, stack)
+                    text = await self._extractor.text(
+                        content, response.content_type, url, response.charset
+                    )
                 return _unless_walled(Page(url, text))
         except aiohttp.ClientHttpProxyError as error:
             if error.status == 407:
@@ -90,14 +96,20 @@ class Direct:
             url, headers=_HEADERS, timeout=timeout, allow_redirects=False, proxy=proxy
         )
 
-
-async def _body(response: aiohttp.ClientResponse) -> bytes:
-    content = bytearray()
-    async for chunk in response.content.iter_chunked(MIB):
-        content += chunk
-        if max(len(content), response.content_length or 0) > LARGEST_BYTES:
-            raise Unavailable(f"it is larger than {LARGEST_BYTES // MIB} MiB")
-    return bytes(content)
+    async def _body(self, response: aiohttp.ClientResponse, stack: ExitStack) -> bytes | Path:
+        """A long one waits for its parser on disk, since thousands may be waiting."""
+        path, held, size = self._spool / uuid.uuid4().hex, bytearray(), 0
+        stack.callback(path.unlink, missing_ok=True)
+        async for chunk in response.content.iter_chunked(LARGEST_IN_MEMORY):
+            held += chunk
+            size += len(chunk)
+            if max(size, response.content_length or 0) > LARGEST_BYTES:
+                raise Unavailable(f"it is larger than {LARGEST_BYTES // MIB} MiB")
+            if size > LARGEST_IN_MEMORY:
+                with path.open("ab") as file:
+                    file.write(held)
+                held.clear()
+        return path if size > LARGEST_IN_MEMORY else bytes(held)
 
 
 class Jina:
@@ -124,7 +136,7 @@ class Jina:
             if refusal.status in (None, 429):
                 raise Failure("pages", f"Jina: {refusal}") from None
             raw = b""
-        text = raw.decode(errors="replace").strip()[:LONGEST_TEXT]
+        text = raw[: 4 * LONGEST_TEXT].decode(errors="replace").strip()[:LONGEST_TEXT]
         head, marker, body = text.partition("Markdown Content:")
         if (body.strip() if marker else text) and not _JINA_WARNING.search(head[:2000]):
             source = re.search(r"^URL Source: (\S+)", head[:2000], re.MULTILINE)

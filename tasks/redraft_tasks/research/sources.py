@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from redraft_core.errors import UsageError
 from redraft_core.http import open_session, read_key
 from redraft_core.run import read_manifest
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import RunSettings
 from redraft_tasks.research.addresses import PublicResolver
 from redraft_tasks.research.documents import Pages, Search
@@ -60,12 +61,12 @@ async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
         return
     async with AsyncExitStack() as stack:
         extractor = Extractor()
-        stack.callback(extractor.close)
+        stack.push_async_callback(extractor.close)
         if settings.corpus:
             from redraft_tasks.research.corpus import Corpus
 
             corpus = await Corpus.open(settings.corpus, extractor, settings.data_path)
-            extractor.close()
+            await extractor.close()
             yield Sources(corpus, corpus, corpus.checksum, has_scholar=False)
             return
         session = await stack.enter_async_context(open_session())
@@ -79,6 +80,7 @@ async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
                 "There is nothing to search: set SERPER_API_KEY, --searxng-url or --corpus."
             )
         guarded = await stack.enter_async_context(open_session(resolver=PublicResolver()))
-        direct = Direct(guarded, session, settings.allow_hosts, extractor)
+        spool = stack.enter_context(Scratch())
+        direct = Direct(guarded, session, settings.allow_hosts, extractor, spool)
         is_direct = settings.pages == "direct"
         yield Sources(search, direct if is_direct else Jina(session, direct, settings.retries))

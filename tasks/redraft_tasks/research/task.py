@@ -17,10 +17,8 @@ from redraft_core.files import checksum, well_formed
 from redraft_core.messages import Tool, shorten, text_tool
 from redraft_core.prompts import fill
 from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_core.sandbox.base import Limits
-from redraft_core.sandbox.workers import Workers
 from redraft_core.settings import SUMMARISER, RunSettings
+from redraft_tasks import families
 from redraft_tasks.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
 from redraft_tasks.research.browser import Browser
 from redraft_tasks.research.documents import Unavailable
@@ -30,10 +28,8 @@ from redraft_tasks.research.scoring import Scoring, read_prompt
 from redraft_tasks.research.sets import BENCHMARKS
 from redraft_tasks.research.sources import Sources, open_sources
 
-FAMILY = "research"
 MOST_IN_A_CALL = 10
 LONGEST_EXTRACT = 12_000
-CODE_LIMITS = Limits(seconds=120, memory_mib=4096)
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _EVIDENCE = {"type": "object", "properties": {n: {"type": "string"} for n in ("evidence", "url")}}
 SEARCH = text_tool("search", PROMPTS("search_tool"), query=_TEXTS)
@@ -59,7 +55,7 @@ class Desk:
     scoring: Scoring
     prompt: str = ""
     sources: Sources = field(default_factory=Sources)
-    interpreter: Workers | None = None
+    interpreter: Callable[[str], Awaitable[str]] | None = None
 
 
 @asynccontextmanager
@@ -76,14 +72,15 @@ async def open_desk(
     async with AsyncExitStack() as stack:
         interpreter = None
         if settings.code_interpreter:
-            interpreter = Workers(make_sandbox(settings.backend, settings.image))
-            stack.push_async_callback(interpreter.close)
+            from redraft_tasks.research.interpreter import open_interpreter
+
+            interpreter = await stack.enter_async_context(open_interpreter(settings))
         sources = await stack.enter_async_context(open_sources(settings))
         yield Desk(track, revision, settings, scoring, prompt, sources, interpreter)
 
 
 class ResearchTask(Task):
-    family = FAMILY
+    family = families.RESEARCH
     submit = ANSWER
     lone_tools = (ANSWER.name, UPDATE_CONTEXT.name)
     tools_can_repeat = must_answer = True
@@ -117,14 +114,9 @@ class ResearchEpisode(Episode):
         self._browser = Browser(task.desk.sources, folder, guard if task.is_scored else None)
         self._grades: dict[str, Verdict] = {}
 
-    async def reset(self) -> None:
-        """The tools keep nothing that the agent could see."""
-
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if tool == CODE.name and self._desk.interpreter:
-            outcome = await self._desk.interpreter.run(arguments["code"], CODE_LIMITS)
-            stopped = f"[Stopped at the {outcome.status}.]" if "limit" in outcome.status else ""
-            return outcome.output + stopped.replace("_", " ") or "Nothing was printed."
+            return await self._desk.interpreter(arguments["code"])
         if tool == VISIT.name:
             return await _for_each("url", arguments, lambda url: self._read(url, arguments["goal"]))
 
@@ -175,7 +167,7 @@ class ResearchEpisode(Episode):
         except Rejected:
             extract = ""
         if not extract:
-            self._browser.store.note("pages_shown_raw", url)
+            await self._browser.store.note("pages_shown_raw", url)
         return f"From {url}:\n{shorten(extract or text, LONGEST_EXTRACT, head_share=0.9)}"
 
 

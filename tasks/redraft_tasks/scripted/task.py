@@ -5,7 +5,6 @@ import errno
 import math
 import re
 import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +17,9 @@ from redraft_core.prompts import Prompts
 from redraft_core.protocols import JUDGE_ERROR, Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.metrics import LOWEST_RANK
+from redraft_tasks import families
 from redraft_tasks.coding import workspace
 from redraft_tasks.coding.workspace import TOOLS, Bench, SourceWorkspace, hand_over
 from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder
@@ -32,7 +33,7 @@ def outputs_of(case_folder: Path, round_number: int) -> Path:
 
 
 class ScriptedTask(Task):
-    family = "scripted"
+    family = families.SCRIPTED
 
     def __init__(self, folder: ScriptedFolder, bench: Bench) -> None:
         bench.sandbox.check_hides(folder.path)
@@ -124,8 +125,8 @@ class ScriptedEpisode(SourceWorkspace):
         """Fill `outputs`. Returns any error, the log and the seconds taken."""
         task, spec = self._task, self._task.folder.spec
         log, seconds = "", 0.0
-        with tempfile.TemporaryDirectory(prefix="redraft-", ignore_cleanup_errors=True) as scratch:
-            work = Path(scratch, "work").resolve()
+        with Scratch() as scratch:
+            work = scratch.resolve() / "work"
             await asyncio.to_thread(self._lay_out, work, candidate)
             if spec.run:
                 ran = await task.bench.execute(spec.run, spec.limits, Access(work, task.data))

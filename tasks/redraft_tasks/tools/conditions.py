@@ -1,9 +1,11 @@
 """Which tool tasks a run takes, and under what skills and noise."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
@@ -13,10 +15,11 @@ from redraft_core.library import Library
 from redraft_core.protocols import Task
 from redraft_core.settings import USER, RunSettings
 from redraft_core.track_settings import Condition, ToolSettings
-from redraft_tasks.opener import Opener
-from redraft_tasks.tools.fault_logs import error_rate, fitted
-from redraft_tasks.tools.folder import ToolSpec
-from redraft_tasks.tools.task import Adversity, ToolTask
+
+# Every run comes through here, and only one of tool tasks needs to import their modules.
+if TYPE_CHECKING:
+    from redraft_tasks.opener import Opener
+    from redraft_tasks.tools.task import ToolTask
 
 USUAL_NOISE = 0.2
 """The paper's."""
@@ -31,6 +34,8 @@ _SUFFIXES: dict[Condition, str] = {
 
 def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
     """With all that was left open decided, so that the run records it."""
+    from redraft_tasks.tools.fault_logs import error_rate, fitted
+
     if settings.control or settings.actions != "tools":
         raise UsageError(
             "A tool task is one conversation of tool calls, without feedback. "
@@ -76,6 +81,8 @@ def without_tool_settings(settings: RunSettings) -> RunSettings:
 
 def in_split(folders: Mapping[str, Path], split: str | None, home: Path) -> dict[str, Path]:
     """A task that names no split is in every one."""
+    from redraft_tasks.tools.folder import ToolSpec
+
     if split in (None, "all"):
         return dict(folders)
     kept = {n: f for n, f in folders.items() if ToolSpec.read(f / SPEC).split in (None, split)}
@@ -91,6 +98,8 @@ def varied(task: ToolTask, **changes: Any) -> ToolTask:
 
 
 async def prepared(opened: Sequence[Task], settings: RunSettings, opener: Opener) -> list[ToolTask]:
+    from redraft_tasks.tools.task import ToolTask
+
     tasks = [task for task in opened if isinstance(task, ToolTask)]
     for task in {task.environment: task for task in tasks if task.folder.spec.mcp}.values():
         await _check_server(task, opener)
@@ -127,6 +136,8 @@ async def _check_server(task: ToolTask, opener: Opener) -> None:
 
 
 def under(tasks: Sequence[Task], condition: Condition, settings: RunSettings) -> list[ToolTask]:
+    from redraft_tasks.tools.task import Adversity, ToolTask
+
     adversity = Adversity(
         chance=settings.noise if condition in ("tool-noise", "both") else 0,
         weights=fault_weights(settings.faults),

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import signal
-import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -24,6 +23,7 @@ from redraft_core.http import read_key
 from redraft_core.messages import Tool
 from redraft_core.prompts import fill
 from redraft_core.sandbox.leases import Leases, core_names
+from redraft_core.sandbox.scratch import Scratch
 from redraft_tasks.tools.folder import parse_tools, parse_value
 from redraft_tasks.tools.servers import Server
 from redraft_tasks.tools.worlds import ENVIRONMENT
@@ -58,7 +58,7 @@ class Launcher:
             if self._turn:
                 with clock.stopped():
                     await stack.enter_async_context(self._turn)
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="redraft-")))
+            scratch = stack.enter_context(Scratch())
             (scratch / "data").mkdir()
             places = {"data": str(scratch / "data"), "task": task}
             log = stack.enter_context((scratch / "log").open("w"))

@@ -26,14 +26,14 @@ from redraft_core.protocols import (
 )
 from redraft_core.record import Trajectory
 from redraft_core.settings import JUDGE
+from redraft_tasks import families
+from redraft_tasks.families import FAULT_TALLY, USER_TALLY
 from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, write_calls
 from redraft_tasks.tools.hosts import Answer
 from redraft_tasks.tools.noise import WORDINGS, Noise
 from redraft_tasks.tools.users import PROMPTS, User
 from redraft_tasks.tools.worlds import World, require_same
 
-FAMILY = "tools"
-FAULT_TALLY, USER_TALLY = "fault_", "user_"
 LONGEST_RETURN = 20_000
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
@@ -73,7 +73,7 @@ class ToolTask(Task):
     skills: Sequence[str] = ()
     retry: Retry | None = None
 
-    family = FAMILY
+    family = families.TOOLS
     submit = None
     tools_can_repeat = True
 

@@ -16,7 +16,6 @@ from redraft_core.settings import USER
 from redraft_tasks.tools.noise import WORDINGS
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
-LABEL = "rule-based stand-in"
 MOST_ANSWERS = 4
 DONE = "[[DONE]]"
 # Something in quotes, or a word with a digit, or else a name.

@@ -1,0 +1,66 @@
+"""Temporary folders. Each is locked while in use, so a later command can sweep a killed one's."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import weakref
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from redraft_core.sandbox.base import NOBODY
+from redraft_core.sandbox.leases import try_lock
+
+YOUNG_SECONDS = 60
+"""One that is so new may be about to be locked."""
+
+
+class Scratch:
+    def __init__(self) -> None:
+        # By host, since a lock on shared storage may not be seen from another.
+        prefix = f"redraft-scratch-{os.geteuid()}-{socket.gethostname()}+"
+        _sweep(tempfile.gettempdir(), prefix)
+        self.path = Path(tempfile.mkdtemp(prefix=prefix))
+        lock = os.open(self.path, os.O_RDONLY)
+        with suppress(OSError):  # Where there are no locks, nothing is swept either.
+            try_lock(lock)
+        self.remove = weakref.finalize(self, _release, self.path, lock, os.getpid())
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def _release(folder: Path, lock: int, owner: int) -> None:
+    if os.getpid() == owner:  # And not a fork.
+        _remove(folder)
+    os.close(lock)
+
+
+def _remove(folder: Path) -> None:
+    # Not as TemporaryDirectory does: before Python 3.11.8, it follows links as it unlocks folders.
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):  # Model-written code has locked it, or nested it deeply.
+        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
+        subprocess.run(["rm", "-rf", folder], capture_output=True)
+
+
+@cache
+def _sweep(parent: str, prefix: str) -> None:
+    owners = {os.geteuid() or NOBODY, os.geteuid()}  # Root hands some to its containers' user.
+    for folder in Path(parent).glob(f"{prefix}*"):
+        with suppress(OSError):
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                facts = os.fstat(lock)
+                is_old = time.time() - facts.st_mtime > YOUNG_SECONDS
+                if facts.st_uid in owners and is_old and try_lock(lock):
+                    _remove(folder)
+            finally:
+                os.close(lock)

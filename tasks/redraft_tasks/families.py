@@ -1,0 +1,16 @@
+"""The words by which records know the families of tasks. Reports need no more of their code."""
+
+from typing import Final, Literal
+
+Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
+TABLE: Final = "table"
+PROBLEM: Final = "problem"
+SCRIPTED: Final = "scripted"
+TOOLS: Final = "tools"
+COMPETITION: Final = "competition"
+RESEARCH: Final = "research"
+HARNESS: Final = "harness"
+
+FAULT_TALLY, USER_TALLY = "fault_", "user_"
+"""What a tool task's tallies of injected faults and of simulated users begin with."""
+RULE_BASED_USER = "rule-based stand-in"
