@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum, checksum_files, read_text, write_json
+from redraft_core.files import checksum, checksum_files, read_text, well_formed, write_json
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
-from redraft_synth.drafts import SOLUTIONS, Files, Unfit, write_files
+from redraft_synth.drafts import SOLUTIONS, Files, Unfit, unfit_if_malformed, write_files
 from redraft_synth.environments.admission import examine_tool_task
 from redraft_synth.exposure import find_exposure
 from redraft_synth.settings import AdmissionSettings
@@ -28,13 +27,17 @@ RUBBISH = {
     "wild numbers": "-1 987654321987 0 -7 1e308\n" * 400,
     "nan": "nan\n",
 }
-_LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?[\d.]+(?:[eE][-+]?\d+)?(?=[^\w\n]*$)")
+_LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
 LONG_OUTPUT = 20
 
 
 def folder_checksum(folder: Path) -> str:
-    files = sorted(f for f in folder.rglob("*") if f.is_file() and f != folder / ADMISSION)
-    return checksum([[f.relative_to(folder).as_posix() for f in files], checksum_files(files)])
+    """A link counts by what it says, and is not followed."""
+    paths = sorted(path for path in folder.rglob("*") if path != folder / ADMISSION)
+    files = [path for path in paths if not path.is_symlink() and path.is_file()]
+    links = [(path.relative_to(folder), path.readlink()) for path in paths if path.is_symlink()]
+    names = [well_formed(file.relative_to(folder).as_posix()) for file in files]
+    return checksum([names + list(map(ascii, links)), checksum_files(files)])
 
 
 def _thresholds(settings: AdmissionSettings) -> dict[str, float]:
@@ -52,15 +55,13 @@ async def admit(folder: Path, opener: Opener, settings: AdmissionSettings) -> Ad
     """Decide on the task in `folder`, and store the decision there."""
     admission = Admission(draft=folder_checksum(folder), settings=_thresholds(settings))
     try:
-        try:
+        with unfit_if_malformed():
             task = await opener.task(folder)
             admission.task = task.checksum
             if isinstance(task, ToolTask):
                 admission.calibration = await examine_tool_task(task, folder)
             else:
                 admission.calibration = await _Exam(task, folder, settings, admission).sit()
-        except UsageError as error:
-            raise Unfit("malformed", str(error)) from None
     except Unfit as unfit:
         admission.reason = unfit.reason
         admission.detail = str(unfit).replace(f"{folder}/", "").replace(str(folder), "the task")

@@ -1,25 +1,49 @@
 """A task that has yet to be admitted."""
 
+import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from lzma import LZMAError
 from pathlib import Path
+from zipfile import BadZipFile
+
+from redraft_core.errors import UsageError
+from redraft_core.files import well_formed
 
 Files = Mapping[str, str | bytes | Path]
 """A task folder's contents, by relative path. A Path is a file to copy."""
 _LEFT_OUT = (".git", "__pycache__")
 SOLUTIONS = "solutions"
 """The folder of a task's `baseline` and `reference`, which no agent sees."""
+MOST_FILES, MOST_LEVELS = 1_000_000, 64
+DAMAGED_ZIP = (
+    *(BadZipFile, zlib.error, LZMAError),
+    *(EOFError, LookupError, OSError, RuntimeError, ValueError),
+)
+"""All that reading an archive raises if it is not whole."""
+_BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 class Unfit(Exception):
     """Why a task is rejected: a word to count by, and a sentence with the cause and the fix."""
 
     def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
+        super().__init__(well_formed(detail))
         self.reason = reason
+
+
+@contextmanager
+def unfit_if_malformed() -> Iterator[None]:
+    """Input that cannot be read rejects its task, and does not stop the command."""
+    try:
+        yield
+    except UsageError as error:
+        raise Unfit("malformed", str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -31,25 +55,53 @@ class Draft:
 
 
 def write_files(folder: Path, files: Files) -> None:
-    """Readable by the sandbox's user, whatever the umask."""
+    """Readable by the sandbox's user, whatever the umask. Raises Unfit for a bad name."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, Path):
-            shutil.copy(content, folder / name)
-        else:
-            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        if name.startswith("/") or ".." in name.split("/") or "\0" in name:
+            raise Unfit("malformed", f"{name!r} names no file inside the task.")
+        try:
+            _write(folder / name, content)
+        except OSError as error:
+            if error.errno not in _BAD_NAME:
+                raise
+            raise Unfit("malformed", f"Cannot write {name}: {error.strerror}.") from None
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755 if path.is_dir() or path.stat().st_mode & stat.S_IXUSR else 0o644)
 
 
-def plain_files(folder: Path, follow_links: bool = False) -> dict[str, Path]:
-    """A link that a model made could lead to any of the user's own."""
-    files, waiting = {}, [folder]
+def _write(path: Path, content: str | bytes | Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, Path):
+        shutil.copy(content, path)
+    else:
+        path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def written_files(folder: Path, most_mib: int) -> dict[str, Path]:
+    """What a model wrote. A link could lead to any file of the user's, and a sparse file fill
+    the disk once it is copied."""
+    files = plain_files(folder, follow_links=False)
+    facts = {name: path.lstat() for name, path in files.items()}
+    if linked := [name for name, each in facts.items() if each.st_nlink > 1]:
+        raise Unfit("malformed", f"{folder.name}/{min(linked)} is a link. Copy the file.")
+    if sum(each.st_size for each in facts.values()) > most_mib * 2**20:
+        raise Unfit("too_large", f"The files in {folder.name}/ may have {most_mib:,} MiB in all.")
+    return files
+
+
+def plain_files(folder: Path, follow_links: bool = True) -> dict[str, Path]:
+    """By their names within `folder`. Raises Unfit."""
+    files, waiting, count = {}, [folder], 0
     try:
         while waiting:
-            path = waiting.pop()
+            path, count = waiting.pop(), count + 1
             mode, name = path.stat(follow_symlinks=follow_links).st_mode, path.relative_to(folder)
+            if count > MOST_FILES or len(name.parts) > MOST_LEVELS:
+                limits = f"{MOST_FILES:,} files, in {MOST_LEVELS} levels of folders"
+                raise Unfit("too_large", f"A task may have {limits}.")
+            if well_formed(str(name)) != str(name):
+                raise Unfit("malformed", f"The name of {folder.name / name} is not UTF-8.")
             if stat.S_ISDIR(mode):
                 waiting += (p for p in path.iterdir() if p.name not in _LEFT_OUT)
             elif stat.S_ISREG(mode) and path != folder and os.access(path, os.R_OK):

@@ -41,7 +41,7 @@ def folder_drafts(path: Path) -> list[Draft]:
     """Tasks that someone has written by hand."""
     if not (folders := sorted(task_folders(path))):
         raise UsageError(f"{path} holds no task: no {SPEC} is in it or one level below.")
-    return [Draft(each.resolve().name, partial(plain_files, each, True)) for each in folders]
+    return [Draft(each.resolve().name, partial(plain_files, each)) for each in folders]
 
 
 async def make_tasks(
@@ -51,8 +51,14 @@ async def make_tasks(
     decided: dict[str, Admission] = {}
     scratch = folder / _PARTIAL
     names = {a.task: task.name for task in task_folders(folder) if (a := read_admission(task))}
+    begun: set[str] = set()
 
     async def decide(draft: Draft) -> None:
+        if draft.name in ("", REJECTED) or draft.name.startswith(".") or "/" in draft.name:
+            raise UsageError(f"No task can be named {draft.name!r}. Rename it.")
+        if draft.name in begun:
+            raise UsageError(f"Two tasks are named {draft.name}. Rename one.")
+        begun.add(draft.name)
         decided[draft.name] = await _place(draft, opener, settings, folder, names)
         advance()
 
@@ -72,8 +78,6 @@ async def _place(
     """`names` has the admitted tasks' names, by checksum."""
     work = folder / _PARTIAL / draft.name
     kept, rejected = folder / draft.name, folder / REJECTED / draft.name
-    if draft.name == REJECTED:
-        raise UsageError(f"No task can be named {REJECTED}. Rename it.")
     admission = None
     try:
         write_files(work, draft.files())

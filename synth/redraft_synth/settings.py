@@ -1,6 +1,7 @@
 """Settings for making tasks."""
 
 from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
@@ -14,6 +15,14 @@ from redraft_synth.tables.builtin import TABLES
 Points = Annotated[float, Field(ge=0, le=100)]
 Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
 BUILTIN_VARIANTS = 4
+
+
+def expanded(path: str) -> Path:
+    """As in a shell, `~name` stays as it is if there is no such user."""
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(path)
 
 
 class AdmissionSettings(Settings):

@@ -215,10 +215,10 @@ def test_a_reviewer_refines_weights_and_is_never_asked_twice(endpoint):
     def respond(body):
         if "for b." not in str(body):
             return completion(f"Well.\n```json\n{json.dumps({'changes': changes})}\n```")
-        wait_for(lambda: (DATA / ".reviews.jsonl").read_text())
+        wait_for(lambda: (DATA / ".reviews/events.jsonl").exists())
         return 404, {}
 
-    reviewer = {"reviewer_model": "critic", "reviewer_base_url": endpoint.url}
+    reviewer = {"reviewer": {"model": "critic", "base_url": endpoint.url}}
     endpoint.play(completion(), *[(400, {"error": "no thanks"})] * 2)
     with pytest.raises(Failure, match=r"refused every row.*no thanks"):
         build(**reviewer)

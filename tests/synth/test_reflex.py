@@ -188,6 +188,7 @@ def test_resft_keeps_verified_recoveries_without_the_skill(mined, endpoint):
     assert len(endpoint.bodies) == asked
 
 
+@pytest.mark.slow
 def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
     home, _ = mined
     command = "synth", "resft", home / "tasks", "--skills", home / "skills", *NOISE, "--n", 8

@@ -65,7 +65,7 @@ def _inert(value: object) -> object:
         return round(value, 9)
     if not isinstance(value, str):
         return value
-    return re.sub(r'(^|[;\t\n])(?=[\s"]*[-=+@])', r"\1'", printable(value))
+    return re.sub(r'(^|[;\t\n])(?=(?:[^\S\t\n]|")*[-=+@])', r"\1'", printable(value))
 
 
 def curve_rows(report: Report) -> Iterator[Row]:

@@ -34,7 +34,7 @@ def dataset(
 
 
 def show_dataset(card: Card, folder: Path, as_json: bool) -> None:
-    from redraft_synth.dataset.card import TEXTS
+    from redraft_synth.dataset.card import summary_of
 
     result = {"path": folder, **msgspec.structs.asdict(card)}
-    print_result(as_json, result, TEXTS("summary", card=card, folder=folder))
+    print_result(as_json, result, summary_of(card, folder))

@@ -22,7 +22,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import LIBRARY, claim
 from redraft_core.settings import RULE_BASED_POLICIES, Endpoint, RunSettings, defining
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
-from redraft_synth.dataset.card import TEXTS
+from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.summary import describe_skills
@@ -128,7 +128,7 @@ def resft(
         for name, own in fates.items()
     ]
     result = {"path": folder, "strategies": fates, "rows": card.rows, "stand_in": card.stand_in}
-    print_result(json, result, "\n".join([*lines, TEXTS("summary", card=card, folder=folder)]))
+    print_result(json, result, "\n".join([*lines, summary_of(card, folder)]))
 
 
 def _tool_track(folder: Path) -> str:

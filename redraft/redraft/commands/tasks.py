@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from redraft.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.presets import load_preset, merge, resolve
 from redraft_core.config import Settings, read_yaml
-from redraft_core.console import say
+from redraft_core.console import counted, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.settings import IMAGE, Backend, Endpoint, RunSettings, defining
 from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
@@ -122,7 +122,7 @@ def tasks(
         _show(decided, folder, json)
         if failed:
             raise Failure(
-                "teacher", f"{failed} tasks are unfinished. The same command retries them."
+                "teacher", f"{counted(failed, 'task')} unfinished. The same command tries again."
             )
     if all(admission.reason for admission in decided.values()):
         raise Failure("admission", "no task was admitted.")

@@ -2,19 +2,27 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from redraft_core.batch import Batch
-from redraft_core.files import checksum, write_json
+from redraft_core.files import checksum, read_text, write_json
 from redraft_core.messages import text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Feedback, Task, Verdict
 from redraft_core.run import Case, Result, cases
 from redraft_synth.admission import admit
-from redraft_synth.drafts import Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.drafts import (
+    Draft,
+    Files,
+    Unfit,
+    plain_files,
+    unfit_if_malformed,
+    write_files,
+    written_files,
+)
 from redraft_synth.settings import AdmissionSettings
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.coding.workspace import TOOLS, Workspace
@@ -22,6 +30,7 @@ from redraft_tasks.opener import Opener
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 TASK = "task"
+LONGEST_TEXT_MIB = 16
 AUTHORING = ".authoring"
 """Beside the tasks: the teacher's runs, and what it worked from."""
 
@@ -65,6 +74,14 @@ def try_folder(case_folder: Path, round_number: int) -> Path:
     return case_folder / "tries" / str(round_number)
 
 
+def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
+    """Raises Unfit."""
+    if missing := [name for name in names if name not in written]:
+        raise Unfit("malformed", f"These files are missing: {', '.join(missing)}.")
+    with unfit_if_malformed():
+        return {name: read_text(written[name], LONGEST_TEXT_MIB) for name in names}
+
+
 class _Writing(Workspace):
     def __init__(self, assignment: Assignment, folder: Path) -> None:
         super().__init__(assignment.opener.bench, folder, assignment.shown)
@@ -79,7 +96,7 @@ class _Writing(Workspace):
         try:
             if not (self._folder / TASK).exists():
                 raise Unfit("not_written", f"There is no folder {TASK}/.")
-            written = plain_files(self._folder / TASK)
+            written = written_files(self._folder / TASK, self._bench.limits.disk_mib)
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))
             return await assignment.judge(folder)

@@ -8,19 +8,18 @@ from typing import Any
 
 from redraft_core.config import Settings
 from redraft_core.console import say
-from redraft_core.errors import UsageError
 from redraft_core.files import as_json, checksum, read_text, write_whole
 from redraft_core.messages import Tool
 from redraft_core.protocols import Feedback
 from redraft_core.run import Case, Result
 from redraft_synth.admission import admit
-from redraft_synth.authoring.assignment import PROMPTS, Assignment, try_folder
-from redraft_synth.drafts import Draft, Files, Unfit, plain_files
+from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written, try_folder
+from redraft_synth.drafts import Draft, Files, Unfit, plain_files, unfit_if_malformed
 from redraft_synth.environments.files import tool_task_files
 from redraft_synth.settings import AdmissionSettings
 from redraft_tasks.coding.workspace import hand_over
 from redraft_tasks.opener import Opener
-from redraft_tasks.tools.folder import CODE, TOOLS, ToolSpec, read_tools, read_value
+from redraft_tasks.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
 from redraft_tasks.tools.servers import WrittenTask
 
 TESTS, TASKS, ABOUT, DROPPED = "tests.py", "tasks.json", "about.md", "dropped.txt"
@@ -51,13 +50,9 @@ class FromToolList(Assignment):
 
     async def complete(self, written: dict[str, Path]) -> Files:
         """A folder for each task."""
-        if lacking := [name for name in (CODE, TESTS, TASKS, ABOUT) if name not in written]:
-            raise Unfit("malformed", f"There is no {lacking[0]}.")
-        try:
-            code, tests, about = (read_text(written[n], max_mib=4) for n in (CODE, TESTS, ABOUT))
-            tasks = _Tasks.parse({"tasks": read_value(written[TASKS])}, TASKS).tasks
-        except UsageError as error:
-            raise Unfit("malformed", str(error)) from None
+        code, tests, about, listed = read_written(written, CODE, TESTS, ABOUT, TASKS).values()
+        with unfit_if_malformed():
+            tasks = _Tasks.parse({"tasks": parse_value(listed, TASKS)}, TASKS).tasks
         problems = {tool.name: await self._problem(tool, code, tests) for tool in self._listed}
         dropped = "\n".join(f"{name}: {why}" for name, why in problems.items() if why)
         if not (kept := [tool for tool in self._listed if not problems[tool.name]]):

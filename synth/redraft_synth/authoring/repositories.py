@@ -3,7 +3,6 @@
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import yaml
 
@@ -14,12 +13,14 @@ from redraft_core.files import FORMAT, SPEC, checksum, filling
 from redraft_core.provenance import git
 from redraft_synth.admission import folder_checksum
 from redraft_synth.authoring.assignment import Assignment
-from redraft_synth.drafts import Files, Unfit
-from redraft_synth.settings import AdmissionSettings, TaskSettings
+from redraft_synth.drafts import Files, Unfit, unfit_if_malformed
+from redraft_synth.settings import AdmissionSettings, TaskSettings, expanded
 from redraft_tasks.coding.workspace import hand_over
 from redraft_tasks.opener import Opener
 
 _ADDRESS = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
+_WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]*@)")
+"""Over HTTP even a user's name may be a token. Over SSH it is only a name."""
 
 
 def repository_assignments(
@@ -33,13 +34,13 @@ class Repository:
     """A copy that stays as it is, so that a resumed teacher sees what it saw before."""
 
     def __init__(self, place: str, copies: Path) -> None:
-        local = Path(place).expanduser()
+        if _WITH_A_KEY.match(place):
+            raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
+        local = expanded(place)
         if not local.is_dir() and not _ADDRESS.fullmatch(place):
             raise UsageError(
                 f"--from-repo takes a folder or a git address, and {place} is neither."
             )
-        if place.startswith("http") and ("@" in urlsplit(place).netloc or urlsplit(place).query):
-            raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
         origin = str(local.resolve()) if local.is_dir() else place.rstrip("/")
         last = re.split("[/:]", origin)[-1].removesuffix(".git")
         self.name = re.sub(r"[^\w.-]|^\.", "_", last)[:60] or "repository"
@@ -96,9 +97,7 @@ class FromRepository(Assignment):
     async def complete(self, written: dict[str, Path]) -> Files:
         if SPEC not in written:
             raise Unfit("malformed", f"There is no {SPEC}.")
-        try:
+        with unfit_if_malformed():
             values = read_yaml(written[SPEC])
-        except UsageError as error:
-            raise Unfit("malformed", str(error)) from None
         ours = {"format": FORMAT, "source": self.source, "credit": self._credit}
         return {**written, SPEC: yaml.safe_dump(ours | values | ours, sort_keys=False)}

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from redraft_core.config import parse_yaml
-from redraft_core.files import SPEC, checksum, read_text
+from redraft_core.files import SPEC, checksum
 from redraft_core.sandbox.base import Access
 from redraft_graders.cpp.problem import STATEMENT
 from redraft_graders.cpp.toolchain import FLAGS
-from redraft_synth.authoring.assignment import PROMPTS, Assignment
-from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written
+from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit, write_files, written_files
 from redraft_synth.problems.folder import ProblemParts, Test
 from redraft_synth.settings import AdmissionSettings
 from redraft_tasks.opener import Opener
 
-TESTS, SECONDS = 10, 2
+TESTS, TESTS_MIB, SECONDS = 10, 1024, 2
 GENERATOR, CHECKER = "generator.py", "chk.cc"
 BASELINE, REFERENCE = f"{SOLUTIONS}/baseline.cpp", f"{SOLUTIONS}/reference.cpp"
 
@@ -50,10 +50,7 @@ class Rewriting(Assignment):
         self._instruct("rewrite", tests=TESTS, seconds=SECONDS)
 
     async def complete(self, written: dict[str, Path]) -> Files:
-        needed = STATEMENT, GENERATOR, CHECKER, BASELINE, REFERENCE
-        if missing := [name for name in needed if name not in written]:
-            raise Unfit("malformed", f"These files are missing: {', '.join(missing)}.")
-        texts = {name: read_text(written[name]) for name in needed}
+        texts = read_written(written, STATEMENT, GENERATOR, CHECKER, BASELINE, REFERENCE)
         tests = await self._generate({name: texts[name] for name in (GENERATOR, REFERENCE)})
         if len({question for question, _ in tests}) < TESTS:
             raise Unfit("generator_failed", "Two seeds give the same input.")
@@ -77,7 +74,7 @@ class Rewriting(Assignment):
         with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
             write_files(work := Path(scratch, "work"), sources)
             ran = await bench.execute(script, limits, Access(work))
-            made = plain_files(work)
+            made = written_files(work, TESTS_MIB)
             names = [(f"{n}.in", f"{n}.ans") for n in range(1, TESTS + 1)]
             if ran.finished.exit_code != 0 or not all(made.keys() >= {*pair} for pair in names):
                 raise Unfit("generator_failed", f"The tests could not be made: {ran.text[-2000:]}")

@@ -10,25 +10,34 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.children import in_forks
-from redraft_core.console import progress, say
+from redraft_core.console import counted, progress, say
 from redraft_core.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
-from redraft_core.run import find_runs, read_manifest
+from redraft_core.run import find_runs
+from redraft_core.settings import defining
 from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.mixing import chats_in
 from redraft_synth.dataset.reviewing import Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
-from redraft_synth.dataset.selection import KEPT, Entry, compare, examine, read_entries, teacher_of
+from redraft_synth.dataset.selection import (
+    KEPT,
+    Entry,
+    compare,
+    examine,
+    read_entries,
+    runs_of,
+    teacher_of,
+)
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, line_of
-from redraft_tasks.tools.task import FAMILY as TOOLS
+from redraft_tasks.families import TOOLS
 
 SELECTION = "selection.jsonl"
-STARTED, _REVIEWS = ".dataset", ".reviews.jsonl"
-_MAY_CHANGE = {"reviewer_base_url", "reviewer_api_key_env", "data_root", "benchmark_data"}
+STARTED, _REVIEWS = ".dataset", ".reviews"
+_MAY_CHANGE = {"data_root", "benchmark_data"}
 
 
 def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path) -> Card:
@@ -68,7 +77,7 @@ class _Build:
         self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
         results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()
         files = checksum_files(filter(Path.is_file, mixed))
-        fixed = settings.model_dump(mode="json", exclude=_MAY_CHANGE)
+        fixed = defining(settings.model_dump(mode="json", exclude=_MAY_CHANGE))
         self.inputs = checksum([fixed, results, files])
 
     def select(self) -> None:
@@ -102,7 +111,7 @@ class _Build:
         # Training first, so that it keeps a row that both splits have.
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews, scrubber = None, self._scrubber()
-        if endpoint := self.settings.reviewer():
+        if endpoint := self.settings.reviewer.endpoint():
             reviews = Reviews(endpoint, folder / _REVIEWS)
             asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
 
@@ -136,10 +145,11 @@ class _Build:
         return card
 
     def _scrubber(self) -> Scrubber:
-        runs = [read_manifest(run) for run in self.runs]
+        runs = runs_of(self.everything)
         homes = [Path(run.location.working_folder) for run in runs if run.location]
         endpoints = [e for run in runs for e in (run.settings, *run.settings["roles"].values())]
-        return Scrubber([*self.runs, *homes], (each["api_key_env"] for each in endpoints))
+        keys = self.settings.reviewer.api_key_env, *(each["api_key_env"] for each in endpoints)
+        return Scrubber([*self.runs, *homes], keys)
 
     def _chats(self, entry: Entry, scrubber: Scrubber) -> Iterator[Chat]:
         return (chat.clean(scrubber, self.settings) for chat in chats_of(entry, self.settings))
@@ -173,7 +183,8 @@ class _Build:
                     line = line_of(chat.clean(scrubber, self.settings), self.settings)
                     fates[writer.write(line, "train")] += 1
         if fates[KEPT] < wanted:
-            say(f"Warning: {path} has {fates[KEPT]} usable rows, and its share needs {wanted}.")
+            usable = counted(fates[KEPT], "usable row")
+            say(f"Warning: {path} has {usable}, and its share needs {wanted}.")
         return Mixed(path.resolve().name, share, size, dict(fates))
 
 

@@ -6,22 +6,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
+from redraft_core.console import counted
 from redraft_core.dataset import CARD, Card, Mixed, RunFacts
 from redraft_core.files import checksum, write_json, write_whole
 from redraft_core.messages import CHARACTERS_PER_TOKEN
 from redraft_core.prompts import Prompts
 from redraft_core.run import Manifest
-from redraft_core.settings import RULE_BASED_POLICIES, USER
+from redraft_core.settings import RULE_BASED_POLICIES, USER, defining
 from redraft_core.track_settings import noise_in_words
-from redraft_synth.dataset.selection import FATES, KEPT, Entry, teacher_of
+from redraft_synth.dataset.selection import FATES, KEPT, Entry, runs_of, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 from redraft_synth.dataset.writing import RowWriter
 from redraft_synth.reflex.settings import Strategy
-from redraft_tasks.tools.users import LABEL as USER_LABEL
+from redraft_tasks.families import RULE_BASED_USER
 
-TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
-_OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix", "reviewer_base_url"}
+_TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
+_OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix"}
 
 
 def describe(
@@ -33,15 +34,14 @@ def describe(
     decontamination: dict[str, str],
     mix: list[Mixed],
 ) -> Card:
-    runs = list({id(entry.run): entry.run for entry in with_mixed}.values())
-    used = {id(entry.run): entry.run for entry in with_mixed if entry.fate == KEPT}.values()
+    used = runs_of(entry for entry in with_mixed if entry.fate == KEPT)
     curves, counts = [entry.curve for entry in own if entry.fate == KEPT], writer.counts
     rounds = range(max(map(len, curves)))
     return Card(
         teachers=sorted(set(map(teacher_of, used))),
         stand_in="; ".join(sorted(set(map(_stand_in, used)) - {""})) or None,
-        settings=settings.model_dump(mode="json", exclude=_OF_THIS_MACHINE),
-        runs=list(map(_facts, runs)),
+        settings=defining(settings.model_dump(mode="json", exclude=_OF_THIS_MACHINE)),
+        runs=list(map(_facts, runs_of(with_mixed))),
         trajectories=dict(Counter(entry.fate for entry in own)),
         rows=dict(writer.rows),
         duplicate_rows=counts["duplicate_rows"],
@@ -63,15 +63,19 @@ def describe(
 
 def write_card(folder: Path, card: Card) -> None:
     tables = {"fates": FATES, "loss": WITH_LOSS, "no_loss": WITHOUT_LOSS}
-    text = TEXTS("card", card=card, characters=CHARACTERS_PER_TOKEN, **tables)
+    text = _TEXTS("card", card=card, counted=counted, characters=CHARACTERS_PER_TOKEN, **tables)
     write_whole(folder / "README.md", f"{text}\n".encode())
     write_json(folder / CARD, card)
+
+
+def summary_of(card: Card, folder: Path) -> str:
+    return _TEXTS("summary", card=card, counted=counted, folder=folder)
 
 
 def _stand_in(run: Manifest) -> str:
     user = run.settings["roles"].get(USER)
     is_by_rules = user["model"] in RULE_BASED_POLICIES if user else run.settings["user_noise"]
-    return run.origin.stand_in or (f"{USER_LABEL} for the user" if is_by_rules else "")
+    return run.origin.stand_in or (f"{RULE_BASED_USER} for the user" if is_by_rules else "")
 
 
 def _facts(run: Manifest) -> RunFacts:

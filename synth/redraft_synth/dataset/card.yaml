@@ -24,7 +24,7 @@ card: |
   | Share of those with loss | {{ "%.1f" | format(100 * card.supervised_share) }}% |
   | Turns with loss that have reasoning | {{ "%.1f" | format(100 * card.reasoning_share) }}% |
   | Turns without reasoning | `{{ card.settings.missing_reasoning or "mask" }}` |
-  | Removed | {{ card.duplicate_rows }} duplicate rows, {{ card.secrets }} secrets, {{ card.host_paths }} host paths |
+  | Removed | {{ counted(card.duplicate_rows, "duplicate row") }}, {{ counted(card.secrets, "secret") }}, {{ counted(card.host_paths, "host path") }} |
   | Sources for training and validation | {{ card.training_sources | length }} and {{ card.validation_sources | length }} |
 
   ## The funnel
@@ -41,8 +41,8 @@ card: |
   ## Turns
 
   Weights were assigned by rules
-  {%- if card.reviews %}, then refined by the model {{ plain(card.settings.reviewer_model) }}, whose changes are
-  model-labelled. It reviewed {{ card.reviews.get("read", 0) }} rows; for {{ card.reviews.get("unreadable", 0) }} more, its reply could not be read and the rules stand
+  {%- if card.reviews %}, then refined by the model {{ plain(card.settings.reviewer.model) }}, whose changes are
+  model-labelled. It reviewed {{ counted(card.reviews.get("read", 0), "row") }}; for {{ card.reviews.get("unreadable", 0) }} more, its reply could not be read and the rules stand
   {%- endif %}.
   The counts include turns after a row's last one with loss, which are cut off.
 
@@ -95,14 +95,14 @@ summary: |-
   Trajectories: {% for fate, count in card.trajectories.items() %}{{ count }} {{ fate }}{{ "." if loop.last else ", " }}{% endfor %}
   About {{ card.estimated_tokens }} tokens, {{ "%.0f" | format(100 * card.supervised_share) }}% with loss. Of the turns with loss, {{ "%.1f" | format(100 * card.reasoning_share) }}% have reasoning.
   {%- if card.reasoning_share < 1 and card.settings.missing_reasoning != "keep" %} The others' empty thinking gets no loss (--missing-reasoning).{% endif %}
-  Removed: {{ card.duplicate_rows }} duplicate rows, {{ card.secrets }} secrets, {{ card.host_paths }} host paths.
+  Removed: {{ counted(card.duplicate_rows, "duplicate row") }}, {{ counted(card.secrets, "secret") }}, {{ counted(card.host_paths, "host path") }}.
   Checked against benchmarks: {% for track, checked in card.decontamination.items() %}{{ track }} ({{ checked }}){{ "." if loop.last else ", " }}{% endfor %}
   {%- set unadmitted = card.runs | sum("tasks") - card.runs | sum("admitted") %}
   {%- if unadmitted %}
   Tasks that did not pass through admission: {{ unadmitted }}.{% endif %}
   {%- for mixed in card.mix %}
-  Mixed in from {{ mixed.name }}: {{ mixed.rows.get("kept", 0) }} rows.{% endfor %}
+  Mixed in from {{ mixed.name }}: {{ counted(mixed.rows.get("kept", 0), "row") }}.{% endfor %}
   {%- if card.reviews %}
-  Model-labelled: the reviewer read {{ card.reviews.get("read", 0) }} rows, and gave no usable reply for {{ card.reviews.get("unreadable", 0) }}.{% endif %}
+  Model-labelled: the reviewer read {{ counted(card.reviews.get("read", 0), "row") }}, and gave no usable reply for {{ card.reviews.get("unreadable", 0) }}.{% endif %}
   {%- if card.stand_in %}
   Includes data from a {{ card.stand_in }}.{% endif %}

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from redraft_core.console import counted
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, read_text
 from redraft_core.messages import Message
 from redraft_core.settings import DATA_ROOT
 from redraft_graders.cpp.problem import STATEMENT
-from redraft_synth.dataset.overlap import Overlap
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
 from redraft_tasks.coding import frontier
-from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.lite import LITE
 from redraft_tasks.research import sets
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
@@ -63,15 +63,19 @@ class Benchmarks:
             if given and not found:
                 raise UsageError(f"{given} holds nothing of {track}. Check --benchmark-data.")
             fallback = "ids alone" if track in ids else "not at hand"
-            self.checked[track] = f"{len(found)} items" if found else fallback
+            self.checked[track] = counted(len(found), "item") if found else fallback
             texts += found
             named += [*found, *(Item(track, name, name) for name in ids.get(track, ()))]
         # Ids such as 12 mean nothing outside their own set.
         self._names = {item.id.casefold(): item for item in named if len(item.id) >= 16}
         self._names |= {item.source: item for item in named}
-        self._items, self._overlap = texts, Overlap([item.text for item in texts])
-        limits = settings.max_similarity, settings.max_overlap
-        self._reworded = lru_cache(maxsize=256)(lambda text: self._overlap.rewording(text, *limits))
+        self._items = texts
+        if texts:
+            from redraft_synth.dataset.overlap import Overlap  # scikit-learn takes a second.
+
+            self._overlap = overlap = Overlap([item.text for item in texts])
+            limits = settings.max_similarity, settings.max_overlap
+            self._reworded = lru_cache(maxsize=256)(lambda text: overlap.rewording(text, *limits))
 
     def by_name(self, *names: str) -> str | None:
         for name in map(str.casefold, names):

@@ -1,8 +1,6 @@
 """A model that may overrule the rules' weights. Each of its replies is kept, and paid for once."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,14 +8,17 @@ import msgspec
 
 from redraft_core import prompts
 from redraft_core.client import ChatClient
-from redraft_core.console import progress, say
+from redraft_core.console import counted, progress, say
 from redraft_core.contexts import ask_about
 from redraft_core.errors import Failure, Rejected
-from redraft_core.files import checksum, well_formed
-from redraft_core.messages import Message, json_objects, shorten
+from redraft_core.events import Replied
+from redraft_core.files import checksum
+from redraft_core.messages import Message, shorten
 from redraft_core.protocols import Reply, Request
+from redraft_core.record import Record
 from redraft_core.settings import REVIEWER, Endpoint
 from redraft_core.together import for_each
+from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
 from redraft_synth.dataset.scrubbing import Scrubber
 
@@ -33,60 +34,54 @@ class _Label(msgspec.Struct):
 
 
 class _Review(msgspec.Struct):
-    key: str
-    labels: list[_Label] | None
-    """None if the reply could not be read."""
+    changes: list[_Label]
 
 
 class Reviews:
-    def __init__(self, endpoint: Endpoint, path: Path) -> None:
-        self._endpoint, self._path = endpoint, path
-        whole = path.read_bytes().rpartition(b"\n") if path.exists() else (b"",) * 3
-        path.touch()
-        os.truncate(path, len(whole[0] + whole[1]))
-        stored = msgspec.json.Decoder(_Review).decode_lines(whole[0])
-        self._labels = {review.key: review.labels for review in stored}
+    def __init__(self, endpoint: Endpoint, folder: Path) -> None:
+        self._endpoint, self._record = endpoint, Record(folder)
+        self._replies = self._record.trajectory.side_replies
 
     async def collect(self, chats: Iterable[Chat]) -> None:
+        asked: set[str] = set()
         refusals: list[str] = []
         async with ChatClient(self._endpoint) as client:
             await client.check()
 
-            async def ask(role: str, request: Request) -> Reply:
-                return await client.answer(request)
+            async def ask(key: str, role: str, request: Request) -> Reply:
+                reply = await client.answer(request)
+                self._record.append(Replied(role, reply, key))
+                return reply
 
             async def review(chat: Chat) -> None:
-                if chat.reasons and (key := self._key(chat)) not in self._labels:
-                    self._labels[key], prompt = None, partial(_prompt, chat)
+                key = self._key(chat)
+                if chat.reasons and key not in self._replies and key not in asked:
+                    asked.add(key)
                     try:
-                        said = await ask_about(ask, REVIEWER, prompt, LONGEST_PROMPT)
-                        self._keep(key, _read(said))
+                        prompt = partial(_prompt, chat)
+                        await ask_about(partial(ask, key), REVIEWER, prompt, LONGEST_PROMPT)
                     except Rejected as refusal:
                         refusals.append(refusal.detail)
                 advance()
 
             with progress("rows reviewed", None) as advance:
                 await for_each(chats, review, AT_ONCE)
-        if refusals and len(refusals) == len(self._labels):
+        if refusals and not self._replies:
             raise Failure("reviewer", f"it refused every row: {refusals[0]}")
         if refusals:
-            say(f"Warning: the reviewer refused {len(refusals)} rows: {refusals[0]}")
-
-    def _keep(self, key: str, labels: list[_Label] | None) -> None:
-        self._labels[key] = labels
-        with self._path.open("ab") as file:
-            file.write(msgspec.json.encode(_Review(key, labels)) + b"\n")
+            say(f"Warning: the reviewer refused {counted(len(refusals), 'row')}: {refusals[0]}")
 
     def apply(self, chat: Chat, scrubber: Scrubber) -> None:
         if not chat.reasons:
             return
-        labels, supervised = self._labels[self._key(chat)], chat.supervised
-        chat.counts["unreadable" if labels is None else "read"] += 1
-        for label in labels or ():
+        replies, supervised = self._replies.get(self._key(chat)), chat.supervised
+        review = read_answer(replies[0].message.content if replies else "", _Review)
+        chat.counts["unreadable" if isinstance(review, str) else "read"] += 1
+        for label in () if isinstance(review, str) else review.changes:
             reason = chat.reasons.get(label.turn, _SETTLED[0])
             if reason not in _SETTLED and label.useful != (label.turn in supervised):
-                verdict = "useful" if label.useful else "useless"
-                chat.reasons[label.turn] = f"model_labelled_{verdict}: {scrubber.text(label.why)}"
+                verdict, why = "useful" if label.useful else "useless", scrubber.text(label.why)
+                chat.reasons[label.turn] = f"model_labelled_{verdict}: {why[:200]}"
 
     def _key(self, chat: Chat) -> str:
         return checksum([self._endpoint.model, _prompt(chat, LONGEST_PROMPT)])
@@ -103,11 +98,3 @@ def _prompt(chat: Chat, length: int) -> str:
 
 def _shown(message: Message) -> str:
     return prompts.PROMPTS("transcript", message=message)
-
-
-def _read(said: str) -> list[_Label] | None:
-    for found in reversed(list(json_objects(said))):
-        with suppress(KeyError, ValueError):
-            labels = msgspec.convert(found["changes"], list[_Label], strict=False)
-            return [_Label(n.turn, n.useful, well_formed(n.why[:200])) for n in labels]
-    return None

@@ -21,6 +21,7 @@ _START = r"(?<![\w/~.-])"
 
 def _looks_random(text: str) -> bool:
     """Unlike a name or a number in code, a key keeps changing between digits and letter cases."""
+    text = text[:500]
     if re.fullmatch(r"(?i)(0x[\da-f]{1,16}|[\d.+-]+)[ul]*", text):
         return False
     if re.search(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{24}|^[\da-f-]{16,}$", text):
@@ -46,7 +47,7 @@ def _rule(hints: str, pattern: str, *others: Any, **options: Any) -> _Rule:
 _SECRETS = (
     _rule(
         "private",
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n)*"
+        r"(-----BEGIN [A-Z ]{0,40}PRIVATE KEY[A-Z ]{0,40}-----(?:\s|\\n)*"
         r"(?:(?:[\w+/=]{16,}|[\w-]+: \S+)(?:\s|\\n)*)++"
         r"(?:[\w+/=\s\\]{0,80}-----END [A-Z ]*-----)?)",
     ),
@@ -55,7 +56,7 @@ _SECRETS = (
     _rule("hf_ jina_ kgat_ npm_", r"\b((?:hf|jina|KGAT|npm)_[A-Za-z\d]{28}[\w-]*)"),
     _rule("ghp_ gho_ ghs_ ghu_ _pat_ glpat-", r"\b((?:gh[posu]_|github_pat_|glpat-)[\w-]{20,})"),
     _rule("akia asia aiza xox", r"\b(A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|xox[a-z]-[\w-]{10,})"),
-    _rule("eyj", r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
+    _rule("eyj", r"(?<![\w-])(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"),
     _rule("bearer", r"(?i)\bbearer (?=[\w.+/=-]*\d)([\w.+/=-]{12,})"),
     _rule("authorization", r"(?i)authorization['\"]?: ['\"]?(?:basic|token) ([\w+/=-]{8,})"),
     _rule("://", r"://[^\s/:@]{0,100}:([^\s/@]{1,200})(?=@)"),
@@ -65,7 +66,7 @@ _SECRETS = (
         r"([\w+/-]{16,}+={0,2})(?![(\[]|\.\w)",
         applies=_looks_random,
     ),
-    _rule("api_key=", r"[A-Z]*API_KEY=['\"]?([\w+/-]{8,}+)(?![(\[.])"),
+    _rule("api_key=", r"API_KEY=['\"]?([\w+/-]{8,}+)(?![(\[.])"),
     _rule("passw", r"(?:PASSWORD=|(?i:passw(?:or)?d)['\"]?\s?[:=]\s?['\"])([^\s'\"$\[{]{6,})"),
 )
 _PYTHON = _rule(
@@ -118,14 +119,17 @@ class Scrubber:
     def value(self, value: Any) -> Any:
         """Any JSON."""
         if isinstance(value, dict):
-            return {key: self.value(item) for key, item in value.items()}
+            return {self.text(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(self.value, value))
         return self.text(value) if isinstance(value, str) else value
 
     def _call(self, call: ToolCall) -> ToolCall:
         # In JSON's own spelling, a quote or a line break would hide where a key begins.
-        if (clean := self.value(given := call.parsed())) == given:
+        if (given := call.parsed()) is None:  # No row holds these, but a reviewer is shown them.
+            unescaped = re.sub(r"\\(?:[nrt]|u[\da-fA-F]{4})", " ", call.arguments)
+            return structs.replace(call, arguments=self.text(unescaped.replace('\\"', '"')))
+        if (clean := self.value(given)) == given:
             return call
         return structs.replace(call, arguments=json.dumps(clean, ensure_ascii=False))
 

@@ -21,11 +21,8 @@ from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import Progress
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
-from redraft_tasks.coding import competitions
-from redraft_tasks.harness.catalogue import FAMILY as HARNESS
+from redraft_tasks.families import COMPETITION, HARNESS, RESEARCH, TOOLS
 from redraft_tasks.ml.task import MLTask
-from redraft_tasks.research.task import FAMILY as RESEARCH
-from redraft_tasks.tools.task import FAMILY as TOOLS
 from redraft_tasks.tracks import benchmark_of
 
 KEPT = "kept"
@@ -75,14 +72,18 @@ class Entry:
         if task.family == RESEARCH:  # Its ranks are only the agent's own confidence.
             pairs = zip(ranks, self.grades, strict=True)
             ranks = [rank if grade >= 100 else None for rank, grade in pairs]
-        if task.family == competitions.FAMILY:  # Its ranks are a raw metric, and not points.
+        if task.family == COMPETITION:  # Its ranks are a raw metric, and not points.
             return Progress(ranks, self.grades, 0)
         noise = task.calibration.noise if task.calibration else 0
-        return Progress(ranks, self.grades, max(settings.min_gain, noise))
+        return Progress(ranks, self.grades, max(settings.gain_margin, noise))
 
 
 def teacher_of(run: Manifest) -> str:
     return public_name(run.settings["model"])
+
+
+def runs_of(entries: Iterable[Entry]) -> list[Manifest]:
+    return list({id(entry.run): entry.run for entry in entries}.values())
 
 
 def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
 from redraft_core.settings import DATA_ROOT, Endpoint
-from redraft_synth.settings import Names, Points
+from redraft_synth.settings import Names, Points, expanded
 
 Share = Annotated[float, Field(gt=0, le=1)]
 BENCHMARKS = ("frontier-cs", "mle-lite", "browsecomp", "hle", "gaia", "deepsearchqa")
@@ -27,12 +27,24 @@ def _pairs(value: Any) -> Any:
 Pairs = Annotated[tuple[str, ...], BeforeValidator(_pairs)]
 
 
+class Reviewer(Settings):
+    model: str | None = None
+    """A model that may overrule the rules' weights."""
+    base_url: str | None = None
+    """Its address."""
+    api_key_env: str | None = None
+    """The variable that holds its key."""
+
+    def endpoint(self) -> Endpoint | None:
+        return Endpoint.parse(self.model_dump(), "The reviewer") if self.model else None
+
+
 class DatasetSettings(Settings):
     min_score: Points = 10
     """The lowest final grade that is kept."""
     min_share_of_best: Annotated[float, Field(ge=0, le=1)] = 0.8
     """The lowest final grade that is kept, as a share of the best one on the same task."""
-    min_gain: Points = 0.1
+    gain_margin: Points = 0.1
     """Points by which a gain must beat the best so far, if the task's noise is less."""
     strong_share: Annotated[float, Field(ge=0)] = 0.9
     """A trajectory without a gain is kept if it has this share of the reference's grade."""
@@ -62,12 +74,7 @@ class DatasetSettings(Settings):
     """The share of sources held out for validation."""
     mix: Pairs = ()
     """PATH=SHARE: that share of the training rows comes from a JSONL file or a research run."""
-    reviewer_model: str | None = None
-    """A model that may overrule the rules' weights."""
-    reviewer_base_url: str | None = None
-    """Its address."""
-    reviewer_api_key_env: str | None = None
-    """The variable that holds its key."""
+    reviewer: Reviewer = Reviewer()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -80,22 +87,18 @@ class DatasetSettings(Settings):
             shares = [0]
         if len(shares) < len(self.mix) or not (all(s > 0 for s in shares) and sum(shares) < 1):
             raise ValueError("mix takes PATH=SHARE, such as chat.jsonl=0.2, and below 1 in all.")
-        if bool(self.reviewer_model) != bool(self.reviewer_base_url):
-            raise ValueError("a reviewer needs both reviewer_model and reviewer_base_url.")
-        self.reviewer()
+        given = self.reviewer
+        if any(given.model_dump().values()) and not (given.model and given.base_url):
+            raise ValueError("a reviewer needs both reviewer.model and reviewer.base_url.")
+        given.endpoint()
         return self
 
     @property
     def benchmark_paths(self) -> dict[str, Path]:
         pairs = (pair.split("=", 1) for pair in self.benchmark_data)
-        return {name.lower(): Path(path).expanduser() for name, path in pairs}
+        return {name.lower(): expanded(path) for name, path in pairs}
 
     @property
     def mix_shares(self) -> dict[Path, float]:
         pairs = (pair.rsplit("=", 1) for pair in self.mix)
-        return {Path(path).expanduser(): float(share) for path, share in pairs}
-
-    def reviewer(self) -> Endpoint | None:
-        keys = "model", "base_url", "api_key_env"
-        given = {key: getattr(self, f"reviewer_{key}") for key in keys}
-        return Endpoint.parse(given, "The reviewer") if self.reviewer_model else None
+        return {expanded(path): float(share) for path, share in pairs}

@@ -71,9 +71,9 @@ def envscaler_drafts(path: Path) -> Iterator[Draft]:
         say(f"Note: scenarios that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()
     for row in checked:
-        name = str(row["env_id"])
-        make = partial(_files, numbers[name], row, environments.get(name))
-        yield Draft(f"{numbers[name]:03}-{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:80]}", make)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", str(row["env_id"]))[:80]
+        make = partial(_files, numbers[name], row, environments.get(str(row["env_id"])))
+        yield Draft(f"{numbers[name]:03}-{name}", make)
         numbers[name] += 1
 
 

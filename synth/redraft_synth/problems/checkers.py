@@ -65,7 +65,7 @@ def _tolerance(flag: str, word: str) -> float:
             return float(word)
     except ValueError:
         pass
-    raise Unfit("unreadable", f"{flag} needs a number such as 1e-6, and has '{word}'.")
+    raise Unfit("malformed", f"{flag} needs a number such as 1e-6, and has '{word}'.")
 
 
 def _source(name: str) -> str:

@@ -15,11 +15,11 @@ from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt
 from pydantic.alias_generators import to_camel
 
 from redraft_core.config import explain
-from redraft_core.errors import UsageError, require_extra
+from redraft_core.errors import UsageError
 from redraft_core.files import checksum, well_formed
 from redraft_synth.drafts import Unfit
 from redraft_synth.problems.checkers import token_checker
-from redraft_synth.problems.judged import JudgedProblem, Opener, Test, example
+from redraft_synth.problems.judged import JudgedProblem, ProblemReader, Test, example
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".parquet")
 MAX_LINE_MIB = 512
@@ -48,7 +48,7 @@ def _seconds(value: Any) -> Any:
         return value.removesuffix("s") if isinstance(value, str) else value
     try:
         return float(value.get("seconds") or 0) + float(value.get("nanos") or 0) / 1e9
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError("seconds and nanos must be numbers") from None
 
 
@@ -89,7 +89,7 @@ class _Row(_Fields):
     output_file: str = ""
 
 
-def problems(path: Path) -> Iterator[tuple[str, Opener]]:
+def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
     for number, (place, row) in enumerate(_rows(path)):
         if isinstance(row, dict) and isinstance(text := row.get("description"), str):
             # Names repeat between sites, and a row's place changes when the file is filtered.
@@ -107,11 +107,11 @@ def problems(path: Path) -> Iterator[tuple[str, Opener]]:
 @contextmanager
 def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
     if not isinstance(values, dict):
-        raise Unfit("unreadable", f"{place}: not a whole JSON object in UTF-8.")
+        raise Unfit("malformed", f"{place}: not a whole JSON object in UTF-8.")
     try:
         row = _Row.model_validate({k: value for k, value in values.items() if value is not None})
     except pydantic.ValidationError as error:
-        raise Unfit("unreadable", f"{place}: {explain(error)}") from None
+        raise Unfit("malformed", f"{place}: {explain(error)}") from None
     if row.input_file or row.output_file:
         raise Unfit("unsupported", "It reads or writes named files, not the standard streams.")
     if "interactive" in row.cf_tags:
@@ -132,7 +132,7 @@ def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
             well_formed(s.solution) for s in row.solutions if str(s.language).upper() in _CPP
         ],
         seconds=row.time_limit,
-        memory_mib=math.ceil(row.memory_limit_bytes / 2**20),
+        memory_mib=-(-row.memory_limit_bytes // 2**20),
         credit=well_formed(
             f"Problem: {row.name}; Source: {site}, through DeepMind's CodeContests; "
             "Licence: CC BY 4.0, and the site's own terms"
@@ -182,10 +182,15 @@ def _json_rows(path: Path, read_line: Callable[[int], bytes]) -> Iterator[tuple[
 
 
 def _parquet_rows(path: Path) -> Iterator[tuple[str, Any]]:
-    require_extra("research", "Parquet files", "pyarrow")
-    import pyarrow.parquet as parquet
+    from pyarrow import ArrowException, parquet
 
-    table = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
-    columns = [name for name in table.schema_arrow.names if name in _Row.model_fields]
-    rows = (row for batch in table.iter_batches(4, columns=columns) for row in batch.to_pylist())
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    try:
+        table = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+        for group in map(table.metadata.row_group, range(table.num_row_groups)):
+            if group.total_byte_size > max(1, group.num_rows) * MAX_LINE_MIB * 2**20:
+                raise UsageError(f"{path} has rows of over {MAX_LINE_MIB} MiB. Leave them out.")
+        columns = [name for name in table.schema_arrow.names if name in _Row.model_fields]
+        rows = (r for batch in table.iter_batches(4, columns=columns) for r in batch.to_pylist())
+        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
+    except ArrowException as error:
+        raise ValueError(error) from None

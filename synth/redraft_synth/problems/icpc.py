@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.config import parse_yaml
+from redraft_core.files import well_formed
+from redraft_core.rows import excerpt
 from redraft_synth.drafts import Unfit
 from redraft_synth.problems.checkers import default_validator, wrapped_validator
 from redraft_synth.problems.icpc_settings import PackageSettings
@@ -18,9 +20,10 @@ from redraft_synth.problems.package import Package, opened
 
 _CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
-_INPUT = re.compile(r"\\input\{([^}\n]+)\}")
+_INPUT = re.compile(r"\\input\{([^{}\n]+)\}")
 _COMMENT = re.compile(
-    r"(?s)(\\begin\{(verbatim|lstlisting)\}.*?\\end\{\2\}|\\verb(\W)[^\n]*?\3|\\.)|%[^\n]*"
+    r"(?s)(\\begin\{(verbatim|lstlisting)\}.*?(?:\\end\{\2\}|\Z)"
+    r"|\\verb(\W)[^\n]{0,300}?\3|\\.)|%[^\n]*"
 )
 _STATEMENT = re.compile(r"problem(?:\.([\w-]+))?\.(md|tex|txt)")
 _UNSUPPORTED = {
@@ -41,7 +44,7 @@ class _Reader:
     def __init__(self, package: Package) -> None:
         self.package, self.root = package, package.root
         if not any(lexists(self.root / name) for name in ("problem.yaml", "domjudge-problem.ini")):
-            raise Unfit("unreadable", "It has no problem.yaml, which says how output is judged.")
+            raise Unfit("malformed", "It has no problem.yaml, which says how output is judged.")
         self.settings = PackageSettings()
         self.settings = PackageSettings.parse(
             self._yaml(self.root / "problem.yaml"), "problem.yaml"
@@ -79,7 +82,7 @@ class _Reader:
         for name in ("include/cpp", "include/default", "static_validator"):
             if self.package.entries(self.root / name):
                 raise Unfit("unsupported", f"It has {name}, which the judge cannot apply.")
-        if re.search(r"(?m)^\s*special_(run|compare)\s*=\s*['\"]?\w", self._ini()):
+        if re.search(r"(?m)^[ \t]*special_(run|compare)\s*=\s*['\"]?\w", self._ini()):
             raise Unfit("unsupported", "domjudge-problem.ini names a validator on its server.")
 
     def _optional(self, path: Path) -> str:
@@ -91,16 +94,18 @@ class _Reader:
     def _yaml(self, path: Path) -> dict[str, Any]:
         values = parse_yaml(self.settings.filled(self._optional(path)), path) or {}
         if not isinstance(values, dict):
-            raise Unfit("unreadable", f"{self.package.name(path)} must hold `key: value` lines.")
+            raise Unfit("malformed", f"{self.package.name(path)} must hold `key: value` lines.")
         return {key: value for key, value in values.items() if value is not None}
 
     def _seconds(self) -> float | None:
-        stated = re.search(r"(?m)^\s*timelimit\s*=(.*)", self._ini())
+        stated = re.search(r"(?m)^[ \t]*timelimit\s*=(.*)", self._ini())
         text = self._optional(self.root / ".timelimit").strip() or (stated[1] if stated else "")
         if not (text := text.strip(" \t'\"")):
             return None
-        if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
-            raise Unfit("unreadable", f"Its time limit, '{text}', must be a number of seconds.")
+        if not re.fullmatch(r"(\d*+\.)?\d++", text) or not float(text):
+            raise Unfit(
+                "malformed", f"Its time limit, {excerpt(text)}, must be a number of seconds."
+            )
         return float(text)
 
     def _test(self, question: Path) -> Test:
@@ -145,7 +150,7 @@ class _Reader:
             text = self.package.text(file)
         title = self.settings.title
         heading = f"# {title}\n\n" if text.strip() and title not in text else ""
-        return heading + self.settings.filled(text)
+        return well_formed(heading + self.settings.filled(text))
 
     def _latex(self, path: Path) -> str:
         """Without its comments: the authors' notes, which no solver saw."""
@@ -188,7 +193,7 @@ class _Reader:
         if not is_custom and (is_legacy or not folder):
             return default_validator(flags)
         if not folder:
-            raise Unfit("unreadable", "It calls for its own output validator, and has none.")
+            raise Unfit("malformed", "It calls for its own output validator, and has none.")
         is_several = sum(entry.is_dir() for entry in self.package.entries(folder)) > 1
         if (is_legacy and is_several) or not (source := self._program(folder)):
             raise Unfit(

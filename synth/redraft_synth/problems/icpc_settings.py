@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from redraft_core.config import Settings
+from redraft_synth.drafts import Unfit
+from redraft_synth.problems.package import MAX_TEXT_MIB
 
 
 def _words(value: Any) -> Any:
@@ -83,12 +85,17 @@ class PackageSettings(Settings):
 
     def filled(self, text: str) -> str:
         """With the constants in place of their names."""
+        room = MAX_TEXT_MIB * 2**20
 
         def value(match: re.Match[str]) -> str:
+            nonlocal room
             name, _, variant = (match[1] or match[2]).partition(".")
             found = (self.constants or {}).get(name, {})
             variants = found if isinstance(found, dict) else {"value": found}
-            return variants.get(variant or "value", match[0])
+            constant = variants.get(variant or "value", match[0])
+            if (room := room - len(constant)) < 0:
+                raise Unfit("too_large", f"Its constants add over {MAX_TEXT_MIB} MiB to a file.")
+            return constant
 
         return re.sub(r"\{\{([\w.]+)\}\}|\\constant\{([\w.]+)\}", value, text)
 

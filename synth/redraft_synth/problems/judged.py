@@ -44,7 +44,7 @@ class JudgedProblem:
                 f"{MAX_SECONDS} s, and up to {MAX_MEMORY_MIB} MiB.",
             )
         if not self.description.strip():
-            raise Unfit("unreadable", "Its statement is empty.")
+            raise Unfit("malformed", "Its statement is empty.")
         # One that reopens its streams may rely on a macro that only its own judge defines.
         sources = dict.fromkeys(source for source in self.accepted if source.strip())
         references = sorted(sources, key=lambda source: "freopen" in source)[:MAX_REFERENCES]
@@ -99,7 +99,7 @@ class JudgedProblem:
         return feedback, graded
 
 
-Opener = Callable[[], AbstractContextManager[JudgedProblem]]
+ProblemReader = Callable[[], AbstractContextManager[JudgedProblem]]
 """Raises Unfit."""
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from redraft_core.errors import UsageError
 from redraft_synth.drafts import Draft, Files
 from redraft_synth.problems import code_contests, icpc, package
-from redraft_synth.problems.judged import MIN_TESTS, Opener
+from redraft_synth.problems.judged import MIN_TESTS, ProblemReader
 
-Found = Iterator[tuple[str, Opener]]
+Found = Iterator[tuple[str, ProblemReader]]
 
 
 def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
@@ -41,7 +41,7 @@ def _drafts(found: Found, max_tests: int) -> Iterator[Draft]:
         yield Draft(name, partial(_files, read, max_tests))
 
 
-def _files(read: Opener, max_tests: int) -> Files:
+def _files(read: ProblemReader, max_tests: int) -> Files:
     with read() as problem:
         return problem.parts(max_tests).files()
 

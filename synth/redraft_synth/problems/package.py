@@ -5,7 +5,6 @@ import re
 import stat
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from redraft_core.errors import UsageError
 from redraft_core.files import read_text
-from redraft_synth.drafts import Unfit
+from redraft_synth.drafts import DAMAGED_ZIP, MOST_LEVELS, Unfit
 
 MAX_MIB, MAX_TEXT_MIB, MAX_FILES = 1024, 4, 100_000
 _MARKS = ("problem.yaml", "domjudge-problem.ini", "data/secret")
@@ -39,11 +38,11 @@ class Package:
         # At a circle of links, realpath leaves the rest of the path unresolved.
         if not real.is_relative_to(self.root) or os.path.realpath(real) != str(real):
             raise Unfit(
-                "unreadable",
+                "malformed",
                 f"{self.name(path)} leads outside the package. Copy the file in its place.",
             )
         if real.exists() and not (real.is_file() or real.is_dir()):
-            raise Unfit("unreadable", f"{self.name(path)} is not a plain file.")
+            raise Unfit("malformed", f"{self.name(path)} is not a plain file.")
         return real
 
     def entries(self, folder: Path) -> list[Path]:
@@ -68,22 +67,24 @@ class Package:
         """With each file that a `directive` names put in its place, once."""
         done = set()
 
-        def whole(file: Path) -> str:
+        def whole(file: Path, level: int) -> str:
+            _refuse_depth(level)
             if self.inside(file) in done:
                 return ""
             done.add(self.inside(file))
-            return directive.sub(partial(included, file.parent), read(file))
+            return directive.sub(partial(included, file.parent, level), read(file))
 
-        def included(folder: Path, match: re.Match[str]) -> str:
+        def included(folder: Path, level: int, match: re.Match[str]) -> str:
             names = () if match[1].startswith("/") else (match[1], match[1] + ".tex")
             file = next(filter(os.path.isfile, (folder / name for name in names)), None)
-            return whole(file) + "\n" if file else match[0]
+            return whole(file, level + 1) + "\n" if file else match[0]
 
-        return whole(path)
+        return whole(path, 0)
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := self.inside(folder)) in above:
-            raise Unfit("unreadable", f"{self.name(folder)} is a link that leads in a circle.")
+            raise Unfit("malformed", f"{self.name(folder)} is a link that leads in a circle.")
+        _refuse_depth(len(above))
         for entry in self.entries(folder):
             yield entry
             if entry.is_dir():
@@ -99,18 +100,18 @@ def opened(path: Path) -> Iterator[Package]:
             yield Package(root)
         except (OSError, UsageError) as error:
             said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else error
-            raise Unfit("unreadable", str(said).replace(f"{root}/", "")) from None
+            raise Unfit("malformed", str(said).replace(f"{root}/", "")) from None
 
 
 def _unpacked(path: Path, folder: Path) -> Path:
     try:
         with zipfile.ZipFile(path) as archive:
             _extract(archive, Package(folder))
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise Unfit("unreadable", f"{path} cannot be unpacked: {error}.") from None
-    inner = [entry for entry in folder.iterdir() if entry.is_dir() and is_package(entry)]
+        inner = [entry for entry in folder.iterdir() if entry.is_dir() and is_package(entry)]
+    except DAMAGED_ZIP as error:
+        raise Unfit("malformed", f"{path} cannot be unpacked: {error}.") from None
     if not is_package(folder) and len(inner) != 1:
-        raise Unfit("unreadable", f"{path} must hold exactly one package. Unpack it first.")
+        raise Unfit("malformed", f"{path} must hold exactly one package. Unpack it first.")
     return folder if is_package(folder) else Package(folder).inside(inner[0])
 
 
@@ -120,7 +121,8 @@ def _extract(archive: zipfile.ZipFile, package: Package) -> None:
     # Links come last, so that no file is written through one.
     for member in sorted(members, key=_is_link):
         if member.filename.startswith("/") or ".." in Path(member.filename).parts:
-            raise Unfit("unreadable", f"{member.filename} leads outside the package.")
+            raise Unfit("malformed", f"{member.filename} leads outside the package.")
+        _refuse_depth(member.filename.count("/"))
         if _is_link(member):
             place = package.inside(package.root / member.filename)
             place.parent.mkdir(parents=True, exist_ok=True)
@@ -140,3 +142,8 @@ def _refuse_size(count: int, sizes: Iterable[int]) -> None:
             "too_large",
             f"It passes the limit of {MAX_MIB} MiB or {MAX_FILES:,} files. Remove some tests.",
         )
+
+
+def _refuse_depth(levels: int) -> None:
+    if levels > MOST_LEVELS:
+        raise Unfit("too_large", f"Its folders or included files go over {MOST_LEVELS} deep.")

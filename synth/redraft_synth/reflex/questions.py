@@ -1,28 +1,27 @@
 """A question to the analyzer is a task in the loop, so it is recorded, priced and resumed."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from redraft_core.console import say
 from redraft_core.errors import Failure
-from redraft_core.files import checksum, well_formed
-from redraft_core.messages import Message, json_objects
+from redraft_core.files import checksum
+from redraft_core.messages import Message
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Episode, Feedback, Opening, Task, Verdict
 from redraft_core.run import cases
 from redraft_core.settings import Endpoint, RunSettings
+from redraft_synth.answers import A, read_answer
 from redraft_synth.reflex.rollouts import Rollout, Run
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 FAMILY = "analysis"
 TRIES = 3
-A = TypeVar("A", bound=Struct)
 K = TypeVar("K")
 
 
@@ -66,30 +65,17 @@ class Question(Task, Episode, Generic[A]):
     async def opening(self) -> Opening:
         return Opening((Message("system", PROMPTS("system")), Message("user", self.brief)))
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        raise NotImplementedError  # It has no tools.
-
     async def leftover(self, last_words: str = "") -> str | None:
         return last_words or None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        answer = self._read(candidate)
+        answer = read_answer(candidate, self.kind)
         if problem := answer if isinstance(answer, str) else self._objection(answer):
             return Feedback(PROMPTS("unusable", problem=problem))
         return Feedback("Received.", 0, stop=True)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        return Verdict("ok", 100.0, details=msgspec.to_builtins(self._read(candidate)))
-
-    def _read(self, said: str) -> A | str:
-        problem = "It holds no JSON object"
-        for found in reversed(list(json_objects(said))):
-            try:
-                whole = json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
-                return msgspec.convert(whole, self.kind, strict=False)
-            except msgspec.ValidationError as error:
-                problem = str(error)
-        return problem
+        return Verdict("ok", 100.0, details=msgspec.to_builtins(read_answer(candidate, self.kind)))
 
 
 @dataclass

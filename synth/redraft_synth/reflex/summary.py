@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from redraft_core.console import counted
 from redraft_core.files import LIBRARY
 from redraft_core.library import SkillCard
 from redraft_core.track_settings import noise_in_words
@@ -22,16 +23,17 @@ def describe_skills(
             f"  Not mined: {funnel.note}."
             if funnel.note
             else f"  The analyzer disputed {funnel.disputed} of {funnel.labelled} labels. From "
-            f"{len(funnel.pairs)} pairs, {funnel.recurring} of {funnel.rules} rules recur."
+            f"{counted(len(funnel.pairs), 'pair')} it wrote {counted(funnel.rules, 'rule')}. "
+            f"Recurring: {funnel.recurring}."
         )
         for each in card.evidence:
-            (low, high), tasks = each.interval, len(each.measured_on)
-            fate = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks} tasks"
+            (low, high), tasks = each.interval, counted(len(each.measured_on), "other task")
+            fate = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks}"
             yield f"  {fate}: {' '.join(each.skill.split())}"
             yield (
                 f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
-                f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks} other tasks, "
-                f"{each.episodes} episodes a side, by {', '.join(each.policies)})"
+                f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks}, "
+                f"{counted(each.episodes, 'episode')} a side, by {', '.join(each.policies)})"
             )
     for noise in {noise_in_words(each.noise) for card in cards for each in card.evidence}:
         yield f"The gains hold under this noise: {noise}."

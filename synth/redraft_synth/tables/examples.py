@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from redraft_core.console import say
+from redraft_core.console import counted, say
 from redraft_core.errors import UsageError, suggest
 from redraft_core.rows import InvalidTable, excerpt
 from redraft_synth.tables.labels import FEWEST_IN_CLASS, as_classes, check_numbers, is_regression
@@ -47,7 +47,7 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     if unlabelled.any():
         first = frame[target][unlabelled]
         say(
-            f"Note: left out {len(first)} rows without a target, "
+            f"Note: left out {counted(len(first), 'row')} without a target, "
             f"such as {first.iloc[0]!r} in {cells.place(first.index[0])}."
         )
     cells = replace(cells, frame=frame[~unlabelled])
@@ -78,7 +78,7 @@ def _column(frame: pd.DataFrame, name: str, flag: str) -> str:
 def _check_count(rows: int) -> None:
     if rows < FEWEST_ROWS:
         raise InvalidTable(
-            f"{rows} rows have a usable target. A task needs {FEWEST_ROWS}. Add rows"
+            f"it has {counted(rows, 'usable row')}. A task needs {FEWEST_ROWS}. Add rows"
         )
 
 

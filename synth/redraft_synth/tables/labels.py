@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from redraft_core.console import say
+from redraft_core.console import counted, say
 from redraft_core.rows import InvalidTable, canonical, excerpt
 from redraft_synth.tables.reading import Cells, key, tidy
 
@@ -59,5 +59,5 @@ def as_classes(labels: "Texts") -> "Texts":
     cause = f"classes with under {FEWEST_IN_CLASS} rows cannot be scored: {names}"
     if len(sizes) - len(rare) < 2:
         raise InvalidTable(f"{cause}. That leaves one class. Add rows")
-    say(f"Note: left out {rare.sum()} rows, as {cause}.")
+    say(f"Note: left out {counted(int(rare.sum()), 'row')}, as {cause}.")
     return labels[~labels.isin(rare.index)]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.stats import hypergeom
 
 from redraft_core.errors import UsageError
 from redraft_core.rows import canonical
@@ -177,5 +176,7 @@ def _marked_class(filled: Array, truth: Array, most: float) -> int | None:
     elsewhere = (total - count) / max(1, len(truth) - size)
     if not count or 100 * (1 - elsewhere / (count / size)) < most:
         return None
+    from scipy.stats import hypergeom  # It takes a second, and is seldom needed.
+
     is_chance = hypergeom.sf(count - 1, len(truth), size, total) > CHANCE
     return None if is_chance else int((truth == label).argmax())

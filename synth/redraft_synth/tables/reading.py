@@ -14,8 +14,9 @@ from typing import Any
 import openpyxl
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import compute, parquet
 
+from redraft_core.console import counted
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import read_text
 from redraft_core.rows import (
@@ -27,8 +28,11 @@ from redraft_core.rows import (
     require_known_encoding,
 )
 from redraft_core.sandbox.base import MIB
+from redraft_synth.drafts import DAMAGED_ZIP
 
-MOST_MIB, MOST_CELLS = 256, 50_000_000
+MOST_MIB, MOST_CELLS, MOST_COLUMNS = 256, 50_000_000, 50_000
+LAST_ROW = 2**20
+"""Of a sheet, as in Excel."""
 TITLE_ROWS = 30
 Row = tuple[int, list[str]]
 _LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}$"
@@ -72,7 +76,9 @@ def read_cells(path: Path, target: str | None, sheet: str | None) -> Cells:
     return _read_parquet(path, target) if magic == b"PAR1" else _read_csv(path, target)
 
 
-def _check_size(size: int, cells: int = 0) -> None:
+def _check_size(size: int, cells: int = 0, columns: int = 0) -> None:
+    if columns > MOST_COLUMNS:
+        raise InvalidTable(f"a table may have {MOST_COLUMNS:,} columns. Save it with fewer")
     if size > MOST_MIB * MIB or cells > MOST_CELLS:
         raise InvalidTable(
             f"a table may have {MOST_MIB} MiB when unpacked, and {MOST_CELLS:,} cells. "
@@ -111,7 +117,7 @@ def _whole_rows(text: str, delimiter: str, width: int) -> Iterator[Row]:
         for line, cells in csv_rows(text, delimiter, strict=True):
             if len(cells) < width and any(cells):
                 raise InvalidTable(
-                    f"line {line} has {len(cells)} cells, the header {width}: "
+                    f"line {line} has {counted(len(cells), 'cell')}, the header {width}: "
                     f"{excerpt(delimiter.join(cells))}. Complete the line, or remove it"
                 )
             yield line, cells
@@ -124,16 +130,25 @@ def _read_parquet(path: Path, target: str | None) -> Cells:
         file = parquet.ParquetFile(path)
         facts = file.metadata
         size = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
-        _check_size(size, facts.num_rows * facts.num_columns)
-        table = file.read()
+        _check_size(size, facts.num_rows * facts.num_columns, facts.num_columns)
+        # A long text that many rows repeat is stored once, so it is measured before it is spread.
+        table = parquet.ParquetFile(path, read_dictionary=range(facts.num_columns)).read()
+        _check_size(sum(_text_size(part) for column in table.columns for part in column.chunks))
         header, columns = table.column_names, list(map(_as_text, table.column_names, table.columns))
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         raise InvalidTable(f"the file is damaged ({error}). Save it again") from None
     if not _header([(0, header)], target):
         raise _no_target(target, [(0, header)])
     frame = pd.concat(columns, axis=1, ignore_index=True)
     frame.index += 1
     return Cells(_named(frame[(frame != "").any(axis=1)], header, "row"))
+
+
+def _text_size(part: Any) -> int:
+    if not pa.types.is_dictionary(part.type):
+        return 0
+    lengths = compute.binary_length(part.dictionary.cast(pa.large_string()))
+    return int(compute.sum(lengths.take(part.indices)).as_py() or 0)
 
 
 def _as_text(name: str, column: Any) -> "pd.Series[str]":
@@ -162,7 +177,7 @@ def _read_workbook(path: Path, target: str | None, wanted: str | None) -> Cells:
             name, (start, header) = _choose_sheet(sheets, target, wanted)
             rows = _computed_rows(sheets[name], formulas[name], start)
             return Cells(_frame(header, rows, "row"))
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError, TypeError):
+    except (*DAMAGED_ZIP, SyntaxError, TypeError, AttributeError, OverflowError):
         raise InvalidTable("this is not a whole xlsx workbook. Save it as xlsx or CSV") from None
 
 
@@ -187,7 +202,12 @@ def _choose_sheet(sheets: dict[str, Any], target: str | None, name: str | None) 
 def _computed_rows(values: Any, formulas: Any, start: int) -> Iterator[Row]:
     formulas.reset_dimensions()
     pairs = zip(values.iter_rows(start + 1), formulas.iter_rows(start + 1), strict=True)
+    cells = 0
     for number, (row, written) in enumerate(pairs, start + 1):
+        # A file of a few bytes can name a far cell, and all before it are then read as empty.
+        _check_size(0, cells := cells + len(row))
+        if number > LAST_ROW:
+            raise InvalidTable(f"a sheet may have {LAST_ROW:,} rows. Save the table as CSV")
         for cell, source in zip(row, written, strict=True):
             if source.data_type == "f" and cell.value is None and cell.data_type != "str":
                 raise InvalidTable(
@@ -228,6 +248,7 @@ def _no_target(target: str | None, rows: list[Row]) -> InvalidTable:
 def _frame(header: list[str], rows: Iterable[Row], place: str) -> pd.DataFrame:
     width = _width(header)
     header = header[:width]
+    _check_size(0, columns=width)
 
     def data() -> Iterator[Row]:
         for number, cells in rows:

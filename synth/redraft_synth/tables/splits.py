@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from redraft_core.console import say
+from redraft_core.console import counted, say
 from redraft_synth.tables.labels import FEWEST_IN_CLASS
 
 Numbers = NDArray[np.int64]
@@ -30,12 +30,13 @@ def _copies(features: pd.DataFrame) -> Numbers:
         same = pd.factorize(same * count + codes)[0]
         shuffled = pd.factorize(shuffled * count + rng.permutation(codes))[0]
     repeats, by_chance = count - 1 - same.max(), count - 1 - shuffled.max()
+    note = f"Note: found {counted(int(repeats), 'row')} with the features of another"
     # With a few coarse columns, different people have the same row, and that is what is learnt.
     if by_chance > max(repeats / 2, count / 10):
-        say(f"Note: {repeats} rows repeat another's features, as by chance. They are split freely.")
+        say(f"{note}, as by chance. They are split freely.")
         return np.arange(count)
     if repeats:
-        say(f"Note: {repeats} rows repeat another's features. Copies stay in one split.")
+        say(f"{note}. Copies stay in one split.")
     return same
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import yaml
-from sklearn.model_selection import train_test_split
 
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC
@@ -34,6 +33,8 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d.]+[e
 
 
 def builtin_table_files(name: str, variant: int, seed: int) -> Files:
+    from sklearn.model_selection import train_test_split  # It takes a second.
+
     table = TABLES[name]
     table_seed = zlib.crc32(name.encode())
     rng = np.random.default_rng([seed, table_seed, variant])
@@ -99,7 +100,7 @@ def _user_files(
     train, validation, test = (labels.set_axis(ids)[parts == part] for part in range(3))
     if any(part.nunique() < max(2, len(classes)) for part in (train, validation, test)):
         raise Unfit(
-            "split",
+            "cannot_split",
             f"A split lacks values of {target!r}, as too few separate rows or groups have them. "
             "Add rows, or choose a --group with more values.",
         )

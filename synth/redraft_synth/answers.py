@@ -1,0 +1,23 @@
+"""Reads the JSON that a model was asked to answer with."""
+
+import json
+from typing import TypeVar
+
+import msgspec
+
+from redraft_core.files import well_formed
+from redraft_core.messages import json_objects
+
+A = TypeVar("A", bound=msgspec.Struct)
+
+
+def read_answer(said: str, kind: type[A]) -> A | str:
+    """The last object in `said` that is a `kind`, or else what is wrong."""
+    problem = "It holds no JSON object"
+    for found in reversed(list(json_objects(said))):
+        try:
+            whole = json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
+            return msgspec.convert(whole, kind, strict=False)
+        except (msgspec.ValidationError, RecursionError) as error:
+            problem = str(error)
+    return problem
