@@ -109,6 +109,17 @@ _Loader.add_implicit_resolver(
 )
 
 
+def _plain_number(loader: _Loader, node: yaml.ScalarNode) -> Any:
+    """YAML 1.1 reads 12:00:00 as 43,200 and 0123 as 83. They stay text."""
+    if re.fullmatch(r"[-+]?0[\d_]+|.*:.*", node.value):
+        return node.value
+    return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+
+
+for _kind in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _plain_number)
+
+
 def parse_yaml(text: str, origin: object) -> Any:
     try:
         return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)

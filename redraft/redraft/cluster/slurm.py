@@ -44,6 +44,7 @@ def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
     is_whole = job.cpus is None
     warning = f"{WARNING_SIGNAL}@{math.ceil(60 * job.save_minutes)}"
     further = {"requeue": True, "kill-on-invalid-dep": "yes", "signal": warning, **job.options}
+    further = {key: value for key, value in further.items() if value is not False}
     has_gpus = job.gpus and not any(map(asks_for_gpus, further))
     memory = f"{job.memory_gib}G" if job.memory_gib else "0" if is_whole else None
     return {
@@ -52,13 +53,13 @@ def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
         "time": math.ceil(round(60 * job.hours, 1)),
         "ntasks_per_node": 1,
         "cpus_per_task": job.cpus,
-        "exclusive": True if is_whole and "exclusive" not in further else None,
+        "exclusive": True if is_whole and "exclusive" not in job.options else None,
         "gpus_per_node": job.gpus if has_gpus else None,
-        "mem": None if any(key.startswith("mem") for key in further) else memory,
+        "mem": None if any(key.startswith("mem") for key in job.options) else memory,
         "setup": [*job.setup, f"export SUBMITIT_PREEMPT_SIGNAL={WARNING_SIGNAL}"],
         "wckey": None,
         "stderr_to_stdout": True,
-        "additional_parameters": {key: v for key, v in further.items() if v is not False},
+        "additional_parameters": further,
         "srun_args": [
             *("--kill-on-bad-exit=1", "--wait=0", "--export=ALL"),
             "--whole" if is_whole else f"--cpus-per-task={job.cpus}",

@@ -4,11 +4,13 @@ import re
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictBool,
     ValidationError,
     field_validator,
     model_validator,
@@ -19,6 +21,7 @@ from redraft.stages import TRAINING_STAGES, Stage
 from redraft_core.config import Settings, explain
 
 GPU_STAGES = "checks", *TRAINING_STAGES, "eval"
+MOST_HOURS = 365 * 24
 _OURS = {
     **{"time": "hours", "nodes": "nodes", "cpus-per-task": "cpus", "signal": "save_minutes"},
     **dict.fromkeys(["ntasks", "ntasks-per-node", "array", "dependency", "no-requeue"], ""),
@@ -30,11 +33,20 @@ def asks_for_gpus(option: str) -> bool:
     return option == "gres" or "gpu" in option
 
 
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must be one line, as it goes into the job's script.")
+    return text
+
+
+_Line = Annotated[str, AfterValidator(_one_line)]
+
+
 class JobSettings(Settings):
-    partition: str | None = None
-    account: str | None = None
-    qos: str | None = None
-    hours: PositiveFloat = 24
+    partition: _Line | None = None
+    account: _Line | None = None
+    qos: _Line | None = None
+    hours: Annotated[float, Field(gt=0, le=MOST_HOURS)] = 24
     """The time limit, at which a job saves and is queued again."""
     save_minutes: PositiveFloat = 20
     """How long before the limit it is told to stop."""
@@ -46,8 +58,8 @@ class JobSettings(Settings):
     cpus: PositiveInt | None = None
     """On each node. Unset, the job takes its nodes whole."""
     memory_gib: PositiveInt | None = None
-    options: dict[str, bool | str] = Field(default_factory=dict)
-    """Further options of sbatch, such as {constraint: h100}."""
+    options: dict[str, StrictBool | _Line] = Field(default_factory=dict)
+    """Further options of sbatch, such as {constraint: h100}. Only true and false are switches."""
     setup: Annotated[
         tuple[str, ...], BeforeValidator(lambda lines: [lines] if isinstance(lines, str) else lines)
     ] = ()
@@ -56,7 +68,11 @@ class JobSettings(Settings):
     @field_validator("options")
     @classmethod
     def _not_ours(cls, options: dict[str, bool | str]) -> dict[str, bool | str]:
-        named = {key.lstrip("-").replace("_", "-"): value for key, value in options.items()}
+        switches = {"true": True, "false": False}  # As a variable gives them.
+        named = {
+            key.lstrip("-").replace("_", "-"): switches.get(str(value), value)
+            for key, value in options.items()
+        }
         for key in named:
             if not re.fullmatch(r"[a-z][a-z-]+", key):
                 raise ValueError(f"'{key}' is no long option of sbatch.")
