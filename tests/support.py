@@ -2,6 +2,8 @@
 
 import json
 import os
+import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -103,8 +105,11 @@ def calling(*pairs, **options):
 class MockEndpoint(ThreadingHTTPServer):
     """A chat endpoint on loopback. `respond(body)` gives status, body and optionally headers."""
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    RESET = object()
+    """In place of a response."""
+
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
@@ -135,7 +140,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(body)
         self.server.headers.append(self.headers)
         self.server.paths.append(self.path)
-        if response := self.server.respond(body):
+        if (response := self.server.respond(body)) is MockEndpoint.RESET:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+        elif response:
             self._send(*response)
 
     def _send(self, status, body, headers=None):
@@ -152,9 +160,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def start(*arguments, env=None, **options):
+def start(*arguments, env=None, through=(), **options):
     return subprocess.Popen(
-        [sys.executable, "-m", "redraft", *map(str, arguments)],
+        [*through, sys.executable, "-m", "redraft", *map(str, arguments)],
         env=os.environ | (env or {}),
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},

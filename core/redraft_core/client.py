@@ -180,9 +180,9 @@ class ChatClient:
                 data=data,
                 headers=self._headers,
             )
-            with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-                allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
-                return wire.read(_decode(raw), tools, allowance)
+            allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
+            if reply := read_reply(wire, raw, tools, allowance):
+                return reply
         except Refusal as refusal:
             if isinstance(refusal, TooLarge):
                 raise
@@ -227,6 +227,13 @@ class ChatClient:
             )
             return {str(model["id"]): model for model in decode_json(raw)["data"]}
         return {}
+
+
+def read_reply(wire: Wire, raw: bytes, tools: Sequence[Tool], allowance: float) -> Reply | None:
+    """None if `raw` is no reply."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return wire.read(_decode(raw), tools, allowance)
+    return None
 
 
 def _decode(raw: bytes) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from redraft_core.messages import Message, Tool, ToolCall
+from redraft_core.nesting import decode_json
 
 _CALL = re.compile(
     r"(?:<tool_call>\s*)?<function=([^>\s]{1,100})>((?:(?!<function=).)*?)</function>"
@@ -49,8 +50,8 @@ def _at_the_end(found: list[re.Match[str]], text: str) -> list[re.Match[str]]:
 def _call(call_id: str, match: re.Match[str], tools: Sequence[Tool]) -> ToolCall | None:
     name, body, as_json = match.groups()
     if as_json:
-        with suppress(ValueError, KeyError, RecursionError):
-            written = json.loads(as_json)
+        with suppress(ValueError, KeyError):
+            written = decode_json(as_json)
             given = written.get("arguments") or {}
             text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
             return ToolCall(call_id, str(written["name"]), text)
@@ -61,6 +62,6 @@ def _call(call_id: str, match: re.Match[str], tools: Sequence[Tool]) -> ToolCall
         key, value = parameter.groups()
         arguments[key] = value
         if schemas.get(key, {}).get("type", "string") != "string":
-            with suppress(ValueError, RecursionError):
-                arguments[key] = json.loads(value)
+            with suppress(ValueError):
+                arguments[key] = decode_json(value)
     return ToolCall(call_id, name, json.dumps(arguments, ensure_ascii=False))

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from redraft_core.files import well_formed
 from redraft_core.nesting import decode_json, shallow
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
@@ -21,6 +22,8 @@ _OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[^`]*|[^`]*+(`{3,}+)[\w+]+")
 
 
 class Tool(Struct, frozen=True):
+    """A function that the agent may call."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -140,7 +143,7 @@ def from_openai(raw: Mapping[str, Any]) -> Message:
         content,
         reasoning.strip(),
         tuple(_call(index, call) for index, call in enumerate(raw.get("tool_calls") or ())),
-        raw.get("tool_call_id"),
+        None if (answered := raw.get("tool_call_id")) is None else str(answered),
         fields or REASONING_FIELDS[:1],
     )
 
@@ -163,7 +166,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
         if start.start() >= end:
             with suppress(ValueError, RecursionError):
                 found, end = decoder.raw_decode(text, start.start())
-                yield shallow(found)
+                yield json.loads(well_formed(json.dumps(shallow(found), ensure_ascii=False)))
 
 
 def shorten(text: str, length: int, head_share: float = 0.5) -> str:

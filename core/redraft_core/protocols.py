@@ -106,6 +106,8 @@ class Model(Protocol):
 
 
 class Feedback(Struct, frozen=True, omit_defaults=True):
+    """What the agent is told of a candidate."""
+
     text: str
     rank: float | None = None
     """What the selector maximises. None marks an invalid candidate."""

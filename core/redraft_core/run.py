@@ -117,6 +117,12 @@ class Result(Struct, frozen=True, kw_only=True):
     """In each round that was begun."""
     judging: Spent
 
+    def __post_init__(self) -> None:
+        if any(
+            r.selected is not None and not 0 < r.selected <= n for n, r in enumerate(self.rounds, 1)
+        ):
+            raise ValueError("a round selects one that has not been played")
+
     def is_lost(self, budget: int) -> bool:
         return self.status == "failed" and budget > self.settled_budget
 

@@ -138,8 +138,8 @@ class Endpoint(TokenPrices, Sampling):
     """Further request fields as a JSON object, such as {"top_k": 20}."""
     timeout: PositiveFloat = 1800
     """Seconds to wait for one reply."""
-    retries: Annotated[int, Field(ge=0)] = 8
-    """How often a request is repeated after a passing fault."""
+    retries: Annotated[int, Field(ge=0)] = 12
+    """How often a request is repeated after a passing fault. 12 times take six minutes."""
 
     @model_validator(mode="before")
     @classmethod

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from redraft_core.errors import Rejected
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import Reply, Request, Usage
@@ -46,5 +48,7 @@ def counted_reply(
         left_out = reasoning
     cached = int(of_prompt.get("cached_tokens") or 0)
     usage = Usage(prompt, written + left_out, cached, reasoning or left_out)
+    if not all(0 <= count < 2**40 for count in structs.astuple(usage)):  # As -1 for "unknown".
+        return Reply(message, None, cut_off)
     # Some report a call that was cut at the allowance as complete.
     return Reply(message, usage, cut_off or written >= allowance)

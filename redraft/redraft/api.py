@@ -50,6 +50,8 @@ async def evaluate_async(
     folder = Path(save_path)
     if isinstance(tasks, str | os.PathLike):
         await run_plans({"": plan_tracks([os.fspath(tasks)], settings, None)}, folder)
+    elif isinstance(tasks, Task):
+        raise UsageError("Give the tasks as a list, even if there is one.")
     else:
         await _run_own(list(tasks), settings, folder)
     arms = read_arms(find_runs([folder]))

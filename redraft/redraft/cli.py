@@ -66,6 +66,7 @@ for _order, _parent, _name, _target, _help in (
         "doctor:doctor",
         "Try out the sandbox, the graders, training and an endpoint, or a GPU node.",
     ),
+    (9, app, "completion", "completion:completion", "Print a script for completion with Tab."),
 ):
     _parent.command(f"redraft.commands.{_target}", name=_name, help=_help, sort_key=_order)
 

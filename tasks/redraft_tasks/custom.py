@@ -6,6 +6,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from inspect import iscoroutinefunction
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from redraft_core.calls import FINISH, READ_SKILL
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, well_formed
 from redraft_core.messages import Tool, text_tool
-from redraft_core.protocols import Ask, Episode, Feedback, Verdict
+from redraft_core.protocols import JUDGE_ERROR, Ask, Episode, Feedback, Verdict
 
 FAMILY = "custom"
 SUBMIT = text_tool("submit", "Hand in a candidate, and get feedback on it.", "candidate")
@@ -33,6 +34,8 @@ class Task(ABC):
 
     tools: Sequence[Tool] = ()
     """What the agent may call, besides `submit` and `finish`."""
+    tools_can_repeat: bool = False
+    """Set it if a call that a kill cut off may be made again. If not, the agent is told."""
     feedback_is_grade: bool = False
     """Set it if both use the same data. Reports then say so."""
 
@@ -64,6 +67,9 @@ def for_the_loop(tasks: Sequence[Task]) -> dict[str, protocols.Task]:
     for task in tasks:
         if not isinstance(task, Task):
             raise UsageError(f"A {type(task).__name__} is not a redraft.Task.")
+        for method in ("call", "feedback", "grade"):
+            if not iscoroutinefunction(getattr(task, method)):
+                raise UsageError(f"{type(task).__name__}.{method} must be an `async def`.")
         if not hasattr(task, "source"):
             raise UsageError(f"{type(task).__name__} must call super().__init__(id, brief).")
         if not (isinstance(task.id, str) and re.fullmatch(r"\w[\w.-]{0,99}", task.id)):
@@ -85,6 +91,7 @@ class _InTheLoop(protocols.Task):
         self._task = task
         self.id, self.source, self.brief = task.id, str(task.source), task.brief
         self.tools, self.feedback_is_grade = tuple(task.tools), task.feedback_is_grade
+        self.tools_can_repeat = task.tools_can_repeat
         if not (isinstance(task.brief, str) and task.brief.strip()):
             raise UsageError(f"The brief of task {task.id} must be text.")
         names = Counter(tool.name for tool in (*self.tools, SUBMIT, FINISH, READ_SKILL))
@@ -126,6 +133,8 @@ class _Attempt(Episode):
         given = await self._task.grade(candidate)
         if not (isinstance(given, Verdict) and _is_finite(given.score) and 0 <= given.score <= 100):
             raise self._mistake("grade", "a Verdict with a score from 0 to 100")
+        if given.status == JUDGE_ERROR:
+            raise self._mistake("grade", "a real grade, or else raise redraft.Failure")
         return self._as_stored("grade", given)
 
     def _as_stored(self, method: str, value: Any) -> Any:

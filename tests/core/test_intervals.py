@@ -62,7 +62,8 @@ def widest(cases, is_clustered):
 
 
 def each_setting(test):
-    for name, values in ("kind", KINDS), ("cases", SIZES), ("is_clustered", [False, True]):
+    sizes = [*SIZES[:2], pytest.param(SIZES[2], marks=pytest.mark.slow)]
+    for name, values in ("kind", KINDS), ("cases", sizes), ("is_clustered", [False, True]):
         test = pytest.mark.parametrize(name, list(values))(test)
     return test
 

@@ -1,9 +1,11 @@
 """The loss of On-Policy Reflective Policy Optimization. It needs torch alone."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CLIP, DUAL_CLIP = 0.2, 3.0
 _MOST_GAP, _MOST_KL = 20, 10
@@ -82,6 +84,8 @@ def terms(
     """For any trajectories whose advantages are known."""
     sampled = mask.bool()
     taught = sampled & has_skill.bool()[:, None]
+    import torch  # Not above, or `from redraft import *` would need it.
+
     logp = logp.to(torch.promote_types(logp.dtype, torch.float32))
 
     def gap_from(other: Tensor, counts: Tensor) -> Tensor:

@@ -1,0 +1,13 @@
+"""`completion`."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from redraft.cli import app
+
+
+def completion(
+    shell: Annotated[Literal["bash", "zsh", "fish"], Parameter(help="Your shell.")], /
+) -> None:
+    print(app.generate_completion(shell=shell))
