@@ -15,6 +15,7 @@ from redraft_graders.cpp.problem import Problem, is_problem
 from redraft_tasks.admitted import read_admission
 from redraft_tasks.coding.lite import LITE
 from redraft_tasks.families import Kind
+from redraft_tasks.links import refuse_links_out
 
 # Each family is imported when it is first used, since a command needs few of them.
 if TYPE_CHECKING:
@@ -90,6 +91,7 @@ class Opener:
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
+        refuse_links_out(folder, kind_of)
         openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
         task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
         if (admission := read_admission(folder)) and admission.task == task.checksum:

@@ -76,14 +76,14 @@ def test_a_sif_file_runs_and_ends_when_redraft_is_killed(apptainer, tmp_path, mo
         Path("redraft-ml").unlink()
         build = ["apptainer", "build", "--mksquashfs-args=-noI -noD -noF", "redraft-ml.sif", image]
         subprocess.run(build, check=True, env=os.environ | {"HOME": str(tmp_path)})
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # Its scratch folder stays behind.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # Its scratch folder stays, until it is swept.
     with subprocess.Popen([sys.executable, "-c", SLEEPER], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         family = descendants(process)
         users = {member.uids().real for member in family if member.name() == "sleep"}
         assert users == {os.geteuid() or NOBODY}
         process.kill()
-    wait_for(lambda: not any(map(is_alive, family)), seconds=10)
+    wait_for(lambda: not any(map(is_alive, family)))
 
 
 def test_what_is_missing_is_named(tmp_path, monkeypatch):

@@ -61,8 +61,8 @@ def other_process(script, names):
     return process
 
 
-async def test_no_core_is_lent_twice():
-    leases, busy = Leases({n: f"test-{n}" for n in range(3)}), set()
+async def test_no_core_is_lent_twice(names):
+    leases, busy = Leases(names | {2: f"{names[0]}-third"}), set()
 
     async def work(count):
         async with leases.take(count) as cores:

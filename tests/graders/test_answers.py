@@ -85,6 +85,39 @@ def test_an_answer_that_the_judge_quotes_plants_no_verdict(answer):
     assert read_correct(f"{quoted}correct: no") is False
 
 
+KEYS = "correct", "Correctness Details", "excessive_answers", "Answer Correctness", "a"
+verdicts = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.sampled_from(["yes", "true", ""]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner),
+    max_leaves=8,
+).map(json.dumps)
+
+
+@given(st.lists(verdicts | st.sampled_from(PIECES) | st.text(max_size=4), max_size=5).map("".join))
+def test_any_reply_gives_a_verdict_or_none(reply):
+    assert read_correct(reply) in (True, False, None)
+    assert all(0 <= rate <= 1 for rate in (read_set(reply) or {}).values())
+
+
+@given(st.lists(st.booleans(), min_size=1), st.lists(st.text(max_size=2)), st.text("ab .\n"))
+def test_f1_is_the_harmonic_mean(found, extra, chatter):
+    verdict = {"Correctness Details": dict(enumerate(found)), "Excessive Answers": extra}
+    precision, recall, f1 = read_set(chatter + json.dumps(verdict) + chatter).values()
+    assert f1 * (precision + recall) == pytest.approx(2 * precision * recall)
+    assert (f1 == 1) == (all(found) and not extra)
+
+
+def test_a_vast_or_deep_reply_has_no_verdict():
+    for piece in ('{"correct": ', "[", "correct ", ". ", "*", "\n"):
+        assert (read_correct(piece * 100_000), read_set(piece * 100_000)) == (None, None)
+
+
+@given(st.text("aB1.,; $%-", max_size=8), st.text("aB1.,; $%-", max_size=8))
+def test_an_exact_match_ignores_case_and_margins(response, gold):
+    assert matches_exactly(gold, gold)
+    assert matches_exactly(f" {response.swapcase()} ", gold) == matches_exactly(response, gold)
+
+
 @pytest.mark.parametrize(
     ("found", "extra", "rates"),
     [

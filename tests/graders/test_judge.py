@@ -119,7 +119,10 @@ async def test_a_source_that_cannot_run(source, status, told, tmp_path):
     assert told in judgement.message
 
 
-@pytest.mark.parametrize("before", ["", "#define NDEBUG\n", '#pragma GCC optimize("O3")\n'])
+@pytest.mark.parametrize(
+    "before",
+    ["", "#define NDEBUG\n", pytest.param('#pragma GCC optimize("O3")\n', marks=pytest.mark.slow)],
+)
 async def test_the_precompiled_header_changes_nothing(before):
     header = "#include <bits/stdc++.h>\n"
     body = f"int main() {{ assert({int('NDEBUG' not in before)}); std::cout << 4; }}"
@@ -205,7 +208,7 @@ async def test_ratios_are_read_as_the_official_judge_reads_them():
     assert judgement.message == "misread_ratio on case 6, misread_ratio on case 7."
 
 
-@pytest.mark.parametrize("side", ["solution", "interactor"])
+@pytest.mark.parametrize("side", ["solution", pytest.param("interactor", marks=pytest.mark.slow)])
 async def test_load_is_no_time_out(side):
     everything = os.sched_getaffinity(0)
     config, source, files = INTERACTIVE, GUESSER, {}

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from coding import predictions, write_competition
 from redraft_core.errors import UsageError
+from redraft_core.rows import InvalidTable
 from redraft_graders.mle.official import Mlebench
 from redraft_graders.mle.submission import read_rows, tidy
 
@@ -69,6 +71,15 @@ def test_values_are_never_changed(values, random):
     shuffled = write("mine.csv", [["after", "id"], *([value, f"{n}.0"] for n, value in rows)])
     tidy(shuffled, sample, Path("out.csv"))
     assert [row for _, row in read_rows(Path("out.csv"))] == [row for _, row in read_rows(sample)]
+
+
+@given(st.lists(st.sampled_from([b"id", b"a", b"1", b"2", b",", b"\n", b'"', b"\0", b"\xff"])))
+def test_any_file_is_refused_or_gets_the_samples_rows(pieces):
+    Path("sample.csv").write_text("id,a\n1,0\n2,0\n")
+    Path("mine.csv").write_bytes(b"id,a\n2,1\n1," + b"".join(pieces))
+    with suppress(InvalidTable):
+        tidy(Path("mine.csv"), Path("sample.csv"), Path("out.csv"))
+        assert [row[0] for _, row in read_rows(Path("out.csv"))] == ["id", "1", "2"]
 
 
 async def test_each_fault_of_the_installation_is_named(mlebench, monkeypatch):

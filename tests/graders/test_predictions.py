@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import balanced_accuracy_score, r2_score
 
 from redraft_core.files import decode_text
 from redraft_core.rows import InvalidTable
@@ -72,6 +73,27 @@ def test_any_text_gives_numbers_or_a_message(text):
 def test_a_constant_guess_scores_0_and_a_perfect_one_100(metric, truth, guess, value, score):
     measured = measure(metric, dict(enumerate(truth)), dict(enumerate(guess)))
     assert (measured.value, measured.score) == pytest.approx((value, score))
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), max_size=30), st.floats(0.01, 1e6))
+def test_both_metrics_equal_scikit_learns(pairs, scale):
+    truth, guess = np.array([(0, 1), (1, 1), *pairs]).T
+    for metric, official, unit in (
+        ("balanced_accuracy", balanced_accuracy_score, 1),
+        ("r2", r2_score, scale),
+    ):
+        ours = measure(metric, dict(enumerate(truth * unit)), dict(enumerate(guess * unit)))
+        assert ours.value == pytest.approx(official(truth * unit, guess * unit), abs=1e-12)
+
+
+@given(
+    st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1), st.sampled_from(",;\t|")
+)
+def test_numbers_are_read_back(numbers, delimiter):
+    lines = (f"{n}{delimiter}{number!r}\n" for n, number in enumerate(numbers))
+    read = read_column(f"id{delimiter}y\n{''.join(lines)}", "id", "y", numeric=True)
+    assert list(read.values()) == numbers
 
 
 @pytest.mark.parametrize("metric", ["balanced_accuracy", "r2"])

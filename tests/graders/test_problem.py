@@ -62,6 +62,13 @@ def test_subtasks_listed_cases_and_further_pairs():
         ("subtasks: [{score: 100}]", "needs n_cases or cases"),
         ("subtasks: [{n_cases: 3}]", r"testdata/3\.in is missing"),
         ("checker: check.cpp\n", r"check\.cpp is missing"),
+        ("checker: ../chk.cc\n", "checker: must be a relative path"),
+        ("subtasks: [{cases: [{input: /mine, output: 1.ans}]}]", "must be a relative path"),
+        ("output_prefix: ../../\n", "a test's name must be a relative path"),
+        (f"checker: {'a' * 300}\n", "200 in each name"),
+        ("time: 3601s\n", "from 1ms to 3600s"),
+        ("memory: 0.0001k\n", "from 1k to 1024g"),
+        ("subtasks: [{n_cases: 60000}, {n_cases: 60000}]", "may have 100,000 cases"),
     ],
 )
 def test_what_would_be_misjudged_is_refused(config, told):

@@ -72,9 +72,12 @@ class ByRequest:
         return await self.scripts[request.messages[1].content.split()[0]].answer(request)
 
 
-@pytest.mark.parametrize(("how", "said"), [("hang", "hung for 3 s"), ("die", "broke off")])
+@pytest.mark.parametrize(
+    ("how", "said"),
+    [pytest.param("hang", "hung for 10 s", marks=pytest.mark.slow), ("die", "broke off")],
+)
 async def test_a_server_that_hangs_or_dies_ends_only_its_own_episode(how, said):
-    describe(seconds=3)
+    describe(seconds=10)
     ticking = Script(calls(("finish", {"number": 9}), ("finish", {"number": 2})), says("Done."))
     agent = ByRequest(Add=Script(calls(("misbehave", {"how": how}))), The=ticking)
     (broken, _), (sound, trajectory) = await play("tasks", agent, mcp="todo/todo.yaml")
@@ -99,6 +102,7 @@ async def test_a_new_session_restores_the_state_and_keys_stay_out_of_the_record(
     assert told.startswith("[hidden] None at")
 
 
+@pytest.mark.slow
 async def test_a_server_that_does_not_repeat_is_not_resumed_in_another_state():
     agent = Script(calls(("misbehave", {"how": "tell"})), Failure("endpoint", "gone"), PLUMBER)
     for _ in "ab":
@@ -106,6 +110,7 @@ async def test_a_server_that_does_not_repeat_is_not_resumed_in_another_state():
     assert "cannot be restored" in result.ending
 
 
+@pytest.mark.slow
 async def test_nor_is_it_graded_again_in_another_state():
     agent = Script(calls(("misbehave", {"how": "tell"})), PLUMBER, says("Done."))
     ((result, _),) = await play("tasks/000-todo", agent, mcp="todo/todo.yaml")

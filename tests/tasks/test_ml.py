@@ -104,6 +104,11 @@ async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, 
     ("file", "text", "told"),
     [
         ("task.yaml", "source: a\ntarget: label\nmetrik: r2", "Did you mean 'metric'"),
+        (
+            "task.yaml",
+            f"source: a\ntarget: b\nmetric: r2\nlimits: {{disk_mib: {10**400}}}",
+            "less than",
+        ),
         ("task.yaml", "format: 2\nnew_key: 1", "needs a newer Redraft"),
         ("task.yaml", "source: a\ntarget: b\nmetric: r2\nclasses: [yes, no]", "in quotes"),
         ("prepared/private/test.csv", "id,label\n23,odd\n24,even", "23 is in both"),

@@ -114,6 +114,33 @@ def test_a_corrupted_object_differs_and_is_still_json(value, family):
     assert json.loads(text) != value
 
 
+returns = st.recursive(
+    st.none() | st.booleans() | st.integers(399, 505) | st.sampled_from(["text", "Error 429", "{"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["error", "status", "content", "type", "ok"]), inner)
+        | inner.map(json.dumps)
+    ),
+    max_leaves=6,
+)
+
+
+@given(returns)
+def test_any_return_is_classified_the_same_as_an_object_and_as_text(returned):
+    assert family_of(returned) in (*TRANSIENT, None)
+    whole = {"content": returned}
+    assert is_failure(whole) == is_failure(json.dumps(whole))
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a": "\\ud800", "b": 1}', '{"result": ' * 900 + "1" + "}" * 900]
+)
+def test_a_return_that_is_odd_json_can_still_be_corrupted_and_recorded(text):
+    assert not is_failure(text)
+    for family in CORRUPTIONS:
+        assert corrupt(family, text, random.Random(0))[1].encode() != text.encode()
+
+
 def test_each_injected_wording_is_classified_as_its_own_family():
     for family in TRANSIENT:
         assert {family_of({"error": text}) for text in WORDINGS[family]} == {family}

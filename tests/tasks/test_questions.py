@@ -1,6 +1,12 @@
+import csv
+import io
+import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from redraft_core.errors import UsageError
 from redraft_tasks.research.questions import read_questions
@@ -62,3 +68,46 @@ def test_an_id_cannot_lead_out_of_the_run():
 def test_a_broken_file_gets_a_message_that_names_the_cause(name, content, told):
     with pytest.raises(UsageError, match=told):
         read(name, content)
+
+
+cells = st.text('ab ,;"é北\n', min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1, max_size=3), st.sampled_from(",;\t"))
+def test_questions_are_read_back_from_csv_and_jsonl(rows, delimiter):
+    csv.writer(table := io.StringIO(), delimiter=delimiter).writerows(
+        [("question", "answer"), *rows]
+    )
+    lines = "\n".join(json.dumps({"question": text, "answer": gold}) for text, gold in rows)
+    wanted = [(str(number), *row) for number, row in enumerate(rows)]
+    assert read("q.csv", table.getvalue()) == read("q.jsonl", lines) == wanted
+
+
+@given(st.text() | st.text("./\\\0\ud800\U0001d482", max_size=99))
+def test_any_id_becomes_the_name_of_one_folder(name):
+    ((folder, _, _),) = read("q.jsonl", json.dumps({"id": name, "question": "a"}))
+    assert (Path(folder).name, folder[0] != ".", len(folder.encode()) < 255) == (folder, 1, 1)
+
+
+PIECES = (
+    b"question",
+    b"answer",
+    b"id",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b'"',
+    b":",
+    b",",
+    b"\n",
+    b"1",
+    b"\xff",
+)
+
+
+@given(st.sampled_from(["q.csv", "q.json"]), st.lists(st.sampled_from(PIECES)).map(b"".join))
+def test_any_file_gives_questions_or_a_message(name, content):
+    start = b"question,id\n" if name == "q.csv" else b'{"question": "a", "answer": '
+    with suppress(UsageError):
+        assert all(text for _, text, _ in read(name, start + content))

@@ -1,15 +1,19 @@
 """The research protocol, over HTTP."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from redraft.track_defaults import track_settings
 from redraft_core.errors import UsageError
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_tasks.research.answers import read_confidence
+from redraft_tasks.research.answers import TieredReviewer, read_confidence
 from research import GOLD, QUESTION, finishing, research, reviewing, seen
 from support import calling, completion
 
@@ -175,6 +179,38 @@ async def test_prompts_from_files_are_used_and_bind_the_run(endpoint, web):
 )
 def test_confidence(text, confidence):
     assert read_confidence(text) == confidence
+
+
+@given(st.text("0123456789.,%/- e"), st.integers(2, 100))
+def test_any_confidence_is_in_range_and_its_spellings_agree(text, percent):
+    assert 0 <= (read_confidence(text) or 0) <= 100
+    spellings = str(percent), f"{percent}%", f"{percent / 100:.2f}", f"{percent}/100"
+    assert set(map(read_confidence, spellings)) == {percent}
+
+
+fields = st.none() | st.booleans() | st.integers(0, 2) | st.lists(st.text("a\ud800", max_size=2))
+
+
+@given(fields, fields, st.text('{}"a: '))
+def test_any_review_gives_notes_that_can_be_recorded_or_none(value, known, chatter):
+    review = reviewing(value, known)[1]["choices"][0]["message"]["content"]
+    notes = TieredReviewer(QUESTION, 90).notes(None, review + chatter)
+    assert bool(notes and notes.encode()) == bool(value == 1 and known)
+    assert (notes == "") == (value == 0)
+
+
+def test_a_question_needs_no_other_family_sandbox_or_parser(endpoint):
+    Path("q.csv").write_text("question,answer\nWhy?,a\n")
+    endpoint.respond = lambda body: finishing("a", 99)
+    argv = [sys.executable, "-X", "importtime", "-m", "redraft", "eval", "questions"]
+    argv += ["--data-path", "q.csv", "--searxng-url", endpoint.address]
+    argv += ["--model", "m", "--base-url", endpoint.url]
+    said = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition(" ")[2] for line in said.splitlines()}
+    unused = {f"redraft_tasks.{name}.task" for name in ("ml", "scripted", "tools", "harness")}
+    unused |= {"redraft_tasks.coding.workspace", "redraft_core.sandbox.backends"}
+    unused |= {"pandas", "sklearn", "trafilatura", "pypdfium2", "tantivy", "docker", "mcp"}
+    assert ("redraft_tasks.research.task" in imported, imported & unused) == (True, set())
 
 
 async def test_a_full_context_ends_only_the_round_and_the_review_reads_the_thinking(endpoint):

@@ -1,16 +1,28 @@
 """Search and pages, against servers on loopback. No test connects to any other address."""
 
+import asyncio
+import errno
 import json
 import socket
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 from unittest.mock import AsyncMock
 
+import aiohttp
+import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import Failure, UsageError
+from redraft_tasks.coding import frontier
+from redraft_tasks.research import leaks, pages, room
 from redraft_tasks.research.addresses import Forbidden, PublicResolver, checked_url
 from redraft_tasks.research.corpus import Corpus
 from redraft_tasks.research.documents import Unavailable
+from redraft_tasks.research.download import download
 from redraft_tasks.research.extraction import Extractor
 from redraft_tasks.research.leaks import LeakGuard
 from research import GOLD, QUESTION, finishing, pdf, research, seen
@@ -105,7 +117,7 @@ async def test_searxng(browse, endpoint, web):
 async def test_pages_of_each_kind_and_each_way_to_fail(browse, endpoint, web):
     latin = {"Content-Type": "text/html; charset=latin-1"}
     with MockEndpoint() as inner:
-        pages = {
+        site = {
             "/page": (200, "<script>hide()</script><p>The café yard.</p>".encode("latin-1"), latin),
             "/moved": (302, "", {"Location": "/paper"}),
             "/paper": (200, pdf("Built in 1962."), {"Content-Type": "application/octet-stream"}),
@@ -119,8 +131,8 @@ async def test_pages_of_each_kind_and_each_way_to_fail(browse, endpoint, web):
             "/huge": (200, "x", {"Content-Length": str(10**9)}),
             "/dropped": None,
         }
-        web.get = pages.get
-        urls = [web.address + path for path in pages if path != "/paper"]
+        web.get = site.get
+        urls = [web.address + path for path in site if path != "/paper"]
         extracts = [completion("Noted.")] * 2
         result = await browse(
             visiting(*urls[:2]), *extracts, visiting(*urls[2:], inner.address), DONE
@@ -140,6 +152,75 @@ async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web
     full = 400, "maximum context length"
     await browse(visiting(web.address), full, full, completion("Noted."), DONE)
     assert len(seen(endpoint, 4)[0]) < 0.6 * len(seen(endpoint, 2)[0])
+
+
+async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint, web, monkeypatch):
+    monkeypatch.setattr(room, "MOST_CHARACTERS", 100_000)
+    web.get = lambda path: (200, f"{path} " * 30_000, {"Content-Type": "text/plain"})
+    urls = [f"{web.address}/{n}" for n in range(3)]
+    result = await browse(visiting(*urls), *[completion("Noted.")] * 3, DONE)
+    counts = [sum(seen(endpoint, at)[0].count(f"/{n}") for at in (2, 3, 4)) for n in range(3)]
+    assert (counts, len(web.gets), result.tallies["visits"]) == ([30_000] * 3, 3, 3)
+
+
+async def test_the_room_for_pages_is_never_overfilled(monkeypatch):
+    monkeypatch.setattr(room, "MOST_CHARACTERS", 10)
+    shared, held = room.Room(), []
+
+    async def read(size):
+        async with shared.take(size):
+            held.append(size)
+            assert sum(held) <= 10 or held == [size]
+            await asyncio.sleep(0)
+            held.remove(size)
+
+    await asyncio.gather(*map(read, [4, 4, 4, 99, 1, 10]))
+    assert shared.has(10)
+
+
+async def test_a_lack_of_file_descriptors_is_not_the_pages_fault(browse, web, monkeypatch):
+    error = aiohttp.ClientOSError(errno.EMFILE, "Too many open files")
+    monkeypatch.setattr(pages.Direct, "_get", AsyncMock(side_effect=error))
+    assert (await browse(visiting(web.address))).failed == 1
+
+
+async def test_a_parser_that_dies_costs_one_page_and_a_broken_one_fails_the_case(monkeypatch):
+    extractor, page = Extractor(), b"<html><p>A yard.</p></html>"
+    assert await extractor.text(page, "") == "A yard."
+    (worker,) = (p for p in psutil.Process().children() if "research.parsers" in str(p.cmdline()))
+    worker.suspend()
+    job = asyncio.create_task(extractor.text(page, ""))
+    await asyncio.sleep(0)
+    worker.kill()
+    with pytest.raises(Unavailable, match="could not be parsed"):
+        await job
+    write_files(Path(), {"trafilatura.py": "import lost"})
+    monkeypatch.setenv("PYTHONPATH", ".")
+    with pytest.raises(Failure, match="No module named 'lost'"):
+        await extractor.text(page, "")
+
+
+def test_a_script_without_a_main_guard_can_parse_pages():
+    Path("mine.py").write_text(
+        "import asyncio\nfrom redraft_tasks.research.extraction import Extractor\n"
+        "async def main():\n"
+        "    print(await (extractor := Extractor()).text(b'<p>A yard.</p>', '.html'))\n"
+        "    await extractor.close()\n"
+        "asyncio.run(main())"
+    )
+    assert subprocess.check_output([sys.executable, "mine.py"]) == b"A yard.\n"
+
+
+def test_a_download_shows_no_key_and_is_bounded(web):
+    for status, headers in (404, {}), (500, {}), (200, {"Content-Length": str(10**12)}):
+        web.get = lambda path, reply=(status, "a" * 2**21, headers): reply
+        with pytest.raises((UsageError, Failure), match=r"/set\b[^?]*(exist|500|larger)"):
+            download("gaia", Path("data"), f"{web.address}/set?key=hunter2", "main", False)
+    with_login = web.address.replace("//", "//me:hunter2@")
+    with pytest.raises(UsageError, match="must hold no login"):
+        download("gaia", Path("data"), with_login, "main", False)
+    with pytest.raises(UsageError, match="must hold no login"):
+        frontier.download(Path("problems"), with_login)
 
 
 @pytest.mark.parametrize(
@@ -192,6 +273,25 @@ def test_an_excerpt_of_the_question_is_a_leak_and_a_page_on_its_subject_is_not()
     guard = LeakGuard(f"{QUESTION} Give the common name, as it was spelled in 1962.", "", True)
     assert guard.cause("https://a.example", f"... {QUESTION[11:]} ...") == "question"
     assert guard.cause("https://shelf.co", "The ferry to Tarn Holm was built at a yard.") is None
+
+
+WORDS = [f"w{n}" for n in range(20)]
+
+
+@given(st.integers(0, 8), st.integers(12, 20), st.sampled_from([0, 1, 999]), st.sampled_from("x-"))
+def test_the_shortcut_for_long_pages_changes_no_verdict(start, end, repeats, filler):
+    text = " ".join([*WORDS[start:end], *[filler * 6] * repeats])
+    guard = LeakGuard(" ".join(WORDS), "", False)
+    quick = guard.cause("", text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(leaks, "LONG_TEXT", len(text))
+        assert guard.cause("", text) == quick
+
+
+@given(st.lists(st.sampled_from([*"/:@[]%#.\\ \0é", "a", "1", "127", "::1", "99999"])).map("".join))
+def test_any_address_is_refused_or_public_without_connecting(rest):
+    with suppress(Forbidden):
+        assert not checked_url(f"http://{rest}", ()).raw_host.startswith(("127.0.", "::1"))
 
 
 @pytest.mark.parametrize(
@@ -252,3 +352,12 @@ async def test_a_corpus_of_every_kind_of_file(capsys):
     with pytest.raises(Unavailable, match="not in the corpus"):
         await corpus.fetch("corpus://../q.jsonl")
     assert ("d.docx" in (said := capsys.readouterr().err), "empty.txt" in said) == (True, True)
+
+
+async def test_a_snippet_comes_from_where_the_words_are_in_a_long_document():
+    filler = "The ferry ran on. " * 5000
+    folder = write_files(Path("docs"), {"a.txt": f"{filler}Otters chased the ferry. {filler}"})
+    (hit,) = await (await Corpus.open(folder, Extractor(), None)).search(
+        "otter chasing ferries", False
+    )
+    assert "Otters chased the ferry" in hit.snippet

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Self
 
 import psutil
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 
 from redraft_core.config import Settings
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
 
 MIB = 2**20
+MOST_MIB = 2**30
 NOBODY = 65534
 HOME, SUPPLIES = "/workspace", "/supplies"
 POLL_SECONDS = 0.05
@@ -29,10 +30,10 @@ IMAGE_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), se
 
 
 class Limits(Settings):
-    seconds: PositiveFloat = 60
-    memory_mib: PositiveInt = 2048
-    processes: PositiveInt = 64
-    disk_mib: PositiveInt = 256
+    seconds: float = Field(default=60, gt=0, le=10**8)
+    memory_mib: int = Field(default=2048, gt=0, le=MOST_MIB)
+    processes: int = Field(default=64, gt=0, le=2**22)
+    disk_mib: int = Field(default=256, gt=0, le=MOST_MIB)
     """The size of a scratch folder, and of any one file."""
 
     @property

@@ -109,12 +109,12 @@ def has_strays() -> bool:
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[2]),) * 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (int(sys.argv[1]),) * 2)
     prctl(PR_SET_CHILD_SUBREAPER, 1)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     prctl(PR_SET_DUMPABLE, 0)  # Jobs run as the same user, and must not reach into this process.
     names: dict[str, Any] = {"__name__": "__main__"}
-    exec(compile(sys.argv[1], "<preload>", "exec"), names)
+    exec(compile(sys.argv[2], "<preload>", "exec"), names)
     clean = lasting_state()
     while lasting_state() == clean:
         pid = fork()

@@ -23,7 +23,7 @@ class Scratch:
         # By host, since a lock on shared storage may not be seen from another.
         prefix = f"redraft-scratch-{os.geteuid()}-{socket.gethostname()}+"
         _sweep(tempfile.gettempdir(), prefix)
-        self.path = Path(tempfile.mkdtemp(prefix=prefix))
+        self.path = Path(tempfile.mkdtemp(prefix=prefix)).absolute()
         lock = os.open(self.path, os.O_RDONLY)
         with suppress(OSError):  # Where there are no locks, nothing is swept either.
             try_lock(lock)

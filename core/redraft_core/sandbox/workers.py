@@ -15,8 +15,8 @@ import msgspec
 
 from redraft_core.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
+from redraft_core.sandbox.commands import START_SECONDS
 
-START_SECONDS = 120
 _READY, _RUNNING = b'"ready"\n', b'"running"\n'
 _SERVER = Path(__file__).with_name("fork_server.py")
 
@@ -119,19 +119,20 @@ class Workers:
             if fits and not worker.process.stdout.at_eof():
                 return worker
             await worker.process.stop()
-        argv = [self._sandbox.python, "-s", "-P", "-c", _SERVER.read_text(), self._preload]
-        argv.append(str(limits.memory_mib * MIB))
-        process = await self._sandbox.start(argv, limits, self._access)
-        await wait_until_ready(process, _READY)
+        process = await start_python(self._sandbox, _SERVER, limits, self._access, self._preload)
         return _Worker(process, cpu_list)
 
 
-async def wait_until_ready(process: Process, signal: bytes) -> None:
-    """Stops the process unless `signal` is its first line."""
+async def start_python(
+    sandbox: Sandbox, program: Path, limits: Limits, access: Access, *arguments: str
+) -> Process:
+    """Returns once it has said `"ready"`. Its first argument is its limit on memory."""
+    argv = [sandbox.python, "-s", "-P", "-c", program.read_text(), str(limits.memory_mib * MIB)]
+    process = await sandbox.start([*argv, *arguments], limits, access)
     try:
         async with asyncio.timeout(START_SECONDS):
-            if await process.stdout.readline() == signal:
-                return
+            if await process.stdout.readline() == _READY:
+                return process
             said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
     except TimeoutError:
         said = f"no answer in {START_SECONDS} s"

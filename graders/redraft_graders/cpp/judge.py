@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import signal
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -19,13 +18,11 @@ from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.sandbox.base import MIB, Access, Sandbox
 from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.cpp.meter import Allowance, Metered, Unreported
-from redraft_graders.cpp.problem import Problem, TestCase
+from redraft_graders.cpp.problem import MAX_SOURCE_BYTES, Problem, TestCase
+from redraft_graders.cpp.readings import CHECKER_FAULTS, read_checker, solution_fault
 from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
 
 CHECKING = Allowance(cpu_seconds=10, memory_bytes=256 * MIB)
-MAX_SOURCE_BYTES = MIB
-SCORING_EXITS, REJECTING_EXITS = (0, 7), (1, 2, 4, 8)  # testlib's.
-CHECKER_FAULTS = ("checker_error", "checker_timeout", "misread_ratio")
 BUSY_SHARE = 0.25
 
 
@@ -134,12 +131,12 @@ class Judge:
         allowance = Allowance(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
         shown = Access(read_only={"a": solution, "in.txt": files["in.txt"]})
         ran = await meter.run(["./a"], allowance, shown, "reader")
-        if fault := _solution_fault(ran):
+        if fault := solution_fault(ran):
             return _result(case, ran, *fault)
         files |= {"chk": checker, "out.txt": await asyncio.to_thread(_stage_output, ran.stdout, at)}
         argv = ["./chk", "in.txt", "out.txt", "ans.txt"]
         checked = await meter.run(argv, CHECKING, Access(read_only=files))
-        return _result(case, ran, *_reading(checked))
+        return _result(case, ran, *read_checker(checked))
 
     async def _interact(self, case: TestCase, solution: Path, judge: Path, at: Path) -> CaseResult:
         """Two sandboxes, joined by named pipes alone."""
@@ -165,7 +162,7 @@ class Judge:
             for task in both:
                 task.cancel()
             await asyncio.wait(both)
-        fault, reading = _solution_fault(ran), _reading(judged, may_quote=True)
+        fault, reading = solution_fault(ran), read_checker(judged, may_quote=True)
         # When both fail, the one that went first is the cause. Either way the ratio is 0.
         was_hung_up_on = ran.exit_code == -signal.SIGPIPE
         has_outlived = ran.wall > judged.wall + 0.05 and reading[0] in CHECKER_FAULTS
@@ -201,51 +198,6 @@ def _stage_output(output: bytes, folder: Path) -> Path:
     for label in (b"Ratio:", b"RatioUnbounded:"):  # A checker may quote it before its own ratio.
         output = output.replace(label, b"r" + label[1:])
     return stage(folder / "out.txt", output)
-
-
-def _ending(ran: Metered) -> str:
-    if ran.limit:
-        return ran.limit.replace("_", " ")
-    if ran.exit_code < 0:
-        return signal.strsignal(-ran.exit_code) or f"signal {-ran.exit_code}"
-    return f"exit code {ran.exit_code}"
-
-
-def _solution_fault(ran: Metered) -> tuple[str, str] | None:
-    if ran.limit:
-        return ran.limit, ""
-    if ran.exit_code == -signal.SIGABRT and b"std::bad_alloc" in ran.stderr:
-        return "memory_limit", "an allocation failed"
-    return ("runtime_error", _ending(ran)) if ran.exit_code else None
-
-
-def _reading(checked: Metered, may_quote: bool = False) -> tuple[str, str, float, float]:
-    """The status, message and both ratios that a checker or interactor gave."""
-    said = (checked.stdout or checked.stderr).decode(errors="replace")
-    if checked.limit.endswith("time_limit"):
-        return "checker_timeout", said, 0, 0
-    if checked.limit or checked.exit_code not in SCORING_EXITS + REJECTING_EXITS:
-        return "checker_error", f"{_ending(checked)}: {said}", 0, 0
-    if checked.exit_code in REJECTING_EXITS:
-        return "wrong_answer", said, 0, 0
-    try:
-        # Nothing stands between a solution and an interactor, which may repeat a planted ratio.
-        considered = None if may_quote else 1
-        ratio = min(_numbers_after("Ratio", said)[:considered] or [float(checked.exit_code == 0)])
-        unbounded = min(_numbers_after("RatioUnbounded", said)[:considered] or [ratio])
-    except ValueError:
-        return "checker_error", f"no number in its ratio: {said}", 0, 0
-    has_exponent = re.search(r"Ratio: [0-9.]+[eE][-+]?[0-9]", said)
-    is_unread = b"Ratio:" in checked.stdout + checked.stderr and not _numbers_after("Ratio", said)
-    if ratio and (has_exponent or is_unread):  # The official score stands, but not unremarked.
-        return "misread_ratio", said, ratio, unbounded
-    status = "accepted" if ratio == 1 else "partial" if ratio else "wrong_answer"
-    return status, said, ratio, unbounded
-
-
-def _numbers_after(label: str, said: str) -> list[float]:
-    """As the official judge reads them, which knows no signs or exponents."""
-    return list(map(float, re.findall(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", said)))
 
 
 def _result(

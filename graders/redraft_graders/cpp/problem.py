@@ -4,30 +4,45 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from redraft_core.config import Settings, TaskSpec, read_yaml
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, checksum, checksum_files, read_text
 from redraft_core.sandbox.base import MIB
+from redraft_graders.paths import Inside, inside
 
 CONFIG, STATEMENT, TESTLIB = "config.yaml", "statement.txt", "testlib.h"
+MOST_CASES, MAX_SOURCE_BYTES = 100_000, MIB
 _SECONDS = {"": 1, "s": 1, "ms": 1e-3}
 _BYTES = {"k": 2**10, "m": 2**20, "g": 2**30}
 
 
 def _amount(value: Any, units: dict[str, Any], example: str) -> float:
     """The official judge reads a bare number as nanoseconds or bytes, and 256MB as 0."""
-    match = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(\w*)", value.lower())
+    text = value.lower() if isinstance(value, str) and len(value) < 40 else ""
+    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)\s*([a-z]*)", text)
     if not match or match[2] not in units or not float(match[1]):
         raise ValueError(f"needs an amount and a unit, such as {example}.")
     return float(float(match[1]) * units[match[2]])
 
 
-Seconds = Annotated[float, BeforeValidator(lambda value: _amount(value, _SECONDS, "2s or 500ms"))]
-Bytes = Annotated[int, BeforeValidator(lambda value: round(_amount(value, _BYTES, "256m or 1g")))]
+def _seconds(value: Any) -> float:
+    if not 0.001 <= (seconds := _amount(value, _SECONDS, "2s or 500ms")) <= 3600:
+        raise ValueError("must be from 1ms to 3600s.")
+    return seconds
+
+
+def _bytes(value: Any) -> int:
+    if not 2**10 <= (size := round(_amount(value, _BYTES, "256m or 1g"))) <= 2**40:
+        raise ValueError("must be from 1k to 1024g.")
+    return size
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
 
 
 class _Limited(Settings):
@@ -40,19 +55,19 @@ class _Limited(Settings):
 
 
 class _Listed(_Limited):
-    input: str
-    output: str
+    input: Inside
+    output: Inside
 
 
 class _Subtask(_Limited):
-    n_cases: Annotated[PositiveInt, Field(le=100_000)] | None = None
+    n_cases: PositiveInt | None = None
     cases: tuple[_Listed, ...] = ()
 
 
 class _Config(_Limited):
     type: Literal["default", "interactive"] = "default"
-    checker: str = "chk.cc"
-    interactor: str = "interactor.cc"
+    checker: Inside = "chk.cc"
+    interactor: Inside = "interactor.cc"
     subtasks: tuple[_Subtask, ...] = Field(min_length=1)
     input_prefix: str = ""
     input_suffix: str = ".in"
@@ -63,6 +78,17 @@ class _Config(_Limited):
     checker_type: Any = None
     cheker_type: Any = None
     interactor_type: Any = None
+
+    @model_validator(mode="after")
+    def _cases_can_exist(self) -> Self:
+        if sum(each.n_cases or len(each.cases) for each in self.subtasks) > MOST_CASES:
+            raise ValueError(f"a problem may have {MOST_CASES:,} cases.")
+        try:
+            inside(f"{self.input_prefix}1{self.input_suffix}")
+            inside(f"{self.output_prefix}1{self.output_suffix}")
+        except ValueError as error:
+            raise ValueError(f"with its prefix and suffix, a test's name {error}") from None
+        return self
 
 
 class ProblemSpec(TaskSpec):
@@ -99,7 +125,7 @@ class Problem:
             key: value for key, value in read_yaml(path / CONFIG).items() if value is not None
         }
         self._config = config = _Config.parse(values, path / CONFIG)
-        self.statement = read_text(path / STATEMENT).strip()
+        self.statement = read_text(path / STATEMENT, max_mib=16).strip()
         unnamed = ProblemSpec(source=f"problem-{checksum(self.statement)}")
         self.spec = ProblemSpec.read(path / SPEC) if (path / SPEC).exists() else unnamed
         self.is_interactive = config.type == "interactive"

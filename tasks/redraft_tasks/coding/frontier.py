@@ -1,5 +1,6 @@
 """Frontier-CS's problems: where they lie in a checkout, and how to get one."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +27,8 @@ def problems_in(checkout: Path) -> Path:
 
 def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> str:
     """Check out the problems alone, and return the checksum that git has held their files to."""
+    if re.match(r"(?i)https?://[^/]*@", source):
+        raise UsageError("--source must hold no login. Give that to git's credential helper.")
     git = partial(provenance.git, folder)
     with claim(folder, _MARK):
         if (folder / ".git").exists() and not (folder / _MARK).exists():

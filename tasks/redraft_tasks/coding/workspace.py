@@ -23,11 +23,11 @@ from redraft_core.nvidia import gpu_names
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import BadCall, Episode
 from redraft_core.provenance import usable_memory_gib
-from redraft_core.sandbox.base import MIB, NOBODY, Access, Limits, Sandbox, disk_use
+from redraft_core.sandbox.base import MIB, MOST_MIB, NOBODY, Access, Limits, Sandbox, disk_use
 from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.settings import RunSettings
-from redraft_graders.cpp.judge import MAX_SOURCE_BYTES
+from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
 from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -85,7 +85,7 @@ class Bench:
             seconds=600,
             memory_mib=max(64, int(self.memory_gib * 1024)),
             processes=256 * self.cores,
-            disk_mib=max(1, int(settings.disk_gib * 1024)),
+            disk_mib=max(1, int(min(settings.disk_gib * 1024, MOST_MIB))),
         )
 
     async def check_can_read(self, folder: Path) -> None:

@@ -75,9 +75,6 @@ class HarnessTask(Task, Episode):
     def open(self, folder: Path, ask: Ask) -> Episode:
         return self
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        raise TypeError("A harness runs its own tools.")
-
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         return Feedback("", 0)
 

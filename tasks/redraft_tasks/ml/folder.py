@@ -43,7 +43,7 @@ class TaskFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.spec = Spec.read(path / SPEC)
-        self.description = read_text(path / PUBLIC / DESCRIPTION).strip()
+        self.description = read_text(path / PUBLIC / DESCRIPTION, max_mib=1).strip()
         self._classes = set(map(canonical, self.spec.classes))
         self.answers = {split: self._read_answers(split) for split in SPLITS}
         self._ids = self.answers["validation"].keys() | self.answers["test"].keys()

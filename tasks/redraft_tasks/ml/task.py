@@ -47,9 +47,6 @@ class MLEpisode(Episode):
     runner: Runner
     case_folder: Path
 
-    async def reset(self) -> None:
-        """Every script starts in an empty folder, so there is nothing to discard."""
-
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         return await self.runner.explore(self.task, arguments["code"])
 

@@ -29,16 +29,17 @@ class Browser:
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         engine, kind = self._sources.search, "scholar_searches" if is_scholarly else "searches"
         live = (lambda: engine.search(query, is_scholarly)) if engine else None
-        hits = await self._stored(kind, query, list[Hit], live)
+        async with self._sources.searching:
+            hits = await self._stored(kind, query, list[Hit], live)
         return [hit for hit in hits if not await self._is_leak(hit.url, hit.title, hit.snippet)]
 
     async def visit(self, url: str) -> Page:
         if await self._is_leak(url):
             raise Unavailable(_WITHHELD)
         pages = self._sources.pages
-        page = await self._stored(
-            "visits", url, Page, (lambda: pages.fetch(url)) if pages else None
-        )
+        live = (lambda: pages.fetch(url)) if pages else None
+        async with self._sources.visiting:
+            page = await self._stored("visits", url, Page, live)
         if await self._is_leak(page.url, page.text):
             raise Unavailable(_WITHHELD)
         return page

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from pathlib import Path
 
 import aiohttp
@@ -21,11 +22,15 @@ from redraft_tasks.research.sets import (
     sha256_of,
 )
 
+LARGEST_MIB = 4096
+
 
 def download(name: str, folder: Path, source: str | None, revision: str, force: bool) -> Receipt:
     """The file stays as it is published, and takes its place only once it reads correctly."""
     require_research_extra()
     benchmark = BENCHMARKS[name]
+    if source and re.match(r"\w+://[^/]*@", source):
+        raise UsageError("--source must hold no login. For a hub, set HF_ENDPOINT and HF_TOKEN.")
     url, file = source or benchmark.url(revision), benchmark.file.rpartition("/")[2]
     with claim(folder):
         if (folder / RECEIPT).is_file() and not force:
@@ -45,10 +50,15 @@ def download(name: str, folder: Path, source: str | None, revision: str, force: 
             partial.replace(folder / file)
         finally:
             partial.unlink(missing_ok=True)
-        facts = {"file": file, "source": url.partition("?")[0], "sha256": sha256_of(folder / file)}
+        facts = {"file": file, "source": _shown(url), "sha256": sha256_of(folder / file)}
         receipt = Receipt(revision=revision, commit=commit, questions=count, format=FORMAT, **facts)
         write_json(folder / RECEIPT, receipt)
         return receipt
+
+
+def _shown(url: str) -> str:
+    """A query may hold a key."""
+    return url.partition("?")[0]
 
 
 async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
@@ -66,15 +76,18 @@ async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
                     f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
                 )
             if response.status == 404:
-                raise UsageError(f"{url} does not exist. Check --revision and --source.")
+                raise UsageError(f"{_shown(url)} does not exist. Check --revision and --source.")
             if response.status != 200:
-                raise Failure("download", f"{url} answered {response.status}")
+                raise Failure("download", f"{_shown(url)} answered {response.status}")
             total = (response.content_length or 0) // MIB
             with path.open("wb") as file, progress("MiB", total) as advance:
                 async for chunk in response.content.iter_chunked(MIB):
+                    if max(total, file.tell() // MIB) > LARGEST_MIB:
+                        raise UsageError(f"{_shown(url)} is larger than {LARGEST_MIB} MiB.")
                     if file.tell() // MIB < (file.tell() + len(chunk)) // MIB:
                         advance()
                     file.write(chunk)
             return (*response.history, response)[0].headers.get("X-Repo-Commit")
     except (aiohttp.ClientError, TimeoutError) as error:
-        raise Failure("download", f"{url}: {refusal_for(error, token)}") from None
+        said = re.sub(r"\?[^\s'\"]+", "", str(refusal_for(error, token)))
+        raise Failure("download", f"{_shown(url)}: {said}") from None

@@ -1,5 +1,6 @@
 """Fetches a page, directly or through Jina's reader."""
 
+import errno
 import os
 import re
 import uuid
@@ -23,7 +24,9 @@ SECONDS = 60
 MOST_REDIRECTS = 8
 LARGEST_BYTES = 50 * MIB
 LARGEST_IN_MEMORY = 2**16
-_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Redraft)"}
+# Or an idle connection would stay open to each of thousands of hosts.
+_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Redraft)", "Connection": "close"}
+_OUR_FAULTS = errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM
 _WALL = re.compile(
     r"verify (that )?you are (a )?human|are you a robot|just a moment\.\.\.|access denied"
     r"|(complete|solve) the captcha|enable javascript and cookies|(log|sign) ?in to continue",
@@ -82,6 +85,8 @@ class Direct:
         except aiohttp.ClientProxyConnectionError:
             raise Failure("pages", "the proxy does not answer") from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            if isinstance(error, OSError) and error.errno in _OUR_FAULTS:
+                raise Failure("pages", os.strerror(error.errno)) from None
             raise Unavailable(str(refusal_for(error))) from None
         raise Unavailable("it redirects too often")
 

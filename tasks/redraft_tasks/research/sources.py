@@ -1,9 +1,10 @@
 """Chooses where searches and pages come from."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,6 +20,9 @@ from redraft_tasks.research.engines import Searxng, Serper
 from redraft_tasks.research.extraction import Extractor
 from redraft_tasks.research.pages import Direct, Jina
 
+MOST_AT_ONCE = 256
+"""Of searches, and of visits. Each has a connection, and a case may ask for ten at a time."""
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -27,6 +31,8 @@ class Sources:
     corpus_checksum: str | None = None
     replay: Path | None = None
     has_scholar: bool = True
+    searching: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
+    visiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
 
 
 def chosen_sources(settings: RunSettings) -> dict[str, Any]:

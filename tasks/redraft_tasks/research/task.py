@@ -24,6 +24,7 @@ from redraft_tasks.research.browser import Browser
 from redraft_tasks.research.documents import Unavailable
 from redraft_tasks.research.leaks import LeakGuard
 from redraft_tasks.research.questions import Question
+from redraft_tasks.research.room import Room
 from redraft_tasks.research.scoring import Scoring, read_prompt
 from redraft_tasks.research.sets import BENCHMARKS
 from redraft_tasks.research.sources import Sources, open_sources
@@ -56,6 +57,7 @@ class Desk:
     prompt: str = ""
     sources: Sources = field(default_factory=Sources)
     interpreter: Callable[[str], Awaitable[str]] | None = None
+    room: Room = field(default_factory=Room)
 
 
 @asynccontextmanager
@@ -157,8 +159,13 @@ class ResearchEpisode(Episode):
         return counts.get("searches", 0) + counts.get("scholar_searches", 0)
 
     async def _read(self, url: str, goal: str) -> str:
-        text = (await self._browser.visit(url)).text
+        text, room = (await self._browser.visit(url)).text, self._desk.room
+        if not room.has(size := len(text)):
+            text = ""  # It waits in the store.
+        async with room.take(size):
+            return await self._extract(url, goal, text or (await self._browser.visit(url)).text)
 
+    async def _extract(self, url: str, goal: str, text: str) -> str:
         def prompt(length: int) -> str:
             return PROMPTS("extract", goal=goal, text=shorten(text, length, head_share=0.9))
 

@@ -1,27 +1,19 @@
 """A scripted task on disk: `task.yaml`, `description.md`, `workspace`, `data` and `private`."""
 
-from pathlib import Path, PurePosixPath
+import math
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from redraft_core.config import Settings, TaskSpec, split_commas
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, checksum, checksum_files, read_text
 from redraft_core.sandbox.base import Limits
+from redraft_graders.paths import Inside
 
 DESCRIPTION, WORKSPACE, DATA, PRIVATE = "description.md", "workspace", "data", "private"
 _MOUNTED = (DATA, "submissions")
-
-
-def _inside(name: str) -> str:
-    path = PurePosixPath(name.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name:
-        raise ValueError("must be a relative path, without `..`.")
-    return str(path)
-
-
-Inside = Annotated[str, AfterValidator(_inside)]
 
 
 class Labelled(Settings):
@@ -45,6 +37,8 @@ class ScriptedSpec(TaskSpec):
     def _parts_agree(self) -> Self:
         if self.worst == self.best:
             raise ValueError("`worst` scores 0 and `best` scores 100, so they must differ.")
+        if not math.isfinite(100 * (self.best - self.worst)):
+            raise ValueError("`worst` and `best` are too far apart to compute with.")
         if bool(self.run) != bool(self.outputs):
             raise ValueError("`run` and `outputs`, the files that it writes, go together.")
         if any(name.split("/")[0] in _MOUNTED for name in (self.candidate, *self.outputs)):
@@ -72,6 +66,8 @@ class ScriptedFolder:
                     f"The name of {path / WORKSPACE / name} is taken. Rename it, or for read-only "
                     f"data, move it to {path / DATA}."
                 )
+        for name in (self.spec.candidate, *self.spec.outputs):
+            self._check_can_write(Path(name))
         self.parts = {n: path / n for n in (WORKSPACE, DATA, PRIVATE) if (path / n).is_dir()}
         files = self.files(*self.parts)
         names = [file.relative_to(path).as_posix() for file in files]
@@ -81,3 +77,10 @@ class ScriptedFolder:
     def files(self, *parts: str) -> list[Path]:
         found = (file for part in parts for file in (self.path / part).rglob("*"))
         return sorted(file for file in found if file.is_file() and "__pycache__" not in file.parts)
+
+    def _check_can_write(self, name: Path) -> None:
+        """Redraft writes or removes it in a copy of the workspace, and outside the sandbox."""
+        for part in (name, *name.parents[:-1]):
+            place = self.path / WORKSPACE / part
+            if place.is_symlink() or (place.is_dir() if part == name else place.is_file()):
+                raise UsageError(f"{place} is in the way of {name}, which must be a plain file.")

@@ -1,10 +1,8 @@
 """Fits the transient families' weights to a log of real tool returns."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from redraft_core.console import say
 from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
 from redraft_core.faults import TRANSIENT, fault_weights
+from redraft_tasks.tools.folder import value_in
 
 _STATUSES = {
     "timeout": "408|504",
@@ -76,8 +75,7 @@ def family_of(failure: Any) -> str | None:
 
 
 def _object_in(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text) if text.lstrip().startswith("{") else None
+    return value_in(text) if text.lstrip().startswith("{") else None
 
 
 def _report(value: Any) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from redraft_core.config import TaskSpec
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, checksum, read_text, well_formed
 from redraft_core.messages import Tool
+from redraft_core.nesting import TOO_DEEP, TooDeep, shallow
 from redraft_core.sandbox.base import Limits
 from redraft_core.track_settings import Split
 
@@ -54,21 +56,29 @@ class ToolFolder:
             raise UsageError(f"{path / SPEC}: request is empty. It is what the agent is asked.")
         if "{message}" not in spec.error:
             raise UsageError(f"{path / SPEC}: error must hold {{message}}.")
-        for name in {n for group in spec.alternatives for n in group} - {
-            t.name for t in self.tools
-        }:
-            raise UsageError(f"{path / SPEC}: alternatives names {name}, which is no tool.")
+        named = {name for group in spec.alternatives for name in group}
+        if unknown := named - {tool.name for tool in self.tools}:
+            raise UsageError(f"{path / SPEC}: alternatives names {min(unknown)}, which is no tool.")
         facts = spec.model_dump(mode="json", exclude={"split"})
         self.checksum = checksum([facts, self.tools, self.checks, self.code, self.state])
 
 
 def parse_value(text: str, origin: object) -> Any:
+    """By Python's own rules, as environments read and write it."""
     try:
-        return json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
+        return json.loads(well_formed(json.dumps(shallow(json.loads(text)), ensure_ascii=False)))
     except json.JSONDecodeError as error:
         raise UsageError(f"{origin}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-    except (RecursionError, ValueError):
-        raise UsageError(f"{origin} is nested too deeply, or has too long a number.") from None
+    except (RecursionError, TooDeep):
+        raise UsageError(f"{origin} is {TOO_DEEP}.") from None
+    except ValueError:
+        raise UsageError(f"{origin} has a number with too many digits.") from None
+
+
+def value_in(text: str) -> Any:
+    """None for text that is not JSON."""
+    with suppress(UsageError):
+        return parse_value(text, "")
 
 
 def as_raw(value: Any) -> Raw:
@@ -105,6 +115,10 @@ def _tool(raw: Any, place: str) -> Tool:
     if not isinstance(schema, dict):
         raise UsageError(f"{place}: its schema must be a JSON object.")
     whole = {"type": "object", "properties": {}} | schema
+    required = whole.get("required") or []
+    is_listed = isinstance(required, list) and all(isinstance(name, str) for name in required)
+    if not (is_listed and isinstance(whole["properties"] or {}, dict)):
+        raise UsageError(f"{place}: `properties` must be an object, and `required` list names.")
     return Tool(str(raw["name"]), str(raw.get("description") or ""), whole)
 
 
@@ -115,11 +129,10 @@ def write_calls(calls: list[Call]) -> str:
 
 
 def parse_calls(listed: Any) -> list[Call] | None:
-    try:
-        calls = [(call["name"], call.get("arguments", {})) for call in listed]
-    except (TypeError, KeyError):
+    if not isinstance(listed, list) or not all(isinstance(call, dict) for call in listed):
         return None
     if any(call.keys() & {"args", "input", "parameters"} for call in listed):
         return None  # Its arguments would be passed over.
+    calls = [(call.get("name"), call.get("arguments", {})) for call in listed]
     is_sound = all(isinstance(name, str) and isinstance(given, dict) for name, given in calls)
-    return calls if is_sound and isinstance(listed, list) else None
+    return calls if is_sound else None

@@ -217,7 +217,7 @@ def main() -> None:
     os.environ["TZ"] = "UTC"
     time.tzset()
     fix_time_and_chance()
-    print("ready", flush=True)
+    print('"ready"', flush=True)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for stream in (0, 1, 2):  # Whatever the code prints is no reply.
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)

@@ -1,4 +1,7 @@
-"""The sandboxed processes that run environments' code. No two environments share one."""
+"""The sandboxed processes that run environments' code. No two environments share one.
+
+Unlike the sandbox's `Workers`, they do not fork for each job, which would cost more than a call.
+"""
 
 import asyncio
 from datetime import UTC
@@ -8,7 +11,7 @@ from typing import Any
 import msgspec
 
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
-from redraft_core.sandbox.workers import wait_until_ready
+from redraft_core.sandbox.workers import start_python
 from redraft_tasks.tools.folder import ToolSpec
 
 _PROGRAM = Path(__file__).with_name("host.py")
@@ -72,10 +75,7 @@ class Hosts:
         if len(self._idle) >= MOST_IDLE:
             del self._idle[oldest := next(iter(self._idle))]
             await oldest.stop()
-        argv = [self.sandbox.python, "-s", "-P", "-c", _PROGRAM.read_text()]
-        host = await self.sandbox.start([*argv, str(limits.memory_mib * MIB)], limits, Access())
-        await wait_until_ready(host, b"ready\n")
-        return host
+        return await start_python(self.sandbox, _PROGRAM, limits, Access())
 
 
 async def _exchange(host: Process, request: bytes) -> tuple[Answer, bool]:

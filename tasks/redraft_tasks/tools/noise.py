@@ -4,7 +4,6 @@ import json
 import random
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from redraft_core.config import read_yaml
 from redraft_core.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
 from redraft_core.protocols import Action, Effect
 from redraft_tasks.tools.fault_logs import is_failure
-from redraft_tasks.tools.folder import ToolSpec
+from redraft_tasks.tools.folder import ToolSpec, value_in
 from redraft_tasks.tools.worlds import Returned, as_error
 
 WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
@@ -58,18 +57,15 @@ class Noise:
 
 def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
     """The family that it came to, and the text. JSON stays JSON."""
-    value: Any = None
-    with suppress(ValueError, RecursionError):
-        value = json.loads(text)
+    value = value_in(text)
     if family == "wrong" and (numbers := list(_NUMBER.finditer(text))):
         number = rng.choice(numbers)
         false = int(number[0]) + rng.randint(1, max(3, int(number[0]) // 2))
         return family, f"{text[: number.start()]}{false}{text[number.end() :]}"
     if family in ("wrong", "incomplete") and text.strip():
-        is_cut = not _drop_part(value, rng)
-        return "incomplete", text[: len(text) // 2] if is_cut else json.dumps(
-            value, ensure_ascii=False
-        )
+        if _drop_part(value, rng):
+            return "incomplete", json.dumps(value, ensure_ascii=False)
+        return "incomplete", text[: len(text) // 2]
     family = "misleading" if family == "misleading" else "padded"
     added = rng.choice(WORDINGS[family])
     if isinstance(value, dict) and "notice" not in value:

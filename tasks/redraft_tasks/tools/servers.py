@@ -14,7 +14,7 @@ from redraft_core.settings import key_variable
 from redraft_core.track_settings import Commas, Split
 
 Command = Annotated[
-    tuple[str, ...],
+    tuple[Annotated[str, Field(pattern=r"^[^\x00]*$")], ...],
     BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
     Field(min_length=1),
 ]

@@ -1,10 +1,8 @@
 """A tool task in the loop. Its one round is the whole conversation, and gives no feedback."""
 
-import json
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -28,7 +26,7 @@ from redraft_core.record import Trajectory
 from redraft_core.settings import JUDGE
 from redraft_tasks import families
 from redraft_tasks.families import FAULT_TALLY, USER_TALLY
-from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, write_calls
+from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
 from redraft_tasks.tools.hosts import Answer
 from redraft_tasks.tools.noise import WORDINGS, Noise
 from redraft_tasks.tools.users import PROMPTS, User
@@ -155,10 +153,8 @@ class ToolEpisode(Episode):
         return [action for action in self._actions() if action.effect.result is not None]
 
     def _calls_in(self, candidate: str) -> list[Call] | None:
-        with suppress(ValueError, RecursionError):
-            calls, known = parse_calls(json.loads(candidate)), {t.name for t in self._task.tools}
-            return calls if all(name in known for name, _ in calls or ()) else None
-        return None
+        calls, known = parse_calls(value_in(candidate)), {tool.name for tool in self._task.tools}
+        return calls if all(name in known for name, _ in calls or ()) else None
 
 
 def skill_text(skills: Sequence[str]) -> str:
