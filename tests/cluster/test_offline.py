@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from isolated import isolated
 from redraft_core.checkpoint import locate_model, stage_model
 from redraft_core.errors import UsageError
@@ -14,7 +15,7 @@ from redraft_core.sandbox.base import Access
 from redraft_core.settings import RunSettings
 from redraft_tasks.opener import Opener
 from scripted import write_scripted
-from support import redraft, start
+from support import start
 
 SMALL = """
 extends: tiny
@@ -24,6 +25,7 @@ eval: {controls: [], rounds: 1, max_output_tokens: 8}
 """
 
 
+@pytest.mark.slow
 @isolated
 def test_the_tiny_recipe_finishes_without_a_network_and_trains_on_two_nodes(monkeypatch):
     monkeypatch.delenv("HF_HUB_OFFLINE")

@@ -59,6 +59,7 @@ def outcomes(run):
     return found
 
 
+@pytest.mark.slow
 @isolated
 def test_results_equal_one_processs_also_when_a_worker_and_a_node_are_killed(endpoint):
     for n in range(6):

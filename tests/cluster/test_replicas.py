@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from in_process import redraft
 from redraft_core import clock, http, replicas
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
@@ -18,7 +19,7 @@ from redraft_core.messages import Message
 from redraft_core.prices import Tariff
 from redraft_core.protocols import Request, Serving
 from redraft_core.settings import Endpoint, RunSettings
-from support import MockEndpoint, NumberTask, calling, completion, redraft, start, write_task
+from support import MockEndpoint, NumberTask, calling, completion, start, write_task
 
 HELLO = Request([Message("user", "Hello")])
 REPLICA = """

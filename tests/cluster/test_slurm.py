@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from isolated import is_isolated, isolated
 from redraft.cluster.slurm import sbatch_options
 from redraft.cluster.slurm_settings import SlurmSettings
@@ -23,7 +24,7 @@ from redraft.recipe import Recipe
 from redraft.stages import Milestones
 from redraft_core.errors import UsageError
 from redraft_train.job import saved_steps
-from support import BASELINE, completion, redraft, wait_for, write_files, write_task
+from support import BASELINE, completion, wait_for, write_files, write_task
 
 RECIPE = """
 extends: tiny
@@ -179,6 +180,7 @@ needs_slurm = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 @needs_slurm
 @isolated
 def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
@@ -199,6 +201,7 @@ def test_under_slurm_a_training_on_two_nodes_is_warned_saves_and_is_requeued():
     assert Path("out/report.html").exists(), log("eval")
 
 
+@pytest.mark.slow
 @needs_slurm
 @isolated
 def test_under_slurm_a_job_at_its_time_limit_goes_on_on_another_host(endpoint):

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from coding import cpp, predictions, times, write_competition, write_problem
+from in_process import redraft
 from redraft_tasks.coding.lite import LITE
-from support import calling, completion, descendants, is_alive, redraft, start, wait_for
+from support import calling, completion, descendants, is_alive, start, wait_for
 
 
 def handing_in(content, path="solution.cpp", **arguments):

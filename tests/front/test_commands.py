@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from support import (
     BASELINE,
     completion,
     descendants,
     is_alive,
-    redraft,
     start,
     wait_for,
     write_task,
@@ -142,6 +142,7 @@ def test_a_stopped_run_leaves_no_sandbox_and_blames_no_candidate(endpoint, stop,
     assert '"scored"' not in next(Path("run").rglob("events.jsonl")).read_text()
 
 
+@pytest.mark.slow
 def test_doctor_tries_everything(endpoint):
     endpoint.play((401, "who are you"))
     out, _ = redraft("doctor", "--model", "m", "--base-url", endpoint.url, "--json", status=1)

@@ -12,6 +12,7 @@ import pytest
 from redraft_core.record import replay
 from support import descendants, is_alive, redraft, start, wait_for
 
+pytestmark = pytest.mark.slow
 STOPS = (
     ("rollouts/cases/*/*/*/result.json", signal.SIGKILL),
     ("checkpoint/steps/checkpoint-*", signal.SIGKILL),

@@ -27,7 +27,7 @@ from redraft_core.files import write_json
 from redraft_core.messages import Message
 from redraft_core.protocols import Reply, Request
 from redraft_core.weights import fingerprint
-from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.lite import LITE
 from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
@@ -155,7 +155,7 @@ def test_six_tracks_from_a_pilot_through_two_machines(
     servers.clear()
     card = redraft(*recipe(), "--until", "dataset")
     assert (card["runs"][0]["tracks"], servers) == (["mine", "training"], [])
-    assert list(card["decontamination"].values()) == ["1 items"] * 2 + ["3 items"] * 4
+    assert list(card["decontamination"].values()) == ["1 item"] * 2 + ["3 items"] * 4
     assert "130.00 spent" in redraft.said
     assert projection["totals"]["cost"]["value"] == 130
 
@@ -200,7 +200,7 @@ def test_a_pilot_without_training_says_what_it_leaves_out(recipe, capsys):
     assert row.startswith("rollouts teacher mine 4 of 8 56 (56 to 56) 24 (24 to 24)")
     assert row.endswith("unknown")
     assert "Not in the cost: the teacher teacher" in out
-    assert "stopped earlier: training and evaluation" in out
+    assert "stopped earlier: train and eval" in out
 
 
 @pytest.mark.parametrize(

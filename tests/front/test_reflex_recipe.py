@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from redraft.presets import load_preset, merge
 from redraft.recipe import Recipe
 from redraft_core.errors import UsageError
-from support import redraft
 from tool_tasks import read_lines
 
 SMALL = (
@@ -17,6 +17,7 @@ SMALL = (
 )
 
 
+@pytest.mark.slow
 def test_one_recipe_mines_samples_trains_reinforces_and_evaluates_with_no_key():
     command = "run", "reflex", *(word for each in SMALL for word in ("--set", each))
     out, err = redraft(*command, "--save-path", "out", "--json")

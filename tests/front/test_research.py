@@ -8,8 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from in_process import redraft
 from research import GOLD, QUESTION, encrypted, finishing
-from support import MockEndpoint, calling, completion, redraft
+from support import MockEndpoint, calling, completion
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "research"
 GAIA_IDS = (files("redraft_tasks.research") / "gaia_ids.txt").read_text().splitlines()[1:]

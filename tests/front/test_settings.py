@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from redraft.presets import assignments, load_preset, resolve
 from redraft.recipe import Recipe
 from redraft_core.errors import UsageError
 from redraft_core.settings import RunSettings
-from support import redraft, write_task
+from support import write_task
 
 
 def recipe(text):

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from coding import SOUND_CHECKER, times
+from in_process import redraft
 from judge_problems import contest_row
 from scripted import example, write_scripted
-from support import calling, completion, redraft, write_files, write_task
+from support import calling, completion, write_files, write_task
 
 
 def result(*arguments, **options):

@@ -12,8 +12,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from redraft.agents import connect
-from redraft.commands.recipes import BackendFlag
-from redraft.commands.training import Gpus, MainAddress, NodeRank, Nodes
+from redraft.commands.flags import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
 from redraft.output import RUNS, AsFlags, Assignments, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft.served import served_model
@@ -30,7 +29,7 @@ from redraft_serving.layout import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_serving.vllm_engine import find_program
-from redraft_tasks.coding.competitions import LITE
+from redraft_tasks.coding.lite import LITE
 from redraft_tasks.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.tracks import MLE_LITE
@@ -60,7 +59,7 @@ def doctor(
     *,
     flags: Annotated[Endpoint | None, AsFlags] = None,
     backend: BackendFlag = None,
-    image: Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")] = None,
+    image: Image = None,
     gpu: Annotated[
         bool, Parameter(help="Instead, check this node for a training on GPUs.", show_default=False)
     ] = False,

@@ -18,8 +18,7 @@ from redraft_core.protocols import Model
 from redraft_core.regrading import Regrading
 from redraft_core.run import Location, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
-from redraft_tasks.harness.catalogue import FAMILY as HARNESS
-from redraft_tasks.research.task import FAMILY
+from redraft_tasks.families import HARNESS, RESEARCH
 from redraft_tasks.tracks import TRACKS, find_track, open_track
 
 
@@ -69,7 +68,7 @@ def _settings(
     values: dict[str, Any] = manifest.settings | (
         {"data_path": data_path.absolute()} if data_path else {}
     )
-    if manifest.tasks[0].family == FAMILY:
+    if manifest.tasks[0].family == RESEARCH:
         stored = values["roles"].get(JUDGE, {})
         given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
         if given.get("base_url", stored.get("base_url")) != stored.get("base_url"):
