@@ -245,3 +245,14 @@ async def test_several_processes_give_the_same_dataset_as_one(monkeypatch):
     alone = build(Path("alone"))
     monkeypatch.setattr("redraft_core.children.FEWEST_PER_FORK", 2)
     assert (build(), rows(), alone.secrets) == (alone, rows(folder=Path("alone")), 12)
+
+
+def test_a_reviewers_own_key_is_removed_and_neither_it_nor_its_address_is_stored(
+    endpoint, monkeypatch
+):
+    monkeypatch.setenv("CRITIC", "open-sesame")
+    asyncio.run(play(calls(("look", {"at": "open-sesame"})), submit("1 50"), rounds=1))
+    build(reviewer={"model": "critic", "base_url": endpoint.url, "api_key_env": "CRITIC"})
+    stored = "".join(path.read_text() for path in DATA.rglob("*") if path.is_file())
+    assert "sesame" not in stored + str(endpoint.bodies)
+    assert (endpoint.address in stored, "`critic`" in stored) == (False, True)

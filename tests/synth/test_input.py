@@ -26,6 +26,7 @@ from redraft_synth import drafts
 from redraft_synth.answers import read_answer
 from redraft_synth.authoring.repositories import Repository
 from redraft_synth.dataset.commands import activity, reach_for_answers
+from redraft_synth.dataset.reviewing import Review
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.drafts import Draft, Unfit, write_files, written_files
@@ -106,8 +107,10 @@ def refusal(find_drafts):
 
 
 @given(
-    st.sampled_from([Label, Diagnosis, Rules, Correction]),
-    changes_to("success", "first_wrong_turn", "mistake", "rules", "message").map(json.dumps)
+    st.sampled_from([Label, Diagnosis, Rules, Correction, Review]),
+    changes_to("success", "first_wrong_turn", "mistake", "rules", "message", "changes").map(
+        json.dumps
+    )
     | joined("{", "}", '"', "[", ":", '{"success":', "true", '{"a":' * 2000),
 )
 def test_any_reply_gives_an_answer_or_a_complaint(kind, said):
@@ -206,6 +209,12 @@ def test_any_file_of_envscaler(changes):
         scenario = SCENARIO | {k: v for k, v in changes.items() if k != "env_class_code"}
         Path("a.json").write_text(json.dumps([ENVIRONMENT | changes, scenario]))
         made_or_refused(lambda: envscaler_drafts(Path()))
+
+
+def test_environments_whose_ids_are_spelled_alike_get_folders_of_their_own():
+    rows = [row | {"env_id": id} for id in ("a/b", "a.b") for row in (ENVIRONMENT, SCENARIO)]
+    Path("a.json").write_text(json.dumps(rows))
+    assert [draft.name for draft in envscaler_drafts(Path())] == ["000-a_b", "001-a_b"]
 
 
 def table():

@@ -33,7 +33,7 @@ class _Label(msgspec.Struct):
     why: str = ""
 
 
-class _Review(msgspec.Struct):
+class Review(msgspec.Struct):
     changes: list[_Label]
 
 
@@ -75,7 +75,7 @@ class Reviews:
         if not chat.reasons:
             return
         replies, supervised = self._replies.get(self._key(chat)), chat.supervised
-        review = read_answer(replies[0].message.content if replies else "", _Review)
+        review = read_answer(replies[0].message.content if replies else "", Review)
         chat.counts["unreadable" if isinstance(review, str) else "read"] += 1
         for label in () if isinstance(review, str) else review.changes:
             reason = chat.reasons.get(label.turn, _SETTLED[0])

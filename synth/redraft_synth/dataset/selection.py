@@ -40,7 +40,7 @@ FATES = {
     "benchmark_overlap": "Matches a benchmark item by id, source or text",
     "reached_for_answers": "Looked for the labels, the tests or the reference",
     "looping": "Repeated a candidate, or a cycle of turns, over `max_repeats` times",
-    "never_recovered": "Ended in over `max_failures` invalid rounds",
+    "never_recovered": "Ended in over `max_invalid_rounds` invalid rounds",
     "behind_the_best": "Ended below `min_share_of_best` of the best on its task",
     "no_gain": "Neither gained, nor recovered, nor started strong",
     "no_turn_with_loss": "Had no turn left to train on",
@@ -157,7 +157,7 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     repeats = task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)
     if repeats or has_cycle(steps, settings.max_repeats):
         return Findings("looping")
-    if _failures_at_the_end(trajectory) > settings.max_failures:
+    if _invalid_at_the_end(trajectory) > settings.max_invalid_rounds:
         return Findings("never_recovered")
     first, *later = entry.progress(trajectory, settings).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
@@ -175,7 +175,7 @@ def _quote(trajectory: Trajectory) -> str | None:
     return quote_of(skill, map("\n".join, parts), public)
 
 
-def _failures_at_the_end(trajectory: Trajectory) -> int:
+def _invalid_at_the_end(trajectory: Trajectory) -> int:
     ranks = (ended.feedback.rank for ended in reversed(trajectory.rounds))
     return next(count for count, rank in enumerate(ranks) if rank is not None)
 

@@ -52,8 +52,8 @@ class DatasetSettings(Settings):
     """The grade that it needs on a task without a reference."""
     max_repeats: PositiveInt = 3
     """More repeats than this, of a candidate or a cycle of turns, are a loop."""
-    max_failures: PositiveInt = 3
-    """More invalid rounds than this at the end are a failure to recover."""
+    max_invalid_rounds: PositiveInt = 3
+    """A trajectory that ends in more invalid rounds than this never recovered."""
     built_on_share: Share = 0.5
     """The share of a round's new lines that the next gain must keep, for it to carry loss."""
     finish_patience: NonNegativeInt = 2
