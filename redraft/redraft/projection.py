@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
@@ -23,6 +24,7 @@ from redraft_core.settings import AGENT, RunSettings
 from redraft_eval.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
+from redraft_tasks.tools.conditions import condition_of
 from redraft_tasks.tracks import Track
 from redraft_train.launch import visible_gpus
 from redraft_train.plan.estimate import make_plan
@@ -74,9 +76,10 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
     ]
     for run, settings in zip(pilot.rollout_runs, recipe.rollout_settings().values(), strict=True):
         manifest = read_manifest(run)
-        samples = [read_sample(run, manifest, track, settings) for track in work.tracks]
+        tracks = _as_played(manifest, work.tracks)
+        samples = [read_sample(run, manifest, track, settings) for track in tracks]
         taught.append(samples)
-        for track, sample in zip(work.tracks, samples, strict=True):
+        for track, sample in zip(tracks, samples, strict=True):
             lines.append(_line("rollouts", manifest, track, settings, sample))
     if "train" in stages and not is_in_jobs:  # The full run holds this machine throughout.
         for line in lines:
@@ -115,6 +118,15 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
         failed=sum(r.status == "failed" for arm in read_arms(pilot.eval_runs) for r in arm.results),
         notes=notes,
     )
+
+
+def _as_played(run: Manifest, tracks: Iterable[Track]) -> list[Track]:
+    """Tool tasks make a track under each condition."""
+    by_name = {track.name: track for track in tracks}
+    return [
+        replace(by_name.get(name) or by_name[condition_of(name)[0]], name=name)
+        for name in dict.fromkeys(task.track for task in run.tasks)
+    ]
 
 
 def _line(stage: Stage, run: Manifest, track: Track, settings: RunSettings, sample: Sample) -> Line:
@@ -173,12 +185,12 @@ def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> E
 
 
 def _evaluation(pilot: Pipeline) -> Iterator[Line]:
-    tracks = {t.name: (t, work.settings) for work in pilot.all_evaluations() for t in work.tracks}
+    workloads = {work.name: work for work in pilot.all_evaluations()}
     for run in pilot.eval_runs:
         manifest = read_manifest(run)
-        for name in dict.fromkeys(task.track for task in manifest.tasks):
-            track, given = tracks[name]
-            settings = as_served(given, manifest.settings["model"], {})
+        work = workloads["/".join(run.relative_to(pilot.folder / "eval").parts[1:])]
+        settings = as_served(work.settings, manifest.settings["model"], {})
+        for track in _as_played(manifest, work.tracks):
             sample = read_sample(run, manifest, track, settings)
             line = _line("eval", manifest, track, settings, sample)
             # The machine is held whole, whichever GPUs the server and the commands take.

@@ -135,6 +135,7 @@ def recipe(endpoint, web, mlebench, monkeypatch):
     return write
 
 
+@pytest.mark.slow
 def test_six_tracks_from_a_pilot_through_two_machines(
     recipe, redraft, servers, endpoint, web, monkeypatch
 ):
@@ -201,6 +202,26 @@ def test_a_pilot_without_training_says_what_it_leaves_out(recipe, capsys):
     assert row.endswith("unknown")
     assert "Not in the cost: the teacher teacher" in out
     assert "stopped earlier: train and eval" in out
+
+
+@pytest.mark.parametrize("until", ["rollouts", pytest.param("eval", marks=pytest.mark.slow)])
+def test_a_pilot_on_tool_tasks_projects_each_condition(redraft, servers, until):
+    tasks = {"environments": "billing", "variants": 8, "repeats": 2}
+    small = {
+        "train_tasks": tasks,
+        "eval_tasks": tasks,
+        "rollouts": {"noise": 0.2, "seeds": 2},
+        "dataset": {"validation_share": 0},
+        "train": {"extends": "tiny", "epochs": 1},
+        "serve": {"engine": "vllm", "vllm_program": "true"},
+        "eval": {"noise": 0.2, "calls_per_round": 1},
+        "pilot": {"train_tasks": 2, "eval_tasks": 2},
+    }
+    Path("tools.yaml").write_text(json.dumps(small))
+    lines = redraft("run", "tools.yaml", "--pilot", "--until", until, "--save-path", "out")["lines"]
+    taught, *later = ((line["track"], line["sampled"]) for line in lines)
+    assert taught == ("training+tool-noise", 4)
+    assert later[1:] == [("held-out", 2), ("held-out+tool-noise", 2)] * 2 * (until == "eval")
 
 
 @pytest.mark.parametrize(
