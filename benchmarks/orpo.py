@@ -35,7 +35,7 @@ def describe(log):
 
 
 def reinforce(home, arm):
-    inputs = "--base-model", "start", "--tasks", "tasks", "--skills", "skills"
+    inputs = "--base-model", "start", "--train-tasks", "tasks", "--skills", "skills"
     overrides = as_overrides(SETTINGS | ARMS[arm])
     redraft(home, "train", "orpo", "tiny-orpo", *inputs, *overrides, to=arm, OMP_NUM_THREADS="1")
     return f"{arm}: {describe(json.loads((home / arm / 'training_log.json').read_text()))}"

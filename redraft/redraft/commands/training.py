@@ -64,7 +64,7 @@ def orpo(
     preset: Preset,
     /,
     *,
-    tasks: Annotated[
+    train_tasks: Annotated[
         tuple[Path, ...],
         Parameter(help="Folders of training tasks.", consume_multiple=True, show_default=False),
     ] = (),
@@ -86,16 +86,16 @@ def orpo(
 
     settings = training_settings(preset, overrides, base_model, max_length, is_orpo=True)
     assert isinstance(settings, OrpoSettings)
-    material = tasks_for(tasks, skills, settings)
+    material = tasks_for(train_tasks, skills, settings)
     if dry_run:
         played = {name: each.model_dump(mode="json") for name, each in material.tracks.items()}
-        given = {"tasks": played, "skills": skills, "gpus": gpus, "nodes": nodes}
+        given = {"tracks": played, "skills": skills, "gpus": gpus, "nodes": nodes}
         print_json(given | material.settings.model_dump(mode="json", exclude={"rollouts"}))
         return
-    if not tasks:
-        raise UsageError("Give --tasks, one or more folders from `redraft synth tasks`.")
+    if not train_tasks:
+        raise UsageError("Give --train-tasks, one or more folders from `redraft synth tasks`.")
     ranks = Ranks(gpus, nodes, node_rank, main_address)
-    _train(material, (tasks, skills), ranks, save_path, json)
+    _train(material, (train_tasks, skills), ranks, save_path, json)
 
 
 def _train(
