@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.agents import Workload
-from redraft.commands.agents import Config, Flags
+from redraft.commands.agents import Config
+from redraft.commands.run_flags import ToolRunFlags
 from redraft.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.presets import merge, resolve
 from redraft.recipe import MOST_LOST, LostShare
@@ -48,7 +49,7 @@ def skills(
         Path | None,
         Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
     ] = None,
-    flags: Flags = None,
+    flags: ToolRunFlags = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
     save_path: SavePath = None,
@@ -89,7 +90,7 @@ def resft(
     /,
     *,
     sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
-    flags: Flags = None,
+    flags: ToolRunFlags = None,
     dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
@@ -138,7 +139,9 @@ def _tool_track(folder: Path) -> str:
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
 
-def _policy(track: str, flags: Flags, endpoint: Endpoint, config: Path | None) -> RunSettings:
+def _policy(
+    track: str, flags: ToolRunFlags, endpoint: Endpoint, config: Path | None
+) -> RunSettings:
     given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint)
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}
