@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain, count, pairwise
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from redraft.agents import Workload
 from redraft.evaluation import evaluate_models, served_alike
@@ -43,7 +43,8 @@ class Entry(Struct):
 
 class Roster(Struct, kw_only=True):
     format: int = FORMAT
-    models: dict[str, Entry]
+    models: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], Entry]
+    """By the name of its subfolder."""
 
 
 def evaluate_checkpoints(

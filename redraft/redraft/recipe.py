@@ -109,14 +109,22 @@ class Recipe(Settings):
     @field_validator("tracks", mode="before")
     @classmethod
     def _chosen_tracks(cls, tracks: Any) -> Any:
+        """Under Redraft's names for them, which is all that later checks know."""
+        if tracks is None:
+            return {}
         if not isinstance(tracks, dict):
             raise ValueError("takes each track as a key, such as `gaia: {seeds: 2}` or `gaia: {}`.")
         left_out = {arex.track_name(str(n)) for n, own in tracks.items() if own in (False, "false")}
         for name in left_out - TRACKS.keys():
             if near := get_close_matches(name.lower(), TRACKS, n=1, cutoff=0.8):
                 raise ValueError(f"there is no track '{name}'. Did you mean '{near[0]}'?")
-        chosen = {n: own for n, own in tracks.items() if arex.track_name(str(n)) not in left_out}
-        return {name: {} if own in (None, True, "true") else own for name, own in chosen.items()}
+        chosen = {}
+        for typed, own in tracks.items():
+            if (name := arex.track_name(str(typed))) in chosen:
+                raise ValueError(f"'{typed}' names {name} a second time.")
+            if name not in left_out:
+                chosen[name] = {} if own in (None, True, "true") else own
+        return chosen
 
     @field_validator("rollouts", "eval")
     @classmethod

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft import arex
 from redraft.agents import Workload, refuse_equal_names, track_workloads
 from redraft.recipe import Recipe, TaskSource, TrackSection
 from redraft.track_defaults import over_track_defaults
@@ -53,7 +52,7 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     """Each track's resolved settings, and the section that they came from."""
     plan = {}
     for typed, section in recipe.track_sections().items():
-        for name in map(str, by_kind(arex.track_name(typed))):
+        for name in map(str, by_kind(typed)):
             if name in plan:
                 raise UsageError(f"tracks names {name} twice.")
             if name in HARNESSES:
@@ -81,8 +80,7 @@ def benchmark_workloads(recipe: Recipe) -> list[Workload]:
 def dataset_settings(recipe: Recipe) -> DatasetSettings:
     """Decontaminated against the very data that the evaluation reads."""
     pairs = list(recipe.dataset.benchmark_data)
-    for typed, section in recipe.track_sections().items():
-        name = arex.track_name(typed)
+    for name, section in recipe.track_sections().items():
         data = section.data_path or section.data_root / name
         is_new = name in BENCHMARKS and name not in recipe.dataset.benchmark_paths
         if is_new and data != recipe.dataset.data_root / name and data.exists():

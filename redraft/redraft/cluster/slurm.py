@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -87,6 +88,12 @@ def refuse_twice(folder: Path) -> None:
         )
 
 
+def recipe_text(preset: Mapping[str, Any]) -> str:
+    """As JSON, in which no text can pass for a number, with what YAML would drop escaped."""
+    text = json.dumps(preset, indent=2, ensure_ascii=False, default=str)
+    return re.sub(r"[\x7f-\x9f\u2028\u2029\ufffe\uffff]", lambda m: f"\\u{ord(m[0]):04x}", text)
+
+
 def submit(
     preset: Mapping[str, Any],
     flags: Sequence[str],
@@ -100,7 +107,7 @@ def submit(
 
     from redraft.cluster.slurm_job import StageJob
 
-    text = json.dumps(preset, indent=2, ensure_ascii=False, default=str)
+    text = recipe_text(preset)
     write_whole(copy := folder / SLURM / f"recipe-{checksum(text)}.yaml", text.encode())
     for name in load_dotenv():  # Slurm stores a job's environment. Each job reads .env itself.
         os.environ.pop(name, None)

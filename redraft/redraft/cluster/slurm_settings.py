@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from redraft.presets import merge
-from redraft.stages import TRAINING_STAGES, Stage
+from redraft.stages import STAGES, TRAINING_STAGES, Stage
 from redraft_core.config import Settings, explain
 
 GPU_STAGES = "checks", *TRAINING_STAGES, "eval"
@@ -97,7 +97,7 @@ class SlurmSettings(JobSettings):
 
     @model_validator(mode="after")
     def _stages_are_valid(self) -> Self:
-        for stage in self.stages:
+        for stage in reversed(STAGES):  # The checks take the training's settings.
             try:
                 job = self.of(stage)
             except ValidationError as error:
@@ -110,7 +110,8 @@ class SlurmSettings(JobSettings):
         shared = self.model_dump(exclude={"stages"})
         if stage == "checks":  # They try out what the training needs, and so take such a node.
             shared = merge(shared, self.stages.get("train", {}))
-            shared |= {"hours": min(1, float(shared["hours"])), "save_minutes": 0.25}
+            hours = min(1, self.of("train").hours)
+            shared |= {"hours": hours, "save_minutes": min(0.25, 30 * hours)}
         if stage not in GPU_STAGES:
             kept = {key: v for key, v in self.options.items() if not asks_for_gpus(key)}
             shared |= {"gpus": 0, "options": kept}

@@ -1,7 +1,8 @@
 """`download`."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,8 @@ def download(
             raise UsageError("With --recipe, change what is fetched through --set.")
         _for_recipe(recipe, overrides, force, dry_run, json)
         return
+    if names and every:
+        raise UsageError("Name tracks or give --all, and not both.")
     flags = {key: value for key, value in (("data_root", data_root), ("tasks", tasks)) if value}
     settings = resolve(RunSettings, assignments(overrides) | flags, arex.from_environment())
     usual = _FETCHABLE if only_list else [*sets.BENCHMARKS, *([FRONTIER_CS] if every else [])]
@@ -59,8 +62,7 @@ def download(
         name: _track_plan(name, source, revision, settings)
         for name in map(arex.track_name, names or ([] if supplies and not every else usual))
     }
-    if source and len(plans) > 1:
-        raise UsageError("--source is for one track at a time.")
+    _refuse_idle_flags(plans.keys(), settings, source, revision)
     if only_list and not dry_run:
         for plan in plans.values():
             plan["is_here"] = any(plan["path"].glob("[!.]*"))
@@ -70,6 +72,17 @@ def download(
         print_result(json, plans, "\n".join(lines))
         return
     _fetch_all(plans, supplies, source, force, dry_run, json)
+
+
+def _refuse_idle_flags(
+    names: Set[str], settings: RunSettings, source: str | None, revision: str | None
+) -> None:
+    if source and len(names) > 1:
+        raise UsageError("--source is for one track at a time.")
+    if (source or revision) and not names - {MLE_LITE}:
+        raise UsageError(f"--source and --revision are for a track other than {MLE_LITE}.")
+    if settings.tasks and MLE_LITE not in names:
+        raise UsageError(f"--tasks is for {MLE_LITE}. The other tracks come whole.")
 
 
 def _for_recipe(
@@ -149,12 +162,19 @@ def _origin(
         )
     if name not in _FETCHABLE:
         raise UsageError(f"There is no download '{name}'. {suggest(name, _FETCHABLE)}")
+    if source and re.match(r"(?i)https?://[^/]*@", source):
+        raise UsageError(
+            "--source must hold no login. Use git's credential helper, or HF_ENDPOINT and HF_TOKEN."
+        )
     if name == FRONTIER_CS:
+        if source and re.match(r"(?i)https?://.*\?", source):
+            raise UsageError("git stores --source, so it may hold no query.")
         return {"source": source or frontier.SOURCE, "revision": revision or frontier.REVISION}
     if name == MLE_LITE:
         return {"competitions": settings.choose(MLE_LITE, LITE)}
     revision = revision or "main"
-    return {"source": source or sets.BENCHMARKS[name].url(revision), "revision": revision}
+    shown = source and source.partition("?")[0]  # A signed address has its key there.
+    return {"source": shown or sets.BENCHMARKS[name].url(revision), "revision": revision}
 
 
 async def _prepare(official: Mlebench, names: list[str]) -> None:

@@ -64,7 +64,10 @@ def _settings(
     if manifest.tasks[0].family == HARNESS:
         raise UsageError(f"{folder} was graded by its harness, which cannot grade it again.")
     if manifest.location is None:
-        raise UsageError(f"{folder} is part of a recipe, whose tasks no model judges.")
+        raise UsageError(
+            f"{folder} holds a recipe's own tasks, which no model judges. "
+            "Name the run of one of its tracks, as in eval/tuned/gaia."
+        )
     values: dict[str, Any] = manifest.settings | (
         {"data_path": data_path.absolute()} if data_path else {}
     )
