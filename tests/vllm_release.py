@@ -34,7 +34,6 @@ FLAGS = {
 RANK_HEADER = "X-data-parallel-rank"
 VARIABLES = {
     "VLLM_API_KEY",
-    "VLLM_DO_NOT_TRACK",
     "VLLM_DP_MASTER_IP",
     "VLLM_ENGINE_READY_TIMEOUT_S",
     "VLLM_HOST_IP",

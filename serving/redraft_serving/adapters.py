@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 
+from redraft_core.checkpoint import ADAPTER_CONFIG
 from redraft_core.errors import UsageError
 from redraft_core.model_config import read_object
 from redraft_core.weights import stored_tensors
-from redraft_serving.memory import is_quantised, is_served
+from redraft_serving.model import is_quantised, is_served
 
 _KEY = re.compile(r"(?:base_model\.model\.)?(.+\.layers\..+)\.lora_([AB])\.weight")
+_VARIANTS = "rank_pattern", "alpha_pattern", "fan_in_fan_out"
 _WRAPPED = "model.language_model."
 
 
@@ -47,3 +49,19 @@ def check_adapter(adapter: Path, base: Path) -> None:
                 f"{adapter}: the shape {tensor.shape} of {key} does not fit the base. "
                 "It belongs to another model, or was saved from shards that were not gathered."
             )
+    _check_scale(adapter, {t.shape[0 if ".lora_A." in key else 1] for key, t in keys.items()})
+
+
+def _check_scale(adapter: Path, ranks: set[int]) -> None:
+    """The config gives one scale, alpha over r, for all layers."""
+    config = read_object(path := adapter / ADAPTER_CONFIG)
+    if variants := [key for key in _VARIANTS if config.get(key)]:
+        raise UsageError(
+            f"{path} sets {', '.join(variants)}, but only plain LoRA can be served as an adapter. "
+            "Serve the merged model."
+        )
+    if [config.get("r")] != list(ranks) or type(config.get("lora_alpha")) not in (int, float):
+        raise UsageError(
+            f"{path} needs a lora_alpha, and as r the tensors' rank, which is "
+            f"{' or '.join(map(str, sorted(ranks)))}. Export the adapter again."
+        )

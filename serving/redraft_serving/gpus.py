@@ -30,12 +30,12 @@ def usable_gpus(chosen: Sequence[int] = ()) -> list[Gpu]:
         if gpu is None:  # CUDA too stops at the first entry that names nothing.
             break
         gpus.append(gpu)
-    return gpus
+    return list(dict.fromkeys(gpus))
 
 
 def _installed() -> dict[str, Gpu]:
     """By number, and by UUID."""
     found = {}
     for number, uuid, mib in query_gpus("index", "uuid", "memory.total"):
-        found[number] = found[uuid] = Gpu(number, int(mib) / 1024 if mib.isdigit() else None)
+        found[number] = found[uuid] = Gpu(number, int(mib) / 1024 if mib.isdecimal() else None)
     return found

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import psutil
-
 from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
+from redraft_core.provenance import memory_bytes
 from redraft_core.weights import StoredTensor
 from redraft_serving.gpus import Gpu, usable_gpus
-from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, is_quantised, kv_heads
+from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, kv_heads
+from redraft_serving.model import is_quantised
 from redraft_serving.settings import Engine, ServeSettings, flags_in
 
 WANTED_REQUESTS = 4
@@ -32,7 +32,7 @@ class Layout:
     full_requests: float | None = None
     """How many of the longest requests one copy of the model holds."""
     host_gib: float | None = None
-    """The machine's memory, where transformers runs on its CPU."""
+    """The machine's memory within any cgroup limit, where transformers runs on its CPU."""
 
     @property
     def gpus_in_use(self) -> list[Gpu]:
@@ -72,7 +72,7 @@ def plan_layout(
                 f"--{name.replace('_', '-')} is for vLLM, but the engine is transformers"
                 f"{'' if settings.engine else ', as nvidia-smi finds no GPU'}. Use --engine vllm."
             )
-    return alone if gpus else replace(alone, host_gib=psutil.virtual_memory().total / GIB)
+    return alone if gpus else replace(alone, host_gib=memory_bytes() / GIB)
 
 
 def _spread(alone: Layout, text: dict[str, Any], settings: ServeSettings) -> Layout:
@@ -97,7 +97,7 @@ def _splits(text: dict[str, Any], ways: int) -> bool:
     if not text.get("num_attention_heads"):
         return True
     shares_kv_heads = max(ways, kv_heads(text)) % min(ways, kv_heads(text)) == 0
-    return shares_kv_heads and all(text.get(heads, ways) % ways == 0 for heads in _SPLIT_HEADS)
+    return shares_kv_heads and all((text.get(heads) or ways) % ways == 0 for heads in _SPLIT_HEADS)
 
 
 def _shared_by(alone: Layout, size: int, copies: int) -> Layout:
@@ -156,6 +156,6 @@ def describe(layout: Layout) -> str:
             f"data parallel {layout.data_parallel}"
             + ("." if room is None else f": each copy holds {room:.1f} such requests.")
         )
-        if idle := max(0, len(layout.gpus) - layout.tensor_parallel * layout.data_parallel):
+        if idle := len(layout.gpus) - len(layout.gpus_in_use):
             lines.append(f"GPUs that stay idle: {idle}.")
     return "\n".join(lines)

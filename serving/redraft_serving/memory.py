@@ -1,12 +1,13 @@
 """The memory that serving takes: weights, the KV cache, and the state of DeltaNet layers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from redraft_core.model_config import layer_types, text_config
 from redraft_core.weights import StoredTensor
+from redraft_serving.model import is_quantised, is_served
 
 GIB = 2**30
 USABLE_SHARE, OVERHEAD_GIB = 0.92, 4
@@ -14,8 +15,12 @@ USABLE_SHARE, OVERHEAD_GIB = 0.92, 4
 AS_STORED = "as stored"
 _LINEAR_BYTES = {"bf16": 2, "fp8": 1, "int4": 0.5 + 2.5 / 128}  # A scale and a zero for each 128.
 _DENSE_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_5_text")
-_UNSERVED_PARTS = {"visual", "vision_tower", "vision_model", "mtp"}
-_SIZES = {"hidden_size", "num_attention_heads", "num_hidden_layers"}
+_SIZES = "hidden_size", "num_attention_heads", "num_hidden_layers"
+_DENSE_SIZES = "intermediate_size", "vocab_size"
+_DELTANET_SIZES = (
+    *("linear_num_key_heads", "linear_num_value_heads"),
+    *("linear_key_head_dim", "linear_value_head_dim"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,22 +41,12 @@ class Memory:
         return USABLE_SHARE * gpu_gib - OVERHEAD_GIB - self.weights_gib[precision] / shared_by
 
 
-def is_quantised(config: dict[str, Any]) -> bool:
-    return any(part.get("quantization_config") for part in (config, text_config(config)))
-
-
-def is_served(tensor: str) -> bool:
-    """Only the language model is loaded."""
-    return _UNSERVED_PARTS.isdisjoint(tensor.split("."))
-
-
 def estimate(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Memory | None:
     """None for a model whose cache or, lacking `tensors`, whose weights this cannot count."""
     text, layers = text_config(config), layer_types(config)
     is_compressed = text.get("kv_lora_rank") or set(layers) - {"full_attention", "linear_attention"}
-    if not all(map(text.get, _SIZES)) or is_compressed:
-        return None
-    if "linear_attention" in layers and "linear_num_key_heads" not in text:
+    sizes = _SIZES + (_DELTANET_SIZES if "linear_attention" in layers else ())
+    if is_compressed or not _states(text, sizes):
         return None
     if not (weights := _weight_bytes(config, tensors)):
         return None
@@ -59,6 +54,10 @@ def estimate(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Mem
     state_bytes = sum(_state_bytes(text) for layer in layers if layer == "linear_attention")
     by_precision = {precision: size / GIB for precision, size in weights.items()}
     return Memory(by_precision, kv_bytes / 1024, state_bytes / 2**20, kv_heads(text))
+
+
+def _states(text: dict[str, Any], sizes: Iterable[str]) -> bool:
+    return all(type(text.get(size)) is int and 0 < text[size] < 2**31 for size in sizes)
 
 
 def kv_heads(text: dict[str, Any]) -> int:
@@ -70,6 +69,7 @@ def _head_size(text: dict[str, Any]) -> int:
 
 
 def _weight_bytes(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> dict[str, float]:
+    text = text_config(config)
     served = {name: tensor for name, tensor in tensors.items() if is_served(name)}
     if is_quantised(config):
         return {AS_STORED: sum(tensor.size for tensor in served.values())} if served else {}
@@ -79,7 +79,7 @@ def _weight_bytes(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -
             is_linear = ".layers." in name and len(tensor.shape) > 1 and "conv1d" not in name
             counts[is_linear] += math.prod(tensor.shape)
         other, linear = counts
-    elif text_config(config).get("model_type") in _DENSE_FAMILIES:
+    elif text.get("model_type") in _DENSE_FAMILIES and _states(text, _DENSE_SIZES):
         other, linear = _count_from_sizes(config)
     else:
         return {}
@@ -109,5 +109,5 @@ def _convolved_width(text: dict[str, Any]) -> int:
 def _state_bytes(text: dict[str, Any]) -> int:
     """Of one layer: a float32 matrix for each head, and the convolution's last inputs."""
     matrix = text["linear_key_head_dim"] * text["linear_value_head_dim"]
-    inputs = _convolved_width(text) * (text.get("linear_conv_kernel_dim", 4) - 1)
+    inputs = _convolved_width(text) * ((text.get("linear_conv_kernel_dim") or 4) - 1)
     return int(4 * text["linear_num_value_heads"] * matrix + 2 * inputs)

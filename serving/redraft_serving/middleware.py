@@ -53,7 +53,7 @@ class Middleware:
         By a hash, because several of vLLM's processes take requests and share no memory.
         """
         body = await Request(scope, receive).body()
-        with suppress(ValueError, LookupError, TypeError):  # The engine says what is wrong.
+        with suppress(ValueError, LookupError, TypeError, RecursionError):  # The engine says why.
             chat = json.loads(body)["messages"]
             opening = chat[: [message["role"] for message in chat].index("user") + 1]
             digest = hashlib.sha256(json.dumps(opening, sort_keys=True).encode()).hexdigest()
@@ -102,10 +102,10 @@ class Middleware:
             chat = asked["messages"]
             prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True, **options)
             whole = tokenizer.apply_chat_template(chat, **options)
+            reply = whole[len(prompt) :].rstrip() if whole.startswith(prompt) else ""
+            ids, reply_ids = tokenizer([prompt, reply], add_special_tokens=False)["input_ids"]
         except Exception as error:  # A template may raise anything.
             return JSONResponse({"error": f"{type(error).__name__}: {error}"}, 400)
-        reply = whole[len(prompt) :].rstrip() if whole.startswith(prompt) else ""
-        ids, reply_ids = (tokenizer.encode(t, add_special_tokens=False) for t in (prompt, reply))
         tags = [*filter(tokenizer.added_tokens_decoder.__contains__, reply_ids)]
         if tags and tags[-1] == reply_ids[-1]:  # The end of the turn.
             reply = reply.removesuffix(tokenizer.decode([tags.pop()]))

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.checkpoint import ADAPTER_CONFIG, read_info
-from redraft_core.model_config import find_config, known_config, read_object
+from redraft_core.model_config import find_config, known_config, read_object, text_config
 from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling
 from redraft_core.weights import StoredTensor, stored_tensors
+
+_UNSERVED_PARTS = {"visual", "vision_tower", "vision_model", "mtp"}
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,32 @@ class ServedModel:
         return read_info(self.adapter or self.folder) is not None
 
 
+def is_quantised(config: dict[str, Any]) -> bool:
+    return any(part.get("quantization_config") for part in (config, text_config(config)))
+
+
+def is_served(tensor: str) -> bool:
+    """Only the language model is loaded."""
+    return _UNSERVED_PARTS.isdisjoint(tensor.split("."))
+
+
 def base_of(folder: Path) -> str | None:
     """None unless `folder` holds an adapter. Empty if that names no base."""
     if (folder / "config.json").exists() or not (folder / ADAPTER_CONFIG).exists():
         return None
-    named = str(read_object(folder / ADAPTER_CONFIG).get("base_model_name_or_path") or "")
+    named = read_object(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    if not (isinstance(named, str) and _can_be_a_path(named)):
+        named = ""
     info = read_info(folder)
     return info.base_model if info and not (named and Path(named).is_dir()) else named
+
+
+def _can_be_a_path(name: str) -> bool:
+    try:
+        Path(name).expanduser().resolve().exists()
+    except (OSError, ValueError, RuntimeError):  # Too long, with a NUL, or in no user's home.
+        return False
+    return True
 
 
 def tensors_at_hand(folder: Path) -> dict[str, StoredTensor]:

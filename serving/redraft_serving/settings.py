@@ -14,6 +14,7 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 Engine = Literal["vllm", "transformers"]
 LOOPBACK = "127.0.0.1"
 NO_PARSER = "none"
+MOST_TOKENS = 2**24
 _RESERVED_FLAGS = (
     *("--api-key", "--config", "--data-parallel-size", "--default-chat-template-kwargs", "--grpc"),
     *("--host", "--lora-modules", "--max-model-len", "--middleware", "--model", "--port"),
@@ -25,7 +26,7 @@ _RESERVED_FLAGS = (
 
 def flags_in(arguments: str) -> list[str]:
     """As vLLM reads them, to which --a_b.c=1 sets a part of --a-b."""
-    words = (word for word in shlex.split(arguments) if word.startswith("-"))
+    words = (word for word in shlex.split(arguments) if re.match("--?[a-zA-Z]", word))
     return [re.split("[=.]", word)[0].replace("_", "-") for word in words]
 
 
@@ -38,9 +39,9 @@ class ServeSettings(Settings):
     """The port to listen on. 0 takes a free one."""
     server_key_env: str | None = None
     """The name of the environment variable that holds the key that requests must bring."""
-    context_length: Annotated[int, Field(ge=256)] | None = None
+    context_length: Annotated[int, Field(ge=256, le=MOST_TOKENS)] | None = None
     """The longest request in tokens, with its reply. Unset, the model's own limit."""
-    cache_tokens: Annotated[int, Field(ge=1024)] = 16384
+    cache_tokens: Annotated[int, Field(ge=1024, le=MOST_TOKENS)] = 16384
     """Tokens that transformers holds for a batch, and so the longest request in one."""
     server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
@@ -58,12 +59,12 @@ class ServeSettings(Settings):
     """vLLM's name for it, or `none`. Unset, the model family's."""
     vllm_program: str | None = None
     """The `vllm` of another environment. Unset, that of this one, or else the one on PATH."""
-    vllm_args: str = ""
+    vllm_args: Annotated[str, Field(max_length=10_000)] = ""
     """Further flags for `vllm serve`, as in --vllm-args="--kv-cache-dtype fp8"."""
     check_memory: bool = True
-    """Refuse to start a server that the memory estimate says will not fit."""
+    """Refuse to start a server that the memory estimate says will not fit, unless `=false`."""
     check_probes: bool = True
-    """Stop a server that fails a probe. Without this, reports carry a warning."""
+    """Stop a server that fails a probe. With `=false`, reports carry a warning instead."""
 
     @field_validator("server_key_env")
     @classmethod
@@ -86,6 +87,8 @@ class ServeSettings(Settings):
     @field_validator("vllm_args")
     @classmethod
     def _leaves_ours_alone(cls, arguments: str) -> str:
+        if "\0" in arguments:
+            raise ValueError("may hold no NUL character.")
         for flag in flags_in(arguments):
             if "--hf-token".startswith(flag):
                 raise ValueError("are stored with each run, so they may hold no key. Set HF_TOKEN.")

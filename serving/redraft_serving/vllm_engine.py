@@ -22,7 +22,6 @@ MOST_REQUESTS = 256
 TEMPLATE = "chat_template.jinja"
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_DO_NOT_TRACK": "1",
     "VLLM_USE_RUST_FRONTEND": "0",  # It would not load the middleware.
     "VLLM_ENGINE_READY_TIMEOUT_S": "3600",
     # Its processes talk to each other without a key.

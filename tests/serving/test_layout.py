@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import stand_in_vllm
+from in_process import redraft
+from redraft_core import provenance
 from redraft_core.errors import UsageError
 from redraft_core.model_config import known_config
 from redraft_core.weights import stored_tensors
@@ -12,7 +14,6 @@ from redraft_serving.layout import plan_layout
 from redraft_serving.memory import GIB, estimate
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
-from support import redraft
 
 QWEN = "Qwen/Qwen3.8-27B"
 
@@ -73,7 +74,7 @@ def test_the_model_is_spread_over_the_gpus(gpus, count, gib, settings, split):
 
 
 @pytest.mark.parametrize(
-    ("visible", "numbers"), [("", []), ("-1", []), ("2,0", ["2", "0"]), ("GPU-1a,9,2", ["1"])]
+    ("visible", "numbers"), [("", []), ("-1", []), ("2,0,2", ["2", "0"]), ("GPU-1a,9,2", ["1"])]
 )
 def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
     gpus(4)
@@ -101,6 +102,9 @@ def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
         ({"vllm_args": "--override-generation-config.top_p=1"}, "config is Redraft's"),
         ({"vllm_args": "--hf-token 1234"}, "may hold no key"),
         ({"vllm_args": "--enforce-eager", "context_length": 300_000}, "at most 262144"),
+        ({"vllm_args": "--a \0"}, "NUL"),
+        ({"vllm_args": "--a " * 10**6}, "at most 10000 characters"),
+        ({"cache_tokens": 2**24 + 1}, "16777216"),
         ({"vllm_args": "'"}, "No closing quotation"),
     ],
 )
@@ -123,9 +127,10 @@ def test_too_little_memory_is_refused_with_a_length_that_fits(gpus):
     check_serving(QWEN, ServeSettings(check_memory=False, **program))
 
 
-def test_a_model_too_large_for_the_cpus_memory_is_refused(gpus):
-    config = known_config("Qwen/Qwen3-8B") | {"num_hidden_layers": 100_000}
-    Path("config.json").write_text(json.dumps(config))
+def test_a_model_too_large_for_the_cpus_memory_is_refused(gpus, monkeypatch):
+    Path("config.json").write_text(json.dumps(known_config("Qwen/Qwen3-8B")))
+    monkeypatch.setattr(provenance, "cgroup_limits", lambda: [GIB])
+    assert layout_of().host_gib == 1
     with pytest.raises(UsageError, match="too large for this machine"):
         check_serving(".", ServeSettings(port=0))
 
@@ -144,4 +149,4 @@ def test_a_port_in_use_is_refused(base, gpus):
 def test_a_dry_run_says_what_would_stop_a_start_and_claims_no_unknown_fit(words, said):
     shown = json.loads(redraft("serve", *words, "--engine", "vllm", "--dry-run")[0])
     assert shown["layout"]["fits"] is None
-    assert said in shown["hindrance"]
+    assert said in shown["refusals"][0]

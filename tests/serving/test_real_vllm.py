@@ -26,7 +26,10 @@ from redraft_train.base_models import load_tokenizer
 from redraft_train.rendering import IGNORED, Renderer
 from support import NumberTask, descendants, is_alive, redraft
 
-pytestmark = pytest.mark.skipif("TEST_VLLM" not in os.environ, reason="TEST_VLLM names no vLLM")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif("TEST_VLLM" not in os.environ, reason="TEST_VLLM names no vLLM"),
+]
 KEY, TEMPLATE = "a-secret-for-this-test", {"reasoning_effort": "low"}
 TOOLS = [
     NumberTask.submit.to_openai(),

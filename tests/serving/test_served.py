@@ -5,9 +5,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from redraft.served import served_model
-from redraft_core.checkpoint import INFO, CheckpointInfo
+from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo
 from redraft_core.errors import UsageError
 from redraft_core.files import write_json
+from redraft_core.model_config import read_object
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from tiny_adapters import random_adapter
@@ -83,3 +84,28 @@ def test_an_adapter_that_does_not_match_is_refused(base, old, new, message):
     random_adapter(Path("tuned"), base, rename=lambda key: key.replace(old, new))
     with pytest.raises(UsageError, match=message):
         served_model("tuned")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"alpha_pattern": {"q_proj": 1}}, "sets alpha_pattern"),
+        ({"r": 8}, "rank, which is 4"),
+        ({"r": [4]}, "rank, which is 4"),
+        ({"lora_alpha": "8"}, "needs a lora_alpha"),
+    ],
+)
+def test_an_adapter_that_would_be_scaled_wrongly_is_refused(base, changes, message):
+    config = random_adapter(Path("tuned"), base) / ADAPTER_CONFIG
+    write_json(config, read_object(config) | changes)
+    with pytest.raises(UsageError, match=message):
+        served_model("tuned")
+
+
+def test_what_an_adapter_names_as_its_base_must_be_a_model(base):
+    config = random_adapter(Path("tuned"), base) / ADAPTER_CONFIG
+    Path("notes").mkdir()
+    for named in "tuned/../notes", "tuned", str(config), "", ["a"], "a\0b", "a" * 5000, "~no-one/a":
+        write_json(config, read_object(config) | {"base_model_name_or_path": named})
+        with pytest.raises(UsageError, match="--base-model"):
+            served_model("tuned")

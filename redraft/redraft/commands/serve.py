@@ -55,7 +55,7 @@ def serve(
             "checkpoint": checkpoint,
             "name": name,
             **settings.model_dump(),
-            "hindrance": refusal,
+            "refusals": [refusal] if refusal else [],
         }
         print_json(shown | {"layout": asdict(layout) | {"fits": layout.fits}})
         return
