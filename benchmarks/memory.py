@@ -1,62 +1,36 @@
 """Holds the formulas of `redraft train plan` against measurements that a CPU can make.
 
-    .venv/bin/python benchmarks/memory.py [layers] [models] [real] [zero] [flops]
+    .venv/bin/python benchmarks/memory.py [layers] [models] [real] [flops]
 
 layers  bytes a token in single layers of the presets' models
 models  the peak of a step of the whole models, at the presets' lengths
 real    a small model with real tensors: the peak, and the process's resident memory
-zero    what DeepSpeed holds and saves on two CPU ranks, in bf16
 flops   against PyTorch's FLOP counter
 
-`layers` and `models` run the real modules on fake tensors, which have sizes and no data, and count
-the live ones. GPU kernels cannot run here. Rows marked "stand-in" replace them with functions that
-keep the tensors which their source says they keep.
+`layers` and `models` run the real modules on fake tensors, with stand-ins for GPU kernels.
 """
 
-import gc
-import os
 import resource
-import subprocess
 import sys
-import tempfile
-import weakref
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from unittest.mock import patch
 
 import torch
 import transformers.initialization
+from fake_tensors import LiveBytes, as_on
 from peft import LoraConfig, get_peft_model
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.autograd.graph import saved_tensors_hooks
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from plan_cases import LARGE, LLAMA, SMALL, report
 from torch.utils.flop_counter import FlopCounterMode
-from transformers.models.qwen3_5 import modeling_qwen3_5
-from trl.kernels import chunked_logprob
 from trl.trainer.utils import add_fused_lm_head
 
 from redraft.presets import load_preset
-from redraft_core.model_config import known_config, text_config
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.activations import Activations
 from redraft_train.plan.architecture import empty_model, read_architecture
 from redraft_train.plan.flops import training_flops
-from redraft_train.plan.hardware import GIB, Hardware
+from redraft_train.plan.hardware import Hardware
 from redraft_train.plan.needs import Needs
 from redraft_train.settings import SftSettings
 
-LARGE, SMALL = (text_config(known_config(f"Qwen/{name}")) for name in ("Qwen3.8-27B", "Qwen3-8B"))
-LLAMA = {  # The sizes of SmolLM2-135M.
-    "model_type": "llama",
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-    "tie_word_embeddings": True,
-}
 UNFUSED = (DELTA_RULE_KERNEL, CONVOLUTION_KERNEL)
 GPU = Hardware(gpus=1, gpu_memory_gib=79.2, host_memory_gib=1024)
 BARE_GPU = Hardware(gpus=1, gpu_memory_gib=79.2, host_memory_gib=1024, missing_kernels=UNFUSED)
@@ -66,100 +40,6 @@ KINDS = {
     "full": {"lora_rank": 0},
     "full as under ZeRO": {"lora_rank": 0, "zero_stage": 3},
 }
-MIB = 2**20
-
-
-def report(label, planned, measured, unit):
-    scale = {"KiB": 2**10, "MiB": MIB, "GiB": GIB, "TFLOP": 1e12}[unit]
-    figures = f"planned {planned / scale:8.1f}  measured {measured / scale:8.1f} {unit}"
-    print(f"{label:<72}{figures}  {planned / measured - 1:+.1%}", flush=True)
-
-
-class LiveBytes(TorchDispatchMode):
-    """Counts each storage from the operation that makes it until it is freed."""
-
-    def __init__(self, existing=()):
-        super().__init__()
-        self.now = self.peak = 0
-        self._seen = weakref.WeakSet(tensor.untyped_storage() for tensor in existing)
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **kwargs or {})
-        for tensor in tree_leaves(result):
-            if torch.is_tensor(tensor) and (storage := tensor.untyped_storage()) not in self._seen:
-                self._seen.add(storage)
-                self._add(storage.nbytes())
-                weakref.finalize(storage, self._add, -storage.nbytes())
-        return result
-
-    def _add(self, size):
-        self.now += size
-        self.peak = max(self.peak, self.now)
-
-
-class StandInDeltaRule(torch.autograd.Function):
-    """Allocates as `chunk_gated_delta_rule` of flash-linear-attention 0.5.2 does."""
-
-    @staticmethod
-    def forward(ctx, query, key, value, decay, beta):
-        kept = (t.clone(memory_format=torch.contiguous_format) for t in (query, key, value, decay))
-        ctx.save_for_backward(*kept, beta, value.new_empty(*value.shape[:3], 64))
-        return value.new_empty(value.shape)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        inputs = ctx.saved_tensors[:5]
-        # Eight tensors like the values, and the states of all chunks with their gradients.
-        workspace = gradient.new_empty(8 + 2 * inputs[1].shape[-1] // 64, *gradient.shape)
-        return tuple(map(torch.empty_like, (*inputs, workspace)))[:5]
-
-
-class StandInConvolution(torch.autograd.Function):
-    """causal-conv1d keeps only its input."""
-
-    @staticmethod
-    def forward(ctx, mixed, weight):
-        ctx.save_for_backward(mixed, weight)
-        return torch.empty_like(mixed)
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return tuple(map(torch.empty_like, ctx.saved_tensors))
-
-
-def off_the_device(**_):
-    return saved_tensors_hooks(
-        lambda tensor: (tensor.shape, tensor.dtype),
-        lambda packed: torch.empty(packed[0], dtype=packed[1]),
-    )
-
-
-@contextmanager
-def as_on(hardware):
-    """Fake tensors, and the stand-ins for that GPU's kernels."""
-    with ExitStack() as stack:
-        stand_ins = [(transformers.modeling_utils, "save_on_cpu", off_the_device)]
-        # On a GPU, these three work in place.
-        in_place = "_forward_tile", "_backward_tile", "_addmm_fp32"
-        stand_ins += [(chunked_logprob, name, lambda *_, **__: None) for name in in_place]
-        if not hardware.missing_kernels:
-            kernels = {
-                "torch_chunk_gated_delta_rule": lambda *qkv, g, beta, **_: (
-                    StandInDeltaRule.apply(*qkv, g, beta),
-                    None,
-                ),
-                "causal_conv1d_fn": lambda x, weight, *_, **__: StandInConvolution.apply(x, weight),
-            }
-            stand_ins += [(modeling_qwen3_5, name, kernel) for name, kernel in kernels.items()]
-        for stand_in in stand_ins:
-            stack.enter_context(patch.object(*stand_in))
-        # Fake positions cannot be searched for packed sequences, and there are none.
-        stack.enter_context(patch("transformers.masking_utils.find_packed_sequence_indices", noop))
-        yield stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True))
-
-
-def noop(*_):
-    return None
 
 
 def build(config, settings, hardware):
@@ -309,69 +189,10 @@ def flops():
             report(label, training_flops(config, rank)(length), counted, "TFLOP")
 
 
-def zero():
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"  # DeepSpeed builds with ninja.
-    environment = os.environ | {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1", "PATH": path}
-    environment["PYTHONWARNINGS"] = "ignore"
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*launch, "--master-addr=127.0.0.1", "--master-port=29631", __file__, folder]
-        subprocess.run(command, env=environment, check=True)
-
-
-def held_bytes():
-    gc.collect()
-    tensors = [o for o in gc.get_objects() if type(o) in (torch.Tensor, torch.nn.Parameter)]
-    storages = {tensor.untyped_storage() for tensor in tensors if not tensor.is_meta}
-    return sum(storage.nbytes() for storage in storages)
-
-
-def zero_rank(folder):
-    import deepspeed
-
-    deepspeed.init_distributed("gloo")
-    config = LLAMA | {"num_hidden_layers": 4, "vocab_size": 4096}
-    two = Hardware(gpus=2, gpu_memory_gib=79.2, host_memory_gib=1024)
-    for stage in (2, 3):
-        settings = SftSettings(base_model="llama", lora_rank=0, zero_stage=stage)
-        before = held_bytes()
-        model = transformers.AutoModelForCausalLM.from_config(
-            transformers.AutoConfig.for_model(**config), dtype=torch.bfloat16
-        )
-        engine, *_ = deepspeed.initialize(
-            model=model,
-            optimizer=torch.optim.AdamW(model.parameters()),
-            config={
-                "train_micro_batch_size_per_gpu": 1,
-                "gradient_accumulation_steps": 2,
-                "bf16": {"enabled": True},
-                "data_types": {"grad_accum_dtype": "fp32"},
-                "communication_data_type": "fp32",
-                # Buffers this small leave only what grows with the model.
-                "zero_optimization": {"stage": stage, "reduce_bucket_size": 1000},
-            },
-        )
-        ids = torch.zeros(1, 8, dtype=torch.long)
-        for _ in range(4):
-            engine.backward(engine(input_ids=ids, labels=ids).loss)
-            held = held_bytes() - before
-            engine.step()
-        engine.save_checkpoint(step := folder / str(stage))
-        if engine.global_rank == 0:
-            needs = Needs(read_architecture(config), settings, two, 8, 0)
-            planned = sum(needs.tensors[part] for part in ("weights", "gradients", "optimizer"))
-            report(f"ZeRO-{stage}: weights, gradients and optimizer a rank", planned, held, "MiB")
-            saved = sum(file.stat().st_size for file in step.rglob("*.pt"))
-            report(f"ZeRO-{stage}: a saved step", needs.saved_step, saved, "MiB")
-
-
 if __name__ == "__main__":
     transformers.logging.set_verbosity_error()
-    parts = {part.__name__: part for part in (real, layers, models, flops, zero)}
-    if "LOCAL_RANK" in os.environ:
-        zero_rank(Path(sys.argv[1]))
-    elif unknown := set(sys.argv[1:]) - set(parts):
+    parts = {part.__name__: part for part in (real, layers, models, flops)}
+    if unknown := set(sys.argv[1:]) - set(parts):
         sys.exit(f"There is no part {', '.join(unknown)}. Choose from {', '.join(parts)}.")
-    else:
-        for name in sys.argv[1:] or parts:
-            parts[name]()
+    for name in sys.argv[1:] or parts:
+        parts[name]()
