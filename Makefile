@@ -1,17 +1,19 @@
 BIN := .venv/bin
+CHOSEN := -m "not slow"
 
-.PHONY: demo test setup
+.PHONY: demo test test-all setup
 
 demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
 
-test:
+test-all: CHOSEN :=
+test test-all:
 	@bash scripts/setup.sh chromium apptainer
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(CHOSEN) $(ARGS)
 
 setup:
 	@bash scripts/setup.sh

@@ -17,9 +17,11 @@ def calling(name, number, **arguments):
 class Endpoint:
     """`script(body, turn)` gives the reply to a request that offers tools."""
 
-    def __init__(self, script, seconds=0.0, slots=None, keeps_bodies=False):
+    def __init__(self, script, seconds=0.0, slots=None, together=1, keeps_bodies=False):
         self.script, self.seconds = script, seconds
         self.slots = asyncio.Semaphore(slots or 10**6)
+        self.together = asyncio.Barrier(together)
+        self.longest_request = 0
         self.bodies = [] if keeps_bodies else None
         self.busy = []
         """When each reply took a slot, and when it gave it back."""
@@ -31,6 +33,8 @@ class Endpoint:
         turn = sum(message["role"] == "assistant" for message in body["messages"])
         message = {"content": "OK"} if is_check or "tools" not in body else self.script(body, turn)
         if not is_check:
+            self.longest_request = max(self.longest_request, len(raw))
+            await self.together.wait()
             async with self.slots:
                 began = time.monotonic()
                 await asyncio.sleep(self.seconds)
@@ -46,9 +50,9 @@ class Endpoint:
         return web.json_response({**about, "choices": [choice], "usage": usage})
 
     @asynccontextmanager
-    async def serving(self):
+    async def serving(self, *routes):
         application = web.Application(client_max_size=2**28)
-        application.router.add_post("/v1/chat/completions", self.reply)
+        application.add_routes([web.post("/v1/chat/completions", self.reply), *routes])
         runner = web.AppRunner(application, access_log=None)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()

@@ -1,11 +1,13 @@
 """Facts about the code and the machine that a number came from."""
 
+import json
 import os
 import platform
 import re
 import subprocess
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,13 @@ def commit_of(checkout: Path) -> str | None:
         with suppress(Failure, UsageError):
             return git(checkout, "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*")
     return None
+
+
+def own_commit() -> str | None:
+    """Of this checkout, or the one that pip installed from a git URL. A wheel has none."""
+    installed = json.loads(distribution("redraft").read_text("direct_url.json") or "{}")
+    commit: str = installed.get("vcs_info", {}).get("commit_id", "")
+    return commit[:12] or commit_of(Path(__file__).parents[2])
 
 
 def cgroup_limits(root: Path = Path("/")) -> list[int]:

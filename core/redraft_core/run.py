@@ -14,7 +14,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Calibration, Origin, Task, Verdict
-from redraft_core.provenance import commit_of, describe_machine
+from redraft_core.provenance import describe_machine, own_commit
 from redraft_core.settings import defining, reported_budgets
 from redraft_core.spent import Spent
 
@@ -216,7 +216,7 @@ def plan_manifest(
         started=now(),
         location=None,
         version=importlib.metadata.version("redraft"),
-        commit=commit_of(Path(__file__).parents[2]),
+        commit=own_commit(),
         machine=describe_machine(),
         origin=origin or Origin(),
         settings=settings,
