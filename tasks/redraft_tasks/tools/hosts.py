@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
-from redraft_core.sandbox.workers import start_python
+from redraft_core.sandbox.base import MIB, Process, Sandbox
+from redraft_core.sandbox.pool import Pool
 from redraft_tasks.tools.folder import ToolSpec
 
 _PROGRAM = Path(__file__).with_name("host.py")
-MOST_IDLE, LONGEST_REPLY = 32, 64 * MIB
+SPARE_HOSTS, LONGEST_REPLY = 32, 64 * MIB
 
 
 class Answer(msgspec.Struct):
@@ -39,43 +39,26 @@ class Hosts:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self._idle: dict[Process, object] = {}
-        """Each with what it is for, the longest idle first."""
+        self._pool = Pool(sandbox, _PROGRAM, spare=SPARE_HOSTS)
 
     async def close(self) -> None:
-        while self._idle:
-            await self._idle.popitem()[0].stop()
+        await self._pool.close()
 
     async def ask(self, spec: ToolSpec, **request: Any) -> Answer:
         now = spec.now.replace(tzinfo=spec.now.tzinfo or UTC).timestamp()
         line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
-        purpose = spec.source, request.get("code"), spec.limits
         async with self.sandbox.cores.take():
             for _ in range(2):  # The second time, it was the code that ended the process.
-                host = await self._take(purpose, spec.limits)
-                try:
-                    async with asyncio.timeout(spec.limits.seconds):
-                        answer, is_clean = await _exchange(host, line)
-                    if is_clean:
-                        self._idle[host] = purpose
-                    return answer
-                except TimeoutError:
-                    return Answer(stopped=f"timed out after {spec.limits.seconds:g} s")
-                except (ValueError, EOFError, ConnectionError):
-                    continue
-                finally:
-                    if host not in self._idle:
-                        await host.stop()
+                async with self._pool.lend(spec.limits, (spec.source, request.get("code"))) as loan:
+                    try:
+                        async with asyncio.timeout(spec.limits.seconds):
+                            answer, loan.is_reusable = await _exchange(loan.process, line)
+                        return answer
+                    except TimeoutError:
+                        return Answer(stopped=f"timed out after {spec.limits.seconds:g} s")
+                    except (ValueError, EOFError, ConnectionError):
+                        continue
         return Answer(stopped="crashed")
-
-    async def _take(self, purpose: object, limits: Limits) -> Process:
-        if host := next((h for h, own in reversed(self._idle.items()) if own == purpose), None):
-            del self._idle[host]
-            return host
-        if len(self._idle) >= MOST_IDLE:
-            del self._idle[oldest := next(iter(self._idle))]
-            await oldest.stop()
-        return await start_python(self.sandbox, _PROGRAM, limits, Access())
 
 
 async def _exchange(host: Process, request: bytes) -> tuple[Answer, bool]:
