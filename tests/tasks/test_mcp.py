@@ -11,6 +11,8 @@ import pytest
 import yaml
 
 from redraft_core.errors import Failure, UsageError
+from redraft_tasks.tools.mcp_sessions import Launcher
+from redraft_tasks.tools.servers import Server
 from support import Script, calls, redraft, wait_for
 from tool_tasks import play, results_of, says
 
@@ -163,3 +165,9 @@ async def test_a_server_that_cannot_work_is_refused_before_any_episode(changes, 
     describe(**changes)
     with pytest.raises(UsageError, match=message):
         await play("tasks", Script(), mcp="todo/todo.yaml")
+
+
+def test_a_key_in_the_address_is_in_no_message():
+    url = "https://me:hunter2-1@a.example/mcp?key=hunter2-2"
+    launcher = Launcher(Server(name="a", url=url, state="a", reset="a"), Path())
+    assert "hunter2" not in launcher.failure(f"answered 500 for {url}").detail

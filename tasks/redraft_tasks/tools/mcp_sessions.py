@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -29,6 +30,8 @@ from redraft_tasks.tools.servers import Server
 from redraft_tasks.tools.worlds import ENVIRONMENT
 
 START_SECONDS = 60
+_KEYS_IN_ADDRESS = re.compile(r"(?<=://)[^/?]*(?=@)|(?<=\?).*")
+"""Its login and its query, which an HTTP error may quote."""
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its tracebacks repeat our Failures.
 
 
@@ -37,14 +40,15 @@ class Launcher:
 
     def __init__(self, server: Server, home: Path) -> None:
         self.server, self._home = server, home
-        names = [*server.env, *filter(None, [server.token_env])]
+        names = [*server.env, *filter(None, [server.api_key_env])]
         self._secrets = {name: read_key(name) or "" for name in names}
         self._turn = asyncio.Lock() if server.url or server.shared else None
         # Many at once would start so slowly that they seem to hang.
         self._starts = Leases(core_names())
 
     def without_secrets(self, text: str) -> str:
-        for value in self._secrets.values():
+        in_address = _KEYS_IN_ADDRESS.findall(self.server.url or "")
+        for value in (*self._secrets.values(), *in_address):
             text = text.replace(value, "[hidden]") if len(value) >= 8 else text
         return well_formed(text)
 
@@ -106,7 +110,7 @@ class Launcher:
     async def _transport(self, places: dict[str, str], log: Any, stack: AsyncExitStack) -> Any:
         server = self.server
         if server.url:
-            token = self._secrets.get(server.token_env or "")
+            token = self._secrets.get(server.api_key_env or "")
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             http = httpx2.AsyncClient(headers=headers, timeout=None)
             return streamable_http_client(

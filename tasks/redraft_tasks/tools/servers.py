@@ -37,7 +37,7 @@ class Server(Settings):
     about: str = ""
     command: Command | None = None
     url: Annotated[str, Field(pattern=r"^https?://")] | None = None
-    token_env: Variable | None = None
+    api_key_env: Variable | None = None
     env: Annotated[tuple[Variable, ...], Commas] = ()
     reset: Command | None = None
     state: Command
