@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft_core.errors import Failure, UsageError
+from redraft_core.settings import RunSettings
 from redraft_tasks.coding import frontier
 from redraft_tasks.research import leaks, pages, room
 from redraft_tasks.research.addresses import Forbidden, PublicResolver, checked_url
@@ -25,6 +26,7 @@ from redraft_tasks.research.documents import Unavailable
 from redraft_tasks.research.download import download
 from redraft_tasks.research.extraction import Extractor
 from redraft_tasks.research.leaks import LeakGuard
+from redraft_tasks.research.sources import chosen_sources
 from research import GOLD, QUESTION, finishing, pdf, research, seen
 from support import MockEndpoint, calling, completion, write_files
 
@@ -361,3 +363,18 @@ async def test_a_snippet_comes_from_where_the_words_are_in_a_long_document():
         "otter chasing ferries", False
     )
     assert "Otters chased the ferry" in hit.snippet
+
+
+async def test_links_in_a_circle_give_each_document_once():
+    folder = write_files(Path("docs"), {"deep/a.txt": "Otters."})
+    for name in ("up", "again"):
+        (folder / "deep" / name).symlink_to("..")
+    hits = await (await Corpus.open(folder, Extractor(), None)).search("otter", False)
+    assert [hit.url for hit in hits] == ["corpus://deep/a.txt"]
+
+
+@pytest.mark.parametrize("rest", ["me:key@a.example", "a.example/?token=key", "[", "a.example:x"])
+def test_an_address_of_searxng_that_is_broken_or_may_hold_a_key_is_refused(rest):
+    with pytest.raises(UsageError, match="no login or query"):
+        chosen_sources(RunSettings(searxng_url=f"http://{rest}"))
+    assert chosen_sources(RunSettings(searxng_url="http://[::1]:80/find/"))["search"] == "searxng"

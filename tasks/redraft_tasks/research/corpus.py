@@ -148,11 +148,15 @@ def _passage(text: str, weights: Mapping[str, float]) -> str:
 
 def _files(folder: Path, left_out: Path | None) -> list[Path]:
     found: list[Path] = []
+    seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        # A run's records hold the judge's words, and so the answers.
-        folders[:] = [] if "run.json" in names else [f for f in folders if not f.startswith(".")]
-        if "run.json" not in names:
-            found += [Path(parent, name) for name in names if not name.startswith(".")]
+        # Links may lead round in a circle. A run's records hold the judge's words, and so answers.
+        if (real := Path(parent).resolve()) in seen or "run.json" in names:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
     found = [path for path in found if not left_out or path.resolve() != left_out.resolve()]
     files = sorted(path for path in found if path.suffix.lower() in SUFFIXES and path.is_file())
     if not files:

@@ -27,7 +27,7 @@ _QUESTION = ("question", "problem")
 _ANSWER = ("answer", "final answer", "ground_truth", "gold")
 _ID = ("task_id", "id")
 _READ = {*_QUESTION, *_ANSWER, *_ID, "answer_type", "canary", "image", "file_name"}
-LONGEST_QUESTION = 200_000
+LONGEST_QUESTION, MOST_QUESTIONS = 200_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Question:
 def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]:
     found: dict[str, Question] = {}
     for number, (place, row) in enumerate(_rows(path)):
+        if number == MOST_QUESTIONS:
+            raise UsageError(f"{path} may hold {MOST_QUESTIONS:,} questions.")
         where = f"{path}, {place}"
         fields = {str(key).strip().lower(): value for key, value in row.items()}
         text, gold, name = (_first(fields, names, where) for names in (_QUESTION, _ANSWER, _ID))

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from redraft_core.errors import UsageError
 from redraft_core.http import open_session, read_key
@@ -22,6 +22,7 @@ from redraft_tasks.research.pages import Direct, Jina
 
 MOST_AT_ONCE = 256
 """Of searches, and of visits. Each has a connection, and a case may ask for ten at a time."""
+_PLAIN_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[^?#\s]*)?")
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ def chosen_sources(settings: RunSettings) -> dict[str, Any]:
             )
         return {"search": "corpus", "pages": "corpus"}
     searxng = settings.searxng_url or os.environ.get("SEARXNG_URL") or None
-    if searxng and (
-        not searxng.startswith(("http://", "https://")) or "@" in urlsplit(searxng).netloc
-    ):
-        raise UsageError("The address of SearXNG must look like http://HOST:PORT, with no login.")
+    if searxng and not _PLAIN_ADDRESS.fullmatch(searxng):
+        raise UsageError(
+            "The address of SearXNG must look like http://HOST:PORT. It is stored, so it may hold "
+            "no login or query."
+        )
     has_serper = os.environ.get("SERPER_API_KEY") and not settings.searxng_url
     has_jina = os.environ.get("JINA_API_KEY") or os.environ.get("JINA_API_URL")
     return {
