@@ -1,13 +1,17 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from redraft_core.batch import Batch
 from redraft_core.errors import UsageError
 from redraft_core.run import cases
+from redraft_core.sandbox.commands import Finished
 from redraft_core.settings import RunSettings
 from redraft_tasks.opener import Opener, try_candidate
-from redraft_tasks.scripted.folder import ScriptedFolder
+from redraft_tasks.scripted.folder import ScriptedFolder, ScriptedSpec
+from redraft_tasks.scripted.task import read_scorer
 from scripted import example, write_scripted
 from simulated_runs import summarise
 from support import Script, calls
@@ -22,8 +26,8 @@ async def attempt(candidate, files=None, **settings):
         return await try_candidate(task, candidate, Path("case").absolute())
 
 
-async def run(*replies, files=None, **given):
-    settings, agent = RunSettings(model="script", **given), Script(*replies)
+async def run(*replies, files=None, **flags):
+    settings, agent = RunSettings(model="script", **flags), Script(*replies)
     async with Opener(settings) as opener:
         batch = Batch(
             {"t": [await opener.task(write_scripted("task", files))]}, settings, Path("run")
@@ -99,3 +103,23 @@ async def test_without_a_grading_command_the_report_says_that_feedback_is_the_gr
 def test_a_wrong_task_file_is_named(old, new, complaint):
     with pytest.raises(UsageError, match=complaint):
         ScriptedFolder(write_scripted("t", {"task.yaml": example("task.yaml").replace(old, new)}))
+
+
+SPEC = ScriptedSpec(source="s", score="s", worst=8, best=0)
+PIECES = b"invalid:", b"1", b"-", b".", b"e", b"999", b"nan", b"inf", b" ", b"\n", b"\xff"
+words = st.lists(st.sampled_from(PIECES), max_size=6).map(b"".join)
+
+
+@given(words, st.sampled_from([Finished(None, 0), Finished(None, 1), Finished("time_limit")]))
+def test_any_words_of_a_scorer_give_a_verdict_and_only_a_clean_exit_a_score(said, ended):
+    verdict = read_scorer(SPEC, "s", ended, said)
+    if verdict.status == "ok":
+        assert (ended.exit_code, 0 <= verdict.score <= 100) == (0, True)
+    else:
+        assert (verdict.score, verdict.value, bool(verdict.message)) == (0, None, True)
+
+
+@given(words, st.floats(0, 8), st.sampled_from(["", "\n", "\r\n\n"]))
+def test_the_last_line_alone_is_the_metric(log, value, end):
+    verdict = read_scorer(SPEC, "s", Finished(None, 0), log + f"\n{value}{end}".encode())
+    assert (verdict.value, verdict.score) == (value, pytest.approx(100 - 12.5 * value, abs=1e-8))

@@ -1,5 +1,6 @@
 """Temporary folders. Each is locked while in use, so a later command can sweep a killed one's."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -34,6 +35,13 @@ class Scratch:
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+    async def __aenter__(self) -> Path:
+        """For one that may grow so large that its removal would hold up the event loop."""
+        return self.path
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.remove)
 
 
 def _release(folder: Path, lock: int, owner: int) -> None:

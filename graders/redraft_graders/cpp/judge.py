@@ -106,17 +106,16 @@ class Judge:
             return refusal("invalid_submission", "The source file is larger than 1 MiB.")
         checker = await self.checker(problem)
         attempt = self._interact if problem.is_interactive else self._check
-        async with self.sandbox.cores.take():
-            with Scratch() as folder:
-                (folder / "build").mkdir()
-                try:
-                    solution = await self.toolchain.solution(source, folder / "build")
-                except CompileError as error:
-                    return refusal("compile_error", shorten(str(error), 4000, head_share=1).strip())
-                cases = [
-                    await _run_case(case, partial(attempt, case, solution, checker, folder))
-                    for case in problem.cases
-                ]
+        async with self.sandbox.cores.take(), Scratch() as folder:
+            (folder / "build").mkdir()
+            try:
+                solution = await self.toolchain.solution(source, folder / "build")
+            except CompileError as error:
+                return refusal("compile_error", shorten(str(error), 4000, head_share=1).strip())
+            cases = [
+                await _run_case(case, partial(attempt, case, solution, checker, folder))
+                for case in problem.cases
+            ]
         faults = [f"{c.status} on case {c.name}" for c in cases if c.status in CHECKER_FAULTS]
         return Judgement(
             status=JUDGE_ERROR if faults else "ok",

@@ -92,7 +92,7 @@ class Mlebench:
 
     async def grade(self, competition: Competition, submission: Path) -> Verdict:
         """100 for any medal, and otherwise 0."""
-        with Scratch() as scratch:
+        async with Scratch() as scratch:
             tidied = scratch / "submission.csv"
             try:
                 gap = await asyncio.to_thread(tidy, submission, Path(competition.sample), tidied)

@@ -1,5 +1,6 @@
 """An ML task in the loop: feedback from the validation split, the grade from the test split."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class MLEpisode(Episode):
         if attempt.error:
             return invalid(attempt.error)
         try:
-            measured = self.task.measure(attempt.submission, "validation")
+            measured = await asyncio.to_thread(self.task.measure, attempt.submission, "validation")
         except InvalidTable as fault:
             return invalid(f"Invalid submission: {fault}.")
         # Kept, so that the grade is of these very predictions even if the script is random.
@@ -70,9 +71,10 @@ class MLEpisode(Episode):
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         try:
-            return self.task.grade(self._submission(round_number).read_text("utf-8"))
+            submission = self._submission(round_number).read_text("utf-8")
         except FileNotFoundError as error:
             raise Failure("judge", f"{error.filename} is gone") from None
+        return await asyncio.to_thread(self.task.grade, submission)
 
     def _submission(self, round_number: int) -> Path:
         return self.case_folder / "submissions" / f"round-{round_number}.csv"

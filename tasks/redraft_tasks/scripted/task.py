@@ -16,13 +16,13 @@ from redraft_core.messages import shorten, text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import JUDGE_ERROR, Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import Access
-from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.metrics import LOWEST_RANK
 from redraft_tasks import families
 from redraft_tasks.coding import workspace
 from redraft_tasks.coding.workspace import TOOLS, Bench, SourceWorkspace, hand_over
-from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder
+from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 LONGEST_LOG = 4000
@@ -69,18 +69,24 @@ class ScriptedTask(Task):
         access = Access(read_only=shown, supplies=self.bench.supplies)
         async with self.bench.sandbox.cores.take():
             ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
-        last = said.decode(errors="replace").strip().rpartition("\n")[2].strip()
-        if not ended.limit and last.lower().startswith("invalid:"):
-            return Verdict("invalid_submission", 0.0, message=f"Invalid:{last[8:300]}")
-        with suppress(ValueError):
-            if ended.exit_code == 0 and math.isfinite(spec.points(value := float(last))):
-                return Verdict("ok", min(100.0, max(0.0, spec.points(value))), spec.metric, value)
-        if ended.exit_code == 0:
-            cause = f"its last line is {last[:80]!r}, and neither a number nor `invalid: REASON`"
-        else:
-            errors = ended.errors.decode(errors="replace").strip()[-600:]
-            cause = ended.limit or f"exit code {ended.exit_code}: {errors}"
-        return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
+        return read_scorer(spec, command, ended, said)
+
+
+def read_scorer(
+    spec: ScriptedSpec, command: str, ended: Finished, said: bytes | bytearray
+) -> Verdict:
+    last = said.decode(errors="replace").strip().rpartition("\n")[2].strip()
+    if not ended.limit and last.lower().startswith("invalid:"):
+        return Verdict("invalid_submission", 0.0, message=f"Invalid:{last[8:300]}")
+    with suppress(ValueError):
+        if ended.exit_code == 0 and math.isfinite(spec.points(value := float(last))):
+            return Verdict("ok", min(100.0, max(0.0, spec.points(value))), spec.metric, value)
+    if ended.exit_code == 0:
+        cause = f"its last line is {last[:80]!r}, and neither a number nor `invalid: REASON`"
+    else:
+        errors = ended.errors.decode(errors="replace").strip()[-600:]
+        cause = ended.limit or f"exit code {ended.exit_code}: {errors}"
+    return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
 
 
 class ScriptedEpisode(SourceWorkspace):
@@ -125,7 +131,7 @@ class ScriptedEpisode(SourceWorkspace):
         """Fill `outputs`. Returns any error, the log and the seconds taken."""
         task, spec = self._task, self._task.folder.spec
         log, seconds = "", 0.0
-        with Scratch() as scratch:
+        async with Scratch() as scratch:
             work = scratch.resolve() / "work"
             await asyncio.to_thread(self._lay_out, work, candidate)
             if spec.run:
