@@ -10,13 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+import support
+from in_process import redraft
 from redraft_core.console import printable
 from redraft_core.errors import Failure
 from redraft_core.messages import Message
 from redraft_core.protocols import Reply
 from redraft_eval.show import sheets
 from simulated_runs import scripted_run
-from support import NumberTask, redraft, submit
+from support import NumberTask, submit
 from trajectories import DATA, build, play, rows
 
 HOSTILE = "=1+1;@A1 <img src=x> [a](http://b.example) *c* `d` | [red]$x_$\x1b[2J"
@@ -69,7 +71,7 @@ def test_figures_go_to_wandb_only_when_asked():
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     redraft("report", "runs", env=offline)
     assert not any(Path().rglob("*.wandb"))
-    redraft("report", "runs", "--wandb-project", "mine", env=offline)
+    support.redraft("report", "runs", "--wandb-project", "mine", env=offline)
     (path,) = Path("runs").rglob("*.wandb")
     assert re.findall(rb"score\x82\x01.([\d.]+)", path.read_bytes())[:2] == [b"20", b"40"]
 
@@ -77,7 +79,7 @@ def test_figures_go_to_wandb_only_when_asked():
 def test_a_lone_point_gets_no_plot_and_loads_no_numerical_library():
     asyncio.run(scripted_run("1", "1 40", tasks="a", rounds=1))
     Path("runs/curve.png").write_text("An earlier report's.")
-    printed, imports = redraft("report", "runs", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    printed, imports = support.redraft("report", "runs", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "0.0 to 100.0" in printed
     assert "redraft_eval.show.page" in imports
     assert not re.findall(r"\| +(numpy|scipy|pandas|matplotlib|sklearn|statsmodels)\b", imports)

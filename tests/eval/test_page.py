@@ -10,10 +10,10 @@ import pytest
 from playwright.sync_api import expect
 
 from browser import CHROMIUM, chromium
+from in_process import redraft
 from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import Reply, Usage
 from simulated_runs import Drifter, scripted_run, simulated_run
-from support import redraft
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!--\u2028"

@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core import intervals
 from redraft_core.errors import Failure, UsageError
 from redraft_core.intervals import mean_interval
 from redraft_core.messages import Message
@@ -247,7 +246,5 @@ async def test_a_cost_cap_under_changed_prices_is_pointed_out():
 
 
 @pytest.mark.parametrize("score", [0, 33.3, 50, 100, -20, 250])
-def test_the_short_cut_for_one_task_gives_the_same_interval_as_the_long_way(score):
-    least, most = min(0, score), max(100, score)
-    low, high = intervals._padded(*intervals._clusters([score], None), least, most)
-    assert mean_interval([score]) == (max(least, low), min(most, high))
+def test_one_task_leaves_the_whole_scale_open(score):
+    assert mean_interval([score]) == (min(0, score), max(100, score))

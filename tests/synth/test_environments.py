@@ -1,9 +1,11 @@
+import asyncio
 import json
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from redraft_core.errors import UsageError
 from redraft_core.settings import RunSettings
 from redraft_synth.admission import admit
@@ -12,7 +14,7 @@ from redraft_synth.environments.envscaler import envscaler_drafts
 from redraft_synth.settings import AdmissionSettings
 from redraft_tasks.opener import Opener
 from redraft_tasks.tools.folder import ToolFolder
-from support import Script, calling, calls, completion, redraft, write_files
+from support import Script, calling, calls, completion, write_files
 from tool_tasks import COUNTER, IS_THREE, play, results_of, says, write_counter
 
 LIBRARY = """
@@ -115,14 +117,14 @@ def write_envscaler(tmp_path):
     return write_files(Path("data"), files)
 
 
-async def test_envscalers_files_run_with_its_semantics_and_only_in_the_sandbox(tmp_path):
+def test_envscalers_files_run_with_its_semantics_and_only_in_the_sandbox(tmp_path):
     names, rejected, err = synth_tasks("--from-envscaler", write_envscaler(tmp_path))
     assert names == ["000-env_1_rl", "001-env_1_rl"]
     assert rejected == {"000-env_9": "malformed", "002-env_1_rl": "nothing_to_do"}
     assert "are left out: 1." in err
     lend = calls(("lend", {"book": "Emma", "member": "Bo"}))
     agent = Script(*[calls(("lend", {})), lend, lend, says("Done.")] * 2)
-    (first, trajectory), (second, _) = await play("tasks", agent, concurrency=1)
+    (first, trajectory), (second, _) = asyncio.run(play("tasks", agent, concurrency=1))
     assert (first.score(1), second.score(1), second.rounds[0].grade.value) == (100, 0, 0.5)
     assert [json.loads(said)["success"] for said in results_of(trajectory)] == [False, True, False]
     assert trajectory.messages[0].content.endswith("A library.\n- One loan a book.")

@@ -1,13 +1,15 @@
 import json
 from collections import Counter
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from redraft_core.library import Library
 from redraft_synth.reflex.habits import HABITS
 from redraft_synth.reflex.quoting import quote_of
-from support import MockEndpoint, completion, redraft
+from support import MockEndpoint, completion
 from tool_tasks import read_lines, rule_based_reply, write_builtin
 
 NOISE = "--noise", 0.5, "--faults", "lost_reply=8,timeout,wrong=6"
@@ -19,7 +21,7 @@ def mined(tmp_path_factory):
     """Every role is an endpoint, behind which a rule-based stand-in answers."""
     home = tmp_path_factory.mktemp("mined")
     write_builtin(home / "tasks")
-    with MockEndpoint() as server:
+    with MockEndpoint() as server, chdir(home):
         behind = {"strong": "rule-based", "weak": "rule-based-hasty", "reader": "rule-based"}
         server.respond = lambda body: rule_based_reply(body, behind[body["model"]])
         pool = {name: {"model": name, "base_url": server.url} for name in ("strong", "weak")}
@@ -27,9 +29,9 @@ def mined(tmp_path_factory):
         command = "synth", "skills", "tasks", "--teachers", "pool.yaml", *NOISE, "--seeds", 2
         command += "--analyzer.model", "reader", "--analyzer.base-url", server.url
         command += "--pairs-per-task", 2, "--save-path", "skills", "--json"
-        out, _ = redraft(*command, cwd=home)
+        out, _ = redraft(*command)
         asked = len(server.bodies)
-        assert redraft(*command, cwd=home)[0] == out
+        assert redraft(*command)[0] == out
         assert len(server.bodies) == asked + 1  # The analyzer's check.
     return home, json.loads(out)["environments"][0]
 
