@@ -173,6 +173,8 @@ def test_weights_are_fitted_to_a_log_of_returns_or_chats():
         ({"error_type": "RateLimitError"}, "rate_limit"),
         ({"statusCode": 404, "detail": "Gone fishing"}, "not_found"),
         ({"status": "timeout"}, "timeout"),
+        ({"status": 429.0}, "rate_limit"),  # As pandas writes a column with gaps.
+        ({"error": "timed\N{NO-BREAK SPACE}out"}, "timeout"),
         ({"content": [{"type": "text", "text": "Error: getaddrinfo ENOTFOUND"}]}, "connection"),
         ({"error": "invalid_api_key"}, "auth_permission"),
         ({"error": "Authentication failed"}, "auth_permission"),

@@ -11,6 +11,7 @@ from redraft_core.console import say
 from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
 from redraft_core.faults import TRANSIENT, fault_weights
+from redraft_core.rows import canonical
 from redraft_tasks.tools.folder import value_in
 
 _STATUSES = {
@@ -60,14 +61,14 @@ def is_failure(value: Any) -> bool:
     return (
         any(value.get(key) for key in (*_ERRORS, "isError", "is_error"))
         or any(value.get(key) is False for key in ("ok", "success"))
-        or any(_FAILED.fullmatch(str(value.get(key)).lower()) for key in _CODES[:-1])
+        or any(_FAILED.fullmatch(canonical(str(value.get(key))).lower()) for key in _CODES[:-1])
         or any(is_failure(value.get(key)) for key in _PAYLOADS)
     )
 
 
 def family_of(failure: Any) -> str | None:
     """By its HTTP status, or else by the first keywords that match."""
-    text = _report(failure).lower()
+    text = " ".join(_report(failure).lower().split())
     codes = (match[1] or match[2] for match in _STATUS.finditer(text))
     by_status = (name for code in codes for name, own in _STATUSES.items() if code in own)
     by_words = (name for name, words in _WORDS.items() if re.search(words, text))
