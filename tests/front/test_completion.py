@@ -10,7 +10,10 @@ from in_process import redraft
 
 TAB = {
     "bash": """source ./script; COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
-        _redraft; echo "${COMPREPLY[@]}" """,
+        _redraft; echo "${COMPREPLY[@]}"
+        if [[ ! $COMPREPLY && $(complete -p) = *"-o default"* ]]; then
+            compgen -f "${COMP_WORDS[-1]}"
+        fi""",
     "fish": "source script; complete --do-complete $argv[-1] | cut -f1",
     # Its completion needs a terminal. The line is then run, and gives its last word.
     "zsh": """zmodload zsh/zpty; zpty shell zsh -f
@@ -21,7 +24,7 @@ TAB = {
 
 
 @pytest.mark.parametrize("shell", TAB)
-def test_commands_flags_and_choices_are_completed(shell):
+def test_commands_flags_choices_and_paths_are_completed(shell):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     Path("script").write_text(redraft("completion", shell)[0])
@@ -30,6 +33,8 @@ def test_commands_flags_and_choices_are_completed(shell):
         ("redraft synth roll", "rollouts"),
         ("redraft eval gaia --concu", "--concurrency"),
         ("redraft eval gaia --control bl", "blind"),
+        ("redraft eval scr", "script"),
+        ("redraft run scr", "script"),
         ("redraft train sft tiny --save-p", "--save-path"),
     ):
         command = [shell, "-c", TAB[shell], shell, typed]

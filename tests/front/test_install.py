@@ -80,7 +80,7 @@ def assert_evaluates_without_torch(programs):
     assert "No module" in run(programs / "python", "-c", "import torch", status=1)
     run(programs / "python", "-c", "from redraft import *")
     assert "--save-path" in run(programs / "redraft", "completion", "bash")
-    making = "--builtin", "--tables", "iris", "--variants", 1, "--repeats", 1
+    making = "--builtin", "--tables", "iris", "--variants", 1, "--repeats", 2
     run(programs / "redraft", "synth", "tasks", *making, "--save-path", "tasks")
     agent = "--model", "rule-based", "--rounds", 3, "--save-path", "base"
     (result,) = json.loads(run(programs / "redraft", "eval", "tasks", *agent, "--json"))["results"]
