@@ -71,6 +71,7 @@ async def test_root_is_told_of_a_folder_that_is_closed_to_nobody(apptainer, tmp_
         await run(make_sandbox("apptainer"), shell("true"), Limits(), Access(work), len)
 
 
+@pytest.mark.slow
 def test_a_sif_file_runs_and_ends_when_redraft_is_killed(apptainer, tmp_path, monkeypatch):
     if (image := Path("redraft-ml").resolve()).is_dir():
         Path("redraft-ml").unlink()

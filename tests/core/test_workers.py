@@ -6,6 +6,7 @@ import pytest
 from redraft_core.errors import Failure
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Limits
+from redraft_core.sandbox.pool import Pool
 from redraft_core.sandbox.workers import Workers
 
 SMALL = Limits(seconds=30, memory_mib=200, processes=16, disk_mib=4)
@@ -115,3 +116,16 @@ async def test_files_that_do_not_fit_are_the_sandboxs_failure_not_the_agents(wor
 async def test_a_worker_that_cannot_start_is_the_sandboxs_failure():
     with pytest.raises(Failure, match=r"sandbox: .*No module named 'absent'"):
         await Workers(make_sandbox("bubblewrap"), "import absent").run("", SMALL)
+
+
+async def test_a_pool_lends_a_process_again_only_for_its_purpose_and_keeps_few(tmp_path):
+    (program := tmp_path / "idle.py").write_text("print('\"ready\"', flush=True); input()")
+    pool, lent = Pool(make_sandbox("bubblewrap"), program, spare=1), []
+    for purpose in "abac":
+        async with pool.lend(SMALL, purpose) as loan:
+            loan.is_reusable = True
+            lent.append(loan.process)
+    assert (lent[0] is lent[2], len(set(lent))) == (True, 3)
+    assert [process.stdout.at_eof() for process in lent] == [False, True, False, False]
+    await pool.close()
+    assert all(process.stdout.at_eof() for process in lent)

@@ -9,6 +9,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from backends import in_every_backend
 from coding import cpp, times, write_problem
 from redraft_core.errors import Failure
 from redraft_core.sandbox.backends import make_sandbox
@@ -30,6 +31,7 @@ async def judged(source, config="time: 0.5s\nmemory: 64m\n", backend="bubblewrap
     return await judge.judge(Problem(write_problem("p", config, **options)), source)
 
 
+@in_every_backend
 async def test_both_modes_in_every_sandbox(backend):
     checked = await judged(times(5), backend=backend)
     assert (checked.score, checked.score_unbounded, checked.passed) == (100, 125, True)
@@ -208,7 +210,8 @@ async def test_ratios_are_read_as_the_official_judge_reads_them():
     assert judgement.message == "misread_ratio on case 6, misread_ratio on case 7."
 
 
-@pytest.mark.parametrize("side", ["solution", pytest.param("interactor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["solution", "interactor"])
 async def test_load_is_no_time_out(side):
     everything = os.sched_getaffinity(0)
     config, source, files = INTERACTIVE, GUESSER, {}

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends import in_every_backend
 from redraft_core.batch import Batch
 from redraft_core.errors import UsageError
 from redraft_core.run import cases
@@ -41,6 +42,7 @@ def handing_in(source):
     return calls(("write_file", {"path": "solution.py", "content": source}), ("submit", {}))
 
 
+@in_every_backend
 async def test_feedback_has_score_time_and_log_and_the_grade_is_of_other_rows(backend):
     feedback, grade = await attempt(f"print('fitted')\n{REFERENCE}", backend=backend)
     assert feedback.text.startswith(f"Score: {feedback.rank:.4g} (RMSE ")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from backends import in_every_backend
 from redraft_core.errors import Failure, UsageError
 from redraft_core.settings import RULE_BASED_POLICIES, RunSettings
 from redraft_synth.environments.builtin import ENVIRONMENTS
@@ -18,6 +19,7 @@ def run(code):
     return calls(("run", {"code": code}))
 
 
+@in_every_backend
 async def test_a_plain_reply_ends_the_episode_and_the_verdict_never_reaches_the_agent(backend):
     seen = []
     for name, goal in (("met", 3), ("missed", 4)):
@@ -41,6 +43,7 @@ async def test_on_every_builtin_task_doing_nothing_scores_0_and_a_policy_100(nam
     assert [result.score(1) for result, _ in solved] == [100] * 60
 
 
+@pytest.mark.slow
 async def test_the_policies_differ_in_skill_under_noise():
     write_builtin("tasks", count=20)
     noise = {"noise": 0.4, "faults": "transient,lost_reply=8", "seeds": 3}
