@@ -60,7 +60,9 @@ def test_seeds_repeat_and_variants_differ(name):
         assert titled == [name]
 
 
-@each_family
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[] if n == "ranking" else pytest.mark.slow) for n in FAMILIES]
+)
 async def test_the_ladder_climbs_on_feedback_and_grade(name, judge):
     problem = written(name)
     judged = await asyncio.gather(*(judge.judge(problem, r.source) for r in FAMILIES[name].ladder))

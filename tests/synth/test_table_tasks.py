@@ -44,7 +44,7 @@ async def test_tasks_repeat_by_seed_and_are_never_overwritten():
     async with Opener(RunSettings()) as opener:
 
         async def make(**given):
-            settings = TaskSettings(tables="wine", **given)
+            settings = TaskSettings(tables="wine", repeats=2, **given)
             return await make_tasks(builtin_drafts(settings), opener, settings, TASKS)
 
         first = await make(variants=1)
@@ -59,6 +59,7 @@ async def test_tasks_repeat_by_seed_and_are_never_overwritten():
     assert sorted(path.name for path in TASKS.glob("[!.]*")) == ["000-wine", "001-wine"]
 
 
+@pytest.mark.slow
 async def test_the_teacher_mends_every_defect_from_the_feedback_alone():
     met = {defect for task in write(tables="wine", variants=10) for defect in task.spec.defects}
     assert met == {name for group in GROUPS for name in group}

@@ -238,6 +238,7 @@ def test_variants_sample_other_rows_and_keep_rare_classes():
     assert set(first.row) != set(second.row)
 
 
+@pytest.mark.slow
 async def test_the_reference_learns_what_the_baseline_does_not():
     rng = np.random.default_rng(1)
     a, b, shop = rng.normal(size=600), rng.normal(size=600), rng.integers(60, size=600)
