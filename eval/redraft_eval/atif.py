@@ -16,7 +16,15 @@ from urllib.parse import quote, unquote
 from redraft_core.console import progress
 from redraft_core.errors import UsageError
 from redraft_core.events import Replied
-from redraft_core.files import PRIVATE, checksum, claim, mark_private, read_text, write_json
+from redraft_core.files import (
+    PRIVATE,
+    checksum,
+    claim,
+    mark_private,
+    read_text,
+    write_json,
+    write_whole,
+)
 from redraft_core.messages import ToolCall
 from redraft_core.prices import Tariff, prices_for
 from redraft_core.record import Trajectory, Turn, replay, select
@@ -110,7 +118,7 @@ def _remove_earlier_export(folder: Path) -> None:
             for parent in (folder / name).parents[: len(Path(name).parts) - 1]:
                 if parent.is_dir() and not parent.is_symlink() and not any(parent.iterdir()):
                     parent.rmdir()
-    listing.write_text("")
+    write_whole(listing, b"")  # In place of a link, and never through one.
 
 
 def _refuse_to_replace(path: Path) -> None:

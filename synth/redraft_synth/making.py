@@ -12,13 +12,16 @@ from redraft_core.errors import UsageError
 from redraft_core.files import SPEC, claim, refuse_changes, write_json
 from redraft_core.together import for_each
 from redraft_synth.admission import admit, folder_checksum, standing
-from redraft_synth.drafts import Draft, Files, Unfit, plain_files, write_files
+from redraft_synth.drafts import Draft, Files, Unfit, plain_files, unfit_if_malformed, write_files
 from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
 from redraft_synth.problems.families import FAMILIES, family_files
 from redraft_synth.settings import AdmissionSettings, TaskSettings
 from redraft_synth.tables.tasks import builtin_table_files
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
-from redraft_tasks.opener import Opener
+from redraft_tasks.families import SCRIPTED
+from redraft_tasks.links import refuse_links_out
+from redraft_tasks.opener import Opener, kind_of
+from redraft_tasks.scripted.folder import DATA
 from redraft_tasks.tracks import task_folders
 
 REJECTED = "rejected"
@@ -41,7 +44,18 @@ def folder_drafts(path: Path) -> list[Draft]:
     """Tasks that someone has written by hand."""
     if not (folders := sorted(task_folders(path))):
         raise UsageError(f"{path} holds no task: no {SPEC} is in it or one level below.")
-    return [Draft(each.resolve().name, partial(plain_files, each)) for each in folders]
+    return [Draft(each.resolve().name, partial(_own_files, each)) for each in folders]
+
+
+def _own_files(folder: Path) -> Files:
+    """A copy holds what a link led to, so links are held to the rules of a run beforehand."""
+    with unfit_if_malformed():
+        refuse_links_out(folder, kind_of)
+    files, data = plain_files(folder), folder / DATA
+    for name, path in files.items() if kind_of(folder) == SCRIPTED else ():
+        if path.is_relative_to(data) and not path.resolve().is_relative_to(data.resolve()):
+            raise Unfit("malformed", f"{name} leads out of {DATA}/. Replace it with a copy.")
+    return files
 
 
 async def make_tasks(
@@ -117,7 +131,7 @@ def describe_decisions(decided: Mapping[str, Admission], folder: Path) -> str:
     others = len(task_folders(folder)) - admitted
     lines = [f"Admitted to {folder}: {admitted}" + (f", beside {others} there." if others else ".")]
     if reasons := Counter(each.reason for each in rejected.values()).most_common():
-        counted = ", ".join(f"{count} {reason}" for reason, count in reasons)
-        lines.append(f"Rejected, in {folder / REJECTED}: {counted}.")
+        listed = ", ".join(f"{count} {reason}" for reason, count in reasons)
+        lines.append(f"Rejected, in {folder / REJECTED}: {listed}.")
     shown = list(rejected.items())[:REJECTIONS_SHOWN]
     return "\n".join([*lines, *(f"  {name} ({a.reason}): {a.detail}" for name, a in shown)])

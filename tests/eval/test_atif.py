@@ -260,6 +260,15 @@ async def test_nothing_is_written_over_other_files_or_outside_the_folder():
     assert (RUN / "run.json").exists()
 
 
+async def test_a_link_in_place_of_the_listing_is_not_written_through():
+    await play(submit("1 10"), rounds=1)
+    Path("mine").write_text("The user's own.")
+    OUT.mkdir()
+    (OUT / "atif-files.txt").symlink_to(Path("mine").resolve())
+    assert export_runs(RUN, OUT).files == 1
+    assert Path("mine").read_text() == "The user's own."
+
+
 def harbor_rows(folder):
     command = [os.environ["TEST_HARBOR"], "-I", "-c", HARBOR, folder]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -66,6 +66,14 @@ def test_private_questions_enter_a_report_only_while_they_are_asked_for():
     assert (holders(), list(Path("out/transcripts").iterdir())) == ([], [])
 
 
+def test_no_transcript_is_written_through_a_link():
+    asyncio.run(scripted_run("1", "1 40", tasks="a", rounds=1))
+    Path("mine").mkdir()
+    Path("runs/1/transcripts").symlink_to(Path("mine").resolve())
+    assert "is a link" in redraft("report", "runs/1", status=2)[1]
+    assert not any(Path("mine").iterdir())
+
+
 def test_figures_go_to_wandb_only_when_asked():
     asyncio.run(scripted_run("1", "1 10", "2 30", "1 30", "2 50"))
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}

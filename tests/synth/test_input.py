@@ -31,7 +31,7 @@ from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.drafts import Draft, Unfit, write_files, written_files
 from redraft_synth.environments.envscaler import envscaler_drafts
-from redraft_synth.making import make_tasks
+from redraft_synth.making import folder_drafts, make_tasks
 from redraft_synth.problems.icpc_settings import PackageSettings
 from redraft_synth.problems.judges import problem_drafts
 from redraft_synth.reflex.questions import Correction, Diagnosis, Label, Rules
@@ -41,6 +41,7 @@ from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.spelling import respell
 from redraft_synth.tables.tasks import table_drafts
 from redraft_tasks.opener import Opener
+from scripted import write_scripted
 from support import calls
 
 TEX, ACCEPTED = "problem_statement/problem.en.tex", "submissions/accepted/twice.cpp"
@@ -335,6 +336,26 @@ def test_an_address_with_a_key_is_neither_used_nor_repeated(address, monkeypatch
     with pytest.raises(UsageError, match="may hold no key") as caught:
         Repository(address, Path("copies"))
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["description.md", "workspace/notes", "data/notes"])
+def test_copying_a_task_takes_no_file_that_a_link_leads_out_to(name):
+    Path("mine").write_text("The user's own.")
+    link = write_scripted("in/task") / name
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(Path("mine").resolve())
+    assert "leads out of" in refusal(lambda: folder_drafts(Path("in")))
+
+
+def test_a_copy_holds_data_from_another_disk_and_what_inner_links_lead_to():
+    folder = write_scripted("in/task")
+    (folder / "data").rename("disk")
+    (folder / "data").symlink_to(Path("disk").resolve())
+    (folder / "data/again.csv").symlink_to("train.csv")
+    (folder / "notes.md").symlink_to("description.md")
+    (draft,) = folder_drafts(Path("in"))
+    assert {"data/train.csv", "data/again.csv", "notes.md"} <= draft.files().keys()
 
 
 def test_a_repositorys_links_are_copied_and_never_followed():

@@ -67,6 +67,8 @@ class Transcripts:
 
     def __init__(self, home: Path, shown: Shown) -> None:
         self._folder, self._shown = home / FOLDER, shown
+        if self._folder.is_symlink():  # A run from elsewhere could lead to any folder.
+            raise UsageError(f"{self._folder} is a link. Remove it, or use `report --save-path`.")
         self._holds_private = False
         self.entries: list[Entry] = []
 
