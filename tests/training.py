@@ -23,6 +23,17 @@ def write_chats(folder, train=11, validation=3):
     return Path(folder)
 
 
+def assert_same_logits():
+    """Of the models in `alone` and `sharded`, which are far from that in `base`."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    models = map(AutoModelForCausalLM.from_pretrained, ("base", "alone", "sharded"))
+    base, alone, sharded = (model(torch.arange(40)[None]).logits for model in models)
+    assert (alone - base).abs().max() > 0.05
+    torch.testing.assert_close(sharded, alone, atol=1e-3, rtol=0)
+
+
 def logged(folder, key):
     history = json.loads(Path(folder, "training_log.json").read_text())
     return [entry[key] for entry in history if key in entry]

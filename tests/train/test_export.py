@@ -321,6 +321,19 @@ def test_nothing_is_overwritten(base):
         assert export_step(TRAINING, 3, TRAINING) == read_info(TRAINING)
 
 
+def test_links_are_followed_into_the_hubs_cache_and_not_to_other_files(base):
+    save_step(base := shutil.copytree(base, Path("base").resolve()))
+    blob = (base / "chat_template.jinja").rename(Path("0f" * 20).resolve())
+    (base / "chat_template.jinja").symlink_to(blob)
+    export_step(TRAINING, 2, OUT)
+    assert (OUT / "chat_template.jinja").read_bytes() == blob.read_bytes()
+    Path("token").write_text("a secret")
+    (base / "LICENSE").symlink_to("../token")
+    with pytest.raises(UsageError, match="LICENSE is a link to"):
+        export_step(TRAINING, 2, Path("other"))
+    assert not contents(Path("other"))
+
+
 def test_full_disk_is_found_first(base, monkeypatch):
     save_step(base)
     as_stored = sum(path.stat().st_size for path in base.iterdir())  # float32 needs more.

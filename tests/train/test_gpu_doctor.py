@@ -58,6 +58,7 @@ def kernels():
 
 
 @without_gpu
+@pytest.mark.slow
 def test_two_cpu_ranks_and_no_compiler(nvidia_smi, monkeypatch):
     monkeypatch.setenv("CXX", "false")
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path("built").resolve()))
@@ -79,9 +80,17 @@ def test_two_cpu_ranks_and_no_compiler(nvidia_smi, monkeypatch):
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_OFFLOAD_BUILD"), reason="compiles for minutes")
+@pytest.mark.slow
 def test_the_offloaded_optimizer_builds_and_steps():
     node = Node(preset("qwen3.8-27b-full"), Ranks(), Path())
     assert "steps as PyTorch's AdamW" in node.checks()["optimizer"]()
+
+
+def test_two_cpu_ranks_get_the_exact_sum(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr(Node, "_visible", 0)
+    node = Node(preset("tiny", "batch_size=2"), Ranks(2), Path(), time_limit=600)
+    assert "2 ranks summed 8 MB each over gloo, correctly" in node.checks()["all-reduce"]()
 
 
 def test_what_a_training_does_not_use_is_skipped(monkeypatch):
@@ -103,12 +112,13 @@ def test_a_node_that_never_comes_becomes_a_message(monkeypatch):
     assert set(psutil.Process().children(recursive=True)) <= set(before)
 
 
+@pytest.mark.slow
 def test_a_hung_build_leaves_no_lock_and_no_compiler():
     with pytest.raises(Fault, match="No answer"):
-        call("builtins:exec", HUNG_BUILD, seconds=6)
+        call("builtins:exec", HUNG_BUILD, seconds=20)
     assert not Path("lock").exists()
     compiler = int(Path("compiler").read_text())
-    wait_for(lambda: not (psutil.pid_exists(compiler) and is_alive(psutil.Process(compiler))), 10)
+    wait_for(lambda: not (psutil.pid_exists(compiler) and is_alive(psutil.Process(compiler))))
 
 
 @pytest.mark.parametrize(

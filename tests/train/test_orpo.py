@@ -1,7 +1,6 @@
 """A tiny model that has been taught to add 3, which passes, as often as 2, which does not."""
 
 import asyncio
-import copy
 import json
 import math
 import shutil
@@ -23,7 +22,7 @@ from redraft.training_presets import training_settings
 from redraft_core.errors import Failure, UsageError
 from redraft_core.messages import Message, ToolCall
 from redraft_core.record import replay
-from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
 from redraft_train.orpo.engines import Draw, engine_of
@@ -193,11 +192,13 @@ def kill_during_step_2(process):
     assert max(saved_steps(Path("two"))) < 3
 
 
-@pytest.mark.parametrize(("zero_stage", "is_killed"), [(0, False), (3, True)])
+@pytest.mark.parametrize(
+    ("zero_stage", "is_killed"), [(0, False), pytest.param(3, True, marks=pytest.mark.slow)]
+)
 def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
     changes = {"zero_stage": zero_stage, "micro_batch_size": 1, "activation_checkpointing": True}
     Path("two.yaml").write_text(json.dumps(settings_of(home, steps=3, **changes)))
-    command = "train", "orpo", "two.yaml", "--tasks", home / "tasks", "--gpus", 2
+    command = "train", "orpo", "two.yaml", "--train-tasks", home / "tasks", "--gpus", 2
     command += "--skills", home / "skills.jsonl", "--save-path", "two"
     if is_killed:
         kill_during_step_2(start(*command))
@@ -221,6 +222,7 @@ def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkey
     with pytest.raises(Failure, match=r"2 of 8 episodes were lost, such as .: sandbox: gone"):
         reinforce(home, "out", steps=1)
     lost = {("a", 0)}
+    Path("out/episodes/step-9.old").mkdir()
     reinforce(home, "out", steps=1)
     scores = [result["rounds"][0]["grade"]["score"] for result, _ in episodes("out", 1)[1:]]
     assert logged("out", "reward") == [pytest.approx(sum(scores) / 700)]
@@ -242,6 +244,8 @@ def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):
         ({"batch_size": 12}, "needs 3 tasks"),
         ({"batch_size": 6}, "multiple of group_size"),
         ({"noisy_share": 0.1}, "rounds to no episode"),
+        ({"steps": 10**7}, "over 10,000,000 episodes"),
+        ({"template_kwargs": {"enable_thinkng": False}}, "Did you mean 'enable_thinking'"),
         ({"rollouts": {"noise": 0}}, "noisy_share needs"),
         ({"rollouts": {"compact_at": 9}}, "one growing context"),
         ({"rollouts": {"skills": "x"}}, "No episode sees a skill"),
@@ -274,7 +278,8 @@ def test_plain_grpo_keeps_the_servers_and_drops_the_noise(home):
 def test_a_call_in_json_is_read_as_a_server_would_and_an_odd_one_is_text(arguments, read):
     from trl.chat_template_utils import qwen3_template
 
-    tokenizer = copy.copy(reading_tokenizer(RANDOM_MODEL, True))
+    tokenizer = reading_tokenizer(RANDOM_MODEL, True)
+    assert not load_tokenizer(RANDOM_MODEL).response_template
     tokenizer.response_template = qwen3_template
     chat = ChatTokens(tokenizer, {}, [tokenizer.eos_token_id])
     said = f'<tool_call>\n{{"name": "add", "arguments": {arguments}}}\n</tool_call><|im_end|>'

@@ -7,7 +7,7 @@ import sys
 import msgspec
 import pytest
 
-from redraft.cli import app
+from in_process import redraft
 from redraft.presets import load_preset
 from redraft_core.errors import UsageError
 from redraft_core.model_config import known_config
@@ -17,7 +17,7 @@ from redraft_train.plan.flops import peak_flops, training_flops
 from redraft_train.plan.hardware import GIB, Hardware, described, this_machine
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
-from support import redraft, write_files
+from support import write_files
 
 LAPTOP = Hardware(gpus=1, gpu_memory_gib=None, host_memory_gib=8, missing_kernels=("any",))
 KERNELS = ("flash-linear-attention", "causal-conv1d")
@@ -43,15 +43,8 @@ def model_folder(folder, config):
 
 
 @pytest.fixture
-def plan(capsys):
-    """The command in this process, which has paid for importing torch once."""
-
-    def run(line):
-        command, bound, _ = app.parse_args(["train", "plan", *line.split(), "--json"])
-        command(*bound.args, **bound.kwargs)
-        return json.loads(capsys.readouterr().out)
-
-    return run
+def plan():
+    return lambda line: json.loads(redraft("train", "plan", *line.split(), "--json")[0])
 
 
 @pytest.mark.parametrize(

@@ -19,17 +19,13 @@ from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 from support import descendants, is_alive, start, wait_for
 from tiny_models import multimodal_base
-from training import logged, write_chats
+from training import assert_same_logits, logged, write_chats
 
 LOGITS_WITHOUT_DEEPSPEED = """
 import sys
 sys.modules["deepspeed"] = None
-import torch
-from transformers import AutoModelForCausalLM
-ids = torch.arange(40)[None]
-base, alone, sharded = (AutoModelForCausalLM.from_pretrained(f)(ids).logits for f in sys.argv[1:])
-assert (alone - base).abs().max() > 0.05
-torch.testing.assert_close(sharded, alone, atol=1e-3, rtol=0)
+from training import assert_same_logits
+assert_same_logits()
 """
 COMMAND = ("train", "sft", "zero.yaml", "--dataset", "data", "--save-path", "sharded", "--json")
 
@@ -44,14 +40,17 @@ def train_alone(**changes):
     return SftSettings(**values)
 
 
-def assert_same_training():
+def assert_same_log():
     for key in "loss", "grad_norm", "validation_loss":
         assert logged("sharded", key) == pytest.approx(
             logged("alone", key), abs=1e-4, rel=1e-4 * (key == "grad_norm")
         )
-    subprocess.run(
-        [sys.executable, "-c", LOGITS_WITHOUT_DEEPSPEED, "base", "alone", "sharded"], check=True
-    )
+
+
+def assert_same_training():
+    assert_same_log()
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-c", LOGITS_WITHOUT_DEEPSPEED], env=environment, check=True)
 
 
 def stop_after_a_save(process, sign, others=()):
@@ -70,6 +69,14 @@ def stop_after_a_save(process, sign, others=()):
     return log
 
 
+def test_two_ranks_give_the_losses_and_the_model_of_one():
+    settings = train_alone(epochs=1)
+    fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=2))
+    assert_same_log()
+    assert_same_logits()
+
+
+@pytest.mark.slow
 def test_full_training_is_killed_and_resumes_under_the_users_launcher_to_the_same_model():
     settings = train_alone(save_steps=2)
     stop_after_a_save(start(*COMMAND, "--gpus", 2), signal.SIGKILL)
@@ -84,6 +91,7 @@ def test_full_training_is_killed_and_resumes_under_the_users_launcher_to_the_sam
     assert_same_training()
 
 
+@pytest.mark.slow
 def test_lora_on_two_nodes_saves_when_one_is_terminated_and_resumes_to_the_same_model():
     settings = train_alone(lora_rank=4, learning_rate=1e-2, save_steps=2)
     nodes = ("--nodes", 2, "--main-address", f"127.0.0.1:{free_port()}")
@@ -95,6 +103,7 @@ def test_lora_on_two_nodes_saves_when_one_is_terminated_and_resumes_to_the_same_
     assert_same_training()
 
 
+@pytest.mark.slow
 def test_lora_under_zero_3_in_a_gpus_precision_saves_when_its_terminal_hangs_up():
     settings = train_alone(lora_rank=4, learning_rate=1e-2, save_steps=2)
     terminal, its_other_end = os.openpty()
@@ -118,6 +127,7 @@ def hear_hang_ups():
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
 
 
+@pytest.mark.slow
 def test_a_waiting_node_stops_with_the_reason_for_which_node_0_was_refused():
     write_chats("data")
     Path("zero.yaml").write_text("{extends: tiny, batch_size: 2, max_length: 8}")

@@ -12,6 +12,7 @@ from redraft_core.dataset import Row, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, ToolCall, text_tool
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
+from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.rendering import IGNORED, Renderer
 
 CHATML = (
@@ -85,6 +86,12 @@ def test_loss_falls_on_reasoning_calls_and_the_end_of_turn_alone(tokenizer):
         "<parameter=n>\n1\n</parameter>\n</function>\n</tool_call><|im_end|>",
         "so\n</think>\n\ndone<|im_end|>",
     ]
+
+
+def test_orpo_opens_an_episode_with_the_prompt_of_sft(tokenizer):
+    options, tools = {"reasoning_effort": "low"}, [text_tool("submit", "Submit.", "code")]
+    (prompt, _), _ = supervised_turns(Renderer(tokenizer, 4096, options).examples(TOOL_ROW))
+    assert ChatTokens(tokenizer, options, []).opening(TOOL_ROW.messages[:1], tools) == prompt
 
 
 def test_an_imported_tool_is_rendered_as_a_server_would_rewrite_it(tokenizer):

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
+from redraft_core import provenance
 from redraft_core.dataset import read_rows
 from redraft_core.errors import Failure, UsageError
 from redraft_train import kernels
@@ -22,6 +23,7 @@ from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 from redraft_train.step_log import StepLog
 from redraft_train.tokens import make_renderer
+from redraft_train.trainer import Trainer
 from support import redraft
 from tiny_models import multimodal_base
 from training import logged, write_chats
@@ -138,6 +140,23 @@ def test_a_training_that_diverges_saves_nothing_and_may_start_again_with_other_s
     assert fine_tune(DATA, sft(epochs=1), Path("out")).training["steps"] == 3
 
 
+@pytest.mark.parametrize("broken", ["gradient", "validation"])
+def test_a_step_with_a_finite_loss_that_broke_the_weights_replaces_no_good_one(monkeypatch, broken):
+    summed_loss = Trainer._summed_loss
+
+    def breaking(self, model, inputs):
+        loss = summed_loss(self, model, inputs)
+        if broken == "gradient" and self.state.global_step == 1:
+            loss.register_hook(lambda gradient: gradient * torch.nan)
+        return loss if model.training else loss * torch.nan
+
+    monkeypatch.setattr(Trainer, "_summed_loss", breaking)
+    every = 2 if broken == "validation" else None
+    with pytest.raises(Failure, match="diverged at step 2"):
+        fine_tune(DATA, sft(save_steps=1, validate_steps=every), Path("out"))
+    assert list(saved_steps(Path("out"))) == [1]
+
+
 @pytest.mark.parametrize(
     ("changes", "ranks", "told"),
     [
@@ -146,10 +165,12 @@ def test_a_training_that_diverges_saves_nothing_and_may_start_again_with_other_s
         ({}, Ranks(gpus=2), "Try --set batch_size=8"),
         ({}, Ranks(nodes=2), "--main-address HOST:PORT"),
         ({}, Ranks(node_rank=1), "--node-rank is below --nodes"),
-        ({"lora_rank": 10**8}, Ranks(), "does not fit"),
+        ({}, Ranks(main_address="nowhere"), "--main-address HOST:PORT"),
+        ({"lora_rank": 2**16}, Ranks(), "does not fit"),
     ],
 )
-def test_a_mistake_is_refused_before_anything_is_written(changes, ranks, told):
+def test_a_mistake_is_refused_before_anything_is_written(monkeypatch, changes, ranks, told):
+    monkeypatch.setattr(provenance, "cgroup_limits", lambda: [2 * 2**30])
     with pytest.raises(UsageError, match=told):
         fine_tune(DATA, sft(**changes), Path("out"), ranks)
     assert not Path("out").exists()
@@ -218,6 +239,7 @@ def test_a_dry_run_shows_the_loss_mask_in_colour_and_writes_nothing(monkeypatch)
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_at_tiny_size():
     script = Path(__file__).parents[2] / "benchmarks/gpu.py"
     command = [sys.executable, script, "--length", "64", "--steps", "2"]

@@ -1,9 +1,7 @@
 """Says what would be trained otherwise than the data's author may think."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
 
 from redraft_core.console import say
 from redraft_core.errors import UsageError
@@ -38,12 +36,3 @@ def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings)
             if counts[kind]:
                 said = warning.format(n=counts[kind], most=settings.max_length, **given)
                 say(f"Warning: in {split}.jsonl, {said}")
-
-
-def check_template_kwargs(template: str, keys: Iterable[str]) -> None:
-    """A template ignores what it does not know. Only a slip is refused: presets suit many bases."""
-    words = set(re.findall(r"\w+", template))
-    for key in sorted(set(keys) - words):
-        if near := get_close_matches(key, words, n=1, cutoff=0.85):
-            raise UsageError(f"The chat template has no {key!r}. Did you mean {near[0]!r}?")
-        say(f"Warning: the chat template has no {key!r}, so template_kwargs sets it in vain.")

@@ -18,7 +18,7 @@ LOGS = "logs"
 ADAPTER = "adapter"
 TOKENS = ".tokens"
 EPISODES = "episodes"
-STEP_PREFIX = "checkpoint-"
+STEP_PREFIX, EPISODES_PREFIX = "checkpoint-", "step-"
 Precision = Literal["float32", "bfloat16"]
 
 
@@ -91,6 +91,10 @@ def read_job(folder: Path) -> Job | None:
 
 def saved_steps(folder: Path) -> dict[int, Path]:
     """By number, oldest first. A step gets its name only once it is whole."""
-    named = (folder / STEPS).glob(f"{STEP_PREFIX}*")
-    numbers = {path.name.removeprefix(STEP_PREFIX): path for path in named}
+    return numbered(folder / STEPS, STEP_PREFIX)
+
+
+def numbered(folder: Path, prefix: str) -> dict[int, Path]:
+    """In order, and without what a user has put beside them, such as `step-3.old`."""
+    numbers = {path.name.removeprefix(prefix): path for path in folder.glob(f"{prefix}*")}
     return dict(sorted((int(n), path) for n, path in numbers.items() if n.isdecimal()))

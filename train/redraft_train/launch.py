@@ -23,6 +23,7 @@ from redraft_train.stopping import on_termination
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
 SAVE_SECONDS = 2 * 3600
 """The 27B's 300 GiB, on a disk that takes 50 MB a second."""
+_UNWIND_SECONDS = 3
 _FAILURE = f"{LOGS}/failure.txt"
 _WORKER = "redraft_train.worker"
 _LOOPBACK = "127.0.0.1"
@@ -63,8 +64,9 @@ class Ranks:
     def _of_flags(self, settings: TrainSettings, visible: int | None) -> "Ranks":
         if (self.gpus is not None and self.gpus < 1) or not 0 <= self.node_rank < self.nodes:
             raise UsageError("--gpus and --nodes start at 1, and --node-rank is below --nodes.")
-        port = re.fullmatch(r"[^\s:]+:(\d+)", self.main_address or "")
-        if self.nodes > 1 and not (port and 0 < int(port[1]) < 2**16):
+        port = re.fullmatch(r"[^\s:]+:([0-9]{1,5})", self.main_address or "")
+        is_needed = self.nodes > 1 or self.main_address is not None
+        if is_needed and not (port and 0 < int(port[1]) < 2**16):
             raise UsageError(
                 "Run the command on each node, with its own --node-rank, and with "
                 "--main-address HOST:PORT of node 0."
@@ -115,7 +117,7 @@ def launch(folder: Path, ranks: Ranks) -> None:
             while process.poll() is None and _failure(folder) in (None, earlier):
                 time.sleep(0.2)
     finally:
-        _kill_family(process)
+        end_family(process, signal.SIGKILL)
     if stop.is_set() and process.returncode:  # Its ranks were not training yet.
         record_failure(folder, KeyboardInterrupt())
     elif (failure := _failure(folder)) and failure != earlier:
@@ -201,13 +203,18 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _kill_family(process: "subprocess.Popen[bytes]") -> None:
-    if process.poll() is None:
-        launcher = psutil.Process(process.pid)
-        for member in [*launcher.children(recursive=True), launcher]:
+def end_family(process: "subprocess.Popen[bytes]", *signals: signal.Signals) -> None:
+    """Send each signal to a launcher and its descendants, with a moment to obey it."""
+    if process.poll() is not None:
+        return
+    launcher = psutil.Process(process.pid)
+    family = [*launcher.children(recursive=True), launcher]
+    for sign in signals:
+        for member in family:
             with suppress(psutil.NoSuchProcess):
-                member.kill()
-        process.wait()
+                member.send_signal(sign)
+        with suppress(subprocess.TimeoutExpired):  # Inside a stuck driver, even a kill waits.
+            process.wait(_UNWIND_SECONDS)
 
 
 def _last_words(log: Path, status: int) -> str:

@@ -11,15 +11,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import jinja2
-
 from redraft_core.dataset import Row
 from redraft_core.errors import UsageError
-from redraft_core.messages import Message, served_tool
+from redraft_core.messages import Message
+from redraft_train.templating import Chat, chat_text, encode
 
 IGNORED = -100
 _PROBE = "probe"
-Chat = list[dict[str, Any]]
 
 
 @dataclass
@@ -133,7 +131,7 @@ class Renderer:
         return self._tokens_by_message(prompt), self._tokens(reply)
 
     def _tokens(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return encode(self.tokenizer, text)
 
     def _tokens_by_message(self, prompt: str) -> list[int]:
         """Each message once, or a row would cost the square of its length."""
@@ -161,17 +159,8 @@ class Renderer:
         return end if is_clean else None
 
     def _text(self, chat: Chat, row: Row, ask: bool) -> str:
-        try:
-            text: str = self.tokenizer.apply_chat_template(
-                chat,
-                tools=[*map(served_tool, row.tools)] or None,
-                add_generation_prompt=ask,
-                tokenize=False,
-                **self.template_kwargs,
-            )
-        except (jinja2.TemplateError, ValueError, TypeError, IndexError) as error:
-            raise UsageError(f"{row.place}: the chat template refuses it: {error}") from None
-        return text
+        template = self.tokenizer, self.template_kwargs
+        return chat_text(*template, chat, row.tools, ask=ask, place=row.place)
 
 
 def _shown(chat: Chat, position: int, dropped: int) -> Chat:

@@ -14,7 +14,9 @@ from pydantic import (
 from redraft_core.config import Settings
 from redraft_core.errors import UsageError
 from redraft_core.settings import Sampling
+from redraft_core.tracking import Project
 
+LARGEST_BATCH = 2**16
 MAY_CHANGE = frozenset(
     {
         "micro_batch_size",
@@ -45,13 +47,14 @@ class TrainSettings(Settings):
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
     """The share of the steps over which the learning rate rises."""
     weight_decay: NonNegativeFloat = 0
-    batch_size: PositiveInt = 1
+    batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 1
     """Sequences in one step, over all GPUs."""
     micro_batch_size: PositiveInt = 1
     """Sequences that one GPU takes at once. Gradients accumulate up to `batch_size`."""
-    lora_rank: Annotated[int, Field(ge=0)] = 16
+    lora_rank: Annotated[int, Field(ge=0, le=2**16)] = 16
     """LoRA on every linear layer. 0 trains all weights."""
-    max_length: PositiveInt = 8192
+    max_length: Annotated[int, Field(gt=0, le=2**24)] = 8192
+    """Tokens in one sequence."""
     zero_stage: Annotated[Literal[0, 2, 3], BeforeValidator(_digits_as_number)] = 0
     """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
     offload_optimizer: bool = False
@@ -64,8 +67,10 @@ class TrainSettings(Settings):
     sampling: Sampling = Sampling()
     """The served checkpoint's defaults."""
     save_steps: PositiveInt = 50
+    """Steps between saves."""
     keep_checkpoints: PositiveInt = 1
-    wandb_project: str | None = None
+    """How many saved steps are kept."""
+    wandb_project: Project | None = None
     """Log to this Weights & Biases project."""
     check_memory: bool = True
     """Refuse to start a job that the plan says will not fit."""
@@ -103,7 +108,7 @@ class TrainSettings(Settings):
 
 
 class SftSettings(TrainSettings):
-    epochs: PositiveFloat = 1
+    epochs: Annotated[float, Field(ge=0.001, le=1000)] = 1
     packing: bool = False
     """Join sequences up to `max_length`, if a test finds no leak between them."""
     drop_reasoning: bool = False

@@ -1,6 +1,5 @@
 """Supervised fine-tuning: a dataset, as what a training learns from."""
 
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,8 +28,6 @@ class Rows:
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
         if not (folder / TOKENS).exists():
-            for cut_off in folder.glob(".partial-*"):
-                shutil.rmtree(cut_off)
             with filling(folder / TOKENS) as scratch:
                 tokenise(self.dataset, self.settings, scratch)
         split, card = Split.read(folder / TOKENS / "train"), read_card(self.dataset)

@@ -14,6 +14,7 @@ from redraft_core.tracking import wandb_run
 from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
+_SIGNS_OF_DIVERGENCE = "loss", "grad_norm", "validation_loss"
 _OF_REINFORCEMENT = "reward_clean", "reward_noisy", "differing_groups", "kl", "gate"
 
 
@@ -28,7 +29,8 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
             self._advance = self._stack.enter_context(steps)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
-        if not math.isfinite(logs.get("loss", 0) + logs.get("grad_norm", 0)):
+        # This comes before the step is saved. ZeRO skips a bad update, and logs an infinite norm.
+        if not all(math.isfinite(logs.get(key, 0)) for key in _SIGNS_OF_DIVERGENCE):
             raise Failure(
                 "training",
                 f"it diverged at step {state.global_step}, and a resume would do the same. "

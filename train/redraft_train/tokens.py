@@ -20,9 +20,10 @@ from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, write_json
 from redraft_train.base_models import load_tokenizer
 from redraft_train.batches import group_sequences
-from redraft_train.data_checks import check_counts, check_template_kwargs
+from redraft_train.data_checks import check_counts
 from redraft_train.rendering import IGNORED, Renderer
 from redraft_train.settings import SftSettings
+from redraft_train.templating import check_template_kwargs
 
 _ROWS_AT_ONCE = 2000
 Tokens = np.ndarray[Any, np.dtype[np.int32]]
@@ -76,7 +77,7 @@ def dataset_files(dataset: Path) -> dict[str, Path]:
 def make_renderer(settings: SftSettings, offline: bool = False) -> Renderer:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Its threads do not survive a fork.
     tokenizer = load_tokenizer(settings.base_model, offline)
-    check_template_kwargs(str(tokenizer.chat_template), settings.template_kwargs)
+    check_template_kwargs(tokenizer, settings.template_kwargs)
     return Renderer(
         tokenizer, settings.max_length, settings.template_kwargs, settings.drop_reasoning
     )

@@ -12,16 +12,12 @@ from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_ext
 from redraft_core.children import in_child
 from redraft_core.console import say
 from redraft_core.errors import UsageError, require_extra
-from redraft_core.files import (
-    claim,
-    differences,
-    refuse_changes,
-    write_json,
-)
+from redraft_core.files import claim, differences, refuse_changes, write_json
 from redraft_core.model_config import read_object, text_config
 from redraft_core.tracking import require_wandb
 from redraft_core.weights import fingerprint
 from redraft_train.base_models import base_config, base_label, find_base
+from redraft_train.export.configs import copied_files
 from redraft_train.export.folder import export_step
 from redraft_train.export.names import match_weights
 from redraft_train.job import (
@@ -170,6 +166,7 @@ def _prepare(material: Material, folder: Path, ranks: Ranks) -> None:
     # Or a base that cannot be written back would fail only once it is trained.
     tensors = empty_model(read_object(base / "config.json")).state_dict()
     match_weights(base, {name: tuple(tensor.shape) for name, tensor in tensors.items()})
+    copied_files(base)
     earlier = read_info(base)  # What the base has seen is not held out either.
     job = Job(
         method="orpo" if isinstance(settings, OrpoSettings) else "sft",

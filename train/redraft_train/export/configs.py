@@ -1,6 +1,7 @@
 """The small files that tell a loader how to use the weights."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from redraft_core.weights import INDEX
 from redraft_train.export.source import Lora
 
 _GENERATION = "generation_config.json"
+_CHECKSUM = re.compile(r"[0-9a-f]{40}")
 _COPIED = (
     "tokenizer*",
     "vocab.*",
@@ -35,6 +37,13 @@ def copied_files(base: Path) -> dict[str, bytes]:
         n.endswith((".model", "tokenizer.json", "vocab.json")) for n in names
     ):
         raise UsageError(f"{base} lacks its tokenizer or its chat template. Copy all its files.")
+    for path in paths:
+        # An export may be published. The hub's cache links to files named by their checksum.
+        if (target := path.resolve()).name != path.name and not _CHECKSUM.search(target.name):
+            raise UsageError(
+                f"{path} is a link to {target}, which an export would copy. If that is meant, "
+                "replace the link by the file."
+            )
     return {path.name: path.read_bytes() for path in paths}
 
 

@@ -7,26 +7,21 @@ import os
 import pickle
 import pkgutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 import traceback
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from redraft_core.errors import UsageError
 from redraft_core.files import write_whole
-from redraft_train.launch import Ranks, start_ranks
+from redraft_train.launch import Ranks, end_family, start_ranks
 from redraft_train.worker import end_with
 
 _ALONE = Ranks(gpus=1)
 _CALL, _FAULT, _LOG = "call", "fault", "log"
-_UNWIND_SECONDS = 3
 
 
 class Fault(RuntimeError):
@@ -52,7 +47,8 @@ def call(function: str, *arguments: object, seconds: float, ranks: Ranks = _ALON
             # Read first: what ranks say while they are being ended is not the cause.
             return _outcome(folder, ranks, status, seconds)
         finally:
-            _end_family(process)
+            # Gently first: a killed build leaves a lock, for which a training waits for ever.
+            end_family(process, signal.SIGTERM, signal.SIGKILL)
 
 
 def _first_fault(folder: Path) -> Path | None:
@@ -75,20 +71,6 @@ def _outcome(folder: Path, ranks: Ranks, status: int | None, seconds: float) -> 
     errors = [line for line in output.splitlines() if "Error: " in line or "Signal " in line]
     said = " ".join(errors[:1] or output.strip().splitlines()[-1:]).strip()
     raise Fault(f"Its process ended with {ending}. {said}".strip(), output)
-
-
-def _end_family(process: "subprocess.Popen[bytes]") -> None:
-    """Gently first: a build that is killed leaves a lock, for which a training waits for ever."""
-    if process.poll() is not None:
-        return
-    launcher = psutil.Process(process.pid)
-    family = [launcher, *launcher.children(recursive=True)]
-    for sign in signal.SIGTERM, signal.SIGKILL:
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.send_signal(sign)
-        with suppress(subprocess.TimeoutExpired):  # Inside a stuck driver, even a kill waits.
-            process.wait(_UNWIND_SECONDS)
 
 
 def _main(folder: Path, parent: int) -> int:

@@ -1,5 +1,6 @@
 """A chat as token ids that only grow. What the policy sampled is never tokenised again."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from typing import Any
 from msgspec import json, structs
 
 from redraft_core.errors import UsageError
-from redraft_core.messages import Message, Tool, from_openai, served_tool
+from redraft_core.messages import Message, Tool, from_openai
+from redraft_train.base_models import base_config, load_tokenizer
+from redraft_train.templating import chat_text, encode
 
 _MARK = "REPLY-MARK-7c1e"
 
@@ -21,7 +24,7 @@ class ChatTokens:
     """The tokens that end a reply."""
 
     def opening(self, messages: Sequence[Message], tools: Sequence[Tool]) -> list[int]:
-        return self._encode(self._render(messages, tools))
+        return encode(self.tokenizer, self._render(messages, tools))
 
     def bridge(self, messages: Sequence[Message], tools: Sequence[Tool], last: int) -> list[int]:
         """From the latest reply, whose `last` token this is, to the start of the next."""
@@ -32,7 +35,7 @@ class ChatTokens:
         _, end, rest = self._render(shown, tools).partition(_MARK)[2].partition(self._end)
         if not end:
             raise UsageError(f"The chat template does not end a reply with {self._end}.")
-        return self._encode(rest if last in self.stops else end + rest)
+        return encode(self.tokenizer, rest if last in self.stops else end + rest)
 
     def read(self, prompt: list[int], sampled: list[int], tools: Sequence[Tool]) -> Message:
         """A reply that does not parse is its plain text."""
@@ -53,18 +56,10 @@ class ChatTokens:
     def _end(self) -> str:
         return str(self.tokenizer.eos_token)
 
-    def _encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
-        text: str = self.tokenizer.apply_chat_template(
-            [message.to_template() for message in messages],
-            tools=[served_tool(tool.to_openai()) for tool in tools] or None,
-            add_generation_prompt=True,
-            tokenize=False,
-            **self.template_kwargs,
-        )
-        return text
+        chat, offered = [m.to_template() for m in messages], [tool.to_openai() for tool in tools]
+        template = self.tokenizer, self.template_kwargs
+        return chat_text(*template, chat, offered, ask=True, place="An episode")
 
 
 def reading_tokenizer(base_model: str, needs_calls: bool) -> Any:
@@ -72,9 +67,7 @@ def reading_tokenizer(base_model: str, needs_calls: bool) -> Any:
     from transformers import AutoConfig
     from transformers.cli.serving.utils import get_response_template
 
-    from redraft_train.base_models import base_config, load_tokenizer
-
-    tokenizer = load_tokenizer(base_model)
+    tokenizer = copy.copy(load_tokenizer(base_model))  # The random model's is shared.
     config = AutoConfig.for_model(base_config(base_model)["model_type"])
     tokenizer.response_template = get_response_template(tokenizer, config)
     if needs_calls and not tokenizer.response_template:

@@ -24,7 +24,7 @@ from redraft_core.settings import AGENT, USER, RunSettings
 from redraft_core.together import for_each
 from redraft_tasks.tools.conditions import under, varied
 from redraft_tasks.tools.task import ToolTask, skill_text
-from redraft_train.job import EPISODES, Job
+from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.engines import engine_of
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
@@ -100,11 +100,12 @@ class Episodes:
         settings, by_track = self.settings, defaultdict(list)
         for lesson in lessons_of_step(self.lessons, step, settings):
             by_track[lesson.track].append(lesson)
+        name = f"{EPISODES_PREFIX}{step + 1}"
         planned: list[tuple[_StepRun, Case]] = []
         for track, lessons in by_track.items():
-            own = lessons[0].settings.model_copy(update={"model": f"step-{step + 1}"})
+            own = lessons[0].settings.model_copy(update={"model": name})
             tasks = [self._with_noise(each.task, own, step) for each in lessons]
-            home = self.folder / f"step-{step + 1}" / track
+            home = self.folder / name / track
             run = _StepRun({track: tasks}, own, home, Origin(None, self.job.stand_in))
 
             def policy(

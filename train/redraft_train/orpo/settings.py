@@ -8,6 +8,7 @@ from redraft_core.errors import UsageError
 from redraft_core.settings import RunSettings
 from redraft_train.settings import TrainSettings
 
+MOST_EPISODES = 10**7
 _NOT_IN_ROLLOUTS = {
     **dict.fromkeys(["model", "base_url", "api", "api_key_env"], "The model in training plays."),
     **dict.fromkeys(["compact_at", "control"], "An episode must be one growing context."),
@@ -50,6 +51,8 @@ class OrpoSettings(TrainSettings):
     def _groups_are_whole(self) -> Self:
         if self.batch_size % self.group_size:
             raise ValueError("batch_size counts episodes, and must be a multiple of group_size.")
+        if self.steps * self.batch_size > MOST_EPISODES:
+            raise ValueError(f"steps times batch_size is over {MOST_EPISODES:,} episodes.")
         if self.noisy_share and not self.noisy_episodes:
             raise ValueError("noisy_share of group_size rounds to no episode. Raise one, or set 0.")
         return self

@@ -19,9 +19,10 @@ from redraft_core.settings import USER, RunSettings, defining
 from redraft_tasks.tools.conditions import skills_for
 from redraft_tasks.tools.task import ToolTask
 from redraft_tasks.tracks import benchmark_of, find_track, open_track
-from redraft_train.job import EPISODES, Contents, Job, saved_steps
+from redraft_train.job import EPISODES, EPISODES_PREFIX, Contents, Job, numbered, saved_steps
 from redraft_train.orpo.chat_tokens import reading_tokenizer
 from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.templating import check_template_kwargs
 
 
 class Lesson(NamedTuple):
@@ -64,13 +65,14 @@ class Tasks:
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
         settings, tasks = self.settings, [each.task for each in self._lessons]
-        reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
+        tokenizer = reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
+        check_template_kwargs(tokenizer, settings.template_kwargs)
         settings.require_enough(len(tasks))
         if len(tasks) > (met := settings.steps * settings.groups):
             say(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
         # The step after the saved one keeps its episodes, whose weights are those to be loaded.
-        for step in (folder / EPISODES).glob("step-*"):
-            if int(step.name.removeprefix("step-")) > max(saved_steps(folder), default=0) + 1:
+        for number, step in numbered(folder / EPISODES, EPISODES_PREFIX).items():
+            if number > max(saved_steps(folder), default=0) + 1:
                 shutil.rmtree(step)
         users = any(each.user_noise and USER not in each.roles for each in self.tracks.values())
         return Contents(

@@ -61,8 +61,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
     ) -> None:
         self._settings, self._play = settings, play
         self._sums: dict[str, float] = defaultdict(float)
-        for name in "TRL_EXPERIMENTAL_SILENCE", "VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK":
-            os.environ[name] = "1"
+        os.environ.update(TRL_EXPERIMENTAL_SILENCE="1", VLLM_NO_USAGE_STATS="1")
         super().__init__(
             model,
             self._rewards,

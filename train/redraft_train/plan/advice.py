@@ -11,6 +11,7 @@ import msgspec
 
 from redraft_train.plan.hardware import GIB, Hardware
 from redraft_train.plan.needs import Needs
+from redraft_train.settings import LARGEST_BATCH
 
 _LENGTH_STEP, _NO_STATED_CONTEXT = 256, 2**20
 _GPUS_PER_NODE, _MOST_GPUS = 8, 64
@@ -131,7 +132,8 @@ def _doublings(needs: Needs) -> Iterator[tuple[Hardware, Change]]:
         gpus = now.gpus if now.nodes > 1 else max(now.gpus, min(ranks, _GPUS_PER_NODE))
         nodes, host = ceil(ranks / gpus), now.host_memory_gib * gpus / now.gpus
         at_once = lcm(gpus * nodes * settings.micro_batch_size, getattr(settings, "group_size", 1))
-        batch = ceil(settings.batch_size / at_once) * at_once
+        if (batch := ceil(settings.batch_size / at_once) * at_once) > LARGEST_BATCH:
+            return
         yield (
             msgspec.structs.replace(now, gpus=gpus, nodes=nodes, host_memory_gib=host),
             {"batch_size": batch} if batch != settings.batch_size else {},
