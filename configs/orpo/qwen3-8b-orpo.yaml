@@ -4,7 +4,7 @@ base_model: Qwen/Qwen3-8B
 lora_rank: 0
 learning_rate: 1e-6
 schedule: constant
-warmup: 0
+warmup_share: 0
 weight_decay: 0.01
 steps: 100
 batch_size: 512

@@ -3,7 +3,7 @@ base_model: random-qwen3.8
 lora_rank: 0
 learning_rate: 1e-3
 schedule: constant
-warmup: 0
+warmup_share: 0
 steps: 4
 batch_size: 8
 group_size: 4

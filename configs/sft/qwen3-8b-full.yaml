@@ -4,7 +4,7 @@ base_model: Qwen/Qwen3-8B
 lora_rank: 0
 learning_rate: 7e-6
 schedule: cosine
-warmup: 0.1
+warmup_share: 0.1
 weight_decay: 0.1
 epochs: 3
 batch_size: 32

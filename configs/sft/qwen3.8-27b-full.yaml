@@ -4,7 +4,7 @@ base_model: Qwen/Qwen3.8-27B
 lora_rank: 0
 learning_rate: 1e-5
 schedule: cosine
-warmup: 0.05
+warmup_share: 0.05
 weight_decay: 0.1
 epochs: 2
 batch_size: 32

@@ -22,10 +22,8 @@ def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) ->
     if layout.engine == "vllm":
         context, parsers = layout.context_length, vllm_engine.parsers(model, settings)
     else:
-        context, parsers = (
-            transformers_engine.longest_request(model, settings, layout),
-            (None, None),
-        )
+        context = transformers_engine.longest_request(model, settings, layout)
+        parsers = None, None
     checks = {"memory": settings.check_memory, "probes": settings.check_probes}
     serving = Serving(
         layout.engine,

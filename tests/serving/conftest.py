@@ -12,6 +12,13 @@ def base(tmp_path_factory):
     return multimodal_base(folder, linear_key_head_dim=128, linear_value_head_dim=128)
 
 
+@pytest.fixture(autouse=True)
+def _no_child_for_the_check_of_weights(request, monkeypatch):
+    """A child would import torch anew. The test of that check keeps it."""
+    if "lacks_a_tensor" not in request.node.name:
+        monkeypatch.setattr("redraft.served.in_child", lambda _, work: work())
+
+
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
     """Call it to have a stand-in for nvidia-smi list that many GPUs."""

@@ -98,6 +98,7 @@ async def test_a_hybrid_model_is_served_with_an_adapter_and_a_key(base, monkeypa
     assert (reply.message.reasoning or reply.message.content) == expected.strip()
 
 
+@pytest.mark.slow
 async def test_a_crash_shows_the_servers_own_error(tmp_path):
     Path("config.json").write_text('{"model_type": "no-such-family"}')
     with pytest.raises(Failure, match="no-such-family"):

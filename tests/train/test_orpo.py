@@ -16,6 +16,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from in_process import redraft
 from redraft.orpo import tasks_for
 from redraft.presets import load_preset, merge
 from redraft.training_presets import training_settings
@@ -35,7 +36,7 @@ from redraft_train.plan.hardware import described
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 from redraft_train.training import train
-from support import Script, calls, descendants, is_alive, redraft, start, wait_for, write_task
+from support import Script, calls, descendants, is_alive, start, wait_for, write_task
 from tool_tasks import TOOLS, play, says, write_counter
 from training import logged
 
@@ -121,6 +122,7 @@ def test_groups_mix_clean_and_noisy_episodes_and_none_sees_a_skill(alone):
     assert '"cases": 8' in redraft("report", alone / "episodes/step-1", "--json")[0]
 
 
+@pytest.mark.slow
 def test_the_reward_rises(home):
     one_call = {"calls_per_round": 1}
     reinforce(home, "out", steps=8, noisy_share=0, save_steps=8, rollouts=one_call)
@@ -192,9 +194,8 @@ def kill_during_step_2(process):
     assert max(saved_steps(Path("two"))) < 3
 
 
-@pytest.mark.parametrize(
-    ("zero_stage", "is_killed"), [(0, False), pytest.param(3, True, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("zero_stage", "is_killed"), [(0, False), (3, True)])
 def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
     changes = {"zero_stage": zero_stage, "micro_batch_size": 1, "activation_checkpointing": True}
     Path("two.yaml").write_text(json.dumps(settings_of(home, steps=3, **changes)))
@@ -202,7 +203,9 @@ def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
     command += "--skills", home / "skills.jsonl", "--save-path", "two"
     if is_killed:
         kill_during_step_2(start(*command))
-    assert ("Resuming from checkpoint-" in redraft(*command)[1]) == is_killed
+    process = start(*command)  # Its ranks write to the real stderr.
+    said = process.communicate()[1]
+    assert (process.returncode, "Resuming from checkpoint-" in said) == (0, is_killed), said
     for key in "reward", "sampled_tokens", "loss", "grad_norm", "gate":
         assert logged("two", key) == pytest.approx(logged(alone, key), rel=2e-3, abs=1e-5)
     assert_same_update(home, alone, "two")

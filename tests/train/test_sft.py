@@ -16,6 +16,7 @@ from redraft_core.dataset import read_rows
 from redraft_core.errors import Failure, UsageError
 from redraft_train import kernels
 from redraft_train.base_models import RANDOM_MODEL, find_base, load_tokenizer
+from redraft_train.export.folder import export_step
 from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks
 from redraft_train.rendering import IGNORED
@@ -184,6 +185,20 @@ def test_a_base_that_could_not_be_written_back_is_refused_before_training():
     with pytest.raises(UsageError, match=r"model\.last\.weight is missing"):
         fine_tune(DATA, sft(base_model="base"), Path("out"))
     assert not Path("out").exists()
+
+
+def test_a_finished_checkpoint_is_not_passed_off_as_that_of_another_training():
+    base = shutil.copytree(find_base(RANDOM_MODEL), Path("base"))
+    settings = sft(base_model="base", epochs=1, batch_size=12)
+    info = fine_tune(DATA, settings, Path("out"))
+    export_step(Path("out"), 1, Path("exported"))
+    with pytest.raises(UsageError, match=r"no job\.json"):
+        fine_tune(DATA, sft(), Path("exported"))
+    base.rename("moved")
+    assert fine_tune(DATA, settings, Path("out")).weights == info.weights
+    Path("exported").rename(base)
+    with pytest.raises(UsageError, match="base_weights was"):
+        fine_tune(DATA, settings, Path("out"))
 
 
 def test_packing_is_refused_where_the_kernels_cannot_keep_sequences_apart(monkeypatch):

@@ -1,1 +1,1 @@
-"""Messages to tokens, and supervised fine-tuning."""
+"""Messages to tokens; SFT and ORPO; planning, launch and export."""

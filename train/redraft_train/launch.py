@@ -195,7 +195,8 @@ def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
 def _threads(ranks: Ranks) -> int:
     """A launcher's default of one would leave an offloaded optimizer a single core."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return int(os.environ.get("OMP_NUM_THREADS") or max(1, cores // (ranks.gpus or 1)))
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]  # One for each nested level.
+    return max(1, int(asked) if asked.isdecimal() else cores // (ranks.gpus or 1))
 
 
 def _free_port() -> int:

@@ -67,7 +67,7 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
     settings = job.parsed
     tell = say if is_lead else lambda *_: None
     for warning in kernels.check_kernels(settings):
-        tell(f"WARNING: {warning}", "bold red")
+        tell(f"Warning: {warning}", "bold red")
     if settings.zero_stage:
         start_deepspeed(torch.distributed.get_backend())
     if is_lead:

@@ -40,9 +40,8 @@ class Saver(TrainerCallback):  # type: ignore[misc]
         _wait_for_all_ranks(args)
         if args.process_index == 0:
             written.rename(partial.parent / written.name)
-            for older in list(saved_steps(self._folder).values())[
-                : -self._settings.keep_checkpoints
-            ]:
+            saved = list(saved_steps(self._folder).values())
+            for older in saved[: -self._settings.keep_checkpoints]:
                 shutil.rmtree(older.rename(partial / older.name))
         _wait_for_all_ranks(args)
 

@@ -27,7 +27,7 @@ MAY_CHANGE = frozenset(
         "validate_steps",
         "wandb_project",
         "check_memory",
-        "generation_memory",
+        "generation_share",
     }
 )
 """They alter neither the updates nor the saved state, so a training may resume with others."""
@@ -44,7 +44,7 @@ class TrainSettings(Settings):
     learning_rate: PositiveFloat = 1e-4
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the learning rate falls after its warm-up."""
-    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    warmup_share: Annotated[float, Field(ge=0, lt=1)] = 0.05
     """The share of the steps over which the learning rate rises."""
     weight_decay: NonNegativeFloat = 0
     batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 1
@@ -60,6 +60,7 @@ class TrainSettings(Settings):
     offload_optimizer: bool = False
     """Keep the optimizer in the host's memory."""
     activation_checkpointing: bool = False
+    """Recompute each layer in the backward pass, rather than keep its activations."""
     offload_activations: bool = False
     """Keep each layer's checkpointed input in the host's memory."""
     template_kwargs: dict[str, Any] = Field(default_factory=dict)

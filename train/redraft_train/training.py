@@ -1,7 +1,6 @@
 """Any training: checks the inputs, plans, trains or resumes, and exports."""
 
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -120,8 +119,8 @@ def check_settings(settings: TrainSettings) -> None:
     config = base_config(settings.base_model)
     if "quantization_config" in config:
         raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")
-    most = text_config(config).get("max_position_embeddings", sys.maxsize)
-    if settings.max_length > most:
+    most = text_config(config).get("max_position_embeddings")
+    if most and settings.max_length > most:
         raise UsageError(f"max_length is above the {most} tokens that {settings.base_model} takes.")
 
 
@@ -135,9 +134,18 @@ def check_gpus(settings: TrainSettings) -> None:
 
 def _begun_job(folder: Path, settings: TrainSettings, data_checksum: str) -> Job | None:
     """Refuses another job. Until a step is saved there is nothing to lose, and all may change."""
-    if not (job := read_job(folder)) or not (saved_steps(folder) or read_info(folder)):
+    job, is_finished = read_job(folder), read_info(folder) is not None
+    if is_finished and not job:
+        raise UsageError(
+            f"{folder} holds a checkpoint, and no {JOB} to show that it is this training's. "
+            "Use another --save-path."
+        )
+    if not job or not (saved_steps(folder) or is_finished):
         return None
     refuse_changes(folder, differences(job.definition, definition(settings, data_checksum)))
+    if (base := Path(settings.base_model).expanduser()).is_dir():  # The name may be all it kept.
+        now = {"base_weights": fingerprint(base)}
+        refuse_changes(folder, differences({"base_weights": job.base_weights}, now))
     return job
 
 

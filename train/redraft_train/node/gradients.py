@@ -145,9 +145,8 @@ def _loss() -> Kernel:
 
     def fused(states: torch.Tensor, weight: torch.Tensor) -> Any:
         labels = targets.to(states.device)
-        return ChunkedLogProbFunction.apply(states, weight, None, labels, 1.0, tile, None, 1.0, ())[
-            0
-        ]
+        arguments = states, weight, None, labels, 1.0, tile, None, 1.0, ()
+        return ChunkedLogProbFunction.apply(*arguments)[0]
 
     def reference(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return -torch.nn.functional.cross_entropy(states @ weight.T, targets, reduction="none")

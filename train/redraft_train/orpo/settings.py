@@ -33,7 +33,7 @@ class OrpoSettings(TrainSettings):
     distillation_weight: NonNegativeFloat = 0.01
     gate_sharpness: NonNegativeFloat = 5
     """0 distils without the gate."""
-    generation_memory: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    generation_share: Annotated[float, Field(gt=0, lt=1)] = 0.4
     """The share of each GPU that vLLM takes while episodes are played."""
     rollouts: RunSettings = RunSettings()
     """As the flags of `synth rollouts`."""

@@ -44,7 +44,7 @@ def grpo_arguments(settings: OrpoSettings, shared: dict[str, Any]) -> Any:
         use_vllm=not shared["use_cpu"],
         vllm_mode="colocate",
         vllm_enable_sleep_mode=True,
-        vllm_gpu_memory_utilization=settings.generation_memory,
+        vllm_gpu_memory_utilization=settings.generation_share,
         vllm_max_model_length=settings.max_length,
         vllm_importance_sampling_correction=False,
     )

@@ -150,8 +150,8 @@ def _base_bytes(config: dict[str, Any], model: Architecture) -> float:
 def _refusals(model: Architecture, settings: TrainSettings, hardware: Hardware) -> Iterator[str]:
     if isinstance(settings, OrpoSettings) and (memory := hardware.gpu_memory_gib):
         weights = 2 * model.parameters / GIB
-        if settings.generation_memory * memory < weights:
-            yield f"vLLM's copy of the weights, {weights:.0f} GiB, is more than generation_memory."
+        if settings.generation_share * memory < weights:
+            yield f"vLLM's copy of the weights, {weights:.0f} GiB, is more than generation_share."
     try:
         settings.accumulation(hardware.ranks)
     except UsageError as error:

@@ -41,11 +41,8 @@ class Needs:
     def gpu(self) -> Parts:
         if self.hardware.on_cpu:
             return self.tensors | {"runtime": _CPU_PROCESS}
-        passing = (
-            sum(self.tensors.values())
-            - sum(self._held().values())
-            - self.tensors.get("generation", 0)
-        )
+        lasting = sum(self._held().values()) + self.tensors.get("generation", 0)
+        passing = sum(self.tensors.values()) - lasting
         runtime = _CUDA_CONTEXT + (_NCCL if self.hardware.ranks > 1 else 0)
         return self.tensors | {"runtime": runtime, "fragmentation": _FRAGMENTATION * passing}
 
@@ -173,7 +170,7 @@ class Needs:
             whole = (
                 BF16 * model.parameters if settings.lora_rank and settings.zero_stage == 3 else 0
             )
-            moments.append({"generation": settings.generation_memory * memory * GIB + whole})
+            moments.append({"generation": settings.generation_share * memory * GIB + whole})
         return moments
 
     def _sub_groups(self) -> list[float]:
