@@ -4,18 +4,21 @@ import asyncio
 import os
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from redraft_core.errors import Failure, UsageError
+from redraft_core.sandbox import census
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Access, Limits
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.diagnosis import fix_for
 from redraft_core.sandbox.workers import Workers
-from support import wait_for
+from support import descendants, wait_for
 
 SMALL = Limits(seconds=60, memory_mib=200, processes=16, disk_mib=4)
 
@@ -204,3 +207,15 @@ def test_each_cause_has_its_own_fix(tmp_path, file, content, fix):
     Path(file).parent.mkdir(parents=True, exist_ok=True)
     Path(file).write_text(content)
     assert fix in fix_for("bwrap: setting up uid map: Permission denied", "bwrap", tmp_path)
+
+
+def test_watchers_share_one_reading_of_the_machines_processes(monkeypatch):
+    monkeypatch.setattr(census, "POLL_SECONDS", 60)
+    Path("a) 1 (b").symlink_to(shutil.which("bash"))  # Its name could pass for its parent's id.
+    (earlier := census.Census()).family(os.getpid())
+    pipe = subprocess.PIPE
+    with subprocess.Popen(["./a) 1 (b", "-c", "(echo; read); :"], stdin=pipe, stdout=pipe) as child:
+        child.stdout.readline()
+        started = {psutil.Process(child.pid), *descendants(child)}
+        assert set(census.Census().family(child.pid)) == started
+        assert (len(started), len(earlier.family(child.pid))) == (2, 1)

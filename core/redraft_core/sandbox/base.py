@@ -17,16 +17,17 @@ import psutil
 from pydantic import Field
 
 from redraft_core.config import Settings
+from redraft_core.sandbox.census import POLL_SECONDS, REST, Census
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
 
 MIB = 2**20
 MOST_MIB = 2**30
 NOBODY = 65534
 HOME, SUPPLIES = "/workspace", "/supplies"
-POLL_SECONDS = 0.05
 COUNTED_APART = ("unshare", "--user", "--map-current-user")
 """Or a limit on processes would count all of the user's."""
 IMAGE_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), sep=chr(10))"
+_CENSUS = Census()
 
 
 class Limits(Settings):
@@ -115,12 +116,6 @@ class Process:
     async def wait(self) -> int:
         return await self._child.wait()
 
-    def family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            root = psutil.Process(self._child.pid)
-            return [root, *root.children(recursive=True)]
-        return []
-
     async def watch(self) -> str:
         """Return the name of the first limit to be passed, counting time from now.
 
@@ -130,9 +125,9 @@ class Process:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.limits.seconds):
                 while True:
-                    await asyncio.sleep(max(POLL_SECONDS, 20 * cost))
+                    await asyncio.sleep(max(POLL_SECONDS, REST * cost))
                     began = time.thread_time()
-                    family = self.family()
+                    family = _CENSUS.family(self._child.pid)
                     if len(family) >= self.limits.processes:
                         return "process_limit"
                     if _is_above(family, self.limits.memory_mib * MIB):
@@ -142,7 +137,7 @@ class Process:
 
     async def stop(self) -> None:
         if self._child.returncode is None:
-            for member in self.family():
+            for member in Census().family(self._child.pid):  # A new one misses none.
                 with suppress(psutil.Error):
                     member.kill()
         with suppress(ProcessLookupError, PermissionError):
