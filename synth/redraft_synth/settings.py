@@ -4,16 +4,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from redraft_core.config import Settings, split_commas
+from redraft_core.config import Settings
 from redraft_core.errors import suggest
+from redraft_core.track_settings import Commas
 from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
 from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 
 Points = Annotated[float, Field(ge=0, le=100)]
-Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
+Names = Annotated[tuple[str, ...], Commas]
 BUILTIN_VARIANTS = 4
 
 
@@ -23,6 +24,16 @@ def expanded(path: str) -> Path:
         return Path(path).expanduser()
     except (RuntimeError, ValueError):
         return Path(path)
+
+
+def _among(known: Collection[str], what: str) -> AfterValidator:
+    def check(names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names or ("",):
+            if name not in known:
+                raise ValueError(f"there is no {what} '{name}'. {suggest(name, known)}")
+        return tuple(dict.fromkeys(names))
+
+    return AfterValidator(check)
 
 
 class AdmissionSettings(Settings):
@@ -39,31 +50,16 @@ class AdmissionSettings(Settings):
 
 
 class TaskSettings(AdmissionSettings):
-    tables: Names | None = None
+    tables: Annotated[Names, _among(TABLES, "table")] | None = None
     """Built-in tables, such as iris,wine. Default: all, unless --families is given."""
-    families: Names | None = None
+    families: Annotated[Names, _among(FAMILIES, "family")] | None = None
     """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
-    environments: Names | None = None
+    environments: Annotated[Names, _among(ENVIRONMENTS, "environment")] | None = None
     """Built-in tool environments, such as billing,rooms. Default: none."""
     variants: Annotated[PositiveInt, Field(le=1000)] | None = None
     """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
     seed: NonNegativeInt = 0
     """Seed for rows, splits, defects and tests."""
-
-    @field_validator("tables")
-    @classmethod
-    def _known_tables(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        return _known("table", names, TABLES)
-
-    @field_validator("families")
-    @classmethod
-    def _known_families(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        return _known("family", names, FAMILIES)
-
-    @field_validator("environments")
-    @classmethod
-    def _known_environments(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        return _known("environment", names, ENVIRONMENTS)
 
     def builtin_tasks(self) -> dict[str, tuple[str, int]]:
         """Each task's source and variant, by names in whose order the first n span the sources."""
@@ -78,14 +74,3 @@ class TaskSettings(AdmissionSettings):
             for source, count in counts.items()
             if n < count
         }
-
-
-def _known(
-    what: str, names: tuple[str, ...] | None, known: Collection[str]
-) -> tuple[str, ...] | None:
-    if names is None:
-        return None
-    for name in names or ("",):
-        if name not in known:
-            raise ValueError(f"there is no {what} '{name}'. {suggest(name, known)}")
-    return tuple(dict.fromkeys(names))

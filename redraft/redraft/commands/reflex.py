@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 from cyclopts import Parameter
 
 from redraft.agents import Workload
@@ -128,7 +129,7 @@ def resft(
         f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."
         for name, own in fates.items()
     ]
-    result = {"path": folder, "strategies": fates, "rows": card.rows, "stand_in": card.stand_in}
+    result = {"path": folder, "strategies": fates, **msgspec.structs.asdict(card)}
     print_result(json, result, "\n".join([*lines, summary_of(card, folder)]))
 
 

@@ -138,7 +138,8 @@ def _check_flags(source: Sources, others: Iterable[Settings | None]) -> None:
         **dict.fromkeys(TableOptions.model_fields, ("from_table",)),
         **dict.fromkeys(("rewrite", "max_tests"), ("from_problems",)),
         **dict.fromkeys(
-            ("model", "base_url", "repairs"), ("from_repo", "rewrite", "from_tool_list")
+            (*Endpoint.model_fields, "spending_cap", "concurrency", "repairs"),
+            ("from_repo", "rewrite", "from_tool_list"),
         ),
         "n": ("from_problems", "from_envscaler"),
         "variants": ("builtin", "from_table", "from_repo", "from_tool_list"),

@@ -9,9 +9,11 @@ from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
 from redraft_core.settings import DATA_ROOT, Endpoint
 from redraft_synth.settings import Names, Points, expanded
+from redraft_tasks.research import sets
+from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 Share = Annotated[float, Field(gt=0, le=1)]
-BENCHMARKS = ("frontier-cs", "mle-lite", "browsecomp", "hle", "gaia", "deepsearchqa")
+BENCHMARKS = (FRONTIER_CS, MLE_LITE, *sets.BENCHMARKS)
 
 
 def _pairs(value: Any) -> Any:

@@ -46,7 +46,7 @@ class ProblemParts:
             "credit": self.credit,
         }
         files: dict[str, str | bytes] = {
-            SPEC: yaml.safe_dump(spec, sort_keys=False),
+            SPEC: yaml.safe_dump(spec, sort_keys=False, allow_unicode=True),
             CONFIG: yaml.safe_dump(config, sort_keys=False),
             STATEMENT: self.statement,
             "interactor.cc" if self.is_interactive else "chk.cc": self.checker,

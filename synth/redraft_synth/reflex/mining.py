@@ -40,9 +40,9 @@ Pair = tuple[Rollout, Rollout]
 
 @dataclass
 class Funnel:
-    """What became of one environment's rollouts."""
+    """What became of one environment's episodes."""
 
-    rollouts: int
+    episodes: int
     passed: int
     labelled: int = 0
     disputed: int = 0

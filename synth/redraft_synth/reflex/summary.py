@@ -16,14 +16,15 @@ def describe_skills(
     for card in cards:
         funnel = funnels[card.env_id]
         yield (
-            f"{card.env_id}: {funnel.passed} of {funnel.rollouts} episodes passed. Tasks with "
-            f"both outcomes: {funnel.tasks_with_pairs}."
+            f"{card.env_id}: {funnel.passed} of {counted(funnel.episodes, 'episode')} passed. "
+            f"Tasks with both outcomes: {funnel.tasks_with_pairs}."
         )
         yield (
             f"  Not mined: {funnel.note}."
             if funnel.note
-            else f"  The analyzer disputed {funnel.disputed} of {funnel.labelled} labels. From "
-            f"{counted(len(funnel.pairs), 'pair')} it wrote {counted(funnel.rules, 'rule')}. "
+            else f"  The analyzer disputed {funnel.disputed} of "
+            f"{counted(funnel.labelled, 'label')}. "
+            f"From {counted(len(funnel.pairs), 'pair')} it wrote {counted(funnel.rules, 'rule')}. "
             f"Recurring: {funnel.recurring}."
         )
         for each in card.evidence:

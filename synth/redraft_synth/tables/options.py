@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from redraft_core.config import Settings, split_commas
+from redraft_core.config import Settings
+from redraft_core.track_settings import Commas
 
 FEWEST_ROWS = 40
 
@@ -16,7 +17,7 @@ class TableOptions(Settings):
     """The tasks' name and source. By default it is the file's."""
     objective: Literal["classification", "regression"] | None = None
     """By default, text and up to 10 whole numbers are classes, and the rest is a regression."""
-    drop: Annotated[tuple[str, ...], BeforeValidator(split_commas)] = ()
+    drop: Annotated[tuple[str, ...], Commas] = ()
     """Columns to leave out, such as name,refund_date."""
     group: str | None = None
     """A column, such as a patient's number, whose rows of one value stay in one split."""
