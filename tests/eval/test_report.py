@@ -248,3 +248,10 @@ async def test_a_cost_cap_under_changed_prices_is_pointed_out():
 @pytest.mark.parametrize("score", [0, 33.3, 50, 100, -20, 250])
 def test_one_task_leaves_the_whole_scale_open(score):
     assert mean_interval([score]) == (min(0, score), max(100, score))
+
+
+async def test_a_stand_ins_headline_figure_is_starred():
+    await simulated_run("runs/1", Drifter(), tasks=1, rounds=1)
+    (result,) = report().results
+    result.research = {"accuracy": 50.0}
+    assert sentences.headlines([result]) == ["m*: accuracy 50.0."]

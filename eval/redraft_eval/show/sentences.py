@@ -213,13 +213,14 @@ def _server(serving: dict[str, Any]) -> str:
 
 
 def _headlines(result: Summary) -> Iterator[str]:
+    label = starred(result)
     if result.research:
         figures = {name: value for name, value in result.research.items() if value is not None}
         listed = ", ".join(f"{name.replace('_', ' ')} {v:.1f}" for name, v in figures.items())
-        yield f"{result.label}: {listed}."
+        yield f"{label}: {listed}."
     if frontier := result.frontier:
         yield (
-            f"{result.label}: first attempt {frontier.first_attempt:.2f}, "
+            f"{label}: first attempt {frontier.first_attempt:.2f}, "
             f"iterated {frontier.iterated:.2f} (unbounded {frontier.iterated_unbounded:.2f})."
         )
         yield from (f"Judged with {compiler}." for compiler in frontier.compilers)
@@ -227,12 +228,12 @@ def _headlines(result: Summary) -> Iterator[str]:
         rates = ", ".join(f"{name} {rate:.1f}%" for name, rate in medals.rates.items())
         error = "" if medals.standard_error is None else f" ± {medals.standard_error:.2f}"
         yield (
-            f"{result.label}: any medal {medals.any_medal:.2f}%{error} over "
+            f"{label}: any medal {medals.any_medal:.2f}%{error} over "
             f"{counted(medals.seeds, 'seed')} of {counted(medals.competitions, 'competition')} "
             f"({rates})."
         )
         if medals.without_leaks is not None:
-            yield f"{result.label}: {medals.without_leaks:.2f}% without those with known leaks."
+            yield f"{label}: {medals.without_leaks:.2f}% without those with known leaks."
 
 
 def _conditions(result: Summary) -> str:
