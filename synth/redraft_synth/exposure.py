@@ -36,7 +36,9 @@ def find_exposure(task: ScriptedFolder, references: list[Path]) -> str | None:
 
 
 def _text(file: Path) -> str:
-    return read_text(file) if file.stat().st_size <= LARGEST_TEXT else ""
+    """None of a binary file: to seek each of thousands of masks in each image would take days."""
+    text = read_text(file) if file.stat().st_size <= LARGEST_TEXT else ""
+    return "" if "\0" in text else text
 
 
 def _bare(text: str) -> str:

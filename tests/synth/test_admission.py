@@ -67,6 +67,7 @@ async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
         ({SPEC: example(SPEC).replace("best: 0", "best: 3")}, "out_of_range", "top must be 100"),
         ({"data/a.csv": example("private/answers.csv")}, "answers_in_reach", "a copy of private/"),
         ({"description.md": f"Try:\r\n{example(REFERENCE)}"}, "answers_in_reach", "description.md"),
+        ({"private/mask": "\0" * 99, "data/mask": "\0" * 99}, "answers_in_reach", "private/mask"),
         ({"data/b.csv": RENAMED}, "answers_in_reach", "'extra' of data/b.csv"),
         ({SCORER: NAN_WINS}, "accepts_garbage", "but nan output scores 100"),
         ({SCORER: UNCOUNTED}, "accepts_garbage", "two lines of output"),

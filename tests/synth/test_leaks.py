@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from redraft_core.errors import UsageError
 from redraft_core.files import write_whole
 from redraft_synth.tables.builtin import TABLES
-from redraft_synth.tables.leaks import find_leak
+from redraft_synth.tables.leaks import find_leak, find_leak_in_file
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.tasks import builtin_table_files, table_drafts
 from redraft_tasks.ml.folder import TaskFolder
@@ -86,6 +87,16 @@ def test_rows_in_the_order_of_their_labels_are_a_leak():
     rows = pd.read_csv(test).sort_values("id", key=lambda ids: ids.astype(str).map(labels))
     rows.to_csv(test, index=False)
     assert "order of the rows" in find_leak(task, 98)
+
+
+def test_a_long_file_is_sampled_from_end_to_end_and_an_empty_one_is_refused(monkeypatch):
+    monkeypatch.setattr("redraft_synth.tables.leaks.MOST_ROWS", 90)
+    table = pd.DataFrame({"noise": NOISE, "x": NUMBERED, "y": KIND})
+    table.to_csv("t.csv", index=False)
+    assert "'x' gives the label away" in find_leak_in_file(Path("t.csv"), "y", 98)
+    table[:0].to_csv("t.csv", index=False)
+    with pytest.raises(UsageError, match="too few rows"):
+        find_leak_in_file(Path("t.csv"), "y", 98)
 
 
 @pytest.mark.parametrize("table", TABLES)

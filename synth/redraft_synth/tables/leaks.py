@@ -98,8 +98,16 @@ def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
 
 
 def _sample(path: Path) -> pd.DataFrame:
-    table = pd.read_csv(path, dtype=object, na_filter=False, index_col=False)
-    return table.iloc[:: 1 + len(table) // MOST_ROWS].copy()
+    """Rows spread evenly over the file, which may be larger than the memory."""
+
+    def parts() -> Iterator[pd.DataFrame]:
+        with pd.read_csv(
+            path, dtype=object, na_filter=False, index_col=False, chunksize=MOST_ROWS
+        ) as reader:
+            yield from reader
+
+    step = 1 + sum(map(len, parts())) // MOST_ROWS
+    return pd.concat(part[part.index % step == 0] for part in parts())
 
 
 def _readings(texts: list[str]) -> Iterator[tuple[Array, bool]]:
