@@ -38,7 +38,7 @@ class Hosts:
     """`host.py` is the other end of the pipes."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
+        self._cores = sandbox.cores
         self._pool = Pool(sandbox, _PROGRAM, spare=SPARE_HOSTS)
 
     async def close(self) -> None:
@@ -47,7 +47,7 @@ class Hosts:
     async def ask(self, spec: ToolSpec, **request: Any) -> Answer:
         now = spec.now.replace(tzinfo=spec.now.tzinfo or UTC).timestamp()
         line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
-        async with self.sandbox.cores.take():
+        async with self._cores.take():
             for _ in range(2):  # The second time, it was the code that ended the process.
                 async with self._pool.lend(spec.limits, (spec.source, request.get("code"))) as loan:
                     try:
