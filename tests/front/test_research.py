@@ -10,7 +10,7 @@ import pytest
 
 from in_process import redraft
 from research import GOLD, QUESTION, encrypted, finishing
-from support import MockEndpoint, calling, completion
+from support import MockEndpoint, calling, completion, write_task
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "research"
 GAIA_IDS = (files("redraft_tasks.research") / "gaia_ids.txt").read_text().splitlines()[1:]
@@ -164,6 +164,17 @@ def test_a_mistake_gets_one_message_before_any_request(endpoint, flags, told):
     Path("q.csv").write_text("question,answer\na,b")
     assert told in redraft("eval", *flags, "--model", "m", "--base-url", endpoint.url, status=2)[1]
     assert endpoint.bodies == []
+
+
+def test_a_folder_is_regraded_beside_a_track_with_its_own_data(endpoint):
+    write_task(Path("task"))
+    Path("q.csv").write_text("question,answer\nOne?,a\n")
+    endpoint.respond = lambda body: finishing("a", 99) if "One?" in str(body) else completion()
+    data = "--data-path", "q.csv", "--corpus", EXAMPLE / "corpus", "--max-calls", 1
+    reach = "--model", "m", "--base-url", endpoint.url, "--save-path", "run"
+    redraft("eval", "questions", "task", *data, *reach)
+    results = json.loads(redraft("regrade", "run", "--json")[0])["results"]
+    assert {each["track"]: each["score"] for each in results} == {"questions": 100, "task": 0}
 
 
 def test_regrading_changes_only_grades_however_a_case_was_left(endpoint, web):

@@ -7,7 +7,8 @@ from cyclopts import Parameter
 from redraft_core.settings import Backend
 
 BackendFlag = Annotated[
-    Backend | None, Parameter(help="The sandbox. `none` runs model-written code unconfined.")
+    Backend | None,
+    Parameter(help="The sandbox. `none` runs model-written code unconfined, with your rights."),
 ]
 Image = Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")]
 

@@ -19,7 +19,7 @@ from redraft_core.regrading import Regrading
 from redraft_core.run import Location, find_runs, read_manifest
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_tasks.families import HARNESS, RESEARCH
-from redraft_tasks.tracks import TRACKS, find_track, open_track
+from redraft_tasks.tracks import TRACKS, find_track, open_track, task_folders
 
 
 def regrade(
@@ -50,8 +50,7 @@ def regrade(
     for folder, settings, location in plan:
         # The run's paths are relative to where it was made.
         with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
-            track = location.track if location.track in TRACKS else settings.data_path
-            asyncio.run(_regrade(folder, track or location.track, settings))
+            asyncio.run(_regrade(folder, _track(location, settings, bool(data_path)), settings))
     if failed := show_report([run], run, json):
         advice = "`regrade` retries those that the judge failed, and `eval` the others"
         raise Failure("cases", f"{failed} did not finish. {advice}.")
@@ -83,6 +82,12 @@ def _settings(
     settings = RunSettings.parse(values, folder)
     is_first_judge = JUDGE not in manifest.settings["roles"]
     return with_whole_roles(settings) if is_first_judge else settings, manifest.location
+
+
+def _track(location: Location, settings: RunSettings, has_moved: bool) -> str | Path:
+    """A folder's run may also have stored the data of a track that ran beside it."""
+    data = None if location.track in TRACKS else settings.data_path
+    return data if data and (has_moved or task_folders(data)) else location.track
 
 
 async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> None:
