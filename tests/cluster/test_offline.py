@@ -1,5 +1,6 @@
 """Nodes without a network: staging, and stages run one by one."""
 
+import asyncio
 import json
 import os
 import zipfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import support
 from in_process import redraft
 from isolated import isolated
 from redraft_core.checkpoint import locate_model, stage_model
@@ -15,7 +17,6 @@ from redraft_core.sandbox.base import Access
 from redraft_core.settings import RunSettings
 from redraft_tasks.opener import Opener
 from scripted import write_scripted
-from support import start
 
 SMALL = """
 extends: tiny
@@ -39,7 +40,7 @@ def test_the_tiny_recipe_finishes_without_a_network_and_trains_on_two_nodes(monk
     assert "== rollouts" not in redraft(*run, "--stage", "dataset")[1]
 
     nodes = *run, "--stage", "train", "--nodes", 2, "--main-address", "127.0.0.1:29500"
-    second = start(*nodes, "--node-rank", 1)
+    second = support.start(*nodes, "--node-rank", 1)
     redraft(*nodes)
     assert second.wait() == 0
     assert json.loads(Path("out/checkpoint/job.json").read_text())["ranks"] == 2
@@ -91,7 +92,7 @@ def write_wheel(version):
         wheel.writestr(f"{about}/RECORD", "")
 
 
-async def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment():
+def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment():
     async def use(**given):
         async with Opener(RunSettings(packages="throwkit>=1,<3", **given)) as opener:
             task, bench = await opener.task(folder), opener.bench
@@ -102,20 +103,20 @@ async def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_expe
 
     folder, local = write_scripted("task"), {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(Path.cwd())}
     with pytest.raises(UsageError, match="have not been staged"):
-        await use()
+        asyncio.run(use())
     staging = "download", "--set", "packages=throwkit>=1,<3"
-    assert "needs a wheel" in redraft(*staging, env=local, status=1)[1]
+    assert "needs a wheel" in support.redraft(*staging, env=local, status=1)[1]
     write_wheel(1)
     umask = os.umask(0o077)
-    redraft(*staging, env=local)
+    support.redraft(*staging, env=local)
     os.umask(umask)
-    task, said = await use()
+    task, said = asyncio.run(use())
     assert "GiB. Also installed: throwkit>=1,<3." in task.brief
     assert said.startswith("1\n")
     assert "Read-only file system" in said
     write_wheel(2)
-    redraft(*staging, "--data-root", "later", env=local)
-    assert (await use(data_root="later"))[0].image != task.image
+    support.redraft(*staging, "--data-root", "later", env=local)
+    assert asyncio.run(use(data_root="later"))[0].image != task.image
 
 
 @pytest.mark.parametrize("typed", ["-r x.txt", "./folder", "a @ https://u:key@host/a.whl", "a;b"])

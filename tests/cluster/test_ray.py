@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import in_process
 from isolated import is_isolated, isolated
 from redraft_core.errors import UsageError
 from redraft_core.record import replay
@@ -27,7 +28,7 @@ KEY = "a-secret-for-this-test"
 
 @contextmanager
 def cluster():
-    """Yields the second node's process."""
+    """Its head alone. Yields a function that adds the second node, and returns its process."""
     assert is_isolated()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         # With this file, the head does not probe for a cloud's metadata service.
@@ -37,11 +38,15 @@ def cluster():
         subprocess.run([ray[0], "get-auth-token", "--generate"], check=True, capture_output=True)
         ray += ["--disable-usage-stats", "--object-store-memory=80000000"]
         subprocess.run([*ray, "--head", "--port=6399", "--include-dashboard=false"], check=True)
-        before = named("raylet")
-        joining = [*ray, f"--address={HEAD}", "--node-ip-address=127.0.0.2"]
-        subprocess.run(joining, check=True, env=os.environ | {MULTI_NODE: "1"})
-        (second,) = named("raylet") - before
-        yield second
+
+        def add_node():
+            before = named("raylet")
+            joining = [*ray, f"--address={HEAD}", "--node-ip-address=127.0.0.2"]
+            subprocess.run(joining, check=True, env=os.environ | {MULTI_NODE: "1"})
+            (second,) = named("raylet") - before
+            return second
+
+        yield add_node
 
 
 def named(name):
@@ -57,6 +62,17 @@ def outcomes(run):
         said = [call.reply.message.content for _, call in state.calls]
         found[path.parent.relative_to(run)] = result["status"], result["rounds"], said
     return found
+
+
+@isolated
+def test_a_node_plays_the_cases_as_one_process_does():
+    tools = "--builtin", "tools", "--environments", "billing", "--variants", 4
+    in_process.redraft("synth", "tasks", *tools, "--save-path", "tasks")
+    command = "synth", "rollouts", "tasks", "--noise", 0.3, "--save-path"
+    in_process.redraft(*command, "alone")
+    with cluster():
+        assert "1 Ray node" in redraft(*command, "ray", "--ray", HEAD)[1]
+    assert outcomes("ray") == outcomes("alone") != {}
 
 
 @pytest.mark.slow
@@ -81,7 +97,8 @@ def test_results_equal_one_processs_also_when_a_worker_and_a_node_are_killed(end
     assert len(outcomes("alone")) == 6
     assert "Cannot join a Ray cluster" in redraft(*command, "--ray", HEAD, status=2)[1]
 
-    with cluster() as second_node:
+    with cluster() as add_node:
+        second_node = add_node()
         spread = *command, "--ray", HEAD, "--json", "--save-path"
         prices = "--input-price", 1e5, "--output-price", 1e5  # A call costs 1.
         assert (

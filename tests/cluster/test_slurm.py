@@ -24,6 +24,7 @@ from redraft.recipe import Recipe
 from redraft.stages import Milestones
 from redraft_core.errors import UsageError
 from redraft_train.job import saved_steps
+from scripted import write_scripted
 from support import BASELINE, completion, wait_for, write_files, write_task
 
 RECIPE = """
@@ -48,7 +49,10 @@ def stand_in(monkeypatch):
     for program in write_files(Path("bin"), programs).iterdir():
         program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
-    Path("recipe.yaml").write_text(RECIPE)
+    write_task(Path("mine"))
+    write_scripted("held-out")
+    own = {"train_tasks": {"path": "mine"}, "eval_tasks": {"path": "held-out"}}
+    Path("recipe.yaml").write_text(json.dumps({"extends": "tiny", "slurm": {"nodes": 2}, **own}))
 
 
 def submitted(*flags):

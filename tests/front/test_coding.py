@@ -12,6 +12,8 @@ from in_process import redraft
 from redraft_tasks.coding.lite import LITE
 from support import calling, completion, descendants, is_alive, start, wait_for
 
+SLOW = pytest.mark.slow
+
 
 def handing_in(content, path="solution.cpp", **arguments):
     return calling(("write_file", {"path": path, "content": content}), ("submit", arguments))
@@ -96,7 +98,15 @@ def test_a_broken_checker_is_found_before_any_model_call(endpoint):
     assert endpoint.bodies == []
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [pytest.param(signal.SIGINT, marks=SLOW), signal.SIGKILL])
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "bubblewrap",
+        *(pytest.param(b, marks=SLOW) for b in ("docker-stand-in", "docker", "apptainer")),
+    ],
+    indirect=True,
+)
 def test_a_stopped_command_leaves_no_sandbox_and_its_workspace_is_kept(endpoint, backend, stop):
     write_problem("p")
     endpoint.play(completion(), calling(("bash", {"command": "touch kept; sleep 600"})))
@@ -146,6 +156,7 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
     assert "4 of the sample's rows are missing" in seen[11]
 
 
+@pytest.mark.slow
 def test_all_of_lite_from_the_download_to_the_medal_rate(endpoint, mlebench):
     refusing = {"STAND_IN_REFUSES": LITE[3]}
     assert (

@@ -3,10 +3,12 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from in_process import redraft
+from redraft_core.errors import UsageError
 from support import (
     BASELINE,
     completion,
@@ -18,6 +20,7 @@ from support import (
 )
 
 KEY = "sk-test-0123456789"
+SLOW = pytest.mark.slow
 
 
 def submitting(code):
@@ -38,7 +41,7 @@ def test_help_loads_no_heavy_library():
 
 def test_a_runs_flags_are_shown_by_topic():
     shown = redraft("synth", "skills", "--help")[0]
-    order = "The run", "--rounds", "The model", "--base-url", "Prices", "Tool tasks", "--fault-logs"
+    order = "─ The run", "--rounds", "─ The model", "--base-url", "─ Tool tasks", "--fault-logs"
     assert sorted(order, key=shown.index) == list(order)
     assert "--corpus" not in shown
 
@@ -132,8 +135,11 @@ def test_a_mistake_gets_one_message_before_any_work(endpoint, command, told):
     assert not list(Path().glob("runs/2*"))
 
 
-@pytest.mark.parametrize("backend", ["bubblewrap", "none"])
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("backend", ["bubblewrap", pytest.param("none", marks=SLOW)])
+@pytest.mark.parametrize(
+    "stop",
+    [signal.SIGTERM, *(pytest.param(s, marks=SLOW) for s in (signal.SIGINT, signal.SIGKILL))],
+)
 def test_a_stopped_run_leaves_no_sandbox_and_blames_no_candidate(endpoint, stop, backend):
     write_task(Path("task"))
     spin = "import ctypes; ctypes.CDLL(None).prctl(15, b'spinning')\nwhile True: pass"
@@ -149,10 +155,14 @@ def test_a_stopped_run_leaves_no_sandbox_and_blames_no_candidate(endpoint, stop,
     assert '"scored"' not in next(Path("run").rglob("events.jsonl")).read_text()
 
 
-@pytest.mark.slow
-def test_doctor_tries_everything(endpoint):
+@pytest.mark.parametrize("trains", [False, pytest.param(True, marks=SLOW)])
+def test_doctor_tries_everything(endpoint, monkeypatch, trains):
+    if not trains:
+        lacking = Mock(side_effect=UsageError("Install the extra."))
+        monkeypatch.setattr("redraft.commands.doctor.require_train_extra", lacking)
     endpoint.play((401, "who are you"))
     out, _ = redraft("doctor", "--model", "m", "--base-url", endpoint.url, "--json", status=1)
     found = {check["check"]: check["status"] for check in json.loads(out)["checks"]}
-    working = dict.fromkeys(("sandbox", "judge", "training", "serving"), "ok")
+    working = dict.fromkeys(("sandbox", "judge"), "ok")
+    working |= dict.fromkeys(("training", "serving"), "ok" if trains else "skipped")
     assert found == {"endpoint": "failed", "mlebench": "skipped", **working}

@@ -98,6 +98,7 @@ def test_a_subset_is_named_so_and_has_no_curve_and_no_key(evaluate, endpoint, mo
     assert "parallel-subset, pass^2" in Path("run/report.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_whole_benchmark_is_weighed_and_compared_as_its_owners_do(evaluate, endpoint, capsys):
     endpoint.respond = playing(lambda body: "right" if "airline" in task_of(body) else "no")
     one = evaluate("tau2", *USER, *judge(endpoint), model="one", folder="one")

@@ -15,12 +15,27 @@ SMALL = (
     *("eval.n=1", "eval.seeds=1", "eval.calls_per_round=1", "eval.max_output_tokens=8"),
     *("orpo.steps=1", "orpo.rollouts.calls_per_round=1", "orpo.rollouts.max_output_tokens=8"),
 )
+COMMAND = "run", "reflex", *(word for each in SMALL for word in ("--set", each))
+
+
+def test_a_recipe_mines_skills_and_samples_recoveries_once():
+    command = *COMMAND, "--save-path", "out", "--until", "dataset"
+    assert "this shows the plumbing" in redraft(*command)[1]
+    assert read_lines("out/skills/skills.jsonl")[0]["skills"]
+    assert "user-centric" in {
+        row["origin"]["track"] for row in read_lines("out/dataset/train.jsonl")
+    }
+    made = Path("out/dataset/train.jsonl").stat().st_mtime_ns
+    redraft(*command)
+    assert Path("out/dataset/train.jsonl").stat().st_mtime_ns == made
+    assert "mining has changed" in redraft(*command, "--set", "mining.min_tasks=2", status=2)[1]
+    leaking = redraft(*COMMAND, "--set", "eval.split=all", "--until", "checks", status=2)
+    assert "share billing/mining" in leaking[1]
 
 
 @pytest.mark.slow
 def test_one_recipe_mines_samples_trains_reinforces_and_evaluates_with_no_key():
-    command = "run", "reflex", *(word for each in SMALL for word in ("--set", each))
-    out, err = redraft(*command, "--save-path", "out", "--json")
+    out, _ = redraft(*COMMAND, "--save-path", "out", "--json")
     results = json.loads(out)["results"]
     assert {(r["model"], r["tools"]["condition"]) for r in results} == {
         (model, condition)
@@ -29,18 +44,6 @@ def test_one_recipe_mines_samples_trains_reinforces_and_evaluates_with_no_key():
     }
     assert all("rule-based" in r["stand_in"] for r in results if r["model"] != "base")
     assert not any(r["failed"] or "not held out" in str(r["warnings"]) for r in results)
-    assert "this shows the plumbing" in err
-    assert read_lines("out/skills/skills.jsonl")[0]["skills"]
-    assert "user-centric" in {
-        row["origin"]["track"] for row in read_lines("out/dataset/train.jsonl")
-    }
-    made = Path("out/dataset/train.jsonl").stat().st_mtime_ns
-    redraft(*command, "--save-path", "out", "--until", "dataset")
-    assert Path("out/dataset/train.jsonl").stat().st_mtime_ns == made
-    changed = redraft(*command, "--set", "mining.min_tasks=2", "--save-path", "out", status=2)
-    assert "mining has changed" in changed[1]
-    leaking = redraft(*command, "--set", "eval.split=all", "--until", "checks", status=2)
-    assert "share billing/mining" in leaking[1]
 
 
 def test_the_8b_recipe_holds_all_three_stages():

@@ -83,7 +83,7 @@ def test_repairs_are_bounded_and_a_link_reaches_nothing(endpoint, teacher, repos
     (rejected,) = result(*command, "--repairs", 1, status=1)["rejected"]
     assert rejected["detail"] == "task/workspace/notes.txt is a link, or cannot be read."
     endpoint.play(completion(), (404, {}))
-    assert "same command retries" in redraft(*command, "--repairs", 2, status=1)[1]
+    assert "same command tries again" in redraft(*command, "--repairs", 2, status=1)[1]
     endpoint.play(completion(), writing({}, "rm task/workspace/notes.txt"))
     assert result(*command, "--repairs", 2)["tasks"] == ["000-ballistics"]
 
@@ -110,6 +110,7 @@ def test_a_teacher_rewrites_a_judge_problem(endpoint, teacher):
     assert (graded["score"], len(graded["cases"])) == (25, 5)
 
 
+@pytest.mark.slow
 def test_a_recipe_makes_both_kinds_of_task_and_a_dataset_that_trains():
     chosen = "tables=iris", "families=ranking", "variants=1", "repeats=2"
     overrides = [part for each in chosen for part in ("--set", f"train_tasks.{each}")]
@@ -146,6 +147,7 @@ def test_several_teachers_share_one_cap_and_no_key(endpoint, web):
     assert (card["teachers"], card["trajectories"]["duplicate"]) == (["b"], 1)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_extended_after_its_folder_gains_another_kind():
     write_task(Path("mine/table"))
     redraft("synth", "rollouts", "mine", "--rounds", 1, "--save-path", "run")
