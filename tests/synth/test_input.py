@@ -18,6 +18,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
+from in_process import redraft
 from judge_problems import contest_row, write_package
 from redraft_core.errors import UsageError
 from redraft_core.messages import Message, ToolCall
@@ -336,6 +337,13 @@ def test_an_address_with_a_key_is_neither_used_nor_repeated(address, monkeypatch
     with pytest.raises(UsageError, match="may hold no key") as caught:
         Repository(address, Path("copies"))
     assert "hunter2" not in str(caught.value)
+    printed = "".join(redraft("synth", "tasks", "--from-repo", address, "--dry-run", status=2))
+    assert ("may hold no key" in printed, "hunter2" in printed) == (True, False)
+
+
+def test_a_teachers_flag_is_refused_where_there_is_no_teacher():
+    _, said = redraft("synth", "tasks", "--builtin", "--concurrency", 3, status=2)
+    assert "--concurrency goes with --from-repo" in said
 
 
 @pytest.mark.parametrize("name", ["description.md", "workspace/notes", "data/notes"])

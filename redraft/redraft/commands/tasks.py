@@ -99,6 +99,10 @@ def tasks(
 ) -> None:
     source, table = source or Sources(), table or TableOptions()
     _check_flags(source, [flags, table, teacher])
+    if source.from_repo:
+        from redraft_synth.authoring.repositories import refuse_a_key
+
+        refuse_a_key(source.from_repo)  # Before a dry run prints it.
     settings = source.narrowed(resolve(TaskSettings, flags))
     given = teacher.model_dump(exclude_unset=True) if teacher else {}
     preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})

@@ -23,6 +23,11 @@ _WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]
 """Over HTTP even a user's name may be a token. Over SSH it is only a name."""
 
 
+def refuse_a_key(place: str) -> None:
+    if _WITH_A_KEY.match(place):
+        raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
+
+
 def repository_assignments(
     place: str, copies: Path, opener: Opener, settings: TaskSettings
 ) -> list[Assignment]:
@@ -34,8 +39,7 @@ class Repository:
     """A copy that stays as it is, so that a resumed teacher sees what it saw before."""
 
     def __init__(self, place: str, copies: Path) -> None:
-        if _WITH_A_KEY.match(place):
-            raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
+        refuse_a_key(place)
         local = expanded(place)
         if not local.is_dir() and not _ADDRESS.fullmatch(place):
             raise UsageError(
