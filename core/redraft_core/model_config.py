@@ -2,7 +2,9 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from redraft_core.checkpoint import locate_model
 from redraft_core.errors import UsageError
@@ -10,6 +12,22 @@ from redraft_core.files import read_text
 
 _SHIPPED = Path(__file__).with_name("architectures")
 """The sizes of the presets' models, so that they can be planned for without a network."""
+_Size = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
+
+
+class _Sizes(msgspec.Struct):
+    """What Redraft computes with, where a config states it."""
+
+    num_hidden_layers: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0
+    full_attention_interval: _Size = 1
+    layer_types: list[str] | None = None
+    max_position_embeddings: _Size | None = None
+    num_attention_heads: _Size | None = None
+    num_key_value_heads: _Size | None = None
+    head_dim: _Size | None = None
+    linear_num_key_heads: _Size | None = None
+    linear_num_value_heads: _Size | None = None
+    linear_conv_kernel_dim: _Size | None = None
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -34,7 +52,12 @@ def find_config(name: str) -> dict[str, Any]:
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:
     """The language model's part, which is all of it where there is no vision tower."""
-    return dict(config.get("text_config") or config)
+    text = config.get("text_config") or config
+    try:
+        msgspec.convert(text, _Sizes)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"The model's config.json is damaged: {error}.") from None
+    return dict(text)
 
 
 def layer_types(config: dict[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """What a folder's safetensors files hold, read from their headers alone."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from redraft_core.errors import UsageError
 from redraft_core.model_config import read_object
 
 INDEX = "model.safetensors.index.json"
+_UNSHARDED = "model.safetensors"
+_FILE_NAME = re.compile(r"[\w.+ -]{1,200}\.safetensors", re.ASCII)
 _LONGEST_HEADER = 100 * 2**20  # The format's own limit.
 _SAMPLED_BYTES = 4096
 
@@ -31,11 +34,28 @@ class StoredTensor:
 
 
 def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
-    listed = set(read_object(folder / INDEX).get("weight_map", {}).values())
-    files = sorted([folder / Path(name).name for name in listed] or folder.glob("*.safetensors"))
+    files = sorted([folder / name for name in _listed(folder)] or folder.glob("*.safetensors"))
     if not files:
         raise UsageError(f"{folder} holds no weights in safetensors files.")
     return {name: tensor for file in files for name, tensor in _read_header(file).items()}
+
+
+def _listed(folder: Path) -> set[str]:
+    """Refuses an index by which a loader would read other files than are fingerprinted."""
+    index = folder / INDEX
+    try:
+        listed = msgspec.convert(read_object(index).get("weight_map", {}), dict[str, str])
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{index} is damaged: {error}.") from None
+    for name in (names := set(listed.values())):
+        if not _FILE_NAME.fullmatch(name):
+            raise UsageError(f"{index} names {name[:200]!r}, which is no weight file beside it.")
+    if names and _UNSHARDED not in names and (folder / _UNSHARDED).exists():
+        raise UsageError(
+            f"{folder} holds both {_UNSHARDED} and an index of other files, and loaders differ in "
+            "which they take. Remove the one that is stale."
+        )
+    return names
 
 
 def fingerprint(folder: Path) -> str:
@@ -59,12 +79,12 @@ def _read_header(path: Path) -> dict[str, StoredTensor]:
             header = msgspec.json.decode(file.read(min(length, _LONGEST_HEADER)), type=dict)
         header.pop("__metadata__", None)
         entries = msgspec.convert(header, dict[str, _Entry])
-    except (FileNotFoundError, msgspec.DecodeError):
+    except (FileNotFoundError, IsADirectoryError, ValueError, msgspec.DecodeError, RecursionError):
         raise damaged from None
     tensors = {}
     for name, entry in entries.items():
         start, end = (8 + length + offset for offset in entry.data_offsets)
-        if end > path.stat().st_size:
+        if not 8 + length <= start <= end <= path.stat().st_size:
             raise damaged
         tensors[name] = StoredTensor(path, entry.dtype, entry.shape, start, end - start)
     return tensors
