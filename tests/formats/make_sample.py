@@ -1,0 +1,143 @@
+"""Makes the sample of a new format version. One that has been released is never made again.
+
+    PYTHONPATH=tests .venv/bin/python tests/formats/make_sample.py
+
+Its tables and questions are invented, its teacher is rule-based, and its model is random.
+"""
+
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+from pathlib import Path
+from random import Random
+
+import yaml
+
+import faults
+from in_process import redraft
+from redraft.presets import load_preset
+from redraft.recipe import Recipe
+from redraft_core.files import FORMAT
+from redraft_core.prompts import PROMPTS
+from redraft_core.settings import RunSettings
+from scripted import write_scripted
+from support import MockEndpoint
+from surface import flags_by_command
+
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+RECIPE = """\
+train_tasks: {path: tasks/tables}
+eval_tasks: {path: tasks/held-out}
+rollouts: {actions: reply, rounds: 3}
+train: {base_model: base, lora_rank: 0, epochs: 1, drop_reasoning: true, max_length: 8192}
+serve: {engine: transformers}
+eval: {actions: reply, rounds: 2, calls_per_round: 1, max_output_tokens: 4, controls: blind}
+"""
+GRADED = {
+    "tasks/tables/0*": "solutions/reference.py",
+    "tasks/problems/0*": "solutions/reference.cpp",
+    "tasks/scripted": "solutions/reference.py",
+    "tasks/tools/000*": "solutions/reference.json",
+}
+
+
+def write_base():
+    from transformers import LlamaConfig, LlamaForCausalLM, Qwen3_5Tokenizer
+
+    tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(PROMPTS._texts.values(), 400)
+    tokenizer.add_special_tokens({"eos_token": "<|im_end|>"})
+    tokenizer.chat_template = TEMPLATE
+    tokenizer.save_pretrained("base")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    ends = {"eos_token_id": tokenizer.eos_token_id, "max_position_embeddings": 8192}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes, **ends)
+    LlamaForCausalLM(config).save_pretrained("base")
+
+
+def write_tasks():
+    for name, seed in (("tables", 0), ("held-out", 1)):
+        random = Random(seed)
+        points = [(random.randint(0, 99), random.randint(0, 99)) for _ in range(200)]
+        rows = (f"{a},{b},{'high' if a + b > 99 else 'low'}\n" for a, b in points)
+        (table := Path(f"sums-{seed}.csv")).write_text("a,b,sum\n" + "".join(rows))
+        making = "--from-table", table, "--target", "sum"
+        redraft("synth", "tasks", *making, "--save-path", f"tasks/{name}")
+    making = "synth", "tasks", "--builtin", "--save-path"
+    redraft(*making, "tasks/problems", "--families", "packing", "--variants", 1)
+    redraft(*making, "tasks/tools", "--environments", "warehouse")
+    write_scripted("tasks/scripted")
+
+
+def write_library():
+    Path("pool.yaml").write_text("careful: {model: rule-based}\nhasty: {model: rule-based-hasty}\n")
+    noise = "--noise", 0.4, "--faults", "all,lost_reply=16"
+    redraft("synth", "skills", "tasks/tools", "--teachers", "pool.yaml", *noise, "--save-path", "m")
+    shutil.move("m/skills.jsonl", "skills.jsonl")
+    for folder in ["m", *sorted(Path("tasks/tools").glob("0*"))[4:]]:
+        shutil.rmtree(folder)
+    agent = "--model", "rule-based-hasty", "--skills", "skills.jsonl", "--split", "all"
+    redraft("eval", "tasks/tools", *agent, *noise, "--save-path", "runs/tools")
+
+
+def write_research():
+    """Its last case has failed."""
+    flags, respond = faults.research()
+    with MockEndpoint() as endpoint:
+        endpoint.respond = lambda body: (
+            (404, "Gone.") if "ferry 3?" in str(body) and "tools" not in body else respond(body)
+        )
+        redraft(*faults.command(flags, endpoint.url, "runs/research"), status=1)
+
+
+def write_every_key():
+    Path("settings").mkdir()
+    every = {"run": RunSettings(model="rule-based")}
+    every["recipe"] = Recipe.parse(load_preset("recipes", "reflex"))
+    for name, settings in every.items():
+        Path(f"settings/{name}.yaml").write_text(yaml.safe_dump(settings.model_dump(mode="json")))
+
+
+def expectations():
+    def printed(*command):
+        return json.loads(redraft(*command, "--json")[0])
+
+    tasks = {next(Path().glob(pattern)): file for pattern, file in GRADED.items()}
+    runs = "output", "output/rollouts", "runs/tools", "runs/research"
+    return {
+        "grades": {f"{t}:{t / file}": printed("grade", t, t / file) for t, file in tasks.items()},
+        "reports": {run: printed("report", run, "--save-path", "../report") for run in runs},
+        "flags": flags_by_command(),
+    }
+
+
+def pack(home, archive):
+    def anonymous(entry):
+        return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
+
+    with tarfile.open(archive, "w:xz") as packed:
+        for file in sorted(filter(Path.is_file, Path().rglob("*"))):
+            if {"logs", "transcripts", "steps"} & {*file.parts} or file.stem in ("report", "curve"):
+                continue
+            file.write_bytes(file.read_bytes().replace(bytes(home), b"/elsewhere"))
+            packed.add(file, filter=anonymous)
+
+
+if __name__ == "__main__":
+    archive = Path(__file__).resolve().with_name(f"{FORMAT}.tar.xz")
+    with tempfile.TemporaryDirectory() as scratch:
+        (home := Path(scratch, "sample")).mkdir()
+        os.chdir(home)
+        write_base()
+        write_tasks()
+        write_library()
+        write_research()
+        write_every_key()
+        Path("recipe.yaml").write_text(RECIPE)
+        redraft("run", "recipe.yaml", "--save-path", "output")
+        Path("expected.json").write_text(json.dumps(expectations(), indent=1))
+        pack(home, archive)

@@ -1,0 +1,101 @@
+"""What each released format stored opens whole. Mend the code or migrate; never edit a sample."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import faults
+from in_process import redraft
+from redraft_core.dataset import read_card, read_rows
+from redraft_core.files import FORMAT
+from redraft_core.record import replay
+from surface import flags_by_command
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def expected(request):
+    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as sample:
+        sample.extractall(filter="data")
+    return json.loads(Path("expected.json").read_text())
+
+
+def printed(*command, **options):
+    return json.loads(redraft(*command, "--json", **options)[0])
+
+
+def assert_holds(now, then, place=""):
+    """Keys may be added, and sentences reworded. Times vary."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"warnings", "message", "milliseconds", "memory_mib", "details"}:
+            assert_holds(now[key], then[key], f"{place}.{key}")
+    elif isinstance(then, list):
+        for number, pair in enumerate(zip(now, then, strict=True)):
+            assert_holds(*pair, f"{place}.{number}")
+    else:
+        assert now == pytest.approx(then), place
+
+
+def records(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("events.jsonl")}
+
+
+def test_each_command_and_flag_is_still_there(expected):
+    now = flags_by_command()
+    assert len(expected["flags"]) > 15
+    for command, flags in expected["flags"].items():
+        assert not set(flags) - set(now[command]), command
+
+
+def test_each_key_of_a_config_is_still_taken(expected):
+    assert "rounds" in printed("run", "settings/recipe.yaml", "--dry-run")["eval"]
+    assert redraft("eval", "tasks/tools", "--config", "settings/run.yaml", "--dry-run")[0]
+
+
+def test_each_kind_of_task_gives_the_same_grade(expected):
+    assert len(expected["grades"]) == 4
+    for pair, verdict in expected["grades"].items():
+        assert printed("grade", *pair.split(":"))["score"] == pytest.approx(verdict["score"], abs=1)
+
+
+def test_runs_give_the_same_figures_and_whole_trajectories(expected):
+    for run, report in expected["reports"].items():
+        assert_holds(printed("report", run), report)
+    for record, content in records(".").items():
+        assert replay(record.parent)[1] == len(content)
+    redraft("export", "runs/research", "--format", "atif", "--save-path", "atif")
+    assert len(list(Path("atif").rglob("*.json"))) >= 3
+
+
+def test_a_run_resumes_where_it_failed(expected, endpoint):
+    before, paid_for = records("runs/research"), set(faults.recorded_stamps("runs/research"))
+    flags, endpoint.respond = faults.research()
+    (result,) = printed(*faults.command(flags, endpoint.url, "runs/research"))["results"]
+    assert (expected["reports"]["runs/research"]["results"][0]["failed"], result["failed"]) == (
+        1,
+        0,
+    )
+    assert all(path.read_bytes().startswith(content) for path, content in before.items())
+    assert not paid_for.intersection(map(faults.stamp_of, endpoint.bodies))
+
+
+def test_the_library_reaches_the_agent(expected):
+    agent = "--model", "rule-based", "--skills", "skills.jsonl", "--n", 1, "--split", "all"
+    redraft("eval", "tasks/tools", *agent, "--save-path", "skilled")
+    (skill, *_) = json.loads(Path("skills.jsonl").read_text())["skills"]
+    (record,) = records("skilled")
+    assert skill in replay(record.parent)[0].messages[0].content
+
+
+def test_the_dataset_opens(expected):
+    rows = list(read_rows(Path("output/dataset/train.jsonl")))
+    assert len(rows) == read_card(Path("output/dataset")).rows["train"] > 0
+    assert all(row.supervised for row in rows)
+
+
+def test_the_recipe_finds_its_work_done_and_its_checkpoint_serves_more(expected):
+    before = records("output")
+    report = printed("run", "recipe.yaml", "--save-path", "output", "--set", "eval.seeds=2")
+    assert [result["cases"] for result in report["results"]] == [2, 2, 2]
+    assert records("output").items() > before.items()
