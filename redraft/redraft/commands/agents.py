@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from redraft import arex
 from redraft.agents import raise_for_failures, track_workloads
+from redraft.commands.run_flags import RunFlags
 from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
 from redraft.own_server import SERVED, RecipeServe
 from redraft.plans import Plan, plan_tracks, run_plans
@@ -29,7 +30,6 @@ Tracks = Annotated[
         "have other defaults than those below: see --dry-run."
     ),
 ]
-Flags = Annotated[RunSettings | None, AsFlags]
 Config = Annotated[
     Path | None, Parameter(help="A YAML file of these settings, which flags override.")
 ]
@@ -55,7 +55,7 @@ def evaluate(
             "served in turn, evaluated and stopped.",
         ),
     ] = (),
-    flags: Flags = None,
+    flags: RunFlags = None,
     role_flags: Roles = None,
     serve: Annotated[RecipeServe | None, Parameter(group="With --checkpoint")] = None,
     config: Config = None,
@@ -91,7 +91,7 @@ def evaluate(
 
 def rollouts(
     *tracks: Tracks,
-    flags: Flags = None,
+    flags: RunFlags = None,
     role_flags: Roles = None,
     teachers: Annotated[
         Path | None, Parameter(help="A YAML file of several teachers' endpoints, by name.")
@@ -112,7 +112,7 @@ def rollouts(
     _run(plans, save_path, dry_run, json)
 
 
-def _given(flags: Flags, roles: Roles) -> dict[str, Any]:
+def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:
     return merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
 
 
