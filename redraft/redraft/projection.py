@@ -20,7 +20,7 @@ from redraft_core.files import FORMAT
 from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Usage
 from redraft_core.run import Case, Manifest, read_manifest
-from redraft_core.settings import AGENT, RunSettings
+from redraft_core.settings import AGENT, Control, RunSettings
 from redraft_eval.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
@@ -37,6 +37,7 @@ class Line(Struct, kw_only=True):
 
     stage: Stage
     model: str
+    control: Control | None = None
     track: str | None = None
     sampled: int
     """Cases, or for the training sequences, as is `planned`."""
@@ -50,6 +51,10 @@ class Line(Struct, kw_only=True):
     cost: Estimate | None = None
     """Of all but `unpriced`."""
     unpriced: list[str] = []
+
+    @property
+    def label(self) -> str:
+        return ", ".join(filter(None, [self.model, self.control]))
 
 
 class Projection(Struct, kw_only=True):
@@ -130,13 +135,17 @@ def _as_played(run: Manifest, tracks: Iterable[Track]) -> list[Track]:
 
 
 def _line(stage: Stage, run: Manifest, track: Track, settings: RunSettings, sample: Sample) -> Line:
-    model = ", ".join(filter(None, [run.settings["model"], run.settings["control"]]))
     spent = sample.spent
     line = Line(
-        stage=stage, model=model, track=track.name, sampled=len(spent), planned=sample.planned
+        stage=stage,
+        model=run.settings["model"],
+        control=run.settings["control"],
+        track=track.name,
+        sampled=len(spent),
+        planned=sample.planned,
     )
     if not spent:
-        line.unpriced = [f"{model} on {track.name}, where no case finished"]
+        line.unpriced = [f"{line.label} on {track.name}, where no case finished"]
         return line
 
     def total(figure: Callable[[str, Usage], float], roles: Iterable[str]) -> Estimate:

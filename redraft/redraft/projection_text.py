@@ -21,7 +21,7 @@ def print_projection(projection: Projection) -> None:
     table = Table("stage", "model", "track", *columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for line in projection.lines:
         cells = [_cell(getattr(line, name), name == "cost" and line.unpriced) for name in _HEADERS]
-        names = map(printable, (line.stage, line.model, line.track or ""))
+        names = map(printable, (line.stage, line.label, line.track or ""))
         table.add_row(*names, f"{line.sampled:,} of {line.planned:,}", *cells)
     totals = (_cell(projection.totals[name], name in projection.incomplete) for name in _HEADERS)
     table.add_row("all", "", "", "", *totals)

@@ -141,13 +141,14 @@ def test_six_tracks_from_a_pilot_through_two_machines(
 ):
     monkeypatch.setattr("redraft.pipeline.in_child", lambda _, work: work())  # Imports torch once.
     projection = redraft(*recipe(), "--pilot")
-    lines = {(line["model"], line["track"]): line for line in projection["lines"]}
-    taught, judged = lines["teacher", "mine"], lines["tuned", "hle"]
+    lines = {(each["model"], each["control"], each["track"]): each for each in projection["lines"]}
+    taught, judged = lines["teacher", None, "mine"], lines["tuned", None, "hle"]
     assert (taught["sampled"], taught["planned"], taught["cost"]["value"]) == (4, 8, 8 * 13)
     assert (judged["cost"], list(judged["tokens_by_role"])) == (None, ["agent", "judge"])
     assert projection["unpriced"] == ["the judge judge, which has no input_price and output_price"]
     assert "cost" in projection["incomplete"]
-    assert (lines["base", "mle-lite"]["sampled"], lines["base", "mle-lite"]["planned"]) == (1, 3)
+    competed = lines["base", None, "mle-lite"]
+    assert (competed["sampled"], competed["planned"]) == (1, 3)
     with monkeypatch.context() as patch:
         patch.setattr("redraft.projection.visible_gpus", lambda: 8)
         held = redraft(*recipe(), "--pilot")["lines"][0]
@@ -172,7 +173,7 @@ def test_six_tracks_from_a_pilot_through_two_machines(
         | {("tuned", "restart", "frontier-cs"): 100}
     )
     for result in results:
-        line = lines[result["label"], result["track"].replace("subset", "lite")]
+        line = lines[result["model"], result["control"], result["track"].replace("subset", "lite")]
         tokens = line["tokens_by_role"]["agent"]["value"]
         assert (line["planned"], tokens) == (result["cases"], result["curve"][-1]["tokens"])
 

@@ -66,7 +66,7 @@ def skills(
         endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Endpoint()}
     pool = {name: _policy(track, flags, each, config) for name, each in endpoints.items()}
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
-    resolved = {"pool": {name: each.model_dump(mode="json") for name, each in pool.items()}}
+    resolved = {"teachers": {name: each.model_dump(mode="json") for name, each in pool.items()}}
     resolved |= settings.model_dump(mode="json")
     if dry_run:
         print_json(resolved)
