@@ -94,6 +94,8 @@ class Origin(Struct, frozen=True):
     trained_on: tuple[str, ...] = ()
     """The sources of the tasks that it was fine-tuned on."""
     serving: Serving | None = None
+    is_learning: bool = False
+    """It is in training, on these very episodes."""
 
 
 def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:

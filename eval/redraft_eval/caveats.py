@@ -23,6 +23,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{counted(failed, 'failed case')} of smaller budgets counted as 0 there"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
+    if manifest.origin.is_learning:
+        yield "not an evaluation: these are a training's episodes, and only some had any noise"
     runs_code = settings.code_interpreter or not (is_research(arm) or is_harness(arm))
     if settings.backend == "none" and runs_code:
         yield "ran without a sandbox, so candidates could reach the answers"

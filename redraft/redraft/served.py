@@ -39,7 +39,8 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
     if (named := base_of(folder)) is not None:
         whole = _base(folder, base := base or named, info)
         check_adapter(folder, whole)
-        scale = read_object(folder / ADAPTER_CONFIG).get("lora_alpha")
+        config = read_object(folder / ADAPTER_CONFIG)
+        scale = config.get("lora_alpha"), bool(config.get("use_rslora"))
         weights = checksum([weights, scale, fingerprint(whole)])
     elif base:
         raise UsageError(f"{checkpoint} is a whole model, and --base-model is for an adapter.")

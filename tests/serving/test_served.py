@@ -86,6 +86,14 @@ def test_an_adapter_that_does_not_match_is_refused(base, old, new, message):
         served_model("tuned")
 
 
+@pytest.mark.parametrize("changes", [{"lora_alpha": 99}, {"use_rslora": True}])
+def test_an_adapter_at_another_scale_is_another_model(base, changes):
+    config = random_adapter(Path("tuned"), base) / ADAPTER_CONFIG
+    before = served_model("tuned").origin.weights
+    write_json(config, read_object(config) | changes)
+    assert served_model("tuned").origin.weights != before
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -119,7 +119,9 @@ def test_groups_mix_clean_and_noisy_episodes_and_none_sees_a_skill(alone):
     assert info["trained_on"] == ["counter/mining"]
     assert info["template_kwargs"] == {"reasoning_effort": "low"}
     assert "Reflective Policy Optimization" in (alone / "README.md").read_text()
-    assert '"cases": 8' in redraft("report", alone / "episodes/step-1", "--json")[0]
+    report, _ = redraft("report", alone / "episodes/step-1", "--json")
+    assert '"cases": 8' in report
+    assert "not an evaluation" in report
 
 
 @pytest.mark.slow

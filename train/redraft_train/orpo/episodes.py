@@ -106,7 +106,8 @@ class Episodes:
             own = lessons[0].settings.model_copy(update={"model": name})
             tasks = [self._with_noise(each.task, own, step) for each in lessons]
             home = self.folder / name / track
-            run = _StepRun({track: tasks}, own, home, Origin(None, self.job.stand_in))
+            origin = Origin(stand_in=self.job.stand_in, is_learning=True)
+            run = _StepRun({track: tasks}, own, home, origin)
 
             def policy(
                 case: Case, state: Trajectory, most: int | None = own.max_output_tokens
