@@ -12,14 +12,14 @@ SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required"
 class Looking(redraft.Task):
     tools = (redraft.Tool("look", "Look at something.", SCHEMA),)
 
-    async def call(self, tool, arguments, workspace):
+    async def call(self, tool, arguments, attempt):
         return os.urandom(512).hex()
 
-    async def feedback(self, candidate, workspace):
+    async def feedback(self, candidate, attempt):
         return redraft.Feedback("Seen.", rank=0)
 
-    async def grade(self, candidate):
-        return redraft.Verdict("ok", 0)
+    async def grade(self, candidate, attempt):
+        return redraft.Verdict(0)
 
 
 tasks = [Looking(str(number), f"Look around, case {number}.") for number in range(cases)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -45,7 +46,7 @@ def checked_arguments(
         raise BadCall(PROMPTS("nothing_to_finish"))
     if (given := call.parsed()) is None:
         raise BadCall(PROMPTS("not_json"))
-    if task.submit is None and tool is not READ_SKILL:  # Such tools check their own arguments.
+    if task.checks_arguments and tool is not READ_SKILL and tool is not task.submit:
         return given
     return {
         name: _checked(name, given.get(name), schema)
@@ -56,18 +57,23 @@ def checked_arguments(
     }
 
 
+def as_its_type(value: Any, schema: Mapping[str, Any]) -> Any:
+    """Servers' parsers may leave a number as text, or make text a number. Else it is unchanged."""
+    kind: Any = _TYPES.get(str(schema.get("type")), Any)
+    if kind is str and type(value) in (int, float):
+        return str(value)
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(value, kind, strict=False)
+    return value
+
+
 def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
-    """Servers' parsers may leave a number as text, or make text a number."""
     if value in (None, "") and "default" in schema:
         return schema["default"]
-    kind: Any = _TYPES.get(str(schema.get("type")), Any)
-    try:
-        is_numeral = kind is str and type(value) in (int, float)
-        value = str(value) if is_numeral else msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
-        value = None
+    kind, value = _TYPES.get(str(schema.get("type"))), as_its_type(value, schema)
     if (
         value is None
+        or (kind and type(value) is not kind)
         or (kind is str and not value.strip() and schema.get("minLength") != 0)
         or (kind in (int, float) and not schema.get("minimum", -1e308) <= value < math.inf)
     ):

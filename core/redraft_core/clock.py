@@ -34,6 +34,9 @@ class Clock:
     def noted_in(self, path: Path) -> Iterator[None]:
         """Keep this lap's time on disk, so that a kill gives no hours for free."""
 
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
         def note() -> None:
             nonlocal timer
             timer = loop.call_later(NOTE_SECONDS, note)
@@ -45,7 +48,6 @@ class Clock:
         if self._may_have_noted:
             path.unlink(missing_ok=True)
             self._may_have_noted = False
-        loop = asyncio.get_running_loop()
         timer = loop.call_later(NOTE_SECONDS, note)
         try:
             yield

@@ -68,7 +68,7 @@ class _Loader(yaml.SafeLoader):
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
         """The values and levels in each finished node, with its aliases written out."""
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         mark = self.get_mark()
         if self._level > MOST_LEVELS:
             raise yaml.MarkedYAMLError(problem=TOO_DEEP, problem_mark=mark)

@@ -75,6 +75,8 @@ class Observed(_Event, frozen=True):
     forces: bool = False
     """The message demands an answer."""
     effect: Effect | None = None
+    interrupted: bool = False
+    """The message stands for a result that was lost when Redraft stopped."""
 
 
 class Scored(_Event, frozen=True):

@@ -187,6 +187,10 @@ class Loop:
             elif tool is UPDATE_CONTEXT:
                 done = result(PROMPTS("updated"))
                 self.record.append(contexts.from_own_notes(self.state, arguments["context"], done))
+            elif self.state.tool_started:
+                clock.charge_noted(self.record.tool_note)
+                lost = result(PROMPTS("interrupted") + self._time_left())
+                self.record.append(Observed(lost, interrupted=True))
             else:
                 used = await self._use_tool(call, arguments)
                 text, effect = (used, None) if isinstance(used, str) else used
@@ -203,9 +207,6 @@ class Loop:
             raise BadCall(PROMPTS("unknown_skill"))
         if self.task.tools_can_repeat:
             return await self.episode.call(call.name, arguments)
-        if self.state.tool_started:
-            clock.charge_noted(self.record.tool_note)
-            return PROMPTS("interrupted")
         with self.record.clock.noted_in(self.record.tool_note):
             self.record.append(Started(call.id))
             return await self.episode.call(call.name, arguments)

@@ -240,6 +240,8 @@ class Task(Protocol):
     """The tool that hands in a candidate. Without one, a plain reply hands in the leftover."""
     lone_tools: Sequence[str] = ()
     """Those that must be the only call in their reply."""
+    checks_arguments: bool = False
+    """Its tools get them as the model wrote them."""
     tools_can_repeat: bool = False
     """A call that was cut off is simply made again."""
     must_answer: bool = False

@@ -146,6 +146,8 @@ class Trajectory:
                 if event.forces:
                     self.tallies["forced_answers"] += 1
                     self.is_forced = True
+                if event.interrupted:
+                    self.tallies["interrupted_calls"] += 1
                 if event.malformed:
                     self._blame_last_reply()
                 self._observe(event)

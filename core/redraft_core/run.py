@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
+from redraft_core.console import counted
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.loop import ROUNDS_SPENT
@@ -234,7 +235,12 @@ def plan_manifest(
     refuse_changes(folder, _conflicts(run, new) + origin_conflicts(run.origin, new.origin))
     if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)
-    if changed := differences(_changeable(run), _changeable(new)):
+    sources = {(task.track, task.id): task.source for task in tasks}
+    moved = [task.id for task in run.tasks if task.source != sources[task.track, task.id]]
+    changed = [
+        f"the source of {counted(len(moved), 'task')} changed, such as {n}" for n in moved[:1]
+    ]
+    if changed := changed + differences(_changeable(run), _changeable(new)):
         run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
     run.origin = new.origin

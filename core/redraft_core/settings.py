@@ -35,6 +35,7 @@ AGENT = "agent"
 """The role of the model that works on the task."""
 SUMMARISER, REVIEWER, JUDGE = "summariser", "reviewer", "judge"
 USER, ANALYZER = "user", "analyzer"
+ROLES = frozenset({SUMMARISER, REVIEWER, JUDGE, USER, ANALYZER})
 RULE_BASED = "rule-based"
 """The name of the embedded teacher, which costs nothing."""
 RULE_BASED_POLICIES = (RULE_BASED, f"{RULE_BASED}-hasty", f"{RULE_BASED}-timid")
@@ -257,6 +258,13 @@ class RunSettings(
         if not budgets:
             raise ValueError("needs a number, or several such as 1,2,4,8.")
         return tuple(sorted(set(budgets)))
+
+    @field_validator("roles")
+    @classmethod
+    def _known_roles(cls, roles: dict[str, Endpoint]) -> dict[str, Endpoint]:
+        for role in roles.keys() - ROLES:
+            raise ValueError(f"there is no role '{role}'. {suggest(role, ROLES)}")
+        return roles
 
     @field_validator("ray")
     @classmethod

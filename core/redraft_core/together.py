@@ -10,6 +10,8 @@ from typing import TypeVar
 FILES_PER_CASE = 16
 OBJECTS_PER_COLLECTION = 20_000
 T = TypeVar("T")
+_thresholds: list[tuple[int, int, int]] = []
+"""The collector's own, once for each run that is under way."""
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
@@ -32,12 +34,14 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_
 def room_for(cases: int) -> Iterator[None]:
     """Python's and Linux's defaults suit a few things at once, and not a thousand."""
     _allow_open_files(512 + FILES_PER_CASE * cases)
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], OBJECTS_PER_COLLECTION))
+    _thresholds.append(usual := _thresholds[0] if _thresholds else gc.get_threshold())
+    gc.set_threshold(usual[0] and max(usual[0], OBJECTS_PER_COLLECTION))
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        _thresholds.pop()
+        if not _thresholds:
+            gc.set_threshold(*usual)
 
 
 def _allow_open_files(wanted: int) -> None:

@@ -33,6 +33,8 @@ def warnings(arm: Arm) -> Iterator[str]:
     if settings.skills:
         how = "was given" if settings.skill_library else "could read"
         yield f"{how} the skills in {settings.skills}"
+    if lost := arm.tallies()["interrupted_calls"]:
+        yield f"stopping the run cost the agent the results of {counted(lost, 'tool call')}"
     if any(what.startswith("machine.") for what in changes):
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):

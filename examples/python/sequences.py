@@ -4,7 +4,6 @@ python sequences.py MODEL BASE_URL
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import redraft
@@ -23,19 +22,19 @@ class Sequences(redraft.Task):
         brief = "Term n of a sequence is a * n + b. Submit `a b`, as two whole numbers."
         super().__init__(f"line-{a}-{b}", brief, data=[a, b])
 
-    async def call(self, tool: str, arguments: dict[str, Any], workspace: Path) -> str:
+    async def call(self, tool: str, arguments: dict[str, Any], attempt: redraft.Attempt) -> str:
         a, b = self.data
         return str(a * arguments["n"] + b) if arguments["n"] in SHOWN else "That term is hidden."
 
-    async def feedback(self, candidate: str, workspace: Path) -> redraft.Feedback:
+    async def feedback(self, candidate: str, attempt: redraft.Attempt) -> redraft.Feedback:
         try:
             right = self.count_right(candidate, SHOWN)
         except ValueError:
             return redraft.Feedback("Submit two whole numbers.")  # No rank, so it is invalid.
         return redraft.Feedback(f"{right} of 4 terms are right.", rank=right, stop=right == 4)
 
-    async def grade(self, candidate: str) -> redraft.Verdict:
-        return redraft.Verdict("ok", score=25 * self.count_right(candidate, HIDDEN))
+    async def grade(self, candidate: str, attempt: redraft.Attempt) -> redraft.Verdict:
+        return redraft.Verdict(25 * self.count_right(candidate, HIDDEN))
 
     def count_right(self, candidate: str, terms: range) -> int:
         (a, b), (true_a, true_b) = map(int, candidate.split()), self.data

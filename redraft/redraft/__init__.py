@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Attempt",
     "Failure",
     "Feedback",
     "Task",
@@ -20,12 +21,13 @@ __all__ = [
 
 # Each is loaded at its first use, so that no command waits for the others.
 _HOMES = {
+    "Attempt": "redraft_tasks.custom",
     "Failure": "redraft_core.errors",
-    "Feedback": "redraft_core.protocols",
+    "Feedback": "redraft_tasks.custom",
     "Task": "redraft_tasks.custom",
-    "Tool": "redraft_core.messages",
+    "Tool": "redraft_tasks.custom",
     "UsageError": "redraft_core.errors",
-    "Verdict": "redraft_core.protocols",
+    "Verdict": "redraft_tasks.custom",
     "evaluate": "redraft.api",
     "evaluate_async": "redraft.api",
     "orpo_loss": "redraft_train.orpo.loss",
@@ -34,9 +36,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from redraft.api import evaluate, evaluate_async
     from redraft_core.errors import Failure, UsageError
-    from redraft_core.messages import Tool
-    from redraft_core.protocols import Feedback, Verdict
-    from redraft_tasks.custom import Task
+    from redraft_tasks.custom import Attempt, Feedback, Task, Tool, Verdict
     from redraft_train.orpo.loss import orpo_loss
 else:
 

@@ -13,14 +13,14 @@ import msgspec
 from redraft.agents import plan_batch, raise_for_failures, run_batches
 from redraft.plans import plan_tracks, run_plans
 from redraft.presets import resolve
-from redraft.track_defaults import without_judge
-from redraft_core.errors import UsageError
-from redraft_core.run import find_runs
-from redraft_core.settings import RunSettings
+from redraft.track_defaults import with_whole_roles
+from redraft_core.errors import UsageError, suggest
+from redraft_core.settings import SUMMARISER, RunSettings
 from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 from redraft_eval.arms import read_arms
 from redraft_eval.summary import report_of
-from redraft_tasks.custom import Task, for_the_loop
+from redraft_tasks.custom import Task
+from redraft_tasks.custom_adapter import by_track
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -28,7 +28,7 @@ _FOR_BUILT_IN_TRACKS = {
     *(CodingSettings.model_fields.keys() - {"baseline_first"}),
     *ResearchSettings.model_fields,
     *ToolSettings.model_fields,
-    *("backend", "image", "ray", "data_path"),
+    *("backend", "image", "ray", "data_path", "data_root"),
 }
 
 
@@ -47,14 +47,14 @@ async def evaluate_async(
     tasks: Sequence[Task] | PathLike, /, save_path: PathLike, **settings: Any
 ) -> dict[str, Any]:
     """`evaluate`, on the running event loop."""
-    folder = Path(save_path)
+    runs = [folder := Path(save_path)]
     if isinstance(tasks, str | os.PathLike):
-        await run_plans({"": plan_tracks([os.fspath(tasks)], settings, None)}, folder)
+        runs = await run_plans({"": plan_tracks([os.fspath(tasks)], settings, None)}, folder)
     elif isinstance(tasks, Task):
         raise UsageError("Give the tasks as a list, even if there is one.")
     else:
         await _run_own(list(tasks), settings, folder)
-    arms = read_arms(find_runs([folder]))
+    arms = read_arms(runs)
     raise_for_failures(
         sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)
     )
@@ -65,17 +65,28 @@ async def evaluate_async(
 async def _run_own(tasks: Sequence[Task], given: Mapping[str, Any], folder: Path) -> None:
     if not tasks:
         raise UsageError("There are no tasks to evaluate.")
-    if unfit := sorted(given.keys() & _FOR_BUILT_IN_TRACKS):
-        raise UsageError(f"The setting {unfit[0]} is for built-in tracks, not for your own tasks.")
-    settings = without_judge(resolve(RunSettings, given))
-    by_id, tracks = for_the_loop(tasks), dict[str, list[str]]()
-    for task in tasks:
-        tracks.setdefault(type(task).__name__, []).append(task.id)
-    chosen = {
-        track: [by_id[each] for each in settings.choose(track, ids)]
-        for track, ids in tracks.items()
-    }
+    settings, tracks = _own_settings(given), by_track(tasks)
+    if settings.actions == "reply" and (tooled := [task.id for task in tasks if task.tools]):
+        raise UsageError(f"Task {tooled[0]} has tools, which actions='reply' would not offer.")
+    for name in sorted(set(settings.tasks) - (ids := {task.id for task in tasks})):
+        raise UsageError(f"There is no task '{name}'. {suggest(name, ids)}")
+    chosen = {}
+    for track, own in tracks.items():
+        named = tuple(name for name in settings.tasks if name in own)
+        if named or not settings.tasks:
+            taken = settings.model_copy(update={"tasks": named}).choose(track, list(own))
+            chosen[track] = [own[name] for name in taken]
     await run_batches([plan_batch(chosen, settings, folder)])
+
+
+def _own_settings(given: Mapping[str, Any]) -> RunSettings:
+    """What the environment sets for built-in tracks is left out, or the run would record it."""
+    kept = resolve(RunSettings, given).model_dump(exclude_unset=True, exclude=_FOR_BUILT_IN_TRACKS)
+    roles = [f"roles.{role}" for role in given.get("roles", ()) if role != SUMMARISER]
+    for name in sorted(given.keys() & _FOR_BUILT_IN_TRACKS) + roles:
+        raise UsageError(f"The setting {name} is for built-in tracks, not for your own tasks.")
+    kept["roles"] = {role: own for role, own in kept.get("roles", {}).items() if role == SUMMARISER}
+    return with_whole_roles(RunSettings.parse(kept))
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
+from redraft.dotenv_file import load_dotenv
 from redraft_core.console import say, stop_on_hang_up
 from redraft_core.errors import Failure, UsageError
 
@@ -85,6 +86,7 @@ def main() -> NoReturn:
     words = _with_replicas_joined(sys.argv[1:])
     try:
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:
         _stop(f"Error: {_explain(error)}", 2)

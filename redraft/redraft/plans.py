@@ -49,7 +49,7 @@ def plan_tracks(
     return plan
 
 
-async def run_plans(plans: Mapping[str, Plan], folder: Path) -> None:
+async def run_plans(plans: Mapping[str, Plan], folder: Path) -> list[Path]:
     """`plans` is by teacher. Each teacher and track makes a run. All are checked first."""
     async with AsyncExitStack() as stack:
         batches = []
@@ -66,6 +66,7 @@ async def run_plans(plans: Mapping[str, Plan], folder: Path) -> None:
                 tasks = await replace(work, tracks=[track]).open(stack)
                 batches.append(plan_batch(tasks, work.settings, place, location=work.location))
         await run_batches(batches)
+    return [batch.folder for batch in batches]
 
 
 def _place(track: Track, home: Path, is_one_of_several: bool) -> tuple[Track, Path]:

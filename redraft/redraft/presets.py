@@ -1,17 +1,13 @@
 """Resolves settings: flag, then environment or `.env`, then preset, then default."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import dotenv
-
 from redraft_core.config import Settings, parse_yaml, read_yaml
 from redraft_core.errors import UsageError, suggest
-from redraft_core.files import read_text
 
 PREFIX = "REDRAFT_"
 Kind = Literal["recipes", "sft", "orpo", "training", "tracks"]
@@ -71,17 +67,7 @@ def assignments(pairs: Sequence[str]) -> dict[str, Any]:
     return reduce(merge, layers, {})
 
 
-@cache
-def load_dotenv() -> set[str]:
-    """Add `.env` in the working folder to the environment, which wins. Returns the names added."""
-    before = set(os.environ)
-    if (path := Path(".env")).is_file():
-        dotenv.load_dotenv(stream=io.StringIO(read_text(path, max_mib=1)), interpolate=False)
-    return os.environ.keys() - before
-
-
 def _from_environment(kind: type[Settings]) -> dict[str, Any]:
-    load_dotenv()
     layers = []
     for variable, value in os.environ.items():
         if variable.startswith(PREFIX) and value:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 from redraft import arex
-from redraft.presets import load_dotenv, load_preset, merge, resolve, shipped
+from redraft.presets import load_preset, merge, resolve, shipped
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
@@ -25,7 +25,6 @@ def track_settings(
     origin: object,
     is_evaluation: bool = True,
 ) -> RunSettings:
-    load_dotenv()
     file = merge(file, arex.from_environment())
     return over_track_defaults(
         name, resolve(RunSettings, flags, file, origin), origin, is_evaluation
@@ -66,7 +65,6 @@ def over_track_defaults(
 
 def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
     """For a command that does not load them."""
-    load_dotenv()
     for name in sorted(HARNESSES.keys() & set(tracks)):
         from redraft_tasks.harness.process import find_python
 

@@ -8,6 +8,8 @@ Its tables and questions are invented, its teacher is rule-based, and its model 
 import json
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -23,7 +25,7 @@ from redraft_core.files import FORMAT
 from redraft_core.prompts import PROMPTS
 from redraft_core.settings import RunSettings
 from scripted import write_scripted
-from support import MockEndpoint
+from support import MockEndpoint, calling
 from surface import flags_by_command
 
 TEMPLATE = (
@@ -94,6 +96,15 @@ def write_research():
         redraft(*faults.command(flags, endpoint.url, "runs/research"), status=1)
 
 
+def write_own_family():
+    shutil.copy(Path(__file__).parents[2] / "examples/python/sequences.py", ".")
+    with MockEndpoint() as endpoint:
+        endpoint.respond = lambda body: calling(
+            ("term", {"n": 1}), ("submit", {"candidate": "1 0"})
+        )
+        subprocess.run([sys.executable, "sequences.py", "m", endpoint.url], check=True)
+
+
 def write_every_key():
     Path("settings").mkdir()
     every = {"run": RunSettings(model="rule-based")}
@@ -107,7 +118,7 @@ def expectations():
         return json.loads(redraft(*command, "--json")[0])
 
     tasks = {next(Path().glob(pattern)): file for pattern, file in GRADED.items()}
-    runs = "output", "output/rollouts", "runs/tools", "runs/research"
+    runs = "output", "output/rollouts", "runs/tools", "runs/research", "runs/sequences"
     return {
         "grades": {f"{t}:{t / file}": printed("grade", t, t / file) for t, file in tasks.items()},
         "reports": {run: printed("report", run, "--save-path", "../report") for run in runs},
@@ -136,6 +147,7 @@ if __name__ == "__main__":
         write_tasks()
         write_library()
         write_research()
+        write_own_family()
         write_every_key()
         Path("recipe.yaml").write_text(RECIPE)
         redraft("run", "recipe.yaml", "--save-path", "output")

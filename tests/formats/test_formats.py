@@ -1,6 +1,8 @@
 """What each released format stored opens whole. Mend the code or migrate; never edit a sample."""
 
 import json
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -78,6 +80,11 @@ def test_a_run_resumes_where_it_failed(expected, endpoint):
     )
     assert all(path.read_bytes().startswith(content) for path, content in before.items())
     assert not paid_for.intersection(map(faults.stamp_of, endpoint.bodies))
+
+
+def test_a_program_of_that_release_runs_and_finds_its_run_done(expected, endpoint):
+    printed = subprocess.check_output([sys.executable, "sequences.py", "m", endpoint.url])
+    assert (printed, endpoint.bodies) == (b"1 rounds: 8.3\n2 rounds: 8.3\n", [])
 
 
 def test_the_library_reaches_the_agent(expected):

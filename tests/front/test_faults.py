@@ -38,7 +38,11 @@ class Undisturbed:
 
     def __post_init__(self):
         self.respond = self.endpoint.respond
-        redraft(*self.command("undisturbed"))
+        began, process = time.monotonic(), start(*self.command("undisturbed"))
+        wait_for(lambda: self.endpoint.bodies or process.poll() is not None)
+        self.start_up_seconds = time.monotonic() - began
+        _, said = process.communicate()
+        assert process.returncode == 0, said
         self.outcome = outcome("undisturbed")
         self.stamps = self.asked()
         assert sorted(set(self.stamps)) == sorted(recorded_stamps("undisturbed"))
@@ -67,7 +71,7 @@ def undisturbed(endpoint, workload=faults.research):
 
 
 def killed_at(run, folder, request, seconds):
-    """SIGKILL, `seconds` after that request came. False if the run was quicker."""
+    """SIGKILL, `seconds` after that request came, or after the start. False if it came too late."""
     reached, count = threading.Event(), iter(range(10**6))
 
     def respond(body):
@@ -77,7 +81,7 @@ def killed_at(run, folder, request, seconds):
 
     run.endpoint.respond = respond
     process = start(*run.command(folder))
-    while process.poll() is None and not reached.wait(0.05):
+    while request is not None and process.poll() is None and not reached.wait(0.05):
         pass
     time.sleep(seconds)
     process.kill()
@@ -108,7 +112,11 @@ def test_kills_at_random_points_change_nothing_and_repeat_no_recorded_call(
             left = len(run.stamps) - len(paid_for)
             if not left:
                 break
-            kills -= killed_at(run, folder, random.randint(0, left), random.uniform(0, longest))
+            if random.random() < 0.15:
+                moment = None, random.uniform(0.5, 1) * run.start_up_seconds
+            else:
+                moment = random.randint(0, left), random.uniform(0, longest)
+            kills -= killed_at(run, folder, *moment)
             assert not paid_for.intersection(run.asked())
         assert run.is_reached_by_resuming(folder)
 
@@ -223,13 +231,13 @@ def test_an_endpoint_that_fails_a_third_of_its_requests(endpoint):
 
     def respond(body):
         status, reply = run.respond(body)
-        if is_check(body) or body["model"] == "judge" or (turn := next(turns)) % 3:
+        if is_check(body) or (turn := next(turns)) % 3:
             return status, reply
         faulty[kind := list(kinds)[turn // 3 % len(kinds)]] += 1
         return kinds[kind](json.dumps(reply))
 
     endpoint.respond = respond
-    redraft(*run.command("faulty"), "--timeout", 2)
+    redraft(*run.command("faulty"), "--timeout", 2, "--roles.judge.timeout", 2)
     assert faulty.keys() == kinds.keys()
     assert outcome("faulty") == run.outcome
 

@@ -7,13 +7,14 @@ import zlib
 from contextlib import closing, suppress
 from itertools import cycle
 from pathlib import Path
+from subprocess import TimeoutExpired
 
 import psutil
 
 from faults import is_check
 from research import finishing
 from scripted import example, write_scripted
-from support import MockEndpoint, calling, completion, redraft
+from support import MockEndpoint, calling, completion, descendants, start
 
 KEYS = {
     name: f"{name.lower()[:4]}-5b1e77c0d93a4f28"
@@ -21,7 +22,7 @@ KEYS = {
 }
 IN_DOTENV = "MODEL_API_KEY", "SERPER_API_KEY"
 # The sandbox's whole view of its processes, and whatever it can find of the user's folder.
-LOOK_AROUND = "env; cat /proc/*/environ /proc/*/cmdline {home}/.env; echo looked"
+LOOK_AROUND = "env; cat /proc/*/environ /proc/*/cmdline {home}/.env; sleep 1; echo looked"
 
 
 class Watch:
@@ -33,7 +34,13 @@ class Watch:
         self.env = {name: key for name, key in KEYS.items() if name not in IN_DOTENV}
 
     def run(self, *arguments, status=0):
-        self.seen += redraft(*arguments, env=self.env, status=status)
+        process, commands = start(*arguments, env=self.env), set()
+        while process.poll() is None:
+            with suppress(psutil.Error, TimeoutExpired):
+                commands.update(" ".join(child.cmdline()) for child in descendants(process))
+                process.communicate(timeout=0.01)
+        self.seen += [*commands, *process.communicate()]
+        assert process.returncode == status, self.seen[-1]
 
     def echoing(self, server, *replies):
         """Each reply comes after a refusal that quotes the request's headers."""
@@ -41,9 +48,6 @@ class Watch:
 
         def respond(body):
             self.seen.append(json.dumps(body))
-            for process in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    self.seen += process.cmdline()
             if "messages" in body and is_check(body):
                 return completion()
             if next(is_busy):
@@ -88,7 +92,8 @@ def test_research_with_four_services(endpoint, web):
             watch.run(*command, status=status)
         watch.run("regrade", "run", "--judge-model", "other", *judging)
     watch.run("export", "run", "--format", "atif", "--save-path", "atif")
-    assert web.headers[0]["X-API-KEY"] == KEYS["SERPER_API_KEY"]
+    sent = str([each.values() for each in (web.headers[0], web.gets[0][1], judge.headers[0])])
+    assert all(KEYS[f"{name}_API_KEY"] in sent for name in ("SERPER", "JINA", "JUDGE"))
     assert "environ({" in "".join(watch.seen)
     assert "[key]" in next(Path("run").rglob("events.jsonl")).read_text()
     assert watch.leaks() == []
@@ -104,6 +109,7 @@ def test_a_coding_agent_that_looks_around(endpoint):
     reach = "--model", "m", "--base-url", endpoint.url, "--api-key-env", "MODEL_API_KEY"
     watch.run("synth", "rollouts", "task", *reach, "--rounds", 1, "--save-path", "run")
     watch.run("report", "run")
+    assert any("bwrap" in each and "looked" in each for each in watch.seen)
     assert "looked" in endpoint.bodies[-1]["messages"][-1]["content"]
     assert endpoint.headers[-1]["Authorization"] == f"Bearer {KEYS['MODEL_API_KEY']}"
     assert watch.leaks() == []

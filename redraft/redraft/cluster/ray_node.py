@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from redraft.agents import Workload, connect_batch
-from redraft.presets import load_dotenv
+from redraft.dotenv_file import load_dotenv
 from redraft_core.batch import Batch
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import refuse_changes

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings, asks_for_gpus
-from redraft.presets import load_dotenv
+from redraft.dotenv_file import load_dotenv
 from redraft.stages import Stage
 from redraft_core.errors import Failure, UsageError, require_extra
 from redraft_core.files import FORMAT, checksum, read_json, write_json, write_whole

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from redraft import arex
 from redraft.output import Assignments, DryRun, Json, print_json, print_result
-from redraft.presets import assignments, load_dotenv, load_preset, resolve
+from redraft.presets import assignments, load_preset, resolve
 from redraft_core.checkpoint import require_train_extra, stage_model
 from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError, suggest
@@ -46,7 +46,6 @@ def download(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    load_dotenv()
     if recipe:
         if names or every or only_list or data_root or tasks or revision or source:
             raise UsageError("With --recipe, change what is fetched through --set.")

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from redraft import arex
 from redraft.output import AsFlags, DryRun, Json, print_json
-from redraft.presets import load_dotenv, merge
+from redraft.presets import merge
 from redraft.reporting import show_report
 from redraft.track_defaults import with_whole_roles
 from redraft_core.client import ChatClient
@@ -34,7 +34,6 @@ def regrade(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    load_dotenv()
     judge = arex.from_flags(flags).get("roles", {}).get(JUDGE, {})
     plan = [
         (folder.absolute(), *_settings(folder, judge, judge_prompt_file, data_path))
@@ -64,8 +63,8 @@ def _settings(
         raise UsageError(f"{folder} was graded by its harness, which cannot grade it again.")
     if manifest.location is None:
         raise UsageError(
-            f"{folder} holds a recipe's own tasks, which no model judges. "
-            "Name the run of one of its tracks, as in eval/tuned/gaia."
+            f"{folder} holds tasks that no model judges: a recipe's own, or a Python family's. "
+            "Name the run of a research track, such as a recipe's eval/tuned/gaia."
         )
     values: dict[str, Any] = manifest.settings | (
         {"data_path": data_path.absolute()} if data_path else {}

@@ -73,6 +73,7 @@ class ToolTask(Task):
 
     family = families.TOOLS
     submit = None
+    checks_arguments = True
     tools_can_repeat = True
 
     def __post_init__(self) -> None:
