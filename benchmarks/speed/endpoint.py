@@ -34,7 +34,8 @@ class Endpoint:
         message = {"content": "OK"} if is_check or "tools" not in body else self.script(body, turn)
         if not is_check:
             self.longest_request = max(self.longest_request, len(raw))
-            await self.together.wait()
+            if "tools" in body:
+                await self.together.wait()
             async with self.slots:
                 began = time.monotonic()
                 await asyncio.sleep(self.seconds)

@@ -41,7 +41,7 @@ def page(paragraphs):
     return f"<html><body><article>{text}</article></body></html>"
 
 
-LARGE_PAGE = page(10_000)
+PAGES = {"usual": page(60), "large": page(10_000)}
 RESULTS = [
     json.dumps(
         {"results": [{"url": f"https://{words(1)}.example", "title": words(5), "content": words(20)}
@@ -55,14 +55,21 @@ async def search(request):
     return web.json_response(text=random.choice(RESULTS))
 
 
-async def large_page(request):
-    return web.Response(text=LARGE_PAGE, content_type="text/html")
+async def visit(request):
+    return web.Response(text=PAGES[request.match_info["size"]], content_type="text/html")
 
 
-def researcher(calls):
+ROUTES = web.get("/search", search), web.get("/v1/pages/{size}", visit)
+
+
+def researcher(calls, visits=None):
+    """`visits` gives the address of a page to read at every tenth call."""
+
     def script(body, turn):
         if turn == calls - 1:
             return calling("finish", turn, answer="a", confidence=99)
+        if visits and turn % 10 == 8:
+            return calling("visit", turn, url=[f"{visits()}?{turn}"], goal="Any.")
         return {"reasoning_content": words(100), **calling("search", turn, query=[words(3)])}
 
     return script
@@ -85,11 +92,11 @@ async def on_one_loop(*runs, **options):
 
 
 async def memory(calls):
-    """No reply comes until all 1,000 cases wait for one, so that all are open at their longest."""
-    endpoint = Endpoint(researcher(calls), together=1000)
-    async with endpoint.serving(web.get("/search", search)) as url:
+    """No agent gets a reply until all 1,000 wait for one, so all are open at their longest."""
+    endpoint = Endpoint(researcher(calls, lambda: f"{url}/pages/usual"), together=1000)
+    async with endpoint.serving(*ROUTES) as url:
         used = await on_one_loop(questions("many", 1000, url), watches_memory=True)
-    assert len(endpoint.busy) == 1000 * calls
+    assert len(endpoint.busy) == 1000 * (calls + calls // 10)
     size = endpoint.longest_request / 1024
     print(f"1,000 cases x {calls} calls, up to {size:.0f} KiB a request: {used.peak_mib:.0f} MiB")
 
@@ -102,15 +109,15 @@ async def slots(disturbance):
         if len(endpoint.busy) == SLOTS * SLOT_CALLS:
             return calling("finish", turn, **({"answer": "a", "confidence": 99} if is_page else {}))
         if is_page:
-            return calling("visit", turn, url=[f"{other_url}/large?{turn}"], goal="Any.")
+            return calling("visit", turn, url=[f"{other_url}/pages/large?{turn}"], goal="Any.")
         if turn % 2:
             return calling("submit", turn)
         return calling("write_file", turn, path="solution.cpp", content=f"{SLOW_PROGRAM}{turn}")
 
     is_page, other = disturbance == "parsing", Endpoint(disturber)
     async with (
-        endpoint.serving(web.get("/search", search)) as url,
-        other.serving(web.get("/v1/large", large_page)) as other_url,
+        endpoint.serving(*ROUTES) as url,
+        other.serving(*ROUTES) as other_url,
     ):
         runs = [questions("many", SLOTS, url)]
         if is_page:

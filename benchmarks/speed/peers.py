@@ -37,6 +37,17 @@ async def play(client, cases, calls, keeps_bodies=False):
     return used, endpoint.bodies
 
 
+async def one_question():
+    """The command line, up to its report's files."""
+    endpoint = Endpoint(lambda body, turn: calling("finish", turn, answer="a", confidence=99))
+    with tempfile.TemporaryDirectory() as scratch:
+        (questions := Path(scratch, "q.csv")).write_text("question,answer\nWhich word?,a\n")
+        async with endpoint.serving() as url:
+            command = "eval", "questions", "--data-path", questions, "--searxng-url", url
+            where = "--model", "mock", "--base-url", url, "--save-path", Path(scratch, "run")
+            return await run(sys.executable, "-m", "redraft", *command, *where)
+
+
 async def main(clients):
     runs = {(client, shape): [] for client in clients for shape in SHAPES}
     for repeat in range(max(REPEATS.values())):  # In turns, so that drift meets all alike.
@@ -54,8 +65,14 @@ async def main(clients):
     _, bodies = await play("redraft", 1, 100, keeps_bodies=True)
     repeated = sum(len(commonprefix(pair)) for pair in pairwise(bodies))  # noqa: RUF071
     print(f"100 calls: {repeated / sum(map(len, bodies)):.1%} of the bytes repeat a prefix")
-    few, many = [(await play("redraft", cases, 10))[0].seconds for cases in (1000, 10_000)]
-    print(f"1,000 cases {few:.1f} s, 10,000 cases {many:.1f} s: {many / few:.1f} times")
+    waits = {n: [] for n in (1, 500, 5000)}
+    for cases in [*waits] * 3:
+        waits[cases].append((await play("redraft", cases, 10))[0].seconds)
+    one, few, many = map(median, waits.values())
+    print(f"500 cases {few:.1f} s, 5,000 cases {many:.1f} s: {many / few:.1f} times")
+    print(f"  without start-up: {(many - one) / (few - one):.1f} times")
+    waits = sorted([(await one_question()).seconds for _ in range(9)])
+    print(f"`redraft eval`, one call: {median(waits):.2f} s ({waits[0]:.2f} to {waits[-1]:.2f})")
 
 
 asyncio.run(main(sys.argv[2:] or list(PYTHONS)))
