@@ -1,5 +1,6 @@
 """The command line in the test's own process, which pays for its imports only once."""
 
+import gc
 import io
 import os
 import signal
@@ -29,6 +30,7 @@ def redraft(*arguments, status=0, env=None):
             main()
     finally:
         load_dotenv.cache_clear()
+        gc.unfreeze()
         for number, handler in handlers.items():
             signal.signal(number, handler)
     assert (ended.value.code or 0) == status, err.getvalue()

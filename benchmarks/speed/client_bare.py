@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 from pathlib import Path
 
 import aiohttp
@@ -41,4 +42,6 @@ async def main():
         await asyncio.gather(*(play(session, slots, number) for number in range(cases)))
 
 
+began = time.process_time()
 asyncio.run(main())
+print(time.process_time() - began)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
@@ -24,6 +25,7 @@ def look():
     return execute
 
 
+began = time.process_time()
 os.environ.update(MOCK_API_KEY="none", MOCK_BASE_URL=url)
 samples = [Sample(f"Look around, case {number}.") for number in range(cases)]
 task = Task(samples, solver=[use_tools(look()), generate()])
@@ -31,3 +33,4 @@ task = Task(samples, solver=[use_tools(look()), generate()])
     task, model="openai-api/mock/mock", log_dir=folder, display="none", max_connections=64
 )
 assert log.status == "success", log.error
+print(time.process_time() - began)

@@ -2,8 +2,10 @@
 
 import os
 import sys
+import time
 
 import redraft
+from redraft import evaluate
 
 url, cases, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
@@ -22,7 +24,7 @@ class Looking(redraft.Task):
         return redraft.Verdict(0)
 
 
+began = time.process_time()
 tasks = [Looking(str(number), f"Look around, case {number}.") for number in range(cases)]
-redraft.evaluate(
-    tasks, folder, model="mock", base_url=url, rounds=1, calls_per_round=10**6, concurrency=64
-)
+evaluate(tasks, folder, model="mock", base_url=url, rounds=1, calls_per_round=10**6, concurrency=64)
+print(time.process_time() - began)

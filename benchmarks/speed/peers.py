@@ -16,7 +16,7 @@ from endpoint import Endpoint, calling
 from processes import run
 
 PYTHONS = {"bare": sys.argv[1], "redraft": sys.executable, "inspect": sys.argv[1]}
-REPEATS = {"bare": 9, "redraft": 9, "inspect": 1}
+REPEATS = {"bare": 15, "redraft": 15, "inspect": 1}
 SHAPES = (1, 1), (200, 10), (1, 300)
 
 
@@ -37,7 +37,7 @@ async def play(client, cases, calls, keeps_bodies=False):
     return used, endpoint.bodies
 
 
-async def one_question():
+async def one_question(rounds):
     """The command line, up to its report's files."""
     endpoint = Endpoint(lambda body, turn: calling("finish", turn, answer="a", confidence=99))
     with tempfile.TemporaryDirectory() as scratch:
@@ -45,7 +45,7 @@ async def one_question():
         async with endpoint.serving() as url:
             command = "eval", "questions", "--data-path", questions, "--searxng-url", url
             where = "--model", "mock", "--base-url", url, "--save-path", Path(scratch, "run")
-            return await run(sys.executable, "-m", "redraft", *command, *where)
+            return await run(sys.executable, "-m", "redraft", *command, *where, "--rounds", rounds)
 
 
 async def main(clients):
@@ -55,9 +55,12 @@ async def main(clients):
             if repeat < REPEATS[client]:
                 runs[client, shape].append((await play(client, *shape))[0])
     for client in clients:
-        cpu = {shape: median(used.cpu_seconds for used in runs[client, shape]) for shape in SHAPES}
+        # Each client prints the CPU seconds that it took after its imports.
+        cpu = {
+            shape: median(float(used.last_line) for used in runs[client, shape]) for shape in SHAPES
+        }
         seconds = median(used.seconds for used in runs[client, SHAPES[0]])
-        print(f"{client}: start-up and one call {seconds:.2f} s ({cpu[1, 1]:.2f} s of CPU)")
+        print(f"{client}: start-up and one call {seconds:.2f} s")
         for cases, calls in SHAPES[1:]:
             each = (cpu[cases, calls] - cpu[1, 1]) / (cases * calls - 1)
             print(f"  {cases} x {calls}: {1000 * each:.2f} ms of CPU a call")
@@ -71,8 +74,10 @@ async def main(clients):
     one, few, many = map(median, waits.values())
     print(f"500 cases {few:.1f} s, 5,000 cases {many:.1f} s: {many / few:.1f} times")
     print(f"  without start-up: {(many - one) / (few - one):.1f} times")
-    waits = sorted([(await one_question()).seconds for _ in range(9)])
-    print(f"`redraft eval`, one call: {median(waits):.2f} s ({waits[0]:.2f} to {waits[-1]:.2f})")
+    for rounds in (1, 10):  # Only a budget above 1 has curves to draw.
+        waits = sorted([(await one_question(rounds)).seconds for _ in range(15)])
+        spread = f"{waits[0]:.2f} to {waits[-1]:.2f}"
+        print(f"`redraft eval --rounds {rounds}`, one call: {median(waits):.2f} s ({spread})")
 
 
 asyncio.run(main(sys.argv[2:] or list(PYTHONS)))

@@ -1,7 +1,6 @@
 """Runs a client, and tells what it used."""
 
 import asyncio
-import resource
 import tempfile
 import time
 from contextlib import suppress
@@ -13,18 +12,14 @@ import psutil
 @dataclass
 class Used:
     seconds: float
-    cpu_seconds: float
+    last_line: str
     peak_mib: float
     """Resident, with its children. 0 unless it was watched."""
 
 
-def _cpu_of_children():
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-
 async def run(*command, watches_memory=False):
     with tempfile.TemporaryFile() as log:
-        cpu, began, peak = _cpu_of_children(), time.monotonic(), 0
+        began, peak = time.monotonic(), 0
         process = await asyncio.create_subprocess_exec(*map(str, command), stdout=log, stderr=log)
         while watches_memory and process.returncode is None:
             with suppress(psutil.Error):
@@ -33,5 +28,6 @@ async def run(*command, watches_memory=False):
             await asyncio.sleep(0.1)
         status = await process.wait()
         log.seek(0)
-        assert status == 0, log.read().decode()[-3000:]
-    return Used(time.monotonic() - began, _cpu_of_children() - cpu, peak / 2**20)
+        said = log.read().decode()
+    assert status == 0, said[-3000:]
+    return Used(time.monotonic() - began, said.strip().rpartition("\n")[2], peak / 2**20)

@@ -17,6 +17,7 @@ from redraft_core.http import (
     CONNECT_SECONDS,
     Persistence,
     Refusal,
+    SentOnce,
     TooLarge,
     open_session,
     quote,
@@ -170,7 +171,7 @@ class ChatClient:
     async def _post(
         self, url: str, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
     ) -> Reply:
-        data = msgspec.json.encode(body)
+        data = SentOnce(msgspec.json.encode(body))
         try:
             raw = await send(
                 self._sessions[url],

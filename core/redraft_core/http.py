@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import tenacity
-from aiohttp.abc import AbstractResolver
+from aiohttp.abc import AbstractResolver, AbstractStreamWriter
 
 from redraft_core import clock
 from redraft_core.console import LOG_INTERVAL_SECONDS, say
@@ -25,6 +25,7 @@ CONNECT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 600
 LARGEST_REPLY_MIB = 64
 T = TypeVar("T")
+_TRUST_VARIABLES = "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
 
 
@@ -59,6 +60,16 @@ class TooLarge(Refusal):
         super().__init__(200, f"the reply is larger than the limit of {LARGEST_REPLY_MIB} MiB")
 
 
+class SentOnce(aiohttp.BytesPayload):
+    """A body that is not kept while its reply is awaited, which would double a case's memory."""
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        await super().write_with_length(writer, content_length)
+        self._value, self._consumed = b"", True
+
+
 def proxy_for(url: str) -> str | None:
     """The proxy for `url`. Loopback never has one: it would mean the proxy's own machine."""
     parts = urlsplit(url)
@@ -78,14 +89,18 @@ def proxy_for(url: str) -> str | None:
     return proxy
 
 
-def _trusted_certificates() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        if path := os.environ.get(variable):
+@lru_cache
+def _trusted_certificates(*named: tuple[str, str]) -> ssl.SSLContext:
+    """`named` are variables with their values. Each bundle takes 30 ms, and is read once."""
+    context, read = ssl.create_default_context(), set()
+    for variable, path in named:
+        is_default = variable == "SSL_CERT_FILE" and context.cert_store_stats()["x509"]
+        if not (is_default or variable == "SSL_CERT_DIR" or path in read):
             try:
                 context.load_verify_locations(path)
             except OSError as error:
                 raise UsageError(f"{variable} names no certificate file: {error}.") from None
+        read.add(path)
     return context
 
 
@@ -95,7 +110,9 @@ def open_session(
     """A session for the host of `url`. Without one, each request must name its own proxy."""
     # Not trust_env: it looks the proxy up for every request, and sends ~/.netrc passwords.
     proxy = proxy_for(url) if url else None
-    trust = True if url and not url.startswith("https") else _trusted_certificates()
+    named = [(name, path) for name in _TRUST_VARIABLES if (path := os.environ.get(name))]
+    is_plain = url and not url.startswith("https")
+    trust = _trusted_certificates(*named) if named and not is_plain else True
     connector = aiohttp.TCPConnector(limit=0, ssl=trust, resolver=resolver)
     jar = aiohttp.DummyCookieJar()
     return aiohttp.ClientSession(connector=connector, proxy=proxy, cookie_jar=jar)

@@ -6,6 +6,8 @@ The names in `__all__` are the Python API. All others, here and in `redraft_*`, 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from redraft.importing import uncollected
+
 __all__ = [
     "Attempt",
     "Failure",
@@ -43,7 +45,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'redraft' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        with uncollected():
+            return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return __all__

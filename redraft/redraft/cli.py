@@ -1,5 +1,6 @@
 """The command line. Commands load lazily, so that help is instant."""
 
+import gc
 import io
 import re
 import signal
@@ -9,6 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from redraft.dotenv_file import load_dotenv
+from redraft.importing import uncollected
 from redraft_core.console import say, stop_on_hang_up
 from redraft_core.errors import Failure, UsageError
 
@@ -85,7 +87,9 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     words = _with_replicas_joined(sys.argv[1:])
     try:
-        command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        with uncollected():
+            command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+            gc.freeze()
         load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:
