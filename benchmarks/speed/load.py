@@ -41,6 +41,7 @@ def page(paragraphs):
     return f"<html><body><article>{text}</article></body></html>"
 
 
+THOUGHT = words(100)
 PAGES = {"usual": page(60), "large": page(10_000)}
 RESULTS = [
     json.dumps(
@@ -70,7 +71,7 @@ def researcher(calls, visits=None):
             return calling("finish", turn, answer="a", confidence=99)
         if visits and turn % 10 == 8:
             return calling("visit", turn, url=[f"{visits()}?{turn}"], goal="Any.")
-        return {"reasoning_content": words(100), **calling("search", turn, query=[words(3)])}
+        return {"reasoning_content": THOUGHT, **calling("search", turn, query=[words(3)])}
 
     return script
 

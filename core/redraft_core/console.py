@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import IO
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
 LOG_INTERVAL_SECONDS = 20
@@ -62,11 +61,6 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
 
     A terminal shows a bar, and a log gets occasional lines.
     """
-    label_column = TextColumn("{task.description}", markup=False)
-    note_column = TextColumn("{task.fields[note]}", markup=False)
-    columns = label_column, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), note_column
-    bar = Progress(*columns, console=_stderr, redirect_stdout=False)
-    task = bar.add_task(printable(label), total=total, completed=done, note="")
     logged = time.monotonic()
 
     def log(note: str = "") -> None:
@@ -76,8 +70,17 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
             logged = time.monotonic()
             say(f"{label}: {done}" + (f"/{total}" if total else "") + (note and f", {note}"))
 
-    if _stderr.is_terminal:
-        with bar:
-            yield lambda note="": bar.update(task, advance=1, note=note)
-    else:
+    if not _stderr.is_terminal:
         yield log
+        return
+    from rich import progress as bars
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        *(bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+        console=_stderr,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(printable(label), total=total, completed=done, note="")
+        yield lambda note="": bar.update(task, advance=1, note=note)

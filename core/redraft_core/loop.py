@@ -4,7 +4,6 @@ It keeps no state of its own, so resuming a case is the same as running it.
 """
 
 from collections.abc import Mapping
-from copy import deepcopy
 from typing import Any
 
 from redraft_core import clock, contexts
@@ -60,7 +59,7 @@ class Loop:
         self.starts_rounds_afresh = bool(self.reviewer) or settings.control == "restart"
         self.episode = task.open(record.folder, self.ask)
         self.episode.follow(self.state, seed)
-        self._replayable = deepcopy(self.state.side_replies)
+        self._replayable = {key: [*said] for key, said in self.state.side_replies.items()}
 
     async def run(self) -> None:
         self.record.clock.start(self.settings.seconds - self.state.seconds)

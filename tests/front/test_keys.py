@@ -2,9 +2,7 @@
 
 import json
 import os
-import sqlite3
-import zlib
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from subprocess import TimeoutExpired
@@ -60,11 +58,8 @@ class Watch:
     def leaks(self):
         roots = Path(), Path(os.environ["XDG_CACHE_HOME"])
         files = [file for root in roots for file in root.rglob("*") if file.is_file()]
+        # Short searches and pages are stored unpacked.
         held = {file: file.read_bytes() for file in files if file != Path(".env")}
-        for store in Path().rglob("web.sqlite"):
-            with closing(sqlite3.connect(store)) as database:
-                for (body,) in database.execute("SELECT body FROM results"):
-                    held[store] += zlib.decompress(body)
         held["what was seen"] = "\n".join(self.seen).encode()
         return [(at, name) for at in held for name, key in KEYS.items() if key.encode() in held[at]]
 
@@ -94,6 +89,7 @@ def test_research_with_four_services(endpoint, web):
     watch.run("export", "run", "--format", "atif", "--save-path", "atif")
     sent = str([each.values() for each in (web.headers[0], web.gets[0][1], judge.headers[0])])
     assert all(KEYS[f"{name}_API_KEY"] in sent for name in ("SERPER", "JINA", "JUDGE"))
+    assert b"A heron." in next(Path("run").rglob("web.log")).read_bytes()
     assert "environ({" in "".join(watch.seen)
     assert "[key]" in next(Path("run").rglob("events.jsonl")).read_text()
     assert watch.leaks() == []

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft import arex
 from redraft.agents import raise_for_failures, track_workloads
+from redraft.commands import arex_flags
 from redraft.commands.run_flags import RunFlags
 from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
 from redraft.own_server import SERVED, RecipeServe
@@ -35,7 +35,7 @@ Config = Annotated[
 ]
 
 
-Roles = Annotated[arex.RoleFlags | None, AsFlags]
+Roles = Annotated[arex_flags.RoleFlags | None, AsFlags]
 
 
 class _Serving(Settings):
@@ -113,7 +113,9 @@ def rollouts(
 
 
 def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:
-    return merge(arex.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {})
+    return merge(
+        arex_flags.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {}
+    )
 
 
 def _run(plans: Mapping[str, Plan], save_path: Path | None, dry_run: bool, json: bool) -> None:

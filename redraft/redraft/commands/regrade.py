@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft import arex
+from redraft.commands import arex_flags
 from redraft.output import AsFlags, DryRun, Json, print_json
 from redraft.presets import merge
 from redraft.reporting import show_report
@@ -26,7 +27,7 @@ def regrade(
     run: Annotated[Path, Parameter(help="A run, or a folder of runs.")],
     /,
     *,
-    flags: Annotated[arex.JudgeFlags | None, AsFlags] = None,
+    flags: Annotated[arex_flags.JudgeFlags | None, AsFlags] = None,
     judge_prompt_file: Annotated[
         Path | None, Parameter(help="Replaces the judge's prompt.")
     ] = None,
@@ -34,7 +35,7 @@ def regrade(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    judge = arex.from_flags(flags).get("roles", {}).get(JUDGE, {})
+    judge = arex_flags.from_flags(flags).get("roles", {}).get(JUDGE, {})
     plan = [
         (folder.absolute(), *_settings(folder, judge, judge_prompt_file, data_path))
         for folder in find_runs([run])

@@ -31,22 +31,22 @@ class Browser:
         live = (lambda: engine.search(query, is_scholarly)) if engine else None
         async with self._sources.searching:
             hits = await self._stored(kind, query, list[Hit], live)
-        return [hit for hit in hits if not await self._is_leak(hit.url, hit.title, hit.snippet)]
+        return [hit for hit in hits if not self._is_leak(hit.url, hit.title, hit.snippet)]
 
     async def visit(self, url: str) -> Page:
-        if await self._is_leak(url):
+        if self._is_leak(url):
             raise Unavailable(_WITHHELD)
         pages = self._sources.pages
         live = (lambda: pages.fetch(url)) if pages else None
         async with self._sources.visiting:
             page = await self._stored("visits", url, Page, live)
-        if await self._is_leak(page.url, page.text):
+        if self._is_leak(page.url, page.text):
             raise Unavailable(_WITHHELD)
         return page
 
-    async def _is_leak(self, url: str, *texts: str) -> bool:
+    def _is_leak(self, url: str, *texts: str) -> bool:
         if cause := self._guard and self._guard.cause(url, *texts):
-            await self.store.note(f"leaks_by_{cause}", url)
+            self.store.note(f"leaks_by_{cause}", url)
         return bool(cause)
 
     async def _stored(
@@ -58,7 +58,7 @@ class Browser:
             try:
                 result = await live()
             except Unavailable as reason:
-                await self.store.note(f"failed_{kind}", asked)
+                self.store.note(f"failed_{kind}", asked)
                 await self.store.put(kind, asked, msgspec.json.encode(str(reason)))
                 raise
             await self.store.put(kind, asked, msgspec.json.encode(result))
@@ -74,5 +74,5 @@ class Browser:
         for recording in self._recordings:
             if body := await recording.get(kind, asked):
                 return body
-        await self.store.note("replay_misses", asked)
+        self.store.note("replay_misses", asked)
         raise Unavailable("it is not in the recording that stands in for the web")

@@ -1,69 +1,87 @@
-"""What the web gave a case, kept in its folder, and what was withheld from the agent."""
+"""What the web gave a case, kept in its folder, and what was withheld from the agent.
+
+The file only grows. An entry is a JSON line `[kind, asked, size]`, and then so many bytes of zlib.
+"""
 
 import asyncio
-import sqlite3
 import zlib
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from redraft_core.errors import Failure
+from redraft_core.files import not_through_a_link
 
-STORE = "web.sqlite"
-_TABLES = """
-BEGIN;
-CREATE TABLE IF NOT EXISTS results (kind, asked, body, PRIMARY KEY (kind, asked));
-CREATE TABLE IF NOT EXISTS incidents (kind, about, PRIMARY KEY (kind, about));
-"""
-# One thread for all cases: a slow disk does not stop the loop, and one file is open at a time.
-_DISK = ThreadPoolExecutor(1, "web-store")
+STORE = "web.log"
+_SMALL_BYTES = 2**15
+"""What is larger is packed in a thread, so that it does not stop the loop."""
+_decode_head = msgspec.json.Decoder(tuple[str, str, int]).decode
 
 
 class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._size = 0
+        """Without an entry that a kill or a full disk has torn."""
 
     async def get(self, kind: str, asked: str) -> bytes | None:
-        if (kind, asked) not in self._keys:
-            return None
+        def read(start: int, size: int) -> bytes:
+            with self._path.open("rb") as file:
+                file.seek(start)
+                try:
+                    return zlib.decompress(file.read(size))
+                except zlib.error as error:
+                    raise self._damaged(error) from None
 
-        def read() -> bytes:
-            rows = self._run("SELECT body FROM results WHERE kind = ? AND asked = ?", kind, asked)
-            return zlib.decompress(rows[0][0])
-
-        return await asyncio.wrap_future(_DISK.submit(read))
+        place = self._places.get((kind, asked))
+        return await asyncio.to_thread(read, *place) if place else None
 
     async def put(self, kind: str, asked: str, body: bytes) -> None:
-        def write() -> None:
-            packed = zlib.compress(body, 1)
-            self._run("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", kind, asked, packed)
+        if len(body) <= _SMALL_BYTES:
+            self._append(kind, asked, zlib.compress(body, 0))
+        else:
+            self._append(kind, asked, await asyncio.to_thread(zlib.compress, body, 1))
 
-        keys = self._keys
-        await asyncio.wrap_future(_DISK.submit(write))
-        keys.add((kind, asked))
-
-    async def note(self, kind: str, about: str) -> None:
+    def note(self, kind: str, about: str) -> None:
         """Counted once, however often a step is repeated."""
-        if (kind, about) not in self._keys:
-            query = "INSERT OR IGNORE INTO incidents VALUES (?, ?)"
-            await asyncio.wrap_future(_DISK.submit(self._run, query, kind, about))
-            self._keys.add((kind, about))
+        if (kind, about) not in self._places:
+            self._append(kind, about, b"")
 
     def tallies(self) -> dict[str, int]:
-        return dict(Counter(sorted(kind for kind, _ in self._keys)))
+        return dict(Counter(sorted(kind for kind, _ in self._places)))
+
+    def _append(self, kind: str, asked: str, packed: bytes) -> None:
+        places, head = self._places, msgspec.json.encode([kind, asked, len(packed)]) + b"\n"
+        try:
+            with open(self._path, "ab", opener=not_through_a_link) as file:
+                if file.tell() != self._size:
+                    file.truncate(self._size)
+                file.write(head + packed)
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+        places[kind, asked] = self._size + len(head), len(packed)
+        self._size += len(head) + len(packed)
 
     @cached_property
-    def _keys(self) -> set[tuple[str, str]]:
-        query = "SELECT kind, asked FROM results UNION SELECT kind, about FROM incidents"
-        return set(self._run(query) if self._path.exists() else ())
+    def _places(self) -> dict[tuple[str, str], tuple[int, int]]:
+        """Where each body starts, and its size. The latest entry counts."""
+        places: dict[tuple[str, str], tuple[int, int]] = {}
+        if not self._path.exists():
+            return places
+        whole = self._path.stat().st_size
+        with self._path.open("rb") as file:
+            while (head := file.readline()).endswith(b"\n"):
+                try:
+                    kind, asked, size = _decode_head(head)
+                except ValueError as error:
+                    raise self._damaged(error) from None
+                if not 0 <= size <= whole - (start := file.tell()):
+                    break
+                places[kind, asked], self._size = (start, size), file.seek(start + size)
+        return places
 
-    def _run(self, query: str, *values: object) -> list[Any]:
-        try:
-            with closing(sqlite3.connect(self._path)) as database, database:
-                database.executescript(f"PRAGMA synchronous = OFF; {_TABLES}")
-                return database.execute(query, values).fetchall()
-        except sqlite3.Error as error:
-            raise Failure("storage", f"{self._path}: {error}") from None
+    def _damaged(self, error: Exception) -> Failure:
+        return Failure("storage", f"{self._path} is damaged: {error}")

@@ -174,7 +174,7 @@ class ResearchEpisode(Episode):
         except Rejected:
             extract = ""
         if not extract:
-            await self._browser.store.note("pages_shown_raw", url)
+            self._browser.store.note("pages_shown_raw", url)
         return f"From {url}:\n{shorten(extract or text, LONGEST_EXTRACT, head_share=0.9)}"
 
 
