@@ -14,6 +14,13 @@ def calling(name, number, **arguments):
     return {"tool_calls": [{"id": f"call_{number}", "type": "function", "function": call}]}
 
 
+class Request(msgspec.Struct):
+    """Messages are left unread, since the mock shares its cores with what it measures."""
+
+    model: str
+    tools: list[dict] = []
+
+
 class Endpoint:
     """`script(body, turn)` gives the reply to a request that offers tools."""
 
@@ -28,13 +35,13 @@ class Endpoint:
 
     async def reply(self, request):
         raw = await request.read()
-        body = msgspec.json.decode(raw)
-        is_check = body["messages"][-1].get("content") == "Reply with the word OK."
-        turn = sum(message["role"] == "assistant" for message in body["messages"])
-        message = {"content": "OK"} if is_check or "tools" not in body else self.script(body, turn)
+        body = msgspec.json.decode(raw, type=Request)
+        is_check = b"Reply with the word OK." in raw
+        turn = raw.count(b'"assistant"')
+        message = self.script(body, turn) if body.tools and not is_check else {"content": "OK"}
         if not is_check:
             self.longest_request = max(self.longest_request, len(raw))
-            if "tools" in body:
+            if body.tools:
                 await self.together.wait()
             async with self.slots:
                 began = time.monotonic()
@@ -47,7 +54,7 @@ class Endpoint:
         usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 20}
         usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": reason}
-        about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body["model"]}
+        about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body.model}
         return web.json_response({**about, "choices": [choice], "usage": usage})
 
     @asynccontextmanager

@@ -24,7 +24,7 @@ async def play(client, cases, calls, keeps_bodies=False):
     def script(body, turn):
         if turn < calls - 1:
             return calling("look", turn, at=f"place {turn}")
-        if any(tool["function"]["name"] == "submit" for tool in body["tools"]):
+        if any(tool["function"]["name"] == "submit" for tool in body.tools):
             return calling("submit", turn, candidate="Done.")
         return {"content": "Done."}
 

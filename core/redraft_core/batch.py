@@ -36,6 +36,8 @@ from redraft_core.spent import Spent, by_round, on_judging
 from redraft_core.together import for_each, room_for
 
 FAILURES_SHOWN = 3
+START_GAP_SECONDS = 0.003
+"""Cases that start together stay in step, and then all wait for this process at once."""
 
 
 class Batch:
@@ -114,7 +116,7 @@ class Batch:
             at_once = min(self.settings.concurrency, len(queue))
             with room_for(at_once), progress(label, total, total - len(queue)) as advance:
                 affordable = takewhile(lambda _: not purse.is_empty, queue)
-                await for_each(affordable, work, at_once)
+                await for_each(affordable, work, at_once, START_GAP_SECONDS)
             if left:
                 purse.stop_if_empty()
 

@@ -14,18 +14,22 @@ _thresholds: list[tuple[int, int, int]] = []
 """The collector's own, once for each run that is under way."""
 
 
-async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
+async def for_each(
+    items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int, gap_seconds: float = 0
+) -> None:
     """`items` is read only as work is taken up. The first error stops the rest, and is raised."""
     shared = iter(items)
 
-    async def worker() -> None:
+    async def worker(delay: float) -> None:
+        if delay:
+            await asyncio.sleep(delay)
         for item in shared:
             await work(item)
 
     try:
         async with asyncio.TaskGroup() as group:
-            for _ in range(at_once):
-                group.create_task(worker())
+            for number in range(at_once):
+                group.create_task(worker(number * gap_seconds))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
