@@ -130,12 +130,19 @@ async def slots(disturbance):
         await on_one_loop(*runs)
     assert len(endpoint.busy) == SLOTS * SLOT_CALLS
     began, ended = min(span[0] for span in endpoint.busy), max(span[1] for span in endpoint.busy)
-    share = sum(end - start for start, end in endpoint.busy) / SLOTS / (ended - began)
+
+    def busy(since, until):
+        spans = (min(end, until) - max(start, since) for start, end in endpoint.busy)
+        return f"{sum(span for span in spans if span > 0) / SLOTS / (until - since):.1%}"
+
     meanwhile = sum(began < start < ended for start, _ in other.busy) // 2
-    print(f"{disturbance or 'alone'} ({meanwhile} times meanwhile): {share:.1%} of the slots busy")
+    print(
+        f"{disturbance or 'alone'} ({meanwhile} times meanwhile): {busy(began, ended)} of the "
+        f"slots busy, {busy(began + 2, ended - 2)} without the first and last 2 s"
+    )
 
 
-MEASURES = {"memory": (memory, (10, 30, 100)), "slots": (slots, (None, "parsing", "compiling"))}
+MEASURES = {"memory": (memory, (10, 100)), "slots": (slots, (None, "parsing", "compiling"))}
 for name in sys.argv[1:] or MEASURES:
     measure, variants = MEASURES[name]
     for variant in variants:
