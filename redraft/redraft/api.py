@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from redraft.agents import plan_batch, raise_for_failures, run_batches
+from redraft.agents import plan_batch, run_batches
 from redraft.plans import plan_tracks, run_plans
 from redraft.presets import resolve
 from redraft.track_defaults import with_whole_roles
-from redraft_core.errors import UsageError, suggest
+from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.settings import SUMMARISER, RunSettings
 from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
 from redraft_eval.arms import read_arms
@@ -55,9 +55,10 @@ async def evaluate_async(
     else:
         await _run_own(list(tasks), settings, folder)
     arms = read_arms(runs)
-    raise_for_failures(
-        sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)
-    )
+    results = (result for arm in arms for result in arm.every_case.values() if result)
+    if causes := [result.ending for result in results if result.status == "failed"]:
+        said = f"{len(causes)} did not finish. The same call retries them. The first: {causes[0]}"
+        raise Failure("cases", said)
     report: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report_of(arms)))
     return report
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from inspect import iscoroutinefunction
 from numbers import Real
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,7 +36,8 @@ def by_track(tasks: Sequence[Task]) -> dict[str, dict[str, protocols.Task]]:
     tracks: dict[str, dict[str, protocols.Task]] = {}
     for task in tasks:
         if not isinstance(task, Task):
-            raise UsageError(f"A {type(task).__name__} is not a redraft.Task.")
+            fix = " Give one track or folder, not a list." * isinstance(task, str | PathLike)
+            raise UsageError(f"A {type(task).__name__} is not a redraft.Task.{fix}")
         for method in ("call", "feedback", "grade"):
             if not iscoroutinefunction(getattr(task, method)):
                 raise UsageError(f"{type(task).__name__}.{method} must be an `async def`.")

@@ -126,7 +126,7 @@ def test_a_failure_fails_its_case_alone_and_is_retried(served):
             return redraft.Verdict(np.float32(50))
 
     tasks = [Flaky(1, 0), Flaky(2, 0)]
-    with pytest.raises(redraft.Failure, match="1 did not finish"):
+    with pytest.raises(redraft.Failure, match=r"1 did not finish.* judge: it is down"):
         redraft.evaluate(tasks, "run", rounds=1, **served)
     Flaky.is_down = False
     assert curve(redraft.evaluate(tasks, "run", rounds=1, **served)) == [50]
@@ -231,7 +231,8 @@ async def peeking(candidate, attempt):
     ("tasks", "settings", "told"),
     [
         ([], {}, "no tasks"),
-        (["a task"], {}, "not a redraft.Task"),
+        ([7], {}, "not a redraft.Task"),
+        (["runs/a", "runs/b"], {}, "one track or folder"),
         (TASKS[0], {}, "a list"),
         (TASKS[:1] * 2, {}, "2 tasks have the id"),
         (changed(id="../up"), {}, "cannot name a folder"),
