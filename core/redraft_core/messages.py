@@ -36,8 +36,7 @@ class Tool(Struct, frozen=True):
         return {name: each if isinstance(each, dict) else {} for name, each in listed.items()}
 
     def to_openai(self) -> dict[str, Any]:
-        function = {field: getattr(self, field) for field in self.__struct_fields__}
-        return {"type": "function", "function": function}
+        return {"type": "function", "function": structs.asdict(self)}
 
 
 def served_tool(raw: Mapping[str, Any]) -> dict[str, Any]:
@@ -109,8 +108,10 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
         return sent
 
     def guess_tokens(self) -> int:
-        texts = self.content, self.reasoning, *(call.arguments for call in self.tool_calls)
-        return sum(map(len, texts)) // CHARACTERS_PER_TOKEN
+        characters = len(self.content) + len(self.reasoning)
+        for call in self.tool_calls:
+            characters += len(call.arguments)
+        return characters // CHARACTERS_PER_TOKEN
 
     def to_training(self) -> dict[str, Any]:
         """With the reasoning under the name that chat templates read."""

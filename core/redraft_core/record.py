@@ -118,6 +118,19 @@ class Trajectory:
         if self.ending is None and not isinstance(event, Failed):
             self.seconds += event.seconds
         match event:
+            case Replied():
+                self._count(event)
+            case Started():
+                self.tool_started = True
+            case Observed():
+                if event.forces:
+                    self.tallies["forced_answers"] += 1
+                    self.is_forced = True
+                if event.interrupted:
+                    self.tallies["interrupted_calls"] += 1
+                if event.malformed:
+                    self._blame_last_reply()
+                self._observe(event)
             case Opened():
                 self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
                 self.actions = []
@@ -138,19 +151,6 @@ class Trajectory:
             case Extended():
                 self.budget, self.ending = event.budget, None
                 self._add(event.message)
-            case Replied():
-                self._count(event)
-            case Started():
-                self.tool_started = True
-            case Observed():
-                if event.forces:
-                    self.tallies["forced_answers"] += 1
-                    self.is_forced = True
-                if event.interrupted:
-                    self.tallies["interrupted_calls"] += 1
-                if event.malformed:
-                    self._blame_last_reply()
-                self._observe(event)
             case Scored():
                 is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
                 if (
