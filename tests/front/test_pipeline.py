@@ -104,9 +104,18 @@ def test_no_finished_work_was_done_again(pipeline):
 )
 def test_a_changed_recipe_is_refused_and_changes_nothing(pipeline, change, told):
     folder = pipeline["folder"]
-    before = sorted(folder.rglob("[!.]*")), (folder / "recipe.json").read_text()
+
+    def state():
+        """A stage that refused stays marked as begun, since it may have refused part way."""
+        files = sorted(path for path in folder.rglob("[!.]*") if path.suffix != ".begun")
+        return files, (folder / "recipe.json").read_text(), records(folder)
+
+    before = state()
     assert told in redraft("run", "tiny", "--set", change, "--save-path", folder, status=2)[1]
-    assert (sorted(folder.rglob("[!.]*")), (folder / "recipe.json").read_text()) == before
+    assert state() == before
+    assert "training steps" not in redraft("run", "tiny", "--save-path", folder)[1]
+    assert state() == before
+    assert not any(folder.glob(".done/*.begun"))
 
 
 def test_a_retrained_checkpoint_does_not_inherit_the_old_scores(pipeline):
