@@ -1,6 +1,7 @@
 """What is particular to Apptainer. Its contract is in test_sandbox.py."""
 
 import os
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -73,6 +74,8 @@ async def test_root_is_told_of_a_folder_that_is_closed_to_nobody(apptainer, tmp_
 
 @pytest.mark.slow
 def test_a_sif_file_runs_and_ends_when_redraft_is_killed(apptainer, tmp_path, monkeypatch):
+    if not (fuse := Path("/dev/fuse")).exists() or not fuse.stat().st_mode & stat.S_IWOTH:
+        pytest.skip("/dev/fuse, which mounts the file, is closed to ordinary users")
     if (image := Path("redraft-ml").resolve()).is_dir():
         Path("redraft-ml").unlink()
         build = ["apptainer", "build", "--mksquashfs-args=-noI -noD -noF", "redraft-ml.sif", image]

@@ -141,7 +141,8 @@ def test_pip_installs_it_with_its_dependencies(source, wheel, tmp_path, request)
     """It needs a package index, and 8 GB of disk. The git URL gives the last commit."""
     programs, _ = new_environment(tmp_path / "venv")
     request.addfinalizer(lambda: shutil.rmtree(tmp_path / "venv"))
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    repository = ROOT.as_uri().replace("file://", "git+file://localhost")  # Old pips want a host.
+    url = wheel.as_uri() if source == "wheel" else repository
     pinned = "--no-compile", "--constraint", ROOT / "constraints.txt"
     pip_install(programs, *pinned, f"redraft @ {url}")
     assert_evaluates_without_torch(programs)
