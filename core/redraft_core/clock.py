@@ -28,7 +28,7 @@ class Clock:
 
     def lap(self) -> float:
         began, self._lap_began = self._lap_began, time.monotonic()
-        return round(1000 * max(0.0, self._lap_began - began)) / 1000
+        return round(1000 * max(0.0, self._lap_began - began)) / 1000  # Quicker than round(x, 3).
 
     @contextmanager
     def noted_in(self, path: Path) -> Iterator[None]:

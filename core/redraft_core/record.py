@@ -117,7 +117,7 @@ class Trajectory:
     def apply(self, event: Event) -> None:
         if self.ending is None and not isinstance(event, Failed):
             self.seconds += event.seconds
-        match event:
+        match event:  # The commonest events come first, for speed.
             case Replied():
                 self._count(event)
             case Started():
