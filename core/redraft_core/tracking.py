@@ -40,7 +40,7 @@ def wandb_run(
             id=checksum(identity),
             name=name,
             resume="allow",
-            dir=folder,
+            dir=folder.resolve(),  # wandb's process may be a parent's, started in another folder.
             config=dict(config),
             settings=wandb.Settings(console="off", disable_git=True, quiet=True),
         )

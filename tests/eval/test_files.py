@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,13 @@ from support import NumberTask, submit
 from trajectories import DATA, build, play, rows
 
 HOSTILE = "=1+1;@A1 <img src=x> [a](http://b.example) *c* `d` | [red]$x_$\x1b[2J"
+# Its children share the wandb process that it starts, in another folder than theirs.
+USES_WANDB = """
+import contextlib, subprocess, sys, wandb
+with contextlib.chdir("runs"):
+    wandb.setup()
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
 
 
 def test_a_run_in_progress_is_reported_and_names_stay_text_everywhere():
@@ -74,12 +82,13 @@ def test_no_transcript_is_written_through_a_link():
     assert not any(Path("mine").iterdir())
 
 
-def test_figures_go_to_wandb_only_when_asked():
+@pytest.mark.parametrize("parent", [(), (sys.executable, "-c", USES_WANDB)], ids=["alone", "child"])
+def test_figures_go_to_wandb_only_when_asked(parent):
     asyncio.run(scripted_run("1", "1 10", "2 30", "1 30", "2 50"))
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     redraft("report", "runs", env=offline)
     assert not any(Path().rglob("*.wandb"))
-    support.redraft("report", "runs", "--wandb-project", "mine", env=offline)
+    support.redraft("report", "runs", "--wandb-project", "mine", env=offline, through=parent)
     (path,) = Path("runs").rglob("*.wandb")
     assert re.findall(rb"score\x82\x01.([\d.]+)", path.read_bytes())[:2] == [b"20", b"40"]
 
