@@ -2,6 +2,7 @@ import os
 import signal
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -44,6 +45,8 @@ def _own_folder_and_environment(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")
+    with mock.patch.dict(os.environ):  # Or later tests inherit what libraries set.
+        yield
 
 
 @pytest.fixture

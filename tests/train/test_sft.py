@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import wandb
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
@@ -237,6 +238,7 @@ def test_wandb_gets_each_step_only_when_asked(monkeypatch):
     fine_tune(DATA, sft(epochs=1), Path("quiet"))
     assert not list(Path().rglob("*wandb*"))
     fine_tune(DATA, sft(epochs=1, wandb_project="trial"), Path("out"))
+    wandb.teardown()  # As at exit: its process writes the rest, and ends.
     (record,) = Path("out/logs/wandb").glob("offline-run-*/*.wandb")
     expected = [b"trial", b"tokens_per_second", b"validation_loss", b"random initial weights"]
     expected += [f"{loss}".encode()[:8] for loss in logged("out", "loss")]
