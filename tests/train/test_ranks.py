@@ -27,6 +27,24 @@ sys.modules["deepspeed"] = None
 from training import assert_same_logits
 assert_same_logits()
 """
+# From the first save on, gloo's threads run only while the rank's main thread waits.
+WITH_STARVED_GLOO = """
+import os, pathlib
+from redraft.cli import main
+from redraft_train.saving import Saver
+
+def starve_and_save(*arguments, save=Saver.on_save, **options):
+    cores = sorted(os.sched_getaffinity(0))
+    for thread in pathlib.Path("/proc/self/task").iterdir():
+        if (is_gloo := "gloo_run" in (thread / "comm").read_text()):
+            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+        if is_gloo or int(thread.name) == os.getpid():
+            os.sched_setaffinity(int(thread.name), {cores[int(os.environ["RANK"]) % len(cores)]})
+    save(*arguments, **options)
+
+Saver.on_save = starve_and_save
+main()
+"""
 COMMAND = ("train", "sft", "zero.yaml", "--dataset", "data", "--save-path", "sharded", "--json")
 
 
@@ -69,6 +87,14 @@ def stop_after_a_save(process, sign, others=()):
     return log
 
 
+def under_torchrun(*program):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
+    ended = subprocess.run([*torchrun, *program, *COMMAND], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    return ended
+
+
 def test_two_ranks_give_the_losses_and_the_model_of_one():
     settings = train_alone(epochs=1)
     fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=2))
@@ -77,15 +103,19 @@ def test_two_ranks_give_the_losses_and_the_model_of_one():
 
 
 @pytest.mark.slow
+def test_ranks_end_cleanly_when_gloos_threads_lag_behind():
+    train_alone(epochs=1)
+    Path("starved.py").write_text(WITH_STARVED_GLOO)
+    assert json.loads(under_torchrun("starved.py").stdout)["training"]["steps"] == 3
+
+
+@pytest.mark.slow
 def test_full_training_is_killed_and_resumes_under_the_users_launcher_to_the_same_model():
     settings = train_alone(save_steps=2)
     stop_after_a_save(start(*COMMAND, "--gpus", 2), signal.SIGKILL)
     with pytest.raises(UsageError, match="ranks was 2, now 1"):
         fine_tune(Path("data"), settings, Path("sharded"), Ranks(gpus=1))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
-    ended = subprocess.run([*torchrun, "-m", "redraft", *COMMAND], capture_output=True, text=True)
-    assert ended.returncode == 0, ended.stderr
+    ended = under_torchrun("-m", "redraft")
     assert "Resuming from checkpoint-" in ended.stderr
     assert json.loads(ended.stdout)["training"]["steps"] == 12
     assert_same_training()

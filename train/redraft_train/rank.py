@@ -1,8 +1,10 @@
 """One rank of a training: joins the others, loads the model, and trains from the last save."""
 
+import atexit
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from datetime import timedelta
@@ -28,6 +30,8 @@ from redraft_train.stopping import on_termination
 from redraft_train.tokens import Split
 from redraft_train.trainer import Trainer
 from redraft_train.zero import start_deepspeed
+
+_GLOO_SETTLES_SECONDS = 0.5
 
 
 def run_rank(folder: Path, is_distributed: bool) -> None:
@@ -122,6 +126,10 @@ def _join_ranks() -> torch.device:
         store.set("prepared", "1")
     store.wait(["prepared"], patience)
     backend = "nccl" if device.type == "cuda" else "gloo"
+    if backend == "gloo":
+        # Its threads cannot be joined while DeepSpeed holds their group, and one that still has
+        # a tensor to free when Python shuts down aborts the process.
+        atexit.register(time.sleep, _GLOO_SETTLES_SECONDS)
     longest_save = timedelta(seconds=SAVE_SECONDS)
     distributed.init_process_group(
         backend, store=store, rank=rank, world_size=ranks, timeout=longest_save
