@@ -9,9 +9,10 @@ from typing import Any
 from redraft_core import clock, contexts
 from redraft_core.budget import Budget
 from redraft_core.calls import FINISH, READ_SKILL, UPDATE_CONTEXT, checked_arguments, offered_tools
+from redraft_core.code_blocks import find_program
 from redraft_core.events import Ended, Extended, Observed, Opened, Replied, Scored, Started
 from redraft_core.files import checksum
-from redraft_core.messages import Message, ToolCall, last_code_block
+from redraft_core.messages import Message, ToolCall
 from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import (
@@ -151,12 +152,12 @@ class Loop:
         if is_plain and words:
             await self._pass_on(words)
             return
-        if not (self.tools or is_plain) and (
-            code := last_code_block(message.content, self.task.mark)
-        ):
-            await self._end_round(code)
-            return
-        cut_off = self.state.last_reply.cut_off
+        task, cut_off = self.task, self.state.last_reply.cut_off
+        if not (self.tools or is_plain):
+            seen = (turn.message.content for turn in self.state.contexts[-1][:-1])
+            if code := find_program(message.content, task.suffix, task.mark, cut_off, seen):
+                await self._end_round(code)
+                return
         reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off, is_plain=is_plain)
         if self.budget.round_is_spent or (self.state.is_forced and words):
             await self._end_round(await self.episode.leftover(words), otherwise=reminder)

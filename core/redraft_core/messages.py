@@ -2,7 +2,6 @@
 
 import json
 import re
-import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -17,8 +16,6 @@ from redraft_core.nesting import decode_json, shallow
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 CHARACTERS_PER_TOKEN = 3
 """A low guess, for text that no server has counted."""
-# At the start of a line, or with a language after a sentence.
-_OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)[^`]*|[^`]*+(`{3,}+)[\w+]+")
 
 
 class Tool(Struct, frozen=True):
@@ -176,24 +173,3 @@ def shorten(text: str, length: int, head_share: float = 0.5) -> str:
         return text
     head, dropped = int(length * head_share), len(text) - length
     return f"{text[:head]}\n[{dropped} characters left out]\n{text[head + dropped :]}"
-
-
-def last_code_block(text: str, mark: str = "") -> str | None:
-    """The last fenced block that matches `mark`, or else the last. None if empty or left open."""
-    blocks, fence = [""], ""
-    lines: list[str] = []
-    for line in text.replace("\r\n", "\n").split("\n"):
-        bare = line.strip()
-        if not fence:
-            if opening := _OPENING_FENCE.fullmatch(bare):
-                fence, lines = opening[1] or opening[2], []
-        elif bare.startswith(fence) and not bare.strip(fence[0]):
-            blocks.append("\n".join(lines))
-            fence = ""
-        else:
-            lines.append(line)
-    if fence:  # Some models close the block at the end of its last line.
-        blocks.append("\n".join([*lines, ""]).rpartition(f"{fence}\n")[0])
-    if not blocks[-1].strip():
-        return None
-    return textwrap.dedent(next((b for b in reversed(blocks) if re.search(mark, b)), blocks[-1]))

@@ -41,6 +41,8 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     usage: Usage | None = None
     cut_off: bool = False
     tokens: Tokens | None = None
+    model: str | None = None
+    """The name under which the server answered."""
 
     @property
     def hides_reasoning(self) -> bool:
@@ -252,6 +254,8 @@ class Task(Protocol):
     is_scored: bool = True
     is_private: bool = False
     """Its text may not be published."""
+    suffix: str = ""
+    """That of a candidate's file, such as `.py`, which tells its language."""
     mark: str = ""
     """A pattern that tells a candidate from a reply's other code blocks."""
     family: str

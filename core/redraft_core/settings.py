@@ -64,6 +64,8 @@ _OPERATIONAL = {
     "mcp",
     "fault_logs",
 }
+_ADDED = {"tool_format", "wording", "levels", "checkpoint"}
+"""Settings that came after format 1. While unset, they leave a stored experiment as it was."""
 
 
 def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
@@ -73,7 +75,7 @@ def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> di
     return {
         key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
         for key, value in settings.items()
-        if key not in _OPERATIONAL | ignored
+        if key not in _OPERATIONAL | ignored and (value is not None or key not in _ADDED)
     }
 
 
@@ -131,6 +133,8 @@ class Endpoint(TokenPrices, Sampling):
     """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1. Several are replicas."""
     api: Literal["chat", "responses"] = "chat"
     """OpenAI's chat completions, or its Responses API."""
+    tool_format: Literal["text"] | None = None
+    """`text` writes tools, calls and results into the messages, if the template loses them."""
     api_key_env: str | None = None
     """The name of the environment variable that holds the key."""
     max_output_tokens: PositiveInt | None = None
@@ -211,6 +215,8 @@ class RunSettings(
     """Run each budget on its own, so that the agent never expects more rounds than count."""
     actions: Literal["tools", "reply"] = "tools"
     """How a candidate is handed in: by a tool call, or as the reply's last code block."""
+    wording: Literal["short"] | None = None
+    """`short` briefs a table task in three sentences, for a tiny model that is trained on them."""
     control: Control | None = None
     """`restart` begins each round afresh; `blind` withholds the feedback."""
     calls_per_round: PositiveInt = 30

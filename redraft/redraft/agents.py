@@ -1,22 +1,20 @@
-"""Connects a run's settings to models, and runs its cases."""
+"""Opens a run's tasks, and runs its cases."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from redraft.connections import connect_batch
 from redraft_core.batch import Batch
-from redraft_core.calls import offered_tools
-from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.dataset import CARD
 from redraft_core.errors import Failure, UsageError, require_extra
 from redraft_core.files import refuse_changes
-from redraft_core.messages import Tool
-from redraft_core.protocols import Model, Origin, Task
+from redraft_core.protocols import Origin, Task
 from redraft_core.run import Location
-from redraft_core.settings import AGENT, RULE_BASED, Control, RunSettings
+from redraft_core.settings import RULE_BASED, Control, RunSettings
 from redraft_core.spending import Purse
 from redraft_serving.settings import ServeSettings
 from redraft_tasks.families import HARNESS
@@ -115,34 +113,6 @@ def plan_batch(
         batch = Batch(tracks, settings, folder, origin, derived)
     batch.location = location
     return batch
-
-
-@asynccontextmanager
-async def connect(
-    settings: RunSettings, tools: Sequence[Tool] = ()
-) -> AsyncIterator[dict[str, Model]]:
-    """Each role's model. Every endpoint has answered one request with its fields."""
-    models: dict[str, Model] = {}
-    async with AsyncExitStack() as stack:
-        for role, endpoint in settings.endpoints.items():
-            if endpoint.is_rule_based:
-                from redraft_synth.teacher import RuleBasedTeacher
-
-                models[role] = RuleBasedTeacher(str(endpoint.model))
-                continue
-            models[role] = client = await stack.enter_async_context(ChatClient(endpoint))
-            await client.check(tools if role == AGENT else ())
-        yield models
-
-
-@asynccontextmanager
-async def connect_batch(batch: Batch) -> AsyncIterator[dict[str, Model]]:
-    """Also tells the batch what its server says of the model."""
-    tools = list(offered_tools(next(iter(batch.tasks.values())), batch.settings).values())
-    async with connect(batch.settings, tools) as models:
-        if batch.origin is None and isinstance(agent := models[AGENT], ChatClient):
-            batch.origin = await agent.origin()
-        yield models
 
 
 def purse_for(batches: Sequence[Batch]) -> Purse:

@@ -17,6 +17,7 @@ from redraft_core import chat_api, responses_api
 from redraft_core.batch import Batch
 from redraft_core.calls import checked_arguments
 from redraft_core.client import ChatClient, read_reply
+from redraft_core.code_blocks import find_program
 from redraft_core.config import parse_yaml, read_yaml
 from redraft_core.dataset import json_lines, parse_row
 from redraft_core.errors import Failure, UsageError
@@ -24,7 +25,7 @@ from redraft_core.events import Replied
 from redraft_core.files import filling, read_json, write_whole
 from redraft_core.http import Refusal
 from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, ToolCall, json_objects, last_code_block, text_tool
+from redraft_core.messages import Message, ToolCall, json_objects, text_tool
 from redraft_core.nesting import TooDeep, decode_json
 from redraft_core.protocols import BadCall, Reply, Request
 from redraft_core.record import Trajectory, replay
@@ -110,10 +111,10 @@ def test_a_tool_gets_the_stated_types_or_is_not_run(arguments):
     st.from_regex(r"[a-z =]*\w", fullmatch=True),
 )
 def test_a_code_block_is_found_after_any_prose_that_leaves_none_open(prose, code):
-    found = last_code_block(prose)
+    found = find_program(prose)
     assert found is None or found.strip()
     assert (
-        last_code_block(f"{prose.replace('`', '').replace('~', '')}\n```py\n{code}\n```")
+        find_program(f"{prose.replace('`', '').replace('~', '')}\n```py\n{code}\n```")
         == code.lstrip()
     )
 

@@ -2,31 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.messages import ToolCall, from_openai, last_code_block
-
-
-@pytest.mark.parametrize(
-    ("reply", "code"),
-    [
-        ("```python\na\n```\nthen\n```\nb\n```\nDone.", "b"),
-        ("1. Run:\r\n   ```py\r\n   if a:\r\n       b\r\n   ```", "if a:\n    b"),
-        ('````\ns = """\n```\n"""\n````', 's = """\n```\n"""'),
-        ("~~~\na\n~~~", "a"),
-        ("Use ```x``` inline.", None),
-        ("```\nearly\n```\n```python\ncut of", None),
-        ("```\n \n```", None),
-        ("Here it is: ```python\na\n```", "a"),
-        ("```python\na\nb```\nDone.", "a\nb"),
-        ("Close it with ```\n```python\na\n```", "a"),
-    ],
-)
-def test_the_candidate_is_the_last_closed_block(reply, code):
-    assert last_code_block(reply) == code
-
-
-@given(st.text(st.characters(exclude_characters="`~")), st.from_regex(r"\w[\w =]*", fullmatch=True))
-def test_no_prose_hides_a_block(prose, code):
-    assert last_code_block(f"{prose}\n```python\n{code}\n```\n{prose}") == code
+from redraft_core.messages import ToolCall, from_openai
 
 
 @given(st.text() | st.sampled_from(['{"a": NaN}', '{"a": "\\ud800"}', "[" * 5000]))
@@ -54,8 +30,3 @@ def test_reasoning_reaches_the_template_however_it_came(fields):
 def test_a_draft_in_an_unclosed_think_block_is_no_answer():
     message = from_openai({"role": "assistant", "content": "<think>\n```\ndraft\n```"})
     assert (message.content, message.reasoning) == ("", "```\ndraft\n```")
-
-
-def test_a_mark_tells_the_program_from_how_to_run_it():
-    reply = "```cpp\nint main() {}\n```\nRun:\n```bash\n./a\n```"
-    assert [last_code_block(reply, mark) for mark in ("main", "absent")] == ["int main() {}", "./a"]

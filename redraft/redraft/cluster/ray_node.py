@@ -9,7 +9,8 @@ from typing import Any
 
 import filelock
 
-from redraft.agents import Workload, connect_batch
+from redraft.agents import Workload
+from redraft.connections import connect_batch
 from redraft.dotenv_file import load_dotenv
 from redraft_core.batch import Batch
 from redraft_core.errors import Failure, UsageError

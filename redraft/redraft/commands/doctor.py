@@ -11,8 +11,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.agents import connect
 from redraft.commands.flags import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
+from redraft.connections import connect
 from redraft.output import RUNS, AsFlags, Assignments, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft.served import served_model

@@ -23,6 +23,7 @@ SOLUTION = "solution.cpp"
 
 class ProblemTask(Task):
     family = families.PROBLEM
+    suffix = ".cpp"
     mark = r"\bmain\s*\("
 
     def __init__(self, problem: Problem, judge: Judge, bench: Bench, revision: str | None) -> None:
