@@ -1,6 +1,7 @@
 """A model behind an OpenAI-compatible endpoint, or behind several that are alike."""
 
 import asyncio
+import base64
 import json
 import math
 import re
@@ -34,6 +35,8 @@ from redraft_core.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
 from redraft_core.wire import Wire
 
 CHECK_SECONDS = 60
+ORIGIN_TAG = "redraft:"
+"""llama-server lists no keys of ours, so its Origin is a tag: this, then JSON in base64."""
 WIRES: dict[str, Wire] = {"chat": chat_api, "responses": responses_api}
 OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|maximum model length|prompt is too long"
@@ -120,6 +123,10 @@ class ChatClient:
             return self._origin  # As `check` found it.
         return await self._origin_at(self._url)
 
+    async def listing(self) -> dict[str, Any]:
+        """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
+        return await self._listing_at(min(self._replicas.all, key=lambda r: r.is_in_doubt).url)
+
     async def _check(self, url: str, tools: Sequence[Tool]) -> Reply | Refusal:
         body = self._body(Request([Message("user", "Reply with the word OK.")], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
@@ -144,10 +151,20 @@ class ChatClient:
         return origin_conflicts(self._origin or Origin(), origin or Origin())
 
     async def _origin_at(self, url: str) -> Origin | None:
-        entry = (await self._served_models(url)).get(str(self.endpoint.model), {})
-        with suppress(msgspec.ValidationError):
+        entry = await self._listing_at(url)
+        with suppress(ValueError, TypeError):
+            for tag in map(str, entry.get("tags") or ()):
+                if tag.startswith(ORIGIN_TAG):
+                    packed = base64.urlsafe_b64decode(tag.removeprefix(ORIGIN_TAG) + "==")
+                    return msgspec.json.decode(packed, type=Origin)
             return msgspec.convert(entry.get("redraft"), Origin)
         return None
+
+    async def _listing_at(self, url: str) -> dict[str, Any]:
+        models = await self._served_models(url)
+        if len(models) == 1:  # llama.cpp answers to any name.
+            return next(iter(models.values()))
+        return models.get(str(self.endpoint.model), {})
 
     def _wire_for(self, request: Request) -> Wire:
         return verbatim if isinstance(request, verbatim.Verbatim) else self._wire
@@ -233,7 +250,9 @@ class ChatClient:
 def read_reply(wire: Wire, raw: bytes, tools: Sequence[Tool], allowance: float) -> Reply | None:
     """None if `raw` is no reply."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return wire.read(_decode(raw), tools, allowance)
+        body = _decode(raw)
+        reply, name = wire.read(body, tools, allowance), body.get("model")
+        return msgspec.structs.replace(reply, model=name) if name and type(name) is str else reply
     return None
 
 

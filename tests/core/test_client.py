@@ -1,9 +1,11 @@
+import base64
 import json
 import socket
 import ssl
 import time
 from email.utils import formatdate
 
+import msgspec
 import pytest
 import trustme
 
@@ -12,7 +14,7 @@ from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import proxy_for
 from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Request, Usage
+from redraft_core.protocols import ContextOverflow, Origin, Request, Usage
 from redraft_core.settings import Endpoint
 from support import MockEndpoint, NumberTask, completion
 
@@ -195,3 +197,16 @@ async def test_an_outage_is_taken_off_the_cases_clock(endpoint, monkeypatch):
     assert not excused
     await ask(endpoint.url)
     assert excused[0] >= 0.2
+
+
+async def test_the_reply_and_the_listing_tell_which_model_answers(endpoint):
+    origin = Origin(weights="abc?>", trained_on=("iris",))
+    tag = "redraft:" + base64.urlsafe_b64encode(msgspec.json.encode(origin)).decode()
+    only = {"id": "model.gguf", "tags": ["small", tag]}
+    endpoint.get = lambda path: (200, {"data": [only]})
+    endpoint.play((200, completion()[1] | {"model": "other"}))
+    async with client(endpoint.url) as model:
+        assert (await model.answer(Request([HELLO]))).model == "other"
+        assert (await model.listing(), await model.origin()) == (only, origin)
+        endpoint.get = lambda path: (200, {"data": [only, {"id": "second"}]})
+        assert (await model.listing(), await model.origin()) == ({}, None)
