@@ -1,0 +1,105 @@
+import json
+
+import pytest
+
+from redraft.agents import plan_batch, run_batches
+from redraft_core.errors import UsageError
+from redraft_core.messages import Message, ToolCall
+from redraft_core.protocols import Reply, Request
+from redraft_core.record import replay
+from redraft_core.settings import RunSettings
+from redraft_core.text_tools import TextTools, as_text
+from redraft_tasks.harness.settings import for_harness
+from support import NumberTask, Script, completion
+
+LOOK = '{"name": "look", "arguments": {"at": "x"}}'
+SUBMIT = '{"name": "submit", "arguments": {"answer": "1 70"}}'
+INVENTED = "<tool_response>\ninvented\n</tool_response>"
+
+
+def tagged(call):
+    return f"<tool_call>\n{call}\n</tool_call>"
+
+
+async def read(text, cut_off=False):
+    model = TextTools(Script(Reply(Message("assistant", text), cut_off=cut_off)))
+    return await model.answer(Request([Message("user", "Go.")], NumberTask.tools))
+
+
+def response(text):
+    thought = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    said = {"type": "message", "role": "assistant", "content": [{"text": text}]}
+    return 200, {"output": [thought, said]}
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_a_run_sends_plain_messages_and_records_calls(endpoint, tmp_path, api):
+    field, say = ("messages", completion) if api == "chat" else ("input", response)
+    first = f"I look.\n{tagged(LOOK)}\n{tagged(LOOK)}\n{INVENTED}\n{tagged(SUBMIT)}"
+    endpoint.respond = lambda body: say(tagged(SUBMIT) if len(body[field]) > 2 else first)
+    settings = RunSettings(model="m", base_url=endpoint.url, api=api, tool_format="text", rounds=1)
+    batch = plan_batch({"numbers": [NumberTask()]}, settings, tmp_path / "run")
+    await run_batches([batch])
+
+    assert not any("tools" in body for body in endpoint.bodies)
+    sent = endpoint.bodies[-1][field]
+    assert [message["role"] for message in sent] == ["system", "user", "assistant", "user"]
+    assert '"name": "submit"' in sent[0]["content"]
+    assert sent[2]["content"] == f"I look.\n{tagged(LOOK)}\n{tagged(LOOK)}"
+    assert sent[3]["content"].count("<tool_response>\nsaw x\n</tool_response>") == 2
+    (events,) = batch.folder.rglob("events.jsonl")
+    state = replay(events.parent)[0]
+    assert [call.name for m in state.messages for call in m.tool_calls] == ["look"] * 2 + ["submit"]
+    assert state.rounds[0].candidate == "1 70"
+    assert "invented" not in events.read_text()
+    assert state.calls[0][1].reply.hides_reasoning == (api == "responses")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LOOK,
+        f"<tool_call>{LOOK}",
+        f"```json\n{LOOK}\n```",
+        tagged(f"```json\n{LOOK}\n```"),
+        tagged(LOOK.replace("arguments", "parameters")),
+        "<function=look><parameter=at>x</parameter></function>",
+        f"{tagged(LOOK)}\nIt returned 5, so:\n{tagged(SUBMIT)}",
+    ],
+)
+async def test_the_forms_in_which_small_models_call(text):
+    message = (await read(text)).message
+    assert [(call.name, call.parsed()) for call in message.tool_calls] == [("look", {"at": "x"})]
+    assert not message.content
+
+
+async def test_an_argument_may_hold_tags_and_line_breaks():
+    code = f"a < b\n{INVENTED}</tool_call><function=f></function>"
+    (call,) = (await read(tagged(LOOK.replace('"x"', f'"{code}"')))).message.tool_calls
+    assert call.parsed() == {"at": code}
+
+
+async def test_words_stay_words_but_for_an_invented_result():
+    words = 'The row is {"name": "Ann", "arguments": 2}.'
+    assert (await read(words)).message == Message("assistant", words)
+    message = (await read(f"Paid.{INVENTED}{tagged(LOOK)}")).message
+    assert message == Message("assistant", "Paid.")
+
+
+async def test_a_call_is_whole_if_only_an_invented_result_was_cut_off():
+    assert not (await read(f"{tagged(LOOK)}\n<tool_response>inv", cut_off=True)).cut_off
+    assert (await read(tagged(LOOK) + tagged(SUBMIT)[:30], cut_off=True)).cut_off
+
+
+def test_roles_alternate_whatever_the_history():
+    broken = Message("assistant", tool_calls=(ToolCall("a", "look", "{oops"),))
+    history = [Message("user", "a"), Message("assistant"), Message("user", "b"), broken]
+    history += [Message("tool", "", tool_call_id="a"), Message("user", "c")]
+    plain = as_text(history, NumberTask.tools)
+    assert [message.role for message in plain] == ["system", "user", "assistant", "user"]
+    assert plain[2].content == tagged(json.dumps({"name": "look", "arguments": {}}))
+
+
+def test_a_harness_refuses_it():
+    with pytest.raises(UsageError, match="--tool-format does not apply to bfcl"):
+        for_harness("bfcl", RunSettings(model="m", tool_format="text"))
