@@ -45,6 +45,11 @@ def for_harness(name: str, settings: RunSettings) -> RunSettings:
     settings = RunSettings.parse(kept | _FIXED | {"roles": roles})
     if any(each.api != "chat" or each.is_rule_based for each in settings.endpoints.values()):
         raise UsageError(f"The harness of {name} needs real models behind chat completions.")
+    if settings.tool_format:
+        raise UsageError(
+            f"--tool-format does not apply to {name}: its harness writes its own requests. "
+            "Leave it out, and give the server a chat template that holds tool calls."
+        )
     if name == TAU2 and not (USER in roles and roles[USER].model):
         raise UsageError(
             "tau2 needs a model to play the user, on which its scores depend. Give "

@@ -13,6 +13,7 @@ _NOT_IN_ROLLOUTS = {
     **dict.fromkeys(["model", "base_url", "api", "api_key_env"], "The model in training plays."),
     **dict.fromkeys(["compact_at", "control"], "An episode must be one growing context."),
     **dict.fromkeys(["seeds", "independent_budgets"], "Set group_size."),
+    "tool_format": "Episodes are written by the chat template that the model is trained with.",
     "conditions": "Set noisy_share.",
     "skills": "No episode sees a skill. Give the library as --skills.",
     "extra_body": "Only temperature and top_p shape the sampling.",
