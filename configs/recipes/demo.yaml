@@ -9,6 +9,7 @@ eval_tasks:
   variants: 6
   repeats: 2
 rollouts:
+  wording: short  # The full brief, and the function that it asks for, take far more tokens.
   baseline_first: false  # So that the prompt is the same in training and evaluation.
   actions: reply  # SmolLM2's chat template has no tools.
   rounds: 4
@@ -17,6 +18,7 @@ train:
 serve:
   engine: transformers
 eval:
+  wording: short
   actions: reply
   rounds: 4
   calls_per_round: 1

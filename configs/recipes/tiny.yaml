@@ -8,6 +8,7 @@ eval_tasks:
   variants: 2
   repeats: 2
 rollouts:
+  wording: short  # The full brief, and the function that it asks for, take far more tokens.
   baseline_first: false  # So that the prompt is the same in training and evaluation.
   rounds: 2
 train:
@@ -15,6 +16,7 @@ train:
 serve:
   engine: transformers
 eval:
+  wording: short
   rounds: 2
   calls_per_round: 1
   temperature: 0.5

@@ -173,7 +173,7 @@ def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     settings.choose("The recipe", sorted(planned))
     # All of them, as a rejection changes which ones --n takes.
     splits = get_args(Split) if settings.split == "all" else [settings.split]
-    for source, _ in planned.values():
+    for source, *_ in planned.values():
         own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
     return own
 

@@ -35,7 +35,7 @@ LostShare = Annotated[float, Field(ge=0, le=1)]
 MOST_LOST = 0.05
 _SHARED_WITH_ORPO = {
     *("tasks", "n", "start_index", "shuffle", "split"),  # So that what is held out stays so.
-    *("actions", "backend", "image", "mcp", "packages", "pretrained", "data_root"),
+    *("actions", "wording", "backend", "image", "mcp", "packages", "pretrained", "data_root"),
 }
 
 
@@ -148,11 +148,12 @@ class Recipe(Settings):
                 "Leave them all out for a dataset alone."
             )
         for name, section in {"eval": self.eval, **self.track_sections()}.items():
-            if self.train and self.rollouts.actions != section.actions:
-                raise ValueError(
-                    f"rollouts.actions and {name}.actions differ, so the model would be evaluated "
-                    "in a form that it was not trained in. Set both alike."
-                )
+            for key in ("actions", "wording") if self.train else ():
+                if getattr(self.rollouts, key) != getattr(section, key):
+                    raise ValueError(
+                        f"rollouts.{key} and {name}.{key} differ, so the model would be evaluated "
+                        "in a form that it was not trained in. Set both alike."
+                    )
             section.refuse_greedy_restarts(section.controls)
         for name in self.tracks.keys() & set(self.dataset.allow_benchmarks):
             raise ValueError(

@@ -14,8 +14,10 @@ from redraft_core.together import for_each
 from redraft_synth.admission import admit, folder_checksum, standing
 from redraft_synth.drafts import Draft, Files, Unfit, plain_files, unfit_if_malformed, write_files
 from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
+from redraft_synth.levels import Level
 from redraft_synth.problems.families import FAMILIES, family_files
 from redraft_synth.settings import AdmissionSettings, TaskSettings
+from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.tasks import builtin_table_files
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.families import SCRIPTED
@@ -30,13 +32,13 @@ _PARTIAL = ".partial"
 
 
 def builtin_drafts(settings: TaskSettings) -> list[Draft]:
-    makers: dict[str, Callable[[str, int, int], Files]] = dict.fromkeys(FAMILIES, family_files)
-    makers |= dict.fromkeys(ENVIRONMENTS, environment_files)
+    makers: dict[str, Callable[[str, int, int, Level], Files]] = dict.fromkeys(
+        TABLES, builtin_table_files
+    )
+    makers |= dict.fromkeys(FAMILIES, family_files) | dict.fromkeys(ENVIRONMENTS, environment_files)
     return [
-        Draft(
-            name, partial(makers.get(source, builtin_table_files), source, variant, settings.seed)
-        )
-        for name, (source, variant) in settings.builtin_tasks().items()
+        Draft(name, partial(makers[source], source, variant, settings.seed, level))
+        for name, (source, variant, level) in settings.builtin_tasks().items()
     ]
 
 
@@ -101,8 +103,9 @@ async def _place(
     digest = folder_checksum(work)
     if kept.exists() and folder_checksum(kept) != digest:
         raise UsageError(
-            f"{kept} is there with other files: it was edited, or made with another seed or "
-            "source. Use another --save-path, or for a table another --name, or remove that task."
+            f"{kept} is there with other files: it was edited, or made with another seed, source "
+            "or release (see CHANGELOG.md). "
+            "Use another --save-path, or for a table another --name, or remove that task."
         )
     for place in (kept, rejected):
         if earlier := standing(place, digest, settings):

@@ -10,6 +10,7 @@ from redraft_core.config import Settings
 from redraft_core.errors import suggest
 from redraft_core.track_settings import Commas
 from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.levels import Level, task_name
 from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES
 
@@ -56,21 +57,24 @@ class TaskSettings(AdmissionSettings):
     """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
     environments: Annotated[Names, _among(ENVIRONMENTS, "environment")] | None = None
     """Built-in tool environments, such as billing,rooms. Default: none."""
+    levels: Annotated[tuple[Level, ...], Commas, Field(min_length=1)] | None = None
+    """Of the built-in tasks: easy, medium or hard. Each gets all variants. Default: hard."""
     variants: Annotated[PositiveInt, Field(le=1000)] | None = None
     """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
     seed: NonNegativeInt = 0
     """Seed for rows, splits, defects and tests."""
 
-    def builtin_tasks(self) -> dict[str, tuple[str, int]]:
-        """Each task's source and variant, by names in whose order the first n span the sources."""
+    def builtin_tasks(self) -> dict[str, tuple[str, int, Level]]:
+        """Each task's source, variant and level. In this order, the first n span the sources."""
         named = [*(self.tables or ()), *(self.families or ()), *(self.environments or ())]
         counts = {
             source: self.variants or (TASKS_EACH if source in ENVIRONMENTS else BUILTIN_VARIANTS)
             for source in named or [*TABLES, *FAMILIES]
         }
         return {
-            f"{n:03}-{source}": (source, n)
+            task_name(source, n, level): (source, n, level)
             for n in range(max(counts.values()))
             for source, count in counts.items()
             if n < count
+            for level in self.levels or ("hard",)
         }

@@ -50,10 +50,14 @@ REPAIRS = (
     Repair("contains infinity", "Some values are infinite.", "X = X.replace(np.inf, np.nan)"),
     Repair("Input (y )?contains NaN", "Some labels are missing.", "y = y.dropna()"),
     Repair("unknown label", "The labels differ in case.", "y = y.str.lower()"),
-    Repair(r"range: -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
+    Repair(r"(range:|numbers from) -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
 )
 CLASSIFIERS = ("LogisticRegression", "RandomForestClassifier", "SVC", "KNeighborsClassifier")
 REGRESSORS = ("Ridge", "RandomForestRegressor", "GradientBoostingRegressor", "KNeighborsRegressor")
+_FUNCTION = """def fit_predict(X_train, y_train, X_test):
+    X, y = pd.concat([X_train, X_test], ignore_index=True), y_train
+    {}
+    return model.fit(X.loc[y.index], y).predict(X.tail(len(X_test)))"""
 
 
 def can_teach(task: Task, model: str = RULE_BASED) -> bool:
@@ -80,7 +84,7 @@ class RuleBasedTeacher:
         seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
         if family := family_of(brief):
             return _climb(family, len(seen), request)
-        return _model_a_table(REGRESSORS if "Regression" in brief else CLASSIFIERS, seen, request)
+        return _model_a_table(brief, seen, request)
 
 
 def _climb(family: Family, step: int, request: Request) -> Reply:
@@ -93,11 +97,15 @@ def _climb(family: Family, step: int, request: Request) -> Reply:
     return Reply(Message("assistant", f"{rung.thought}\n```cpp\n{rung.source.rstrip()}\n```"))
 
 
-def _model_a_table(estimators: Sequence[str], seen: Sequence[str], request: Request) -> Reply:
+def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
+    is_regression = "Regression" in brief or "DummyRegressor" in brief
+    estimators = REGRESSORS if is_regression else CLASSIFIERS
     repairs: list[Repair] = []
     tried, thought = 0, "I will start with a linear model."
     for feedback in seen:
-        repair = next((r for r in REPAIRS if re.search(r.symptom, feedback)), None)
+        # A placeholder raises no error, so it is looked for once there is a score.
+        shown = feedback + brief * feedback.startswith("Validation score")
+        repair = next((r for r in REPAIRS if re.search(r.symptom, shown)), None)
         if repair and repair not in repairs:
             repairs.append(repair)
             thought = repair.diagnosis
@@ -108,7 +116,8 @@ def _model_a_table(estimators: Sequence[str], seen: Sequence[str], request: Requ
         return _calling("I have no other model to try.", request, finish={})
     estimator = estimators[tried % len(estimators)]
     pipeline = f"model = make_pipeline(SimpleImputer(), StandardScaler(), {estimator}())"
-    code = "\n".join([*(repair.code for repair in repairs), pipeline])
+    lines = [*(repair.code for repair in repairs), pipeline]
+    code = _FUNCTION.format("\n    ".join(lines)) if "fit_predict" in brief else "\n".join(lines)
     if request.tools:
         return _calling(thought, request, submit={"code": code})
     return Reply(Message("assistant", f"{thought}\n```python\n{code}\n```"))

@@ -62,6 +62,7 @@ class Opener:
         self._judge: Judge | None = None
         self._launchers: dict[str, Launcher] = {}
         self._preparing = asyncio.Lock()
+        self._installed: dict[Path | None, str] = {}
         self._revisions: dict[Path, str | None] = {}
 
     async def __aenter__(self) -> Self:
@@ -120,6 +121,13 @@ class Opener:
             self._launchers[name] = Launcher(*found)
         return self._launchers[name]
 
+    async def _packages(self, supplies: Path | None) -> str:
+        from redraft_tasks.packages import installed_packages
+
+        if supplies not in self._installed:
+            self._installed[supplies] = await installed_packages(self.sandbox, supplies)
+        return self._installed[supplies]
+
     async def _tools(self, path: Path) -> Task:
         from redraft_tasks.tools.folder import ToolFolder
         from redraft_tasks.tools.task import ToolTask
@@ -137,7 +145,7 @@ class Opener:
         from redraft_tasks.ml.folder import TaskFolder
         from redraft_tasks.ml.task import MLTask
 
-        return MLTask(TaskFolder(folder), self._runner)
+        return MLTask(TaskFolder(folder), self._runner, self.settings, await self._packages(None))
 
     async def _problem(self, folder: Path) -> Task:
         from redraft_tasks.coding import frontier
@@ -163,4 +171,4 @@ class Opener:
         scripted = ScriptedFolder(folder)
         for part in scripted.parts.values():
             await self.bench.check_can_read(part)
-        return ScriptedTask(scripted, self.bench)
+        return ScriptedTask(scripted, self.bench, await self._packages(self.bench.supplies))

@@ -80,7 +80,7 @@ def _random_model_tokenizer() -> Any:
     assert trl
     template = (Path(str(trl.origin)).parent / "chat_templates/qwen3_8_v2.jinja").read_text()
     texts = [template, (files("redraft_core") / "prompts.yaml").read_text()]
-    texts += [(files("redraft_tasks.ml") / "prompts.yaml").read_text(), _USUAL_REPLY]
+    texts += [(files("redraft_tasks.ml") / "short.yaml").read_text(), _USUAL_REPLY]
     texts += ["a\n\nb"] * 50  # One token, as in Qwen's, so an empty thought breaks the prefix.
     tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(texts, _VOCABULARY, show_progress=False)
     tokenizer.add_special_tokens(

@@ -138,7 +138,7 @@ def _check_flags(source: Sources, others: Iterable[Settings | None]) -> None:
     if sum(map(source.has, origins)) != 1:
         raise UsageError(f"Name one source: {', '.join(map(_flag, origins))}.")
     needs = {
-        **dict.fromkeys(("tables", "families", "environments"), ("builtin",)),
+        **dict.fromkeys(("tables", "families", "environments", "levels"), ("builtin",)),
         **dict.fromkeys(TableOptions.model_fields, ("from_table",)),
         **dict.fromkeys(("rewrite", "max_tests"), ("from_problems",)),
         **dict.fromkeys(

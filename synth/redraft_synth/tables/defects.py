@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 DAMAGED_SHARE = 0.08
+COMMON = "blanks", "categories", "missing_labels"
+"""Those that every introduction to the field deals with."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ from redraft_core.errors import UsageError
 from redraft_core.files import SPEC
 from redraft_core.sandbox.base import MIB, Limits
 from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit
+from redraft_synth.levels import Level
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.examples import Examples, read_examples
@@ -32,13 +33,16 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d.]+[eE]"), None)
 
 
-def builtin_table_files(name: str, variant: int, seed: int) -> Files:
+def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard") -> Files:
     from sklearn.model_selection import train_test_split  # It takes a second.
 
     table = TABLES[name]
     table_seed = zlib.crc32(name.encode())
     rng = np.random.default_rng([seed, table_seed, variant])
     features, target = table.load()
+    if level != "hard":  # A table may have gaps of its own.
+        features = features.dropna()
+        target = target[features.index]
     if table.classes:
         target = target.astype(int).map(dict(enumerate(table.classes)))
     # New ids after a shuffle, because the tables are sorted by their labels.
@@ -55,7 +59,12 @@ def builtin_table_files(name: str, variant: int, seed: int) -> Files:
     train, scored = halves(target.index)
     validation, test = halves(scored)
     sample = defects.Sample(features, target[train], rng)
-    chosen = defects.choose(table_seed + seed + variant, bool(table.classes), rng)
+    turn, common = table_seed + seed + variant, defects.COMMON
+    chosen = {
+        "easy": [],
+        "medium": [common[turn % len(common)]],
+        "hard": defects.choose(turn, bool(table.classes), rng),
+    }[level]
     defects.inject(sample, chosen)
     spec = Spec(
         source=name,

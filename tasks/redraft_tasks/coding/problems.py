@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.files import write_json
+from redraft_core.files import checksum, write_json
 from redraft_core.messages import text_tool
-from redraft_core.protocols import Ask, Feedback, Task, Verdict
+from redraft_core.prompts import Prompts
+from redraft_core.protocols import JUDGE_ERROR, Ask, Feedback, Task, Verdict
 from redraft_core.sandbox.base import MIB
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
@@ -19,6 +20,7 @@ from redraft_tasks import families
 from redraft_tasks.coding.workspace import PROMPTS, TOOLS, Bench, SourceWorkspace
 
 SOLUTION = "solution.cpp"
+DETAILED = Prompts(Path(__file__).with_name("feedback.yaml"))
 
 
 class ProblemTask(Task):
@@ -50,6 +52,10 @@ class ProblemTask(Task):
             memory=min(case.memory_bytes for case in problem.cases) // MIB,
             workspace=bench.settings.actions == "tools" and bench.describe(".cpp"),
         )
+        if not self.feedback_is_grade:
+            self.prompts = checksum([self.prompts, DETAILED.checksum])
+            has_tools = bench.settings.actions == "tools"
+            self.brief = DETAILED("brief", brief=self.brief, has_tools=has_tools)
 
     def open(self, folder: Path, ask: Ask) -> "ProblemEpisode":
         return ProblemEpisode(self, folder)
@@ -67,13 +73,15 @@ class ProblemEpisode(SourceWorkspace):
         write_json(self._kept / f"round-{round_number}.json", whole.scored_on(problem.for_grade))
         self._keep_source(round_number, candidate)
         seen = whole.scored_on(problem.for_feedback)
-        cases = [] if self._task.feedback_is_grade else seen.cases
-        text = PROMPTS(
-            "judged",
-            judgement=seen,
-            statuses=Counter(case.status for case in cases),
-            slowest=max((case.cpu_seconds for case in cases), default=0),
-        )
+        text = PROMPTS("judged", judgement=seen, statuses={})
+        if seen.cases and seen.status != JUDGE_ERROR and not self._task.feedback_is_grade:
+            text = DETAILED(
+                "judged",
+                score=seen.score,
+                statuses=Counter(case.status for case in seen.cases),
+                slowest=max(case.cpu_seconds for case in seen.cases),
+                said=" ".join(min(seen.cases, key=lambda case: case.ratio).message.split()),
+            )
         if not seen.cases:
             complaint = str(seen.message).partition("error: ")[2].partition("\n")[0]
             return Feedback(text, error=complaint or seen.status)

@@ -289,7 +289,11 @@ class SourceWorkspace(Workspace, ABC):
 
     async def leftover(self, last_words: str = "") -> str | None:
         copy = await self._copy_out_if_new(self._source, MAX_SOURCE_BYTES)
-        return read_text(copy) if copy else None
+        if not copy:
+            return None
+        start = self._start and self._start / self._source
+        is_untouched = start and start.is_file() and filecmp.cmp(copy, start, shallow=False)
+        return None if is_untouched else read_text(copy)
 
     def _fill(self, folder: Path) -> None:
         if self._start:

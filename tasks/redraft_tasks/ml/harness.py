@@ -1,10 +1,12 @@
 """Runs inside the sandbox: gives a candidate its data, fits its model and writes predictions.
 
+A candidate defines `fit_predict`, sets `model`, or writes submission.csv itself.
 It holds no answers, and nothing that it reports is trusted for a score.
 """
 
 import json
 import random
+import re
 import sys
 import traceback
 import warnings
@@ -21,6 +23,9 @@ from sklearn.utils import all_estimators
 warnings.simplefilter("ignore")
 _HELPERS = make_column_selector, make_column_transformer, make_pipeline, make_union
 _NAMES = {"np": np, "pd": pd, **dict(all_estimators()), **{f.__name__: f for f in _HELPERS}}
+FUNCTION = r"(?m)^def fit_predict\b"
+Tables = tuple[pd.DataFrame, "pd.Series[Any]", pd.DataFrame]
+"""The training rows, their labels and the rows to predict, by id."""
 
 
 def _read(name: str, id_column: str) -> pd.DataFrame:
@@ -32,10 +37,7 @@ def _plain(labels: "pd.Series[Any]") -> "pd.Series[str]":
     return labels.dropna().astype(str).str.removesuffix(".0")
 
 
-def execute(code: str, id_column: str, target: str, numeric: bool) -> tuple[dict[str, Any], Any]:
-    """Run `code`, and return its globals and the ids to predict."""
-    random.seed(0)
-    np.random.seed(0)
+def _load(id_column: str, target: str, numeric: bool) -> Tables:
     train, test = _read("train.csv", id_column), _read("test.csv", id_column)
     labels = train.pop(target)
     if not numeric:
@@ -45,45 +47,81 @@ def execute(code: str, id_column: str, target: str, numeric: bool) -> tuple[dict
         # pandas would turn labels such as 007, None and true into other labels.
         if not _plain(labels).equals(_plain(spelled)):
             labels = spelled
+    return train, labels, test
+
+
+def _apart(train: pd.DataFrame, labels: "pd.Series[Any]", test: pd.DataFrame) -> dict[str, Any]:
+    """Copies that are numbered from 0, as code that splits them by position expects."""
+    parts = {"X_train": train, "y_train": labels, "X_test": test[train.columns]}
+    return {name: part.reset_index(drop=True) for name, part in parts.items()}
+
+
+def _execute(code: str, tables: Tables) -> dict[str, Any]:
+    random.seed(0)
+    np.random.seed(0)
     # A real main module, so that argparse, pickle and multiprocessing work.
     sys.argv = ["candidate.py"]
     Path("candidate.py").write_text(code)
     sys.modules["__main__"] = ModuleType("__main__")
     names = vars(sys.modules["__main__"])
-    names |= {**_NAMES, "__file__": "candidate.py", "X": pd.concat([train, test]), "y": labels}
+    names |= {**_NAMES, "__file__": "candidate.py", **_apart(*tables)}
+    if not re.search(FUNCTION, code):  # There, a stray X or y is better named as the slip it is.
+        train, labels, test = tables
+        names |= {"X": pd.concat([train, test]), "y": labels.copy()}
     try:
         exec(compile(code, "candidate.py", "exec"), names)
     except SystemExit as stop:
         if stop.code:
             raise
-    return names, test.index
+    return names
 
 
-def run_candidate(code: str, id_column: str, target: str, numeric: bool) -> None:
-    notes = {}
+def explore(code: str, id_column: str, target: str, numeric: bool) -> None:
+    _execute(code, _load(id_column, target, numeric))
+
+
+def _from_function(function: Any, tables: Tables) -> Any:
+    returned, count = function(*_apart(*tables).values()), len(tables[2])
+    if np.shape(returned) not in ((count,), (count, 1)):
+        got = f"the shape {np.shape(returned)}" if np.ndim(returned) else type(returned).__name__
+        raise ValueError(f"fit_predict must return {count} predictions, and returned {got}")
+    return returned
+
+
+def _from_estimator(names: dict[str, Any], ids: "pd.Index[Any]", notes: dict[str, str]) -> Any:
+    features, labels, model = names["X"], names["y"], names["model"]
+    if not (isinstance(features, pd.DataFrame) and isinstance(labels, pd.Series)):
+        raise TypeError("X must stay a DataFrame and y a Series, with their index")
+    if not ids.union(labels.index).isin(features.index).all():
+        raise ValueError("X must keep the rows of y and of test.csv, with their index")
+    model.fit(features.loc[labels.index], labels)
+    if not (numbers := features.select_dtypes("number")).empty:
+        notes["range"] = f"{numbers.min().min():.4g} to {numbers.max().max():.4g}"
+    return model.predict(features.loc[ids])
+
+
+def run_candidate(code: str, id_column: str, target: str, numeric: bool, lacking: str) -> None:
+    """`lacking` is the complaint about code that predicts in none of the three ways."""
+    notes: dict[str, str] = {}
     try:
-        names, ids = execute(code, id_column, target, numeric)
+        tables = _load(id_column, target, numeric)
+        names, ids = _execute(code, tables), tables[2].index
         if not Path("submission.csv").exists():
-            if not hasattr(names.get("model"), "fit"):
-                raise NameError("`model` is not set to an estimator")
-            features, labels, model = names["X"], names["y"], names["model"]
-            if not (isinstance(features, pd.DataFrame) and isinstance(labels, pd.Series)):
-                raise TypeError("X must stay a DataFrame and y a Series, with their index")
-            if not ids.union(labels.index).isin(features.index).all():
-                raise ValueError("X must keep the rows of y and of test.csv, with their index")
-            model.fit(features.loc[labels.index], labels)
-            predictions = np.ravel(model.predict(features.loc[ids]))
-            pd.DataFrame({id_column: ids, target: predictions}).to_csv(
-                "submission.csv", index=False
-            )
-            numbers = features.select_dtypes("number")
-            if not numbers.empty:
-                notes["range"] = f"{numbers.min().min():.4g} to {numbers.max().max():.4g}"
+            if callable(names.get("fit_predict")):
+                predictions = _from_function(names["fit_predict"], tables)
+            elif hasattr(names.get("model"), "fit"):
+                predictions = _from_estimator(names, ids, notes)
+            else:
+                raise NameError(lacking)
+            submission = pd.DataFrame({id_column: ids, target: np.ravel(predictions)})
+            submission.to_csv("submission.csv", index=False)
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == "candidate.py"]
-        place = f" on line {lines[-1]}" if lines else ""
+        own = [frame for frame in frames if frame.filename == "candidate.py"]
+        place = f" on line {own[-1].lineno}" if own else ""
         # The first line and what its colon introduces. The rest is mostly general advice.
         gist = str(error).strip().replace(":\n", ": ").partition("\n")[0]
         notes["error"] = f"{type(error).__name__}{place}: {gist}"
+        line = own[-1].line if own else error.text if isinstance(error, SyntaxError) else ""
+        notes["line"] = (line or "").strip()
     Path("notes.json").write_text(json.dumps(notes))

@@ -12,6 +12,8 @@ from redraft_core.sandbox.workers import Outcome, Workers
 from redraft_tasks.ml.folder import TaskFolder
 
 LONGEST_NOTE = 300
+NO_FUNCTION = "the code does not define fit_predict(X_train, y_train, X_test)"
+NO_ESTIMATOR = "`model` is not set to an estimator"
 # The built-in tasks' answers. All of statsmodels, because its tests and examples hold copies.
 _SHIPPED_TABLES = ("sklearn/datasets/data", "sklearn/datasets/tests", "statsmodels")
 _LIMIT_MESSAGES = {
@@ -30,6 +32,8 @@ class Attempt:
     submission: str = ""
     feature_range: str = ""
     seconds: float = 0
+    line: str = ""
+    """The candidate's line on which the error arose."""
 
 
 class Runner:
@@ -46,13 +50,13 @@ class Runner:
         await self._workers.close()
 
     async def explore(self, task: TaskFolder, code: str) -> str:
-        outcome = await self._run("execute", task, code)
+        outcome = await self._run("explore", task, code)
         if outcome.status == "ok":
             return outcome.output or "Nothing was printed."
         return outcome.output + _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
 
-    async def attempt(self, task: TaskFolder, code: str) -> Attempt:
-        outcome = await self._run("run_candidate", task, code)
+    async def attempt(self, task: TaskFolder, code: str, lacking: str = NO_FUNCTION) -> Attempt:
+        outcome = await self._run("run_candidate", task, code, lacking)
         if outcome.status != "ok":
             error = _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
             return Attempt(outcome.status, outcome.output, error)
@@ -61,13 +65,14 @@ class Runner:
         except ValueError:
             notes = {}
         if "error" in notes:
-            return Attempt("crashed", outcome.output, notes["error"][:LONGEST_NOTE])
+            error, line = (notes.get(name, "")[:LONGEST_NOTE] for name in ("error", "line"))
+            return Attempt("crashed", outcome.output, error, line=line)
         submission = decode_text(outcome.files.get("submission.csv", b""))
         feature_range = notes.get("range", "")[:LONGEST_NOTE]
         return Attempt("ok", outcome.output, "", submission, feature_range, outcome.seconds)
 
-    async def _run(self, function: str, task: TaskFolder, code: str) -> Outcome:
+    async def _run(self, function: str, task: TaskFolder, code: str, *more: str) -> Outcome:
         spec = task.spec
-        call = f"{function}{(code, spec.id_column, spec.target, spec.metric == 'r2')!r}"
+        call = f"{function}{(code, spec.id_column, spec.target, spec.metric == 'r2', *more)!r}"
         files = {path.name: path.read_bytes() for path in task.public_files()}
         return await self._workers.run(call, spec.limits, files, ["submission.csv", "notes.json"])

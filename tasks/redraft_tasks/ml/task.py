@@ -13,19 +13,26 @@ from redraft_core.messages import Tool, text_tool
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Ask, Episode, Feedback, Task, Verdict
 from redraft_core.rows import InvalidTable
+from redraft_core.settings import RunSettings
 from redraft_tasks import families
+from redraft_tasks.ml.columns import describe_data
 from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
+from redraft_tasks.ml.runner import NO_ESTIMATOR, NO_FUNCTION, Runner
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SHORT = Prompts(Path(__file__).with_name("short.yaml"))
+"""Asks for an estimator alone, which a tiny model can write in a few tokens."""
 SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
-PYTHON = text_tool("python", PROMPTS("python_tool"), "code")
+_METRICS = {"balanced_accuracy": "balanced accuracy", "r2": "R2"}
 
 
 class MLTask(Task):
     family = families.TABLE
+    suffix = ".py"
 
-    def __init__(self, folder: TaskFolder, runner: Runner) -> None:
+    def __init__(
+        self, folder: TaskFolder, runner: Runner, settings: RunSettings, packages: str
+    ) -> None:
         runner.sandbox.check_hides(folder.path)
         self.folder = folder
         self.runner = runner
@@ -33,29 +40,41 @@ class MLTask(Task):
         self.source = folder.spec.source
         self.checksum = folder.checksum
         self.image = runner.sandbox.image
-        self.prompts = PROMPTS.checksum
-        self.brief = PROMPTS("brief", description=folder.description)
-        self.tools: Sequence[Tool] = [PYTHON]
-        self.submit = SUBMIT
+        self.wording = SHORT if settings.wording == "short" else PROMPTS
+        self.prompts = self.wording.checksum
+        is_short = self.wording is SHORT
+        self.mark = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
+        self.brief = self.wording(
+            "brief",
+            description=folder.description,
+            has_tools=settings.actions == "tools",
+            packages=packages,
+            limits=folder.spec.limits,
+            **({} if is_short else describe_data(folder)),
+        )
+        self.tools: Sequence[Tool] = [text_tool("python", self.wording("python_tool"), "code")]
+        self.submit = text_tool("submit", self.wording("submit_tool"), "code")
 
     def open(self, folder: Path, ask: Ask) -> "MLEpisode":
-        return MLEpisode(self.folder, self.runner, folder)
+        return MLEpisode(self.folder, self.runner, self.wording, folder)
 
 
 @dataclass(frozen=True)
 class MLEpisode(Episode):
     task: TaskFolder
     runner: Runner
+    wording: Prompts
     case_folder: Path
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         return await self.runner.explore(self.task, arguments["code"])
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        attempt = await self.runner.attempt(self.task, candidate)
+        lacking = NO_ESTIMATOR if self.wording is SHORT else NO_FUNCTION
+        attempt = await self.runner.attempt(self.task, candidate, lacking)
 
         def invalid(error: str) -> Feedback:
-            text = PROMPTS("feedback", error=error, output=attempt.output)
+            text = self.wording("feedback", **vars(attempt) | {"error": error})
             return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
 
         if attempt.error:
@@ -66,7 +85,8 @@ class MLEpisode(Episode):
             return invalid(f"Invalid submission: {fault}.")
         # Kept, so that the grade is of these very predictions even if the script is random.
         write_whole(self._submission(round_number), attempt.submission.encode())
-        text = PROMPTS("feedback", score=measured.score, **vars(attempt))
+        raw = {"metric": _METRICS[self.task.spec.metric], "value": measured.value}
+        text = self.wording("feedback", score=measured.score, **raw, **vars(attempt))
         return Feedback(text, measured.rank)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:

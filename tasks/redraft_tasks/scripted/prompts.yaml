@@ -7,8 +7,12 @@ brief: |-
   {{- " " }}and {{ spec.limits.memory_mib }} MiB to write {{ spec.outputs | join(", ") }}.{% endif %}
   The metric is {{ spec.metric }}: {{ "%g" | format(spec.worst) }} scores 0, and {{ "%g" | format(spec.best) }} scores 100.
   {%- if has_data %} The folder data/ is read-only.{% endif %}
-  {% if workspace %}
-  Hand it in with `submit`. {{ workspace }}{% endif %}
+  {{- " " }}Installed: {{ packages }}.
+  {% for file in files %}
+  {{ file }}
+  {% endfor %}
+  {% if workspace %}Hand it in with `submit`. {{ workspace }}
+  {%- else %}In each round, reply with one sentence on your approach, and then all of {{ spec.candidate }} in one code block. It is then scored. After an error, fix its cause. After a score, try to beat it.{% endif %}
 submit_tool: Hand in a file to be run and scored, which ends the round.
 feedback: |-
   {% if error %}{{ error }}{% else %}Score: {{ "%.4g" | format(score) }} ({{ metric }} {{ "%.6g" | format(value) }}).{% endif %}

@@ -6,6 +6,7 @@ import math
 import re
 import shutil
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -23,6 +24,7 @@ from redraft_tasks import families
 from redraft_tasks.coding import workspace
 from redraft_tasks.coding.workspace import TOOLS, Bench, SourceWorkspace, hand_over
 from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
+from redraft_tasks.scripted.preview import preview_files
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 LONGEST_LOG = 4000
@@ -35,7 +37,7 @@ def outputs_of(case_folder: Path, round_number: int) -> Path:
 class ScriptedTask(Task):
     family = families.SCRIPTED
 
-    def __init__(self, folder: ScriptedFolder, bench: Bench) -> None:
+    def __init__(self, folder: ScriptedFolder, bench: Bench, packages: str) -> None:
         bench.sandbox.check_hides(folder.path)
         spec = folder.spec
         self.folder = folder
@@ -47,6 +49,8 @@ class ScriptedTask(Task):
         self.image = bench.image
         self.feedback_is_grade = spec.grade in (None, spec.score)
         self.tools = TOOLS
+        self.suffix = Path(spec.candidate).suffix
+        self.mark = _mark(folder)
         path = {"type": "string", "default": spec.candidate}
         self.submit = text_tool("submit", PROMPTS("submit_tool"), path=path)
         self.data = {DATA: folder.parts[DATA]} if DATA in folder.parts else {}
@@ -54,9 +58,10 @@ class ScriptedTask(Task):
             "brief",
             description=folder.description,
             spec=spec,
+            packages=packages,
+            files=preview_files(folder),
             has_data=bool(self.data),
-            workspace=bench.settings.actions == "tools"
-            and bench.describe(Path(spec.candidate).suffix),
+            workspace=bench.settings.actions == "tools" and bench.describe(self.suffix),
         )
 
     def open(self, folder: Path, ask: Ask) -> "ScriptedEpisode":
@@ -70,6 +75,15 @@ class ScriptedTask(Task):
         async with self.bench.sandbox.cores.take():
             ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
         return read_scorer(spec, command, ended, said)
+
+
+def _mark(folder: ScriptedFolder) -> str:
+    """A program names its outputs or a file that writes them, unlike a sample of its use."""
+    helpers = (
+        f.stem for f in folder.files(WORKSPACE) if f.name != Path(folder.spec.candidate).name
+    )
+    names = [*folder.spec.outputs, *islice(helpers, 100)] if folder.spec.outputs else []
+    return "|".join(rf"\b{re.escape(name)}\b" for name in names)
 
 
 def read_scorer(

@@ -8,6 +8,7 @@ from redraft_synth.environments.builtin.billing import BILLING
 from redraft_synth.environments.builtin.rooms import MEETING_ROOMS
 from redraft_synth.environments.builtin.warehouse import WAREHOUSE
 from redraft_synth.environments.files import tool_task_files
+from redraft_synth.levels import LEVELS, Level
 
 ENVIRONMENTS = {"billing": BILLING, "rooms": MEETING_ROOMS, "warehouse": WAREHOUSE}
 TASKS_EACH = 60
@@ -21,12 +22,13 @@ def check_removed(before, after):
 """
 
 
-def environment_files(name: str, number: int, seed: int) -> Files:
+def environment_files(name: str, number: int, seed: int, level: Level = "hard") -> Files:
     builtin, rng = ENVIRONMENTS[name], Random(f"{name} {number} {seed}")
     environment = builtin.kind()
     vars(environment).update(builtin.state(rng))
     # Splits go by the number's rest of four, and each should hold every job.
-    job = builtin.jobs[(number // 4 + number % 4) % len(builtin.jobs)]
+    jobs = [job for job in builtin.jobs if LEVELS.index(job.level) <= LEVELS.index(level)]
+    job = jobs[(number // 4 + number % 4) % len(jobs)]
     gaps, calls = job.draw(rng, environment)
     added = [given for tool, given in calls if tool in builtin.adders]
     removed = [id for tool, given in calls if tool == builtin.remover for id in given.values()]

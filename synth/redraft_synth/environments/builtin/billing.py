@@ -115,13 +115,21 @@ BILLING = Builtin(
     ("pay_by_transfer", "pay_by_card"),
     "refund",
     (
-        Job("Pay what is open on invoice {invoice_id}, in one payment.", _draw_settling, _settle),
-        Job("Pay {amount} towards invoice {invoice_id}.", _draw_instalment, _pay_instalment),
+        Job(
+            "Pay what is open on invoice {invoice_id}, in one payment.",
+            _draw_settling,
+            _settle,
+            "medium",
+        ),
+        Job(
+            "Pay {amount} towards invoice {invoice_id}.", _draw_instalment, _pay_instalment, "easy"
+        ),
         Job("Pay what we still owe to {vendor}, in one payment.", _draw_settling, _settle_with),
         Job(
             "A payment on invoice {invoice_id} went out twice. Refund the later one.",
             _draw_duplicate,
             _refund_duplicate,
+            "medium",
         ),
     ),
 )

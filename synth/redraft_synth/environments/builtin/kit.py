@@ -9,6 +9,7 @@ from random import Random
 from typing import Any, Protocol
 
 from redraft_core.messages import Tool, text_tool
+from redraft_synth.levels import Level
 from redraft_tasks.tools.folder import Call
 
 Row = dict[str, Any]
@@ -37,6 +38,8 @@ class Job:
     """May prepare the environment's state."""
     solve: Callable[..., None]
     """Gets `Hands`, and the gaps as text."""
+    level: Level = "hard"
+    """The lowest that has it. Easy jobs take the fewest steps."""
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

@@ -115,7 +115,12 @@ MEETING_ROOMS = Builtin(
             _draw_booking,
             _book,
         ),
-        Job("Move the booking of {room} for {team} on {day} to {hour}.", _draw_moving, _move),
-        Job("Cancel all bookings for {team} on {day}.", _draw_clearing, _clear),
+        Job(
+            "Move the booking of {room} for {team} on {day} to {hour}.",
+            _draw_moving,
+            _move,
+            "medium",
+        ),
+        Job("Cancel all bookings for {team} on {day}.", _draw_clearing, _clear, "easy"),
     ),
 )

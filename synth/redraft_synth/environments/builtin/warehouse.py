@@ -123,12 +123,13 @@ WAREHOUSE = Builtin(
             "Send {quantity} of {item} from {source} to {target}, in one move.",
             _draw_sending,
             _send,
+            "easy",
         ),
         Job(
             "Bring {item} in {target} up to {level}, in one move from the site that has most.",
             _draw_top_up,
             _top_up,
         ),
-        Job("Cancel every move of {item} to {target}.", _draw_recall, _recall),
+        Job("Cancel every move of {item} to {target}.", _draw_recall, _recall, "medium"),
     ),
 )

@@ -3,6 +3,7 @@
 from random import Random
 
 from redraft_synth.drafts import Files
+from redraft_synth.levels import Level
 from redraft_synth.problems.families import variants
 from redraft_synth.problems.families.family import Family, Rung
 from redraft_synth.problems.folder import ProblemParts
@@ -24,12 +25,12 @@ FAMILIES = {
 }
 
 
-def family_files(name: str, variant: int, seed: int) -> Files:
+def family_files(name: str, variant: int, seed: int, level: Level = "hard") -> Files:
     family, random = FAMILIES[name], Random(f"{name} {variant} {seed}")
     facts, draw_test = family.draw_variant(random)
     return ProblemParts(
         source=name,
-        statement=family.statement(facts),
+        statement=family.statement(facts) + family.starter(level),
         checker=family.checker,
         feedback_tests=[draw_test() for _ in range(FEEDBACK_TESTS)],
         graded_tests=[draw_test() for _ in range(GRADED_TESTS)],

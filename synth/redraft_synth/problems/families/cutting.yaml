@@ -40,7 +40,7 @@ checker: |
       total += weight;
       if (boat[a] != boat[b]) calmed += weight;
     }
-    return calmed / total;
+    return measured(calmed, 0, total);
   }
 pieces:
   io: |

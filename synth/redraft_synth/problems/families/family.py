@@ -9,6 +9,7 @@ from string import Template
 from typing import Any
 
 from redraft_core.config import read_yaml
+from redraft_synth.levels import Level
 from redraft_synth.problems.folder import Test
 
 Variant = tuple[Mapping[str, object], Callable[[], Test]]
@@ -57,6 +58,17 @@ class Family:
             )
             for rung in self._texts["ladder"]
         )
+
+    def starter(self, level: Level) -> str:
+        """The end of a statement: a poor program that works, its input and output, or nothing."""
+        if level == "hard":
+            return ""
+        if level == "easy":
+            lead, code = "This program is valid but poor. Improve it.", self.ladder[0].source
+        else:
+            lead = "You may start from this code, which reads and writes, and lacks `main`."
+            code = f"{_OPENING}\n{self._texts['pieces']['io']}"
+        return f"\n{lead}\n```cpp\n{code.rstrip()}\n```\n"
 
     def statement(self, facts: Mapping[str, object]) -> str:
         return f"{self.title}\n\n{Template(self._texts['statement']).substitute(facts)}"

@@ -20,6 +20,14 @@ int given(FILE *file = question) {
   return value;
 }
 
+int numbersRead;
+
+[[noreturn]] void rejectNumber(const char *why, int low, int high) {
+  fprintf(stderr, "Wrong answer: %s. Number %d of the output must be a whole number from %d to %d.\n",
+          why, numbersRead, low, high);
+  exit(1);
+}
+
 int skipSpace() {
   int next = getc(output);
   while (isspace(next)) next = getc(output);
@@ -29,14 +37,16 @@ int skipSpace() {
 // The solution's next number, which must be plain digits within [low, high].
 int claimed(int low, int high) {
   int next = skipSpace();
-  if (!isdigit(next)) reject("expected a whole number");
+  numbersRead++;
+  if (next == EOF) rejectNumber("the output ends too early", low, high);
+  if (!isdigit(next)) rejectNumber("expected a whole number", low, high);
   long long value = 0;
   for (; isdigit(next); next = getc(output)) {
     value = 10 * value + (next - '0');
-    if (value > high) reject("a number is too large");
+    if (value > high) rejectNumber("a number is too large", low, high);
   }
-  if (next != EOF && !isspace(next)) reject("expected a whole number");
-  if (value < low) reject("a number is too small");
+  if (next != EOF && !isspace(next)) rejectNumber("expected a whole number", low, high);
+  if (value < low) rejectNumber("a number is too small", low, high);
   return value;
 }
 
@@ -50,8 +60,17 @@ vector<int> claimedDistinct(int count, int high) {
   return items;
 }
 
+// What a valid answer achieved, in the statement's own measure.
+char achieved[200];
+
+double measured(double value, double worst, double best) {
+  snprintf(achieved, sizeof achieved, "It reaches %g, where %g scores 0 and %g scores 1.", value, worst, best);
+  return (value - worst) / (best - worst);
+}
+
 // For a cost: 0 at `trivial`, 1 at `bound`, and linear in 1 / cost.
 double costRatio(double cost, double trivial, double bound) {
+  measured(cost, trivial, bound);
   if (cost <= bound) return 1;
   if (cost >= trivial) return 0;
   return bound * (trivial - cost) / (cost * (trivial - bound));
@@ -65,6 +84,6 @@ int main(int, char **argv) {
   answer = fopen(argv[3], "r");
   double ratio = check();
   if (skipSpace() != EOF) reject("there is more after the answer");
-  fprintf(stderr, "Ratio: %.4f\n", ratio > 0 ? fmin(ratio, 1) : 0);
+  fprintf(stderr, "The output is valid. %s Ratio: %.4f\n", achieved, ratio > 0 ? fmin(ratio, 1) : 0);
   return 7;
 }

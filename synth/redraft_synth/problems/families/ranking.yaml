@@ -50,7 +50,7 @@ checker: |
     vector<int> list = claimedDistinct(n, n);
     for (int i = 0; i < n; i++)
       for (int j = 0; j < i; j++) right += quality[list[j]] < quality[list[i]];
-    return 4.0 * right / (n * (n - 1)) - 1;
+    return measured(2.0 * right / (n * (n - 1)), 0.5, 1);
   }
 pieces:
   io: |
