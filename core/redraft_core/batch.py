@@ -1,6 +1,8 @@
 """Runs many cases at once. The same call starts, resumes or extends a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -159,15 +161,16 @@ class Batch:
             raise UsageError(f"--max-cost needs {lacking}.")
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
-        loop, before, failure = self._open(case, models), case.latest_result(), None
+        loop, before = self._open(case, models), case.latest_result()
         earlier = before if before and before.grading == case.grading else None
         state, rounds = loop.state, list(earlier.rounds) if earlier else []
         try:
-            await self._play(loop)
-            await grade_rounds(loop, rounds, len(state.rounds))
-        except Failure as error:
-            failure = error
-            loop.record.append(Failed(error.party, error.detail))
+            grading = partial(grade_rounds, loop, rounds)
+            if failure := await attempt(loop, partial(self._play, loop)):
+                with suppress(CapReached):  # The rounds before a failure still count.
+                    await attempt(loop, grading)
+            else:
+                failure = await attempt(loop, grading)
         finally:
             await loop.episode.close()
         settled_before = earlier.settled_budget if earlier else 0
@@ -194,7 +197,17 @@ class Batch:
         return result
 
 
-async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int) -> None:
+async def attempt(loop: Loop, step: Callable[[], Awaitable[None]]) -> Failure | None:
+    """Records and returns the step's failure, if it has one."""
+    try:
+        await step()
+    except Failure as failure:
+        loop.record.append(Failed(failure.party, failure.detail))
+        return failure
+    return None
+
+
+async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int | None = None) -> None:
     """Add to `graded` one by one, so that a failure keeps what was paid for."""
     played = loop.state.rounds
     for number, ended in enumerate(played[len(graded) : count], len(graded) + 1):

@@ -163,12 +163,16 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     return found
 
 
-def refuse_changes(folder: Path, changes: list[str], remove: str = "that folder") -> None:
+def refuse_changes(
+    folder: Path, changes: list[str], remove: str = "that folder", note: str = ""
+) -> None:
     if changes:
         more = f"; and {len(changes) - 5} more" if len(changes) > 5 else ""
         raise UsageError(
             f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
             f"Undo the change, use another --save-path, or remove {remove} to make it anew."
+            + f" {note}"
+            * bool(note)
         )
 
 

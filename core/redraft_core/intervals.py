@@ -5,8 +5,9 @@ Without NumPy and SciPy, whose import would cost a short run more than all its c
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from statistics import fmean
 
 Interval = tuple[float, float]
@@ -28,6 +29,17 @@ def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None)
 def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """The widest gap that a cluster shows may also occur the other way round."""
     return _of_gaps(_clusters(gaps, sources), max(100, *map(abs, gaps)))
+
+
+def over_outcomes(
+    interval: Callable[[float, float], Interval], worst: float = 0, best: float = 100
+) -> Interval:
+    """What a difference may be, given its `interval` for the failed cases' score on each side.
+
+    Each side gets both ends, since a better outcome can also widen an interval.
+    """
+    lows, highs = zip(*(interval(*ends) for ends in product((worst, best), repeat=2)), strict=True)
+    return min(lows), max(highs)
 
 
 def stratified(

@@ -30,6 +30,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     measured_on: list[str]
     episodes: int
     """On each side."""
+    failed: int = 0
+    """Pairs of episodes that the figures leave out. `kept` holds however they would have ended."""
 
 
 class SkillCard(Struct, frozen=True, kw_only=True):

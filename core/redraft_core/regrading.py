@@ -1,11 +1,12 @@
 """Grades a run's candidates again, without the agent."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from msgspec import structs
 
-from redraft_core.batch import Batch, grade_rounds
-from redraft_core.errors import Failure, UsageError
+from redraft_core.batch import Batch, attempt, grade_rounds
+from redraft_core.errors import UsageError
 from redraft_core.files import differences, write_json
 from redraft_core.loop import Loop
 from redraft_core.protocols import Model
@@ -71,13 +72,13 @@ class Regrading(Batch):
         earlier = case.latest_result()
         if earlier is None or replay(case.folder)[0].ending:
             return await super()._run_case(case, models)
-        # It was cut off or failed in mid-run, so only what had been graded is graded again.
+        # It was cut off or failed in mid-run, so only the rounds that its result knows are graded.
         rounds: list[RoundResult] = []
+        known = len(earlier.spent if earlier.status == "failed" else earlier.rounds)
         loop = self._open(case, models)
         try:
-            await grade_rounds(loop, rounds, len(earlier.rounds))
-        except Failure as failure:
-            return structs.replace(earlier, status="failed", ending=str(failure))
+            if failure := await attempt(loop, partial(grade_rounds, loop, rounds, known)):
+                return structs.replace(earlier, status="failed", ending=str(failure))
         finally:
             await loop.episode.close()
         judging = on_judging(loop.state)

@@ -125,7 +125,8 @@ class Result(Struct, frozen=True, kw_only=True):
             raise ValueError("a round selects one that has not been played")
 
     def is_lost(self, budget: int) -> bool:
-        return self.status == "failed" and budget > self.settled_budget
+        """A failure costs only the budgets whose rounds were not all played and graded."""
+        return self.status == "failed" and budget > max(self.settled_budget, len(self.rounds))
 
     def selected_grade(self, budget: int) -> Verdict | None:
         known = self.rounds[:budget]
@@ -232,7 +233,8 @@ def plan_manifest(
     if derived:
         wanted = {(task.track, task.id) for task in tasks}
         run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
-    refuse_changes(folder, _conflicts(run, new) + origin_conflicts(run.origin, new.origin))
+    conflicts = _conflicts(run, new) + origin_conflicts(run.origin, new.origin)
+    refuse_changes(folder, conflicts, note=_on_corrected_prompts(run, new))
     if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)
     sources = {(task.track, task.id): task.source for task in tasks}
@@ -266,8 +268,28 @@ def origin_conflicts(old: Origin, new: Origin) -> list[str]:
     return differences(*({"serve": o.serving and o.serving.defining()} for o in (old, new)))
 
 
+def prompted_otherwise(one: Manifest, other: Manifest) -> list[TaskEntry]:
+    """The tasks that both runs have, under different prompts."""
+    theirs = {(task.track, task.id): task.prompts for task in other.tasks}
+    return [t for t in one.tasks if theirs.get((t.track, t.id), t.prompts) != t.prompts]
+
+
+def _on_corrected_prompts(old: Manifest, new: Manifest) -> str:
+    is_of_first_release = "wording" not in old.settings
+    if not (is_of_first_release and (changed := prompted_otherwise(old, new))):
+        return ""
+    said = "Redraft has corrected its prompts since this run, and CHANGELOG.md says what to do."
+    if any(task.family == "table" for task in changed):
+        said += (
+            " For tables, --wording short (in a recipe, rollouts.wording and eval.wording) keeps "
+            "the earlier prompts and resumes."
+        )
+    return said
+
+
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:
-    found = differences(defining(old.settings, _MAY_GROW), defining(new.settings, _MAY_GROW))
+    free = _MAY_GROW | {"wording"}  # That one matters only where it changes a task's prompts.
+    found = differences(defining(old.settings, free), defining(new.settings, free))
     if new.budget < old.budget:
         found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")
     elif old.settings["independent_budgets"] and not {*old.own_budgets} <= {*new.own_budgets}:

@@ -10,13 +10,23 @@ from typing import Any
 from redraft_core.files import differences
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.prices import Tariff
-from redraft_core.protocols import Verdict
-from redraft_core.run import Case, Manifest, Result, TaskEntry, cases, read_manifest
+from redraft_core.protocols import JUDGE_ERROR, Verdict
+from redraft_core.run import (
+    Case,
+    Manifest,
+    Result,
+    TaskEntry,
+    cases,
+    prompted_otherwise,
+    read_manifest,
+)
 from redraft_core.settings import defining, reported_budgets
 from redraft_core.spent import Spent, total
 from redraft_eval.repricing import NewPrices
 
 _FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
+_FREE_TO_DIFFER |= {"wording"}  # The tasks' prompts tell whether it made a difference.
+Scores = dict[TaskEntry, float]
 
 
 @dataclass(eq=False)
@@ -28,7 +38,7 @@ class Arm:
     track: str
     every_case: dict[Case, Result | None]
     tariff: Tariff
-    _scores: dict[int, dict[TaskEntry, float]] = field(default_factory=dict, init=False)
+    _scores: dict[tuple[int, float | None], Scores] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         self.settings = self.tariff.settings
@@ -50,19 +60,28 @@ class Arm:
         own = budget if budget in self.manifest.own_budgets else self._largest
         return [(c, result) for c, result in self.every_case.items() if result and c.budget == own]
 
-    def scores(self, budget: int) -> dict[TaskEntry, float]:
-        """Seeds are averaged first, because they are not independent tasks."""
-        if budget not in self._scores:
-            self._scores[budget] = {
-                task: fmean(result.score(budget) for result in results)
+    def scores(self, budget: int, unknown: float | None = None) -> Scores:
+        """Seeds are averaged first, because they are not independent tasks.
+
+        With `unknown`, that is the score of each case that a failure kept from its true one.
+        """
+
+        def score(result: Result) -> float:
+            if unknown is not None and is_unknown(result, budget):
+                return unknown
+            return result.score(budget)
+
+        if (budget, unknown) not in self._scores:
+            self._scores[budget, unknown] = {
+                task: fmean(map(score, results))
                 for task, results in _by_task(self.stored_at(budget)).items()
                 if task.is_scored
             }
-        return self._scores[budget]
+        return self._scores[budget, unknown]
 
     def finished(self) -> list[tuple[Case, Result]]:
         """The scored cases whose rounds no failure has cut short."""
-        return [(c, r) for c, r in self.stored if c.task.is_scored and r.status == "done"]
+        return [(c, r) for c, r in self.stored if c.task.is_scored and not r.is_lost(self.budget)]
 
     def tallies(self) -> Counter[str]:
         return sum((Counter(result.tallies) for result in self.results), Counter())
@@ -74,7 +93,7 @@ class Arm:
     def controls(self, arms: Sequence["Arm"]) -> list[tuple["Arm", list[str]]]:
         """The controls under this model's name, each with what keeps it from being compared."""
         return [
-            (other, differences(self._experiment(), other._experiment()))
+            (other, self._mismatches(other))
             for other in arms
             if (other.track, other.model) == (self.track, self.model)
             if other.control and not self.control
@@ -83,6 +102,12 @@ class Arm:
     def _progress(self, budget: int) -> tuple[bool, bool, int]:
         ended = [bool(result) for case, result in self.every_case.items() if case.budget == budget]
         return all(ended), any(ended), budget
+
+    def _mismatches(self, control: "Arm") -> list[str]:
+        found = differences(self._experiment(), control._experiment())
+        if prompted_otherwise(self.manifest, control.manifest):
+            found.append("the prompts, tools or corpus differ")
+        return found
 
     def _experiment(self) -> dict[str, Any]:
         settings = self.manifest.settings
@@ -113,6 +138,12 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
     return arms
 
 
+def is_unknown(result: Result, budget: int) -> bool:
+    """The case failed, or its grader broke."""
+    grade = result.selected_grade(budget)
+    return grade.status == JUDGE_ERROR if grade else result.is_lost(budget)
+
+
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:
     return total(each for result in results for each in result.spent[:rounds])
 
@@ -127,9 +158,10 @@ def _by_task(stored: Sequence[tuple[Case, Result]]) -> dict[TaskEntry, list[Resu
 def unlike_conditions(one: Manifest, other: Manifest) -> list[str]:
     """What but the model sets two models' runs of a track apart."""
     servings = [run.origin.serving for run in (one, other)]
+    free = _FREE_TO_DIFFER - {"wording"} if prompted_otherwise(one, other) else _FREE_TO_DIFFER
 
     def conditions(run: Manifest) -> dict[str, Any]:
-        settings = defining(run.settings, _FREE_TO_DIFFER)
+        settings = defining(run.settings, free)
         name = settings.pop("model")
         for role in settings["roles"].values():
             role["model"] = "the agent's" if role["model"] == name else role["model"]

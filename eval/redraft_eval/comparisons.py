@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from redraft_core.console import counted
 from redraft_core.files import differences
-from redraft_core.intervals import Interval, difference_interval
+from redraft_core.intervals import Interval, difference_interval, over_outcomes
 from redraft_core.run import Result, TaskEntry
 from redraft_eval import harness
-from redraft_eval.arms import Arm, spent_by, unlike_conditions
+from redraft_eval.arms import Arm, Scores, is_unknown, spent_by, unlike_conditions
 from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.tools.conditions import CLEAN, condition_of
 
@@ -32,13 +32,20 @@ class Difference(Struct):
     points: float
     interval: Interval
     is_clear: bool
-    """The interval leaves out 0."""
+    """`widest_interval` leaves out 0."""
     tasks: int
     sources: int
     failed: int
     """The cases, on either side, that count as 0 because they failed."""
     rounds: int
     """This run's budget in the comparison."""
+    widest_interval: Interval
+    """However the cases that failed, or whose grader broke, would have ended."""
+
+    @property
+    def rests_on_failures(self) -> bool:
+        low, high = self.interval
+        return not (self.is_clear or low <= 0 <= high)
 
 
 def compare(arm: Arm, arms: Sequence[Arm]) -> list[Difference]:
@@ -65,7 +72,9 @@ def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
             yield _paired("noise", CLEAN, (arm, arm.budget), (other, arm.budget))
 
 
-def warnings(arm: Arm, arms: Sequence[Arm]) -> Iterator[str]:
+def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Iterator[str]:
+    for name in dict.fromkeys(gap.against for gap in gaps if gap.rests_on_failures):
+        yield f"its difference from {name} depends on how failed cases would have ended"
     for control, mismatches in arm.controls(arms):
         if mismatches:
             yield f"not compared with {control.folder}, where {mismatches[0]}"
@@ -135,20 +144,32 @@ def _as_cheap(arm: Arm, control: Arm) -> int | None:
 def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | None:
     """The first run at its budget, less the second at its own."""
     (arm, rounds), (other, its_rounds) = sides
-    theirs = {_identity(task): score for task, score in other.scores(its_rounds).items()}
-    ours = {task: score for task, score in arm.scores(rounds).items() if _identity(task) in theirs}
-    if not ours:
+
+    def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
+        theirs = {_identity(t): s for t, s in other.scores(its_rounds, their_unknown).items()}
+        ours = arm.scores(rounds, our_unknown).items()
+        return {t: score - theirs[_identity(t)] for t, score in ours if _identity(t) in theirs}
+
+    if not (seen := gaps()):
         return None
-    gaps = [score - theirs[_identity(task)] for task, score in ours.items()]
-    sources, shared = [task.source for task in ours], set(map(_identity, ours))
-    points, interval = fmean(gaps), difference_interval(gaps, sources)
-    if harness.is_harness(arm) and harness.is_whole(arm.track, ours):
-        by_task = dict(zip(ours, gaps, strict=True))
-        points, interval = harness.weighted(by_task, HARNESSES[arm.track].weights(), are_gaps=True)
-    low, high = interval
-    failed = {id(r) for of, n in sides for r in _results(of, n, shared) if r.is_lost(n)}
-    counts = len(gaps), len(set(sources)), len(failed)
-    return Difference(kind, against, points, interval, not low <= 0 <= high, *counts, rounds)
+    points, interval = _mean_gap(arm, seen)
+    shared, widest = set(map(_identity, seen)), interval
+    results = [(result, n) for of, n in sides for result in _results(of, n, shared)]
+    if any(is_unknown(*each) for each in results):
+        scale = [0, 100, *(result.score(n) for result, n in results)]
+        low, high = over_outcomes(lambda *u: _mean_gap(arm, gaps(*u))[1], min(scale), max(scale))
+        widest = min(low, interval[0]), max(high, interval[1])
+    failed = {id(result) for result, n in results if result.is_lost(n)}
+    counts = len(seen), len({task.source for task in seen}), len(failed)
+    is_clear = not widest[0] <= 0 <= widest[1]
+    return Difference(kind, against, points, interval, is_clear, *counts, rounds, widest)
+
+
+def _mean_gap(arm: Arm, gaps: Scores) -> tuple[float, Interval]:
+    if harness.is_harness(arm) and harness.is_whole(arm.track, gaps):
+        return harness.weighted(gaps, HARNESSES[arm.track].weights(), are_gaps=True)
+    values = list(gaps.values())
+    return fmean(values), difference_interval(values, [task.source for task in gaps])
 
 
 def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:

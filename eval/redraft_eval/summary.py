@@ -93,6 +93,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
     if official := harness.official(arm):  # A harness has no rounds.
         score, interval = official.pass_k[1].success, official.pass_k[1].interval
         curve, played = [], []
+    gaps = comparisons.compare(arm, arms)
     return Summary(
         track=benchmarks.track_name(arm),
         model=arm.model,
@@ -110,7 +111,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         replies_malformed=sum(result.replies_malformed for result in results),
         curve=curve,
         independent_budgets=arm.settings.independent_budgets,
-        differences=comparisons.compare(arm, arms),
+        differences=gaps,
         gains=None if harness.is_harness(arm) else gains(arm),
         stopping=None if robustness.is_tool_use(arm) else pick_rule(arm, max_loss),
         spending=curves.spending(arm),
@@ -126,7 +127,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         answers=research.answers(arm),
         warnings=[
             *caveats.warnings(arm),
-            *comparisons.warnings(arm, arms),
+            *comparisons.warnings(arm, arms, gaps),
             *benchmarks.warnings(arm),
             *research.warnings(arm),
             *robustness.warnings(arm),

@@ -102,6 +102,42 @@ async def test_a_judges_reply_is_never_replayed_for_another_round():
     assert [ended.grade.score for ended in results()[0].rounds] == [100, 0]
 
 
+async def test_rounds_graded_before_any_failure_count_and_are_not_graded_again():
+    class Judged(NumberTask):
+        async def grade(self, round_number, candidate):
+            reply = await self.ask("judge", Request([Message("user", candidate)]))
+            return Verdict("ok", float(reply.message.content))
+
+    def curve():
+        return [None if (r := results()[0]).is_lost(n) else r.score(n) for n in (1, 2, 3)]
+
+    said = [Reply(Message("assistant", score)) for score in ("40", "80", "90")]
+    failures = Failure("sandbox", "gone"), Failure("judge", "gone")
+    await run(
+        Script(submit("1"), submit("2"), failures[0], said[0], failures[1]), [Judged()], rounds=3
+    )
+    assert (curve(), results()[0].ending) == ([40, None, None], "sandbox: gone")
+    await run(Script(submit("3"), said[1], failures[1]), [Judged()], rounds=3)
+    assert curve() == [40, 80, None]
+    await run(Script(said[2]), [Judged()], rounds=3)
+    assert curve() == [40, 80, 90]
+
+
+async def test_a_first_release_run_is_told_of_corrected_prompts_and_of_the_short_wording():
+    task = NumberTask()
+    task.family = "table"
+    await run(Script(submit("1 1")), [task], rounds=1)
+    task.prompts = "corrected"
+    with pytest.raises(UsageError, match=r"prompts.* anew\.$"):
+        await run(Script(), [task], rounds=1)
+    stored = RUN / "run.json"
+    stored.write_text(stored.read_text().replace('"wording": null,', ""))
+    with pytest.raises(UsageError, match=r"corrected its prompts.*CHANGELOG.*--wording short"):
+        await run(Script(), [task], rounds=1)
+    task.prompts = NumberTask.prompts
+    assert await run(Script(submit("1 1")), [task], wording="short") == 0
+
+
 async def test_cases_run_side_by_side():
     barrier = asyncio.Barrier(4)
 

@@ -6,7 +6,7 @@ import pytest
 from redraft_core.errors import Failure, UsageError
 from redraft_core.intervals import mean_interval
 from redraft_core.messages import Message
-from redraft_core.protocols import Origin, Reply, Request, Usage
+from redraft_core.protocols import JUDGE_ERROR, Origin, Reply, Request, Usage, Verdict
 from redraft_core.run import find_runs
 from redraft_eval.arms import read_arms
 from redraft_eval.repricing import NewPrices
@@ -79,7 +79,7 @@ async def test_two_checkpoints_under_one_name_are_kept_apart():
 async def test_a_failed_case_stays_in_the_denominator():
     await run("1", "1 80", "1 80", "1 80", Failure("endpoint", "gone"))
     (result,) = report().results
-    assert (result.cases, result.failed, [p.score for p in result.curve]) == (2, 1, [40, 40])
+    assert (result.cases, result.failed, [p.score for p in result.curve]) == (2, 1, [80, 40])
 
 
 async def test_seeds_are_not_counted_as_tasks_and_listed_budgets_are_kept():
@@ -124,8 +124,37 @@ async def test_an_outage_in_a_control_is_named_beside_the_gain():
     await run("1", *["1 90"] * 8, tasks=tasks, rounds=1)
     await run("2", "1 90", *[lost] * 7, tasks=tasks, rounds=1, control="blind")
     finding = sentences.findings(report().results)["Is it reflection, or only more samples?"][0]
-    assert finding.answer == "+78.8, higher but with failures"
+    assert finding.answer == "+78.8, no clear difference"
     assert "7 failed cases counted as 0" in finding.proof
+
+
+@pytest.mark.parametrize(("score", "is_clear"), [(90, True), (13, False)])
+@pytest.mark.parametrize("failing", ["ours", "theirs", "grader"])
+async def test_a_difference_is_clear_only_however_a_failure_would_end(failing, score, is_clear):
+    class Broken(NumberTask):
+        async def grade(self, round_number, candidate):
+            return Verdict(JUDGE_ERROR, 10)
+
+    names, lost = [f"t{n}" for n in range(40)], Failure("endpoint", "gone")
+    tasks = [Broken(names[0]), *names[1:]] if failing == "grader" else names
+    await run("1", lost if failing == "theirs" else "1 10", *["1 10"] * 39, tasks=tasks, rounds=1)
+    ours = [f"1 {score}"] * 40
+    await run("2", lost if failing == "ours" else ours[0], *ours[1:], tasks=names, rounds=1)
+    (gap,) = report().results[1].differences
+    assert (gap.interval[0] > 0, gap.is_clear) == (True, is_clear)
+
+
+async def test_wording_sets_runs_apart_only_through_their_prompts():
+    reworded = NumberTask("a")
+    reworded.prompts = "other"
+    await run("1", "1 10", tasks="a", rounds=1)
+    await run("2", "1 10", tasks="a", rounds=1, wording="short", model="n")
+    await run("3", "1 10", tasks="a", rounds=1, wording="short", control="blind")
+    await run("4", "1 10", tasks=[reworded], rounds=1, control="restart")
+    await run("5", "1 10", tasks=[reworded], rounds=1, model="o")
+    first, short, *_, unlike = report().results
+    assert ([gap.against for gap in first.differences], short.warnings) == (["blind"], [])
+    assert all("the prompts" in result.warnings[0] for result in (first, unlike))
 
 
 async def test_models_that_share_a_name_never_share_a_row():

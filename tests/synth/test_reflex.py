@@ -7,8 +7,10 @@ import pytest
 
 from in_process import redraft
 from redraft_core.library import Library
+from redraft_core.settings import RunSettings
 from redraft_synth.reflex.habits import HABITS
 from redraft_synth.reflex.quoting import quote_of
+from redraft_synth.reflex.trials import Candidate, _evidence
 from support import MockEndpoint, completion
 from tool_tasks import read_lines, rule_based_reply, write_builtin
 
@@ -223,3 +225,12 @@ def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
 def test_quotes(said, is_quote):
     skill = f"{PLANTED}\n超时之后先查询订单再重试\nOnly then pay the open amount of the invoice."
     assert bool(quote_of(skill, [said], "Pay the open amount of the invoice.")) == is_quote
+
+
+@pytest.mark.parametrize(("failed", "is_kept"), [(0, True), (1, True), (12, False)])
+def test_a_skill_is_kept_only_if_it_helps_however_failed_episodes_would_end(failed, is_kept):
+    keys = [(f"task-{n}", "p", "clean", 0) for n in range(24)]
+    plain = {key: None if n < failed else 0 for n, key in enumerate(keys)}
+    aided = {key: None if n < failed else 100 for n, key in enumerate(keys)}
+    found = _evidence(Candidate("s", "b", ["p"], []), aided, plain, {"p": RunSettings(model="m")})
+    assert (found.gain, found.failed, found.kept) == (100, failed, is_kept)

@@ -37,7 +37,7 @@ def stand_ins(results: Sequence[Summary]) -> list[str]:
 def verdict(gap: Difference) -> str:
     if not gap.is_clear:
         return "no clear difference"
-    return ("higher" if gap.points > 0 else "lower") + " but with failures" * bool(gap.failed)
+    return "higher" if gap.points > 0 else "lower"
 
 
 def against(gap: Difference) -> str:
@@ -68,7 +68,9 @@ def _gap(result: Summary, gap: Difference) -> Finding:
         f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
         + f", and true of their {counted(gap.sources, 'source')} only"
         * (gap.sources < ENOUGH_SOURCES <= result.sources)
-        + f"; {counted(gap.failed, 'failed case')} counted as 0" * bool(gap.failed),
+        + f"; {counted(gap.failed, 'failed case')} counted as 0" * bool(gap.failed)
+        + f"; {span(gap.widest_interval)} whatever the failures hid"
+        * (gap.widest_interval != gap.interval),
     )
 
 
@@ -110,7 +112,9 @@ def _cautions(result: Summary) -> Iterator[str]:
     if result.unfinished:
         yield f"{counted(result.unfinished, 'unfinished case')} left out, which favours quick ones"
     if result.failed:
-        yield f"{counted(result.failed, 'failed case')} counted as 0. Rerun to retry"
+        is_partly = any(point.failed < result.failed for point in result.curve)
+        where = ", except at the budgets finished before the failure" * is_partly
+        yield f"{counted(result.failed, 'failed case')} counted as 0{where}. Rerun to retry"
     if result.replies_cut_off:
         yield f"{counted(result.replies_cut_off, 'reply')} hit the length limit"
     if result.replies_malformed:

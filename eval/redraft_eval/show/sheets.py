@@ -98,7 +98,7 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
                     "source": case.task.source,
                     "seed": case.seed,
                     "rounds": rounds,
-                    "status": result.status,
+                    "status": "failed" if result.is_lost(rounds) else "done",
                     "score": result.score(rounds) if case.task.is_scored else None,
                     "tokens": spent.tokens,
                     "seconds": spent.seconds,
@@ -114,5 +114,9 @@ def _naming(result: Summary) -> dict[str, object]:
 def _flat(fields: dict[str, object]) -> dict[str, object]:
     flat: dict[str, object] = {}
     for name, value in fields.items():
-        flat |= {"low": value[0], "high": value[1]} if isinstance(value, tuple) else {name: value}
+        if isinstance(value, tuple):
+            kind = name.removesuffix("interval")
+            flat |= {f"{kind}low": value[0], f"{kind}high": value[1]}
+        else:
+            flat[name] = value
     return flat

@@ -138,6 +138,8 @@ def _differences(results: Sequence[Summary]) -> Table:
         "On the tasks that both have finished. Each row alone errs about one time in twenty, and "
         "more often if few tasks hide a rare, large gap."
     )
+    if any(gap.widest_interval != gap.interval for r in results for gap in r.differences):
+        note += " A verdict holds however the failed cases would have ended; its figures do not."
     return Table("Paired differences", header, rows, [note], text_columns=3)
 
 

@@ -35,6 +35,8 @@ def describe_skills(
                 f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
                 f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks}, "
                 f"{counted(each.episodes, 'episode')} a side, by {', '.join(each.policies)})"
+                + f", without {counted(each.failed, 'pair')} that failed"
+                * bool(each.failed)
             )
     for noise in {noise_in_words(each.noise) for card in cards for each in card.evidence}:
         yield f"The gains hold under this noise: {noise}."

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter, sub
 from pathlib import Path
 from statistics import fmean
 
 from redraft_core.files import checksum
-from redraft_core.intervals import difference_interval
+from redraft_core.intervals import Interval, difference_interval, over_outcomes
 from redraft_core.library import Evidence
 from redraft_core.protocols import Task
+from redraft_core.run import cases
 from redraft_core.settings import RunSettings, public_name
 from redraft_synth.reflex.rollouts import Run, rollouts_of
 from redraft_tasks.tools.conditions import by_condition, condition_of, varied
@@ -17,8 +20,10 @@ from redraft_tasks.tools.task import ToolTask
 
 WITHOUT = "without"
 _NOISE = {"noise", "faults", "user_noise", "noise_seed", "conditions"}
-Outcomes = dict[tuple[str, str, str, int], bool]
-"""By task, policy, condition and seed."""
+Key = tuple[str, str, str, int]
+"""Task, policy, condition and seed."""
+Outcomes = dict[Key, float | None]
+"""In points. None for an episode that failed, or could not be verified."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +55,11 @@ async def measure(
         for name, skills in {WITHOUT: [], **arms}.items():
             tracks |= by_condition(name, [varied(task, skills=skills) for task in tasks], settings)
         own = settings.model_copy(update={"seeds": seeds, "split": "selection"})
-        for each in rollouts_of(policy, await run(tracks, own, folder / policy)):
-            arm, condition = condition_of(each.case.task.track)
-            outcomes[arm][each.task.id, policy, condition, each.case.seed] = each.passed
+        batch = await run(tracks, own, folder / policy)
+        known = {each.case: 100.0 * each.passed for each in rollouts_of(policy, batch)}
+        for case in cases(batch.folder, batch.manifest):
+            arm, condition = condition_of(case.task.track)
+            outcomes[arm][case.task.id, policy, condition, case.seed] = known.get(case)
     found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], policies) for c in candidates)
     return list(filter(None, found))
 
@@ -61,21 +68,21 @@ def _evidence(
     candidate: Candidate, aided: Outcomes, plain: Outcomes, policies: Mapping[str, RunSettings]
 ) -> Evidence | None:
     """Episodes are paired by their faults' seed, and then averaged within a task."""
-    by_task = defaultdict(list)
-    for key in sorted(aided.keys() & plain.keys()):
-        by_task[key[0]].append(key)
-    if not by_task:
+    pairs = sorted(aided.keys() & plain.keys())
+    if not (whole := [key for key in pairs if None not in (aided[key], plain[key])]):
         return None
-    with_it, without = (
-        [100 * fmean(side[key] for key in keys) for keys in by_task.values()]
-        for side in (aided, plain)
-    )
-    gaps = [after - before for after, before in zip(with_it, without, strict=True)]
+    with_it, without = _by_task(aided, whole), _by_task(plain, whole)
+    gaps = list(map(sub, with_it, without))
     interval = difference_interval(gaps)
+
+    def supposing(ours: float, theirs: float) -> Interval:
+        sides = _by_task(aided, pairs, ours), _by_task(plain, pairs, theirs)
+        return difference_interval(list(map(sub, *sides)))
+
     return Evidence(
         skill=candidate.skill,
         bad_pattern=candidate.bad_pattern,
-        kept=interval[0] > 0,
+        kept=interval[0] > 0 and over_outcomes(supposing)[0] > 0,
         gain=fmean(gaps),
         interval=interval,
         with_skill=fmean(with_it),
@@ -83,6 +90,15 @@ def _evidence(
         policies={name: public_name(str(policies[name].model)) for name in candidate.policies},
         noise=policies[candidate.policies[0]].model_dump(mode="json", include=_NOISE),
         mined_from=candidate.mined_from,
-        measured_on=list(by_task),
-        episodes=sum(map(len, by_task.values())),
+        measured_on=sorted({key[0] for key in whole}),
+        episodes=len(whole),
+        failed=len(pairs) - len(whole),
     )
+
+
+def _by_task(side: Outcomes, keys: Sequence[Key], unknown: float = 0) -> list[float]:
+    """`keys` are sorted."""
+    return [
+        fmean(unknown if (points := side[key]) is None else points for key in own)
+        for _, own in groupby(keys, itemgetter(0))
+    ]
