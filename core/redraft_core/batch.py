@@ -11,6 +11,7 @@ from redraft_core.console import progress, say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.events import Failed, Regraded
 from redraft_core.files import checksum, claim, mark_private, refuse_changes, write_json
+from redraft_core.identity import WEIGHTS, Server, Watched, changes
 from redraft_core.loop import Loop
 from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
@@ -60,6 +61,8 @@ class Batch:
         self.settings = settings
         self.folder = folder
         self.origin = origin
+        self.servers: dict[str, Server] = {}
+        """By role, once it is connected."""
         self.location: Location | None = None
         self._machine: dict[str, Any] | None = None
         """Where the cases are played, if that is not here."""
@@ -91,6 +94,7 @@ class Batch:
             self._check_prices()
             purse.count(self.folder, self.settings)
             models = purse.metered(self.folder, self.settings, models)
+            models = self.watched(models, lambda: write_json(self.folder / MANIFEST, self.manifest))
             if queue := self.unfinished():  # A machine that only reads a run has no part in it.
                 move_to(self.manifest, self._machine or describe_machine(), is_new)
             write_json(self.folder / MANIFEST, self.manifest)
@@ -122,6 +126,21 @@ class Batch:
             if left:
                 purse.stop_if_empty()
 
+    def watched(
+        self, models: Mapping[str, Model], save: Callable[[], None] = lambda: None
+    ) -> dict[str, Model]:
+        """Refuses other models than those that began the run, now or in any later reply."""
+        for role, server in self.servers.items():
+            is_agents = self.settings.endpoints[role].base_url == self.settings.base_url
+            if is_agents and self.origin and self.origin.weights:
+                server.facts[WEIGHTS] = self.origin.weights
+        refuse_changes(self.folder, self._exchanged(self.manifest))
+        watched = dict(models)
+        for role in models.keys() & self.servers.keys():
+            facts = self.manifest.served.setdefault(role, {})
+            watched[role] = Watched(role, models[role], self.servers[role], facts, save)
+        return watched
+
     async def run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
         with one_case():
             return await self._run_case(case, models)
@@ -137,6 +156,9 @@ class Batch:
         manifest.location, manifest.grader = self.location, grader
         manifest.is_private = any(task.is_private for task in self.tasks.values())
         return manifest
+
+    def _exchanged(self, run: Manifest) -> list[str]:
+        return changes(run.served, {role: server.facts for role, server in self.servers.items()})
 
     async def _play(self, loop: Loop) -> None:
         await loop.run()

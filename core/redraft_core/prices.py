@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from redraft_core.protocols import Serving, Usage
-from redraft_core.settings import AGENT, Endpoint, RunSettings
+from redraft_core.settings import AGENT, Endpoint, RunSettings, TokenPrices
 from redraft_core.spent import Spent
 
 
@@ -31,6 +31,10 @@ def prices_for(settings: RunSettings, role: str) -> Prices | None:
     is_unpriced = own.input_price is own.cached_price is own.output_price is None
     if is_unpriced and (own.model, own.base_url) == (settings.model, settings.base_url):
         own = settings
+    return prices_of(own)
+
+
+def prices_of(own: TokenPrices) -> Prices | None:
     if own.input_price is None or own.output_price is None:
         return None
     cached = own.input_price if own.cached_price is None else own.cached_price

@@ -22,12 +22,15 @@ from redraft_core.run import (
     now,
     read_manifest,
 )
-from redraft_core.settings import JUDGE, defining
+from redraft_core.settings import JUDGE, TokenPrices, defining
 from redraft_core.spent import on_judging
 
 
 class Regrading(Batch):
     """With the same judge, it first finishes what that judge has left undone."""
+
+    is_repeat: bool
+    """This very judge has already graded every case."""
 
     def unfinished(self) -> list[Case]:
         return list(filter(_awaits_the_judge, cases(self.folder, self.manifest)))
@@ -36,14 +39,23 @@ class Regrading(Batch):
         run = read_manifest(self.folder)
         self._machine = run.machine  # No case is played here.
         corrected = self._take_on_tasks(run)
-        kept = {"roles", "judge_prompt_file", "data_path"}
+        kept = {
+            "roles",
+            "judge_prompt_file",
+            "data_path",
+            "spending_cap",
+            *TokenPrices.model_fields,
+        }
         judging = self.settings.model_dump(mode="json", include=kept)
         changed = differences(defining(run.settings), defining(run.settings | judging))
         changed += [f"the reference answer of task {name}" for name in corrected]
+        changed += self._exchanged(run)
         grader = next(iter(self.tasks.values())).grader
         is_done = not any(map(_awaits_the_judge, cases(self.folder, run)))
+        self.is_repeat = is_done and not changed and grader == run.grader
         if changed or grader != run.grader or is_done:
             run.grading += 1
+            run.served.pop(JUDGE, None)
             run.changes.append(Change(now(), ["regraded", *changed]))
         run.settings, run.grader = run.settings | judging, grader
         return run

@@ -13,6 +13,7 @@ from msgspec import Struct, structs
 from redraft_core.console import counted
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
+from redraft_core.identity import Facts
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Calibration, Origin, Task, Verdict
 from redraft_core.provenance import describe_machine, own_commit
@@ -70,6 +71,8 @@ class Manifest(Struct, kw_only=True):
     version: str
     commit: str | None
     origin: Origin
+    served: dict[str, Facts] = {}
+    """By role, what its endpoint says of the model."""
     machine: dict[str, Any]
     settings: dict[str, Any]
     location: Location | None

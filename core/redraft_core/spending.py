@@ -10,11 +10,12 @@ import msgspec
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.events import Replied
-from redraft_core.prices import FREE, price_flags, prices_for
+from redraft_core.prices import FREE, Prices, price_flags, prices_for
 from redraft_core.protocols import Model, Reply, Request
 from redraft_core.record import EVENTS
 from redraft_core.run import MANIFEST, cases, read_manifest
 from redraft_core.settings import RunSettings
+from redraft_core.spent import usage_of
 
 _decoder = msgspec.json.Decoder(Replied)
 
@@ -59,13 +60,19 @@ class Purse:
                 self.charge(folder, settings, call.role, call.reply)
 
     def charge(self, folder: Path, settings: RunSettings, role: str, reply: Reply) -> None:
-        prices = prices_for(settings, role)
-        if prices and reply.usage:
-            self._by_run[folder] += prices.of(reply.usage)
+        self.pay(folder, prices_for(settings, role), reply, role)
+
+    def pay(
+        self, folder: Path, prices: Prices | None, reply: Reply, role: str, flags: str = ""
+    ) -> None:
+        """`flags` set the prices, where that is not as in a run."""
+        if prices and (usage := usage_of(reply)):
+            self._by_run[folder] += prices.of(usage)
         elif prices != FREE and self.cap is not None:
             raise UsageError(
                 f"The {role}'s endpoint reported no token usage, so --spending-cap cannot be kept. "
-                f"Remove the cap, or if the endpoint is free, set {price_flags(role)} to 0."
+                "Remove the cap, or if the endpoint is free, set "
+                f"{flags or price_flags(role)} to 0."
             )
 
     def take_in(self, folder: Path, spent: float, replies: int) -> None:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from msgspec import Struct, structs
 
 from redraft_core.events import Replied
-from redraft_core.protocols import Usage
+from redraft_core.protocols import Reply, Usage
 from redraft_core.record import Trajectory
 from redraft_core.settings import JUDGE
 
@@ -24,6 +24,12 @@ class Spent(Struct, frozen=True, omit_defaults=True):
     def tokens(self) -> int | None:
         known = [usage.prompt + usage.completion for usage in self.usage.values() if usage]
         return sum(known) if len(known) == len(self.usage) else None
+
+
+def usage_of(reply: Reply) -> Usage | None:
+    """None also for zeros, which is how some servers say that they do not count."""
+    usage = reply.usage
+    return usage if usage and (usage.prompt or usage.completion) else None
 
 
 def total(parts: Iterable[Spent]) -> Spent:
@@ -60,7 +66,7 @@ def on_judging(state: Trajectory) -> Spent:
 
 
 def _usage(calls: Sequence[Replied]) -> dict[str, Usage | None]:
-    return total(Spent({call.role: call.reply.usage}) for call in calls).usage
+    return total(Spent({call.role: usage_of(call.reply)}) for call in calls).usage
 
 
 def _added(usages: Sequence[Usage | None]) -> Usage | None:

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from redraft_core.files import differences
+from redraft_core.identity import changes
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.prices import Tariff
 from redraft_core.protocols import JUDGE_ERROR, Verdict
@@ -20,7 +21,7 @@ from redraft_core.run import (
     prompted_otherwise,
     read_manifest,
 )
-from redraft_core.settings import defining, reported_budgets
+from redraft_core.settings import AGENT, defining, reported_budgets
 from redraft_core.spent import Spent, total
 from redraft_eval.repricing import NewPrices
 
@@ -105,6 +106,7 @@ class Arm:
 
     def _mismatches(self, control: "Arm") -> list[str]:
         found = differences(self._experiment(), control._experiment())
+        found += changes(self.manifest.served, control.manifest.served)
         if prompted_otherwise(self.manifest, control.manifest):
             found.append("the prompts, tools or corpus differ")
         return found
@@ -133,7 +135,13 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
     for arm in arms:
         namesakes = [other for other in arms if other.name == arm.name]
         repeats_a_track = len({other.track for other in namesakes}) < len(namesakes)
-        if repeats_a_track or len({other.manifest.origin.weights for other in namesakes}) > 1:
+        agent = {AGENT: arm.manifest.served.get(AGENT, {})}
+        is_unlike = any(
+            other.manifest.origin.weights != arm.manifest.origin.weights
+            or changes(agent, other.manifest.served)
+            for other in namesakes
+        )
+        if repeats_a_track or is_unlike:
             arm.label = f"{arm.name} ({arm.folder})"
     return arms
 

@@ -9,8 +9,10 @@ from msgspec import Struct
 
 from redraft_core.console import counted
 from redraft_core.files import differences
+from redraft_core.identity import changes
 from redraft_core.intervals import Interval, difference_interval, over_outcomes
 from redraft_core.run import Result, TaskEntry
+from redraft_core.settings import JUDGE
 from redraft_eval import harness
 from redraft_eval.arms import Arm, Scores, is_unknown, spent_by, unlike_conditions
 from redraft_tasks.harness.catalogue import HARNESSES
@@ -182,6 +184,9 @@ def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
     if apart := len(theirs.keys() ^ ours.keys()):
         found.setdefault("data", []).append(f"{counted(apart, 'task')} of only one run left out")
     unlike = unlike_conditions(earlier.manifest, arm.manifest)
+    if earlier.manifest.settings["roles"].get(JUDGE, {}).get("model") != earlier.model:
+        judge = {JUDGE: earlier.manifest.served.get(JUDGE, {})}
+        found |= {JUDGE: other} if (other := changes(judge, arm.manifest.served)) else {}
     if all(servings := [each.manifest.origin.serving for each in (earlier, arm)]):
         unlike += differences(*({"serve.version": each and each.version} for each in servings))
     for change in unlike:

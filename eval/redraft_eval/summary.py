@@ -147,6 +147,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "run": str(arm.folder),
         "base_url": settings["base_url"],
         "weights": arm.manifest.origin.weights,
+        "served": {role: facts for role, facts in arm.manifest.served.items() if facts},
         "serving": serving and structs.asdict(serving),
         **defining(settings, {"model", "control", "n", "start_index"}),
         "task_range": [settings["start_index"], settings["start_index"] + taken],

@@ -37,6 +37,7 @@ def hub(web, monkeypatch):
         ),
     }
     web.files = published
+    published["models"] = "{}"  # It is also the judge.
     web.get = lambda path: (200, published[path.rpartition("/")[2]], {"X-Repo-Commit": "abc"})
     monkeypatch.setenv("HF_ENDPOINT", web.address)
     return web

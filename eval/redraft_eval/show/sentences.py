@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from redraft_core.console import counted
+from redraft_core.identity import WEIGHTS
 from redraft_core.intervals import ENOUGH_SOURCES, Interval
 from redraft_core.settings import JUDGE, SUMMARISER, USER
 from redraft_core.stopping import STOPPED_BY
@@ -172,6 +173,10 @@ def _provenance(result: Summary) -> Iterator[str]:
         + f"calls a round {proof['calls_per_round']}, " * (not result.official)
         + f"seeds {proof['seeds']}, Redraft {proof['commit'] or proof['version']}."
     )
+    for role, facts in proof["served"].items():
+        if WEIGHTS not in facts:
+            listed = ", ".join(f"{key} {value}" for key, value in facts.items())
+            yield f"{result.label}: the {role}'s endpoint gave {listed}."
     if serving:
         yield f"{result.label}: {_server(serving)}."
     if result.official:

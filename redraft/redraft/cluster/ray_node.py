@@ -84,7 +84,7 @@ class Node:
         models = await self._stack.enter_async_context(connect_batch(batch))
         if not self._settings.is_rule_based:
             refuse_changes(self._folder, origin_conflicts(stored.origin, batch.origin or Origin()))
-        self._models = self._purse.metered(self._folder, self._settings, models)
+        self._models = batch.watched(self._purse.metered(self._folder, self._settings, models))
         self._cases = {case.folder: case for case in cases(self._folder, stored)}
 
     async def _play(self, folder: Path) -> Result:

@@ -10,6 +10,7 @@ from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print
 from redraft.presets import resolve
 from redraft_core.dataset import Card
 from redraft_core.errors import UsageError
+from redraft_core.settings import defining
 from redraft_synth.dataset.settings import DatasetSettings
 
 
@@ -28,7 +29,7 @@ def dataset(
         return
     from redraft_synth.dataset.build import make_dataset
 
-    with output_folder(save_path, runs, settings) as folder:
+    with output_folder(save_path, runs, defining(settings.model_dump(mode="json"))) as folder:
         card = make_dataset(runs, settings, folder)
     show_dataset(card, folder, json)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from pydantic import Field, PositiveFloat
 
 from redraft import arex
 from redraft.commands import arex_flags
@@ -14,13 +15,23 @@ from redraft.presets import merge
 from redraft.reporting import show_report
 from redraft.track_defaults import with_whole_roles
 from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError
+from redraft_core.errors import Failure, UsageError, suggest
+from redraft_core.identity import Server
+from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Model
 from redraft_core.regrading import Regrading
 from redraft_core.run import Location, find_runs, read_manifest
-from redraft_core.settings import JUDGE, RunSettings
+from redraft_core.settings import JUDGE, ROLES, RunSettings, TokenPrices
+from redraft_core.spending import Purse
 from redraft_tasks.families import HARNESS, RESEARCH
 from redraft_tasks.tracks import TRACKS, find_track, open_track, task_folders
+
+
+class SpendingFlags(TokenPrices):
+    roles: dict[str, TokenPrices] = Field(default_factory=dict)
+    """Prices of other roles, such as --roles.judge.input-price. Unset, the run's own."""
+    spending_cap: PositiveFloat | None = None
+    """Replaces the run's cap, toward which its earlier calls and the new verdicts count."""
 
 
 def regrade(
@@ -32,12 +43,14 @@ def regrade(
         Path | None, Parameter(help="Replaces the judge's prompt.")
     ] = None,
     data_path: Annotated[Path | None, Parameter(help="The data, if it has moved.")] = None,
+    spending: Annotated[SpendingFlags | None, AsFlags] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     judge = arex_flags.from_flags(flags).get("roles", {}).get(JUDGE, {})
+    prices = spending.model_dump(exclude_none=True) if spending else {}
     plan = [
-        (folder.absolute(), *_settings(folder, judge, judge_prompt_file, data_path))
+        (folder.absolute(), *_settings(folder, judge, prices, judge_prompt_file, data_path))
         for folder in find_runs([run])
     ]
     if len(plan) > 1 and (judge_prompt_file or data_path):
@@ -47,17 +60,36 @@ def regrade(
     if dry_run:
         print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
         return
-    for folder, settings, location in plan:
-        # The run's paths are relative to where it was made.
-        with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
-            asyncio.run(_regrade(folder, _track(location, settings, bool(data_path)), settings))
+    # The runs of one command shared their cap.
+    purses = {settings.spending_cap: Purse(settings.spending_cap) for _, settings, _ in plan}
+    if any(_pays_its_judge(settings) for _, settings, _ in plan):
+        for folder, settings, _ in plan:
+            purses[settings.spending_cap].count(folder, settings)
+
+    def regrade_all(may_repeat: bool) -> int:
+        count = 0
+        for folder, settings, location in plan:
+            # The run's paths are relative to where it was made.
+            with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
+                track = _track(location, settings, bool(data_path))
+                purse = purses[settings.spending_cap] if _pays_its_judge(settings) else Purse()
+                count += asyncio.run(_regrade(folder, track, settings, purse, may_repeat))
+        return count
+
+    # A command that was stopped between two runs must not pay for the first again.
+    if len(plan) == 1 or not regrade_all(may_repeat=False):
+        regrade_all(may_repeat=True)
     if failed := show_report([run], run, json):
         advice = "`regrade` retries those that the judge failed, and `eval` the others"
         raise Failure("cases", f"{failed} did not finish. {advice}.")
 
 
 def _settings(
-    folder: Path, flags: dict[str, Any], prompt_file: Path | None, data_path: Path | None
+    folder: Path,
+    flags: dict[str, Any],
+    prices: dict[str, Any],
+    prompt_file: Path | None,
+    data_path: Path | None,
 ) -> tuple[RunSettings, Location]:
     manifest = read_manifest(folder)
     if manifest.tasks[0].family == HARNESS:
@@ -79,7 +111,10 @@ def _settings(
             values = merge(values, {"roles": {JUDGE: given}})
         if prompt_file:
             values["judge_prompt_file"] = prompt_file.absolute()
-    settings = RunSettings.parse(values, folder)
+    for role in prices.get("roles", {}).keys() - ROLES:
+        raise UsageError(f"There is no role '{role}'. {suggest(role, ROLES)}")
+    roles = {role: own for role, own in prices.get("roles", {}).items() if role in values["roles"]}
+    settings = RunSettings.parse(merge(values, prices | {"roles": roles}), folder)
     is_first_judge = JUDGE not in manifest.settings["roles"]
     return with_whole_roles(settings) if is_first_judge else settings, manifest.location
 
@@ -90,14 +125,25 @@ def _track(location: Location, settings: RunSettings, has_moved: bool) -> str | 
     return data if data and (has_moved or task_folders(data)) else location.track
 
 
-async def _regrade(folder: Path, name: str | Path, settings: RunSettings) -> None:
+def _pays_its_judge(settings: RunSettings) -> bool:
+    return JUDGE in settings.roles and prices_for(settings, JUDGE) != FREE
+
+
+async def _regrade(
+    folder: Path, name: str | Path, settings: RunSettings, purse: Purse, may_repeat: bool
+) -> bool:
+    """Tells whether it graded the run."""
     track = find_track(name, settings)
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
-        settings = settings.model_copy(update={"skills": None, "spending_cap": None})
+        settings = settings.model_copy(update={"skills": None})
         batch = Regrading({track.name: tasks}, settings, folder)
+        if batch.is_repeat and not may_repeat:
+            return False
+        purse.stop_if_empty()  # Before a new grading puts the earlier verdicts out of use.
         models: dict[str, Model] = {}
         if judge := settings.roles.get(JUDGE):
             models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))
-            await client.check()
-        await batch.run(models)
+            batch.servers[JUDGE] = await Server.of(client, await client.check())
+        await batch.run(models, purse)
+    return True

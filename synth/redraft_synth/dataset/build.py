@@ -14,8 +14,9 @@ from redraft_core.console import counted, progress, say
 from redraft_core.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
-from redraft_core.run import find_runs
-from redraft_core.settings import defining
+from redraft_core.run import find_runs, read_manifest
+from redraft_core.settings import RunSettings, defining
+from redraft_core.spending import Purse
 from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
@@ -40,7 +41,10 @@ STARTED, _REVIEWS = ".dataset", ".reviews"
 _MAY_CHANGE = {"data_root", "benchmark_data"}
 
 
-def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path) -> Card:
+def make_dataset(
+    paths: Sequence[Path], settings: DatasetSettings, folder: Path, paid_for: Sequence[Path] = ()
+) -> Card:
+    """The runs that are `paid_for` by the same command count toward the reviewer's cap."""
     build = _Build(paths, settings)
     if card := read_card(folder):
         is_same = card.inputs == build.inputs
@@ -53,7 +57,10 @@ def make_dataset(paths: Sequence[Path], settings: DatasetSettings, folder: Path)
         (folder / STARTED).touch()
         if any(entry.run.is_private for entry in build.everything):
             mark_private(folder)
-        return build.write(folder)
+        purse = Purse(settings.spending_cap)
+        for run in paid_for if settings.reviewer.model else ():
+            purse.count(run, RunSettings.parse(read_manifest(run).settings, run))
+        return build.write(folder, purse)
 
 
 def check_inputs(settings: DatasetSettings) -> Benchmarks:
@@ -103,7 +110,7 @@ class _Build:
             )
         self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
 
-    def write(self, folder: Path) -> Card:
+    def write(self, folder: Path, purse: Purse) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
         # A tool environment has its own split for evaluation, and is one of only a few sources.
         sources = {entry.case.task.source for entry in kept if entry.case.task.family != TOOLS}
@@ -112,7 +119,7 @@ class _Build:
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews, scrubber = None, self._scrubber()
         if endpoint := self.settings.reviewer.endpoint():
-            reviews = Reviews(endpoint, folder / _REVIEWS)
+            reviews = Reviews(endpoint, folder / _REVIEWS, purse)
             asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
 
         def lines_of(number: int) -> list[Line]:

@@ -12,15 +12,19 @@ from redraft_core.console import counted, progress, say
 from redraft_core.contexts import ask_about
 from redraft_core.errors import Failure, Rejected
 from redraft_core.events import Replied
-from redraft_core.files import checksum
+from redraft_core.files import checksum, refuse_changes, write_whole
+from redraft_core.identity import Facts, Server, Watched, changes
 from redraft_core.messages import Message, shorten
-from redraft_core.protocols import Reply, Request
+from redraft_core.prices import prices_of
+from redraft_core.protocols import Model, Reply, Request
 from redraft_core.record import Record
 from redraft_core.settings import REVIEWER, Endpoint
+from redraft_core.spending import CapReached, Purse
 from redraft_core.together import for_each
 from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
 from redraft_synth.dataset.scrubbing import Scrubber
+from redraft_synth.dataset.settings import PRICE_FLAGS
 
 PROMPTS = prompts.Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
@@ -38,18 +42,24 @@ class Review(msgspec.Struct):
 
 
 class Reviews:
-    def __init__(self, endpoint: Endpoint, folder: Path) -> None:
-        self._endpoint, self._record = endpoint, Record(folder)
+    def __init__(self, endpoint: Endpoint, folder: Path, purse: Purse) -> None:
+        self._endpoint, self._record, self._purse = endpoint, Record(folder), purse
         self._replies = self._record.trajectory.side_replies
+        for _, call in self._record.trajectory.calls:
+            self._pay(call.reply)
 
     async def collect(self, chats: Iterable[Chat]) -> None:
         asked: set[str] = set()
+        unaffordable: set[str] = set()
         refusals: list[str] = []
         async with ChatClient(self._endpoint) as client:
-            await client.check()
+            model = client if self._purse.is_empty else await self._watched(client)
 
             async def ask(key: str, role: str, request: Request) -> Reply:
-                reply = await client.answer(request)
+                if self._purse.is_empty:
+                    raise CapReached
+                reply = await model.answer(request)
+                self._pay(reply)
                 self._record.append(Replied(role, reply, key))
                 return reply
 
@@ -62,10 +72,16 @@ class Reviews:
                         await ask_about(partial(ask, key), REVIEWER, prompt, LONGEST_PROMPT)
                     except Rejected as refusal:
                         refusals.append(refusal.detail)
+                    except CapReached:  # Raising would cancel the calls that are being paid for.
+                        unaffordable.add(key)
                 advance()
 
             with progress("rows reviewed", None) as advance:
                 await for_each(chats, review, AT_ONCE)
+        if unaffordable:
+            self._purse.stop_if_empty()
+        if self._purse.spent:
+            say(f"{self._purse}.")
         if refusals and not self._replies:
             raise Failure("reviewer", f"it refused every row: {refusals[0]}")
         if refusals:
@@ -82,6 +98,25 @@ class Reviews:
             if reason not in _SETTLED and label.useful != (label.turn in supervised):
                 verdict, why = "useful" if label.useful else "useless", scrubber.text(label.why)
                 chat.reasons[label.turn] = f"model_labelled_{verdict}: {why[:200]}"
+
+    async def _watched(self, client: ChatClient) -> Model:
+        """Each name keeps its own replies, and so its own facts."""
+        server, folder = await Server.of(client, await client.check()), self._record.folder
+        path = folder / f"served-{checksum(self._endpoint.model)}.json"
+        facts = msgspec.json.decode(path.read_bytes(), type=Facts) if path.exists() else {}
+        refuse_changes(folder.parent, changes({REVIEWER: facts}, {REVIEWER: server.facts}))
+
+        def save() -> None:
+            write_whole(path, msgspec.json.encode(facts))
+
+        model = Watched(REVIEWER, client, server, facts, save)
+        save()
+        return model
+
+    def _pay(self, reply: Reply) -> None:
+        self._purse.pay(
+            self._record.folder, prices_of(self._endpoint), reply, REVIEWER, PRICE_FLAGS
+        )
 
     def _key(self, chat: Chat) -> str:
         return checksum([self._endpoint.model, _prompt(chat, LONGEST_PROMPT)])

@@ -3,16 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from redraft_core.config import Settings, split_commas
 from redraft_core.errors import suggest
-from redraft_core.settings import DATA_ROOT, Endpoint
+from redraft_core.prices import prices_of
+from redraft_core.settings import DATA_ROOT, Endpoint, TokenPrices
 from redraft_synth.settings import Names, Points, expanded
 from redraft_tasks.research import sets
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 Share = Annotated[float, Field(gt=0, le=1)]
+PRICE_FLAGS = "--reviewer.input-price and --reviewer.output-price"
 BENCHMARKS = (FRONTIER_CS, MLE_LITE, *sets.BENCHMARKS)
 
 
@@ -29,7 +38,7 @@ def _pairs(value: Any) -> Any:
 Pairs = Annotated[tuple[str, ...], BeforeValidator(_pairs)]
 
 
-class Reviewer(Settings):
+class Reviewer(TokenPrices):
     model: str | None = None
     """A model that may overrule the rules' weights."""
     base_url: str | None = None
@@ -77,6 +86,8 @@ class DatasetSettings(Settings):
     mix: Pairs = ()
     """PATH=SHARE: that share of the training rows comes from a JSONL file or a research run."""
     reviewer: Reviewer = Reviewer()
+    spending_cap: PositiveFloat | None = None
+    """Stop when the reviewer has cost this much, over all resumes."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -93,6 +104,11 @@ class DatasetSettings(Settings):
         if any(given.model_dump().values()) and not (given.model and given.base_url):
             raise ValueError("a reviewer needs both reviewer.model and reviewer.base_url.")
         given.endpoint()
+        if self.spending_cap and given.model and not prices_of(given):
+            raise ValueError(
+                "a spending cap needs prices per million tokens, 0 for a free endpoint. "
+                f"Set {PRICE_FLAGS}."
+            )
         return self
 
     @property

@@ -1,0 +1,132 @@
+"""What a failing, uncounted or exchanged endpoint may do to scores and bills."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from coding import times, write_problem
+from in_process import redraft
+from research import finishing
+from support import completion, write_files
+
+PRICES = "--input-price", 100_000, "--output-price", 100_000
+"""At which a mock's reply costs 1."""
+ZEROS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+def questions(endpoint, count, run="run", *flags):
+    rows = (json.dumps({"question": f"Bird {n}?", "answer": "heron"}) for n in range(count))
+    write_files(Path(), {"q.jsonl": "\n".join(rows), "corpus/a.md": "# Birds"})
+    data = "--data-path", "q.jsonl", "--corpus", "corpus", "--rounds", 1, "--concurrency", 1
+    agent = "--model", "m", "--base-url", endpoint.url, "--retries", 0
+    return "eval", "questions", *data, *agent, "--save-path", run, "--json", *flags
+
+
+def judged_by(server, price=0):
+    prices = "--roles.judge.input-price", price, "--roles.judge.output-price", price
+    return "--judge-model", "j", "--judge-base-url", server.url, *prices
+
+
+def number(body):
+    """Of the question, or -1 for the check before a run."""
+    return int(found[1]) if (found := re.search(r"Bird (\d+)", str(body))) else -1
+
+
+def right(**fields):
+    status, body = finishing("heron", 99)
+    return status, body | fields
+
+
+def verdict(**fields):
+    status, body = completion("correct: yes")
+    return status, body | fields
+
+
+def last_result(*command, status=0):
+    return json.loads(redraft(*command, status=status)[0])["results"][-1]
+
+
+def recorded(run="run"):
+    return "".join(path.read_text() for path in Path(run).rglob("events.jsonl"))
+
+
+def test_a_late_failure_leaves_the_budgets_that_were_finished(endpoint):
+    write_problem("problem")
+    programs = [completion(f"```cpp\n{times(factor)}```") for factor in (1.6, 3.2, 4)]
+    command = "eval", "problem", "--actions", "reply", "--rounds", "1,2,3", "--model", "m"
+    command += "--base-url", endpoint.url, "--save-path", "run", "--json"
+    endpoint.play(completion(), *programs[:2], (400, {"error": {"message": "No."}}))
+    result = last_result(*command, status=1)
+    assert [(p["score"], p["failed"]) for p in result["curve"]] == [(40, 0), (80, 0), (0, 1)]
+    rows = Path("run/cases.csv").read_text().splitlines()[1:]
+    assert [",failed," in row for row in rows] == [False, False, True]
+    assert last_result("regrade", "run", "--json", status=1)["curve"] == result["curve"]
+    endpoint.play(completion(), programs[2])
+    assert [p["score"] for p in last_result(*command)["curve"]] == [40, 80, 100]
+
+
+def test_an_outage_is_no_difference(endpoint):
+    endpoint.respond = lambda body: right()
+    redraft(*questions(endpoint, 20, "a"))
+    endpoint.respond = lambda body: (503, {}) if number(body) >= 8 else right()
+    redraft(*questions(endpoint, 20, "b"), status=1)
+    for runs, points in ("ab", -60), ("ba", 60):
+        result = last_result("report", *runs, "--json")
+        (gap,) = result["differences"]
+        assert (gap["points"], gap["failed"], gap["is_clear"]) == (points, 12, False)
+        assert any("depends on how" in warning for warning in result["warnings"])
+    assert "no clear difference" in redraft("report", "a", "b")[0]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_count_of_no_tokens_is_refused_under_a_cap_and_is_no_cost(endpoint, first):
+    endpoint.respond = lambda body: right(usage=ZEROS) if number(body) >= first else right()
+    capped = questions(endpoint, 4, "run", *PRICES, "--spending-cap", 2)
+    assert "no token usage" in redraft(*capped, status=2)[1]
+    assert len(endpoint.bodies) == 2 + first
+    (point,) = last_result(*questions(endpoint, 4, "run", *PRICES))["curve"]
+    assert (point["score"], point["tokens"], point["cost"]) == (100, None, None)
+
+
+def test_a_regrade_keeps_the_runs_cap_until_it_is_raised(endpoint, web):
+    endpoint.respond, web.respond = lambda body: right(), lambda body: verdict()
+    redraft(*questions(endpoint, 3, "run", *PRICES, *judged_by(web, 100_000), "--spending-cap", 7))
+
+    def verdicts():
+        return sum(number(body) >= 0 for body in web.bodies)
+
+    for _ in range(2):
+        assert "7.00 of 7.00 spent" in redraft("regrade", "run", status=1)[1]
+        assert verdicts() == 4
+    assert last_result("regrade", "run", "--spending-cap", 9, "--json")["cases"] == 3
+    # At the cap, no grading begins that would put the last one out of use.
+    assert "9.00 of 9.00 spent" in redraft("regrade", "run", status=1)[1]
+    assert (verdicts(), last_result("report", "run", "--json")["cases"]) == (6, 3)
+    free = "--roles.judge.input-price", 0, "--roles.judge.output-price", 0
+    redraft("regrade", "run", "--judge-model", "local", *free)
+
+
+def test_a_folder_of_runs_shares_its_cap_and_none_is_regraded_twice(endpoint, web):
+    endpoint.respond, web.respond = lambda body: right(), lambda body: verdict()
+    for run in "ab":
+        paid = *PRICES, *judged_by(web, 100_000), "--spending-cap", 11
+        redraft(*questions(endpoint, 2, f"both/{run}", *paid))
+    assert "11.00 of 11.00" in redraft("regrade", "both", "--judge-model", "k", status=1)[1]
+    redraft("regrade", "both", "--judge-model", "k", "--spending-cap", 12)
+    assert sum(number(body) >= 0 for body in web.bodies if body["model"] == "k") == 4
+
+
+def test_a_datasets_reviewer_stops_at_its_cap_and_resumes(endpoint, web):
+    endpoint.respond, web.respond = lambda body: right(), lambda body: completion('{"changes": []}')
+    redraft(*questions(endpoint, 12))
+    command = "synth", "dataset", "run", "--reviewer.model", "r", "--reviewer.base-url", web.url
+    assert "--reviewer.input-price" in redraft(*command, "--spending-cap", 1, status=2)[1]
+    command += "--reviewer.input-price", 100_000, "--reviewer.output-price", 100_000, "--json"
+    assert "higher --spending-cap" in redraft(*command, "--spending-cap", 1, status=1)[1]
+    asked = len(web.bodies)
+    redraft(*command, "--spending-cap", 1, status=1)
+    assert len(web.bodies) == asked < 13
+    assert json.loads(redraft(*command, "--spending-cap", 12)[0])["reviews"] == {"read": 12}
+    assert sum(number(body) >= 0 for body in web.bodies) == 12
