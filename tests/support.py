@@ -8,6 +8,8 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
@@ -102,8 +104,17 @@ def calling(*pairs, **options):
     return completion("", "tool_calls", tool_calls=made, **options)
 
 
+def events(*each):
+    """A streamed answer. Text is sent as it is."""
+    lines = (e if isinstance(e, str) else f"data: {json.dumps(e)}\n\n" for e in each)
+    return 200, "".join(lines), {"Content-Type": "text/event-stream"}
+
+
 class MockEndpoint(ThreadingHTTPServer):
-    """A chat endpoint on loopback. `respond(body)` gives status, body and optionally headers."""
+    """A chat endpoint on loopback. `respond(body)` gives status, body and optionally headers.
+
+    A body that is an iterator is sent piece by piece.
+    """
 
     RESET = object()
     """In place of a response."""
@@ -147,6 +158,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(*response)
 
     def _send(self, status, body, headers=None):
+        if isinstance(body, Iterator):
+            self.send_response(status)
+            self.end_headers()
+            with suppress(ConnectionError):
+                for piece in body:
+                    self.wfile.write(piece)
+            return
         text = body if isinstance(body, str | bytes) else json.dumps(body)
         data = text if isinstance(text, bytes) else text.encode()
         self.send_response(status)

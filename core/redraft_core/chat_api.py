@@ -5,16 +5,23 @@ from typing import Any
 
 from msgspec import structs
 
+from redraft_core.deltas import ChatDeltas
+from redraft_core.histories import mended_messages
 from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, Tool, from_openai
+from redraft_core.messages import REASONING_FIELDS, Message, Tool, from_openai
 from redraft_core.opaque import holds_hidden_reasoning
 from redraft_core.protocols import Reply, Request
-from redraft_core.wire import counted_reply, filtered
+from redraft_core.refusals import raise_errors_in, raise_for_finish
+from redraft_core.wire import counted_reply
 
 PATH = "/chat/completions"
 REPLY_NAME = "a chat completion"
 ALLOWANCE_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
 DEFAULTS: dict[str, Any] = {}
+STREAM_FORMS: tuple[dict[str, Any], ...] = (
+    {"stream": True, "stream_options": {"include_usage": True}},
+    {"stream": True},
+)
 _OPAQUE_FIELDS = (
     "extra_content",  # Gemini
     "reasoning_details",  # OpenRouter
@@ -24,23 +31,42 @@ _OPAQUE_FIELDS = (
 )
 
 
+def assembly() -> ChatDeltas:
+    return ChatDeltas()
+
+
 def write(request: Request) -> dict[str, Any]:
     return {
         "tools": [tool.to_openai() for tool in request.tools] or None,
-        "messages": [message.as_it_came for message in request.messages],
+        "messages": mended_messages([message.as_it_came for message in request.messages]),
     }
 
 
 def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
     choice = raw["choices"][0]
-    reason = choice.get("finish_reason")
-    if reason in ("error", "abort"):
-        raise ValueError("the server gave up")
-    if reason == "content_filter":
-        raise filtered()
-    message = with_recovered_calls(_message(choice["message"]), tools)
-    names = "prompt_tokens", "completion_tokens"
-    return counted_reply(message, raw.get("usage") or {}, names, allowance, reason == "length")
+    said, reason = choice.get("message") or {}, choice.get("finish_reason")
+    raise_errors_in(choice, said)
+    raise_for_finish(reason)
+    # Gateways turn a reason that OpenAI lacks into "stop", and keep the provider's beside it.
+    for part in (choice, choice.get("provider_specific_fields") or {}):
+        raise_for_finish(part.get("native_finish_reason"))
+    message = _with_empty_reasoning(with_recovered_calls(_message(choice["message"]), tools), said)
+    names, cut_off = ("prompt_tokens", "completion_tokens"), reason in ("length", "max_tokens")
+    return counted_reply(message, raw.get("usage") or {}, names, allowance, cut_off)
+
+
+def _with_empty_reasoning(message: Message, raw: Mapping[str, Any]) -> Message:
+    """DeepSeek refuses a history without the field that it sent, however little that held."""
+    sent = message.reasoning_fields if message.reasoning else ()
+    empty = {
+        name: "" if text.strip() else text
+        for name in REASONING_FIELDS
+        if isinstance(text := raw.get(name), str) and name not in sent
+    }
+    if not empty:
+        return message
+    opaque = message.opaque or {}
+    return structs.replace(message, opaque=opaque | {"message": empty | opaque.get("message", {})})
 
 
 def _message(raw: Mapping[str, Any]) -> Message:

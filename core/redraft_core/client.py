@@ -2,8 +2,6 @@
 
 import asyncio
 import base64
-import json
-import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,37 +11,32 @@ from typing import Any, Self
 import msgspec
 
 from redraft_core import chat_api, responses_api, verbatim
+from redraft_core.asking import Line
+from redraft_core.console import say
 from redraft_core.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.http import (
     CONNECT_SECONDS,
     Persistence,
     Refusal,
-    SentOnce,
-    TooLarge,
     open_session,
     quote,
     read_key,
     retrying,
-    send,
 )
 from redraft_core.messages import Message, Tool
-from redraft_core.nesting import decode_json
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
+from redraft_core.refusals import meets_every_case
 from redraft_core.replicas import Replica, Replicas
 from redraft_core.run import origin_conflicts
 from redraft_core.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
-from redraft_core.wire import Wire
+from redraft_core.streams import BrokenStream
+from redraft_core.wire import Wire, require_output
 
-CHECK_SECONDS = 60
+QUIET_SECONDS = 15
 ORIGIN_TAG = "redraft:"
 """llama-server lists no keys of ours, so its Origin is a tag: this, then JSON in base64."""
 WIRES: dict[str, Wire] = {"chat": chat_api, "responses": responses_api}
-OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|maximum model length|prompt is too long"
-    r"|model takes at most|input token count.*exceeds|input (is )?too long"
-    r"|exceeds the max_model_len",
-    re.IGNORECASE,
-)
+_GREETING = Message("user", "Reply with the word OK.")
 
 
 class ChatClient:
@@ -60,17 +53,15 @@ class ChatClient:
         self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
         self._persistence = Persistence(self._url, endpoint.retries)
-        self._headers = {"Content-Type": "application/json"}
-        if self._key:
-            self._headers["Authorization"] = f"Bearer {self._key}"
 
     async def __aenter__(self) -> Self:
-        self._sessions = {url: open_session(url) for url in self.endpoint.addresses}
+        addresses = self.endpoint.addresses
+        self._lines = {url: Line(url, open_session(url), self._key) for url in addresses}
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        for line in self._lines.values():
+            await line.close()
 
     async def answer(self, request: Request) -> Reply:
         body, wire = self._body(request), self._wire_for(request)
@@ -79,7 +70,13 @@ class ChatClient:
             must_ask = replica.is_in_doubt and self._origin
             if must_ask and self._unlike(await self._origin_at(replica.url)):
                 raise Refusal(None, f"{replica.url} is down, or now serves another model")
-            reply = await self._post(replica.url, wire, body, request.tools, self.endpoint.timeout)
+            line = self._lines[replica.url]
+            try:
+                reply = await line.ask(wire, body, request.tools, self.endpoint.timeout)
+            except Refusal as refusal:
+                await self._stop_if_lasting(line, refusal)
+                raise
+            require_output(reply)
             replica.is_in_doubt, replica.shunned_until = False, 0
             return reply
 
@@ -94,12 +91,6 @@ class ChatClient:
                     raise
                 return await persist()
         except Refusal as refusal:
-            # Every other case would fail the same way.
-            if refusal.status in (401, 402) or refusal.is_about_credit:
-                raise UsageError(
-                    f"{self._url}: {str(refusal).rstrip('.')}. "
-                    "Check the key and its credit. The same command resumes."
-                ) from None
             kind = Rejected if refusal.status in (400, 403, 422) else Failure
             raise kind("endpoint", str(refusal)) from None
 
@@ -127,16 +118,59 @@ class ChatClient:
         """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
         return await self._listing_at(min(self._replicas.all, key=lambda r: r.is_in_doubt).url)
 
+    async def _stop_if_lasting(self, line: Line, refusal: Refusal) -> None:
+        """Stops the run if every other case would fail the same way."""
+        is_lasting = meets_every_case(refusal)
+        if is_lasting is None:  # A harmless request tells whether it was this one's content.
+            try:
+                await line.ask(
+                    self._wire, self._body(Request([_GREETING])), (), self.endpoint.timeout
+                )
+            except (Refusal, Rejected, ContextOverflow) as second:
+                is_lasting = getattr(second, "status", None) == refusal.status
+        if is_lasting:
+            raise UsageError(
+                f"{line.url}: {str(refusal).rstrip('.')}. Check the key and its credit, and that "
+                "the model is still served. The same command resumes."
+            ) from None
+
     async def _check(self, url: str, tools: Sequence[Tool]) -> Reply | Refusal:
-        body = self._body(Request([Message("user", "Reply with the word OK.")], tools))
-        briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
+        waiting = f"Waiting up to {self.endpoint.timeout:g} s for a first reply from {url}."
+        notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, say, waiting)
         try:
-            seconds = min(CHECK_SECONDS, self.endpoint.timeout)
-            return await briefly(self._post, url, self._wire, body, tools, seconds)
+            return await self._first_reply(self._lines[url], tools)
         except ContextOverflow as overflow:
             raise UsageError(f"{url}: {overflow} Lower max_output_tokens.") from None
         except Refusal as refusal:
             return refusal
+        finally:
+            notice.cancel()
+
+    async def _first_reply(self, line: Line, tools: Sequence[Tool]) -> Reply:
+        """Gives up streaming if only a plain reply comes, or only a plain one counts its tokens."""
+        body = self._body(Request([_GREETING], tools))
+        briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
+        ask = partial(briefly, line.ask, self._wire, body, tools, self.endpoint.timeout)
+        streamed: Reply | Refusal
+        try:
+            streamed = await ask()
+        except Refusal as refusal:
+            names_a_field = any(field in refusal.detail for field in body)
+            is_vague = refusal.status in (400, 422) and not names_a_field
+            if not (is_vague or isinstance(refusal, BrokenStream)):
+                raise
+            streamed = refusal
+        if isinstance(streamed, Reply) and (streamed.usage or not line.has_streamed):
+            return streamed
+        line.may_stream = False
+        with suppress(Refusal):
+            plain: Reply = await ask()
+            if plain.usage or isinstance(streamed, Refusal):
+                return plain
+        line.may_stream = True
+        if isinstance(streamed, Refusal):
+            raise streamed
+        return streamed
 
     async def _require_alike(self, urls: Sequence[str]) -> None:
         self._origin, *others = await asyncio.gather(*map(self._origin_at, urls))
@@ -185,36 +219,13 @@ class ChatClient:
             body[next(filter(body.get, limits), limits[0])] = request.max_tokens
         return body
 
-    async def _post(
-        self, url: str, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
-    ) -> Reply:
-        data = SentOnce(msgspec.json.encode(body))
-        try:
-            raw = await send(
-                self._sessions[url],
-                url + wire.PATH,
-                seconds,
-                self._key,
-                data=data,
-                headers=self._headers,
-            )
-            allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
-            if reply := read_reply(wire, raw, tools, allowance):
-                return reply
-        except Refusal as refusal:
-            if isinstance(refusal, TooLarge):
-                raise
-            detail = quote(refusal.detail, self._key)  # A wire's words may also echo the key.
-            if refusal.status in (400, 413, 422) and OVERFLOW.search(detail):
-                raise ContextOverflow(detail) from None
-            raise Refusal(refusal.status, detail, refusal.wait) from None
-        raise Refusal(200, f"not {wire.REPLY_NAME}: {quote(raw, self._key)}")
-
     async def _fix_for(self, url: str, refusal: Refusal) -> str:
         if refusal.status is None and "certificate" in str(refusal).lower():
             return "If the endpoint has its own certificate authority, set SSL_CERT_FILE."
         if refusal.status is None:
             return "Check base_url and any proxy setting, and that the server is running."
+        if refusal.status == 402:
+            return "Check the key's credit."
         if refusal.status in (401, 403):
             if self._key:
                 return f"Check the key in {self.endpoint.api_key_env}."
@@ -238,27 +249,7 @@ class ChatClient:
         return "Check the model's name and base_url, which usually ends in /v1."
 
     async def _served_models(self, url: str) -> dict[str, dict[str, Any]]:
-        session = self._sessions[url]
         with suppress(Refusal, ValueError, LookupError, TypeError):
-            raw = await send(
-                session, f"{url}/models", CONNECT_SECONDS, self._key, headers=self._headers
-            )
-            return {str(model["id"]): model for model in decode_json(raw)["data"]}
+            listed = await self._lines[url].get("/models", CONNECT_SECONDS)
+            return {str(model["id"]): model for model in listed["data"]}
         return {}
-
-
-def read_reply(wire: Wire, raw: bytes, tools: Sequence[Tool], allowance: float) -> Reply | None:
-    """None if `raw` is no reply."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        body = _decode(raw)
-        reply, name = wire.read(body, tools, allowance), body.get("model")
-        return msgspec.structs.replace(reply, model=name) if name and type(name) is str else reply
-    return None
-
-
-def _decode(raw: bytes) -> Any:
-    try:
-        return decode_json(raw)
-    except ValueError:  # A model can emit half a character, which no later request could carry.
-        text = json.dumps(json.loads(raw.decode(errors="replace")), ensure_ascii=False)
-        return decode_json(text.encode(errors="replace"))

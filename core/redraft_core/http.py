@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import socket
 import ssl
 import time
 import urllib.request
@@ -24,6 +25,7 @@ from redraft_core.errors import UsageError
 CONNECT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 600
 LARGEST_REPLY_MIB = 64
+KEEPALIVE_SECONDS = 30
 T = TypeVar("T")
 _TRUST_VARIABLES = "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
 _backoff = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
@@ -32,11 +34,18 @@ _backoff = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_ran
 class Refusal(Exception):
     """A request that brought no reply. `status` is None if nothing answered."""
 
-    def __init__(self, status: int | None, detail: str, wait: float | None = None) -> None:
-        super().__init__(f"HTTP {status}: {detail}" if status else detail)
+    def __init__(
+        self, status: int | None, detail: str, wait: float | None = None, whole: str = ""
+    ) -> None:
+        super().__init__()
         self.status = status
         self.detail = detail
         self.wait = wait
+        self.whole = (whole or detail)[:20_000]
+        """To tell what it means. It is never shown, since it may hold the key."""
+
+    def __str__(self) -> str:
+        return f"HTTP {self.status}: {self.detail}" if self.status else self.detail
 
     @property
     def is_about_credit(self) -> bool:
@@ -104,6 +113,16 @@ def _trusted_certificates(*named: tuple[str, str]) -> ssl.SSLContext:
     return context
 
 
+def _kept_alive(address: tuple[Any, ...]) -> socket.socket:
+    """Routers forget a silent connection, and a peer that has vanished would never be noticed."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"):
+        if hasattr(socket, name):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEPALIVE_SECONDS)
+    return made
+
+
 def open_session(
     url: str | None = None, resolver: AbstractResolver | None = None
 ) -> aiohttp.ClientSession:
@@ -113,7 +132,9 @@ def open_session(
     named = [(name, path) for name in _TRUST_VARIABLES if (path := os.environ.get(name))]
     is_plain = url and not url.startswith("https")
     trust = _trusted_certificates(*named) if named and not is_plain else True
-    connector = aiohttp.TCPConnector(limit=0, ssl=trust, resolver=resolver)
+    connector = aiohttp.TCPConnector(
+        limit=0, ssl=trust, resolver=resolver, socket_factory=_kept_alive
+    )
     jar = aiohttp.DummyCookieJar()
     return aiohttp.ClientSession(connector=connector, proxy=proxy, cookie_jar=jar)
 
@@ -130,8 +151,22 @@ def refusal_for(error: Exception, key: str = "") -> Refusal:
     return Refusal(None, quote(str(error), key) or "no reply in time")
 
 
+async def read_whole(response: aiohttp.ClientResponse, start: bytes = b"") -> bytes:
+    pieces, size = [start], len(start)
+    async for piece in response.content.iter_any():
+        pieces.append(piece)
+        if (size := size + len(piece)) > LARGEST_REPLY_MIB * 2**20:
+            raise TooLarge
+    return b"".join(pieces)
+
+
 async def send(
-    session: aiohttp.ClientSession, url: Any, seconds: float, key: str, **options: Any
+    session: aiohttp.ClientSession,
+    url: Any,
+    seconds: float,
+    key: str,
+    read: Callable[[aiohttp.ClientResponse], Awaitable[bytes]] = read_whole,
+    **options: Any,
 ) -> bytes:
     """The body of a 200, or a Refusal. It is a POST if there is something to send."""
     method = "POST" if options.keys() & {"data", "json"} else "GET"
@@ -139,30 +174,20 @@ async def send(
         async with session.request(
             method, url, timeout=_timeout(seconds), allow_redirects=False, **options
         ) as response:
-            raw = await _read(response)
+            raw = await (read if response.status == 200 else read_whole)(response)
     except TimeoutError as error:
         raise Refusal(None, quote(str(error), key) or f"no reply in {seconds:g} s") from None
     except aiohttp.ClientError as error:
         raise refusal_for(error, key) from None
     if response.status == 200:
         return raw
-    raise Refusal(
-        response.status, quote(raw, key), _retry_after(response.headers.get("Retry-After"))
-    )
+    wait = _retry_after(response.headers.get("Retry-After"))
+    raise Refusal(response.status, quote(raw, key), wait, raw.decode(errors="replace"))
 
 
 @lru_cache
 def _timeout(seconds: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=seconds, sock_connect=CONNECT_SECONDS)
-
-
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    pieces, size = [], 0
-    async for piece in response.content.iter_any():
-        pieces.append(piece)
-        if (size := size + len(piece)) > LARGEST_REPLY_MIB * 2**20:
-            raise TooLarge
-    return b"".join(pieces)
 
 
 class Persistence:

@@ -5,11 +5,14 @@ from typing import Any
 
 from msgspec import structs
 
+from redraft_core.deltas import ResponseEvents
+from redraft_core.histories import mended_items
 from redraft_core.http import Refusal
 from redraft_core.markup import with_recovered_calls
 from redraft_core.messages import Message, Tool, ToolCall, from_openai
 from redraft_core.protocols import Reply, Request
-from redraft_core.wire import counted_reply, filtered
+from redraft_core.refusals import raise_errors_in, raise_for_finish
+from redraft_core.wire import counted_reply
 
 Item = dict[str, Any]
 
@@ -17,26 +20,26 @@ PATH = "/responses"
 REPLY_NAME = "a Responses API reply"
 ALLOWANCE_FIELDS: tuple[str, ...] = ("max_output_tokens",)
 DEFAULTS: dict[str, Any] = {"store": False, "include": ["reasoning.encrypted_content"]}
-_STATUS_OF_CODE = {None: 500, "server_error": 500, "rate_limit_exceeded": 429}
+STREAM_FORMS: tuple[dict[str, Any], ...] = ({"stream": True},)
+
+
+def assembly() -> ResponseEvents:
+    return ResponseEvents()
 
 
 def write(request: Request) -> dict[str, Any]:
     # Left unsaid, `strict` may be on, which makes every optional argument a required one.
     tools = [{"type": "function", **structs.asdict(t), "strict": False} for t in request.tools]
     items = [item for message in request.messages for item in _items(message)]
-    return {"tools": tools or None, "input": items}
+    return {"tools": tools or None, "input": mended_items(items)}
 
 
 def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
     status = raw.get("status") or "completed"
-    if status == "failed":  # It comes as a 200, so it is given the status that it stands for.
-        error = raw.get("error") or {}
-        detail = f"the response failed: {error.get('code')}: {error.get('message')}"
-        raise Refusal(_STATUS_OF_CODE.get(error.get("code"), 400), detail)
     if status not in ("completed", "incomplete"):
-        raise ValueError("the server gave up")
-    if (raw.get("incomplete_details") or {}).get("reason") == "content_filter":
-        raise filtered()
+        raise Refusal(500, f"the server gave up on the reply: {status}")
+    raise_errors_in(*raw["output"])
+    raise_for_finish((raw.get("incomplete_details") or {}).get("reason"))
     output = [
         {key: value for key, value in item.items() if value is not None}
         for item in raw["output"]
@@ -52,12 +55,14 @@ def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
 
 
 def _items(message: Message) -> list[Item]:
+    is_silent = message.role == "assistant" and not message.content.strip()
+    if is_silent and not message.tool_calls:
+        return []
     if message.opaque and "items" in message.opaque:
         return list(message.opaque["items"])
     if message.role == "tool":
         call_id = message.tool_call_id
         return [{"type": "function_call_output", "call_id": call_id, "output": message.content}]
-    is_silent = message.role == "assistant" and not message.content
     text = [] if is_silent else [{"role": message.role, "content": message.content}]
     return [*text, *map(_call_item, message.tool_calls)]
 

@@ -1,7 +1,8 @@
 """Chat completions on behalf of another program, whose messages and replies stay as they are.
 
 A benchmark's harness must meet the endpoint as it is. So no call is recovered from a reply's
-text, and no broken argument is mended.
+text, and no broken argument is mended. Only an empty turn or a repeated call id is, as it is sent,
+since a score must not depend on which of those a server tolerates.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from typing import Any
 from msgspec import structs
 
 from redraft_core import chat_api
+from redraft_core.histories import mended_messages
 from redraft_core.messages import Tool
 from redraft_core.protocols import Reply, Request, Usage
 
 PATH, REPLY_NAME = chat_api.PATH, chat_api.REPLY_NAME
 ALLOWANCE_FIELDS, DEFAULTS = chat_api.ALLOWANCE_FIELDS, chat_api.DEFAULTS
+STREAM_FORMS, assembly = chat_api.STREAM_FORMS, chat_api.assembly
 
 
 class Verbatim(Request, frozen=True, kw_only=True):
@@ -23,7 +26,7 @@ class Verbatim(Request, frozen=True, kw_only=True):
 
 def write(request: Request) -> dict[str, Any]:
     assert isinstance(request, Verbatim)
-    return request.fields
+    return request.fields | {"messages": mended_messages(request.fields["messages"])}
 
 
 def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:

@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 from msgspec import structs
 
-from redraft_core.errors import Rejected
+from redraft_core.http import Refusal
 from redraft_core.messages import Message, Tool
-from redraft_core.protocols import Reply, Request, Usage
+from redraft_core.protocols import ContextOverflow, Reply, Request, Usage
+from redraft_core.streams import Assembly
 
 
 class Wire(Protocol):
@@ -19,14 +20,27 @@ class Wire(Protocol):
     """The fields that limit a reply. The first is the usual one."""
     DEFAULTS: dict[str, Any]
     """Fields that extra_body may override."""
+    STREAM_FORMS: tuple[dict[str, Any], ...]
+    """The fields that ask for a stream. A server that refuses one form is given the next."""
+
+    def assembly(self) -> Assembly: ...
 
     def write(self, request: Request) -> dict[str, Any]: ...
 
     def read(self, raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply: ...
 
 
-def filtered() -> Rejected:
-    return Rejected("endpoint", "its content filter withheld the reply")
+def require_output(reply: Reply) -> None:
+    """A model that ends its turn at once still writes a token, so none is the server's fault."""
+    message, usage = reply.message, reply.usage
+    if message.tool_calls or message.content.strip() or message.reasoning or reply.hides_reasoning:
+        return
+    if usage and usage.completion:
+        return
+    if not reply.cut_off:
+        raise Refusal(200, "the reply holds no output")
+    if usage and usage.prompt:
+        raise ContextOverflow("the prompt leaves no room for a reply")
 
 
 def counted_reply(

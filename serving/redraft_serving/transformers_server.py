@@ -1,8 +1,10 @@
 """`transformers serve`, adapted. The pin on transformers keeps these adaptations valid."""
 
+import asyncio
 import json
 import os
 import sys
+from collections.abc import AsyncIterator, Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +12,8 @@ from redraft_core.allocator import reuse_freed_memory
 from redraft_core.messages import from_openai, served_tool
 from redraft_serving import FACTS_VARIABLE
 from redraft_serving.middleware import Middleware
+
+PING_SECONDS = 5
 
 
 def _keep_whole_history() -> None:
@@ -45,6 +49,70 @@ def _pass_on_broken_calls() -> None:
             return cleaned_content, None, None
 
     chat_completion.parse_assistant_message = parse_or_text
+
+
+def _stream_whole_replies() -> None:
+    """The server's streams have a parser of their own, which drops a broken call and its text.
+
+    So a stream brings the plain reply in one piece, after comments that keep the line open.
+    """
+    from transformers.cli.serving.chat_completion import ChatCompletionHandler
+    from transformers.cli.serving.response import ResponseHandler
+
+    for handler, as_events in ((ChatCompletionHandler, _chunks), (ResponseHandler, _last_event)):
+        handler.handle_request = _streamed(handler.handle_request, as_events)
+
+
+def _streamed(handle: Callable[..., Any], as_events: Callable[[Any, Any], str]) -> Any:
+    from transformers.cli.serving.utils import EventStream
+
+    async def events(answer: asyncio.Task[Any], body: dict[str, Any]) -> AsyncIterator[str]:
+        try:
+            while not answer.done():
+                yield ":\n\n"
+                await asyncio.wait([answer], timeout=PING_SECONDS)
+            yield as_events(json.loads(answer.result().body), body)
+        except Exception as error:  # The status has been sent.
+            code, words = getattr(error, "status_code", 500), getattr(error, "detail", error)
+            yield _event({"error": {"code": code, "message": str(words)}})
+        finally:
+            answer.cancel()
+
+    async def handle_request(self: Any, body: dict[str, Any], request_id: str) -> Any:
+        if not body.get("stream"):
+            return await handle(self, body, request_id)
+        plain = {key: value for key, value in body.items() if not key.startswith("stream")}
+        answer = asyncio.create_task(handle(self, plain | {"stream": False}, request_id))
+        try:
+            await asyncio.wait([answer], timeout=PING_SECONDS)
+        except asyncio.CancelledError:  # The client has left.
+            answer.cancel()
+            raise
+        if answer.done():
+            answer.result()  # A refusal keeps its status.
+        return EventStream(events(answer, body), media_type="text/event-stream")
+
+    return handle_request
+
+
+def _event(data: Any) -> str:
+    return f"data: {json.dumps(data)}\n\n"
+
+
+def _chunks(reply: dict[str, Any], body: dict[str, Any]) -> str:
+    (choice,), usage = reply.pop("choices"), reply.pop("usage")
+    choice["delta"] = choice.pop("message")
+    for index, call in enumerate(choice["delta"].get("tool_calls", ())):
+        call["index"] = index
+    chunk = reply | {"object": "chat.completion.chunk"}
+    text = _event(chunk | {"choices": [choice]})
+    if (body.get("stream_options") or {}).get("include_usage"):
+        text += _event(chunk | {"choices": [], "usage": usage})
+    return text + "data: [DONE]\n\n"
+
+
+def _last_event(reply: dict[str, Any], body: dict[str, Any]) -> str:
+    return _event({"type": f"response.{reply['status']}", "sequence_number": 0, "response": reply})
 
 
 def _add_middleware() -> None:
@@ -126,6 +194,7 @@ if __name__ == "__mp_main__":  # The process that the server spawns for the mode
 if __name__ == "__main__":
     _keep_whole_history()
     _pass_on_broken_calls()
+    _stream_whole_replies()
     _serve_text_only()
     _add_middleware()
     from transformers.cli.transformers import main

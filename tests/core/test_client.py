@@ -45,6 +45,8 @@ async def test_only_the_fields_that_are_set_are_sent_and_usage_is_read(endpoint,
         "model": "teacher-large",
         "temperature": 0,
         "top_k": 20,
+        "stream": True,
+        "stream_options": {"include_usage": True},
         "messages": [HELLO.to_openai()],
     }
     assert endpoint.bodies == [sent]

@@ -14,9 +14,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from redraft_core import chat_api, responses_api
+from redraft_core.asking import read_reply
 from redraft_core.batch import Batch
 from redraft_core.calls import checked_arguments
-from redraft_core.client import ChatClient, read_reply
+from redraft_core.client import ChatClient
 from redraft_core.code_blocks import find_program
 from redraft_core.config import parse_yaml, read_yaml
 from redraft_core.dataset import json_lines, parse_row

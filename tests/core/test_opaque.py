@@ -47,13 +47,18 @@ async def test_hidden_reasoning_survives_a_resume_and_is_never_trained_on(
     endpoint, of_message, of_call
 ):
     function = {"name": "submit", "arguments": '{"answer": "1 1"}'}
-    calls = [{"id": "1", "type": "function", "function": function, **of_call}]
-    whole = {"role": "assistant", "content": "", "tool_calls": calls, **of_message}
+
+    def whole(number):
+        calls = [{"id": str(number), "type": "function", "function": function, **of_call}]
+        return {"role": "assistant", "content": "", "tool_calls": calls, **of_message}
+
+    def own(body):
+        return [each for each in body["messages"] if each["role"] == "assistant"]
 
     def respond(body):
-        if any(each != whole for each in body["messages"] if each["role"] == "assistant"):
+        if own(body) != list(map(whole, range(len(own(body))))):
             return 400, "A signature is missing."
-        return completion(**whole)
+        return completion(**whole(len(own(body))))
 
     endpoint.respond = respond
     for rounds in (2, 3):
@@ -62,7 +67,7 @@ async def test_hidden_reasoning_survives_a_resume_and_is_never_trained_on(
         async with ChatClient(settings) as model:
             await batch.run({"agent": model})
         assert batch.unfinished() == []
-    assert endpoint.bodies[-1]["messages"].count(whole) == 2
+    assert len(own(endpoint.bodies[-1])) == 2
     trajectory, _ = replay(Path("run/cases/numbers/task/seed-0"))
     assert [call.reply.hides_reasoning for _, call in trajectory.calls] == [True] * 3
     trained_on = json.dumps([message.to_training() for message in trajectory.messages])

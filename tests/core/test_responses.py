@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from openai.types import responses as api
-from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 from openai.types.responses.response_input_param import FunctionCallOutput
 from pydantic import TypeAdapter
 
@@ -59,7 +59,7 @@ def response(*output, reasoning=0, **more):
 
 
 def assert_valid(body):
-    assert body.keys() <= ResponseCreateParamsNonStreaming.__annotations__.keys()
+    assert body.keys() <= ResponseCreateParamsStreaming.__annotations__.keys()
     for item in body["input"] + body.get("tools", []):
         plain = api.ResponseOutputMessageParam if "id" in item else api.EasyInputMessageParam
         checked = TypeAdapter(PARAMS.get(item.get("type"), plain)).validate_python(item)
@@ -163,7 +163,7 @@ async def test_a_refusal_is_a_reply_but_a_filter_or_a_failure_is_not(endpoint, m
         await ask(endpoint)
     with pytest.raises(Rejected, match=r"invalid_prompt: Not with \[key\]"):
         await ask(endpoint, api_key_env="KEY")
-    with pytest.raises(Failure, match="not a Responses API reply"):
+    with pytest.raises(Failure, match="gave up on the reply: cancelled"):
         await ask(endpoint, retries=0)
 
 
