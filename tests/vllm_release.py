@@ -44,4 +44,5 @@ VARIABLES = {
 CHAT_FIELDS = {
     *("model", "messages", "tools", "tool_choice", "max_tokens", "temperature", "logit_bias"),
     *("allowed_token_ids", "include_reasoning", "return_token_ids", "structured_outputs"),
+    *("stream", "stream_options"),
 }

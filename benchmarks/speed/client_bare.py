@@ -1,4 +1,4 @@
-"""The floor: aiohttp and orjson, with each message appended to its case's file."""
+"""The floor: aiohttp and orjson, with each message streamed, and appended to its case's file."""
 
 import asyncio
 import os
@@ -13,6 +13,27 @@ url, cases, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
 LOOK = {"name": "look", "description": "Look at something.", "parameters": SCHEMA}
 TOOLS = [{"type": "function", "function": LOOK}]
+FIELDS = {"model": "mock", "stream": True, "stream_options": {"include_usage": True}}
+
+
+async def assemble(response):
+    texts, calls, rest = [], [], b""
+    async for piece in response.content.iter_any():
+        *events, rest = (rest + piece).split(b"\n\n")
+        for event in events:
+            if event == b"data: [DONE]":
+                break
+            for choice in orjson.loads(event[6:])["choices"]:
+                delta = choice["delta"]
+                if text := delta.get("content"):
+                    texts.append(text)
+                for call in delta.get("tool_calls", ()):
+                    if (index := call.pop("index")) == len(calls):
+                        calls.append(call)
+                    else:
+                        calls[index]["function"]["arguments"] += call["function"]["arguments"]
+    message = {"role": "assistant", "content": "".join(texts)}
+    return message | {"tool_calls": calls} if calls else message
 
 
 async def play(session, slots, number):
@@ -26,9 +47,9 @@ async def play(session, slots, number):
 
             add({"role": "user", "content": f"Look around, case {number}."})
             while True:
-                data = orjson.dumps({"model": "mock", "messages": messages, "tools": TOOLS})
+                data = orjson.dumps({**FIELDS, "messages": messages, "tools": TOOLS})
                 async with session.post(f"{url}/chat/completions", data=data) as response:
-                    add(orjson.loads(await response.read())["choices"][0]["message"])
+                    add(await assemble(response))
                 if not (calls := messages[-1].get("tool_calls")):
                     return
                 text = os.urandom(512).hex()

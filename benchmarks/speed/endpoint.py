@@ -19,6 +19,37 @@ class Request(msgspec.Struct):
 
     model: str
     tools: list[dict] = []
+    stream: bool = False
+
+
+def pieces(text):
+    """Of four characters, as tokens are on average."""
+    return [text[start : start + 4] for start in range(0, len(text or ""), 4)]
+
+
+def deltas(message):
+    yield {"role": "assistant", "content": ""}
+    for name in ("reasoning_content", "content"):
+        yield from ({name: piece} for piece in pieces(message.get(name)))
+    for index, call in enumerate(message.get("tool_calls", ())):
+        opening = call | {"index": index, "function": call["function"] | {"arguments": ""}}
+        yield {"tool_calls": [opening]}
+        for piece in pieces(call["function"]["arguments"]):
+            yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+
+
+async def stream(request, about, choice, usage):
+    """Each event is written by itself, though a client may find several waiting."""
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    parts = [{"delta": delta, "finish_reason": None} for delta in deltas(choice["message"])]
+    parts.append({"delta": {}, "finish_reason": choice["finish_reason"]})
+    chunks = [{"choices": [{"index": 0, **part}]} for part in parts]
+    for chunk in [*chunks, {"choices": [], "usage": usage}]:
+        event = about | {"object": "chat.completion.chunk"} | chunk
+        await response.write(b"data: %b\n\n" % msgspec.json.encode(event))
+    await response.write_eof(b"data: [DONE]\n\n")
+    return response
 
 
 class Endpoint:
@@ -55,6 +86,8 @@ class Endpoint:
         usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": reason}
         about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body.model}
+        if body.stream:
+            return await stream(request, about, choice, usage)
         return web.json_response({**about, "choices": [choice], "usage": usage})
 
     @asynccontextmanager

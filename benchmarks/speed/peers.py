@@ -1,9 +1,10 @@
 """Measures what a model call costs Redraft, Inspect AI and a bare loop. See docs/speed.md.
 
 python -m venv /tmp/peers && /tmp/peers/bin/pip install inspect-ai==0.3.298 openai orjson
-.venv/bin/python benchmarks/speed/peers.py /tmp/peers/bin/python [CLIENT...]
+.venv/bin/python benchmarks/speed/peers.py /tmp/peers/bin/python [--calls-only] [CLIENT...]
 """
 
+import argparse
 import asyncio
 import sys
 import tempfile
@@ -15,15 +16,23 @@ from statistics import median
 from endpoint import Endpoint, calling
 from processes import run
 
-PYTHONS = {"bare": sys.argv[1], "redraft": sys.executable, "inspect": sys.argv[1]}
-REPEATS = {"bare": 15, "redraft": 15, "inspect": 1}
+parser = argparse.ArgumentParser()
+parser.add_argument("python", help="one that has the peers")
+parser.add_argument("clients", nargs="*", default=["bare", "redraft", "inspect"])
+parser.add_argument("--calls-only", action="store_true", help="measure only the cost of a call")
+parser.add_argument("--repeats", type=int, default=15)
+OPTIONS = parser.parse_intermixed_args()
+PYTHONS = {"bare": OPTIONS.python, "redraft": sys.executable, "inspect": OPTIONS.python}
+REPEATS = {"bare": OPTIONS.repeats, "redraft": OPTIONS.repeats, "inspect": 1}
 SHAPES = (1, 1), (200, 10), (1, 300)
+WORDS = "Let me look again. " * 17
+"""With the call's arguments, a reply has about 100 events."""
 
 
 async def play(client, cases, calls, keeps_bodies=False):
     def script(body, turn):
         if turn < calls - 1:
-            return calling("look", turn, at=f"place {turn}")
+            return {"content": WORDS, **calling("look", turn, at=f"place {turn}, {WORDS[:40]}")}
         if any(tool["function"]["name"] == "submit" for tool in body.tools):
             return calling("submit", turn, candidate="Done.")
         return {"content": "Done."}
@@ -64,6 +73,8 @@ async def main(clients):
         for cases, calls in SHAPES[1:]:
             each = (cpu[cases, calls] - cpu[1, 1]) / (cases * calls - 1)
             print(f"  {cases} x {calls}: {1000 * each:.2f} ms of CPU a call")
+    if OPTIONS.calls_only:
+        return
 
     _, bodies = await play("redraft", 1, 100, keeps_bodies=True)
     repeated = sum(len(commonprefix(pair)) for pair in pairwise(bodies))  # noqa: RUF071
@@ -80,4 +91,4 @@ async def main(clients):
         print(f"`redraft eval --rounds {rounds}`, one call: {median(waits):.2f} s ({spread})")
 
 
-asyncio.run(main(sys.argv[2:] or list(PYTHONS)))
+asyncio.run(main(OPTIONS.clients))

@@ -25,6 +25,7 @@ from redraft_core.errors import UsageError
 CONNECT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 600
 LARGEST_REPLY_MIB = 64
+LONGEST_ERROR = 20_000
 KEEPALIVE_SECONDS = 30
 T = TypeVar("T")
 _TRUST_VARIABLES = "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"
@@ -41,7 +42,7 @@ class Refusal(Exception):
         self.status = status
         self.detail = detail
         self.wait = wait
-        self.whole = (whole or detail)[:20_000]
+        self.whole = (whole or detail)[:LONGEST_ERROR]
         """To tell what it means. It is never shown, since it may hold the key."""
 
     def __str__(self) -> str:
@@ -139,10 +140,10 @@ def open_session(
     return aiohttp.ClientSession(connector=connector, proxy=proxy, cookie_jar=jar)
 
 
-def quote(said: str | bytes, key: str = "") -> str:
+def quote(said: str | bytes, key: str = "", length: int = 400) -> str:
     """A server's words: on one line, short, and without the key that some echo."""
     text = said if isinstance(said, str) else said.decode(errors="replace")
-    return " ".join((text.replace(key, "[key]") if key else text).split())[:400]
+    return " ".join((text.replace(key, "[key]") if key else text).split())[:length]
 
 
 def refusal_for(error: Exception, key: str = "") -> Refusal:
@@ -182,7 +183,7 @@ async def send(
     if response.status == 200:
         return raw
     wait = _retry_after(response.headers.get("Retry-After"))
-    raise Refusal(response.status, quote(raw, key), wait, raw.decode(errors="replace"))
+    raise Refusal(response.status, quote(raw, key), wait, quote(raw, key, LONGEST_ERROR))
 
 
 @lru_cache
