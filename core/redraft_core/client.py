@@ -25,6 +25,7 @@ from redraft_core.http import (
 )
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
+from redraft_core.refusals import OVERFLOW as OVERFLOW
 from redraft_core.refusals import meets_every_case
 from redraft_core.replicas import Replica, Replicas
 from redraft_core.run import origin_conflicts

@@ -9,9 +9,9 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
+from redraft_core.client import OVERFLOW
 from redraft_core.http import Refusal, send
 from redraft_core.messages import Message, ToolCall, from_openai, text_tool
-from redraft_core.refusals import OVERFLOW
 from redraft_serving import TEMPLATE_ROUTE, transformers_engine, vllm_engine
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import Engine, ServeSettings
