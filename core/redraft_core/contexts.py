@@ -17,11 +17,14 @@ RECENT_ROUNDS = 20
 async def ask_about(
     ask: Ask, role: str, prompt: Callable[[int], str], length: int, max_tokens: int | None = None
 ) -> str:
-    """Ask about a text that `prompt` cuts to a length, which is halved until it fits."""
+    """Ask about a text that `prompt` cuts to a length, which is halved until it fits.
+
+    A reply that was cut off counts as empty: it may be the start of the model's thinking.
+    """
     while True:
         try:
             reply = await ask(role, Request([Message("user", prompt(length))], (), max_tokens))
-            return reply.message.content.strip()
+            return "" if reply.cut_off else reply.message.content.strip()
         except ContextOverflow:
             if (length := length // 2) < SHORTEST_TEXT:
                 return ""

@@ -1,12 +1,16 @@
 """The steps of a case, as its record stores them."""
 
 import time
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import Effect, Feedback, Reply
+
+Unused = Literal["truncated", "unchecked", "probe", "false_alarm"]
+"""A reply to a prompt that the server cut, or may have, or to the request that told which."""
 
 
 class _Event(
@@ -60,6 +64,8 @@ class Replied(_Event, frozen=True):
     reply: Reply
     request: str | None = None
     """For roles other than the agent, the checksum by which the reply is replayed."""
+    unused: Unused | None = None
+    """Why only its cost counts."""
 
 
 class Started(_Event, frozen=True):

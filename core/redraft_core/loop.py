@@ -10,7 +10,7 @@ from redraft_core import clock, contexts
 from redraft_core.budget import Budget
 from redraft_core.calls import FINISH, READ_SKILL, UPDATE_CONTEXT, checked_arguments, offered_tools
 from redraft_core.code_blocks import find_program
-from redraft_core.events import Ended, Extended, Observed, Opened, Replied, Scored, Started
+from redraft_core.events import Ended, Extended, Observed, Opened, Scored, Started
 from redraft_core.files import checksum
 from redraft_core.messages import Message, ToolCall
 from redraft_core.prices import Tariff
@@ -29,6 +29,7 @@ from redraft_core.protocols import (
 from redraft_core.record import Record
 from redraft_core.settings import AGENT, RunSettings
 from redraft_core.skills import Skill
+from redraft_core.truncation import recorded_answer
 
 ROUNDS_SPENT = "rounds_spent"
 """The only ending that a larger budget reopens."""
@@ -78,9 +79,8 @@ class Loop:
         return await self._call_model(role, request, key)
 
     async def _call_model(self, role: str, request: Request, key: str | None = None) -> Reply:
-        reply = await (self.models.get(role) or self.models[AGENT]).answer(request)
-        self.record.append(Replied(role, reply, key))
-        return reply
+        model = self.models.get(role) or self.models[AGENT]
+        return await recorded_answer(model, role, request, self.record, key)
 
     async def _step(self) -> None:
         state, settings, budget = self.state, self.settings, self.budget

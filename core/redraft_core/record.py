@@ -31,10 +31,13 @@ from redraft_core.events import (
 )
 from redraft_core.files import not_through_a_link, write_whole
 from redraft_core.messages import Message, Tool, ToolCall
+from redraft_core.prompt_size import PromptSize
 from redraft_core.protocols import Action, Feedback, Reply
 from redraft_core.settings import AGENT, JUDGE, REVIEWER, USER
 
 EVENTS = "events.jsonl"
+TRUNCATED, CUT_OFF = "truncated_prompts_", "cut_off_replies_"
+"""What the tallies of these begin with. The role follows."""
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Event)
 
 
@@ -88,6 +91,8 @@ class Trajectory:
     is_unreviewed: bool = False
     side_replies: dict[str, list[Reply]] = field(default_factory=dict)
     """What other roles have answered during the step that is under way."""
+    prompt_size: PromptSize = field(default_factory=PromptSize)
+    false_alarms: int = 0
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -181,7 +186,7 @@ class Trajectory:
 
     def _open(self, messages: Sequence[Message]) -> None:
         self.contexts.append([])
-        self.context_tokens = 0
+        self.context_tokens, self.prompt_size = 0, PromptSize()
         for message in messages:
             self.unanswered.extend(message.tool_calls)
             self._add(message)
@@ -196,22 +201,40 @@ class Trajectory:
 
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))
+        if event.unused:
+            self._set_aside(event)
+            return
         self.counted_calls += event.role in (AGENT, REVIEWER)
         if event.request:
+            if event.reply.cut_off:
+                self.tallies[CUT_OFF + event.role] += 1
             self.side_replies.setdefault(event.request, []).append(event.reply)
             return
         if self.calls_in_round and not self.last_reply.malformed:
             self.malformed_in_a_row = 0
         self.calls_in_round += 1
+        self.prompt_size.count(event.reply)
         self._add(event.reply.message, event.reply.cut_off)
         self.last_reply = self.contexts[-1][-1]
         self.unanswered.extend(event.reply.message.tool_calls)
         if usage := event.reply.usage:
             self.context_tokens = usage.prompt + usage.completion
 
+    def _set_aside(self, event: Replied) -> None:
+        if event.unused == "false_alarm":
+            self.false_alarms += 1
+            if not event.request:
+                self.prompt_size.least = 0
+        elif event.unused == "truncated":
+            self.tallies[TRUNCATED + event.role] += 1
+            if not event.request and (usage := event.reply.usage):
+                # A compaction then aims at what is known to fit.
+                self.context_tokens = max(usage.prompt, self.prompt_size.counted or 0)
+
     def _add(self, message: Message, cut_off: bool = False) -> None:
         self.contexts[-1].append(Turn(message, self.round_number, cut_off))
         self.context_tokens += message.guess_tokens()
+        self.prompt_size.add(message)
         self.tool_started, self.side_replies = False, {}
         if message.role == "tool":
             self.unanswered.popleft()

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from redraft_core.console import counted
 from redraft_core.protocols import shared_sources
+from redraft_core.record import CUT_OFF, TRUNCATED
 from redraft_core.run import MANIFEST
+from redraft_core.settings import AGENT, REVIEWER
 from redraft_eval.arms import Arm
 from redraft_eval.harness import is_harness
 from redraft_eval.research import is_research
@@ -35,6 +37,7 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{how} the skills in {settings.skills}"
     if lost := arm.tallies()["interrupted_calls"]:
         yield f"stopping the run cost the agent the results of {counted(lost, 'tool call')}"
+    yield from _incomplete(arm)
     if any(what.startswith("machine.") for what in changes):
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):
@@ -45,3 +48,18 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield "its server was allowed to fail its probes"
     if changed := [what for what in changes if what.startswith("serve.")]:
         yield f"its server changed during the run: {'; '.join(changed)}"
+
+
+def _incomplete(arm: Arm) -> Iterator[str]:
+    """Prompts and replies that were not whole."""
+    for name, count in sorted(arm.tallies().items()):
+        if (role := name.removeprefix(TRUNCATED)) != name:
+            then = "compacted" if arm.settings.compact_at else "counted as full (see --compact-at)"
+            yield (
+                f"the server silently truncated {counted(count, 'prompt')} of the {role}, so "
+                f"those replies were not used{f' and the context was {then}' * (role == AGENT)}. "
+                "Give the server a longer context"
+            )
+        elif (role := name.removeprefix(CUT_OFF)) != name:
+            limit = "--review-tokens" if role == REVIEWER else "its max_output_tokens"
+            yield f"{counted(count, 'reply')} of the {role} cut off and not used; raise {limit}"
