@@ -12,12 +12,14 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from redraft.commands.flags import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
-from redraft.connections import connect
+from redraft.connections import check_agent
 from redraft.output import RUNS, AsFlags, Assignments, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
 from redraft.served import served_model
 from redraft.training_presets import training_settings
+from redraft_core.calls import READ_SKILL
 from redraft_core.checkpoint import require_train_extra
+from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Sandbox
@@ -141,8 +143,10 @@ def _report(checks: Mapping[str, Callable[[], str]], json: bool) -> int:
 async def _ask(settings: RunSettings) -> str:
     if not settings.base_url and not settings.model:
         raise Skipped("Give --model and --base-url to try one.")
-    async with connect(settings):
-        return f"{settings.model} answered a request with these settings."
+    if not settings.is_rule_based:
+        async with ChatClient(settings) as client:
+            await check_agent(client, [READ_SKILL])
+    return f"{settings.model} answered with these settings, and no loss of tool use showed."
 
 
 async def _judge(sandbox: Sandbox, scratch: Path) -> str:
