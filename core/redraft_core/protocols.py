@@ -71,6 +71,7 @@ class Serving(Struct, frozen=True):
     quantization: str | None = None
     version: str | None = None
     """The engine's, which only the running server knows."""
+    cpu_dtype: str | None = None
     vllm_args: str = ""
     tensor_parallel: int = 1
     data_parallel: int = 1

@@ -57,6 +57,9 @@ _OPERATIONAL = {
     "ray",
     "port",
     "server_cores",
+    "slots",
+    "llama_program",
+    "cpu_dtype",
     "save_steps",
     "data_root",
     "data_path",
@@ -64,7 +67,7 @@ _OPERATIONAL = {
     "mcp",
     "fault_logs",
 }
-_ADDED = {"tool_format", "wording", "levels", "checkpoint"}
+_ADDED = {"tool_format", "wording", "levels", "checkpoint", "gguf_type", "serve"}
 """Settings that came after format 1. While unset, they leave a stored experiment as it was."""
 
 

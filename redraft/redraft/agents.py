@@ -1,7 +1,7 @@
 """Opens a run's tasks, and runs its cases."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,12 +136,17 @@ async def run_batches(batches: Sequence[Batch], purse: Purse | None = None) -> N
         say(f"{purse}.")
 
 
-async def run_twice(batches: Sequence[Batch], most_lost: float, purse: Purse | None = None) -> None:
+async def run_twice(
+    batches: Sequence[Batch],
+    most_lost: float,
+    purse: Purse | None = None,
+    run: Callable[[Sequence[Batch], Purse | None], Awaitable[None]] = run_batches,
+) -> None:
     """For work that goes on from here. A case that always fails must not block it for good."""
-    await run_batches(batches, purse)
+    await run(batches, purse)
     if any(batch.failed() for batch in batches):
         say("Trying the failed rollouts again.")
-        await run_batches(batches, purse)
+        await run(batches, purse)
     lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
     said = f"{lost} of {total} rollouts failed twice"
     if lost > 1 and lost / total > most_lost:

@@ -114,14 +114,15 @@ def _settings_of_the_tuned(entries: dict[str, Entry], untuned: str) -> dict[str,
 
 def _address(checkpoint: str) -> str:
     path = Path(checkpoint).expanduser()
-    return str(path.resolve()) if path.is_dir() else checkpoint
+    return str(path.resolve()) if path.exists() else checkpoint
 
 
 def _new_name(address: str, others: Collection[str], taken: Collection[str]) -> str:
     """The shortest end of its path that tells it from the others."""
 
     def end(path: str, depth: int) -> str:
-        return re.sub(r"[^\w.-]+", "-", "-".join(Path(path).parts[-depth:])).strip(".-")
+        parts = Path(path.removesuffix(".gguf")).parts[-depth:]
+        return re.sub(r"[^\w.-]+", "-", "-".join(parts)).strip(".-")
 
     depths = range(1, len(Path(address).parts) + 1)
     ends = (end(address, n) for n in depths if all(end(address, n) != end(o, n) for o in others))

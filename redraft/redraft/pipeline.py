@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft.agents import Workload, plan_batch, require_played, run_twice
+from redraft.agents import Workload, require_played, run_twice
 from redraft.evaluation import evaluate_models, served_alike
 from redraft.orpo import tasks_for
 from redraft.preflight import check_recipe
@@ -18,6 +18,7 @@ from redraft.recipe import Recipe, TaskSource
 from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
 from redraft.served import served_model
 from redraft.stages import Milestones, Stage
+from redraft.teaching import Teaching
 from redraft.workloads import (
     BASE,
     HELD_OUT,
@@ -240,13 +241,16 @@ class Pipeline:
         if self.is_pilot:
             work = sampled(work, self.recipe.pilot.train_tasks)
         async with AsyncExitStack() as stack:
-            tracks, teachers = await work.open(stack), self.recipe.rollout_settings().values()
-            pairs = zip(teachers, self.rollout_runs, strict=True)
-            batches = [plan_batch(tracks, settings, run) for settings, run in pairs]
+            tracks, teaching = await work.open(stack), Teaching(self.folder / "logs")
+            teachers, home = self.recipe.every_teacher(), self.folder / "rollouts"
+            batches = [
+                teaching.plan(replace(work, settings=settings), tracks, home / name, teachers[name])
+                for name, settings in self.recipe.rollout_settings().items()
+            ]
             if read_card(dataset):
                 require_played(batches, dataset)
             else:
-                await run_twice(batches, self.recipe.max_lost_share)
+                await run_twice(batches, self.recipe.max_lost_share, run=teaching.run)
 
 
 @contextmanager

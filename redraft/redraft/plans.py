@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from redraft import arex
-from redraft.agents import plan_batch, run_batches, track_workloads
+from redraft.agents import track_workloads
+from redraft.own_server import OwnServer
 from redraft.presets import merge
+from redraft.teaching import Teaching
 from redraft.track_defaults import track_settings
 from redraft_core.config import read_yaml
 from redraft_core.errors import UsageError
@@ -49,8 +51,11 @@ def plan_tracks(
     return plan
 
 
-async def run_plans(plans: Mapping[str, Plan], folder: Path) -> list[Path]:
+async def run_plans(
+    plans: Mapping[str, Plan], folder: Path, teachers: Mapping[str, OwnServer] | None = None
+) -> list[Path]:
     """`plans` is by teacher. Each teacher and track makes a run. All are checked first."""
+    teaching = Teaching(folder / ".logs")  # Hidden, since a run begins only in an empty folder.
     async with AsyncExitStack() as stack:
         batches = []
         for teacher, plan in plans.items():
@@ -64,8 +69,9 @@ async def run_plans(plans: Mapping[str, Plan], folder: Path) -> list[Path]:
                         "Give the others another --save-path."
                     )
                 tasks = await replace(work, tracks=[track]).open(stack)
-                batches.append(plan_batch(tasks, work.settings, place, location=work.location))
-        await run_batches(batches)
+                server = (teachers or {}).get(teacher) or OwnServer()
+                batches.append(teaching.plan(work, tasks, place, server))
+        await teaching.run(batches)
     return [batch.folder for batch in batches]
 
 

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import get_args
 
 from redraft.agents import Opened, Workload
-from redraft.evaluation import as_served
 from redraft.evaluation_checks import check_requests, check_services
+from redraft.own_server import RecipeServe
 from redraft.recipe import Recipe, TaskSource
 from redraft.reflex import check_analyzer, with_analyzer
+from redraft.served_runs import as_served
 from redraft.stages import Stage
+from redraft.teachers import Teacher
 from redraft.workloads import (
     BASE,
     REINFORCED,
@@ -21,7 +23,7 @@ from redraft.workloads import (
     own_tracks,
     sampled_once,
 )
-from redraft_core.checkpoint import read_info, require_train_extra, staged_model
+from redraft_core.checkpoint import locate_model, read_info, require_train_extra, staged_model
 from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.dataset import read_card
@@ -32,6 +34,9 @@ from redraft_core.settings import RunSettings
 from redraft_core.skills import read_skills
 from redraft_core.spending import Purse
 from redraft_core.track_settings import Split
+from redraft_serving.model import is_gguf
+from redraft_serving.server import check_serving
+from redraft_serving.vllm_engine import chat_template
 from redraft_synth.dataset.build import check_inputs
 from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
@@ -95,8 +100,13 @@ def check_recipe(
         size = recipe.pilot.eval_tasks
         chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
         asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
-    asked = teachers.values() if must_teach and not purse.is_empty else ()
-    reasons = [asyncio.run(_teacher_reasons(teacher, recipe)) for teacher in asked]
+    asked = recipe.every_teacher() if must_teach and not purse.is_empty else {}
+    reasons = []
+    for name, named in asked.items():
+        if named.checkpoint:
+            reasons.append(_served_teacher_reasons(named, teachers[name]))
+        else:
+            reasons.append(asyncio.run(_teacher_reasons(teachers[name], recipe)))
     if recipe.train and must_train:
         check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
 
@@ -148,7 +158,8 @@ def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
     if not all(teacher.model for teacher in teachers):
         raise UsageError(
             "This recipe needs a teacher. Set rollouts.model, rollouts.base_url and "
-            "rollouts.api_key_env, with --set or in a recipe that extends it. "
+            "rollouts.api_key_env, or rollouts.checkpoint, with --set or in a recipe that "
+            "extends it. "
             "rollouts.model=rule-based takes the stand-in, which only tests the pipeline."
         )
 
@@ -221,6 +232,23 @@ async def _opened(work: Workload, stack: AsyncExitStack) -> Opened:
             f"{error} In a recipe, such settings go under eval or tracks.{work.name}, and the "
             "judge's model and base_url under roles.judge there."
         ) from None
+
+
+def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
+    """Check that it can be served. Whether it will reason is read off its chat template."""
+    assert teacher.checkpoint
+    serving = teacher.serve or RecipeServe()
+    check_requests(teacher.checkpoint, {}, [settings], serving)
+    if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
+        say(
+            "Warning: transformers will serve the teacher, as llama.cpp is not installed or cannot "
+            "take this model. Expect several times the memory and the time (see docs/local.md)."
+        )
+    asked = (settings.extra_body or {}).get("chat_template_kwargs") or {}
+    has_no_template = is_gguf(teacher.checkpoint) or teacher.checkpoint == RANDOM_MODEL
+    if asked.get("enable_thinking") is False or has_no_template:
+        return False
+    return "<think>" in chat_template(locate_model(teacher.checkpoint, weights=False))
 
 
 async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:

@@ -40,8 +40,11 @@ def _extended(kind: Kind, values: dict[str, Any], near: Path, depth: int) -> dic
     for key, own in sections.items():
         if kind == "recipes" and isinstance(values.get(key), dict):
             values[key] = _extended(own, values[key], near, depth)
-    parent = values.pop("extends", None)
-    return merge(load_preset(kind, str(parent), near, depth + 1), values) if parent else values
+    if not (parent := values.pop("extends", None)):
+        return values
+    inherited = load_preset(kind, str(parent), near, depth + 1)
+    inherited.pop("expected_minutes", None)  # They were measured for the parent's settings.
+    return merge(inherited, values)
 
 
 def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from redraft.agents import Workload
-from redraft.evaluation import as_served
+from redraft.level_fit import LevelFit, level_fits
 from redraft.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
 from redraft.pipeline import Pipeline
+from redraft.served_runs import as_served
 from redraft.stages import Stage
 from redraft_core.dataset import Card, read_card
 from redraft_core.files import FORMAT
@@ -67,6 +68,7 @@ class Projection(Struct, kw_only=True):
     failed: int
     """The pilot's evaluation cases that failed, and so are in no figure."""
     notes: list[str]
+    levels: list[LevelFit]
 
 
 def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) -> Projection:
@@ -122,6 +124,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
         unpriced=list(dict.fromkeys(unpriced)),
         failed=sum(r.status == "failed" for arm in read_arms(pilot.eval_runs) for r in arm.results),
         notes=notes,
+        levels=[fit for run in pilot.rollout_runs for fit in level_fits(run)],
     )
 
 

@@ -3,6 +3,7 @@
 from rich import box
 from rich.table import Column, Table
 
+from redraft.level_fit import describe_fits
 from redraft.pilot_samples import Estimate
 from redraft.projection import Projection
 from redraft_core.console import printable, table_console
@@ -33,7 +34,7 @@ def print_projection(projection: Projection) -> None:
     requests = sum(line.web_requests.value for line in projection.lines if line.web_requests)
     notes = [f"Not in the cost: {each}." for each in projection.unpriced]
     notes += [f"Searches and page visits: {_number(requests)}."] if requests else []
-    for note in (*notes, *projection.notes):
+    for note in (*notes, *projection.notes, *describe_fits(projection.levels)):
         console.print(printable(note))
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
@@ -14,14 +15,14 @@ from pydantic import (
 
 from redraft import arex
 from redraft.cluster.slurm_settings import SlurmSettings
-from redraft.own_server import SERVED, RecipeServe
+from redraft.own_server import SERVED, OwnServer, RecipeServe
 from redraft.presets import merge
 from redraft.stages import STAGES, Stage
-from redraft.teachers import Teachers, for_rollouts, overrides
+from redraft.teachers import NEEDS_ENDPOINTS, Teacher, Teachers, for_rollouts, overrides
 from redraft.track_defaults import with_tool_defaults, without_judge
 from redraft_core.config import Settings, explain, split_commas
 from redraft_core.errors import suggest
-from redraft_core.settings import Backend, Control, Endpoint, RunSettings
+from redraft_core.settings import Backend, Control, RunSettings
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
@@ -51,6 +52,10 @@ class TaskSource(TaskSettings):
         return bool(self.environments and not self.path) or "tools" in map(kind_of, own)
 
 
+class RecipeRollouts(OwnServer, RunSettings):
+    """The settings of all teachers, and the teacher itself if there is only one."""
+
+
 class RecipeEval(RunSettings):
     controls: Annotated[tuple[Control, ...], BeforeValidator(split_commas)] = ("restart", "blind")
 
@@ -76,7 +81,7 @@ class RecipeOrpo(OrpoSettings):
 
 class PilotSettings(Settings):
     train_tasks: Annotated[int, Field(ge=2)] = 8
-    """How many training tasks of each kind and folder a pilot takes."""
+    """How many training tasks of each kind, level and folder a pilot takes."""
     eval_tasks: Annotated[int, Field(ge=2)] = 4
     """How many tasks of each track it takes."""
 
@@ -85,7 +90,7 @@ class Recipe(Settings):
     backend: Backend = RunSettings.model_fields["backend"].default
     train_tasks: TaskSource
     eval_tasks: TaskSource | None = None
-    rollouts: RunSettings = RunSettings()
+    rollouts: RecipeRollouts = RecipeRollouts()
     teachers: Teachers = Field(default_factory=dict)
     max_lost_share: LostShare = MOST_LOST
     """The share that may fail twice and be left out of the dataset. One always may."""
@@ -105,6 +110,8 @@ class Recipe(Settings):
     pilot: PilotSettings = PilotSettings()
     slurm: SlurmSettings = SlurmSettings()
     """What `--slurm` asks for."""
+    expected_minutes: dict[Stage, PositiveInt] = Field(default_factory=dict)
+    """What each stage took on two CPU cores. A recipe that extends this one does not inherit it."""
 
     @field_validator("tracks", mode="before")
     @classmethod
@@ -179,6 +186,8 @@ class Recipe(Settings):
             raise ValueError(
                 f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
             )
+        if self.mining and any(teacher.checkpoint for teacher in self.every_teacher().values()):
+            raise ValueError(f"mining {NEEDS_ENDPOINTS}")
         if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
             raise ValueError("skills are mined from the mining split, with no skills given.")
         return self
@@ -231,11 +240,21 @@ class Recipe(Settings):
                 raise ValueError(f"tracks.{name}: {explain(error)}") from None
         return sections
 
+    def every_teacher(self) -> dict[str, Teacher]:
+        """By the name of its subfolder. One that names no model has that of `rollouts`."""
+        shared = self.rollouts.model_dump(include=set(OwnServer.model_fields), exclude_unset=True)
+        return {
+            name: own
+            if own.model or own.base_url or own.checkpoint
+            else Teacher.parse(merge(shared, own.model_dump(exclude_unset=True)))
+            for name, own in (self.teachers or {"": Teacher()}).items()
+        }
+
     def rollout_settings(self) -> dict[str, RunSettings]:
         """For each teacher, by the name of its subfolder."""
-        shared, teachers = self.rollouts.model_dump() | {"backend": self.backend}, {}
-        for name, teacher in (self.teachers or {"": Endpoint()}).items():
-            given = RunSettings.parse(shared | overrides(teacher))
+        shared, teachers = self.rollouts.model_dump(exclude=set(OwnServer.model_fields)), {}
+        for name, teacher in self.every_teacher().items():
+            given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher))
             if self.train_tasks.has_tools:
                 given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
             # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.

@@ -1,5 +1,7 @@
 """Finds what a checkpoint's name stands for: its weights, its base and how it was trained."""
 
+import glob
+import re
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -18,19 +20,19 @@ from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling
 from redraft_core.weights import fingerprint
 from redraft_serving.adapters import check_adapter
-from redraft_serving.model import ServedModel, base_of
+from redraft_serving.model import ServedModel, base_of, default_name, is_gguf, setup_checksums
 from redraft_train.base_models import base_label, find_base
 from redraft_train.export.names import missing_weights
 from redraft_train.plan.architecture import empty_model
 
 _NAME_THE_BASE = "Name the adapter's base with `redraft serve --base-model`."
-_SETUP = "config.json", "generation_config.json", "chat_template.jinja", "tokenizer_config.json"
-"""With other contents, the same weights are another model."""
-_STORED_AS_LOADED = "qwen3_5_text", "qwen3", "qwen2", "llama"
+_STORED_AS_LOADED = "qwen3_5_text", "qwen3", "qwen2", "llama", "smollm3"
 
 
 def served_model(checkpoint: str, name: str | None = None, base: str | None = None) -> ServedModel:
-    """`checkpoint` is a model's folder, an adapter's, a hub name or the random model."""
+    """`checkpoint` is a folder, an adapter's, a GGUF file, a hub name or the random model."""
+    if is_gguf(checkpoint) and not base:
+        return _gguf_model(Path(checkpoint).expanduser(), name or default_name(checkpoint))
     folder = whole = find_base(checkpoint)
     info, weights = read_info(folder), fingerprint(folder)
     is_as_exported = info is not None and info.weights == weights
@@ -46,7 +48,7 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
         raise UsageError(f"{checkpoint} is a whole model, and --base-model is for an adapter.")
     if not (is_as_exported and folder == whole):  # An export has been checked.
         _check_is_whole(whole)
-    setup = [checksum_files([p]) for n in _SETUP for f in (whole, folder) if (p := f / n).exists()]
+    setup = setup_checksums(whole, folder)
     model = ServedModel(
         whole,
         name or default_name(checkpoint),
@@ -64,6 +66,18 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
         template_kwargs=info.template_kwargs,
         sampling=Sampling.parse(info.sampling, folder),
     )
+
+
+def _gguf_model(file: Path, name: str) -> ServedModel:
+    try:
+        with file.open("rb") as opened:
+            if opened.read(4) != b"GGUF":
+                raise UsageError(f"{file} is no GGUF file. Download or convert it again.")
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    stem, count = re.subn(r"-\d{5}-of-(\d{5})$", "", file.stem)  # llama.cpp reads all its parts.
+    parts = sorted(file.parent.glob(f"{glob.escape(stem)}-*-of-*.gguf")) if count else [file]
+    return ServedModel(file.absolute(), name, Origin(checksum_files(parts)), {}, Sampling())
 
 
 def _check_is_whole(folder: Path) -> None:
@@ -86,10 +100,6 @@ def _check_is_whole(folder: Path) -> None:
 
 def _tensor_names(config: dict[str, Any]) -> str:
     return "\n".join(empty_model(config).state_dict())
-
-
-def default_name(checkpoint: str) -> str:
-    return Path(checkpoint).expanduser().resolve().name
 
 
 def _base(adapter: Path, name: str, info: CheckpointInfo | None) -> Path:

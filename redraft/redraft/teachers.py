@@ -1,4 +1,4 @@
-"""Who makes rollouts: the rule-based teacher, one endpoint or several."""
+"""Who makes rollouts: the rule-based teacher, or any number of endpoints and checkpoints."""
 
 import re
 from collections.abc import Mapping
@@ -7,9 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from redraft.own_server import FREE, SERVED, OwnServer
 from redraft_core.config import Settings, read_yaml
 from redraft_core.settings import RULE_BASED, Endpoint, RunSettings
+from redraft_serving.model import default_name
 
+NEEDS_ENDPOINTS = "takes endpoints alone. Start `redraft serve`, and give its model and base_url."
 _OF_ONE_ADDRESS = {"api", "api_key_env", "input_price", "cached_price", "output_price"}
 
 
@@ -19,22 +22,29 @@ def _folder_name(name: str) -> str:
     return name
 
 
-Teachers = dict[Annotated[str, AfterValidator(_folder_name)], Endpoint]
+class Teacher(OwnServer, Endpoint):
+    """An endpoint, or a checkpoint."""
+
+
+Teachers = dict[Annotated[str, AfterValidator(_folder_name)], Teacher]
 
 
 class _File(Settings):
     teachers: Annotated[Teachers, Field(min_length=1)]
 
 
-def read_teachers(path: Path) -> Mapping[str, Endpoint]:
+def read_teachers(path: Path) -> Mapping[str, Teacher]:
     values = read_yaml(path)
     return _File.parse(values if [*values] == ["teachers"] else {"teachers": values}, path).teachers
 
 
-def overrides(teacher: Endpoint) -> dict[str, Any]:
+def overrides(teacher: Teacher) -> dict[str, Any]:
     """A key and prices are never inherited by another address."""
     unset = Endpoint().model_dump(include=_OF_ONE_ADDRESS) if teacher.base_url else {}
-    return unset | teacher.model_dump(exclude_unset=True)
+    own = teacher.model_dump(exclude_unset=True, exclude=set(OwnServer.model_fields))
+    if teacher.checkpoint:
+        return own | SERVED | FREE | {"model": default_name(teacher.checkpoint)}
+    return unset | own
 
 
 def for_rollouts(settings: RunSettings, is_research: bool = False) -> RunSettings:

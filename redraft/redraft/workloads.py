@@ -12,6 +12,7 @@ from redraft_core.errors import UsageError
 from redraft_core.run import MANIFEST
 from redraft_core.settings import RunSettings
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_synth.levels import LEVELS, level_of
 from redraft_tasks.harness.catalogue import HARNESSES
 from redraft_tasks.harness.settings import refuse_unfit
 from redraft_tasks.tracks import Track, by_kind, find_track
@@ -89,7 +90,7 @@ def dataset_settings(recipe: Recipe) -> DatasetSettings:
 
 
 def sampled(work: Workload, size: int) -> Workload:
-    """`size` tasks of each track, at even steps through its sources or its file."""
+    """`size` tasks of each track and level, at even steps through its sources or its file."""
     tracks = []
     for track in work.tracks:
         if track.kind == "harness":
@@ -99,8 +100,9 @@ def sampled(work: Workload, size: int) -> Workload:
         by_source = [
             folder for _, folder in sorted(zip(track.sources(), track.folders, strict=True))
         ]
-        folders, questions = _spread(by_source, size), _spread(track.questions, size)
-        tracks.append(replace(track, folders=folders, questions=questions))
+        by_level = ([f for f in by_source if level_of(f.name) == level] for level in LEVELS)
+        folders = [folder for each in by_level for folder in _spread(each, size)]
+        tracks.append(replace(track, folders=folders, questions=_spread(track.questions, size)))
     return replace(work, tracks=tracks)
 
 

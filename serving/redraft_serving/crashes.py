@@ -9,7 +9,7 @@ START_MARK = "== Redraft starts the server at"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # vLLM's process, then its logger: "(EngineCore pid=7) ERROR 12-25 18:43:32 [core.py:9] ".
 _PREFIX = re.compile(r"(\([^()]* pid=\d+\) )*((?P<level>[A-Z]+) [\d-]+ [\d:]+ \[[^]]*\] ?)?")
-_ERROR = re.compile(r"[\w.]*(Error|Exception)(: |$)|[\w ]+: error: |Fatal Python error")
+_ERROR = re.compile(r"[\w.]*(Error|Exception)(: |$)|[\w ]+: error: |Fatal Python error|[\d.]+ E ")
 
 
 def last_lines(log: Path, count: int) -> list[str]:

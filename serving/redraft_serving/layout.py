@@ -1,19 +1,24 @@
 """Chooses the engine, and how a model is spread over the GPUs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
 from redraft_core.provenance import memory_bytes
 from redraft_core.weights import StoredTensor
+from redraft_serving import llama_engine
+from redraft_serving.gguf_conversion import require_convertible
 from redraft_serving.gpus import Gpu, usable_gpus
 from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, kv_heads
-from redraft_serving.model import is_quantised
-from redraft_serving.settings import Engine, ServeSettings, flags_in
+from redraft_serving.model import GGUF_CONFIG, is_quantised
+from redraft_serving.settings import MOST_TOKENS, Dtype, Engine, ServeSettings, flags_in
 
 WANTED_REQUESTS = 4
+CPU_INFO = Path("/proc/cpuinfo")
 _VLLM_ONLY = ("tensor_parallel", "data_parallel", "quantization", "tool_parser", "reasoning_parser")
 _SPLIT_HEADS = ("num_attention_heads", "linear_num_key_heads", "linear_num_value_heads")
 
@@ -33,6 +38,7 @@ class Layout:
     """How many of the longest requests one copy of the model holds."""
     host_gib: float | None = None
     """The machine's memory within any cgroup limit, where transformers runs on its CPU."""
+    cpu_dtype: Dtype | None = None
 
     @property
     def gpus_in_use(self) -> list[Gpu]:
@@ -41,8 +47,10 @@ class Layout:
     @property
     def fits(self) -> bool | None:
         """None where that cannot be estimated."""
-        if self.host_gib and self.memory:  # A CPU holds the weights in float32.
-            return 2 * self.memory.weights_gib[self.precision] <= self.host_gib
+        if self.host_gib and self.memory:
+            return (1 + (self.cpu_dtype == "float32")) * self.memory.weights_gib[
+                self.precision
+            ] <= self.host_gib
         return None if self.full_requests is None else self.full_requests >= 1
 
 
@@ -60,7 +68,7 @@ def plan_layout(
         )
     if settings.quantization and is_quantised(config):
         raise UsageError("The checkpoint is already quantised. Leave --quantization out.")
-    engine = settings.engine or ("vllm" if gpus else "transformers")
+    engine = _engine(config, bool(gpus), settings)
     is_plain = config and not is_quantised(config)
     precision = settings.quantization or ("bf16" if is_plain else AS_STORED)
     alone = Layout(engine, gpus, context, precision, estimate(config, tensors))
@@ -69,10 +77,44 @@ def plan_layout(
     for name in (*_VLLM_ONLY, "vllm_args"):
         if getattr(settings, name) not in (None, "", 1):
             raise UsageError(
-                f"--{name.replace('_', '-')} is for vLLM, but the engine is transformers"
+                f"--{name.replace('_', '-')} is for vLLM, but the engine is {engine}"
                 f"{'' if settings.engine else ', as nvidia-smi finds no GPU'}. Use --engine vllm."
             )
-    return alone if gpus else replace(alone, host_gib=memory_bytes() / GIB)
+    if engine == "llama.cpp":
+        longest = settings.context_length or min(settings.cache_tokens, limit or MOST_TOKENS)
+        return replace(alone, context_length=longest, memory=None)
+    if gpus:
+        return alone
+    dtype = settings.cpu_dtype or ("bfloat16" if _cpu_has_bfloat16() else "float32")
+    return replace(alone, host_gib=memory_bytes() / GIB, cpu_dtype=dtype)
+
+
+def _engine(config: dict[str, Any], has_gpus: bool, settings: ServeSettings) -> Engine:
+    asked = settings.engine
+    if config == GGUF_CONFIG:
+        if asked not in (None, "fastest", "llama.cpp"):
+            raise UsageError("A GGUF file is served by llama.cpp alone. Leave --engine out.")
+        if settings.gguf_type:
+            raise UsageError("A GGUF file is served as it is. Leave --gguf-type out.")
+        return "llama.cpp"
+    if asked == "fastest" and not has_gpus and llama_engine.installed(settings):
+        with suppress(UsageError):
+            require_convertible(config)
+            return "llama.cpp"
+    if asked is None or asked == "fastest":
+        if asked is None and settings.gguf_type:
+            raise UsageError("--gguf-type is for llama.cpp. Add --engine llama.cpp.")
+        return "vllm" if has_gpus else "transformers"
+    if asked == "llama.cpp" and config:
+        require_convertible(config)
+    return asked
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Other processors emulate it, at a fraction of their speed in float32."""
+    with suppress(OSError):
+        return not {"amx_bf16", "avx512_bf16", "bf16"}.isdisjoint(CPU_INFO.read_text().split())
+    return False
 
 
 def _spread(alone: Layout, text: dict[str, Any], settings: ServeSettings) -> Layout:
@@ -146,8 +188,8 @@ def describe(layout: Layout) -> str:
         lines.append("There is no memory estimate for this model.")
     if layout.host_gib:
         lines.append(
-            "transformers on the CPU takes twice the bf16 figures. "
-            f"This machine has {layout.host_gib:.0f} GiB."
+            f"transformers on this CPU takes {'twice ' * (layout.cpu_dtype == 'float32')}the bf16 "
+            f"figures. This machine has {layout.host_gib:.0f} GiB."
         )
     if layout.engine == "vllm":
         room = layout.full_requests

@@ -1,23 +1,27 @@
 """What is served."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from redraft_core.checkpoint import ADAPTER_CONFIG, read_info
+from redraft_core.files import checksum_files
 from redraft_core.model_config import find_config, known_config, read_object, text_config
 from redraft_core.protocols import Origin
 from redraft_core.settings import Sampling
 from redraft_core.weights import StoredTensor, stored_tensors
 
+GGUF_CONFIG = {"model_type": "gguf"}
+"""Stands for the config of such a file, which only llama.cpp reads."""
 _UNSERVED_PARTS = {"visual", "vision_tower", "vision_model", "mtp"}
 
 
 @dataclass(frozen=True)
 class ServedModel:
     folder: Path
-    """The whole model, which under an adapter is its base."""
+    """The whole model, which under an adapter is its base. It may also be a GGUF file."""
     name: str
     origin: Origin
     template_kwargs: Mapping[str, Any]
@@ -31,6 +35,25 @@ class ServedModel:
     def is_tuned(self) -> bool:
         """By Redraft."""
         return read_info(self.adapter or self.folder) is not None
+
+    @property
+    def is_gguf(self) -> bool:
+        return self.folder.is_file()
+
+
+def is_gguf(checkpoint: str) -> bool:
+    return checkpoint.lower().endswith(".gguf") and not Path(checkpoint).expanduser().is_dir()
+
+
+def default_name(checkpoint: str) -> str:
+    path = Path(checkpoint).expanduser()
+    return re.sub(r"[^\w.-]+", "-", path.stem) if is_gguf(checkpoint) else path.resolve().name
+
+
+def setup_checksums(*folders: Path) -> list[str]:
+    """Of the files with whose other contents the same weights are another model."""
+    names = "config.json", "generation_config.json", "chat_template.jinja", "tokenizer_config.json"
+    return [checksum_files([p]) for name in names for f in folders if (p := f / name).exists()]
 
 
 def is_quantised(config: dict[str, Any]) -> bool:
@@ -69,6 +92,8 @@ def architecture(
     checkpoint: str, offline: bool = False
 ) -> tuple[dict[str, Any], dict[str, StoredTensor]]:
     """The whole model's config and tensors, as far as they are known without fetching weights."""
+    if is_gguf(checkpoint):
+        return GGUF_CONFIG, {}
     name = base_of(Path(checkpoint).expanduser()) or checkpoint
     if (folder := Path(name).expanduser()).is_dir():
         return known_config(name) or {}, tensors_at_hand(folder)

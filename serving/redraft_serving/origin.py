@@ -2,34 +2,35 @@
 
 from msgspec import structs
 
-from redraft_core.model_config import read_object
 from redraft_core.protocols import Origin, Serving
 from redraft_serving import transformers_engine, vllm_engine
 from redraft_serving.layout import Layout, plan_layout
-from redraft_serving.model import ServedModel, tensors_at_hand
+from redraft_serving.model import ServedModel, architecture
 from redraft_serving.settings import ServeSettings
 
 _FROM_THE_MODEL = "context_length", "tool_parser", "reasoning_parser"
 
 
 def layout_for(model: ServedModel, settings: ServeSettings) -> Layout:
-    config = read_object(model.folder / "config.json")
-    return plan_layout(config, tensors_at_hand(model.folder), settings)
+    return plan_layout(*architecture(str(model.folder)), settings)
 
 
 def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) -> Origin:
     """All but the engine's version, which the middleware adds."""
-    if layout.engine == "vllm":
-        context, parsers = layout.context_length, vllm_engine.parsers(model, settings)
-    else:
+    context = layout.context_length
+    quantization: str | None = settings.quantization
+    parsers = vllm_engine.parsers(model, settings) if layout.engine == "vllm" else (None, None)
+    if layout.engine == "transformers":
         context = transformers_engine.longest_request(model, settings, layout)
-        parsers = None, None
+    elif layout.engine == "llama.cpp" and settings.gguf_type != "f16":
+        quantization = settings.gguf_type
     checks = {"memory": settings.check_memory, "probes": settings.check_probes}
     serving = Serving(
         layout.engine,
         context,
         *parsers,
-        settings.quantization,
+        quantization,
+        cpu_dtype=layout.cpu_dtype,
         vllm_args=settings.vllm_args,
         tensor_parallel=layout.tensor_parallel,
         data_parallel=layout.data_parallel,

@@ -57,11 +57,11 @@ class _Turn(Struct, frozen=True):
     """The reply's tokens such as </think>."""
 
 
-class _NotShown(Exception):
+class NotShown(Exception):
     pass
 
 
-class _Failed(Exception):
+class Failed(Exception):
     pass
 
 
@@ -74,7 +74,7 @@ class Prober:
     settings: ServeSettings
     engine: Engine
 
-    async def run(self) -> list[Probe]:
+    def probes(self) -> dict[str, Callable[[], Awaitable[str]]]:
         probes: dict[str, Callable[[], Awaitable[str]]] = {
             "origin": self._origin,
             "prompt": self._prompt,
@@ -83,14 +83,16 @@ class Prober:
             "tool call": self._tool_call,
         }
         probes |= {"adapter": self._adapter} if self.model.adapter else {}
-        probes |= {"release": self._release} if self.engine == "vllm" else {}
+        return probes | ({"release": self._release} if self.engine == "vllm" else {})
+
+    async def run(self) -> list[Probe]:
         results = []
-        for name, probe in probes.items():
+        for name, probe in self.probes().items():
             try:
                 results.append(Probe(name, "ok", await probe()))
-            except _NotShown as reason:
+            except NotShown as reason:
                 results.append(Probe(name, "not shown", str(reason)))
-            except (_Failed, Refusal) as error:
+            except (Failed, Refusal) as error:
                 if isinstance(error, Refusal) and OVERFLOW.search(error.detail):
                     results.append(Probe(name, "not shown", "The context is too short for it."))
                 else:
@@ -103,7 +105,7 @@ class Prober:
         listed = {model["id"]: model for model in (await self._ask("/v1/models"))["data"]}
         origin = listed.get(self.model.name, {}).get("redraft") or {}
         if origin.get("weights") != (weights := self.model.origin.weights):
-            raise _Failed("What answers on this port is not this checkpoint. Use another --port.")
+            raise Failed("What answers on this port is not this checkpoint. Use another --port.")
         return f"Runs record the weights as {weights}."
 
     async def _prompt(self) -> str:
@@ -111,27 +113,27 @@ class Prober:
         compared = "The template's " + ("token ids" if self.engine == "vllm" else "token count")
         try:
             await self._compare(_WITH_TOOLS)
-        except _NotShown as reason:
+        except NotShown as reason:
             return f"{compared}, in a plain chat. {reason}"
         return f"{compared}, with and without tools, calls and results."
 
     async def _past_reasoning(self) -> str:
         if _OLD_THOUGHT not in (await self._render(_WITH_TOOLS)).prompt:
-            raise _NotShown("The chat template leaves it out.")
+            raise NotShown("The chat template leaves it out.")
         bare = list(map(_unreasoned, _WITH_TOOLS))
         lengths = [(await self._chat(c))["usage"]["prompt_tokens"] for c in (_WITH_TOOLS, bare)]
         if lengths[0] <= lengths[1]:
-            raise _Failed("Reasoning that is sent back does not reach the prompt.")
+            raise Failed("Reasoning that is sent back does not reach the prompt.")
         return f"Sent back, it added {lengths[0] - lengths[1]} tokens to the prompt."
 
     async def _reasoning(self) -> str:
         turn = await self._render(_PLAIN)
         if _THOUGHT not in turn.reply:
-            raise _NotShown("The chat template has none, or thinking is off.")
+            raise NotShown("The chat template has none, or thinking is off.")
         if self.engine == "transformers":
             fields = self._forcing(turn)
         elif not vllm_engine.parsers(self.model, self.settings)[1]:
-            raise _NotShown("It stays in the reply's text. Name a --reasoning-parser.")
+            raise NotShown("It stays in the reply's text. Name a --reasoning-parser.")
         else:
             # No grammar applies while the model thinks, so it can only be held to one token.
             words = [token for token in turn.reply_ids if token not in turn.tag_ids]
@@ -140,21 +142,21 @@ class Prober:
         if message.get("reasoning") or message.get("reasoning_content"):
             return "Forced thinking came back in its own field."
         if self.engine == "vllm" and not turn.reply.startswith(_THOUGHT):
-            raise _NotShown("This model opens its thinking itself, which vLLM cannot force.")
+            raise NotShown("This model opens its thinking itself, which vLLM cannot force.")
         if self.engine == "transformers":
-            raise _NotShown("It stays in the reply's text, where Redraft's client finds it.")
-        raise _Failed(f"Forced thinking came back as {message}. Check --reasoning-parser.")
+            raise NotShown("It stays in the reply's text, where Redraft's client finds it.")
+        raise Failed(f"Forced thinking came back as {message}. Check --reasoning-parser.")
 
     async def _tool_call(self) -> str:
         turn, wanted = await self._render(_WITH_TOOLS), _WITH_TOOLS[-1]
         if not turn.reply:  # With thinking off, a turn that reasons does not follow the prompt.
             turn = await self._render([*_WITH_TOOLS[:-1], _unreasoned(wanted)])
         if _TOOL.name not in turn.reply:
-            raise _NotShown("The chat template writes no calls.")
+            raise NotShown("The chat template writes no calls.")
         if self.engine == "transformers":
             fields = self._forcing(turn)
         elif not vllm_engine.parsers(self.model, self.settings)[0]:
-            raise _NotShown("vLLM refuses requests with tools until a --tool-parser is named.")
+            raise NotShown("vLLM refuses requests with tools until a --tool-parser is named.")
         else:
             # Without reasoning in the reply, the grammar holds from the first token.
             fields = {"structured_outputs": {"choice": [turn.reply]}, "include_reasoning": False}
@@ -165,8 +167,8 @@ class Prober:
         if _essence(got) == _essence(wanted):
             return "A forced call came back parsed, with its types and the text beside it."
         if self.engine == "transformers" and not got.tool_calls:
-            raise _NotShown("It stays in the reply's text, where Redraft's client finds Qwen's.")
-        raise _Failed(
+            raise NotShown("It stays in the reply's text, where Redraft's client finds Qwen's.")
+        raise Failed(
             f"The forced reply {turn.reply!r} came back as {got.to_openai()}. "
             "Check --tool-parser and --reasoning-parser."
         )
@@ -182,15 +184,13 @@ class Prober:
             max(abs(a - b) for a, b in zip(first, other, strict=True)) for other in (again, adapted)
         )
         if change <= 2 * noise:
-            raise _Failed(
-                "It does not change the base's log-probabilities. Serve the merged model."
-            )
+            raise Failed("It does not change the base's log-probabilities. Serve the merged model.")
         return f"It moves log-probabilities by up to {change:.2g}, and repeating by {noise:.2g}."
 
     async def _release(self) -> str:
         version = (await self._ask("/version"))["version"]
         if version.partition("+")[0] != vllm_engine.RELEASE:
-            raise _NotShown(f"This is vLLM {version}. Redraft supports {vllm_engine.RELEASE}.")
+            raise NotShown(f"This is vLLM {version}. Redraft supports {vllm_engine.RELEASE}.")
         return f"vLLM {version}."
 
     async def _compare(self, chat: list[Message]) -> None:
@@ -202,7 +202,7 @@ class Prober:
             count = (await self._chat(chat))["usage"]["prompt_tokens"]
             is_equal = count == len(wanted)
         if not is_equal:
-            raise _Failed(
+            raise Failed(
                 f"The server's prompt ({count} tokens) is not the chat template's ({len(wanted)}), "
                 "so the model would not see what it was trained on."
             )
@@ -210,7 +210,7 @@ class Prober:
     def _forcing(self, turn: _Turn) -> dict[str, Any]:
         """For transformers, which can favour a token wherever given ones come before it."""
         if transformers_engine.is_batched(self.model):
-            raise _NotShown("transformers cannot force a reply while it batches.")
+            raise NotShown("transformers cannot force a reply while it batches.")
         ids, lead = turn.prompt_ids[-2:] + turn.reply_ids, len(turn.prompt_ids[-2:])
         biases = [[ids[: n + 1], 1e3 * n] for n in range(lead, len(ids))]
         forced = {"generation_config": json.dumps({"sequence_bias": biases})}
@@ -227,10 +227,10 @@ class Prober:
             turn = msgspec.convert(await self._ask(TEMPLATE_ROUTE, body), _Turn)
         except Refusal as refusal:
             if refusal.status == 400 and _tools(chat):
-                raise _NotShown(f"The chat template refuses tools: {refusal.detail}") from None
+                raise NotShown(f"The chat template refuses tools: {refusal.detail}") from None
             raise
         if _tools(chat) and "times" not in turn.prompt:
-            raise _NotShown("The chat template has no tools.")
+            raise NotShown("The chat template has no tools.")
         return turn
 
     async def _chat(self, chat: list[Message], **fields: Any) -> Any:

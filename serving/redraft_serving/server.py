@@ -22,11 +22,18 @@ from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
 from redraft_core.run import now
-from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, transformers_engine, vllm_engine
+from redraft_serving import (
+    FACTS_VARIABLE,
+    KEY_VARIABLE,
+    llama_engine,
+    transformers_engine,
+    vllm_engine,
+)
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import START_MARK, explain_crash, last_lines
 from redraft_serving.devices import kept_apart, split_cores
 from redraft_serving.layout import Layout, describe, plan_layout, require_fit
+from redraft_serving.llama_probes import LlamaProber
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.origin import layout_for, origin_under
 from redraft_serving.probes import Probe, Prober, describe_probes
@@ -90,6 +97,8 @@ def check_layout(layout: Layout, settings: ServeSettings) -> None:
         require_fit(layout)
     if layout.engine == "vllm":
         vllm_engine.find_program(settings)
+    elif layout.engine == "llama.cpp":
+        llama_engine.find_program(settings)
     else:
         require_train_extra()
 
@@ -145,6 +154,10 @@ async def _process(
         program = vllm_engine.find_program(settings)
         command = [str(program), *vllm_engine.arguments(model, settings, layout, port)]
         environment |= vllm_engine.environment(program, scratch)
+    elif layout.engine == "llama.cpp":
+        program, origin = llama_engine.find_program(settings), origin_under(model, settings, layout)
+        command = llama_engine.command(program, model, settings, origin, port)
+        environment = llama_engine.environment(environment, read_key(settings.server_key_env))
     else:
         transformers_engine.stage(model, scratch)
         command = transformers_engine.command(model, settings, layout, port)
@@ -229,7 +242,8 @@ async def _probe(
                 say(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
             await asyncio.sleep(0.2)
         key = read_key(settings.server_key_env)
-        return await Prober(session, address, key, model, settings, layout.engine).run()
+        prober = LlamaProber if layout.engine == "llama.cpp" else Prober
+        return await prober(session, address, key, model, settings, layout.engine).run()
 
 
 async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None:

@@ -11,7 +11,9 @@ from redraft_core.config import Settings, split_commas
 from redraft_core.settings import key_variable
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Engine = Literal["vllm", "transformers"]
+Engine = Literal["vllm", "transformers", "llama.cpp"]
+GgufType = Literal["f16", "q8_0", "q4_0"]
+Dtype = Literal["float32", "bfloat16"]
 LOOPBACK = "127.0.0.1"
 NO_PARSER = "none"
 MOST_TOKENS = 2**24
@@ -31,8 +33,8 @@ def flags_in(arguments: str) -> list[str]:
 
 
 class ServeSettings(Settings):
-    engine: Engine | None = None
-    """Unset, vLLM where there is a GPU, and otherwise `transformers serve`."""
+    engine: Engine | Literal["fastest"] | None = None
+    """Unset, vLLM with a GPU and otherwise transformers. `fastest` prefers llama.cpp to that."""
     host: str = LOOPBACK
     """The IP address to listen on. Any but loopback needs server_key_env."""
     port: Port = 8000
@@ -42,7 +44,15 @@ class ServeSettings(Settings):
     context_length: Annotated[int, Field(ge=256, le=MOST_TOKENS)] | None = None
     """The longest request in tokens, with its reply. Unset, the model's own limit."""
     cache_tokens: Annotated[int, Field(ge=1024, le=MOST_TOKENS)] = 16384
-    """Tokens that transformers holds for a batch, and so the longest request in one."""
+    """Tokens that transformers holds for a batch, and llama.cpp for each of its slots."""
+    cpu_dtype: Dtype | None = None
+    """For transformers on a CPU. Unset, bfloat16 if the processor has instructions for it."""
+    slots: Annotated[int, Field(ge=1, le=256)] = 4
+    """Requests that llama.cpp works on at once."""
+    gguf_type: GgufType | None = None
+    """How the weights are stored when a checkpoint is converted for llama.cpp. Unset, f16."""
+    llama_program: str | None = None
+    """The path of `llama-server`. Unset, the one on PATH."""
     server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
     server_cores: NonNegativeInt | None = None

@@ -30,8 +30,8 @@ def command(model: ServedModel, settings: ServeSettings, layout: Layout, port: i
     words = [sys.executable, "-P", "-m", "redraft_serving.transformers_server"]
     words += ["serve", model.name, "--host", settings.host, "--port", str(port)]
     words += ["--chat-template-kwargs", json.dumps(dict(model.template_kwargs))]
-    if not layout.gpus:
-        words += ["--device", "cpu", "--dtype", "float32"]  # Most CPUs are slow at bfloat16.
+    if layout.cpu_dtype:
+        words += ["--device", "cpu", "--dtype", layout.cpu_dtype]
     longest = settings.context_length
     if is_batched(model):
         cache, longest = _cache(settings), longest_request(model, settings, layout)

@@ -72,7 +72,7 @@ def parsers(model: ServedModel, settings: ServeSettings) -> tuple[str | None, st
     tool = reasoning = NO_PARSER
     if str(read_object(model.folder / "config.json").get("model_type")).startswith("qwen"):
         # One architecture comes with and without thinking, and with either form of call.
-        template = _template(model.folder)
+        template = chat_template(model.folder)
         if "<tool_call>" in template:
             tool = "qwen3_coder" if "<function=" in template else "hermes"
         if "<think>" in template.rpartition("add_generation_prompt")[2]:
@@ -81,7 +81,7 @@ def parsers(model: ServedModel, settings: ServeSettings) -> tuple[str | None, st
     return None if tool == NO_PARSER else tool, None if reasoning == NO_PARSER else reasoning
 
 
-def _template(folder: Path) -> str:
+def chat_template(folder: Path) -> str:
     if (folder / TEMPLATE).exists():
         return read_text(folder / TEMPLATE)
     return str(read_object(folder / "tokenizer_config.json").get("chat_template"))

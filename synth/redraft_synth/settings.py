@@ -27,6 +27,11 @@ def expanded(path: str) -> Path:
         return Path(path)
 
 
+def is_builtin(source: str) -> bool:
+    """A tool task's source ends in its split."""
+    return source.partition("/")[0] in (*TABLES, *FAMILIES, *ENVIRONMENTS)
+
+
 def _among(known: Collection[str], what: str) -> AfterValidator:
     def check(names: tuple[str, ...]) -> tuple[str, ...]:
         for name in names or ("",):

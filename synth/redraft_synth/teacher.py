@@ -50,7 +50,7 @@ REPAIRS = (
     Repair("contains infinity", "Some values are infinite.", "X = X.replace(np.inf, np.nan)"),
     Repair("Input (y )?contains NaN", "Some labels are missing.", "y = y.dropna()"),
     Repair("unknown label", "The labels differ in case.", "y = y.str.lower()"),
-    Repair(r"(range:|numbers from) -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
+    Repair(r"(range|'): -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
 )
 CLASSIFIERS = ("LogisticRegression", "RandomForestClassifier", "SVC", "KNeighborsClassifier")
 REGRESSORS = ("Ridge", "RandomForestRegressor", "GradientBoostingRegressor", "KNeighborsRegressor")

@@ -218,7 +218,7 @@ def test_checkpoints_are_served_for_it(evaluate, endpoint, monkeypatch, capsys):
     async def serve(*_):
         yield SimpleNamespace(base_url=endpoint.url, unless_it_crashes=lambda work: work)
 
-    monkeypatch.setattr("redraft.evaluation.serve", serve)
+    monkeypatch.setattr("redraft.served_runs.serve", serve)
     save_file(
         {"w": np.zeros(1)}, write_files(Path("c"), {"config.json": "{}"}) / "model.safetensors"
     )

@@ -90,7 +90,7 @@ def servers(monkeypatch):
             finally:
                 server.is_up = False
 
-    monkeypatch.setattr("redraft.evaluation.serve", serve)
+    monkeypatch.setattr("redraft.served_runs.serve", serve)
     return started
 
 
@@ -453,7 +453,7 @@ def test_a_crashed_server_is_restarted_while_work_goes_on(
             await metered.answer(Request([]))
         raise Failure("server", "it stopped")
 
-    monkeypatch.setattr("redraft.evaluation.run_batches", crashing)
+    monkeypatch.setattr("redraft.served_runs.run_batches", crashing)
     write_checkpoint("tuned")
     with nullcontext() if starts > crashes else pytest.raises(Failure, match="it stopped"):
         assert evaluate("tuned") == {"tuned": 100}

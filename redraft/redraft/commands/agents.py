@@ -15,12 +15,12 @@ from redraft.own_server import SERVED, RecipeServe
 from redraft.plans import Plan, plan_tracks, run_plans
 from redraft.presets import merge, resolve
 from redraft.reporting import show_report
-from redraft.teachers import for_rollouts, overrides, read_teachers
+from redraft.teachers import Teacher, for_rollouts, overrides, read_teachers
 from redraft.track_defaults import warn_of_missing_harnesses
 from redraft_core.config import Settings
 from redraft_core.console import say
 from redraft_core.errors import UsageError
-from redraft_core.settings import JUDGE, Endpoint, RunSettings, defining
+from redraft_core.settings import JUDGE, RunSettings, defining
 from redraft_tasks.tracks import kind_of_track
 
 Tracks = Annotated[
@@ -66,18 +66,12 @@ def evaluate(
     given = _given(flags, role_flags)
     if dry_run:
         warn_of_missing_harnesses(tracks)
+    _check_one_source(given, bool(checkpoint), serve)
     if not checkpoint:
-        if serve:
-            raise UsageError("The --serve flags go with --checkpoint.")
         _run({"": plan_tracks(tracks, given, config)}, save_path, dry_run, json)
         return
-    for key in sorted(given.keys() & SERVED.keys()):
-        raise UsageError(
-            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
-            "starts its own. Give one of them."
-        )
     plan = plan_tracks(tracks, given | SERVED, config)
-    serving = resolve(_Serving, {"serve": serve.model_dump(exclude_unset=True) if serve else {}})
+    serving = _serving(serve)
     if dry_run:
         shown = serving.model_dump(mode="json") | {"tracks": _shown(plan.items())}
         print_json({"checkpoints": checkpoint, **shown})
@@ -91,10 +85,18 @@ def evaluate(
 
 def rollouts(
     *tracks: Tracks,
+    checkpoint: Annotated[
+        str | None,
+        Parameter(
+            help="A checkpoint, GGUF file or Hugging Face model, in place of an endpoint. It is "
+            "served while the rollouts last."
+        ),
+    ] = None,
     flags: RunFlags = None,
     role_flags: Roles = None,
+    serve: Annotated[RecipeServe | None, Parameter(group="With --checkpoint")] = None,
     teachers: Annotated[
-        Path | None, Parameter(help="A YAML file of several teachers' endpoints, by name.")
+        Path | None, Parameter(help="A YAML file of several endpoints or checkpoints, by name.")
     ] = None,
     config: Config = None,
     save_path: SavePath = None,
@@ -102,14 +104,33 @@ def rollouts(
     json: Json = False,
 ) -> None:
     plans, given = {}, _given(flags, role_flags)
-    for teacher, endpoint in (read_teachers(teachers) if teachers else {"": Endpoint()}).items():
-        plans[teacher] = {
+    _check_one_source(given, bool(checkpoint), serve)
+    if checkpoint and teachers:
+        raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
+    own = Teacher(checkpoint=checkpoint, serve=_serving(serve).serve) if checkpoint else Teacher()
+    pool = read_teachers(teachers) if teachers else {"": own}
+    for folder, teacher in pool.items():
+        plans[folder] = {
             name: for_rollouts(settings, kind_of_track(name) == "research")
             for name, settings in plan_tracks(
-                tracks, given | overrides(endpoint), config, False
+                tracks, given | overrides(teacher), config, False
             ).items()
         }
-    _run(plans, save_path, dry_run, json)
+    _run(plans, save_path, dry_run, json, pool)
+
+
+def _check_one_source(given: Mapping[str, Any], is_served: bool, serve: RecipeServe | None) -> None:
+    if serve and not is_served:
+        raise UsageError("The --serve flags go with --checkpoint.")
+    for key in sorted(given.keys() & SERVED.keys()) if is_served else ():
+        raise UsageError(
+            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
+            "starts its own. Give one of them."
+        )
+
+
+def _serving(flags: RecipeServe | None) -> _Serving:
+    return resolve(_Serving, {"serve": flags.model_dump(exclude_unset=True) if flags else {}})
 
 
 def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:
@@ -118,14 +139,25 @@ def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:
     )
 
 
-def _run(plans: Mapping[str, Plan], save_path: Path | None, dry_run: bool, json: bool) -> None:
-    """`plans` is by subfolder."""
+def _run(
+    plans: Mapping[str, Plan],
+    save_path: Path | None,
+    dry_run: bool,
+    json: bool,
+    teachers: Mapping[str, Teacher] | None = None,
+) -> None:
+    """`plans` and `teachers` are by subfolder."""
     runs = [pair for plan in plans.values() for pair in plan.items()]
     if dry_run:
-        print_json(_shown(runs) if len(runs) > 1 else _shown(runs)[0])
+        shown = [
+            each | (teachers[name].model_dump(include={"checkpoint", "serve"}) if teachers else {})
+            for name, plan in plans.items()
+            for each in _shown(plan.items())
+        ]
+        print_json(shown if len(shown) > 1 else shown[0])
         return
     with output_folder(save_path, _command(runs)) as folder:
-        asyncio.run(run_plans(plans, folder))
+        asyncio.run(run_plans(plans, folder, teachers))
         _report(folder, json)
 
 

@@ -89,10 +89,13 @@ def _for_recipe(
 ) -> None:
     from redraft.recipe import Recipe
     from redraft.workloads import track_plan
+    from redraft_serving.model import is_gguf
 
     recipe = resolve(Recipe, assignments(overrides), load_preset("recipes", name), name)
     tracks = {track: settings for track, (settings, _) in track_plan(recipe).items()}
     plans = {recipe.train.base_model: {"kind": "weights"}} if recipe.train else {}
+    served = filter(None, (teacher.checkpoint for teacher in recipe.every_teacher().values()))
+    plans |= {name: {"kind": "weights"} for name in served if not is_gguf(name)}
     for track, settings in tracks.items():
         if track in HARNESSES:
             say(f"Note: {track} comes with its harness, which you install yourself.")

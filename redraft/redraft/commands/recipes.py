@@ -108,13 +108,26 @@ def run(
         return
     if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
-    settings = resolved.model_dump(exclude={"pilot", "max_lost_share", "slurm"})
+    settings = resolved.model_dump(exclude={"pilot", "max_lost_share", "slurm", "expected_minutes"})
     command = defining(settings), pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot, ranks)
+        if resolved.expected_minutes and not pilot:
+            say(_expected_time(pipeline, stages, bool(overrides)))
         pipeline.run(stages)
         if not node_rank:
             _show(pipeline, resolved.stages(last), bool(stage), json)
+
+
+def _expected_time(pipeline: "Pipeline", stages: Sequence[Stage], is_changed: bool) -> str:
+    known, is_done = pipeline.recipe.expected_minutes, pipeline.milestones.is_done
+    left = {stage: known[stage] for stage in dropwhile(is_done, stages) if stage in known}
+    parts = ", ".join(f"{stage} {minutes}" for stage, minutes in left.items()) or "all is done"
+    return (
+        f"Expected time: up to about {sum(left.values())} minutes ({parts}), as measured on two "
+        f"CPU cores{' without your --set' * is_changed}. Downloads are extra. If it is stopped, "
+        "the same command resumes."
+    )
 
 
 def _submit(
@@ -148,6 +161,8 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
         for name, (settings, section) in track_plan(recipe).items()
     }
     teachers = {name: s.model_dump(mode="json") for name, s in recipe.rollout_settings().items()}
+    for name, teacher in recipe.every_teacher().items():
+        teachers[name] |= teacher.model_dump(mode="json", include={"checkpoint", "serve"})
     rollouts = {"teachers": teachers} if recipe.teachers else {"rollouts": teachers[""]}
     return recipe.model_dump(mode="json") | rollouts | {"tracks": tracks}
 

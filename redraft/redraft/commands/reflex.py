@@ -16,13 +16,13 @@ from redraft.output import DryRun, Json, SavePath, output_folder, print_json, pr
 from redraft.presets import merge, resolve
 from redraft.recipe import MOST_LOST, LostShare
 from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
-from redraft.teachers import overrides, read_teachers
+from redraft.teachers import NEEDS_ENDPOINTS, Teacher, overrides, read_teachers
 from redraft.track_defaults import track_settings
 from redraft_core.config import read_yaml
 from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
 from redraft_core.files import LIBRARY, claim
-from redraft_core.settings import RULE_BASED_POLICIES, Endpoint, RunSettings, defining
+from redraft_core.settings import RULE_BASED_POLICIES, RunSettings, defining
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
 from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
@@ -58,12 +58,12 @@ def skills(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    shared = _policy(track, flags, Endpoint(), config)
+    shared = _policy(track, flags, Teacher(), config)
     if shared.skills or shared.split != "mining" or shared.tasks:
         raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
-    endpoints = {name: Endpoint(model=name) for name in RULE_BASED_POLICIES}
+    endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
-        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Endpoint()}
+        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Teacher()}
     pool = {name: _policy(track, flags, each, config) for name, each in endpoints.items()}
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
     resolved = {"teachers": {name: each.model_dump(mode="json") for name, each in pool.items()}}
@@ -100,7 +100,7 @@ def resft(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    policy = _policy(track, flags, Endpoint(), config)
+    policy = _policy(track, flags, Teacher(), config)
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
     if policy.split == "evaluation":
@@ -140,9 +140,9 @@ def _tool_track(folder: Path) -> str:
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
 
-def _policy(
-    track: str, flags: ToolRunFlags, endpoint: Endpoint, config: Path | None
-) -> RunSettings:
+def _policy(track: str, flags: ToolRunFlags, endpoint: Teacher, config: Path | None) -> RunSettings:
+    if endpoint.checkpoint:
+        raise UsageError(f"Mining {NEEDS_ENDPOINTS}")
     given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint)
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}

@@ -10,20 +10,21 @@ from cyclopts import Parameter
 
 from redraft.output import AsFlags, DryRun, Json, print_json, print_result
 from redraft.presets import resolve
-from redraft.served import default_name, served_model
+from redraft.served import served_model
 from redraft_core.checkpoint import locate_model
 from redraft_core.console import say
 from redraft_core.errors import UsageError
 from redraft_serving import server
 from redraft_serving.layout import describe, plan_layout
-from redraft_serving.model import ServedModel, architecture
+from redraft_serving.model import ServedModel, architecture, default_name, is_gguf
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import RANDOM_MODEL
 
 
 def serve(
     checkpoint: Annotated[
-        str, Parameter(help="A checkpoint's folder, an adapter's, or a Hugging Face model.")
+        str,
+        Parameter(help="A checkpoint's folder, an adapter's, a GGUF file or a Hugging Face model."),
     ],
     /,
     *,
@@ -45,7 +46,7 @@ def serve(
         say(describe(layout))
         refusal = None
         try:
-            if not layout.memory and checkpoint != RANDOM_MODEL:
+            if not (layout.memory or is_gguf(checkpoint)) and checkpoint != RANDOM_MODEL:
                 locate_model(checkpoint, weights=False, offline=True)
             server.check_layout(layout, settings)
         except UsageError as error:

@@ -2,7 +2,7 @@
 brief: |-
   {{ brief }}
   {% if not has_tools %}
-  Only the standard library is installed. In each round, reply with one sentence on your approach, and then the whole program in one code block. After an error, fix its cause. After a score, try to beat it.
+  Only the standard library is installed. I will run your program and tell you its score or its error. Then fix the error, or try to beat the score. Reply with one whole program in one code block, and nothing else.
   {% endif %}
 judged: |-
   Score: {{ "%.4g" | format(score) }} of 100. Tests: {% for status, count in statuses.items() %}{{ count }} {{ status }}{{ "." if loop.last else ", " }}{% endfor %}

@@ -28,7 +28,7 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
         "test_rows": len(test),
         "columns": [f"{name!r}: {_summary(both[name])}" for name in both],
         "unlisted": len(names[MOST_COLUMNS:]),
-        "target": "the labels" + _gaps(target) if labels else _summary(target),
+        "target": "the labels" + _gaps(target) if labels else f"numbers from {_summary(target)}",
         "labels": ", ".join(map(repr, labels)),
         "other_files": [f.name for f in task.public_files() if f.name not in _USUAL_FILES],
     }
@@ -37,7 +37,7 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
 def _summary(column: "pd.Series[Any]") -> str:
     known = column.dropna()
     if pd.api.types.is_any_real_numeric_dtype(column) and len(known):
-        return f"numbers from {known.min():.5g} to {known.max():.5g}{_gaps(column)}"
+        return f"{known.min():.4g} to {known.max():.4g}{_gaps(column)}"
     examples = ", ".join(map(_quoted, known.value_counts().index[:MOST_EXAMPLES]))
     kind = (
         "booleans" if pd.api.types.infer_dtype(known) == "boolean" else f"text such as {examples}"

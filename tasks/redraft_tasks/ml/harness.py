@@ -52,7 +52,7 @@ def _load(id_column: str, target: str, numeric: bool) -> Tables:
 
 def _apart(train: pd.DataFrame, labels: "pd.Series[Any]", test: pd.DataFrame) -> dict[str, Any]:
     """Copies that are numbered from 0, as code that splits them by position expects."""
-    parts = {"X_train": train, "y_train": labels, "X_test": test[train.columns]}
+    parts: dict[str, Any] = {"X_train": train, "y_train": labels, "X_test": test[train.columns]}
     return {name: part.reset_index(drop=True) for name, part in parts.items()}
 
 
@@ -121,6 +121,10 @@ def run_candidate(code: str, id_column: str, target: str, numeric: bool, lacking
         place = f" on line {own[-1].lineno}" if own else ""
         # The first line and what its colon introduces. The rest is mostly general advice.
         gist = str(error).strip().replace(":\n", ": ").partition("\n")[0]
+        if isinstance(error, ImportError):
+            gist = gist.removesuffix(f" ({error.path})")
+        elif "fits failed" in gist:  # A search hides the cause below its advice.
+            gist = " ".join(re.findall(r"(?m)^[\w.]+Error: .*", str(error))[-1:]) or gist
         notes["error"] = f"{type(error).__name__}{place}: {gist}"
         line = own[-1].line if own else error.text if isinstance(error, SyntaxError) else ""
         notes["line"] = (line or "").strip()

@@ -49,6 +49,7 @@ class MLTask(Task):
             description=folder.description,
             has_tools=settings.actions == "tools",
             packages=packages,
+            metric=_METRICS[folder.spec.metric],
             limits=folder.spec.limits,
             **({} if is_short else describe_data(folder)),
         )
