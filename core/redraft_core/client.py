@@ -153,20 +153,23 @@ class ChatClient:
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
         ask = partial(briefly, line.ask, self._wire, body, tools, self.endpoint.timeout)
         streamed: Reply | Refusal
-        try:
-            streamed = await ask()
-        except Refusal as refusal:
-            names_a_field = any(field in refusal.detail for field in body)
-            is_vague = refusal.status in (400, 422) and not names_a_field
-            if not (is_vague or isinstance(refusal, BrokenStream)):
-                raise
-            streamed = refusal
-        if isinstance(streamed, Reply) and (streamed.usage or not line.has_streamed):
+        for _ in range(2):  # Any stream may break once.
+            try:
+                streamed = await ask()
+            except BrokenStream as broken:
+                streamed = broken
+                continue
+            except Refusal as refusal:
+                if refusal.status not in (400, 422) or any(name in refusal.detail for name in body):
+                    raise
+                streamed = refusal  # It names no field, so it may mean those that ask for a stream.
+            break
+        if isinstance(streamed, Reply) and (_is_counted(streamed) or not line.has_streamed):
             return streamed
         line.may_stream = False
         with suppress(Refusal):
             plain: Reply = await ask()
-            if plain.usage or isinstance(streamed, Refusal):
+            if _is_counted(plain) or isinstance(streamed, Refusal):
                 return plain
         line.may_stream = True
         if isinstance(streamed, Refusal):
@@ -254,3 +257,7 @@ class ChatClient:
             listed = await self._lines[url].get("/models", CONNECT_SECONDS)
             return {str(model["id"]): model for model in listed["data"]}
         return {}
+
+
+def _is_counted(reply: Reply) -> bool:
+    return bool(reply.usage and reply.usage.prompt)

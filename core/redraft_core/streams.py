@@ -61,7 +61,7 @@ class StreamReader:
             except UnicodeEncodeError:  # Read again, the halves of a character become one.
                 return json.dumps(body).encode()
         except aiohttp.ClientError:
-            raise
+            raise BrokenStream from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise BrokenStream("the stream holds an event that cannot be read") from None
 

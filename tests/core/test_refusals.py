@@ -9,6 +9,7 @@ from redraft_core.messages import Message, ToolCall
 from redraft_core.protocols import ContextOverflow, Request
 from redraft_core.settings import Endpoint
 from support import NumberTask, calling, completion
+from tool_tasks import play, results_of, write_counter
 
 HELLO = Message("user", "Hello")
 APIS = pytest.mark.parametrize("api", ["chat", "responses"])
@@ -174,3 +175,13 @@ async def test_a_reasoning_field_goes_back_however_little_it_holds(endpoint, ans
     await ask(endpoint, reply.message)
     assert endpoint.bodies[1]["messages"][0]["reasoning_content"] == text
     assert not reply.hides_reasoning
+
+
+async def test_markup_that_cannot_be_read_is_malformed_and_the_agent_goes_on(endpoint):
+    broken = '<tool_call>{"name": "add", "arguments": {"amount": 3}</tool_call>'
+    endpoint.play(completion(broken), calling(("add", {"amount": 3})), completion("Done."))
+    async with ChatClient(Endpoint(model="m", base_url=endpoint.url, retries=0)) as model:
+        ((_, state),) = await play(write_counter("task"), model)
+    assert "not a valid JSON object" in results_of(state)[0]
+    assert sum(turn.malformed for turn in state.contexts[0]) == 1
+    assert state.ending == "accepted"

@@ -121,10 +121,11 @@ async def test_any_line_ends_comments_and_packet_sizes_are_read(endpoint):
     ],
 )
 async def test_a_stream_that_ends_early_or_fails_is_retried(endpoint, rest):
-    endpoint.play(whole(), events(chunk(content="Half"), *rest), whole("Whole"))
+    endpoint.play(events(chunk()), whole(), events(chunk(content="Half"), *rest), whole("Whole"))
     async with client(endpoint, retries=1) as model:
         await model.check()
         assert (await model.answer(HELLO)).message.content == "Whole"
+    assert all(body["stream"] for body in endpoint.bodies)
 
 
 async def test_responses_stream_too(endpoint):
