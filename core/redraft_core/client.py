@@ -25,7 +25,6 @@ from redraft_core.http import (
 )
 from redraft_core.messages import Message, Tool
 from redraft_core.protocols import ContextOverflow, Origin, Reply, Request
-from redraft_core.refusals import OVERFLOW as OVERFLOW
 from redraft_core.refusals import meets_every_case
 from redraft_core.replicas import Replica, Replicas
 from redraft_core.run import origin_conflicts
@@ -38,6 +37,17 @@ ORIGIN_TAG = "redraft:"
 """llama-server lists no keys of ours, so its Origin is a tag: this, then JSON in base64."""
 WIRES: dict[str, Wire] = {"chat": chat_api, "responses": responses_api}
 _GREETING = Message("user", "Reply with the word OK.")
+
+
+def listed_origin(entry: dict[str, Any]) -> Origin | None:
+    """From a model's entry in /v1/models."""
+    with suppress(ValueError, TypeError):
+        for tag in map(str, entry.get("tags") or ()):
+            if tag.startswith(ORIGIN_TAG):
+                packed = base64.urlsafe_b64decode(tag.removeprefix(ORIGIN_TAG) + "==")
+                return msgspec.json.decode(packed, type=Origin)
+        return msgspec.convert(entry.get("redraft"), Origin)
+    return None
 
 
 class ChatClient:
@@ -189,14 +199,7 @@ class ChatClient:
         return origin_conflicts(self._origin or Origin(), origin or Origin())
 
     async def _origin_at(self, url: str) -> Origin | None:
-        entry = await self._listing_at(url)
-        with suppress(ValueError, TypeError):
-            for tag in map(str, entry.get("tags") or ()):
-                if tag.startswith(ORIGIN_TAG):
-                    packed = base64.urlsafe_b64decode(tag.removeprefix(ORIGIN_TAG) + "==")
-                    return msgspec.json.decode(packed, type=Origin)
-            return msgspec.convert(entry.get("redraft"), Origin)
-        return None
+        return listed_origin(await self._listing_at(url))
 
     async def _listing_at(self, url: str) -> dict[str, Any]:
         models = await self._served_models(url)

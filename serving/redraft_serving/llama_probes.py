@@ -35,8 +35,12 @@ class LlamaProber(Prober):
         return "The template's token ids, in a plain chat."
 
     async def _speed(self) -> str:
-        body = {"messages": _CHAT, "max_tokens": 8, "ignore_eos": True}
-        timings = (await self._ask("/v1/chat/completions", body))["timings"]
+        body = {
+            "prompt": "Count: " + "one, two, " * 8,
+            "n_predict": 8,
+            "grammar": "root ::= [a-z]{99}",
+        }
+        timings = (await self._ask("/completion", body))["timings"]
         reads, writes = timings["prompt_per_second"], timings["predicted_per_second"]
         return f"Alone, a request reads {reads:.1f} tokens a second, and writes {writes:.1f}."
 

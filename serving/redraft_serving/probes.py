@@ -9,9 +9,10 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from redraft_core.client import OVERFLOW
+from redraft_core.client import listed_origin
 from redraft_core.http import Refusal, send
 from redraft_core.messages import Message, ToolCall, from_openai, text_tool
+from redraft_core.refusals import OVERFLOW
 from redraft_serving import TEMPLATE_ROUTE, transformers_engine, vllm_engine
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import Engine, ServeSettings
@@ -103,10 +104,10 @@ class Prober:
 
     async def _origin(self) -> str:
         listed = {model["id"]: model for model in (await self._ask("/v1/models"))["data"]}
-        origin = listed.get(self.model.name, {}).get("redraft") or {}
-        if origin.get("weights") != (weights := self.model.origin.weights):
+        origin = listed_origin(listed.get(self.model.name, {}))
+        if not origin or origin.weights != self.model.origin.weights:
             raise Failed("What answers on this port is not this checkpoint. Use another --port.")
-        return f"Runs record the weights as {weights}."
+        return f"Runs record the weights as {origin.weights}."
 
     async def _prompt(self) -> str:
         await self._compare(_PLAIN)
