@@ -8,7 +8,7 @@ demo: setup
 
 test-all: CHOSEN :=
 test test-all:
-	@bash scripts/setup.sh chromium apptainer
+	@bash scripts/setup.sh chromium apptainer llama.cpp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs missing system packages, and any named as arguments, then makes .venv.
-# `apptainer` goes into .venv instead, and only if micromamba is there.
+# `apptainer` and `llama.cpp` go into .venv instead, and only if micromamba is there.
 # Safe to run again, or after a kill.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -59,18 +59,18 @@ install_redraft() {
   .venv/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[train,research,mcp,cluster,dev]'
 }
 
-# Not fatal: without it, its tests are skipped.
-install_apptainer() {
-  local prefix=$PWD/.venv/apptainer
-  if command -v apptainer >/dev/null || [ "$(cat "$prefix/installed" 2>/dev/null)" = "$prefix" ]; then
+# Takes conda-forge's package and its program. Not fatal: without it, its tests are skipped.
+install_for_tests() {
+  local prefix=$PWD/.venv/${1%%=*}
+  if command -v "$2" >/dev/null || [ "$(cat "$prefix/installed" 2>/dev/null)" = "$prefix" ]; then
     return
   fi
   rm -rf "$prefix" # Half made, or made for another path.
   if command -v micromamba >/dev/null &&
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge apptainer; then
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$1"; then
     echo "$prefix" >"$prefix/installed"
   else
-    echo "Apptainer's tests will be skipped: they need it on PATH, or micromamba to install it." >&2
+    echo "The tests of $2 will be skipped: they need it on PATH, or micromamba to install it." >&2
   fi
 }
 
@@ -81,7 +81,7 @@ if [ "$(uname)" = Linux ]; then
   command -v git >/dev/null || install_package git || true
   command -v prlimit >/dev/null || install_package util-linux || true
   for program; do
-    [ "$program" = apptainer ] || command -v "$program" >/dev/null || install_package "$program" || true
+    [[ $program == apptainer || $program == llama.cpp ]] || command -v "$program" >/dev/null || install_package "$program" || true
   done
 fi
 
@@ -91,5 +91,8 @@ if [ "$(cat .venv/installed 2>/dev/null)" != "$wanted" ]; then
   echo "$wanted" >.venv/installed
 fi
 if [ "$(uname)" = Linux ] && [[ " $* " == *" apptainer "* ]]; then
-  install_apptainer
+  install_for_tests apptainer apptainer
+fi
+if [[ " $* " == *" llama.cpp "* ]]; then
+  install_for_tests 'llama.cpp=*=cpu*' llama-server
 fi

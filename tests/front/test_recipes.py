@@ -531,3 +531,33 @@ def test_a_misspelt_track_is_not_quietly_left_in():
     with pytest.raises(UsageError, match="Did you mean 'mle-lite'"):
         resolve(Recipe, {"tracks": {"mle_lite": False}}, preset)
     assert "gaia" not in resolve(Recipe, {"tracks": {"GAIA": False}}, preset).tracks
+
+
+def test_a_served_teacher_stops_before_the_next_stage_and_is_not_started_again(
+    redraft, servers, endpoint
+):
+    write_task(Path("task"))
+    endpoint.respond = acting
+    teachers = {"own": {"temperature": 0.3}, "hosted": {"model": "big", "base_url": endpoint.url}}
+    rollouts = {"checkpoint": "random-qwen3.8", "serve": {"context_length": 4000}, "rounds": 1}
+    recipe = {"train_tasks": {"path": "task"}, "rollouts": rollouts, "teachers": teachers}
+    Path("own.yaml").write_text(json.dumps(recipe))
+    for _ in range(2):
+        redraft("run", "own.yaml", "--until", "rollouts", "--save-path", "out")
+    (server,) = servers
+    assert (server.is_up, server.settings.context_length) == (False, 4000)
+    assert {(b["model"], b["temperature"]) for b in server.bodies} == {("random-qwen3.8", 0.3)}
+    assert {body["model"] for body in endpoint.bodies} == {"big"}
+    assert len(list(Path("out/rollouts").glob("*/cases/*/*/*/result.json"))) == 2
+
+
+def test_a_recipe_gives_its_expected_time_first_and_does_not_pass_it_on(redraft):
+    write_task(Path("task"))
+    minutes = {"tasks": 1, "rollouts": 5}
+    Path("timed.yaml").write_text(f"train_tasks: {{path: task}}\nexpected_minutes: {minutes}")
+    Path("mine.yaml").write_text("extends: local")
+    for left in ("6 minutes (tasks 1, rollouts 5)", "0 minutes (all is done)"):
+        redraft("run", "timed.yaml", "--until", "rollouts", "--save-path", "out")
+        assert redraft.said.startswith(f"Expected time: up to about {left}")
+    assert redraft("run", "local", "--dry-run")["expected_minutes"]
+    assert not redraft("run", "mine.yaml", "--dry-run")["expected_minutes"]

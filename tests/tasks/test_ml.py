@@ -6,6 +6,7 @@ import pytest_asyncio
 
 from redraft_core.errors import UsageError
 from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.settings import RunSettings
 from redraft_tasks.ml.folder import TaskFolder
 from redraft_tasks.ml.runner import Runner
 from redraft_tasks.ml.task import MLTask
@@ -23,7 +24,7 @@ async def runner():
 @pytest.fixture
 def episode(runner, tmp_path):
     folder = TaskFolder(write_task(tmp_path / "task", extra="classes: [even, odd]"))
-    return MLTask(folder, runner).open(tmp_path / "case", None)
+    return MLTask(folder, runner, RunSettings(wording="short"), "").open(tmp_path / "case", None)
 
 
 @shared_loop
@@ -97,7 +98,7 @@ async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, 
     folder = TaskFolder(write_task(tmp_path / "task"))
     folder.path = Path(sys.prefix) / "lib" / "task"
     with pytest.raises(UsageError, match="would show the answers"):
-        MLTask(folder, runner)
+        MLTask(folder, runner, RunSettings(), "")
 
 
 @pytest.mark.parametrize(
@@ -146,3 +147,25 @@ async def test_labels_have_their_natural_type_unless_it_changes_them(runner, eve
 def test_a_label_that_the_task_never_uses_is_invalid_even_without_classes():
     guesses = "id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(20, 28))
     assert "unknown label '0'" in TaskFolder(write_task(Path("task"))).grade(guesses).message
+
+
+@shared_loop
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        ("return SVC().fit(X_train, y_train[[*range(20)]]).predict(X_test)", "score: 100.0 of 100"),
+        ("return pd.DataFrame(X_test.x.map({0: 'even', 1: 'odd'}))", "(balanced accuracy 1)"),
+        ("pass", "must return 8 predictions, and returned NoneType"),
+        ("return y_train", "returned the shape (20,)"),
+        ("return np.zeros((8, 2))", "returned the shape (8, 2)"),
+        ("return X_test.x", "unknown label"),
+        ("return SVC().fit(X, y)", "name 'X' is not defined\nThat line is: return SVC().fit(X, y)"),
+        ("import absent", "Nothing can be installed"),
+        ("from sklearn.svm import Absent", "from 'sklearn.svm'\n"),
+        ("GridSearchCV(SVC(), {'C': [1]}).fit(X_train.assign(t='a'), y_train)", "to float: 'a'"),
+    ],
+)
+async def test_a_function_is_told_what_went_wrong(runner, tmp_path, body, text):
+    task = MLTask(TaskFolder(write_task(tmp_path / "task")), runner, RunSettings(), "")
+    code = f"def fit_predict(X_train, y_train, X_test):\n    {body}"
+    assert text in (await task.open(tmp_path, None).feedback(1, code)).text
