@@ -28,7 +28,7 @@ class NewPrices(OtherPrices, TokenPrices):
 
     def over(self, run: Manifest) -> RunSettings:
         stored = _repriced(run.settings, self)
-        agents = {key: stored[key] for key in Endpoint.model_fields}
+        agents = {key: stored[key] for key in Endpoint.model_fields if key in stored}
         endpoints = dict.fromkeys({REVIEWER, SUMMARISER} & self.roles.keys(), agents)
         endpoints |= stored["roles"]
         roles = {role: _repriced(own, self.roles.get(role)) for role, own in endpoints.items()}
