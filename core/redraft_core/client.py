@@ -36,7 +36,7 @@ QUIET_SECONDS = 15
 ORIGIN_TAG = "redraft:"
 """llama-server lists no keys of ours, so its Origin is a tag: this, then JSON in base64."""
 WIRES: dict[str, Wire] = {"chat": chat_api, "responses": responses_api}
-_GREETING = Message("user", "Reply with the word OK.")
+GREETING = Message("user", "Reply with the word OK.")
 
 
 def listed_origin(entry: dict[str, Any]) -> Origin | None:
@@ -119,6 +119,13 @@ class ChatClient:
             await self._require_alike([r.url for r in replicas if r not in errors])
         return next(reply for reply in said if isinstance(reply, Reply))
 
+    async def try_once(self, request: Request) -> Reply | None:
+        """For a request that the server may well refuse. Sent in the form that `check` found."""
+        line = self._lines[min(self._replicas.all, key=lambda r: r.is_in_doubt).url]
+        with suppress(Refusal, Rejected, ContextOverflow):
+            return await line.ask(self._wire, self._body(request), (), self.endpoint.timeout)
+        return None
+
     async def origin(self) -> Origin | None:
         """What `redraft serve` says of the model. Other servers say nothing."""
         if len(self._replicas.all) > 1:
@@ -135,7 +142,7 @@ class ChatClient:
         if is_lasting is None:  # A harmless request tells whether it was this one's content.
             try:
                 await line.ask(
-                    self._wire, self._body(Request([_GREETING])), (), self.endpoint.timeout
+                    self._wire, self._body(Request([GREETING])), (), self.endpoint.timeout
                 )
             except (Refusal, Rejected, ContextOverflow) as second:
                 is_lasting = getattr(second, "status", None) == refusal.status
@@ -159,7 +166,7 @@ class ChatClient:
 
     async def _first_reply(self, line: Line, tools: Sequence[Tool]) -> Reply:
         """Gives up streaming if only a plain reply comes, or only a plain one counts its tokens."""
-        body = self._body(Request([_GREETING], tools))
+        body = self._body(Request([GREETING], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
         ask = partial(briefly, line.ask, self._wire, body, tools, self.endpoint.timeout)
         streamed: Reply | Refusal

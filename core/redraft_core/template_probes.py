@@ -6,22 +6,17 @@ the server refuses the request or does not count, is taken to be there.
 
 import json
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure
+from redraft_core.client import GREETING, ChatClient
 from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.prompt_size import prompt_tokens
-from redraft_core.protocols import ContextOverflow, Reply, Request
-from redraft_core.settings import Endpoint
+from redraft_core.protocols import Reply, Request
 from redraft_core.truncation import SHORT_REPLY, padding
 
 TOOL_LIST, CALLS, RESULTS = "the tool list", "earlier tool calls", "tool results"
 SYSTEM = "the system message"
-CHECK = Message("user", "Reply with the word OK.")
-"""As `ChatClient.check` sends it."""
 _UNTEMPLATED = (6, 7)
-"""Its own tokens, and one for the start. Whoever counts so has not applied a template."""
+"""The greeting's tokens, and one for the start. Whoever counts so has applied no template."""
 DRIFT = 8
 """Templates may print the date and the time."""
 _PADDING = padding(40)
@@ -29,30 +24,26 @@ _CALL_ID = "call00001"
 """Mistral's templates take nine letters and digits."""
 
 
-async def lost_parts(endpoint: Endpoint, tools: Sequence[Tool], checked: Reply) -> list[str]:
+async def lost_parts(client: ChatClient, tools: Sequence[Tool], checked: Reply) -> list[str]:
     """`checked` is the reply to `ChatClient.check` with these tools, of which there may be none."""
     if not checked.usage or (usual := prompt_tokens(checked.usage)) in _UNTEMPLATED:
         return []
-    allowance = SHORT_REPLY if endpoint.api == "responses" else 1
-    # llama.cpp answers a template's own refusal with a 500, which no retry would mend.
-    async with ChatClient(endpoint.model_copy(update={"retries": 0})) as client:
+    allowance = SHORT_REPLY if client.endpoint.api == "responses" else 1
 
-        async def count(messages: Sequence[Message], offered: Sequence[Tool]) -> int | None:
-            with suppress(Failure, ContextOverflow):
-                reply = await client.answer(Request(messages, offered, allowance))
-                return prompt_tokens(reply.usage) if reply.usage else None
-            return None
+    async def count(messages: Sequence[Message], offered: Sequence[Tool]) -> int | None:
+        reply = await client.try_once(Request(messages, offered, allowance))
+        return prompt_tokens(reply.usage) if reply and reply.usage else None
 
-        control = await count([Message("user", _PADDING + CHECK.content)], tools)
-        if control is None or control - usual <= DRIFT:
-            return []
-        lost = [TOOL_LIST] if tools and _is_same(usual, await count([CHECK], ())) else []
-        parts = [CALLS, RESULTS, SYSTEM] if tools else [SYSTEM]
-        if whole := await count(_conversation(tools, parts), tools):
-            for part in parts:
-                if _is_same(whole, await count(_conversation(tools, {*parts} - {part}), tools)):
-                    lost.append(part)
-        return lost
+    control = await count([Message("user", _PADDING + GREETING.content)], tools)
+    if control is None or control - usual <= DRIFT:
+        return []
+    lost = [TOOL_LIST] if tools and _is_same(usual, await count([GREETING], ())) else []
+    parts = [CALLS, RESULTS, SYSTEM] if tools else [SYSTEM]
+    if whole := await count(_conversation(tools, parts), tools):
+        for part in parts:
+            if _is_same(whole, await count(_conversation(tools, {*parts} - {part}), tools)):
+                lost.append(part)
+    return lost
 
 
 def _is_same(count: int, other: int | None) -> bool:
@@ -65,7 +56,7 @@ def _conversation(tools: Sequence[Tool], padded: Collection[str]) -> list[Messag
     def text(part: str) -> str:
         return _PADDING * (part in padded) + "OK"
 
-    opening = [Message("system", text(SYSTEM)), CHECK]
+    opening = [Message("system", text(SYSTEM)), GREETING]
     if not tools:
         return opening
     arguments = json.dumps({next(iter(tools[0].arguments), "text"): text(CALLS)})

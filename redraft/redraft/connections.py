@@ -49,7 +49,7 @@ async def check_agent(client: ChatClient, tools: Sequence[Tool], task: Task | No
     is_text = endpoint.tool_format == "text"
     sent = () if is_text else tools
     reply = await client.check(sent)
-    if not (tools and (lost := await lost_parts(endpoint, sent, reply))):
+    if not (tools and (lost := await lost_parts(client, sent, reply))):
         return reply
     said = (
         f"The chat template of {endpoint.model} drops {' and '.join(lost)}: the server counts as "
