@@ -15,17 +15,22 @@ from msgspec import structs
 
 from redraft_core.files import well_formed
 from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, Tool
+from redraft_core.messages import Message, Tool, ToolCall
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import Model, Reply, Request
 
 PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))
 _RESULT = "<tool_response>"
-_START = re.compile(rf'<tool_call>|<function=|{_RESULT}|(?:```\w*\s*)?\{{\s*"(?:name|arguments)"')
+_START = re.compile(
+    rf'(?<!`)(?:<tool_call>|<function=|{_RESULT}|(?:```\w*\s*)?\{{\s*"(?:name|arguments)")'
+)
 _GAP = re.compile(r"(?:[\s,]|```\w*)*+")
 _AS_JSON = re.compile(r"(?:<tool_call>\s*)?(?:```\w*\s*)?(?=\{)")
 _CLOSING = re.compile(r"(?:\s*```(?!\w))?(?:\s*</tool_call>)?")
-_AS_MARKUP = re.compile(r"<tool_call>.*?(?:</tool_call>|\Z)|<function=.*?(?:</function>|\Z)", re.S)
+_AS_MARKUP = re.compile(
+    rf"<tool_call>.*?(?:</tool_call>|(?={_RESULT})|\Z)|<function=.*?(?:</function>|(?={_RESULT})|\Z)",
+    re.S,
+)
 _decoder = json.JSONDecoder(strict=False)  # Small models break lines inside a program's string.
 
 
@@ -61,9 +66,15 @@ def _plain(message: Message) -> Message:
         return Message("user", f"{_RESULT}\n{message.content}\n</tool_response>")
     if not message.tool_calls:
         return message
-    calls = (_tagged(_json(call.name, call.parsed() or {})) for call in message.tool_calls)
-    text = "\n".join([message.content, *calls]).strip()
+    text = "\n".join([message.content, *map(_markup, message.tool_calls)]).strip()
     return structs.replace(message, content=text, tool_calls=(), opaque=None)
+
+
+def _markup(call: ToolCall) -> str:
+    """A broken call goes back as it was written, or the refusal of it would make no sense."""
+    if (arguments := call.parsed()) is None and call.arguments.startswith("<"):
+        return call.arguments
+    return _tagged(_json(call.name, call.arguments if arguments is None else arguments))
 
 
 def _json(name: object, arguments: object) -> str:

@@ -86,6 +86,14 @@ async def test_words_stay_words_but_for_an_invented_result():
     assert message == Message("assistant", "Paid.")
 
 
+async def test_broken_markup_goes_back_as_written_without_an_invented_result():
+    broken = f"<tool_call>{LOOK[:-1]}"
+    message = (await read(broken + INVENTED)).message
+    assert [call.parsed() for call in message.tool_calls] == [None]
+    assert as_text([message], ())[0].content == broken
+    assert not (await read("I would write `<tool_call>` now.")).message.tool_calls
+
+
 async def test_a_call_is_whole_if_only_an_invented_result_was_cut_off():
     assert not (await read(f"{tagged(LOOK)}\n<tool_response>inv", cut_off=True)).cut_off
     assert (await read(tagged(LOOK) + tagged(SUBMIT)[:30], cut_off=True)).cut_off
@@ -97,7 +105,7 @@ def test_roles_alternate_whatever_the_history():
     history += [Message("tool", "", tool_call_id="a"), Message("user", "c")]
     plain = as_text(history, NumberTask.tools)
     assert [message.role for message in plain] == ["system", "user", "assistant", "user"]
-    assert plain[2].content == tagged(json.dumps({"name": "look", "arguments": {}}))
+    assert plain[2].content == tagged(json.dumps({"name": "look", "arguments": "{oops"}))
 
 
 def test_a_harness_refuses_it():
