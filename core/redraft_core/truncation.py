@@ -15,6 +15,7 @@ from redraft_core.messages import Message
 from redraft_core.prompt_size import PromptSize, prompt_tokens
 from redraft_core.protocols import ContextOverflow, Model, Reply, Request
 from redraft_core.record import Record
+from redraft_core.verbatim import Verbatim
 
 SMALLEST_WINDOW = 1024
 SMALLEST_PROMPT = 32
@@ -91,8 +92,12 @@ async def _settle(
 
 
 def _with_a_longer_start(request: Request) -> Request:
+    at = next((n for n, message in enumerate(request.messages) if message.role == "user"), 0)
+    text = padding(PADDING_TOKENS) + request.messages[at].content
+    if isinstance(request, Verbatim):
+        sent = list(request.fields["messages"])
+        sent[at] = sent[at] | {"content": text}
+        return Verbatim((), (), SHORT_REPLY, fields=request.fields | {"messages": sent})
     messages = list(request.messages)
-    at = next((n for n, message in enumerate(messages) if message.role == "user"), 0)
-    text = padding(PADDING_TOKENS) + messages[at].content
     messages[at] = structs.replace(messages[at], content=text)
     return Request(messages, request.tools, SHORT_REPLY)

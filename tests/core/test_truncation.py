@@ -4,12 +4,14 @@ from pathlib import Path
 import pytest
 
 from redraft.agents import plan_batch, run_batches
+from redraft_core.client import ChatClient
 from redraft_core.errors import Failure
 from redraft_core.loop import Loop
 from redraft_core.messages import Message
 from redraft_core.protocols import Reply, Usage
 from redraft_core.record import Record, replay
-from redraft_core.settings import RunSettings
+from redraft_core.settings import Endpoint, RunSettings
+from redraft_tasks.harness.relay import Relay
 from research import GOLD, finishing, research, reviewing, seen
 from simulated_runs import summarise
 from support import NumberTask, Script, calling, calls, completion, submit
@@ -131,6 +133,16 @@ async def test_a_reply_whose_check_fails_is_paid_for_and_not_used(tmp_path):
     state = replay(tmp_path)[0]
     assert [call.reply.usage.prompt for _, call in state.calls] == [WINDOW, 10]
     assert state.rounds[0].candidate == "2 2"
+
+
+async def test_a_harness_is_told_of_a_truncated_prompt(endpoint, tmp_path):
+    endpoint.respond = Agent(capped)
+    body = {"model": "agent", "messages": [{"role": "user", "content": "word " * 9000}]}
+    async with ChatClient(Endpoint(model="m", base_url=endpoint.url)) as client:
+        loop = Loop(NumberTask(), {"agent": client}, RunSettings(), Record(tmp_path))
+        status, _ = await Relay(loop).respond(body)
+    assert (status, loop.state.tallies["truncated_prompts_agent"]) == (400, 1)
+    assert len(seen(endpoint, 1)[0]) > len(seen(endpoint, 0)[0])
 
 
 @pytest.fixture

@@ -169,7 +169,7 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
 def _case(case: Case, result: Result | None) -> Object:
     state, turns, asides = replay(case.folder)[0], defaultdict(list), defaultdict(list)
     for number, call in state.calls:
-        if call.request and call.role != JUDGE:  # The judge has seen the answer.
+        if call.request and not call.unused and call.role != JUDGE:  # The judge saw the answer.
             asides[number].append(_turn(call.reply.message) | {"role": call.role, "aside": True})
     for count, context in enumerate(state.contexts):
         for at, turn in enumerate(context):

@@ -1,6 +1,7 @@
 """A model that may overrule the rules' weights. Each of its replies is kept, and paid for once."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +12,6 @@ from redraft_core.client import ChatClient
 from redraft_core.console import counted, progress, say
 from redraft_core.contexts import ask_about
 from redraft_core.errors import Failure, Rejected
-from redraft_core.events import Replied
 from redraft_core.files import checksum, refuse_changes, write_whole
 from redraft_core.identity import Facts, Server, Watched, changes
 from redraft_core.messages import Message, shorten
@@ -21,6 +21,7 @@ from redraft_core.record import Record
 from redraft_core.settings import REVIEWER, Endpoint
 from redraft_core.spending import CapReached, Purse
 from redraft_core.together import for_each
+from redraft_core.truncation import recorded_answer
 from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
 from redraft_synth.dataset.scrubbing import Scrubber
@@ -41,6 +42,19 @@ class Review(msgspec.Struct):
     changes: list[_Label]
 
 
+@dataclass
+class _Paid:
+    model: Model
+    purse: Purse
+    pay: Callable[[Reply], None]
+
+    async def answer(self, request: Request) -> Reply:
+        if self.purse.is_empty:
+            raise CapReached
+        self.pay(reply := await self.model.answer(request))
+        return reply
+
+
 class Reviews:
     def __init__(self, endpoint: Endpoint, folder: Path, purse: Purse) -> None:
         self._endpoint, self._record, self._purse = endpoint, Record(folder), purse
@@ -55,13 +69,10 @@ class Reviews:
         async with ChatClient(self._endpoint) as client:
             model = client if self._purse.is_empty else await self._watched(client)
 
+            paid = _Paid(model, self._purse, self._pay)
+
             async def ask(key: str, role: str, request: Request) -> Reply:
-                if self._purse.is_empty:
-                    raise CapReached
-                reply = await model.answer(request)
-                self._pay(reply)
-                self._record.append(Replied(role, reply, key))
-                return reply
+                return await recorded_answer(paid, role, request, self._record, key)
 
             async def review(chat: Chat) -> None:
                 key = self._key(chat)
@@ -91,7 +102,8 @@ class Reviews:
         if not chat.reasons:
             return
         replies, supervised = self._replies.get(self._key(chat)), chat.supervised
-        review = read_answer(replies[0].message.content if replies else "", Review)
+        said = replies[0].message.content if replies and not replies[0].cut_off else ""
+        review = read_answer(said, Review)
         chat.counts["unreadable" if isinstance(review, str) else "read"] += 1
         for label in () if isinstance(review, str) else review.changes:
             reason = chat.reasons.get(label.turn, _SETTLED[0])

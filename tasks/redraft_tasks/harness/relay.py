@@ -6,7 +6,7 @@ import msgspec
 
 from redraft_core import verbatim
 from redraft_core.errors import Failure, Rejected
-from redraft_core.events import Ended, Observed, Opened, Replied, Scored
+from redraft_core.events import Ended, Observed, Opened, Scored
 from redraft_core.files import checksum
 from redraft_core.loop import Loop
 from redraft_core.markup import has_call
@@ -14,6 +14,7 @@ from redraft_core.messages import Message, Tool, from_openai
 from redraft_core.protocols import ContextOverflow, Feedback, Reply
 from redraft_core.record import Trajectory
 from redraft_core.settings import AGENT
+from redraft_core.truncation import recorded_answer
 from redraft_tasks.harness.catalogue import UNUSABLE
 from redraft_tasks.harness.process import PARTY, Object
 from redraft_tasks.harness.task import Outcome
@@ -37,8 +38,10 @@ class Relay:
         if not (reply := self._known.pop(key, None)):
             if role == AGENT:
                 self._hear(messages, body.get("tools") or [])
+            request = verbatim.Verbatim(messages, fields=fields)
+            side = None if role == AGENT else key
             try:
-                reply = await self._models[role].answer(verbatim.Verbatim((), fields=fields))
+                reply = await recorded_answer(self._models[role], role, request, self._record, side)
             except ContextOverflow as overflow:
                 if role != AGENT:
                     raise Failure(role, str(overflow)) from None
@@ -49,7 +52,6 @@ class Relay:
                 if role != AGENT or not any(map(_is_unusable, own)):
                     raise
                 return self._refuse(UNUSABLE, refusal.detail)
-            self._record.append(Replied(role, reply, None if role == AGENT else key))
         if reply.cut_off and role != AGENT:
             raise Failure(role, "its reply was cut off. Raise its max_output_tokens")
         self._last = role, reply
@@ -104,7 +106,7 @@ def _key(messages: Sequence[Message]) -> str:
 
 def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
     """A harness cannot resume a case, so it starts again and is given the same replies."""
-    calls = [call for _, call in state.calls]
+    calls = [call for _, call in state.calls if not call.unused]
     is_heard = state.contexts and state.messages[-1].role == "user"
     if calls and calls[-1].request and not is_heard:  # It may be what the harness failed on.
         calls.pop()
