@@ -257,7 +257,7 @@ async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
     if teacher.is_rule_based:
         return with_tools
     async with ChatClient(teacher) as client:
-        reply = await client.check([SUBMIT] if with_tools else [])
+        reply = await check_agent(client, [SUBMIT] if with_tools else [])
     if reply.hides_reasoning and recipe.dataset.missing_reasoning is None:
         raise UsageError(
             f"The teacher {teacher.model} hides its reasoning, so its turns could teach a student "
