@@ -235,6 +235,21 @@ def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkey
     assert math.isfinite(logged("out", "grad_norm")[0])
 
 
+def test_a_training_saves_its_step_at_the_spending_cap_and_a_higher_one_resumes(home, endpoint):
+    user = {"model": "u", "base_url": endpoint.url, "input_price": 1e5, "output_price": 1e5}
+
+    def capped(cap):
+        rollouts = {"user_noise": "vague", "roles": {"user": user}, "spending_cap": cap}
+        reinforce(home, "out", rollouts=rollouts)
+
+    for _ in range(2):
+        with pytest.raises(Failure, match="higher --spending-cap"):
+            capped(1)
+        assert (list(saved_steps(Path("out"))), episodes("out", 2)) == ([1], [])
+    capped(1000)
+    assert len(logged("out", "reward")) == 2
+
+
 def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):
     write_task(Path("tables/t"))
     rollouts = {"rounds": 2, "calls_per_round": 1, "max_output_tokens": 8}

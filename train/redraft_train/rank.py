@@ -23,6 +23,8 @@ from redraft_train.arguments import training_arguments
 from redraft_train.batches import training_steps
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
 from redraft_train.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
+from redraft_train.orpo.cap import Cap
+from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.saving import Saver, unfinished_saves
 from redraft_train.settings import SftSettings
 from redraft_train.step_log import StepLog, wandb_log
@@ -87,10 +89,15 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
         trainer = _trainer(job, folder, arguments, stack)
         trainer.add_callback(StepLog(stack, send))
         with on_termination() as stop:
+            cap = None
+            if isinstance(settings, OrpoSettings) and settings.rollouts.spending_cap:
+                trainer.add_callback(cap := Cap(settings.rollouts, folder, stop))
             trainer.add_callback(Saver(folder, settings, stop))
             trainer.train(resume_from_checkpoint=str(resume) if resume else None)
         if stop.is_set() or trainer.state.global_step < job.steps:
             tell(f"Saved step {trainer.state.global_step} of {job.steps}.")
+            if cap:
+                cap.purse.stop_if_empty()
             raise KeyboardInterrupt
 
 

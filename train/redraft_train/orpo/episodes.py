@@ -15,6 +15,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from redraft_core.batch import Batch
 from redraft_core.client import ChatClient
 from redraft_core.files import checksum, write_json
+from redraft_core.identity import Server, Watched
 from redraft_core.loop import Loop
 from redraft_core.messages import Message
 from redraft_core.protocols import JUDGE_ERROR, Model, Origin, Task
@@ -169,7 +170,8 @@ def open_episodes(
         async with AsyncExitStack() as stack:
             roles: dict[str, Model] = {}
             if user := next((t.roles[USER] for t in tracks.values() if USER in t.roles), None):
-                roles[USER] = await stack.enter_async_context(ChatClient(user))
+                client = await stack.enter_async_context(ChatClient(user))
+                roles[USER] = Watched(USER, client, Server({}, client), {})
             yield await open_lessons(tracks, stack), roles
 
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:

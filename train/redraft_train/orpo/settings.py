@@ -17,7 +17,7 @@ _NOT_IN_ROLLOUTS = {
     "conditions": "Set noisy_share.",
     "skills": "No episode sees a skill. Give the library as --skills.",
     "extra_body": "Only temperature and top_p shape the sampling.",
-    **dict.fromkeys(["spending_cap", "max_cost"], "A training counts no money."),
+    "max_cost": "The policy's tokens have no price. For the user's model, set spending_cap.",
     "ray": "Each rank plays its own episodes.",
     "gpu_ids": "The GPUs are the training's.",
 }
