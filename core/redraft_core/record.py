@@ -120,7 +120,9 @@ class Trajectory:
         return None if (self.round_number - best) % patience else best
 
     def apply(self, event: Event) -> None:
-        if self.ending is None and not isinstance(event, Failed):
+        # A failed case's rounds are graded before it ends, which is not the agent's time.
+        is_grading = isinstance(event, Replied) and event.role == JUDGE and self.rounds
+        if self.ending is None and not (is_grading or isinstance(event, Failed)):
             self.seconds += event.seconds
         match event:  # The commonest events come first, for speed.
             case Replied():

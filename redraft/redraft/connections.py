@@ -8,6 +8,7 @@ from redraft_core.calls import offered_tools
 from redraft_core.client import ChatClient
 from redraft_core.console import say
 from redraft_core.errors import UsageError
+from redraft_core.identity import Server
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Reply, Task
 from redraft_core.settings import AGENT
@@ -34,9 +35,9 @@ async def connect_batch(batch: Batch) -> AsyncIterator[dict[str, Model]]:
                 continue
             models[role] = client = await stack.enter_async_context(ChatClient(endpoint))
             if role != AGENT:
-                await client.check()
+                batch.servers[role] = await Server.of(client, await client.check())
                 continue
-            await check_agent(client, tools, task)
+            batch.servers[role] = await Server.of(client, await check_agent(client, tools, task))
             batch.origin = batch.origin or await client.origin()
             if endpoint.tool_format == "text":
                 models[role] = TextTools(client)

@@ -8,6 +8,7 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.files import claim
 from redraft_core.messages import Message
 from redraft_core.protocols import Origin, Reply, Request, Verdict
+from redraft_core.record import replay
 from redraft_core.run import cases, read_manifest
 from redraft_core.settings import RunSettings
 from support import NumberTask, Script, submit
@@ -117,6 +118,8 @@ async def test_rounds_graded_before_any_failure_count_and_are_not_graded_again()
         Script(submit("1"), submit("2"), failures[0], said[0], failures[1]), [Judged()], rounds=3
     )
     assert (curve(), results()[0].ending) == ([40, None, None], "sandbox: gone")
+    state = replay(next(RUN.rglob("seed-0")))[0]
+    assert state.seconds == state.round_ends[-1]  # The judge's time is not the agent's.
     await run(Script(submit("3"), said[1], failures[1]), [Judged()], rounds=3)
     assert curve() == [40, 80, None]
     await run(Script(said[2]), [Judged()], rounds=3)

@@ -130,3 +130,90 @@ def test_a_datasets_reviewer_stops_at_its_cap_and_resumes(endpoint, web):
     assert len(web.bodies) == asked < 13
     assert json.loads(redraft(*command, "--spending-cap", 12)[0])["reviews"] == {"read": 12}
     assert sum(number(body) >= 0 for body in web.bodies) == 12
+
+
+def listing(**facts):
+    return lambda path: (200, {"data": [{"id": "m", **facts}]})
+
+
+@pytest.mark.parametrize("role", ["agent", "judge"])
+def test_another_model_at_the_address_stops_the_run_and_its_resume(endpoint, web, role):
+    endpoint.respond, web.respond = lambda body: right(), lambda body: verdict()
+    server, reply = (endpoint, right) if role == "agent" else (web, verdict)
+    command = questions(endpoint, 4, "run", *judged_by(web))
+    server.respond = lambda body: reply(model="other" if number(body) >= 2 else "m-2026")
+    assert f"{role}.model was 'm-2026', now 'other'" in redraft(*command, status=2)[1]
+    server.respond, asked = lambda body: reply(model="other"), len(server.bodies)
+    assert f"{role}.model was 'm-2026', now 'other'" in redraft(*command, status=2)[1]
+    assert {number(body) for body in server.bodies[asked:]} == {-1}
+    assert '"other"' not in recorded()
+    server.respond = lambda body: reply(model="m-2026")
+    result = last_result(*command)
+    assert (result["score"], result["warnings"]) == (100, [])
+    assert result["provenance"]["served"] == {role: {"model": "m-2026"}}
+
+
+@pytest.mark.parametrize(
+    ("old", "alike", "new", "named"),
+    [
+        ({"root": "/a"}, {}, {"root": "/b"}, "root was '/a', now '/b'"),
+        ({"meta": {"size": 1}}, {"meta": {"size": 1, "n_ctx": 9}}, {"meta": {"size": 2}}, "'2'"),
+        (
+            {"root": "/tmp/a", "redraft": {"weights": "w"}},
+            {"root": "/tmp/b", "redraft": {"weights": "w"}},
+            {"root": "/c"},
+            "root was '/tmp/b', now '/c'",
+        ),
+    ],
+)
+def test_other_weights_under_one_name_refuse_the_resume(endpoint, old, alike, new, named):
+    endpoint.respond = lambda body: right()
+    for count, facts in enumerate([old, alike], 1):
+        endpoint.get = listing(**facts)
+        redraft(*questions(endpoint, 3, "run", "--n", count))
+    endpoint.get = listing(**new)
+    assert named in redraft(*questions(endpoint, 3), status=2)[1]
+
+
+def test_weights_that_change_under_a_run_stop_it(endpoint, monkeypatch):
+    def respond(body):
+        endpoint.get = listing(root="/b" if number(body) >= 1 else "/a")
+        return right()
+
+    monkeypatch.setattr("redraft_core.identity.TRUSTED_SECONDS", 0)
+    endpoint.respond = respond
+    assert "root was '/a', now '/b'" in redraft(*questions(endpoint, 3), status=2)[1]
+    assert recorded().count('"event":"replied"') == 1
+
+
+def test_a_regrade_takes_on_a_judge_that_changed_under_its_name(endpoint, web):
+    endpoint.respond = lambda body: right()
+    web.respond = lambda body: verdict(model="j1") if number(body) < 1 else completion("Hm.")
+    redraft(*questions(endpoint, 2, "run", *judged_by(web)), status=1)
+    web.respond, asked = lambda body: verdict(model="j2"), len(web.bodies)
+    result = last_result("regrade", "run", "--json")
+    assert [number(body) for body in web.bodies[asked:]] == [-1, 0, 1]
+    assert result["provenance"]["served"] == {"judge": {"model": "j2"}}
+
+
+def test_a_control_by_other_weights_is_not_compared(endpoint):
+    endpoint.respond = lambda body: right(model="one")
+    redraft(*questions(endpoint, 1, "a"))
+    endpoint.respond = lambda body: right(model="two")
+    redraft(*questions(endpoint, 1, "b", "--control", "restart"))
+    result = last_result("report", "b", "a", "--json")
+    assert result["differences"] == []
+    assert "was 'one', now 'two'" in result["warnings"][0]
+
+
+def test_a_datasets_reviewer_stays_one_model(endpoint, web):
+    def reviewing(model):
+        return lambda body: (200, completion('{"changes": []}')[1] | {"model": model})
+
+    endpoint.respond, web.respond = lambda body: right(), reviewing("r1")
+    redraft(*questions(endpoint, 12))
+    command = "synth", "dataset", "run", "--reviewer.model", "r", "--reviewer.base-url", web.url
+    command += "--reviewer.input-price", 100_000, "--reviewer.output-price", 100_000
+    redraft(*command, "--spending-cap", 1, status=1)
+    web.respond = reviewing("r2")
+    assert "reviewer.model was 'r1', now 'r2'" in redraft(*command, status=2)[1]
