@@ -31,23 +31,23 @@ def block(code, language="python", after="", reason="stop"):
     return completion(f"```{language}\n{code}\n```\n{after}", reason)
 
 
-def test_a_table_is_described_and_its_starting_code_runs(endpoint):
+def test_a_table_is_described_and_its_feedback_names_the_metric_or_the_line(endpoint):
     task = write_task(Path("task"))
     for name in ("train", "test"):
         header, *rows = (file := task / f"prepared/public/{name}.csv").read_text().splitlines()
         more = [f"{row},{'red' if n else ''}" for n, row in enumerate(rows)]
         file.write_text("\n".join([f"{header},the colour", *more]))
     start = (
-        "def fit_predict(X_train, y_train, X_test):\n    model = DummyClassifier()\n"
-        "    model.fit(X_train, y_train)\n    return model.predict(X_test)"
+        "def fit_predict(X_train, y_train, X_test):\n    "
+        "model = DecisionTreeClassifier(max_depth=1)\n    model.fit(X_train, y_train)\n    return model.predict(X_test)"
     )
     better = "def fit_predict(X, y, test):\n    return SVC().fit(X[['x']], y).predict(test[['x']])"
     brief, told, scores = play(
         endpoint,
         task,
-        block(start, after="That only guesses, so I would", reason="length"),
+        block(start, after="That is weak, so I would", reason="length"),
+        block(start.replace("DecisionTreeClassifier(max_depth=1)", "DummyClassifier()")),
         block(start),
-        block(start.replace("DummyClassifier", "SVC")),
         block(better, after="```python\nprint(fit_predict(X_train, y_train, X_test))\n```"),
     )
     facts = "20 rows", "'x': 0 to 1", "'the colour': text such as 'red', with 2 missing", start

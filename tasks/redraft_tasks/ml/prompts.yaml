@@ -15,15 +15,15 @@ brief: |-
   {%- if other_files %}
   The working folder also holds {{ other_files | join(", ") }}.{% endif %}
 
-  This version only guesses, and scores 0:
+  Start from this weak version:
   ```python
   def fit_predict(X_train, y_train, X_test):
-      model = {{ "DummyClassifier" if labels else "DummyRegressor" }}()
+      model = DecisionTree{{ "Classifier" if labels else "Regressor" }}(max_depth=1)
       model.fit(X_train, y_train)
       return model.predict(X_test)
   ```
   {% if has_tools %}Hand in one better version with `submit`.
-  {%- else %}Write one better version. Reply with one code block and nothing else, without comments.{% endif %}
+  {%- else %}Rewrite it to score higher, in few lines. Output only the code block. Do not write comments or explanations.{% endif %}
 submit_tool: Hand in Python code that defines fit_predict, which ends the round.
 python_tool: >-
   Run Python code that has X_train, y_train and X_test, and see what it prints. Nothing is kept

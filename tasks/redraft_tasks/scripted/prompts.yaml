@@ -12,7 +12,7 @@ brief: |-
   {{ file }}
   {% endfor %}
   {% if workspace %}Hand it in with `submit`. {{ workspace }}
-  {%- else %}I will tell you its score or its error. Then fix the error, or try to beat the score. Reply with one whole version of {{ spec.candidate }} in one code block, and nothing else.{% endif %}
+  {%- else %}I will tell you its score or its error. Then fix the error, or try to beat the score. Output only the whole of {{ spec.candidate }}, in one code block. Do not write explanations.{% endif %}
 submit_tool: Hand in a file to be run and scored, which ends the round.
 feedback: |-
   {% if error %}{{ error }}{% else %}Score: {{ "%.4g" | format(score) }} ({{ metric }} {{ "%.6g" | format(value) }}).{% endif %}
