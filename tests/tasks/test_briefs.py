@@ -37,17 +37,15 @@ def test_a_table_is_described_and_its_feedback_names_the_metric_or_the_line(endp
         header, *rows = (file := task / f"prepared/public/{name}.csv").read_text().splitlines()
         more = [f"{row},{'red' if n else ''}" for n, row in enumerate(rows)]
         file.write_text("\n".join([f"{header},the colour", *more]))
-    start = (
-        "def fit_predict(X_train, y_train, X_test):\n    "
-        "model = DecisionTreeClassifier(max_depth=1)\n    model.fit(X_train, y_train)\n    return model.predict(X_test)"
-    )
+    header = "def fit_predict(X_train, y_train, X_test):\n    "
+    start = f"{header}return [y_train.mode()[0]] * len(X_test)"
     better = "def fit_predict(X, y, test):\n    return SVC().fit(X[['x']], y).predict(test[['x']])"
     brief, told, scores = play(
         endpoint,
         task,
         block(start, after="That is weak, so I would", reason="length"),
-        block(start.replace("DecisionTreeClassifier(max_depth=1)", "DummyClassifier()")),
         block(start),
+        block(f"{header}SVC().fit(X_train, y_train)"),
         block(better, after="```python\nprint(fit_predict(X_train, y_train, X_test))\n```"),
     )
     facts = "20 rows", "'x': 0 to 1", "'the colour': text such as 'red', with 2 missing", start
@@ -55,7 +53,7 @@ def test_a_table_is_described_and_its_feedback_names_the_metric_or_the_line(endp
         assert fact in brief
     assert told[0].startswith("Your reply was cut off")
     assert told[1].startswith("Validation score: 0.0 of 100 (balanced accuracy 0.5).")
-    assert "'red'\nThat line is: model.fit(X_train, y_train)" in told[2]
+    assert "'red'\nThat line is: SVC().fit(X_train, y_train)" in told[2]
     assert scores == [0, 0, 0, 100, 100]
 
 

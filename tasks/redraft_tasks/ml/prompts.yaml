@@ -1,7 +1,7 @@
 # What all tasks share comes first, so that a server reads it once and caches it.
 brief: |-
   Improve the Python function fit_predict, which gets pandas data and returns one prediction for each row of X_test.
-  {{- " " }}I will run it and tell you its score or its error. Then fix the error, or try to beat the score.
+  {{- " " }}The data is already loaded and split. I will run it and tell you its score or its error. Then fix the error, or try to beat the score.
   Only these are installed: {{ packages }}. np, pd and scikit-learn's estimators are already imported.
   {{- " " }}The limits are {{ "%g" | format(limits.seconds) }} s and {{ limits.memory_mib }} MiB, with no network.
 
@@ -15,15 +15,13 @@ brief: |-
   {%- if other_files %}
   The working folder also holds {{ other_files | join(", ") }}.{% endif %}
 
-  Start from this weak version:
+  This version only guesses:
   ```python
   def fit_predict(X_train, y_train, X_test):
-      model = DecisionTree{{ "Classifier" if labels else "Regressor" }}(max_depth=1)
-      model.fit(X_train, y_train)
-      return model.predict(X_test)
+      return [y_train.{{ "mode()[0]" if labels else "mean()" }}] * len(X_test)
   ```
-  {% if has_tools %}Hand in one better version with `submit`.
-  {%- else %}Rewrite it to score higher, in few lines. Output only the code block. Do not write comments or explanations.{% endif %}
+  {% if has_tools %}Rewrite it with a strong model, and hand it in with `submit`.
+  {%- else %}Rewrite it with a strong model, in as few lines as you can. Output only the code block. Do not write comments or explanations.{% endif %}
 submit_tool: Hand in Python code that defines fit_predict, which ends the round.
 python_tool: >-
   Run Python code that has X_train, y_train and X_test, and see what it prints. Nothing is kept
