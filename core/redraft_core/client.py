@@ -30,7 +30,7 @@ from redraft_core.replicas import Replica, Replicas
 from redraft_core.run import origin_conflicts
 from redraft_core.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
 from redraft_core.streams import BrokenStream
-from redraft_core.wire import Wire, require_output
+from redraft_core.wire import Wire, require_output, window_in, within_window
 
 QUIET_SECONDS = 15
 ORIGIN_TAG = "redraft:"
@@ -61,6 +61,8 @@ class ChatClient:
         self._url = endpoint.base_url
         self._replicas = Replicas(endpoint.addresses)
         self._origin: Origin | None = None
+        self._window: int | None = None
+        """Known once the model's listing has been read, as it is before every run."""
         self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
         self._persistence = Persistence(self._url, endpoint.retries)
@@ -95,15 +97,16 @@ class ChatClient:
 
         try:
             try:
-                return await persist()
+                reply = await persist()
             except ContextOverflow:
                 # Without an allowance the server grants what is left of its window.
                 if not [body.pop(field) for field in self._wire.ALLOWANCE_FIELDS if field in body]:
                     raise
-                return await persist()
+                reply = await persist()
         except Refusal as refusal:
             kind = Rejected if refusal.status in (400, 403, 422) else Failure
             raise kind("endpoint", str(refusal)) from None
+        return within_window(reply, request, self._window) if self._window else reply
 
     async def check(self, tools: Sequence[Tool] = ()) -> Reply:
         """Send one request with a run's fields, so that a mistake shows before any work."""
@@ -210,9 +213,11 @@ class ChatClient:
 
     async def _listing_at(self, url: str) -> dict[str, Any]:
         models = await self._served_models(url)
-        if len(models) == 1:  # llama.cpp answers to any name.
-            return next(iter(models.values()))
-        return models.get(str(self.endpoint.model), {})
+        # llama.cpp has one model, which answers to any name.
+        name = next(iter(models)) if len(models) == 1 else self.endpoint.model
+        entry = models.get(str(name), {})
+        self._window = window_in(entry) or self._window
+        return entry
 
     def _wire_for(self, request: Request) -> Wire:
         return verbatim if isinstance(request, verbatim.Verbatim) else self._wire

@@ -10,6 +10,9 @@ from redraft_core.messages import Message, Tool
 from redraft_core.protocols import ContextOverflow, Reply, Request, Usage
 from redraft_core.streams import Assembly
 
+_RESERVED_TOKENS = 8
+"""Some servers stop a few tokens short of their window."""
+
 
 class Wire(Protocol):
     """A module that writes one API's requests and reads its replies."""
@@ -41,6 +44,28 @@ def require_output(reply: Reply) -> None:
         raise Refusal(200, "the reply holds no output")
     if usage and usage.prompt:
         raise ContextOverflow("the prompt leaves no room for a reply")
+
+
+def window_in(listing: Mapping[str, Any]) -> int | None:
+    """The tokens that a prompt and its reply may have, as vLLM, SGLang or llama.cpp list them."""
+    meta = listing.get("meta")
+    window = listing.get("max_model_len") or (isinstance(meta, dict) and meta.get("n_ctx"))
+    return window if type(window) is int else None
+
+
+def within_window(reply: Reply, request: Request, window: int) -> Reply:
+    """Servers report a reply that met the window's end as too long, or even as complete.
+
+    If the history took most of the window, that is an overflow, and no fault of the reply.
+    """
+    if not (usage := reply.usage):
+        return reply
+    left = window - usage.prompt - usage.completion
+    if not 0 <= left <= (_RESERVED_TOKENS if reply.cut_off else 0):
+        return reply
+    if usage.prompt > window / 2 and any(each.role == "assistant" for each in request.messages):
+        raise ContextOverflow(f"the reply met the end of the window of {window} tokens")
+    return structs.replace(reply, cut_off=True)
 
 
 def counted_reply(

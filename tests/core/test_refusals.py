@@ -185,3 +185,15 @@ async def test_markup_that_cannot_be_read_is_malformed_and_the_agent_goes_on(end
     assert "not a valid JSON object" in results_of(state)[0]
     assert sum(turn.malformed for turn in state.contexts[0]) == 1
     assert state.ending == "accepted"
+
+
+@pytest.mark.parametrize("listed", [{"meta": {"n_ctx": 10}}, {"max_model_len": 10}])
+@pytest.mark.parametrize("reason", ["length", "stop"])
+async def test_a_reply_that_the_history_left_no_room_for_is_an_overflow(endpoint, listed, reason):
+    endpoint.get = lambda path: (200, {"data": [{"id": "m", **listed}]})
+    endpoint.respond = lambda body: completion("Half", reason)
+    async with ChatClient(Endpoint(model="m", base_url=endpoint.url)) as model:
+        await model.origin()
+        assert (await model.answer(Request([HELLO]))).cut_off
+        with pytest.raises(ContextOverflow):
+            await model.answer(Request([HELLO, Message("assistant", "Hi"), HELLO]))
