@@ -184,8 +184,10 @@ class Endpoint(TokenPrices, Sampling):
                 raise ValueError("is stored, so it may hold no key. Use api_key_env.")
             if key == "seed":
                 raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
-            if key in ("model", "messages", "input", "tools", "stream", "background", "n"):
+            if key in ("model", "messages", "input", "tools", "background", "n"):
                 raise ValueError(f"'{key}' is Redraft's to set.")
+            if key == "stream" and not isinstance(fields[key], bool):
+                raise ValueError("'stream' must be true or false.")
             if key in ("previous_response_id", "conversation"):
                 raise ValueError(f"'{key}' would repeat the history, which every request holds.")
             if key in ("temperature", "top_p", "max_tokens", "max_output_tokens"):
