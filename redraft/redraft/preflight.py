@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 
 from redraft.agents import Opened, Workload
+from redraft.connections import check_agent
 from redraft.evaluation_checks import check_requests, check_services
 from redraft.own_server import RecipeServe
 from redraft.recipe import Recipe, TaskSource
