@@ -22,6 +22,7 @@ from redraft_core.config import read_yaml
 from redraft_core.dataset import json_lines
 from redraft_core.errors import UsageError
 from redraft_core.files import LIBRARY, claim
+from redraft_core.run import MANIFEST
 from redraft_core.settings import RULE_BASED_POLICIES, RunSettings, defining
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
 from redraft_synth.dataset.card import summary_of
@@ -111,6 +112,8 @@ def resft(
         with_analyzer(resolve(ResftSettings, sampling), [policy]),
         resolve(DatasetSettings, dataset),
     )
+    if shares_cap := not rows.spending_cap:
+        rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
     resolved = settings.model_dump(mode="json") | {"skills": str(library)}
     resolved |= {"policy": policy.model_dump(mode="json"), "dataset": rows.model_dump(mode="json")}
     if dry_run:
@@ -123,7 +126,8 @@ def resft(
             (folder / STARTED).touch()
             parts = library, settings, folder, max_lost_share, folder
             runs = asyncio.run(sample_recoveries(work, *parts))
-        card = make_dataset(runs, rows, folder)
+        paid_for = [run.parent for run in folder.glob(f"*/*/{MANIFEST}") if shares_cap]
+        card = make_dataset(runs, rows, folder, paid_for)
     fates = _fates(runs, folder)
     lines = [
         f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."
