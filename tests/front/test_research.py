@@ -138,7 +138,7 @@ def test_the_shipped_example_and_a_question_without_an_answer(endpoint):
     )
     assert "Question open: heron (confidence: 99)\n  - On its arms. | corpus://x" in out
     assert "exact match 33.3" in out
-    assert set(endpoint.bodies[-1]) == {"model", "messages", "tools"}
+    assert set(endpoint.bodies[-1]) == {"model", "messages", "tools", "stream", "stream_options"}
 
 
 def test_dry_run_shows_the_profile_without_any_data():
