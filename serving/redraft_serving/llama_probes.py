@@ -1,5 +1,6 @@
 """Tries a llama-server, which has its own tokenizer and its own engine for chat templates."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -27,7 +28,7 @@ class LlamaProber(Prober):
         served = (await self._ask("/tokenize", {"content": text, "add_special": True}))["tokens"]
         # In a child, or this process would hold PyTorch for days.
         own = partial(_prompt_ids, self.model.folder, dict(self.model.template_kwargs))
-        if served != (wanted := in_child("check of the prompt", own)):
+        if served != (wanted := await asyncio.to_thread(in_child, "check of the prompt", own)):
             raise Failed(
                 f"The server's prompt ({len(served)} tokens) is not the chat template's "
                 f"({len(wanted)}), so the model would not see what it was trained on."

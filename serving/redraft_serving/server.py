@@ -230,6 +230,7 @@ async def _probe(
 ) -> list[Probe]:
     address, started, reports = server.base_url.removesuffix("/v1"), time.monotonic(), 0
     async with open_session() as session:  # With no proxy: the server is on this machine.
+        session.headers["Connection"] = "close"  # Or the server may drop an idle one under a probe.
         while True:
             with suppress(Refusal):
                 await send(session, f"{address}/health", CONNECT_SECONDS, "")
