@@ -56,7 +56,7 @@ _CONTENT = _any_of(
     r"usage (polic|guidelines)|data_inspection",
 )
 _ACCESS = _any_of(
-    r"\bkey\b|quota|credit|billing|balance|subscription|region|country",
+    r"\bkey\b(?!])|quota|credit|billing|balance|subscription|region|country",
     r"access to .{0,20}model|no endpoints found",
 )
 _STREAM = _any_of(r"(?<![a-z])stream|include_usage")

@@ -186,7 +186,7 @@ class Endpoint(TokenPrices, Sampling):
                 raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
             if key in ("model", "messages", "input", "tools", "background", "n"):
                 raise ValueError(f"'{key}' is Redraft's to set.")
-            if key == "stream" and not isinstance(fields[key], bool):
+            if key == "stream" and not isinstance((fields or {})[key], bool):
                 raise ValueError("'stream' must be true or false.")
             if key in ("previous_response_id", "conversation"):
                 raise ValueError(f"'{key}' would repeat the history, which every request holds.")

@@ -74,7 +74,7 @@ def test_grade_takes_a_script_or_predictions():
 def test_a_teacher_endpoint_gives_a_dataset_and_its_key_is_written_nowhere(endpoint):
     write_task(Path("task"))
     Path(".env").write_text(f"TEACHER_KEY={KEY}")
-    endpoint.play(completion(), submitting("model = 1"), (403, f"refused: {KEY}"))
+    endpoint.play(completion(), submitting("model = 1"), (403, f"refused: {KEY}"), completion())
     command = ("synth", "rollouts", "task", "--model", "big", "--base-url", endpoint.url)
     command += (
         "--api-key-env",

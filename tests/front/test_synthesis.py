@@ -82,7 +82,7 @@ def test_repairs_are_bounded_and_a_link_reaches_nothing(endpoint, teacher, repos
     command = "synth", "tasks", "--from-repo", repository, *teacher, "--save-path", "tasks"
     (rejected,) = result(*command, "--repairs", 1, status=1)["rejected"]
     assert rejected["detail"] == "task/workspace/notes.txt is a link, or cannot be read."
-    endpoint.play(completion(), (404, {}))
+    endpoint.play(completion(), (404, {}), completion())
     assert "same command tries again" in redraft(*command, "--repairs", 2, status=1)[1]
     endpoint.play(completion(), writing({}, "rm task/workspace/notes.txt"))
     assert result(*command, "--repairs", 2)["tasks"] == ["000-ballistics"]
