@@ -2,14 +2,14 @@
 # The prompts and these settings were tuned on fertility, grunfeld, macrodata and modechoice.
 expected_minutes: {tasks: 2, rollouts: 35, train: 7, eval: 6}
 train_tasks:
-  tables: [anes96, elnino, fair, iris, randhie, wine]
+  tables: [anes96, elnino, iris, wine]
   levels: [easy, medium]
-  variants: 4
+  variants: 5
   repeats: 2
 eval_tasks:
   tables: [breast_cancer, diabetes, star98]
   levels: [easy, medium]
-  variants: 3
+  variants: 2
   repeats: 2
 rollouts:
   checkpoint: HuggingFaceTB/SmolLM3-3B
@@ -19,8 +19,10 @@ rollouts:
   actions: reply  # Neither model's chat template can hold tool calls.
   rounds: 3
   calls_per_round: 1
-  temperature: 0.6
-  max_output_tokens: 400
+  temperature: 0.5
+  max_output_tokens: 300
+dataset:
+  validation_share: 0  # It would take a whole table of the four.
 train:
   extends: smollm2-135m-lora
   epochs: 3
@@ -30,4 +32,4 @@ eval:
   rounds: 3
   calls_per_round: 1
   temperature: 0.5
-  max_output_tokens: 400
+  max_output_tokens: 300

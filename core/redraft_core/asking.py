@@ -9,17 +9,24 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from redraft_core import verbatim
 from redraft_core.http import Refusal, SentOnce, quote, send
-from redraft_core.messages import Tool
+from redraft_core.markup import unreadable_call
+from redraft_core.messages import Message, Tool
 from redraft_core.nesting import decode_json
 from redraft_core.protocols import ContextOverflow, Reply
-from redraft_core.refusals import is_about_streaming, is_overflow, raise_errors_in
+from redraft_core.refusals import (
+    is_about_streaming,
+    is_overflow,
+    is_unreadable_call,
+    raise_errors_in,
+)
 from redraft_core.streams import BrokenStream, StreamReader
 from redraft_core.wire import Wire
 
 
-class Line:
-    """The way to one address, and what has been learned of how it streams."""
+class Connection:
+    """To one address, and what has been learned of how it streams."""
 
     def __init__(self, url: str, session: aiohttp.ClientSession, key: str) -> None:
         self.url, self._session, self._key = url, session, key
@@ -72,6 +79,9 @@ class Line:
             refusal.detail = quote(refusal.detail, self._key)  # An error in a 200 may echo the key.
             if is_overflow(refusal):
                 raise ContextOverflow(refusal.detail) from None
+            # Asking again would hide the model's slip from the score.
+            if tools and wire is not verbatim and is_unreadable_call(refusal):
+                return Reply(Message("assistant", tool_calls=(unreadable_call("<tool_call>"),)))
             raise
         if reply is None:
             raise Refusal(200, f"not {wire.REPLY_NAME}: {quote(raw, self._key)}")

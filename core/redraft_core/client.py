@@ -11,7 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from redraft_core import chat_api, responses_api, verbatim
-from redraft_core.asking import Line
+from redraft_core.asking import Connection
 from redraft_core.console import say
 from redraft_core.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.http import (
@@ -69,12 +69,14 @@ class ChatClient:
 
     async def __aenter__(self) -> Self:
         addresses = self.endpoint.addresses
-        self._lines = {url: Line(url, open_session(url), self._key) for url in addresses}
+        self._connections = {
+            url: Connection(url, open_session(url), self._key) for url in addresses
+        }
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for line in self._lines.values():
-            await line.close()
+        for connection in self._connections.values():
+            await connection.close()
 
     async def answer(self, request: Request) -> Reply:
         body, wire = self._body(request), self._wire_for(request)
@@ -83,11 +85,11 @@ class ChatClient:
             must_ask = replica.is_in_doubt and self._origin
             if must_ask and self._unlike(await self._origin_at(replica.url)):
                 raise Refusal(None, f"{replica.url} is down, or now serves another model")
-            line = self._lines[replica.url]
+            connection = self._connections[replica.url]
             try:
-                reply = await line.ask(wire, body, request.tools, self.endpoint.timeout)
+                reply = await connection.ask(wire, body, request.tools, self.endpoint.timeout)
             except Refusal as refusal:
-                await self._stop_if_lasting(line, refusal)
+                await self._stop_if_lasting(connection, refusal)
                 raise
             require_output(reply)
             replica.is_in_doubt, replica.shunned_until = False, 0
@@ -124,9 +126,9 @@ class ChatClient:
 
     async def try_once(self, request: Request) -> Reply | None:
         """For a request that the server may well refuse. Sent in the form that `check` found."""
-        line = self._lines[min(self._replicas.all, key=lambda r: r.is_in_doubt).url]
+        connection = self._connections[min(self._replicas.all, key=lambda r: r.is_in_doubt).url]
         with suppress(Refusal, Rejected, ContextOverflow):
-            return await line.ask(self._wire, self._body(request), (), self.endpoint.timeout)
+            return await connection.ask(self._wire, self._body(request), (), self.endpoint.timeout)
         return None
 
     async def origin(self) -> Origin | None:
@@ -139,27 +141,27 @@ class ChatClient:
         """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
         return await self._listing_at(min(self._replicas.all, key=lambda r: r.is_in_doubt).url)
 
-    async def _stop_if_lasting(self, line: Line, refusal: Refusal) -> None:
+    async def _stop_if_lasting(self, connection: Connection, refusal: Refusal) -> None:
         """Stops the run if every other case would fail the same way."""
         is_lasting = meets_every_case(refusal)
         if is_lasting is None:  # A harmless request tells whether it was this one's content.
             try:
-                await line.ask(
+                await connection.ask(
                     self._wire, self._body(Request([GREETING])), (), self.endpoint.timeout
                 )
             except (Refusal, Rejected, ContextOverflow) as second:
                 is_lasting = getattr(second, "status", None) == refusal.status
         if is_lasting:
             raise UsageError(
-                f"{line.url}: {str(refusal).rstrip('.')}. Check the key and its credit, and that "
-                "the model is still served. The same command resumes."
+                f"{connection.url}: {str(refusal).rstrip('.')}. Check the key and its credit, "
+                "and that the model is still served. The same command resumes."
             ) from None
 
     async def _check(self, url: str, tools: Sequence[Tool]) -> Reply | Refusal:
         waiting = f"Waiting up to {self.endpoint.timeout:g} s for a first reply from {url}."
         notice = asyncio.get_running_loop().call_later(QUIET_SECONDS, say, waiting)
         try:
-            return await self._first_reply(self._lines[url], tools)
+            return await self._first_reply(self._connections[url], tools)
         except ContextOverflow as overflow:
             raise UsageError(f"{url}: {overflow} Lower max_output_tokens.") from None
         except Refusal as refusal:
@@ -167,11 +169,11 @@ class ChatClient:
         finally:
             notice.cancel()
 
-    async def _first_reply(self, line: Line, tools: Sequence[Tool]) -> Reply:
+    async def _first_reply(self, connection: Connection, tools: Sequence[Tool]) -> Reply:
         """Gives up streaming if only a plain reply comes, or only a plain one counts its tokens."""
         body = self._body(Request([GREETING], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
-        ask = partial(briefly, line.ask, self._wire, body, tools, self.endpoint.timeout)
+        ask = partial(briefly, connection.ask, self._wire, body, tools, self.endpoint.timeout)
         streamed: Reply | Refusal
         for _ in range(2):  # Any stream may break once.
             try:
@@ -184,14 +186,14 @@ class ChatClient:
                     raise
                 streamed = refusal  # It names no field, so it may mean those that ask for a stream.
             break
-        if isinstance(streamed, Reply) and (_is_counted(streamed) or not line.has_streamed):
+        if isinstance(streamed, Reply) and (_is_counted(streamed) or not connection.has_streamed):
             return streamed
-        line.may_stream = False
+        connection.may_stream = False
         with suppress(Refusal):
             plain: Reply = await ask()
             if _is_counted(plain) or isinstance(streamed, Refusal):
                 return plain
-        line.may_stream = True
+        connection.may_stream = True
         if isinstance(streamed, Refusal):
             raise streamed
         return streamed
@@ -269,7 +271,7 @@ class ChatClient:
 
     async def _served_models(self, url: str) -> dict[str, dict[str, Any]]:
         with suppress(Refusal, ValueError, LookupError, TypeError):
-            listed = await self._lines[url].get("/models", CONNECT_SECONDS)
+            listed = await self._connections[url].get("/models", CONNECT_SECONDS)
             return {str(model["id"]): model for model in listed["data"]}
         return {}
 

@@ -10,7 +10,7 @@ from redraft_core.protocols import Ask, ContextOverflow, Request, Reviewer
 from redraft_core.record import Trajectory, select
 from redraft_core.settings import REVIEWER, SUMMARISER, RunSettings
 
-SHORTEST_TEXT = 2000
+SHORTEST_TEXT, SHORTEST_PART = 2000, 200
 RECENT_ROUNDS = 20
 
 
@@ -41,17 +41,20 @@ def can_be_compacted(state: Trajectory, settings: RunSettings) -> bool:
 
 
 async def compact(
-    state: Trajectory, settings: RunSettings, ask: Ask, rounds: Sequence[Scored]
+    state: Trajectory, settings: RunSettings, ask: Ask, rounds: Sequence[Scored], is_full: bool
 ) -> Compacted:
     _, brief, *history = state.messages
     room = min(settings.compact_at, state.context_tokens) * CHARACTERS_PER_TOKEN
     part = max(room // 8, SHORTEST_TEXT)
+    to_read = 6 * part
+    if is_full:  # The new context holds five parts, and must be shorter than what did not fit.
+        part = min(part, max(sum(m.guess_tokens() for m in history) // 4, SHORTEST_PART))
 
     def prompt(length: int) -> str:
         task, work = shorten(brief.content, length // 4), _transcript(history, length)
         return PROMPTS("summarise", brief=task, work=work)
 
-    notes = await ask_about(ask, SUMMARISER, prompt, 6 * part)
+    notes = await ask_about(ask, SUMMARISER, prompt, to_read)
     is_blind = settings.control == "blind"
     best = None if is_blind else select(rounds)
     latest = max((n for n, r in enumerate(rounds, 1) if r.candidate), default=None)

@@ -118,16 +118,17 @@ class Loop:
             await self._call_model(AGENT, Request(self.state.messages, self.state.tools))
         except ContextOverflow:
             if contexts.can_be_compacted(self.state, self.settings):
-                await self._compact()
+                await self._compact(is_full=True)
             elif self.state.calls_in_round and self.starts_rounds_afresh:
                 await self._end_round(await self.episode.leftover())
             else:
                 await self._end_case("context_overflow")
 
-    async def _compact(self) -> None:
+    async def _compact(self, is_full: bool = False) -> None:
         # What a restart or a review has put out of mind stays out.
         rounds = [] if self.starts_rounds_afresh else self.state.rounds
-        self.record.append(await contexts.compact(self.state, self.settings, self.ask, rounds))
+        compacted = await contexts.compact(self.state, self.settings, self.ask, rounds, is_full)
+        self.record.append(compacted)
 
     async def _open(self) -> None:
         opening = await self.episode.opening() or self._usual_opening()

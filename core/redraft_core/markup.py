@@ -41,7 +41,7 @@ def with_recovered_calls(message: Message, tools: Sequence[Tool]) -> Message:
     found = list(_CALL.finditer(text))
     if field == "reasoning":
         found = _at_the_end(found, text)
-    calls = {match.start(): _call(match, tools) or _unreadable(match[0]) for match in found}
+    calls = {match.start(): _call(match, tools) or unreadable_call(match[0]) for match in found}
     if field == "content":
         calls |= _between(found, text, is_alone=not (found or message.tool_calls))
     if message.tool_calls:  # Some servers leave in the text what they have read.
@@ -59,13 +59,15 @@ def _between(found: list[re.Match[str]], text: str, is_alone: bool) -> dict[int,
     starts, ends = [0, *(m.end() for m in found)], [*(m.start() for m in found), len(text)]
     tags = (_TAG.search(text, start, end) for start, end in zip(starts, ends, strict=True))
     left = {tag.start(): text[tag.start() : tag.endpos] for tag in tags if tag}
-    return {at: _unreadable(each) for at, each in left.items() if is_alone or _NAME.search(each)}
+    return {
+        at: unreadable_call(each) for at, each in left.items() if is_alone or _NAME.search(each)
+    }
 
 
-def _unreadable(markup: str) -> ToolCall:
+def unreadable_call(markup: str) -> ToolCall:
     """It begins with a tag, so as arguments it is never an object."""
     name = _NAME.search(markup)
-    return ToolCall("", name[1] if name else "unreadable", markup)
+    return ToolCall("call_0", name[1] if name else "unreadable", markup)
 
 
 def _at_the_end(found: list[re.Match[str]], text: str) -> list[re.Match[str]]:

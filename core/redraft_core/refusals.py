@@ -59,6 +59,9 @@ _ACCESS = _any_of(
     r"\bkey\b(?!])|quota|credit|billing|balance|subscription|region|country",
     r"access to .{0,20}model|no endpoints found",
 )
+_UNREADABLE = _any_of(
+    "produced output that does not match|failed to parse input at pos|error parsing tool call"
+)
 _STREAM = _any_of(r"(?<![a-z])stream|include_usage")
 _UNSUPPORTED = _any_of(r"n[o']t (support|implement|allow)|unsupported|cannot use")
 
@@ -132,6 +135,11 @@ def meets_every_case(refusal: Refusal) -> bool | None:
     if status in (403, 404, 405, 410):
         return True if _ACCESS.search(words) else None
     return False
+
+
+def is_unreadable_call(refusal: Refusal) -> bool:
+    """llama.cpp and Ollama report a call that the model broke as their own failure."""
+    return refusal.status == 500 and bool(_UNREADABLE.search(_words(refusal)))
 
 
 def is_about_streaming(refusal: Refusal) -> bool:

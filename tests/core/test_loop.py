@@ -292,3 +292,10 @@ async def test_a_command_that_a_kill_cut_off_is_still_charged(tmp_path, pass_tim
     with pytest.raises(SystemError):
         await play(tmp_path, Script(calls(("look", {"at": "x"}))), Killed(), rounds=1)
     assert (await play(tmp_path, Script(submit("1")), rounds=1)).seconds == 3600
+
+
+async def test_a_small_window_that_overflows_gets_a_shorter_context(tmp_path):
+    model = Script(block("bad " * 400), ContextOverflow(), block("Notes. " * 300), block("1 1"))
+    await play(tmp_path, model, rounds=2, actions="reply", compact_at=10**6)
+    overflowed, compacted = (len("".join(texts(model.requests[n]))) for n in (1, 3))
+    assert compacted < 0.7 * overflowed

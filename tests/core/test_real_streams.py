@@ -30,7 +30,7 @@ class Server(ExitStack):
             self.port = free.getsockname()[1]
 
     def start(self):
-        flags = f"-t 1 -c 2048 -np 1 --jinja --offline --port {self.port}".split()
+        flags = f"-t 1 -c 1536 -np 1 --jinja --offline --port {self.port}".split()
         log = self.enter_context(Path("server.log").open("ab"))  # noqa: SIM115
         self.process = subprocess.Popen([PROGRAM, "-m", MODEL, *flags], stdout=log, stderr=log)
         self.callback(self.process.wait)

@@ -197,3 +197,18 @@ async def test_a_reply_that_the_history_left_no_room_for_is_an_overflow(endpoint
         assert (await model.answer(Request([HELLO]))).cut_off
         with pytest.raises(ContextOverflow):
             await model.answer(Request([HELLO, Message("assistant", "Hi"), HELLO]))
+
+
+@APIS
+@pytest.mark.parametrize(
+    "words",
+    [
+        "The model produced output that does not match the expected peg-native format",
+        "Failed to parse input at pos 22: <tool_call>{",
+        "error parsing tool call: raw='{', err=unexpected end of JSON input",
+    ],
+)
+async def test_a_call_that_the_server_cannot_parse_is_the_models_slip(endpoint, api, words):
+    endpoint.play(error(500, words))
+    (call,) = (await ask(endpoint, api=api)).message.tool_calls
+    assert call.parsed() is None
