@@ -98,7 +98,7 @@ def _climb(family: Family, step: int, request: Request) -> Reply:
 
 
 def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
-    is_regression = "Regression" in brief or "y_train.mean()" in brief
+    is_regression = "Regression" in brief or "DummyRegressor" in brief
     estimators = REGRESSORS if is_regression else CLASSIFIERS
     repairs: list[Repair] = []
     tried, thought = 0, "I will start with a linear model."

@@ -38,7 +38,12 @@ def test_a_table_is_described_and_its_feedback_names_the_metric_or_the_line(endp
         more = [f"{row},{'red' if n else ''}" for n, row in enumerate(rows)]
         file.write_text("\n".join([f"{header},the colour", *more]))
     header = "def fit_predict(X_train, y_train, X_test):\n    "
-    start = f"{header}return [y_train.mode()[0]] * len(X_test)"
+    steps = (
+        "model = DummyClassifier()",
+        "model.fit(X_train, y_train)",
+        "return model.predict(X_test)",
+    )
+    start = header + "\n    ".join(steps)
     better = "def fit_predict(X, y, test):\n    return SVC().fit(X[['x']], y).predict(test[['x']])"
     brief, told, scores = play(
         endpoint,

@@ -1,7 +1,9 @@
 # What all tasks share comes first, so that a server reads it once and caches it.
+# Small models play every round in one reply if the brief speaks of rounds, split the data again if
+# it speaks of a split, and write worse code if no sentence comes before it.
 brief: |-
   Improve the Python function fit_predict, which gets pandas data and returns one prediction for each row of X_test.
-  {{- " " }}The data is already loaded and split. I will run it and tell you its score or its error. Then fix the error, or try to beat the score.
+  {{- " " }}I will run it and tell you its score or its error. Then fix the error, or try to beat the score.
   Only these are installed: {{ packages }}. np, pd and scikit-learn's estimators are already imported.
   {{- " " }}The limits are {{ "%g" | format(limits.seconds) }} s and {{ limits.memory_mib }} MiB, with no network.
 
@@ -18,10 +20,12 @@ brief: |-
   This version only guesses:
   ```python
   def fit_predict(X_train, y_train, X_test):
-      return [y_train.{{ "mode()[0]" if labels else "mean()" }}] * len(X_test)
+      model = Dummy{{ "Classifier" if labels else "Regressor" }}()
+      model.fit(X_train, y_train)
+      return model.predict(X_test)
   ```
-  {% if has_tools %}Rewrite it with a strong model, and hand it in with `submit`.
-  {%- else %}Rewrite it with a strong model, in as few lines as you can. Output only the code block. Do not write comments or explanations.{% endif %}
+  {% if has_tools %}Put a strong model in its place, and hand in the whole function with `submit`.
+  {%- else %}Say in one short sentence which strong model you put in its place. Then end your reply with the whole function.{% endif %}
 submit_tool: Hand in Python code that defines fit_predict, which ends the round.
 python_tool: >-
   Run Python code that has X_train, y_train and X_test, and see what it prints. Nothing is kept

@@ -12,7 +12,7 @@ brief: |-
   {{ file }}
   {% endfor %}
   {% if workspace %}Hand it in with `submit`. {{ workspace }}
-  {%- else %}I will tell you its score or its error. Then fix the error, or try to beat the score. Output only the whole of {{ spec.candidate }}, in one code block. Do not write explanations.{% endif %}
+  {%- else %}I will tell you its score or its error. Then fix the error, or try to beat the score. Say in one short sentence how your solution works. Then end your reply with the whole of {{ spec.candidate }}.{% endif %}
 submit_tool: Hand in a file to be run and scored, which ends the round.
 feedback: |-
   {% if error %}{{ error }}{% else %}Score: {{ "%.4g" | format(score) }} ({{ metric }} {{ "%.6g" | format(value) }}).{% endif %}
