@@ -220,7 +220,7 @@ class RunSettings(
     """Run each budget on its own, so that the agent never expects more rounds than count."""
     actions: Literal["tools", "reply"] = "tools"
     """How a candidate is handed in: by a tool call, or as the reply's last code block."""
-    wording: Literal["short"] | None = None
+    wording: Literal["full", "short"] | None = None
     """`short` briefs a table task in three sentences, for a tiny model that is trained on them."""
     control: Control | None = None
     """`restart` begins each round afresh; `blind` withholds the feedback."""
@@ -269,6 +269,11 @@ class RunSettings(
         if not budgets:
             raise ValueError("needs a number, or several such as 1,2,4,8.")
         return tuple(sorted(set(budgets)))
+
+    @field_validator("wording")
+    @classmethod
+    def _full_is_the_default(cls, wording: str | None) -> str | None:
+        return None if wording == "full" else wording
 
     @field_validator("roles")
     @classmethod

@@ -103,6 +103,10 @@ def test_the_dataset_opens(expected):
 
 def test_the_recipe_finds_its_work_done_and_its_checkpoint_serves_more(expected):
     before = records("output")
-    report = printed("run", "recipe.yaml", "--save-path", "output", "--set", "eval.seeds=2")
+    command = "run", "recipe.yaml", "--save-path", "output", "--set", "eval.seeds=2"
+    refusal = redraft(*command, status=2)[1]
+    assert "corrected" in refusal
+    assert "rollouts.wording" in refusal
+    report = printed(*command, "--set", "rollouts.wording=short", "--set", "eval.wording=short")
     assert [result["cases"] for result in report["results"]] == [2, 2, 2]
     assert records("output").items() > before.items()
