@@ -57,7 +57,8 @@ class Connection:
             try:
                 reply = await self._post(wire, forms[at] | body, tools, seconds)
             except Refusal as refusal:
-                if not is_about_streaming(refusal):
+                # A form that has worked is not what the server minds.
+                if self.has_streamed or not is_about_streaming(refusal):
                     raise
             else:
                 self._refused_forms = at

@@ -48,11 +48,17 @@ def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
     raise_errors_in(choice, said)
     raise_for_finish(reason)
     # Gateways turn a reason that OpenAI lacks into "stop", and keep the provider's beside it.
+    cut_off = _is_at_the_limit(reason)
     for part in (choice, choice.get("provider_specific_fields") or {}):
-        raise_for_finish(part.get("native_finish_reason"))
+        raise_for_finish(native := part.get("native_finish_reason"))
+        cut_off = cut_off or _is_at_the_limit(native)
     message = _with_empty_reasoning(with_recovered_calls(_message(choice["message"]), tools), said)
-    names, cut_off = ("prompt_tokens", "completion_tokens"), reason in ("length", "max_tokens")
+    names = "prompt_tokens", "completion_tokens"
     return counted_reply(message, raw.get("usage") or {}, names, allowance, cut_off)
+
+
+def _is_at_the_limit(reason: str | None) -> bool:
+    return bool(reason) and str(reason).lower() in ("length", "max_tokens", "max_output_tokens")
 
 
 def _with_empty_reasoning(message: Message, raw: Mapping[str, Any]) -> Message:

@@ -4,26 +4,26 @@ import ast
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # At the start of a line, or with a language after a sentence.
 _OPENING_FENCE = re.compile(r"(`{3,}+|~{3,}+)\s*+([\w+]*+)[^`]*|[^`]*+(`{3,}+)([\w+]+)")
 _SHELLS = "sh", "bash", "shell", "zsh"
-_LABELS = {
-    ".py": ("python", "py", "python3"),
-    ".cpp": ("cpp", "c++", "cc", "cxx", "c"),
-    ".sh": _SHELLS,
-    ".js": ("javascript", "js"),
-    ".ts": ("typescript", "ts"),
-    ".rs": ("rust", "rs"),
-    ".rb": ("ruby", "rb"),
-    ".jl": ("julia", "jl"),
-    ".yml": ("yaml", "yml"),
-    ".txt": ("text", "txt", "plaintext"),
-    ".md": ("markdown", "md"),
-}
-"""By a file's suffix, which is otherwise the label itself."""
+_LANGUAGES = (
+    ("python", "py", "python3"),
+    ("cpp", "c++", "cc", "cxx", "c", "hpp", "h"),
+    _SHELLS,
+    ("javascript", "js"),
+    ("typescript", "ts"),
+    ("rust", "rs"),
+    ("ruby", "rb"),
+    ("julia", "jl"),
+    ("yaml", "yml"),
+    ("text", "txt", "plaintext"),
+    ("markdown", "md"),
+)
+"""The labels and suffixes of those that have several."""
 _COMMANDS_AND_LOGS = (
     *_SHELLS,
     "console",
@@ -35,7 +35,8 @@ _COMMANDS_AND_LOGS = (
     "output",
 )
 _SAMPLES = "text", "txt", "plain", "plaintext", "input", "csv", "tsv", "json", "diff"
-_COMMAND = re.compile(r"\s*+(\$ |>>> |\./|(python3?|pip3?|g\+\+|gcc|bash|sh) [\w./-])")
+_COMMAND = re.compile(r"\s*+(\$ |>>> |\./|(python3?|pip3?|g\+\+|gcc|bash|sh|node) [\w./-])")
+_CODE = re.compile(r"(?m)^\s*+(import|from|def|class|using|int|#include)\b|[;{(]| = ")
 
 
 class _Block(NamedTuple):
@@ -44,37 +45,49 @@ class _Block(NamedTuple):
 
 
 def find_program(
-    text: str, suffix: str = "", mark: str = "", cut_off: bool = False, seen: Iterable[str] = ()
+    text: str, suffix: str = "", mark: str = "", cut_off: bool = False, seen: Sequence[str] = ()
 ) -> str | None:
     """The last of the blocks that look most like a file with `suffix` that matches `mark`.
 
     None if the program did not end. In a reply that was `cut_off`, code from the texts that the
     model has `seen` is only a quotation on the way to it.
     """
-    labels = _LABELS.get(suffix.lower(), (suffix.lower()[1:],)) if suffix else ()
-    asides = {*_COMMANDS_AND_LOGS, *(_SAMPLES if suffix else ())} - {*labels}
+    own = suffix.lower()[1:]
+    labels = next((each for each in _LANGUAGES if own in each), (own,) if own else ())
+    asides = {*_COMMANDS_AND_LOGS, *(_SAMPLES if own else ())} - {*labels}
 
     def is_aside(block: _Block) -> bool:
-        is_command = not block.label and suffix != ".sh" and _COMMAND.match(block.code)
+        is_command = _COMMAND.match(block.code) and (own != "sh" or "\n" not in block.code.strip())
         return block.label in asides or bool(is_command)
 
+    def is_marked(block: _Block) -> bool:
+        return bool(mark and re.search(mark, block.code))
+
     def likeness(block: _Block) -> tuple[bool, bool, bool]:
-        is_marked = bool(mark and re.search(mark, block.code))
         is_its_language = block.label in labels or (
-            not block.label and (_is_python(block.code) if suffix == ".py" else is_marked)
+            not block.label and (_is_python(block.code) if own == "py" else is_marked(block))
         )
-        return not is_aside(block), is_its_language, is_marked
+        return not is_aside(block), is_its_language, is_marked(block)
+
+    def is_quoted(block: _Block) -> bool:
+        return any(_bare(block.code) in _bare(each) for each in seen)
 
     blocks, unclosed = _blocks(text)
-    best = max(reversed([b for b in blocks if b.code.strip()]), key=likeness, default=None)
-    if best is None:
+    if not (blocks := [block for block in blocks if block.code.strip()]):
         return None
+    most = max(map(likeness, blocks))
+    *earlier, best = (block for block in blocks if likeness(block) == most)
+    if own and not is_marked(best):  # A snippet that uses a program is much shorter than it.
+        for block in reversed(earlier):
+            if len(block.code) > 2 * len(best.code) and not is_quoted(block):
+                best = block
     if unclosed and (cut_off or unclosed.code.strip()) and not is_aside(unclosed):
-        return None
+        is_output = best.label and not unclosed.label and not _CODE.search(unclosed.code)
+        if not (is_output and unclosed.code.strip()):
+            return None
     if cut_off:
-        is_partial = is_aside(best) or (mark and not re.search(mark, best.code))
-        is_quoted = any(_bare(best.code) in _bare(each) for each in seen)
-        if is_partial or is_quoted or (text.rstrip().endswith(":") and not unclosed):
+        announces_more = text.rstrip().endswith(":") and not unclosed
+        if is_aside(best) or (mark and not is_marked(best)) or is_quoted(best) or announces_more:
             return None
     return textwrap.dedent(best.code)
 
@@ -83,22 +96,29 @@ def _blocks(text: str) -> tuple[list[_Block], _Block | None]:
     """The closed ones, and the one that was left open."""
     blocks, fence, label = [], "", ""
     lines: list[str] = []
+
+    def close_at_a_lines_end() -> bool:
+        """Some models put the closing fence at the end of the last line of code."""
+        code, closed, _ = "\n".join([*lines, ""]).rpartition(f"{fence}\n")
+        if closed:
+            blocks.append(_Block(label, code))
+        return bool(closed)
+
     for line in text.replace("\r\n", "\n").split("\n"):
         bare = line.strip()
-        if not fence:
-            if opening := _OPENING_FENCE.fullmatch(bare):
-                fence, label, lines = opening[1] or opening[3], opening[2] or opening[4] or "", []
-        elif bare.startswith(fence) and not bare.strip(fence[0]):
-            blocks.append(_Block(label.lower(), "\n".join(lines)))
+        is_fence = bool(fence) and bare.startswith(fence)
+        if is_fence and not bare.strip(fence[0]):
+            blocks.append(_Block(label, "\n".join(lines)))
             fence = ""
-        else:
+        elif fence and not (is_fence and close_at_a_lines_end()):
             lines.append(line)
-    if not fence:
-        return blocks, None
-    # Some models close the block at the end of its last line.
-    code, closed, rest = "\n".join([*lines, ""]).rpartition(f"{fence}\n")
-    last = _Block(label.lower(), code if closed else rest)
-    return ([*blocks, last], None) if closed else (blocks, last)
+        elif opening := _OPENING_FENCE.fullmatch(bare):
+            fence, label = opening[1] or opening[3], (opening[2] or opening[4] or "").lower()
+            lines = []
+        else:
+            fence = ""
+    is_open = fence and not close_at_a_lines_end()
+    return blocks, _Block(label, "\n".join(lines)) if is_open else None
 
 
 def _is_python(code: str) -> bool:
@@ -115,4 +135,5 @@ def _is_python(code: str) -> bool:
 
 
 def _bare(text: str) -> str:
-    return "".join(text.split())
+    """Without comments, which a model adds to the code that it quotes."""
+    return "".join(re.sub(r"(#|//).*", "", text).split())

@@ -54,7 +54,9 @@ class ChatDeltas:
         if "model" not in self._body and event.get("model"):
             self._body["model"] = event["model"]
         if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
-            self._body["usage"], self.is_closed = usage, bool(self._choice)
+            self.is_closed = bool(self._choice)
+            if usage.get("prompt_tokens") or "usage" not in self._body:  # Zeros may follow it.
+                self._body["usage"] = usage
         if "error" in event or "base_resp" in event or event.get("object") == "error":
             raise_errors_in(event)
 

@@ -155,7 +155,7 @@ class Loop:
             return
         task, cut_off = self.task, self.state.last_reply.cut_off
         if not (self.tools or is_plain):
-            seen = (turn.message.content for turn in self.state.contexts[-1][:-1])
+            seen = [turn.message.content for turn in self.state.contexts[-1][:-1]]
             if code := find_program(message.content, task.suffix, task.mark, cut_off, seen):
                 await self._end_round(code)
                 return

@@ -16,7 +16,7 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 OVERFLOW = _any_of(
     r"context[ _]?(length|window|size|limit)",  # OpenAI, vLLM, llama.cpp, Ollama and most others
-    r"maximum model length|max_model_len",  # vLLM
+    r"maximum model length|max_model_len|max[_ ]seq(uence)?[_ ]len",  # vLLM and others
     r"maximum allowed (input )?length",  # SGLang
     r"model takes at most",  # transformers
     r"tokens \+ `?max_new_tokens`? must be|`?inputs`? must have less than",  # TGI, Together
@@ -54,10 +54,6 @@ _MODEL = _any_of(
 _CONTENT = _any_of(
     r"content[ _]?(filter|policy|management)|moderation|flagged|safety|guardrail|inappropriate",
     r"usage (polic|guidelines)|data_inspection",
-)
-_ACCESS = _any_of(
-    r"\bkey\b(?!])|quota|credit|billing|balance|subscription|region|country",
-    r"access to .{0,20}model|no endpoints found",
 )
 _UNREADABLE = _any_of(
     "produced output that does not match|failed to parse input at pos|error parsing tool call"
@@ -127,14 +123,14 @@ def meets_every_case(refusal: Refusal) -> bool | None:
         return False
     if status == 429 and _RATE_LIMIT.search(words) and not _DAILY_LIMIT.search(words):
         return False  # These often advertise a larger plan.
-    if any(pattern.search(words) for pattern in (_CREDIT, _KEY, _MODEL)):
+    if _CREDIT.search(words) or _KEY.search(words):
         return True
+    if _MODEL.search(words):
+        return True if status != 400 else None
     if status == 429:
         is_soon_over = refusal.wait is not None and refusal.wait <= LONGEST_WAIT_SECONDS
         return bool(_DAILY_LIMIT.search(words)) and not is_soon_over
-    if status in (403, 404, 405, 410):
-        return True if _ACCESS.search(words) else None
-    return False
+    return None if status in (403, 404, 405, 410) else False
 
 
 def is_unreadable_call(refusal: Refusal) -> bool:

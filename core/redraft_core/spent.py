@@ -28,8 +28,8 @@ class Spent(Struct, frozen=True, omit_defaults=True):
 
 def usage_of(reply: Reply) -> Usage | None:
     """None also for zeros, which is how some servers say that they do not count."""
-    usage = reply.usage
-    return usage if usage and (usage.prompt or usage.completion) else None
+    usage, has_output = reply.usage, reply.message.content.strip() or reply.message.tool_calls
+    return usage if usage and usage.prompt and (usage.completion or not has_output) else None
 
 
 def total(parts: Iterable[Spent]) -> Spent:

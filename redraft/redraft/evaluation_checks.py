@@ -113,7 +113,8 @@ async def check_services(runs: Sequence[tuple[RunSettings, Opened]]) -> None:
 
 def on_our_server(settings: RunSettings) -> list[Endpoint]:
     for role, endpoint in settings.roles.items():
-        if bool(endpoint.model) != bool(endpoint.base_url):
+        is_the_agents = not endpoint.base_url and endpoint.model == settings.model
+        if bool(endpoint.model) != bool(endpoint.base_url) and not is_the_agents:
             raise UsageError(
                 f"The {role} needs both a model and a base_url, or neither to be the served model."
             )

@@ -24,16 +24,14 @@ class OwnServer(Settings):
     checkpoint: str | None = None
     """A checkpoint, a GGUF file or a Hugging Face model, in place of an endpoint."""
     serve: RecipeServe | None = None
-    """How it is served."""
+    """How a checkpoint is served."""
 
     @model_validator(mode="after")
     def _has_no_endpoint(self) -> Self:
-        if self.serve and not self.checkpoint:
-            raise ValueError("`serve` goes with `checkpoint`.")
         for key, unset in SERVED.items() if self.checkpoint else ():
             if getattr(self, key, unset) != unset:
                 raise ValueError(
                     f"{key} is for an endpoint that already runs, and checkpoint starts its own. "
-                    "Give one of them."
+                    "Set one of them to null."
                 )
         return self

@@ -242,19 +242,18 @@ class Recipe(Settings):
 
     def every_teacher(self) -> dict[str, Teacher]:
         """By the name of its subfolder. One that names no model has that of `rollouts`."""
-        shared = self.rollouts.model_dump(include=set(OwnServer.model_fields), exclude_unset=True)
-        return {
-            name: own
-            if own.model or own.base_url or own.checkpoint
-            else Teacher.parse(merge(shared, own.model_dump(exclude_unset=True)))
-            for name, own in (self.teachers or {"": Teacher()}).items()
-        }
+        teachers = {}
+        for name, own in (self.teachers or {"": Teacher()}).items():
+            inherited = {"serve"} if own.model or own.base_url else {"serve", "checkpoint"}
+            shared = self.rollouts.model_dump(include=inherited, exclude_unset=True)
+            teachers[name] = Teacher.parse(merge(shared, own.model_dump(exclude_unset=True)))
+        return teachers
 
     def rollout_settings(self) -> dict[str, RunSettings]:
         """For each teacher, by the name of its subfolder."""
         shared, teachers = self.rollouts.model_dump(exclude=set(OwnServer.model_fields)), {}
         for name, teacher in self.every_teacher().items():
-            given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher))
+            given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher, name))
             if self.train_tasks.has_tools:
                 given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
             # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.

@@ -38,12 +38,14 @@ def read_teachers(path: Path) -> Mapping[str, Teacher]:
     return _File.parse(values if [*values] == ["teachers"] else {"teachers": values}, path).teachers
 
 
-def overrides(teacher: Teacher) -> dict[str, Any]:
+def overrides(teacher: Teacher, name: str = "") -> dict[str, Any]:
     """A key and prices are never inherited by another address."""
     unset = Endpoint().model_dump(include=_OF_ONE_ADDRESS) if teacher.base_url else {}
     own = teacher.model_dump(exclude_unset=True, exclude=set(OwnServer.model_fields))
     if teacher.checkpoint:
-        return own | SERVED | FREE | {"model": default_name(teacher.checkpoint)}
+        # Under the teacher's name too, since many checkpoints' folders have the same one.
+        model = "-".join(filter(None, [name, default_name(teacher.checkpoint)]))
+        return own | SERVED | FREE | {"model": model}
     return unset | own
 
 

@@ -30,7 +30,8 @@ class Teaching:
         serving = teacher.serve or RecipeServe()
         if not folder.joinpath("cases").exists():  # Before any weights are fetched.
             check_serving(teacher.checkpoint, serving)
-        run = ServedRun(served_model(teacher.checkpoint), serving, work, tasks, folder)
+        model = served_model(teacher.checkpoint, work.settings.model)
+        run = ServedRun(model, serving, work, tasks, folder)
         self._served[folder] = run
         return run.batch()
 

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 from redraft_core.errors import UsageError
 from redraft_core.model_config import text_config
 from redraft_core.provenance import memory_bytes
 from redraft_core.weights import StoredTensor
-from redraft_serving import llama_engine
 from redraft_serving.gguf_conversion import require_convertible
 from redraft_serving.gpus import Gpu, usable_gpus
+from redraft_serving.llama_engine import PROGRAM
 from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, kv_heads
 from redraft_serving.model import GGUF_CONFIG, is_quantised
 from redraft_serving.settings import MOST_TOKENS, Dtype, Engine, ServeSettings, flags_in
@@ -97,7 +98,7 @@ def _engine(config: dict[str, Any], has_gpus: bool, settings: ServeSettings) -> 
         if settings.gguf_type:
             raise UsageError("A GGUF file is served as it is. Leave --gguf-type out.")
         return "llama.cpp"
-    if asked == "fastest" and not has_gpus and llama_engine.installed(settings):
+    if asked == "fastest" and not has_gpus and (settings.llama_program or which(PROGRAM)):
         with suppress(UsageError):
             require_convertible(config)
             return "llama.cpp"

@@ -38,12 +38,8 @@ _SAMPLING = {
 """Flags, and the values that change nothing. Its own defaults would narrow every model's choice."""
 
 
-def installed(settings: ServeSettings) -> str | None:
-    return shutil.which(Path(settings.llama_program or PROGRAM).expanduser())
-
-
 def find_program(settings: ServeSettings) -> Path:
-    if found := installed(settings):
+    if found := shutil.which(Path(settings.llama_program or PROGRAM).expanduser()):
         return Path(found).absolute()
     raise UsageError(
         f"{settings.llama_program or PROGRAM} is no program here. Install llama.cpp and put "

@@ -89,3 +89,39 @@ START = "def f():\n    return 0"
 )
 def test_a_reply_that_is_cut_off_hands_in_only_a_new_program_that_ended(reply, code):
     assert find_program(reply, ".py", "def f", True, [f"Start from:\n{START}\n"]) == code
+
+
+SCRIPT = """import throws
+
+rows = throws.read("train.csv")
+throws.write(lambda row: rows[0]["speed"] ** 2 / 9.81)"""
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        "```python\nprint(open('predictions.csv').read()[:100])\n```",
+        "```python\nfrom solution import solve; solve()\n```",
+        "```python\n>>> solve()\n```",
+        "```python\npython solution.py\n```",
+        "```python\n# Output: 1\n```",
+        "```\nscore=0.93\n```",
+        "```\nRMSE 0.58",
+    ],
+)
+def test_a_snippet_does_not_displace_a_program_that_has_no_mark(after):
+    assert find_program(f"```python\n{SCRIPT}\n```\nThen:\n{after}", ".py") == SCRIPT
+
+
+def test_a_short_program_counts_after_a_quotation_of_a_long_one():
+    reply = f"```python\n{SCRIPT}\n```\nbecomes\n```python\nimport throws\n```"
+    assert find_program(reply, ".py", seen=[SCRIPT]) == "import throws"
+
+
+def test_a_quotation_with_a_comment_is_still_one():
+    reply = f"The bug:\n```python\n{START}  # wrong\n```\nI will replace it by a forest, which"
+    assert find_program(reply, ".py", "def f", True, [START]) is None
+
+
+def test_a_block_that_closes_on_its_last_line_ends_before_the_next():
+    assert find_program("```python\na = 1```\nRun:\n```sh\nls\n```", ".py") == "a = 1"

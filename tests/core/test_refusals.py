@@ -212,3 +212,25 @@ async def test_a_call_that_the_server_cannot_parse_is_the_models_slip(endpoint, 
     endpoint.play(error(500, words))
     (call,) = (await ask(endpoint, api=api)).message.tool_calls
     assert call.parsed() is None
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        error(400, "Invalid model response: could not parse"),
+        error(403, "Your request contains a secret key and was blocked"),
+        error(403, "Request blocked in region eu-west-1"),
+    ],
+)
+async def test_a_refusal_that_a_harmless_request_does_not_meet_fails_one_case(endpoint, answer):
+    endpoint.play(answer, FINE)
+    with pytest.raises(Rejected):
+        await ask(endpoint)
+
+
+@pytest.mark.parametrize("reasons", [("MAX_TOKENS", None), ("stop", "MAX_TOKENS")])
+async def test_a_providers_own_word_for_the_limit_is_a_cut_off(endpoint, reasons):
+    status, body = completion("We need to", reasons[0])
+    body["choices"][0]["native_finish_reason"] = reasons[1]
+    endpoint.play((status, body))
+    assert (await ask(endpoint)).cut_off

@@ -540,13 +540,14 @@ def test_a_served_teacher_stops_before_the_next_stage_and_is_not_started_again(
     endpoint.respond = acting
     teachers = {"own": {"temperature": 0.3}, "hosted": {"model": "big", "base_url": endpoint.url}}
     rollouts = {"checkpoint": "random-qwen3.8", "serve": {"context_length": 4000}, "rounds": 1}
+    rollouts["roles"] = {"summariser": {"timeout": 99}}
     recipe = {"train_tasks": {"path": "task"}, "rollouts": rollouts, "teachers": teachers}
     Path("own.yaml").write_text(json.dumps(recipe))
     for _ in range(2):
         redraft("run", "own.yaml", "--until", "rollouts", "--save-path", "out")
     (server,) = servers
     assert (server.is_up, server.settings.context_length) == (False, 4000)
-    assert {(b["model"], b["temperature"]) for b in server.bodies} == {("random-qwen3.8", 0.3)}
+    assert {(b["model"], b["temperature"]) for b in server.bodies} == {("own-random-qwen3.8", 0.3)}
     assert {body["model"] for body in endpoint.bodies} == {"big"}
     assert len(list(Path("out/rollouts").glob("*/cases/*/*/*/result.json"))) == 2
 

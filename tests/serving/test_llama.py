@@ -92,11 +92,12 @@ def test_a_gguf_file_teaches_behind_a_key_and_no_server_is_left():
     ("config", "program", "engine"),
     [
         (LLAMA, "true", "llama.cpp"),
-        (LLAMA, "absent", "transformers"),
+        (LLAMA, None, "transformers"),
         ({"model_type": "gemma"}, "true", "transformers"),
     ],
 )
-def test_the_fastest_engine_is_one_that_can_take_the_model(config, program, engine):
+def test_the_fastest_engine_is_one_that_can_take_the_model(monkeypatch, config, program, engine):
+    monkeypatch.setenv("PATH", "")
     asked = ServeSettings(engine="fastest", llama_program=program)
     assert plan_layout(config, {}, asked).engine == engine
     assert plan_layout(config, {}, ServeSettings(llama_program=program)).engine == "transformers"

@@ -98,3 +98,9 @@ def test_a_wide_table_has_a_brief_of_bounded_length(endpoint):
     brief, _, _ = play(endpoint, task, completion())
     assert "and 401 more" in brief
     assert len(brief) < 3000
+
+
+def test_a_label_that_only_the_answers_have_is_not_told(endpoint):
+    answers = "id,label\n24,even\n25,odd\n26,even\n27,secret\n"
+    task = write_files(write_task(Path("task")), {"prepared/private/test.csv": answers})
+    assert "one of 'even', 'odd'." in play(endpoint, task, completion())[0]

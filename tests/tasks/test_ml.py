@@ -169,3 +169,12 @@ async def test_a_function_is_told_what_went_wrong(runner, tmp_path, body, text):
     task = MLTask(TaskFolder(write_task(tmp_path / "task")), runner, RunSettings(), "")
     code = f"def fit_predict(X_train, y_train, X_test):\n    {body}"
     assert text in (await task.open(tmp_path, None).feedback(1, code)).text
+
+
+@shared_loop
+async def test_a_missing_label_is_told_from_a_missing_feature(runner, tmp_path):
+    train = write_task(tmp_path / "task") / "prepared/public/train.csv"
+    train.write_text(train.read_text().replace("\n1,1,odd", "\n1,1,"))
+    task = MLTask(TaskFolder(tmp_path / "task"), runner, RunSettings(), "")
+    assert "y_train is the labels, with 1 missing" in task.brief
+    assert "y_train itself is NaN" in (await task.open(tmp_path, None).feedback(1, BASELINE)).text

@@ -113,7 +113,7 @@ def rollouts(
         plans[folder] = {
             name: for_rollouts(settings, kind_of_track(name) == "research")
             for name, settings in plan_tracks(
-                tracks, given | overrides(teacher), config, False
+                tracks, given | overrides(teacher, folder), config, False
             ).items()
         }
     _run(plans, save_path, dry_run, json, pool)

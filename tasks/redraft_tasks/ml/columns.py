@@ -1,12 +1,13 @@
 """Describes a task's public tables for its brief, with the types that a candidate gets."""
 
+import re
 from typing import Any
 
 import pandas as pd
 
 from redraft_tasks.ml.folder import DESCRIPTION, PUBLIC, TaskFolder
 
-MOST_COLUMNS, MOST_EXAMPLES, LONGEST_VALUE = 100, 4, 40
+MOST_COLUMNS, MOST_LABELS, MOST_EXAMPLES, LONGEST_VALUE = 100, 30, 4, 40
 _USUAL_FILES = DESCRIPTION, "train.csv", "test.csv", "sample_submission.csv"
 
 
@@ -18,18 +19,20 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
     )
     target, names = train.pop(spec.target), [name for name in train if name != spec.id_column]
     both = pd.concat([train[names[:MOST_COLUMNS]], test[names[:MOST_COLUMNS]]])
-    labels = [] if spec.metric == "r2" else spec.classes or sorted(task.classes)
-    if labels:  # pandas would take a label such as None for a gap.
-        only_empty: dict[str, Any] = {"keep_default_na": False, "na_values": [""]}
+    labels: list[str] = []
+    if spec.metric != "r2":  # pandas would take a label such as None for a gap.
+        only_empty: dict[str, Any] = {"keep_default_na": False, "na_values": [""], "dtype": str}
         path = task.path / PUBLIC / "train.csv"
         target = pd.read_csv(path, usecols=[spec.target], **only_empty)[spec.target]
+        # Not the task's own classes, which may come from the private answers.
+        labels = [*(spec.classes or sorted(set(target.dropna().str.strip())))]
     return {
         "train_rows": len(train),
         "test_rows": len(test),
         "columns": [f"{name!r}: {_summary(both[name])}" for name in both],
         "unlisted": len(names[MOST_COLUMNS:]),
         "target": "the labels" + _gaps(target) if labels else f"numbers from {_summary(target)}",
-        "labels": ", ".join(map(repr, labels)),
+        "labels": _listed(labels),
         "other_files": [f.name for f in task.public_files() if f.name not in _USUAL_FILES],
     }
 
@@ -37,12 +40,23 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
 def _summary(column: "pd.Series[Any]") -> str:
     known = column.dropna()
     if pd.api.types.is_any_real_numeric_dtype(column) and len(known):
-        return f"{known.min():.4g} to {known.max():.4g}{_gaps(column)}"
+        return f"{_number(known.min())} to {_number(known.max())}{_gaps(column)}"
     examples = ", ".join(map(_quoted, known.value_counts().index[:MOST_EXAMPLES]))
     kind = (
         "booleans" if pd.api.types.infer_dtype(known) == "boolean" else f"text such as {examples}"
     )
     return (kind if len(known) else "empty") + _gaps(column)
+
+
+def _number(value: float) -> str:
+    """Dates and codes would all look alike in four digits."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _listed(labels: list[str]) -> str:
+    are_numbers = all(re.fullmatch(r"0|-?[1-9]\d*", label) for label in labels)
+    shown = ", ".join(label if are_numbers else repr(label) for label in labels[:MOST_LABELS])
+    return shown + " and y_train's other labels" * (len(labels) > MOST_LABELS)
 
 
 def _gaps(column: "pd.Series[Any]") -> str:

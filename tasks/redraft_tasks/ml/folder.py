@@ -44,7 +44,7 @@ class TaskFolder:
         self.path = path
         self.spec = Spec.read(path / SPEC)
         self.description = read_text(path / PUBLIC / DESCRIPTION, max_mib=1).strip()
-        self.classes = set(map(canonical, self.spec.classes))
+        self._classes = set(map(canonical, self.spec.classes))
         self.answers = {split: self._read_answers(split) for split in SPLITS}
         self._ids = self.answers["validation"].keys() | self.answers["test"].keys()
         if shared := self.answers["validation"].keys() & self.answers["test"].keys():
@@ -52,7 +52,7 @@ class TaskFolder:
         self._check_public_files()
         labels = self._check_public_tables()
         answers = {str(label) for split in self.answers.values() for label in split.values()}
-        self.classes = self.classes or labels | answers
+        self._classes = self._classes or labels | answers
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
         self.checksum = checksum([data, self.spec.model_dump()])
@@ -76,7 +76,7 @@ class TaskFolder:
 
     def _read(self, text: str) -> dict[str, str | float]:
         spec = self.spec
-        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", self.classes)
+        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", self._classes)
 
     def _read_answers(self, split: Split) -> dict[str, str | float]:
         path = self.path / PRIVATE / f"{split}.csv"
@@ -115,6 +115,7 @@ class TaskFolder:
         if odd := set(train.columns) ^ {spec.target, *test.columns}:
             raise UsageError(f"{folder}: only one of train.csv and test.csv has '{min(odd)}'.")
         labels = set(map(canonical, train[spec.target])) - {""}
+        self.unlabelled = int((train[spec.target].str.strip() == "").sum())
         if len(labels) < 2:
             raise UsageError(f"{folder / 'train.csv'} needs at least two different labels.")
         if spec.metric != "r2" and labels.isdisjoint(self.answers["test"].values()):

@@ -33,7 +33,8 @@ python_tool: >-
 feedback: |-
   {% if error %}{{ error }}{% if line %}
   That line is: {{ line }}{% endif %}{% if error.startswith("ModuleNotFoundError") %}
-  Nothing can be installed, so do without it.{% endif %}
+  Nothing can be installed, so do without it.{% endif %}{% if "NaN" in error and unlabelled %}
+  In {{ unlabelled }} training rows y_train itself is NaN, and no model can be fitted on those rows.{% endif %}
   {%- else %}Validation score: {{ "%.1f" | format(score) }} of 100 ({{ metric }} {{ "%.4g" | format(value) }}).
   {{- " " }}Took under {{ seconds | int + 1 }} s.{% endif %}
   {% if output %}Output:

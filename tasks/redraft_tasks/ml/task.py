@@ -75,7 +75,9 @@ class MLEpisode(Episode):
         attempt = await self.runner.attempt(self.task, candidate, lacking)
 
         def invalid(error: str) -> Feedback:
-            text = self.wording("feedback", **vars(attempt) | {"error": error})
+            # scikit-learn blames "Input" for a missing label too.
+            facts = vars(attempt) | {"error": error, "unlabelled": self.task.unlabelled}
+            text = self.wording("feedback", **facts)
             return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
 
         if attempt.error:

@@ -1,4 +1,4 @@
-"""Shows a scripted task's files in its brief, for an agent that has no tool to look with."""
+"""Shows a scripted task's files in its brief."""
 
 import re
 from collections.abc import Iterator

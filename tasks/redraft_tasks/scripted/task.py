@@ -6,7 +6,6 @@ import math
 import re
 import shutil
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -50,7 +49,6 @@ class ScriptedTask(Task):
         self.feedback_is_grade = spec.grade in (None, spec.score)
         self.tools = TOOLS
         self.suffix = Path(spec.candidate).suffix
-        self.mark = _mark(folder)
         path = {"type": "string", "default": spec.candidate}
         self.submit = text_tool("submit", PROMPTS("submit_tool"), path=path)
         self.data = {DATA: folder.parts[DATA]} if DATA in folder.parts else {}
@@ -75,15 +73,6 @@ class ScriptedTask(Task):
         async with self.bench.sandbox.cores.take():
             ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
         return read_scorer(spec, command, ended, said)
-
-
-def _mark(folder: ScriptedFolder) -> str:
-    """A program names its outputs or a file that writes them, unlike a sample of its use."""
-    helpers = (
-        f.stem for f in folder.files(WORKSPACE) if f.name != Path(folder.spec.candidate).name
-    )
-    names = [*folder.spec.outputs, *islice(helpers, 100)] if folder.spec.outputs else []
-    return "|".join(rf"\b{re.escape(name)}\b" for name in names)
 
 
 def read_scorer(
