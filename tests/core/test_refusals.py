@@ -115,7 +115,7 @@ async def test_a_response_without_output_is_retried_and_an_empty_error_is_none(e
     ],
 )
 async def test_a_refusal_that_every_case_will_meet_stops_the_run(endpoint, api, answer):
-    endpoint.play(answer)
+    endpoint.play(answer, answer)
     with pytest.raises(UsageError, match="same command resumes"):
         await ask(endpoint, api=api, retries=0)
 
