@@ -20,6 +20,7 @@ from support import completion
 def test_an_easy_table_is_all_numbers_and_a_medium_one_has_one_defect(table):
     easy, medium = (builtin_table_files(table, 0, 0, level) for level in ("easy", "medium"))
     train = pd.read_csv(io.StringIO(easy["prepared/public/train.csv"]))
+    assert "def fit_predict" in easy["prepared/public/start.py"]
     assert train.notna().all().all()
     assert train.drop(columns="target").astype(float).abs().max().max() < 1e6
     assert len(yaml.safe_load(medium["task.yaml"])["defects"]) == 1

@@ -20,10 +20,16 @@ from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.examples import Examples, read_examples
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.splits import sample_rows, split
-from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, Spec
+from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, START, Spec
 
 MAX_ROWS = 600
 ID, TARGET = "id", "target"
+_EASY_START = """from sklearn.neighbors import KNeighbors{kind}
+
+def fit_predict(X_train, y_train, X_test):
+    model = KNeighbors{kind}(n_neighbors=1)
+    return model.fit(X_train, y_train).predict(X_test)
+"""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -74,9 +80,11 @@ def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard
         defects=tuple(chosen),
         credit=table.credit,
     )
-    return _files(
+    files = _files(
         spec, table.goal, sample.features, sample.labels, target[validation], target[test]
     )
+    start = _EASY_START.format(kind="Classifier" if table.classes else "Regressor")
+    return {**files, f"{PUBLIC}/{START}": start} if level == "easy" else files
 
 
 def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) -> list[Draft]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from redraft_tasks.ml.folder import DESCRIPTION, PUBLIC, TaskFolder
+from redraft_tasks.ml.folder import DESCRIPTION, PUBLIC, START, TaskFolder
 
 MOST_COLUMNS, MOST_LABELS, MOST_EXAMPLES, LONGEST_VALUE = 100, 30, 4, 40
-_USUAL_FILES = DESCRIPTION, "train.csv", "test.csv", "sample_submission.csv"
+_USUAL_FILES = DESCRIPTION, START, "train.csv", "test.csv", "sample_submission.csv"
 
 
 def describe_data(task: TaskFolder) -> dict[str, Any]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PUBLIC, PRIVATE = Path("prepared/public"), Path("prepared/private")
-DESCRIPTION = "description.md"
+DESCRIPTION, START = "description.md", "start.py"
 Split = Literal["validation", "test"]
 SPLITS: tuple[Split, ...] = ("validation", "test")
 
@@ -44,6 +44,8 @@ class TaskFolder:
         self.path = path
         self.spec = Spec.read(path / SPEC)
         self.description = read_text(path / PUBLIC / DESCRIPTION, max_mib=1).strip()
+        start = path / PUBLIC / START
+        self.start = read_text(start, max_mib=1).strip() if start.is_file() else ""
         self._classes = set(map(canonical, self.spec.classes))
         self.answers = {split: self._read_answers(split) for split in SPLITS}
         self._ids = self.answers["validation"].keys() | self.answers["test"].keys()

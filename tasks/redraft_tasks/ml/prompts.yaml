@@ -17,7 +17,14 @@ brief: |-
   {%- if other_files %}
   The working folder also holds {{ other_files | join(", ") }}.{% endif %}
 
-  This version only guesses:
+  {% if start %}Here is a simple first version:
+  ```python
+  {{ start }}
+  ```
+  Make one change that raises its score, such as another kind of model.
+  {%- if has_tools %} Hand in the whole code with `submit`.
+  {%- else %} Name the change in one short sentence, and end your reply with the whole code.{% endif %}
+  {%- else %}This version only guesses:
   ```python
   def fit_predict(X_train, y_train, X_test):
       model = Dummy{{ "Classifier" if labels else "Regressor" }}()
@@ -25,7 +32,7 @@ brief: |-
       return model.predict(X_test)
   ```
   {% if has_tools %}Put a strong model in its place, and hand in the whole function with `submit`.
-  {%- else %}Say in one short sentence which strong model you put in its place. Then end your reply with the whole function.{% endif %}
+  {%- else %}Say in one short sentence which strong model you put in its place. Then end your reply with the whole function.{% endif %}{% endif %}
 submit_tool: Hand in Python code that defines fit_predict, which ends the round.
 python_tool: >-
   Run Python code that has X_train, y_train and X_test, and see what it prints. Nothing is kept

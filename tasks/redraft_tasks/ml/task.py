@@ -47,6 +47,7 @@ class MLTask(Task):
         self.brief = self.wording(
             "brief",
             description=folder.description,
+            start=folder.start,
             has_tools=settings.actions == "tools",
             packages=packages,
             metric=_METRICS[folder.spec.metric],
