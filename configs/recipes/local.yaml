@@ -1,6 +1,6 @@
 # SmolLM2-135M learns from a real teacher, SmolLM3-3B, with no key and no GPU.
 # The prompts and these settings were tuned on the eight built-in tables that are not named here.
-expected_minutes: {tasks: 1, rollouts: 28, train: 6, eval: 3}
+expected_minutes: {tasks: 1, rollouts: 25, train: 8, eval: 6}
 train_tasks:
   tables: [breast_cancer, diabetes, star98]
   levels: easy  # This teacher does not repair the defects of `medium`.

@@ -559,6 +559,6 @@ def test_a_recipe_gives_its_expected_time_first_and_does_not_pass_it_on(redraft)
     Path("mine.yaml").write_text("extends: local")
     for left in ("6 minutes (tasks 1, rollouts 5)", "0 minutes (all is done)"):
         redraft("run", "timed.yaml", "--until", "rollouts", "--save-path", "out")
-        assert redraft.said.startswith(f"Expected time: up to about {left}")
+        assert redraft.said.startswith(f"Expected time: about {left}")
     assert redraft("run", "local", "--dry-run")["expected_minutes"]
     assert not redraft("run", "mine.yaml", "--dry-run")["expected_minutes"]

@@ -124,7 +124,7 @@ def _expected_time(pipeline: "Pipeline", stages: Sequence[Stage], is_changed: bo
     left = {stage: known[stage] for stage in dropwhile(is_done, stages) if stage in known}
     parts = ", ".join(f"{stage} {minutes}" for stage, minutes in left.items()) or "all is done"
     return (
-        f"Expected time: up to about {sum(left.values())} minutes ({parts}), as measured on two "
+        f"Expected time: about {sum(left.values())} minutes ({parts}), as measured on two "
         f"CPU cores{' without your --set' * is_changed}. Downloads are extra. If it is stopped, "
         "the same command resumes."
     )
