@@ -19,7 +19,7 @@ from redraft.own_server import SERVED, OwnServer, RecipeServe
 from redraft.presets import merge
 from redraft.stages import STAGES, Stage
 from redraft.teachers import NEEDS_ENDPOINTS, Teacher, Teachers, for_rollouts, overrides
-from redraft.track_defaults import with_tool_defaults, without_judge
+from redraft.track_defaults import with_tool_defaults, with_whole_roles, without_judge
 from redraft_core.config import Settings, explain, split_commas
 from redraft_core.errors import suggest
 from redraft_core.settings import Backend, Control, RunSettings
@@ -256,6 +256,8 @@ class Recipe(Settings):
             given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher, name))
             if self.train_tasks.has_tools:
                 given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
+            elif not all(role.model and role.base_url for role in given.roles.values()):
+                given = with_whole_roles(given)
             # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.
             named = {"model": given.model} if self.tracks else {}
             teachers[name] = for_rollouts(given).model_copy(update=named)
