@@ -49,7 +49,7 @@ def _researcher(body, random):
         return finishing(f"bird {random.random()}", random.choice([20, 40, 60, 92]))
     search = "search", {"query": [f"ferry {random.randint(0, 5)}"]}
     visit = "visit", {"url": [f"corpus://{random.randint(0, 5)}.md"], "goal": str(random.random())}
-    return calling(*random.choices([search, visit, ("visit", {})], k=random.randint(1, 2)))
+    return calling(*random.sample([search, visit, ("visit", {})], k=random.randint(1, 2)))
 
 
 def research():

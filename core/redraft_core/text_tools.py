@@ -26,6 +26,7 @@ _START = re.compile(
 )
 _GAP = re.compile(r"(?:[\s,]|```\w*)*+")
 _AS_JSON = re.compile(r"(?:<tool_call>\s*)?(?:```\w*\s*)?(?=\{)")
+_NAMED = re.compile(r'\{\s*"name":\s*"([\w-]+)",\s*"arguments"')
 _CLOSING = re.compile(r"(?:\s*```(?!\w))?(?:\s*</tool_call>)?")
 _AS_MARKUP = re.compile(
     rf"<tool_call>.*?(?:</tool_call>|(?={_RESULT})|\Z)|<function=.*?(?:</function>|(?={_RESULT})|\Z)",
@@ -132,5 +133,9 @@ def _call_at(text: str, at: int, tools: Sequence[Tool]) -> tuple[str, int] | Non
                 # Escaped, so that a tag inside an argument does not end the call.
                 tidy = well_formed(_json(name, given)).replace("<", r"\u003c")
                 return _tagged(tidy), closing.end() if closing else end
+        named = _NAMED.match(text, opening.end())
+        if named and "<tool_call>" not in opening[0] and any(t.name == named[1] for t in tools):
+            broken = text[opening.end() :].partition(_RESULT)[0]  # So that the agent is told why.
+            return f"<tool_call>\n{broken}", opening.end() + len(broken)
     markup = _AS_MARKUP.match(text, at)
     return (markup[0], markup.end()) if markup else None

@@ -111,3 +111,10 @@ def test_roles_alternate_whatever_the_history():
 def test_a_harness_refuses_it():
     with pytest.raises(UsageError, match="--tool-format does not apply to bfcl"):
         for_harness("bfcl", RunSettings(model="m", tool_format="text"))
+
+
+async def test_broken_json_without_tags_is_a_call_that_cannot_be_read():
+    said = '{"name": "submit", "arguments": {"answer": "1964"}\n{"confidence": "100"}'
+    model = TextTools(Script(Reply(Message("assistant", said))))
+    reply = await model.answer(Request([Message("user", "Go.")], [NumberTask.submit]))
+    assert [(call.name, call.parsed()) for call in reply.message.tool_calls] == [("submit", None)]
