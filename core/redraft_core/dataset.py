@@ -1,6 +1,6 @@
 """The dataset folder: `train.jsonl`, `validation.jsonl` and a data card."""
 
-import codecs
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -94,8 +94,8 @@ def read_rows(path: Path) -> Iterator[Row]:
 def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
     """Each line's value, or each item of one list, with its place. Lines are read as needed."""
     with path.open("rb") as peek:
-        is_wide = peek.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    with path.open(encoding="utf-16" if is_wide else "utf-8-sig") as file:
+        encoding = json.detect_encoding(peek.read(4))
+    with path.open(encoding=encoding) as file:
         lines = iter(partial(file.readline, LONGEST_LINE_MIB * 2**20), "")
         try:
             for number, line in enumerate(lines, 1):

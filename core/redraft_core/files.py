@@ -1,6 +1,5 @@
 """Reading and writing files so that a kill at any moment leaves them whole."""
 
-import codecs
 import hashlib
 import os
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
+import ftfy
 import msgspec
 
 from redraft_core.errors import UsageError
@@ -25,30 +25,28 @@ PRIVATE = "PRIVATE.txt"
 T = TypeVar("T")
 
 
-def decode_text(raw: bytes) -> str:
-    """Text as editors and spreadsheets save it, with Unix line ends."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def well_formed(text: str) -> str:
     """With ? for each half of a character, which JSON can spell and UTF-8 cannot."""
     return text.encode(errors="replace").decode()
 
 
 def read_text(path: Path, max_mib: int = 512) -> str:
+    """Text as editors and spreadsheets save it, with Unix line ends."""
     try:
         if path.stat().st_size > max_mib * 2**20:
             raise UsageError(f"{path} is larger than the limit of {max_mib} MiB.")
-        return decode_text(path.read_bytes())
+        text, encoding = ftfy.guess_bytes(path.read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeError as error:
+        raise UsageError(f"{path} is damaged: {error}. Save it again as UTF-8.") from None
+    # Valid Unicode is never rewritten, since code and test data may mean what looks garbled.
+    text = text if encoding.startswith("utf") else ftfy.fix_encoding(text)
+    return unix_lines(text.removeprefix("\ufeff"))
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cache_folder() -> Path:

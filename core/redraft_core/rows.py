@@ -5,9 +5,10 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import ftfy
 
 from redraft_core.errors import UsageError
 from redraft_core.nesting import TOO_DEEP, TooDeep, shallow
@@ -41,11 +42,8 @@ def excerpt(cell: str) -> str:
 
 def require_known_encoding(path: Path) -> None:
     """Western text has few accents in a row. Chinese or Cyrillic read as Western has many."""
-    raw = path.read_bytes()
-    with suppress(UnicodeDecodeError):
-        raw.decode()
-        return
-    if not raw.startswith((b"\xff\xfe", b"\xfe\xff")) and re.search(rb"[\x80-\xff]{4}", raw):
+    text, encoding = ftfy.guess_bytes(path.read_bytes())
+    if not encoding.startswith("utf") and re.search(r"[^\0-\x7f]{4}", text):
         raise UsageError(f"{path} is in an encoding that cannot be told. Save it as UTF-8.")
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
-from redraft_core.files import decode_text
+from redraft_core.files import read_text
 from redraft_core.rows import InvalidTable
 from redraft_graders.metrics import measure
 from redraft_graders.predictions import check_ids, read_column
@@ -23,8 +23,9 @@ from redraft_graders.predictions import check_ids, read_column
         b",y,id\n0,-3,2\n1,2.5,1\n",
     ],
 )
-def test_a_table_reads_the_same_however_it_was_saved(saved):
-    assert read_column(decode_text(saved), "id", "y", numeric=True) == {"1": 2.5, "2": -3}
+def test_a_table_reads_the_same_however_it_was_saved(saved, tmp_path):
+    (path := tmp_path / "answers.csv").write_bytes(saved)
+    assert read_column(read_text(path), "id", "y", numeric=True) == {"1": 2.5, "2": -3}
 
 
 @pytest.mark.parametrize(

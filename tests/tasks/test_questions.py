@@ -120,3 +120,18 @@ def test_the_number_and_length_of_questions_are_limited(monkeypatch):
         read("q.csv", "question\na\nb\nc")
     with pytest.raises(UsageError, match="may have 200000 characters"):
         read("q.csv", "question\n" + "a" * 200_001)
+
+
+@pytest.mark.parametrize("answer", ["Zürich", "Málaga", "Besançon", "Kraków", "5 °C"])
+def test_one_windows_byte_leaves_the_rest_of_a_utf8_file_as_it_is(answer):
+    saved = b"question,answer\nWhat\x92s it?," + answer.encode()
+    assert read("q.csv", saved) == [("0", "What\N{RIGHT SINGLE QUOTATION MARK}s it?", answer)]
+
+
+def test_garbled_text_that_is_valid_utf8_is_not_rewritten():
+    assert read("q.csv", "question,answer\nDecode it,cafÃ©") == [("0", "Decode it", "cafÃ©")]
+
+
+def test_utf16_that_is_cut_inside_a_character_is_named():
+    with pytest.raises(UsageError, match=r"q\.csv is damaged.*Save it again as UTF-8"):
+        read("q.csv", "question\nWhy?".encode("utf-16")[:-1])

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
-from redraft_core.files import checksum, decode_text
+from redraft_core.files import checksum, unix_lines
 from redraft_core.messages import shorten
 from redraft_synth.drafts import Unfit
 from redraft_synth.problems.folder import ProblemParts
@@ -105,7 +105,10 @@ ProblemReader = Callable[[], AbstractContextManager[JudgedProblem]]
 
 def example(**parts: bytes) -> str:
     """A sample as a statement shows it, with each part under its name."""
-    texts = {name: decode_text(raw).rstrip("\n") for name, raw in parts.items()}
+    texts = {
+        name: unix_lines(raw.decode("utf-8-sig", "replace")).rstrip("\n")
+        for name, raw in parts.items()
+    }
     return "\n\n".join(
         f"{name}:\n```\n{shorten(text, SAMPLE_CHARACTERS)}\n```" for name, text in texts.items()
     )

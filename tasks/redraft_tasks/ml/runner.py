@@ -6,7 +6,7 @@ from typing import Self
 
 import msgspec
 
-from redraft_core.files import decode_text
+from redraft_core.files import unix_lines
 from redraft_core.sandbox.base import Sandbox
 from redraft_core.sandbox.workers import Outcome, Workers
 from redraft_tasks.ml.folder import TaskFolder
@@ -67,7 +67,8 @@ class Runner:
         if "error" in notes:
             error, line = (notes.get(name, "")[:LONGEST_NOTE] for name in ("error", "line"))
             return Attempt("crashed", outcome.output, error, line=line)
-        submission = decode_text(outcome.files.get("submission.csv", b""))
+        written = outcome.files.get("submission.csv", b"")
+        submission = unix_lines(written.decode("utf-8-sig", "replace"))
         feature_range = notes.get("range", "")[:LONGEST_NOTE]
         return Attempt("ok", outcome.output, "", submission, feature_range, outcome.seconds)
 

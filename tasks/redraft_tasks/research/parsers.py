@@ -12,9 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+import ftfy
 import msgspec
 
-from redraft_core.files import decode_text, well_formed
+from redraft_core.files import unix_lines, well_formed
 from redraft_tasks.research.documents import LONGEST_TEXT
 
 MOST_PDF_PAGES = 200
@@ -43,7 +44,12 @@ def text_of(document: Document) -> str:
     else:
         raw = path.read_bytes() if path else document.content
         decoded, is_html = _decoded(raw, document.charset), document.kind == "html"
-        text = _from_html(decoded or raw, url) if is_html else decoded or decode_text(raw)
+        text = (
+            _from_html(decoded or raw, url)
+            if is_html
+            else decoded
+            or unix_lines(ftfy.fix_encoding(ftfy.guess_bytes(raw)[0]).removeprefix("\ufeff"))
+        )
     return well_formed(text.strip()[: LONGEST_TEXT if url else None])
 
 

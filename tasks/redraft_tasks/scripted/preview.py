@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from redraft_core.files import decode_text
+from redraft_core.files import unix_lines
 from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder
 
 MOST_FILES, HEAD_LINES, LONGEST_LINE = 12, 3, 300
@@ -29,7 +29,7 @@ def preview_files(task: ScriptedFolder) -> Iterator[str]:
 def _shown(file: Path, name: Path, longest: int) -> str:
     size = file.stat().st_size
     with file.open("rb") as opened:
-        text = decode_text(opened.read(LONGEST_CANDIDATE))
+        text = unix_lines(opened.read(LONGEST_CANDIDATE).decode("utf-8-sig", "replace"))
     is_hidden = any(part.startswith(".") for part in name.parts)  # Such as .env.
     if "\0" in text or not text.strip() or file.is_symlink() or is_hidden:
         return f"{name} ({size:,} bytes)"

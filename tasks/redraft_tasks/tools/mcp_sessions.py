@@ -19,7 +19,7 @@ from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import decode_text, well_formed
+from redraft_core.files import unix_lines, well_formed
 from redraft_core.http import read_key
 from redraft_core.messages import Tool
 from redraft_core.prompts import fill
@@ -101,7 +101,7 @@ class Launcher:
                 os.killpg(process.pid, signal.SIGKILL)
         if process.returncode:
             raise self.failure(f"has a `{name}` that failed: {_last_line(errors)}")
-        return decode_text(out)
+        return unix_lines(out.decode("utf-8-sig", "replace"))
 
     async def tools(self, task: str) -> list[Tool]:
         async with Session(self, task) as session:
@@ -202,7 +202,7 @@ class Session:
 
 
 def _last_line(said: bytes) -> str:
-    return decode_text(said).strip().rpartition("\n")[2][-300:]
+    return said.decode(errors="replace").strip().rpartition("\n")[2][-300:]
 
 
 def _cause(error: BaseException) -> str:
