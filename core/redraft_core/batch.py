@@ -186,8 +186,14 @@ class Batch:
         loop, before = self._open(case, models), case.latest_result()
         earlier = before if before and before.grading == case.grading else None
         state, rounds = loop.state, list(earlier.rounds) if earlier else []
+        start = earlier.start if earlier else None
+
+        async def grading() -> None:
+            nonlocal start
+            start = start or await loop.episode.grade_start()
+            await grade_rounds(loop, rounds)
+
         try:
-            grading = partial(grade_rounds, loop, rounds)
             if failure := await attempt(loop, partial(self._play, loop)):
                 with suppress(CapReached):  # The rounds before a failure still count.
                     await attempt(loop, grading)
@@ -214,6 +220,7 @@ class Batch:
             seconds=round(state.seconds, 3),
             spent=spent,
             judging=on_judging(state),
+            start=start,
         )
         write_json(case.folder / RESULT, result)
         return result

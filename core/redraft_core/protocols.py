@@ -207,6 +207,10 @@ class Episode(Protocol):
         """How many it has made, which may have a price."""
         return 0
 
+    async def grade_start(self) -> Verdict | None:
+        """The grade of the code that the agent was given to start from, if there is any."""
+        return None
+
     async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
 
     async def grade(self, round_number: int, candidate: str) -> Verdict: ...

@@ -120,6 +120,8 @@ class Result(Struct, frozen=True, kw_only=True):
     spent: list[Spent]
     """In each round that was begun."""
     judging: Spent
+    start: Verdict | None = None
+    """The grade of the starting code, if the task has any."""
 
     def __post_init__(self) -> None:
         if any(
