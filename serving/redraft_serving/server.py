@@ -22,6 +22,7 @@ from redraft_core.console import say
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
 from redraft_core.run import now
+from redraft_core.sandbox.scratch import Scratch
 from redraft_serving import (
     FACTS_VARIABLE,
     KEY_VARIABLE,
@@ -115,8 +116,8 @@ async def serve(
     port = _check(layout, settings)
     if layout.engine == "vllm":
         say(describe(layout))
-    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch, _log_file(log) as log:
-        async with _process(model, settings, layout, port, Path(scratch), log) as process:
+    with Scratch() as scratch, _log_file(log) as log:
+        async with _process(model, settings, layout, port, scratch, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
             probes = await server.unless_it_crashes(_probe(server, model, settings, layout))
             say(describe_probes(probes))

@@ -1,7 +1,6 @@
 """Admission by execution: a task's own solutions, and rubbish, go through the loop's own steps."""
 
 import re
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from redraft_core.files import checksum, checksum_files, read_text, well_formed, write_json
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
+from redraft_core.sandbox.scratch import Scratch
 from redraft_synth.drafts import SOLUTIONS, Files, Unfit, unfit_if_malformed, write_files
 from redraft_synth.environments.admission import examine_tool_task
 from redraft_synth.exposure import find_exposure
@@ -160,10 +160,10 @@ class _Exam:
     async def _check_output(
         self, task: ScriptedTask, name: str, outputs: Files, allowed: float = 0
     ) -> None:
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            write_files(Path(scratch), outputs)
+        with Scratch() as scratch:
+            write_files(scratch, outputs)
             for command in filter(None, (task.folder.spec.score, task.folder.spec.grade)):
-                verdict = await task.score(command, Path(scratch))
+                verdict = await task.score(command, scratch)
                 _check_scorer(f"{name} output", verdict)
                 self._refuse_above(name, verdict.score, allowed)
 
@@ -211,11 +211,11 @@ class _Exam:
 
     async def _try(self, name: str, candidate: str) -> _Trial:
         outputs = {}
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            feedback, verdict = await try_candidate(self.task, candidate, Path(scratch))
+        with Scratch() as scratch:
+            feedback, verdict = await try_candidate(self.task, candidate, scratch)
             if isinstance(self.task, ScriptedTask) and verdict and name.startswith("reference"):
                 with suppress(UnicodeError):
-                    names, made = self.task.folder.spec.scored_files, outputs_of(Path(scratch), 1)
+                    names, made = self.task.folder.spec.scored_files, outputs_of(scratch, 1)
                     outputs = {each: (made / each).read_text("utf-8") for each in names}
         verdict = verdict or Verdict("invalid_submission", 0.0)
         _check_scorer(f"the candidate '{name}'", verdict)

@@ -18,7 +18,7 @@ def test_a_killed_commands_folder_is_swept_and_a_running_ones_is_not(tmp_path, m
         (left / "rows").touch()
         (mine := tmp_path / "mine").mkdir()
         (link := left.with_name(f"{left.name}-link")).symlink_to(mine)
-        for folder in (left, used, mine):
+        for folder in (used, mine):
             os.utime(folder, (0, 0))
         killed.kill()
         killed.wait()

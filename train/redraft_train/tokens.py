@@ -1,7 +1,6 @@
 """A dataset as token files, which every rank maps into memory."""
 
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from redraft_core.console import progress, say
 from redraft_core.dataset import SPLITS, Row, read_rows
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, write_json
+from redraft_core.sandbox.scratch import Scratch
 from redraft_train.base_models import load_tokenizer
 from redraft_train.batches import group_sequences
 from redraft_train.data_checks import check_counts
@@ -111,9 +111,9 @@ def write_split(path: Path, rows: Iterator[tuple[list[Tokens], Counter[str]]]) -
 
 
 def sequence_lengths(dataset: Path, settings: SftSettings) -> list[int]:
-    with tempfile.TemporaryDirectory(prefix="redraft-") as folder:
-        tokenise(dataset, settings, Path(folder))
-        return trained_lengths(Split.read(Path(folder, "train")), settings)
+    with Scratch() as folder:
+        tokenise(dataset, settings, folder)
+        return trained_lengths(Split.read(folder / "train"), settings)
 
 
 def trained_lengths(split: Split, settings: SftSettings) -> list[int]:

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,11 +17,17 @@ from redraft_core.sandbox.base import NOBODY
 from redraft_core.sandbox.leases import try_lock
 
 YOUNG_SECONDS = 60
-"""One that is so new may be about to be locked."""
+"""An empty one that is so new may be about to be locked."""
 
 
 class Scratch:
+    remove: Callable[[], object]
+
     def __init__(self) -> None:
+        if os.name != "posix":  # Windows cannot lock a folder.
+            self.path = Path(tempfile.mkdtemp(prefix="redraft-"))
+            self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+            return
         # By host, since a lock on shared storage may not be seen from another.
         prefix = f"redraft-scratch-{os.geteuid()}-{socket.gethostname()}+"
         _sweep(tempfile.gettempdir(), prefix)
@@ -67,8 +74,8 @@ def _sweep(parent: str, prefix: str) -> None:
             lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
                 facts = os.fstat(lock)
-                is_old = time.time() - facts.st_mtime > YOUNG_SECONDS
-                if facts.st_uid in owners and is_old and try_lock(lock):
+                was_locked = time.time() - facts.st_mtime > YOUNG_SECONDS or any(folder.iterdir())
+                if facts.st_uid in owners and was_locked and try_lock(lock):
                     _remove(folder)
             finally:
                 os.close(lock)

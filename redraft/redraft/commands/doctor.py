@@ -3,7 +3,6 @@
 import asyncio
 import json as jsonlib
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from redraft_core.client import ChatClient
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Sandbox
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import Endpoint, RunSettings
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
@@ -119,8 +119,8 @@ def _check_pipeline(settings: RunSettings, dry_run: bool, json: bool) -> int:
         "training": _train,
         "serving": lambda scratch: asyncio.run(_serve(scratch)),
     }
-    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-        return _report({name: partial(each, Path(scratch)) for name, each in checks.items()}, json)
+    with Scratch() as scratch:
+        return _report({name: partial(each, scratch) for name, each in checks.items()}, json)
 
 
 def _report(checks: Mapping[str, Callable[[], str]], json: bool) -> int:

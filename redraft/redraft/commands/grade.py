@@ -1,7 +1,6 @@
 """`grade`."""
 
 import asyncio
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +16,7 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.files import SPEC, read_text
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import RunSettings
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import CONFIG, Problem
@@ -94,8 +94,8 @@ async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verd
 async def _scripted(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
     async with Opener(settings) as opener:
         task, text = await opener.task(folder), read_text(candidate, max_mib=16)
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            feedback, verdict = await try_candidate(task, text, Path(scratch))
+        with Scratch() as scratch:
+            feedback, verdict = await try_candidate(task, text, scratch)
     return verdict or Verdict("invalid_submission", 0.0, message=feedback.text)
 
 

@@ -1,12 +1,12 @@
 """A teacher turns a pass-or-fail problem into one with an open-ended objective."""
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from redraft_core.config import parse_yaml
 from redraft_core.files import SPEC, checksum
 from redraft_core.sandbox.base import Access
+from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.cpp.problem import STATEMENT
 from redraft_graders.cpp.toolchain import FLAGS
 from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written
@@ -71,8 +71,8 @@ class Rewriting(Assignment):
         bench, compiler = self.opener.bench, (await self.opener.judge()).toolchain.compiler
         script = PROMPTS("generate", compile=" ".join([compiler, *FLAGS]), tests=TESTS)
         limits = bench.limits.model_copy(update={"disk_mib": 64})
-        with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-            write_files(work := Path(scratch, "work"), sources)
+        with Scratch() as scratch:
+            write_files(work := scratch / "work", sources)
             ran = await bench.execute(script, limits, Access(work))
             made = written_files(work, TESTS_MIB)
             names = [(f"{n}.in", f"{n}.ans") for n in range(1, TESTS + 1)]

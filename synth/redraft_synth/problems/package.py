@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from redraft_core.errors import UsageError
 from redraft_core.files import read_text
+from redraft_core.sandbox.scratch import Scratch
 from redraft_synth.drafts import DAMAGED_ZIP, MOST_LEVELS, Unfit
 
 MAX_MIB, MAX_TEXT_MIB, MAX_FILES = 1024, 4, 100_000
@@ -94,8 +94,8 @@ class Package:
 @contextmanager
 def opened(path: Path) -> Iterator[Package]:
     """Whatever cannot be read within the block makes the problem unfit."""
-    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-        root = path.resolve() if path.is_dir() else _unpacked(path, Path(scratch).resolve())
+    with Scratch() as scratch:
+        root = path.resolve() if path.is_dir() else _unpacked(path, scratch.resolve())
         try:
             yield Package(root)
         except (OSError, UsageError) as error:

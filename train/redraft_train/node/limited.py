@@ -8,7 +8,6 @@ import pickle
 import pkgutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -17,6 +16,7 @@ from typing import Any
 
 from redraft_core.errors import UsageError
 from redraft_core.files import write_whole
+from redraft_core.sandbox.scratch import Scratch
 from redraft_train.launch import Ranks, end_family, start_ranks
 from redraft_train.worker import end_with
 
@@ -35,8 +35,7 @@ class Fault(RuntimeError):
 def call(function: str, *arguments: object, seconds: float, ranks: Ranks = _ALONE) -> Any:
     """`function` is `module:name`, so that only the ranks import it. Returns the first's result."""
     deadline = time.monotonic() + seconds
-    with tempfile.TemporaryDirectory(prefix="redraft-") as scratch:
-        folder = Path(scratch)
+    with Scratch() as folder:
         (folder / _CALL).write_bytes(pickle.dumps((function, arguments)))
         process = start_ranks(__name__, folder, ranks, folder / _LOG)
         try:
