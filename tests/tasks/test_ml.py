@@ -1,6 +1,8 @@
+import asyncio
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import pytest_asyncio
 
@@ -178,3 +180,48 @@ async def test_a_missing_label_is_told_from_a_missing_feature(runner, tmp_path):
     task = MLTask(TaskFolder(tmp_path / "task"), runner, RunSettings(), "")
     assert "y_train is the labels, with 1 missing" in task.brief
     assert "y_train itself is NaN" in (await task.open(tmp_path, None).feedback(1, BASELINE)).text
+
+
+@shared_loop
+async def test_the_brief_explains_the_scale_and_the_feedback_tells_poor_from_wild(runner, tmp_path):
+    folder = write_task(tmp_path / "task")
+    for path in folder.rglob("*.*"):
+        text = path.read_text().replace("even", "0").replace("odd", "1")
+        path.write_text(text.replace("balanced_accuracy", "r2"))
+    task = MLTask(TaskFolder(folder), runner, RunSettings(), "")
+    told = "A constant guess scores 0", "has 20 rows, and X_test has 8", "60 s and 2048 MiB"
+    assert all(fact in task.brief for fact in (*told, "'x': 0 to 1"))
+    for guess, value in (1, "-1"), (30, "-3481"):
+        code = f"def fit_predict(X_train, y_train, X_test):\n    return [{guess}] * 8"
+        assert (
+            f"0.0 of 100 (R2 {value})" in (await task.open(tmp_path, None).feedback(1, code)).text
+        )
+
+
+@shared_loop
+async def test_the_brief_abridges_a_wide_table(runner, tmp_path):
+    for path in write_task(tmp_path / "task").glob("prepared/public/t*.csv"):
+        table = pd.read_csv(path)
+        table.join(pd.DataFrame(1, table.index, range(300))).to_csv(path, index=False)
+    brief = MLTask(TaskFolder(tmp_path / "task"), runner, RunSettings(), "").brief
+    assert "'98': 1 to 1\nand 201 more." in brief
+
+
+@shared_loop
+@pytest.mark.parametrize(
+    ("body", "grade"),
+    [("return X_test.x.map({0: 'even', 1: 'odd'})", ("ok", 100)), ("1 / 0", ("crashed", 0))],
+)
+async def test_the_starting_code_is_graded_once_for_all_seeds(runner, tmp_path, body, grade):
+    folder = write_task(tmp_path / "task")
+
+    def starts(**settings):
+        task = MLTask(TaskFolder(folder), runner, RunSettings(**settings), "")
+        return asyncio.gather(*(task.open(tmp_path / seed, None).grade_start() for seed in "01"))
+
+    assert await starts() == [None, None]
+    (folder / "prepared/public/start.py").write_text(f"def fit_predict(X, y, X_test):\n    {body}")
+    first, second = await starts()
+    assert (first.status, first.score) == grade
+    assert first is second
+    assert await starts(wording="short") == [None, None]

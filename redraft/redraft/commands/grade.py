@@ -74,10 +74,7 @@ async def _table(folder: Path, candidate: Path, settings: RunSettings) -> Verdic
         return task.grade(text)
     async with Runner(make_sandbox(settings.backend, settings.image)) as runner:
         runner.sandbox.check_hides(folder)
-        attempt = await runner.attempt(task, text)
-    if attempt.error:
-        return Verdict(attempt.status, 0.0, message=attempt.error)
-    return task.grade(attempt.submission)
+        return await runner.grade(task, text)
 
 
 async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verdict | Judgement:

@@ -1,5 +1,6 @@
 """Runs ML candidates in the sandbox."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -7,6 +8,7 @@ from typing import Self
 import msgspec
 
 from redraft_core.files import unix_lines
+from redraft_core.protocols import Verdict
 from redraft_core.sandbox.base import Sandbox
 from redraft_core.sandbox.workers import Outcome, Workers
 from redraft_tasks.ml.folder import TaskFolder
@@ -71,6 +73,12 @@ class Runner:
         submission = unix_lines(written.decode("utf-8-sig", "replace"))
         feature_range = notes.get("range", "")[:LONGEST_NOTE]
         return Attempt("ok", outcome.output, "", submission, feature_range, outcome.seconds)
+
+    async def grade(self, task: TaskFolder, code: str) -> Verdict:
+        attempt = await self.attempt(task, code)
+        if attempt.error:
+            return Verdict(attempt.status, 0.0, message=attempt.error)
+        return await asyncio.to_thread(task.grade, attempt.submission)
 
     async def _run(self, function: str, task: TaskFolder, code: str, *more: str) -> Outcome:
         spec = task.spec

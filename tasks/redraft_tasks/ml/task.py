@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ SHORT = Prompts(Path(__file__).with_name("short.yaml"))
 """Asks for an estimator alone, which a tiny model can write in a few tokens."""
 SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
 _METRICS = {"balanced_accuracy": "balanced accuracy", "r2": "R2"}
+_SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does anything worse."
 
 
 class MLTask(Task):
@@ -46,7 +47,7 @@ class MLTask(Task):
         self.mark = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
         self.brief = self.wording(
             "brief",
-            description=folder.description,
+            description=folder.description if is_short else f"{folder.description}\n{_SCALE}",
             start=folder.start,
             has_tools=settings.actions == "tools",
             packages=packages,
@@ -56,9 +57,19 @@ class MLTask(Task):
         )
         self.tools: Sequence[Tool] = [text_tool("python", self.wording("python_tool"), "code")]
         self.submit = text_tool("submit", self.wording("submit_tool"), "code")
+        self._start: Verdict | None = None
+        self._grading_start = asyncio.Lock()
 
     def open(self, folder: Path, ask: Ask) -> "MLEpisode":
-        return MLEpisode(self.folder, self.runner, self.wording, folder)
+        return MLEpisode(self.folder, self.runner, self.wording, folder, self._grade_start)
+
+    async def _grade_start(self) -> Verdict | None:
+        """Once for all seeds. The short brief shows no code, so there the agent has no start."""
+        if not self.folder.start or self.wording is SHORT:
+            return None
+        async with self._grading_start:
+            self._start = self._start or await self.runner.grade(self.folder, self.folder.start)
+        return self._start
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,10 @@ class MLEpisode(Episode):
     runner: Runner
     wording: Prompts
     case_folder: Path
+    start: Callable[[], Awaitable[Verdict | None]]
+
+    async def grade_start(self) -> Verdict | None:
+        return await self.start()
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         return await self.runner.explore(self.task, arguments["code"])
