@@ -131,6 +131,45 @@ async def test_the_precompiled_header_changes_nothing(before):
     assert (await judged(before + header + header + body, cases=1)).score == 100
 
 
+@pytest.mark.parametrize(
+    "defaults",
+    [
+        "-D_FORTIFY_SOURCE=3 -D_GLIBCXX_ASSERTIONS -fstack-protector-all -funsigned-char",
+        "-fno-stack-protector -fno-PIE -no-pie",
+    ],
+)
+async def test_the_compilers_own_defaults_change_no_verdict(defaults, tmp_path, monkeypatch):
+    judge = Judge(make_sandbox("none"))
+    await judge.toolchain.prepare()
+    (wrapper := tmp_path / "g++").write_text(f'#!/bin/sh\nexec /usr/bin/g++ {defaults} "$@"')
+    wrapper.chmod(0o755)
+    judge.toolchain.compiler = str(wrapper)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    overrunning = cpp(
+        "struct { char said[8], spare[56]; } note;"
+        'sprintf(note.said, "Ratio: %f", 1.0); fputs(note.said, stderr);'
+    )
+    problem = Problem(write_problem("p", cases=4, **{"chk.cc": overrunning}))
+    source = """
+        #include <cstdio>
+        #include <string>
+        __attribute__((noinline)) void smash(int n) {
+          char few[8];
+          for (volatile char* at = few; n--;) *at++ = 1;
+        }
+        int main() {
+          int n = getchar() - '0';
+          struct { char said[8], spare[56]; } note;
+          std::string word = "a";
+          if (n == 1) sprintf(note.said, "%f", 1e9 * n), puts(note.said);
+          if (n == 2) smash(8 + n);
+          if (n == 3) putchar(word[n]);
+          return n == 4 && (char(50 * n) > 0 || size_t(main) < 1ul << 32);
+        }"""
+    cases = (await judge.judge(problem, source)).cases
+    assert [case.message for case in cases] == ["Aborted"] * 2 + ["Ratio: 1.000000"] * 2
+
+
 async def test_an_interactor_that_quotes_the_solution_gives_its_own_ratio():
     quoting = cpp('char said[99]; fgets(said, 99, stdin); fprintf(stderr, "%s Ratio: 0.1", said);')
     planted = cpp('puts("Ratio: 1");')

@@ -339,6 +339,16 @@ def test_each_layout_of_code_contests_gives_the_same_task():
     assert task("0.parquet") == expected
 
 
+def test_null_columns_mean_what_a_null_does():
+    expected = task(jsonl(contest_row(generated_tests=None)))
+    for nothing in ({"input": None, "output": None}, {"input": [], "output": None}, {}):
+        assert task(jsonl(contest_row(generated_tests=nothing))) == expected
+    solutions = {"language": [None, 2], "solution": ["print(1)", DOUBLER]}
+    assert task(jsonl(contest_row(generated_tests=None, solutions=solutions))) == expected
+    unanswered = contest_row(generated_tests={"input": ["1"], "output": None})
+    assert "generated_tests" in unfit(jsonl(unanswered))
+
+
 def test_examples_in_a_description_are_never_graded():
     examples = "".join(f"\nInput\n\n{n}\n\nOutput\n\n{2 * n}\n" for n in (1, 2, 3, 7))
     files = task(jsonl(contest_row(description=STATEMENT + examples)))

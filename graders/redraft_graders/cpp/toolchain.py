@@ -2,9 +2,10 @@
 
 import asyncio
 import hashlib
+import platform
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from redraft_core import clock
@@ -14,7 +15,17 @@ from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_graders.cpp.meter import Allowance, Meter
 
-FLAGS = ("-O2", "-pipe", "-std=gnu++17")
+# Each distribution builds other defaults into g++, so all that can change a verdict are set.
+FLAGS = (
+    *("-O2", "-pipe", "-std=gnu++17", "-fPIE", "-pie", "-fsigned-char"),
+    *("-U_FORTIFY_SOURCE", "-U_GLIBCXX_ASSERTIONS"),
+    # Where a processor fuses a multiplication and an addition, it rounds otherwise.
+    "-march=x86-64" if platform.machine() == "x86_64" else "-ffp-contract=off",
+)
+SOLUTION_GUARDS = ("-D_FORTIFY_SOURCE=2", "-fstack-protector-strong", "-fstack-clash-protection")
+"""The defaults of Ubuntu 22.04, on which the official judge runs."""
+CHECKER_GUARDS = ("-fno-stack-protector", "-fno-stack-clash-protection")
+"""None, since some published checkers overrun their message's buffer, on right answers alone."""
 BINARY = "a"
 # Officially 512 MiB. The precompiled header is mapped on top of that.
 SOLUTION_BUILD = Allowance(cpu_seconds=10, memory_bytes=640 * MIB)
@@ -53,7 +64,7 @@ class Toolchain:
         try:
             meter, self._headers = await asyncio.gather(
                 self.program(Path(__file__).with_name("meter.cpp").read_bytes()),
-                self._built(_HEADERS, "-x c++-header all.h -o stdc++.h.gch"),
+                self._built(_HEADERS, SOLUTION_GUARDS, "-x c++-header all.h -o stdc++.h.gch"),
             )
         except CompileError as error:
             raise UsageError(f"{self.version} cannot compile C++17: {error}") from None
@@ -62,13 +73,13 @@ class Toolchain:
     async def program(self, source: bytes, headers: Mapping[str, bytes] | None = None) -> Path:
         """The binary of a checker or interactor. Raises CompileError."""
         files = {"main.cpp": source, **(headers or {})}
-        return await self._built(files, f"-I. main.cpp -o {BINARY}") / BINARY
+        return await self._built(files, CHECKER_GUARDS, f"-I. main.cpp -o {BINARY}") / BINARY
 
     async def solution(self, source: str, folder: Path) -> Path:
         """Compile under the official limits, in the empty `folder`. Raises CompileError."""
         stage(folder / "main.cpp", source.encode(errors="replace"))
         access = Access(workspace=folder, read_only={"bits": self._headers})
-        argv = [self.compiler, "main.cpp", *FLAGS, "-I.", "-o", BINARY]
+        argv = [self.compiler, "main.cpp", *FLAGS, *SOLUTION_GUARDS, "-I.", "-o", BINARY]
         built = await self.meter.run(argv, SOLUTION_BUILD, access)
         said = built.stderr.decode(errors="replace")
         if "No space left on device" in said and shutil.disk_usage(folder).free < 256 * MIB:
@@ -79,10 +90,13 @@ class Toolchain:
             raise CompileError(said)
         return folder / BINARY
 
-    async def _built(self, files: Mapping[str, bytes], arguments: str) -> Path:
+    async def _built(
+        self, files: Mapping[str, bytes], guards: Sequence[str], arguments: str
+    ) -> Path:
         """The folder in which the compiler ran on `files`."""
         contents = {name: hashlib.sha256(body).hexdigest() for name, body in files.items()}
-        key = checksum([self.version, self._identity, FLAGS, arguments, contents])
+        arguments = " ".join([*FLAGS, *guards, arguments])
+        key = checksum([self.version, self._identity, arguments, contents])
         folder = cache_folder() / "judge" / key
         with clock.stopped():
             async with self._building[folder]:
@@ -94,7 +108,7 @@ class Toolchain:
         with filling(folder) as work:
             for name, body in files.items():
                 stage(work / name, body)
-            script = f"umask 022; {self.compiler} {' '.join(FLAGS)} {arguments}"
+            script = f"umask 022; {self.compiler} {arguments}"
             async with self._sandbox.cores.take():
                 code, said = await self._shell(script, work)
             if code:

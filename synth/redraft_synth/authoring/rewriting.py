@@ -8,7 +8,7 @@ from redraft_core.files import SPEC, checksum
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.cpp.problem import STATEMENT
-from redraft_graders.cpp.toolchain import FLAGS
+from redraft_graders.cpp.toolchain import FLAGS, SOLUTION_GUARDS
 from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written
 from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit, write_files, written_files
 from redraft_synth.problems.folder import ProblemParts, Test
@@ -69,7 +69,8 @@ class Rewriting(Assignment):
 
     async def _generate(self, sources: Files) -> list[Test]:
         bench, compiler = self.opener.bench, (await self.opener.judge()).toolchain.compiler
-        script = PROMPTS("generate", compile=" ".join([compiler, *FLAGS]), tests=TESTS)
+        command = " ".join([compiler, *FLAGS, *SOLUTION_GUARDS])
+        script = PROMPTS("generate", compile=command, tests=TESTS)
         limits = bench.limits.model_copy(update={"disk_mib": 64})
         with Scratch() as scratch:
             write_files(work := scratch / "work", sources)

@@ -33,9 +33,15 @@ _PROTOBUF_SITES = _SITES | {"6": "AtCoder", "7": "Aizu"}
 T = TypeVar("T")
 
 
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """Parquet and pandas write a null for what the protobuf leaves out."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _records(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
+    value = _without_nulls(value)
     if not all(isinstance(column, list) for column in value.values()):
         raise ValueError("each of its columns must be a list")
     if len(set(map(len, value.values()))) > 1:
@@ -70,7 +76,7 @@ class _Test(_Fields):
 
 
 class _Solution(_Fields):
-    language: int | str = 0
+    language: int | str | None = None
     solution: str
 
 
@@ -109,7 +115,7 @@ def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
     if not isinstance(values, dict):
         raise Unfit("malformed", f"{place}: not a whole JSON object in UTF-8.")
     try:
-        row = _Row.model_validate({k: value for k, value in values.items() if value is not None})
+        row = _Row.model_validate(_without_nulls(values))
     except pydantic.ValidationError as error:
         raise Unfit("malformed", f"{place}: {explain(error)}") from None
     if row.input_file or row.output_file:
