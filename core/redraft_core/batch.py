@@ -21,6 +21,7 @@ from redraft_core.record import Record, select
 from redraft_core.replicas import one_case
 from redraft_core.run import (
     MANIFEST,
+    REGRADED,
     RESULT,
     Case,
     Location,
@@ -94,10 +95,10 @@ class Batch:
             self._check_prices()
             purse.count(self.folder, self.settings)
             models = purse.metered(self.folder, self.settings, models)
-            models = self.watched(models, lambda: write_json(self.folder / MANIFEST, self.manifest))
+            models = self.watched(models, self._save)
             if queue := self.unfinished():  # A machine that only reads a run has no part in it.
                 move_to(self.manifest, self._machine or describe_machine(), is_new)
-            write_json(self.folder / MANIFEST, self.manifest)
+            self._save()
             if self.manifest.is_private:
                 mark_private(self.folder)
             total, failed = self.size, 0
@@ -123,6 +124,7 @@ class Batch:
             with room_for(at_once), progress(label, total, total - len(queue)) as advance:
                 affordable = takewhile(lambda _: not purse.is_empty, queue)
                 await for_each(affordable, work, at_once, START_GAP_SECONDS)
+            self._finish()
             if left:
                 purse.stop_if_empty()
 
@@ -152,10 +154,22 @@ class Batch:
         )
         grader = next(iter(self.tasks.values())).grader
         if (self.folder / MANIFEST).exists() and grader != manifest.grader:
-            refuse_changes(self.folder, ["the judge's prompt changed (see `redraft regrade`)"])
+            what = "the judge's prompt changed" if manifest.grader else "its scoring was corrected"
+            note = f"After `redraft regrade {self.folder}`, it resumes."
+            refuse_changes(self.folder, [what], note=note)
         manifest.location, manifest.grader = self.location, grader
         manifest.is_private = any(task.is_private for task in self.tasks.values())
         return manifest
+
+    def _save(self) -> None:
+        write_json(self.folder / MANIFEST, self.manifest)
+
+    def _store(self, case: Case, result: Result) -> None:
+        write_json(case.folder / RESULT, result)
+        (case.folder / REGRADED).unlink(missing_ok=True)  # It knows nothing of newer rounds.
+
+    def _finish(self) -> None:
+        """Is called after the last case, while the folder is still claimed."""
 
     def _exchanged(self, run: Manifest) -> list[str]:
         return changes(run.served, {role: server.facts for role, server in self.servers.items()})
@@ -222,7 +236,7 @@ class Batch:
             judging=on_judging(state),
             start=start,
         )
-        write_json(case.folder / RESULT, result)
+        self._store(case, result)
         return result
 
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import IO
 
 from rich.console import Console
@@ -33,6 +34,11 @@ def table_console() -> Console:
 
 def say(text: str, style: str | None = None) -> None:
     _stderr.print(printable(text), style=style)
+
+
+@cache
+def say_once(text: str) -> None:
+    say(text)
 
 
 def say_in_styles(parts: Iterable[tuple[str, str]]) -> None:

@@ -1,12 +1,18 @@
 """The two ways in which work stops: the user's input is wrong, or one party failed."""
 
 import difflib
+import os
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 
 
 class UsageError(Exception):
     """Bad usage or input. The message names the cause and the fix."""
+
+
+class Damaged(UsageError):
+    """A file does not hold what it should."""
 
 
 class Failure(Exception):
@@ -32,6 +38,13 @@ def require_extra(extra: str, users: str, *packages: str) -> None:
                 f"{users} need {package}. Install Redraft with the extra `{extra}`: "
                 f'in its checkout, `pip install ".[{extra}]"`.'
             )
+
+
+def require_utf8(name: object) -> None:
+    """Runs store paths and settings as JSON, which holds nothing else."""
+    if re.search("[\ud800-\udfff]", str(name)):
+        shown = os.fsencode(str(name)).decode(errors="backslashreplace")
+        raise UsageError(f"{shown} is not UTF-8 text. Rename it, or retype it.")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import filelock
 import ftfy
 import msgspec
 
-from redraft_core.errors import UsageError
+from redraft_core.errors import Damaged, UsageError
 from redraft_core.nesting import TOO_DEEP
 
 FORMAT = 1
@@ -39,7 +39,7 @@ def read_text(path: Path, max_mib: int = 512) -> str:
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError as error:
-        raise UsageError(f"{path} is damaged: {error}. Save it again as UTF-8.") from None
+        raise Damaged(f"{path} is damaged: {error}. Save it again as UTF-8.") from None
     # Valid Unicode is never rewritten, since code and test data may mean what looks garbled.
     text = text if encoding.startswith("utf") else ftfy.fix_encoding(text)
     return unix_lines(text.removeprefix("\ufeff"))
@@ -115,9 +115,9 @@ def read_json(path: Path, kind: type[T]) -> T:
         check_format(msgspec.json.decode(text, type=_Versioned).format, path)
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:
-        raise UsageError(f"{path} is damaged: {error}.") from None
+        raise Damaged(f"{path} is damaged: {error}.") from None
     except RecursionError:
-        raise UsageError(f"{path} is damaged: {TOO_DEEP}.") from None
+        raise Damaged(f"{path} is damaged: {TOO_DEEP}.") from None
 
 
 def checksum(value: object) -> str:

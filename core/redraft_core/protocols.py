@@ -134,6 +134,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
 
 JUDGE_ERROR = "judge_error"
 """The status of a grade in which the judge itself broke. It is never a training label."""
+JUDGE_FAILURE = "judge_failure"
+"""Among the details of a grade that stands without the judge's second opinion."""
 
 Ask = Callable[[str, Request], Awaitable[Reply]]
 """Asks the model of a role. The call is recorded and replayed. Raises as `Model.answer` does."""
@@ -255,7 +257,7 @@ class Task(Protocol):
     """When a budget runs out, an answer is demanded. The last calls are kept back for it."""
     reviewer: Reviewer | None = None
     grader: str | None = None
-    """A checksum of the judge's prompt, if a model grades it."""
+    """A checksum of the judge's prompt, or the name of the rule that matches its answers."""
     is_scored: bool = True
     is_private: bool = False
     """Its text may not be published."""

@@ -78,6 +78,10 @@ class Trajectory:
     """The agent's and the reviewer's."""
     tallies: Counter[str] = field(default_factory=Counter)
     grading: int = 0
+    other_gradings: dict[int, tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]] = field(
+        default_factory=dict
+    )
+    """The judge's calls and the `side_replies` of each."""
 
     last_reply: Turn = field(default_factory=lambda: Turn(Message("assistant"), 0))
     opening_tokens: int = 0
@@ -183,8 +187,16 @@ class Trajectory:
                 if event.party in (JUDGE, USER):  # Or an unusable reply would be replayed for ever.
                     self.side_replies = {}
             case Regraded():
-                self.grading, self.side_replies = event.grading, {}
-                self.calls = [(number, call) for number, call in self.calls if call.role != JUDGE]
+                self._turn_to(event.grading)
+
+    def _turn_to(self, grading: int) -> None:
+        """A run goes back to its standing grading if it is resumed while a regrade is pending."""
+        verdicts, replies = self.other_gradings.pop(grading, ([], {}))
+        if grading != self.grading:
+            own = [(number, call) for number, call in self.calls if call.role == JUDGE]
+            self.other_gradings[self.grading] = own, self.side_replies
+        self.calls = [each for each in self.calls if each[1].role != JUDGE] + verdicts
+        self.grading, self.side_replies = grading, replies
 
     def _open(self, messages: Sequence[Message]) -> None:
         self.contexts.append([])

@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
-from redraft_core.console import counted
-from redraft_core.errors import UsageError
+from redraft_core.console import counted, say_once
+from redraft_core.errors import Damaged, UsageError, require_utf8
 from redraft_core.files import FORMAT, differences, read_json, refuse_changes
 from redraft_core.identity import Facts
 from redraft_core.loop import ROUNDS_SPENT
@@ -22,6 +22,8 @@ from redraft_core.spent import Spent
 
 MANIFEST = "run.json"
 RESULT = "result.json"
+REGRADED = "regraded.json"
+"""A case's result under a regrade that is not complete."""
 RECIPE = "recipe.json"
 _MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks", "shuffle"})
 
@@ -42,6 +44,7 @@ class TaskEntry(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         for name in (self.track, self.id):
+            require_utf8(name)
             if name in ("", ".", "..") or {"/", os.sep, "\0"} & set(name) or len(name) > 255:
                 raise UsageError(f"A task or track is named {name[:80]!r}, which no folder can be.")
 
@@ -65,6 +68,17 @@ class Change(Struct, frozen=True):
     what: list[str]
 
 
+class Regrade(Struct, frozen=True):
+    """What a regrade will change in its run, once it is complete."""
+
+    grading: int
+    grader: str | None
+    settings: dict[str, Any]
+    judge: Facts
+    checksums: dict[str, str]
+    """Of the tasks, by id, since a reference answer may have been corrected."""
+
+
 class Manifest(Struct, kw_only=True):
     format: int = FORMAT
     started: str
@@ -80,6 +94,7 @@ class Manifest(Struct, kw_only=True):
     grader: str | None = None
     grading: int = 0
     """How often it was regraded. Results of an earlier grading do not count."""
+    pending: Regrade | None = None
     earlier_budgets: list[int]
     changes: list[Change]
     tasks: list[TaskEntry]
@@ -158,8 +173,10 @@ class Case(Struct, frozen=True):
                 raise UsageError(f"{place} is a link. Link the run's whole folder instead.")
 
     def latest_result(self) -> Result | None:
-        path = self.folder / RESULT
-        return read_json(path, Result) if path.exists() else None
+        regraded = _read_result(self.folder / REGRADED)
+        if regraded and regraded.grading == self.grading:
+            return regraded
+        return _read_result(self.folder / RESULT)
 
     def stored_result(self) -> Result | None:
         """The result, unless the run has been regraded since."""
@@ -172,6 +189,14 @@ class Case(Struct, frozen=True):
         if result and result.ending == ROUNDS_SPENT and result.budget < self.budget:
             return None
         return result
+
+
+def _read_result(path: Path) -> Result | None:
+    try:
+        return read_json(path, Result) if path.exists() else None
+    except Damaged as error:
+        say_once(f"Warning: {error} The command that made this run rebuilds it from the record.")
+        return None
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from msgspec import structs
+
 from redraft_core.files import differences
 from redraft_core.identity import changes
 from redraft_core.loop import ROUNDS_SPENT
@@ -14,6 +16,7 @@ from redraft_core.prices import Tariff
 from redraft_core.protocols import JUDGE_ERROR, Verdict
 from redraft_core.run import (
     Case,
+    Change,
     Manifest,
     Result,
     TaskEntry,
@@ -32,13 +35,15 @@ Scores = dict[TaskEntry, float]
 
 @dataclass(eq=False)
 class Arm:
-    """One run's cases on one track. Unless a name says otherwise, those of its largest budget."""
+    """One experiment's cases on a track. Unless a name says otherwise, at its largest budget."""
 
     folder: Path
     manifest: Manifest
     track: str
     every_case: dict[Case, Result | None]
     tariff: Tariff
+    shards: tuple["Arm", ...] = ()
+    """The runs that it pools, if they are several."""
     _scores: dict[tuple[int, float | None], Scores] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -100,6 +105,27 @@ class Arm:
             if other.control and not self.control
         ]
 
+    def is_shard_beside(self, other: "Arm") -> bool:
+        """The two differ only in their tasks, and have none in common."""
+        ours, theirs = ({case.task for case in arm.planned} for arm in (self, other))
+        # A family's prompts are known only where both have tasks of it.
+        families = {task.family for task in ours} & {task.family for task in theirs}
+        shared = _made_with(ours) & _made_with(theirs)
+        return (
+            self._identity() == other._identity()
+            and not self.manifest.origin.is_learning  # Each step has other weights.
+            and not changes(self.manifest.served, other.manifest.served)
+            and not {task.id for task in ours} & {task.id for task in theirs}
+            and families == {family for family, *_ in shared}
+        )
+
+    def _identity(self) -> dict[str, Any]:
+        run, settings = self.manifest, self.manifest.settings
+        data = settings["data_path"] and Path(settings["data_path"]).name
+        own = {key: settings[key] for key in ("control", "seeds", "rounds")}
+        facts = {"budget": run.budget, "track": self.track, "name": self.model, "data": data}
+        return self._experiment() | own | facts
+
     def _progress(self, budget: int) -> tuple[bool, bool, int]:
         ended = [bool(result) for case, result in self.every_case.items() if case.budget == budget]
         return all(ended), any(ended), budget
@@ -132,6 +158,7 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
         for case in planned:
             by_track[case.task.track][case] = case.stored_result()
         arms += [Arm(folder, manifest, track, own, tariff) for track, own in by_track.items()]
+    arms = _pooled(arms)
     for arm in arms:
         namesakes = [other for other in arms if other.name == arm.name]
         repeats_a_track = len({other.track for other in namesakes}) < len(namesakes)
@@ -144,6 +171,41 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
         if repeats_a_track or is_unlike:
             arm.label = f"{arm.name} ({arm.folder})"
     return arms
+
+
+def _pooled(arms: Sequence[Arm]) -> list[Arm]:
+    groups: list[list[Arm]] = []
+    for arm in arms:
+        fitting = [group for group in groups if all(map(arm.is_shard_beside, group))]
+        if fitting:
+            fitting[0].append(arm)
+        else:
+            groups.append([arm])
+    return [_pool(group) if group[1:] else group[0] for group in groups]
+
+
+def _pool(shards: Sequence[Arm]) -> Arm:
+    shards = sorted(shards, key=lambda shard: shard.settings.start_index)
+    first, runs = shards[0], [shard.manifest for shard in shards]
+
+    def setting(run: Manifest) -> dict[str, Any]:
+        return {"commit": run.commit, "version": run.version, "machine": run.machine}
+
+    moves = [Change(run.started, differences(setting(runs[0]), setting(run))) for run in runs]
+    manifest = structs.replace(
+        runs[0],
+        tasks=[task for run in runs for task in run.tasks],
+        changes=[change for run in runs for change in run.changes] + moves,
+        earlier_budgets=sorted({budget for run in runs for budget in run.earlier_budgets}),
+        grading=max(run.grading for run in runs),
+        pending=next((run.pending for run in runs if run.pending), None),
+    )
+    every_case = {case: result for shard in shards for case, result in shard.every_case.items()}
+    return Arm(first.folder, manifest, first.track, every_case, first.tariff, tuple(shards))
+
+
+def _made_with(tasks: Iterable[TaskEntry]) -> set[tuple[str, str, str | None, str | None]]:
+    return {(task.family, task.prompts, task.revision, task.image) for task in tasks}
 
 
 def is_unknown(result: Result, budget: int) -> bool:

@@ -11,6 +11,8 @@ from redraft_core.settings import AGENT, REVIEWER
 from redraft_eval.arms import Arm
 from redraft_eval.harness import is_harness
 from redraft_eval.research import is_research
+from redraft_tasks.families import COMPETITION
+from redraft_tasks.research.sets import QUESTIONS
 
 
 def warnings(arm: Arm) -> Iterator[str]:
@@ -25,6 +27,12 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{counted(failed, 'failed case')} of smaller budgets counted as 0 there"
     if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
+    if manifest.pending:
+        yield "a regrade is pending, so these are the earlier grades; `redraft regrade` finishes it"
+    if arm.track == QUESTIONS and is_research(arm) and not manifest.grader:
+        yield "matched by a rule that takes 25 km for 2.5 km; `redraft regrade` corrects it"
+    if arm.planned[0].task.family == COMPETITION:
+        yield "the validation score that the agent states selects its submission, and is unchecked"
     if manifest.origin.is_learning:
         yield "not an evaluation: these are a training's episodes, and only some had any noise"
     runs_code = settings.code_interpreter or not (is_research(arm) or is_harness(arm))

@@ -80,3 +80,21 @@ def gains(arm: Arm) -> Gains | None:
         recoveries=sum(regressions),
         selection_gap=fmean(course.selection_gap for course in courses),
     )
+
+
+class Start(Struct):
+    """Means over the tasks that have starting code."""
+
+    tasks: int
+    score: float
+    """The grade of that code, and 0 where it is no valid candidate."""
+    last: float
+    """The score of the same tasks at the largest budget."""
+
+
+def start(arm: Arm) -> Start | None:
+    last = arm.scores(arm.budget)
+    first = {task: r.start.score for task in last for r in arm.by_task[task] if r.start}
+    if not first:
+        return None
+    return Start(len(first), fmean(first.values()), fmean(last[task] for task in first))

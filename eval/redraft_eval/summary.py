@@ -12,7 +12,7 @@ from redraft_core.intervals import Interval
 from redraft_core.settings import defining
 from redraft_eval import benchmarks, caveats, comparisons, curves, harness, research, robustness
 from redraft_eval.arms import Arm
-from redraft_eval.gains import Gains, gains
+from redraft_eval.gains import Gains, Start, gains, start
 from redraft_eval.outcomes import Stopping
 from redraft_eval.published import Published, published
 from redraft_eval.rules import MAX_LOSS, pick_rule
@@ -31,6 +31,7 @@ class Summary(Struct):
     score: float | None
     interval: Interval | None
     sources: int
+    start: Start | None
     valid_share: float | None
     replies_cut_off: int
     replies_malformed: int
@@ -106,6 +107,7 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
         score=score,
         interval=interval,
         sources=len({task.source for task in arm.scores(budget)}),
+        start=start(arm),
         valid_share=fmean(ended.rank is not None for ended in played) if played else None,
         replies_cut_off=sum(result.replies_cut_off for result in results),
         replies_malformed=sum(result.replies_malformed for result in results),
@@ -137,12 +139,19 @@ def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
     )
 
 
+def _range(arm: Arm) -> list[int]:
+    if ends := [end for shard in arm.shards for end in _range(shard)]:
+        return [min(ends), max(ends)]
+    ids = {case.task.id for case in arm.planned}
+    # A harness takes the range in each category.
+    taken = max(Counter(map(category_of, ids)).values()) if harness.is_harness(arm) else len(ids)
+    return [arm.settings.start_index, arm.settings.start_index + taken]
+
+
 def _provenance(arm: Arm) -> dict[str, Any]:
     settings, serving = arm.manifest.settings, arm.manifest.origin.serving
     tasks = list(dict.fromkeys(case.task for case in arm.planned))
-    taken = len(tasks)
-    if harness.is_harness(arm):  # The range is taken in each category.
-        taken = max(Counter(category_of(task.id) for task in tasks).values())
+    shards = [{"run": str(shard.folder), "task_range": _range(shard)} for shard in arm.shards]
     return {
         "run": str(arm.folder),
         "base_url": settings["base_url"],
@@ -150,7 +159,8 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "served": {role: facts for role, facts in arm.manifest.served.items() if facts},
         "serving": serving and structs.asdict(serving),
         **defining(settings, {"model", "control", "n", "start_index"}),
-        "task_range": [settings["start_index"], settings["start_index"] + taken],
+        "task_range": _range(arm),
+        "shards": shards,
         "task_ids": [task.id for task in tasks],
         "sources": sorted({task.source for task in tasks}),
         "data_checksum": checksum([task.checksum for task in tasks]),

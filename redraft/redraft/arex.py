@@ -38,4 +38,4 @@ def with_roles(settings: Mapping[str, Any], flat: Mapping[str, Any]) -> dict[str
         for prefix, role in _ROLES.items()
     }
     found = {**settings, "roles": {role: keys for role, keys in roles.items() if keys}}
-    return {key: value for key, value in found.items() if value}
+    return {key: value for key, value in found.items() if value not in (None, {})}

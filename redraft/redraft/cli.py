@@ -5,6 +5,8 @@ import io
 import re
 import signal
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -12,7 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from redraft.dotenv_file import load_dotenv
 from redraft.importing import uncollected
 from redraft_core.console import say, stop_on_hang_up
-from redraft_core.errors import Failure, UsageError
+from redraft_core.errors import Failure, UsageError, require_utf8
 
 app = App(
     name="redraft",
@@ -79,7 +81,7 @@ def _stop(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> NoReturn:
+def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
     # A termination unwinds like Ctrl-C, so that servers and sandboxes are stopped.
     signal.signal(signal.SIGTERM, _interrupt)
     stop_on_hang_up()
@@ -87,9 +89,12 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     words = _with_replicas_joined(sys.argv[1:])
     try:
+        for word in (Path.cwd(), *words):
+            require_utf8(word)
         with uncollected():
             command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
             gc.freeze()
+        on_loaded()
         load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:

@@ -1,51 +1,18 @@
 """What a failing, uncounted or exchanged endpoint may do to scores and bills."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 from coding import times, write_problem
 from in_process import redraft
-from research import finishing
-from support import completion, write_files
+from own_questions import judged_by, last_result, number, questions, right, verdict
+from support import completion
 
 PRICES = "--input-price", 100_000, "--output-price", 100_000
 """At which a mock's reply costs 1."""
 ZEROS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-
-
-def questions(endpoint, count, run="run", *flags):
-    rows = (json.dumps({"question": f"Bird {n}?", "answer": "heron"}) for n in range(count))
-    write_files(Path(), {"q.jsonl": "\n".join(rows), "corpus/a.md": "# Birds"})
-    data = "--data-path", "q.jsonl", "--corpus", "corpus", "--rounds", 1, "--concurrency", 1
-    agent = "--model", "m", "--base-url", endpoint.url, "--retries", 0
-    return "eval", "questions", *data, *agent, "--save-path", run, "--json", *flags
-
-
-def judged_by(server, price=0):
-    prices = "--roles.judge.input-price", price, "--roles.judge.output-price", price
-    return "--judge-model", "j", "--judge-base-url", server.url, *prices
-
-
-def number(body):
-    """Of the question, or -1 for the check before a run."""
-    return int(found[1]) if (found := re.search(r"Bird (\d+)", str(body))) else -1
-
-
-def right(**fields):
-    status, body = finishing("heron", 99)
-    return status, body | fields
-
-
-def verdict(**fields):
-    status, body = completion("correct: yes")
-    return status, body | fields
-
-
-def last_result(*command, status=0):
-    return json.loads(redraft(*command, status=status)[0])["results"][-1]
 
 
 def recorded(run="run"):
@@ -101,7 +68,6 @@ def test_a_regrade_keeps_the_runs_cap_until_it_is_raised(endpoint, web):
         assert "7.00 of 7.00 spent" in redraft("regrade", "run", status=1)[1]
         assert verdicts() == 4
     assert last_result("regrade", "run", "--spending-cap", 9, "--json")["cases"] == 3
-    # At the cap, no grading begins that would put the last one out of use.
     assert "9.00 of 9.00 spent" in redraft("regrade", "run", status=1)[1]
     assert (verdicts(), last_result("report", "run", "--json")["cases"]) == (6, 3)
     free = "--roles.judge.input-price", 0, "--roles.judge.output-price", 0

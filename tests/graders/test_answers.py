@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from redraft_graders.answers.calibration import calibration_errors
 from redraft_graders.answers.exact import matches_exactly
 from redraft_graders.answers.judge import defused, read_correct, read_set
+from redraft_graders.answers.strict import matches_strictly
 
 AWKWARD = [
     ("$1,000", "1000", True),
@@ -142,3 +143,33 @@ def test_calibration_with_and_without_the_last_bin():
     assert official == pytest.approx((0.4 * 10**2) ** 0.5)
     assert whole == pytest.approx((0.4 * 10**2 + 0.6 * 40**2) ** 0.5)
     assert calibration_errors([100, 100], [True, False]) == (50, None)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *[("25 km", "2.5 km"), ("4 °C", "-4 °C"), ("C#", "C++"), ("12 cup", "1/2 cup")],
+        *[("11/2", "1 1/2"), ("106", "10⁶"), ("17%", "17"), ("$5", "€5"), ("<3", ">3")],
+        *[("3.1", "31"), ("2,5", "25"), ("0,125", "125"), ("Python 3.1", "Python 3.10")],
+        *[("1.2.30", "1.2.3"), ("02134", "2134"), ("10:30", "1030"), ("1-2", "12"), ("", "?")],
+        *[("9007199254740993", "9007199254740992"), ("A+", "A-"), (".NET", "NET"), (".5", "5")],
+        *[("100, 200", "100200"), ("1.000", "1000"), ("1,234,5", "12345"), ("", ".")],
+    ],
+)
+def test_signs_points_fractions_and_symbols_count_on_own_questions(one, other):
+    assert not matches_strictly(one, other)
+    assert not matches_strictly(other, one)
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        *[("ZÜRICH.", "Zu\u0308rich"), (" 2.50km ", "2.5 km"), ("\u22124 °C", "-4°c")],
+        *[("1,000", "1000"), ("$1\u202f234\u202f567.5", "$1,234,567.50"), ("1e3", "1000.")],
+        *[("about 12,000 people", "About 12000 people."), ("it\u2019s", "it's"), (".5", "0.5")],
+        *[("a,b", "A, B"), ("1914\u20131918", "1914-1918"), ("Straße", "STRASSE")],
+        ("北京。", "北京"),
+    ],
+)
+def test_case_a_full_stop_and_thousands_separators_do_not(one, other):
+    assert matches_strictly(one, other)

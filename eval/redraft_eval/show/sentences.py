@@ -101,7 +101,7 @@ def _stopping(result: Summary) -> Iterator[Finding]:
 
 
 def headlines(results: Sequence[Summary]) -> list[str]:
-    """The figures that a benchmark's owners report."""
+    """The starting code's score, and the figures that a benchmark's owners report."""
     return list(dict.fromkeys(said for result in results for said in _headlines(result)))
 
 
@@ -164,6 +164,8 @@ def _provenance(result: Summary) -> Iterator[str]:
     ids, serving = proof["task_ids"], proof["serving"]
     named = ", ".join(ids if len(ids) <= 5 else [*ids[:2], "...", ids[-1]])
     yield f"{counted(len(ids), 'task')}: {named} (data {proof['data_checksum']})."
+    if shards := [shard["run"] for shard in proof["shards"]]:
+        yield f"{result.label}: pooled from {', '.join(shards)}."
     known = proof["temperature"], serving and serving["temperature"], "unset"
     yield (
         f"{result.label}: {proof['base_url'] or 'in process'}, "
@@ -223,6 +225,11 @@ def _server(serving: dict[str, Any]) -> str:
 
 def _headlines(result: Summary) -> Iterator[str]:
     label = starred(result)
+    if start := result.start:
+        yield (
+            f"{label}: the starting code scores {start.score:.1f} on {counted(start.tasks, 'task')}"
+            f", and the agent ends at {start.last:.1f} there ({start.last - start.score:+z.1f})."
+        )
     if result.research:
         figures = {name: value for name, value in result.research.items() if value is not None}
         listed = ", ".join(f"{name.replace('_', ' ')} {v:.1f}" for name, v in figures.items())

@@ -94,6 +94,7 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
             for case, result in arm.stored_at(rounds):
                 spent = total(result.spent[:rounds])
                 yield _naming(summary) | {
+                    "run": str(case.folder.parents[3]),  # Its own shard.
                     "task": case.task.id,
                     "source": case.task.source,
                     "seed": case.seed,

@@ -19,7 +19,7 @@ from redraft_core.errors import Failure, UsageError, suggest
 from redraft_core.identity import Server
 from redraft_core.prices import FREE, prices_for
 from redraft_core.protocols import Model
-from redraft_core.regrading import Regrading
+from redraft_core.regrading import Regrading, settings_to_regrade
 from redraft_core.run import Location, find_runs, read_manifest
 from redraft_core.settings import JUDGE, ROLES, RunSettings, TokenPrices
 from redraft_core.spending import Purse
@@ -79,7 +79,14 @@ def regrade(
     # A command that was stopped between two runs must not pay for the first again.
     if len(plan) == 1 or not regrade_all(may_repeat=False):
         regrade_all(may_repeat=True)
-    if failed := show_report([run], run, json):
+    failed = show_report([run], run, json)
+    if pending := [folder for folder, _, _ in plan if read_manifest(folder).pending]:
+        raise Failure(
+            JUDGE,
+            f"the regrade of {pending[0]} is not complete, so the earlier grading stands. "
+            "The same command finishes it.",
+        )
+    if failed:
         advice = "`regrade` retries those that the judge failed, and `eval` the others"
         raise Failure("cases", f"{failed} did not finish. {advice}.")
 
@@ -99,7 +106,7 @@ def _settings(
             f"{folder} holds tasks that no model judges: a recipe's own, or a Python family's. "
             "Name the run of a research track, such as a recipe's eval/tuned/gaia."
         )
-    values: dict[str, Any] = manifest.settings | (
+    values: dict[str, Any] = settings_to_regrade(manifest) | (
         {"data_path": data_path.absolute()} if data_path else {}
     )
     if manifest.tasks[0].family == RESEARCH:
@@ -115,7 +122,7 @@ def _settings(
         raise UsageError(f"There is no role '{role}'. {suggest(role, ROLES)}")
     roles = {role: own for role, own in prices.get("roles", {}).items() if role in values["roles"]}
     settings = RunSettings.parse(merge(values, prices | {"roles": roles}), folder)
-    is_first_judge = JUDGE not in manifest.settings["roles"]
+    is_first_judge = JUDGE not in settings_to_regrade(manifest)["roles"]
     return with_whole_roles(settings) if is_first_judge else settings, manifest.location
 
 
@@ -140,7 +147,7 @@ async def _regrade(
         batch = Regrading({track.name: tasks}, settings, folder)
         if batch.is_repeat and not may_repeat:
             return False
-        purse.stop_if_empty()  # Before a new grading puts the earlier verdicts out of use.
+        purse.stop_if_empty()
         models: dict[str, Model] = {}
         if judge := settings.roles.get(JUDGE):
             models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import checksum, read_text
-from redraft_core.protocols import Ask, Verdict
+from redraft_core.protocols import JUDGE_FAILURE, Ask, Verdict
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_graders.answers import judge
 from redraft_graders.answers.exact import matches_exactly
+from redraft_graders.answers.strict import STRICT_MATCH, matches_strictly
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.sets import DEEPSEARCHQA, GAIA, QUESTIONS
 
@@ -39,7 +40,9 @@ class Scoring:
 
     @property
     def checksum(self) -> str | None:
-        return self.prompt and checksum(self.prompt)
+        if self.prompt:
+            return checksum(self.prompt)
+        return STRICT_MATCH if self.track == QUESTIONS else None
 
     async def grade(self, question: Question, answer: str, ask: Ask) -> Verdict:
         if question.gold is None:
@@ -50,7 +53,8 @@ class Scoring:
             rates, raw = await judge.judged(ask, self.prompt, judge.read_set, answer, **facts)
             f1 = rates["f1"]
             return Verdict("ok", 100 * f1, "f1", f1, None, {**rates, "judge_reply": raw})
-        metric, is_right = "exact_match", matches_exactly(answer, question.gold)
+        matches = matches_exactly if self.track == GAIA else matches_strictly
+        metric, is_right = "exact_match", matches(answer, question.gold)
         details: dict[str, object] = {}
         if self.prompt:
             try:
@@ -60,7 +64,7 @@ class Scoring:
             except Failure as failure:
                 if self.track != GAIA:  # Its official score needs no judge.
                     raise
-                details = {"judge_failure": failure.detail}
+                details = {JUDGE_FAILURE: failure.detail}
             else:
                 details = {"judged": agrees, "judge_reply": raw}
                 if self.track != GAIA:
