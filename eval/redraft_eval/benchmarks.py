@@ -14,9 +14,10 @@ from redraft_eval.arms import Arm
 from redraft_eval.harness import is_subset
 from redraft_eval.robustness import is_tool_use
 from redraft_graders.mle import MEDALS
+from redraft_tasks.coding.frontier import REVISION, SIZE, broken_at, is_at
 from redraft_tasks.coding.lite import LITE
 from redraft_tasks.families import COMPETITION, PROBLEM
-from redraft_tasks.tracks import MLE_LITE
+from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 OFFICIAL_SEEDS = 3
 Seed = dict[TaskEntry, Verdict | None]
@@ -51,11 +52,28 @@ def frontier(arm: Arm) -> Frontier | None:
     if not arm.results or arm.planned[0].task.family != PROBLEM:
         return None
     first, last = (fmean(arm.scores(budget).values()) for budget in (1, arm.budget))
+
+    def unbounded_on(task: TaskEntry, grade: Verdict | None) -> float:
+        """A broken checker's can be in the billions."""
+        return (grade.score if _fault_of(task) else grade.value or 0) if grade else 0
+
     unbounded = fmean(
-        fmean((grade.value or 0) if (grade := r.selected_grade(arm.budget)) else 0 for r in each)
-        for each in arm.by_task.values()
+        fmean(unbounded_on(task, result.selected_grade(arm.budget)) for result in results)
+        for task, results in arm.by_task.items()
     )
     return Frontier(first, last, unbounded, sorted({g.details["compiler"] for g in arm.grades()}))
+
+
+def is_another_set(arm: Arm) -> bool:
+    """Frontier-CS at a commit that is not known to have the problems of the published figure."""
+    tasks = {case.task for case in arm.planned}
+    revisions = {task.revision for task in tasks} - {None, "unknown"}
+    is_elsewhere = any(not is_at(revision, REVISION) for revision in revisions)
+    return arm.track == FRONTIER_CS and is_elsewhere and len(tasks) != SIZE
+
+
+def _fault_of(task: TaskEntry) -> str | None:
+    return broken_at(task.revision).get(task.id) if task.family == PROBLEM else None
 
 
 def medals(arm: Arm) -> Medals | None:
@@ -94,6 +112,8 @@ def warnings(arm: Arm) -> Iterator[str]:
     for task in arm.by_task:
         if task.leak:
             yield f"{task.id} has a known leak: {task.leak}"
+        if fault := _fault_of(task):
+            yield f"problem {task.id} is broken at commit {task.revision}: {fault}"
     if shown := sum(task.feedback_is_grade for task in arm.by_task):
         tasks = counted(shown, "task")
         yield f"the agent sees the graded score on {tasks}, so its best submission counts"
@@ -112,3 +132,5 @@ def warnings(arm: Arm) -> Iterator[str]:
             f"{counted(busy, 'submission')} judged on a busy machine, "
             "which costs timed searches score"
         )
+    if is_another_set(arm):
+        yield f"not the {SIZE} problems of commit {REVISION[:7]}, so no published figure applies"

@@ -7,6 +7,8 @@ from msgspec import Struct
 from redraft_core.console import counted
 from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
+from redraft_eval.benchmarks import is_another_set
+from redraft_tasks.coding.frontier import SIZE
 from redraft_tasks.research.sets import BENCHMARKS, BROWSECOMP, DEEPSEARCHQA, GAIA, HLE
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
@@ -15,7 +17,7 @@ SOURCE = "the project page of arXiv 2609.38288"
 _RESEARCH = "an unnamed judge, and the live web of its day"
 _FIGURES = {
     MLE_LITE: (81.8, "any-medal rate over 3 seeds, up to 12 h a task, with skills for each task"),
-    FRONTIER_CS: (70.7, "188 tasks of another copy of the set, 5 h each, an unreleased scaffold"),
+    FRONTIER_CS: (70.7, "188 problems, from its authors' copy, 5 h each, an unreleased scaffold"),
     BROWSECOMP: (84.0, f"accuracy, with {_RESEARCH}"),
     HLE: (52.6, f"accuracy on the text-only questions, with {_RESEARCH}"),
     GAIA: (92.2, f"accuracy on 103 text-only questions, with {_RESEARCH}"),
@@ -37,12 +39,13 @@ class Published(Struct):
 
 
 def published(arms: Sequence[Arm]) -> list[Published]:
-    """Nothing unless one of the six tracks was run."""
+    """Nothing unless one of the six tracks was run, and no figure beside a run on another set."""
     if not any(arm.track in TRACKS for arm in arms):
         return []
     return [
         Published(track, MODEL, score, SOURCE, setting, _settings(track, arms))
         for track, (score, setting) in _FIGURES.items()
+        if not any(arm.track == track and is_another_set(arm) for arm in arms)
     ]
 
 
@@ -53,7 +56,9 @@ def _settings(track: str, arms: Sequence[Arm]) -> list[str]:
 def _facts(arm: Arm) -> Iterator[str]:
     settings, tasks = arm.settings, len({case.task for case in arm.planned})
     benchmark = BENCHMARKS.get(arm.track)
-    yield f"{tasks} of {benchmark.size}" if benchmark else counted(tasks, "task")
+    size = benchmark.size if benchmark else SIZE if arm.track == FRONTIER_CS else None
+    is_known = benchmark or arm.planned[0].task.revision not in (None, "unknown")
+    yield f"{tasks} of {size}" if size and is_known else counted(tasks, "task")
     yield counted(settings.seeds, "seed")
     yield counted(arm.budget, "round")
     if benchmark:

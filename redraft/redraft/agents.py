@@ -57,9 +57,9 @@ class Workload:
         return opened
 
 
-def track_workloads(plan: Mapping[str, RunSettings]) -> list[Workload]:
+def track_workloads(plan: Mapping[str, RunSettings], runs: Path | None = None) -> list[Workload]:
     """One for each track's name or folder."""
-    tracks = {name: find_track(name, settings) for name, settings in plan.items()}
+    tracks = {name: find_track(name, settings, runs) for name, settings in plan.items()}
     refuse_equal_names(tracks.values())
     return [
         Workload(track.name, [track], plan[name], Location(name, str(Path.cwd())))

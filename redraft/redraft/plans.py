@@ -60,7 +60,7 @@ async def run_plans(
         batches = []
         for teacher, plan in plans.items():
             home = folder / teacher
-            for work in track_workloads(plan):
+            for work in track_workloads(plan, folder):
                 track, place = _place(work.tracks[0], home, len(plan) > 1)
                 if taken := [p for p in {folder, home} - {place} if (p / MANIFEST).exists()]:
                     raise UsageError(

@@ -76,7 +76,7 @@ def check_recipe(
     teachers = recipe.rollout_settings()
     if "rollouts" in stages:
         _check_teachers_are_named(teachers.values())
-    workloads = benchmark_workloads(recipe) if must_teach or must_serve else []
+    workloads = benchmark_workloads(recipe, folder / "eval") if must_teach or must_serve else []
     _check_held_out(recipe, workloads)
     for image in {recipe.rollouts.image, recipe.eval.image}:
         make_sandbox(recipe.backend, image)

@@ -36,7 +36,7 @@ def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
 
 
 def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[Workload]:
-    workloads = benchmark_workloads(recipe)
+    workloads = benchmark_workloads(recipe, runs)
     if recipe.eval_tasks:
         settings = recipe.held_out_settings()
         tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
@@ -64,9 +64,9 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     return plan
 
 
-def benchmark_workloads(recipe: Recipe) -> list[Workload]:
+def benchmark_workloads(recipe: Recipe, runs: Path | None = None) -> list[Workload]:
     plan = track_plan(recipe)
-    found = track_workloads({name: settings for name, (settings, _) in plan.items()})
+    found = track_workloads({name: settings for name, (settings, _) in plan.items()}, runs)
     pairs = zip(found, plan.values(), strict=True)
     return [
         replace(

@@ -12,7 +12,7 @@ from redraft_core.console import progress, say
 from redraft_core.errors import UsageError, suggest
 from redraft_core.files import SPEC
 from redraft_core.protocols import Task
-from redraft_core.run import TaskEntry
+from redraft_core.run import MANIFEST, TaskEntry, read_manifest
 from redraft_core.settings import RunSettings
 from redraft_core.together import for_each
 from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
@@ -90,9 +90,14 @@ def kind_of_track(name: str) -> Kind:
     return kinds.get(name, "research") if name in TRACKS else find_track(name, RunSettings()).kind
 
 
-def find_track(name: str | Path, settings: RunSettings) -> Track:
-    """A track by its name, or the task in a folder, or the tasks in its subfolders."""
+def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None) -> Track:
+    """A track by its name, or the task in a folder, or the tasks in its subfolders.
+
+    `runs` is where its runs go. Those that have begun there stay on their own data.
+    """
     data = settings.data_path or settings.data_root / name
+    if name == FRONTIER_CS and runs and not settings.data_path:
+        data = frontier.checkout_for(data, _revision_begun_on(runs))
     if isinstance(name, str) and name in HARNESSES:
         from redraft_tasks.harness.task import chosen_categories
 
@@ -128,6 +133,13 @@ def find_track(name: str | Path, settings: RunSettings) -> Track:
         by_name = in_split(by_name, settings.split, path)
     chosen = settings.choose(track, sorted(by_name, key=natural_order))
     return Track(track, kinds.pop(), [by_name[each] for each in chosen])
+
+
+def _revision_begun_on(runs: Path) -> str | None:
+    levels = "", f"{FRONTIER_CS}/", "[!.]*/", f"[!.]*/{FRONTIER_CS}/"  # By model, then by track.
+    files = (file for level in levels for file in sorted(runs.glob(level + MANIFEST)))
+    tasks = (task for file in files for task in read_manifest(file.parent).tasks)
+    return next((task.revision for task in tasks if task.track == FRONTIER_CS), None)
 
 
 def _research_track(name: str, data: Path, settings: RunSettings) -> Track:

@@ -79,7 +79,7 @@ def evaluate(
     from redraft.checkpoints import evaluate_checkpoints
 
     with output_folder(save_path, _command(plan.items()), checkpoint) as folder:
-        evaluate_checkpoints(checkpoint, track_workloads(plan), serving.serve, folder)
+        evaluate_checkpoints(checkpoint, track_workloads(plan, folder), serving.serve, folder)
         _report(folder, json)
 
 

@@ -35,9 +35,8 @@ def download(name: str, folder: Path, source: str | None, revision: str, force: 
     with claim(folder):
         if (folder / RECEIPT).is_file() and not force:
             receipt = read_json(folder / RECEIPT, Receipt)
-            is_same = receipt.revision == revision and (
-                not source or source.startswith(receipt.source)
-            )
+            # A query may choose the file, but is never stored, so it cannot be compared.
+            is_same = (receipt.revision, receipt.source) == (revision, url)
             if is_same and is_intact(folder, receipt):
                 return receipt
         partial = folder / f".partial-{file}"
