@@ -10,7 +10,7 @@ import aiohttp
 import msgspec
 
 from redraft_core import verbatim
-from redraft_core.http import Refusal, SentOnce, quote, send
+from redraft_core.http import HungUp, Refusal, SentOnce, quote, send
 from redraft_core.markup import unreadable_call
 from redraft_core.messages import Message, Tool
 from redraft_core.nesting import decode_json
@@ -51,6 +51,17 @@ class Connection:
         self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
     ) -> Reply:
         """Raises Refusal, Rejected or ContextOverflow."""
+        try:
+            return await self._ask(wire, body, tools, seconds)
+        except HungUp:
+            if not self.has_streamed:
+                raise
+            # llama.cpp hangs up after each stream, when the next request may be on its way.
+            return await self._ask(wire, body, tools, seconds)
+
+    async def _ask(
+        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
+    ) -> Reply:
         may_stream = self.may_stream and body.get("stream", True)
         forms = wire.STREAM_FORMS if may_stream else ()
         for at in range(self._refused_forms, len(forms)):

@@ -124,12 +124,24 @@ class ChatClient:
             await self._require_alike([r.url for r in replicas if r not in errors])
         return next(reply for reply in said if isinstance(reply, Reply))
 
-    async def try_once(self, request: Request) -> Reply | None:
-        """For a request that the server may well refuse. Sent in the form that `check` found."""
+    async def probe(self, request: Request) -> Reply | None:
+        """None if the server refuses it. An outage is waited out, since it tells nothing."""
         connection = self._connections[min(self._replicas.all, key=lambda r: r.is_in_doubt).url]
-        with suppress(Refusal, Rejected, ContextOverflow):
-            return await connection.ask(self._wire, self._body(request), (), self.endpoint.timeout)
-        return None
+        # Not 500, with which llama.cpp refuses what its template cannot hold.
+        passing = None, 408, 429, 502, 503, 504
+        ask = partial(connection.ask, self._wire, self._body(request), (), self.endpoint.timeout)
+        try:
+            reply: Reply = await retrying(self.endpoint.retries, only=passing)(ask)
+        except (Rejected, ContextOverflow):
+            return None
+        except Refusal as refusal:
+            if refusal.status not in passing:
+                return None
+            raise UsageError(
+                f"{connection.url}: {str(refusal).rstrip('.')}. Its chat template could not be "
+                "checked. Check the server's log or your quota, and try again."
+            ) from None
+        return reply
 
     async def origin(self) -> Origin | None:
         """What `redraft serve` says of the model. Other servers say nothing."""

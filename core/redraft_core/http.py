@@ -63,6 +63,10 @@ class Refusal(Exception):
         return self.is_outage or (self.status in (408, 409, 429) and not self.is_about_credit)
 
 
+class HungUp(Refusal):
+    """The server closed an open connection without a word."""
+
+
 class TooLarge(Refusal):
     is_outage = False
 
@@ -149,7 +153,8 @@ def quote(said: str | bytes, key: str = "", length: int = 400) -> str:
 def refusal_for(error: Exception, key: str = "") -> Refusal:
     if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text holds the proxy's password.
         return Refusal(None, f"the proxy answered {error.status}")
-    return Refusal(None, quote(str(error), key) or "no reply in time")
+    was_open = type(error) in (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError)
+    return (HungUp if was_open else Refusal)(None, quote(str(error), key) or "no reply in time")
 
 
 async def read_whole(response: aiohttp.ClientResponse, start: bytes = b"") -> bytes:
@@ -234,7 +239,7 @@ def read_key(variable: str | None) -> str:
     return key
 
 
-def retrying(retries: int, only: Sequence[int] | None = None) -> tenacity.AsyncRetrying:
+def retrying(retries: int, only: Sequence[int | None] | None = None) -> tenacity.AsyncRetrying:
     def is_worth_it(error: BaseException) -> bool:
         if not isinstance(error, Refusal):
             return False

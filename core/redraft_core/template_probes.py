@@ -31,7 +31,7 @@ async def lost_parts(client: ChatClient, tools: Sequence[Tool], checked: Reply) 
     allowance = SHORT_REPLY if client.endpoint.api == "responses" else 1
 
     async def count(messages: Sequence[Message], offered: Sequence[Tool]) -> int | None:
-        reply = await client.try_once(Request(messages, offered, allowance))
+        reply = await client.probe(Request(messages, offered, allowance))
         return prompt_tokens(reply.usage) if reply and reply.usage else None
 
     control = await count([Message("user", _PADDING + GREETING.content)], tools)

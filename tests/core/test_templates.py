@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import socket
@@ -12,8 +13,9 @@ import pytest
 from redraft.agents import plan_batch, run_batches
 from redraft.commands.doctor import _ask
 from redraft.connections import check_agent
-from redraft_core.client import ChatClient
+from redraft_core.client import GREETING, ChatClient
 from redraft_core.errors import UsageError
+from redraft_core.protocols import Request
 from redraft_core.settings import Endpoint, RunSettings
 from redraft_tasks.harness.task import HarnessTask
 from support import NumberTask, completion, wait_for
@@ -92,6 +94,35 @@ async def test_a_refused_probe_draws_nothing_and_is_not_repeated(endpoint, statu
     endpoint.respond = lambda body: refusal if len(body["messages"]) > 1 else lossy(body)
     await check(endpoint.url)
     assert len(endpoint.bodies) == 4
+
+
+@pytest.mark.parametrize("status", [429, 503])
+async def test_an_outage_during_the_probes_does_not_pass_for_a_whole_template(endpoint, status):
+    lossy, busy = template_without("calls"), (status, "Busy.", {"Retry-After": "0"})
+    endpoint.respond = lambda body: lossy(body) if len(endpoint.bodies) % 2 else busy
+    with pytest.raises(UsageError, match="drops earlier tool calls"):
+        await check(endpoint.url)
+    endpoint.respond = lambda body: busy if len(body["messages"]) > 1 else lossy(body)
+    with pytest.raises(UsageError, match="template could not be checked"):
+        await check(endpoint.url, retries=1)
+
+
+async def test_a_server_that_hangs_up_after_each_stream_is_asked_again_at_once():
+    choice = {"index": 0, "delta": {"content": "OK"}, "finish_reason": "stop"}
+    events = f"data: {json.dumps({'choices': [choice]})}\n\ndata: [DONE]\n\n".encode()
+
+    async def answer_once(reader, writer):
+        await reader.readuntil(b"}]")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(events), events))
+        with suppress(asyncio.IncompleteReadError):
+            await reader.readuntil(b"POST")
+        writer.close()
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        async with ChatClient(Endpoint(model="m", base_url=url, retries=0)) as client:
+            replies = [await client.answer(Request([GREETING])) for _ in range(4)]
+    assert [reply.message.content for reply in replies] == ["OK"] * 4
 
 
 async def test_a_lost_system_message_is_refused_only_where_it_holds_the_tools(endpoint, capsys):
