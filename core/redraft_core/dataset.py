@@ -1,19 +1,19 @@
 """The dataset folder: `train.jsonl`, `validation.jsonl` and a data card."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.chat_forms import in_openai_form
+from redraft_core.chat_forms import read_chat
+from redraft_core.chat_marks import LeftOut
 from redraft_core.errors import UsageError
 from redraft_core.files import FORMAT, read_json, read_text
-from redraft_core.messages import Message, from_openai
+from redraft_core.messages import Message
 from redraft_core.nesting import decode_json
 
 CARD = "dataset.json"
@@ -79,8 +79,10 @@ class Row:
     """The positions of the messages that carry loss."""
     place: str = "row"
     masks_empty_reasoning: bool = False
-    doubts: Counter[str] = field(default_factory=Counter)
-    """`empty_replies`, which get no loss, and `guessed_thoughts`, which lack an opening tag."""
+    empty_replies: int = 0
+    """They get no loss."""
+    left_out: str = ""
+    """Why it has no messages: a key of LEFT_OUT."""
 
 
 def read_card(folder: Path) -> Card | None:
@@ -95,19 +97,25 @@ def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
     """Each line's value, or each item of one list, with its place. Lines are read as needed."""
     with path.open("rb") as peek:
         encoding = json.detect_encoding(peek.read(4))
-    with path.open(encoding=encoding) as file:
+    # A bad byte is kept until its line is parsed, since the file is decoded far ahead of that.
+    with path.open(encoding=encoding, errors="surrogateescape") as file:
         lines = iter(partial(file.readline, LONGEST_LINE_MIB * 2**20), "")
+        place, is_first = str(path), True
         try:
             for number, line in enumerate(lines, 1):
                 place, line = f"{path}, line {number}", line.lstrip("\ufeff").strip()
-                if number == 1 and line.startswith("["):
+                if is_first and line.startswith("["):
                     items = decode_json(read_text(path))
                     yield from ((f"{path}, item {n}", item) for n, item in enumerate(items, 1))
                     return
                 if line:
+                    is_first = False
                     yield place, decode_json(line)
         except UnicodeError:
-            raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+            raise UsageError(
+                f"{place} is not UTF-8 text. Save the file as UTF-8, or convert it from its "
+                "encoding, as with `iconv -f WINDOWS-1252 -t UTF-8`."
+            ) from None
         except ValueError as error:
             raise UsageError(
                 f"{place}: {error}. Each line must be one JSON object, "
@@ -117,27 +125,16 @@ def json_lines(path: Path) -> Iterator[tuple[str, Any]]:
 
 def parse_row(raw: Any, place: str) -> Row:
     try:
-        chat = in_openai_form(raw, place)
-        messages = [from_openai(message) for message in chat["messages"]]
+        messages, tools, wanted = read_chat(raw)
+    except LeftOut as reason:
+        return Row([], [], [], place, left_out=str(reason))
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise UsageError(
             f"{place}: needs `messages` with `role` and `content`, or `conversations` with "
             "`from` and `value`. Any `tools` must be a list of objects."
         ) from None
-    supervised, doubts = [], Counter[str]()
-    for position, (given, message) in enumerate(zip(chat["messages"], messages, strict=True)):
-        if (weight := given.get("weight")) not in (0, 1, None):
-            raise UsageError(f"{place}: a weight must be 0 or 1, not {weight!r}.")
-        if any(call.parsed() is None for call in message.tool_calls):
-            raise UsageError(f"{place}: a tool call's arguments are not a JSON object.")
-        if message.role != "assistant" or weight == 0:
-            continue
-        if not (message.content.strip() or message.tool_calls):
-            doubts["empty_replies"] += 1
-            continue
-        supervised.append(position)
-        text = given["content"]
-        if isinstance(text, str) and text != message.content and text.lstrip()[:7] != "<think>":
-            doubts["guessed_thoughts"] += 1
+    supervised = [at for at in wanted if messages[at].content.strip() or messages[at].tool_calls]
     masks = raw.get(EMPTY_REASONING_WEIGHT) == 0
-    return Row(messages, chat["tools"], supervised, place, masks, doubts)
+    return Row(messages, tools, supervised, place, masks, len(wanted) - len(supervised))

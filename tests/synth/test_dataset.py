@@ -187,7 +187,7 @@ def test_other_forms_of_a_chat_are_read_and_no_empty_reply_gets_loss():
     old, shared, empty, image = chats_in(Path("chat.jsonl"))
     assert old.messages[2].tool_calls == shared.messages[2].tool_calls != ()
     assert (old.messages[0].role, shared.messages[2].reasoning) == ("system", "Hm.")
-    assert (old.supervised, empty.supervised, image) == ([2], [], None)
+    assert (old.supervised, empty.supervised, image) == ([2], [], "unsupported")
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.dataset import parse_row
 from redraft_core.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.settings import SftSettings
 from redraft_train.tokens import sequence_lengths
-from support import write_files
+from support import redraft, write_files
 
 
 def chat(*replies, task="Go."):
@@ -30,8 +29,9 @@ def warnings(capfd):
     ("files", "said"),
     [
         ({"train.jsonl": chat("a", None)}, "1 replies have neither text"),
-        ({"train.jsonl": chat("Close it with </think>, like so.")}, "1 replies hold </think>"),
-        ({"train.jsonl": chat("a<|im_end|>b")}, "1 replies hold the end-of-turn"),
+        ({"validation.jsonl": chat("a") | {"label": False}}, "left out as `marked_bad`"),
+        ({"validation.jsonl": chat("")}, "1 rows are left out as `no_turn_with_loss`"),
+        ({"train.jsonl": chat("a<|im_end|>b", "c")}, "1 replies hold the end-of-turn"),
         ({"train.jsonl": chat(*"abcdef")}, "tokens repeat history"),
         ({"val.jsonl": chat("a")}, "val.jsonl is not read"),
         ({"validation.jsonl": chat("a", task="word " * 900)}, "in validation.jsonl, 1 turns do"),
@@ -54,29 +54,20 @@ def test_a_misspelt_template_argument_is_refused_and_a_foreign_one_named(warning
     assert "has no 'date_string'" in warnings(files, template_kwargs={"date_string": "today"})
 
 
-def test_older_forms_of_a_chat_give_the_same_row():
-    function, call = {"name": "f", "parameters": {}}, {"name": "f", "arguments": "{}"}
-    user = {"role": "user", "content": "Go."}
-    present = {
-        "messages": [
-            {"role": "system", "content": "Help."},
-            user,
-            {"role": "assistant", "tool_calls": [{"function": call}]},
-        ],
-        "tools": [{"type": "function", "function": function}],
-    }
-    older = {
-        "system": "Help.",
-        "messages": [user, {"role": "assistant", "content": None, "function_call": call}],
-        "functions": [function],
-    }
-    shared = {
-        "system": "Help.",
-        "conversations": [
-            {"from": "human", "value": "Go."},
-            {"from": "function_call", "value": json.dumps(call)},
-        ],
-        "tools": json.dumps([function]),
-    }
-    assert parse_row(present, "") == parse_row(older, "") == parse_row(shared, "")
-    assert parse_row(older, "").supervised == [2]
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (chat("a") | {"images": ["a.png"]}, "left out as `unsupported`"),
+        (chat("a<|im_end|>b"), "hold the end-of-turn token"),
+    ],
+)
+def test_a_file_of_which_nothing_is_left_is_refused_with_the_cause(warnings, row, cause):
+    with pytest.raises(UsageError, match=f"Nothing to train on: .*{cause}"):
+        warnings({"train.jsonl": row})
+
+
+def test_a_dry_run_says_why_its_row_is_left_out():
+    write_files(Path("data"), {"train.jsonl": json.dumps(chat("Wrong.") | {"label": False})})
+    shown = " ".join(redraft("train", "sft", "tiny", "--dry-run", "--dataset", "data"))
+    assert "`marked_bad`" in shown
+    assert "Wrong." not in shown

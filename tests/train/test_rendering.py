@@ -157,12 +157,7 @@ def test_what_a_template_would_silently_drop_is_refused(tokenizer):
         ({"role": "assistant", "content": "a", "weight": 0.5}, "must be 0 or 1"),
         ({"role": "bot", "content": "a"}, "speaker 'bot' is unknown"),
         ({"text": "a"}, "needs `messages`"),
-        ({"role": "assistant", "content": "a", "train": False}, "`train` is not read"),
-        ({"role": "user", "content": [{"type": "image_url"}]}, "more than text"),
-        (
-            {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]},
-            "JSON",
-        ),
+        ({"role": "assistant", "content": "a", "loss_mask": 0}, "`loss_mask` is not read"),
     ],
 )
 def test_a_faulty_row_is_named_by_line(message, told):

@@ -3,18 +3,22 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from redraft_core.chat_marks import LEFT_OUT
 from redraft_core.console import say
+from redraft_core.dataset import Row
 from redraft_core.errors import UsageError
 from redraft_train.settings import SftSettings
 
+REASONS = LEFT_OUT | {"no_turn_with_loss": "no reply has text or a tool call, and weight 1"}
 _WARNINGS = {
+    **{
+        f"rows_{reason}": f"{{n}} rows are left out as `{reason}`: {meaning}."
+        for reason, meaning in REASONS.items()
+    },
     "refused_turns": "{n} turns do not fit max_length ({most}) with their task, and are left out.",
     "shortened_turns": "to fit max_length, {n} of {turns} turns see less history than when served.",
     "empty_replies": "{n} replies have neither text nor a tool call, and get no loss.",
-    "guessed_thoughts": "{n} replies hold </think> and do not begin with <think>. What precedes "
-    "the tag is taken as reasoning. If it is not, give the reply a `reasoning_content`.",
-    "early_ends": "{n} replies hold the end-of-turn token as text, which teaches a model to "
-    "write past its own end.",
+    "early_ends": "{n} replies hold the end-of-turn token as text, and get no loss.",
     "repeated_tokens": "{n:,} of {tokens:,} tokens repeat history, since the chat template "
     "rewrites earlier turns. Qwen3.8's does after each turn without reasoning: for data that has "
     "none, use --set template_kwargs.enable_thinking=false.",
@@ -22,17 +26,32 @@ _WARNINGS = {
 _TOLERATED_REPEATS = 0.25
 
 
+def why_left_out(row: Row) -> str:
+    """As `synth dataset --mix` names it. Empty for a row that is trained."""
+    return row.left_out or ("" if row.supervised else "no_turn_with_loss")
+
+
+def counts_of(row: Row) -> Counter[str]:
+    """What reading found."""
+    reason = why_left_out(row)
+    return Counter([f"rows_{reason}"] if reason else ["empty_replies"] * row.empty_replies)
+
+
 def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings) -> None:
     if not splits["train"]["sequences"]:
-        cause = "no assistant message has text or a tool call, and weight 1"
-        if refused := splits["train"]["refused_turns"]:
-            cause = f"{refused} turns do not fit max_length ({settings.max_length}). Raise it"
-        raise UsageError(f"Nothing to train on: {cause}.")
+        causes = " ".join(_findings(splits["train"], settings)) or "train.jsonl has no rows."
+        fix = " Raise max_length." if splits["train"]["refused_turns"] else ""
+        raise UsageError(f"Nothing to train on: {causes}{fix}")
     for split, given in splits.items():
-        counts = Counter(given)
-        if split != "train" or counts["repeated_tokens"] < _TOLERATED_REPEATS * counts["tokens"]:
-            del counts["repeated_tokens"]
-        for kind, warning in _WARNINGS.items():
-            if counts[kind]:
-                said = warning.format(n=counts[kind], most=settings.max_length, **given)
-                say(f"Warning: in {split}.jsonl, {said}")
+        repeats = given.get("repeated_tokens", 0)
+        is_cheap = split != "train" or repeats < _TOLERATED_REPEATS * given["tokens"]
+        for said in _findings({**given, "repeated_tokens": 0 if is_cheap else repeats}, settings):
+            say(f"Warning: in {split}.jsonl, {said}")
+
+
+def _findings(counts: Mapping[str, int], settings: SftSettings) -> list[str]:
+    return [
+        warning.format(n=counts[kind], most=settings.max_length, **counts)
+        for kind, warning in _WARNINGS.items()
+        if counts.get(kind)
+    ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from redraft_core.console import say, say_in_styles
 from redraft_core.dataset import read_rows
 from redraft_core.errors import UsageError
+from redraft_train.data_checks import REASONS, why_left_out
 from redraft_train.rendering import IGNORED, Renderer
 from redraft_train.tokens import dataset_files
 
@@ -14,6 +15,9 @@ def show_row(dataset: Path, number: int, renderer: Renderer) -> None:
     rows = read_rows(dataset_files(dataset)["train"])
     if number < 1 or not (row := next(islice(rows, number - 1, None), None)):
         raise UsageError(f"{dataset} has no training row {number}. They count from 1.")
+    if reason := why_left_out(row):
+        say(f"{row.place} is left out as `{reason}`: {REASONS[reason]}. Try another --row.")
+        return
     say(f"{row.place}. Tokens with loss are green, between ⟦ and ⟧.")
     for count, example in enumerate(renderer.examples(row), 1):
         supervised = sum(label != IGNORED for label in example.labels)

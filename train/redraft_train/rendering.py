@@ -41,8 +41,8 @@ class Renderer:
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     drop_reasoning: bool = False
     counts: Counter[str] = field(default_factory=Counter)
-    """`turns` trained, the `shortened_turns` and `early_ends` among them, `refused_turns`, which
-    never fit, and `repeated_tokens`, which the template's rewriting of history costs."""
+    """`turns` trained, and the `shortened_turns` among them. `refused_turns` never fit, and
+    `early_ends` hold the end-of-turn token. Rewriting history costs `repeated_tokens`."""
     _encoded: dict[str, list[int]] = field(default_factory=dict, init=False)
 
     def examples(self, row: Row) -> Iterator[Example]:
@@ -50,6 +50,10 @@ class Renderer:
         chat = [self._for_template(message) for message in row.messages]
         example, dropped = Example(), 0
         for position in row.supervised:
+            # It would teach a model to write past its own end.
+            if (end := self.tokenizer.eos_token) and end in str(chat[position]):
+                self.counts["early_ends"] += 1
+                continue
             prompt, reply = self._encode(_shown(chat, position, dropped), chat[position], row)
             is_rewritten = not example.leads_to(prompt)
             if len(prompt) + len(reply) > self.max_length:
@@ -69,8 +73,6 @@ class Renderer:
                 masked = self._empty_thinking(_shown(chat, position, dropped), reply, row)
             example.extend(prompt, reply, masked)
             self.counts.update(turns=1, shortened_turns=int(dropped > 0))
-            if self.tokenizer.eos_token_id in reply[:-1]:
-                self.counts["early_ends"] += 1
         if example.input_ids:
             yield example
 

@@ -15,6 +15,12 @@ from redraft_train.settings import SftSettings
 from redraft_train.tokens import Split, dataset_files, make_renderer, tokenise, trained_lengths
 from redraft_train.training import check_gpus, check_settings, train
 
+_SIZES = "sequences", "tokens", "supervised_tokens"
+_ON_OTHER_TOKENS = (
+    "The same rows give other tokens if the tokenizer has changed, or if Redraft has corrected "
+    "which rows and replies it trains on, as CHANGELOG.md then says."
+)
+
 
 @dataclass
 class Rows:
@@ -32,7 +38,8 @@ class Rows:
                 tokenise(self.dataset, self.settings, scratch)
         split, card = Split.read(folder / TOKENS / "train"), read_card(self.dataset)
         if begun:
-            refuse_changes(folder, differences(begun.counts, split.counts))
+            before, now = ({key: c[key] for key in _SIZES} for c in (begun.counts, split.counts))
+            refuse_changes(folder, differences(before, now), note=_ON_OTHER_TOKENS)
         lengths = trained_lengths(split, self.settings)
         return Contents(
             steps=count_steps(len(lengths), self.settings),

@@ -20,7 +20,7 @@ from redraft_core.files import FORMAT, read_json, write_json
 from redraft_core.sandbox.scratch import Scratch
 from redraft_train.base_models import load_tokenizer
 from redraft_train.batches import group_sequences
-from redraft_train.data_checks import check_counts
+from redraft_train.data_checks import check_counts, counts_of
 from redraft_train.rendering import IGNORED, Renderer
 from redraft_train.settings import SftSettings
 from redraft_train.templating import check_template_kwargs
@@ -132,7 +132,7 @@ def _render_all(
 
 
 def _render(renderer: Renderer, rows: list[Row], number: int) -> tuple[list[Tokens], Counter[str]]:
-    renderer.counts = rows[number].doubts.copy()
+    renderer.counts = counts_of(rows[number])
     sequences = []
     for example in renderer.examples(rows[number]):
         ids = np.array(example.input_ids, np.int32)

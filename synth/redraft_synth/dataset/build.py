@@ -161,7 +161,7 @@ class _Build:
     def _chats(self, entry: Entry, scrubber: Scrubber) -> Iterator[Chat]:
         return (chat.clean(scrubber, self.settings) for chat in chats_of(entry, self.settings))
 
-    def _mixed(self, path: Path) -> Iterator[Chat | None]:
+    def _mixed(self, path: Path) -> Iterator[Chat | str]:
         if path not in self.mixed_runs:
             return chats_in(path)
         kept = (entry for entry in self.mixed_runs[path] if entry.fate == KEPT)
@@ -180,8 +180,8 @@ class _Build:
                 if number in tried or fates[KEPT] >= due:
                     continue
                 tried.add(number)
-                if chat is None:
-                    fates["unsupported"] += 1
+                if isinstance(chat, str):
+                    fates[chat] += 1
                 elif chat.origin.source in held_out:
                     fates["held_out"] += 1
                 elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):

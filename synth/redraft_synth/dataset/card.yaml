@@ -101,7 +101,8 @@ summary: |-
   {%- if unadmitted %}
   Tasks that did not pass through admission: {{ unadmitted }}.{% endif %}
   {%- for mixed in card.mix %}
-  Mixed in from {{ mixed.name }}: {{ counted(mixed.rows.get("kept", 0), "row") }}.{% endfor %}
+  Mixed in from {{ mixed.name }}: {{ counted(mixed.rows.get("kept", 0), "row") }}
+  {%- for fate, count in mixed.rows.items() if fate != "kept" %}{{ ". Left out:" if loop.first else "," }} {{ count }} {{ fate }}{% endfor %}.{% endfor %}
   {%- if card.reviews %}
   Model-labelled: the reviewer read {{ counted(card.reviews.get("read", 0), "row") }}, and gave no usable reply for {{ card.reviews.get("unreadable", 0) }}.{% endif %}
   {%- if card.stand_in %}
