@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import io
 import json
+import zipfile
 from itertools import cycle
 from pathlib import Path
 
@@ -32,16 +34,29 @@ def encrypted(text, canary):
     return base64.b64encode(bytes(a ^ next(key) for a in text.encode())).decode()
 
 
-def pdf(text):
-    stream = f"BT /F1 12 Tf 20 100 Td ({text}) Tj ET"
+def pdf(*pages):
+    """Each page is a text, or as bytes the commands that draw it."""
     font = "/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
-    return (
-        "%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n"
-        "2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
-        f"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 200]/Contents 4 0 R{font}>>endobj\n"
-        f"4 0 obj<</Length {len(stream)}>>stream\n{stream}\nendstream endobj\n"
-        "trailer<</Root 1 0 R>>"
-    ).encode()
+    numbers = range(3, 3 + 2 * len(pages), 2)
+    kids = " ".join(f"{n} 0 R" for n in numbers)
+    objects = ["<</Type/Catalog/Pages 2 0 R>>", f"<</Type/Pages/Kids[{kids}]/Count {len(pages)}>>"]
+    for n, page in zip(numbers, pages, strict=True):
+        is_text = isinstance(page, str)
+        stream = f"BT /F1 12 Tf 14 TL 20 100 Td ({page}) Tj ET" if is_text else page.decode()
+        objects += [
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 200]/Contents {n + 1} 0 R{font}>>",
+            f"<</Length {len(stream)}>>stream\n{stream}\nendstream ",
+        ]
+    body = "".join(f"{n} 0 obj{each}endobj\n" for n, each in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R>>".encode()
+
+
+def docx(body):
+    space = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        text = f"<w:document {space}><w:body>{body}</w:body></w:document>"
+        archive.writestr("word/document.xml", text)
+    return file.getvalue()
 
 
 async def research(endpoint, *replies, track="questions", run="run", **flags):

@@ -10,6 +10,8 @@ from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
 from redraft_graders.answers.calibration import calibration_errors
 from redraft_tasks.families import RESEARCH
+from redraft_tasks.research.citations import UNSEEN, marked
+from redraft_tasks.research.documents import UNSEARCHED
 from redraft_tasks.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE, QUESTIONS
 
 MISSING_CONFIDENCE = 100  # As officially.
@@ -67,6 +69,8 @@ def answers(arm: Arm) -> list[dict[str, Any]] | None:
     for case, result in arm.stored:
         grade = result.selected_grade(arm.budget)
         said = {k: grade and grade.details[k] for k in ("answer", "confidence", "evidences")}
+        if grade and UNSEEN in grade.details:
+            said["evidences"] = marked(said["evidences"], grade.details[UNSEEN])
         score = result.score(arm.budget) if case.task.is_scored else None
         found.append({"id": case.task.id, "seed": case.seed, **said, "score": score})
     return found
@@ -82,6 +86,10 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{counted(unscored, 'question')} not scored, for want of a reference answer"
     if leaks := sum(count for kind, count in tallies.items() if kind.startswith("leaks_")):
         yield f"pages or search results withheld as copies of the questions: {leaks:,}"
+    if unseen := tallies[UNSEEN]:
+        yield f"cited addresses that their case never saw in a search result or visit: {unseen:,}"
+    for kind in sorted(kind for kind in tallies if kind.startswith(UNSEARCHED)):
+        yield f"not searched, since no text could be read: {kind.removeprefix(UNSEARCHED)}"
     for kind in ("searches", "scholar_searches", "visits"):
         if (failed := tallies[f"failed_{kind}"]) > tallies[kind] / 2:
             yield f"{failed} of {tallies[kind]} {kind.replace('_', ' ')} failed; check the service"

@@ -136,7 +136,7 @@ def test_the_shipped_example_and_a_question_without_an_answer(endpoint):
         *("--corpus", EXAMPLE / "corpus", "--profile", "default"),
         *("--model", "m", "--base-url", endpoint.url),
     )
-    assert "Question open: heron (confidence: 99)\n  - On its arms. | corpus://x" in out
+    assert "Question open: heron (confidence: 99)\n  - On its arms. | corpus://x (never seen" in out
     assert "exact match 33.3" in out
     assert set(endpoint.bodies[-1]) == {"model", "messages", "tools", "stream", "stream_options"}
 

@@ -39,6 +39,11 @@ def test_a_file_reads_the_same_however_it_was_saved(name, content):
     assert read(name, content) == [("0", "Café, or bar?", "3.50"), ("1", "Why?", None)]
 
 
+def test_the_gaia_file_that_arex_prepares():
+    row = {"task_id": "a", "task_question": "When?", "ground_truth": "1931", "metadata": {}}
+    assert read("gaia.jsonl", json.dumps(row | {"file_name": ""})) == [("a", "When?", "1931")]
+
+
 def test_an_id_cannot_lead_out_of_the_run():
     assert [row[0] for row in read("q.csv", "id,question\n../../x,a\n..,b")] == ["_._.._x", "_."]
 

@@ -209,7 +209,7 @@ def test_a_question_needs_no_other_family_sandbox_or_parser(endpoint):
     imported = {line.rpartition(" ")[2] for line in said.splitlines()}
     unused = {f"redraft_tasks.{name}.task" for name in ("ml", "scripted", "tools", "harness")}
     unused |= {"redraft_tasks.coding.workspace", "redraft_core.sandbox.backends"}
-    unused |= {"pandas", "sklearn", "trafilatura", "pypdfium2", "tantivy", "docker", "mcp"}
+    unused |= {"pandas", "sklearn", "selectolax", "pypdfium2", "tantivy", "docker", "mcp"}
     assert ("redraft_tasks.research.task" in imported, imported & unused) == (True, set())
 
 

@@ -3,12 +3,14 @@
 import asyncio
 import errno
 import json
+import re
 import socket
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import AsyncMock
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import aiohttp
 import psutil
@@ -156,6 +158,70 @@ async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web
     assert len(seen(endpoint, 4)[0]) < 0.6 * len(seen(endpoint, 2)[0])
 
 
+async def test_each_word_of_a_page_reaches_a_small_summariser_once(
+    browse, endpoint, web, monkeypatch
+):
+    words, read = [f"w{n:09}" for n in range(40_000)], []
+    web.get = lambda path: (200, " ".join(words), {"Content-Type": "text/plain"})
+
+    def respond(body):
+        said = body["messages"][-1]["content"]
+        if "<page>" in said:
+            if len(said) > 200_000:
+                return 400, "maximum context length"
+            read.extend(re.search(r"<page>(.*)</page>", said, re.S)[1].split())
+            return completion("Noted.")
+        if onward := re.search(r"To read on, visit (.*)]", said):
+            return visiting(onward[1])
+        return DONE if "Noted." in said else visiting(web.address)
+
+    monkeypatch.setattr(endpoint, "play", lambda *replies: None)
+    endpoint.respond = respond
+    result = await browse()
+    assert (read == words, result.score, len(web.gets)) == (True, 100, 2)
+
+
+async def test_a_page_that_is_shown_raw_can_be_read_on(browse, endpoint, web):
+    web.get = lambda path: (200, "filler " * 2000 + "The end.", {"Content-Type": "text/plain"})
+    onward, empty = f"{web.address}#part-1-from-11998", completion("")
+    beyond = visiting(f"{web.address}#part-2")
+    await browse(visiting(web.address), empty, visiting(onward), empty, beyond, DONE)
+    first, second, third = seen(endpoint)[3::2]
+    assert (first.endswith(f"visit {onward}]"), second.endswith("The end.")) == (True, True)
+    assert "it has no such part" in third
+
+
+async def test_searxng_gets_plain_words(browse, endpoint, web):
+    web.get = lambda path: (302, "") if "%21" in path or "!" in path else (200, {"results": []})
+    queries = ["dam finished !!", "!!g dam", "!wp :de towns <500", "!!"]
+    result = await browse(calling(("search", {"query": queries})), DONE, searxng_url=web.address)
+    sent = {parse_qs(urlsplit(path).query)["q"][0] for path, _ in web.gets}
+    assert (sent, result.score) == ({"dam finished", "g dam", "wp : de towns < 500"}, 100)
+
+
+async def test_jina_reads_the_address_that_was_asked_for_in_parts(
+    browse, endpoint, web, monkeypatch
+):
+    monkeypatch.setenv("JINA_API_URL", web.address)
+    url = "https://dam.example/a%2Fb/find?q=R%26D&rate=5%25&lang=C%2B%2B"
+    web.get = lambda path: (200, "Markdown Content:\n" + "word " * 80_000 + "The end.")
+    noted = completion("Noted.")
+    await browse(visiting(url), noted, visiting(f"{url}#part-2"), noted, DONE)
+    assert [unquote(path[1:]) for path, _ in web.gets] == [url, url]
+    assert seen(endpoint)[3].endswith(f"visit {url}#part-2]")
+    assert ("The end." in seen(endpoint, 4)[0], seen(endpoint)[5].endswith("Noted.")) == (1, 1)
+
+
+async def test_a_redirect_is_seen_and_a_withheld_result_is_not(browse, endpoint, web):
+    web.play(organic("A yard.", QUESTION))
+    web.get = {"/old": (302, "", {"Location": "/new"}), "/new": (200, "Here."), "/x": (404, "")}.get
+    seen_urls = ["http://www.site.example/0/#top", f"{web.address}/old", f"{web.address}/new"]
+    unseen = ["https://site.example/1", f"{web.address}/x"]
+    done = finishing(GOLD, 99, evidences=[{"url": url} for url in seen_urls + unseen])
+    result = await browse(SEARCH, visiting(seen_urls[1], unseen[1]), completion("Noted."), done)
+    assert [each["url"] for each in result.answers[0]["evidences"] if "unseen" in each] == unseen
+
+
 async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint, web, monkeypatch):
     monkeypatch.setattr(room, "MOST_CHARACTERS", 100_000)
     web.get = lambda path: (200, f"{path} " * 30_000, {"Content-Type": "text/plain"})
@@ -188,25 +254,27 @@ async def test_a_lack_of_file_descriptors_is_not_the_pages_fault(browse, web, mo
 
 async def test_a_parser_that_dies_costs_one_page_and_a_broken_one_fails_the_case(monkeypatch):
     extractor, page = Extractor(), b"<html><p>A yard.</p></html>"
-    assert await extractor.text(page, "") == "A yard."
+    Path("a.html").write_bytes(page)
+    assert await extractor.file(Path("a.html")) == "A yard."
     (worker,) = (p for p in psutil.Process().children() if "research.parsers" in str(p.cmdline()))
     worker.suspend()
-    job = asyncio.create_task(extractor.text(page, ""))
+    job = asyncio.create_task(extractor.page(page, "", "http://a.example", None, 1))
     await asyncio.sleep(0)
     worker.kill()
     with pytest.raises(Unavailable, match="could not be parsed"):
         await job
-    write_files(Path(), {"trafilatura.py": "import lost"})
-    monkeypatch.setenv("PYTHONPATH", ".")
+    write_files(Path(), {"w3lib.py": "import lost"})
+    monkeypatch.setenv("PYTHONPATH", ".", prepend=":")
     with pytest.raises(Failure, match="No module named 'lost'"):
-        await extractor.text(page, "")
+        await extractor.page(page, "", "http://a.example", None, 1)
 
 
 def test_a_script_without_a_main_guard_can_parse_pages():
     Path("mine.py").write_text(
         "import asyncio\nfrom redraft_tasks.research.extraction import Extractor\n"
         "async def main():\n"
-        "    print(await (extractor := Extractor()).text(b'<p>A yard.</p>', '.html'))\n"
+        "    extractor = Extractor()\n"
+        "    print((await extractor.page(b'<p>A yard.</p>', 'html', '', None, 1)).text)\n"
         "    await extractor.close()\n"
         "asyncio.run(main())"
     )
@@ -253,7 +321,7 @@ async def test_jina(browse, endpoint, web, monkeypatch, jina, outcome):
         assert outcome == "failed"
     else:
         assert outcome in seen(endpoint, 2)[0]
-    assert web.gets[0][0] == "/jina/http://site.example/a?b=c%20d"
+    assert web.gets[0][0] == "/jina/http://site.example/a?b=c%2520d"
     assert all(("Authorization" in headers) == ("jina" in path) for path, headers in web.gets)
 
 
@@ -330,7 +398,7 @@ async def test_a_corpus_of_every_kind_of_file(capsys):
         "questions.jsonl": '{"question": "Otters?", "answer": "yes"}',
         "old-run/run.json": "{}",
         "old-run/events.jsonl": '{"text": "otters"}',
-        "d.docx": "",
+        "d.png": "\0",
         "empty.txt": "",
     }
     folder = write_files(Path("docs"), files)
@@ -353,7 +421,7 @@ async def test_a_corpus_of_every_kind_of_file(capsys):
     assert (await corpus.fetch("corpus://a%20b.md")).text == files["a b.md"]
     with pytest.raises(Unavailable, match="not in the corpus"):
         await corpus.fetch("corpus://../q.jsonl")
-    assert ("d.docx" in (said := capsys.readouterr().err), "empty.txt" in said) == (True, True)
+    assert (corpus.unsearched, "d.png" in capsys.readouterr().err) == (["d.png"], True)
 
 
 async def test_a_snippet_comes_from_where_the_words_are_in_a_long_document():

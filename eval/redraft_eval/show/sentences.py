@@ -211,8 +211,9 @@ def unscored_answers(results: Sequence[Summary]) -> Iterator[str]:
         lines = [f"Question {said['id']}: {answer} (confidence: {confidence})"]
         evidences = said["evidences"] or []
         for each in evidences if isinstance(evidences, list) else [evidences]:
-            parts = each.values() if isinstance(each, dict) else [each]
-            lines.append(f"  - {' | '.join(map(str, parts))}")
+            parts = dict(each) if isinstance(each, dict) else {"evidence": each}
+            mark = " (never seen in a search result or visit)" if parts.pop("unseen", None) else ""
+            lines.append(f"  - {' | '.join(map(str, parts.values()))}{mark}")
         yield "\n".join(lines)
 
 

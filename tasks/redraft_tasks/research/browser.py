@@ -1,11 +1,12 @@
 """One case's searches and visits: stored, replayed, and cleared of leaks."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from redraft_tasks.research.citations import UNSEEN, page_of
 from redraft_tasks.research.documents import Hit, Page, Unavailable
 from redraft_tasks.research.leaks import LeakGuard
 from redraft_tasks.research.sources import Sources
@@ -31,7 +32,7 @@ class Browser:
         live = (lambda: engine.search(query, is_scholarly)) if engine else None
         async with self._sources.searching:
             hits = await self._stored(kind, query, list[Hit], live)
-        return [hit for hit in hits if not self._is_leak(hit.url, hit.title, hit.snippet)]
+        return self._without_leaks(hits)
 
     async def visit(self, url: str) -> Page:
         if self._is_leak(url):
@@ -43,6 +44,31 @@ class Browser:
         if self._is_leak(page.url, page.text):
             raise Unavailable(_WITHHELD)
         return page
+
+    async def unseen(self, urls: Iterable[str]) -> list[str]:
+        """Those that no search result or visit of the case gave. Each is noted for the report."""
+        pages = {url: page_of(url) for url in urls}
+        missing, shown = set(pages.values()), self._shown()
+        while missing and (url := await anext(shown, None)) is not None:
+            missing.discard(page_of(url))
+        for page in sorted(missing):
+            self.store.note(UNSEEN, page)
+        return [url for url, page in pages.items() if page in missing]
+
+    async def _shown(self) -> AsyncIterator[str]:
+        for kind in ("searches", "scholar_searches", "visits"):
+            for asked in self.store.asked(kind):
+                body = await self.store.get(kind, asked)
+                match msgspec.json.decode(body or b"[]", type=list[Hit] | Page | str):
+                    case Page(url, text) if not self._is_leak(url, text):
+                        yield asked
+                        yield url
+                    case list(hits):
+                        for hit in self._without_leaks(hits):
+                            yield hit.url
+
+    def _without_leaks(self, hits: list[Hit]) -> list[Hit]:
+        return [hit for hit in hits if not self._is_leak(hit.url, hit.title, hit.snippet)]
 
     def _is_leak(self, url: str, *texts: str) -> bool:
         if cause := self._guard and self._guard.cause(url, *texts):

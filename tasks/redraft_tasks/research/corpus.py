@@ -1,36 +1,29 @@
 """A folder of documents, indexed with tantivy, in place of the web."""
 
 import asyncio
+import json
 import math
 import os
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
 import tantivy
 
-from redraft_core.console import progress, say
+from redraft_core.console import counted, progress, say
 from redraft_core.errors import UsageError
-from redraft_core.files import (
-    cache_folder,
-    checksum,
-    checksum_files,
-    filling,
-    read_text,
-    well_formed,
-)
-from redraft_core.rows import json_rows
-from redraft_core.sandbox.base import MIB
-from redraft_tasks.research.documents import LONGEST_TEXT, RESULTS_PER_QUERY, Hit, Page, Unavailable
+from redraft_core.files import cache_folder, checksum, checksum_files, filling, write_json
+from redraft_tasks.research.corpus_files import documents_in, list_files
+from redraft_tasks.research.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
 from redraft_tasks.research.extraction import Extractor
+from redraft_tasks.research.parts import PART_LENGTH, Place, part_of
 
-SUFFIXES = (".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl")
-LARGEST_MIB = 512
 SNIPPET_LENGTH = 300
 PASSAGE_LENGTH, MOST_PLACES, MOST_WORDS = 2 * SNIPPET_LENGTH, 30, 12
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
+_UNREAD = "unread.json"
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
@@ -55,8 +48,9 @@ def _open_index(folder: Path) -> tantivy.Index:
 
 
 class Corpus:
-    def __init__(self, index_folder: Path, digest: str) -> None:
+    def __init__(self, index_folder: Path, digest: str, unsearched: Sequence[str]) -> None:
         self.checksum = digest
+        self.unsearched = unsearched
         self._index = _open_index(index_folder)
         self._searcher = self._index.searcher()
         self._analyzer = _analyzer()
@@ -65,15 +59,21 @@ class Corpus:
     @classmethod
     async def open(cls, folder: Path, extractor: Extractor, left_out: Path | None) -> Self:
         """The index is cached by content. `left_out` is the file of questions, with its answers."""
-        files = _files(folder, left_out)
-        names = [path.relative_to(folder).as_posix() for path in files]
-        digest = checksum([_INDEX_VERSION, names, checksum_files(files)])
-        cached = cache_folder() / "corpora" / digest
+        files, others = list_files(folder, left_out)
+        # Runs store this checksum, so a new version of the index must not change it.
+        digest = checksum([1, list(files), checksum_files(files.values())])
+        cached = cache_folder() / "corpora" / f"{digest}-{_INDEX_VERSION}"
         if not cached.exists():
             cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with filling(cached) as partial:
-                await _build(partial, dict(zip(names, files, strict=True)), extractor)
-        return cls(cached, digest)
+                await _build(partial, files, extractor)
+        unread = json.loads((cached / _UNREAD).read_bytes())
+        for name, cause in unread.items():
+            say(f"Warning: {folder / name} is not searched: {cause}.")
+        if others:
+            count = counted(len(others), "file")
+            say(f"Warning: the corpus has {count} of a kind that is not searched: {others[0]}.")
+        return cls(cached, digest, [*unread, *others])
 
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         # Word by word, so that nothing in a query is taken for the index's own syntax.
@@ -97,7 +97,7 @@ class Corpus:
                 snippet = snippets.snippet_from_doc(tantivy.Document(text=passage)).fragment()
                 title, url = document["title"][0], document["url"][0]
                 hits.append(Hit(title, url, snippet or text[:SNIPPET_LENGTH]))
-                if (read := read + len(text)) > LONGEST_TEXT // 2:
+                if (read := read + len(text)) > PART_LENGTH // 2:
                     read = 0
                     await asyncio.sleep(0)
             await asyncio.sleep(0)
@@ -105,10 +105,15 @@ class Corpus:
 
     async def fetch(self, url: str) -> Page:
         for spelling in (url.strip(), unquote(url.strip())):
-            asked = tantivy.Query.term_query(self._index.schema, "url", spelling)
-            for _, address in self._searcher.search(asked, 1).hits:
-                return Page(spelling, self._searcher.doc(address)["text"][0])
+            if found := self._addresses(spelling):
+                place = Place.of(spelling)
+                has_more = bool(self._addresses(str(place._replace(part=place.part + 1))))
+                return Page(spelling, self._searcher.doc(found[0])["text"][0], has_more)
         raise Unavailable("it is not in the corpus; use an address from a search result")
+
+    def _addresses(self, url: str) -> list[tantivy.DocAddress]:
+        asked = tantivy.Query.term_query(self._index.schema, "url", url)
+        return [address for _, address in self._searcher.search(asked, 1).hits]
 
     def _weights(self, query: str) -> dict[str, float]:
         """The rarest words of a query, each cut to what its other forms begin with."""
@@ -146,30 +151,10 @@ def _passage(text: str, weights: Mapping[str, float]) -> str:
     return re.sub(r"^\w{1,30} ", "", passage) if start else passage  # Not half a word.
 
 
-def _files(folder: Path, left_out: Path | None) -> list[Path]:
-    found: list[Path] = []
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        # Links may lead round in a circle. A run's records hold the judge's words, and so answers.
-        if (real := Path(parent).resolve()) in seen or "run.json" in names:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    found = [path for path in found if not left_out or path.resolve() != left_out.resolve()]
-    files = sorted(path for path in found if path.suffix.lower() in SUFFIXES and path.is_file())
-    if not files:
-        raise UsageError(f"The corpus {folder} is no folder with {', '.join(SUFFIXES)} files.")
-    if others := sorted(set(found) - set(files)):
-        say(f"Warning: {len(others)} files of other kinds are not searched, such as {others[0]}.")
-    return files
-
-
 async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> None:
     writer = _open_index(folder).writer(num_threads=1)
     try:
-        await _add_all(writer, files, extractor)
+        write_json(folder / _UNREAD, await _add_all(writer, files, extractor))
         writer.commit()
     finally:
         writer.wait_merging_threads()  # Or it would write on into a folder that is being removed.
@@ -177,48 +162,26 @@ async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> 
 
 async def _add_all(
     writer: tantivy.IndexWriter, files: dict[str, Path], extractor: Extractor
-) -> None:
-    urls = set()
+) -> dict[str, str]:
+    """Returns the files that could not be read, each with the cause."""
+    urls, unread = set(), {}
     with progress("corpus files", len(files)) as advance:
         for name, path in files.items():
-            async for url, title, text in _documents_in(name, path, extractor):
-                if url in urls:
-                    raise UsageError(f"{path}: two documents have the address {url}.")
-                urls.add(url)
-                # A long one goes in parts, each of which a visit can read whole.
-                for part, start in enumerate(range(0, len(text), LONGEST_TEXT), 1):
-                    address = url if part == 1 else f"{url}#part-{part}"
-                    piece = text[start : start + LONGEST_TEXT]
-                    writer.add_document(tantivy.Document(url=address, title=title, text=piece))
+            try:
+                async for url, title, text in documents_in(name, path, extractor):
+                    if url in urls:
+                        raise UsageError(f"{path}: two documents have the address {url}.")
+                    urls.add(url)
+                    _add(writer, url, title, text)
+            except Unavailable as cause:
+                unread[name] = str(cause)
             advance()
     if not urls:
         raise UsageError("No file of the corpus holds any text.")
+    return unread
 
 
-async def _documents_in(
-    name: str, path: Path, extractor: Extractor
-) -> AsyncIterator[tuple[str, str, str]]:
-    """Each one's address, title and text."""
-    if path.suffix.lower() == ".jsonl":
-        for number, (place, row) in enumerate(json_rows(path, read_text(path, LARGEST_MIB)), 1):
-            fields = {key.lower(): str(value) for key, value in row.items() if value}
-            text = fields.get("text") or fields.get("content") or fields.get("contents")
-            if text is None and not {"text", "content", "contents"} & set(map(str.lower, row)):
-                raise UsageError(f"{path}, {place}: a document needs a `text`.")
-            url = fields.get("url") or f"corpus://{name}/{number}"
-            parts = url, fields.get("title") or _first_line(text or ""), text or ""
-            url, title, text = map(well_formed, parts)
-            yield url, title, text
-        return
-    if path.stat().st_size > LARGEST_MIB * MIB:
-        raise UsageError(f"{path} is larger than the limit of {LARGEST_MIB} MiB.")
-    try:
-        text = await extractor.text(path, path.suffix.lower())
-    except Unavailable as cause:
-        say(f"Warning: {path} is not searched: {cause}.")
-    else:
-        yield f"corpus://{name}", _first_line(text), text
-
-
-def _first_line(text: str) -> str:
-    return text.lstrip()[:200].partition("\n")[0].strip("# ")
+def _add(writer: tantivy.IndexWriter, url: str, title: str, text: str) -> None:
+    for part in range(1, math.ceil(len(text) / PART_LENGTH) + 1):
+        piece = part_of(url, text, part).text
+        writer.add_document(tantivy.Document(url=str(Place(url, part)), title=title, text=piece))

@@ -5,7 +5,8 @@ from typing import Protocol
 from msgspec import Struct
 
 RESULTS_PER_QUERY = 10
-LONGEST_TEXT = 380_000
+UNSEARCHED = "corpus_unsearched: "
+"""Begins the tally of the cases whose corpus had files that cannot be read. Their names follow."""
 
 
 class Hit(Struct):
@@ -14,10 +15,12 @@ class Hit(Struct):
     snippet: str
 
 
-class Page(Struct):
+class Page(Struct, omit_defaults=True):
     url: str
     """After any redirects."""
     text: str
+    """One part of it, if it is long."""
+    has_more: bool = False
 
 
 class Unavailable(Exception):
@@ -31,4 +34,4 @@ class Search(Protocol):
 
 class Pages(Protocol):
     async def fetch(self, url: str) -> Page:
-        """Raises as `Search.search` does."""
+        """The part that `url` names. Raises as `Search.search` does."""

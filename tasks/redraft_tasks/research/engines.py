@@ -82,8 +82,10 @@ class Searxng(_Engine):
         self._url = f"{url.rstrip('/').removesuffix('/search')}/search"
 
     async def _hits(self, query: str, is_scholarly: bool) -> list[Hit]:
+        if not (words := _plain_words(query)):
+            return []
         asked = {
-            "q": query,
+            "q": words,
             "format": "json",
             **({"categories": "science"} if is_scholarly else {}),
         }
@@ -93,6 +95,11 @@ class Searxng(_Engine):
         if silent and not (await self._results(self._url, "results", params=asked | _PROBE))[0]:
             raise Refusal(200, f"its engines do not answer: {quote(str(silent))}")
         return [_hit(each, "url", "content", "publishedDate") for each in results]
+
+
+def _plain_words(query: str) -> str:
+    """To SearXNG, `!!` is a redirect, `!wp` an engine, `:de` a language and `<500` a time limit."""
+    return re.sub(r"(?<!\S)([<:])(?=\w)", r"\1 ", re.sub(r"(?<!\S)!+", "", query)).strip()
 
 
 def _hit(result: dict[str, Any], url: str, snippet: str, *others: str) -> Hit:

@@ -4,9 +4,11 @@ They are not multiprocessing's, which would run the main script of a user of the
 """
 
 import asyncio
+import io
 import os
 import re
 import sys
+import zipfile
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
 from pathlib import Path
@@ -14,8 +16,10 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.errors import Failure
+from redraft_core.files import read_text
 from redraft_tasks.research import parsers
-from redraft_tasks.research.documents import Unavailable
+from redraft_tasks.research.documents import Page, Unavailable
+from redraft_tasks.research.parts import unless_empty
 
 MOST_WORKERS = 4
 
@@ -29,26 +33,25 @@ class Extractor:
         while self._idle:
             await _stop(self._idle.pop())
 
-    async def text(
-        self,
-        content: bytes | Path,
-        declared: str,
-        url: str | None = None,
-        charset: str | None = None,
-    ) -> str:
-        """`declared` is a media type or a suffix. Only a page, which has a `url`, is cut short."""
-        if isinstance(content, bytes):
-            document = parsers.Document(_kind_of(content[:1024], declared), url, charset, content)
-        else:
-            with content.open("rb") as file:
-                kind = _kind_of(file.read(1024), declared)
-            document = parsers.Document(kind, url, charset, path=bytes(content.absolute()))
-        is_quick = document.kind == "text" and not (url and document.path)
-        if text := parsers.text_of(document) if is_quick else await self._in_worker(document):
-            return text
-        raise Unavailable("no text could be read from it")
+    async def file(self, path: Path) -> str:
+        """All the text of a local file, whose suffix may say what it is."""
+        kind = kind_of(path, path.suffix.lower())
+        if kind == "text":
+            return read_text(path).strip()
+        document = parsers.Document(kind, None, None, path=bytes(path.absolute()))
+        return unless_empty(await self._in_worker(document), 1).text
 
-    async def _in_worker(self, document: parsers.Document) -> str:
+    async def page(
+        self, content: bytes | Path, media_type: str, url: str, charset: str | None, part: int
+    ) -> Page:
+        document = parsers.Document(kind_of(content, media_type), url, charset, part=part)
+        if isinstance(content, bytes):
+            document.content = content
+        else:
+            document.path = bytes(content.absolute())
+        return unless_empty(await self._in_worker(document), part)
+
+    async def _in_worker(self, document: parsers.Document) -> Page:
         async with self._turns:
             self._idle = [worker for worker in self._idle if worker.returncode is None]
             worker = self._idle.pop() if self._idle else await _start()
@@ -56,14 +59,14 @@ class Extractor:
             assert worker.stdout
             try:
                 worker.stdin.write(msgspec.json.encode(document) + b"\n")
-                text = await worker.stdout.readexactly(int(await worker.stdout.readline()))
+                page = await worker.stdout.readexactly(int(await worker.stdout.readline()))
                 self._idle.append(worker)
             except (ValueError, EOFError):
                 raise Unavailable("it could not be parsed") from None
             finally:
                 if worker not in self._idle:
                     await _stop(worker)
-            return text.decode()
+            return msgspec.msgpack.decode(page, type=Page)
 
 
 async def _start() -> Process:
@@ -89,11 +92,19 @@ async def _stop(worker: Process) -> None:
     await worker.communicate()
 
 
-def _kind_of(start: bytes, declared: str) -> parsers.Kind:
-    if b"%PDF-" in start:
+def kind_of(content: bytes | Path, declared: str) -> parsers.Kind:
+    """`declared` is a media type or a suffix."""
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        start = file.read(8192)
+        if start.startswith(b"PK\x03\x04"):
+            with suppress(zipfile.BadZipFile, ValueError, NotImplementedError):
+                names = zipfile.ZipFile(file).namelist()
+                if any(name.startswith("word/document") for name in names):
+                    return "docx"
+    if re.match(rb"\W*%PDF-", start) or ("pdf" in declared and b"%PDF-" in start):
         return "pdf"
-    if "htm" in declared or re.match(rb"(?i)\W*<(!doctype html|html)", start):
+    if "htm" in declared or re.match(rb"(?i)[\s\x80-\xff]*<(!doctype html|html)", start):
         return "html"
     if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise Unavailable("it is neither text, HTML nor PDF")
+        raise Unavailable("it is neither text, HTML, PDF nor a .docx file")
     return "text"

@@ -17,8 +17,9 @@ from redraft_core.errors import Failure, UsageError
 from redraft_core.http import Persistence, Refusal, proxy_for, read_key, refusal_for, send
 from redraft_core.sandbox.base import MIB
 from redraft_tasks.research.addresses import PublicResolver, checked_url, is_allowed
-from redraft_tasks.research.documents import LONGEST_TEXT, Page, Unavailable
+from redraft_tasks.research.documents import Page, Unavailable
 from redraft_tasks.research.extraction import Extractor
+from redraft_tasks.research.parts import Place, part_of, unless_empty
 
 SECONDS = 60
 MOST_REDIRECTS = 8
@@ -35,8 +36,8 @@ _WALL = re.compile(
 _JINA_WARNING = re.compile(r"^Warning: (Target URL returned error|.*CAPTCHA)", re.MULTILINE)
 
 
-def _unless_walled(page: Page) -> Page:
-    if len(page.text) < 1000 and _WALL.search(page.text):
+def _unless_walled(page: Page, part: int) -> Page:
+    if part == 1 and len(page.text) < 1000 and _WALL.search(page.text):
         raise Unavailable("it shows a captcha or asks to log in")
     return page
 
@@ -63,6 +64,7 @@ class Direct:
         self._spool = spool
 
     async def fetch(self, url: str) -> Page:
+        part = Place.of(url).part
         try:
             for _ in range(MOST_REDIRECTS + 1):
                 address = checked_url(url, self.allowed)
@@ -74,10 +76,10 @@ class Direct:
                         if response.status != 200:
                             raise Unavailable(f"the server answered {response.status}")
                         content = await self._body(response, stack)
-                    text = await self._extractor.text(
-                        content, response.content_type, url, response.charset
+                    page = await self._extractor.page(
+                        content, response.content_type, url, response.charset, part
                     )
-                return _unless_walled(Page(url, text))
+                return _unless_walled(page, part)
         except aiohttp.ClientHttpProxyError as error:
             if error.status == 407:
                 raise UsageError("The proxy refuses its login. Check HTTPS_PROXY.") from None
@@ -141,17 +143,20 @@ class Jina:
             if refusal.status in (None, 429):
                 raise Failure("pages", f"Jina: {refusal}") from None
             raw = b""
-        text = raw[: 4 * LONGEST_TEXT].decode(errors="replace").strip()[:LONGEST_TEXT]
+        text = raw.decode(errors="replace").strip()
         head, marker, body = text.partition("Markdown Content:")
         if (body.strip() if marker else text) and not _JINA_WARNING.search(head[:2000]):
             source = re.search(r"^URL Source: (\S+)", head[:2000], re.MULTILINE)
+            part = Place.of(url).part
+            page = unless_empty(part_of(source[1] if source else url, text, part), part)
             with suppress(Unavailable):
-                return _unless_walled(Page(source[1] if source else url, text))
+                return _unless_walled(page, part)
         return await self._direct.fetch(url)
 
     async def _read(self, address: URL) -> bytes:
         """Nothing, if the trouble is with this page and not with Jina."""
-        url = URL(f"{self._url}/{address}", encoded=True)
+        # Jina decodes the address once, which would turn `q=R%26D` into `q=R&D`.
+        url = URL(f"{self._url}/{str(address).replace('%', '%25')}", encoded=True)
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         try:
             return await send(

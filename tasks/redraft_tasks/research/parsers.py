@@ -1,14 +1,16 @@
 """The text of a document. As a program, it serves `extraction.py` one document at a time."""
 
+import io
 import logging
+import math
 import os
-import re
 import signal
 import sys
 import threading
 import time
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
@@ -16,78 +18,69 @@ import ftfy
 import msgspec
 
 from redraft_core.files import unix_lines, well_formed
-from redraft_tasks.research.documents import LONGEST_TEXT
+from redraft_tasks.research.documents import Page
+from redraft_tasks.research.parts import PART_LENGTH, part_of
 
-MOST_PDF_PAGES = 200
-LONGEST_HTML = 10_000_000
 CPU_SECONDS, MEMORY_BYTES = 120, 2 * 2**30
+DEEPEST_CALLS = 20_000
+"""A page that never closes its tags nests them by the thousand."""
 READY = b"ready\n"
-Kind = Literal["text", "html", "pdf"]
-# Python has other codecs too, and some take minutes.
-_WEB_ENCODING = re.compile(r"(?i)utf-?(8|16)|iso|latin|windows|cp\d|gb|big5|shift|euc|koi8|tis")
+LIBRARIES = "mammoth", "pypdfium2", "selectolax", "w3lib"
+Kind = Literal["text", "html", "pdf", "docx"]
 
 
 class Document(msgspec.Struct):
     kind: Kind
     url: str | None
-    """Only a page from the web has one, and is cut short."""
     charset: str | None
     content: bytes = b""
     path: bytes = b""
     """Of a file that holds the content instead."""
+    part: int | None = None
+    """The one that is wanted, or all."""
 
 
 def text_of(document: Document) -> str:
-    url, path = document.url, Path(os.fsdecode(document.path)) if document.path else None
+    """All of it, or at least enough to tell whether more follows the wanted part."""
+    # Only a worker pays for these imports.
+    from w3lib.encoding import html_to_unicode
+
+    from redraft_tasks.research.html_text import html_text
+    from redraft_tasks.research.pdf_text import pdf_text
+
+    path = Path(os.fsdecode(document.path)) if document.path else None
     if document.kind == "pdf":
-        text = _from_pdf(path or document.content, MOST_PDF_PAGES if url else None)
-    else:
-        raw = path.read_bytes() if path else document.content
-        decoded, is_html = _decoded(raw, document.charset), document.kind == "html"
-        text = (
-            _from_html(decoded or raw, url)
-            if is_html
-            else decoded
-            or unix_lines(ftfy.fix_encoding(ftfy.guess_bytes(raw)[0]).removeprefix("\ufeff"))
-        )
-    return well_formed(text.strip()[: LONGEST_TEXT if url else None])
+        return pdf_text(path or document.content, PART_LENGTH * (document.part or math.inf))
+    raw = path.read_bytes() if path else document.content
+    if document.kind == "docx":
+        return html_text(_word_as_html(raw), None)
+    header = document.charset and f"text/html; charset={document.charset}"
+    encoding, text = html_to_unicode(header, raw, url=document.url)
+    # As in `read_text`: one Windows byte must not garble a page that is otherwise UTF-8.
+    text = ftfy.fix_encoding(text) if encoding == "cp1252" else text
+    return html_text(text, document.url) if document.kind == "html" else unix_lines(text)
 
 
-def _from_pdf(content: bytes | Path, most_pages: int | None) -> str:
-    import pypdfium2
+def _word_as_html(raw: bytes) -> str:
+    import mammoth
 
-    with pypdfium2.PdfDocument(content) as pdf:
-        pages = (pdf[n].get_textpage() for n in range(len(pdf))[:most_pages])
-        return "\n\n".join(page.get_text_bounded() for page in pages).replace("\r", "")
-
-
-def _from_html(content: bytes | str, url: str | None) -> str:
-    import trafilatura
-
-    html = trafilatura.utils.decode_file(content)[: LONGEST_HTML if url else None]
-    if "<html" not in html[:10_000].lower():  # It takes a mere fragment for no page.
-        html = f"<html>{html}</html>"
-    main = trafilatura.extract(html, url, favor_recall=True, include_links=True)
-    title = trafilatura.extract_metadata(html, extensive=False).title or ""
-    text = main or trafilatura.html2txt(html)
-    return text if text.startswith(title) else f"{title}\n\n{text}"
+    without_data = mammoth.images.img_element(lambda image: {})
+    converted = mammoth.convert_to_html(
+        io.BytesIO(raw), convert_image=without_data, style_map="comment-reference => sup"
+    )
+    return str(converted.value)
 
 
-def _decoded(content: bytes, charset: str | None) -> str | None:
-    try:
-        return content.decode(charset) if charset and _WEB_ENCODING.match(charset) else None
-    except (LookupError, ValueError):
-        return None
-
-
-def _within_limits(document: Document) -> str:
+def _within_limits(document: Document) -> Page:
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Ends the process: no parser can catch it.
     try:
-        return text_of(document)
+        text = well_formed(text_of(document).strip())
     except Exception:  # Whatever a parser raises, the document is at fault.
-        return ""
+        text = ""
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+    url = document.url or ""
+    return part_of(url, text, document.part) if document.part else Page(url, text)
 
 
 def _end_with(parent: int) -> None:
@@ -108,15 +101,15 @@ def main() -> None:
     with suppress(ValueError, OSError):  # A lower limit holds already.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     # Now, or a broken installation would pass for pages without text.
-    import pypdfium2  # noqa: F401
-    import trafilatura  # noqa: F401
-
+    for name in LIBRARIES:
+        import_module(name)
+    sys.setrecursionlimit(DEEPEST_CALLS)
     os.dup2(1, 2)
     replies.write(READY)
     replies.flush()
     for line in sys.stdin.buffer:
-        text = _within_limits(msgspec.json.decode(line, type=Document)).encode()
-        replies.writelines([b"%d\n" % len(text), text])
+        page = msgspec.msgpack.encode(_within_limits(msgspec.json.decode(line, type=Document)))
+        replies.writelines([b"%d\n" % len(page), page])
         replies.flush()
 
 

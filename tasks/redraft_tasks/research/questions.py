@@ -23,7 +23,7 @@ from redraft_core.rows import (
     split_table,
 )
 
-_QUESTION = ("question", "problem")
+_QUESTION = ("question", "problem", "task_question")
 _ANSWER = ("answer", "final answer", "ground_truth", "gold")
 _ID = ("task_id", "id")
 _READ = {*_QUESTION, *_ANSWER, *_ID, "answer_type", "canary", "image", "file_name"}

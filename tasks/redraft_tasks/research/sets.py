@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from redraft_core.errors import UsageError, require_extra
 from redraft_core.files import FORMAT, read_json
+from redraft_tasks.research.parsers import LIBRARIES
 from redraft_tasks.research.questions import Question, read_questions
 
 BROWSECOMP, HLE, GAIA, DEEPSEARCHQA = "browsecomp", "hle", "gaia", "deepsearchqa"
@@ -73,8 +74,7 @@ class Receipt(Struct, kw_only=True):
 
 
 def require_research_extra() -> None:
-    packages = "pypdfium2", "tantivy", "trafilatura"
-    require_extra("research", "The research tracks", *packages)
+    require_extra("research", "The research tracks", "tantivy", *LIBRARIES)
 
 
 def load(name: str, path: Path) -> tuple[list[Question], str | None]:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +31,10 @@ class Sources:
     pages: Pages | None = None
     corpus_checksum: str | None = None
     replay: Path | None = None
-    has_scholar: bool = True
+    is_corpus: bool = False
+    """Or the replay of one."""
+    unsearched: Sequence[str] = ()
+    """The files of the corpus that could not be read."""
     searching: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
     visiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
 
@@ -65,7 +68,7 @@ def chosen_sources(settings: RunSettings) -> dict[str, Any]:
 async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
     if settings.replay:
         was_local = read_manifest(settings.replay).settings.get("corpus")
-        yield Sources(replay=settings.replay, has_scholar=not was_local)
+        yield Sources(replay=settings.replay, is_corpus=bool(was_local))
         return
     async with AsyncExitStack() as stack:
         extractor = Extractor()
@@ -75,7 +78,9 @@ async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
 
             corpus = await Corpus.open(settings.corpus, extractor, settings.data_path)
             await extractor.close()
-            yield Sources(corpus, corpus, corpus.checksum, has_scholar=False)
+            yield Sources(
+                corpus, corpus, corpus.checksum, is_corpus=True, unsearched=corpus.unsearched
+            )
             return
         session = await stack.enter_async_context(open_session())
         search: Search

@@ -49,6 +49,9 @@ class Store:
         if (kind, about) not in self._places:
             self._append(kind, about, b"")
 
+    def asked(self, kind: str) -> list[str]:
+        return [asked for its_kind, asked in self._places if its_kind == kind]
+
     def tallies(self) -> dict[str, int]:
         return dict(Counter(sorted(kind for kind, _ in self._places)))
 

@@ -5,32 +5,39 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
 from redraft_core.calls import UPDATE_CONTEXT
+from redraft_core.console import counted
 from redraft_core.contexts import ask_about
 from redraft_core.errors import Rejected, UsageError
 from redraft_core.files import checksum, well_formed
-from redraft_core.messages import Tool, shorten, text_tool
+from redraft_core.messages import Tool, text_tool
 from redraft_core.prompts import fill
 from redraft_core.protocols import Ask, BadCall, Episode, Feedback, Task, Verdict
 from redraft_core.settings import SUMMARISER, RunSettings
 from redraft_tasks import families
 from redraft_tasks.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
 from redraft_tasks.research.browser import Browser
-from redraft_tasks.research.documents import Unavailable
+from redraft_tasks.research.citations import UNSEEN, cited
+from redraft_tasks.research.documents import UNSEARCHED, Unavailable
 from redraft_tasks.research.leaks import LeakGuard
+from redraft_tasks.research.parts import Place, cut
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.room import Room
 from redraft_tasks.research.scoring import Scoring, read_prompt
-from redraft_tasks.research.sets import BENCHMARKS
+from redraft_tasks.research.sets import BENCHMARKS, QUESTIONS
 from redraft_tasks.research.sources import Sources, open_sources
 
 MOST_IN_A_CALL = 10
 LONGEST_EXTRACT = 12_000
+MOST_NAMED = 5
+_GOES_ON = "[The document goes on, and the rest was not read. To read on, visit {}]"
+_CUT_SHORT = "[The extract was too long, and ends here. Visit again with a narrower goal.]"
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _EVIDENCE = {"type": "object", "properties": {n: {"type": "string"} for n in ("evidence", "url")}}
 SEARCH = text_tool("search", PROMPTS("search_tool"), query=_TEXTS)
@@ -95,7 +102,7 @@ class ResearchTask(Task):
         self.checksum = checksum([question.text, question.gold, question.answer_type])
         self.prompts = checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum])
         self.brief = fill(desk.prompt, question=question.text)
-        scholar = [SCHOLAR] if desk.sources.has_scholar else []
+        scholar = [] if desk.sources.is_corpus else [SCHOLAR]
         code = [CODE] if desk.interpreter else []
         self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
         self.reviewer = TieredReviewer(question.text, desk.settings.plausible_at)
@@ -112,9 +119,16 @@ class ResearchEpisode(Episode):
     def __init__(self, task: ResearchTask, folder: Path, ask: Ask) -> None:
         self._question, self._desk, self._ask = task.question, task.desk, ask
         guard = LeakGuard(task.question.text, task.question.canary, task.desk.track in BENCHMARKS)
-        # Whoever asks a question for its answer is glad of a page that has it.
-        self._browser = Browser(task.desk.sources, folder, guard if task.is_scored else None)
+        # Whoever asks for the answer, or asks their own documents, is glad of a page that has it.
+        is_own = task.desk.track == QUESTIONS and task.desk.sources.is_corpus
+        is_guarded = task.is_scored and not is_own
+        self._browser = Browser(task.desk.sources, folder, guard if is_guarded else None)
         self._grades: dict[str, Verdict] = {}
+
+    async def opening(self) -> None:
+        if names := self._desk.sources.unsearched:  # Stored, since a regrade opens no corpus.
+            some = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")
+            self._browser.store.note(f"{UNSEARCHED}{counted(len(names), 'file')} ({some})", "")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if tool == CODE.name and self._desk.interpreter:
@@ -149,7 +163,10 @@ class ResearchEpisode(Episode):
             verdict = await self._desk.scoring.grade(self._question, given.answer, self._ask)
             self._grades[given.answer] = verdict
         verdict = self._grades[given.answer]
-        return structs.replace(verdict, details=structs.asdict(given) | verdict.details)
+        details = structs.asdict(given) | verdict.details
+        if unseen := await self._browser.unseen(cited(given.evidences)):
+            details[UNSEEN] = unseen
+        return structs.replace(verdict, details=details)
 
     def tallies(self) -> dict[str, int]:
         return self._browser.store.tallies()
@@ -159,15 +176,31 @@ class ResearchEpisode(Episode):
         return counts.get("searches", 0) + counts.get("scholar_searches", 0)
 
     async def _read(self, url: str, goal: str) -> str:
-        text, room = (await self._browser.visit(url)).text, self._desk.room
-        if not room.has(size := len(text)):
-            text = ""  # It waits in the store.
+        place, room = Place.of(url), self._desk.room
+        visit = partial(self._browser.visit, str(place._replace(start=0)))
+        page = await visit()
+        if not room.has(size := len(page.text)):
+            page.text = ""  # It waits in the store.
         async with room.take(size):
-            return await self._extract(url, goal, text or (await self._browser.visit(url)).text)
+            page = page if page.text else await visit()
+            if not (text := page.text[place.start :]):
+                raise Unavailable("it has no such part")
+            extract, read = await self._extract(url, goal, text)
+        lines = [f"From {url}:", extract]
+        if read < len(text):
+            lines.append(_GOES_ON.format(place._replace(start=place.start + read)))
+        elif page.has_more:
+            lines.append(_GOES_ON.format(Place(place.document, place.part + 1)))
+        return "\n".join(lines)
 
-    async def _extract(self, url: str, goal: str, text: str) -> str:
+    async def _extract(self, url: str, goal: str, text: str) -> tuple[str, int]:
+        """What serves the goal, and how much of the text was read for it."""
+        read = 0
+
         def prompt(length: int) -> str:
-            return PROMPTS("extract", goal=goal, text=shorten(text, length, head_share=0.9))
+            nonlocal read
+            read = cut(text, length)
+            return PROMPTS("extract", goal=goal, text=text[:read])
 
         try:
             extract = await ask_about(self._ask, SUMMARISER, prompt, len(text))
@@ -175,7 +208,11 @@ class ResearchEpisode(Episode):
             extract = ""
         if not extract:
             self._browser.store.note("pages_shown_raw", url)
-        return f"From {url}:\n{shorten(extract or text, LONGEST_EXTRACT, head_share=0.9)}"
+            read = cut(text, LONGEST_EXTRACT)
+            return text[:read], read
+        if len(extract) > LONGEST_EXTRACT:
+            extract = f"{extract[: cut(extract, LONGEST_EXTRACT)]}\n{_CUT_SHORT}"
+        return extract, read
 
 
 async def _for_each(

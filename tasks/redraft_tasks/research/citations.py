@@ -1,0 +1,43 @@
+"""The addresses that an answer gives as its sources."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+UNSEEN = "unseen_citations"
+"""The key, in tallies and in a grade, of addresses that no search or visit of the case gave."""
+_ADDRESS = re.compile(r"\b(?:https?|corpus)://(?:[^\s<>\"()\[\]]|\([^\s()]*\))+")
+
+
+def cited(evidence: Any) -> Iterator[str]:
+    """Models do not keep to the schema: they also write texts, and several addresses in one."""
+    if isinstance(evidence, list):
+        for each in evidence:
+            yield from cited(each)
+    elif isinstance(evidence, dict):
+        url = evidence.get("url")
+        if isinstance(url, str) and re.fullmatch(r"(corpus://|(?!.*://))[^:]*[./][^:]*", url):
+            yield url.strip()  # A file's name may hold spaces, or stand alone.
+        else:
+            yield from cited(url or list(evidence.values()))
+    elif isinstance(evidence, str):
+        yield from (url.rstrip(".,;:'") for url in _ADDRESS.findall(evidence))
+
+
+def page_of(url: str) -> str:
+    """The same for each spelling of an address, and for each place in its page."""
+    address = re.sub(r"(?i)^\w+://(www\.)?", "", unquote(url.partition("#")[0]).strip())
+    host, _, path = address.partition("/")
+    return f"{host.lower()}/{path}".rstrip("/")
+
+
+def marked(evidences: Any, unseen: Collection[str]) -> Any:
+    """Each piece of evidence that cites such an address lists it under `unseen`."""
+    if isinstance(evidences, list):
+        return [marked(each, unseen) for each in evidences]
+    if not (found := [url for url in cited(evidences) if url in unseen]):
+        return evidences
+    return (evidences if isinstance(evidences, dict) else {"evidence": evidences}) | {
+        "unseen": found
+    }

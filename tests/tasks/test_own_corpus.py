@@ -1,0 +1,92 @@
+"""A user's own questions, asked of their own documents."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from redraft_tasks.research.citations import cited
+from research import GOLD, QUESTION, docx, finishing, research, seen
+from support import calling, completion, write_files
+
+DONE, NOTED = finishing(GOLD, 99), completion("Noted.")
+
+
+def searching(query):
+    return calling(("search", {"query": query}))
+
+
+def visiting(url):
+    return calling(("visit", {"url": url, "goal": "the bird"}))
+
+
+async def test_a_long_document_says_how_to_read_on(endpoint):
+    write_files(Path("corpus"), {"manual.txt": "filler " * 100_000 + "It is a heron."})
+    url = "corpus://manual.txt"
+    await research(endpoint, visiting(url), NOTED, visiting(f"{url}#part-2"), NOTED, DONE)
+    first, second = seen(endpoint)[3::2]
+    assert (first.endswith(f"visit {url}#part-2]"), second.endswith("Noted.")) == (True, True)
+    assert ("<page>\nfiller " in (page := seen(endpoint, 4)[0]), "a heron." in page) == (1, 1)
+
+
+@pytest.mark.parametrize(("track", "is_shown"), [("questions", True), ("gaia", False)])
+async def test_a_page_that_holds_the_question_is_withheld_only_from_a_benchmark(
+    endpoint, track, is_shown
+):
+    write_files(Path("corpus"), {"faq.md": f"{QUESTION} A heron."})
+    for flags in ({}, {"replay": "run", "run": "again", "corpus": None}):
+        await research(endpoint, searching("bird"), DONE, track=track, **flags)
+        assert ("faq.md" in seen(endpoint)[-1]) == is_shown
+
+
+async def test_the_questions_their_copies_and_reports_stay_out(endpoint):
+    table = f"question,answer\n{QUESTION},{GOLD}\n"
+    files = {"q.csv": table, "old/q.bak": table, "runs/report.md": GOLD, "runs/a/run.json": GOLD}
+    write_files(Path("corpus"), files)
+    await research(endpoint, searching(GOLD), DONE, data_path="corpus/q.csv")
+    assert "None. Try other words." in seen(endpoint)[-1]
+
+
+async def test_any_text_is_searched_and_the_report_names_the_rest(endpoint):
+    texts = {"guide.rst": "otter", "tool.py": "otter = b'%PDF-'", "NOTES": "otter", "e.py": ""}
+    folder = write_files(Path("corpus"), texts | {"a.png": "\0", "b.pdf": "%PDF-1.4 broken"})
+    (folder / "memo.docx").write_bytes(docx("<w:p><w:r><w:t>otter</w:t></w:r></w:p>"))
+    (folder / os.fsdecode(b"caf\xe9.txt")).write_bytes("otter in Zürich".encode() + b"\x92")
+    for run in ("run", "with the cached index"):
+        replies = searching("otter"), visiting("corpus://caf%E9.txt"), NOTED, DONE
+        result = await research(endpoint, *replies, run=run)
+        for name in ("guide.rst", "tool.py", "NOTES", "memo.docx", "caf%E9.txt"):
+            assert f"corpus://{name}\n" in seen(endpoint)[3]
+        assert "otter in Zürich" in seen(endpoint, -2)[0]
+        assert (
+            "not searched, since no text could be read: 2 files (b.pdf, a.png)" in result.warnings
+        )
+
+
+async def test_an_address_that_the_case_never_saw_is_marked_and_counted(endpoint):
+    real, invented = ({"evidence": "So.", "url": f"corpus://{n}.md"} for n in ("ferry", "policy"))
+    done = finishing(GOLD, 99, evidences=[real, invented, "See corpus://law.md."])
+    result = await research(endpoint, searching("ferry"), done)
+    assert result.answers[0]["evidences"] == [
+        real,
+        invented | {"unseen": ["corpus://policy.md"]},
+        {"evidence": "See corpus://law.md.", "unseen": ["corpus://law.md"]},
+    ]
+    assert "never saw in a search result or visit: 2" in result.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("evidence", "urls"),
+    [
+        ({"url": "corpus://a b.md"}, ["corpus://a b.md"]),
+        ({"url": "policy.md"}, ["policy.md"]),
+        ({"url": "https://a.example/x_(y), http://b.example"}, None),
+        (json.dumps([{"url": "https://a.example/x_(y)"}, "(http://b.example)"]), None),
+        ({"source": ["[A](https://a.example/x_(y))", "http://b.example."]}, None),
+        ([{"url": ""}, {"url": "none"}, {"url": 3}, None], []),
+    ],
+)
+def test_addresses_are_found_in_evidence_of_any_shape(evidence, urls):
+    both = ["https://a.example/x_(y)", "http://b.example"]
+    assert list(cited(evidence)) == (both if urls is None else urls)
