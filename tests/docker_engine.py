@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -61,10 +62,10 @@ class _Container:
         limits = Limits(
             memory_mib=host["Memory"] // MIB,
             processes=host["PidsLimit"],
-            disk_mib=file_bytes // MIB,
+            disk_mib=file_bytes // MIB or 1,
         )
         argv = [*self.request["Entrypoint"], *(self.request["Cmd"] or ())]
-        return sandbox.command(argv, limits, access)
+        return sandbox.command(argv, limits, replace(access, is_full=not file_bytes))
 
     def kill_if_too_large(self):
         while self.process.poll() is None:

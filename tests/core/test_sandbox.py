@@ -14,8 +14,8 @@ import pytest
 from redraft_core.errors import Failure, UsageError
 from redraft_core.sandbox import census
 from redraft_core.sandbox.backends import make_sandbox
-from redraft_core.sandbox.base import Access, Limits
-from redraft_core.sandbox.commands import run, shell
+from redraft_core.sandbox.base import MIB, Access, Limits
+from redraft_core.sandbox.commands import run, run_in_workspace, shell
 from redraft_core.sandbox.diagnosis import fix_for
 from redraft_core.sandbox.workers import Workers
 from support import descendants, wait_for
@@ -97,6 +97,51 @@ async def test_the_memory_limit_holds_for_all_processes_together(sandbox):
     hold = "import time; held = b'x' * (90 << 20); time.sleep(20)"
     script = f'for n in 1 2 3; do python3 -c "{hold}" & done; wait -n'
     assert (await sh(sandbox, script))[0] in ("memory_limit", 137)
+
+
+HOLD = "import mmap, os, tempfile, time\nheld = []\nfor n in range({}):\n  {}\ntime.sleep({})"
+TIGHT = Limits(seconds=60, memory_mib=48, disk_mib=32)
+MEMFD = "os.posix_fallocate(fd := os.memfd_create('a'), 0, 8 << 20)"
+SHARED = "os.posix_fallocate(fd := os.open(f'{}/{{n}}', os.O_RDWR | os.O_CREAT), 0, 8 << 20)"
+
+
+@pytest.mark.parametrize("hold", [MEMFD, SHARED.format('{("/dev/shm", ".")[n % 2]}')])
+async def test_files_in_memory_count_toward_its_limit(hold):
+    sandbox, code = make_sandbox("bubblewrap"), HOLD.format(7, hold, 30)
+    assert (await sh(sandbox, "python3 -S", TIGHT, code.encode()))[0] == "memory_limit"
+    workers = Workers(sandbox)
+    assert (await workers.run(code, TIGHT)).status == "memory_limit"
+    await workers.close()
+
+
+@pytest.mark.parametrize("hold", [MEMFD, SHARED.format("/dev/shm")])
+async def test_a_mapped_file_counts_once(hold):
+    code = HOLD.format(3, f"{hold}; held.append(m := mmap.mmap(fd, 0)); m[::4096]", 1)
+    assert await sh(make_sandbox("bubblewrap"), "python3 -S", TIGHT, code.encode()) == (0, "")
+
+
+async def in_workspace(sandbox, script, feed=""):
+    Path("work").mkdir(exist_ok=True)
+    access, total = Access(Path("work").absolute()), {"workspace_bytes": 4 * MIB}
+    done = await run_in_workspace(
+        sandbox, shell(script), SMALL, access, len, feed=feed.encode(), **total
+    )
+    return done.limit or done.exit_code, round(done.excess_bytes / MIB)
+
+
+async def test_a_workspace_has_one_total_over_all_commands_and_can_be_cleared(sandbox):
+    link = "import os; os.link('a', 'same')"
+    assert await in_workspace(sandbox, "head -c 3M /dev/zero >a; python3", link) == (0, 0)
+    assert await in_workspace(sandbox, "head -c 3M /dev/zero >b") == ("workspace_size_limit", 2)
+    assert await in_workspace(sandbox, "head -c 3M /dev/zero >c; echo >>a; ls") == (153, 2)
+    assert await in_workspace(sandbox, "sleep 0.3; rm b") == (0, 0)
+    assert await in_workspace(sandbox, "echo >>a") == (0, 0)
+
+
+async def test_deleted_files_count_while_they_are_open():
+    hold = "held.append(f := tempfile.TemporaryFile(dir='.')); f.write(bytes(3 << 20))"
+    ended = await in_workspace(make_sandbox("bubblewrap"), "python3", HOLD.format(2, hold, 30))
+    assert ended == ("workspace_size_limit", 0)
 
 
 async def test_the_process_limit(sandbox):

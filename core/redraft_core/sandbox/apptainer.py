@@ -24,10 +24,10 @@ from redraft_core.sandbox.base import (
     Limits,
     Process,
     Sandbox,
-    disk_use,
     under_limits,
 )
 from redraft_core.sandbox.scratch import Scratch
+from redraft_core.sandbox.usage import disk_use
 from redraft_core.settings import IMAGE
 
 _CONFINED = (
@@ -48,8 +48,8 @@ class _Container(Process):
     async def wait(self) -> int:
         return await super().wait() or int(await self._is_full())
 
-    async def watch(self) -> str:
-        others = asyncio.create_task(super().watch())
+    async def watch(self, workspace: Path | None = None) -> str:
+        others = asyncio.create_task(super().watch(workspace))
         try:
             while not (await asyncio.wait([others], timeout=_DISK_POLL_SECONDS))[0]:
                 if await self._is_full():

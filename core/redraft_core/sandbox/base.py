@@ -19,6 +19,8 @@ from pydantic import Field
 from redraft_core.config import Settings
 from redraft_core.sandbox.census import POLL_SECONDS, REST, Census
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
+from redraft_core.sandbox.usage import disk_use as disk_use
+from redraft_core.sandbox.usage import is_above_memory
 
 MIB = 2**20
 MOST_MIB = 2**30
@@ -59,6 +61,8 @@ class Access:
     network: bool = False
     supplies: Path | None = None
     """A read-only folder with Python's `packages` and Hugging Face's `models`."""
+    is_full: bool = False
+    """The workspace has passed its limit, so files can be read and deleted but not written."""
 
     @property
     def cpu_list(self) -> str:
@@ -69,6 +73,13 @@ class Access:
         """The read-only ones, by their places in the sandbox."""
         places = {f"{HOME}/{name}": path for name, path in self.read_only.items()}
         return places | ({SUPPLIES: self.supplies} if self.supplies else {})
+
+    @property
+    def scratch_folders(self) -> tuple[str, str]:
+        return "/tmp" if self.workspace else HOME, "/dev/shm"
+
+    def file_bytes(self, limits: Limits) -> int:
+        return 0 if self.is_full else limits.disk_mib * MIB
 
     def environment(self, home: str) -> dict[str, str]:
         threads = dict.fromkeys(
@@ -94,6 +105,9 @@ class Access:
 class Process:
     """A sandboxed process and all that it started."""
 
+    in_memory: Sequence[str] = ()
+    """Its folders that live in memory, and count toward that limit."""
+
     def __init__(self, child: asyncio.subprocess.Process, limits: Limits) -> None:
         assert child.stdin
         assert child.stdout
@@ -116,7 +130,10 @@ class Process:
     async def wait(self) -> int:
         return await self._child.wait()
 
-    async def watch(self) -> str:
+    def family(self) -> list[psutil.Process]:
+        return _CENSUS.family(self._child.pid)
+
+    async def watch(self, workspace: Path | None = None) -> str:
         """Return the name of the first limit to be passed, counting time from now.
 
         The kernel's limits hold for one process at a time, so the totals are polled.
@@ -127,10 +144,10 @@ class Process:
                 while True:
                     await asyncio.sleep(max(POLL_SECONDS, REST * cost))
                     began = time.thread_time()
-                    family = _CENSUS.family(self._child.pid)
+                    family, memory = self.family(), self.limits.memory_mib * MIB
                     if len(family) >= self.limits.processes:
                         return "process_limit"
-                    if _is_above(family, self.limits.memory_mib * MIB):
+                    if is_above_memory(family, memory, self.in_memory, workspace):
                         return "memory_limit"
                     cost = time.thread_time() - began
         return "time_limit"
@@ -147,38 +164,13 @@ class Process:
             await asyncio.wait_for(self._child.communicate(), 5)
 
 
-def _is_above(family: Sequence[psutil.Process], limit: int) -> bool:
-    resident = {}
-    for member in family:
-        with suppress(psutil.Error):
-            resident[member] = member.memory_info().rss
-    if sum(resident.values()) <= limit:
-        return False
-    # Forks share pages. Counting each once is exact but slow, so it comes second.
-    for member in resident:
-        with suppress(psutil.Error):
-            resident[member] = member.memory_full_info().pss
-    return sum(resident.values()) > limit
-
-
-def disk_use(folder: Path) -> int:
-    total, waiting = 0, [str(folder)]
-    while waiting:
-        with suppress(OSError), os.scandir(waiting.pop()) as entries:
-            for entry in entries:
-                total += entry.stat(follow_symlinks=False).st_blocks * 512
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(entry.path)
-    return total
-
-
 def under_limits(argv: Sequence[str], limits: Limits, access: Access, home: str) -> list[str]:
     """Arguments for `env` that run `argv` with the kernel's limits on each process."""
     cores = access.cpu_list
     return [
         *(f"{name}={value}" for name, value in access.environment(home).items()),
         *(["taskset", "-c", cores] if cores else []),
-        *("prlimit", "--core=0", f"--fsize={limits.disk_mib * MIB}", "--", *argv),
+        *("prlimit", "--core=0", f"--fsize={access.file_bytes(limits)}", "--", *argv),
     ]
 
 

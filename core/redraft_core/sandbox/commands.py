@@ -1,18 +1,23 @@
 """Runs one command in the sandbox to its end."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from redraft_core.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
+from redraft_core.sandbox.census import POLL_SECONDS, REST
+from redraft_core.sandbox.usage import disk_use
 
 STARTED = b"started\n"
 """A command's first line on stderr. Without it, the fault is the sandbox's and not the code's."""
 START_SECONDS = 120
 KEPT_ERROR_BYTES = 2 * MIB
+WORKSPACE_LIMIT = "workspace_size_limit"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class Finished:
     exit_code: int | None = None
     errors: bytes = b""
     """What it wrote on stderr after STARTED."""
+    excess_bytes: int = 0
+    """By how much it left the workspace above its limit."""
 
 
 def shell(script: str, *arguments: str) -> list[str]:
@@ -38,9 +45,10 @@ async def run(
     *,
     feed: bytes = b"",
     output_bytes: int = 64 * MIB,
+    disk_bytes: int | None = None,
     guard: Callable[[], Coroutine[Any, Any, str]] | None = None,
 ) -> Finished:
-    """`sink` gets stdout piece by piece. `guard` watches one more limit, as `watch` does."""
+    """`sink` gets stdout piece by piece. `disk_bytes` is the most that its workspace may hold."""
     process = await sandbox.start(argv, limits, access)
     output = asyncio.create_task(_pass_on(process, sink, output_bytes))
     tasks: list[asyncio.Task[Any]] = [output]
@@ -49,7 +57,11 @@ async def run(
         process.stdin.close()  # It sends what it holds first.
         await _wait_for_start(process)
         errors = asyncio.create_task(_read_errors(process))
-        guards = [asyncio.create_task(g()) for g in (process.watch, guard) if g]
+        watches = [process.watch(access.workspace)]
+        watches += [guard()] if guard else []
+        if access.workspace and disk_bytes:
+            watches.append(_watch_disk(access.workspace, disk_bytes, process))
+        guards = list(map(asyncio.create_task, watches))
         tasks += [errors, *guards]
         done, _ = await asyncio.wait([output, *guards], return_when=asyncio.FIRST_COMPLETED)
         if output not in done:
@@ -62,6 +74,36 @@ async def run(
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await process.stop()
+
+
+async def run_in_workspace(
+    sandbox: Sandbox,
+    argv: Sequence[str],
+    limits: Limits,
+    access: Access,
+    sink: Callable[[bytes], object],
+    *,
+    feed: bytes = b"",
+    workspace_bytes: int,
+) -> Finished:
+    """Also holds the workspace to a total, over all commands. One that is too large may shrink."""
+    if not (folder := access.workspace):
+        return await run(sandbox, argv, limits, access, sink, feed=feed)
+    allowed = max(workspace_bytes, await asyncio.to_thread(disk_use, folder))
+    access = replace(access, is_full=allowed > workspace_bytes)
+    finished = await run(sandbox, argv, limits, access, sink, feed=feed, disk_bytes=allowed)
+    left = await asyncio.to_thread(disk_use, folder)  # A command can be faster than the polling.
+    if left > allowed and not finished.limit:
+        finished = Finished(WORKSPACE_LIMIT)
+    return replace(finished, excess_bytes=max(0, left - workspace_bytes))
+
+
+async def _watch_disk(folder: Path, allowed: int, process: Process) -> str:
+    while True:
+        began = time.monotonic()
+        if await asyncio.to_thread(disk_use, folder, process.family()) > allowed:
+            return WORKSPACE_LIMIT
+        await asyncio.sleep(max(2 * POLL_SECONDS, REST * (time.monotonic() - began)))
 
 
 async def _wait_for_start(process: Process) -> None:

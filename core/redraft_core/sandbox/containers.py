@@ -107,7 +107,7 @@ class Docker(Sandbox):
         places |= access.mounts
         # The owner is named because runc before 1.1.8 ignores the mode.
         scratch = "rw,exec,mode=1777,size={},uid={},gid={}".format(limits.scratch_bytes, *self._ids)
-        file_bytes = limits.disk_mib * MIB
+        file_bytes = access.file_bytes(limits)
         gpus = DeviceRequest(device_ids=list(map(str, access.gpus)), capabilities=[["gpu"]])
         options = {
             "name": f"redraft-{uuid.uuid4().hex}",

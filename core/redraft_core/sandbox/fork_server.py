@@ -33,6 +33,7 @@ def fork() -> int:
 
 def run_code(code: str, names: dict[str, Any]) -> NoReturn:
     os.setsid()
+    prctl(PR_SET_DUMPABLE, 1)  # Or the files that it holds open could not be counted.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     output = os.open(OUTPUT, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(output, 1)

@@ -82,7 +82,9 @@ class Bubblewrap(Sandbox):
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
         access.unlock_workspace()
-        return await Process.start(self.command(argv, limits, access), limits)
+        process = await Process.start(self.command(argv, limits, access), limits)
+        process.in_memory = access.scratch_folders
+        return process
 
     def command(self, argv: Sequence[str], limits: Limits, access: Access) -> list[str]:
         command = [self._program, "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
@@ -106,7 +108,7 @@ class Bubblewrap(Sandbox):
     def _mounts(self, limits: Limits, access: Access) -> list[str]:
         mounts: list[str] = []
         size = ["--size", str(limits.scratch_bytes)] if self._can_size else []
-        for scratch in ("/tmp" if access.workspace else HOME, "/dev/shm"):
+        for scratch in access.scratch_folders:
             mounts += [*size, "--perms", "1777", "--tmpfs", scratch]
         if access.workspace:
             mounts += ["--bind", str(access.workspace), HOME]
