@@ -18,8 +18,11 @@ from redraft_tasks.research.parsers import Document, text_of
 
 URL = "http://page.invalid/"
 UNITS = {"numbers": r"\d+(?:[.,]\d+)*", "words": r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+"}
-# Chromium's own text joins a raised digit to the number before it.
+# Chromium's own text joins a raised digit to the number before it, and of a page that hides until
+# its scripts have run, it gives their source.
 SHOWN = """() => {
+  for (const each of [document.documentElement, document.body])
+    if (!each.checkVisibility()) each.style.setProperty('display', 'block', 'important');
   for (const each of document.querySelectorAll('sup, sub')) each.prepend(' ');
   return document.body.innerText;
 }"""

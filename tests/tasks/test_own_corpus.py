@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 
+from in_process import redraft
 from redraft_tasks.research.citations import cited
 from research import GOLD, QUESTION, docx, finishing, research, seen
 from support import calling, completion, write_files
@@ -42,10 +44,11 @@ async def test_a_page_that_holds_the_question_is_withheld_only_from_a_benchmark(
 
 async def test_the_questions_their_copies_and_reports_stay_out(endpoint):
     table = f"question,answer\n{QUESTION},{GOLD}\n"
-    files = {"q.csv": table, "old/q.bak": table, "runs/report.md": GOLD, "runs/a/run.json": GOLD}
+    files = {"q.csv": table, "old/q.bak": table, "report.md": "Ours.", "out/run.json": GOLD}
+    files |= dict.fromkeys(["runs/report.md", "runs/report.json", "runs/a/run.json"], GOLD)
     write_files(Path("corpus"), files)
-    await research(endpoint, searching(GOLD), DONE, data_path="corpus/q.csv")
-    assert "None. Try other words." in seen(endpoint)[-1]
+    await research(endpoint, searching(f"{GOLD} ours"), DONE, data_path="corpus/q.csv")
+    assert re.findall("corpus://.*", seen(endpoint)[-1]) == ["corpus://report.md"]
 
 
 async def test_any_text_is_searched_and_the_report_names_the_rest(endpoint):
@@ -74,6 +77,20 @@ async def test_an_address_that_the_case_never_saw_is_marked_and_counted(endpoint
         {"evidence": "See corpus://law.md.", "unseen": ["corpus://law.md"]},
     ]
     assert "never saw in a search result or visit: 2" in result.warnings[0]
+
+
+def test_a_regrade_gives_the_same_warnings(endpoint):
+    files = {"faq.md": f"{QUESTION} A heron.", "a.png": "\0"}
+    write_files(Path("docs"), files | {"q.csv": f"question,answer\n{QUESTION},{GOLD}"})
+    evidences = [{"url": "corpus://faq.md"}, {"url": "corpus://policy.md"}]
+    endpoint.play(completion(), searching("bird"), finishing(GOLD, 99, evidences=evidences))
+    flags = "--data-path", "docs/q.csv", "--corpus", "docs", "--save-path", "run"
+    command = "eval", "questions", *flags, "--model", "m", "--base-url", endpoint.url
+    first, again = (
+        json.loads(redraft(*each, "--json")[0])["results"][0]["warnings"]
+        for each in (command, ("regrade", "run"))
+    )
+    assert (len(first), again) == (2, [*first, "regraded since it was run"])
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def read(content, kind="html", charset=None):
         ("<s>40</s>30, <b>1</b>931", "~~40~~30, 1931"),
         ('<span style="display:none">7001</span>480', "480"),
         ("<p>Why?<div hidden>Since 1931.</div>", "Why?\n[hidden: Since 1931.]"),
+        ("<html hidden><my-app hidden><p>Loaded.", "[hidden: [hidden: Loaded.]]"),
         ("<math><msup><mn>10</mn><mn>6</mn></msup></math>", "10^6"),
         ("<math><mn>2</mn><mfrac><mn>1</mn><msqrt><mn>3</mn></msqrt></mfrac>", "2 1/(sqrt(3))"),
         ('<p><script type="math/tex">x^2</script><script>hide()</script>', "x^2"),

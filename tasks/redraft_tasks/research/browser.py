@@ -32,7 +32,7 @@ class Browser:
         live = (lambda: engine.search(query, is_scholarly)) if engine else None
         async with self._sources.searching:
             hits = await self._stored(kind, query, list[Hit], live)
-        return self._without_leaks(hits)
+        return [hit for hit in hits if not self._is_leak(hit.url, hit.title, hit.snippet)]
 
     async def visit(self, url: str) -> Page:
         if self._is_leak(url):
@@ -60,15 +60,18 @@ class Browser:
             for asked in self.store.asked(kind):
                 body = await self.store.get(kind, asked)
                 match msgspec.json.decode(body or b"[]", type=list[Hit] | Page | str):
-                    case Page(url, text) if not self._is_leak(url, text):
+                    case Page(url, text) if not self._was_withheld(url, text):
                         yield asked
                         yield url
                     case list(hits):
-                        for hit in self._without_leaks(hits):
-                            yield hit.url
+                        for hit in hits:
+                            if not self._was_withheld(hit.url, hit.title, hit.snippet):
+                                yield hit.url
 
-    def _without_leaks(self, hits: list[Hit]) -> list[Hit]:
-        return [hit for hit in hits if not self._is_leak(hit.url, hit.title, hit.snippet)]
+    def _was_withheld(self, url: str, *texts: str) -> bool:
+        """The store has the last word, since a regrade does not know whether the guard was on."""
+        cause = self._guard and self._guard.cause(url, *texts)
+        return bool(cause) and url in self.store.asked(f"leaks_by_{cause}")
 
     def _is_leak(self, url: str, *texts: str) -> bool:
         if cause := self._guard and self._guard.cause(url, *texts):

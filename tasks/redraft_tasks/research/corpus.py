@@ -72,7 +72,7 @@ class Corpus:
             say(f"Warning: {folder / name} is not searched: {cause}.")
         if others:
             count = counted(len(others), "file")
-            say(f"Warning: the corpus has {count} of a kind that is not searched: {others[0]}.")
+            say(f"Warning: the search leaves out {count} of other kinds, such as {others[0]}.")
         return cls(cached, digest, [*unread, *others])
 
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:

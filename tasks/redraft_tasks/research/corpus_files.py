@@ -29,8 +29,9 @@ def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], li
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
-        if any(Path(parent, name, "run.json").exists() for name in folders):  # So does its report.
-            names = [name for name in names if not name.startswith("report.")]
+        holds_runs = any(Path(parent, name, "run.json").exists() for name in folders)
+        if holds_runs and "report.json" in names and Path(parent) != folder:
+            continue  # Its files are their report.
         found += [Path(parent, name) for name in names if not name.startswith(".")]
     files, others = {}, []
     for path in sorted(found):

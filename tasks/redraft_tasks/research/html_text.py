@@ -60,15 +60,15 @@ class _Reader:
             return f" {node.text()} " if _attribute(node, "type").startswith("math/tex") else ""
         style = _attribute(node, "style").replace(" ", "").lower()
         is_block = _BLOCK.fullmatch(tag) or re.search("display:(block|flex|grid|table)", style)
-        is_hidden = "display:none" in style or "hidden" in node.attributes
-        # Such as a table's key for sorting, or the drawn twin of a formula.
-        if (is_hidden and not is_block and tag != "body") or "katex-html" in _classes(node):
+        if _attribute(node, "class") == "katex-html":  # The drawn twin of a formula.
             return ""
         text = self._content(node, tag, is_verbatim or tag == "pre" or "white-space:pre" in style)
         if text.strip():
             text = self._marked(node, tag, style, text)
-        if is_hidden and text.strip():  # A closed tab or answer, which a script would open.
-            text = f"[hidden: {text.strip()}]"
+        if text.strip() and ("display:none" in style or "hidden" in node.attributes):
+            # A block is a closed tab or answer. Within a line, it is such as a key for sorting.
+            is_kept = is_block or "\n" in text or tag in ("html", "body")
+            text = f"[hidden: {text.strip()}]" if is_kept else ""
         if tag == "nav" and "<main" not in (node.html or ""):
             self.menus.append(text)
             return "\n"
@@ -167,10 +167,6 @@ class _Reader:
 
 def _attribute(node: LexborNode, name: str) -> str:
     return (node.attributes.get(name) or "").strip() if node.is_element_node else ""
-
-
-def _classes(node: LexborNode) -> list[str]:
-    return _attribute(node, "class").split()
 
 
 def _number(node: LexborNode, name: str, default: int) -> int:
