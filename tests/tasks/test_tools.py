@@ -213,3 +213,17 @@ async def test_settings_that_cannot_work_are_refused(flags, message):
     write_counter("tasks/a")
     with pytest.raises(UsageError, match=message):
         await play("tasks", Script(), **flags)
+
+
+async def test_a_long_return_is_read_to_its_end_across_a_resume_and_its_call_runs_once():
+    write_counter("task")
+    long = run("self.add(1) and 0 or ''.join(f'{n:09},' for n in range(4500))")
+    agent = Script(long, long, Failure("endpoint", "gone"), long, long, ADD, says("Done."))
+    for _ in "ab":
+        ((result, trajectory),) = await play("task", agent)
+    *pages, anew, _ = results_of(trajectory)
+    assert "".join(page.partition("\n[")[0] for page in pages) == "".join(
+        f"{n:09}," for n in range(4500)
+    )
+    assert "[25000 more characters. To read on, repeat this call" in pages[0]
+    assert (anew, result.score(1)) == (pages[0], 100)

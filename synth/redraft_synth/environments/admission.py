@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec import structs
+
 from redraft_core.errors import Failure
 from redraft_core.protocols import JUDGE_ERROR, Calibration
 from redraft_synth.drafts import Unfit
@@ -35,13 +37,17 @@ def _reference(task: ToolTask, folder: Path) -> list[Call]:
         raise Unfit("malformed", "The solution must list calls, each with `name` and `arguments`.")
     for name in {name for name, _ in calls} - {tool.name for tool in task.tools}:
         raise Unfit("reference_failed", f"The solution calls {name}, which is not among the tools.")
+    world = task.make_world()
+    for name, arguments in calls:
+        if fault := world.fault_in(name, arguments):
+            raise Unfit("reference_failed", f"The solution breaks the schema of {name}: {fault}.")
     return calls
 
 
 async def _play(task: ToolTask, calls: list[Call]) -> Answer:
     world = task.make_world()
     try:
-        return await world.verify(calls)
+        return structs.replace(await world.verify(calls), texts_alone=[])  # They hold real paths.
     except Failure as failure:  # No decision is stored, since the task may be sound.
         if failure.party != ENVIRONMENT:
             raise

@@ -21,6 +21,8 @@ SPARE_HOSTS, LONGEST_REPLY = 32, 64 * MIB
 class Answer(msgspec.Struct):
     returns: list[tuple[str, bool]] = []
     """Of each call, and whether it raised."""
+    texts_alone: list[str] = []
+    """Of each call to an MCP server, in the form that a stored run may have recorded."""
     state: str = ""
     checks: dict[str, tuple[bool, bool]] = {}
     """Whether each held at the start, and at the end."""

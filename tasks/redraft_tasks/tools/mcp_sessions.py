@@ -10,12 +10,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.stdio import get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT
+from mcp.types import CONNECTION_CLOSED, REQUEST_TIMEOUT, CallToolResult
 
 from redraft_core import clock
 from redraft_core.errors import Failure, UsageError
@@ -27,7 +28,7 @@ from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.sandbox.scratch import Scratch
 from redraft_tasks.tools.folder import parse_tools, parse_value
 from redraft_tasks.tools.servers import Server
-from redraft_tasks.tools.worlds import ENVIRONMENT
+from redraft_tasks.tools.worlds import ENVIRONMENT, STEADY_FOLDER
 
 START_SECONDS = 60
 _KEYS_IN_ADDRESS = re.compile(r"(?<=://)[^/?]*(?=@)|(?<=\?).*")
@@ -49,7 +50,8 @@ class Launcher:
     def without_secrets(self, text: str) -> str:
         in_address = _KEYS_IN_ADDRESS.findall(self.server.url or "")
         for value in (*self._secrets.values(), *in_address):
-            text = text.replace(value, "[hidden]") if len(value) >= 8 else text
+            for spelt in _spellings(value) if len(value) >= 8 else ():
+                text = text.replace(spelt, "[hidden]")
         return well_formed(text)
 
     def failure(self, what: str) -> Failure:
@@ -62,7 +64,7 @@ class Launcher:
             if self._turn:
                 with clock.stopped():
                     await stack.enter_async_context(self._turn)
-            scratch = stack.enter_context(Scratch())
+            scratch = stack.enter_context(Scratch()).resolve()
             (scratch / "data").mkdir()
             places = {"data": str(scratch / "data"), "task": task}
             log = stack.enter_context((scratch / "log").open("w"))
@@ -72,7 +74,9 @@ class Launcher:
                 try:
                     async with asyncio.timeout(START_SECONDS):
                         transport = await self._transport(places, log, stack)
-                        client = await stack.enter_async_context(Client(transport))
+                        # A result that breaks its own output schema is still what the tool said.
+                        client = Client(transport, validate_tool_results=False)
+                        await stack.enter_async_context(client)
                 except Exception as error:
                     said = _last_line((scratch / "log").read_bytes()) or _cause(error)
                     raise self.failure(f"did not start: {said}") from None
@@ -164,19 +168,21 @@ class Session:
             async with asyncio.timeout(self._launcher.server.seconds):
                 while True:
                     page = await self._client.list_tools(cursor=cursor)
-                    listed += [tool.model_dump(by_alias=True) for tool in page.tools]
+                    listed += [tool.model_dump(mode="json", by_alias=True) for tool in page.tools]
                     if not (cursor := page.next_cursor):
                         break
         except Exception as error:
             raise self._launcher.failure(f"did not list its tools: {_cause(error)}") from None
+        listed = json.loads(self._with_steady_paths(json.dumps(listed)))
         return parse_tools(listed, f"The server {self._launcher.server.name}")
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, bool]:
+    async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
         """Raises MCPError where the server refuses the call."""
-        launcher = self._launcher
+        launcher, folder = self._launcher, _in_json(str(Path(self._places["data"]).parent))
+        arguments = json.loads(json.dumps(arguments).replace(STEADY_FOLDER, folder))
         try:
             async with asyncio.timeout(launcher.server.seconds):
-                result = await self._client.call_tool(tool, arguments)
+                return await self._client.call_tool(tool, arguments)
         except TimeoutError:
             raise launcher.failure(f"hung for {launcher.server.seconds:g} s in {tool}") from None
         except Exception as error:
@@ -186,19 +192,33 @@ class Session:
             ):
                 raise
             raise launcher.failure(f"broke off in {tool}: {_cause(error)}") from None
-        parts = [
-            getattr(getattr(part, "resource", part), "text", f"[{part.type}]")
-            for part in result.content
-        ]
-        text = "\n".join(parts) if parts else json.dumps(result.structured_content)
-        return launcher.without_secrets(text), result.is_error
+
+    def shown(self, text: str) -> str:
+        return self._launcher.without_secrets(self._with_steady_paths(text))
 
     async def state(self) -> Any:
         printed = await self._launcher.run("state", self._launcher.server.state, self._places)
         try:
-            return parse_value(printed, "its output")
+            return parse_value(self._with_steady_paths(printed), "its output")
         except UsageError as error:
             raise self._launcher.failure(f"has a `state` that prints no JSON: {error}") from None
+
+    def _with_steady_paths(self, text: str) -> str:
+        folder = Path(self._places["data"]).parent
+        for real, steady in ((str(folder), STEADY_FOLDER), (folder.name, STEADY_FOLDER[1:])):
+            for spelt, instead in zip(_spellings(real), _spellings(steady), strict=True):
+                text = text.replace(spelt, instead)
+        return text
+
+
+def _spellings(text: str) -> list[str]:
+    """As it is, in JSON and in addresses."""
+    escaped = _in_json(text)
+    return [text, escaped, escaped.replace("/", "\\/"), quote(text), quote(text, safe="")]
+
+
+def _in_json(text: str) -> str:
+    return json.dumps(text)[1:-1]
 
 
 def _last_line(said: bytes) -> str:

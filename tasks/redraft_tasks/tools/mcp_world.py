@@ -7,9 +7,12 @@ from typing import Any
 from mcp import MCPError
 
 from redraft_core.files import checksum
+from redraft_core.prompts import fill
 from redraft_core.protocols import Action
 from redraft_tasks.tools.folder import Call, ToolFolder, as_raw
 from redraft_tasks.tools.hosts import Answer, Hosts
+from redraft_tasks.tools.mcp_arguments import fitted
+from redraft_tasks.tools.mcp_results import refusal_text, result_text, texts_alone
 from redraft_tasks.tools.mcp_sessions import Launcher, Session
 from redraft_tasks.tools.worlds import Returned, World, as_error, require_same
 
@@ -19,8 +22,9 @@ class McpWorld(World):
         self._folder, self._hosts, self._launcher = folder, hosts, launcher
         self._session: Session | None = None
         self._made: list[Call] = []
-        self._returns: list[tuple[str, bool]] = []
-        """Without what is volatile."""
+        self._played = Answer()
+        """The returns so far, without what is volatile."""
+        self._tools = {tool.name: tool for tool in folder.tools}
         self._before: Any = None
 
     async def call(
@@ -30,7 +34,7 @@ class McpWorld(World):
             await self._restart()
             for action in earlier:
                 await self._call(action.tool, action.arguments)
-                require_same([action], self._returns[-1:])
+                require_same(earlier, self._played)
         return await self._call(tool, arguments)
 
     async def verify(self, calls: Sequence[Call]) -> Answer:
@@ -44,8 +48,12 @@ class McpWorld(World):
             folder.spec, checks=folder.checks, before=as_raw(self._before), after=as_raw(after)
         )
         answer.state = self._steady(json.dumps(after, sort_keys=True, ensure_ascii=False))
-        answer.returns = list(self._returns)
+        answer.returns += self._played.returns
+        answer.texts_alone += self._played.texts_alone
         return answer
+
+    def fault_in(self, tool: str, arguments: dict[str, Any]) -> str | None:
+        return fitted(self._tools[tool], arguments)[1]
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -58,17 +66,24 @@ class McpWorld(World):
     async def _restart(self) -> None:
         await self.close()
         self._session = await Session(self._launcher, self._folder.path.name).__aenter__()
-        self._made, self._returns, self._before = [], [], await self._session.state()
+        self._made, self._played, self._before = [], Answer(), await self._session.state()
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> Returned:
         assert self._session
+        spec, shown = self._folder.spec, self._session.shown
         try:
-            text, is_error = await self._session.call(tool, arguments)
+            result = await self._session.call(tool, fitted(self._tools[tool], arguments)[0])
+            text, is_error = shown(result_text(result)), result.is_error
+            alone = texts_alone(result)
         except MCPError as refusal:
-            said = self._launcher.without_secrets(refusal.message)
-            text, is_error = as_error(self._folder.spec, tool, said), True
+            text, is_error = as_error(spec, tool, shown(refusal_text(refusal))), True
+            alone = as_error(spec, tool, refusal.message)
+        # Only its form tells the agent that a text is an error.
+        if is_error and not text.startswith(fill(spec.error.partition("{message}")[0], tool=tool)):
+            text = as_error(spec, tool, text)
         self._made.append((tool, arguments))
-        self._returns.append((steady := self._steady(text), is_error))
+        self._played.returns.append((steady := self._steady(text), is_error))
+        self._played.texts_alone.append(self._steady(self._launcher.without_secrets(alone)))
         return Returned(text, is_error, checksum(steady))
 
     def _steady(self, text: str) -> str:

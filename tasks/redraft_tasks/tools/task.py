@@ -10,11 +10,12 @@ from typing import Any
 
 from redraft_core.errors import Failure
 from redraft_core.files import checksum
-from redraft_core.messages import Message, shorten
+from redraft_core.messages import Message
 from redraft_core.protocols import (
     JUDGE_ERROR,
     Action,
     Ask,
+    BadCall,
     Effect,
     Episode,
     Feedback,
@@ -29,10 +30,10 @@ from redraft_tasks.families import FAULT_TALLY, USER_TALLY
 from redraft_tasks.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
 from redraft_tasks.tools.hosts import Answer
 from redraft_tasks.tools.noise import WORDINGS, Noise
+from redraft_tasks.tools.paging import page_of, repeated_call
 from redraft_tasks.tools.users import PROMPTS, User
 from redraft_tasks.tools.worlds import World, require_same
 
-LONGEST_RETURN = 20_000
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
 
@@ -101,6 +102,8 @@ class ToolEpisode(Episode):
         against = task.adversity if seed >= task.adversity.clean_seeds else Adversity()
         key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
         self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
+        self._last: dict[int, str] = {}
+        """The whole text of the latest return, by its position among the actions."""
         self._user = None
         if against.users:
             kind = random.Random(f"user {key}").choice(against.users)
@@ -116,9 +119,16 @@ class ToolEpisode(Episode):
         return Opening((system, Message("user", request)), skill)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
-        run = partial(self._world.call, self._executed(), tool, arguments)
-        text, effect = await self._noise.call(self._actions(), tool, run)
-        return shorten(text, LONGEST_RETURN), effect
+        if fault := self._world.fault_in(tool, arguments):
+            raise BadCall(f"Not run: {fault}.")
+        actions = self._actions()
+        if (at := repeated_call(actions, tool, arguments)) is not None:
+            if at not in self._last:  # The episode was resumed.
+                await self._play(actions[:at], tool, arguments)
+            if page := page_of(self._last[at], len(actions) - at):
+                return page, Effect()
+        text, effect = await self._play(actions, tool, arguments)
+        return page_of(text, 0), effect
 
     async def hear(self, words: str) -> str | None:
         return await self._user.answer(self._trajectory.contexts[-1]) if self._user else None
@@ -132,10 +142,14 @@ class ToolEpisode(Episode):
         return Feedback(PROMPTS("ended"), rank=0, stop=True)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        answer = await self._world.verify(self._calls_in(candidate) or [])
+        # A candidate from outside gets no further than an agent's calls would.
+        ran = [(action.tool, action.arguments) for action in self._executed()]
+        given = self._calls_in(candidate) or []
+        calls = [call for call in given if call in ran or not self._world.fault_in(*call)]
+        answer = await self._world.verify(calls)
         if answer.stopped:
             raise Failure(JUDGE, f"the checks {answer.stopped}")
-        require_same(self._executed(), answer.returns)
+        require_same(self._executed(), answer)
         return verdict_of(answer)
 
     def tallies(self) -> dict[str, int]:
@@ -147,15 +161,27 @@ class ToolEpisode(Episode):
     async def close(self) -> None:
         await self._world.close()
 
+    async def _play(
+        self, earlier: list[Action], tool: str, arguments: dict[str, Any]
+    ) -> tuple[str, Effect]:
+        run = partial(self._world.call, _that_ran(earlier), tool, arguments)
+        text, effect = await self._noise.call(earlier, tool, run)
+        self._last = {len(earlier): text}
+        return text, effect
+
     def _actions(self) -> list[Action]:
         return [*(self._task.retry.actions if self._task.retry else ()), *self._trajectory.actions]
 
     def _executed(self) -> list[Action]:
-        return [action for action in self._actions() if action.effect.result is not None]
+        return _that_ran(self._actions())
 
     def _calls_in(self, candidate: str) -> list[Call] | None:
         calls, known = parse_calls(value_in(candidate)), {tool.name for tool in self._task.tools}
         return calls if all(name in known for name, _ in calls or ()) else None
+
+
+def _that_ran(actions: Sequence[Action]) -> list[Action]:
+    return [action for action in actions if action.effect.result is not None]
 
 
 def skill_text(skills: Sequence[str]) -> str:

@@ -14,6 +14,8 @@ from redraft_tasks.tools.hosts import Answer, Hosts
 
 ENVIRONMENT = "environment"
 """The party that fails."""
+STEADY_FOLDER = "/redraft-episode"
+"""What the agent and the checks see of the folder around `{data}`, which is new in each session."""
 
 
 class Returned(NamedTuple):
@@ -32,6 +34,10 @@ class World(Protocol):
     async def verify(self, calls: Sequence[Call]) -> Answer:
         """The state after `calls`, and the checks on it."""
 
+    def fault_in(self, tool: str, arguments: dict[str, Any]) -> str | None:
+        """Why the call must not be made. Python code in the sandbox judges its own arguments."""
+        return None
+
     async def close(self) -> None:
         return
 
@@ -43,13 +49,18 @@ def as_error(spec: ToolSpec, tool: str, message: str) -> str:
     return fill(spec.error, tool=tool, message=quoted)
 
 
-def require_same(recorded: Sequence[Action], returns: Sequence[tuple[str, bool]]) -> None:
-    for action, (text, _) in zip(recorded, returns, strict=False):
-        if checksum(text) != action.effect.result:
+def require_same(recorded: Sequence[Action], answer: Answer) -> None:
+    for at, (action, (text, _)) in enumerate(zip(recorded, answer.returns, strict=False)):
+        forms = text, *answer.texts_alone[at : at + 1]
+        if all(checksum(form) != action.effect.result for form in forms):
+            on_folder = (
+                ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
+                "remove the case's folder to start it afresh"
+            ) * (STEADY_FOLDER in text)
             raise Failure(
                 ENVIRONMENT,
                 f"the state cannot be restored, as {action.tool} now returns something else. Where "
-                "only an MCP server's times differ, match them with `volatile`",
+                f"only an MCP server's times differ, match them with `volatile`{on_folder}",
             )
 
 
@@ -71,7 +82,7 @@ class PythonWorld(World):
             raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
         if answer.stopped:
             return Returned(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
-        require_same(earlier, answer.returns)
+        require_same(earlier, answer)
         text, raised = answer.returns[-1]
         return Returned(as_error(spec, tool, text) if raised else text, raised, checksum(text))
 
