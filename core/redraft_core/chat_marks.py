@@ -1,5 +1,6 @@
 """Other trainers' marks on a row, a message or a part, and the reasons to leave a row out."""
 
+from contextlib import suppress
 from typing import Any
 
 from redraft_core.errors import UsageError
@@ -17,6 +18,7 @@ LEFT_OUT = {
 LABELS = ("label", "kto_tag")
 _WEIGHTS = ("weight", "loss_weight", "loss", "loss_scale", "train", "training", *LABELS)
 _OUTCOMES = ("correct", "is_correct", "success", "resolved", "reward")
+_BOOLEANS = {"false": "0", "true": "1"}
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios", "documents")
 _USE_WEIGHT = "Give each assistant message `weight` 1 or 0 (loss or no loss) in its place."
 _NOT_READ = {
@@ -65,6 +67,9 @@ def marks_in(fields: Fields) -> list[bool]:
             )
     if any(fields.get(key) for key in _MEDIA):
         raise LeftOut("unsupported")
-    outcomes = [fields[key] for key in _OUTCOMES if isinstance(fields.get(key), int | float)]
+    outcomes = []
+    for key in fields.keys() & _OUTCOMES:
+        with suppress(ValueError):  # As text too, since a spreadsheet may have saved it.
+            outcomes.append(float(_BOOLEANS.get(text := str(fields[key]).lower(), text)))
     is_rejected = fields.get("chosen") is False or fields.get("rejected") is True
     return [value > 0 for value in (*marks.values(), *outcomes)] + [False] * is_rejected

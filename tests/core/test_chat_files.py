@@ -193,6 +193,7 @@ LEFT_OUT = {
         {"prompt": [ASK], "completion": [WRONG], "label": False},
         chat(WRONG, reward=0.0),
         chat(WRONG, resolved=False),
+        chat(WRONG, correct="FALSE"),
         chat(WRONG, rejected=True),
         chat(WRONG, chosen=False),
     ],
