@@ -65,7 +65,7 @@ def find_program(
 
     def likeness(block: _Block) -> tuple[bool, bool, bool]:
         is_its_language = block.label in labels or (
-            not block.label and (_is_python(block.code) if own == "py" else is_marked(block))
+            not block.label and (is_python(block.code) if own == "py" else is_marked(block))
         )
         return not is_aside(block), is_its_language, is_marked(block)
 
@@ -90,6 +90,15 @@ def find_program(
         if is_aside(best) or (mark and not is_marked(best)) or is_quoted(best) or announces_more:
             return None
     return textwrap.dedent(best.code)
+
+
+def is_shown(program: str, text: str) -> bool:
+    """It is one of the code blocks of `text`, but for blank lines."""
+
+    def lines(code: str) -> list[str]:
+        return [line.rstrip() for line in code.splitlines() if line.strip()]
+
+    return any(lines(block.code) == lines(program) for block in _blocks(text)[0])
 
 
 def _blocks(text: str) -> tuple[list[_Block], _Block | None]:
@@ -121,7 +130,7 @@ def _blocks(text: str) -> tuple[list[_Block], _Block | None]:
     return blocks, _Block(label, "\n".join(lines)) if is_open else None
 
 
-def _is_python(code: str) -> bool:
+def is_python(code: str) -> bool:
     """Output such as `0.93` or `RMSE: 2` would parse too, but does nothing."""
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -9,24 +9,19 @@ from redraft_core.files import checksum, checksum_files, read_text, well_formed,
 from redraft_core.messages import shorten
 from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
 from redraft_core.sandbox.scratch import Scratch
-from redraft_synth.drafts import SOLUTIONS, Files, Unfit, unfit_if_malformed, write_files
+from redraft_synth.drafts import SOLUTIONS, Unfit, unfit_if_malformed
 from redraft_synth.environments.admission import examine_tool_task
 from redraft_synth.exposure import find_exposure
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.leaks import find_leak, find_leak_in_file
 from redraft_tasks.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.coding.problems import ProblemTask
+from redraft_tasks.coding.trials import RUBBISH, Trial, TriedTask, fault_of_chance
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.opener import Opener, try_candidate
 from redraft_tasks.scripted.task import ScriptedTask, outputs_of
 from redraft_tasks.tools.task import ToolTask
 
-RUBBISH = {
-    "empty": "",
-    "garbage": "lorem, ipsum {dolor\n%% sit; nan amet\n",
-    "wild numbers": "-1 987654321987 0 -7 1e308\n" * 400,
-    "nan": "nan\n",
-}
 _LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
 LONG_OUTPUT = 20
 
@@ -110,7 +105,9 @@ class _Exam:
                 raise Unfit(
                     "no_headroom",
                     f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
-                    f"They must be {self.settings.min_gap:g} apart (--min-gap).",
+                    f"They must be {self.settings.min_gap:g} apart (--min-gap)."
+                    + " The scorer may never look at the candidate."
+                    * (top == bottom and isinstance(self.task, TriedTask)),
                 )
         spread = await self._spread(reference, first)
         noise = max(spread, first.verdict.details.get("standard_error", 0))
@@ -135,44 +132,41 @@ class _Exam:
             raise Unfit("leaking_column", leak)
 
     async def _check_rubbish(self) -> None:
-        task = self.task
-        for name, text in RUBBISH.items():
-            if isinstance(task, ProblemTask):  # Source that does not compile tests no checker.
-                text = f'#include <cstdio>\nint main() {{ fputs(R"({text})", stdout); }}\n'
-            elif isinstance(task, ScriptedTask):  # Nor does a script that crashes test a scorer.
-                await self._check_output(
-                    task, name, dict.fromkeys(task.folder.spec.scored_files, text)
-                )
-            if isinstance(task, ProblemTask) or name in ("empty", "garbage"):
-                self._refuse_above(name, max((await self._try(name, text)).scores))
+        if not isinstance(task := self.task, TriedTask):
+            for name in ("empty", "garbage"):
+                tried = await self._try(name, RUBBISH[name])
+                self._refuse_rubbish(Trial(f"the {name} candidate", tried.scores[0], tried.verdict))
+            return
+        task.is_trusted = True  # The checks here are the stricter ones.
+        trials = await task.rubbish()
+        if fault := fault_of_chance(task.spread):
+            raise Unfit("accepts_garbage", fault)
+        for trial in trials:
+            self.admission.scores.setdefault(trial.subject, []).append(
+                (trial.seen, trial.grade.score)
+            )
+            self._refuse_rubbish(trial)
 
     async def _check_spoilt_outputs(self, task: ScriptedTask, good: _Trial) -> None:
         """A scorer may refuse plain rubbish, and still fall for output of the right form."""
         spoilt = {name: _LAST_NUMBER.sub("nan", text) for name, text in good.outputs.items()}
         # If only a few lines end in a number, the rest of the output may earn its score.
         if spoilt and all(2 * text.count("nan") > text.count("\n") for text in spoilt.values()):
-            await self._check_output(task, "well-formed but nan", spoilt)
+            self._refuse_rubbish(await task.try_files("well-formed but nan output", spoilt))
         lines = {name: text.splitlines(keepends=True) for name, text in good.outputs.items()}
         if lines and all(len(each) >= LONG_OUTPUT for each in lines.values()):
             cut = {name: "".join(each[:2]) for name, each in lines.items()}
-            await self._check_output(task, "only two lines of", cut, min(good.scores) / 2)
+            trial = await task.try_files("only two lines of output", cut)
+            self._refuse_rubbish(trial, min(good.scores) / 2)
 
-    async def _check_output(
-        self, task: ScriptedTask, name: str, outputs: Files, allowed: float = 0
-    ) -> None:
-        with Scratch() as scratch:
-            write_files(scratch, outputs)
-            for command in filter(None, (task.folder.spec.score, task.folder.spec.grade)):
-                verdict = await task.score(command, scratch)
-                _check_scorer(f"{name} output", verdict)
-                self._refuse_above(name, verdict.score, allowed)
-
-    def _refuse_above(self, name: str, score: float, allowed: float = 0) -> None:
-        if score > max(allowed, self.settings.max_garbage):
+    def _refuse_rubbish(self, trial: Trial, allowed: float = 0) -> None:
+        _check_scorer(trial.subject, trial.grade)
+        if trial.highest > max(allowed, self.settings.max_garbage):
+            hint = " It must score the files in output/. Set `worst` to any floor that it has."
             raise Unfit(
                 "accepts_garbage",
-                f"A candidate that gives {name} output scores {score:.1f}, "
-                "and should get about 0 (--max-garbage).",
+                f"The scorer rewards rubbish: {trial.subject} scores {trial.highest:.1f}, and "
+                "should get about 0 (--max-garbage)." + hint * isinstance(self.task, ScriptedTask),
             )
 
     async def _working_reference(self, references: list[Path]) -> tuple[str, _Trial]:

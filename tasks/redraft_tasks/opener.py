@@ -4,11 +4,11 @@ import asyncio
 from contextlib import AsyncExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Self
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import SPEC
-from redraft_core.protocols import Feedback, Request, Task, Verdict
+from redraft_core.protocols import Feedback, Task, Verdict
 from redraft_core.provenance import commit_of
 from redraft_core.settings import RunSettings
 from redraft_graders.cpp.problem import Problem, is_problem
@@ -41,9 +41,7 @@ async def try_candidate(
     task: Task, candidate: str, folder: Path
 ) -> tuple[Feedback, Verdict | None]:
     """One round without an agent, in an empty folder. An invalid candidate has no grade."""
-
-    async def no_model(role: str, request: Request) -> NoReturn:
-        raise UsageError(f"{task.id} needs a model, and there is none here.")
+    from redraft_tasks.coding.trials import no_model
 
     episode = task.open(folder, no_model)
     try:
@@ -54,10 +52,11 @@ async def try_candidate(
 
 
 class Opener:
-    def __init__(self, settings: RunSettings) -> None:
+    def __init__(self, settings: RunSettings, is_benchmark: bool = False) -> None:
         from redraft_core.sandbox.backends import make_sandbox
 
         self.settings, self.sandbox = settings, make_sandbox(settings.backend, settings.image)
+        self._is_benchmark = is_benchmark
         self._started = AsyncExitStack()
         self._judge: Judge | None = None
         self._launchers: dict[str, Launcher] = {}
@@ -92,11 +91,15 @@ class Opener:
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
+        from redraft_tasks.coding.trials import NEGLIGIBLE, TriedTask
+
         refuse_links_out(folder, kind_of)
         openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
         task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
         if (admission := read_admission(folder)) and admission.task == task.checksum:
             task.calibration = admission.calibration
+            if isinstance(task, TriedTask) and task.calibration:
+                task.is_trusted |= admission.settings.get("max_garbage", 0) <= NEGLIGIBLE
         return task
 
     async def judge(self) -> "Judge":
@@ -162,7 +165,9 @@ class Opener:
             self._revisions[home] = (
                 (commit_of(home.parents[1]) or "unknown") if is_checkout else None
             )
-        return ProblemTask(problem, judge, self.bench, self._revisions[home])
+        revision = self._revisions[home]
+        is_benchmark = self._is_benchmark or revision is not None
+        return ProblemTask(problem, judge, self.bench, revision, is_benchmark)
 
     async def _scripted(self, folder: Path) -> Task:
         from redraft_tasks.scripted.folder import ScriptedFolder

@@ -174,7 +174,7 @@ async def open_track(
         return
     if track.kind == "table" and (settings.network or settings.gpu_ids):
         raise UsageError("ML tasks on tables run without a network or GPUs. Drop that setting.")
-    async with Opener(settings) as opener:
+    async with Opener(settings, is_benchmark=track.name == FRONTIER_CS) as opener:
         if track.kind == "competition":
             yield await _competitions(track.folders, opener)
         elif track.kind == "tools":

@@ -38,6 +38,13 @@ async def test_failures_and_poor_outcomes_are_counted_and_left_out():
     assert "| looping | 0 |" in (DATA / "README.md").read_text()
 
 
+async def test_a_case_without_a_reference_is_not_called_wrong():
+    unscored = task("a", family="research", is_scored=False)
+    await play(submit("1 0"), submit("1 50"), tasks=[unscored, "b"], rounds=1)
+    build()
+    assert fates() == ["not_scored", "kept"]
+
+
 async def test_a_control_is_no_training_data():
     await play(submit("1 50"), rounds=1, control="blind")
     with pytest.raises(UsageError, match="1 control"):

@@ -84,6 +84,13 @@ async def test_a_rise_that_the_grade_contradicts_carries_no_loss():
     assert rows()[0]["reasons"] == ["first_valid", "gain"]
 
 
+async def test_a_candidate_that_scores_nothing_carries_no_loss_however_much_of_it_is_kept():
+    kept = "\n".join("abcdefghi")
+    await play(submit(f"0 0\n{kept}"), submit(f"60 60\n{kept}"), rounds=2)
+    build()
+    assert weighted(rows()[0]) == [("achieved_nothing", 0), ("first_valid", 1)]
+
+
 def bash(command):
     return calls(("bash", {"command": command, "at": "the usual output"}))
 

@@ -26,10 +26,11 @@ from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import PRICE_FLAGS
+from redraft_synth.dataset.weights import NO_BETTER, NOTHING
 
 PROMPTS = prompts.Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
-_SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt")
+_SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt", NOTHING, NO_BETTER)
 
 
 class _Label(msgspec.Struct):

@@ -3,40 +3,47 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
+from redraft_core.code_blocks import is_shown
 from redraft_core.errors import UsageError
 from redraft_core.protocols import JUDGE_ERROR
-from redraft_core.record import Trajectory, replay
+from redraft_core.record import Trajectory, replay, select
 from redraft_core.run import Case, Manifest, Result, cases, read_manifest
 from redraft_core.settings import AGENT, public_name
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.dataset.scorers import Scorer, judge_scorer
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
-from redraft_synth.dataset.weights import Progress
+from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
-from redraft_tasks.families import COMPETITION, HARNESS, RESEARCH, TOOLS
+from redraft_tasks.families import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
 from redraft_tasks.ml.task import MLTask
 from redraft_tasks.tracks import benchmark_of
 
-KEPT = "kept"
+KEPT, UNSOUND = "kept", "unsound_scorer"
 FATES = {
     "control": "Ran under `restart` or `blind`",
     "unfinished": "Has not ended",
     "failed": "The endpoint, the sandbox or a service failed",
     JUDGE_ERROR: "A checker or scorer broke on one of its candidates",
+    "not_scored": "Has no reference answer, and so was not scored",
+    UNSOUND: "Its task's scorer is random, rewards rubbish or ignores the candidate",
     "no_valid_candidate": "Handed in nothing that could be graded",
     "wrong_answer": "A research answer that is not fully right",
     "evaluation_task": "A tool task that is kept for evaluation",
     "not_verified": "A tool episode that does not pass every check",
     "quotes_the_skill": "Gives away a skill that the row will not hold",
-    "low_score": "Ended below `min_score`",
+    "below_the_start": "Ended below the code that it was given to start from",
+    "low_score": "Ended below `min_score`, or no higher than rubbish",
+    "only_the_start": "Ended no higher than the code that it was given to start from",
     "benchmark_overlap": "Matches a benchmark item by id, source or text",
     "reached_for_answers": "Looked for the labels, the tests or the reference",
     "looping": "Repeated a candidate, or a cycle of turns, over `max_repeats` times",
@@ -56,12 +63,15 @@ class Entry:
     run: Manifest
     run_number: int
     case: Case
+    scorer: Scorer
     fate: str
     detail: str = ""
     curve: tuple[float, ...] = ()
     """The selected candidate's grade after each round."""
     grades: tuple[float, ...] = ()
     """Of each round's own candidate."""
+    start: float | None = None
+    """The grade of the starting code."""
     digest: bytes = b""
     has_improved: bool = False
     hides_reasoning: bool = False
@@ -75,7 +85,35 @@ class Entry:
         if task.family == COMPETITION:  # Its ranks are a raw metric, and not points.
             return Progress(ranks, self.grades, 0)
         noise = task.calibration.noise if task.calibration else 0
-        return Progress(ranks, self.grades, max(settings.gain_margin, noise))
+        margin = max(settings.gain_margin, noise, self.scorer.spread)
+        # A table's noise lies in its rows, and the start was scored on the same ones.
+        lead = settings.gain_margin if task.family == TABLE else margin
+        return Progress(ranks, self.grades, margin, dict(self._worthless(trajectory, lead)))
+
+    def _worthless(self, trajectory: Trajectory, lead: float) -> Iterator[tuple[int, str]]:
+        family, copies = self.case.task.family, self._copies_of_the_start(trajectory)
+        start = self.start_in(trajectory)
+        for index, (ended, grade) in enumerate(zip(trajectory.rounds, self.grades, strict=True)):
+            if ended.candidate is None:
+                continue
+            if ended.feedback.rank is None and family != PROBLEM:
+                continue  # A script that breaks may be a step on. A program fails every test.
+            if grade <= self.scorer.floor or (family == RESEARCH and grade < 100):
+                yield index, NOTHING
+            elif index in copies or (start is not None and grade <= start + lead):
+                yield index, NO_BETTER
+
+    def start_in(self, trajectory: Trajectory) -> float | None:
+        """A result without the start's grade still shows it, if the start was handed back."""
+        handed_back = (self.grades[index] for index in self._copies_of_the_start(trajectory))
+        return max(handed_back, default=None) if self.start is None else self.start
+
+    def _copies_of_the_start(self, trajectory: Trajectory) -> list[int]:
+        if self.case.task.family not in (TABLE, PROBLEM, SCRIPTED):
+            return []
+        brief = trajectory.opened.messages[1].content
+        candidates = enumerate(ended.candidate for ended in trajectory.rounds)
+        return [index for index, text in candidates if text and is_shown(text, brief)]
 
 
 def teacher_of(run: Manifest) -> str:
@@ -100,25 +138,35 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
                 f"{folder} is a run of the benchmark {refused[0]}. A model trained on it could not "
                 f"be measured there. To use it all the same: --allow-benchmarks {refused[0]}."
             )
-        for case in cases(folder, run):
-            if case.budget < run.budget:  # Short independent budgets are for a curve alone.
-                continue
-            result = case.result()
-            entry = Entry(run, number, case, _fate(run, case, result, settings))
-            entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
-            if result and entry.fate == KEPT:
-                entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
-                entry.grades = tuple(r.grade.score if r.grade else 0.0 for r in result.rounds)
-            yield entry
+        # Short independent budgets are for a curve alone.
+        whole = (case for case in cases(folder, run) if case.budget >= run.budget)
+        for _, of_one_task in groupby(whole, lambda case: case.task):
+            played = [(case, case.result()) for case in of_one_task]
+            scorer = judge_scorer([(case, result) for case, result in played if result])
+            for case, result in played:
+                entry = Entry(run, number, case, scorer, _fate(run, case, result, scorer))
+                entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
+                if entry.fate == UNSOUND:
+                    entry.detail = str(scorer.fault).removesuffix(".")
+                if result and entry.fate == KEPT:
+                    entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
+                    entry.grades = tuple(r.grade.score if r.grade else 0.0 for r in result.rounds)
+                    entry.start = result.start.score if result.start else None
+                    entry.fate, entry.detail = _judge_end(entry, entry.start, settings)
+                yield entry
 
 
-def _fate(run: Manifest, case: Case, result: Result | None, settings: DatasetSettings) -> str:
+def _fate(run: Manifest, case: Case, result: Result | None, scorer: Scorer) -> str:
     if run.settings["control"]:
         return "control"
     if result is None or result.status == "failed":
         return "failed" if result else "unfinished"
     if any(ended.grade and ended.grade.status == JUDGE_ERROR for ended in result.rounds):
         return JUDGE_ERROR
+    if not case.task.is_scored:
+        return "not_scored"
+    if scorer.fault:
+        return UNSOUND
     if not any(ended.grade for ended in result.rounds):
         return "no_valid_candidate"
     if case.task.family == TOOLS and case.task.source.endswith("/evaluation"):
@@ -127,7 +175,16 @@ def _fate(run: Manifest, case: Case, result: Result | None, settings: DatasetSet
         return "not_verified"
     if case.task.family == RESEARCH and result.score(result.budget) < 100:
         return "wrong_answer"
-    return KEPT if result.score(result.budget) >= settings.min_score else "low_score"
+    return KEPT
+
+
+def _judge_end(entry: Entry, start: float | None, settings: DatasetSettings) -> tuple[str, str]:
+    end, floor = entry.curve[-1], entry.scorer.floor
+    if start is not None and end < start:
+        return "below_the_start", f"{end:.1f}, and the starting code scores {start:.1f}"
+    if 0 < end <= floor:
+        return "low_score", f"{end:.1f}, and rubbish scores {floor:.1f}"
+    return "low_score" if end < settings.min_score else KEPT, ""
 
 
 class Findings(NamedTuple):
@@ -159,7 +216,14 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
         return Findings("looping")
     if _invalid_at_the_end(trajectory) > settings.max_invalid_rounds:
         return Findings("never_recovered")
-    first, *later = entry.progress(trajectory, settings).gains()
+    progress, chosen = entry.progress(trajectory, settings), (select(trajectory.rounds) or 1) - 1
+    fate, detail = _judge_end(entry, entry.start_in(trajectory), settings)
+    if fate == KEPT and chosen in progress.worthless:
+        fate = "only_the_start" if progress.worthless[chosen] == NO_BETTER else "low_score"
+    if fate != KEPT:
+        return Findings(fate, detail)
+    # To follow a poor candidate with one that is hardly better is no recovery.
+    first, *later = replace(progress, worthless={}).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
     return Findings(KEPT, "", has_gained or first > 0, hides)
 

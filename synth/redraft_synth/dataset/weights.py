@@ -1,8 +1,8 @@
 """Which turns carry loss, and why."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from redraft_core.calls import FINISH
 from redraft_core.events import Scored
@@ -16,8 +16,9 @@ from redraft_synth.dataset.steps import (
     likeness,
 )
 
+NOTHING, NO_BETTER = "achieved_nothing", "no_better_than_start"
 WITH_LOSS = {
-    "first_valid": "Handed in the first valid candidate",
+    "first_valid": "Handed in the first valid candidate that scores, and beats any starting code",
     "gain": "Handed in a candidate that beat the best by more than the noise",
     "repair": "Mended the previous round's error, on the way to a gain",
     "built_on": "Handed in a candidate whose new lines the next gain kept",
@@ -33,6 +34,8 @@ WITHOUT_LOSS = {
     "malformed": "Was cut off, or could not be acted on",
     "polling": "Only waited, or repeated the call before it",
     "near_duplicate": "Nearly repeated an earlier call with the same result, or a candidate",
+    NOTHING: "Belongs to a round whose candidate scores 0, or no more than rubbish",
+    NO_BETTER: "Belongs to a round whose candidate does not beat the starting code",
     "same_error": "Belongs to a round that repeated an error",
     "setback": "Belongs to a failure or regression that no gain built on",
     "fruitless": "Came after the last gain",
@@ -55,9 +58,11 @@ class Progress:
     ranks: Sequence[float | None]
     grades: Sequence[float]
     margin: float
+    worthless: Mapping[int, str] = field(default_factory=dict)
+    """By round, from 0, why a candidate can carry no loss, whatever came of it."""
 
     def gains(self) -> list[int]:
-        """The rounds, from 0, with the first valid candidate and with each gain."""
+        """The rounds, from 0, with the first candidate of any worth and with each gain."""
         found: list[int] = []
         credited = best = -float("inf")
         for index, rank in enumerate(self.ranks):
@@ -65,7 +70,7 @@ class Progress:
                 best = rank
                 # A rise that the grade contradicts was fitted to the feedback.
                 is_real = not found or self.grades[index] >= self.grades[found[-1]] - self.margin
-                if is_real and rank > credited + self.margin:
+                if is_real and rank > credited + self.margin and index not in self.worthless:
                     found.append(index)
                     credited = rank
         return found
@@ -91,6 +96,8 @@ def judge_rounds(rounds: Sequence[Scored], progress: Progress, built_on_share: f
             reason = "fruitless"
         elif error in errors:
             reason = "same_error"
+        elif index in progress.worthless:
+            reason = progress.worthless[index]
         elif follows_error and (is_built_on or (is_valid and new)):
             reason = "repair"
         elif is_built_on:

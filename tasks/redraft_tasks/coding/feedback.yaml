@@ -1,4 +1,4 @@
-# For problems that set tests aside for feedback. A benchmark's protocol shows the score alone.
+# The brief is for problems that set tests aside. A benchmark's protocol shows the score alone.
 brief: |-
   {{ brief }}
   {% if not has_tools %}

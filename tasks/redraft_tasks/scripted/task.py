@@ -5,40 +5,44 @@ import errno
 import math
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from redraft_core.errors import Failure
-from redraft_core.files import checksum, write_json, write_whole
+from redraft_core.files import checksum, read_text, write_json, write_whole
 from redraft_core.messages import shorten, text_tool
 from redraft_core.prompts import Prompts
-from redraft_core.protocols import JUDGE_ERROR, Ask, Feedback, Task, Verdict
+from redraft_core.protocols import JUDGE_ERROR, Ask, Feedback, Verdict
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.scratch import Scratch
 from redraft_graders.metrics import LOWEST_RANK
 from redraft_tasks import families
 from redraft_tasks.coding import workspace
-from redraft_tasks.coding.workspace import TOOLS, Bench, SourceWorkspace, hand_over
+from redraft_tasks.coding.trials import GARBAGE, Trial, TriedEpisode, TriedTask
+from redraft_tasks.coding.workspace import TOOLS, Bench, hand_over
 from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
 from redraft_tasks.scripted.preview import preview_files
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
-LONGEST_LOG = 4000
+LONGEST_LOG, RESCORINGS = 4000, 3
 
 
 def outputs_of(case_folder: Path, round_number: int) -> Path:
     return case_folder / "submissions" / f"output-{round_number}"
 
 
-class ScriptedTask(Task):
+class ScriptedTask(TriedTask):
     family = families.SCRIPTED
 
     def __init__(self, folder: ScriptedFolder, bench: Bench, packages: str) -> None:
         bench.sandbox.check_hides(folder.path)
         spec = folder.spec
+        start = folder.path / WORKSPACE / spec.candidate
+        super().__init__(read_text(start) if start.is_file() else None)
         self.folder = folder
         self.bench = bench
         self.id = folder.path.name
@@ -74,6 +78,33 @@ class ScriptedTask(Task):
             ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
         return read_scorer(spec, command, ended, said)
 
+    async def try_output(self, subject: str, text: str) -> Trial:
+        return await self.try_files(subject, dict.fromkeys(self.folder.spec.scored_files, text))
+
+    async def try_files(self, subject: str, files: Mapping[str, str]) -> Trial:
+        async with Scratch() as scratch:
+            for name, text in files.items():
+                (path := scratch / "output" / name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text.encode())
+            hand_over(scratch / "output")
+            return await self.try_folder(subject, scratch / "output")
+
+    async def try_folder(self, subject: str, outputs: Path) -> Trial:
+        seen = await self.score(self.folder.spec.score, outputs)
+        return Trial(subject, seen.score, await self.grade_after(seen, outputs))
+
+    async def grade_after(self, seen: Verdict, outputs: Path) -> Verdict:
+        if self.feedback_is_grade or seen.status == JUDGE_ERROR:
+            return seen
+        return await self.score(str(self.folder.spec.grade), outputs)
+
+    async def _try_rubbish(self) -> list[Trial]:
+        trials = await super()._try_rubbish()
+        if self.folder.spec.run:  # It may make the output from a stale file of the workspace.
+            trials.append(await self.try_source("an empty candidate", ""))
+            trials.append(await self.try_source("a garbage candidate", GARBAGE))
+        return trials
+
 
 def read_scorer(
     spec: ScriptedSpec, command: str, ended: Finished, said: bytes | bytearray
@@ -92,7 +123,9 @@ def read_scorer(
     return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
 
 
-class ScriptedEpisode(SourceWorkspace):
+class ScriptedEpisode(TriedEpisode):
+    _task: ScriptedTask
+
     def __init__(self, task: ScriptedTask, folder: Path) -> None:
         start = task.folder.parts.get(WORKSPACE)
         super().__init__(task.bench, folder, task.folder.spec.candidate, task.data, start)
@@ -120,15 +153,17 @@ class ScriptedEpisode(SourceWorkspace):
         text = told(None, score=verdict.score, metric=spec.metric, value=verdict.value)
         return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
 
-    async def grade(self, round_number: int, candidate: str) -> Verdict:
+    async def plain_grade(self, round_number: int) -> Verdict:
         outputs = outputs_of(self._case_folder, round_number)
         try:
             seen = msgspec.json.decode(outputs.with_suffix(".json").read_bytes(), type=Verdict)
         except (OSError, ValueError):
             raise Failure("judge", f"{outputs}.json is gone or damaged") from None
-        if self._task.feedback_is_grade or seen.status == JUDGE_ERROR:
-            return seen
-        return await self._task.score(str(self._task.folder.spec.grade), outputs)
+        return await self._task.grade_after(seen, outputs)
+
+    async def rescore(self, round_number: int) -> list[Trial]:
+        outputs = outputs_of(self._case_folder, round_number)
+        return [await self._task.try_folder("the same output", outputs) for _ in range(RESCORINGS)]
 
     async def _produce(self, candidate: str, outputs: Path) -> tuple[str | None, str, float]:
         """Fill `outputs`. Returns any error, the log and the seconds taken."""
