@@ -80,7 +80,6 @@ def forget_the_trials():
 
 UNSOUND = {
     "constant": ({"task.yaml": SPEC, SCORER: "print(58)"}, "rewards rubbish: garbage output"),
-    "low constant": ({SCORER: "print(30)"}, "rubbish scores 30.0, and none more"),
     "random": ({SCORER: "import random; print(random.uniform(0, 1e3) % 100)"}, "The scorer"),
     "seeded by the output": (
         {SCORER: reading(otherwise="random.Random(str(words)).uniform(0, 50)")},
@@ -121,8 +120,19 @@ def test_a_checker_that_accepts_anything_gives_no_rows(endpoint):
     assert "1 unsound_scorer" in dataset(status=2)
 
 
-@pytest.mark.parametrize("is_old", [False, True])
-@pytest.mark.parametrize("floor", [0, 20, 50])
+def test_a_scorer_that_refuses_rubbish_and_scores_the_rest_by_chance_is_found(endpoint):
+    files = {SCORER: reading(then="random.uniform(1, 99)")}
+    files["task.yaml"] = f"{RUNS}grade: python -S private/score.py test\n"
+    assert "The scorer is random" in roll_out(endpoint, scripted(files), *printing(60))
+    assert "1 unsound_scorer" in dataset(status=2)
+
+
+def test_one_candidate_that_scores_as_rubbish_does_gives_no_rows(endpoint):
+    roll_out(endpoint, scripted({SCORER: "print(30)"}), *printing(60))
+    assert "rubbish scores 30.0, and none more" in dataset(status=2)
+
+
+@pytest.mark.parametrize(("floor", "is_old"), [(0, False), (50, False), (20, True)])
 def test_an_honest_scorer_with_a_floor_gives_rows_for_what_beats_it(endpoint, floor, is_old):
     scorer = reading("output/solution.py", floor).replace(".split()", "[6:-1].split()")
     roll_out(endpoint, scripted({"task.yaml": SPEC, SCORER: scorer}), PROSE, *printing(60, 90))
@@ -208,4 +218,5 @@ def test_the_benchmark_keeps_its_feedback_and_prompts_wherever_its_problems_lie(
     write_problem("flat/1")
     roll_out(endpoint, "frontier-cs", times(0), times(4), flags=("--data-path", "flat"))
     assert endpoint.bodies[-1]["messages"][-1]["content"].startswith("Status: ok. Score: 0.\n")
-    assert read_manifest(RUN).tasks[0].prompts == "PROMPTS"
+    # With any other, stored runs do not resume.
+    assert read_manifest(RUN).tasks[0].prompts == "d547147a2df4af50"

@@ -47,8 +47,8 @@ def make_dataset(
     """The runs that are `paid_for` by the same command count toward the reviewer's cap."""
     build = _Build(paths, settings)
     if card := read_card(folder):
-        is_same = card.inputs == build.inputs
-        refuse_changes(folder, [] if is_same else ["the runs or settings differ"], f"its {CARD}")
+        cause = "the runs or settings differ, or Redraft has corrected its rules (see CHANGELOG.md)"
+        refuse_changes(folder, [] if card.inputs == build.inputs else [cause], f"its {CARD}")
         _check_again(folder, card, build.benchmarks)
         return card
     build.select()

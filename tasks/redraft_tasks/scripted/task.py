@@ -28,7 +28,7 @@ from redraft_tasks.scripted.folder import DATA, WORKSPACE, ScriptedFolder, Scrip
 from redraft_tasks.scripted.preview import preview_files
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
-LONGEST_LOG, RESCORINGS = 4000, 3
+LONGEST_LOG, RESCORINGS = 4000, 4
 
 
 def outputs_of(case_folder: Path, round_number: int) -> Path:
