@@ -62,7 +62,11 @@ async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
         ({SCORER: "open('output/predictions.csv').read()[0]"}, "scorer_broke", "IndexError"),
         ({SCORER: FLAKY}, "flaky", "The same reference scores"),
         ({REFERENCE: "import nothing"}, "reference_failed", "No module named 'nothing'"),
-        ({REFERENCE: example("solutions/baseline.py")}, "no_headroom", "must be 10 apart"),
+        (
+            {REFERENCE: "import throws; throws.write(lambda row: 12)"},
+            "no_headroom",
+            "must be 10 apart",
+        ),
         ({"solutions/baseline.py": "pass"}, "baseline_failed", "wrote no file"),
         ({SPEC: example(SPEC).replace("best: 0", "best: 3")}, "out_of_range", "top must be 100"),
         ({"data/a.csv": example("private/answers.csv")}, "answers_in_reach", "a copy of private/"),

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from redraft_core.events import Scored
 from redraft_core.messages import Message, text_tool
-from redraft_core.protocols import Calibration, Feedback, Reply, Usage
+from redraft_core.protocols import Calibration, Feedback, Reply, Usage, Verdict
 from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS, Progress, judge_rounds
 from research import GOLD, finishing, research, reviewing
-from support import block, calling, calls, submit
+from support import NumberTask, block, calling, calls, submit
 from trajectories import build, play, rows, task, weighted
 
 FINISH = calls(("finish", {}))
@@ -89,6 +89,25 @@ async def test_a_candidate_that_scores_nothing_carries_no_loss_however_much_of_i
     await play(submit(f"0 0\n{kept}"), submit(f"60 60\n{kept}"), rounds=2)
     build()
     assert weighted(rows()[0]) == [("achieved_nothing", 0), ("first_valid", 1)]
+
+
+@pytest.mark.parametrize(
+    ("then", "reasons"),
+    [("clean\nridge", ["first_valid", "gain"]), ("forest", ["achieved_nothing", "first_valid"])],
+)
+async def test_a_tables_model_that_scores_0_counts_if_only_cleaning_was_missing(then, reasons):
+    class Table(NumberTask):
+        family = "table"
+
+        async def feedback(self, round_number, candidate):
+            return Feedback("", 60 * (round_number - 1))
+
+        async def grade(self, round_number, candidate):
+            return Verdict("ok", 60 * (round_number - 1))
+
+    await play(submit("ridge"), submit(then), tasks=[Table()], rounds=2)
+    build()
+    assert rows()[0]["reasons"] == reasons
 
 
 def bash(command):

@@ -81,7 +81,7 @@ async def test_only_the_candidate_counts_and_a_restart_gets_the_first_workspace_
     look = calls(("bash", {"command": "wc -l <throws.py; ls; echo 1/0 >throws.py"}))
     replies = [look, handing_in(REFERENCE)] * 2
     result, seen = await run(*replies, rounds=2, control="restart")
-    assert seen[1] == seen[3] == "12\ndata\nsubmissions\nthrows.py\n[Exit code 0.]"
+    assert seen[1] == seen[3] == "12\ndata\nsolution.py\nsubmissions\nthrows.py\n[Exit code 0.]"
     assert result.score(1) == result.score(2) > 85
 
 

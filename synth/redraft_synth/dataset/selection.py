@@ -21,7 +21,7 @@ from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.scorers import Scorer, judge_scorer
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
-from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress
+from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
 from redraft_tasks.families import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
@@ -98,6 +98,9 @@ class Entry:
                 continue
             if ended.feedback.rank is None and family != PROBLEM:
                 continue  # A script that breaks may be a step on. A program fails every test.
+            is_cleaning = family == TABLE and not (grade or start or index in copies)
+            if is_cleaning and is_kept_whole(trajectory.rounds, self.grades, index):
+                continue  # A sound model scores 0 while a defect such as -999 is left in the data.
             if grade <= self.scorer.floor or (family == RESEARCH and grade < 100):
                 yield index, NOTHING
             elif index in copies or (start is not None and grade <= start + lead):

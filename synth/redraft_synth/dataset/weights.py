@@ -76,9 +76,20 @@ class Progress:
         return found
 
 
+def _lines_of(ended: Scored) -> set[str]:
+    return set(map(str.strip, (ended.candidate or "").splitlines())) - {""}
+
+
+def is_kept_whole(rounds: Sequence[Scored], grades: Sequence[float], index: int) -> bool:
+    """The next candidate that scores has every line that this one brought in."""
+    new = _lines_of(rounds[index]).difference(*map(_lines_of, rounds[:index]))
+    scoring = (rounds[later] for later in range(index + 1, len(rounds)) if grades[later])
+    return bool(new) and new <= next(map(_lines_of, scoring), set())
+
+
 def judge_rounds(rounds: Sequence[Scored], progress: Progress, built_on_share: float) -> list[str]:
     gains, ranks = progress.gains(), progress.ranks
-    lines = [set(map(str.strip, (ended.candidate or "").splitlines())) - {""} for ended in rounds]
+    lines = list(map(_lines_of, rounds))
     reasons: list[str] = []
     seen: set[str] = set()
     errors: set[str] = set()
