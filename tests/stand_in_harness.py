@@ -41,6 +41,8 @@ def run(task, category, seed, memory):
         messages.append(first := ask("agent", messages, seed))
         if first["content"] == "crash":
             os._exit(3)
+        if first["content"] and first["content"].startswith("eval "):  # As BFCL does with calls.
+            return {"reason": repr(eval(first["content"][5:]))}
         for call in first.get("tool_calls", ()):
             json.loads(call["function"]["arguments"])
         if "prereq" in task:

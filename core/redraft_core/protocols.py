@@ -253,6 +253,8 @@ class Task(Protocol):
     """Its tools get them as the model wrote them."""
     tools_can_repeat: bool = False
     """A call that was cut off is simply made again."""
+    is_single_turn: bool = False
+    """The model is asked once, and never sees a call or its result."""
     must_answer: bool = False
     """When a budget runs out, an answer is demanded. The last calls are kept back for it."""
     reviewer: Reviewer | None = None

@@ -319,6 +319,8 @@ def _on_corrected_prompts(old: Manifest, new: Manifest) -> str:
 
 def _conflicts(old: Manifest, new: Manifest) -> list[str]:
     free = _MAY_GROW | {"wording"}  # That one matters only where it changes a task's prompts.
+    if any(task.family == "harness" for task in old.tasks):  # No agent there sees the sandbox.
+        free |= {"backend"}
     found = differences(defining(old.settings, free), defining(new.settings, free))
     if new.budget < old.budget:
         found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")

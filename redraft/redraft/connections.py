@@ -12,7 +12,7 @@ from redraft_core.identity import Server
 from redraft_core.messages import Tool
 from redraft_core.protocols import Model, Reply, Task
 from redraft_core.settings import AGENT
-from redraft_core.template_probes import SYSTEM, lost_parts
+from redraft_core.template_probes import CALLS, RESULTS, SYSTEM, TOOL_LIST, lost_parts
 from redraft_core.text_tools import TextTools
 from redraft_tasks.families import HARNESS, RESEARCH
 
@@ -23,7 +23,8 @@ async def connect_batch(batch: Batch) -> AsyncIterator[dict[str, Model]]:
 
     Also tells the batch what its server says of the model.
     """
-    task = next(iter(batch.tasks.values()))
+    # Of a harness's tasks, one that needs the most of a template.
+    task = min(batch.tasks.values(), key=lambda task: task.is_single_turn)
     tools = list(offered_tools(task, batch.settings).values())
     models: dict[str, Model] = {}
     async with AsyncExitStack() as stack:
@@ -50,16 +51,25 @@ async def check_agent(client: ChatClient, tools: Sequence[Tool], task: Task | No
     is_text = endpoint.tool_format == "text"
     sent = () if is_text else tools
     reply = await client.check(sent)
-    if not (tools and (lost := await lost_parts(client, sent, reply))):
+    lost = await lost_parts(client, sent, reply) if tools else []
+    if task and task.is_single_turn:
+        lost = [part for part in lost if part not in (CALLS, RESULTS)]
+    if not lost:
         return reply
     said = (
         f"The chat template of {endpoint.model} drops {' and '.join(lost)}: the server counts as "
         "many tokens without."
     )
-    if (task and task.family == HARNESS) or (lost == [SYSTEM] and not is_text):
+    is_harness = bool(task and task.family == HARNESS)
+    # So does a gateway that counts only the messages' text, and a harness has no other format.
+    if (is_harness and TOOL_LIST in lost) or (lost == [SYSTEM] and not is_text):
         say(f"Warning: {said} The scores will reflect that.")
         return reply
-    ways = [] if is_text else ["use --tool-format text, which writes tool use into plain messages"]
+    ways = (
+        []
+        if is_text or is_harness
+        else ["use --tool-format text, which writes tool use into plain messages"]
+    )
     if not task or (task.submit and task.family != RESEARCH):
         ways.append("use --actions reply" + " where a task takes a program" * (not task))
     ways.append("give the server another template")

@@ -133,10 +133,11 @@ async def test_a_lost_system_message_is_refused_only_where_it_holds_the_tools(en
         await check(endpoint.url, tool_format="text")
 
 
-async def test_a_harness_is_warned_and_the_doctor_reports_it(endpoint, capsys):
+async def test_a_harness_is_refused_if_it_needs_what_is_lost_and_the_doctor_reports_it(endpoint):
     endpoint.respond = template_without("calls")
-    await check(endpoint.url, HarnessTask)
-    assert "drops earlier tool calls" in capsys.readouterr().err
+    await check(endpoint.url, type("SingleTurn", (HarnessTask,), {"is_single_turn": True}))
+    with pytest.raises(UsageError, match=r"tool calls.*To go on, give the server another template"):
+        await check(endpoint.url, HarnessTask)
     with pytest.raises(UsageError, match="drops earlier tool calls"):
         await _ask(RunSettings(model="m", base_url=endpoint.url))
 

@@ -288,3 +288,21 @@ def test_other_commands_refuse_it(evaluate):
     }.items():
         with pytest.raises(UsageError, match=message):
             app(command.split())
+
+
+@pytest.mark.parametrize("is_confined", [True, False])
+def test_what_bfcl_evaluates_reaches_no_file_and_no_network(evaluate, endpoint, is_confined):
+    secret, port = Path("notes").absolute(), int(endpoint.address.rpartition(":")[2])
+    secret.write_text("private")
+    reach = f"__import__('socket').socket().connect_ex(('127.0.0.1', {port})) == 0"
+    writes = f"os.access({str(Path('env/bin/python').absolute())!r}, os.W_OK)"
+    endpoint.respond = playing(
+        lambda body: f"eval os.path.exists({str(secret)!r}), {writes}, {reach}"
+    )
+    flags = () if is_confined else ("--backend", "none")
+    evaluate("bfcl", "--tasks", "multi_turn_base_0", *flags)
+    (result,) = Path("run").rglob("result.json")
+    said = json.loads(result.read_text())["rounds"][0]["grade"]["message"]
+    assert said == repr((not is_confined,) * 3)
+    # A run of the first release, which had no sandbox here, resumes in it.
+    assert evaluate("bfcl", "--tasks", "multi_turn_base_0,multi_turn_base_1")["cases"] == 2

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import signal
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,9 @@ import msgspec
 
 from redraft_core.errors import Failure, UsageError
 from redraft_core.http import quote
+from redraft_core.sandbox.base import HOME
 from redraft_tasks.harness.catalogue import HARNESSES
+from redraft_tasks.harness.confinement import Confinement, model_cache
 
 Object = dict[str, Any]
 Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
@@ -65,6 +67,18 @@ class Harness:
         self._jobs, self._starting = count(), asyncio.Lock()
         self._inboxes: Inboxes = {}
         self._reader: asyncio.Task[None] | None = None
+        self._confinement: Confinement | None = None
+
+    async def confine(self, code: Sequence[Path], network: bool) -> None:
+        """Run all later calls in the sandbox. Loading has downloaded what they need."""
+        places = [*map(Path, await self.call("installation")), self.python.parent, _LINK.parent]
+        places += [Path(os.path.commonpath(code)), model_cache()]
+        bundles = (self._env.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
+        places += [Path(bundle).absolute() for bundle in bundles if bundle]
+        self._confinement = Confinement(places, network)
+        self._env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "BFCL_PROJECT_ROOT", "TMPDIR"), HOME)
+        self._env |= {"HF_HOME": HOME, "HF_HUB_CACHE": str(model_cache()), "HF_HUB_OFFLINE": "1"}
+        await self.close()
 
     async def call(self, function: str, respond: Respond | None = None, **arguments: Any) -> Any:
         async with self._starting:
@@ -102,9 +116,10 @@ class Harness:
                 os.killpg(self._child.pid, signal.SIGKILL)
 
     async def _start(self) -> None:
+        argv = [str(self.python), "-B", str(_LINK), f"run_{self._name}"]
         with (self._scratch / "log").open("wb") as log:
             self._child = await asyncio.create_subprocess_exec(
-                *map(str, (self.python, "-B", _LINK, f"run_{self._name}")),
+                *(self._confinement.around(argv) if self._confinement else argv),
                 cwd=self._scratch,
                 env=self._env,
                 stdin=asyncio.subprocess.PIPE,
@@ -113,6 +128,9 @@ class Harness:
                 limit=2**30,
                 start_new_session=True,
             )
+        assert self._child.stdin
+        # The sandbox passes no variable on, and a key may not stand in a command line.
+        self._child.stdin.write(msgspec.json.encode(self._env) + b"\n")
         self._reader = asyncio.create_task(self._read())
 
     async def _read(self) -> None:

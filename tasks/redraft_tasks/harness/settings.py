@@ -12,7 +12,7 @@ _APPLY = {
     *("tasks", "n", "start_index", "shuffle", "seeds", "concurrency", "roles"),
     *("spending_cap", "gpu_hour_price", "gpu_count"),
 }
-_FIXED = {"rounds": (1,), "backend": "none"}
+_FIXED = {"rounds": (1,)}
 _ROLES = {BFCL: (), TAU2: (USER, JUDGE)}
 
 
@@ -20,10 +20,11 @@ def refuse_unfit(name: str, given: Mapping[str, Any], origin: object = "Settings
     """`given` is what the user has set for harnesses' tracks alone."""
     settings, usual = RunSettings.parse(given, origin), RunSettings().model_copy(update=_FIXED)
     for key in given.keys() - _APPLY:
-        if getattr(settings, key) != getattr(usual, key):
+        is_unconfined = key == "backend" and settings.backend == "none"
+        if getattr(settings, key) != getattr(usual, key) and not is_unconfined:
             raise UsageError(
                 f"--{key.replace('_', '-')} does not apply to {name}: its harness runs one attempt "
-                "at each task, with its own prompts, tools and limits, and outside the sandbox."
+                "at each task, with its own prompts, tools and limits."
             )
 
 
@@ -42,7 +43,8 @@ def for_harness(name: str, settings: RunSettings) -> RunSettings:
         if role in _ROLES[name]
     }
     kept = settings.model_dump(include=_APPLY & settings.model_fields_set)
-    settings = RunSettings.parse(kept | _FIXED | {"roles": roles})
+    backend = "bubblewrap" if name == BFCL and settings.backend != "none" else "none"
+    settings = RunSettings.parse(kept | _FIXED | {"roles": roles, "backend": backend})
     if any(each.api != "chat" or each.is_rule_based for each in settings.endpoints.values()):
         raise UsageError(f"The harness of {name} needs real models behind chat completions.")
     if settings.tool_format:

@@ -18,7 +18,7 @@ from redraft_core.provenance import commit_of
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_tasks import families
-from redraft_tasks.harness.catalogue import BFCL, HARNESSES, category_of
+from redraft_tasks.harness.catalogue import HARNESSES, category_of
 from redraft_tasks.harness.process import Harness
 
 SEARCH_KEY = "SERPAPI_API_KEY"
@@ -70,6 +70,7 @@ class HarnessTask(Task, Episode):
         self.checksum, self.prompts, self.revision = checksum(listed.data), code, revision
         self.category = category_of(self.id).removesuffix(_PREPARES)
         self.is_scored = self.category == category_of(self.id)
+        self.is_single_turn = self.category in HARNESSES[track].groups.get("single_turn", ())
         self.harness = harness
 
     def open(self, folder: Path, ask: Ask) -> Episode:
@@ -106,7 +107,7 @@ async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[H
     """The installation has loaded its code, and the data of every chosen category."""
     benchmark, categories = HARNESSES[name], chosen_categories(name, settings)
     with Scratch() as scratch:
-        harness = Harness(name, scratch, _keys(list(categories)))
+        harness = Harness(name, scratch, keys := _keys(list(categories)))
         try:
             say(f"Loading the harness of {name}.")
             try:
@@ -122,9 +123,10 @@ async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[H
             code = checksum_files(map(Path, installed.files))
             chosen = _choose(installed.tasks, categories, settings)
             tasks = [HarnessTask(name, each, harness, revision, code) for each in chosen]
+            if settings.backend != "none" and not all(task.is_single_turn for task in tasks):
+                # BFCL passes the calls of these categories to Python's `eval`.
+                await harness.confine(list(map(Path, installed.files)), network=bool(keys))
             del found, installed, chosen  # The data is large, and a run is long.
-            if name == BFCL and any(c.startswith(("multi_", "web_", "memory")) for c in categories):
-                say("Note: BFCL runs the model's calls as Python, with your rights and no sandbox.")
             yield tasks
         finally:
             await harness.close()

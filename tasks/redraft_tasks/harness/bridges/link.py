@@ -2,9 +2,10 @@
 
     link.py MODULE
 
-Each line in and out is a JSON object with the number of its `job`. In: `{"call", "arguments"}`
-starts a function of MODULE, `{"status", "body"}` answers a request, and anything else abandons
-the job. Out: `{"request"}`, then `{"returned"}` or `{"raised"}`.
+The first line in holds the environment. Each later line, in and out, is a JSON object with the
+number of its `job`. In: `{"call", "arguments"}` starts a function of MODULE, or `installation`.
+`{"status", "body"}` answers a request, and anything else abandons the job. Out: `{"request"}`, then
+`{"returned"}` or `{"raised"}`.
 """
 
 import importlib
@@ -39,10 +40,20 @@ def _ask(body: dict[str, Any]) -> tuple[int, Any]:
     return answer["status"], answer["body"]
 
 
+def installation() -> list[str]:
+    """The files and folders that this Python runs from."""
+    parts = "bin", "lib", "lib64", "pyvenv.cfg"
+    own = [f"{prefix}/{part}" for prefix in (sys.prefix, sys.base_prefix) for part in parts]
+    return [*own, *filter(os.path.isabs, sys.path)]
+
+
 def _work(module: Any, order: dict[str, Any]) -> None:
     _thread.job = order["job"]
     try:
-        _send(returned=getattr(module, order["call"])(**order["arguments"]))
+        function = (
+            installation if order["call"] == "installation" else getattr(module, order["call"])
+        )
+        _send(returned=function(**order["arguments"]))
     except BaseException as error:
         _send(raised=f"{type(error).__name__}: {error}")
     finally:
@@ -66,6 +77,7 @@ if __name__ == "__main__":
     _output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
     for number in 0, 1:
         os.dup2(os.open(os.devnull, os.O_RDWR), number)
+    os.environ.update(json.loads(_input.readline()))
     harness = importlib.import_module(sys.argv[1])
     harness.connect(_http_client())
     for order in map(json.loads, _input):

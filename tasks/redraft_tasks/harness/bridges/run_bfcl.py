@@ -8,6 +8,7 @@ import json
 import os
 import re
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ Object = dict[str, Any]
 _TOOLS = "bfcl_eval.eval_checker.multi_turn_eval.func_source_code"
 _client: Object = {"api_key": "none", "base_url": "http://127.0.0.1/v1", "max_retries": 0}
 _numbers = itertools.count()
+_patching = threading.Lock()
 
 
 class SearchFailed(BaseException):
@@ -45,8 +47,6 @@ def connect(http_client: Any) -> None:
 def describe(categories: list[str]) -> Object:
     tasks = []
     for category in categories:
-        if utils.is_web_search(category):
-            _watch_searches()
         if category == "memory_vector":  # It loads its embedding model here.
             importlib.import_module(f"{_TOOLS}.memory_vector")
         for name, (entries, _, truth) in _cases(category).items():
@@ -63,6 +63,9 @@ def describe(categories: list[str]) -> Object:
 
 
 def run(task: str, category: str, seed: int, memory: dict[str, str]) -> Object:
+    if utils.is_web_search(category):
+        with _patching:
+            _watch_searches()
     entries, prompt, truth = copy.deepcopy(_cases(category)[task])
     # The harness keeps its tools' state under the model's name, which a second seed would inherit.
     name = f"case{next(_numbers)}"
