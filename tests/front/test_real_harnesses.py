@@ -40,6 +40,18 @@ def call(*pairs):
     return say(None, "tool_calls", tool_calls=made)
 
 
+def with_new_ids(player):
+    """As a real server's. Redraft would rename an id that repeats, and a harness would not."""
+
+    def respond(body):
+        status, reply = player(body)
+        for made in reply["choices"][0]["message"].get("tool_calls", ()):
+            made["id"] += f"_{len(body['messages'])}"
+        return status, reply
+
+    return respond
+
+
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
@@ -108,7 +120,7 @@ class BfclPlayer:
 @pytest.mark.skipif(not BFCL, reason="TEST_BFCL_EVAL names no installation")
 def test_bfcl_asks_and_scores_as_its_own_commands_do(endpoint, tmp_path):
     (data,) = Path(BFCL).glob("lib/*/site-packages/bfcl_eval/data")
-    endpoint.respond = BfclPlayer(data)
+    endpoint.respond = with_new_ids(BfclPlayer(data))
     env = {"BFCL_EVAL": BFCL, "SERPAPI_API_KEY": "unused"}  # The player never searches.
     few = "--tasks", "single_turn,multi_turn,web_search,memory_kv,memory_rec_sum", "--n", 5
     result, passed = ours("bfcl", endpoint, *(() if WHOLE else few), env=env)
@@ -193,7 +205,7 @@ class Tau2Player:
 @pytest.mark.skipif(not TAU2, reason="TEST_TAU2_BENCH names no installation")
 def test_tau2_asks_and_scores_as_its_own_command_does(endpoint, tmp_path):
     tasks = json.loads(Path(TAU2, "data/tau2/domains/retail/tasks.json").read_text())
-    endpoint.respond = Tau2Player({task["id"]: task for task in tasks})
+    endpoint.respond = with_new_ids(Tau2Player({task["id"]: task for task in tasks}))
     size = 114 if WHOLE else 6
     flags = "--tasks", "retail", "--n", size, "--seeds", 2, "--roles.user.model", "user"
     flags += "--judge-model", "judge", "--judge-base-url", endpoint.url
