@@ -62,7 +62,7 @@ def test_a_teacher_mends_its_task_which_then_gives_training_data(endpoint, teach
     assert last_seen(endpoint, 2).split()[:5] == [
         *("README.md", "answers.csv", "test.csv", "throws.py", "train.csv")
     ]
-    assert last_seen(endpoint, 3).startswith("Rejected (accepts_garbage). A candidate that gives")
+    assert last_seen(endpoint, 3).startswith("Rejected (accepts_garbage). The scorer rewards")
     assert "source: ballistics\n" in Path("tasks/000-ballistics/task.yaml").read_text()
 
     solutions = [writing({"solution.py": example(name)}) for name in WRITTEN[2:]]

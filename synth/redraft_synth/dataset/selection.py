@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -148,7 +148,7 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
             scorer = judge_scorer([(case, result) for case, result in played if result])
             for case, result in played:
                 entry = Entry(run, number, case, scorer, _fate(run, case, result, scorer))
-                entry.digest = hashlib.sha256(msgspec.json.encode([case.task, result])).digest()[:8]
+                entry.digest = _digest(case, result, scorer)
                 if entry.fate == UNSOUND:
                     entry.detail = str(scorer.fault).removesuffix(".")
                 if result and entry.fate == KEPT:
@@ -157,6 +157,17 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
                     entry.start = result.start.score if result.start else None
                     entry.fate, entry.detail = _judge_end(entry, entry.start, settings)
                 yield entry
+
+
+def _digest(case: Case, result: Result | None, scorer: Scorer) -> bytes:
+    """A dataset of the first release keeps its checksum, unless its rows may be bad ones."""
+    facts: list[Any] = [case.task, result and msgspec.to_builtins(result)]
+    if result and not result.start:
+        del facts[1]["start"]
+    if result and case.task.family in (PROBLEM, SCRIPTED):
+        lowest = min((r.grade.score if r.grade else 0 for r in result.rounds), default=0)
+        facts += [scorer] * bool(scorer.fault or lowest <= scorer.floor)
+    return hashlib.sha256(msgspec.json.encode(facts)).digest()[:8]
 
 
 def _fate(run: Manifest, case: Case, result: Result | None, scorer: Scorer) -> str:
