@@ -50,6 +50,7 @@ def test_a_run_stays_on_its_own_problems_and_a_new_one_gets_the_latest(evaluate,
     monkeypatch.setattr(frontier, "REVISION", latest := commit(1, 2, 3, cases=2))
     redraft(*download)
     assert facts("old", "--seeds", 2) == (2, first[:12])
+    redraft("regrade", "old")
     assert facts("new") == (3, latest[:12])
 
     shutil.rmtree(DATA / ".earlier")

@@ -67,6 +67,8 @@ async def test_a_command_ends_at_its_time_out_or_with_the_cases_time(use):
 async def test_a_full_workspace_stops_a_command_and_can_be_cleared(use):
     fill = "for n in {1..999}; do head -c 2M /dev/urandom >$n; sleep 0.05; done"
     assert "workspace size limit" in await use("bash", command=fill)
+    assert "No file can be written" in await use("bash", command="echo >more")
+    assert "Not written" in await use("write_file", path="1", content="short")
     assert await use("bash", command="sleep 1; rm [0-9]*") == "[Exit code 0.]"
 
 

@@ -19,7 +19,6 @@ from pydantic import Field
 from redraft_core.config import Settings
 from redraft_core.sandbox.census import POLL_SECONDS, REST, Census
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
-from redraft_core.sandbox.usage import disk_use as disk_use
 from redraft_core.sandbox.usage import is_above_memory
 
 MIB = 2**20

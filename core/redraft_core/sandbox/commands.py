@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,7 +46,6 @@ async def run(
     feed: bytes = b"",
     output_bytes: int = 64 * MIB,
     disk_bytes: int | None = None,
-    guard: Callable[[], Coroutine[Any, Any, str]] | None = None,
 ) -> Finished:
     """`sink` gets stdout piece by piece. `disk_bytes` is the most that its workspace may hold."""
     process = await sandbox.start(argv, limits, access)
@@ -58,7 +57,6 @@ async def run(
         await _wait_for_start(process)
         errors = asyncio.create_task(_read_errors(process))
         watches = [process.watch(access.workspace)]
-        watches += [guard()] if guard else []
         if access.workspace and disk_bytes:
             watches.append(_watch_disk(access.workspace, disk_bytes, process))
         guards = list(map(asyncio.create_task, watches))

@@ -140,7 +140,7 @@ async def _regrade(
     folder: Path, name: str | Path, settings: RunSettings, purse: Purse, may_repeat: bool
 ) -> bool:
     """Tells whether it graded the run."""
-    track = find_track(name, settings)
+    track = find_track(name, settings, folder)
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
         settings = settings.model_copy(update={"skills": None})

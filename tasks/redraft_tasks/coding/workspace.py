@@ -5,13 +5,13 @@ Even files are read and written from inside the sandbox, so no link leads out of
 
 import asyncio
 import filecmp
+import math
 import os
 import shutil
 import time
 from abc import ABC
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,10 @@ from redraft_core.nvidia import gpu_names
 from redraft_core.prompts import Prompts
 from redraft_core.protocols import BadCall, Episode
 from redraft_core.provenance import usable_memory_gib
-from redraft_core.sandbox.base import MIB, MOST_MIB, NOBODY, Access, Limits, Sandbox, disk_use
-from redraft_core.sandbox.commands import Finished, run, shell
+from redraft_core.sandbox.base import MIB, MOST_MIB, NOBODY, Access, Limits, Sandbox
+from redraft_core.sandbox.commands import Finished, run, run_in_workspace, shell
 from redraft_core.sandbox.leases import Leases
+from redraft_core.sandbox.usage import disk_use
 from redraft_core.settings import RunSettings
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
 from redraft_tasks.coding.supplies import supplies_checksum, supplies_folder
@@ -105,18 +106,24 @@ class Bench:
         access = replace(access, network=self.settings.network, supplies=self.supplies)
         async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
             began = time.monotonic()
-            finished = await run(
+            finished = await run_in_workspace(
                 self.sandbox,
                 shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
                 limits,
                 replace(access, cores=cores, gpus=gpus),
                 output.add,
                 feed=command.encode(),
-                guard=partial(_watch_disk, access.workspace, self.limits.disk_mib * MIB),
+                workspace_bytes=self.limits.disk_mib * MIB,
             )
             seconds = time.monotonic() - began
         facts = {"output": str(output).rstrip(), "seconds": limits.seconds, **vars(finished)}
-        return Ran(finished, PROMPTS("command_ended", **facts), seconds)
+        text = PROMPTS("command_ended", **facts)
+        if finished.excess_bytes:
+            text += (
+                f"\n[The workspace is {math.ceil(finished.excess_bytes / MIB)} MiB over its size "
+                "limit. No file can be written until a command has deleted that much.]"
+            )
+        return Ran(finished, text, seconds)
 
     def describe(self, suffix: str) -> str:
         facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
@@ -222,6 +229,9 @@ class Workspace(Episode, ABC):
         return f"{_text(whole)}[To read on, set start to {following}.]"
 
     async def _write(self, path: str, content: bytes) -> str:
+        used = await asyncio.to_thread(disk_use, self._folder)
+        if content and used + len(content) > self._bench.limits.disk_mib * MIB:
+            raise BadCall("Not written. It would pass the workspace size limit. Delete some files.")
         script = f'{_IS_INSIDE}; mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
         await self._on_file(path, script, len, feed=content)
         return f"Wrote {len(content)} bytes."
@@ -304,18 +314,6 @@ class SourceWorkspace(Workspace, ABC):
         kept = self._kept / f"round-{round_number}{Path(self._source).suffix}"
         write_whole(kept, candidate.encode())
         self._show(kept, round_number)
-
-
-async def _watch_disk(folder: Path | None, allowed: int) -> str:
-    """A workspace that is already too large may still shrink."""
-    previous = None
-    while True:
-        began = time.monotonic()
-        size = await asyncio.to_thread(disk_use, folder) if folder else 0
-        if previous is not None and size > max(allowed, previous):
-            return "workspace_size_limit"
-        previous = size
-        await asyncio.sleep(max(0.5, 20 * (time.monotonic() - began)))
 
 
 def _text(raw: bytes | bytearray) -> str:
