@@ -12,7 +12,7 @@ from redraft_eval.arms import Arm
 from redraft_eval.harness import is_harness
 from redraft_eval.research import is_research
 from redraft_tasks.families import COMPETITION
-from redraft_tasks.research.sets import QUESTIONS
+from redraft_tasks.research.scoring import is_loosely_matched
 
 
 def warnings(arm: Arm) -> Iterator[str]:
@@ -29,7 +29,7 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
     if manifest.pending:
         yield "a regrade is pending, so these are the earlier grades; `redraft regrade` finishes it"
-    if arm.track == QUESTIONS and is_research(arm) and not manifest.grader:
+    if is_loosely_matched(manifest):
         yield "matched by a rule that takes 25 km for 2.5 km; `redraft regrade` corrects it"
     if arm.planned[0].task.family == COMPETITION:
         yield "the validation score that the agent states selects its submission, and is unchecked"

@@ -183,3 +183,26 @@ def test_ctrl_c_during_the_imports_gives_one_line():
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"Stopped.\n", 130)
+
+
+def test_a_run_under_the_loose_rule_gives_no_rows_and_resumes_once_it_is_regraded(endpoint):
+    endpoint.respond = lambda body: right()
+    redraft(*(command := questions(endpoint, 2)))
+    manifest = Path("run/run.json")
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"grader": None}))
+    assert "25 km" in str(last_result("report", "run", "--json")["warnings"])
+    for refused in (command, ("synth", "dataset", "run")):
+        said = redraft(*refused, status=2)[1]
+        assert ("corrected" in said, "redraft regrade run" in said) == (True, True)
+    redraft("regrade", "run")
+    assert "25 km" not in str(last_result(*command)["warnings"])
+    assert asked(endpoint, "m") == [0, 1]
+
+
+def test_a_right_answer_with_an_invented_citation_gives_no_row(endpoint):
+    invented = finishing("heron", 99, evidences=[{"evidence": "So.", "url": "corpus://no.md"}])
+    endpoint.respond = lambda body: invented if number(body) == 1 else right()
+    redraft(*questions(endpoint, 2))
+    redraft("synth", "dataset", "run", "--validation-share", 0, "--save-path", "rows")
+    decisions = map(json.loads, Path("rows/selection.jsonl").read_text().splitlines())
+    assert [decision["fate"] for decision in decisions] == ["kept", "invented_citation"]

@@ -56,15 +56,15 @@ async def test_any_text_is_searched_and_the_report_names_the_rest(endpoint):
     folder = write_files(Path("corpus"), texts | {"a.png": "\0", "b.pdf": "%PDF-1.4 broken"})
     (folder / "memo.docx").write_bytes(docx("<w:p><w:r><w:t>otter</w:t></w:r></w:p>"))
     (folder / os.fsdecode(b"caf\xe9.txt")).write_bytes("otter in Zürich".encode() + b"\x92")
+    (folder / "gbk.txt").write_bytes("otter 水库建于一九三一年".encode("gbk"))
     for run in ("run", "with the cached index"):
         replies = searching("otter"), visiting("corpus://caf%E9.txt"), NOTED, DONE
         result = await research(endpoint, *replies, run=run)
         for name in ("guide.rst", "tool.py", "NOTES", "memo.docx", "caf%E9.txt"):
             assert f"corpus://{name}\n" in seen(endpoint)[3]
         assert "otter in Zürich" in seen(endpoint, -2)[0]
-        assert (
-            "not searched, since no text could be read: 2 files (b.pdf, a.png)" in result.warnings
-        )
+        unread = "not searched, since no text could be read: 3 files (b.pdf, gbk.txt, a.png)"
+        assert unread in result.warnings
 
 
 async def test_an_address_that_the_case_never_saw_is_marked_and_counted(endpoint):

@@ -187,10 +187,8 @@ def test_adapter_names_the_served_modules_and_merges_to_the_same_model(base):
     assert contents(Path("merged")) == contents(OUT)
 
 
-@pytest.mark.parametrize(("stored_as", "is_kept"), [(torch.bfloat16, True), (torch.float16, False)])
-def test_update_below_the_bases_precision_is_kept_on_average_or_reported_lost(
-    base, capsys, stored_as, is_kept
-):
+@pytest.mark.parametrize("stored_as", [torch.bfloat16, torch.float16])
+def test_update_below_the_bases_precision_is_kept_on_average(base, stored_as):
     base = shutil.copytree(base, Path("base").resolve())
     for file in base.glob("*.safetensors"):  # Far from zero, where the steps are coarse.
         rewrite(file, {name: (t + 1).to(stored_as) for name, t in load_file(file).items()})
@@ -206,8 +204,7 @@ def test_update_below_the_bases_precision_is_kept_on_average_or_reported_lost(
     intended, stored = torch.cat(pairs, dim=1)
     share = float(stored @ intended / (intended @ intended))
     assert info.training["update_kept"] == pytest.approx(share, abs=1e-3)
-    assert (share == pytest.approx(1, abs=0.1)) == is_kept
-    assert ("keeps only" in capsys.readouterr().err) != is_kept
+    assert share == pytest.approx(1, abs=0.1)
 
 
 def test_rounding_hides_no_nan(base):

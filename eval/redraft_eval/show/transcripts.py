@@ -96,7 +96,9 @@ class Transcripts:
                     entry = Entry(
                         f"{dataset}{star} · {path.stem}",
                         f"row {number}" + f" · {ours.origin.task}" * bool(ours.origin.task),
-                        f"loss on {len(row.supervised)} of {counted(len(replies), 'reply')}",
+                        f"left out: {row.left_out}"
+                        if row.left_out
+                        else f"loss on {len(row.supervised)} of {counted(len(replies), 'reply')}",
                         sorted({reason.partition(":")[0] for reason in reasons.values()}),
                     )
                     make = partial(_row, row, reasons, meanings)

@@ -26,6 +26,8 @@ from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
 from redraft_tasks.families import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
 from redraft_tasks.ml.task import MLTask
+from redraft_tasks.research.citations import UNSEEN
+from redraft_tasks.research.scoring import is_loosely_matched
 from redraft_tasks.tracks import benchmark_of
 
 KEPT, UNSOUND = "kept", "unsound_scorer"
@@ -38,6 +40,7 @@ FATES = {
     UNSOUND: "Its task's scorer is random, rewards rubbish or ignores the candidate",
     "no_valid_candidate": "Handed in nothing that could be graded",
     "wrong_answer": "A research answer that is not fully right",
+    "invented_citation": "A right answer that cites an address which it never saw",
     "evaluation_task": "A tool task that is kept for evaluation",
     "not_verified": "A tool episode that does not pass every check",
     "quotes_the_skill": "Gives away a skill that the row will not hold",
@@ -135,6 +138,11 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
             raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
         if any(task.family == HARNESS for task in run.tasks):
             raise UsageError(f"{folder} is a benchmark's run by its harness, and no training data.")
+        if is_loosely_matched(run):
+            raise UsageError(
+                f"{folder} was graded by a rule that has been corrected, and that took 25 km for "
+                f"2.5 km. First run `redraft regrade {folder}`."
+            )
         tracks = set(filter(None, map(benchmark_of, run.tasks)))
         if refused := sorted(tracks - set(settings.allow_benchmarks)):
             raise UsageError(
@@ -189,6 +197,8 @@ def _fate(run: Manifest, case: Case, result: Result | None, scorer: Scorer) -> s
         return "not_verified"
     if case.task.family == RESEARCH and result.score(result.budget) < 100:
         return "wrong_answer"
+    if any(r.grade and r.grade.score >= 100 and UNSEEN in r.grade.details for r in result.rounds):
+        return "invented_citation"
     return KEPT
 
 

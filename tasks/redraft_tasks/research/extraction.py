@@ -15,8 +15,9 @@ from pathlib import Path
 
 import msgspec
 
-from redraft_core.errors import Failure
+from redraft_core.errors import Failure, UsageError
 from redraft_core.files import read_text
+from redraft_core.rows import require_known_encoding
 from redraft_tasks.research import parsers
 from redraft_tasks.research.documents import Page, Unavailable
 from redraft_tasks.research.parts import unless_empty
@@ -37,6 +38,10 @@ class Extractor:
         """All the text of a local file, whose suffix may say what it is."""
         kind = kind_of(path, path.suffix.lower())
         if kind == "text":
+            try:
+                require_known_encoding(path)
+            except UsageError:
+                raise Unavailable("its encoding cannot be told, so save it as UTF-8") from None
             return read_text(path).strip()
         document = parsers.Document(kind, None, None, path=bytes(path.absolute()))
         return unless_empty(await self._in_worker(document), 1).text

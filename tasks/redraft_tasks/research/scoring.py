@@ -6,10 +6,12 @@ from pathlib import Path
 from redraft_core.errors import Failure, UsageError
 from redraft_core.files import checksum, read_text
 from redraft_core.protocols import JUDGE_FAILURE, Ask, Verdict
+from redraft_core.run import Manifest
 from redraft_core.settings import JUDGE, RunSettings
 from redraft_graders.answers import judge
 from redraft_graders.answers.exact import matches_exactly
 from redraft_graders.answers.strict import STRICT_MATCH, matches_strictly
+from redraft_tasks.families import RESEARCH
 from redraft_tasks.research.questions import Question
 from redraft_tasks.research.sets import DEEPSEARCHQA, GAIA, QUESTIONS
 
@@ -20,6 +22,12 @@ def read_prompt(path: Path, *needed: str) -> str:
         if f"{{{name}}}" not in text:
             raise UsageError(f"The prompt in {path} must hold {{{name}}}.")
     return text
+
+
+def is_loosely_matched(run: Manifest) -> bool:
+    """The first release matched a user's own answers by GAIA's rule."""
+    own = (task for task in run.tasks if (task.track, task.family) == (QUESTIONS, RESEARCH))
+    return not run.grader and any(task.is_scored for task in own)
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _UNFINISHED = "unfinished-export.json"
 _SCRATCH = ".export-scratch"
 _CARD = "README.md"
-_ENOUGH_KEPT = 0.9
 
 
 class _Unfinished(Struct, kw_only=True):
@@ -169,9 +168,4 @@ def _update_kept(unfinished: _Unfinished) -> dict[str, float]:
     if not intended:
         say("Warning: the adapter is all zeros, so the merged model equals its base.")
         return {}
-    if (share := round(kept / intended, 3)) < _ENOUGH_KEPT:
-        say(
-            f"Warning: in the base's precision, the merge keeps only {share:.0%} of the LoRA "
-            "update. Serve the adapter instead (--adapter)."
-        )
-    return {"update_kept": share}
+    return {"update_kept": round(kept / intended, 3)}

@@ -118,13 +118,14 @@ def _save(tensors: dict[str, torch.Tensor], path: Path) -> None:
 
 
 def _round(exact: torch.Tensor, dtype: torch.dtype, seed: int) -> torch.Tensor:
-    """To bfloat16, up or down at random, so that each weight is right on average.
+    """To half precision, up or down at random, so that each weight is right on average.
 
     Much of a LoRA update is below half of bfloat16's step, and the nearest value is the base's.
     """
-    if dtype != torch.bfloat16 or not _is_finite(exact):
+    # What each lacks of float32's significand.
+    dropped = {torch.bfloat16: 2**16, torch.float16: 2**13}.get(dtype)
+    if not (dropped and _is_finite(exact)):
         return exact.to(dtype)
-    dropped = 2**16  # bfloat16 is the upper half of float32.
     generator = torch.Generator().manual_seed(seed)
     bits = torch.randint(dropped, exact.shape, dtype=torch.int32, generator=generator)
     return bits.add_(exact.view(torch.int32)).bitwise_and_(-dropped).view(torch.float32).to(dtype)
