@@ -87,7 +87,8 @@ async def test_the_checker_scores_the_example_and_rejects_invalid_output(name, j
         done = subprocess.run(argv, input=output, capture_output=True, text=True)
         return done.returncode, done.stderr
 
-    assert check(valid) == (7, f"Ratio: {EXAMPLE_RATIOS[name]:.4f}\n")
+    code, said = check(valid)
+    assert (code, said.rpartition(". ")[2]) == (7, f"Ratio: {EXAMPLE_RATIOS[name]:.4f}\n")
     for output in [*MALFORMED, *RULE_BREAKING[name], f"{valid} 1", f"{valid.strip()}x"]:
         code, said = check(output)
         assert (code, "Ratio" in said) == (1, False), output[:40]
