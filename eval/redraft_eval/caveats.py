@@ -11,7 +11,7 @@ from redraft_core.settings import AGENT, REVIEWER
 from redraft_eval.arms import Arm
 from redraft_eval.harness import is_harness
 from redraft_eval.research import is_research
-from redraft_tasks.families import COMPETITION
+from redraft_tasks.families import COMPETITION, FLOOR, SCORER_FAULT
 from redraft_tasks.research.scoring import is_loosely_matched
 
 
@@ -46,6 +46,7 @@ def warnings(arm: Arm) -> Iterator[str]:
     if lost := arm.tallies()["interrupted_calls"]:
         yield f"stopping the run cost the agent the results of {counted(lost, 'tool call')}"
     yield from _incomplete(arm)
+    yield from _scorers(arm)
     if any(what.startswith("machine.") for what in changes):
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):
@@ -56,6 +57,16 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield "its server was allowed to fail its probes"
     if changed := [what for what in changes if what.startswith("serve.")]:
         yield f"its server changed during the run: {'; '.join(changed)}"
+
+
+def _scorers(arm: Arm) -> Iterator[str]:
+    """What the trials of tasks that skipped admission found."""
+    for task, results in arm.by_task.items():
+        found = [r.grade.details for result in results for r in result.rounds if r.grade]
+        if fault := next((each[SCORER_FAULT] for each in found if SCORER_FAULT in each), None):
+            yield f"the scores of {task.id} mean nothing: {fault.removesuffix('.')}"
+        elif (floor := max((each.get(FLOOR, 0) for each in found), default=0)) >= 1:
+            yield f"rubbish scores {floor:.1f} on {task.id}"
 
 
 def _incomplete(arm: Arm) -> Iterator[str]:

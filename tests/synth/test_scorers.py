@@ -220,3 +220,19 @@ def test_the_benchmark_keeps_its_feedback_and_prompts_wherever_its_problems_lie(
     assert endpoint.bodies[-1]["messages"][-1]["content"].startswith("Status: ok. Score: 0.\n")
     # With any other, stored runs do not resume.
     assert read_manifest(RUN).tasks[0].prompts == "d547147a2df4af50"
+
+
+@pytest.mark.parametrize(
+    ("scorer", "said"),
+    [
+        ("print(58)", "scores of task mean nothing"),
+        (reading(otherwise="20"), "rubbish scores 20.0"),
+    ],
+)
+def test_the_report_names_such_a_scorer_and_gives_the_start(endpoint, scorer, said):
+    roll_out(endpoint, scripted({SCORER: scorer, START: "print(80)"}), *printing(30, 60))
+    (result,) = json.loads(redraft("report", RUN, "--json")[0])["results"]
+    assert said in str(result["warnings"])
+    if "rubbish" in said:
+        assert result["start"] == {"tasks": 1, "score": 80, "last": 60}
+        assert "scores 80.0 on 1 task, and the agent ends at 60.0" in redraft("report", RUN)[0]
