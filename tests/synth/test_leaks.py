@@ -16,6 +16,8 @@ RNG = np.random.default_rng(0)
 NOISE, SOME = RNG.normal(size=300), RNG.random(300)
 PRICE = pd.Series(RNG.lognormal(3, 1.5, 300).round(2))
 KIND = pd.Series(np.repeat(["a", "b", "c"], 100))
+HIDDEN = pd.Series(np.random.default_rng(1).normal(size=300))
+COIN, RARE, GRADE = HIDDEN > 0, HIDDEN > 1.3, pd.Series(np.arange(300) % 12)
 NUMBERED = KIND.map({"a": 7, "b": 1, "c": 4})
 
 
@@ -53,6 +55,32 @@ def test_a_column_that_gives_the_label_away_is_named(labels, column):
     assert find_leak(task_with(labels, column), 98).endswith("--drop 'x'.")
 
 
+def changed(column, share):
+    return column.mask(share > SOME, RNG.permutation(column))
+
+
+@pytest.mark.parametrize(
+    ("labels", "column"),
+    [
+        (COIN, COIN ^ (COIN.index % 50 == 0)),
+        (COIN, (COIN ^ (COIN.index % 17 == 0)).map({True: "open", False: "shut"})),
+        (COIN, (COIN ^ (COIN.index % 25 == 0)) * 5 + np.arange(300) % 3),
+        (RARE, RARE ^ (RARE.index % 30 == 0)),
+        (KIND, changed(NUMBERED, 0.05)),
+        (KIND, changed(NUMBERED, 0.05) + RNG.random(300)),
+        (KIND, changed(KIND, 0.05).mask(SOME > 0.9)),
+        (PRICE, changed(PRICE, 0.05)),
+        (PRICE, PRICE.mask(SOME < 0.03, 0)),
+        (PRICE, PRICE.mask(SOME < 0.02, PRICE * 1000)),
+        (PRICE, changed(-np.log(PRICE), 0.05)),
+        (PRICE, changed(PRICE * (1 + NOISE / 50), 0.05).map("{:.2f} EUR".format)),
+        (GRADE, changed(GRADE, 0.05).map(dict(enumerate("qwertzuiopas")))),
+    ],
+)
+def test_a_copy_with_a_few_rows_changed_is_named(labels, column):
+    assert find_leak(task_with(labels, column), 98).endswith("--drop 'x'.")
+
+
 def test_a_column_that_only_one_class_fills_in_is_named():
     task = task_with(KIND, [f"user{n}" if 100 <= n < 130 else "N/A" for n in range(300)])
     assert "filled in for 30 rows of the class 'b', and 0 of the others" in find_leak(task, 98)
@@ -65,6 +93,8 @@ def test_a_column_that_only_one_class_fills_in_is_named():
         (PRICE, RNG.permutation(300)),
         (KIND, NUMBERED + 2 * SOME * NOISE),
         (PRICE, PRICE * (1 + NOISE / 2)),
+        (COIN, HIDDEN + RNG.normal(0, 0.15, 300)),
+        (PRICE, np.log(PRICE) + RNG.normal(0, 0.3, 300)),
         (KIND, KIND.where(KIND.index < 3)),
         (KIND, pd.Series(NOISE).where(SOME < 0.1)),
     ],
@@ -75,7 +105,7 @@ def test_names_good_predictors_and_chance_are_no_leaks(labels, column):
 
 def test_what_holds_within_a_group_is_no_leak_across_groups():
     patients = RNG.permutation(30).repeat(10)
-    assert find_leak(task_with(KIND, patients), 98)
+    assert find_leak(task_with(KIND, patients, group="none"), 98)
     assert find_leak(task_with(KIND, patients, group="x"), 98) is None
 
 
@@ -102,3 +132,8 @@ def test_a_long_file_is_sampled_from_end_to_end_and_an_empty_one_is_refused(monk
 @pytest.mark.parametrize("table", TABLES)
 def test_no_built_in_table_leaks(table):
     assert find_leak(written(builtin_table_files(table, 0, 0)), 98) is None
+
+
+@pytest.mark.parametrize("variant", range(12))
+def test_iris_passes_with_any_defect(variant):
+    assert find_leak(written(builtin_table_files("iris", variant, 0)), 98) is None

@@ -247,7 +247,7 @@ async def test_the_reference_learns_what_the_baseline_does_not():
     made = [
         files_of(table.assign(left=a * b > 0)),
         files_of(table.assign(left=3 * a - b)),
-        files_of(table.assign(left=np.where(shop % 2, "007", "None"))),
+        files_of(table.assign(left=np.where(shop % 2, "007", "None")), group="none"),
         files_of(table.assign(left=table.joined.dt.year)),
         files_of(table.assign(left=notes, note=[f"{n} is {x}" for n, x in enumerate(notes)])),
         builtin_table_files("wine", 0, 0),

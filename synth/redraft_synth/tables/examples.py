@@ -10,7 +10,9 @@ from redraft_core.console import counted, say
 from redraft_core.errors import UsageError, suggest
 from redraft_core.rows import InvalidTable, excerpt
 from redraft_synth.tables.labels import FEWEST_IN_CLASS, as_classes, check_numbers, is_regression
+from redraft_synth.tables.likeness import Truth
 from redraft_synth.tables.options import FEWEST_ROWS, TableOptions
+from redraft_synth.tables.plans import NONE, ROWS, Plan, plan_split
 from redraft_synth.tables.reading import Cells, key, read_cells
 from redraft_synth.tables.spelling import MISSING, respell
 from redraft_synth.tables.splits import Numbers, find_groups
@@ -26,6 +28,7 @@ class Examples:
     """Empty for a regression."""
     groups: Numbers
     """Rows with the same number stay in one split."""
+    plan: Plan
 
 
 def read_examples(path: Path, options: TableOptions) -> Examples:
@@ -39,10 +42,11 @@ def read_examples(path: Path, options: TableOptions) -> Examples:
 def _examples(cells: Cells, options: TableOptions) -> Examples:
     frame = cells.frame
     target = _column(frame, options.target or "", "--target")
-    group = _column(frame, options.group, "--group") if options.group else None
+    group = options.group and _column(frame, options.group, "--group", NONE)
+    time = options.time and _column(frame, options.time, "--time", NONE, ROWS)
     dropped = {_column(frame, name, "--drop") for name in options.drop}
-    if target in (group, *dropped):
-        raise InvalidTable(f"{target!r} is the target. Take it out of --drop and --group")
+    if target in (group, time, *dropped):
+        raise InvalidTable(f"{target!r} is the target. Take it out of --drop, --group and --time")
     unlabelled = frame[target].isin(["", "?", *MISSING])
     if unlabelled.any():
         first = frame[target][unlabelled]
@@ -53,7 +57,9 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     cells = replace(cells, frame=frame[~unlabelled])
     _check_count(len(cells.frame))
     _refuse_named_totals(cells)
-    frame = respell(replace(cells, frame=cells.frame.drop(columns=[*dropped - {group}])), options)
+    frame = respell(
+        replace(cells, frame=cells.frame.drop(columns=[*dropped - {group, time}])), options
+    )
     _refuse_sums(frame, cells)
     labels, classes = _labels(frame[target], cells, options)
     frame = frame.loc[labels.index]
@@ -64,12 +70,16 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
         raise InvalidTable(
             f"{len(classes)} classes need --max-rows {FEWEST_IN_CLASS * len(classes)}"
         )
-    groups = find_groups(features, frame[group] if group else None)
-    return Examples(features, labels.rename(target.lower()), classes, groups)
+    # What is dropped still says whose row it is, and when.
+    whole = cells.frame.loc[labels.index].drop(columns=target)
+    whole = pd.DataFrame({name: frame.get(name, whole[name]) for name in whole.columns})
+    plan = plan_split(whole, features, Truth.of(labels, not classes), group, time)
+    groups = find_groups(features, plan.subjects)
+    return Examples(features, labels.rename(target.lower()), classes, groups, plan)
 
 
-def _column(frame: pd.DataFrame, name: str, flag: str) -> str:
-    for column in frame.columns:
+def _column(frame: pd.DataFrame, name: str, flag: str, *words: str) -> str:
+    for column in (*frame.columns, *words):
         if key(column) == key(name):
             return column
     raise InvalidTable(f"there is no column {name!r} for {flag}. {suggest(name, frame.columns)}")
@@ -112,8 +122,6 @@ def _without_ids(features: pd.DataFrame, group: str | None) -> pd.DataFrame:
         if ids.is_unique and counts_rows:
             say(f"Note: left out {name!r}, as each task numbers its rows anew.")
             features = features.drop(columns=name)
-        elif key(name) == "id" and not group:
-            say(f"Note: values of {name!r} repeat. --group {name} keeps each in one split.")
     return features
 
 

@@ -1,21 +1,23 @@
-"""Finds a single column that gives a task's label away."""
+"""Finds what gives a task's label away: its split, or a single column."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from redraft_core.errors import UsageError
 from redraft_core.rows import canonical
-from redraft_tasks.ml.folder import PUBLIC, SPLITS, TaskFolder
+from redraft_synth.tables.drift import find_drift
+from redraft_synth.tables.labels import MOST_CLASSES
+from redraft_synth.tables.likeness import Array, Truth
+from redraft_synth.tables.near_copies import copies_classes, copies_numbers
+from redraft_synth.tables.subjects import find_subjects
+from redraft_tasks.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
 
-Array = NDArray[Any]
 MOST_ROWS = 20_000
-LEAST_COVERED = 0.7
+LEAST_COVERED, MOST_SHARED = 0.7, 0.1
 CHANCE = 1e-7
 """Small, because every column is tried against every class."""
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "missing", "inf", "-999"}
@@ -24,10 +26,12 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def find_leak(task: TaskFolder, most: float) -> str | None:
-    """A sentence on what scores `most` or more all alone, or marks the rows of one class."""
+    """The cause and the fix. `most` is the score at which one column alone is a leak."""
     spec, numeric = task.spec, task.spec.metric == "r2"
     table, places, known = _labelled_rows(task)
     labels = table.pop(spec.target).to_numpy()
+    if found_in_split := _leaking_split(spec, table.drop(columns=spec.id_column), labels, known):
+        return found_in_split
     if found := _leaking_column(table, labels, known, numeric, most):
         name, sentence = found
         if name == spec.id_column:
@@ -54,7 +58,31 @@ def find_leak_in_file(path: Path, target: str, most: float) -> str | None:
     if not known.any():
         raise UsageError(f"{path} has too few rows with a {target!r}.")
     found = _leaking_column(table[kept], labels[kept].to_numpy(), known, numeric, most)
-    return f"{found[1]} Remove it from the data." if found else None
+    if not found:
+        return None
+    if find_subjects(table.loc[kept, [found[0]]], Truth.of(labels[kept], numeric)):
+        return f"{found[1]} Keep the rows of each of its values in one split, and then remove it."
+    return f"{found[1]} Remove it from the data."
+
+
+def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array) -> str | None:
+    """For a task that does not say how it was split, such as one that somebody wrote."""
+    truth = Truth.of(pd.Series(labels), spec.metric == "r2")
+    subjects = None if spec.group else find_subjects(table, truth)
+    if subjects and np.isin(subjects.codes[~known], subjects.codes[known]).mean() > MOST_SHARED:
+        return (
+            f"Training and scored rows share subjects, going by {subjects}. Keep "
+            f"each in one split, as --group {subjects.columns[0]!r} does. If that is meant, pass "
+            "--group none, or write `group: none` in task.yaml."
+        )
+    timeline = None if spec.time else find_drift(table, truth, subjects and subjects.codes)
+    if timeline and (timeline.times[~known] < timeline.times[known].max()).mean() > MOST_SHARED:
+        return (
+            f"The label drifts with {timeline.column!r}, and scored rows lie among the training "
+            f"rows. Put the training rows first, as --time {timeline.column!r} does. If that is "
+            "meant, pass --time none, or write `time: none` in task.yaml."
+        )
+    return None
 
 
 def _as_numbers(labels: Array, numeric: bool) -> Array:
@@ -74,12 +102,33 @@ def _leaking_column(
             values = np.where(filled, values[codes], np.nan)
             if (score := _score(values, ordered, truth, known, numeric)) >= most:
                 return name, f"{said}: alone it scores {score:.0f}."
+            if (numeric or score > 50) and _is_near_copy(
+                values, ordered, truth, known, numeric, most
+            ):
+                return name, f"{said}: in nearly all rows it is a copy or a recoding of it."
         if not numeric and (row := _marked_class(filled, truth, most)) is not None:
             return name, (
                 f"{said}: it is filled in for {filled[truth == truth[row]].sum()} rows of the "
                 f"class {labels[row]!r}, and {filled[truth != truth[row]].sum()} of the others."
             )
     return None
+
+
+def _is_near_copy(
+    values: Array, ordered: bool, truth: Array, known: Array, numeric: bool, most: float
+) -> bool:
+    if (usable := np.isfinite(values)).mean() < LEAST_COVERED:
+        return False
+    values, truth, known = values[usable], truth[usable], known[usable]
+    if numeric and ordered and copies_numbers(values, truth, most):
+        return True
+    classes, distinct = pd.factorize(truth)
+    is_coarse = not numeric or len(distinct) <= len(truth) / 10
+    return (
+        is_coarse
+        and 1 < len(distinct) <= MOST_CLASSES
+        and copies_classes(values, ordered, classes, known)
+    )
 
 
 def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:

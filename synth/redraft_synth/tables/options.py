@@ -20,7 +20,9 @@ class TableOptions(Settings):
     drop: Annotated[tuple[str, ...], Commas] = ()
     """Columns to leave out, such as name,refund_date."""
     group: str | None = None
-    """A column, such as a patient's number, whose rows of one value stay in one split."""
+    """A column whose rows of one value stay in one split, or none. By default it is found."""
+    time: str | None = None
+    """A column by which the training rows come first, or rows, or none. By default it is found."""
     description: str | None = None
     """What the agent is told about the data."""
     max_rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None

@@ -8,17 +8,17 @@ from scipy.sparse.csgraph import connected_components
 
 from redraft_core.console import counted, say
 from redraft_synth.tables.labels import FEWEST_IN_CLASS
+from redraft_synth.tables.likeness import Array
 
 Numbers = NDArray[np.int64]
 
 
-def find_groups(features: pd.DataFrame, column: "pd.Series[str] | None") -> Numbers:
-    """A number for each row, shared by its copies and by rows with its value in `column`."""
+def find_groups(features: pd.DataFrame, subjects: Numbers | None) -> Numbers:
+    """A number for each row, shared by its copies and by the rows of its subject."""
     groups, count = _copies(features), len(features)
-    if column is None:
+    if subjects is None:
         return groups
-    values = column.factorize()[0]
-    links = coo_array((np.ones(count), (groups, count + values)), shape=(2 * count, 2 * count))
+    links = coo_array((np.ones(count), (groups, count + subjects)), shape=(2 * count, 2 * count))
     return np.asarray(connected_components(links, directed=False)[1][groups])
 
 
@@ -56,3 +56,24 @@ def split(strata: Numbers, groups: Numbers, rng: np.random.Generator) -> Numbers
     sizes = table["size"].groupby(table["min"])
     middle = (sizes.cumsum() - table["size"] / 2) / sizes.transform("sum")
     return np.searchsorted([0.5, 0.75], middle.reindex(groups).to_numpy())
+
+
+def split_in_time(
+    times: Array, groups: Numbers, by_group: bool, rng: np.random.Generator
+) -> Numbers:
+    """As `split`, with the training rows first. -1 for a row that fits no split.
+
+    With `by_group`, scored rows are both later than the training rows and of other groups.
+    """
+    eras = _cut(pd.Series(times).value_counts().sort_index(), times)
+    by_era = pd.Series(eras).groupby(groups)
+    if not by_group:
+        return np.where(eras == by_era.transform("min"), eras, -1)
+    table = by_era.agg(["mean", "size"]).sample(frac=1, random_state=rng)
+    parts = _cut(table.sort_values("mean", kind="stable")["size"], groups)
+    return np.where((parts == 0) == (eras == 0), parts, -1)
+
+
+def _cut(sizes: "pd.Series[int]", keys: Array) -> Numbers:
+    middle = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    return np.searchsorted([0.5, 0.75], middle.reindex(keys).to_numpy())

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from redraft_core.console import counted, say
 from redraft_core.errors import UsageError
 from redraft_core.files import SPEC
 from redraft_core.sandbox.base import MIB, Limits
@@ -17,9 +18,10 @@ from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit
 from redraft_synth.levels import Level
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.drift import is_panel
 from redraft_synth.tables.examples import Examples, read_examples
 from redraft_synth.tables.options import TableOptions
-from redraft_synth.tables.splits import sample_rows, split
+from redraft_synth.tables.splits import sample_rows, split, split_in_time
 from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, START, Spec
 
 MAX_ROWS = 600
@@ -108,7 +110,13 @@ def _user_files(
     target, classes = str(examples.labels.name), examples.classes
     strata = examples.labels.factorize()[0] if classes else np.zeros_like(examples.groups)
     rows = sample_rows(strata, options.max_rows, rng)
-    parts = split(strata[rows], examples.groups[rows], rng)
+    plan, groups = examples.plan, examples.groups[rows]
+    if plan.times is None:
+        parts = split(strata[rows], groups, rng)
+    else:
+        parts = split_in_time(plan.times[rows], groups, is_panel(plan.subjects), rng)
+        if unused := int((parts < 0).sum()):
+            say(f"Note: left out {counted(unused, 'row')}, to keep both groups and times apart.")
     id_column, taken = ID, {target, *map(str.lower, examples.features.columns)}
     while id_column in taken:
         id_column = f"row_{id_column}"
@@ -118,8 +126,8 @@ def _user_files(
     if any(part.nunique() < max(2, len(classes)) for part in (train, validation, test)):
         raise Unfit(
             "cannot_split",
-            f"A split lacks values of {target!r}, as too few separate rows or groups have them. "
-            "Add rows, or choose a --group with more values.",
+            f"A split lacks values of {target!r}, as too few rows, groups or times have them. "
+            "Add rows, or choose another --group or --time. Either takes `none`.",
         )
     chosen: list[str] = []
     if options.defects:
@@ -139,8 +147,11 @@ def _user_files(
         metric="balanced_accuracy" if classes else "r2",
         classes=classes,
         defects=tuple(chosen),
+        group=plan.group,
+        time=plan.time,
     )
-    goal = f"{(options.description or '').strip()}\n\nPredict `{target}`.".lstrip()
+    when = "" if plan.times is None else ", in rows that come later than the training rows"
+    goal = f"{(options.description or '').strip()}\n\nPredict `{target}`{when}.".lstrip()
     return _files(spec, goal, features, train, validation, test)
 
 
@@ -180,7 +191,9 @@ def _files(
     if not spec.classes:
         reference = reference.replace("REGRESSION = False", "REGRESSION = True")
     return {
-        SPEC: yaml.dump(spec.model_dump(mode="json"), Dumper=_Dumper, sort_keys=False),
+        SPEC: yaml.dump(
+            spec.model_dump(mode="json", exclude_none=True), Dumper=_Dumper, sort_keys=False
+        ),
         **{f"{PUBLIC}/{name}": text for name, text in public.items()},
         f"{PRIVATE}/validation.csv": validation.to_csv(),
         f"{PRIVATE}/test.csv": test.to_csv(),

@@ -37,6 +37,10 @@ class Spec(TaskSpec):
     classes: tuple[Annotated[str, BeforeValidator(_quoted)], ...] = ()
     limits: Limits = Limits()
     defects: tuple[str, ...] = ()
+    group: str | None = None
+    """What the rows were grouped by, or none. If it is set, admission looks for no subjects."""
+    time: str | None = None
+    """What the rows were ordered by, or none. If it is set, admission looks for no drift."""
 
 
 class TaskFolder:
@@ -57,7 +61,7 @@ class TaskFolder:
         self._classes = self._classes or labels | answers
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
-        self.checksum = checksum([data, self.spec.model_dump()])
+        self.checksum = checksum([data, self.spec.model_dump(exclude={"group", "time"})])
 
     def public_files(self) -> list[Path]:
         return sorted((self.path / PUBLIC).glob("[!.]*"))

@@ -1,0 +1,85 @@
+"""Finds a label that drifts in time, so that a row's neighbours would give it away."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from redraft_synth.tables.likeness import (
+    MOST_COLUMNS,
+    Array,
+    Truth,
+    as_numbers,
+    beyond_chance,
+    curve,
+    neighbours,
+    only,
+)
+from redraft_synth.tables.times import one_way, time_columns
+
+FEWEST_TIMES, MOST_ROWS = 4, 5000
+SORTED = 0.9
+
+
+@dataclass(frozen=True)
+class Timeline:
+    column: str
+    times: Array
+
+
+def is_panel(subjects: Array | None) -> bool:
+    """Whether subjects come again as a rule, and not just now and then."""
+    return subjects is not None and subjects.max() < len(subjects) / 2
+
+
+def find_drift(table: pd.DataFrame, truth: Truth, subjects: Array | None) -> Timeline | None:
+    """In a panel, only what other subjects' rows give away counts."""
+    found, subjects = [], subjects if is_panel(subjects) else None
+    for name, times in time_columns(table):
+        if len(np.unique(times)) >= FEWEST_TIMES and (drift := _drift(times, truth, subjects)):
+            found.append((drift, Timeline(name, times)))
+    return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def _drift(times: Array, truth: Truth, subjects: Array | None) -> float:
+    pairs = neighbours(times)
+    is_in_order = one_way(times) >= 0.8
+    if _is_sorted(truth, np.append(pairs[0], pairs[1][-1])) and (truth.classes or not is_in_order):
+        return 0  # The date follows from the label, which is a leak of another kind.
+    if subjects is not None:
+        pairs = only(pairs, subjects[pairs[0]] != subjects[pairs[1]])
+    likeness = truth.likeness(pairs)
+    if is_in_order and subjects is None:
+        return likeness * beyond_chance(likeness, pairs, 0.1)
+    # Unsorted, it may be a date of birth, whose steady effect is there to be learnt.
+    rest = truth.less(curve(times)).likeness(pairs)
+    return likeness * beyond_chance(min(likeness, rest), pairs, 0.15)
+
+
+def drifts_by_row(features: pd.DataFrame, truth: Truth) -> bool:
+    """Whether adjacent rows have like labels and features, and no sorting explains that."""
+    count = len(features)
+    if _is_sorted(truth, np.arange(count)):
+        return False
+    rows = np.arange(0, count, 1 + count // MOST_ROWS)[:-1]
+    rows = np.unique(np.concatenate([rows, rows + 1]))
+    pairs = only((np.arange(len(rows) - 1), np.arange(1, len(rows))), np.diff(rows) == 1)
+    truth, features = Truth(truth.values[rows], truth.classes), features.iloc[rows]
+    if not beyond_chance(truth.likeness(pairs), pairs, 0.5):
+        return False
+    columns = map(as_numbers, (features[name] for name in features.columns[:MOST_COLUMNS]))
+    can_locate = any(
+        Truth(curve(numbers)[:, 1], 0).likeness(pairs) >= 0.7
+        for numbers in columns
+        if numbers is not None and len(np.unique(numbers)) > 10
+    )
+    return can_locate and beyond_chance(truth.beyond(features).likeness(pairs), pairs, 0.3)
+
+
+def _is_sorted(truth: Truth, rows: Array) -> bool:
+    values = truth.values[rows]
+    if truth.classes:
+        common = np.argsort(-np.bincount(values), kind="stable")[:2]
+        is_mixed = all(np.isin(common, half).all() for half in np.array_split(values, 2))
+        return not is_mixed or np.count_nonzero(np.diff(values)) < 3 * truth.classes
+    return one_way(values) >= SORTED
