@@ -70,3 +70,13 @@ async def test_the_teacher_mends_every_defect_from_the_feedback_alone():
     results = [case.stored_result() for case in cases(batch.folder, batch.manifest)]
     assert min(result.score(3) for result in results) > 60
     assert sum(result.score(1) == 0 for result in results) >= 5
+
+
+def test_firms_stay_in_one_split_and_their_names_stay_out():
+    firms, _ = TABLES["grunfeld"].load()
+    (task,) = write(tables="grunfeld", variants=1, levels="easy")
+    train, test = (pd.read_csv(task.path / f"prepared/public/{n}.csv") for n in ("train", "test"))
+    assert "firm" not in train
+    known, scored = (set(part.merge(firms).firm) for part in (train, test))
+    assert len(known | scored) == 11
+    assert known.isdisjoint(scored)

@@ -20,6 +20,8 @@ class Table:
     load: Callable[[], "Data"]
     classes: tuple[str, ...] = ()
     """Names for the target's values 0, 1, ... A table without them is a regression."""
+    subject: str | None = None
+    """A column that is no feature, and whose rows of one value stay in one split."""
 
 
 def _sklearn(name: str, **options: bool) -> Callable[[], "Data"]:
@@ -40,6 +42,21 @@ def _statsmodels(name: str, target: str, features: str) -> Callable[[], "Data"]:
         return frame.loc[values.index, features.split()], values
 
     return load
+
+
+def _grunfeld() -> "Data":
+    """In percent of each firm's mean, since the sizes alone tell the firm and its investment."""
+    table, invest = _statsmodels("grunfeld", "invest", "value capital year firm")()
+    amounts = table[["value", "capital"]].assign(invest=invest)
+    shares = (100 * amounts / amounts.groupby(table.firm).transform("mean")).round(1)
+    return table.assign(value=shares["value"], capital=shares["capital"]), shares["invest"]
+
+
+def _macrodata() -> "Data":
+    """As changes, since the levels tell the date, and so the rate of the quarters around it."""
+    levels, rate = _statsmodels("macrodata", "unemp", "realgdp realcons realinv realgovt cpi")()
+    growth = (100 * levels.pct_change()).assign(lastgdp=lambda each: each.realgdp.shift())
+    return growth[2:].round(3), rate.diff()[2:].round(1)
 
 
 TABLES = {
@@ -85,9 +102,10 @@ TABLES = {
         _statsmodels("fertility", "`2010`", "1960 1965 1970 1975 1980 1985 1990"),
     ),
     "grunfeld": Table(
-        "Predict a firm's yearly investment.",
+        "Predict a firm's yearly investment, in percent of its mean.",
         "Grunfeld (1958), as reconstructed by Kleiber and Zeileis",
-        _statsmodels("grunfeld", "invest", "value capital year"),
+        _grunfeld,
+        subject="firm",
     ),
     "iris": Table(
         "Predict the species of an iris.",
@@ -96,9 +114,9 @@ TABLES = {
         ("setosa", "versicolor", "virginica"),
     ),
     "macrodata": Table(
-        "Predict a quarter's US unemployment rate.",
+        "Predict a quarter's change in US unemployment.",
         "Federal Reserve Bank of St. Louis and US Bureau of Labor Statistics",
-        _statsmodels("macrodata", "unemp", "realgdp realcons realinv realgovt cpi tbilrate infl"),
+        _macrodata,
     ),
     "modechoice": Table(
         "Predict whether a traveller picks a mode of transport.",

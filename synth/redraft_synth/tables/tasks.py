@@ -64,8 +64,13 @@ def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard
         parts = train_test_split(ids, test_size=0.5, stratify=strata, random_state=state)
         return [part.sort_values() for part in parts]
 
-    train, scored = halves(target.index)
-    validation, test = halves(scored)
+    if table.subject:
+        subjects = features.pop(table.subject).factorize()[0]
+        parts = split(np.zeros_like(subjects), subjects, rng)
+        train, validation, test = (target.index[parts == part] for part in range(3))
+    else:
+        train, scored = halves(target.index)
+        validation, test = halves(scored)
     sample = defects.Sample(features, target[train], rng)
     turn, common = table_seed + seed + variant, defects.COMMON
     chosen = {
@@ -81,6 +86,7 @@ def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard
         classes=table.classes,
         defects=tuple(chosen),
         credit=table.credit,
+        group=table.subject,
     )
     files = _files(
         spec, table.goal, sample.features, sample.labels, target[validation], target[test]
