@@ -146,6 +146,7 @@ def test_subjects_that_drift_together_are_kept_apart_in_both_ways(capsys):
     ("columns", "y", "order"),
     [
         ({"day": DAYS}, NOISE + RNG.normal(size=600), STEP),
+        ({"index_of": 1600 + 300 * RNG.random(600)}, NOISE + RNG.normal(size=600), STEP),
         ({"born": DAYS}, STEP / 200 + NOISE.abs(), SHUFFLED),
         ({"dose": STEP // 20}, np.log1p(STEP // 20) + NOISE / 2, STEP),
         ({"size": WALK + RNG.normal(0, 4, 600)}, WALK, WALK.argsort()),

@@ -73,7 +73,10 @@ def drifts_by_row(features: pd.DataFrame, truth: Truth) -> bool:
         for numbers in columns
         if numbers is not None and len(np.unique(numbers)) > 10
     )
-    return can_locate and beyond_chance(truth.beyond(features).likeness(pairs), pairs, 0.3)
+    rest, whole = truth.beyond(features), truth.beyond(features[[]])
+    # Features that explain nearly all have mostly sorted the file. But trends do so by accident.
+    least = 0.3 if rest.values.var() > 0.07 * whole.values.var() else 0.8
+    return can_locate and beyond_chance(rest.likeness(pairs), pairs, least)
 
 
 def _is_sorted(truth: Truth, rows: Array) -> bool:

@@ -136,8 +136,8 @@ def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
     id_column, target = task.spec.id_column, task.spec.target
     train, test = (_sample(task.path / PUBLIC / name) for name in ("train.csv", "test.csv"))
     answers = {row: label for split in SPLITS for row, label in task.answers[split].items()}
-    test[target] = [str(answers[canonical(row)]) for row in test[id_column]]
-    table = pd.concat([train, test], ignore_index=True)
+    scored = test[id_column].map(lambda row: str(answers[canonical(row)])).rename(target)
+    table = pd.concat([train, pd.concat([test, scored], axis=1)], ignore_index=True)
     table[target] = [canonical(label).lower() for label in table[target]]
     places = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in (train, test)])
     kept = (table[target] != "").to_numpy()

@@ -21,7 +21,7 @@ _PERIODS = (
     rf"[QqWwH]?(?P<part>\d\d?)[-/. ](?P<year>{_YEAR})",
     r"FY ?(?P<year>\d\d|\d{4})(?P<part>)",
 )
-_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|{_YEAR}[-/.年]\d|{_MONTH}.*\d\d|\d\d.*{_MONTH}"
+_DATE = rf"\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|{_YEAR}[-/年]\d|{_MONTH}.*\d\d|\d\d.*{_MONTH}"
 _PACKED = rf"{_YEAR}(?:0[1-9]|1[0-2])(?:[0-3]\d(?:\d\d){{0,3}})?"
 _EPOCH = r"1\d{9}(?:\d{3}){0,3}(?:\.\d+)?"
 
@@ -88,14 +88,18 @@ def _dates(cells: "pd.Series[str]") -> Array:
             times = pd.to_datetime(
                 texts, format="mixed", dayfirst=bool(is_day_first), errors="coerce", utc=True
             )
-    return np.asarray((times - pd.Timestamp(0, tz="UTC")).total_seconds(), float)[codes]
+    return np.asarray(
+        (times.as_unit("us") - pd.Timestamp("1970-01-01", tz="UTC")).total_seconds(), float
+    )[codes]
 
 
 def _counter(cells: "pd.Series[str]", name: str) -> Array | None:
-    """Numbers that are named after time, unless they go round as those of hours and months do."""
+    """Numbers named after time, which are no durations and do not go round as hours do."""
     if not is_about_time(name) or (numbers := as_numbers(cells)) is None:
         return None
-    return numbers if one_way(numbers) == 1 or len(np.unique(numbers)) > LONGEST_CYCLE else None
+    steps = np.diff(np.unique(numbers[np.isfinite(numbers)]))
+    counts_on = len(steps) > LONGEST_CYCLE and np.isclose(steps, np.median(steps)).mean() > 0.98
+    return numbers if counts_on or one_way(numbers) == 1 else None
 
 
 def _with_months(table: pd.DataFrame, years: Array) -> Array:
