@@ -84,5 +84,5 @@ def _is_sorted(truth: Truth, rows: Array) -> bool:
     if truth.classes:
         common = np.argsort(-np.bincount(values), kind="stable")[:2]
         is_mixed = all(np.isin(common, half).all() for half in np.array_split(values, 2))
-        return not is_mixed or np.count_nonzero(np.diff(values)) < 3 * truth.classes
+        return not is_mixed or int(np.count_nonzero(np.diff(values))) < 3 * truth.classes
     return one_way(values) >= SORTED

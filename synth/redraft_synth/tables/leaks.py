@@ -75,7 +75,7 @@ def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array)
             f"each in one split, as --group {subjects.columns[0]!r} does. If that is meant, pass "
             "--group none, or write `group: none` in task.yaml."
         )
-    timeline = None if spec.time else find_drift(table, truth, subjects and subjects.codes)
+    timeline = None if spec.time else find_drift(table, truth, subjects.codes if subjects else None)
     if timeline and (timeline.times[~known] < timeline.times[known].max()).mean() > MOST_SHARED:
         return (
             f"The label drifts with {timeline.column!r}, and scored rows lie among the training "

@@ -25,7 +25,7 @@ class Truth:
     """0 for a regression."""
 
     @classmethod
-    def of(cls, labels: "pd.Series[str]", numeric: bool) -> Self:
+    def of(cls, labels: "pd.Series[Any]", numeric: bool) -> Self:
         if numeric:
             return cls(pd.to_numeric(labels).rank().to_numpy(), 0)
         codes, classes = labels.factorize(sort=True)
@@ -86,10 +86,10 @@ def only(pairs: Pairs, kept: Array) -> Pairs:
 
 def as_numbers(cells: "pd.Series[str]") -> Array | None:
     """Without units, and with NaN for gaps. None for a column that is mostly text."""
-    codes, texts = cells.factorize()
-    if texts[:50].str.fullmatch(_MEASURE).any():
+    codes, texts = cells.factorize()[0], cells.drop_duplicates()
+    if texts.head(50).str.fullmatch(_MEASURE).any():
         texts = texts.str.replace(f"^{_MEASURE}$", r"\1", regex=True).str.replace(",", ".")
-    numbers = np.asarray(pd.to_numeric(texts, errors="coerce"), float)[codes]
+    numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)[codes]
     is_number = np.isfinite(numbers)
     return (
         np.where(is_number, numbers, np.nan) if 2 * is_number.sum() > (cells != "").sum() else None

@@ -36,7 +36,7 @@ def plan_split(
             f"Note: rows with the same {found} seem to be of one subject, so they stay in one "
             "split (see --group)."
         )
-    times = read_times(whole, time) if time in whole else None
+    times = read_times(whole, time) if time and time in whole else None
     if time in whole and times is None:
         raise InvalidTable(f"{time!r} holds neither dates nor numbers. Choose another --time")
     if not time:

@@ -72,12 +72,12 @@ def _calendar(cells: "pd.Series[str]", name: str) -> Array | None:
         return as_numbers(cells)
     for pattern in filter(are, _PERIODS):
         parts = cells.str.extract(f"^{pattern}$").apply(pd.to_numeric, errors="coerce")
-        return (parts.year + parts.part.fillna(0) / 100).to_numpy(float)
+        return np.asarray(parts.year + parts.part.fillna(0) / 100, float)
     return _dates(cells) if are(rf"(?=.{{5,45}}$).*?(?:{_DATE}).*") else None
 
 
 def _dates(cells: "pd.Series[str]") -> Array:
-    codes, texts = cells.factorize()
+    codes, texts = cells.factorize()[0], cells.drop_duplicates()
     # Alone, Jan-20 would be taken for a day.
     texts = texts.str.replace(rf"^({_MONTH}[a-z]*)[- ']+(\d\d)$", r"1 \1 \2", regex=True)
     texts = texts.str.replace(r"\s*[年月]\s*", "-", regex=True).str.replace("日", "")
@@ -88,9 +88,8 @@ def _dates(cells: "pd.Series[str]") -> Array:
             times = pd.to_datetime(
                 texts, format="mixed", dayfirst=bool(is_day_first), errors="coerce", utc=True
             )
-    return np.asarray(
-        (times.as_unit("us") - pd.Timestamp("1970-01-01", tz="UTC")).total_seconds(), float
-    )[codes]
+    since = times.dt.as_unit("us") - pd.Timestamp("1970-01-01", tz="UTC")
+    return since.dt.total_seconds().to_numpy(float).take(codes)
 
 
 def _counter(cells: "pd.Series[str]", name: str) -> Array | None:
