@@ -17,7 +17,7 @@ from redraft_core.prices import Tariff
 from redraft_core.prompts import PROMPTS
 from redraft_core.protocols import Model, Origin, Task, Usage
 from redraft_core.provenance import describe_machine
-from redraft_core.record import Record, select
+from redraft_core.record import Record, replay, select
 from redraft_core.replicas import one_case
 from redraft_core.run import (
     MANIFEST,
@@ -127,6 +127,14 @@ class Batch:
             self._finish()
             if left:
                 purse.stop_if_empty()
+
+    async def rebuild_results(self) -> None:
+        """Those that are lost or damaged, from their records. No model may be needed to grade."""
+        for case in self.unfinished():
+            if not case.latest_result():
+                state = replay(case.folder)[0]
+                if state.ending and state.budget == case.budget:
+                    await self.run_case(case, {})
 
     def watched(
         self, models: Mapping[str, Model], save: Callable[[], None] = lambda: None

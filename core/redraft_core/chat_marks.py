@@ -1,5 +1,6 @@
 """Other trainers' marks on a row, a message or a part, and the reasons to leave a row out."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +19,8 @@ LEFT_OUT = {
 LABELS = ("label", "kto_tag")
 _WEIGHTS = ("weight", "loss_weight", "loss", "loss_scale", "train", "training", *LABELS)
 _OUTCOMES = ("correct", "is_correct", "success", "resolved", "reward")
-_BOOLEANS = {"false": "0", "true": "1"}
-_MEDIA = ("image", "images", "video", "videos", "audio", "audios", "documents")
+_BOOLEANS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+_MEDIA = re.compile(r"(image|video|audio)(_(path|url|file))?s?|documents")
 _USE_WEIGHT = "Give each assistant message `weight` 1 or 0 (loss or no loss) in its place."
 _NOT_READ = {
     # Some of these are true for loss and some for none, or count tokens or characters.
@@ -65,7 +66,7 @@ def marks_in(fields: Fields) -> list[bool]:
                 f"`{key}` must be 0 or 1, or false or true, not {value!r:.40}. "
                 "If it does not say what to train on, rename it."
             )
-    if any(fields.get(key) for key in _MEDIA):
+    if any(value and _MEDIA.fullmatch(key) for key, value in fields.items()):
         raise LeftOut("unsupported")
     outcomes = []
     for key in fields.keys() & _OUTCOMES:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from redraft_core.chat_forms import read_chat
 from redraft_core.chat_marks import LeftOut
 from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, read_json, read_text
+from redraft_core.files import FORMAT, read_derived, read_text
 from redraft_core.messages import Message
 from redraft_core.nesting import decode_json
 
@@ -86,7 +86,8 @@ class Row:
 
 
 def read_card(folder: Path) -> Card | None:
-    return read_json(folder / CARD, Card) if (folder / CARD).exists() else None
+    """None if the dataset has yet to be built, or to be built again."""
+    return read_derived(folder / CARD, Card, "The command that made this dataset builds it again.")
 
 
 def read_rows(path: Path) -> Iterator[Row]:

@@ -13,6 +13,7 @@ import filelock
 import ftfy
 import msgspec
 
+from redraft_core.console import say_once
 from redraft_core.errors import Damaged, UsageError
 from redraft_core.nesting import TOO_DEEP
 
@@ -118,6 +119,15 @@ def read_json(path: Path, kind: type[T]) -> T:
         raise Damaged(f"{path} is damaged: {error}.") from None
     except RecursionError:
         raise Damaged(f"{path} is damaged: {TOO_DEEP}.") from None
+
+
+def read_derived(path: Path, kind: type[T], remedy: str) -> T | None:
+    """A file that can be made again counts as missing if it is damaged."""
+    try:
+        return read_json(path, kind) if path.exists() else None
+    except Damaged as error:
+        say_once(f"Warning: {error} {remedy}")
+        return None
 
 
 def checksum(value: object) -> str:

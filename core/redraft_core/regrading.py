@@ -117,8 +117,13 @@ class Regrading(Batch):
         self._standing = self.manifest
         self._save()  # From here on, readers take the new results under either name.
         for case in cases(self.folder, self.manifest):
-            if result := case.stored_result():
-                self._store(case, result)
+            self._settle(case)
+
+    def _settle(self, case: Case) -> None:
+        """Gives a result of the standing grading its lasting name."""
+        standing = structs.replace(case, grading=self._standing.grading)
+        if result := standing.regraded_result():
+            super()._store(case, result)
 
     def _awaits(self, case: Case) -> bool:
         return _awaits_the_judge(case) or (self.is_pending and _lacks_a_verdict(case))
@@ -132,8 +137,9 @@ class Regrading(Batch):
         """The agent takes no step."""
 
     async def _run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+        case.refuse_links()
+        self._settle(case)  # A kill may have left it under the name that is needed now.
         if self.is_pending and _lacks_a_verdict(case):  # Or its rounds would count as graded.
-            case.refuse_links()
             Record(case.folder).append(Regraded(case.grading))
             (case.folder / REGRADED).unlink()
         earlier = case.latest_result()

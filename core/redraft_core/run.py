@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct, structs
 
-from redraft_core.console import counted, say_once
-from redraft_core.errors import Damaged, UsageError, require_utf8
-from redraft_core.files import FORMAT, differences, read_json, refuse_changes
+from redraft_core.console import counted
+from redraft_core.errors import UsageError, require_utf8
+from redraft_core.files import FORMAT, differences, read_derived, read_json, refuse_changes
 from redraft_core.identity import Facts
 from redraft_core.loop import ROUNDS_SPENT
 from redraft_core.protocols import Calibration, Origin, Task, Verdict
@@ -172,11 +172,12 @@ class Case(Struct, frozen=True):
             if place.is_symlink():
                 raise UsageError(f"{place} is a link. Link the run's whole folder instead.")
 
+    def regraded_result(self) -> Result | None:
+        result = _read_result(self.folder / REGRADED)
+        return result if result and result.grading == self.grading else None
+
     def latest_result(self) -> Result | None:
-        regraded = _read_result(self.folder / REGRADED)
-        if regraded and regraded.grading == self.grading:
-            return regraded
-        return _read_result(self.folder / RESULT)
+        return self.regraded_result() or _read_result(self.folder / RESULT)
 
     def stored_result(self) -> Result | None:
         """The result, unless the run has been regraded since."""
@@ -192,11 +193,7 @@ class Case(Struct, frozen=True):
 
 
 def _read_result(path: Path) -> Result | None:
-    try:
-        return read_json(path, Result) if path.exists() else None
-    except Damaged as error:
-        say_once(f"Warning: {error} The command that made this run rebuilds it from the record.")
-        return None
+    return read_derived(path, Result, "The command that made this run rebuilds it from the record.")
 
 
 def read_manifest(folder: Path) -> Manifest:

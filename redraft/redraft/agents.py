@@ -156,8 +156,10 @@ async def run_twice(
         say(f"Warning: {said}, and are left out.")
 
 
-def require_played(batches: Sequence[Batch], dataset: Path) -> None:
+async def require_played(batches: Sequence[Batch], dataset: Path) -> None:
     """Once a dataset is made, its failed cases stay as they are, and no others may be added."""
+    for batch in batches:
+        await batch.rebuild_results()
     if any(set(batch.unfinished()) - batch.failed() for batch in batches):
         refuse_changes(dataset, ["it was made from fewer rollouts"], f"its {CARD}")
 

@@ -248,7 +248,7 @@ class Pipeline:
                 for name, settings in self.recipe.rollout_settings().items()
             ]
             if read_card(dataset):
-                require_played(batches, dataset)
+                await require_played(batches, dataset)
             else:
                 await run_twice(batches, self.recipe.max_lost_share, run=teaching.run)
 

@@ -57,7 +57,7 @@ class _Runs:
 
     async def first(self, batches: Sequence[Batch]) -> None:
         if self.made:
-            require_played(batches, self.made)
+            await require_played(batches, self.made)
         else:
             await run_twice(batches, self.most_lost, self.purse)
 

@@ -49,7 +49,8 @@ class Milestones:
         self._begun(stage).unlink(missing_ok=True)
 
     def _was_done_alike(self, stage: Stage) -> bool:
-        return self._path(stage).exists() and self._path(stage).read_text() == self._stamp(stage)
+        note = self._path(stage)
+        return note.exists() and note.read_bytes() == self._stamp(stage).encode()
 
     def _begun(self, stage: Stage) -> Path:
         """It outlives a kill, after which the output may be partly that of other settings."""

@@ -149,6 +149,7 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
     (result,) = json.loads(out)["results"]
     assert [point["score"] for point in result["curve"]] == [100, 100, 0]
     assert (result["track"], result["metrics"]) == ("mle-subset", {f"{LITE[0]}: error": 1.5})
+    assert "the agent states selects its submission, and is unchecked" in str(result["warnings"])
     seen = [message["content"] for message in endpoint.bodies[-1]["messages"]]
     assert ("sample_submission.csv" in seen[3], "test.csv" in seen[3]) == (True, False)
     assert seen[6].startswith("The file is valid. You reported a validation score of 0.9.\nRounds")

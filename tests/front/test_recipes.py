@@ -298,6 +298,18 @@ def test_failed_rollouts_get_a_second_pass_and_few_may_be_lost(recipe, redraft, 
     assert "1 of 8 rollouts failed twice, and are left out" in redraft.said
 
 
+def test_damage_to_what_a_recipe_derived_is_mended_without_the_teacher(recipe, redraft, endpoint):
+    words = *recipe(train_tasks={"path": "mine", "also": []}), "--until", "dataset"
+    redraft(*words)
+    result = next(Path("out/rollouts").rglob("result.json"))
+    for file in (result, Path("out/dataset/dataset.json"), Path("out/.done/rollouts")):
+        whole, endpoint.bodies = file.read_bytes(), []
+        file.write_bytes(b"\xff")
+        redraft(*words)
+        assert file.read_bytes() == whole
+        assert all("the word OK" in str(body) for body in endpoint.bodies)
+
+
 def test_the_shipped_rollouts_can_be_trained_on_eight_gpus(capsys):
     shipped = Recipe.parse(load_preset("recipes", "arex2-27b"))
     longest = shipped.rollouts.compact_at + shipped.rollouts.max_output_tokens + OBSERVATION_TOKENS

@@ -59,6 +59,18 @@ def test_a_third_judge_takes_no_verdict_from_an_unfinished_second(judged, web):
     assert asked(web, "l") == [0, 1, 2]
 
 
+def test_a_regrade_that_was_killed_as_it_took_over_survives_the_next_ones_failure(judged, web):
+    earlier = {path: path.read_bytes() for path in Path("run").rglob("result.json")}
+    web.respond = lambda body: WRONG if number(body) == 1 else verdict()
+    score = last_result("regrade", "run", "--judge-model", "k", "--json")["score"]
+    for path, result in earlier.items():
+        path.rename(path.with_name("regraded.json"))
+        path.write_bytes(result)
+    web.respond = lambda body: UNSURE
+    result = last_result("regrade", "run", "--judge-model", "l", "--json", status=1)
+    assert (result["score"], result["cases"], result["failed"]) == (score, 3, 0)
+
+
 def test_a_run_that_grows_while_a_regrade_is_pending_is_regraded_whole(judged, endpoint, web):
     web.respond = lambda body: UNSURE if number(body) == 1 else WRONG
     redraft("regrade", "run", "--judge-model", "k", status=1)
@@ -111,6 +123,17 @@ def test_a_damaged_result_is_named_with_the_fix(judged):
     done = subprocess.run([sys.executable, "-m", "redraft", "report", "run"], capture_output=True)
     assert (done.returncode, done.stderr.count(b"result.json is damaged")) == (0, 1)
     assert b"rebuilds it from the record" in done.stderr
+
+
+def test_a_damaged_card_and_an_empty_transcript_are_made_again(judged):
+    redraft(*(build := ("synth", "dataset", "run", "--validation-share", 0, "--save-path", "rows")))
+    files = Path("rows/dataset.json"), next(Path("run/transcripts").glob("*.js"))
+    whole = [file.read_bytes() for file in files]
+    for file in files:
+        file.write_bytes(b"")
+    redraft(*build)
+    redraft("report", "run")
+    assert [file.read_bytes() for file in files] == whole
 
 
 @pytest.fixture
@@ -169,6 +192,13 @@ def test_a_name_that_is_not_utf8_is_refused_before_any_call(endpoint):
     for command in (questions(endpoint, 1, odd), ("eval", "tasks", *agent)):
         assert "caf\\xe9 is not UTF-8" in redraft(*command, status=2)[1]
     assert endpoint.bodies == []
+
+
+def test_a_link_to_a_folder_whose_name_is_not_utf8_works(endpoint):
+    (odd := Path(os.fsdecode(b"caf\xe9"))).mkdir()
+    Path("link").symlink_to(odd)
+    endpoint.respond = lambda body: right()
+    assert last_result(*questions(endpoint, 1, "link/run"))["score"] == 100
 
 
 def test_ctrl_c_during_the_imports_gives_one_line():

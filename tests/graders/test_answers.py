@@ -154,6 +154,7 @@ def test_calibration_with_and_without_the_last_bin():
         *[("1.2.30", "1.2.3"), ("02134", "2134"), ("10:30", "1030"), ("1-2", "12"), ("", "?")],
         *[("9007199254740993", "9007199254740992"), ("A+", "A-"), (".NET", "NET"), (".5", "5")],
         *[("100, 200", "100200"), ("1.000", "1000"), ("1,234,5", "12345"), ("", ".")],
+        *[("1 125/200", "1125/200"), ("1/2 500", "1/2500")],
     ],
 )
 def test_signs_points_fractions_and_symbols_count_on_own_questions(one, other):
@@ -168,7 +169,8 @@ def test_signs_points_fractions_and_symbols_count_on_own_questions(one, other):
         *[("1,000", "1000"), ("$1\u202f234\u202f567.5", "$1,234,567.50"), ("1e3", "1000.")],
         *[("about 12,000 people", "About 12000 people."), ("it\u2019s", "it's"), (".5", "0.5")],
         *[("a,b", "A, B"), ("1914\u20131918", "1914-1918"), ("Straße", "STRASSE")],
-        ("北京。", "北京"),
+        *[("北京。", "北京"), ("$1,200/month", "$1200/month"), ("1/1,000", "1/1000")],
+        ("1 200/month", "1200/month"),
     ],
 )
 def test_case_a_full_stop_and_thousands_separators_do_not(one, other):

@@ -18,7 +18,7 @@ from redraft_core.errors import Failure, UsageError
 from redraft_train import kernels
 from redraft_train.base_models import RANDOM_MODEL, find_base, load_tokenizer
 from redraft_train.export.folder import export_step
-from redraft_train.job import saved_steps
+from redraft_train.job import TOKENS, saved_steps
 from redraft_train.launch import Ranks
 from redraft_train.rendering import IGNORED
 from redraft_train.settings import SftSettings
@@ -130,6 +130,7 @@ def test_a_termination_saves_the_step_and_a_resume_may_change_the_micro_batch(mo
     with pytest.raises(KeyboardInterrupt):
         fine_tune(DATA, sft(save_steps=50), Path("out"))
     assert list(saved_steps(Path("out"))) == [3]
+    os.truncate(Path("out", TOKENS, "train"), 40)  # It is made again.
     fine_tune(DATA, sft(micro_batch_size=1), Path("out"))
     assert taken == [1, 2, 3, 4, 5, 6]
     assert logged("out", "loss") == pytest.approx(logged("straight", "loss"), abs=1e-4)
@@ -176,6 +177,12 @@ def test_a_mistake_is_refused_before_anything_is_written(monkeypatch, changes, r
     with pytest.raises(UsageError, match=told):
         fine_tune(DATA, sft(**changes), Path("out"), ranks)
     assert not Path("out").exists()
+
+
+def test_a_damaged_card_is_not_taken_for_a_dataset_without_sources():
+    (DATA / "dataset.json").write_text("")
+    with pytest.raises(UsageError, match="Build the dataset again"):
+        fine_tune(DATA, sft(), Path("out"))
 
 
 def test_a_base_that_could_not_be_written_back_is_refused_before_training():

@@ -1,18 +1,27 @@
 """Supervised fine-tuning: a dataset, as what a training learns from."""
 
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from redraft_core.checkpoint import CheckpointInfo
-from redraft_core.dataset import Row, read_card
+from redraft_core.dataset import CARD, Row, read_card
+from redraft_core.errors import UsageError
 from redraft_core.files import checksum_files, differences, filling, refuse_changes
 from redraft_core.messages import Message, ToolCall, text_tool
 from redraft_train.batches import count_steps
 from redraft_train.job import TOKENS, Contents, Job
 from redraft_train.launch import Ranks
 from redraft_train.settings import SftSettings
-from redraft_train.tokens import Split, dataset_files, make_renderer, tokenise, trained_lengths
+from redraft_train.tokens import (
+    Split,
+    dataset_files,
+    is_whole,
+    make_renderer,
+    tokenise,
+    trained_lengths,
+)
 from redraft_train.training import check_gpus, check_settings, train
 
 _SIZES = "sequences", "tokens", "supervised_tokens"
@@ -33,10 +42,16 @@ class Rows:
         return checksum_files(dataset_files(self.dataset).values())
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
-        if not (folder / TOKENS).exists():
+        if not (card := read_card(self.dataset)) and (self.dataset / CARD).exists():
+            raise UsageError(
+                f"Without {self.dataset / CARD}, reports could not tell which tasks this model "
+                "was trained on. Build the dataset again, or remove that file."
+            )
+        if not is_whole(folder / TOKENS):
+            shutil.rmtree(folder / TOKENS, ignore_errors=True)
             with filling(folder / TOKENS) as scratch:
                 tokenise(self.dataset, self.settings, scratch)
-        split, card = Split.read(folder / TOKENS / "train"), read_card(self.dataset)
+        split = Split.read(folder / TOKENS / "train")
         if begun:
             before, now = ({key: c[key] for key in _SIZES} for c in (begun.counts, split.counts))
             refuse_changes(folder, differences(before, now), note=_ON_OTHER_TOKENS)

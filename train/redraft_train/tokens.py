@@ -65,6 +65,15 @@ class Split:
         return {**sizes, "supervised_tokens": sum(self.supervised), **self.turns}
 
 
+def is_whole(folder: Path) -> bool:
+    """It holds every token that its indexes list."""
+    try:
+        splits = [Split.read(folder / split) for split in SPLITS]
+    except (UsageError, OSError, ValueError):
+        return False
+    return all(len(split.tokens) == split.starts[-1] for split in splits)
+
+
 def dataset_files(dataset: Path) -> dict[str, Path]:
     files = {split: path for split in SPLITS if (path := dataset / f"{split}.jsonl").is_file()}
     if dataset.is_file():

@@ -126,7 +126,8 @@ class Transcripts:
             self._folder.mkdir(parents=True, exist_ok=True)
             mark_private(self._folder)
         entry.file = checksum([_SHAPE, origin])
-        if not (path := self._folder / f"{entry.file}.js").exists():
+        path = self._folder / f"{entry.file}.js"
+        if not (path.exists() and path.stat().st_size):  # A power cut can leave one empty.
             write_whole(
                 path, b"showTranscript(%s)" % msgspec.json.encode(make() | {"file": entry.file})
             )
@@ -139,9 +140,9 @@ def _labels(raw: Object, place: str) -> _Labels:
         raise UsageError(f"{place}: {error}.") from None
 
 
-def _stamp(path: Path) -> tuple[str, int, int]:
+def _stamp(path: Path) -> tuple[bytes, int, int]:
     status = path.stat()
-    return str(path.resolve()), status.st_size, status.st_mtime_ns
+    return bytes(path.resolve()), status.st_size, status.st_mtime_ns
 
 
 def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:

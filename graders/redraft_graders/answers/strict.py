@@ -9,7 +9,10 @@ STRICT_MATCH = "strict match"
 
 # Not NFKC, which would turn 10⁶ into 106.
 _TYPED = str.maketrans("\u2212\u2010\u2011\u2013\u2018\u2019\u201c\u201d", "----''\"\"")
-_THOUSANDS = re.compile(r"(?<![\d.,/])[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?![\d/]|,\d)")
+# Beside a slash, a space is no separator: 1 125/200 is a mixed fraction.
+_THOUSANDS = re.compile(
+    r"(?<![\d.,])(?!(?<=/)\d+ |\d+ \d+/\d)[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?!,?\d)"
+)
 _LEADING_NUMBER = re.compile(
     r"([^\w.]*)((?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:e[-+]?\d{1,3})?)(?!\.?\d)(.*)"
 )
