@@ -12,7 +12,7 @@ from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 PROGRAM = (
     os.environ.get("TEST_LLAMA_SERVER")
     or shutil.which("llama-server")
-    or shutil.which(Path(sys.prefix, "llama.cpp/bin/llama-server"))
+    or shutil.which(f"{sys.prefix}/llama.cpp/bin/llama-server")
 )
 needs_llama_server = pytest.mark.skipif(not PROGRAM, reason="llama-server is not installed")
 TEMPLATE = (

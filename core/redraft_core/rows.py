@@ -41,10 +41,18 @@ def excerpt(cell: str) -> str:
 
 
 def require_known_encoding(path: Path) -> None:
-    """Western text has few accents in a row. Chinese or Cyrillic read as Western has many."""
+    """Refuse what `read_text` would garble.
+
+    Chinese or Cyrillic read as Western has many accents in a row. And in UTF-8 with a stray Windows
+    byte, ftfy leaves a few letters as two, such as the first of Île.
+    """
     text, encoding = ftfy.guess_bytes(path.read_bytes())
-    if not encoding.startswith("utf") and re.search(r"[^\0-\x7f]{4}", text):
-        raise UsageError(f"{path} is in an encoding that cannot be told. Save it as UTF-8.")
+    garbled = r"[^\0-\x7f]{4}|[ÃÄÅ][^\0-\x7f\xc0-\xff]"
+    if not encoding.startswith("utf") and (found := re.search(garbled, ftfy.fix_encoding(text))):
+        line = found.string.count("\n", 0, found.start()) + 1
+        raise UsageError(
+            f"{path}, line {line}, is in an encoding that cannot be told. Save the file as UTF-8."
+        )
 
 
 def csv_rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.files import FORMAT, read_json
+from redraft_core.files import FORMAT, read_derived
 from redraft_core.protocols import Calibration
 
 ADMISSION = "admission.json"
+_REMEDY = "To admit the task again, give it to `redraft synth tasks --from-tasks`."
 
 
 class Admission(Struct, kw_only=True):
@@ -27,4 +28,4 @@ class Admission(Struct, kw_only=True):
 
 
 def read_admission(folder: Path) -> Admission | None:
-    return read_json(folder / ADMISSION, Admission) if (folder / ADMISSION).is_file() else None
+    return read_derived(folder / ADMISSION, Admission, _REMEDY)

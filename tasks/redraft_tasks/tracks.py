@@ -194,7 +194,7 @@ async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
         await for_each(folders, open_one, len(os.sched_getaffinity(0)))
     if doubtful := [f for f in folders if (f / ADMISSION).exists() and not tasks[f].calibration]:
         say(
-            f"Warning: admission rejected {len(doubtful)} of the tasks, or they changed since. "
+            f"Warning: admission rejected {len(doubtful)} of the tasks, or their files changed. "
             f"One is {doubtful[0]}."
         )
     return [tasks[folder] for folder in folders]

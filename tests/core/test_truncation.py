@@ -160,7 +160,7 @@ async def test_a_page_that_the_server_truncates_is_shortened_until_it_fits(endpo
     visit = calling(("visit", {"url": "corpus://long.md", "goal": "the yard"}))
     extracts = [extract("blind", 2050), extract("blind", 2050), extract("seen", 2500)]
     result = await research(endpoint, visit, *extracts, finishing(GOLD), rounds=1)
-    assert seen(endpoint)[-1].endswith("seen")
+    assert "\nseen\n[The document goes on" in seen(endpoint)[-1]
     assert any("1 prompt of the summariser" in warning for warning in result.warnings)
 
 

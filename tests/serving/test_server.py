@@ -84,7 +84,8 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
 async def test_a_hybrid_model_is_served_with_an_adapter_and_a_key(base, monkeypatch):
     monkeypatch.setenv("MY_KEY", "a-secret-for-this-test")
     model = served_model(str(random_adapter(Path("tiny"), base, size=0.3)))
-    async with serve(model, ANY_PORT.model_copy(update={"server_key_env": "MY_KEY"})) as server:
+    exact = ANY_PORT.model_copy(update={"server_key_env": "MY_KEY", "cpu_dtype": "float32"})
+    async with serve(model, exact) as server:
         reply = await ask(server, [Message("user", "Go.")], temperature=0, api_key_env="MY_KEY")
         with pytest.raises(UsageError, match="401"):
             await ask(server, [Message("user", "Go.")])

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
+from redraft_core.files import cache_folder
 from redraft_tasks.research.citations import cited
 from research import GOLD, QUESTION, docx, finishing, research, seen
 from support import calling, completion, write_files
@@ -107,3 +108,13 @@ def test_a_regrade_gives_the_same_warnings(endpoint):
 def test_addresses_are_found_in_evidence_of_any_shape(evidence, urls):
     both = ["https://a.example/x_(y)", "http://b.example"]
     assert list(cited(evidence)) == (both if urls is None else urls)
+
+
+@pytest.mark.parametrize("name", ["meta.json", "unread.json", "*.idx"])
+async def test_a_damaged_index_is_built_again(endpoint, name):
+    write_files(Path("corpus"), {"a.md": "A heron."})
+    await research(endpoint, DONE)
+    for file in cache_folder().glob(f"corpora/*/{name}"):
+        file.write_bytes(b"")
+    await research(endpoint, searching("heron"), DONE, run="again")
+    assert "corpus://a.md" in seen(endpoint)[3]

@@ -140,3 +140,12 @@ def test_garbled_text_that_is_valid_utf8_is_not_rewritten():
 def test_utf16_that_is_cut_inside_a_character_is_named():
     with pytest.raises(UsageError, match=r"q\.csv is damaged.*Save it again as UTF-8"):
         read("q.csv", "question\nWhy?".encode("utf-16")[:-1])
+
+
+@pytest.mark.parametrize("answer", ["Île", "Škoda", "Ångström", "Dvořák", "œuf", "Łódź", "Москва"])
+def test_a_mixed_file_is_read_right_or_its_line_is_named(answer):
+    try:
+        found = read("q.csv", b"question,answer\nWhat\x92s it?,a\nAnd?," + answer.encode())[1][2]
+    except UsageError as error:
+        found = str(error)
+    assert found == answer or found.startswith("q.csv, line 3, is in an encoding")

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -63,6 +64,12 @@ class Corpus:
         # Runs store this checksum, so a new version of the index must not change it.
         digest = checksum([1, list(files), checksum_files(files.values())])
         cached = cache_folder() / "corpora" / f"{digest}-{_INDEX_VERSION}"
+        try:
+            if cached.exists():
+                json.loads((cached / _UNREAD).read_bytes())
+                _open_index(cached)
+        except (OSError, ValueError):  # It is damaged, and is built again.
+            shutil.rmtree(cached, ignore_errors=True)
         if not cached.exists():
             cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with filling(cached) as partial:

@@ -9,7 +9,7 @@ import aiohttp
 
 from redraft_core.console import progress
 from redraft_core.errors import Failure, UsageError
-from redraft_core.files import FORMAT, claim, read_json, write_json
+from redraft_core.files import FORMAT, claim, read_derived, write_json
 from redraft_core.http import open_session, proxy_for, read_key, refusal_for
 from redraft_core.sandbox.base import MIB
 from redraft_tasks.research.sets import (
@@ -33,8 +33,8 @@ def download(name: str, folder: Path, source: str | None, revision: str, force: 
         raise UsageError("--source must hold no login. For a hub, set HF_ENDPOINT and HF_TOKEN.")
     url, file = source or benchmark.url(revision), benchmark.file.rpartition("/")[2]
     with claim(folder):
-        if (folder / RECEIPT).is_file() and not force:
-            receipt = read_json(folder / RECEIPT, Receipt)
+        receipt = read_derived(folder / RECEIPT, Receipt, "The file is fetched again.")
+        if receipt and not force:
             # A query may choose the file, but is never stored, so it cannot be compared.
             is_same = (receipt.revision, receipt.source) == (revision, url)
             if is_same and is_intact(folder, receipt):
