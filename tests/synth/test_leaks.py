@@ -28,7 +28,7 @@ def written(files):
 
 
 def task_with(labels, column, **options):
-    pd.DataFrame({"noise": NOISE, "x": column, "y": labels}).to_csv("t.csv")
+    pd.DataFrame({"noise": NOISE[: len(labels)], "x": column, "y": labels}).to_csv("t.csv")
     (draft,) = table_drafts(Path("t.csv"), TableOptions(target="y", **options), 1, 0)
     return written(draft.files())
 
@@ -40,6 +40,8 @@ def task_with(labels, column, **options):
         (KIND, NUMBERED),
         (KIND, NUMBERED + SOME),
         (KIND, KIND.mask(SOME < 0.1)),
+        (KIND, KIND.mask(SOME < 0.5)),
+        (PRICE, PRICE.mask(SOME < 0.5)),
         (KIND, KIND + "-" + KIND.index.astype(str)),
         (KIND, [f"C{n:04}" for n in range(300)]),
         (PRICE, PRICE),
@@ -52,7 +54,7 @@ def task_with(labels, column, **options):
     ],
 )
 def test_a_column_that_gives_the_label_away_is_named(labels, column):
-    assert find_leak(task_with(labels, column), 98).endswith("--drop 'x'.")
+    assert "--drop 'x'." in find_leak(task_with(labels, column), 98)
 
 
 def changed(column, share):
@@ -65,6 +67,8 @@ def changed(column, share):
         (COIN, COIN ^ (COIN.index % 50 == 0)),
         (COIN, (COIN ^ (COIN.index % 17 == 0)).map({True: "open", False: "shut"})),
         (COIN, (COIN ^ (COIN.index % 25 == 0)) * 5 + np.arange(300) % 3),
+        (COIN[:100], (COIN ^ (COIN.index % 50 == 0))[:100]),
+        (COIN, PRICE.where(COIN ^ (COIN.index % 25 == 0))),
         (RARE, RARE ^ (RARE.index % 30 == 0)),
         (KIND, changed(NUMBERED, 0.05)),
         (KIND, changed(NUMBERED, 0.05) + RNG.random(300)),
@@ -78,7 +82,7 @@ def changed(column, share):
     ],
 )
 def test_a_copy_with_a_few_rows_changed_is_named(labels, column):
-    assert find_leak(task_with(labels, column), 98).endswith("--drop 'x'.")
+    assert "--drop 'x'." in find_leak(task_with(labels, column), 98)
 
 
 def test_a_column_that_only_one_class_fills_in_is_named():

@@ -121,6 +121,7 @@ def test_training_rows_come_first_however_time_is_spelled(columns):
         ({"day": DAYS}, np.sin(STEP / 9) + NOISE / 3 > 0, STEP, {}, "day"),
         ({"day": DAYS.dt.strftime("%d/%m/%Y")}, WALK, SHUFFLED, {"drop": "day"}, "day"),
         ({"k": STEP}, WALK, STEP, {}, "rows"),
+        ({"at": [f"{n // 60:02}:{n % 60:02}" for n in STEP]}, WALK, STEP, {}, "rows"),
         ({"rate": RNG.normal(size=600).cumsum()}, WALK, STEP, {}, "rows"),
         ({"k": STEP}, NOISE, SHUFFLED, {"time": "K"}, "k"),
         ({}, NOISE, STEP, {"time": "rows"}, "rows"),
@@ -131,6 +132,22 @@ def test_a_drifting_label_is_split_in_time(columns, y, order, options, time):
     assert plan_of(files) == (None, time)
     assert splits_of(files).is_monotonic_increasing
     assert "come later" in files["prepared/public/description.md"]
+
+
+def test_rows_without_a_date_hide_no_drift_and_are_never_scored():
+    splits, is_dated = splits_of(made({"day": DAYS.where(STEP % 5 > 0)}, WALK)), STEP % 5 > 0
+    assert splits[is_dated].is_monotonic_increasing
+    assert (splits[~is_dated] == 0).all()
+
+
+@pytest.mark.parametrize("order", [STEP, SHUFFLED], ids=["sorted", "shuffled"])
+def test_a_few_series_that_each_drift_alone_are_split_in_time(order):
+    columns = {"day": DAYS[STEP // 5].to_numpy(), "shop": [*"abcde"] * 120}
+    walks = np.random.default_rng(1).normal(size=(120, 5)).cumsum(0)
+    files = made(columns, (walks - walks.mean(0)).ravel(), order)
+    assert plan_of(files) == (None, "day")
+    assert splits_of(files).is_monotonic_increasing
+    assert plan_of(made(columns, STEP % 5 + 2 * NOISE, order)) == (None, None)
 
 
 def test_subjects_that_drift_together_are_kept_apart_in_both_ways(capsys):

@@ -18,6 +18,7 @@ from redraft_tasks.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
 
 MOST_ROWS = 20_000
 LEAST_COVERED, MOST_SHARED = 0.7, 0.1
+LEAST_FILLED, MANY_ROWS = 0.25, 100
 CHANCE = 1e-7
 """Small, because every column is tried against every class."""
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "missing", "inf", "-999"}
@@ -36,7 +37,10 @@ def find_leak(task: TaskFolder, most: float) -> str | None:
         name, sentence = found
         if name == spec.id_column:
             return f"{sentence} Shuffle the rows, then number them anew."
-        return f"{sentence} Leave it out with --drop {name!r}."
+        return (
+            f"{sentence} Leave it out with --drop {name!r}. If it is known before the label is, "
+            "pass --max-column-score 101."
+        )
     if _score(places, True, _as_numbers(labels, numeric), known, numeric) >= most:
         return "The order of the rows gives the label away. Shuffle them."
     return None
@@ -106,7 +110,7 @@ def _leaking_column(
                 values, ordered, truth, known, numeric, most
             ):
                 return name, f"{said}: in nearly all rows it is a copy or a recoding of it."
-        if not numeric and (row := _marked_class(filled, truth, most)) is not None:
+        if not numeric and (row := _marked_class(filled, truth, known, most)) is not None:
             return name, (
                 f"{said}: it is filled in for {filled[truth == truth[row]].sum()} rows of the "
                 f"class {labels[row]!r}, and {filled[truth != truth[row]].sum()} of the others."
@@ -117,7 +121,7 @@ def _leaking_column(
 def _is_near_copy(
     values: Array, ordered: bool, truth: Array, known: Array, numeric: bool, most: float
 ) -> bool:
-    if (usable := np.isfinite(values)).mean() < LEAST_COVERED:
+    if not _is_enough(usable := np.isfinite(values)):
         return False
     values, truth, known = values[usable], truth[usable], known[usable]
     if numeric and ordered and copies_numbers(values, truth, most):
@@ -129,6 +133,11 @@ def _is_near_copy(
         and 1 < len(distinct) <= MOST_CLASSES
         and copies_classes(values, ordered, classes, known)
     )
+
+
+def _is_enough(rows: Array) -> bool:
+    """To judge a column by. A few rows may fit the label by chance."""
+    return bool(rows.mean() >= (LEAST_FILLED if rows.sum() >= MANY_ROWS else LEAST_COVERED))
 
 
 def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
@@ -192,7 +201,7 @@ def _score(values: Array, ordered: bool, truth: Array, known: Array, numeric: bo
                 centred @ centred
             )
     covered = ~np.isnan(guess)
-    if covered.mean() < LEAST_COVERED:
+    if not _is_enough(covered) or covered.sum() < LEAST_COVERED * usable.sum():
         return 0
     actual, guess = truth[covered], guess[covered]
     if numeric:
@@ -225,13 +234,14 @@ def _r2(actual: Array, guess: Array) -> float:
     return round(float(100 * (1 - np.mean((actual - guess) ** 2) / actual.var())), 9)
 
 
-def _marked_class(filled: Array, truth: Array, most: float) -> int | None:
-    """A row of the class that has a column's filled cells to itself."""
+def _marked_class(filled: Array, truth: Array, known: Array, most: float) -> int | None:
+    """A row of the class that has a column's filled cells to itself, or all but a few."""
     sizes, counts = np.bincount(truth), np.bincount(truth, filled)
     label = int((counts / sizes).argmax())
     size, count, total = sizes[label], counts[label], counts.sum()
     elsewhere = (total - count) / max(1, len(truth) - size)
-    if not count or 100 * (1 - elsewhere / (count / size)) < most:
+    own = 100 * (1 - elsewhere / (count / size)) if count else 0
+    if own < most and not (own > 50 and copies_classes(filled, False, 1 * (truth == label), known)):
         return None
     from scipy.stats import hypergeom  # It takes a second, and is seldom needed.
 

@@ -31,6 +31,9 @@ class Truth:
         codes, classes = labels.factorize(sort=True)
         return cls(codes, len(classes))
 
+    def at(self, rows: Array) -> "Truth":
+        return Truth(self.values[rows], self.classes)
+
     def likeness(self, pairs: Pairs) -> float:
         """1 if each pair has one label, and 0 if its rows are as alike as any two."""
         first, second = (self.values[rows] for rows in pairs)

@@ -139,7 +139,7 @@ class _Search:
         rows = np.flatnonzero(codes < max(MANY, MOST_PAIRS * codes.max() / len(codes)))
         changing = [n for n, share in self._fixedness(_mates(codes)).items() if share < 0.1]
         part = self.table.iloc[rows]
-        rest = Truth(self.truth.values[rows], self.truth.classes).beyond(part[changing])
+        rest = self.truth.at(rows).beyond(part[changing])
         mates = _mates(codes[rows])
         gain = _gain(rest, codes[rows], part[name])
         return beyond_chance(gain, mates, 0.25)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from redraft_synth.tables.likeness import Array, as_numbers, words_in
 
-LEAST_FILLED, LONGEST_CYCLE = 0.9, 61
+LEAST_FILLED, LEAST_IN_ONE_FORM, LONGEST_CYCLE = 0.7, 0.9, 61
 _YEARS = {"year", "yr", "jahr", "año", "année", "annee", "anno", "season"}
 _UNITS = {"date", "time", "timestamp", "datetime", "period", "quarter", "month", "week", "day"}
 _UNITS |= {"hour", "minute", "step", "t", "ts"}
@@ -31,12 +31,13 @@ def is_about_time(name: str) -> bool:
 
 
 def time_columns(table: pd.DataFrame) -> Iterator[tuple[str, Array]]:
+    """With NaN for a row without a time."""
     for name in table.columns:
         times = _calendar(table[name], name)
         if times is None:
             times = _counter(table[name], name)
         if times is not None and np.isfinite(times).mean() >= LEAST_FILLED:
-            yield name, _filled(_with_months(table, times) if words_in(name) == ["year"] else times)
+            yield name, _with_months(table, times) if words_in(name) == ["year"] else times
 
 
 def read_times(table: pd.DataFrame, name: str) -> Array | None:
@@ -44,7 +45,7 @@ def read_times(table: pd.DataFrame, name: str) -> Array | None:
     times = dict(time_columns(table)).get(name)
     if times is None and (times := _calendar(table[name], name)) is None:
         times = as_numbers(table[name])
-    return None if times is None else _filled(times)
+    return None if times is None else gaps_first(times)
 
 
 def one_way(values: Array) -> float:
@@ -53,7 +54,7 @@ def one_way(values: Array) -> float:
     return float(max((steps > 0).sum(), (steps < 0).sum()) / max(1, np.count_nonzero(steps)))
 
 
-def _filled(times: Array) -> Array:
+def gaps_first(times: Array) -> Array:
     """A row without a time is never scored."""
     return np.where(np.isfinite(times), times, np.nanmin(times))
 
@@ -84,7 +85,7 @@ def _dates(cells: "pd.Series[str]") -> Array:
     is_day_first = texts.str.match(r"(?:1[3-9]|[23]\d)[-/]\d|\d\d?\.\d").any()
     with warnings.catch_warnings(action="ignore"):
         times = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
-        if times.notna().mean() < LEAST_FILLED:
+        if times.notna().mean() < LEAST_IN_ONE_FORM:
             times = pd.to_datetime(
                 texts, format="mixed", dayfirst=bool(is_day_first), errors="coerce", utc=True
             )
