@@ -80,6 +80,18 @@ async def test_an_address_that_the_case_never_saw_is_marked_and_counted(endpoint
     assert "never saw in a search result or visit: 2" in result.warnings[0]
 
 
+async def test_a_true_citation_is_not_marked_however_it_is_written(endpoint):
+    write_files(Path("corpus"), {"Old ferry.md": "A ferry."})
+    url = "corpus://ferry.md"
+    texts = f"`{url}`", f"**{url}**", f"{url}:1", f"见{url}。是", "In corpus://Old ferry.md."
+    evidences = [*texts, {"url": f"{url} (line 1)"}, {"url": "N/A"}, f"见{url}x", "corpus://Ol"]
+    done = finishing(GOLD, 99, evidences=evidences)
+    result = await research(endpoint, searching("ferry"), visiting(f"{url}#yard"), NOTED, done)
+    assert seen(endpoint)[-1].endswith("Noted.")
+    unseen = [each["unseen"] for each in result.answers[0]["evidences"] if "unseen" in each]
+    assert unseen == [[f"{url}x"], ["corpus://Ol"]]
+
+
 def test_a_regrade_gives_the_same_warnings(endpoint):
     files = {"faq.md": f"{QUESTION} A heron.", "a.png": "\0"}
     write_files(Path("docs"), files | {"q.csv": f"question,answer\n{QUESTION},{GOLD}"})

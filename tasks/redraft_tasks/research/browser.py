@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from redraft_tasks.research.citations import UNSEEN, page_of
+from redraft_tasks.research.citations import UNSEEN, is_of, page_of
 from redraft_tasks.research.documents import Hit, Page, Unavailable
 from redraft_tasks.research.leaks import LeakGuard
 from redraft_tasks.research.sources import Sources
@@ -50,7 +50,8 @@ class Browser:
         pages = {url: page_of(url) for url in urls}
         missing, shown = set(pages.values()), self._shown()
         while missing and (url := await anext(shown, None)) is not None:
-            missing.discard(page_of(url))
+            page = page_of(url)
+            missing = {each for each in missing if not is_of(each, page)}
         for page in sorted(missing):
             self.store.note(UNSEEN, page)
         return [url for url, page in pages.items() if page in missing]

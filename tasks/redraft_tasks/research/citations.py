@@ -7,7 +7,9 @@ from urllib.parse import unquote
 
 UNSEEN = "unseen_citations"
 """The key, in tallies and in a grade, of addresses that no search or visit of the case gave."""
-_ADDRESS = re.compile(r"\b(?:https?|corpus)://(?:[^\s<>\"()\[\]]|\([^\s()]*\))+")
+_ENDS = r"\s<>\"()\[\]`\u201c\u201d\u3001\u3002\uff08\uff09\uff0c\uff1b"
+"""With the quotation marks, stops, brackets and commas of Chinese, which has no spaces."""
+_ADDRESS = re.compile(rf"(?:https?|corpus)://(?:[^{_ENDS}]|\([^\s()]*\))+")
 
 
 def cited(evidence: Any) -> Iterator[str]:
@@ -17,12 +19,12 @@ def cited(evidence: Any) -> Iterator[str]:
             yield from cited(each)
     elif isinstance(evidence, dict):
         url = evidence.get("url")
-        if isinstance(url, str) and re.fullmatch(r"(corpus://|(?!.*://))[^:]*[./][^:]*", url):
+        if isinstance(url, str) and re.fullmatch(r"(corpus://|(?!.*://))[^:]*\.[^:]*", url):
             yield url.strip()  # A file's name may hold spaces, or stand alone.
         else:
             yield from cited(url or list(evidence.values()))
     elif isinstance(evidence, str):
-        yield from (url.rstrip(".,;:'") for url in _ADDRESS.findall(evidence))
+        yield from (url.rstrip(".,;:'*!?") for url in _ADDRESS.findall(evidence))
 
 
 def page_of(url: str) -> str:
@@ -30,6 +32,12 @@ def page_of(url: str) -> str:
     address = re.sub(r"(?i)^\w+://(www\.)?", "", unquote(url.partition("#")[0]).strip())
     host, _, path = address.partition("/")
     return f"{host.lower()}/{path}".rstrip("/")
+
+
+def is_of(citation: str, page: str) -> bool:
+    """Both are from `page_of`. Prose cuts a name at its first space, or adds a line to it."""
+    is_noted = citation.startswith(page) and re.match(r"$| |:\d+(-\d+)?$", citation[len(page) :])
+    return bool(is_noted) or page.startswith(f"{citation} ")
 
 
 def marked(evidences: Any, unseen: Collection[str]) -> Any:

@@ -111,7 +111,9 @@ class Corpus:
         return hits
 
     async def fetch(self, url: str) -> Page:
-        for spelling in (url.strip(), unquote(url.strip())):
+        url = url.strip()
+        without_anchor = re.sub(r"#(?!part-)[^#]*$", "", url)
+        for spelling in (url, unquote(url), without_anchor, unquote(without_anchor)):
             if found := self._addresses(spelling):
                 place = Place.of(spelling)
                 has_more = bool(self._addresses(str(place._replace(part=place.part + 1))))
