@@ -69,7 +69,9 @@ async def test_a_full_workspace_stops_a_command_and_can_be_cleared(use):
     assert "workspace size limit" in await use("bash", command=fill)
     assert "No file can be written" in await use("bash", command="echo >more")
     assert "Not written" in await use("write_file", path="1", content="short")
-    assert await use("bash", command="sleep 1; rm [0-9]*") == "[Exit code 0.]"
+    cleared = await use("bash", command="sleep 1; rm [0-9]*; echo >more")
+    assert cleared.endswith("so it could write no file. The next one can.]")
+    assert await use("bash", command="echo >more") == "[Exit code 0.]"
 
 
 async def test_a_reset_leaves_nothing(use):

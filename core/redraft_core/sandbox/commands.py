@@ -29,6 +29,8 @@ class Finished:
     """What it wrote on stderr after STARTED."""
     excess_bytes: int = 0
     """By how much it left the workspace above its limit."""
+    began_full: bool = False
+    """The workspace was above its limit already, so no file could be written."""
 
 
 def shell(script: str, *arguments: str) -> list[str]:
@@ -93,7 +95,7 @@ async def run_in_workspace(
     left = await asyncio.to_thread(disk_use, folder)  # A command can be faster than the polling.
     if left > allowed and not finished.limit:
         finished = Finished(WORKSPACE_LIMIT)
-    return replace(finished, excess_bytes=max(0, left - workspace_bytes))
+    return replace(finished, excess_bytes=max(0, left - workspace_bytes), began_full=access.is_full)
 
 
 async def _watch_disk(folder: Path, allowed: int, process: Process) -> str:

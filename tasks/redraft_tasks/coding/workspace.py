@@ -123,6 +123,11 @@ class Bench:
                 f"\n[The workspace is {math.ceil(finished.excess_bytes / MIB)} MiB over its size "
                 "limit. No file can be written until a command has deleted that much.]"
             )
+        elif finished.began_full:
+            text += (
+                "\n[This command began over the workspace size limit, so it could write no file. "
+                "The next one can.]"
+            )
         return Ran(finished, text, seconds)
 
     def describe(self, suffix: str) -> str:
