@@ -51,7 +51,7 @@ def require_known_encoding(path: Path) -> None:
     if not encoding.startswith("utf") and (found := re.search(garbled, ftfy.fix_encoding(text))):
         line = found.string.count("\n", 0, found.start()) + 1
         raise UsageError(
-            f"{path}, line {line}, is in an encoding that cannot be told. Save the file as UTF-8."
+            f"{path}, line {line}, is in an encoding that cannot be told. Save it as UTF-8."
         )
 
 
