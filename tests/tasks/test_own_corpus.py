@@ -10,6 +10,7 @@ import pytest
 from in_process import redraft
 from redraft_core.files import cache_folder
 from redraft_tasks.research.citations import cited
+from redraft_tasks.research.corpus_files import list_files
 from research import GOLD, QUESTION, docx, finishing, research, seen
 from support import calling, completion, write_files
 
@@ -130,3 +131,10 @@ async def test_a_damaged_index_is_built_again(endpoint, name):
         file.write_bytes(b"")
     await research(endpoint, searching("heron"), DONE, run="again")
     assert "corpus://a.md" in seen(endpoint)[3]
+
+
+def test_files_of_keys_stay_out():
+    keys = "id_rsa", "tls.pem", "prod.env", "credentials", "app/client_secret.json", "secrets.yaml"
+    kept = "secrets.md", "tokens.py"
+    folder = write_files(Path("corpus"), dict.fromkeys([*keys, *kept], "text"))
+    assert set(list_files(folder, None)[0]) == set(kept)

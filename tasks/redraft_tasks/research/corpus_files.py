@@ -16,6 +16,11 @@ from redraft_tasks.research.extraction import Extractor, kind_of
 LARGEST_MIB = 512
 _DOCUMENTS = ".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl"
 """These count toward the checksum even if they turn out to hold no text."""
+_KEYS = re.compile(
+    r"(?i)id_(rsa|dsa|ecdsa|ed25519).*|.*\.(pem|key|ppk|env|tfstate|tfvars)|kubeconfig|kaggle\.json"
+    r"|(.*[-_.])?(secrets?|credentials?|tokens?|service[-_]?account.*)(\.(json|ya?ml|toml|ini|cfg))?"
+)
+"""Names of files that usually hold keys, which must not reach a model."""
 
 
 def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], list[str]]:
@@ -32,7 +37,8 @@ def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], li
         holds_runs = any(Path(parent, name, "run.json").exists() for name in folders)
         if holds_runs and "report.json" in names and Path(parent) != folder:
             continue  # Its files are their report.
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        shown = (name for name in names if not (name.startswith(".") or _KEYS.fullmatch(name)))
+        found += [Path(parent, name) for name in shown]
     files, others = {}, []
     for path in sorted(found):
         name = _spelled(path.relative_to(folder))
