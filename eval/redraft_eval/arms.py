@@ -1,5 +1,6 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -121,7 +122,8 @@ class Arm:
 
     def _identity(self) -> dict[str, Any]:
         run, settings = self.manifest, self.manifest.settings
-        data = settings["data_path"] and Path(settings["data_path"]).name
+        home = run.location.working_folder if run.location else ""
+        data = settings["data_path"] and os.path.normpath(Path(home, settings["data_path"]))
         own = {key: settings[key] for key in ("control", "seeds", "rounds")}
         facts = {"budget": run.budget, "track": self.track, "name": self.model, "data": data}
         return self._experiment() | own | facts

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -236,3 +237,11 @@ def test_a_right_answer_with_an_invented_citation_gives_no_row(endpoint):
     redraft("synth", "dataset", "run", "--validation-share", 0, "--save-path", "rows")
     decisions = map(json.loads, Path("rows/selection.jsonl").read_text().splitlines())
     assert [decision["fate"] for decision in decisions] == ["kept", "invented_citation"]
+
+
+def test_two_files_of_one_name_are_no_shards(endpoint, five_of_six):
+    redraft(*questions(endpoint, 6, "a", "--n", 3))
+    Path("other").mkdir()
+    with chdir("other"):
+        redraft(*questions(endpoint, 6, "b", "--start-index", 3))
+    assert len(json.loads(redraft("report", "a", "other/b", "--json")[0])["results"]) == 2
