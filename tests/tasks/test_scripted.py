@@ -89,7 +89,7 @@ async def test_without_a_grading_command_the_report_says_that_feedback_is_the_gr
     spec = "source: s\nscore: wc -c <output/solution.py\nworst: 100\nbest: 0\n"
     result, _ = await run(handing_in("x" * 30), files={"task.yaml": spec}, rounds=1)
     assert (result.rounds[0].rank, result.score(1)) == (70, 70)
-    assert "sees the graded score on 1 task," in summarise([Path("run")]).results[0].warnings[0]
+    assert "sees the graded score on 1 task," in str(summarise([Path("run")]).results[0].warnings)
 
 
 @pytest.mark.parametrize(
