@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from redraft_core.console import counted
-from redraft_core.protocols import Verdict
+from redraft_core.protocols import JUDGE_FAILURE, Verdict
 from redraft_core.settings import JUDGE
 from redraft_eval.arms import Arm
 from redraft_graders.answers.calibration import calibration_errors
@@ -22,7 +22,7 @@ def is_research(arm: Arm) -> bool:
 
 
 def _unjudged(arm: Arm) -> int:
-    return sum("judge_failure" in grade.details for grade in arm.grades())
+    return sum(JUDGE_FAILURE in grade.details for grade in arm.grades())
 
 
 def figures(arm: Arm) -> dict[str, float | None] | None:
