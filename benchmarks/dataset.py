@@ -20,10 +20,13 @@ from pathlib import Path
 
 import psutil
 
-from redraft_core.batch import Batch
-from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_core.protocols import Episode, Feedback, Origin, Reply, Task, Verdict
-from redraft_core.settings import RunSettings
+from redraft_core.chat.messages import Message, ToolCall, text_tool
+from redraft_core.chat.replies import Reply
+from redraft_core.loop.task import Episode, Task
+from redraft_core.models.origin import Origin
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_tasks.settings import RunSettings
 
 ROUNDS, SEEDS, QUESTIONS = 8, 2, 4500
 rng = random.Random(0)

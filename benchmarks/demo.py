@@ -15,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.ml.runner import Runner
 
 REDRAFT = str(Path(sys.executable).with_name("redraft"))
 DEFENSIVE = """

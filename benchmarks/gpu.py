@@ -18,9 +18,10 @@ import psutil
 import torch
 import transformers
 
-from redraft.presets import assignments, load_preset, resolve
-from redraft_core.allocator import resist_gpu_fragmentation
-from redraft_core.model_config import text_config
+from redraft.wiring.environment import resolve
+from redraft_core.base.allocator import resist_gpu_fragmentation
+from redraft_core.settings.presets import assignments, load_preset
+from redraft_core.store.model_config import text_config
 from redraft_train import kernels
 from redraft_train.arguments import training_arguments
 from redraft_train.base_models import RANDOM_MODEL, base_config

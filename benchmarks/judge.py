@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.cpp.toolchain import FLAGS

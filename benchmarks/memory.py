@@ -22,7 +22,7 @@ from plan_cases import LARGE, LLAMA, SMALL, report
 from torch.utils.flop_counter import FlopCounterMode
 from trl.trainer.utils import add_fused_lm_head
 
-from redraft.presets import load_preset
+from redraft_core.settings.presets import load_preset
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.activations import Activations
 from redraft_train.plan.architecture import empty_model, read_architecture

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from redraft_tasks.research.parsers import Document, text_of
+from redraft_tasks.web.parsers import Document, text_of
 
 URL = "http://page.invalid/"
 UNITS = {"numbers": r"\d+(?:[.,]\d+)*", "words": r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]+"}

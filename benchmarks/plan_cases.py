@@ -1,6 +1,6 @@
 """The models that `memory.py` and `memory_zero.py` measure, and the form of a result."""
 
-from redraft_core.model_config import known_config, text_config
+from redraft_core.store.model_config import known_config, text_config
 from redraft_train.plan.hardware import GIB
 
 LARGE, SMALL = (text_config(known_config(f"Qwen/{name}")) for name in ("Qwen3.8-27B", "Qwen3-8B"))

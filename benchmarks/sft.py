@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from redraft_core.children import in_child
+from redraft_core.base.processes import in_child
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from redraft.agents import plan_batch, run_batches, track_workloads
 from redraft.track_defaults import track_settings
-from redraft_core.record import replay
-from redraft_core.run import cases
-from redraft_core.settings import RunSettings
+from redraft_core.store.record import replay
+from redraft_core.store.run import cases
 from redraft_synth.making import builtin_drafts, make_tasks
 from redraft_synth.settings import TaskSettings
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 
 REPEATS = 3
 
@@ -39,7 +39,7 @@ async def measure(tasks, folder, noise):
 
 async def main(home):
     settings = TaskSettings(environments="billing,rooms,warehouse")
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
         await make_tasks(builtin_drafts(settings), opener, settings, home / "tasks")
     for noise in (0, 0.2):
         runs = [await measure(home / "tasks", home / f"{noise}-{n}", noise) for n in range(REPEATS)]

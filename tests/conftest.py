@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import apptainer_image as images
 from docker_engine import StandInEngine
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_graders.cpp.judge import Judge
 from support import MockEndpoint
 

@@ -16,8 +16,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import psutil
 
+from redraft_core.sandbox.backends.host import Bubblewrap
 from redraft_core.sandbox.base import MIB, SUPPLIES, Access, Limits
-from redraft_core.sandbox.host import Bubblewrap
 
 
 class StandInEngine(socketserver.ThreadingUnixStreamServer):

@@ -4,12 +4,13 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from redraft_core.batch import Batch
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Origin, Reply, Usage
-from redraft_core.settings import RunSettings
-from redraft_eval.arms import read_arms
-from redraft_eval.summary import report_of
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Usage
+from redraft_core.models.origin import Origin
+from redraft_core.runner.batch import Batch
+from redraft_eval.analysis.arms import read_arms
+from redraft_eval.analysis.summary import report_of
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, submit
 
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import vllm_release
-from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, Tool, from_openai
+from redraft_core.chat.markup import with_recovered_calls
+from redraft_core.chat.messages import Message, Tool, from_openai
 
 _CRASH = """\
 (EngineCore pid=7) WARNING 01-01 00:00:00 [x.py:1] ImportError: an optional part is missing

@@ -14,8 +14,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 
-from redraft_core.messages import Message, ToolCall, text_tool
-from redraft_core.protocols import Episode, Feedback, Reply, Request, Task, Usage, Verdict
+from redraft_core.chat.messages import Message, ToolCall, text_tool
+from redraft_core.chat.replies import Reply, Request, Usage
+from redraft_core.loop.task import Episode, Task
+from redraft_core.store.outcomes import Feedback, Verdict
 
 BASELINE = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())"
 

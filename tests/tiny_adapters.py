@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from redraft_core.weights import stored_tensors
+from redraft_core.store.weights import stored_tensors
 
 
 def random_adapter(folder: Path, base: Path, rank=4, size=0.1, rename=lambda key: key) -> Path:

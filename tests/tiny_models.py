@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from redraft_core.weights import INDEX
+from redraft_core.store.weights import INDEX
 from redraft_train.base_models import RANDOM_MODEL, base_config, load_tokenizer
 
 _VISION = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "patch_size": 2}

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from redraft.agents import plan_batch, track_workloads
 from redraft.track_defaults import track_settings
-from redraft_core.messages import Message, from_openai, text_tool
-from redraft_core.protocols import Reply, Request, Usage
-from redraft_core.record import replay
-from redraft_core.run import cases
+from redraft_core.chat.messages import Message, from_openai, text_tool
+from redraft_core.chat.replies import Reply, Request, Usage
+from redraft_core.store.record import replay
+from redraft_core.store.run import cases
 from redraft_synth.drafts import write_files
 from redraft_synth.environments.builtin import environment_files
 from redraft_synth.environments.files import tool_task_files
 from redraft_synth.teacher import RuleBasedTeacher
-from redraft_tasks.tools.folder import parse_tools
+from redraft_tasks.families.tools.folder import parse_tools
 from support import completion
 
 COUNTER = """

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from redraft_core.batch import Batch
-from redraft_core.protocols import Origin
-from redraft_core.settings import RunSettings
+from redraft_core.models.origin import Origin
+from redraft_core.runner.batch import Batch
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script
 
 RUN, DATA = Path("run"), Path("data-set")

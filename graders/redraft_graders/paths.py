@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from redraft_core.files import well_formed
+from redraft_core.base.files import well_formed
 
 LONGEST_NAME, LONGEST_PATH = 200, 1000
 """In bytes. The system's limits leave room for the folder above, and for a partial file's name."""

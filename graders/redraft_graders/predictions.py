@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from redraft_core.rows import InvalidTable, canonical, excerpt, split_table
+from redraft_core.base.rows import InvalidTable, canonical, excerpt, split_table
 
 
 def read_column(

@@ -23,13 +23,13 @@ __all__ = [
 
 # Each is loaded at its first use, so that no command waits for the others.
 _HOMES = {
-    "Attempt": "redraft_tasks.custom",
-    "Failure": "redraft_core.errors",
-    "Feedback": "redraft_tasks.custom",
-    "Task": "redraft_tasks.custom",
-    "Tool": "redraft_tasks.custom",
-    "UsageError": "redraft_core.errors",
-    "Verdict": "redraft_tasks.custom",
+    "Attempt": "redraft_tasks.families.custom.api",
+    "Failure": "redraft_core.base.errors",
+    "Feedback": "redraft_tasks.families.custom.api",
+    "Task": "redraft_tasks.families.custom.api",
+    "Tool": "redraft_tasks.families.custom.api",
+    "UsageError": "redraft_core.base.errors",
+    "Verdict": "redraft_tasks.families.custom.api",
     "evaluate": "redraft.api",
     "evaluate_async": "redraft.api",
     "orpo_loss": "redraft_train.orpo.loss",
@@ -37,8 +37,8 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from redraft.api import evaluate, evaluate_async
-    from redraft_core.errors import Failure, UsageError
-    from redraft_tasks.custom import Attempt, Feedback, Task, Tool, Verdict
+    from redraft_core.base.errors import Failure, UsageError
+    from redraft_tasks.families.custom.api import Attempt, Feedback, Task, Tool, Verdict
     from redraft_train.orpo.loss import orpo_loss
 else:
 

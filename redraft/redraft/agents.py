@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from redraft.connections import connect_batch
-from redraft_core.batch import Batch
-from redraft_core.console import say
-from redraft_core.dataset import CARD
-from redraft_core.errors import Failure, UsageError, require_extra
-from redraft_core.files import refuse_changes
-from redraft_core.protocols import Origin, Task
-from redraft_core.run import Location
-from redraft_core.settings import RULE_BASED, Control, RunSettings
-from redraft_core.spending import Purse
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError, require_extra
+from redraft_core.base.files import refuse_changes
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.loop.settings import Control
+from redraft_core.loop.task import Task
+from redraft_core.models.origin import Origin
+from redraft_core.models.settings import RULE_BASED
+from redraft_core.runner.batch import Batch
+from redraft_core.store.dataset import CARD
+from redraft_core.store.run import Location
 from redraft_serving.settings import ServeSettings
-from redraft_tasks.families import HARNESS
-from redraft_tasks.tools.conditions import by_condition
+from redraft_tasks.families.tools.conditions import by_condition
+from redraft_tasks.family import HARNESS
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import Track, find_track, open_track
 
 Opened = Mapping[str, Sequence[Task]]
@@ -28,11 +31,11 @@ Opened = Mapping[str, Sequence[Task]]
 class _OpenWorkload(dict[str, Sequence[Task]]):
     """Tasks that another process could open as well."""
 
-    work: "Workload"
+    work: "RunPlan"
 
 
 @dataclass(frozen=True)
-class Workload:
+class RunPlan:
     """What makes one run of a model: its tracks, and the settings for them."""
 
     name: str
@@ -57,12 +60,12 @@ class Workload:
         return opened
 
 
-def track_workloads(plan: Mapping[str, RunSettings], runs: Path | None = None) -> list[Workload]:
+def track_workloads(plan: Mapping[str, RunSettings], runs: Path | None = None) -> list[RunPlan]:
     """One for each track's name or folder."""
     tracks = {name: find_track(name, settings, runs) for name, settings in plan.items()}
     refuse_equal_names(tracks.values())
     return [
-        Workload(track.name, [track], plan[name], Location(name, str(Path.cwd())))
+        RunPlan(track.name, [track], plan[name], Location(name, str(Path.cwd())))
         for name, track in tracks.items()
     ]
 
@@ -101,12 +104,12 @@ def plan_batch(
     batch: Batch
     if settings.ray and isinstance(tracks, _OpenWorkload) and not is_foreign:
         require_extra("cluster", "Runs with --ray", "ray")
-        from redraft.cluster.ray_batch import RayBatch
+        from redraft.cluster.ray_executor import RayBatch
 
         batch = spread = RayBatch(tracks, settings, folder, origin, derived)
         spread.work = tracks.work
     elif is_foreign:
-        from redraft_tasks.harness.batch import HarnessBatch
+        from redraft_tasks.families.harness.batch import HarnessBatch
 
         batch = HarnessBatch(tracks, settings, folder, origin, derived)
     else:
@@ -115,45 +118,45 @@ def plan_batch(
     return batch
 
 
-def purse_for(batches: Sequence[Batch]) -> Purse:
-    purse = Purse(batches[0].settings.spending_cap)
+def purse_for(batches: Sequence[Batch]) -> SpendingMeter:
+    meter = SpendingMeter(batches[0].settings.spending_cap)
     for batch in batches:
-        purse.count(batch.folder, batch.settings)
-    return purse
+        meter.count(batch.folder, batch.settings)
+    return meter
 
 
-async def run_batches(batches: Sequence[Batch], purse: Purse | None = None) -> None:
+async def run_batches(batches: Sequence[Batch], meter: SpendingMeter | None = None) -> None:
     """Run what is unfinished, in order and under one cap. A finished run asks no model."""
-    purse = purse or purse_for(batches)
+    meter = meter or purse_for(batches)
     for batch in batches:
         if not batch.unfinished():
-            await batch.run({}, purse)
+            await batch.run({}, meter)
             continue
-        purse.stop_if_empty()
+        meter.stop_if_empty()
         async with connect_batch(batch) as models:
-            await batch.run(models, purse)
-    if purse.spent:
-        say(f"{purse}.")
+            await batch.run(models, meter)
+    if meter.spent:
+        notify(f"{meter}.")
 
 
 async def run_twice(
     batches: Sequence[Batch],
     most_lost: float,
-    purse: Purse | None = None,
-    run: Callable[[Sequence[Batch], Purse | None], Awaitable[None]] = run_batches,
+    meter: SpendingMeter | None = None,
+    run: Callable[[Sequence[Batch], SpendingMeter | None], Awaitable[None]] = run_batches,
 ) -> None:
     """For work that goes on from here. A case that always fails must not block it for good."""
-    await run(batches, purse)
+    await run(batches, meter)
     if any(batch.failed() for batch in batches):
-        say("Trying the failed rollouts again.")
-        await run(batches, purse)
+        notify("Trying the failed rollouts again.")
+        await run(batches, meter)
     lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
     said = f"{lost} of {total} rollouts failed twice"
     if lost > 1 and lost / total > most_lost:
         fix = "The same command retries them. To go on without them, raise max_lost_share."
         raise Failure("cases", f"{said}. {fix}")
     if lost:
-        say(f"Warning: {said}, and are left out.")
+        notify(f"Warning: {said}, and are left out.")
 
 
 async def require_played(batches: Sequence[Batch], dataset: Path) -> None:

@@ -12,20 +12,23 @@ import msgspec
 
 from redraft.agents import plan_batch, run_batches
 from redraft.plans import plan_tracks, run_plans
-from redraft.presets import resolve
 from redraft.track_defaults import with_whole_roles
-from redraft_core.errors import Failure, UsageError, suggest
-from redraft_core.settings import SUMMARISER, RunSettings
-from redraft_core.track_settings import CodingSettings, ResearchSettings, ToolSettings
-from redraft_eval.arms import read_arms
-from redraft_eval.summary import report_of
-from redraft_tasks.custom import Task
-from redraft_tasks.custom_adapter import by_track
+from redraft.wiring.environment import resolve
+from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.chat.roles import SUMMARISER
+from redraft_eval.analysis.arms import read_arms
+from redraft_eval.analysis.summary import report_of
+from redraft_tasks.families.custom.adapter import by_track
+from redraft_tasks.families.custom.api import Task
+from redraft_tasks.families.research.settings import ResearchSettings
+from redraft_tasks.families.tools.settings import ToolSettings
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.settings import WorkspaceSettings
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 _FOR_BUILT_IN_TRACKS = {
-    *(CodingSettings.model_fields.keys() - {"baseline_first"}),
+    *(WorkspaceSettings.model_fields.keys() - {"baseline_first"}),
     *ResearchSettings.model_fields,
     *ToolSettings.model_fields,
     *("backend", "image", "ray", "data_path", "data_root"),

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
-from redraft.dotenv_file import load_dotenv
 from redraft.importing import uncollected
-from redraft_core.console import say, stop_on_hang_up
-from redraft_core.errors import Failure, UsageError, require_utf8
+from redraft.wiring.dotenv_file import load_dotenv
+from redraft_core.base.console import notify, stop_on_hang_up
+from redraft_core.base.errors import Failure, UsageError, require_utf8
 
 app = App(
     name="redraft",
@@ -35,15 +35,27 @@ _ORPO = (
 for _order, _parent, _name, _target, _help in (
     (0, app, "demo", "recipes:demo", "Run the whole pipeline on a CPU, with no key."),
     (1, app, "run", "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate."),
-    (0, _synth, "tasks", "tasks:tasks", "Make tasks, and admit them by running them."),
+    (0, _synth, "tasks", "synth.tasks:tasks", "Make tasks, and admit them by running them."),
     (1, _synth, "rollouts", "agents:rollouts", "Have a teacher work on tasks."),
-    (2, _synth, "dataset", "dataset:dataset", "Turn runs into a training set."),
-    (3, _synth, "skills", "reflex:skills", "Mine recovery skills from episodes with noisy tools."),
-    (4, _synth, "resft", "reflex:resft", "Turn a policy's failures into recoveries to train on."),
-    (0, _train, "plan", "plan:plan", "Tell what a training needs, without a GPU or weights."),
-    (1, _train, "sft", "training:sft", "Supervised fine-tuning on a dataset."),
-    (2, _train, "orpo", "training:orpo", _ORPO),
-    (3, _train, "export", "export:export", "Turn a saved step into a Hugging Face folder."),
+    (2, _synth, "dataset", "synth.dataset:dataset", "Turn runs into a training set."),
+    (
+        3,
+        _synth,
+        "skills",
+        "synth.reflex:skills",
+        "Mine recovery skills from episodes with noisy tools.",
+    ),
+    (
+        4,
+        _synth,
+        "resft",
+        "synth.reflex:resft",
+        "Turn a policy's failures into recoveries to train on.",
+    ),
+    (0, _train, "plan", "train.plan:plan", "Tell what a training needs, without a GPU or weights."),
+    (1, _train, "sft", "train.training:sft", "Supervised fine-tuning on a dataset."),
+    (2, _train, "orpo", "train.training:orpo", _ORPO),
+    (3, _train, "export", "train.export:export", "Turn a saved step into a Hugging Face folder."),
     (4, app, "serve", "serve:serve", "Serve a checkpoint on this machine."),
     (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
     (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
@@ -77,7 +89,7 @@ for _order, _parent, _name, _target, _help in (
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    say(message)
+    notify(message)
     sys.exit(status)
 
 
@@ -136,7 +148,7 @@ def _interrupt(number: int, frame: object) -> None:
 def _explain(error: CycloptsError) -> str:
     import pydantic
 
-    from redraft_core.config import explain
+    from redraft_core.settings.base import explain
 
     for cause in (error.__cause__, error.__context__):
         if isinstance(cause, pydantic.ValidationError):

@@ -3,18 +3,19 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from redraft_core.batch import Batch
-from redraft_core.calls import offered_tools
-from redraft_core.client import ChatClient
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.identity import Server
-from redraft_core.messages import Tool
-from redraft_core.protocols import Model, Reply, Task
-from redraft_core.settings import AGENT
-from redraft_core.template_probes import CALLS, RESULTS, SYSTEM, TOOL_LIST, lost_parts
-from redraft_core.text_tools import TextTools
-from redraft_tasks.families import HARNESS, RESEARCH
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Tool
+from redraft_core.chat.replies import Model, Reply
+from redraft_core.chat.roles import AGENT
+from redraft_core.loop.calls import offered_tools
+from redraft_core.loop.task import Task
+from redraft_core.models.client import ChatClient
+from redraft_core.models.identity import Server
+from redraft_core.models.text_tools import TextTools
+from redraft_core.runner.batch import Batch
+from redraft_core.runner.template_probes import CALLS, RESULTS, SYSTEM, TOOL_LIST, lost_parts
+from redraft_tasks.family import HARNESS, RESEARCH
 
 
 @asynccontextmanager
@@ -63,7 +64,7 @@ async def check_agent(client: ChatClient, tools: Sequence[Tool], task: Task | No
     is_harness = bool(task and task.family == HARNESS)
     # So does a gateway that counts only the messages' text, and a harness has no other format.
     if (is_harness and TOOL_LIST in lost) or (lost == [SYSTEM] and not is_text):
-        say(f"Warning: {said} The scores will reflect that.")
+        notify(f"Warning: {said} The scores will reflect that.")
         return reply
     ways = (
         []

@@ -8,14 +8,15 @@ from typing import Any
 
 from msgspec import structs
 
-from redraft.agents import Workload, purse_for
+from redraft.agents import RunPlan, purse_for
 from redraft.evaluation_checks import (
     check_like_earlier_models,
     check_services,
 )
 from redraft.served_runs import ServedRun, check_runs, serve_and_run
-from redraft_core.files import checksum
-from redraft_core.settings import Control, Sampling
+from redraft_core.base.files import checksum
+from redraft_core.loop.settings import Control
+from redraft_core.models.settings import Sampling
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import ServeSettings
 
@@ -31,7 +32,7 @@ def served_alike(
 
 async def evaluate_models(
     models: Sequence[ServedModel],
-    workloads: Sequence[Workload],
+    workloads: Sequence[RunPlan],
     serving: ServeSettings,
     folder: Path,
     logs: Path,
@@ -55,7 +56,7 @@ async def evaluate_models(
             )
         ]
         batches = [run.batch() for run in runs]
-        purse, waiting = purse_for(batches), []
+        meter, waiting = purse_for(batches), []
         for run, batch in zip(runs, batches, strict=True):
             if batch.unfinished():
                 names = [model.name for model in models]
@@ -67,7 +68,7 @@ async def evaluate_models(
         waiting.sort(key=lambda run: (order.index(run.work.name), not run.model.is_tuned))
         check_runs(waiting)
         await check_services([(run.work.settings, run.tasks) for run in waiting])
-        await serve_and_run(waiting, purse, logs)
+        await serve_and_run(waiting, meter, logs)
         return [run.folder for run in runs]
 
 

@@ -7,18 +7,19 @@ from typing import Any
 from urllib.request import getproxies
 
 from redraft.agents import Opened
-from redraft_core.client import ChatClient
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.files import refuse_changes
-from redraft_core.run import MANIFEST, Manifest, read_manifest
-from redraft_core.settings import Endpoint, RunSettings
-from redraft_eval.arms import unlike_conditions
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import refuse_changes
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
+from redraft_core.store.run import MANIFEST, Manifest, read_manifest
+from redraft_eval.analysis.arms import unlike_conditions
 from redraft_serving.devices import split_cores
 from redraft_serving.layout import Layout
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
-from redraft_tasks.research.task import ResearchTask
+from redraft_tasks.families.research.task import ResearchTask
+from redraft_tasks.settings import RunSettings
 
 
 def check_like_earlier_models(
@@ -44,7 +45,7 @@ def check_requests(
     own_cores, other_cores = split_cores(layout, serving)
     for settings in runs:
         if own_cores and settings.cpus > len(other_cores):
-            say(
+            notify(
                 f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and "
                 "the brief and the report may name more. Lower --cpus or serve.server_cores."
             )
@@ -97,7 +98,7 @@ async def check_services(runs: Sequence[tuple[RunSettings, Opened]]) -> None:
     is_direct = any(settings.pages in ("direct", "jina") for settings, _ in runs)
     proxied = {"http", "https"} & (proxies := getproxies()).keys()
     if is_direct and len(proxied) == 1 and "all" not in proxies:
-        say(
+        notify(
             "Warning: only one of HTTP_PROXY and HTTPS_PROXY is set. Without a network, pages of "
             "the other kind would look dead to the agent."
         )

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from redraft.agents import refuse_equal_names
 from redraft.track_defaults import over_track_defaults
-from redraft_core.checkpoint import read_info
-from redraft_core.errors import UsageError
-from redraft_core.files import LIBRARY
-from redraft_core.settings import RunSettings, Sampling
-from redraft_tasks.tools.conditions import USUAL_NOISE, without_tool_settings
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import LIBRARY
+from redraft_core.models.settings import Sampling
+from redraft_core.store.checkpoint import read_info
+from redraft_tasks.families.tools.conditions import USUAL_NOISE, without_tool_settings
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Tasks

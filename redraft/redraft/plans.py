@@ -6,19 +6,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from redraft import arex
 from redraft.agents import track_workloads
-from redraft.own_server import OwnServer
-from redraft.presets import merge
 from redraft.teaching import Teaching
 from redraft.track_defaults import track_settings
-from redraft_core.config import read_yaml
-from redraft_core.errors import UsageError
-from redraft_core.run import MANIFEST, read_manifest
-from redraft_core.settings import RunSettings
-from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.harness.settings import refuse_unfit, refuse_unused_roles
-from redraft_tasks.tools.conditions import without_tool_settings
+from redraft.wiring import arex
+from redraft.wiring.own_server import OwnServer
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import merge
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_core.store.run import MANIFEST, read_manifest
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.settings import refuse_unfit, refuse_unused_roles
+from redraft_tasks.families.tools.conditions import without_tool_settings
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import TRACKS, Track, by_kind, kind_of_track
 
 Plan = dict[str, RunSettings]

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.agents import Opened, Workload, plan_batch, purse_for, require_played, run_twice
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.dataset import read_card
-from redraft_core.errors import UsageError
-from redraft_core.library import SkillCard
-from redraft_core.settings import RULE_BASED, RunSettings
-from redraft_core.spending import Purse
+from redraft.agents import Opened, RunPlan, plan_batch, purse_for, require_played, run_twice
+from redraft_core.base.errors import UsageError
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import RULE_BASED
+from redraft_core.runner.batch import Batch
+from redraft_core.store.dataset import read_card
+from redraft_core.store.library import SkillCard
 from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint, require_enough
 from redraft_synth.reflex.recoveries import OWN, Sampler
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
-from redraft_tasks.tools.conditions import skills_for
-from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.families.tools.conditions import skills_for
+from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import Track
 
 A = TypeVar("A", bound=Analysis)
@@ -50,7 +51,7 @@ async def check_analyzer(settings: Analysis, cap: float | None) -> None:
 class _Runs:
     """All runs of one command, under one spending cap."""
 
-    purse: Purse
+    meter: SpendingMeter
     most_lost: float
     made: Path | None = None
     """Their dataset, if it is there already."""
@@ -59,7 +60,7 @@ class _Runs:
         if self.made:
             await require_played(batches, self.made)
         else:
-            await run_twice(batches, self.most_lost, self.purse)
+            await run_twice(batches, self.most_lost, self.meter)
 
     async def __call__(self, tracks: Opened, settings: RunSettings, folder: Path) -> Batch:
         batch = plan_batch(tracks, settings, folder, derived=True)
@@ -73,7 +74,7 @@ def _tool_tasks(opened: Opened) -> list[ToolTask]:
 
 
 async def mine_skills(
-    mining: Workload,
+    mining: RunPlan,
     selection: Sequence[Track],
     pool: Mapping[str, RunSettings],
     settings: SkillSettings,
@@ -89,14 +90,14 @@ async def mine_skills(
         require_enough(_tool_tasks(tracks), settings.min_tasks)
         batches = {name: plan_batch(tracks, each, rollouts / name) for name, each in pool.items()}
         runs = _Runs(purse_for(list(batches.values())), most_lost)
-        await check_analyzer(settings, runs.purse.cap)
+        await check_analyzer(settings, runs.meter.cap)
         await runs.first(list(batches.values()))
         named = {name or "policy": batch for name, batch in batches.items()}
         return await Miner(named, held_out, settings, folder, runs).mine()
 
 
 async def sample_recoveries(
-    work: Workload,
+    work: RunPlan,
     library: Path,
     settings: ResftSettings,
     folder: Path,
@@ -111,7 +112,7 @@ async def sample_recoveries(
         batch = plan_batch(tracks, work.settings, own or folder / "runs" / OWN)
         runs = _Runs(purse_for([batch]), most_lost, dataset if read_card(dataset) else None)
         if not runs.made:
-            await check_analyzer(settings, runs.purse.cap)
+            await check_analyzer(settings, runs.meter.cap)
         await runs.first([batch])
         # Hidden, so that `synth dataset` finds only the episodes.
         places = folder / "runs", folder / ".analysis"

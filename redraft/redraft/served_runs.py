@@ -6,21 +6,22 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from redraft.agents import Opened, Workload, plan_batch, run_batches
+from redraft.agents import Opened, RunPlan, plan_batch, run_batches
 from redraft.evaluation_checks import check_requests, on_our_server
-from redraft.own_server import FREE
 from redraft.track_defaults import with_whole_roles
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.console import say
-from redraft_core.errors import Failure
-from redraft_core.protocols import Origin
-from redraft_core.settings import Endpoint, RunSettings, Sampling
-from redraft_core.spending import Purse
+from redraft.wiring.own_server import FREE
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.client import ChatClient
+from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Endpoint, Sampling
+from redraft_core.runner.batch import Batch
 from redraft_serving.model import ServedModel
 from redraft_serving.origin import layout_for, origin_under
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
+from redraft_tasks.settings import RunSettings
 
 MOST_RESTARTS = 5
 """Of the server, for one model's turn."""
@@ -30,7 +31,7 @@ MOST_RESTARTS = 5
 class ServedRun:
     model: ServedModel
     serving: ServeSettings
-    work: Workload
+    work: RunPlan
     tasks: Opened
     folder: Path
 
@@ -53,40 +54,44 @@ def check_runs(runs: Sequence[ServedRun]) -> None:
         check_requests(str(run.model.folder), run.model.template_kwargs, settings, run.serving)
 
 
-async def serve_and_run(runs: Sequence[ServedRun], purse: Purse, logs: Path) -> None:
+async def serve_and_run(runs: Sequence[ServedRun], meter: SpendingMeter, logs: Path) -> None:
     """One server is up at a time, and none afterwards."""
     for turn in _turns(runs):
-        await _serve_through_crashes(turn, purse, logs)
+        await _serve_through_crashes(turn, meter, logs)
 
 
 def _turns(runs: Sequence[ServedRun]) -> list[list[ServedRun]]:
     return [list(turn) for _, turn in groupby(runs, lambda run: (run.model, run.serving))]
 
 
-async def _serve_through_crashes(turn: Sequence[ServedRun], purse: Purse, logs: Path) -> None:
+async def _serve_through_crashes(
+    turn: Sequence[ServedRun], meter: SpendingMeter, logs: Path
+) -> None:
     for restarts in range(MOST_RESTARTS + 1):
-        replies = purse.replies
+        replies = meter.replies
         try:
-            await _serve_once(turn, purse, logs)
+            await _serve_once(turn, meter, logs)
             return
         except Failure as failure:
-            if failure.party != "server" or purse.replies == replies or restarts == MOST_RESTARTS:
+            if failure.party != "server" or meter.replies == replies or restarts == MOST_RESTARTS:
                 raise
-            say(f"Warning: {failure}\nRestart {restarts + 1} of at most {MOST_RESTARTS} follows.")
+            notify(
+                f"Warning: {failure}\nRestart {restarts + 1} of at most {MOST_RESTARTS} follows."
+            )
 
 
-async def _serve_once(turn: Sequence[ServedRun], purse: Purse, logs: Path) -> None:
+async def _serve_once(turn: Sequence[ServedRun], meter: SpendingMeter, logs: Path) -> None:
     """The runs of a turn share their model and their server's settings."""
-    purse.stop_if_empty()
+    meter.stop_if_empty()
     model, serving = _with_sampling(turn[0].model, [r.work.settings for r in turn]), turn[0].serving
-    say(f"Starting the server for {model.name}.")
+    notify(f"Starting the server for {model.name}.")
     async with serve(model, serving, logs / f"serve-{model.name}.log") as server:
         key = serving.server_key_env
         endpoint = Endpoint(model=model.name, base_url=server.base_url, api_key_env=key)
         async with ChatClient(endpoint) as client:
             origin = await client.origin()
         batches = [run.batch(server.base_url, origin) for run in turn]
-        await server.unless_it_crashes(run_batches(batches, purse))
+        await server.unless_it_crashes(run_batches(batches, meter))
 
 
 def _with_sampling(model: ServedModel, runs: Sequence[RunSettings]) -> ServedModel:

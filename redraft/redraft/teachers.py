@@ -7,10 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from redraft.own_server import FREE, SERVED, OwnServer
-from redraft_core.config import Settings, read_yaml
-from redraft_core.settings import RULE_BASED, Endpoint, RunSettings
+from redraft.wiring.own_server import FREE, SERVED, OwnServer
+from redraft_core.models.settings import RULE_BASED, Endpoint
+from redraft_core.settings.base import Settings
+from redraft_core.settings.yaml_files import read_yaml
 from redraft_serving.model import default_name
+from redraft_tasks.settings import RunSettings
 
 NEEDS_ENDPOINTS = "takes endpoints alone. Start `redraft serve`, and give its model and base_url."
 _OF_ONE_ADDRESS = {"api", "api_key_env", "input_price", "cached_price", "output_price"}

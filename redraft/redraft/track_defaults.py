@@ -4,17 +4,19 @@ import os
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
-from redraft import arex
-from redraft.presets import load_preset, merge, resolve, shipped
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.run import MANIFEST
-from redraft_core.settings import JUDGE, USER, RunSettings
-from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.harness.settings import for_harness
-from redraft_tasks.research.sets import HLE
-from redraft_tasks.research.sources import chosen_sources
-from redraft_tasks.tools.conditions import for_tool_tasks
+from redraft.wiring import arex
+from redraft.wiring.environment import resolve
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import JUDGE, USER
+from redraft_core.settings.presets import load_preset, merge, shipped
+from redraft_core.store.run import MANIFEST
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.settings import for_harness
+from redraft_tasks.families.research.sets import HLE
+from redraft_tasks.families.research.sources import chosen_sources
+from redraft_tasks.families.tools.conditions import for_tool_tasks
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import kind_of_track
 
 
@@ -66,12 +68,12 @@ def over_track_defaults(
 def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
     """For a command that does not load them."""
     for name in sorted(HARNESSES.keys() & set(tracks)):
-        from redraft_tasks.harness.process import find_python
+        from redraft_tasks.families.harness.process import find_python
 
         try:
             find_python(name)
         except UsageError as error:
-            say(f"Warning: {error}")
+            notify(f"Warning: {error}")
 
 
 def with_tool_defaults(settings: RunSettings, given: Set[str], is_evaluation: bool) -> RunSettings:

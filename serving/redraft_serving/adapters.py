@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from redraft_core.checkpoint import ADAPTER_CONFIG
-from redraft_core.errors import UsageError
-from redraft_core.model_config import read_object
-from redraft_core.weights import stored_tensors
+from redraft_core.base.errors import UsageError
+from redraft_core.store.checkpoint import ADAPTER_CONFIG
+from redraft_core.store.model_config import read_object
+from redraft_core.store.weights import stored_tensors
 from redraft_serving.model import is_quantised, is_served
 
 _KEY = re.compile(r"(?:base_model\.model\.)?(.+\.layers\..+)\.lora_([AB])\.weight")

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from redraft_core.errors import UsageError
-from redraft_core.nvidia import gpu_names, query_gpus
+from redraft_core.base.errors import UsageError
+from redraft_core.base.nvidia import gpu_names, query_gpus
 from redraft_core.sandbox.leases import Leases, core_names, serving_on
 from redraft_serving.layout import Layout
 from redraft_serving.settings import ServeSettings

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from redraft_core.console import progress
-from redraft_core.errors import UsageError
-from redraft_core.model_config import layer_types, read_object
-from redraft_core.weights import StoredTensor, stored_tensors
+from redraft_core.base.console import progress
+from redraft_core.base.errors import UsageError
+from redraft_core.store.model_config import layer_types, read_object
+from redraft_core.store.weights import StoredTensor, stored_tensors
 from redraft_serving.model import is_quantised
 from redraft_serving.settings import GgufType
 

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redraft_core.errors import UsageError
-from redraft_core.nvidia import query_gpus
+from redraft_core.base.errors import UsageError
+from redraft_core.base.nvidia import query_gpus
 
 
 @dataclass(frozen=True)

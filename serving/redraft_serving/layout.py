@@ -7,10 +7,10 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from redraft_core.errors import UsageError
-from redraft_core.model_config import text_config
-from redraft_core.provenance import memory_bytes
-from redraft_core.weights import StoredTensor
+from redraft_core.base.errors import UsageError
+from redraft_core.base.provenance import memory_bytes
+from redraft_core.store.model_config import text_config
+from redraft_core.store.weights import StoredTensor
 from redraft_serving.gguf_conversion import require_convertible
 from redraft_serving.gpus import Gpu, usable_gpus
 from redraft_serving.llama_engine import PROGRAM

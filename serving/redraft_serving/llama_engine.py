@@ -13,14 +13,14 @@ import msgspec
 import psutil
 from msgspec import structs
 
-from redraft_core.children import in_child
-from redraft_core.client import ORIGIN_TAG
-from redraft_core.console import say
-from redraft_core.errors import UsageError, require_extra
-from redraft_core.files import cache_folder, checksum, filling
-from redraft_core.model_config import read_object
-from redraft_core.protocols import Origin
-from redraft_core.weights import fingerprint
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError, require_extra
+from redraft_core.base.files import cache_folder, checksum, filling
+from redraft_core.base.processes import in_child
+from redraft_core.models.client import ORIGIN_TAG
+from redraft_core.models.origin import Origin
+from redraft_core.store.model_config import read_object
+from redraft_core.store.weights import fingerprint
 from redraft_serving.gguf_conversion import convert
 from redraft_serving.model import ServedModel, setup_checksums
 from redraft_serving.settings import GgufType, ServeSettings
@@ -65,7 +65,7 @@ def gguf_file(model: ServedModel, kind: GgufType) -> Path:
     file = cache_folder() / "gguf" / f"{checksum(facts)}-{kind}" / "model.gguf"
     if not file.exists():
         require_extra("train", "Conversions for llama.cpp", "gguf", "transformers")
-        say(f"Converting {model.name} for llama.cpp, into {file.parent}.")
+        notify(f"Converting {model.name} for llama.cpp, into {file.parent}.")
         with filling(file.parent) as folder:  # In a child, which gives its memory back.
             in_child("conversion", partial(convert, model.folder, kind, folder / file.name))
     return file

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from redraft_core.children import in_child
+from redraft_core.base.processes import in_child
 from redraft_serving.probes import Failed, NotShown, Prober
 
 _CHAT = [

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from redraft_core.model_config import layer_types, text_config
-from redraft_core.weights import StoredTensor
+from redraft_core.store.model_config import layer_types, text_config
+from redraft_core.store.weights import StoredTensor
 from redraft_serving.model import is_quantised, is_served
 
 GIB = 2**30

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from redraft_core.checkpoint import ADAPTER_CONFIG, read_info
-from redraft_core.files import checksum_files
-from redraft_core.model_config import find_config, known_config, read_object, text_config
-from redraft_core.protocols import Origin
-from redraft_core.settings import Sampling
-from redraft_core.weights import StoredTensor, stored_tensors
+from redraft_core.base.files import checksum_files
+from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Sampling
+from redraft_core.store.checkpoint import ADAPTER_CONFIG, read_info
+from redraft_core.store.model_config import find_config, known_config, read_object, text_config
+from redraft_core.store.weights import StoredTensor, stored_tensors
 
 GGUF_CONFIG = {"model_type": "gguf"}
 """Stands for the config of such a file, which only llama.cpp reads."""

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from redraft_core.protocols import Origin, Serving
+from redraft_core.models.origin import Origin, Serving
 from redraft_serving import transformers_engine, vllm_engine
 from redraft_serving.layout import Layout, plan_layout
 from redraft_serving.model import ServedModel, architecture

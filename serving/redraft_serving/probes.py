@@ -9,10 +9,10 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from redraft_core.client import listed_origin
-from redraft_core.http import Refusal, send
-from redraft_core.messages import Message, ToolCall, from_openai, text_tool
-from redraft_core.refusals import OVERFLOW
+from redraft_core.chat.messages import Message, ToolCall, from_openai, text_tool
+from redraft_core.models.apis.refusals import OVERFLOW
+from redraft_core.models.client import listed_origin
+from redraft_core.models.http import Refusal, send
 from redraft_serving import TEMPLATE_ROUTE, transformers_engine, vllm_engine
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import Engine, ServeSettings

@@ -17,12 +17,12 @@ from typing import Any, TypeVar
 import msgspec
 import psutil
 
-from redraft_core.checkpoint import require_train_extra
-from redraft_core.console import say
-from redraft_core.errors import Failure, UsageError
-from redraft_core.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
-from redraft_core.run import now
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.models.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
 from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.checkpoint import require_train_extra
+from redraft_core.store.run import now
 from redraft_serving import (
     FACTS_VARIABLE,
     KEY_VARIABLE,
@@ -115,12 +115,12 @@ async def serve(
     layout = layout_for(model, settings)
     port = _check(layout, settings)
     if layout.engine == "vllm":
-        say(describe(layout))
+        notify(describe(layout))
     with Scratch() as scratch, _log_file(log) as log:
         async with _process(model, settings, layout, port, scratch, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
             probes = await server.unless_it_crashes(_probe(server, model, settings, layout))
-            say(describe_probes(probes))
+            notify(describe_probes(probes))
             if failed := [probe for probe in probes if probe.status == "failed"]:
                 await _refuse(server, failed[0], settings)
             yield replace(server, probes=probes)
@@ -241,7 +241,7 @@ async def _probe(
                 raise Failure("server", f"{late} {explain_crash(server.log)}")
             if waited // PROGRESS_SECONDS > reports:
                 reports += 1
-                say(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
+                notify(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
             await asyncio.sleep(0.2)
         key = read_key(settings.server_key_env)
         prober = LlamaProber if layout.engine == "llama.cpp" else Prober

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
-from redraft_core.config import Settings, split_commas
-from redraft_core.settings import key_variable
+from redraft_core.models.settings import key_variable
+from redraft_core.settings.base import Settings, split_commas
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Engine = Literal["vllm", "transformers", "llama.cpp"]

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from redraft_core.model_config import layer_types, read_object, text_config
+from redraft_core.store.model_config import layer_types, read_object, text_config
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import ServeSettings

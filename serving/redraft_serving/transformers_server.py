@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 from itertools import pairwise
 from typing import Any
 
-from redraft_core.allocator import reuse_freed_memory
-from redraft_core.messages import from_openai, served_tool
+from redraft_core.base.allocator import reuse_freed_memory
+from redraft_core.chat.messages import from_openai, served_tool
 from redraft_serving import FACTS_VARIABLE
 from redraft_serving.middleware import Middleware
 

@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
-from redraft_core.files import read_text
-from redraft_core.model_config import read_object, text_config
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import read_text
+from redraft_core.store.model_config import read_object, text_config
 from redraft_serving.adapters import largest_rank
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel

@@ -5,22 +5,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from redraft_core.files import checksum, checksum_files, read_text, well_formed, write_json
-from redraft_core.messages import shorten
-from redraft_core.protocols import JUDGE_ERROR, Calibration, Feedback, Task, Verdict
+from redraft_core.base.files import checksum, checksum_files, read_text, well_formed, write_json
+from redraft_core.chat.messages import shorten
+from redraft_core.loop.task import Task
 from redraft_core.sandbox.scratch import Scratch
-from redraft_synth.drafts import SOLUTIONS, Unfit, unfit_if_malformed
+from redraft_core.store.outcomes import JUDGE_ERROR, Calibration, Feedback, Verdict
+from redraft_synth.drafts import SOLUTIONS, TaskRejected, unfit_if_malformed
 from redraft_synth.environments.admission import examine_tool_task
 from redraft_synth.exposure import find_exposure
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.leaks import find_leak, find_leak_in_file
-from redraft_tasks.admitted import ADMISSION, Admission, read_admission
-from redraft_tasks.coding.problems import ProblemTask
-from redraft_tasks.coding.trials import RUBBISH, Trial, TriedTask, fault_of_chance
-from redraft_tasks.ml.task import MLTask
-from redraft_tasks.opener import Opener, try_candidate
-from redraft_tasks.scripted.task import ScriptedTask, outputs_of
-from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.families.ml.task import MLTask
+from redraft_tasks.families.problems.task import ProblemTask
+from redraft_tasks.families.scripted.task import ScriptedTask, outputs_of
+from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.resources import TaskResources, try_candidate
+from redraft_tasks.workspace.trials import RUBBISH, Trial, TriedTask, fault_of_chance
 
 _LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
 LONG_OUTPUT = 20
@@ -46,7 +47,7 @@ def standing(folder: Path, draft: str, settings: AdmissionSettings) -> Admission
     return stored if is_current else None
 
 
-async def admit(folder: Path, opener: Opener, settings: AdmissionSettings) -> Admission:
+async def admit(folder: Path, opener: TaskResources, settings: AdmissionSettings) -> Admission:
     """Decide on the task in `folder`, and store the decision there."""
     admission = Admission(draft=folder_checksum(folder), settings=_thresholds(settings))
     try:
@@ -57,7 +58,7 @@ async def admit(folder: Path, opener: Opener, settings: AdmissionSettings) -> Ad
                 admission.calibration = await examine_tool_task(task, folder)
             else:
                 admission.calibration = await _Exam(task, folder, settings, admission).sit()
-    except Unfit as unfit:
+    except TaskRejected as unfit:
         admission.reason = unfit.reason
         admission.detail = str(unfit).replace(f"{folder}/", "").replace(str(folder), "the task")
     write_json(folder / ADMISSION, admission)
@@ -99,10 +100,10 @@ class _Exam:
             await self._check_spoilt_outputs(self.task, first)
         low = await self._try("baseline", read_text(baseline))
         if low.fault:
-            raise Unfit("baseline_failed", f"The baseline does not work: {low.fault}")
+            raise TaskRejected("baseline_failed", f"The baseline does not work: {low.fault}")
         for side, top, bottom in zip(("feedback", "grade"), first.scores, low.scores, strict=True):
             if top - bottom < self.settings.min_gap:
-                raise Unfit(
+                raise TaskRejected(
                     "no_headroom",
                     f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
                     f"They must be {self.settings.min_gap:g} apart (--min-gap)."
@@ -117,7 +118,7 @@ class _Exam:
         found = filter(Path.is_file, (self.folder / SOLUTIONS).glob(f"{role}*"))
         if solutions := sorted(found, key=lambda path: path.stem):
             return solutions
-        raise Unfit(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
+        raise TaskRejected(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
 
     def _check_leaks(self, references: list[Path]) -> None:
         task, most, leak = self.task, self.settings.max_column_score, None
@@ -127,9 +128,9 @@ class _Exam:
             if (table := task.folder.spec.training_table) and most <= 100:
                 leak = find_leak_in_file(self.folder / table.path, table.target, most)
             if exposure := find_exposure(task.folder, references):
-                raise Unfit("answers_in_reach", exposure)
+                raise TaskRejected("answers_in_reach", exposure)
         if leak:
-            raise Unfit("leaking_column", leak)
+            raise TaskRejected("leaking_column", leak)
 
     async def _check_rubbish(self) -> None:
         if not isinstance(task := self.task, TriedTask):
@@ -140,7 +141,7 @@ class _Exam:
         task.is_trusted = True  # The checks here are the stricter ones.
         trials = await task.rubbish()
         if fault := fault_of_chance(task.spread):
-            raise Unfit("accepts_garbage", fault)
+            raise TaskRejected("accepts_garbage", fault)
         for trial in trials:
             self.admission.scores.setdefault(trial.subject, []).append(
                 (trial.seen, trial.grade.score)
@@ -163,7 +164,7 @@ class _Exam:
         _check_scorer(trial.subject, trial.grade)
         if trial.highest > max(allowed, self.settings.max_garbage):
             hint = " It must score the files in output/. Set `worst` to any floor that it has."
-            raise Unfit(
+            raise TaskRejected(
                 "accepts_garbage",
                 f"The scorer rewards rubbish: {trial.subject} scores {trial.highest:.1f}, and "
                 "should get about 0 (--max-garbage)." + hint * isinstance(self.task, ScriptedTask),
@@ -178,7 +179,7 @@ class _Exam:
             if trial.fault:
                 fault = fault or trial.fault
             elif is_exact and min(trial.scores) < 100:
-                raise Unfit(
+                raise TaskRejected(
                     "reference_failed",
                     f"{path.name} scores {trial.scores[0]:.1f} and {trial.scores[1]:.1f}, not 100. "
                     "Several answers may be right, or the time limit too tight for this machine.",
@@ -186,17 +187,17 @@ class _Exam:
             else:
                 working.append((source, trial))
         if not working:
-            raise Unfit("reference_failed", f"The reference does not work: {fault}")
+            raise TaskRejected("reference_failed", f"The reference does not work: {fault}")
         return working[0]
 
     async def _spread(self, reference: str, first: _Trial) -> float:
         trials = [await self._try("repeat", reference) for _ in range(self.settings.repeats - 1)]
         if fault := next(filter(None, (trial.fault for trial in trials)), None):
-            raise Unfit("flaky", f"The reference works only at times: {fault}")
+            raise TaskRejected("flaky", f"The reference works only at times: {fault}")
         sides = zip(*(trial.scores for trial in (first, *trials)), strict=True)
         widest = max(sides, key=lambda scores: max(scores) - min(scores))
         if (spread := max(widest) - min(widest)) > self.settings.max_spread:
-            raise Unfit(
+            raise TaskRejected(
                 "flaky",
                 f"The same reference scores {', '.join(f'{score:.1f}' for score in widest)}. "
                 f"They may be {self.settings.max_spread:g} apart (--max-spread). Seed all chance.",
@@ -218,7 +219,7 @@ class _Exam:
         highest = max(*trial.scores, 100 * verdict.details.get("highest_ratio", 0))
         if highest > 100 + 1e-6:
             hint = " Check `worst` and `best`." if isinstance(self.task, ScriptedTask) else ""
-            raise Unfit(
+            raise TaskRejected(
                 "out_of_range", f"'{name}' scores {highest:.1f}, and the top must be 100." + hint
             )
         return trial
@@ -226,4 +227,4 @@ class _Exam:
 
 def _check_scorer(subject: str, verdict: Verdict) -> None:
     if verdict.status == JUDGE_ERROR:
-        raise Unfit("scorer_broke", f"The scorer broke on {subject}: {verdict.message}")
+        raise TaskRejected("scorer_broke", f"The scorer broke on {subject}: {verdict.message}")

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import msgspec
 
-from redraft_core.files import well_formed
-from redraft_core.messages import json_objects
+from redraft_core.base.files import well_formed
+from redraft_core.chat.messages import json_objects
 
 A = TypeVar("A", bound=msgspec.Struct)
 

@@ -12,8 +12,8 @@ from lzma import LZMAError
 from pathlib import Path
 from zipfile import BadZipFile
 
-from redraft_core.errors import UsageError
-from redraft_core.files import well_formed
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import well_formed
 
 Files = Mapping[str, str | bytes | Path]
 """A task folder's contents, by relative path. A Path is a file to copy."""
@@ -29,7 +29,7 @@ DAMAGED_ZIP = (
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
-class Unfit(Exception):
+class TaskRejected(Exception):
     """Why a task is rejected: a word to count by, and a sentence with the cause and the fix."""
 
     def __init__(self, reason: str, detail: str) -> None:
@@ -43,7 +43,7 @@ def unfit_if_malformed() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise Unfit("malformed", str(error)) from None
+        raise TaskRejected("malformed", str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ def write_files(folder: Path, files: Files) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         if name.startswith("/") or ".." in name.split("/") or "\0" in name:
-            raise Unfit("malformed", f"{name!r} names no file inside the task.")
+            raise TaskRejected("malformed", f"{name!r} names no file inside the task.")
         try:
             _write(folder / name, content)
         except OSError as error:
             if error.errno not in _BAD_NAME:
                 raise
-            raise Unfit("malformed", f"Cannot write {name}: {error.strerror}.") from None
+            raise TaskRejected("malformed", f"Cannot write {name}: {error.strerror}.") from None
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755 if path.is_dir() or path.stat().st_mode & stat.S_IXUSR else 0o644)
 
@@ -84,9 +84,11 @@ def written_files(folder: Path, most_mib: int) -> dict[str, Path]:
     files = plain_files(folder, follow_links=False)
     facts = {name: path.lstat() for name, path in files.items()}
     if linked := [name for name, each in facts.items() if each.st_nlink > 1]:
-        raise Unfit("malformed", f"{folder.name}/{min(linked)} is a link. Copy the file.")
+        raise TaskRejected("malformed", f"{folder.name}/{min(linked)} is a link. Copy the file.")
     if sum(each.st_size for each in facts.values()) > most_mib * 2**20:
-        raise Unfit("too_large", f"The files in {folder.name}/ may have {most_mib:,} MiB in all.")
+        raise TaskRejected(
+            "too_large", f"The files in {folder.name}/ may have {most_mib:,} MiB in all."
+        )
     return files
 
 
@@ -99,17 +101,19 @@ def plain_files(folder: Path, follow_links: bool = True) -> dict[str, Path]:
             mode, name = path.stat(follow_symlinks=follow_links).st_mode, path.relative_to(folder)
             if count > MOST_FILES or len(name.parts) > MOST_LEVELS:
                 limits = f"{MOST_FILES:,} files, in {MOST_LEVELS} levels of folders"
-                raise Unfit("too_large", f"A task may have {limits}.")
+                raise TaskRejected("too_large", f"A task may have {limits}.")
             if well_formed(str(name)) != str(name):
-                raise Unfit("malformed", f"The name of {folder.name / name} is not UTF-8.")
+                raise TaskRejected("malformed", f"The name of {folder.name / name} is not UTF-8.")
             if stat.S_ISDIR(mode):
                 waiting += (p for p in path.iterdir() if p.name not in _LEFT_OUT)
             elif stat.S_ISREG(mode) and path != folder and os.access(path, os.R_OK):
                 files[name.as_posix()] = path
             else:
-                raise Unfit("malformed", f"{folder.name / name} is a link, or cannot be read.")
+                raise TaskRejected(
+                    "malformed", f"{folder.name / name} is a link, or cannot be read."
+                )
     except OSError as error:
-        raise Unfit(
+        raise TaskRejected(
             "malformed", f"Cannot read {Path(error.filename).name}: {error.strerror}."
         ) from None
     return files

@@ -5,10 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from redraft_core.files import checksum_files, read_text
-from redraft_core.rows import canonical
+from redraft_core.base.files import checksum_files, read_text
+from redraft_core.base.rows import canonical
 from redraft_core.sandbox.base import MIB
-from redraft_tasks.scripted.folder import DATA, DESCRIPTION, PRIVATE, WORKSPACE, ScriptedFolder
+from redraft_tasks.families.scripted.folder import (
+    DATA,
+    DESCRIPTION,
+    PRIVATE,
+    WORKSPACE,
+    ScriptedFolder,
+)
 
 LARGEST_TEXT, SHORTEST_TEXT, FEWEST_ANSWERS = 32 * MIB, 60, 20
 

@@ -7,23 +7,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from redraft_core.console import progress
-from redraft_core.errors import UsageError
-from redraft_core.files import SPEC, claim, refuse_changes, write_json
-from redraft_core.together import for_each
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.console import progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import SPEC, claim, refuse_changes, write_json
 from redraft_synth.admission import admit, folder_checksum, standing
-from redraft_synth.drafts import Draft, Files, Unfit, plain_files, unfit_if_malformed, write_files
+from redraft_synth.drafts import (
+    Draft,
+    Files,
+    TaskRejected,
+    plain_files,
+    unfit_if_malformed,
+    write_files,
+)
 from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
 from redraft_synth.levels import Level
 from redraft_synth.problems.families import FAMILIES, family_files
 from redraft_synth.settings import AdmissionSettings, TaskSettings
 from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.tasks import builtin_table_files
-from redraft_tasks.admitted import ADMISSION, Admission, read_admission
-from redraft_tasks.families import SCRIPTED
-from redraft_tasks.links import refuse_links_out
-from redraft_tasks.opener import Opener, kind_of
-from redraft_tasks.scripted.folder import DATA
+from redraft_tasks.families.scripted.folder import DATA
+from redraft_tasks.family import SCRIPTED
+from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.links import refuse_links_out
+from redraft_tasks.folders.resources import TaskResources, kind_of
 from redraft_tasks.tracks import task_folders
 
 REJECTED = "rejected"
@@ -56,12 +63,12 @@ def _own_files(folder: Path) -> Files:
     files, data = plain_files(folder), folder / DATA
     for name, path in files.items() if kind_of(folder) == SCRIPTED else ():
         if path.is_relative_to(data) and not path.resolve().is_relative_to(data.resolve()):
-            raise Unfit("malformed", f"{name} leads out of {DATA}/. Replace it with a copy.")
+            raise TaskRejected("malformed", f"{name} leads out of {DATA}/. Replace it with a copy.")
     return files
 
 
 async def make_tasks(
-    drafts: Iterable[Draft], opener: Opener, settings: AdmissionSettings, folder: Path
+    drafts: Iterable[Draft], opener: TaskResources, settings: AdmissionSettings, folder: Path
 ) -> dict[str, Admission]:
     """Decide on each draft that `folder` has no decision on. An admitted task is never changed."""
     decided: dict[str, Admission] = {}
@@ -89,7 +96,11 @@ async def make_tasks(
 
 
 async def _place(
-    draft: Draft, opener: Opener, settings: AdmissionSettings, folder: Path, names: dict[str, str]
+    draft: Draft,
+    opener: TaskResources,
+    settings: AdmissionSettings,
+    folder: Path,
+    names: dict[str, str],
 ) -> Admission:
     """`names` has the admitted tasks' names, by checksum."""
     work = folder / _PARTIAL / draft.name
@@ -97,7 +108,7 @@ async def _place(
     admission = None
     try:
         write_files(work, draft.files())
-    except Unfit as unfit:
+    except TaskRejected as unfit:
         admission = Admission(reason=unfit.reason, detail=str(unfit))
         write_json(work / ADMISSION, admission)
     digest = folder_checksum(work)

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
-from redraft_core.config import Settings
-from redraft_core.errors import suggest
-from redraft_core.track_settings import Commas
+from redraft_core.base.errors import suggest
+from redraft_core.settings.base import Commas, Settings
 from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
 from redraft_synth.levels import Level, task_name
 from redraft_synth.problems.families import FAMILIES

@@ -10,13 +10,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Reply, Request, Task
-from redraft_core.settings import RULE_BASED
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.task import Task
+from redraft_core.models.settings import RULE_BASED
 from redraft_synth.problems.families import FAMILIES, Family
 from redraft_synth.reflex import analyzer, policy, questions
-from redraft_tasks.coding.problems import SOLUTION
-from redraft_tasks.ml.task import MLTask
+from redraft_tasks.families.ml.task import MLTask
+from redraft_tasks.families.problems.task import SOLUTION
 
 LABEL = "rule-based stand-in, not a language model"
 

@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_args
 
-from redraft_core.config import TaskSpec
-from redraft_core.console import progress, say
-from redraft_core.errors import UsageError, suggest
-from redraft_core.files import SPEC
-from redraft_core.protocols import Task
-from redraft_core.run import MANIFEST, TaskEntry, read_manifest
-from redraft_core.settings import RunSettings
-from redraft_core.together import for_each
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.console import notify, progress
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.base.files import SPEC
+from redraft_core.loop.task import Task
+from redraft_core.store.run import MANIFEST, TaskEntry, read_manifest
+from redraft_core.store.task_file import TaskFile
 from redraft_graders.cpp.problem import CONFIG, Problem, natural_order
-from redraft_tasks.admitted import ADMISSION
-from redraft_tasks.coding import frontier
-from redraft_tasks.coding.lite import LITE
-from redraft_tasks.families import COMPETITION, PROBLEM, Kind
-from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.opener import Opener, kind_of
-from redraft_tasks.research import sets
-from redraft_tasks.research.questions import Question
-from redraft_tasks.tools.conditions import in_split, prepared
+from redraft_tasks.families.competitions.lite import LITE
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.problems import frontier
+from redraft_tasks.families.research import sets
+from redraft_tasks.families.research.questions import Question
+from redraft_tasks.families.tools.conditions import in_split, prepared
+from redraft_tasks.family import COMPETITION, PROBLEM, Kind
+from redraft_tasks.folders.admitted import ADMISSION
+from redraft_tasks.folders.resources import TaskResources, kind_of
+from redraft_tasks.settings import RunSettings
 
 # As in the opener, each family is imported when it is first used.
 FRONTIER_CS, MLE_LITE = "frontier-cs", "mle-lite"
@@ -48,13 +48,13 @@ class Track:
     revision: str | None = None
 
     def sources(self) -> list[str]:
-        from redraft_tasks.ml.folder import TaskFolder
-        from redraft_tasks.scripted.folder import ScriptedFolder
-        from redraft_tasks.tools.folder import ToolSpec
+        from redraft_tasks.families.ml.folder import TaskFolder
+        from redraft_tasks.families.scripted.folder import ScriptedFolder
+        from redraft_tasks.families.tools.folder import ToolSpec
 
         if self.kind == "tools":
             return [ToolSpec.read(folder / SPEC).held_out_as for folder in self.folders]
-        readers: dict[Kind, Callable[[Path], TaskSpec]] = {
+        readers: dict[Kind, Callable[[Path], TaskFile]] = {
             "table": lambda folder: TaskFolder(folder).spec,
             "problem": lambda folder: Problem(folder).spec,
             "scripted": lambda folder: ScriptedFolder(folder).spec,
@@ -99,7 +99,7 @@ def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None
     if name == FRONTIER_CS and runs and not settings.data_path:
         data = frontier.checkout_for(data, _revision_begun_on(runs))
     if isinstance(name, str) and name in HARNESSES:
-        from redraft_tasks.harness.task import chosen_categories
+        from redraft_tasks.families.harness.task import chosen_categories
 
         chosen_categories(name, settings)
         return Track(name, "harness")
@@ -161,20 +161,20 @@ async def open_track(
             f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
         )
     if track.kind == "harness":
-        from redraft_tasks.harness.task import open_harness
+        from redraft_tasks.families.harness.task import open_harness
 
         async with open_harness(track.name, settings) as tasks:
             yield tasks
         return
     if track.kind == "research":
-        from redraft_tasks.research.task import ResearchTask, open_desk
+        from redraft_tasks.families.research.task import ResearchTask, open_resources
 
-        async with open_desk(track.name, track.revision, settings, only_grades) as desk:
+        async with open_resources(track.name, track.revision, settings, only_grades) as desk:
             yield [ResearchTask(question, desk) for question in track.questions]
         return
     if track.kind == "table" and (settings.network or settings.gpu_ids):
         raise UsageError("ML tasks on tables run without a network or GPUs. Drop that setting.")
-    async with Opener(settings, is_benchmark=track.name == FRONTIER_CS) as opener:
+    async with TaskResources(settings, is_benchmark=track.name == FRONTIER_CS) as opener:
         if track.kind == "competition":
             yield await _competitions(track.folders, opener)
         elif track.kind == "tools":
@@ -183,7 +183,7 @@ async def open_track(
             yield await _open_all(track.folders, opener)
 
 
-async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
+async def _open_all(folders: Sequence[Path], opener: TaskResources) -> list[Task]:
     tasks: dict[Path, Task] = {}
 
     async def open_one(folder: Path) -> None:
@@ -193,16 +193,16 @@ async def _open_all(folders: Sequence[Path], opener: Opener) -> list[Task]:
     with progress("tasks opened", len(folders)) as advance:
         await for_each(folders, open_one, len(os.sched_getaffinity(0)))
     if doubtful := [f for f in folders if (f / ADMISSION).exists() and not tasks[f].calibration]:
-        say(
+        notify(
             f"Warning: admission rejected {len(doubtful)} of the tasks, or their files changed. "
             f"One is {doubtful[0]}."
         )
     return [tasks[folder] for folder in folders]
 
 
-async def _competitions(folders: Sequence[Path], opener: Opener) -> list[Task]:
+async def _competitions(folders: Sequence[Path], opener: TaskResources) -> list[Task]:
     from redraft_graders.mle.official import Mlebench
-    from redraft_tasks.coding.competitions import CompetitionTask
+    from redraft_tasks.families.competitions.task import CompetitionTask
 
     bench = opener.bench
     if bench.settings.actions != "tools":

@@ -11,11 +11,11 @@ import pytest
 import support
 from in_process import redraft
 from isolated import isolated
-from redraft_core.checkpoint import locate_model, stage_model
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_core.sandbox.base import Access
-from redraft_core.settings import RunSettings
-from redraft_tasks.opener import Opener
+from redraft_core.store.checkpoint import locate_model, stage_model
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
 
 SMALL = """
@@ -94,7 +94,7 @@ def write_wheel(version):
 
 def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment():
     async def use(**given):
-        async with Opener(RunSettings(packages="throwkit>=1,<3", **given)) as opener:
+        async with TaskResources(RunSettings(packages="throwkit>=1,<3", **given)) as opener:
             task, bench = await opener.task(folder), opener.bench
             command = (
                 "python -c 'import throwkit as t; print(t.VERSION)'; touch /supplies/packages/x"

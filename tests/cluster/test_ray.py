@@ -15,9 +15,9 @@ import pytest
 
 import in_process
 from isolated import is_isolated, isolated
-from redraft_core.errors import UsageError
-from redraft_core.record import replay
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
+from redraft_core.store.record import replay
+from redraft_tasks.settings import RunSettings
 from support import BASELINE, completion, is_alive, redraft, start, wait_for, write_task
 
 HEAD = "127.0.0.1:6399"
@@ -141,6 +141,8 @@ def test_no_address_makes_ray_start_a_cluster(address):
 
 
 def test_nothing_imports_ray_or_submitit_unasked():
-    code = "import sys, redraft.pipeline, redraft.commands.recipes, redraft.commands.agents\n"
+    code = (
+        "import sys, redraft.recipes.pipeline, redraft.commands.recipes, redraft.commands.agents\n"
+    )
     code += "print(sys.modules.keys() & {'ray', 'submitit'})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -10,15 +10,18 @@ from types import SimpleNamespace
 import pytest
 
 from in_process import redraft
-from redraft_core import clock, http, replicas
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError
-from redraft_core.http import Persistence, Refusal
-from redraft_core.messages import Message
-from redraft_core.prices import Tariff
-from redraft_core.protocols import Request, Serving
-from redraft_core.settings import Endpoint, RunSettings
+from redraft_core.base import clock
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Request
+from redraft_core.costs.prices import RunPrices
+from redraft_core.models import http, replicas
+from redraft_core.models.client import ChatClient
+from redraft_core.models.http import Refusal, Retrier
+from redraft_core.models.origin import Serving
+from redraft_core.models.settings import Endpoint
+from redraft_core.runner.batch import Batch
+from redraft_tasks.settings import RunSettings
 from support import MockEndpoint, NumberTask, calling, completion, start, write_task
 
 HELLO = Request([Message("user", "Hello")])
@@ -148,8 +151,8 @@ def test_addresses_are_listed_in_any_usual_way_and_each_is_checked():
         assert Endpoint(base_url=typed).base_url == both
     flags = "--base-url", "http://a:1/v1", "--base-url", "http://u:secret@b/v1"
     assert "secret" not in redraft("eval", "gaia", *flags, "--dry-run", status=2)[1]
-    tariff = Tariff(RunSettings(base_url=both), 1, Serving("vllm", tensor_parallel=4))
-    assert tariff.gpus == 8
+    run_prices = RunPrices(RunSettings(base_url=both), 1, Serving("vllm", tensor_parallel=4))
+    assert run_prices.gpus == 8
 
 
 async def test_the_time_of_failed_requests_is_excused_once(monkeypatch):
@@ -163,5 +166,5 @@ async def test_the_time_of_failed_requests_is_excused_once(monkeypatch):
     for module in (replicas, http):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
     monkeypatch.setattr(clock, "excuse", excused.append)
-    await Persistence("model", 1).send(partial(replicas.Replicas(["a", "b"]).send, request))
+    await Retrier("model", 1).send(partial(replicas.Replicas(["a", "b"]).send, request))
     assert sum(excused) == 300

@@ -19,10 +19,10 @@ from in_process import redraft
 from isolated import is_isolated, isolated
 from redraft.cluster.slurm import sbatch_options
 from redraft.cluster.slurm_settings import SlurmSettings
-from redraft.presets import load_preset
-from redraft.recipe import Recipe
-from redraft.stages import Milestones
-from redraft_core.errors import UsageError
+from redraft.recipes.recipe import Recipe
+from redraft.recipes.stages import StageStatus
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import load_preset
 from redraft_train.job import saved_steps
 from scripted import write_scripted
 from support import BASELINE, completion, wait_for, write_files, write_task
@@ -101,7 +101,7 @@ def test_what_a_login_node_can_see_is_refused_before_the_queue(stand_in):
 
 def test_work_in_a_stage_undoes_the_later_ones():
     recipe = Recipe.parse(load_preset("recipes", "tiny"))
-    milestones = Milestones(recipe, Path())
+    milestones = StageStatus(recipe, Path())
     card = write_files(Path("dataset"), {"dataset.json": ""}) / "dataset.json"
     for stage in recipe.stages():
         milestones.end(stage)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.errors import UsageError
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.base.errors import UsageError
 from redraft_core.sandbox.base import NOBODY, Access, Limits
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.workers import Workers
 from support import descendants, is_alive, wait_for

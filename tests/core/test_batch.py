@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.batch import Batch
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import claim
-from redraft_core.messages import Message
-from redraft_core.protocols import Origin, Reply, Request, Verdict
-from redraft_core.record import replay
-from redraft_core.run import cases, read_manifest
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import claim
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.models.origin import Origin
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import Verdict
+from redraft_core.store.record import replay
+from redraft_core.store.run import cases, read_manifest
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, submit
 
 RUN = Path("run")

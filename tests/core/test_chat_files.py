@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.dataset import parse_row, read_rows
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
+from redraft_core.store.dataset import parse_row, read_rows
 from redraft_synth.dataset.mixing import chats_in
 
 

@@ -9,13 +9,14 @@ import msgspec
 import pytest
 import trustme
 
-from redraft_core import clock
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError
-from redraft_core.http import proxy_for
-from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Origin, Request, Usage
-from redraft_core.settings import Endpoint
+from redraft_core.base import clock
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import ContextOverflow, Request, Usage
+from redraft_core.models.client import ChatClient
+from redraft_core.models.http import proxy_for
+from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Endpoint
 from support import MockEndpoint, NumberTask, completion
 
 HELLO = Message("user", "Hello")

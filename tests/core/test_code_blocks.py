@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.code_blocks import find_program
+from redraft_core.chat.code_blocks import find_program
 
 
 @pytest.mark.parametrize(

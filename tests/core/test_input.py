@@ -13,27 +13,29 @@ import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from redraft_core import chat_api, responses_api
-from redraft_core.asking import read_reply
-from redraft_core.batch import Batch
-from redraft_core.calls import checked_arguments
-from redraft_core.client import ChatClient
-from redraft_core.code_blocks import find_program
-from redraft_core.config import parse_yaml, read_yaml
-from redraft_core.dataset import json_lines, parse_row
-from redraft_core.errors import Failure, UsageError
-from redraft_core.events import Replied
-from redraft_core.files import filling, read_json, write_whole
-from redraft_core.http import Refusal
-from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, ToolCall, json_objects, text_tool
-from redraft_core.nesting import TooDeep, decode_json
-from redraft_core.protocols import BadCall, Reply, Request
-from redraft_core.record import Trajectory, replay
-from redraft_core.rows import json_rows
-from redraft_core.run import Result, read_manifest
-from redraft_core.settings import Endpoint, RunSettings
-from redraft_core.skills import read_skills
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import filling, read_json, write_whole
+from redraft_core.base.nesting import TooDeep, decode_json
+from redraft_core.base.rows import json_rows
+from redraft_core.chat.code_blocks import find_program
+from redraft_core.chat.markup import with_recovered_calls
+from redraft_core.chat.messages import Message, ToolCall, json_objects, text_tool
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.calls import checked_arguments
+from redraft_core.loop.task import BadCall
+from redraft_core.models.apis import chat_api, responses_api
+from redraft_core.models.client import ChatClient
+from redraft_core.models.connection import read_reply
+from redraft_core.models.http import Refusal
+from redraft_core.models.settings import Endpoint
+from redraft_core.runner.batch import Batch
+from redraft_core.settings.yaml_files import parse_yaml, read_yaml
+from redraft_core.store.dataset import json_lines, parse_row
+from redraft_core.store.events import Replied
+from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.run import Result, read_manifest
+from redraft_core.store.skills import read_skills
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, calling, calls, completion, submit, write_files
 
 SCALARS = (

@@ -6,7 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import stdtrit
 
-from redraft_core.intervals import difference_interval, mean_interval, stratified, student_factor
+from redraft_core.base.intervals import (
+    difference_interval,
+    mean_interval,
+    stratified,
+    student_factor,
+)
 
 TRIALS = 1500
 SIZES = [22, 103, 1266]

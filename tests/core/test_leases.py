@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_core.sandbox import base, leases
-from redraft_core.sandbox.backends import make_sandbox
 from redraft_core.sandbox.base import Access, Limits
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.sandbox.leases import Leases, served, serving_on
 from redraft_core.sandbox.workers import Workers

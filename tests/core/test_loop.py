@@ -3,14 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from redraft_core import clock
-from redraft_core.errors import Failure, UsageError
-from redraft_core.loop import Loop
-from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Reply, Usage
-from redraft_core.record import EVENTS, Record, replay, select
-from redraft_core.settings import RunSettings
-from redraft_core.skills import read_skills
+from redraft_core.base import clock
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import ContextOverflow, Reply, Usage
+from redraft_core.loop.loop import Loop
+from redraft_core.store.record import EVENTS, Record, replay, select
+from redraft_core.store.skills import read_skills
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, block, calls, submit
 
 PROSE = Reply(Message("assistant", "Let me think."))
@@ -249,7 +249,7 @@ async def test_the_clock_counts_work_but_not_queues_outages_or_downtime(tmp_path
                 pass_time()
             return "seen"
 
-        async def leftover(self, last_words=""):
+        async def unsubmitted_work(self, last_words=""):
             return "8 80"
 
     look = calls(("look", {"at": "x"}))

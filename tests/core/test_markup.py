@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.markup import with_recovered_calls
-from redraft_core.messages import Message, ToolCall, text_tool
+from redraft_core.chat.markup import with_recovered_calls
+from redraft_core.chat.messages import Message, ToolCall, text_tool
 
 TOOLS = [text_tool("look", "Look.", "at", many={"type": "array"})]
 

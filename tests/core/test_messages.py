@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.messages import ToolCall, from_openai
+from redraft_core.chat.messages import ToolCall, from_openai
 
 
 @given(st.text() | st.sampled_from(['{"a": NaN}', '{"a": "\\ud800"}', "[" * 5000]))

@@ -4,12 +4,12 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.messages import Message
-from redraft_core.protocols import Request, Usage
-from redraft_core.record import replay
-from redraft_core.settings import RunSettings
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Request, Usage
+from redraft_core.models.client import ChatClient
+from redraft_core.runner.batch import Batch
+from redraft_core.store.record import replay
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, completion
 
 GEMINI = {"extra_content": {"google": {"thought_signature": "SEAL"}}}

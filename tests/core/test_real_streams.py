@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.record import replay
+from redraft_core.store.record import replay
 from scripted import write_scripted
 from support import redraft, start, wait_for
 

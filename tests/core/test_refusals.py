@@ -2,12 +2,13 @@ import json
 
 import pytest
 
-from redraft_core import http, verbatim
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, Rejected, UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import ContextOverflow, Request
-from redraft_core.settings import Endpoint
+from redraft_core.base.errors import Failure, Rejected, UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import ContextOverflow, Request
+from redraft_core.models import http
+from redraft_core.models.apis import raw_requests
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
 from support import NumberTask, calling, completion
 from tool_tasks import play, results_of, write_counter
 
@@ -134,7 +135,7 @@ async def test_no_request_holds_an_empty_turn(endpoint, fields):
     endpoint.respond = lambda body: FINE
     await ask(endpoint, *history)
     theirs = {"messages": [message.to_openai() for message in history]}
-    await ask(endpoint, request=verbatim.Verbatim((), fields=theirs))
+    await ask(endpoint, request=raw_requests.RawRequest((), fields=theirs))
     await ask(endpoint, *history, api="responses")
     for body in endpoint.bodies:
         assert all(turn["content"].strip() for turn in body.get("messages") or body["input"])

@@ -7,12 +7,13 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 from openai.types.responses.response_input_param import FunctionCallOutput
 from pydantic import TypeAdapter
 
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, Rejected, UsageError
-from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Request, Usage
-from redraft_core.settings import Endpoint, RunSettings
+from redraft_core.base.errors import Failure, Rejected, UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import ContextOverflow, Request, Usage
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
+from redraft_core.runner.batch import Batch
+from redraft_tasks.settings import RunSettings
 from support import NumberTask
 
 HELLO = Message("user", "Hello")

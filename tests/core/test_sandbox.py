@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from redraft_core.errors import Failure, UsageError
-from redraft_core.sandbox import census
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.sandbox import process_tree as census
+from redraft_core.sandbox.backends.diagnosis import fix_for
 from redraft_core.sandbox.base import MIB, Access, Limits
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.commands import run, run_in_workspace, shell
-from redraft_core.sandbox.diagnosis import fix_for
 from redraft_core.sandbox.workers import Workers
 from support import descendants, wait_for
 
@@ -257,10 +257,10 @@ def test_each_cause_has_its_own_fix(tmp_path, file, content, fix):
 def test_watchers_share_one_reading_of_the_machines_processes(monkeypatch):
     monkeypatch.setattr(census, "POLL_SECONDS", 60)
     Path("a) 1 (b").symlink_to(shutil.which("bash"))  # Its name could pass for its parent's id.
-    (earlier := census.Census()).family(os.getpid())
+    (earlier := census.ProcessTree()).family(os.getpid())
     pipe = subprocess.PIPE
     with subprocess.Popen(["./a) 1 (b", "-c", "(echo; read); :"], stdin=pipe, stdout=pipe) as child:
         child.stdout.readline()
         started = {psutil.Process(child.pid), *descendants(child)}
-        assert set(census.Census().family(child.pid)) == started
+        assert set(census.ProcessTree().family(child.pid)) == started
         assert (len(started), len(earlier.family(child.pid))) == (2, 1)

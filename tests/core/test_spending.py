@@ -3,14 +3,15 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError
-from redraft_core.messages import Message
-from redraft_core.prices import prices_for
-from redraft_core.protocols import Reply, Request, Usage, Verdict
-from redraft_core.settings import RunSettings
-from redraft_core.spending import Purse
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Request, Usage
+from redraft_core.costs.prices import prices_for
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.client import ChatClient
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import Verdict
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, calling, submit
 
 PRICES = {"input_price": 50_000, "output_price": 100_000}
@@ -62,12 +63,12 @@ async def test_runs_share_a_purse_and_earlier_records_count_at_the_present_price
     await plan("second", input_price=None, output_price=None).run(script(3))
     with next(Path().rglob("events.jsonl")).open("a") as record:
         record.write('{"event":"replied","role":"ag')
-    purse, batches = Purse(5), [plan("first"), plan("second")]
+    meter, batches = SpendingMeter(5), [plan("first"), plan("second")]
     for batch in batches:
-        purse.count(batch.folder, batch.settings)
-    assert purse.spent == 3
+        meter.count(batch.folder, batch.settings)
+    assert meter.spent == 3
     with pytest.raises(Failure, match=r"5\.00 of 5\.00"):
-        await batches[0].run(script(2), purse)
+        await batches[0].run(script(2), meter)
     assert (len(batches[0].unfinished()), batches[0].failed()) == (1, set())
 
 
@@ -86,9 +87,9 @@ async def test_a_task_cannot_take_the_cap_for_a_judges_failure():
 
     with pytest.raises(Failure, match=r"12\.00 of 3\.00"):
         await batch(3).run(script(2) | {"judge": Script(submit("yes"))})
-    purse = Purse(30)
-    await batch(30).run(script(0) | {"judge": Script(submit("yes"))}, purse)
-    assert purse.spent == 22
+    meter = SpendingMeter(30)
+    await batch(30).run(script(0) | {"judge": Script(submit("yes"))}, meter)
+    assert meter.spent == 22
     assert next(Path().rglob("result.json")).read_text().count('"score": 100') == 2
 
 

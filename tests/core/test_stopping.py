@@ -2,17 +2,18 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core import clock
-from redraft_core.batch import Batch
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message
-from redraft_core.prices import Tariff
-from redraft_core.protocols import Reply, Serving, Usage
-from redraft_core.record import replay
-from redraft_core.run import cases
-from redraft_core.settings import RunSettings
-from redraft_core.spent import Spent
-from redraft_core.stopping import stalled_after
+from redraft_core.base import clock
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Usage
+from redraft_core.costs.prices import RunPrices
+from redraft_core.loop.stopping import stalled_after
+from redraft_core.models.origin import Serving
+from redraft_core.runner.batch import Batch
+from redraft_core.store.record import replay
+from redraft_core.store.run import cases
+from redraft_core.store.spent import Spent
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, calls, submit
 
 PRICED = {"input_price": 1e5, "output_price": 2e5}  # A scripted reply costs 2.
@@ -96,15 +97,15 @@ async def test_independent_budgets_each_tell_the_agent_their_own_and_can_be_adde
 def test_a_tariff_prices_cached_tokens_searches_and_a_share_of_the_gpus():
     spent = Spent({"agent": Usage(3_000_000, 1_000_000, cached=2_000_000)}, 10, 7200, 1800)
 
-    def tariff(serving=None, **prices):
-        return Tariff(RunSettings(concurrency=8, **prices), 4, serving)
+    def run_prices(serving=None, **prices):
+        return RunPrices(RunSettings(concurrency=8, **prices), 4, serving)
 
     tokens = {"input_price": 2, "cached_price": 0.5, "output_price": 10}
-    assert tariff(**tokens).of(spent) is None
-    assert tariff(**tokens).lacking(spent) == ["--search-price"]
-    assert tariff(**tokens, search_price=0.1).of(spent) == 2 + 1 + 10 + 1
-    assert tariff(**tokens, search="corpus").of(spent) == 13
+    assert run_prices(**tokens).of(spent) is None
+    assert run_prices(**tokens).lacking(spent) == ["--search-price"]
+    assert run_prices(**tokens, search_price=0.1).of(spent) == 2 + 1 + 10 + 1
+    assert run_prices(**tokens, search="corpus").of(spent) == 13
     hourly = {"gpu_hour_price": 3, "search_price": 0}
-    assert tariff(**hourly).lacking(spent) == ["--gpu-count"]
-    assert tariff(**hourly, gpu_count=2).of(spent) == 2 * 2 * 3 / 4
-    assert tariff(Serving("vllm", data_parallel=4), **hourly, gpu_ids=[7, 6]).of(spent) == 9
+    assert run_prices(**hourly).lacking(spent) == ["--gpu-count"]
+    assert run_prices(**hourly, gpu_count=2).of(spent) == 2 * 2 * 3 / 4
+    assert run_prices(Serving("vllm", data_parallel=4), **hourly, gpu_ids=[7, 6]).of(spent) == 9

@@ -5,13 +5,15 @@ from itertools import repeat
 
 import pytest
 
-from redraft_core import client as client_module
-from redraft_core import http, streams, verbatim
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure
-from redraft_core.messages import Message
-from redraft_core.protocols import ContextOverflow, Request, Usage
-from redraft_core.settings import Endpoint
+from redraft_core.base.errors import Failure
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import ContextOverflow, Request, Usage
+from redraft_core.models import client as client_module
+from redraft_core.models import http
+from redraft_core.models.apis import raw_requests
+from redraft_core.models.apis import streams
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
 from support import NumberTask, completion, events
 
 HELLO = Request([Message("user", "Hello")], [NumberTask.submit])
@@ -80,7 +82,7 @@ SAME = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("asked", [HELLO, verbatim.Verbatim((), fields={"messages": []})])
+@pytest.mark.parametrize("asked", [HELLO, raw_requests.RawRequest((), fields={"messages": []})])
 @pytest.mark.parametrize("kind", SAME)
 async def test_a_stream_gives_the_reply_that_a_plain_answer_gives(endpoint, kind, asked):
     deltas, message = SAME[kind]

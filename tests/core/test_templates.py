@@ -13,11 +13,12 @@ import pytest
 from redraft.agents import plan_batch, run_batches
 from redraft.commands.doctor import _ask
 from redraft.connections import check_agent
-from redraft_core.client import GREETING, ChatClient
-from redraft_core.errors import UsageError
-from redraft_core.protocols import Request
-from redraft_core.settings import Endpoint, RunSettings
-from redraft_tasks.harness.task import HarnessTask
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.replies import Request
+from redraft_core.models.client import GREETING, ChatClient
+from redraft_core.models.settings import Endpoint
+from redraft_tasks.families.harness.task import HarnessTask
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, completion, wait_for
 
 SUBMIT = '<tool_call>{"name": "submit", "arguments": {"answer": "1 70"}}</tool_call>'

@@ -3,13 +3,13 @@ import json
 import pytest
 
 from redraft.agents import plan_batch, run_batches
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Reply, Request
-from redraft_core.record import replay
-from redraft_core.settings import RunSettings
-from redraft_core.text_tools import TextTools, as_text
-from redraft_tasks.harness.settings import for_harness
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.models.text_tools import TextTools, as_text
+from redraft_core.store.record import replay
+from redraft_tasks.families.harness.settings import for_harness
+from redraft_tasks.settings import RunSettings
 from support import NumberTask, Script, completion
 
 LOOK = '{"name": "look", "arguments": {"at": "x"}}'
@@ -34,9 +34,9 @@ def response(text):
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
 async def test_a_run_sends_plain_messages_and_records_calls(endpoint, tmp_path, api):
-    field, say = ("messages", completion) if api == "chat" else ("input", response)
+    field, notify = ("messages", completion) if api == "chat" else ("input", response)
     first = f"I look.\n{tagged(LOOK)}\n{tagged(LOOK)}\n{INVENTED}\n{tagged(SUBMIT)}"
-    endpoint.respond = lambda body: say(tagged(SUBMIT) if len(body[field]) > 2 else first)
+    endpoint.respond = lambda body: notify(tagged(SUBMIT) if len(body[field]) > 2 else first)
     settings = RunSettings(model="m", base_url=endpoint.url, api=api, tool_format="text", rounds=1)
     batch = plan_batch({"numbers": [NumberTask()]}, settings, tmp_path / "run")
     await run_batches([batch])

@@ -4,14 +4,15 @@ from pathlib import Path
 import pytest
 
 from redraft.agents import plan_batch, run_batches
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure
-from redraft_core.loop import Loop
-from redraft_core.messages import Message
-from redraft_core.protocols import Reply, Usage
-from redraft_core.record import Record, replay
-from redraft_core.settings import Endpoint, RunSettings
-from redraft_tasks.harness.relay import Relay
+from redraft_core.base.errors import Failure
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Usage
+from redraft_core.loop.loop import Loop
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
+from redraft_core.store.record import Record, replay
+from redraft_tasks.families.harness.relay import Relay
+from redraft_tasks.settings import RunSettings
 from research import GOLD, finishing, research, reviewing, seen
 from simulated_runs import summarise
 from support import NumberTask, Script, calling, calls, completion, submit

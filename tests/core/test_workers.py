@@ -3,9 +3,9 @@ import sys
 import psutil
 import pytest
 
-from redraft_core.errors import Failure
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import Limits
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.pool import Pool
 from redraft_core.sandbox.workers import Workers
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft_core.errors import Failure, UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Reply, Request, Usage
-from redraft_core.record import replay
-from redraft_eval.atif import export_runs
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Request, Usage
+from redraft_core.store.record import replay
+from redraft_synth.formats.atif import export_runs
 from support import NumberTask, block, calls, submit
 from trajectories import RUN, play, task
 

@@ -13,10 +13,10 @@ from markdown_it import MarkdownIt
 
 import support
 from in_process import redraft
-from redraft_core.console import printable
-from redraft_core.errors import Failure
-from redraft_core.messages import Message
-from redraft_core.protocols import Reply
+from redraft_core.base.console import printable
+from redraft_core.base.errors import Failure
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply
 from redraft_eval.show import sheets
 from simulated_runs import scripted_run
 from support import NumberTask, submit

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from browser import CHROMIUM, chromium
 from in_process import redraft
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Reply, Usage
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Usage
 from simulated_runs import Drifter, scripted_run, simulated_run
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")

@@ -3,15 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.errors import Failure, UsageError
-from redraft_core.intervals import mean_interval
-from redraft_core.messages import Message
-from redraft_core.protocols import JUDGE_ERROR, Origin, Reply, Request, Usage, Verdict
-from redraft_core.run import find_runs
-from redraft_eval.arms import read_arms
-from redraft_eval.repricing import NewPrices
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.intervals import mean_interval
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Request, Usage
+from redraft_core.models.origin import Origin
+from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
+from redraft_core.store.run import find_runs
+from redraft_eval.analysis.arms import read_arms
+from redraft_eval.analysis.repricing import NewPrices
+from redraft_eval.analysis.summary import report_of
 from redraft_eval.show import sentences, tables
-from redraft_eval.summary import report_of
 from simulated_runs import Drifter, scripted_run, simulated_run
 from support import NumberTask, calls, write_files
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft_eval.arms import read_arms
-from redraft_eval.summary import report_of
+from redraft_eval.analysis.arms import read_arms
+from redraft_eval.analysis.summary import report_of
 from support import Script, calls, completion
 from tool_tasks import play, rule_based_reply, says, write_builtin, write_counter
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.files import checksum
-from redraft_core.record import replay
-from redraft_eval.arms import read_arms
-from redraft_eval.replay import Replay
-from redraft_eval.rules import pick_rule
+from redraft_core.base.files import checksum
+from redraft_core.store.record import replay
+from redraft_eval.analysis.arms import read_arms
+from redraft_eval.analysis.replay import Replay
+from redraft_eval.analysis.rules import pick_rule
 from simulated_runs import Drifter, scripted_run, simulated_run, summarise
 from support import calls
 

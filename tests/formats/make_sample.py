@@ -19,11 +19,11 @@ import yaml
 
 import faults
 from in_process import redraft
-from redraft.presets import load_preset
-from redraft.recipe import Recipe
-from redraft_core.files import FORMAT
-from redraft_core.prompts import PROMPTS
-from redraft_core.settings import RunSettings
+from redraft.recipes.recipe import Recipe
+from redraft_core.base.files import FORMAT
+from redraft_core.loop.prompts import PROMPTS
+from redraft_core.settings.presets import load_preset
+from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
 from support import MockEndpoint, calling
 from surface import flags_by_command

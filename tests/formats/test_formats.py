@@ -10,9 +10,9 @@ import pytest
 
 import faults
 from in_process import redraft
-from redraft_core.dataset import read_card, read_rows
-from redraft_core.files import FORMAT
-from redraft_core.record import replay
+from redraft_core.base.files import FORMAT
+from redraft_core.store.dataset import read_card, read_rows
+from redraft_core.store.record import replay
 from surface import flags_by_command
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from coding import cpp, predictions, times, write_competition, write_problem
 from in_process import redraft
-from redraft_tasks.coding.lite import LITE
+from redraft_tasks.families.competitions.lite import LITE
 from support import calling, completion, descendants, is_alive, start, wait_for
 
 SLOW = pytest.mark.slow

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from in_process import redraft
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from support import (
     BASELINE,
     completion,

@@ -15,9 +15,9 @@ import pytest
 
 import faults
 from faults import is_check, outcome, recorded_stamps, stamp_of
-from redraft_core.events import Observed, Opened
-from redraft_core.messages import Message
-from redraft_core.record import Record, replay
+from redraft_core.chat.messages import Message
+from redraft_core.store.events import Observed, Opened
+from redraft_core.store.record import Record, replay
 from scripted import example, write_scripted
 from support import (
     MockEndpoint,

@@ -9,7 +9,7 @@ import pytest
 
 from coding import times, write_problem
 from in_process import redraft
-from redraft_tasks.coding import frontier
+from redraft_tasks.families.problems import frontier
 from support import completion
 
 DATA = Path("data/frontier-cs")

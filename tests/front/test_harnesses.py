@@ -11,11 +11,11 @@ import pytest
 from safetensors.numpy import save_file
 
 from redraft.cli import app
-from redraft.recipe import Recipe
-from redraft.workloads import benchmark_workloads, sampled
-from redraft_core.errors import Failure, UsageError
-from redraft_core.record import replay
-from redraft_tasks.harness.catalogue import HARNESSES
+from redraft.recipes.plans import benchmark_workloads, sampled
+from redraft.recipes.recipe import Recipe
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.store.record import replay
+from redraft_tasks.families.harness.catalogue import HARNESSES
 from support import completion, write_files
 
 STAND_IN = Path(__file__).parents[1] / "stand_in_harness.py"

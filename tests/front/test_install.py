@@ -99,7 +99,7 @@ def assert_runs_the_tiny_recipe(programs):
 
 def test_the_wheel_holds_every_file_of_the_packages_and_nothing_else(wheel):
     homes = {package: package.name for package in ROOT.glob("[!.]*/redraft*/")}
-    homes[ROOT / "configs"] = "redraft/configs"
+    homes[ROOT / "configs"] = "redraft_core/configs"
     ours = {
         f"{name}/{file.relative_to(home)}"
         for home, name in homes.items()

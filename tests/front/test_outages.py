@@ -146,7 +146,7 @@ def test_weights_that_change_under_a_run_stop_it(endpoint, monkeypatch):
         endpoint.get = listing(root="/b" if number(body) >= 1 else "/a")
         return right()
 
-    monkeypatch.setattr("redraft_core.identity.TRUSTED_SECONDS", 0)
+    monkeypatch.setattr("redraft_core.models.identity.TRUSTED_SECONDS", 0)
     endpoint.respond = respond
     assert "root was '/a', now '/b'" in redraft(*questions(endpoint, 3), status=2)[1]
     assert recorded().count('"event":"replied"') == 1

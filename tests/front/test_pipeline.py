@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.record import replay
+from redraft_core.store.record import replay
 from support import descendants, is_alive, redraft, start, wait_for
 
 pytestmark = pytest.mark.slow

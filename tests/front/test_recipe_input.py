@@ -11,18 +11,18 @@ from hypothesis import strategies as st
 from submitit.slurm.slurm import _make_sbatch_string
 
 from in_process import redraft
-from redraft.checkpoints import ROSTER, evaluate_checkpoints
 from redraft.cluster.slurm import recipe_text, sbatch_options
 from redraft.cluster.slurm_settings import JobSettings, SlurmSettings
-from redraft.presets import load_preset, merge, shipped
-from redraft.recipe import Recipe
-from redraft.stages import STAGES
+from redraft.recipes.plans import dataset_settings, track_plan
+from redraft.recipes.recipe import Recipe
+from redraft.recipes.stages import STAGES
 from redraft.teachers import read_teachers
-from redraft.workloads import dataset_settings, track_plan
-from redraft_core.config import parse_yaml
-from redraft_core.errors import UsageError
-from redraft_core.settings import RunSettings
+from redraft.wiring.checkpoints import INDEX, evaluate_checkpoints
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import load_preset, merge, shipped
+from redraft_core.settings.yaml_files import parse_yaml
 from redraft_serving.settings import ServeSettings
+from redraft_tasks.settings import RunSettings
 
 WORDS = "gaia", "GAIA", "hle", "bfcl", "restart", "false", "..", "a/b", "a\0", "", "0.001", "1e9"
 SCALARS = st.one_of(
@@ -109,7 +109,7 @@ def test_a_teachers_name_is_one_visible_folder(name):
 @pytest.mark.parametrize("name", ["../other", "/other", ".."])
 def test_a_roster_names_no_folder_outside_its_own(name):
     entry = {"checkpoint": "c", "weights": None, "is_tuned": True, "settings": {}}
-    Path(ROSTER).write_text(json.dumps({"format": 1, "models": {name: entry}}))
+    Path(INDEX).write_text(json.dumps({"format": 1, "models": {name: entry}}))
     with pytest.raises(UsageError, match="is damaged"):
         evaluate_checkpoints(["c"], [], ServeSettings(), Path())
 

@@ -18,16 +18,17 @@ import pytest
 from coding import predictions, times, write_competition, write_problem
 from redraft.agents import run_batches
 from redraft.cli import app
-from redraft.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
-from redraft.presets import load_preset, merge, resolve
-from redraft.recipe import Recipe
-from redraft_core.checkpoint import INFO, CheckpointInfo
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import write_json
-from redraft_core.messages import Message
-from redraft_core.protocols import Reply, Request
-from redraft_core.weights import fingerprint
-from redraft_tasks.coding.lite import LITE
+from redraft.recipes.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
+from redraft.recipes.recipe import Recipe
+from redraft.wiring.environment import resolve
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import write_json
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.settings.presets import load_preset, merge
+from redraft_core.store.checkpoint import INFO, CheckpointInfo
+from redraft_core.store.weights import fingerprint
+from redraft_tasks.families.competitions.lite import LITE
 from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
@@ -139,7 +140,9 @@ def recipe(endpoint, web, mlebench, monkeypatch):
 def test_six_tracks_from_a_pilot_through_two_machines(
     recipe, redraft, servers, endpoint, web, monkeypatch
 ):
-    monkeypatch.setattr("redraft.pipeline.in_child", lambda _, work: work())  # Imports torch once.
+    monkeypatch.setattr(
+        "redraft.recipes.pipeline.in_child", lambda _, work: work()
+    )  # Imports torch once.
     projection = redraft(*recipe(), "--pilot")
     lines = {(each["model"], each["control"], each["track"]): each for each in projection["lines"]}
     taught, judged = lines["teacher", None, "mine"], lines["tuned", None, "hle"]
@@ -150,7 +153,7 @@ def test_six_tracks_from_a_pilot_through_two_machines(
     competed = lines["base", None, "mle-lite"]
     assert (competed["sampled"], competed["planned"]) == (1, 3)
     with monkeypatch.context() as patch:
-        patch.setattr("redraft.projection.visible_gpus", lambda: 8)
+        patch.setattr("redraft.recipes.projection.visible_gpus", lambda: 8)
         held = redraft(*recipe(), "--pilot")["lines"][0]
     assert held["gpu_hours"]["value"] == 8 * held["hours"]["value"] > 0
 
@@ -455,12 +458,12 @@ def test_a_lesser_change_of_the_server_is_recorded_and_noted(evaluate, capsys):
 def test_a_crashed_server_is_restarted_while_work_goes_on(
     evaluate, servers, monkeypatch, crashes, replies, starts
 ):
-    async def crashing(batches, purse):
+    async def crashing(batches, meter):
         if len(servers) > crashes:
-            return await run_batches(batches, purse)
+            return await run_batches(batches, meter)
         (batch,) = batches
         agent = Script(*[Reply(Message("assistant", "Done."))] * replies)
-        metered = purse.metered(batch.folder, batch.settings, {"agent": agent})["agent"]
+        metered = meter.metered(batch.folder, batch.settings, {"agent": agent})["agent"]
         for _ in range(replies):
             await metered.answer(Request([]))
         raise Failure("server", "it stopped")
@@ -473,7 +476,7 @@ def test_a_crashed_server_is_restarted_while_work_goes_on(
 
 
 def test_no_weights_are_fetched_for_a_server_that_cannot_start(redraft, monkeypatch):
-    monkeypatch.setattr("redraft.checkpoints.served_model", pytest.fail)
+    monkeypatch.setattr("redraft.wiring.checkpoints.served_model", pytest.fail)
     write_task(Path("task"))
     with pytest.raises(UsageError, match="absent is no program"):
         redraft("eval", "task", "--checkpoint", "Qwen/Qwen3.8-27B", *NO_VLLM[:-1], "absent")

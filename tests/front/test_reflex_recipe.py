@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft.presets import load_preset, merge
-from redraft.recipe import Recipe
-from redraft_core.errors import UsageError
+from redraft.recipes.recipe import Recipe
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import load_preset, merge
 from tool_tasks import read_lines
 
 SMALL = (

@@ -13,7 +13,7 @@ from research import GOLD, QUESTION, encrypted, finishing
 from support import MockEndpoint, calling, completion, write_task
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "research"
-GAIA_IDS = (files("redraft_tasks.research") / "gaia_ids.txt").read_text().splitlines()[1:]
+GAIA_IDS = (files("redraft_tasks.families.research") / "gaia_ids.txt").read_text().splitlines()[1:]
 AREX_NAMES = "BrowseComp", "HLE", "GAIA-2023-validation-text-103", "DeepSearch-QA"
 
 

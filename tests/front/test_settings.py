@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft.presets import assignments, load_preset, resolve
-from redraft.recipe import Recipe
-from redraft_core.errors import UsageError
-from redraft_core.settings import RunSettings
+from redraft.recipes.recipe import Recipe
+from redraft.wiring.environment import resolve
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import assignments, load_preset
+from redraft_tasks.settings import RunSettings
 from support import write_task
 
 

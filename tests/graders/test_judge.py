@@ -11,8 +11,8 @@ import pytest
 
 from backends import in_every_backend
 from coding import cpp, times, write_problem
-from redraft_core.errors import Failure
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.base.errors import Failure
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_graders.cpp import judge as judging
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coding import predictions, write_competition
-from redraft_core.errors import UsageError
-from redraft_core.rows import InvalidTable
+from redraft_core.base.errors import UsageError
+from redraft_core.base.rows import InvalidTable
 from redraft_graders.mle.official import Mlebench
 from redraft_graders.mle.submission import read_rows, tidy
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
-from redraft_core.files import read_text
-from redraft_core.rows import InvalidTable
+from redraft_core.base.files import read_text
+from redraft_core.base.rows import InvalidTable
 from redraft_graders.metrics import measure
 from redraft_graders.predictions import check_ids, read_column
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from coding import write_problem
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_graders.cpp.problem import Problem
 from support import write_files
 

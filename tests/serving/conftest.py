@@ -16,7 +16,7 @@ def base(tmp_path_factory):
 def _no_child_for_the_check_of_weights(request, monkeypatch):
     """A child would import torch anew. The test of that check keeps it."""
     if "lacks_a_tensor" not in request.node.name:
-        monkeypatch.setattr("redraft.served.in_child", lambda _, work: work())
+        monkeypatch.setattr("redraft.wiring.served.in_child", lambda _, work: work())
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 
 import stand_in_vllm
 from in_process import redraft
-from redraft_core import provenance
-from redraft_core.errors import UsageError
-from redraft_core.model_config import known_config
-from redraft_core.weights import stored_tensors
+from redraft_core.base import provenance
+from redraft_core.base.errors import UsageError
+from redraft_core.store.model_config import known_config
+from redraft_core.store.weights import stored_tensors
 from redraft_serving.layout import plan_layout
 from redraft_serving.memory import GIB, estimate
 from redraft_serving.server import check_serving

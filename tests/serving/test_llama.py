@@ -7,9 +7,9 @@ import pytest
 
 from in_process import redraft
 from llama_cpp import PROGRAM, needs_llama_server, write_model
-from redraft.served import served_model
-from redraft_core.errors import Failure, UsageError
-from redraft_core.run import read_manifest
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.store.run import read_manifest
 from redraft_serving import layout
 from redraft_serving.gguf_conversion import FAMILIES, convert
 from redraft_serving.layout import plan_layout

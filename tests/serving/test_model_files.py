@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from redraft_core.errors import UsageError
-from redraft_core.files import write_json
-from redraft_core.model_config import known_config, text_config
-from redraft_core.weights import INDEX, fingerprint, stored_tensors
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_json
+from redraft_core.store.model_config import known_config, text_config
+from redraft_core.store.weights import INDEX, fingerprint, stored_tensors
 from redraft_serving import layout
 from redraft_serving.gpus import Gpu
 from redraft_serving.settings import ServeSettings

@@ -11,15 +11,15 @@ import psutil
 import pytest
 from safetensors.numpy import save_file
 
-from redraft.served import served_model
-from redraft_core.client import ChatClient
-from redraft_core.dataset import Row
-from redraft_core.errors import Failure
-from redraft_core.http import open_session
-from redraft_core.messages import Message, ToolCall, served_tool
-from redraft_core.protocols import Request
-from redraft_core.settings import Endpoint
-from redraft_core.weights import INDEX
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import Failure
+from redraft_core.chat.messages import Message, ToolCall, served_tool
+from redraft_core.chat.replies import Request
+from redraft_core.models.client import ChatClient
+from redraft_core.models.http import open_session
+from redraft_core.models.settings import Endpoint
+from redraft_core.store.dataset import Row
+from redraft_core.store.weights import INDEX
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import load_tokenizer

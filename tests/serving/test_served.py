@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from redraft.served import served_model
-from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo
-from redraft_core.errors import UsageError
-from redraft_core.files import write_json
-from redraft_core.model_config import read_object
-from redraft_core.weights import fingerprint
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_json
+from redraft_core.store.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo
+from redraft_core.store.model_config import read_object
+from redraft_core.store.weights import fingerprint
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from tiny_adapters import random_adapter
 

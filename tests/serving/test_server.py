@@ -8,13 +8,14 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForMultimodalLM, LlamaConfig, LlamaForCausalLM
 
-from redraft.served import served_model
-from redraft_core.client import ChatClient
-from redraft_core.dataset import Row
-from redraft_core.errors import Failure, UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Origin, Request
-from redraft_core.settings import Endpoint, Sampling
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Request
+from redraft_core.models.client import ChatClient
+from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Endpoint, Sampling
+from redraft_core.store.dataset import Row
 from redraft_serving.model import ServedModel
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings

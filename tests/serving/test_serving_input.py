@@ -10,7 +10,7 @@ from unittest.mock import patch
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, crashes, gpus
 from redraft_serving.middleware import RANK_HEADER, Middleware
 from redraft_serving.settings import ServeSettings

@@ -13,14 +13,14 @@ from starlette.requests import Request
 
 import stand_in_vllm
 import vllm_release
-from redraft.served import served_model
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure
-from redraft_core.http import open_session
-from redraft_core.model_config import known_config
-from redraft_core.nvidia import gpu_names
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import Failure
+from redraft_core.base.nvidia import gpu_names
+from redraft_core.models.client import ChatClient
+from redraft_core.models.http import open_session
+from redraft_core.models.settings import Endpoint, Sampling
 from redraft_core.sandbox.leases import Leases, core_names
-from redraft_core.settings import Endpoint, Sampling
+from redraft_core.store.model_config import known_config
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, vllm_engine
 from redraft_serving.layout import plan_layout
 from redraft_serving.middleware import Middleware

@@ -6,14 +6,14 @@ import pytest
 
 from coding import CHECKER, SOUND_CHECKER, cpp, times, write_problem
 from judge_problems import DOUBLER, write_package
-from redraft_core.settings import RunSettings
 from redraft_synth.admission import admit
 from redraft_synth.making import folder_drafts, make_tasks
 from redraft_synth.problems.judges import problem_drafts
 from redraft_synth.settings import AdmissionSettings
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.tasks import table_drafts
-from redraft_tasks.opener import Opener, try_candidate
+from redraft_tasks.folders.resources import TaskResources, try_candidate
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import find_track, open_track
 from scripted import example, write_scripted
 
@@ -41,7 +41,7 @@ STRICT = AdmissionSettings(repeats=4, max_spread=0.1)
 
 @pytest.fixture
 async def opener():
-    async with Opener(RunSettings()) as opened:
+    async with TaskResources(RunSettings()) as opened:
         yield opened
 
 

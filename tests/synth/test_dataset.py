@@ -6,10 +6,10 @@ import datasets
 import pytest
 from msgspec import structs
 
-from redraft_core.dataset import read_rows
-from redraft_core.errors import Failure, UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.protocols import Reply, Usage
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Usage
+from redraft_core.store.dataset import read_rows
 from redraft_synth.dataset.mixing import chats_in
 from redraft_synth.dataset.scrubbing import Scrubber
 from research import GOLD, finishing, research
@@ -243,7 +243,7 @@ async def test_several_processes_give_the_same_dataset_as_one(monkeypatch):
     replies = [r for n in range(12) for r in (calls(("look", {"at": KEY})), submit(f"1 {9 * n}"))]
     await play(*replies, tasks="abcdefghijkl", rounds=1)
     alone = build(Path("alone"))
-    monkeypatch.setattr("redraft_core.children.FEWEST_PER_FORK", 2)
+    monkeypatch.setattr("redraft_core.base.processes.FEWEST_PER_FORK", 2)
     assert (build(), rows(), alone.secrets) == (alone, rows(folder=Path("alone")), 12)
 
 

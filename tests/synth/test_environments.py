@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft_core.errors import UsageError
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
 from redraft_synth.admission import admit
 from redraft_synth.environments.builtin import environment_files
 from redraft_synth.environments.envscaler import envscaler_drafts
 from redraft_synth.settings import AdmissionSettings
-from redraft_tasks.opener import Opener
-from redraft_tasks.tools.folder import ToolFolder
+from redraft_tasks.families.tools.folder import ToolFolder
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 from support import Script, calling, calls, completion, write_files
 from tool_tasks import COUNTER, IS_THREE, play, results_of, says, write_counter
 
@@ -82,7 +82,7 @@ def step(tool, **arguments):
     ],
 )
 async def test_admission(parts, reason):
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
         admission = await admit(write_counter("task", **parts), opener, AdmissionSettings())
     assert admission.reason == reason, admission.detail
 

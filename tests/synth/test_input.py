@@ -20,9 +20,8 @@ from pyarrow import parquet
 
 from in_process import redraft
 from judge_problems import contest_row, write_package
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message, ToolCall
 from redraft_synth import drafts
 from redraft_synth.answers import read_answer
 from redraft_synth.authoring.repositories import Repository
@@ -30,7 +29,7 @@ from redraft_synth.dataset.commands import activity, reach_for_answers
 from redraft_synth.dataset.reviewing import Review
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.drafts import Draft, Unfit, write_files, written_files
+from redraft_synth.drafts import Draft, TaskRejected, write_files, written_files
 from redraft_synth.environments.envscaler import envscaler_drafts
 from redraft_synth.making import folder_drafts, make_tasks
 from redraft_synth.problems.icpc_settings import PackageSettings
@@ -41,7 +40,8 @@ from redraft_synth.tables import reading
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.spelling import respell
 from redraft_synth.tables.tasks import table_drafts
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
 from support import calls
 
@@ -88,7 +88,7 @@ def fresh_folder():
 
 def made_or_refused(find_drafts):
     """Any other exception fails the test."""
-    with suppress(UsageError, Unfit):
+    with suppress(UsageError, TaskRejected):
         for draft in find_drafts():
             write_files(Path("tasks", draft.name), draft.files())
             assert yaml.safe_load(Path("tasks", draft.name, "task.yaml").read_text())["source"]
@@ -103,7 +103,7 @@ def tables(path):
 
 
 def refusal(find_drafts):
-    with pytest.raises((Unfit, UsageError)) as caught:
+    with pytest.raises((TaskRejected, UsageError)) as caught:
         next(iter(find_drafts())).files()
     return str(caught.value)
 
@@ -280,7 +280,7 @@ def test_a_key_goes_from_any_part_of_a_message(before, gap, cut):
 @given(st.dictionaries(PATHS.map("/".join), TEXTS, max_size=3))
 def test_no_name_leads_out_of_a_task(files):
     with fresh_folder():
-        with suppress(Unfit):
+        with suppress(TaskRejected):
             write_files(Path("task"), files)
         assert names_in() == {"task"}
 
@@ -292,7 +292,7 @@ async def test_no_task_takes_a_name_that_is_not_its_own_folder(name):
 
 
 async def test_two_tasks_of_one_name_are_refused():
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
         with pytest.raises(UsageError, match="Two tasks are named a"):
             await make_tasks([Draft("a", dict)] * 2, opener, AdmissionSettings(), Path("tasks"))
 
@@ -318,7 +318,7 @@ def test_what_a_teacher_wrote_must_be_plain_files_of_a_sane_size(make, said):
     Path("mine").write_text("The user's own.")
     Path("task").mkdir()
     make(Path("task/a"))
-    with pytest.raises(Unfit, match=said):
+    with pytest.raises(TaskRejected, match=said):
         written_files(Path("task"), 1)
 
 

@@ -12,9 +12,9 @@ import yaml
 
 from coding import cpp
 from judge_problems import DOUBLER, SECRET, STATEMENT, contest_row, contest_tests, write_package
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_graders.cpp.problem import Problem
-from redraft_synth.drafts import Unfit
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems import code_contests, package
 from redraft_synth.problems.judges import problem_drafts
 
@@ -55,7 +55,7 @@ def task(path, max_tests=40):
 
 
 def unfit(path):
-    with pytest.raises(Unfit) as caught:
+    with pytest.raises(TaskRejected) as caught:
         task(path)
     return f"{caught.value.reason}: {caught.value}"
 
@@ -309,7 +309,7 @@ def test_a_folder_of_packages():
     Path("all/broken.kpp").write_text("no archive")
     drafts = list(problem_drafts(Path("all"), 8))
     assert [draft.name for draft in drafts] == ["d-a-1-a", "broken", "d-a-1-a-2"]
-    with pytest.raises(Unfit, match="cannot be unpacked"):
+    with pytest.raises(TaskRejected, match="cannot be unpacked"):
         drafts[1].files()
 
 
@@ -388,7 +388,7 @@ def test_rows_are_read_as_they_are_asked_for():
     Path("cut.gz").write_bytes(gzip.compress(lines)[:-9])
     drafts = problem_drafts(Path("cut.gz"), 8)
     assert STATEMENT in next(drafts).files()["statement.txt"]
-    with pytest.raises(Unfit, match="line 2: not a whole JSON object"):
+    with pytest.raises(TaskRejected, match="line 2: not a whole JSON object"):
         next(drafts).files()
     with pytest.raises(UsageError, match="damaged"):
         next(drafts)

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from redraft_core.errors import UsageError
-from redraft_core.files import write_whole
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_whole
 from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.leaks import find_leak, find_leak_in_file
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.tasks import builtin_table_files, table_drafts
-from redraft_tasks.ml.folder import TaskFolder
+from redraft_tasks.families.ml.folder import TaskFolder
 
 RNG = np.random.default_rng(0)
 NOISE, SOME = RNG.normal(size=300), RNG.random(300)

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from in_process import redraft
-from redraft.level_fit import LevelFit, describe_fits
+from redraft.recipes.level_fit import LevelFit, describe_fits
 from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
 from redraft_synth.levels import LEVELS
 from redraft_synth.problems.families import FAMILIES, family_files

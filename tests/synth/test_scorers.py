@@ -7,13 +7,13 @@ import pytest
 
 from coding import cpp, times, write_problem
 from in_process import redraft
-from redraft_core.run import cases, read_manifest
-from redraft_core.settings import RunSettings
+from redraft_core.store.run import cases, read_manifest
 from redraft_synth.admission import admit
 from redraft_synth.drafts import write_files as write_draft
 from redraft_synth.problems.families import family_files
 from redraft_synth.settings import AdmissionSettings
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 from support import completion, write_files
 from trajectories import DATA, RUN, fates, rows, weighted
 
@@ -108,7 +108,7 @@ def test_an_unsound_scorer_is_named_and_gives_no_rows(endpoint, files, said):
 @pytest.mark.parametrize("files", [files for files, _ in UNSOUND.values()], ids=UNSOUND)
 async def test_admission_names_the_scorer_too(files):
     solutions = {"solutions/baseline.py": "print(20)", "solutions/reference.py": "print(90)"}
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
         admission = await admit(scripted(files | solutions), opener, AdmissionSettings())
     assert admission.reason in ("accepts_garbage", "no_headroom")
     assert "The scorer " in admission.detail
@@ -195,7 +195,7 @@ def test_a_start_that_does_not_run_scores_nothing(endpoint):
 @pytest.mark.parametrize("level", ["easy", "medium"])
 async def test_a_problems_start_is_a_whole_program_in_its_statement(level):
     write_draft(Path("task"), files := family_files("cutting", 0, 0, level))
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
         task = await opener.task(Path("task"))
         start = await task.grade_start()
         baseline = await task.try_source("the baseline", files["solutions/baseline.cpp"])

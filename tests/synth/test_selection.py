@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.errors import Failure, UsageError
-from redraft_core.protocols import Calibration
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.store.outcomes import Calibration
 from redraft_synth.problems.families import FAMILIES, family_files
 from scripted import example
 from support import calls, submit, write_files

@@ -3,18 +3,18 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from redraft_core.batch import Batch
-from redraft_core.errors import UsageError
-from redraft_core.run import cases
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
+from redraft_core.runner.batch import Batch
+from redraft_core.store.run import cases
 from redraft_synth.drafts import write_files
 from redraft_synth.making import builtin_drafts, make_tasks
 from redraft_synth.settings import TaskSettings
 from redraft_synth.tables.builtin import TABLES
 from redraft_synth.tables.defects import GROUPS
 from redraft_synth.teacher import RuleBasedTeacher
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.opener import Opener
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import find_track, open_track
 
 TASKS = Path("tasks")
@@ -41,7 +41,7 @@ def test_ids_do_not_follow_the_labels():
 
 
 async def test_tasks_repeat_by_seed_and_are_never_overwritten():
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
 
         async def make(**given):
             settings = TaskSettings(tables="wine", repeats=2, **given)

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 import yaml
 
-from redraft_core.errors import UsageError
-from redraft_core.files import write_whole
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_synth.drafts import Unfit
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_whole
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.tasks import builtin_table_files, table_drafts
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.ml.runner import Runner
 
 CSV, XLSX, PARQUET = Path("churn.csv"), Path("churn.xlsx"), Path("churn.parquet")
 
@@ -220,7 +220,7 @@ def test_copies_and_groups_stay_in_one_split():
     files = files_of(customers(ID=range(20)), group="id")
     assert rows_of(files).groupby("ID").split.nunique().max() == 1
     assert written(files).spec.id_column == "row_id"
-    with pytest.raises(Unfit, match="--group"):
+    with pytest.raises(TaskRejected, match="--group"):
         files_of(customers(), group="zip")
 
 

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.events import Scored
-from redraft_core.messages import Message, text_tool
-from redraft_core.protocols import Calibration, Feedback, Reply, Usage, Verdict
+from redraft_core.chat.messages import Message, text_tool
+from redraft_core.chat.replies import Reply, Usage
+from redraft_core.store.events import Scored
+from redraft_core.store.outcomes import Calibration, Feedback, Verdict
 from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS, Progress, judge_rounds
 from research import GOLD, finishing, research, reviewing

@@ -11,22 +11,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from coding import write_problem
-from redraft_core.errors import UsageError
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.paths import inside
-from redraft_tasks.links import refuse_links_out
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.opener import Opener, kind_of
-from redraft_tasks.scripted.folder import ScriptedFolder
-from redraft_tasks.tools.folder import (
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.scripted.folder import ScriptedFolder
+from redraft_tasks.families.tools.folder import (
     ToolFolder,
     parse_calls,
     parse_tools,
     parse_value,
     write_calls,
 )
-from redraft_tasks.tools.servers import Server
+from redraft_tasks.families.tools.mcp.servers import Server
+from redraft_tasks.folders.links import refuse_links_out
+from redraft_tasks.folders.resources import TaskResources, kind_of
+from redraft_tasks.settings import RunSettings
 from scripted import example, write_scripted
 from support import write_task
 from tool_tasks import write_counter
@@ -113,7 +113,7 @@ async def test_no_link_leads_out_of_a_task(kind, name):
     Path(".env").write_text("KEY=hunter2")
     (link := FOLDERS[kind][0](Path("task")) / name).unlink(missing_ok=True)
     link.symlink_to(Path(".env").absolute())
-    async with Opener(RunSettings(backend="none")) as opener:
+    async with TaskResources(RunSettings(backend="none")) as opener:
         with pytest.raises(UsageError, match=f"{name} is a link that leads out"):
             await opener.task(Path("task"))
 

@@ -10,9 +10,9 @@ import psutil
 import pytest
 import yaml
 
-from redraft_core.errors import Failure, UsageError
-from redraft_tasks.tools.mcp_sessions import Launcher
-from redraft_tasks.tools.servers import Server
+from redraft_core.base.errors import Failure, UsageError
+from redraft_tasks.families.tools.mcp.servers import Server
+from redraft_tasks.families.tools.mcp.sessions import Launcher
 from support import Script, calls, redraft, wait_for
 from tool_tasks import play, results_of, says
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from redraft_core.errors import Failure
-from redraft_core.files import checksum
-from redraft_core.messages import Tool
-from redraft_tasks.tools.mcp_arguments import fitted
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum
+from redraft_core.chat.messages import Tool
+from redraft_tasks.families.tools.mcp.arguments import fitted
 from support import Script, calls, redraft
 from tool_tasks import play, results_of, says
 

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 import pytest_asyncio
 
-from redraft_core.errors import UsageError
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_core.settings import RunSettings
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
-from redraft_tasks.ml.task import MLTask
+from redraft_core.base.errors import UsageError
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.ml.runner import Runner
+from redraft_tasks.families.ml.task import MLTask
+from redraft_tasks.settings import RunSettings
 from support import BASELINE, write_task
 
 shared_loop = pytest.mark.asyncio(loop_scope="module")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft_core.files import cache_folder
-from redraft_tasks.research.citations import cited
-from redraft_tasks.research.corpus_files import list_files
+from redraft_core.base.files import cache_folder
+from redraft_tasks.families.research.citations import cited
+from redraft_tasks.web.corpus_files import list_files
 from research import GOLD, QUESTION, docx, finishing, research, seen
 from support import calling, completion, write_files
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from redraft_tasks.research.extraction import Extractor
-from redraft_tasks.research.parsers import Document, text_of
+from redraft_tasks.web.extraction import Extractor
+from redraft_tasks.web.parsers import Document, text_of
 from research import docx, pdf
 
 URL = "https://dam.example/a/b"

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.errors import UsageError
-from redraft_tasks.research.questions import read_questions
+from redraft_core.base.errors import UsageError
+from redraft_tasks.families.research.questions import read_questions
 
 
 def read(name, content):
@@ -119,7 +119,7 @@ def test_any_file_gives_questions_or_a_message(name, content):
 
 
 def test_the_number_and_length_of_questions_are_limited(monkeypatch):
-    monkeypatch.setattr("redraft_tasks.research.questions.MOST_QUESTIONS", 2)
+    monkeypatch.setattr("redraft_tasks.families.research.questions.MOST_QUESTIONS", 2)
     assert len(read("q.csv", "question\na\nb")) == 2
     with pytest.raises(UsageError, match="may hold 2 questions"):
         read("q.csv", "question\na\nb\nc")

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redraft.track_defaults import track_settings
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_tasks.research.answers import TieredReviewer, read_confidence
+from redraft_tasks.families.research.answers import TieredReviewer, read_confidence
 from research import GOLD, QUESTION, finishing, research, reviewing, seen
 from support import calling, completion
 
@@ -89,7 +89,7 @@ async def test_a_forced_agent_may_only_answer_and_reviews_count_as_calls(endpoin
 
 
 async def test_the_time_budget_forces_an_answer(endpoint, monkeypatch):
-    monkeypatch.setattr("redraft_core.clock.Clock.lap", lambda self: 1500)
+    monkeypatch.setattr("redraft_core.base.clock.Clock.lap", lambda self: 1500)
     result = await research(endpoint, SEARCH, finishing(GOLD, 1), hours=1)
     assert "budget is spent" in seen(endpoint)[-1]
     assert (result.score, result.endings) == (100, {"time_spent": 1})
@@ -207,10 +207,12 @@ def test_a_question_needs_no_other_family_sandbox_or_parser(endpoint):
     argv += ["--model", "m", "--base-url", endpoint.url]
     said = subprocess.run(argv, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition(" ")[2] for line in said.splitlines()}
-    unused = {f"redraft_tasks.{name}.task" for name in ("ml", "scripted", "tools", "harness")}
-    unused |= {"redraft_tasks.coding.workspace", "redraft_core.sandbox.backends"}
+    unused = {
+        f"redraft_tasks.families.{name}.task" for name in ("ml", "scripted", "tools", "harness")
+    }
+    unused |= {"redraft_tasks.workspace.workspace", "redraft_core.sandbox.choice"}
     unused |= {"pandas", "sklearn", "selectolax", "pypdfium2", "tantivy", "docker", "mcp"}
-    assert ("redraft_tasks.research.task" in imported, imported & unused) == (True, set())
+    assert ("redraft_tasks.families.research.task" in imported, imported & unused) == (True, set())
 
 
 async def test_a_full_context_ends_only_the_round_and_the_review_reads_the_thinking(endpoint):

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends import in_every_backend
-from redraft_core.batch import Batch
-from redraft_core.errors import UsageError
-from redraft_core.run import cases
+from redraft_core.base.errors import UsageError
+from redraft_core.runner.batch import Batch
 from redraft_core.sandbox.commands import Finished
-from redraft_core.settings import RunSettings
-from redraft_tasks.opener import Opener, try_candidate
-from redraft_tasks.scripted.folder import ScriptedFolder, ScriptedSpec
-from redraft_tasks.scripted.task import read_scorer
+from redraft_core.store.run import cases
+from redraft_tasks.families.scripted.folder import ScriptedFolder, ScriptedSpec
+from redraft_tasks.families.scripted.task import read_scorer
+from redraft_tasks.folders.resources import TaskResources, try_candidate
+from redraft_tasks.settings import RunSettings
 from scripted import example, write_scripted
 from simulated_runs import summarise
 from support import Script, calls
@@ -22,14 +22,14 @@ REFERENCE = example("solutions/reference.py")
 
 async def attempt(candidate, files=None, **settings):
     Path("case").mkdir()
-    async with Opener(RunSettings(**settings)) as opener:
+    async with TaskResources(RunSettings(**settings)) as opener:
         task = await opener.task(write_scripted("task", files))
         return await try_candidate(task, candidate, Path("case").absolute())
 
 
 async def run(*replies, files=None, **flags):
     settings, agent = RunSettings(model="script", **flags), Script(*replies)
-    async with Opener(settings) as opener:
+    async with TaskResources(settings) as opener:
         batch = Batch(
             {"t": [await opener.task(write_scripted("task", files))]}, settings, Path("run")
         )

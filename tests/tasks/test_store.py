@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.errors import Failure
-from redraft_tasks.research.store import Store
+from redraft_core.base.errors import Failure
+from redraft_tasks.families.research.store import Store
 
 PATH = Path("web.log")
 

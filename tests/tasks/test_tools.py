@@ -4,11 +4,12 @@ from pathlib import Path
 import pytest
 
 from backends import in_every_backend
-from redraft_core.errors import Failure, UsageError
-from redraft_core.settings import RULE_BASED_POLICIES, RunSettings
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.models.settings import RULE_BASED_POLICIES
 from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_synth.teacher import RuleBasedTeacher
-from redraft_tasks.opener import Opener, try_candidate
+from redraft_tasks.folders.resources import TaskResources, try_candidate
+from redraft_tasks.settings import RunSettings
 from support import Script, calls
 from tool_tasks import IS_THREE, play, results_of, says, write_builtin, write_counter
 
@@ -59,7 +60,7 @@ async def test_a_check_that_held_from_the_start_earns_nothing():
     half = "def check_some(before, after):\n    return after['total'] > 0\n"
     write_counter("task", IS_THREE + guard + half)
     write_counter("vacuous", guard)
-    async with Opener(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as opener:
 
         async def grade(folder, *amounts):
             made = json.dumps([{"name": "add", "arguments": {"amount": n}} for n in amounts])

@@ -18,17 +18,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.errors import Failure, UsageError
-from redraft_core.settings import RunSettings
-from redraft_tasks.coding import frontier
-from redraft_tasks.research import leaks, pages, room
-from redraft_tasks.research.addresses import Forbidden, PublicResolver, checked_url
-from redraft_tasks.research.corpus import Corpus
-from redraft_tasks.research.documents import Unavailable
-from redraft_tasks.research.download import download
-from redraft_tasks.research.extraction import Extractor
-from redraft_tasks.research.leaks import LeakGuard
-from redraft_tasks.research.sources import chosen_sources
+from redraft_core.base.errors import Failure, UsageError
+from redraft_tasks.families.problems import frontier
+from redraft_tasks.families.research import leaks
+from redraft_tasks.families.research import page_memory as room
+from redraft_tasks.families.research.download import download
+from redraft_tasks.families.research.leaks import LeakGuard
+from redraft_tasks.families.research.sources import chosen_sources
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.web import pages
+from redraft_tasks.web.addresses import Forbidden, PublicResolver, checked_url
+from redraft_tasks.web.corpus import Corpus
+from redraft_tasks.web.documents import Unavailable
+from redraft_tasks.web.extraction import Extractor
 from research import GOLD, QUESTION, finishing, pdf, research, seen
 from support import MockEndpoint, calling, completion, write_files
 
@@ -233,7 +235,7 @@ async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint,
 
 async def test_the_room_for_pages_is_never_overfilled(monkeypatch):
     monkeypatch.setattr(room, "MOST_CHARACTERS", 10)
-    shared, held = room.Room(), []
+    shared, held = room.PageMemoryLimit(), []
 
     async def read(size):
         async with shared.take(size):
@@ -271,7 +273,7 @@ async def test_a_parser_that_dies_costs_one_page_and_a_broken_one_fails_the_case
 
 def test_a_script_without_a_main_guard_can_parse_pages():
     Path("mine.py").write_text(
-        "import asyncio\nfrom redraft_tasks.research.extraction import Extractor\n"
+        "import asyncio\nfrom redraft_tasks.web.extraction import Extractor\n"
         "async def main():\n"
         "    extractor = Extractor()\n"
         "    print((await extractor.page(b'<p>A yard.</p>', 'html', '', None, 1)).text)\n"

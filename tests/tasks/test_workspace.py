@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core import clock
-from redraft_core.sandbox.backends import make_sandbox
-from redraft_core.settings import RunSettings
-from redraft_tasks.coding.workspace import SHOWN_BYTES, Bench, Workspace
+from redraft_core.base import clock
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.workspace import SHOWN_BYTES, Workspace, WorkspaceResources
 
 
 class Bare(Workspace):
@@ -15,7 +15,7 @@ class Bare(Workspace):
 @pytest.fixture
 def use(tmp_path):
     """Calls a tool in a workspace that is opened anew each time, as after a resume."""
-    bench = Bench(make_sandbox("bubblewrap"), RunSettings(disk_gib=0.01))
+    bench = WorkspaceResources(make_sandbox("bubblewrap"), RunSettings(disk_gib=0.01))
 
     async def call(tool, **arguments):
         defaults = {"bash": {"timeout": 60}, "read_file": {"start": 1}}.get(tool, {})

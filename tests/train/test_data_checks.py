@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.settings import SftSettings
 from redraft_train.tokens import sequence_lengths

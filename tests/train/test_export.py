@@ -11,11 +11,11 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
-from redraft.commands.export import export as command
-from redraft_core.checkpoint import read_info
-from redraft_core.errors import UsageError
-from redraft_core.files import claim, write_json
-from redraft_core.weights import INDEX, fingerprint, stored_tensors
+from redraft.commands.train.export import export as command
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import claim, write_json
+from redraft_core.store.checkpoint import read_info
+from redraft_core.store.weights import INDEX, fingerprint, stored_tensors
 from redraft_train.export import tensors
 from redraft_train.export.folder import export, export_step
 from redraft_train.export.source import find_source

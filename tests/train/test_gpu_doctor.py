@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from redraft.commands.doctor import doctor
-from redraft.training_presets import training_settings
-from redraft_core.errors import UsageError
+from redraft.commands.train.presets import training_settings
+from redraft_core.base.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL, base_config
 from redraft_train.launch import Ranks
 from redraft_train.node import checks, disk, driver, gradients

@@ -17,16 +17,16 @@ import torch
 from safetensors.torch import load_file
 
 from in_process import redraft
+from redraft.commands.train.presets import training_settings
 from redraft.orpo import tasks_for
-from redraft.presets import load_preset, merge
-from redraft.training_presets import training_settings
-from redraft_core.errors import Failure, UsageError
-from redraft_core.messages import Message, ToolCall
-from redraft_core.record import replay
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.settings.presets import load_preset, merge
+from redraft_core.store.record import replay
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
-from redraft_train.orpo.engines import Draw, engine_of
+from redraft_train.orpo.engines import SampleRequest, engine_of
 from redraft_train.orpo.episodes import Episodes
 from redraft_train.orpo.policy import tokens_of
 from redraft_train.orpo.settings import OrpoSettings
@@ -348,7 +348,7 @@ def test_a_stand_in_for_vllm_is_woken_once_a_step_and_gets_ids_limits_and_seeds(
     trainer = SimpleNamespace(use_vllm=True, temperature=0.9, top_p=0.8, eos_token_ids=[2])
     trainer.vllm_generation = SimpleNamespace(llm=llm)
     with engine_of(trainer) as engine:
-        assert [engine([Draw([1], 9, seed)]) for seed in (3, 4)] == [[[5, 2]]] * 2
+        assert [engine([SampleRequest([1], 9, seed)]) for seed in (3, 4)] == [[[5, 2]]] * 2
     woken, _, (prompts, (sent,)), slept = asked
     assert (woken, prompts, slept) == (["kv_cache"], [{"prompt_token_ids": [1]}], 2)
     assert (sent["max_tokens"], sent["seed"], sent["stop_token_ids"]) == (9, 4, [2])

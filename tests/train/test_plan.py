@@ -8,10 +8,10 @@ import msgspec
 import pytest
 
 from in_process import redraft
-from redraft.presets import load_preset
-from redraft_core.errors import UsageError
-from redraft_core.model_config import known_config
-from redraft_core.provenance import cgroup_limits
+from redraft_core.base.errors import UsageError
+from redraft_core.base.provenance import cgroup_limits
+from redraft_core.settings.presets import load_preset
+from redraft_core.store.model_config import known_config
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.flops import peak_flops, training_flops
 from redraft_train.plan.hardware import GIB, Hardware, described, this_machine

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from redraft.presets import load_preset
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import load_preset
 from redraft_train.export.folder import export_step
 from redraft_train.job import saved_steps
 from redraft_train.launch import Ranks

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_core.dataset import Row, read_rows
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message, ToolCall, text_tool
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message, ToolCall, text_tool
+from redraft_core.store.dataset import Row, read_rows
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.rendering import IGNORED, Renderer

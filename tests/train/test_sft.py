@@ -12,9 +12,9 @@ import wandb
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
-from redraft_core import provenance
-from redraft_core.dataset import read_rows
-from redraft_core.errors import Failure, UsageError
+from redraft_core.base import provenance
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.store.dataset import read_rows
 from redraft_train import kernels
 from redraft_train.base_models import RANDOM_MODEL, find_base, load_tokenizer
 from redraft_train.export.folder import export_step

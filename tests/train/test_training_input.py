@@ -9,8 +9,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from msgspec import json
 
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from redraft_train.export.names import match_lora
 from redraft_train.job import STEPS, saved_steps

@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from redraft_core.checkpoint import locate_model, read_info
-from redraft_core.errors import UsageError
-from redraft_core.files import cache_folder, checksum, filling
-from redraft_core.model_config import find_config
-from redraft_core.weights import fingerprint
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import cache_folder, checksum, filling
+from redraft_core.store.checkpoint import locate_model, read_info
+from redraft_core.store.model_config import find_config
+from redraft_core.store.weights import fingerprint
 
 RANDOM_MODEL = "random-qwen3.8"
 _USUAL_REPLY = """I will start with a linear model. I will try another model. That is a category.
@@ -79,8 +79,8 @@ def _random_model_tokenizer() -> Any:
     trl = find_spec("trl")  # Not imported, which takes seconds.
     assert trl
     template = (Path(str(trl.origin)).parent / "chat_templates/qwen3_8_v2.jinja").read_text()
-    texts = [template, (files("redraft_core") / "prompts.yaml").read_text()]
-    texts += [(files("redraft_tasks.ml") / "short.yaml").read_text(), _USUAL_REPLY]
+    texts = [template, (files("redraft_core.loop") / "prompts.yaml").read_text()]
+    texts += [(files("redraft_tasks.families.ml") / "short.yaml").read_text(), _USUAL_REPLY]
     texts += ["a\n\nb"] * 50  # One token, as in Qwen's, so an empty thought breaks the prefix.
     tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(texts, _VOCABULARY, show_progress=False)
     tokenizer.add_special_tokens(

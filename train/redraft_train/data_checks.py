@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from redraft_core.chat_marks import LEFT_OUT
-from redraft_core.console import say
-from redraft_core.dataset import Row
-from redraft_core.errors import UsageError
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.marks import LEFT_OUT
+from redraft_core.store.dataset import Row
 from redraft_train.settings import SftSettings
 
 REASONS = LEFT_OUT | {"no_turn_with_loss": "no reply has text or a tool call, and weight 1"}
@@ -46,7 +46,7 @@ def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings)
         repeats = given.get("repeated_tokens", 0)
         is_cheap = split != "train" or repeats < _TOLERATED_REPEATS * given["tokens"]
         for said in _findings({**given, "repeated_tokens": 0 if is_cheap else repeats}, settings):
-            say(f"Warning: in {split}.jsonl, {said}")
+            notify(f"Warning: in {split}.jsonl, {said}")
 
 
 def _findings(counts: Mapping[str, int], settings: SftSettings) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from redraft_core.files import FORMAT, read_json
-from redraft_core.settings import defining
+from redraft_core.base.files import FORMAT, read_json
+from redraft_core.settings.traits import defining
 from redraft_train.base_models import same_base
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.settings import MAY_CHANGE, SftSettings, TrainSettings

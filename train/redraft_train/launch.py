@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from redraft_core.console import say
-from redraft_core.errors import Failure, UsageError
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError
 from redraft_train.job import LOGS
 from redraft_train.settings import TrainSettings
 from redraft_train.stopping import on_termination
@@ -76,7 +76,7 @@ class Ranks:
             raise UsageError(f"--gpus is {self.gpus}, and this machine shows {visible}.")
         gpus = self.gpus or settings.usable_gpus(visible, self.nodes)
         if not self.gpus and gpus < visible:
-            say(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
+            notify(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
         return replace(self, gpus=gpus)
 
 

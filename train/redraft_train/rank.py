@@ -14,10 +14,10 @@ from typing import Any
 import torch
 import transformers
 
-from redraft_core.allocator import resist_gpu_fragmentation, reuse_freed_memory
-from redraft_core.console import say
-from redraft_core.dataset import SPLITS
-from redraft_core.errors import Failure, UsageError
+from redraft_core.base.allocator import resist_gpu_fragmentation, reuse_freed_memory
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.store.dataset import SPLITS
 from redraft_train import kernels
 from redraft_train.arguments import training_arguments
 from redraft_train.batches import training_steps
@@ -71,7 +71,7 @@ def _without_denormals() -> Iterator[None]:
 
 def _train(job: Job, folder: Path, is_lead: bool) -> None:
     settings = job.parsed
-    tell = say if is_lead else lambda *_: None
+    tell = notify if is_lead else lambda *_: None
     for warning in kernels.check_kernels(settings):
         tell(f"Warning: {warning}", "bold red")
     if settings.zero_stage:
@@ -97,7 +97,7 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
         if stop.is_set() or trainer.state.global_step < job.steps:
             tell(f"Saved step {trainer.state.global_step} of {job.steps}.")
             if cap:
-                cap.purse.stop_if_empty()
+                cap.meter.stop_if_empty()
             raise KeyboardInterrupt
 
 

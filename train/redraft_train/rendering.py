@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from redraft_core.dataset import Row
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message
+from redraft_core.store.dataset import Row
 from redraft_train.templating import Chat, chat_text, encode
 
 IGNORED = -100

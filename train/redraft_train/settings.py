@@ -11,10 +11,10 @@ from pydantic import (
     model_validator,
 )
 
-from redraft_core.config import Settings
-from redraft_core.errors import UsageError
-from redraft_core.settings import Sampling
-from redraft_core.tracking import Project
+from redraft_core.base.errors import UsageError
+from redraft_core.base.tracking import Project
+from redraft_core.models.settings import Sampling
+from redraft_core.settings.base import Settings
 
 LARGEST_BATCH = 2**16
 MAY_CHANGE = frozenset(

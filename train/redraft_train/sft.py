@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from redraft_core.checkpoint import CheckpointInfo
-from redraft_core.dataset import CARD, Row, read_card
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum_files, differences, filling, refuse_changes
-from redraft_core.messages import Message, ToolCall, text_tool
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum_files, differences, filling, refuse_changes
+from redraft_core.chat.messages import Message, ToolCall, text_tool
+from redraft_core.store.checkpoint import CheckpointInfo
+from redraft_core.store.dataset import CARD, Row, read_card
 from redraft_train.batches import count_steps
 from redraft_train.job import TOKENS, Contents, Job
 from redraft_train.launch import Ranks

@@ -8,9 +8,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from redraft_core.console import progress, say
-from redraft_core.errors import Failure
-from redraft_core.tracking import wandb_run
+from redraft_core.base.console import notify, progress
+from redraft_core.base.errors import Failure
+from redraft_core.base.tracking import wandb_run
 from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
@@ -48,7 +48,7 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
                 f"loss {logs['loss']:.3f}, {logs['tokens_per_second']:,.0f} tokens/s{mfu}"
             )
         elif "validation_loss" in logs:
-            say(f"Validation loss at step {state.global_step}: {logs['validation_loss']:.3f}")
+            notify(f"Validation loss at step {state.global_step}: {logs['validation_loss']:.3f}")
         if self._send:
             self._send({**logs, "step": state.global_step})
 

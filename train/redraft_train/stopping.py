@@ -14,7 +14,7 @@ def on_termination(pass_on: Callable[[], object] = lambda: None) -> Iterator[thr
     """Only a second Ctrl-C interrupts, since a scheduler's SIGTERM may arrive by several ways."""
     heard = threading.Event()
 
-    def hear(number: int, frame: object) -> None:
+    def user_reply(number: int, frame: object) -> None:
         if number == signal.SIGINT and heard.is_set():
             raise KeyboardInterrupt
         if not heard.is_set():
@@ -25,7 +25,7 @@ def on_termination(pass_on: Callable[[], object] = lambda: None) -> Iterator[thr
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    before = {number: signal.signal(number, hear) for number in numbers}
+    before = {number: signal.signal(number, user_reply) for number in numbers}
     try:
         yield heard
     finally:

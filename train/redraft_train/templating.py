@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.messages import served_tool
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import served_tool
 
 Chat = list[dict[str, Any]]
 
@@ -47,4 +47,4 @@ def check_template_kwargs(tokenizer: Any, keys: Iterable[str]) -> None:
     for key in sorted(set(keys) - words):
         if near := get_close_matches(key, words, n=1, cutoff=0.85):
             raise UsageError(f"The chat template has no {key!r}. Did you mean {near[0]!r}?")
-        say(f"Warning: the chat template has no {key!r}, so template_kwargs sets it in vain.")
+        notify(f"Warning: the chat template has no {key!r}, so template_kwargs sets it in vain.")

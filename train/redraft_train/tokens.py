@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from redraft_core.children import in_forks
-from redraft_core.console import progress, say
-from redraft_core.dataset import SPLITS, Row, read_rows
-from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, read_json, write_json
+from redraft_core.base.console import notify, progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import FORMAT, read_json, write_json
+from redraft_core.base.processes import in_forks
 from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.dataset import SPLITS, Row, read_rows
 from redraft_train.base_models import load_tokenizer
 from redraft_train.batches import group_sequences
 from redraft_train.data_checks import check_counts, counts_of
@@ -101,7 +101,7 @@ def tokenise(dataset: Path, settings: SftSettings, folder: Path) -> None:
             write_split(folder / split, _render_all(renderer, rows, advance))
     check_counts({split: Split.read(folder / split).counts for split in SPLITS}, settings)
     if "validation" not in files and (others := {*dataset.glob("*.jsonl")} - {files["train"]}):
-        say(f"Warning: {min(others)} is not read. Name it validation.jsonl to validate on it.")
+        notify(f"Warning: {min(others)} is not read. Name it validation.jsonl to validate on it.")
 
 
 def write_split(path: Path, rows: Iterator[tuple[list[Tokens], Counter[str]]]) -> None:

@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from redraft_core.checkpoint import CheckpointInfo, read_info, require_train_extra
-from redraft_core.children import in_child
-from redraft_core.console import say
-from redraft_core.errors import UsageError, require_extra
-from redraft_core.files import claim, differences, refuse_changes, write_json
-from redraft_core.model_config import read_object, text_config
-from redraft_core.tracking import require_wandb
-from redraft_core.weights import fingerprint
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError, require_extra
+from redraft_core.base.files import claim, differences, refuse_changes, write_json
+from redraft_core.base.processes import in_child
+from redraft_core.base.tracking import require_wandb
+from redraft_core.store.checkpoint import CheckpointInfo, read_info, require_train_extra
+from redraft_core.store.model_config import read_object, text_config
+from redraft_core.store.weights import fingerprint
 from redraft_train.base_models import base_config, base_label, find_base
 from redraft_train.export.configs import copied_files
 from redraft_train.export.folder import export_step
@@ -47,7 +47,7 @@ from redraft_train.plan.text import describe
 from redraft_train.settings import TrainSettings
 
 
-class Material(Protocol):
+class TrainingData(Protocol):
     """What a training learns from."""
 
     scratch: str
@@ -62,7 +62,7 @@ class Material(Protocol):
     def prepare(self, folder: Path, begun: Job | None) -> Contents: ...
 
 
-def train(material: Material, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
+def train(material: TrainingData, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
     """The lead's part. Raises KeyboardInterrupt once a termination has saved its step."""
     settings = material.settings
     _begun_job(folder, settings, material.checksum)
@@ -85,7 +85,7 @@ def train(material: Material, folder: Path, ranks: Ranks | None = None) -> Check
         raise
 
 
-def follow(material: Material, folder: Path, ranks: Ranks) -> None:
+def follow(material: TrainingData, folder: Path, ranks: Ranks) -> None:
     """The part of every other node, or of every other rank under the user's launcher."""
     settings = material.settings
     _begun_job(folder, settings, material.checksum)
@@ -93,7 +93,7 @@ def follow(material: Material, folder: Path, ranks: Ranks) -> None:
         check_settings(settings)
         ranks = ranks.resolved(settings)
         if not is_under_launcher():
-            say("Waiting for node 0, which prepares the job and shows its progress.")
+            notify("Waiting for node 0, which prepares the job and shows its progress.")
         _train(folder, settings, ranks)
 
 
@@ -154,7 +154,7 @@ def _is_trained(folder: Path) -> bool:
     return job is not None and job.steps in saved_steps(folder)
 
 
-def _prepare(material: Material, folder: Path, ranks: Ranks) -> None:
+def _prepare(material: TrainingData, folder: Path, ranks: Ranks) -> None:
     settings = material.settings
     begun = _begun_job(folder, settings, material.checksum)
     check_gpus(settings)
@@ -199,7 +199,7 @@ def _check_plan(
     settings: TrainSettings, lengths: Sequence[int], folder: Path, ranks: Ranks
 ) -> None:
     plan = make_plan(settings, this_machine(ranks.gpus or 1, ranks.nodes, folder), lengths)
-    say(describe(plan))
+    notify(describe(plan))
     if not plan.fits and settings.check_memory:
         raise UsageError(
             "By the plan above, this training does not fit. Make a change that it suggests, "

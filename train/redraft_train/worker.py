@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from redraft_core.console import speak_to
+from redraft_core.base.console import speak_to
 from redraft_train.launch import record_failure
 
 

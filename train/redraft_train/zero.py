@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.settings import TrainSettings
 
 BUCKET, LIVE_PARAMETERS, SUB_GROUP = 2 * 10**8, 10**9, 10**9

@@ -16,10 +16,10 @@ from typing import Self
 import psutil
 from pydantic import Field
 
-from redraft_core.config import Settings
-from redraft_core.sandbox.census import POLL_SECONDS, REST, Census
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
+from redraft_core.sandbox.process_tree import POLL_SECONDS, REST, ProcessTree
 from redraft_core.sandbox.usage import is_above_memory
+from redraft_core.settings.base import Settings
 
 MIB = 2**20
 MOST_MIB = 2**30
@@ -28,7 +28,7 @@ HOME, SUPPLIES = "/workspace", "/supplies"
 COUNTED_APART = ("unshare", "--user", "--map-current-user")
 """Or a limit on processes would count all of the user's."""
 IMAGE_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), sep=chr(10))"
-_CENSUS = Census()
+_CENSUS = ProcessTree()
 
 
 class Limits(Settings):
@@ -153,7 +153,7 @@ class Process:
 
     async def stop(self) -> None:
         if self._child.returncode is None:
-            for member in Census().family(self._child.pid):  # A new one misses none.
+            for member in ProcessTree().family(self._child.pid):  # A new one misses none.
                 with suppress(psutil.Error):
                     member.kill()
         with suppress(ProcessLookupError, PermissionError):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import Failure
+from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
-from redraft_core.sandbox.census import POLL_SECONDS, REST
+from redraft_core.sandbox.process_tree import POLL_SECONDS, REST
 from redraft_core.sandbox.usage import disk_use
 
 STARTED = b"started\n"

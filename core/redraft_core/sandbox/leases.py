@@ -13,8 +13,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from redraft_core import clock
-from redraft_core.errors import UsageError
+from redraft_core.base import clock
+from redraft_core.base.errors import UsageError
 
 POLL_SECONDS = 0.01
 

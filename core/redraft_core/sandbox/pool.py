@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from redraft_core.errors import Failure
+from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
 from redraft_core.sandbox.commands import START_SECONDS
 

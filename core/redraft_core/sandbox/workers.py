@@ -13,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from redraft_core.errors import Failure
+from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import MIB, Limits, Process, Sandbox
 from redraft_core.sandbox.pool import READY, Pool
 

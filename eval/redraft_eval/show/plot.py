@@ -15,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
-from redraft_core.console import printable
-from redraft_eval.curves import Point
+from redraft_core.base.console import printable
+from redraft_eval.analysis.curves import Point
+from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import sentences
-from redraft_eval.summary import Report, Summary
 
 # Okabe and Ito's, which people with colour blindness tell apart. The page has its own for the dark.
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58900", "#56b4e9", "#7e57c2", "#777777"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from redraft_core.console import counted
-from redraft_core.identity import WEIGHTS
-from redraft_core.intervals import ENOUGH_SOURCES, Interval
-from redraft_core.settings import JUDGE, SUMMARISER, USER
-from redraft_core.stopping import STOPPED_BY
-from redraft_eval.comparisons import Difference
-from redraft_eval.summary import Summary
+from redraft_core.base.console import counted
+from redraft_core.base.intervals import ENOUGH_SOURCES, Interval
+from redraft_core.chat.roles import JUDGE, SUMMARISER, USER
+from redraft_core.loop.stopping import STOPPED_BY
+from redraft_core.models.identity import WEIGHTS
+from redraft_eval.analysis.comparisons import Difference
+from redraft_eval.analysis.summary import Summary
 
 _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
 

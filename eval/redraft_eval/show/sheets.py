@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
-from redraft_core.console import printable
-from redraft_core.spent import total
-from redraft_eval.arms import Arm
+from redraft_core.base.console import printable
+from redraft_core.store.spent import total
+from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import sentences, tables
-from redraft_eval.summary import Report, Summary
 
 Row = Mapping[str, object]
 
@@ -103,7 +103,7 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
                     "score": result.score(rounds) if case.task.is_scored else None,
                     "tokens": spent.tokens,
                     "seconds": spent.seconds,
-                    "cost": arm.tariff.of(spent) or None,
+                    "cost": arm.run_prices.of(spent) or None,
                 }
 
 

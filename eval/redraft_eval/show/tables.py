@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from redraft_core.console import counted
-from redraft_eval.outcomes import MEASURES
-from redraft_eval.published import MODEL, SOURCE, TRACKS
-from redraft_eval.robustness import Rate, Robustness
+from redraft_core.base.console import counted
+from redraft_eval.analysis.outcomes import MEASURES
+from redraft_eval.analysis.published import MODEL, SOURCE, TRACKS
+from redraft_eval.analysis.robustness import Rate, Robustness
+from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show.sentences import against, span, stand_ins, starred, verdict
-from redraft_eval.summary import Report, Summary
-from redraft_tasks.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.catalogue import HARNESSES
 
 
 @dataclass(frozen=True)

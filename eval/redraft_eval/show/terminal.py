@@ -4,9 +4,9 @@ from rich import box
 from rich.table import Column
 from rich.table import Table as Grid
 
-from redraft_core.console import printable, table_console
+from redraft_core.base.console import printable, table_console
+from redraft_eval.analysis.summary import Report
 from redraft_eval.show import sentences, tables
-from redraft_eval.summary import Report
 
 
 def print_report(report: Report) -> None:

@@ -13,10 +13,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from redraft_core.console import counted, progress
-from redraft_core.dataset import SPLITS, Row, json_lines, parse_row, read_card
-from redraft_core.errors import UsageError
-from redraft_core.files import (
+from redraft_core.base.console import counted, progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import (
     PRIVATE,
     checksum,
     checksum_files,
@@ -24,13 +23,14 @@ from redraft_core.files import (
     unmark_private,
     write_whole,
 )
-from redraft_core.messages import Message, shorten
-from redraft_core.record import EVENTS, replay, select
-from redraft_core.run import Case, Result
-from redraft_core.settings import JUDGE
-from redraft_core.spent import total
-from redraft_eval.arms import Arm
-from redraft_eval.gains import Course
+from redraft_core.chat.messages import Message, shorten
+from redraft_core.chat.roles import JUDGE
+from redraft_core.store.dataset import SPLITS, Row, json_lines, parse_row, read_card
+from redraft_core.store.record import EVENTS, replay, select
+from redraft_core.store.run import Case, Result
+from redraft_core.store.spent import total
+from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.gains import ScoreHistory
 
 FOLDER = "transcripts"
 LONGEST_INPUT = 20_000
@@ -154,7 +154,7 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
     # A failure's own words may quote the task.
     ending = result.ending.replace("_", " ") if result.status == "done" else "failed"
     budget = case.budget if arm.settings.independent_budgets else arm.budget
-    course, tokens = Course.of(result, budget), total(result.spent).tokens
+    course, tokens = ScoreHistory.of(result, budget), total(result.spent).tokens
     marks = {
         f"ended: {ending}": True,
         "gained after round 1": course.selected[-1] > course.selected[0],

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from redraft_core.tracking import wandb_run
+from redraft_core.base.tracking import wandb_run
+from redraft_eval.analysis.summary import Report
 from redraft_eval.show.sentences import against
-from redraft_eval.summary import Report
 
 _SUMMARY = "score", "interval", "cases", "failed", "unfinished", "gains", "stopping", "warnings"
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import filelock
 
-from redraft_core.dataset import read_card
-from redraft_core.files import as_json, write_whole
-from redraft_eval.arms import Arm
+from redraft_core.base.files import as_json, write_whole
+from redraft_core.store.dataset import read_card
+from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.summary import Report
 from redraft_eval.show import page, sheets
 from redraft_eval.show.transcripts import Shown, Transcripts
-from redraft_eval.summary import Report
 
 PAGE = "report.html"
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from redraft_core.errors import Failure
-from redraft_core.messages import Message, json_objects
-from redraft_core.prompts import Prompts, fill
-from redraft_core.protocols import Ask, ContextOverflow, Request
-from redraft_core.settings import JUDGE
+from redraft_core.base.errors import Failure
+from redraft_core.base.prompts import Prompts, fill
+from redraft_core.chat.messages import Message, json_objects
+from redraft_core.chat.replies import Ask, ContextOverflow, Request
+from redraft_core.chat.roles import JUDGE
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 ATTEMPTS = 3

@@ -12,17 +12,17 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from redraft_core.errors import Failure
-from redraft_core.messages import shorten
-from redraft_core.protocols import JUDGE_ERROR, Verdict
+from redraft_core.base.errors import Failure
+from redraft_core.chat.messages import shorten
 from redraft_core.sandbox.base import MIB, Access, Sandbox
 from redraft_core.sandbox.scratch import Scratch
-from redraft_graders.cpp.meter import Allowance, Metered, Unreported
+from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
+from redraft_graders.cpp.meter import Metered, RunLimits, Unreported
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES, Problem, TestCase
 from redraft_graders.cpp.readings import CHECKER_FAULTS, read_checker, solution_fault
 from redraft_graders.cpp.toolchain import CompileError, Toolchain, stage
 
-CHECKING = Allowance(cpu_seconds=10, memory_bytes=256 * MIB)
+CHECKING = RunLimits(cpu_seconds=10, memory_bytes=256 * MIB)
 BUSY_SHARE = 0.25
 
 
@@ -127,7 +127,7 @@ class Judge:
 
     async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:
         meter, files = self.toolchain.meter, await asyncio.to_thread(_staged, case, at)
-        allowance = Allowance(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
+        allowance = RunLimits(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
         shown = Access(read_only={"a": solution, "in.txt": files["in.txt"]})
         ran = await meter.run(["./a"], allowance, shown, "reader")
         if fault := solution_fault(ran):
@@ -149,8 +149,8 @@ class Judge:
         files = await asyncio.to_thread(_staged, case, at)
         interactor = Access(link.parent, {**files, "interactor": judge})
         argv = ["./interactor", "in.txt", "tout.txt", "ans.txt"]
-        limits = Allowance(case.seconds, case.memory_bytes)
-        fourfold = Allowance(4 * case.seconds, 4 * case.memory_bytes)
+        limits = RunLimits(case.seconds, case.memory_bytes)
+        fourfold = RunLimits(4 * case.seconds, 4 * case.memory_bytes)
         both = [
             asyncio.create_task(meter.run(["./a"], limits, asker, "asker")),
             asyncio.create_task(meter.run(argv, fourfold, interactor, "interactor")),

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from redraft_core.errors import Failure
+from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run
 
@@ -25,7 +25,7 @@ class Unreported(Failure):
 
 
 @dataclass(frozen=True)
-class Allowance:
+class RunLimits:
     cpu_seconds: float
     memory_bytes: int
     stdout_bytes: int = MIB
@@ -57,7 +57,7 @@ class Meter:
     program: Path
 
     async def run(
-        self, argv: Sequence[str], allowance: Allowance, access: Access, role: Role = "alone"
+        self, argv: Sequence[str], allowance: RunLimits, access: Access, role: Role = "alone"
     ) -> Metered:
         amounts = allowance.cpu_seconds, allowance.wall_seconds, allowance.memory_bytes
         streams = allowance.stdout_bytes, allowance.stderr_bytes, role

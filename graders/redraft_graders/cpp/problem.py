@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
-from redraft_core.config import Settings, TaskSpec, read_yaml
-from redraft_core.errors import UsageError
-from redraft_core.files import SPEC, checksum, checksum_files, read_text
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import SPEC, checksum, checksum_files, read_text
 from redraft_core.sandbox.base import MIB
+from redraft_core.settings.base import Settings
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_core.store.task_file import TaskFile
 from redraft_graders.paths import Inside, inside
 
 CONFIG, STATEMENT, TESTLIB = "config.yaml", "statement.txt", "testlib.h"
@@ -91,7 +93,7 @@ class _Config(_Limited):
         return self
 
 
-class ProblemSpec(TaskSpec):
+class ProblemSpec(TaskFile):
     """Redraft's addition to the layout. Frontier-CS's own problems have none."""
 
     feedback_cases: NonNegativeInt = 0

@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from redraft_core import clock
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import cache_folder, checksum, filling
+from redraft_core.base import clock
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import cache_folder, checksum, filling
 from redraft_core.sandbox.base import MIB, Access, Limits, Sandbox
 from redraft_core.sandbox.commands import run, shell
-from redraft_graders.cpp.meter import Allowance, Meter
+from redraft_graders.cpp.meter import Meter, RunLimits
 
 # Each distribution builds other defaults into g++, so all that can change a verdict are set.
 FLAGS = (
@@ -28,7 +28,7 @@ CHECKER_GUARDS = ("-fno-stack-protector", "-fno-stack-clash-protection")
 """None, since some published checkers overrun their message's buffer, on right answers alone."""
 BINARY = "a"
 # Officially 512 MiB. The precompiled header is mapped on top of that.
-SOLUTION_BUILD = Allowance(cpu_seconds=10, memory_bytes=640 * MIB)
+SOLUTION_BUILD = RunLimits(cpu_seconds=10, memory_bytes=640 * MIB)
 TRUSTED_BUILD = Limits(seconds=600, memory_mib=4096, disk_mib=1024)
 # Where g++ cannot use the precompiled header, it reads the one beside it, and so the real one.
 _HEADERS = {"all.h": b"#include <bits/stdc++.h>\n", "stdc++.h": b"#include_next <bits/stdc++.h>\n"}

@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import write_whole
-from redraft_core.protocols import Verdict
-from redraft_core.provenance import commit_of
-from redraft_core.rows import InvalidTable
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import write_whole
+from redraft_core.base.provenance import commit_of
+from redraft_core.base.rows import InvalidTable
 from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.outcomes import Verdict
 from redraft_graders.mle import MEDALS
 from redraft_graders.mle.submission import tidy
 

@@ -8,8 +8,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from redraft_core.errors import Failure
-from redraft_core.rows import InvalidTable, canonical, excerpt
+from redraft_core.base.errors import Failure
+from redraft_core.base.rows import InvalidTable, canonical, excerpt
 
 _NO_VALUE = frozenset({"", "nan", "NaN", "NA", "n/a", "N/A", "null", "None"})
 Rows = Iterator[tuple[int, list[str]]]

@@ -9,17 +9,17 @@ from typing import Any
 
 import filelock
 
-from redraft.agents import Workload
+from redraft.agents import RunPlan
 from redraft.connections import connect_batch
-from redraft.dotenv_file import load_dotenv
-from redraft_core.batch import Batch
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import refuse_changes
-from redraft_core.protocols import Origin
-from redraft_core.provenance import describe_machine
-from redraft_core.run import MANIFEST, Result, cases, origin_conflicts, read_manifest
-from redraft_core.settings import RunSettings
-from redraft_core.spending import CapReached, Purse
+from redraft.wiring.dotenv_file import load_dotenv
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import refuse_changes
+from redraft_core.base.provenance import describe_machine
+from redraft_core.costs.spending import CapReached, SpendingMeter
+from redraft_core.models.origin import Origin, origin_conflicts
+from redraft_core.runner.batch import Batch
+from redraft_core.store.run import MANIFEST, Result, cases, read_manifest
+from redraft_tasks.settings import RunSettings
 
 TAKEOVER_SECONDS = 120
 _EXPECTED = UsageError, Failure, OSError, CapReached
@@ -28,9 +28,9 @@ _EXPECTED = UsageError, Failure, OSError, CapReached
 class Node:
     """A Ray actor. It returns the errors that it expects, since Ray would wrap them."""
 
-    def __init__(self, work: Workload, settings: RunSettings, folder: Path, home: Path) -> None:
+    def __init__(self, work: RunPlan, settings: RunSettings, folder: Path, home: Path) -> None:
         self._work, self._settings, self._folder, self._home = work, settings, folder, home
-        self._purse = Purse(settings.spending_cap)
+        self._meter = SpendingMeter(settings.spending_cap)
         self._stack = AsyncExitStack()
         self._playing: set[asyncio.Task[Result]] = set()
 
@@ -56,8 +56,8 @@ class Node:
 
     async def settle(self, left: float | None) -> tuple[float, int]:
         """Hears what is left under the cap, and tells all that it has spent, and its replies."""
-        self._purse.cap = None if left is None else self._purse.spent + left
-        return self._purse.spent, self._purse.replies
+        self._meter.cap = None if left is None else self._meter.spent + left
+        return self._meter.spent, self._meter.replies
 
     async def close(self) -> None:
         for task in self._playing:
@@ -84,7 +84,7 @@ class Node:
         models = await self._stack.enter_async_context(connect_batch(batch))
         if not self._settings.is_rule_based:
             refuse_changes(self._folder, origin_conflicts(stored.origin, batch.origin or Origin()))
-        self._models = batch.watched(self._purse.metered(self._folder, self._settings, models))
+        self._models = batch.watched(self._meter.metered(self._folder, self._settings, models))
         self._cases = {case.folder: case for case in cases(self._folder, stored)}
 
     async def _play(self, folder: Path) -> Result:

@@ -13,10 +13,10 @@ from typing import Any
 from msgspec import Struct
 
 from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings, asks_for_gpus
-from redraft.dotenv_file import load_dotenv
-from redraft.stages import Stage
-from redraft_core.errors import Failure, UsageError, require_extra
-from redraft_core.files import FORMAT, checksum, read_json, write_json, write_whole
+from redraft.recipes.stages import Stage
+from redraft.wiring.dotenv_file import load_dotenv
+from redraft_core.base.errors import Failure, UsageError, require_extra
+from redraft_core.base.files import FORMAT, checksum, read_json, write_json, write_whole
 
 SLURM, JOBS = "slurm", "jobs.json"
 WARNING_SIGNAL = "URG"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import submitit
 from submitit.helpers import DelayedSubmission
 
-from redraft_core.console import say
+from redraft_core.base.console import notify
 
 STOPPED = 130
 
@@ -46,12 +46,12 @@ class StageJob:
         return DelayedSubmission(StageJob(self.words, self.nodes, self.save_seconds))
 
     def _stop(self, pid: int) -> None:
-        say("The job's time is nearly up. It stops here, and goes back into the queue.")
+        notify("The job's time is nearly up. It stops here, and goes back into the queue.")
         os.kill(pid, signal.SIGTERM)
         deadline = time.monotonic() + 0.9 * self.save_seconds
         while os.waitpid(pid, os.WNOHANG) == (0, 0):
             if time.monotonic() > deadline:  # At the limit, Slurm would end it for good.
-                say("Warning: it could not save in time. Raise slurm.save_minutes.")
+                notify("Warning: it could not save in time. Raise slurm.save_minutes.")
                 os.kill(pid, signal.SIGKILL)
                 return
             time.sleep(0.2)

@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from redraft.presets import merge
-from redraft.stages import STAGES, TRAINING_STAGES, Stage
-from redraft_core.config import Settings, explain
+from redraft.recipes.stages import STAGES, TRAINING_STAGES, Stage
+from redraft_core.settings.base import Settings, explain
+from redraft_core.settings.presets import merge
 
 GPU_STAGES = "checks", *TRAINING_STAGES, "eval"
 MOST_HOURS = 365 * 24

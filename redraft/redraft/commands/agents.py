@@ -8,19 +8,22 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.agents import raise_for_failures, track_workloads
-from redraft.commands import arex_flags
-from redraft.commands.run_flags import RunFlags
-from redraft.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
-from redraft.own_server import SERVED, RecipeServe
+from redraft.commands.flags import arex as arex_flags
+from redraft.commands.flags.run import RunFlags
+from redraft.commands.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
+from redraft.commands.reporting import show_report
 from redraft.plans import Plan, plan_tracks, run_plans
-from redraft.presets import merge, resolve
-from redraft.reporting import show_report
 from redraft.teachers import Teacher, for_rollouts, overrides, read_teachers
 from redraft.track_defaults import warn_of_missing_harnesses
-from redraft_core.config import Settings
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.settings import JUDGE, RunSettings, defining
+from redraft.wiring.environment import resolve
+from redraft.wiring.own_server import SERVED, RecipeServe
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import JUDGE
+from redraft_core.settings.base import Settings
+from redraft_core.settings.presets import merge
+from redraft_core.settings.traits import defining
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import kind_of_track
 
 Tracks = Annotated[
@@ -76,7 +79,7 @@ def evaluate(
         shown = serving.model_dump(mode="json") | {"tracks": _shown(plan.items())}
         print_json({"checkpoints": checkpoint, **shown})
         return
-    from redraft.checkpoints import evaluate_checkpoints
+    from redraft.wiring.checkpoints import evaluate_checkpoints
 
     with output_folder(save_path, _command(plan.items()), checkpoint) as folder:
         evaluate_checkpoints(checkpoint, track_workloads(plan, folder), serving.serve, folder)
@@ -172,5 +175,5 @@ def _command(runs: Iterable[tuple[str, RunSettings]]) -> object:
 
 
 def _report(folder: Path, json: bool) -> None:
-    say(f"The run is in {folder}.")
+    notify(f"The run is in {folder}.")
     raise_for_failures(show_report([folder], folder, json))

@@ -10,20 +10,28 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.commands.flags import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
+from redraft.commands.flags.common import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
+from redraft.commands.output import (
+    RUNS,
+    AsFlags,
+    Assignments,
+    DryRun,
+    Json,
+    print_json,
+    print_result,
+)
+from redraft.commands.train.presets import training_settings
 from redraft.connections import check_agent
-from redraft.output import RUNS, AsFlags, Assignments, DryRun, Json, print_json, print_result
-from redraft.presets import resolve
-from redraft.served import served_model
-from redraft.training_presets import training_settings
-from redraft_core.calls import READ_SKILL
-from redraft_core.checkpoint import require_train_extra
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError
-from redraft_core.sandbox.backends import make_sandbox
+from redraft.wiring.environment import resolve
+from redraft.wiring.served import served_model
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.loop.calls import READ_SKILL
+from redraft_core.models.client import ChatClient
+from redraft_core.models.settings import Endpoint
 from redraft_core.sandbox.base import Sandbox
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.scratch import Scratch
-from redraft_core.settings import Endpoint, RunSettings
+from redraft_core.store.checkpoint import require_train_extra
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.mle import official
@@ -31,9 +39,10 @@ from redraft_serving.layout import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_serving.vllm_engine import find_program
-from redraft_tasks.coding.lite import LITE
-from redraft_tasks.ml.folder import PRIVATE, TaskFolder
-from redraft_tasks.ml.runner import Runner
+from redraft_tasks.families.competitions.lite import LITE
+from redraft_tasks.families.ml.folder import PRIVATE, TaskFolder
+from redraft_tasks.families.ml.runner import Runner
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import MLE_LITE
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.launch import Ranks

@@ -8,21 +8,22 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft import arex
-from redraft.output import Assignments, DryRun, Json, print_json, print_result
-from redraft.presets import assignments, load_preset, resolve
-from redraft_core.checkpoint import require_train_extra, stage_model
-from redraft_core.console import say
-from redraft_core.errors import Failure, UsageError, suggest
-from redraft_core.settings import RunSettings
+from redraft.commands.output import Assignments, DryRun, Json, print_json, print_result
+from redraft.wiring import arex
+from redraft.wiring.environment import resolve
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.settings.presets import assignments, load_preset
+from redraft_core.store.checkpoint import require_train_extra, stage_model
 from redraft_graders.mle.official import Mlebench
-from redraft_tasks.coding import frontier
-from redraft_tasks.coding.lite import LITE
-from redraft_tasks.coding.supplies import stage_supplies, supplies_folder
-from redraft_tasks.harness.catalogue import HARNESSES
-from redraft_tasks.research import sets
-from redraft_tasks.research.download import download as download_benchmark
+from redraft_tasks.families.competitions.lite import LITE
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.problems import frontier
+from redraft_tasks.families.research import sets
+from redraft_tasks.families.research.download import download as download_benchmark
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
+from redraft_tasks.workspace.supplies import stage_supplies, supplies_folder
 
 _FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
 Plan = dict[str, Any]
@@ -87,8 +88,8 @@ def _refuse_idle_flags(
 def _for_recipe(
     name: str, overrides: Sequence[str], force: bool, dry_run: bool, json: bool
 ) -> None:
-    from redraft.recipe import Recipe
-    from redraft.workloads import track_plan
+    from redraft.recipes.plans import track_plan
+    from redraft.recipes.recipe import Recipe
     from redraft_serving.model import is_gguf
 
     recipe = resolve(Recipe, assignments(overrides), load_preset("recipes", name), name)
@@ -98,7 +99,7 @@ def _for_recipe(
     plans |= {name: {"kind": "weights"} for name in served if not is_gguf(name)}
     for track, settings in tracks.items():
         if track in HARNESSES:
-            say(f"Note: {track} comes with its harness, which you install yourself.")
+            notify(f"Note: {track} comes with its harness, which you install yourself.")
         elif track in _FETCHABLE and not settings.data_path:
             plans[track] = _track_plan(track, None, None, settings)
     runs = [*recipe.rollout_settings().values(), *tracks.values()]
@@ -125,7 +126,7 @@ def _fetch_all(
         print_json(plans)
         return
     for name, plan in plans.items():
-        say(f"Fetching {name}.")
+        notify(f"Fetching {name}.")
         if plan["kind"] == "supplies":
             asyncio.run(stage_supplies(supplies[plan["path"]], plan["path"]))
         elif plan["kind"] == "weights":
@@ -138,7 +139,9 @@ def _fetch_all(
             receipt = download_benchmark(name, plan["path"], source, plan["revision"], force)
             plan |= {"checksum": receipt.sha256, "questions": receipt.questions}
             if receipt.questions != (size := sets.BENCHMARKS[name].size):
-                say(f"Warning: {name} has {receipt.questions} questions, and should have {size}.")
+                notify(
+                    f"Warning: {name} has {receipt.questions} questions, and should have {size}."
+                )
     lines = [f"{name} is in {plan['path']}." for name, plan in plans.items()]
     print_result(json, plans, "\n".join(lines) or "There is nothing to fetch.")
 
@@ -183,7 +186,7 @@ async def _prepare(official: Mlebench, names: list[str]) -> None:
     """One competition that Kaggle withholds does not stop the others."""
     missed = []
     for number, competition in enumerate(await official.describe(names), 1):
-        say(f"Competition {number}/{len(names)}: {competition.id}")
+        notify(f"Competition {number}/{len(names)}: {competition.id}")
         try:
             if not official.is_ready(competition):
                 await official.prepare(competition.id)

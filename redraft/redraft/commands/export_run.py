@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from redraft.output import Json, print_result
+from redraft.commands.output import Json, print_result
 
 
 def export_run(
@@ -23,7 +23,7 @@ def export_run(
     ] = None,
     json: Json = False,
 ) -> None:
-    from redraft_eval.atif import export_runs
+    from redraft_synth.formats.atif import export_runs
 
     done = export_runs(run, save_path or run / format, include_private)
     text = (

@@ -8,22 +8,22 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from redraft.commands.flags import BackendFlag, Image
-from redraft.output import Json, print_result
-from redraft.presets import resolve
-from redraft_core.console import printable, say, table_console
-from redraft_core.errors import Failure, UsageError
-from redraft_core.files import SPEC, read_text
-from redraft_core.protocols import JUDGE_ERROR, Verdict
-from redraft_core.sandbox.backends import make_sandbox
+from redraft.commands.flags.common import BackendFlag, Image
+from redraft.commands.output import Json, print_result
+from redraft.wiring.environment import resolve
+from redraft_core.base.console import notify, printable, table_console
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import SPEC, read_text
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.scratch import Scratch
-from redraft_core.settings import RunSettings
+from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import CONFIG, Problem
 from redraft_graders.mle.official import Mlebench
-from redraft_tasks.ml.folder import TaskFolder
-from redraft_tasks.ml.runner import Runner
-from redraft_tasks.opener import Opener, kind_of, try_candidate
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.ml.runner import Runner
+from redraft_tasks.folders.resources import TaskResources, kind_of, try_candidate
+from redraft_tasks.settings import RunSettings
 
 _SUFFIXES = {
     "table": (".py", ".csv", ".tsv"),
@@ -84,12 +84,12 @@ async def _problem(folder: Path, candidate: Path, settings: RunSettings) -> Verd
     await judge.toolchain.prepare()
     judgement = (await judge.judge(problem, source)).scored_on(problem.for_grade)
     if judgement.was_busy:
-        say("Warning: the machine was busy, so a solution that watches the clock got less done.")
+        notify("Warning: the machine was busy, so a solution that watches the clock got less done.")
     return judgement
 
 
 async def _scripted(folder: Path, candidate: Path, settings: RunSettings) -> Verdict:
-    async with Opener(settings) as opener:
+    async with TaskResources(settings) as opener:
         task, text = await opener.task(folder), read_text(candidate, max_mib=16)
         with Scratch() as scratch:
             feedback, verdict = await try_candidate(task, text, scratch)

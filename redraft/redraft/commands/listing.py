@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from redraft.output import Json, print_result
-from redraft.presets import shipped
+from redraft.commands.output import Json, print_result
+from redraft_core.settings.presets import shipped
 from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_synth.problems.families import FAMILIES
 from redraft_synth.tables.builtin import TABLES

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from redraft.agents import raise_for_failures
-from redraft.commands.dataset import show_dataset
-from redraft.commands.flags import BackendFlag, Gpus, MainAddress, NodeRank, Nodes
-from redraft.output import (
+from redraft.commands.flags.common import BackendFlag, Gpus, MainAddress, NodeRank, Nodes
+from redraft.commands.output import (
     RUNS,
     Assignments,
     DryRun,
@@ -19,21 +18,23 @@ from redraft.output import (
     print_json,
     print_result,
 )
-from redraft.presets import assignments, load_preset, resolve
-from redraft.recipe import Recipe
-from redraft.reporting import show_report
-from redraft.stages import TRAINING_STAGES, Stage
+from redraft.commands.reporting import show_report
+from redraft.commands.synth.dataset import show_dataset
+from redraft.recipes.plans import track_plan
+from redraft.recipes.recipe import Recipe
+from redraft.recipes.stages import TRAINING_STAGES, Stage
 from redraft.track_defaults import warn_of_missing_harnesses
-from redraft.workloads import track_plan
-from redraft_core.console import say
-from redraft_core.dataset import read_card
-from redraft_core.errors import UsageError
-from redraft_core.files import write_json
-from redraft_core.settings import defining
+from redraft.wiring.environment import resolve
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_json
+from redraft_core.settings.presets import assignments, load_preset
+from redraft_core.settings.traits import defining
+from redraft_core.store.dataset import read_card
 from redraft_train.launch import Ranks
 
 if TYPE_CHECKING:
-    from redraft.pipeline import Pipeline
+    from redraft.recipes.pipeline import Pipeline
 
 
 def run(
@@ -91,7 +92,7 @@ def run(
     if not save_path and (slurm or last not in (None, "checks")):
         flag = "--slurm" if slurm else "--stage" if stage else "--until"
         raise UsageError(f"{flag} needs --save-path, by which a later command carries on.")
-    from redraft.pipeline import Pipeline
+    from redraft.recipes.pipeline import Pipeline
 
     ranks = Ranks(gpus, nodes, node_rank, main_address)
     stages = (last,) if last and (stage or last == "checks") else resolved.stages(until)[1:]
@@ -113,7 +114,7 @@ def run(
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot, ranks)
         if resolved.expected_minutes and not pilot:
-            say(_expected_time(pipeline, stages, bool(overrides)))
+            notify(_expected_time(pipeline, stages, bool(overrides)))
         pipeline.run(stages)
         if not node_rank:
             _show(pipeline, resolved.stages(last), bool(stage), json)
@@ -138,7 +139,7 @@ def _submit(
     json: bool,
 ) -> None:
     from redraft.cluster import slurm
-    from redraft.preflight import check_before_queueing
+    from redraft.recipes.preflight import check_before_queueing
 
     slurm.require_slurm()
     slurm.refuse_twice(pipeline.root)
@@ -151,7 +152,9 @@ def _submit(
         )
     lines = [f"{job.stage:<12}job {job.id:<10}{job.log}" for job in jobs]
     print_result(json, {"path": pipeline.root, "jobs": jobs}, "\n".join(lines))
-    say("Each job waits for the one above. If one fails, the same command carries on from there.")
+    notify(
+        "Each job waits for the one above. If one fails, the same command carries on from there."
+    )
 
 
 def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
@@ -170,7 +173,7 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
 def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool) -> None:
     folder, last = pipeline.folder, stages[-1]
     if last != pipeline.recipe.stages()[-1]:
-        say(f"Stopped after {last}. Without --until or --stage, the same command carries on.")
+        notify(f"Stopped after {last}. Without --until or --stage, the same command carries on.")
     if pipeline.is_pilot and "rollouts" in stages:
         _show_projection(pipeline, stages, is_in_jobs, json)
     elif last == "eval":
@@ -186,14 +189,14 @@ def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json:
 def _show_projection(
     pilot: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool
 ) -> None:
-    from redraft.projection import project
-    from redraft.projection_text import print_projection
+    from redraft.recipes.projection import project
+    from redraft.recipes.projection_text import print_projection
 
     projection = project(pilot, stages, is_in_jobs)
     write_json(pilot.folder / "projection.json", projection)
     (print_json if json else print_projection)(projection)
     if pilot.eval_runs:
-        say(f"The pilot's own scores: redraft report {pilot.folder}")
+        notify(f"The pilot's own scores: redraft report {pilot.folder}")
     raise_for_failures(projection.failed)
 
 

@@ -8,22 +8,24 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 from pydantic import Field, PositiveFloat
 
-from redraft import arex
-from redraft.commands import arex_flags
-from redraft.output import AsFlags, DryRun, Json, print_json
-from redraft.presets import merge
-from redraft.reporting import show_report
+from redraft.commands.flags import arex as arex_flags
+from redraft.commands.output import AsFlags, DryRun, Json, print_json
+from redraft.commands.reporting import show_report
 from redraft.track_defaults import with_whole_roles
-from redraft_core.client import ChatClient
-from redraft_core.errors import Failure, UsageError, suggest
-from redraft_core.identity import Server
-from redraft_core.prices import FREE, prices_for
-from redraft_core.protocols import Model
-from redraft_core.regrading import Regrading, settings_to_regrade
-from redraft_core.run import Location, find_runs, read_manifest
-from redraft_core.settings import JUDGE, ROLES, RunSettings, TokenPrices
-from redraft_core.spending import Purse
-from redraft_tasks.families import HARNESS, RESEARCH
+from redraft.wiring import arex
+from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.chat.replies import Model
+from redraft_core.chat.roles import JUDGE, ROLES
+from redraft_core.costs.prices import FREE, prices_for
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.client import ChatClient
+from redraft_core.models.identity import Server
+from redraft_core.models.settings import TokenPrices
+from redraft_core.runner.regrading import Regrading, settings_to_regrade
+from redraft_core.settings.presets import merge
+from redraft_core.store.run import Location, find_runs, read_manifest
+from redraft_tasks.family import HARNESS, RESEARCH
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import TRACKS, find_track, open_track, task_folders
 
 
@@ -61,10 +63,12 @@ def regrade(
         print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
         return
     # The runs of one command shared their cap.
-    purses = {settings.spending_cap: Purse(settings.spending_cap) for _, settings, _ in plan}
+    meters = {
+        settings.spending_cap: SpendingMeter(settings.spending_cap) for _, settings, _ in plan
+    }
     if any(_pays_its_judge(settings) for _, settings, _ in plan):
         for folder, settings, _ in plan:
-            purses[settings.spending_cap].count(folder, settings)
+            meters[settings.spending_cap].count(folder, settings)
 
     def regrade_all(may_repeat: bool) -> int:
         count = 0
@@ -72,8 +76,10 @@ def regrade(
             # The run's paths are relative to where it was made.
             with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
                 track = _track(location, settings, bool(data_path))
-                purse = purses[settings.spending_cap] if _pays_its_judge(settings) else Purse()
-                count += asyncio.run(_regrade(folder, track, settings, purse, may_repeat))
+                meter = (
+                    meters[settings.spending_cap] if _pays_its_judge(settings) else SpendingMeter()
+                )
+                count += asyncio.run(_regrade(folder, track, settings, meter, may_repeat))
         return count
 
     # A command that was stopped between two runs must not pay for the first again.
@@ -137,7 +143,7 @@ def _pays_its_judge(settings: RunSettings) -> bool:
 
 
 async def _regrade(
-    folder: Path, name: str | Path, settings: RunSettings, purse: Purse, may_repeat: bool
+    folder: Path, name: str | Path, settings: RunSettings, meter: SpendingMeter, may_repeat: bool
 ) -> bool:
     """Tells whether it graded the run."""
     track = find_track(name, settings, folder)
@@ -147,10 +153,10 @@ async def _regrade(
         batch = Regrading({track.name: tasks}, settings, folder)
         if batch.is_repeat and not may_repeat:
             return False
-        purse.stop_if_empty()
+        meter.stop_if_empty()
         models: dict[str, Model] = {}
         if judge := settings.roles.get(JUDGE):
             models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))
             batch.servers[JUDGE] = await Server.of(client, await client.check())
-        await batch.run(models, purse)
+        await batch.run(models, meter)
     return True

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.output import AsFlags, Json
-from redraft.reporting import ReportFlags, show_report
-from redraft_core.errors import UsageError
-from redraft_core.tracking import require_wandb
+from redraft.commands.output import AsFlags, Json
+from redraft.commands.reporting import ReportFlags, show_report
+from redraft_core.base.errors import UsageError
+from redraft_core.base.tracking import require_wandb
 
 
 def report(

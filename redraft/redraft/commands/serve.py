@@ -8,12 +8,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.output import AsFlags, DryRun, Json, print_json, print_result
-from redraft.presets import resolve
-from redraft.served import served_model
-from redraft_core.checkpoint import locate_model
-from redraft_core.console import say
-from redraft_core.errors import UsageError
+from redraft.commands.output import AsFlags, DryRun, Json, print_json, print_result
+from redraft.wiring.environment import resolve
+from redraft.wiring.served import served_model
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.store.checkpoint import locate_model
 from redraft_serving import server
 from redraft_serving.layout import describe, plan_layout
 from redraft_serving.model import ServedModel, architecture, default_name, is_gguf
@@ -43,7 +43,7 @@ def serve(
     name = name or default_name(checkpoint)
     if dry_run:
         layout = plan_layout(*architecture(base_model or checkpoint, offline=True), settings)
-        say(describe(layout))
+        notify(describe(layout))
         refusal = None
         try:
             if not (layout.memory or is_gguf(checkpoint)) and checkpoint != RANDOM_MODEL:
@@ -51,7 +51,7 @@ def serve(
             server.check_layout(layout, settings)
         except UsageError as error:
             refusal = str(error).replace(f"\n{describe(layout)}\n", " ")
-            say(f"As things are here: {refusal}")
+            notify(f"As things are here: {refusal}")
         shown = {
             "checkpoint": checkpoint,
             "name": name,
@@ -69,7 +69,7 @@ def serve(
 async def _serve_until_stopped(
     model: ServedModel, settings: ServeSettings, log: Path | None, json: bool
 ) -> None:
-    say("Starting the server.")
+    notify("Starting the server.")
     async with server.serve(model, settings, log) as running:
         stand_in = model.origin.stand_in
         ready = {"base_url": running.base_url, "model": model.name, "stand_in": stand_in}

@@ -7,26 +7,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from redraft_core.batch import Batch
-from redraft_core.files import checksum, read_text, write_json
-from redraft_core.messages import text_tool
-from redraft_core.prompts import Prompts
-from redraft_core.protocols import Ask, Feedback, Task, Verdict
-from redraft_core.run import Case, Result, cases
+from redraft_core.base.files import checksum, read_text, write_json
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import Task
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_core.store.run import Case, Result, cases
 from redraft_synth.admission import admit
 from redraft_synth.drafts import (
     Draft,
     Files,
-    Unfit,
+    TaskRejected,
     plain_files,
     unfit_if_malformed,
     write_files,
     written_files,
 )
 from redraft_synth.settings import AdmissionSettings
-from redraft_tasks.admitted import ADMISSION, Admission, read_admission
-from redraft_tasks.coding.workspace import TOOLS, Workspace
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.workspace.workspace import TOOLS, Workspace
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 TASK = "task"
@@ -42,7 +44,9 @@ class Assignment(Task, ABC):
     shown: dict[str, Path]
     """What the teacher works from."""
 
-    def __init__(self, name: str, source: str, opener: Opener, settings: AdmissionSettings) -> None:
+    def __init__(
+        self, name: str, source: str, opener: TaskResources, settings: AdmissionSettings
+    ) -> None:
         self.id, self.source = name, source
         self.opener, self.settings = opener, settings
         self.image = opener.bench.sandbox.image
@@ -77,7 +81,7 @@ def try_folder(case_folder: Path, round_number: int) -> Path:
 def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
     """Raises Unfit."""
     if missing := [name for name in names if name not in written]:
-        raise Unfit("malformed", f"These files are missing: {', '.join(missing)}.")
+        raise TaskRejected("malformed", f"These files are missing: {', '.join(missing)}.")
     with unfit_if_malformed():
         return {name: read_text(written[name], LONGEST_TEXT_MIB) for name in names}
 
@@ -95,12 +99,12 @@ class _Writing(Workspace):
         shutil.rmtree(folder, ignore_errors=True)
         try:
             if not (self._folder / TASK).exists():
-                raise Unfit("not_written", f"There is no folder {TASK}/.")
+                raise TaskRejected("not_written", f"There is no folder {TASK}/.")
             written = written_files(self._folder / TASK, self._bench.limits.disk_mib)
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))
             return await assignment.judge(folder)
-        except Unfit as unfit:
+        except TaskRejected as unfit:
             detail = str(unfit).replace(f"{self._folder}/", "")
             admission = Admission(reason=unfit.reason, detail=detail)
             write_json(folder / ADMISSION, admission)
@@ -124,7 +128,7 @@ def written_drafts(batch: Batch) -> Iterator[Draft]:
 
 def _files(folder: Path | None, ending: str) -> Files:
     if folder is None or (admission := read_admission(folder)) is None:
-        raise Unfit("not_written", f"The teacher handed in no task ({ending}).")
+        raise TaskRejected("not_written", f"The teacher handed in no task ({ending}).")
     if not admission.draft:
-        raise Unfit(str(admission.reason), str(admission.detail))
+        raise TaskRejected(str(admission.reason), str(admission.detail))
     return plain_files(folder)

@@ -6,21 +6,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from redraft_core.config import Settings
-from redraft_core.console import say
-from redraft_core.files import as_json, checksum, read_text, write_whole
-from redraft_core.messages import Tool
-from redraft_core.protocols import Feedback
-from redraft_core.run import Case, Result
+from redraft_core.base.console import notify
+from redraft_core.base.files import as_json, checksum, read_text, write_whole
+from redraft_core.chat.messages import Tool
+from redraft_core.settings.base import Settings
+from redraft_core.store.outcomes import Feedback
+from redraft_core.store.run import Case, Result
 from redraft_synth.admission import admit
 from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written, try_folder
-from redraft_synth.drafts import Draft, Files, Unfit, plain_files, unfit_if_malformed
+from redraft_synth.drafts import Draft, Files, TaskRejected, plain_files, unfit_if_malformed
 from redraft_synth.environments.files import tool_task_files
 from redraft_synth.settings import AdmissionSettings
-from redraft_tasks.coding.workspace import hand_over
-from redraft_tasks.opener import Opener
-from redraft_tasks.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
-from redraft_tasks.tools.servers import WrittenTask
+from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
+from redraft_tasks.families.tools.mcp.servers import WrittenTask
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.workspace.workspace import hand_over
 
 TESTS, TASKS, ABOUT, DROPPED = "tests.py", "tasks.json", "about.md", "dropped.txt"
 
@@ -36,7 +36,7 @@ class _Tasks(Settings):
 
 class FromToolList(Assignment):
     def __init__(
-        self, path: Path, count: int, home: Path, opener: Opener, settings: AdmissionSettings
+        self, path: Path, count: int, home: Path, opener: TaskResources, settings: AdmissionSettings
     ) -> None:
         name = re.sub(r"[^\w-]", "_", path.stem)[:60]
         super().__init__(name, name, opener, settings)
@@ -56,7 +56,7 @@ class FromToolList(Assignment):
         problems = {tool.name: await self._problem(tool, code, tests) for tool in self._listed}
         dropped = "\n".join(f"{name}: {why}" for name, why in problems.items() if why)
         if not (kept := [tool for tool in self._listed if not problems[tool.name]]):
-            raise Unfit("no_tool_passed", dropped)
+            raise TaskRejected("no_tool_passed", dropped)
         files: dict[str, Any] = {DROPPED: dropped}
         for number, task in enumerate(tasks[: self._count]):
             spec = {"source": self.source, "about": about.strip(), "request": task.request}
@@ -85,7 +85,7 @@ class FromToolList(Assignment):
             yield from super().drafts(case, result)
             return
         if dropped := read_text(folder / DROPPED):
-            say(f"These tools are left out, as their tests do not pass:\n{dropped}")
+            notify(f"These tools are left out, as their tests do not pass:\n{dropped}")
         yield from (Draft(task.name, partial(plain_files, task)) for task in _tasks_in(folder))
 
     async def _problem(self, tool: Tool, code: str, tests: str) -> str:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import yaml
 
-from redraft_core.config import read_yaml
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, SPEC, checksum, filling
-from redraft_core.provenance import git
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import FORMAT, SPEC, checksum, filling
+from redraft_core.base.provenance import git
+from redraft_core.settings.yaml_files import read_yaml
 from redraft_synth.admission import folder_checksum
 from redraft_synth.authoring.assignment import Assignment
-from redraft_synth.drafts import Files, Unfit, unfit_if_malformed
+from redraft_synth.drafts import Files, TaskRejected, unfit_if_malformed
 from redraft_synth.settings import AdmissionSettings, TaskSettings, expanded
-from redraft_tasks.coding.workspace import hand_over
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.workspace.workspace import hand_over
 
 _ADDRESS = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
 _WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]*@)")
@@ -29,7 +29,7 @@ def refuse_a_key(place: str) -> None:
 
 
 def repository_assignments(
-    place: str, copies: Path, opener: Opener, settings: TaskSettings
+    place: str, copies: Path, opener: TaskResources, settings: TaskSettings
 ) -> list[Assignment]:
     repository = Repository(place, copies)
     return [FromRepository(repository, n, opener, settings) for n in range(settings.variants or 1)]
@@ -50,7 +50,7 @@ class Repository:
         self.name = re.sub(r"[^\w.-]|^\.", "_", last)[:60] or "repository"
         copy = copies / f"{self.name}-{checksum(origin)}"
         if copy.exists():
-            say(
+            notify(
                 f"Note: using the earlier copy in {copy}. For newer files, use another --save-path."
             )
         else:
@@ -72,7 +72,7 @@ def _clone(origin: str, target: Path) -> str:
     if not any(target.glob("[!.]*")):
         raise UsageError(f"{origin} has no committed files.")
     if Path(origin, ".git").exists():
-        say("Note: the teacher sees the last commit, without untracked or changed files.")
+        notify("Note: the teacher sees the last commit, without untracked or changed files.")
     commit = git(target, "rev-parse", "HEAD")
     shutil.rmtree(target / ".git")
     return commit
@@ -91,7 +91,11 @@ def _copy(folder: Path, target: Path, copies: Path) -> str:
 
 class FromRepository(Assignment):
     def __init__(
-        self, repository: Repository, variant: int, opener: Opener, settings: AdmissionSettings
+        self,
+        repository: Repository,
+        variant: int,
+        opener: TaskResources,
+        settings: AdmissionSettings,
     ) -> None:
         super().__init__(f"{variant:03}-{repository.name}", repository.name, opener, settings)
         self.checksum, self._credit = repository.commit, repository.credit
@@ -100,7 +104,7 @@ class FromRepository(Assignment):
 
     async def complete(self, written: dict[str, Path]) -> Files:
         if SPEC not in written:
-            raise Unfit("malformed", f"There is no {SPEC}.")
+            raise TaskRejected("malformed", f"There is no {SPEC}.")
         with unfit_if_malformed():
             values = read_yaml(written[SPEC])
         ours = {"format": FORMAT, "source": self.source, "credit": self._credit}

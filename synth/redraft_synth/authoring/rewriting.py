@@ -3,17 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from redraft_core.config import parse_yaml
-from redraft_core.files import SPEC, checksum
+from redraft_core.base.files import SPEC, checksum
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.scratch import Scratch
+from redraft_core.settings.yaml_files import parse_yaml
 from redraft_graders.cpp.problem import STATEMENT
 from redraft_graders.cpp.toolchain import FLAGS, SOLUTION_GUARDS
 from redraft_synth.authoring.assignment import PROMPTS, Assignment, read_written
-from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit, write_files, written_files
+from redraft_synth.drafts import SOLUTIONS, Draft, Files, TaskRejected, write_files, written_files
 from redraft_synth.problems.folder import ProblemParts, Test
 from redraft_synth.settings import AdmissionSettings
-from redraft_tasks.opener import Opener
+from redraft_tasks.folders.resources import TaskResources
 
 TESTS, TESTS_MIB, SECONDS = 10, 1024, 2
 GENERATOR, CHECKER = "generator.py", "chk.cc"
@@ -21,7 +21,7 @@ BASELINE, REFERENCE = f"{SOLUTIONS}/baseline.cpp", f"{SOLUTIONS}/reference.cpp"
 
 
 def rewriting_assignments(
-    originals: Iterable[Draft], copies: Path, opener: Opener, settings: AdmissionSettings
+    originals: Iterable[Draft], copies: Path, opener: TaskResources, settings: AdmissionSettings
 ) -> tuple[list[Assignment], list[Draft]]:
     """And the originals that cannot be read, which are rejected as they are."""
     assignments: list[Assignment] = []
@@ -29,14 +29,14 @@ def rewriting_assignments(
     for original in originals:
         try:
             assignments.append(Rewriting(original, copies, opener, settings))
-        except Unfit:
+        except TaskRejected:
             unreadable.append(original)
     return assignments, unreadable
 
 
 class Rewriting(Assignment):
     def __init__(
-        self, original: Draft, copies: Path, opener: Opener, settings: AdmissionSettings
+        self, original: Draft, copies: Path, opener: TaskResources, settings: AdmissionSettings
     ) -> None:
         """Raises Unfit if the original cannot be read."""
         files = original.files()
@@ -53,7 +53,7 @@ class Rewriting(Assignment):
         texts = read_written(written, STATEMENT, GENERATOR, CHECKER, BASELINE, REFERENCE)
         tests = await self._generate({name: texts[name] for name in (GENERATOR, REFERENCE)})
         if len({question for question, _ in tests}) < TESTS:
-            raise Unfit("generator_failed", "Two seeds give the same input.")
+            raise TaskRejected("generator_failed", "Two seeds give the same input.")
         parts = ProblemParts(
             source=self.source,
             credit=self._credit,
@@ -78,5 +78,7 @@ class Rewriting(Assignment):
             made = written_files(work, TESTS_MIB)
             names = [(f"{n}.in", f"{n}.ans") for n in range(1, TESTS + 1)]
             if ran.finished.exit_code != 0 or not all(made.keys() >= {*pair} for pair in names):
-                raise Unfit("generator_failed", f"The tests could not be made: {ran.text[-2000:]}")
+                raise TaskRejected(
+                    "generator_failed", f"The tests could not be made: {ran.text[-2000:]}"
+                )
             return [(made[asked].read_bytes(), made[said].read_bytes()) for asked, said in names]

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from redraft_core.children import in_forks
-from redraft_core.console import counted, progress, say
-from redraft_core.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum, checksum_files, claim, mark_private, refuse_changes
-from redraft_core.run import find_runs, read_manifest
-from redraft_core.settings import RunSettings, defining
-from redraft_core.spending import Purse
+from redraft_core.base.console import counted, notify, progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, checksum_files, claim, mark_private, refuse_changes
+from redraft_core.base.processes import in_forks
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.settings.traits import defining
+from redraft_core.store.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
+from redraft_core.store.run import find_runs, read_manifest
 from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
@@ -34,7 +34,8 @@ from redraft_synth.dataset.selection import (
 )
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, line_of
-from redraft_tasks.families import TOOLS
+from redraft_tasks.family import TOOLS
+from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
 STARTED, _REVIEWS = ".dataset", ".reviews"
@@ -57,10 +58,10 @@ def make_dataset(
         (folder / STARTED).touch()
         if any(entry.run.is_private for entry in build.everything):
             mark_private(folder)
-        purse = Purse(settings.spending_cap)
+        meter = SpendingMeter(settings.spending_cap)
         for run in paid_for if settings.reviewer.model else ():
-            purse.count(run, RunSettings.parse(read_manifest(run).settings, run))
-        return build.write(folder, purse)
+            meter.count(run, RunSettings.parse(read_manifest(run).settings, run))
+        return build.write(folder, meter)
 
 
 def check_inputs(settings: DatasetSettings) -> Benchmarks:
@@ -110,7 +111,7 @@ class _Build:
             )
         self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
 
-    def write(self, folder: Path, purse: Purse) -> Card:
+    def write(self, folder: Path, meter: SpendingMeter) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
         # A tool environment has its own split for evaluation, and is one of only a few sources.
         sources = {entry.case.task.source for entry in kept if entry.case.task.family != TOOLS}
@@ -119,7 +120,7 @@ class _Build:
         kept.sort(key=lambda entry: entry.case.task.source in held_out)
         reviews, scrubber = None, self._scrubber()
         if endpoint := self.settings.reviewer.endpoint():
-            reviews = Reviews(endpoint, folder / _REVIEWS, purse)
+            reviews = Reviews(endpoint, folder / _REVIEWS, meter)
             asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
 
         def lines_of(number: int) -> list[Line]:
@@ -191,7 +192,7 @@ class _Build:
                     fates[writer.write(line, "train")] += 1
         if fates[KEPT] < wanted:
             usable = counted(fates[KEPT], "usable row")
-            say(f"Warning: {path} has {usable}, and its share needs {wanted}.")
+            notify(f"Warning: {path} has {usable}, and its share needs {wanted}.")
         return Mixed(path.resolve().name, share, size, dict(fates))
 
 
@@ -201,7 +202,7 @@ def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
         for row in (row for split in SPLITS for row in read_rows(folder / f"{split}.jsonl")):
             if match := benchmarks.by_text(row.messages):
                 refuse_changes(folder, [f"it was made without {match}, which {row.place} matches"])
-        say("Note: no row matches the benchmark data now at hand. The card says what was then.")
+        notify("Note: no row matches the benchmark data now at hand. The card says what was then.")
 
 
 def _require_some(entries: Sequence[Entry]) -> None:

@@ -6,20 +6,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-from redraft_core.console import counted
-from redraft_core.dataset import CARD, Card, Mixed, RunFacts
-from redraft_core.files import checksum, write_json, write_whole
-from redraft_core.messages import CHARACTERS_PER_TOKEN
-from redraft_core.prompts import Prompts
-from redraft_core.run import Manifest
-from redraft_core.settings import RULE_BASED_POLICIES, USER, defining
-from redraft_core.track_settings import noise_in_words
+from redraft_core.base.console import counted
+from redraft_core.base.files import checksum, write_json, write_whole
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import CHARACTERS_PER_TOKEN
+from redraft_core.chat.roles import USER
+from redraft_core.models.settings import RULE_BASED_POLICIES
+from redraft_core.settings.traits import defining
+from redraft_core.store.dataset import CARD, Card, Mixed, RunFacts
+from redraft_core.store.run import Manifest
 from redraft_synth.dataset.selection import FATES, KEPT, Entry, runs_of, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 from redraft_synth.dataset.writing import RowWriter
 from redraft_synth.reflex.settings import Strategy
-from redraft_tasks.families import RULE_BASED_USER
+from redraft_tasks.families.tools.settings import noise_in_words
+from redraft_tasks.family import RULE_BASED_USER
 
 _TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
 _OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix"}

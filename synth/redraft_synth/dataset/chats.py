@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from redraft_core.dataset import EMPTY_REASONING_WEIGHT
-from redraft_core.messages import Message
-from redraft_core.record import replay
+from redraft_core.chat.messages import Message
+from redraft_core.store.dataset import EMPTY_REASONING_WEIGHT
+from redraft_core.store.record import replay
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import steps_of, without_clocks
 from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_tool_turns
-from redraft_tasks.families import TOOLS
+from redraft_tasks.family import TOOLS
 
 
 @dataclass(frozen=True)

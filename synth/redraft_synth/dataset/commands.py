@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal
 
-from redraft_core.messages import Message
+from redraft_core.chat.messages import Message
 
 Activity = Literal["looks", "waits", "works"]
 _WORKING_TOOLS = {"write_file", "edit_file", "submit", "finish", "update_context"}

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from redraft_core.console import counted
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum, read_text
-from redraft_core.messages import Message
-from redraft_core.settings import DATA_ROOT
+from redraft_core.base.console import counted
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, read_text
+from redraft_core.chat.messages import Message
 from redraft_graders.cpp.problem import STATEMENT
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
-from redraft_tasks.coding import frontier
-from redraft_tasks.coding.lite import LITE
-from redraft_tasks.research import sets
+from redraft_tasks.families.competitions.lite import LITE
+from redraft_tasks.families.problems import frontier
+from redraft_tasks.families.research import sets
+from redraft_tasks.settings import DATA_ROOT
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 

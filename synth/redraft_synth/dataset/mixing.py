@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from redraft_core.dataset import read_rows
+from redraft_core.store.dataset import read_rows
 from redraft_synth.dataset.chats import Chat, RowOrigin
 
 

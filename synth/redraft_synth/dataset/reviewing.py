@@ -7,28 +7,30 @@ from pathlib import Path
 
 import msgspec
 
-from redraft_core import prompts
-from redraft_core.client import ChatClient
-from redraft_core.console import counted, progress, say
-from redraft_core.contexts import ask_about
-from redraft_core.errors import Failure, Rejected
-from redraft_core.files import checksum, refuse_changes, write_whole
-from redraft_core.identity import Facts, Server, Watched, changes
-from redraft_core.messages import Message, shorten
-from redraft_core.prices import prices_of
-from redraft_core.protocols import Model, Reply, Request
-from redraft_core.record import Record
-from redraft_core.settings import REVIEWER, Endpoint
-from redraft_core.spending import CapReached, Purse
-from redraft_core.together import for_each
-from redraft_core.truncation import recorded_answer
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.console import counted, notify, progress
+from redraft_core.base.errors import Failure, Rejected
+from redraft_core.base.files import checksum, refuse_changes, write_whole
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import Message, shorten
+from redraft_core.chat.replies import Model, Reply, Request
+from redraft_core.chat.roles import REVIEWER
+from redraft_core.costs.prices import prices_of
+from redraft_core.costs.spending import CapReached, SpendingMeter
+from redraft_core.loop.contexts import ask_about
+from redraft_core.loop.prompts import PROMPTS as LOOP_PROMPTS
+from redraft_core.loop.truncation import recorded_answer
+from redraft_core.models.client import ChatClient
+from redraft_core.models.identity import Facts, Server, Watched, changes
+from redraft_core.models.settings import Endpoint
+from redraft_core.store.record import Record
 from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import PRICE_FLAGS
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING
 
-PROMPTS = prompts.Prompts(Path(__file__).with_name("prompts.yaml"))
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
 _SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt", NOTHING, NO_BETTER)
 
@@ -46,19 +48,19 @@ class Review(msgspec.Struct):
 @dataclass
 class _Paid:
     model: Model
-    purse: Purse
+    meter: SpendingMeter
     pay: Callable[[Reply], None]
 
     async def answer(self, request: Request) -> Reply:
-        if self.purse.is_empty:
+        if self.meter.is_empty:
             raise CapReached
         self.pay(reply := await self.model.answer(request))
         return reply
 
 
 class Reviews:
-    def __init__(self, endpoint: Endpoint, folder: Path, purse: Purse) -> None:
-        self._endpoint, self._record, self._purse = endpoint, Record(folder), purse
+    def __init__(self, endpoint: Endpoint, folder: Path, meter: SpendingMeter) -> None:
+        self._endpoint, self._record, self._meter = endpoint, Record(folder), meter
         self._replies = self._record.trajectory.side_replies
         for _, call in self._record.trajectory.calls:
             self._pay(call.reply)
@@ -68,9 +70,9 @@ class Reviews:
         unaffordable: set[str] = set()
         refusals: list[str] = []
         async with ChatClient(self._endpoint) as client:
-            model = client if self._purse.is_empty else await self._watched(client)
+            model = client if self._meter.is_empty else await self._watched(client)
 
-            paid = _Paid(model, self._purse, self._pay)
+            paid = _Paid(model, self._meter, self._pay)
 
             async def ask(key: str, role: str, request: Request) -> Reply:
                 return await recorded_answer(paid, role, request, self._record, key)
@@ -91,13 +93,13 @@ class Reviews:
             with progress("rows reviewed", None) as advance:
                 await for_each(chats, review, AT_ONCE)
         if unaffordable:
-            self._purse.stop_if_empty()
-        if self._purse.spent:
-            say(f"{self._purse}.")
+            self._meter.stop_if_empty()
+        if self._meter.spent:
+            notify(f"{self._meter}.")
         if refusals and not self._replies:
             raise Failure("reviewer", f"it refused every row: {refusals[0]}")
         if refusals:
-            say(f"Warning: the reviewer refused {counted(len(refusals), 'row')}: {refusals[0]}")
+            notify(f"Warning: the reviewer refused {counted(len(refusals), 'row')}: {refusals[0]}")
 
     def apply(self, chat: Chat, scrubber: Scrubber) -> None:
         if not chat.reasons:
@@ -127,7 +129,7 @@ class Reviews:
         return model
 
     def _pay(self, reply: Reply) -> None:
-        self._purse.pay(
+        self._meter.pay(
             self._record.folder, prices_of(self._endpoint), reply, REVIEWER, PRICE_FLAGS
         )
 
@@ -145,4 +147,4 @@ def _prompt(chat: Chat, length: int) -> str:
 
 
 def _shown(message: Message) -> str:
-    return prompts.PROMPTS("transcript", message=message)
+    return LOOP_PROMPTS("transcript", message=message)

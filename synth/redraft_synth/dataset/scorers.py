@@ -6,14 +6,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from redraft_core.code_blocks import is_python
-from redraft_core.files import checksum_files, read_text
-from redraft_core.run import Case, Result
-from redraft_tasks.coding.trials import HIGHEST_FLOOR, NEGLIGIBLE, Trial, fault_of_chance, spread_of
-from redraft_tasks.families import FLOOR, PROBLEM, SCORER_FAULT, SCRIPTED, SPREAD
-from redraft_tasks.scripted.task import outputs_of
+from redraft_core.base.files import checksum_files, read_text
+from redraft_core.chat.code_blocks import is_python
+from redraft_core.store.run import Case, Result
+from redraft_tasks.families.scripted.task import outputs_of
+from redraft_tasks.family import FLOOR, PROBLEM, SCORER_FAULT, SCRIPTED, SPREAD
+from redraft_tasks.workspace.trials import (
+    HIGHEST_FLOOR,
+    NEGLIGIBLE,
+    Trial,
+    fault_of_chance,
+    spread_of,
+)
 
-Played = Sequence[tuple[Case, Result]]
+ScoredEpisode = Sequence[tuple[Case, Result]]
 """The cases of one task."""
 FEWEST_TIES = 3
 """So many different outputs with one score are no accident. Two, if rubbish was never tried."""
@@ -26,7 +32,7 @@ class Scorer(NamedTuple):
     fault: str | None = None
 
 
-def judge_scorer(played: Played) -> Scorer:
+def judge_scorer(played: ScoredEpisode) -> Scorer:
     grades = [ended.grade for _, result in played for ended in result.rounds if ended.grade]
     if not grades or (task := played[0][0].task).family not in (SCRIPTED, PROBLEM):
         return Scorer()
@@ -46,7 +52,7 @@ def judge_scorer(played: Played) -> Scorer:
     return Scorer(floor, spread, fault)
 
 
-def _graded(played: Played) -> Iterator[tuple[Path, int, Trial]]:
+def _graded(played: ScoredEpisode) -> Iterator[tuple[Path, int, Trial]]:
     for case, result in played:
         for number, ended in enumerate(result.rounds, 1):
             if ended.grade and ended.grade.status == "ok":
@@ -54,7 +60,7 @@ def _graded(played: Played) -> Iterator[tuple[Path, int, Trial]]:
                 yield case.folder, number, Trial(f"round {number}", seen, ended.grade)
 
 
-def _signs_in_outputs(played: Played, fewest_ties: int) -> Iterator[Scorer]:
+def _signs_in_outputs(played: ScoredEpisode, fewest_ties: int) -> Iterator[Scorer]:
     """One output with several scores, or several outputs with one."""
     by_output = defaultdict(list)
     for folder, number, trial in _graded(played):
@@ -68,7 +74,7 @@ def _signs_in_outputs(played: Played, fewest_ties: int) -> Iterator[Scorer]:
         yield Scorer(fault=f"The scorer may ignore the candidate: {said}.")
 
 
-def _signs_in_candidates(played: Played) -> Iterator[Scorer]:
+def _signs_in_candidates(played: ScoredEpisode) -> Iterator[Scorer]:
     """Where rubbish was never tried, the teacher may have handed some in."""
     for folder, number, trial in _graded(played):
         file, score = folder / "submissions" / f"round-{number}.py", trial.grade.score

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
-from redraft_core.messages import Message, ToolCall
+from redraft_core.chat.messages import Message, ToolCall
 
 SECRET = "[secret]"
 SHORTEST_FIND = 5

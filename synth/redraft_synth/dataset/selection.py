@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from redraft_core.code_blocks import is_shown
-from redraft_core.errors import UsageError
-from redraft_core.protocols import JUDGE_ERROR
-from redraft_core.record import Trajectory, replay, select
-from redraft_core.run import Case, Manifest, Result, cases, read_manifest
-from redraft_core.settings import AGENT, public_name
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.code_blocks import is_shown
+from redraft_core.chat.roles import AGENT
+from redraft_core.models.settings import public_name
+from redraft_core.store.outcomes import JUDGE_ERROR
+from redraft_core.store.record import Trajectory, replay, select
+from redraft_core.store.run import Case, Manifest, Result, cases, read_manifest
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.scorers import Scorer, judge_scorer
@@ -24,10 +25,10 @@ from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
-from redraft_tasks.families import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
-from redraft_tasks.ml.task import MLTask
-from redraft_tasks.research.citations import UNSEEN
-from redraft_tasks.research.scoring import is_loosely_matched
+from redraft_tasks.families.ml.task import MLTask
+from redraft_tasks.families.research.citations import UNSEEN
+from redraft_tasks.families.research.scoring import is_loosely_matched
+from redraft_tasks.family import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
 from redraft_tasks.tracks import benchmark_of
 
 KEPT, UNSOUND = "kept", "unsound_scorer"

@@ -12,12 +12,13 @@ from pydantic import (
     model_validator,
 )
 
-from redraft_core.config import Settings, split_commas
-from redraft_core.errors import suggest
-from redraft_core.prices import prices_of
-from redraft_core.settings import DATA_ROOT, Endpoint, TokenPrices
+from redraft_core.base.errors import suggest
+from redraft_core.costs.prices import prices_of
+from redraft_core.models.settings import Endpoint, TokenPrices
+from redraft_core.settings.base import Settings, split_commas
 from redraft_synth.settings import Names, Points, expanded
-from redraft_tasks.research import sets
+from redraft_tasks.families.research import sets
+from redraft_tasks.settings import DATA_ROOT
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 Share = Annotated[float, Field(gt=0, le=1)]

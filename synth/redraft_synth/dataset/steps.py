@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redraft_core.record import Trajectory, Turn
+from redraft_core.store.record import Trajectory, Turn
 
 LONGEST_CYCLE = 4
 TELLING_RESULT = 80

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from redraft_core.calls import FINISH
-from redraft_core.events import Scored
-from redraft_core.record import Trajectory
+from redraft_core.loop.calls import FINISH
+from redraft_core.store.events import Scored
+from redraft_core.store.record import Trajectory
 from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import (

@@ -4,43 +4,51 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft_core.errors import Failure
-from redraft_core.protocols import JUDGE_ERROR, Calibration
-from redraft_synth.drafts import Unfit
+from redraft_core.base.errors import Failure
+from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.environments.files import REFERENCE
-from redraft_tasks.tools.folder import Call, parse_calls, read_value
-from redraft_tasks.tools.hosts import Answer
-from redraft_tasks.tools.task import ToolTask, verdict_of
-from redraft_tasks.tools.worlds import ENVIRONMENT
+from redraft_tasks.families.tools.folder import Call, parse_calls, read_value
+from redraft_tasks.families.tools.hosts import Answer
+from redraft_tasks.families.tools.task import ToolTask, verdict_of
+from redraft_tasks.families.tools.worlds import ENVIRONMENT
 
 
 async def examine_tool_task(task: ToolTask, folder: Path) -> Calibration:
     """Raises Unfit."""
     idle = await _play(task, [])
     if (verdict := verdict_of(idle)).status == JUDGE_ERROR:
-        raise Unfit("nothing_to_do" if idle.checks else "malformed", str(verdict.message))
+        raise TaskRejected("nothing_to_do" if idle.checks else "malformed", str(verdict.message))
     calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
     first = await _play(task, calls) if calls else idle
     if calls and not (verdict := verdict_of(first)).score:
         errors = [f" A call raised: {text}" for text, raised in first.returns if raised]
         errors += [f" {name} raised: {text}" for name, text in first.raised.items()]
         why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
-        raise Unfit("reference_failed", why + "".join(errors[:1]))
+        raise TaskRejected("reference_failed", why + "".join(errors[:1]))
     if await _play(task, calls) != first:
         fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
-        raise Unfit("flaky", f"The same calls give other results or another state. {fix}".strip())
+        raise TaskRejected(
+            "flaky", f"The same calls give other results or another state. {fix}".strip()
+        )
     return Calibration(100, 0)
 
 
 def _reference(task: ToolTask, folder: Path) -> list[Call]:
     if not (calls := parse_calls(read_value(folder / REFERENCE))):
-        raise Unfit("malformed", "The solution must list calls, each with `name` and `arguments`.")
+        raise TaskRejected(
+            "malformed", "The solution must list calls, each with `name` and `arguments`."
+        )
     for name in {name for name, _ in calls} - {tool.name for tool in task.tools}:
-        raise Unfit("reference_failed", f"The solution calls {name}, which is not among the tools.")
+        raise TaskRejected(
+            "reference_failed", f"The solution calls {name}, which is not among the tools."
+        )
     world = task.make_world()
     for name, arguments in calls:
         if fault := world.fault_in(name, arguments):
-            raise Unfit("reference_failed", f"The solution breaks the schema of {name}: {fault}.")
+            raise TaskRejected(
+                "reference_failed", f"The solution breaks the schema of {name}: {fault}."
+            )
     return calls
 
 

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.files import read_text
-from redraft_synth.drafts import Draft, Files, Unfit
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import read_text
+from redraft_synth.drafts import Draft, Files, TaskRejected
 from redraft_synth.environments.files import tool_task_files
-from redraft_tasks.tools.folder import parse_tools, parse_value
+from redraft_tasks.families.tools.folder import parse_tools, parse_value
 
 _CHECKS = """def _as_check(source):
     def check(before, after):
@@ -68,7 +68,7 @@ def envscaler_drafts(path: Path) -> Iterator[Draft]:
     if not checked:
         raise UsageError(f"No scenario at {path} has checks. Those for RL do.")
     if skipped := len(scenarios) - len(checked):
-        say(f"Note: scenarios that have no checks, and are left out: {skipped}.")
+        notify(f"Note: scenarios that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()
     for row in checked:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", str(row["env_id"]))[:80]
@@ -85,13 +85,13 @@ def _rows(file: Path) -> list[dict[str, Any]]:
 
 def _files(number: int, row: dict[str, Any], raw: Any) -> Files:
     if raw is None:
-        raise Unfit("malformed", f"No file describes its environment, {row['env_id']}.")
+        raise TaskRejected("malformed", f"No file describes its environment, {row['env_id']}.")
     try:
         scenario, environment = msgspec.convert(row, _Scenario), msgspec.convert(raw, _Environment)
         state = _decoded(scenario.init_config or {}, "init_config")
         tools = parse_tools(_decoded(environment.tools, "tools"), "Its environment")
     except (msgspec.ValidationError, UsageError) as error:
-        raise Unfit("malformed", str(error)) from None
+        raise TaskRejected("malformed", str(error)) from None
     rules = environment.constraints_rules
     listed = [rules] if isinstance(rules, str) else [f"- {rule}" for rule in rules]
     spec = {

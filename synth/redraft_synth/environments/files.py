@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
-from redraft_core.files import FORMAT, SPEC, as_json
-from redraft_core.messages import Tool
-from redraft_core.track_settings import Split
+from redraft_core.base.files import FORMAT, SPEC, as_json
+from redraft_core.chat.messages import Tool
 from redraft_synth.drafts import SOLUTIONS, Files
-from redraft_tasks.tools.folder import CHECKS, CODE, STATE, TOOLS
+from redraft_tasks.families.tools.folder import CHECKS, CODE, STATE, TOOLS
+from redraft_tasks.families.tools.settings import Split
 
 REFERENCE = f"{SOLUTIONS}/reference.json"
 _SPLITS: tuple[Split, ...] = ("mining", "evaluation", "selection", "mining")

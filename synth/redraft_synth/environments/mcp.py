@@ -4,14 +4,14 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from redraft_core.errors import Failure, UsageError
+from redraft_core.base.errors import Failure, UsageError
 from redraft_synth.drafts import Draft
 from redraft_synth.environments.files import tool_task_files
-from redraft_tasks.opener import Opener
-from redraft_tasks.tools.servers import read_servers
+from redraft_tasks.families.tools.mcp.servers import read_servers
+from redraft_tasks.folders.resources import TaskResources
 
 
-async def mcp_drafts(path: Path, opener: Opener) -> list[Draft]:
+async def mcp_drafts(path: Path, opener: TaskResources) -> list[Draft]:
     ((server, _),) = read_servers([path]).values()
     if not server.tasks:
         raise UsageError(f"{path} lists no `tasks`. Each needs a `request` and `checks`.")

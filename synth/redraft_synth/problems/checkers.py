@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from redraft_synth.drafts import Unfit
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems.judged import literal
 
 # The validator alone keeps the stream to the solution, which must notice if it is closed. What an
@@ -48,7 +48,7 @@ def default_validator(flags: Sequence[str]) -> str:
         elif word in _TOLERANCES:
             settings |= dict.fromkeys(_TOLERANCES[word], _tolerance(word, next(words, "")))
         else:
-            raise Unfit("unsupported", f"The default validator has no flag '{word}'.")
+            raise TaskRejected("unsupported", f"The default validator has no flag '{word}'.")
     return token_checker(**settings)
 
 
@@ -65,7 +65,7 @@ def _tolerance(flag: str, word: str) -> float:
             return float(word)
     except ValueError:
         pass
-    raise Unfit("malformed", f"{flag} needs a number such as 1e-6, and has '{word}'.")
+    raise TaskRejected("malformed", f"{flag} needs a number such as 1e-6, and has '{word}'.")
 
 
 def _source(name: str) -> str:

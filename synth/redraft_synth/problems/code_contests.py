@@ -14,10 +14,10 @@ import pydantic
 from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt
 from pydantic.alias_generators import to_camel
 
-from redraft_core.config import explain
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum, well_formed
-from redraft_synth.drafts import Unfit
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, well_formed
+from redraft_core.settings.base import explain
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems.checkers import token_checker
 from redraft_synth.problems.judged import JudgedProblem, ProblemReader, Test, example
 
@@ -113,15 +113,17 @@ def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
 @contextmanager
 def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
     if not isinstance(values, dict):
-        raise Unfit("malformed", f"{place}: not a whole JSON object in UTF-8.")
+        raise TaskRejected("malformed", f"{place}: not a whole JSON object in UTF-8.")
     try:
         row = _Row.model_validate(_without_nulls(values))
     except pydantic.ValidationError as error:
-        raise Unfit("malformed", f"{place}: {explain(error)}") from None
+        raise TaskRejected("malformed", f"{place}: {explain(error)}") from None
     if row.input_file or row.output_file:
-        raise Unfit("unsupported", "It reads or writes named files, not the standard streams.")
+        raise TaskRejected(
+            "unsupported", "It reads or writes named files, not the standard streams."
+        )
     if "interactive" in row.cf_tags:
-        raise Unfit("unsupported", "It is interactive, and CodeContests has no interactors.")
+        raise TaskRejected("unsupported", "It is interactive, and CodeContests has no interactors.")
     is_shown = _shown_in(row.description)
     # The description can have examples that are not among the public tests.
     samples = [*row.public_tests, *filter(is_shown, row.private_tests + row.generated_tests)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from redraft_core.files import FORMAT, SPEC
+from redraft_core.base.files import FORMAT, SPEC
 from redraft_graders.cpp.problem import CONFIG, STATEMENT
 from redraft_synth.drafts import SOLUTIONS, Files
 

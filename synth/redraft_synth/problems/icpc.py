@@ -9,10 +9,10 @@ from os.path import lexists
 from pathlib import Path
 from typing import Any
 
-from redraft_core.config import parse_yaml
-from redraft_core.files import well_formed
-from redraft_core.rows import excerpt
-from redraft_synth.drafts import Unfit
+from redraft_core.base.files import well_formed
+from redraft_core.base.rows import excerpt
+from redraft_core.settings.yaml_files import parse_yaml
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems.checkers import default_validator, wrapped_validator
 from redraft_synth.problems.icpc_settings import PackageSettings
 from redraft_synth.problems.judged import JudgedProblem, Test, example
@@ -44,7 +44,9 @@ class _Reader:
     def __init__(self, package: Package) -> None:
         self.package, self.root = package, package.root
         if not any(lexists(self.root / name) for name in ("problem.yaml", "domjudge-problem.ini")):
-            raise Unfit("malformed", "It has no problem.yaml, which says how output is judged.")
+            raise TaskRejected(
+                "malformed", "It has no problem.yaml, which says how output is judged."
+            )
         self.settings = PackageSettings()
         self.settings = PackageSettings.parse(
             self._yaml(self.root / "problem.yaml"), "problem.yaml"
@@ -58,7 +60,7 @@ class _Reader:
         samples, secret = ([f for f in files if f.suffix == ".in"] for files in (shown, hidden))
         flags = {self._flags(test) for test in secret}
         if len(flags) > 1:
-            raise Unfit("unsupported", "Its secret tests differ in their validator flags.")
+            raise TaskRejected("unsupported", "Its secret tests differ in their validator flags.")
         groups = defaultdict(list)
         for test in secret:
             groups[test.parent].append(partial(self._test, test))
@@ -78,12 +80,16 @@ class _Reader:
     def _refuse_other_kinds(self) -> None:
         for kind, cause in _UNSUPPORTED.items():
             if kind in self.settings.kinds:
-                raise Unfit("unsupported", f"{cause}. Only one-pass, pass-fail problems are read.")
+                raise TaskRejected(
+                    "unsupported", f"{cause}. Only one-pass, pass-fail problems are read."
+                )
         for name in ("include/cpp", "include/default", "static_validator"):
             if self.package.entries(self.root / name):
-                raise Unfit("unsupported", f"It has {name}, which the judge cannot apply.")
+                raise TaskRejected("unsupported", f"It has {name}, which the judge cannot apply.")
         if re.search(r"(?m)^[ \t]*special_(run|compare)\s*=\s*['\"]?\w", self._ini()):
-            raise Unfit("unsupported", "domjudge-problem.ini names a validator on its server.")
+            raise TaskRejected(
+                "unsupported", "domjudge-problem.ini names a validator on its server."
+            )
 
     def _optional(self, path: Path) -> str:
         return self.package.text(path) if lexists(path) else ""
@@ -94,7 +100,9 @@ class _Reader:
     def _yaml(self, path: Path) -> dict[str, Any]:
         values = parse_yaml(self.settings.filled(self._optional(path)), path) or {}
         if not isinstance(values, dict):
-            raise Unfit("malformed", f"{self.package.name(path)} must hold `key: value` lines.")
+            raise TaskRejected(
+                "malformed", f"{self.package.name(path)} must hold `key: value` lines."
+            )
         return {key: value for key, value in values.items() if value is not None}
 
     def _seconds(self) -> float | None:
@@ -103,7 +111,7 @@ class _Reader:
         if not (text := text.strip(" \t'\"")):
             return None
         if not re.fullmatch(r"(\d*+\.)?\d++", text) or not float(text):
-            raise Unfit(
+            raise TaskRejected(
                 "malformed", f"Its time limit, {excerpt(text)}, must be a number of seconds."
             )
         return float(text)
@@ -123,10 +131,10 @@ class _Reader:
         for file in (*files, test.with_suffix(".yaml")):
             values |= self._cached_yaml(file)
         if values.get("args") or lexists(test.with_suffix(".files")):
-            raise Unfit("unsupported", "Its tests give a solution arguments or files.")
+            raise TaskRejected("unsupported", "Its tests give a solution arguments or files.")
         flags = values.get("output_validator_args", values.get("output_validator_flags", ""))
         if isinstance(flags, dict):
-            raise Unfit("unsupported", "Its groups choose their validators by name.")
+            raise TaskRejected("unsupported", "Its groups choose their validators by name.")
         words = map(str, flags) if isinstance(flags, list) else str(flags).split()
         return (*self.settings.validator_flags, *words)
 
@@ -139,7 +147,7 @@ class _Reader:
             if (match := _STATEMENT.fullmatch(file.name))
         ]
         if not found:
-            raise Unfit(
+            raise TaskRejected(
                 "unsupported",
                 "It has no statement as text, and a PDF is not read. Add statement/problem.en.md.",
             )
@@ -193,10 +201,10 @@ class _Reader:
         if not is_custom and (is_legacy or not folder):
             return default_validator(flags)
         if not folder:
-            raise Unfit("malformed", "It calls for its own output validator, and has none.")
+            raise TaskRejected("malformed", "It calls for its own output validator, and has none.")
         is_several = sum(entry.is_dir() for entry in self.package.entries(folder)) > 1
         if (is_legacy and is_several) or not (source := self._program(folder)):
-            raise Unfit(
+            raise TaskRejected(
                 "unsupported",
                 "Its output validator is not one C++ file with headers and no build or run script.",
             )

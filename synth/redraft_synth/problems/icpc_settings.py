@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
-from redraft_core.config import Settings
-from redraft_synth.drafts import Unfit
+from redraft_core.settings.base import Settings
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems.package import MAX_TEXT_MIB
 
 
@@ -94,7 +94,9 @@ class PackageSettings(Settings):
             variants = found if isinstance(found, dict) else {"value": found}
             constant = variants.get(variant or "value", match[0])
             if (room := room - len(constant)) < 0:
-                raise Unfit("too_large", f"Its constants add over {MAX_TEXT_MIB} MiB to a file.")
+                raise TaskRejected(
+                    "too_large", f"Its constants add over {MAX_TEXT_MIB} MiB to a file."
+                )
             return constant
 
         return re.sub(r"\{\{([\w.]+)\}\}|\\constant\{([\w.]+)\}", value, text)

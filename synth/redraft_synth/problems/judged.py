@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
-from redraft_core.files import checksum, unix_lines
-from redraft_core.messages import shorten
-from redraft_synth.drafts import Unfit
+from redraft_core.base.files import checksum, unix_lines
+from redraft_core.chat.messages import shorten
+from redraft_synth.drafts import TaskRejected
 from redraft_synth.problems.folder import ProblemParts
 
 Test = tuple[bytes, bytes]
@@ -38,18 +38,18 @@ class JudgedProblem:
     def parts(self, max_tests: int) -> ProblemParts:
         seconds, memory = self.seconds or DEFAULT_SECONDS, self.memory_mib or DEFAULT_MEMORY_MIB
         if not (0.01 <= seconds <= MAX_SECONDS and memory <= MAX_MEMORY_MIB):
-            raise Unfit(
+            raise TaskRejected(
                 "unsupported",
                 f"Its limits are {seconds:g} s and {memory} MiB. The judge takes 0.01 to "
                 f"{MAX_SECONDS} s, and up to {MAX_MEMORY_MIB} MiB.",
             )
         if not self.description.strip():
-            raise Unfit("malformed", "Its statement is empty.")
+            raise TaskRejected("malformed", "Its statement is empty.")
         # One that reopens its streams may rely on a macro that only its own judge defines.
         sources = dict.fromkeys(source for source in self.accepted if source.strip())
         references = sorted(sources, key=lambda source: "freopen" in source)[:MAX_REFERENCES]
         if not references:
-            raise Unfit("no_reference", "It has no accepted C++ solution in a single file.")
+            raise TaskRejected("no_reference", "It has no accepted C++ solution in a single file.")
         feedback, graded = self._split(max_tests)
         examples = (f"## Sample {n}\n\n{text}" for n, text in enumerate(self.examples, 1))
         answer = self.samples[0][1] if self.samples and not self.is_interactive else b""
@@ -84,7 +84,7 @@ class JudgedProblem:
         read = ((n, self.groups[n][index]()) for n, index in filter(None, chain(*turns)))
         drawn = list(islice((pair for pair in read if is_new(pair[1])), max_tests - len(samples)))
         if len(drawn) < MIN_TESTS:
-            raise Unfit(
+            raise TaskRejected(
                 "too_few_tests",
                 f"It needs {MIN_TESTS} distinct secret tests that are not samples, "
                 f"and has {len(drawn)}.",

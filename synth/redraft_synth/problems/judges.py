@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain, count
 from pathlib import Path
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_synth.drafts import Draft, Files
 from redraft_synth.problems import code_contests, icpc, package
 from redraft_synth.problems.judged import MIN_TESTS, ProblemReader

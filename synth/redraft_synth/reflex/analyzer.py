@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from redraft_core.faults import LOST_REPLY, OUTAGE
-from redraft_core.messages import Message
-from redraft_core.protocols import Reply
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply
 from redraft_synth.reflex.habits import HABITS
 from redraft_synth.reflex.questions import PROMPTS
-from redraft_tasks.tools.fault_logs import family_of, is_failure
+from redraft_tasks.families.tools.fault_logs import family_of, is_failure
+from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE
 
 Line = dict[str, Any]
 _READS = re.compile("get|list|find|search|read|check|show")

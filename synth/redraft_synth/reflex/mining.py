@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 
-from redraft_core.batch import Batch
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.files import FORMAT, LIBRARY, checksum, write_json
-from redraft_core.library import SkillCard, write_library
-from redraft_core.messages import shorten
-from redraft_core.settings import public_name
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import FORMAT, LIBRARY, checksum, write_json
+from redraft_core.chat.messages import shorten
+from redraft_core.models.settings import public_name
+from redraft_core.runner.batch import Batch
+from redraft_core.store.library import SkillCard, write_library
 from redraft_synth.reflex.questions import (
     PROMPTS,
     Analyst,
@@ -29,7 +29,7 @@ from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
 from redraft_synth.reflex.settings import SkillSettings
 from redraft_synth.reflex.trials import Candidate, measure
 from redraft_synth.teacher import LABEL
-from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.families.tools.task import ToolTask
 
 MINING = "mining.json"
 RECURRING = 2
@@ -70,7 +70,7 @@ class Miner:
                 by_environment[rollout.task.environment].append(rollout)
         cards, funnels = [], {}
         for name, rollouts in sorted(by_environment.items()):
-            say(f"Mining {name}.")
+            notify(f"Mining {name}.")
             funnels[name] = Funnel(len(rollouts), sum(each.passed for each in rollouts))
             cards.append(await self._card(name, rollouts, funnels[name]))
         write_library(self.folder / LIBRARY, cards)

@@ -12,11 +12,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from redraft_core.messages import Message, Tool, ToolCall
-from redraft_core.protocols import Reply
-from redraft_core.settings import RULE_BASED_POLICIES
+from redraft_core.chat.messages import Message, Tool, ToolCall
+from redraft_core.chat.replies import Reply
+from redraft_core.models.settings import RULE_BASED_POLICIES
 from redraft_synth.environments.builtin import ENVIRONMENTS
-from redraft_synth.environments.builtin.kit import Builtin, Hands, Job, Row
+from redraft_synth.environments.builtin.kit import Builtin, Job, Row, ToolCaller
 from redraft_synth.reflex.habits import HABITS
 
 BAD_HABITS = dict(
@@ -71,7 +71,7 @@ def _exchanges(messages: Sequence[Message]) -> deque[tuple[str, Any, str]]:
 
 
 @dataclass
-class _Hands(Hands):
+class _Hands(ToolCaller):
     builtin: Builtin
     habits: set[str]
     history: deque[tuple[str, Any, str]]

@@ -8,16 +8,19 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from redraft_core.console import say
-from redraft_core.errors import Failure
-from redraft_core.files import checksum
-from redraft_core.messages import Message
-from redraft_core.prompts import Prompts
-from redraft_core.protocols import Ask, Episode, Feedback, Opening, Task, Verdict
-from redraft_core.run import cases
-from redraft_core.settings import Endpoint, RunSettings
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import Episode, Opening, Task
+from redraft_core.models.settings import Endpoint
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_core.store.run import cases
 from redraft_synth.answers import A, read_answer
 from redraft_synth.reflex.rollouts import Rollout, Run
+from redraft_tasks.settings import RunSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 FAMILY = "analysis"
@@ -65,7 +68,7 @@ class Question(Task, Episode, Generic[A]):
     async def opening(self) -> Opening:
         return Opening((Message("system", PROMPTS("system")), Message("user", self.brief)))
 
-    async def leftover(self, last_words: str = "") -> str | None:
+    async def unsubmitted_work(self, last_words: str = "") -> str | None:
         return last_words or None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
@@ -103,7 +106,7 @@ class Analyst:
             said = f"{lacking} of {len(distinct)} questions got no usable answer. See {folder}"
             if not found and (lacking > 2 or are_needed):
                 raise Failure(str(self.endpoint.model), f"{said}, and take another model.")
-            say(f"Warning: {said}.")
+            notify(f"Warning: {said}.")
         return {key: found[each.id] for key, each in questions.items() if each.id in found}
 
 

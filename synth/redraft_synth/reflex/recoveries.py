@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from redraft_core.batch import Batch
-from redraft_core.console import say
-from redraft_core.files import checksum
-from redraft_core.messages import Message
-from redraft_core.settings import USER, Endpoint, RunSettings
+from redraft_core.base.console import notify
+from redraft_core.base.files import checksum
+from redraft_core.chat.messages import Message
+from redraft_core.chat.roles import USER
+from redraft_core.models.settings import Endpoint
+from redraft_core.runner.batch import Batch
 from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
 from redraft_synth.reflex.quoting import quote_of
 from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
 from redraft_synth.reflex.settings import ResftSettings
-from redraft_tasks.tools.conditions import varied
-from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.families.tools.conditions import varied
+from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.settings import RunSettings
 
 OWN = "own"
 Failures = Mapping[Rollout, Sequence[str]]
@@ -37,7 +39,7 @@ class Sampler:
         self._rollouts = list(rollouts_of(OWN, self.own))
         failed = [each for each in self._rollouts if not each.passed and each.replies()]
         failures = {each: own for each in failed if (own := self.skills[each.task.environment])}
-        say(
+        notify(
             f"The policy failed {len(failed)} of {len(self._rollouts)} episodes, "
             f"{len(failures)} of them in environments that have skills."
         )

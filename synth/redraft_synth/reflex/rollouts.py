@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from redraft_core.batch import Batch
-from redraft_core.files import checksum
-from redraft_core.messages import shorten
-from redraft_core.protocols import Task
-from redraft_core.record import Turn, replay
-from redraft_core.run import Case, cases
-from redraft_core.settings import RunSettings
-from redraft_tasks.tools.task import Retry, ToolTask
+from redraft_core.base.files import checksum
+from redraft_core.chat.messages import shorten
+from redraft_core.loop.task import Task
+from redraft_core.runner.batch import Batch
+from redraft_core.store.record import Turn, replay
+from redraft_core.store.run import Case, cases
+from redraft_tasks.families.tools.task import Retry, ToolTask
+from redraft_tasks.settings import RunSettings
 
 Run = Callable[[Mapping[str, Sequence[Task]], RunSettings, Path], Awaitable[Batch]]
 """Runs or resumes tasks that follow from other runs."""

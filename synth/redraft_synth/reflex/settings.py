@@ -4,9 +4,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from redraft_core.config import Settings
-from redraft_core.settings import Endpoint
-from redraft_core.track_settings import Commas
+from redraft_core.models.settings import Endpoint
+from redraft_core.settings.base import Commas, Settings
 
 Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
 

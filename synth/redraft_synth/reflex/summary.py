@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from redraft_core.console import counted
-from redraft_core.files import LIBRARY
-from redraft_core.library import SkillCard
-from redraft_core.track_settings import noise_in_words
+from redraft_core.base.console import counted
+from redraft_core.base.files import LIBRARY
+from redraft_core.store.library import SkillCard
 from redraft_synth.reflex.mining import Funnel
+from redraft_tasks.families.tools.settings import noise_in_words
 
 
 def describe_skills(

@@ -8,15 +8,16 @@ from operator import itemgetter, sub
 from pathlib import Path
 from statistics import fmean
 
-from redraft_core.files import checksum
-from redraft_core.intervals import Interval, difference_interval, over_outcomes
-from redraft_core.library import Evidence
-from redraft_core.protocols import Task
-from redraft_core.run import cases
-from redraft_core.settings import RunSettings, public_name
+from redraft_core.base.files import checksum
+from redraft_core.base.intervals import Interval, difference_interval, over_outcomes
+from redraft_core.loop.task import Task
+from redraft_core.models.settings import public_name
+from redraft_core.store.library import Evidence
+from redraft_core.store.run import cases
 from redraft_synth.reflex.rollouts import Run, rollouts_of
-from redraft_tasks.tools.conditions import by_condition, condition_of, varied
-from redraft_tasks.tools.task import ToolTask
+from redraft_tasks.families.tools.conditions import by_condition, condition_of, varied
+from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.settings import RunSettings
 
 WITHOUT = "without"
 _NOISE = {"noise", "faults", "user_noise", "noise_seed", "conditions"}

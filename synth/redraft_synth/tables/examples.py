@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from redraft_core.console import counted, say
-from redraft_core.errors import UsageError, suggest
-from redraft_core.rows import InvalidTable, excerpt
+from redraft_core.base.console import counted, notify
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.base.rows import InvalidTable, excerpt
 from redraft_synth.tables.labels import FEWEST_IN_CLASS, as_classes, check_numbers, is_regression
 from redraft_synth.tables.likeness import Truth
 from redraft_synth.tables.options import FEWEST_ROWS, TableOptions
@@ -50,7 +50,7 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     unlabelled = frame[target].isin(["", "?", *MISSING])
     if unlabelled.any():
         first = frame[target][unlabelled]
-        say(
+        notify(
             f"Note: left out {counted(len(first), 'row')} without a target, "
             f"such as {first.iloc[0]!r} in {cells.place(first.index[0])}."
         )
@@ -106,7 +106,7 @@ def _labels(
             f"{labels.name!r} is {excerpt(labels.iloc[0])} in every row. Choose another --target"
         )
     if not options.objective:
-        say(
+        notify(
             f"Note: {labels.name!r} has {count} values, so this is a {objective} (see --objective)."
         )
     return labels, () if objective == "regression" else tuple(sorted(labels.unique()))
@@ -120,7 +120,7 @@ def _without_ids(features: pd.DataFrame, group: str | None) -> pd.DataFrame:
         ids = features[name] if features[name].is_unique else features.drop_duplicates()[name]
         counts_rows = key(name) == "id" or ids.str.isdigit().all()
         if ids.is_unique and counts_rows:
-            say(f"Note: left out {name!r}, as each task numbers its rows anew.")
+            notify(f"Note: left out {name!r}, as each task numbers its rows anew.")
             features = features.drop(columns=name)
     return features
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from redraft_core.console import counted, say
-from redraft_core.rows import InvalidTable, canonical, excerpt
+from redraft_core.base.console import counted, notify
+from redraft_core.base.rows import InvalidTable, canonical, excerpt
 from redraft_synth.tables.reading import Cells, key, tidy
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def as_classes(labels: "Texts") -> "Texts":
         plain = canonical(tidy(label))
         spelling[label] = usual.setdefault(key(plain), plain)
     if merged := [label for label in spelling if spelling[label] != tidy(label)]:
-        say(f"Note: {merged[0]!r} and {spelling[merged[0]]!r} count as one class.")
+        notify(f"Note: {merged[0]!r} and {spelling[merged[0]]!r} count as one class.")
     labels = labels.map(spelling).astype("str")
     sizes = labels.value_counts()
     rare = sizes[sizes < FEWEST_IN_CLASS]
@@ -59,5 +59,5 @@ def as_classes(labels: "Texts") -> "Texts":
     cause = f"classes with under {FEWEST_IN_CLASS} rows cannot be scored: {names}"
     if len(sizes) - len(rare) < 2:
         raise InvalidTable(f"{cause}. That leaves one class. Add rows")
-    say(f"Note: left out {counted(int(rare.sum()), 'row')}, as {cause}.")
+    notify(f"Note: left out {counted(int(rare.sum()), 'row')}, as {cause}.")
     return labels[~labels.isin(rare.index)]

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from redraft_core.errors import UsageError
-from redraft_core.rows import canonical
+from redraft_core.base.errors import UsageError
+from redraft_core.base.rows import canonical
 from redraft_synth.tables.drift import find_drift
 from redraft_synth.tables.labels import MOST_CLASSES
 from redraft_synth.tables.likeness import Array, Truth
 from redraft_synth.tables.near_copies import copies_classes, copies_numbers
 from redraft_synth.tables.subjects import find_subjects
-from redraft_tasks.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
+from redraft_tasks.families.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
 
 MOST_ROWS = 20_000
 LEAST_COVERED, MOST_SHARED = 0.7, 0.1

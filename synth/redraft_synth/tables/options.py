@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from redraft_core.config import Settings
-from redraft_core.track_settings import Commas
+from redraft_core.settings.base import Commas, Settings
 
 FEWEST_ROWS = 40
 

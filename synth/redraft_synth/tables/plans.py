@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from redraft_core.console import say
-from redraft_core.rows import InvalidTable
+from redraft_core.base.console import notify
+from redraft_core.base.rows import InvalidTable
 from redraft_synth.tables.drift import drifts_by_row, find_drift, is_panel
 from redraft_synth.tables.likeness import Array, Truth
 from redraft_synth.tables.subjects import find_subjects, subject_codes
@@ -32,7 +32,7 @@ def plan_split(
         found := find_subjects(whole, truth, whole.columns.difference(features.columns))
     ):
         group, subjects = ",".join(found.columns), found.codes
-        say(
+        notify(
             f"Note: rows with the same {found} seem to be of one subject, so they stay in one "
             "split (see --group)."
         )
@@ -46,7 +46,9 @@ def plan_split(
             time = ROWS
         if time:
             cause = "from row to row" if times is None else f"with {time!r}"
-            say(f"Note: the target drifts {cause}, so the training rows come first (see --time).")
+            notify(
+                f"Note: the target drifts {cause}, so the training rows come first (see --time)."
+            )
     if time == ROWS and times is None:
         times = np.arange(len(whole))
     return Plan(group, subjects, time, times)

@@ -16,10 +16,10 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from redraft_core.console import counted
-from redraft_core.errors import UsageError, suggest
-from redraft_core.files import read_text
-from redraft_core.rows import (
+from redraft_core.base.console import counted
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.base.files import read_text
+from redraft_core.base.rows import (
     DELIMITERS,
     InvalidTable,
     NotCsv,

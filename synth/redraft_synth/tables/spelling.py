@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from redraft_core.rows import InvalidTable, excerpt
+from redraft_core.base.rows import InvalidTable, excerpt
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.reading import Cells
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from redraft_core.console import counted, say
+from redraft_core.base.console import counted, notify
 from redraft_synth.tables.labels import FEWEST_IN_CLASS
 from redraft_synth.tables.likeness import Array
 
@@ -33,10 +33,10 @@ def _copies(features: pd.DataFrame) -> Numbers:
     note = f"Note: found {counted(int(repeats), 'row')} with the features of another"
     # With a few coarse columns, different people have the same row, and that is what is learnt.
     if by_chance > max(repeats / 2, count / 10):
-        say(f"{note}, as by chance. They are split freely.")
+        notify(f"{note}, as by chance. They are split freely.")
         return np.arange(count)
     if repeats:
-        say(f"{note}. Copies stay in one split.")
+        notify(f"{note}. Copies stay in one split.")
     return same
 
 

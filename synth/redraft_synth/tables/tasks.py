@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from redraft_core.console import counted, say
-from redraft_core.errors import UsageError
-from redraft_core.files import SPEC
+from redraft_core.base.console import counted, notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import SPEC
 from redraft_core.sandbox.base import MIB, Limits
-from redraft_synth.drafts import SOLUTIONS, Draft, Files, Unfit
+from redraft_synth.drafts import SOLUTIONS, Draft, Files, TaskRejected
 from redraft_synth.levels import Level
 from redraft_synth.tables import defects
 from redraft_synth.tables.builtin import TABLES
@@ -22,7 +22,7 @@ from redraft_synth.tables.drift import is_panel
 from redraft_synth.tables.examples import Examples, read_examples
 from redraft_synth.tables.options import TableOptions
 from redraft_synth.tables.splits import sample_rows, split, split_in_time
-from redraft_tasks.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, START, Spec
+from redraft_tasks.families.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, START, Spec
 
 MAX_ROWS = 600
 ID, TARGET = "id", "target"
@@ -122,7 +122,7 @@ def _user_files(
     else:
         parts = split_in_time(plan.times[rows], groups, is_panel(plan.subjects), rng)
         if unused := int((parts < 0).sum()):
-            say(f"Note: left out {counted(unused, 'row')}, to keep both groups and times apart.")
+            notify(f"Note: left out {counted(unused, 'row')}, to keep both groups and times apart.")
     id_column, taken = ID, {target, *map(str.lower, examples.features.columns)}
     while id_column in taken:
         id_column = f"row_{id_column}"
@@ -130,7 +130,7 @@ def _user_files(
     features, labels = examples.features.iloc[rows].set_axis(ids), examples.labels.iloc[rows]
     train, validation, test = (labels.set_axis(ids)[parts == part] for part in range(3))
     if any(part.nunique() < max(2, len(classes)) for part in (train, validation, test)):
-        raise Unfit(
+        raise TaskRejected(
             "cannot_split",
             f"A split lacks values of {target!r}, as too few rows, groups or times have them. "
             "Add rows, or choose another --group or --time. Either takes `none`.",

@@ -1,7 +1,7 @@
 from pathlib import Path
 from types import SimpleNamespace
 
-from redraft_tasks.coding.lite import LITE
+from redraft_tasks.families.competitions.lite import LITE
 
 
 def mean_error(submission, answers):

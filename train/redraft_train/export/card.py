@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from redraft_core.checkpoint import CheckpointInfo
-from redraft_core.prompts import Prompts
+from redraft_core.base.prompts import Prompts
+from redraft_core.store.checkpoint import CheckpointInfo
 
 _TEMPLATES = Prompts(Path(__file__).with_suffix(".yaml"))
 _TOLD_APART = ("steps", "planned_steps")

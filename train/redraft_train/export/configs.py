@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
-from redraft_core.model_config import read_object, text_config
-from redraft_core.weights import INDEX
+from redraft_core.base.errors import UsageError
+from redraft_core.store.model_config import read_object, text_config
+from redraft_core.store.weights import INDEX
 from redraft_train.export.source import Lora
 
 _GENERATION = "generation_config.json"

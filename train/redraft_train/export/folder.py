@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, structs, to_builtins
 
-from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
-from redraft_core.console import progress, say
-from redraft_core.errors import UsageError, require_extra
-from redraft_core.files import (
+from redraft_core.base.console import notify, progress
+from redraft_core.base.errors import UsageError, require_extra
+from redraft_core.base.files import (
     FORMAT,
     claim,
     differences,
@@ -20,7 +19,8 @@ from redraft_core.files import (
     write_json,
     write_whole,
 )
-from redraft_core.weights import fingerprint
+from redraft_core.store.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
+from redraft_core.store.weights import fingerprint
 from redraft_train.export import configs
 from redraft_train.export.card import model_card
 from redraft_train.export.source import LOG, Source, find_source
@@ -89,7 +89,7 @@ def _resume(destination: Path, identity: dict[str, Any]) -> _Unfinished | None:
     if any(began.get(key) != identity[key] for key in ("job", "adapter")):
         refuse_changes(destination, differences(began, identity))
     # The training has moved on, so the same command now means a newer step.
-    say(f"Replacing the unfinished export of step {began.get('steps')}.")
+    notify(f"Replacing the unfinished export of step {began.get('steps')}.")
     return _Unfinished(identity=identity)
 
 
@@ -166,6 +166,6 @@ def _update_kept(unfinished: _Unfinished) -> dict[str, float]:
     """The merged weights' change along the LoRA update, as a share of that update."""
     kept, intended = map(math.fsum, zip(*unfinished.written.values(), strict=True))
     if not intended:
-        say("Warning: the adapter is all zeros, so the merged model equals its base.")
+        notify("Warning: the adapter is all zeros, so the merged model equals its base.")
         return {}
     return {"update_kept": round(kept / intended, 3)}

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
-from redraft_core.model_config import read_object, text_config
-from redraft_core.weights import stored_tensors
+from redraft_core.base.errors import UsageError
+from redraft_core.store.model_config import read_object, text_config
+from redraft_core.store.weights import stored_tensors
 
 Shapes = Mapping[str, tuple[int, ...]]
 

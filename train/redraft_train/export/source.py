@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import structs
 
-from redraft_core.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum, read_text
-from redraft_core.model_config import read_object
-from redraft_core.weights import fingerprint
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, read_text
+from redraft_core.store.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
+from redraft_core.store.model_config import read_object
+from redraft_core.store.weights import fingerprint
 from redraft_train.base_models import same_base
 from redraft_train.job import JOB, STEPS, read_job, saved_steps
 

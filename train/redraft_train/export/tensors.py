@@ -10,9 +10,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from redraft_core.console import say
-from redraft_core.model_config import read_object
-from redraft_core.weights import stored_tensors
+from redraft_core.base.console import notify
+from redraft_core.store.model_config import read_object
+from redraft_core.store.weights import stored_tensors
 from redraft_train.export import names
 from redraft_train.export.source import Lora, Source
 from redraft_train.export.trained import open_trained
@@ -105,7 +105,7 @@ class AdapterWeights:
         tensors = {name: factor.read().clone() for name, factor in self._factors.items()}
         _refuse_not_finite({name: _is_finite(tensor) for name, tensor in tensors.items()})
         if not any(tensor.any() for name, tensor in tensors.items() if ".lora_B." in name):
-            say("Warning: the adapter is all zeros, so it does not change its base.")
+            notify("Warning: the adapter is all zeros, so it does not change its base.")
         _save(tensors, path)
         return Update()
 

@@ -13,8 +13,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from redraft_core.errors import UsageError, require_extra
-from redraft_core.weights import stored_tensors
+from redraft_core.base.errors import UsageError, require_extra
+from redraft_core.store.weights import stored_tensors
 from redraft_train.export.source import Source, require_present
 
 

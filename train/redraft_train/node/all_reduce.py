@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.node.checks import JOINED
 from redraft_train.zero import BUCKET
 

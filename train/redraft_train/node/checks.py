@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.launch import Ranks, is_under_launcher
 from redraft_train.node.limited import Fault, call
 from redraft_train.settings import TrainSettings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described, this_machine
 from redraft_train.settings import TrainSettings

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from redraft_core.errors import UsageError
-from redraft_core.nvidia import query_gpus
+from redraft_core.base.errors import UsageError
+from redraft_core.base.nvidia import query_gpus
 
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 """For each major release of CUDA, from NVIDIA's table of minor version compatibility."""

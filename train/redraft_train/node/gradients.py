@@ -10,7 +10,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from trl.kernels import ChunkedLogProbFunction
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.base_models import base_config
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL, missing_deltanet_kernels
 from redraft_train.kernels import attention_kernel, check_kernels

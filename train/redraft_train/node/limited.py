@@ -14,8 +14,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from redraft_core.errors import UsageError
-from redraft_core.files import write_whole
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import write_whole
 from redraft_core.sandbox.scratch import Scratch
 from redraft_train.launch import Ranks, end_family, start_ranks
 from redraft_train.worker import end_with

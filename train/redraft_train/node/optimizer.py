@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 from redraft_train.zero import build_offloaded_optimizer
 
 

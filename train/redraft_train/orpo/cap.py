@@ -6,9 +6,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from redraft_core.run import MANIFEST
-from redraft_core.settings import RunSettings
-from redraft_core.spending import Purse
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.store.run import MANIFEST
+from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX
 
 
@@ -18,20 +18,20 @@ class Cap(TrainerCallback):  # type: ignore[misc]
     def __init__(self, rollouts: RunSettings, folder: Path, stop: threading.Event) -> None:
         self._settings = rollouts.model_copy(update={"input_price": 0, "output_price": 0})
         self._episodes, self._stop = folder / EPISODES, stop
-        self.purse = Purse(rollouts.spending_cap)
-        self.purse.count(self._episodes, self._settings)  # Refuses a role without prices.
+        self.meter = SpendingMeter(rollouts.spending_cap)
+        self.meter.count(self._episodes, self._settings)  # Refuses a role without prices.
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         for step in range(1, state.global_step + 1):
             self._count(step)
         if state.global_step < state.max_steps:
-            self.purse.stop_if_empty()
+            self.meter.stop_if_empty()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._count(state.global_step)
-        if self.purse.is_empty and state.global_step < state.max_steps:
+        if self.meter.is_empty and state.global_step < state.max_steps:
             self._stop.set()
 
     def _count(self, step: int) -> None:
         for manifest in self._episodes.glob(f"{EPISODES_PREFIX}{step}/*/{MANIFEST}"):
-            self.purse.count(manifest.parent, self._settings)
+            self.meter.count(manifest.parent, self._settings)

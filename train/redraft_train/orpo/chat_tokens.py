@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import json, structs
 
-from redraft_core.errors import UsageError
-from redraft_core.messages import Message, Tool, from_openai
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import Message, Tool, from_openai
 from redraft_train.base_models import base_config, load_tokenizer
 from redraft_train.templating import chat_text, encode
 

@@ -11,14 +11,14 @@ from trl.models import unwrap_model_for_generation
 from trl.trainer.utils import pad
 
 
-class Draw(NamedTuple):
+class SampleRequest(NamedTuple):
     prompt: list[int]
     most: int
     seed: int
     """Its own, so that a reply depends neither on its batch nor on its rank."""
 
 
-Engine = Callable[[Sequence[Draw]], list[list[int]]]
+Engine = Callable[[Sequence[SampleRequest]], list[list[int]]]
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def engine_of(trainer: Any) -> Iterator[Engine]:
         yield partial(_in_process, trainer, model)
 
 
-def _by_vllm(trainer: Any, llm: Any, draws: Sequence[Draw]) -> list[list[int]]:
+def _by_vllm(trainer: Any, llm: Any, draws: Sequence[SampleRequest]) -> list[list[int]]:
     from vllm import SamplingParams
 
     shared = {"temperature": trainer.temperature, "top_p": trainer.top_p, "detokenize": False}
@@ -50,7 +50,7 @@ def _by_vllm(trainer: Any, llm: Any, draws: Sequence[Draw]) -> list[list[int]]:
     return [list(output.outputs[0].token_ids) for output in outputs]
 
 
-def _in_process(trainer: Any, model: Any, draws: Sequence[Draw]) -> list[list[int]]:
+def _in_process(trainer: Any, model: Any, draws: Sequence[SampleRequest]) -> list[list[int]]:
     generators = [torch.Generator().manual_seed(draw.seed) for draw in draws]
     nucleus, stops = TopPLogitsWarper(trainer.top_p), trainer.eos_token_ids
 

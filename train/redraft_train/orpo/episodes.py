@@ -12,28 +12,32 @@ from typing import Any, NamedTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from redraft_core.batch import Batch
-from redraft_core.client import ChatClient
-from redraft_core.files import checksum, write_json
-from redraft_core.identity import Server, Watched
-from redraft_core.loop import Loop
-from redraft_core.messages import Message
-from redraft_core.protocols import JUDGE_ERROR, Model, Origin, Task
-from redraft_core.record import Trajectory, replay
-from redraft_core.run import MANIFEST, Case, Result, cases
-from redraft_core.settings import AGENT, USER, RunSettings
-from redraft_core.together import for_each
-from redraft_tasks.tools.conditions import under, varied
-from redraft_tasks.tools.task import ToolTask, skill_text
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.files import checksum, write_json
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Model
+from redraft_core.chat.roles import AGENT, USER
+from redraft_core.loop.loop import Loop
+from redraft_core.loop.task import Task
+from redraft_core.models.client import ChatClient
+from redraft_core.models.identity import Server, Watched
+from redraft_core.models.origin import Origin
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import JUDGE_ERROR
+from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.run import MANIFEST, Case, Result, cases
+from redraft_tasks.families.tools.conditions import under, varied
+from redraft_tasks.families.tools.task import ToolTask, skill_text
+from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.engines import engine_of
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
 from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.orpo.tasks import Lesson, lessons_of_step, open_lessons
+from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
 
 
-class Played(NamedTuple):
+class ScoredEpisode(NamedTuple):
     prompt: list[int]
     completion: list[int]
     mask: list[int]
@@ -71,17 +75,17 @@ class Episodes:
     settings: OrpoSettings
     folder: Path
     tokenizer: Any
-    lessons: Sequence[Lesson]
+    lessons: Sequence[TrainingTask]
     roles: Mapping[str, Model]
     portal: BlockingPortal
 
-    def play(self, trainer: Any) -> list[Played]:
+    def play(self, trainer: Any) -> list[ScoredEpisode]:
         """This rank's share. The step's episodes are dealt out in turn, group after group."""
         args, sampler = trainer.args, Sampler()
         chat = ChatTokens(self.tokenizer, self.settings.template_kwargs, trainer.eos_token_ids)
         planned = self._plan(trainer.state.global_step, chat, sampler, args.process_index == 0)
         share = planned[args.process_index :: args.world_size]
-        played: dict[Case, Played] = {}
+        played: dict[Case, ScoredEpisode] = {}
 
         async def work(each: tuple[_StepRun, Case]) -> None:
             run, case = each
@@ -130,14 +134,14 @@ class Episodes:
         clean = self.settings.group_size - self.settings.noisy_episodes
         return varied(task, adversity=replace(noisy.adversity, seed=seed, clean_seeds=clean))
 
-    def _read(self, task: Task, case: Case, result: Result, chat: ChatTokens) -> Played:
+    def _read(self, task: Task, case: Case, result: Result, chat: ChatTokens) -> ScoredEpisode:
         trajectory = replay(case.folder)[0]
         turns = tokens_of(trajectory)
         is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
         if why := _why_lost(result, bool(turns)):
             filler, may_pass = [chat.stops[0]], result.status == "failed"
             trouble = f"{task.id}: {why}"
-            return Played(filler, filler, [0], math.nan, is_noisy, None, trouble, may_pass)
+            return ScoredEpisode(filler, filler, [0], math.nan, is_noisy, None, trouble, may_pass)
         ids = joined(turns)
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
         start, taught = len(turns[0].given), None
@@ -146,7 +150,7 @@ class Episodes:
             system = Message("system", system.content + skill_text(skills))
             taught = chat.opening([system, *rest], trajectory.tools)
         reward = result.score(result.budget) / 100
-        return Played(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)
+        return ScoredEpisode(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)
 
 
 def _why_lost(result: Result, has_replied: bool) -> str | None:
@@ -165,7 +169,7 @@ def open_episodes(
     tracks = {place: RunSettings.parse(each) for place, each in job.tracks.items()}
 
     @asynccontextmanager
-    async def opened() -> AsyncIterator[tuple[list[Lesson], dict[str, Model]]]:
+    async def opened() -> AsyncIterator[tuple[list[TrainingTask], dict[str, Model]]]:
         _keep_to_own_cores()
         async with AsyncExitStack() as stack:
             roles: dict[str, Model] = {}

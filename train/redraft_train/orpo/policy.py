@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from redraft_core import clock
-from redraft_core.files import checksum
-from redraft_core.protocols import ContextOverflow, Reply, Request, Tokens, Usage
-from redraft_core.record import Trajectory
-from redraft_core.settings import AGENT
+from redraft_core.base import clock
+from redraft_core.base.files import checksum
+from redraft_core.chat.replies import ContextOverflow, Reply, Request, Tokens, Usage
+from redraft_core.chat.roles import AGENT
+from redraft_core.store.record import Trajectory
 from redraft_train.orpo.chat_tokens import ChatTokens
-from redraft_train.orpo.engines import Draw, Engine
+from redraft_train.orpo.engines import Engine, SampleRequest
 
 _QUIET_SECONDS = 0.25
 
@@ -23,9 +23,11 @@ class Sampler:
     """Episodes run in another thread, where no time limit on a tool runs out during a batch."""
 
     def __init__(self) -> None:
-        self._waiting: queue.SimpleQueue[tuple[Draw, Future[list[int]]]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[SampleRequest, Future[list[int]]]] = (
+            queue.SimpleQueue()
+        )
 
-    async def sample(self, draw: Draw) -> list[int]:
+    async def sample(self, draw: SampleRequest) -> list[int]:
         self._waiting.put((draw, reply := Future[list[int]]()))
         with clock.stopped():
             return await asyncio.wrap_future(reply)
@@ -77,7 +79,9 @@ class Policy:
         if (room := self.max_length - len(prompt)) < 1:
             raise ContextOverflow
         seed = seed_from(self.seed, len(earlier))
-        sampled = await self.sampler.sample(Draw(prompt, min(room, self.max_reply or room), seed))
+        sampled = await self.sampler.sample(
+            SampleRequest(prompt, min(room, self.max_reply or room), seed)
+        )
         message = self.chat.read(prompt, sampled, request.tools)
         usage, is_cut_off = Usage(len(prompt), len(sampled)), sampled[-1] not in self.chat.stops
         return Reply(message, usage, is_cut_off, Tokens(given, sampled))

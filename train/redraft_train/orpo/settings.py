@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from redraft_core.errors import UsageError
-from redraft_core.settings import RunSettings
+from redraft_core.base.errors import UsageError
+from redraft_tasks.settings import RunSettings
 from redraft_train.settings import TrainSettings
 
 MOST_EPISODES = 10**7

@@ -10,14 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from redraft_core.console import say
-from redraft_core.errors import UsageError
-from redraft_core.files import checksum
-from redraft_core.protocols import Task
-from redraft_core.run import TaskEntry
-from redraft_core.settings import USER, RunSettings, defining
-from redraft_tasks.tools.conditions import skills_for
-from redraft_tasks.tools.task import ToolTask
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum
+from redraft_core.chat.roles import USER
+from redraft_core.loop.task import Task
+from redraft_core.settings.traits import defining
+from redraft_core.store.run import TaskEntry
+from redraft_tasks.families.tools.conditions import skills_for
+from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import benchmark_of, find_track, open_track
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Contents, Job, numbered, saved_steps
 from redraft_train.orpo.chat_tokens import reading_tokenizer
@@ -25,22 +27,26 @@ from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.templating import check_template_kwargs
 
 
-class Lesson(NamedTuple):
+class TrainingTask(NamedTuple):
     track: str
     task: Task
     settings: RunSettings
 
 
-async def open_lessons(tracks: Mapping[str, RunSettings], stack: AsyncExitStack) -> list[Lesson]:
+async def open_lessons(
+    tracks: Mapping[str, RunSettings], stack: AsyncExitStack
+) -> list[TrainingTask]:
     lessons = []
     for place, settings in tracks.items():
         track = find_track(place, settings)
         tasks = await stack.enter_async_context(open_track(track, settings))
-        lessons += [Lesson(track.name, task, settings) for task in tasks]
+        lessons += [TrainingTask(track.name, task, settings) for task in tasks]
     return lessons
 
 
-def lessons_of_step(lessons: Sequence[Lesson], step: int, settings: OrpoSettings) -> list[Lesson]:
+def lessons_of_step(
+    lessons: Sequence[TrainingTask], step: int, settings: OrpoSettings
+) -> list[TrainingTask]:
     """Each pass takes the tasks in a new order, and leaves out those that fill no whole step."""
     epoch, place = divmod(step, len(lessons) // settings.groups)
     order = random.Random(f"{settings.seed} {epoch}").sample(lessons, len(lessons))
@@ -69,7 +75,7 @@ class Tasks:
         check_template_kwargs(tokenizer, settings.template_kwargs)
         settings.require_enough(len(tasks))
         if len(tasks) > (met := settings.steps * settings.groups):
-            say(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
+            notify(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
         # The step after the saved one keeps its episodes, whose weights are those to be loaded.
         for number, step in numbered(folder / EPISODES, EPISODES_PREFIX).items():
             if number > max(saved_steps(folder), default=0) + 1:
@@ -85,8 +91,8 @@ class Tasks:
         )
 
     @cached_property
-    def _lessons(self) -> list[Lesson]:
-        async def opened() -> list[Lesson]:
+    def _lessons(self) -> list[TrainingTask]:
+        async def opened() -> list[TrainingTask]:
             async with AsyncExitStack() as stack:
                 return await open_lessons(self.tracks, stack)
 
@@ -105,7 +111,9 @@ class Tasks:
         tasks = [each.task for each in self._lessons if isinstance(each.task, ToolTask)]
         if not (tasks and self.settings.distillation_weight):
             if self.library:
-                say("Note: no skill is distilled, which needs tool tasks and distillation_weight.")
+                notify(
+                    "Note: no skill is distilled, which needs tool tasks and distillation_weight."
+                )
             return {}
         if not self.library:
             raise UsageError(

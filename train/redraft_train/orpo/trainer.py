@@ -19,10 +19,10 @@ from torch.nn.functional import pad as widen
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import pad
 
-from redraft_core.console import say
-from redraft_core.errors import Failure
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure
 from redraft_train.base_models import base_config
-from redraft_train.orpo.episodes import Played
+from redraft_train.orpo.episodes import ScoredEpisode
 from redraft_train.orpo.loss import advantages, terms
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.trainer import BaseTrainer, lora_config
@@ -57,7 +57,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         arguments: Any,
         settings: OrpoSettings,
         tokenizer: Any,
-        play: Callable[[Any], list[Played]],
+        play: Callable[[Any], list[ScoredEpisode]],
     ) -> None:
         self._settings, self._play = settings, play
         self._sums: dict[str, float] = defaultdict(float)
@@ -141,7 +141,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         if len(troubles) == size:
             raise Failure("training", f"{said} Mend the tasks, or raise max_length.")
         if troubles and self.args.process_index == 0:
-            say(f"Warning: {said}")
+            notify(f"Warning: {said}")
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         """This micro-batch's share of the mean over all ranks' trajectories."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from redraft_core.errors import UsageError
+from redraft_core.base.errors import UsageError
 
 
 @dataclass(frozen=True)

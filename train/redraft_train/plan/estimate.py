@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.errors import UsageError
-from redraft_core.model_config import text_config
+from redraft_core.base.errors import UsageError
+from redraft_core.store.model_config import text_config
 from redraft_train.base_models import base_config
 from redraft_train.batches import count_steps
 from redraft_train.orpo.settings import OrpoSettings

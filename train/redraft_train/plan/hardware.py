@@ -9,8 +9,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from redraft_core.errors import Failure
-from redraft_core.provenance import memory_bytes
+from redraft_core.base.errors import Failure
+from redraft_core.base.provenance import memory_bytes
 from redraft_train import installed
 from redraft_train.job import STEPS
 from redraft_train.launch import visible_gpus

@@ -9,11 +9,11 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from redraft_core.console import printable
-from redraft_core.run import now
+from redraft_core.base.console import printable
+from redraft_core.store.run import now
+from redraft_eval.analysis.summary import Report
 from redraft_eval.show import sentences, tables
 from redraft_eval.show.transcripts import FOLDER, Entry
-from redraft_eval.summary import Report
 
 _HERE = Path(__file__).parent
 

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.environments.builtin.kit import Builtin, Drawn, Hands, Job, Row, add_row
+from redraft_synth.environments.builtin.kit import Builtin, Drawn, Job, Row, ToolCaller, add_row
 
 VENDORS = ("Acme", "Birch", "Corvid", "Delta", "Elmwood", "Fjord", "Garnet", "Harbor", "Indigo")
 
@@ -76,13 +76,13 @@ def _draw_settling(rng: Random, books: Billing) -> Drawn:
     return {"invoice_id": name, "vendor": invoice["vendor"]}, [("pay_by_transfer", payment)]
 
 
-def _settle(hands: Hands, invoice_id: str) -> None:
+def _settle(hands: ToolCaller, invoice_id: str) -> None:
     hands.add(
         invoice_id=invoice_id, amount=hands.read("get_invoice", invoice_id=invoice_id)["open"]
     )
 
 
-def _settle_with(hands: Hands, vendor: str) -> None:
+def _settle_with(hands: ToolCaller, vendor: str) -> None:
     _settle(hands, hands.read("find_invoice", vendor=vendor)["invoice_id"])
 
 
@@ -91,7 +91,7 @@ def _draw_instalment(rng: Random, books: Billing) -> Drawn:
     return payment, [("pay_by_transfer", payment)]
 
 
-def _pay_instalment(hands: Hands, invoice_id: str, amount: str) -> None:
+def _pay_instalment(hands: ToolCaller, invoice_id: str, amount: str) -> None:
     hands.add(invoice_id=invoice_id, amount=int(amount))
 
 
@@ -101,7 +101,7 @@ def _draw_duplicate(rng: Random, books: Billing) -> Drawn:
     return {"invoice_id": name}, [("refund", {"payment_id": twins[1]["id"]})]
 
 
-def _refund_duplicate(hands: Hands, invoice_id: str) -> None:
+def _refund_duplicate(hands: ToolCaller, invoice_id: str) -> None:
     rows = hands.rows()
     if len(rows) > 1 and rows[-1]["amount"] == rows[-2]["amount"]:
         hands.remove(rows[-1])

@@ -8,16 +8,16 @@ from functools import cached_property
 from random import Random
 from typing import Any, Protocol
 
-from redraft_core.messages import Tool, text_tool
+from redraft_core.chat.messages import Tool, text_tool
 from redraft_synth.levels import Level
-from redraft_tasks.tools.folder import Call
+from redraft_tasks.families.tools.folder import Call
 
 Row = dict[str, Any]
 Drawn = tuple[Row, list[Call]]
 """What fills a request's gaps, and the calls that fulfil it."""
 
 
-class Hands(Protocol):
+class ToolCaller(Protocol):
     """How a rule-based policy acts. Its habits decide what happens when a call fails."""
 
     def read(self, tool: str, **arguments: Any) -> Any: ...
@@ -37,7 +37,7 @@ class Job:
     draw: Callable[[Random, Any], Drawn]
     """May prepare the environment's state."""
     solve: Callable[..., None]
-    """Gets `Hands`, and the gaps as text."""
+    """Gets a `ToolCaller`, and the gaps as text."""
     level: Level = "hard"
     """The lowest that has it. Easy jobs take the fewest steps."""
 

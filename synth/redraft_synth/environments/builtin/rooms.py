@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.environments.builtin.kit import Builtin, Drawn, Hands, Job, Row, add_row
+from redraft_synth.environments.builtin.kit import Builtin, Drawn, Job, Row, ToolCaller, add_row
 
 ROOMS = ("Aspen", "Cedar", "Hazel", "Larch", "Maple", "Rowan", "Willow")
 TEAMS = ("Design", "Finance", "Legal", "Research", "Sales", "Support")
@@ -74,7 +74,7 @@ def _draw_booking(rng: Random, office: Rooms) -> Drawn:
     return slot | {"people": seats - rng.randint(0, 1)}, [("book_online", slot | {"room": room})]
 
 
-def _book(hands: Hands, team: str, day: str, hour: str, people: str) -> None:
+def _book(hands: ToolCaller, team: str, day: str, hour: str, people: str) -> None:
     free = hands.read("find_rooms", day=day, hour=int(hour))
     room = min((r for r in free if r in ROOMS and free[r] >= int(people)), key=free.__getitem__)
     hands.add(team=team, room=room, day=day, hour=int(hour))
@@ -86,7 +86,7 @@ def _draw_moving(rng: Random, office: Rooms) -> Drawn:
     return new, [("book_online", new), ("cancel_booking", {"booking_id": old["id"]})]
 
 
-def _move(hands: Hands, team: str, room: str, day: str, hour: str) -> None:
+def _move(hands: ToolCaller, team: str, room: str, day: str, hour: str) -> None:
     _clear(hands, team, day)
     hands.add(team=team, room=room, day=day, hour=int(hour))
 
@@ -96,7 +96,7 @@ def _draw_clearing(rng: Random, office: Rooms) -> Drawn:
     return both[0], [("cancel_booking", {"booking_id": booking["id"]}) for booking in both]
 
 
-def _clear(hands: Hands, team: str, day: str) -> None:
+def _clear(hands: ToolCaller, team: str, day: str) -> None:
     for booking in hands.rows():
         if booking["day"] == day:
             hands.remove(booking)

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.environments.builtin.kit import Builtin, Drawn, Hands, Job, Row, add_row
+from redraft_synth.environments.builtin.kit import Builtin, Drawn, Job, Row, ToolCaller, add_row
 
 SITES = ("Bergen", "Cork", "Ghent", "Lyon", "Porto", "Turin")
 
@@ -78,7 +78,7 @@ def _draw_sending(rng: Random, sites: Warehouse) -> Drawn:
     return move, [("send_by_truck", move)]
 
 
-def _send(hands: Hands, quantity: str, **move: str) -> None:
+def _send(hands: ToolCaller, quantity: str, **move: str) -> None:
     hands.add(**move, quantity=int(quantity))
 
 
@@ -91,7 +91,7 @@ def _draw_top_up(rng: Random, sites: Warehouse) -> Drawn:
     return gaps, [("send_by_truck", move | {"quantity": quantity})]
 
 
-def _top_up(hands: Hands, item: str, target: str, level: str) -> None:
+def _top_up(hands: ToolCaller, item: str, target: str, level: str) -> None:
     stock = hands.read("get_stock", item=item)
     source = max(stock.keys() & SITES, key=lambda site: (stock[site], site))
     hands.add(item=item, source=source, target=target, quantity=int(level) - stock[target])
@@ -105,7 +105,7 @@ def _draw_recall(rng: Random, sites: Warehouse) -> Drawn:
     return {"item": item, "target": target}, [("cancel_move", {"move_id": id}) for id in wanted]
 
 
-def _recall(hands: Hands, item: str, target: str) -> None:
+def _recall(hands: ToolCaller, item: str, target: str) -> None:
     for move in hands.rows():
         if move["target"] == target:
             hands.remove(move)

@@ -5,10 +5,10 @@ from random import Random
 from redraft_synth.drafts import Files
 from redraft_synth.levels import Level
 from redraft_synth.problems.families import variants
-from redraft_synth.problems.families.family import Family, Rung
+from redraft_synth.problems.families.family import Family, SolutionStep
 from redraft_synth.problems.folder import ProblemParts
 
-__all__ = ["FAMILIES", "Family", "Rung", "family_files"]
+__all__ = ["FAMILIES", "Family", "SolutionStep", "family_files"]
 
 FEEDBACK_TESTS = GRADED_TESTS = 3
 FAMILIES = {

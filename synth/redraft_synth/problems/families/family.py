@@ -8,7 +8,7 @@ from random import Random
 from string import Template
 from typing import Any
 
-from redraft_core.config import read_yaml
+from redraft_core.settings.yaml_files import read_yaml
 from redraft_synth.levels import Level
 from redraft_synth.problems.folder import Test
 
@@ -19,7 +19,7 @@ _OPENING = "#include <bits/stdc++.h>\nusing namespace std;\n"
 
 
 @dataclass(frozen=True)
-class Rung:
+class SolutionStep:
     thought: str
     """What holds the previous rung back, and what this one changes."""
     source: str
@@ -49,11 +49,11 @@ class Family:
         return f"{(_FOLDER / 'prelude.cpp').read_text()}\n{self._texts['checker']}"
 
     @cached_property
-    def ladder(self) -> Sequence[Rung]:
+    def ladder(self) -> Sequence[SolutionStep]:
         """Worst first. A rung's source is the shared pieces that it uses, then its own code."""
         pieces = self._texts["pieces"]
         return tuple(
-            Rung(
+            SolutionStep(
                 rung["thought"], "\n".join([_OPENING, *map(pieces.get, rung["uses"]), rung["code"]])
             )
             for rung in self._texts["ladder"]

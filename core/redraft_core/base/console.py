@@ -1,0 +1,92 @@
+"""The terminal. Progress and notices go to stderr, because stdout is for results."""
+
+import io
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import IO
+
+from rich.console import Console
+from rich.text import Text
+
+LOG_INTERVAL_SECONDS = 20
+_stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """`text` without the control characters that could drive a terminal or reverse figures."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "?", text)
+
+
+def counted(number: int, noun: str) -> str:
+    plural = noun.removesuffix("y") + "ies" if noun.endswith("y") else noun + "s"
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def table_console() -> Console:
+    """Wide enough for any table: a wrapped line is better than a number cut short."""
+    return Console(markup=False, emoji=False, highlight=False, width=1000)
+
+
+def notify(text: str, style: str | None = None) -> None:
+    _stderr.print(printable(text), style=style)
+
+
+@cache
+def say_once(text: str) -> None:
+    notify(text)
+
+
+def say_in_styles(parts: Iterable[tuple[str, str]]) -> None:
+    _stderr.print(Text.assemble(*((printable(text), style) for text, style in parts)))
+
+
+def speak_to(file: IO[str]) -> None:
+    """For a process whose stderr is a log of its libraries' chatter."""
+    _stderr.file = file
+
+
+def stop_on_hang_up() -> None:
+    """When the terminal goes, fall silent and stop as on SIGTERM. Not under `nohup`."""
+
+    def hang_up(number: int, frame: object) -> None:
+        speak_to(io.StringIO())
+        signal.raise_signal(signal.SIGTERM)
+
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, hang_up)
+
+
+@contextmanager
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield a function that counts one step, and may take a note on it.
+
+    A terminal shows a bar, and a log gets occasional lines.
+    """
+    logged = time.monotonic()
+
+    def log(note: str = "") -> None:
+        nonlocal done, logged
+        done += 1
+        if done == total or time.monotonic() - logged > LOG_INTERVAL_SECONDS:
+            logged = time.monotonic()
+            notify(f"{label}: {done}" + (f"/{total}" if total else "") + (note and f", {note}"))
+
+    if not _stderr.is_terminal:
+        yield log
+        return
+    from rich import progress as bars
+
+    with bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        *(bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()),
+        bars.TextColumn("{task.fields[note]}", markup=False),
+        console=_stderr,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task(printable(label), total=total, completed=done, note="")
+        yield lambda note="": bar.update(task, advance=1, note=note)

@@ -1,0 +1,108 @@
+"""Work in other processes, which end with this one."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from redraft_core.base.console import notify, stop_on_hang_up
+from redraft_core.base.errors import Failure, UsageError
+
+T = TypeVar("T")
+MOST_FORKS, FEWEST_PER_FORK = 8, 50
+_adopted: list[Callable[[int], Any]] = []
+
+
+def in_child(stage: str, work: Callable[[], T]) -> T:
+    """So that all the memory of one stage is free for the next.
+
+    Ctrl-C reaches `work` as SIGTERM, and it gets the time to save. A second one kills it.
+    """
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=_do, args=(work, writer))
+    child.start()
+    writer.close()
+    try:
+        outcome: T | BaseException = reader.recv()
+        child.join()
+    except EOFError:
+        child.join()
+        hint = " Memory may have run out." if child.exitcode == -signal.SIGKILL else ""
+        raise Failure(stage, f"its process ended with status {child.exitcode}.{hint}") from None
+    except KeyboardInterrupt:
+        reader.close()  # Or a long last word would block the child for ever.
+        child.terminate()
+        notify(f"Waiting for the {stage} to stop. Another Ctrl-C ends it at once, unsaved.")
+        child.join()
+        raise
+    finally:
+        child.kill()
+        child.join()
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
+    """`work` for each number below `count`, in order. What it changes stays in its own process."""
+    forks = min(MOST_FORKS, count // FEWEST_PER_FORK)
+    if sys.platform != "linux" or (forks := min(forks, len(os.sched_getaffinity(0)))) < 2:
+        yield from map(work, range(count))
+        return
+    gc.freeze()  # Or each fork's collector would touch, and so copy, all of this memory.
+    pool = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _adopt, (work,))
+    try:
+        yield from pool.map(_do_adopted, range(count), chunksize=FEWEST_PER_FORK // 2)
+    except BrokenProcessPool:
+        raise Failure("a worker", "its process was killed. Memory may have run out.") from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+        gc.unfreeze()
+
+
+def _adopt(work: Callable[[int], Any]) -> None:
+    serve_parent()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _adopted.append(work)
+
+
+def _do_adopted(number: int) -> Any:
+    return _adopted[0](number)
+
+
+def serve_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and ends this process.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
+    serve_parent()
+    signal.signal(signal.SIGTERM, _unwind_once)
+    stop_on_hang_up()
+    try:
+        outcome = work()
+    except (UsageError, Failure, OSError, KeyboardInterrupt) as error:
+        outcome = error
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    with suppress(BrokenPipeError):
+        writer.send(outcome)
+
+
+def _unwind_once(number: int, frame: object) -> None:
+    # A scheduler signals every process, and the parent then passes its own signal on as well.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,62 @@
+"""What a model is asked, and what it answers."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from redraft_core.chat.messages import Message, Tool
+from redraft_core.chat.opaque import holds_hidden_reasoning
+
+
+class Usage(Struct, frozen=True):
+    prompt: int
+    completion: int
+    """With the reasoning, as `prompt` is with the cached tokens."""
+    cached: int = 0
+    reasoning: int = 0
+
+
+class Request(Struct, frozen=True):
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    max_tokens: int | None = None
+    """In place of the endpoint's own limit on a reply."""
+
+
+class Tokens(Struct, frozen=True):
+    """A reply's ids, from a model in training."""
+
+    given: list[int]
+    """What came before it, since its last reply."""
+    sampled: list[int]
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    message: Message
+    usage: Usage | None = None
+    cut_off: bool = False
+    tokens: Tokens | None = None
+    model: str | None = None
+    """The name under which the server answered."""
+
+    @property
+    def hides_reasoning(self) -> bool:
+        """The model reasoned, but the text of that is not here."""
+        if self.message.reasoning:
+            return False
+        is_billed = bool(self.usage and self.usage.reasoning)
+        return is_billed or holds_hidden_reasoning(self.message.opaque)
+
+
+class ContextOverflow(Exception):
+    """The prompt no longer fits the model's window."""
+
+
+class Model(Protocol):
+    async def answer(self, request: Request) -> Reply:
+        """Raises Failure or ContextOverflow."""
+
+
+Ask = Callable[[str, Request], Awaitable[Reply]]
+"""Asks the model of a role. The call is recorded and replayed. Raises as `Model.answer` does."""

@@ -1,0 +1,1 @@
+"""Prices of calls, and the spending cap."""

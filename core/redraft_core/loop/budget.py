@@ -1,0 +1,78 @@
+"""How much of its rounds, calls and time a case has left, and whether to stop before that."""
+
+import math
+from dataclasses import dataclass
+
+from redraft_core.base.errors import UsageError
+from redraft_core.costs.prices import RunPrices
+from redraft_core.loop.stopping import CAPS, STOPPED_BY, stalled_after
+from redraft_core.store.record import Trajectory
+from redraft_core.store.spent import by_round, total
+from redraft_tasks.settings import RunSettings
+
+MAX_MALFORMED_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    state: Trajectory
+    settings: RunSettings
+    must_answer: bool
+    run_prices: RunPrices
+
+    @property
+    def is_late(self) -> bool:
+        """An agent that must answer still may, after the deadline."""
+        return self.state.seconds >= self.settings.seconds and not self.must_answer
+
+    @property
+    def round_is_spent(self) -> bool:
+        return (
+            self.state.calls_in_round >= self.settings.calls_per_round
+            or self.state.malformed_in_a_row >= MAX_MALFORMED_IN_A_ROW
+        )
+
+    @property
+    def is_last_chance(self) -> bool:
+        """Only what is kept back for an answer is left."""
+        in_round = _is_nearly_spent(self.state.calls_in_round, self.settings.calls_per_round)
+        return self.must_answer and bool(in_round or self._nearly_spent())
+
+    def ending(self) -> str | None:
+        if self.is_late:
+            return "time_spent"
+        if self.state.counted_calls >= (self.settings.max_calls or math.inf):
+            return "calls_spent"
+        if self.state.rounds and not self.state.calls_in_round and (part := self._stopping_part()):
+            return STOPPED_BY + part
+        is_between_rounds = self.state.is_unreviewed and not self.state.calls_in_round
+        return self._nearly_spent() if self.must_answer and is_between_rounds else None
+
+    def _stopping_part(self) -> str | None:
+        """From whole rounds alone, so that a replay of the rule stops where the loop would."""
+        state, rule = self.state, self.settings.stopping
+        if not rule:
+            return None
+        ranks = [ended.feedback.rank for ended in state.rounds]
+        watches_gains = "patience" in rule or "min_gain" in rule
+        patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
+        if watches_gains and stalled_after(ranks, patience, min_gain):
+            return "patience" if "patience" in rule else "min_gain"
+        spent = total(by_round(state, at_once=self.run_prices.at_once)[: len(ranks)])
+        for cap, used in zip(CAPS, self.run_prices.measures(spent), strict=True):
+            if cap in rule and used is None:
+                flag = cap.replace("_", "-")
+                raise UsageError(f"An endpoint reports no token usage, so --{flag} cannot be kept.")
+            if used is not None and used >= rule.get(cap, math.inf):
+                return cap
+        return None
+
+    def _nearly_spent(self) -> str | None:
+        if self.state.seconds >= self.settings.seconds:
+            return "time_spent"
+        most = self.settings.max_calls
+        return "calls_spent" if most and _is_nearly_spent(self.state.counted_calls, most) else None
+
+
+def _is_nearly_spent(made: int, most: int) -> bool:
+    return most - made <= min(MAX_MALFORMED_IN_A_ROW, math.ceil(most / 10))

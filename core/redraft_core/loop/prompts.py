@@ -1,0 +1,7 @@
+"""The loop's own prompts."""
+
+from pathlib import Path
+
+from redraft_core.base.prompts import Prompts
+
+PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))

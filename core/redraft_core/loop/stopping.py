@@ -1,0 +1,59 @@
+"""When a case stops early. The loop and a report's replay ask the same rule."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from redraft_core.settings.base import Settings
+
+STOPPED_BY = "stopped_by_"
+"""With a setting's name, the ending of a case that it stopped."""
+CAPS = ("max_tokens", "max_cost", "max_time")
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def _duration(value: Any) -> Any:
+    if not isinstance(value, str) or not value.strip()[-1:].isalpha():
+        return value
+    if not (typed := re.fullmatch(r"(\d+\.?\d*) ?(s|m|min|h)", value.strip().lower())):
+        raise ValueError("takes seconds, or a time such as 90s, 30m or 1.5h.")
+    return float(typed[1]) * _SECONDS[typed[2]]
+
+
+class StoppingRule(Settings):
+    patience: PositiveInt | None = None
+    """Stop a case after this many rounds in a row without a gain in its feedback."""
+    min_gain: NonNegativeFloat | None = None
+    """A gain must be more than this, in the feedback's units. Alone, it means --patience 1."""
+    max_tokens: PositiveInt | None = None
+    """Begin no round once a case has used this many tokens. For a reply: --max-output-tokens."""
+    max_cost: PositiveFloat | None = None
+    """Begin no round once a case has cost this much."""
+    max_time: Annotated[PositiveFloat | None, BeforeValidator(_duration)] = None
+    """Begin no round once a case has taken this long, such as 90s, 30m or 2h."""
+
+    @property
+    def stopping(self) -> dict[str, float]:
+        """The parts of the rule that are set."""
+        given = {name: getattr(self, name) for name in StoppingRule.model_fields}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def stalled_after(ranks: Sequence[float | None], patience: int, min_gain: float) -> int | None:
+    """The round that uses up the patience, which starts with the first valid candidate.
+
+    Gains are measured from the last one that counted, so that small ones add up.
+    """
+    best, best_round = None, 0
+    for number, rank in enumerate(ranks, 1):
+        if rank is not None and (best is None or rank - best > min_gain):
+            best, best_round = rank, number
+        if best_round and number - best_round >= patience:
+            return number
+    return None
+
+
+def as_flags(rule: dict[str, float]) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {value:.12g}" for name, value in rule.items())

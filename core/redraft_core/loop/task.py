@@ -1,0 +1,140 @@
+"""What the loop needs from a model and from a task."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from redraft_core.chat.messages import Message, Tool
+from redraft_core.chat.replies import Ask
+from redraft_core.store.outcomes import (
+    Calibration,
+    Effect,
+    Feedback,
+    Verdict,
+)
+
+if TYPE_CHECKING:
+    from redraft_core.store.record import Trajectory
+
+
+class BadCall(Exception):
+    """A tool call that cannot be acted on. The message is for the agent."""
+
+
+class Opening(Struct, frozen=True):
+    """A task's own first messages, which may be the start of an earlier case."""
+
+    messages: tuple[Message, ...]
+    skill: str = ""
+    """Is added to the system message. Datasets leave it out again."""
+    reasons: dict[int, str] = {}
+    """By position, why each reply among the messages is, or is not, to be learned from."""
+
+
+class Episode(Protocol):
+    """One attempt at a task."""
+
+    def follow(self, trajectory: "Trajectory", seed: int) -> None:
+        """For an episode that keeps no state but the record's."""
+        return
+
+    async def opening(self) -> Opening | None:
+        """In place of the loop's system message and the brief."""
+        return None
+
+    async def user_reply(self, words: str) -> str | None:
+        """Without `submit`: the user's answer to a plain reply, or None to end the round."""
+        return None
+
+    async def close(self) -> None:
+        """Stop whatever it has started."""
+        return
+
+    async def reset(self) -> None:
+        """Discard whatever the agent has left in its workspace."""
+        return
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]:
+        """Run one of the task's tools. Raises BadCall."""
+        raise BadCall(f"Not run. There is no tool {tool}.")
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        """What a call of `submit` hands in. Raises BadCall."""
+        return str(next(iter(arguments.values())))
+
+    async def unsubmitted_work(self, last_words: str = "") -> str | None:
+        """Work that was never handed in, for when a budget runs out."""
+        return None
+
+    def tallies(self) -> dict[str, int]:
+        """Whatever it counts for reports."""
+        return {}
+
+    def searches(self) -> int:
+        """How many it has made, which may have a price."""
+        return 0
+
+    async def grade_start(self) -> Verdict | None:
+        """The grade of the code that the agent was given to start from, if there is any."""
+        return None
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback: ...
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict: ...
+
+
+class Reviewer(Protocol):
+    """Between rounds, decides what the next one starts from. It never knows the answer."""
+
+    def prompt(self, candidate: str | None, transcript: str) -> str: ...
+
+    def notes(self, candidate: str | None, review: str) -> str | None:
+        """None if the review cannot be read."""
+
+
+class Task(Protocol):
+    id: str
+    source: str
+    """What it was made from. Tasks of one source are not independent."""
+    checksum: str
+    prompts: str
+    """A checksum of the templates behind its brief, tools and feedback."""
+    brief: str
+    tools: Sequence[Tool]
+    submit: Tool | None
+    """The tool that hands in a candidate. Without one, a plain reply hands in the leftover."""
+    exclusive_tools: Sequence[str] = ()
+    """Those that must be the only call in their reply."""
+    checks_arguments: bool = False
+    """Its tools get them as the model wrote them."""
+    tools_can_repeat: bool = False
+    """A call that was cut off is simply made again."""
+    is_single_turn: bool = False
+    """The model is asked once, and never sees a call or its result."""
+    must_answer: bool = False
+    """When a budget runs out, an answer is demanded. The last calls are kept back for it."""
+    reviewer: Reviewer | None = None
+    grader: str | None = None
+    """A checksum of the judge's prompt, or the name of the rule that matches its answers."""
+    is_scored: bool = True
+    is_private: bool = False
+    """Its text may not be published."""
+    suffix: str = ""
+    """That of a candidate's file, such as `.py`, which tells its language."""
+    mark: str = ""
+    """A pattern that tells a candidate from a reply's other code blocks."""
+    family: str
+    """The kind of task, by which reports know how to read its scores."""
+    revision: str | None = None
+    """The commit of the benchmark that it belongs to."""
+    image: str | None = None
+    """The id of the container image that its code runs in."""
+    leak: str | None = None
+    """A known way to its answers."""
+    feedback_is_grade: bool = False
+    calibration: Calibration | None = None
+
+    def open(self, folder: Path, ask: Ask) -> Episode:
+        """`folder` is the case's own, and is still there when a run resumes."""

@@ -1,0 +1,58 @@
+"""What is known of the model behind a name, and how it was served."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Struct, structs
+
+from redraft_core.base.files import differences
+
+
+class Serving(Struct, frozen=True):
+    """How a server that Redraft started was set."""
+
+    engine: str
+    context_length: int | None = None
+    tool_parser: str | None = None
+    reasoning_parser: str | None = None
+    quantization: str | None = None
+    version: str | None = None
+    """The engine's, which only the running server knows."""
+    cpu_dtype: str | None = None
+    vllm_args: str = ""
+    tensor_parallel: int = 1
+    data_parallel: int = 1
+    temperature: float | None = None
+    """For requests that set none."""
+    waived_checks: tuple[str, ...] = ()
+    models_own: tuple[str, ...] = ()
+    """The settings above that were left unset, and so follow from the model."""
+
+    def defining(self) -> dict[str, Any]:
+        """What cannot change within a run."""
+        names = "engine", "context_length", "tool_parser", "reasoning_parser", "quantization"
+        return {name: getattr(self, name) for name in names}
+
+
+class Origin(Struct, frozen=True):
+    """What is known of the model behind a name."""
+
+    weights: str | None = None
+    """A checksum, so that two checkpoints served under one name are never taken for one."""
+    stand_in: str | None = None
+    """Set when it is no real model, or learned from none."""
+    trained_on: tuple[str, ...] = ()
+    """The sources of the tasks that it was fine-tuned on."""
+    serving: Serving | None = None
+    is_learning: bool = False
+    """It is in training, on these very episodes."""
+
+
+def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:
+    return sorted(set(map(str.casefold, some)) & set(map(str.casefold, others)))
+
+
+def origin_conflicts(old: Origin, new: Origin) -> list[str]:
+    if structs.replace(old, serving=new.serving) != new:
+        return ["the model's weights changed, or its config"]
+    return differences(*({"serve": o.serving and o.serving.defining()} for o in (old, new)))

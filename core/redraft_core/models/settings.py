@@ -1,0 +1,136 @@
+"""What defines an endpoint and a run."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from redraft_core.base.nesting import decode_json
+from redraft_core.settings.base import Settings, split_commas
+
+RULE_BASED = "rule-based"
+"""The name of the embedded teacher, which costs nothing."""
+RULE_BASED_POLICIES = (RULE_BASED, f"{RULE_BASED}-hasty", f"{RULE_BASED}-timid")
+"""On tool tasks, the other two have bad habits."""
+
+
+def key_variable(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", name):
+        raise ValueError("takes a variable's name in capitals, such as MODEL_KEY, not the key.")
+    return name
+
+
+def _plain_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must look like http://HOST:PORT/v1 or https://HOST/v1.")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("is stored, so it may hold no key or query. Use api_key_env.")
+    return parts.geturl().rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
+
+
+class Sampling(Settings):
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    """Sampling temperature. Unset, the endpoint chooses."""
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Nucleus sampling threshold."""
+
+
+class TokenPrices(Settings):
+    input_price: NonNegativeFloat | None = None
+    """The price of a million input tokens."""
+    cached_price: NonNegativeFloat | None = None
+    """The price of a million cached input tokens. Unset, the input price."""
+    output_price: NonNegativeFloat | None = None
+    """The price of a million output tokens, which include the reasoning."""
+
+
+class Endpoint(TokenPrices, Sampling):
+    """One role's model, and how to reach it."""
+
+    model: str | None = None
+    """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
+    base_url: str | None = None
+    """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1. Several are replicas."""
+    api: Literal["chat", "responses"] = "chat"
+    """OpenAI's chat completions, or its Responses API."""
+    tool_format: Literal["text"] | None = None
+    """`text` writes tools, calls and results into the messages, if the template loses them."""
+    api_key_env: str | None = None
+    """The name of the environment variable that holds the key."""
+    max_output_tokens: PositiveInt | None = None
+    """Longest reply, sent as `max_tokens` to chat completions."""
+    extra_body: Any = None
+    """Further request fields as a JSON object, such as {"top_k": 20}."""
+    timeout: PositiveFloat = 1800
+    """Seconds to wait for one reply."""
+    retries: Annotated[int, Field(ge=0)] = 12
+    """How often a request is repeated after a passing fault. 12 times take six minutes."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _api_of_the_address(cls, values: Any) -> Any:
+        url = values.get("base_url") if isinstance(values, dict) else None
+        if url and any(each.rstrip("/").endswith("/responses") for each in split_commas(url)):
+            return {**values, "api": "responses"}
+        return values
+
+    @field_validator("base_url", mode="before")
+    @classmethod
+    def _plain_addresses(cls, urls: Any) -> str | None:
+        if urls is None:
+            return None
+        each = " ".join(split_commas(urls)).split() or [""]
+        return ",".join(dict.fromkeys(map(_plain_address, each)))
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_name(cls, name: str | None) -> str | None:
+        return key_variable(name)
+
+    @field_validator("extra_body")
+    @classmethod
+    def _request_fields(cls, fields: Any) -> dict[str, Any] | None:
+        try:
+            fields = decode_json(fields) if isinstance(fields, str) else fields
+        except ValueError as error:
+            raise ValueError(f"is not valid JSON: {error}.") from None
+        if fields is not None and not isinstance(fields, dict):
+            raise ValueError('must be a JSON object, such as {"top_k": 20}.')
+        for key in fields or ():
+            if str(key).lower().replace("-", "_") in ("api_key", "authorization"):
+                raise ValueError("is stored, so it may hold no key. Use api_key_env.")
+            if key == "seed":
+                raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
+            if key in ("model", "messages", "input", "tools", "background", "n"):
+                raise ValueError(f"'{key}' is Redraft's to set.")
+            if key == "stream" and not isinstance((fields or {})[key], bool):
+                raise ValueError("'stream' must be true or false.")
+            if key in ("previous_response_id", "conversation"):
+                raise ValueError(f"'{key}' would repeat the history, which every request holds.")
+            if key in ("temperature", "top_p", "max_tokens", "max_output_tokens"):
+                setting = key.replace("max_tokens", "max_output_tokens")
+                raise ValueError(f"'{key}' has its own setting, {setting}.")
+        return fields or None
+
+    @property
+    def addresses(self) -> list[str]:
+        return self.base_url.split(",") if self.base_url else []
+
+    @property
+    def is_rule_based(self) -> bool:
+        return self.model in RULE_BASED_POLICIES
+
+
+def public_name(model: str) -> str:
+    """A local server often names its model by a path of that machine."""
+    return Path(model).name if model.startswith(("/", "~")) else model

@@ -1,0 +1,42 @@
+"""Which process started which. That is slow to read on a large machine, so watchers share it."""
+
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+
+POLL_SECONDS = 0.05
+REST = 20
+"""Polling rests for this many times as long as it took, to leave the event loop to the model."""
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self._children: dict[int, list[int]] = {}
+        self._expires = 0.0
+
+    def family(self, root: int) -> list[psutil.Process]:
+        """It and its descendants, as of a moment ago."""
+        if (now := time.monotonic()) >= self._expires:
+            began = time.thread_time()
+            self._children = _read_children()
+            self._expires = now + max(POLL_SECONDS, REST * (time.thread_time() - began))
+        family, waiting = {}, [root]
+        while waiting:
+            if (pid := waiting.pop()) not in family:  # A reused id could close a circle.
+                with suppress(psutil.Error):
+                    family[pid] = psutil.Process(pid)
+                    waiting += self._children.get(pid, ())
+        return list(family.values())
+
+
+def _read_children() -> dict[int, list[int]]:
+    children = defaultdict(list)
+    for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError):
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:  # noqa: PTH123
+                after_its_name = file.read(1024).rpartition(b")")[2]
+            children[int(after_its_name.split(maxsplit=2)[1])].append(int(name))
+    return children

@@ -1,0 +1,1 @@
+"""Parses, layers and compares settings."""

@@ -1,0 +1,73 @@
+"""Checked settings, and the YAML files that hold them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Self
+
+import pydantic
+from pydantic import (
+    BeforeValidator,
+)
+
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.settings.yaml_files import (
+    _Loader,
+    _plain_number,
+)
+
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+"""A model on Hugging Face, as OWNER/NAME."""
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen settings in which an unknown key is an error that suggests the nearest one."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+        return values
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], origin: object = "Settings") -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            raise UsageError(f"{origin}: {explain(error)}") from None
+
+
+def explain(error: pydantic.ValidationError, as_flag: bool = False) -> str:
+    """The first problem, without the value: it might be a key pasted in the wrong place."""
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    if as_flag and place:
+        place = "--" + str(problem["loc"][0]).replace("_", "-")
+    return (f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, ")
+
+
+def split_commas(value: Any) -> Any:
+    """Let a list be typed as `a,b`, or as its only item."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [part.strip() for item in items for part in str(item).split(",") if part.strip()]
+
+
+# YAML 1.1 reads 1e-3 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+for _kind in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _plain_number)
+
+
+Commas = BeforeValidator(split_commas)

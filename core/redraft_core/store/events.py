@@ -1,0 +1,120 @@
+"""The steps of a case, as its record stores them."""
+
+import time
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from redraft_core.chat.messages import Message, Tool
+from redraft_core.chat.replies import Reply
+from redraft_core.store.outcomes import Effect, Feedback
+
+Unused = Literal["truncated", "unchecked", "probe", "false_alarm"]
+"""A reply to a prompt that the server cut, or may have, or to the request that told which."""
+
+
+class _Event(
+    Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", tag=str.lower
+):
+    at: float = msgspec.field(default_factory=time.time)
+    seconds: float = 0
+    """What the step took on the case's clock."""
+
+
+class Opened(_Event, frozen=True):
+    """A fresh context."""
+
+    messages: tuple[Message, ...]
+    tools: tuple[Tool, ...]
+    budget: int
+    skill: str = ""
+    """The end of the system message, which datasets leave out."""
+    reasons: dict[int, str] = {}
+    """For datasets, on the replies among the messages, which an earlier case made."""
+
+
+class Compacted(_Event, frozen=True):
+    """A shorter context, in which the same attempt goes on."""
+
+    messages: tuple[Message, ...]
+    message: Message | None = None
+    """The result of the call by which the agent asked for it."""
+
+
+class Reviewed(_Event, frozen=True):
+    """The next round begins with `messages`, or after an unreadable review with `message` added."""
+
+    messages: tuple[Message, ...]
+    message: Message | None = None
+
+
+class Regraded(_Event, frozen=True):
+    """The judge's replies before this no longer count."""
+
+    grading: int
+
+
+class Extended(_Event, frozen=True):
+    budget: int
+    message: Message
+
+
+class Replied(_Event, frozen=True):
+    role: str
+    reply: Reply
+    request: str | None = None
+    """For roles other than the agent, the checksum by which the reply is replayed."""
+    unused: Unused | None = None
+    """Why only its cost counts."""
+
+
+class Started(_Event, frozen=True):
+    """A tool began to run. With no result after it, it was interrupted."""
+
+    call_id: str
+
+
+class Observed(_Event, frozen=True):
+    message: Message
+    malformed: bool = False
+    """The message tells the agent that its last reply could not be acted on."""
+    forces: bool = False
+    """The message demands an answer."""
+    effect: Effect | None = None
+    interrupted: bool = False
+    """The message stands for a result that was lost when Redraft stopped."""
+
+
+class Scored(_Event, frozen=True):
+    """The end of a round. `message` is what the agent was shown."""
+
+    candidate: str | None
+    feedback: Feedback
+    message: Message
+    pointed_back_to: int | None = None
+    """After a plateau, the best round, which `message` tells the agent to go back to."""
+    searches: int = 0
+    """Since the case began."""
+    by_plain_reply: bool = False
+    """Which is how this task's rounds are meant to end."""
+
+
+class Ended(_Event, frozen=True):
+    reason: str
+    message: Message | None = None
+
+
+class Failed(_Event, frozen=True):
+    party: str
+    detail: str
+
+
+Event = (
+    (Opened | Compacted | Reviewed | Extended)
+    | (Replied | Started | Observed | Scored)
+    | (Ended | Failed | Regraded)
+)
+
+ROUNDS_SPENT = "rounds_spent"
+"""The only ending that a larger budget reopens."""

@@ -1,0 +1,320 @@
+"""A case's append-only record, and the state that replaying it gives.
+
+One step is one line, so a kill leaves a record that stops between two steps.
+"""
+
+import os
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import FileIO
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.base.clock import Clock
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import not_through_a_link, write_whole
+from redraft_core.chat.messages import Message, Tool, ToolCall
+from redraft_core.chat.prompt_size import PromptSize
+from redraft_core.chat.replies import Reply
+from redraft_core.chat.roles import AGENT, JUDGE, REVIEWER, USER
+from redraft_core.store.events import (
+    Compacted,
+    Ended,
+    Event,
+    Extended,
+    Failed,
+    Observed,
+    Opened,
+    Regraded,
+    Replied,
+    Reviewed,
+    Scored,
+    Started,
+)
+from redraft_core.store.outcomes import Action, Feedback
+
+EVENTS = "events.jsonl"
+TRUNCATED, CUT_OFF = "truncated_prompts_", "cut_off_replies_"
+"""What the tallies of these begin with. The role follows."""
+_encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Event)
+
+
+def select(rounds: Sequence[Scored]) -> int | None:
+    """The number of the round whose feedback ranks highest. The earliest wins a tie."""
+    ranks = {n: r.feedback.rank for n, r in enumerate(rounds, 1) if r.feedback.rank is not None}
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+@dataclass
+class Turn:
+    message: Message
+    round_number: int
+    cut_off: bool = False
+    malformed: bool = False
+    action: Action | None = None
+    """For a tool's result, if the task records effects."""
+
+
+@dataclass
+class Trajectory:
+    """All that is known of a case. The loop, datasets and reports read the same one."""
+
+    budget: int = 0
+    opened: Opened = field(default_factory=lambda: Opened((), (), 0))
+    """The latest fresh start."""
+    actions: list[Action] = field(default_factory=list)
+    """Since then."""
+    contexts: list[list[Turn]] = field(default_factory=list)
+    rounds: list[Scored] = field(default_factory=list)
+    round_ends: list[float] = field(default_factory=list)
+    """The case's clock at each."""
+    calls: list[tuple[int, Replied]] = field(default_factory=list)
+    """Every model call, with the number of its round."""
+    ending: str | None = None
+    seconds: float = 0
+    counted_calls: int = 0
+    """The agent's and the reviewer's."""
+    tallies: Counter[str] = field(default_factory=Counter)
+    grading: int = 0
+    other_gradings: dict[int, tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]] = field(
+        default_factory=dict
+    )
+    """The judge's calls and the `side_replies` of each."""
+
+    last_reply: Turn = field(default_factory=lambda: Turn(Message("assistant"), 0))
+    opening_tokens: int = 0
+    context_tokens: int = 0
+    rounds_in_context: int = 0
+    calls_in_round: int = 0
+    malformed_in_a_row: int = 0
+    unanswered: deque[ToolCall] = field(default_factory=deque)
+    tool_started: bool = False
+    is_forced: bool = False
+    is_unreviewed: bool = False
+    side_replies: dict[str, list[Reply]] = field(default_factory=dict)
+    """What other roles have answered during the step that is under way."""
+    prompt_size: PromptSize = field(default_factory=PromptSize)
+    false_alarms: int = 0
+
+    @property
+    def tools(self) -> tuple[Tool, ...]:
+        return self.opened.tools
+
+    @property
+    def messages(self) -> list[Message]:
+        return [turn.message for turn in self.contexts[-1]]
+
+    @property
+    def round_number(self) -> int:
+        return len(self.rounds) + 1
+
+    @property
+    def last_words(self) -> str:
+        """The latest reply, if it is whole and is text alone."""
+        reply = self.last_reply
+        return "" if reply.cut_off or reply.message.tool_calls else reply.message.content.strip()
+
+    def plateau(self, newest: Feedback, patience: int) -> int | None:
+        """The best round, if `newest` completes another `patience` rounds that do not beat it."""
+        best = select([*self.rounds, Scored(None, newest, Message("user"))])
+        if not patience or best is None or best == self.round_number or newest.stop:
+            return None
+        return None if (self.round_number - best) % patience else best
+
+    def apply(self, event: Event) -> None:
+        # A failed case's rounds are graded before it ends, which is not the agent's time.
+        is_grading = isinstance(event, Replied) and event.role == JUDGE and self.rounds
+        if self.ending is None and not (is_grading or isinstance(event, Failed)):
+            self.seconds += event.seconds
+        match event:  # The commonest events come first, for speed.
+            case Replied():
+                self._count(event)
+            case Started():
+                self.tool_started = True
+            case Observed():
+                if event.forces:
+                    self.tallies["forced_answers"] += 1
+                    self.is_forced = True
+                if event.interrupted:
+                    self.tallies["interrupted_calls"] += 1
+                if event.malformed:
+                    self._blame_last_reply()
+                self._observe(event)
+            case Opened():
+                self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
+                self.actions = []
+                self._open(event.messages)
+                self.is_unreviewed = False
+            case Compacted():
+                self.tallies["compactions"] += 1
+                if event.message:
+                    self._add(event.message)
+                self._open(event.messages)
+            case Reviewed():
+                self.tallies["unreadable_reviews" if event.message else "reviews"] += 1
+                self.is_unreviewed = False
+                if event.message:
+                    self._add(event.message)
+                else:
+                    self._open(event.messages)
+            case Extended():
+                self.budget, self.ending = event.budget, None
+                self._add(event.message)
+            case Scored():
+                is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
+                if (
+                    is_prose
+                    and not event.by_plain_reply
+                    and (event.candidate is None or self.tools)
+                ):
+                    self._blame_last_reply()
+                self._add(event.message)
+                self.rounds.append(event)
+                self.round_ends.append(self.seconds)
+                self.rounds_in_context += 1
+                self.calls_in_round = self.malformed_in_a_row = 0
+                self.is_forced, self.is_unreviewed = False, True
+                if event.pointed_back_to:
+                    self.tallies["plateau_hints"] += 1
+            case Ended():
+                self.ending = event.reason
+                if event.message:
+                    self._add(event.message)
+            case Failed():
+                self.tool_started = False
+                if event.party in (JUDGE, USER):  # Or an unusable reply would be replayed for ever.
+                    self.side_replies = {}
+            case Regraded():
+                self._turn_to(event.grading)
+
+    def _turn_to(self, grading: int) -> None:
+        """A run goes back to its standing grading if it is resumed while a regrade is pending."""
+        verdicts, replies = self.other_gradings.pop(grading, ([], {}))
+        if grading != self.grading:
+            own = [(number, call) for number, call in self.calls if call.role == JUDGE]
+            self.other_gradings[self.grading] = own, self.side_replies
+        self.calls = [each for each in self.calls if each[1].role != JUDGE] + verdicts
+        self.grading, self.side_replies = grading, replies
+
+    def _open(self, messages: Sequence[Message]) -> None:
+        self.contexts.append([])
+        self.context_tokens, self.prompt_size = 0, PromptSize()
+        for message in messages:
+            self.unanswered.extend(message.tool_calls)
+            self._add(message)
+        self.opening_tokens = self.context_tokens
+
+    def _observe(self, event: Observed) -> None:
+        call = self.unanswered[0] if event.effect else None
+        self._add(event.message)
+        if call and event.effect:
+            self.actions.append(Action(call.name, call.parsed() or {}, event.effect))
+            self.contexts[-1][-1].action = self.actions[-1]
+
+    def _count(self, event: Replied) -> None:
+        self.calls.append((self.round_number, event))
+        if event.unused:
+            self._set_aside(event)
+            return
+        self.counted_calls += event.role in (AGENT, REVIEWER)
+        if event.request:
+            if event.reply.cut_off:
+                self.tallies[CUT_OFF + event.role] += 1
+            self.side_replies.setdefault(event.request, []).append(event.reply)
+            return
+        if self.calls_in_round and not self.last_reply.malformed:
+            self.malformed_in_a_row = 0
+        self.calls_in_round += 1
+        self.prompt_size.count(event.reply)
+        self._add(event.reply.message, event.reply.cut_off)
+        self.last_reply = self.contexts[-1][-1]
+        self.unanswered.extend(event.reply.message.tool_calls)
+        if usage := event.reply.usage:
+            self.context_tokens = usage.prompt + usage.completion
+
+    def _set_aside(self, event: Replied) -> None:
+        if event.unused == "false_alarm":
+            self.false_alarms += 1
+            if not event.request:
+                self.prompt_size.least = 0
+        elif event.unused == "truncated":
+            self.tallies[TRUNCATED + event.role] += 1
+            if not event.request and (usage := event.reply.usage):
+                # A compaction then aims at what is known to fit.
+                self.context_tokens = max(usage.prompt, self.prompt_size.counted or 0)
+
+    def _add(self, message: Message, cut_off: bool = False) -> None:
+        self.contexts[-1].append(Turn(message, self.round_number, cut_off))
+        self.context_tokens += message.guess_tokens()
+        self.prompt_size.add(message)
+        self.tool_started, self.side_replies = False, {}
+        if message.role == "tool":
+            self.unanswered.popleft()
+
+    def _blame_last_reply(self) -> None:
+        reply = self.last_reply
+        self.malformed_in_a_row += not reply.malformed
+        reply.malformed = True
+
+
+def replay(folder: Path) -> tuple[Trajectory, int]:
+    """The recorded trajectory, and the size of the record without a torn last line."""
+    trajectory, size, path = Trajectory(), 0, folder / EVENTS
+    if path.exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    break
+                try:
+                    trajectory.apply(_decoder.decode(line))
+                except (ValueError, IndexError, RecursionError) as error:
+                    raise UsageError(f"{path}, line {number}, is damaged: {error}.") from None
+                size += len(line)
+    return trajectory, size
+
+
+class Record:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.clock = Clock()
+        self.tool_note = folder / ".tool-seconds"
+        self._path = folder / EVENTS
+        self.trajectory, self._size = replay(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        self._may_be_torn = True
+        self._file: FileIO | None = None
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with open(self._path, "ab", buffering=0, opener=not_through_a_link) as self._file:
+            yield
+
+    def append(self, event: Event) -> None:
+        if self._file is None or self._file.closed:
+            with self.kept_open():
+                return self.append(event)
+        event = msgspec.structs.replace(event, seconds=self.clock.lap())
+        line = _encoder.encode(event) + b"\n"
+        if b"No space left on device" in line or b"Disk quota exceeded" in line:
+            _require_room(self.folder)  # Or it would count against the agent.
+        try:
+            if self._may_be_torn:
+                self._file.truncate(self._size)
+            self._may_be_torn, written = True, 0
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError as error:
+            error.filename = str(self._path)
+            raise
+        self._may_be_torn, self._size = False, self._size + written
+        self.trajectory.apply(event)
+        return None
+
+
+def _require_room(folder: Path) -> None:
+    """A line may still fit into the record's last block."""
+    write_whole(probe := folder / ".room", os.urandom(2**20))
+    probe.unlink()

@@ -1,0 +1,23 @@
+"""The keys that every `task.yaml` has."""
+
+from pathlib import Path
+from typing import Self
+
+from redraft_core.base.files import FORMAT, check_format
+from redraft_core.settings.base import Settings
+from redraft_core.settings.yaml_files import read_yaml
+
+
+class TaskFile(Settings):
+    """What each kind of `task.yaml` holds."""
+
+    format: int = FORMAT
+    source: str
+    credit: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        values = read_yaml(path)
+        if isinstance(version := values.get("format"), int):
+            check_format(version, path)
+        return cls.parse(values, path)

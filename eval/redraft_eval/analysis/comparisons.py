@@ -1,0 +1,202 @@
+"""Paired differences: against the first budget, against the controls, and between runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Literal
+
+from msgspec import Struct
+
+from redraft_core.base.console import counted
+from redraft_core.base.files import differences
+from redraft_core.base.intervals import Interval, difference_interval, over_outcomes
+from redraft_core.chat.roles import JUDGE
+from redraft_core.models.identity import changes
+from redraft_core.store.run import Result, TaskEntry
+from redraft_eval.analysis import harness
+from redraft_eval.analysis.arms import Arm, Scores, is_unknown, spent_by, unlike_conditions
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.tools.conditions import CLEAN, condition_of
+
+Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
+_TOPICS = {
+    "judge": r"roles\.judge|judge_prompt",
+    "skills": r"skills",
+    "tools": r"(search|pages|corpus|replay|allow_hosts|code_interpreter|network|actions|image) ",
+    "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
+    "settings": "",
+}
+
+
+class Difference(Struct):
+    kind: Kind
+    against: str
+    points: float
+    interval: Interval
+    is_clear: bool
+    """`widest_interval` leaves out 0."""
+    tasks: int
+    sources: int
+    failed: int
+    """The cases, on either side, that count as 0 because they failed."""
+    rounds: int
+    """This run's budget in the comparison."""
+    widest_interval: Interval
+    """However the cases that failed, or whose grader broke, would have ended."""
+
+    @property
+    def rests_on_failures(self) -> bool:
+        low, high = self.interval
+        return not (self.is_clear or low <= 0 <= high)
+
+
+def compare(arm: Arm, arms: Sequence[Arm]) -> list[Difference]:
+    return list(filter(None, _comparisons(arm, arms)))
+
+
+def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
+    first = arm.budgets[0] if arm.settings.independent_budgets else 1
+    if first < arm.budget:
+        yield _paired("rounds", f"round {first}", (arm, arm.budget), (arm, first))
+    for control, mismatches in arm.controls(arms):
+        if mismatches:
+            continue
+        name, baseline = str(control.control), (control, arm.budget)
+        yield _paired("control", name, (arm, arm.budget), baseline)
+        if name == "restart" and (rounds := _as_cheap(arm, control)):
+            yield _paired("equal_tokens", name, (arm, rounds), baseline)
+    for other in _rivals(arm, arms):
+        rounds = _shared_budget(arm, other)
+        yield _paired("run", other.label, (arm, rounds), (other, rounds))
+    clean, condition = condition_of(arm.track)
+    for other in arms if condition != CLEAN else ():
+        if (other.folder, other.track) == (arm.folder, clean):
+            yield _paired("noise", CLEAN, (arm, arm.budget), (other, arm.budget))
+
+
+def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Iterator[str]:
+    for name in dict.fromkeys(gap.against for gap in gaps if gap.rests_on_failures):
+        yield f"its difference from {name} depends on how failed cases would have ended"
+    for control, mismatches in arm.controls(arms):
+        if mismatches:
+            yield f"not compared with {control.folder}, where {mismatches[0]}"
+        elif not _shared_tasks(arm, control):
+            yield f"not compared with {control.folder}, which has finished none of its tasks"
+    for other in arms[: arms.index(arm)]:
+        if other.track == arm.track and harness.is_subset(arm) != harness.is_subset(other):
+            yield f"not compared with {other.label}, as only one of them is a subset"
+    for other in _rivals(arm, arms):
+        if not _shared_tasks(arm, other):
+            yield f"not compared with {other.label}, as they have finished no task with equal data"
+            continue
+        for topic, unlike in _unlike(other, arm).items():
+            yield f"not run as {other.label} was, in its {topic}: {'; '.join(unlike)}"
+        rounds = _shared_budget(arm, other)
+        if {arm.budget, other.budget} != {rounds}:
+            yield (
+                f"compared with {other.label} at {counted(rounds, 'round')}, as their "
+                f"budgets are {arm.budget} and {other.budget}"
+            )
+        for each in arm, other:
+            if each.settings.independent_budgets and rounds not in each.budgets:
+                yield f"in that comparison, {each.label} is read off its run of {each.budget}"
+
+
+def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
+    """The runs named before it, so that each pair is compared once."""
+    earlier = arms[: arms.index(arm)] if not arm.control else ()
+    # A plain mean over a subset is no difference between official scores.
+    alike = (other for other in earlier if other.track == arm.track and not other.control)
+    return [other for other in alike if harness.is_subset(arm) == harness.is_subset(other)]
+
+
+def _shared_budget(arm: Arm, other: Arm) -> int:
+    """Where they can, independent budgets are met at one that was run."""
+    most = min(arm.budget, other.budget)
+    own = [each.budgets for each in (arm, other) if each.settings.independent_budgets]
+    return max((n for n in range(1, most + 1) if all(n in each for each in own)), default=most)
+
+
+def _identity(task: TaskEntry) -> tuple[str, str]:
+    return task.id, task.checksum
+
+
+def _shared_tasks(arm: Arm, other: Arm) -> set[tuple[str, str]]:
+    return set(map(_identity, arm.by_task)) & set(map(_identity, other.by_task))
+
+
+def _results(arm: Arm, rounds: int, tasks: set[tuple[str, str]]) -> list[Result]:
+    return [result for case, result in arm.stored_at(rounds) if _identity(case.task) in tasks]
+
+
+def _as_cheap(arm: Arm, control: Arm) -> int | None:
+    """The largest budget at which it spends no more than the control, on their common tasks."""
+    shared = _shared_tasks(arm, control)
+
+    def tokens(of: Arm, rounds: int) -> float:
+        results = _results(of, rounds, shared)
+        spent = spent_by(results, rounds)
+        return spent.tokens / len(results) if spent.tokens else 0
+
+    limit = tokens(control, control.budget)
+    budgets = arm.budgets if arm.settings.independent_budgets else range(1, arm.budget + 1)
+    return next((n for n in reversed(budgets) if 0 < tokens(arm, n) <= limit), None)
+
+
+def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | None:
+    """The first run at its budget, less the second at its own."""
+    (arm, rounds), (other, its_rounds) = sides
+
+    def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
+        theirs = {_identity(t): s for t, s in other.scores(its_rounds, their_unknown).items()}
+        ours = arm.scores(rounds, our_unknown).items()
+        return {t: score - theirs[_identity(t)] for t, score in ours if _identity(t) in theirs}
+
+    if not (seen := gaps()):
+        return None
+    points, interval = _mean_gap(arm, seen)
+    shared, widest = set(map(_identity, seen)), interval
+    results = [(result, n) for of, n in sides for result in _results(of, n, shared)]
+    if any(is_unknown(*each) for each in results):
+        scale = [0, 100, *(result.score(n) for result, n in results)]
+        low, high = over_outcomes(lambda *u: _mean_gap(arm, gaps(*u))[1], min(scale), max(scale))
+        widest = min(low, interval[0]), max(high, interval[1])
+    failed = {id(result) for result, n in results if result.is_lost(n)}
+    counts = len(seen), len({task.source for task in seen}), len(failed)
+    is_clear = not widest[0] <= 0 <= widest[1]
+    return Difference(kind, against, points, interval, is_clear, *counts, rounds, widest)
+
+
+def _mean_gap(arm: Arm, gaps: Scores) -> tuple[float, Interval]:
+    if harness.is_harness(arm) and harness.is_whole(arm.track, gaps):
+        return harness.weighted(gaps, HARNESSES[arm.track].weights(), are_gaps=True)
+    values = list(gaps.values())
+    return fmean(values), difference_interval(values, [task.source for task in gaps])
+
+
+def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
+    """By topic, what but the model differs."""
+    found: dict[str, list[str]] = {}
+    theirs, ours = ({case.task.id: case.task for case in each.planned} for each in (earlier, arm))
+    pairs = [(theirs[name], ours[name]) for name in theirs.keys() & ours.keys()]
+    if changed := sum(old.checksum != new.checksum for old, new in pairs):
+        found["data"] = [f"{counted(changed, 'task')} with other contents left out"]
+    if apart := len(theirs.keys() ^ ours.keys()):
+        found.setdefault("data", []).append(f"{counted(apart, 'task')} of only one run left out")
+    unlike = unlike_conditions(earlier.manifest, arm.manifest)
+    if earlier.manifest.settings["roles"].get(JUDGE, {}).get("model") != earlier.model:
+        judge = {JUDGE: earlier.manifest.served.get(JUDGE, {})}
+        found |= {JUDGE: other} if (other := changes(judge, arm.manifest.served)) else {}
+    if all(servings := [each.manifest.origin.serving for each in (earlier, arm)]):
+        unlike += differences(*({"serve.version": each and each.version} for each in servings))
+    for change in unlike:
+        topic = next(topic for topic, start in _TOPICS.items() if re.match(start, change))
+        is_user = topic == "noise" and harness.is_harness(arm)
+        found.setdefault("user" if is_user else topic, []).append(change)
+    if harness.is_harness(arm):
+        if any(old.prompts != new.prompts for old, new in pairs):
+            found["harness"] = ["its code or prompts differ"]
+    elif any((old.prompts, old.image) != (new.prompts, new.image) for old, new in pairs):
+        topic = "skills" if "skills" in found else "tools"
+        found.setdefault(topic, []).append("the prompts, tools, skills, corpus or image differ")
+    return found

@@ -1,0 +1,122 @@
+"""What a stopping rule would have saved and lost on a run's cases."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import accumulate, pairwise, product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from redraft_core.base.intervals import difference_interval
+from redraft_core.loop.stopping import CAPS, stalled_after
+from redraft_core.store.run import Case, Result
+from redraft_core.store.spent import Spent
+from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.outcomes import MEASURES, Outcome
+
+_PATIENCES = (1, 2, 3, 4, 6, 8, 12, 16)
+Rule = dict[str, float]
+Array = np.ndarray[Any, Any]
+
+
+class Replay:
+    """Cases as arrays, by case and round."""
+
+    def __init__(self, arm: Arm, cases: Sequence[tuple[Case, Result]]) -> None:
+        self.tasks, self.budget = [case.task for case, _ in cases], arm.budget
+        results, rounds = [result for _, result in cases], range(1, arm.budget + 1)
+        self.ranks = [[ended.rank for ended in result.rounds[: arm.budget]] for result in results]
+        self.scores = np.array([[result.score(n) for n in rounds] for result in results])
+        idle = [Spent()] * arm.budget
+        spent = [[*map(arm.run_prices.measures, (r.spent + idle)[: arm.budget])] for r in results]
+        totals = np.array(spent, dtype=float).cumsum(axis=1)  # None becomes NaN.
+        self.spent = {name: totals[:, :, n] for n, name in enumerate(MEASURES)}
+        seeds = Counter(self.tasks)
+        self._task_count = len(seeds)
+        self._weights = np.array([1 / seeds[task] / len(seeds) for task in self.tasks])
+        self._stalls: dict[tuple[int, float], Array] = {}
+
+    def knows(self, measure: str) -> bool:
+        return bool(self.spent[measure][:, -1].sum() > 0)
+
+    def stops(self, rule: Rule, sooner: int = 0) -> Array:
+        """The last round that each case would have had, with caps so many rounds `sooner`."""
+        stops = np.full(len(self.tasks), self.budget)
+        if "patience" in rule:
+            key = int(rule["patience"]), rule.get("min_gain", 0)
+            if key not in self._stalls:
+                stalls = [stalled_after(ranks, *key) or self.budget for ranks in self.ranks]
+                self._stalls[key] = np.array(stalls)
+            stops = self._stalls[key]
+        for cap, measure in zip(CAPS, MEASURES, strict=True):
+            if cap in rule:
+                capped = (self.spent[measure] < rule[cap]).sum(axis=1) + 1
+                stops = np.minimum(stops, np.maximum(1, capped - sooner))
+        return stops
+
+    def saved(self, stops: Array, measure: str) -> float:
+        spent = self.spent[measure]
+        return float(1 - _at(spent, stops).sum() / np.ascontiguousarray(spent[:, -1]).sum())
+
+    def lost(self, stops: Array) -> float:
+        return float(self._losses(stops) @ self._weights)
+
+    def risk(self, rule: Rule) -> float:
+        """The loss with one task more, as the best of many rules looks safer than it is.
+
+        That task loses what the worst would under caps a round sooner, since a cap just past the
+        slowest case seen cuts off a slower one.
+        """
+        tasks, worst = self._task_count, self._losses(self.stops(rule, sooner=1)).max()
+        return float(tasks * self.lost(self.stops(rule)) + max(0, worst)) / (tasks + 1)
+
+    def outcome(self, rule: Rule) -> Outcome:
+        stops, by_task = self.stops(rule), defaultdict(list)
+        for task, loss in zip(self.tasks, self._losses(stops), strict=True):
+            by_task[task].append(loss)
+        sources = [task.source for task in by_task]
+        return Outcome(
+            sources=len(set(sources)),
+            cases=len(self.tasks),
+            saved={name: self.saved(stops, name) for name in MEASURES if self.knows(name)},
+            lost=self.lost(stops),
+            interval=difference_interval([*map(fmean, by_task.values())], sources),
+        )
+
+    def best_rule(self, measure: str, max_loss: float) -> Rule | None:
+        def merit(rule: Rule) -> tuple[float, float, int]:
+            saved, risk = self.saved(self.stops(rule), measure), round(self.risk(rule), 9)
+            return round(saved, 9) * (risk <= max_loss), -risk, -len(rule)
+
+        rule = max(_candidates(self, measure), key=merit)
+        return rule if merit(rule)[0] else None
+
+    def _losses(self, stops: Array) -> Array:
+        losses: Array = self.scores[:, -1] - _at(self.scores, stops)
+        return losses
+
+
+def _candidates(replay: Replay, measure: str) -> list[Rule]:
+    """Their thresholds come from the picking half alone. Of equals, the first is taken."""
+    bests = (accumulate((r for r in ranks if r is not None), max) for ranks in replay.ranks)
+    rises = [new - old for best in bests for old, new in pairwise(best) if 0 < new - old < 1e100]
+    patiences = [n for n in reversed(_PATIENCES) if n < replay.budget]
+    gains = [{}, *({"min_gain": gain} for gain in _thresholds(rises, 4))]
+    stalls = [{"patience": n, **gain} for n in patiences for gain in gains]
+    cap = CAPS[MEASURES.index(measure)]
+    caps = [{cap: most} for most in reversed(_thresholds(replay.spent[measure].ravel(), 20))]
+    return [stall | most for most, stall in product([{}, *caps], [{}, *stalls])]
+
+
+def _thresholds(values: Sequence[float] | Array, parts: int) -> list[float]:
+    """Quantiles, with few enough digits to be typed."""
+    if not len(values):
+        return []
+    quantiles = np.quantile(values, np.arange(1, parts) / parts, method="nearest")
+    return sorted({float(f"{quantile:.3g}") for quantile in quantiles} - {0})
+
+
+def _at(by_round: Array, stops: Array) -> Array:
+    picked: Array = by_round[np.arange(len(stops)), stops - 1]
+    return picked

@@ -1,0 +1,54 @@
+"""A run's settings as flags, which `--help` shows by topic."""
+
+from collections import defaultdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Group, Parameter
+
+from redraft_core.costs.settings import OtherPrices
+from redraft_core.loop.stopping import StoppingRule
+from redraft_core.models.settings import Endpoint, TokenPrices
+from redraft_tasks.families.research.settings import ResearchSettings
+from redraft_tasks.families.tools.settings import ToolSettings
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.settings import WorkspaceSettings
+
+if TYPE_CHECKING:
+    from cyclopts.help import HelpPanel
+    from rich.console import Console, ConsoleOptions
+
+_RUN, _CODING, _RESEARCH = "The run", "Coding tasks", "Research"
+_PRICES = {*TokenPrices.model_fields, *OtherPrices.model_fields, "spending_cap"}
+_TOPICS = {
+    "The model": Endpoint.model_fields.keys() - _PRICES,
+    "Prices": _PRICES,
+    "Stopping early": set(StoppingRule.model_fields),
+    _CODING: set(WorkspaceSettings.model_fields),
+    _RESEARCH: set(ResearchSettings.model_fields),
+    "Tool tasks": set(ToolSettings.model_fields),
+    "Other roles": {"roles"},
+}
+
+
+def _by_topic(
+    hidden: tuple[str, ...], console: "Console", options: "ConsoleOptions", panel: "HelpPanel"
+) -> None:
+    from cyclopts.help import DefaultFormatter
+
+    entries = defaultdict(list)
+    for entry in panel.entries:
+        key = entry.names[0].removeprefix("--").partition(".")[0].replace("-", "_")
+        entries[next((t for t, keys in _TOPICS.items() if key in keys), _RUN)].append(entry)
+    for topic in (_RUN, *_TOPICS):
+        if topic not in hidden:
+            DefaultFormatter()(console, options, panel.copy(title=topic, entries=entries[topic]))
+
+
+def _as_flags(*hidden: str) -> Parameter:
+    return Parameter(name="*", group=Group(_RUN, help_formatter=partial(_by_topic, hidden)))
+
+
+RunFlags = Annotated[RunSettings | None, _as_flags()]
+ToolRunFlags = Annotated[RunSettings | None, _as_flags(_CODING, _RESEARCH)]
+"""For commands that take tool tasks alone."""

@@ -1,0 +1,77 @@
+"""Where a command's work goes, and how its result is printed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft_core.base.console import notify, printable
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, write_whole
+
+RUNS = Path("runs")
+
+SavePath = Annotated[
+    Path | None, Parameter(help="Where the output goes, and is resumed. Default: runs/TIMESTAMP.")
+]
+Json = Annotated[bool, Parameter(help="Print the result as JSON.", show_default=False)]
+DryRun = Annotated[
+    bool, Parameter(help="Print the resolved settings and contact nothing.", show_default=False)
+]
+Assignments = Annotated[
+    tuple[str, ...],
+    Parameter(name="--set", help="KEY=VALUE, to override one setting.", show_default=False),
+]
+AsFlags = Parameter(name="*")
+
+
+def print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value, enc_hook=str)).decode(), flush=True)
+
+
+def print_result(as_json: bool, value: object, text: str) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        print(printable(text), flush=True)
+
+
+@contextmanager
+def output_folder(save_path: Path | None, *command: object) -> Iterator[Path]:
+    """`save_path`, or else a new folder, which the same `command` reuses until it finishes."""
+    if save_path:
+        yield save_path
+        return
+    bookmark = RUNS / ".unfinished" / checksum(repr(command))
+    if bookmark.exists() and (RUNS / bookmark.read_text()).exists():
+        folder = RUNS / bookmark.read_text()
+        notify(f"Resuming {folder}.")
+    else:
+        folder = _new_folder()
+        write_whole(bookmark, folder.name.encode())
+    try:
+        yield folder
+    except UsageError:
+        with suppress(OSError):  # Only an empty folder goes.
+            folder.rmdir()
+            bookmark.unlink()
+        raise
+    bookmark.unlink(missing_ok=True)
+
+
+def _new_folder() -> Path:
+    stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
+    attempts = count(1)
+    folder = RUNS / stamp
+    while True:
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            folder = RUNS / f"{stamp}-{next(attempts)}"
+        else:
+            return folder

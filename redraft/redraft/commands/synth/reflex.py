@@ -1,0 +1,165 @@
+"""`synth skills` and `synth resft`."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft.agents import RunPlan
+from redraft.commands.agents import Config
+from redraft.commands.flags.run import ToolRunFlags
+from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
+from redraft.recipes.recipe import MOST_LOST, LostShare
+from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
+from redraft.teachers import NEEDS_ENDPOINTS, Teacher, overrides, read_teachers
+from redraft.track_defaults import track_settings
+from redraft.wiring.environment import resolve
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import LIBRARY, claim
+from redraft_core.models.settings import RULE_BASED_POLICIES
+from redraft_core.settings.presets import merge
+from redraft_core.settings.traits import defining
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_core.store.dataset import json_lines
+from redraft_core.store.run import MANIFEST
+from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
+from redraft_synth.dataset.card import summary_of
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.reflex.settings import ResftSettings, SkillSettings
+from redraft_synth.reflex.summary import describe_skills
+from redraft_tasks.families.tools.conditions import USUAL_NOISE
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import by_kind, find_track, kind_of_track
+
+SEEDS = 4
+_ABOUT_TASKS = (
+    f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, "
+    f"--noise {USUAL_NOISE} unless only --user-noise is given, and --calls-per-round 40."
+)
+Tasks = Annotated[Path, Parameter(help=_ABOUT_TASKS)]
+Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
+_STARTED = ".skills"
+
+
+def skills(
+    tasks: Tasks,
+    /,
+    *,
+    mining: Annotated[SkillSettings | None, Parameter(name="*", group="Mining")] = None,
+    teachers: Annotated[
+        Path | None,
+        Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
+    ] = None,
+    flags: ToolRunFlags = None,
+    max_lost_share: Lost = MOST_LOST,
+    config: Config = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    track = _tool_track(tasks)
+    shared = _policy(track, flags, Teacher(), config)
+    if shared.skills or shared.split != "mining" or shared.tasks:
+        raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
+    endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
+    if teachers or shared.model or shared.base_url:
+        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Teacher()}
+    pool = {name: _policy(track, flags, each, config) for name, each in endpoints.items()}
+    settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
+    resolved = {"teachers": {name: each.model_dump(mode="json") for name, each in pool.items()}}
+    resolved |= settings.model_dump(mode="json")
+    if dry_run:
+        print_json(resolved)
+        return
+    work = RunPlan("", [find_track(track, shared)], shared)
+    # --n and --start-index choose among the mining tasks alone.
+    selection = [find_track(track, RunSettings(split="selection"))]
+    with output_folder(save_path, track, defining(resolved)) as folder, claim(folder, _STARTED):
+        (folder / _STARTED).touch()
+        parts = pool, settings, folder, folder / "rollouts", max_lost_share
+        cards, funnels = asyncio.run(mine_skills(work, selection, *parts))
+    found = [
+        {"environment": c.env_id, **vars(funnels[c.env_id]), "evidence": c.evidence} for c in cards
+    ]
+    stand_in = next((card.stand_in for card in cards), None)
+    result = {"path": folder / LIBRARY, "stand_in": stand_in, "environments": found}
+    print_result(json, result, "\n".join(describe_skills(cards, funnels, folder)))
+
+
+def resft(
+    tasks: Tasks,
+    /,
+    *,
+    sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
+    flags: ToolRunFlags = None,
+    dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
+    max_lost_share: Lost = MOST_LOST,
+    config: Config = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    track = _tool_track(tasks)
+    policy = _policy(track, flags, Teacher(), config)
+    if not (library := policy.skill_library):
+        raise UsageError("--skills must name a library, such as the one from `synth skills`.")
+    if policy.split == "evaluation":
+        raise UsageError("No dataset takes the evaluation split. Drop --split.")
+    model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
+    policy = policy.model_copy(update={"skills": None, "model": model})
+    settings, rows = (
+        with_analyzer(resolve(ResftSettings, sampling), [policy]),
+        resolve(DatasetSettings, dataset),
+    )
+    if shares_cap := not rows.spending_cap:
+        rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
+    resolved = settings.model_dump(mode="json") | {"skills": str(library)}
+    resolved |= {"policy": policy.model_dump(mode="json"), "dataset": rows.model_dump(mode="json")}
+    if dry_run:
+        print_json(resolved)
+        return
+    work = RunPlan("", [find_track(track, policy)], policy)
+    check_inputs(rows)
+    with output_folder(save_path, track, defining(resolved)) as folder:
+        with claim(folder, STARTED):
+            (folder / STARTED).touch()
+            parts = library, settings, folder, max_lost_share, folder
+            runs = asyncio.run(sample_recoveries(work, *parts))
+        paid_for = [run.parent for run in folder.glob(f"*/*/{MANIFEST}") if shares_cap]
+        card = make_dataset(runs, rows, folder, paid_for)
+    fates = _fates(runs, folder)
+    lines = [
+        f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."
+        for name, own in fates.items()
+    ]
+    result = {"path": folder, "strategies": fates, **msgspec.structs.asdict(card)}
+    print_result(json, result, "\n".join([*lines, summary_of(card, folder)]))
+
+
+def _tool_track(folder: Path) -> str:
+    for name in map(str, by_kind(folder)):
+        if kind_of_track(name) == "tools":
+            return name
+    raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
+
+
+def _policy(track: str, flags: ToolRunFlags, endpoint: Teacher, config: Path | None) -> RunSettings:
+    if endpoint.checkpoint:
+        raise UsageError(f"Mining {NEEDS_ENDPOINTS}")
+    given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint)
+    file = read_yaml(config) if config else {}
+    usual: dict[str, Any] = {"seeds": SEEDS}
+    if "user_noise" not in given | file:
+        usual["noise"] = USUAL_NOISE
+    return track_settings(track, given, merge(usual, file), config or "Settings", False)
+
+
+def _fates(runs: Sequence[Path], folder: Path) -> dict[str, Counter[str]]:
+    fates = {run.name: Counter[str]() for run in runs}
+    for _, decision in json_lines(folder / SELECTION):
+        fates[runs[decision["run"] - 1].name][decision["fate"]] += 1
+    return fates

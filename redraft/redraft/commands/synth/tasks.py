@@ -1,0 +1,230 @@
+"""`synth tasks`."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
+from redraft.wiring.environment import resolve
+from redraft_core.base.console import counted, notify
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.models.settings import Endpoint
+from redraft_core.sandbox.settings import IMAGE, Backend
+from redraft_core.settings.base import Settings
+from redraft_core.settings.presets import load_preset, merge
+from redraft_core.settings.traits import defining
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.problems.families import FAMILIES
+from redraft_synth.settings import TaskSettings
+from redraft_synth.tables.builtin import TABLES
+from redraft_synth.tables.options import TableOptions
+from redraft_tasks.folders.admitted import Admission
+from redraft_tasks.settings import RunSettings
+
+if TYPE_CHECKING:
+    from redraft_synth.drafts import Draft
+
+
+class Sources(Settings):
+    builtin: Annotated[
+        list[Literal["tables", "problems", "tools"]] | None, Parameter(consume_multiple=True)
+    ] = None
+    """Built-in tasks of these kinds. Alone, tables and problems. `redraft list` shows them."""
+    from_table: Path | None = None
+    """A CSV, TSV, Parquet or xlsx file, with --target."""
+    from_repo: str | None = None
+    """A folder or git address of an ML repository, from which a teacher writes a task."""
+    from_problems: Path | None = None
+    """ICPC packages or a CodeContests file."""
+    from_envscaler: Path | None = None
+    """The folder of EnvScaler's environment and scenario files, or one scenario file in it."""
+    from_mcp: Path | None = None
+    """A YAML file that describes your MCP server, and tasks for it."""
+    from_tool_list: Path | None = None
+    """An MCP tool list in JSON, for which a teacher writes an environment and tasks."""
+    from_tasks: Path | None = None
+    """Task folders that you wrote, to be admitted and copied."""
+    rewrite: Annotated[bool, Parameter(show_default=False)] = False
+    """Have a teacher rewrite each judge problem into an open-ended one."""
+    n: PositiveInt | None = None
+    """How many judge problems or scenarios to read. Unset, all."""
+    max_tests: Annotated[int, Field(ge=2)] = 40
+    """The most tests that a judge problem keeps."""
+    repairs: Annotated[NonNegativeInt, Field(le=100)] = 3
+    """How often a teacher may mend a rejected task."""
+
+    @property
+    def needs_teacher(self) -> bool:
+        return bool(self.from_repo or self.rewrite or self.from_tool_list)
+
+    def has(self, name: str) -> bool:
+        return self.builtin is not None if name == "builtin" else bool(getattr(self, name))
+
+    def narrowed(self, settings: TaskSettings) -> TaskSettings:
+        """A kind that is named has all its sources, unless its own flag names some."""
+        every = {"tables": [*TABLES], "families": [*FAMILIES], "environments": [*ENVIRONMENTS]}
+        keys = dict(zip(("tables", "problems", "tools"), every, strict=True))
+        wanted = [keys[kind] for kind in self.builtin or ()]
+        return settings.model_copy(update={k: getattr(settings, k) or (*every[k],) for k in wanted})
+
+
+class TeacherFlags(Endpoint):
+    spending_cap: PositiveFloat | None = None
+    """Stop when the teacher has cost this much, in the currency of the prices."""
+    concurrency: PositiveInt = RunSettings.model_fields["concurrency"].default
+    """How many tasks are written at once."""
+    backend: Backend = RunSettings.model_fields["backend"].default
+    """The sandbox, also for admission."""
+    image: str = IMAGE
+    """The image for Docker or Apptainer."""
+
+
+def _group(title: str) -> Parameter:
+    return Parameter(name="*", group=title)
+
+
+def tasks(
+    *,
+    source: Annotated[Sources | None, _group("Sources")] = None,
+    flags: Annotated[TaskSettings | None, _group("Variants and admission")] = None,
+    table: Annotated[TableOptions | None, _group("With --from-table")] = None,
+    teacher: Annotated[TeacherFlags | None, _group("The teacher and the sandbox")] = None,
+    config: Annotated[
+        Path | None, Parameter(help="A YAML file of `synth rollouts` settings, such as gpu_ids.")
+    ] = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    source, table = source or Sources(), table or TableOptions()
+    _check_flags(source, [flags, table, teacher])
+    if source.from_repo:
+        from redraft_synth.authoring.repositories import refuse_a_key
+
+        refuse_a_key(source.from_repo)  # Before a dry run prints it.
+    settings = source.narrowed(resolve(TaskSettings, flags))
+    given = teacher.model_dump(exclude_unset=True) if teacher else {}
+    preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})
+    fixed: dict[str, Any] = {
+        "rounds": source.repairs + 1,
+        "seeds": 1,
+        "actions": "tools",
+        "control": None,
+    }
+    fixed |= {"mcp": [source.from_mcp]} if source.from_mcp else {}
+    run = resolve(RunSettings, given | fixed, preset, config or "Settings")
+    if source.needs_teacher and (run.is_rule_based or not (run.model and run.base_url)):
+        raise UsageError("Writing a task takes a teacher model. Give --model and --base-url.")
+    resolved: dict[str, Any] = {"source": source, "tasks": settings, "table": table, "run": run}
+    resolved = {name: each.model_dump(mode="json") for name, each in resolved.items()}
+    if dry_run:
+        print_json(resolved)
+        return
+    with output_folder(save_path, defining(resolved)) as folder:
+        decided, failed = asyncio.run(_make(source, settings, table, run, folder))
+        _show(decided, folder, json)
+        if failed:
+            raise Failure(
+                "teacher", f"{counted(failed, 'task')} unfinished. The same command tries again."
+            )
+    if all(admission.reason for admission in decided.values()):
+        raise Failure("admission", "no task was admitted.")
+
+
+def _check_flags(source: Sources, others: Iterable[Settings | None]) -> None:
+    given = {name for each in (source, *others) if each for name in each.model_fields_set}
+    origins = [n for n in Sources.model_fields if n == "builtin" or n.startswith("from_")]
+    if sum(map(source.has, origins)) != 1:
+        raise UsageError(f"Name one source: {', '.join(map(_flag, origins))}.")
+    needs = {
+        **dict.fromkeys(("tables", "families", "environments", "levels"), ("builtin",)),
+        **dict.fromkeys(TableOptions.model_fields, ("from_table",)),
+        **dict.fromkeys(("rewrite", "max_tests"), ("from_problems",)),
+        **dict.fromkeys(
+            (*Endpoint.model_fields, "spending_cap", "concurrency", "repairs"),
+            ("from_repo", "rewrite", "from_tool_list"),
+        ),
+        "n": ("from_problems", "from_envscaler"),
+        "variants": ("builtin", "from_table", "from_repo", "from_tool_list"),
+        "seed": ("builtin", "from_table"),
+    }
+    for name in sorted(given & needs.keys()):
+        if not any(map(source.has, needs[name])):
+            raise UsageError(f"{_flag(name)} goes with {' or '.join(map(_flag, needs[name]))}.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _drafts(source: Sources, settings: TaskSettings, table: TableOptions) -> Iterable["Draft"]:
+    from redraft_synth.environments.envscaler import envscaler_drafts
+    from redraft_synth.making import builtin_drafts, folder_drafts
+    from redraft_synth.problems.judges import problem_drafts
+    from redraft_synth.tables.tasks import table_drafts
+
+    if source.from_table:
+        return table_drafts(source.from_table, table, settings.variants or 1, settings.seed)
+    if source.from_problems:
+        return islice(problem_drafts(source.from_problems, source.max_tests), source.n)
+    if source.from_envscaler:
+        return list(islice(envscaler_drafts(source.from_envscaler), source.n))
+    if source.from_tasks:
+        return folder_drafts(source.from_tasks)
+    return builtin_drafts(settings) if source.has("builtin") else []
+
+
+async def _make(
+    source: Sources, settings: TaskSettings, table: TableOptions, run: RunSettings, folder: Path
+) -> tuple[dict[str, Admission], int]:
+    """The decisions, and how many of the teacher's cases failed."""
+    from redraft.agents import run_batches
+    from redraft_core.runner.batch import Batch
+    from redraft_synth.authoring.assignment import AUTHORING, Assignment, written_drafts
+    from redraft_synth.authoring.environments import FromToolList
+    from redraft_synth.authoring.repositories import repository_assignments
+    from redraft_synth.authoring.rewriting import rewriting_assignments
+    from redraft_synth.environments.mcp import mcp_drafts
+    from redraft_synth.making import make_tasks
+    from redraft_tasks.folders.resources import TaskResources
+
+    drafts, failed, home = _drafts(source, settings, table), 0, folder / AUTHORING
+    async with TaskResources(run) as opener:
+        if source.from_mcp:
+            drafts = await mcp_drafts(source.from_mcp, opener)
+        if source.needs_teacher:
+            work: Sequence[Assignment]
+            if source.from_tool_list:
+                count = settings.variants or TASKS_EACH
+                work = [FromToolList(source.from_tool_list, count, home, opener, settings)]
+            elif source.from_repo:
+                work, drafts = repository_assignments(source.from_repo, home, opener, settings), []
+            else:
+                work, drafts = rewriting_assignments(drafts, home, opener, settings)
+            if work:
+                batch = Batch({"assignments": work}, run, home / "runs" / work[0].id)
+                await run_batches([batch])
+                notify(f"The teacher's work is recorded in {batch.folder}.")
+                drafts, failed = [*drafts, *written_drafts(batch)], len(batch.failed())
+        return await make_tasks(drafts, opener, settings, folder), failed
+
+
+def _show(decided: Mapping[str, Admission], folder: Path, as_json: bool) -> None:
+    from redraft_synth.making import describe_decisions
+
+    result = {
+        "path": folder,
+        "tasks": [name for name, each in decided.items() if not each.reason],
+        "rejected": [
+            {"task": name, "reason": each.reason, "detail": each.detail}
+            for name, each in decided.items()
+            if each.reason
+        ],
+    }
+    print_result(as_json, result, describe_decisions(decided, folder))

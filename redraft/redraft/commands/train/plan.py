@@ -1,0 +1,89 @@
+"""`train plan`."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from cyclopts import Parameter
+from pydantic import Field, field_validator, model_validator
+
+from redraft.commands.flags.common import BaseModel, MaxLength, Preset
+from redraft.commands.output import RUNS, AsFlags, Assignments, Json, print_result
+from redraft.commands.train.presets import training_settings
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.base import Settings
+from redraft_core.store.checkpoint import require_train_extra
+from redraft_train.launch import visible_gpus
+from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
+from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
+from redraft_train.plan.hardware import USUAL_GPUS, Hardware, described, this_machine
+from redraft_train.plan.text import describe
+from redraft_train.settings import SftSettings, TrainSettings
+
+_Count = Annotated[int, Field(gt=0, le=100_000)]
+_Size = Annotated[float, Field(ge=1, le=1_000_000)]
+
+
+class Machines(Settings):
+    gpus: _Count | None = None
+    """GPUs on each node. Default: as many as can share a batch, of this machine's or of 8."""
+    nodes: _Count = 1
+    """Machines that train together."""
+    gpu_memory: _Size | None = None
+    """GB of one GPU, as sold. Default: this machine's, or else 80."""
+    gpu_name: str | None = None
+    """Such as A100, for the hours. Needs --gpu-memory. Default: this machine's, or else H100."""
+    host_memory: _Size | None = None
+    """GiB of each node. Default: this machine's, or else 128 for each GPU."""
+    mfu: Annotated[float, Field(ge=0.001, le=1)] = ASSUMED_MFU
+    """The share of the GPUs' peak speed that training reaches, as its log shows."""
+
+    @field_validator("gpu_name")
+    @classmethod
+    def _has_a_known_speed(cls, name: str | None) -> str | None:
+        if name and not peak_flops(name):
+            raise ValueError(f"speeds are known for {', '.join(PEAK_TFLOPS)}.")
+        return name
+
+    @model_validator(mode="after")
+    def _a_name_tells_no_size(self) -> Self:
+        if self.gpu_name and not self.gpu_memory:
+            raise ValueError("--gpu-name sets only the speed. Give --gpu-memory too.")
+        return self
+
+    def hardware(self, settings: TrainSettings) -> Hardware:
+        """This machine, unless it lacks the GPUs or a flag describes another."""
+        elsewhere = self.gpu_memory or self.host_memory
+        if not elsewhere and (here := visible_gpus()) >= (self.gpus or 1):
+            gpus = self.gpus or settings.usable_gpus(here, self.nodes)
+            return this_machine(gpus, self.nodes, RUNS)
+        usable = settings.usable_gpus(USUAL_GPUS, self.nodes)
+        gpus_unless_usual = self.gpus or (usable if usable < USUAL_GPUS else None)
+        sizes = self.gpu_memory, self.gpu_name, self.host_memory
+        return described(gpus_unless_usual, self.nodes, *sizes)
+
+
+def plan(
+    preset: Preset,
+    /,
+    *,
+    machines: Annotated[Machines | None, AsFlags] = None,
+    max_length: MaxLength = None,
+    dataset: Annotated[
+        Path | None, Parameter(help="A folder with train.jsonl. It needs the base's tokenizer.")
+    ] = None,
+    base_model: BaseModel = None,
+    overrides: Assignments = (),
+    json: Json = False,
+) -> None:
+    settings = training_settings(preset, overrides, base_model, max_length)
+    require_train_extra()
+    lengths = None
+    if dataset:
+        if not isinstance(settings, SftSettings):
+            raise UsageError("ORPO plays its own episodes. Drop --dataset.")
+        from redraft_train.tokens import sequence_lengths
+
+        lengths = sequence_lengths(dataset, settings)
+    machines = machines or Machines()
+    made = make_plan(settings, machines.hardware(settings), lengths, machines.mfu)
+    print_result(json, made, describe(made))

@@ -1,0 +1,31 @@
+"""A training's settings, of whichever kind its preset is."""
+
+from collections.abc import Sequence
+
+from redraft.wiring.environment import resolve
+from redraft_core.base.errors import UsageError
+from redraft_core.settings.presets import assignments, load_preset, shipped
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.settings import SftSettings
+
+_OF_ORPO = OrpoSettings.model_fields.keys() - SftSettings.model_fields.keys()
+
+
+def training_settings(
+    preset: str,
+    overrides: Sequence[str],
+    base_model: str | None,
+    max_length: int | None,
+    is_orpo: bool = False,
+) -> SftSettings | OrpoSettings:
+    """Unless `is_orpo`, the preset's keys tell."""
+    named = {"base_model": base_model, "max_length": max_length}
+    flags = assignments(overrides) | {key: v for key, v in named.items() if v is not None}
+    if is_orpo and preset in shipped("sft"):
+        raise UsageError(
+            f"{preset} is for `redraft train sft`. Try {' or '.join(shipped('orpo'))}."
+        )
+    values = load_preset("training", preset)
+    if is_orpo or values.keys() & _OF_ORPO:
+        return resolve(OrpoSettings, flags, values, preset)
+    return resolve(SftSettings, flags, values, preset)

@@ -1,0 +1,142 @@
+"""`train sft` and `train orpo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from redraft.commands.flags.common import (
+    BaseModel,
+    Gpus,
+    MainAddress,
+    MaxLength,
+    NodeRank,
+    Nodes,
+    Preset,
+)
+from redraft.commands.output import (
+    Assignments,
+    DryRun,
+    Json,
+    SavePath,
+    output_folder,
+    print_json,
+    print_result,
+)
+from redraft.commands.train.presets import training_settings
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.store.checkpoint import require_train_extra
+from redraft_train.job import definition
+from redraft_train.launch import Ranks, is_under_launcher
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.preview import show_row
+from redraft_train.settings import SftSettings
+from redraft_train.sft import Rows
+from redraft_train.tokens import make_renderer
+from redraft_train.training import TrainingData, follow, train
+
+
+def sft(
+    preset: Preset,
+    /,
+    *,
+    dataset: Annotated[Path | None, Parameter(help="A folder with train.jsonl.")] = None,
+    base_model: BaseModel = None,
+    max_length: MaxLength = None,
+    overrides: Assignments = (),
+    gpus: Gpus = None,
+    nodes: Nodes = 1,
+    node_rank: NodeRank = 0,
+    main_address: MainAddress = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    row: Annotated[int, Parameter(help="The row whose loss mask --dry-run shows.")] = 1,
+    json: Json = False,
+) -> None:
+    settings = training_settings(preset, overrides, base_model, max_length)
+    if not isinstance(settings, SftSettings):
+        raise UsageError(f"{preset} is for `redraft train orpo`.")
+    if dry_run:
+        print_json({"dataset": dataset, "gpus": gpus, "nodes": nodes, **settings.model_dump()})
+        _preview(dataset, row, settings)
+        return
+    if not dataset:
+        raise UsageError("Give --dataset, a folder with train.jsonl.")
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    _train(Rows(dataset, settings), dataset, ranks, save_path, json)
+
+
+def orpo(
+    preset: Preset,
+    /,
+    *,
+    train_tasks: Annotated[
+        tuple[Path, ...],
+        Parameter(help="Folders of training tasks.", consume_multiple=True, show_default=False),
+    ] = (),
+    skills: Annotated[
+        Path | None, Parameter(help="The library to distil, from `synth skills`.")
+    ] = None,
+    base_model: BaseModel = None,
+    max_length: MaxLength = None,
+    overrides: Assignments = (),
+    gpus: Gpus = None,
+    nodes: Nodes = 1,
+    node_rank: NodeRank = 0,
+    main_address: MainAddress = None,
+    save_path: SavePath = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    from redraft.orpo import tasks_for
+
+    settings = training_settings(preset, overrides, base_model, max_length, is_orpo=True)
+    assert isinstance(settings, OrpoSettings)
+    material = tasks_for(train_tasks, skills, settings)
+    if dry_run:
+        played = {name: each.model_dump(mode="json") for name, each in material.tracks.items()}
+        given = {"tracks": played, "skills": skills, "gpus": gpus, "nodes": nodes}
+        print_json(given | material.settings.model_dump(mode="json", exclude={"rollouts"}))
+        return
+    if not train_tasks:
+        raise UsageError("Give --train-tasks, one or more folders from `redraft synth tasks`.")
+    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    _train(material, (train_tasks, skills), ranks, save_path, json)
+
+
+def _train(
+    material: TrainingData, inputs: object, ranks: Ranks, save_path: Path | None, json: bool
+) -> None:
+    if not save_path and (ranks.nodes > 1 or is_under_launcher()):
+        raise UsageError("Give --save-path, a folder that all ranks share.")
+    with output_folder(save_path, inputs, definition(material.settings, "")) as folder:
+        if not ranks.is_lead:
+            follow(material, folder, ranks)
+            return
+        info = train(material, folder, ranks)
+    figures = (
+        "Mean reward: {first_reward:.3f} on the first batch, {last_reward:.3f} on the last. Those "
+        "are different training tasks, so measure the gain with `redraft eval`"
+        if "first_reward" in info.training
+        else "Supervised tokens in an epoch: {supervised_tokens:,}.\nLoss: {first_loss:.3f} on the "
+        "first batch, {last_loss:.3f} on the last"
+    ) + ", {validation_loss:.3f} on validation" * ("validation_loss" in info.training)
+    text = f"The checkpoint is in {folder}. Steps: {info.training['steps']}. "
+    text += f"{figures.format(**info.training)}.\nServe it with: redraft serve {folder}"
+    text += f"\nNote: {info.stand_in}." if info.stand_in else ""
+    print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
+
+
+def _preview(dataset: Path | None, row: int, settings: SftSettings) -> None:
+    if not dataset:
+        notify("Give --dataset to see a row with its loss mask.")
+        return
+    try:
+        require_train_extra()
+        renderer = make_renderer(settings, offline=True)
+    except UsageError as error:
+        notify(f"No row is shown: {error} `redraft train plan --dataset` fetches a tokenizer.")
+        return
+    show_row(dataset, row, renderer)

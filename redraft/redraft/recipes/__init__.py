@@ -1,0 +1,1 @@
+"""Recipes, which compose the stages."""

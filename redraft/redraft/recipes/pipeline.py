@@ -1,0 +1,278 @@
+"""Runs a recipe. Stages meet through files, and each skips what it has already done."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from redraft.agents import RunPlan, require_played, run_twice
+from redraft.evaluation import evaluate_models, served_alike
+from redraft.orpo import tasks_for
+from redraft.recipes.plans import (
+    BASE,
+    HELD_OUT,
+    REINFORCED,
+    TRAINING,
+    dataset_settings,
+    eval_workloads,
+    rollout_workload,
+    sampled,
+    sampled_once,
+    selection_tracks,
+)
+from redraft.recipes.preflight import check_recipe
+from redraft.recipes.recipe import Recipe, TaskSource
+from redraft.recipes.stages import Stage, StageStatus
+from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
+from redraft.teaching import Teaching
+from redraft.wiring.served import served_model
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import (
+    FORMAT,
+    LIBRARY,
+    checksum,
+    claim,
+    read_text,
+    refuse_changes,
+    write_json,
+    write_whole,
+)
+from redraft_core.base.processes import in_child
+from redraft_core.settings.traits import defining
+from redraft_core.store.dataset import read_card
+from redraft_core.store.run import RECIPE
+from redraft_synth.dataset.build import check_inputs, make_dataset
+from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
+from redraft_synth.reflex.summary import describe_skills
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.tracks import task_folders
+from redraft_train.base_models import base_label
+from redraft_train.job import read_job
+from redraft_train.launch import Ranks
+from redraft_train.sft import Rows
+from redraft_train.training import TrainingData, follow, train
+
+PILOT, TUNED, RECOVERIES = "pilot", "tuned", "resft/.runs"
+
+
+@dataclass
+class Pipeline:
+    """A pilot shares the full run's tasks, which cost nothing, and keeps the rest apart."""
+
+    recipe: Recipe
+    root: Path
+    is_pilot: bool = False
+    ranks: Ranks = field(default_factory=Ranks)
+    eval_runs: list[Path] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / PILOT if self.is_pilot else self.root
+
+    @property
+    def rollout_runs(self) -> list[Path]:
+        return [self.folder / "rollouts" / name for name in self.recipe.rollout_settings()]
+
+    def all_rollouts(self) -> RunPlan:
+        return rollout_workload(self.recipe, self.root / "tasks")
+
+    def all_evaluations(self) -> list[RunPlan]:
+        return eval_workloads(self.recipe, self.root / "tasks", self.folder / "eval")
+
+    @property
+    def milestones(self) -> StageStatus:
+        return StageStatus(self.recipe, self.folder)
+
+    def check(self, stages: Sequence[Stage], is_alone: bool = False) -> None:
+        with _stage("checks"):
+            check_recipe(self.recipe, self.folder, stages, self.is_pilot, self.ranks, is_alone)
+
+    def require_all_before(self, stage: Stage) -> None:
+        for earlier in self.recipe.stages(stage)[1:-1]:
+            if not self.milestones.is_done(earlier):
+                raise UsageError(
+                    f"{stage} needs the stage {earlier}, which has not finished in {self.folder} "
+                    f"under these settings. Run --stage {earlier} first, or use --until {stage}."
+                )
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with claim(self.root, RECIPE):
+            for folder in (self.root, self.folder):
+                if not (folder / RECIPE).exists():
+                    self._store_recipe(folder)
+            yield
+
+    def run(self, stages: Sequence[Stage]) -> None:
+        """`stages` follow one another, and leave out the checks."""
+        self.require_all_before(stages[0])
+        work: dict[Stage, Callable[[], None]] = {
+            "tasks": self.tasks,
+            "rollouts": self.rollouts,
+            "mining": self.mining,
+            "resft": self.resft,
+            "dataset": self.dataset,
+            "train": self.training,
+            "orpo": self.orpo,
+            "eval": self.evaluation,
+        }
+        if self.ranks.node_rank:  # Another node of a training, which the first one leads.
+            work[stages[0]]()
+            return
+        self.check(stages)
+        with self.claimed():
+            if "dataset" in self.recipe.stages(stages[0])[:-1]:
+                self._check_against_new_benchmarks()
+            for name in stages:
+                self.milestones.begin(name)
+                with _stage(name):
+                    work[name]()
+                self.milestones.end(name)
+            if stages[-1] == self.recipe.stages()[-1]:  # Every stage has accepted any change.
+                self._store_recipe(self.folder)
+
+    def tasks(self) -> None:
+        asyncio.run(self._make_tasks())
+        if orpo := self.recipe.orpo:
+            orpo.require_enough(sum(len(track.folders) for track in self.all_rollouts().tracks))
+
+    def rollouts(self) -> None:
+        asyncio.run(self._roll_out())
+
+    def mining(self) -> None:
+        recipe, home, pool = self.recipe, self.folder / "skills", self.recipe.rollout_settings()
+        assert recipe.mining
+        settings = with_analyzer(recipe.mining, pool.values())
+        stamp = home / ".settings"
+        if read_card(self.folder / "dataset"):  # A retried case could change the library.
+            is_same = stamp.exists() and stamp.read_text() == checksum(
+                defining(settings.model_dump())
+            )
+            refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
+            return
+        selection = selection_tracks(recipe, self.root / "tasks")
+        parts = pool, settings, home, self.folder / "rollouts", recipe.max_lost_share
+        found = asyncio.run(mine_skills(self.all_rollouts(), selection, *parts))
+        write_whole(stamp, checksum(defining(settings.model_dump())).encode())
+        notify("\n".join(describe_skills(*found, home)))
+
+    def resft(self) -> None:
+        recipe, folder, settings = self.recipe, self.folder, self.recipe.resft_settings()
+        assert recipe.resft
+        assert settings
+        policy = recipe.rollout_settings()[recipe.resft.policy]
+        sampling = sample_recoveries(
+            replace(self.all_rollouts(), settings=policy),
+            folder / "skills" / LIBRARY,
+            with_analyzer(settings, [policy]),
+            folder / "resft",
+            recipe.max_lost_share,
+            dataset=folder / "dataset",
+            own=folder / "rollouts" / recipe.resft.policy,
+        )
+        runs = [str(run.relative_to(folder)) for run in asyncio.run(sampling)]
+        write_whole(folder / RECOVERIES, "\n".join(runs).encode())
+
+    def dataset(self) -> None:
+        runs = self.rollout_runs
+        if self.recipe.resft:
+            runs = [self.folder / run for run in read_text(self.folder / RECOVERIES).splitlines()]
+        make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset")
+
+    def training(self) -> None:
+        assert self.recipe.train
+        self._train(Rows(self.folder / "dataset", self.recipe.train), self.folder / "checkpoint")
+
+    def orpo(self) -> None:
+        recipe, source = self.recipe, self.recipe.train_tasks
+        settings = recipe.orpo_settings(str(self.folder / "checkpoint"))
+        folders = [source.path or self.root / "tasks" / TRAINING, *source.also]
+        tasks = tasks_for(folders, self.folder / "skills" if recipe.mining else None, settings)
+        self._train(tasks, self.folder / REINFORCED)
+
+    def evaluation(self) -> None:
+        checkpoint = self.folder / "checkpoint"
+        tuned, job = served_model(str(checkpoint), TUNED), read_job(checkpoint)
+        assert job
+        base = served_model(str(job.base()), BASE)
+        origin = structs.replace(base.origin, stand_in=base_label(job.parsed.base_model))
+        base = served_alike(replace(base, origin=origin), tuned.template_kwargs, tuned.sampling)
+        workloads = self.all_evaluations()
+        if self.is_pilot:
+            workloads = [sampled_once(work, self.recipe.pilot.eval_tasks) for work in workloads]
+        places = self.folder / "eval", self.folder / "logs"
+        models = [base, tuned]
+        if self.recipe.orpo:
+            models.append(served_model(str(self.folder / REINFORCED), REINFORCED))
+        self.eval_runs = asyncio.run(
+            evaluate_models(models, workloads, self.recipe.serve, *places, [TUNED, REINFORCED])
+        )
+
+    def _check_against_new_benchmarks(self) -> None:
+        """Checking a dataset reads all its runs, which a job need not repeat at each requeue."""
+        card = read_card(self.folder / "dataset")
+        if card and card.decontamination != check_inputs(dataset_settings(self.recipe)).checked:
+            self.dataset()
+
+    def _train(self, material: TrainingData, folder: Path) -> None:
+        part: Callable[..., object] = follow if self.ranks.node_rank else train
+        in_child("training", partial(part, material, folder, self.ranks))
+
+    def _store_recipe(self, folder: Path) -> None:
+        recipe = self.recipe.model_dump(mode="json", exclude={"slurm"})
+        write_json(folder / RECIPE, {"format": FORMAT, "recipe": recipe})
+
+    async def _make_tasks(self) -> None:
+        recipe, home = self.recipe, self.root / "tasks"
+        may_grow = read_card(self.root / "dataset") is None
+        async with TaskResources(
+            recipe.rollouts.model_copy(update={"backend": recipe.backend})
+        ) as opener:
+            await _builtin_tasks(recipe.train_tasks, opener, home / TRAINING, may_grow)
+            if recipe.eval_tasks:
+                await _builtin_tasks(recipe.eval_tasks, opener, home / HELD_OUT, True)
+
+    async def _roll_out(self) -> None:
+        work, dataset = self.all_rollouts(), self.folder / "dataset"
+        if self.is_pilot:
+            work = sampled(work, self.recipe.pilot.train_tasks)
+        async with AsyncExitStack() as stack:
+            tracks, teaching = await work.open(stack), Teaching(self.folder / "logs")
+            teachers, home = self.recipe.every_teacher(), self.folder / "rollouts"
+            batches = [
+                teaching.plan(replace(work, settings=settings), tracks, home / name, teachers[name])
+                for name, settings in self.recipe.rollout_settings().items()
+            ]
+            if read_card(dataset):
+                await require_played(batches, dataset)
+            else:
+                await run_twice(batches, self.recipe.max_lost_share, run=teaching.run)
+
+
+@contextmanager
+def _stage(name: Stage) -> Iterator[None]:
+    notify(f"== {name}")
+    started = time.monotonic()
+    yield
+    notify(f"== {name} took {time.monotonic() - started:.0f} s")
+
+
+async def _builtin_tasks(
+    source: TaskSource, opener: TaskResources, folder: Path, may_grow: bool
+) -> None:
+    if source.path:
+        return
+    have, wanted = {path.name for path in task_folders(folder)}, source.builtin_tasks().keys()
+    changes = [f"{name} is no longer in the recipe" for name in sorted(have - wanted)]
+    if have and not may_grow:
+        new = wanted - have - {path.name for path in (folder / REJECTED).glob("*")}
+        changes += [f"{name} is new since the dataset" for name in sorted(new)]
+    refuse_changes(folder, changes)
+    decided = await make_tasks(builtin_drafts(source), opener, source, folder)
+    notify(describe_decisions(decided, folder))

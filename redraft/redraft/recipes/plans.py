@@ -1,0 +1,131 @@
+"""The tasks that a recipe's rollouts and evaluation work on, in full or as a pilot's sample."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from redraft.agents import RunPlan, refuse_equal_names, track_workloads
+from redraft.recipes.recipe import Recipe, TaskSource, TrackSection
+from redraft.track_defaults import over_track_defaults
+from redraft_core.base.errors import UsageError
+from redraft_core.store.run import MANIFEST
+from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_synth.levels import LEVELS, level_of
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.settings import refuse_unfit
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import Track, by_kind, find_track
+
+TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforced"
+T = TypeVar("T")
+
+
+def own_tracks(source: TaskSource, settings: RunSettings) -> list[Track]:
+    return _tracks([*filter(None, [source.path]), *source.also], settings)
+
+
+def rollout_workload(recipe: Recipe, tasks: Path) -> RunPlan:
+    """Under the first teacher's settings. The others differ in their endpoint alone."""
+    settings = next(iter(recipe.rollout_settings().values()))
+    return RunPlan("", _all_tracks(recipe.train_tasks, tasks / TRAINING, settings), settings)
+
+
+def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
+    return _all_tracks(recipe.train_tasks, tasks / TRAINING, RunSettings(split="selection"))
+
+
+def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
+    workloads = benchmark_workloads(recipe, runs)
+    if recipe.eval_tasks:
+        settings = recipe.held_out_settings()
+        tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
+        # A run stays where it began, also when tracks are added or dropped.
+        is_alone = not workloads and not (runs / BASE / HELD_OUT).exists()
+        name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
+        controls = () if recipe.eval_tasks.has_tools else recipe.eval.controls
+        workloads.insert(0, RunPlan(name, tracks, settings, controls=controls))
+    refuse_equal_names(track for work in workloads for track in work.tracks)
+    return workloads
+
+
+def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
+    """Each track's resolved settings, and the section that they came from."""
+    plan = {}
+    for typed, section in recipe.track_sections().items():
+        for name in map(str, by_kind(typed)):
+            if name in plan:
+                raise UsageError(f"tracks names {name} twice.")
+            if name in HARNESSES:
+                own = recipe.tracks[typed]
+                refuse_unfit(name, {k: own[k] for k in own.keys() - {"serve", "controls"}})
+            given = section.run_settings(recipe.backend)
+            plan[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
+    return plan
+
+
+def benchmark_workloads(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
+    plan = track_plan(recipe)
+    found = track_workloads({name: settings for name, (settings, _) in plan.items()}, runs)
+    pairs = zip(found, plan.values(), strict=True)
+    return [
+        replace(
+            work,
+            controls=() if work.tracks[0].kind in ("tools", "harness") else own.controls,
+            serving=own.serve,
+        )
+        for work, (_, own) in pairs
+    ]
+
+
+def dataset_settings(recipe: Recipe) -> DatasetSettings:
+    """Decontaminated against the very data that the evaluation reads."""
+    pairs = list(recipe.dataset.benchmark_data)
+    for name, section in recipe.track_sections().items():
+        data = section.data_path or section.data_root / name
+        is_new = name in BENCHMARKS and name not in recipe.dataset.benchmark_paths
+        if is_new and data != recipe.dataset.data_root / name and data.exists():
+            pairs.append(f"{name}={data}")
+    return recipe.dataset.model_copy(update={"benchmark_data": tuple(pairs)})
+
+
+def sampled(work: RunPlan, size: int) -> RunPlan:
+    """`size` tasks of each track and level, at even steps through its sources or its file."""
+    tracks = []
+    for track in work.tracks:
+        if track.kind == "harness":
+            raise UsageError(
+                f"--pilot cannot sample {track.name}. Use --set tracks.{track.name}=false."
+            )
+        by_source = [
+            folder for _, folder in sorted(zip(track.sources(), track.folders, strict=True))
+        ]
+        by_level = ([f for f in by_source if level_of(f.name) == level] for level in LEVELS)
+        folders = [folder for each in by_level for folder in _spread(each, size)]
+        tracks.append(replace(track, folders=folders, questions=_spread(track.questions, size)))
+    return replace(work, tracks=tracks)
+
+
+def sampled_once(work: RunPlan, size: int) -> RunPlan:
+    """Further seeds tell less of a track's cost than further tasks do."""
+    return replace(sampled(work, size), settings=work.settings.model_copy(update={"seeds": 1}))
+
+
+def _spread(items: Sequence[T], size: int) -> list[T]:
+    size = min(size, len(items))
+    return [items[(2 * n + 1) * len(items) // (2 * size)] for n in range(size)]
+
+
+def _all_tracks(source: TaskSource, builtin: Path, settings: RunSettings) -> list[Track]:
+    return _tracks([source.path or builtin, *source.also], settings)
+
+
+def _tracks(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
+    tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
+    refuse_equal_names(tracks)
+    if len({track.kind == "tools" for track in tracks}) > 1:
+        raise UsageError(
+            "Tool tasks have one round, and so cannot share a recipe's run with other kinds. Train "
+            "on both through dataset.mix, and evaluate the others under tracks."
+        )
+    return tracks

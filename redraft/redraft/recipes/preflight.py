@@ -1,0 +1,268 @@
+"""Finds, before anything is paid for, what would otherwise stop a late stage of a recipe."""
+
+import asyncio
+import os
+from collections.abc import Collection, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import get_args
+
+from redraft.agents import Opened, RunPlan
+from redraft.connections import check_agent
+from redraft.evaluation_checks import check_requests, check_services
+from redraft.recipes.plans import (
+    BASE,
+    REINFORCED,
+    benchmark_workloads,
+    dataset_settings,
+    own_tracks,
+    sampled_once,
+)
+from redraft.recipes.recipe import Recipe, TaskSource
+from redraft.recipes.stages import Stage
+from redraft.reflex import check_analyzer, with_analyzer
+from redraft.served_runs import as_served
+from redraft.teachers import Teacher
+from redraft.wiring.own_server import RecipeServe
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.client import ChatClient
+from redraft_core.models.origin import shared_sources
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_core.store.checkpoint import locate_model, read_info, require_train_extra, staged_model
+from redraft_core.store.dataset import read_card
+from redraft_core.store.skills import read_skills
+from redraft_serving.model import is_gguf
+from redraft_serving.server import check_serving
+from redraft_serving.vllm_engine import chat_template
+from redraft_synth.dataset.build import check_inputs
+from redraft_synth.environments.builtin import ENVIRONMENTS
+from redraft_tasks.families.ml.task import SUBMIT
+from redraft_tasks.families.tools.settings import Split
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
+from redraft_tasks.workspace.workspace import SHOWN_BYTES
+from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.job import saved_steps
+from redraft_train.launch import Ranks
+from redraft_train.orpo.chat_tokens import reading_tokenizer
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import this_machine
+from redraft_train.plan.text import describe
+from redraft_train.settings import SftSettings, TrainSettings
+from redraft_train.sft import check_base_model
+from redraft_train.training import check_settings
+
+OBSERVATION_TOKENS = SHOWN_BYTES // 2
+"""The longest output of a command, at the two bytes a token of numbers and logs."""
+_ELSEWHERE = "To make the dataset here and train elsewhere, add --until dataset."
+
+
+def check_recipe(
+    recipe: Recipe,
+    folder: Path,
+    stages: Sequence[Stage],
+    is_pilot: bool,
+    ranks: Ranks,
+    is_alone: bool = False,
+) -> None:
+    """What `stages` need. If the checks are all that runs, none is left to a later stage."""
+    must_teach = "rollouts" in stages and not read_card(folder / "dataset")
+    must_train = "train" in stages and not read_info(folder / "checkpoint")
+    # A training that resumes must not wait for the judge, and the evaluation checks again.
+    is_ahead = must_train and not saved_steps(folder / "checkpoint")
+    must_serve = "eval" in stages and (is_ahead or is_alone)
+    teachers = recipe.rollout_settings()
+    if "rollouts" in stages:
+        _check_teachers_are_named(teachers.values())
+    workloads = benchmark_workloads(recipe, folder / "eval") if must_teach or must_serve else []
+    _check_held_out(recipe, workloads)
+    for image in {recipe.rollouts.image, recipe.eval.image}:
+        make_sandbox(recipe.backend, image)
+    meter = SpendingMeter(recipe.rollouts.spending_cap)
+    if recipe.mining and (is_pilot or not recipe.train_tasks.has_tools):
+        raise UsageError("Mining needs tool tasks in train_tasks, and has no --pilot.")
+    if must_teach:
+        for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
+            asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
+        check_inputs(dataset_settings(recipe))
+        for name, teacher in teachers.items():
+            meter.count(folder / "rollouts" / name, teacher)
+            if recipe.train:
+                check_contexts_fit(teacher, recipe.train)
+    # Training makes its own plan first, which is early enough after rollouts that were free.
+    is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
+    if recipe.train and must_train and not is_free:
+        _check_training_fits(recipe.train, folder / "checkpoint", ranks)
+    if "orpo" in stages and not read_info(folder / REINFORCED):
+        _check_reinforcement(recipe, folder, is_pilot, ranks)
+    if must_serve:
+        size = recipe.pilot.eval_tasks
+        chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
+        asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
+    asked = recipe.every_teacher() if must_teach and not meter.is_empty else {}
+    reasons = []
+    for name, named in asked.items():
+        if named.checkpoint:
+            reasons.append(_served_teacher_reasons(named, teachers[name]))
+        else:
+            reasons.append(asyncio.run(_teacher_reasons(teachers[name], recipe)))
+    if recipe.train and must_train:
+        check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
+
+
+def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
+    """What shows without a sandbox, a GPU or a request, and so on a login node."""
+    runs: list[RunSettings] = []
+    if "rollouts" in stages:
+        runs += recipe.rollout_settings().values()
+        _check_teachers_are_named(runs)
+        check_inputs(dataset_settings(recipe))
+    workloads = benchmark_workloads(recipe) if "eval" in stages else []
+    _check_held_out(recipe, workloads)
+    runs += [work.settings for work in workloads]
+    runs += [recipe.held_out_settings()] if recipe.eval_tasks and "eval" in stages else []
+    for settings in runs:
+        if folder := supplies_folder(settings):
+            supplies_checksum(folder)
+        for endpoint in settings.endpoints.values():
+            if endpoint.api_key_env and endpoint.api_key_env not in os.environ:
+                notify(f"Warning: {endpoint.api_key_env} is not set here, and the jobs need it.")
+    base = recipe.train.base_model if recipe.train and "train" in stages else RANDOM_MODEL
+    if not (base == RANDOM_MODEL or Path(base).expanduser().is_dir() or staged_model(base)):
+        notify(
+            f"Warning: a node without a network cannot get {base}. See `redraft download --recipe`."
+        )
+
+
+def check_contexts_fit(teacher: RunSettings, train: SftSettings) -> None:
+    """A context is compacted once it has passed `compact_at`, by a reply and an observation."""
+    if not teacher.compact_at:
+        return
+    reply = teacher.max_output_tokens or (teacher.extra_body or {}).get("max_completion_tokens")
+    room = train.max_length - teacher.compact_at - (reply or 0)
+    facts = f"rollouts.compact_at ({teacher.compact_at}) and a reply ({reply or 'of any length'})"
+    if room < 0:
+        raise UsageError(
+            f"{facts} are more than train.max_length ({train.max_length}), so late turns would be "
+            "trained without their history. Lower them, or raise it if `redraft train plan` agrees."
+        )
+    if room < OBSERVATION_TOKENS or not reply:
+        notify(
+            f"Warning: {facts} and an observation ({OBSERVATION_TOKENS}) may pass "
+            f"train.max_length ({train.max_length}). Such rows are split."
+        )
+
+
+def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
+    if not all(teacher.model for teacher in teachers):
+        raise UsageError(
+            "This recipe needs a teacher. Set rollouts.model, rollouts.base_url and "
+            "rollouts.api_key_env, or rollouts.checkpoint, with --set or in a recipe that "
+            "extends it. "
+            "rollouts.model=rule-based takes the stand-in, which only tests the pipeline."
+        )
+
+
+def _check_held_out(recipe: Recipe, workloads: Sequence[RunPlan]) -> None:
+    trained_on = _sources(recipe.train_tasks, next(iter(recipe.rollout_settings().values())))
+    held_out = _sources(recipe.eval_tasks, recipe.held_out_settings()) if recipe.eval_tasks else []
+    held_out += [each for work in workloads for track in work.tracks for each in track.sources()]
+    if shared := shared_sources(trained_on, held_out):
+        raise UsageError(
+            f"train_tasks and the evaluation's tasks share {', '.join(shared[:10])}, "
+            "so the evaluation would not be held out. Give them different sources."
+        )
+
+
+def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
+    """The source of each task, before any is made."""
+    own = [source for track in own_tracks(tasks, settings) for source in track.sources()]
+    if tasks.path:
+        return own
+    planned = tasks.builtin_tasks()
+    settings.choose("The recipe", sorted(planned))
+    # All of them, as a rejection changes which ones --n takes.
+    splits = get_args(Split) if settings.split == "all" else [settings.split]
+    for source, *_ in planned.values():
+        own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
+    return own
+
+
+def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool, ranks: Ranks) -> None:
+    assert recipe.train
+    if is_pilot:
+        raise UsageError("A recipe with orpo has no --pilot. Try it with --set orpo.steps=1.")
+    settings = recipe.orpo_settings(recipe.train.base_model)
+    _check_training_fits(settings, folder / REINFORCED, ranks)
+    check_settings(settings)
+    reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
+
+
+def _check_training_fits(train: TrainSettings, folder: Path, ranks: Ranks) -> None:
+    try:
+        require_train_extra()
+    except UsageError as error:
+        raise UsageError(f"{error} {_ELSEWHERE}") from None
+    ranks = ranks.resolved(train)
+    hardware = this_machine(ranks.gpus or 1, ranks.nodes, folder)
+    if train.check_memory and not (plan := make_plan(train, hardware)).fits:
+        raise UsageError(f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}")
+
+
+async def _check_evaluation(recipe: Recipe, workloads: Sequence[RunPlan], folder: Path) -> None:
+    assert recipe.train
+    held_out = [recipe.held_out_settings()] if recipe.eval_tasks else []
+    runs = [(work.settings, work.serving or recipe.serve) for work in workloads]
+    runs += [(settings, recipe.serve) for settings in held_out]
+    for settings, serving in runs:
+        read_skills(settings.skill_folder)
+        SpendingMeter(settings.spending_cap).count(folder, as_served(settings, BASE, {}))
+        check_requests(recipe.train.base_model, recipe.train.template_kwargs, [settings], serving)
+    async with AsyncExitStack() as stack:
+        opened = [(work.settings, await _opened(work, stack)) for work in workloads]
+        await check_services([*opened, *((settings, {}) for settings in held_out)])
+
+
+async def _opened(work: RunPlan, stack: AsyncExitStack) -> Opened:
+    try:
+        return await work.open(stack)
+    except UsageError as error:
+        raise UsageError(
+            f"{error} In a recipe, such settings go under eval or tracks.{work.name}, and the "
+            "judge's model and base_url under roles.judge there."
+        ) from None
+
+
+def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
+    """Check that it can be served. Whether it will reason is read off its chat template."""
+    assert teacher.checkpoint
+    serving = teacher.serve or RecipeServe()
+    check_requests(teacher.checkpoint, {}, [settings], serving)
+    if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
+        notify(
+            "Warning: transformers will serve the teacher, as llama.cpp is not installed or cannot "
+            "take this model. Expect several times the memory and the time (see docs/local.md)."
+        )
+    asked = (settings.extra_body or {}).get("chat_template_kwargs") or {}
+    has_no_template = is_gguf(teacher.checkpoint) or teacher.checkpoint == RANDOM_MODEL
+    if asked.get("enable_thinking") is False or has_no_template:
+        return False
+    return "<think>" in chat_template(locate_model(teacher.checkpoint, weights=False))
+
+
+async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
+    """Check the teacher's endpoint, and tell whether its replies come with reasoning."""
+    with_tools = teacher.actions == "tools"
+    if teacher.is_rule_based:
+        return with_tools
+    async with ChatClient(teacher) as client:
+        reply = await check_agent(client, [SUBMIT] if with_tools else [])
+    if reply.hides_reasoning and recipe.dataset.missing_reasoning is None:
+        raise UsageError(
+            f"The teacher {teacher.model} hides its reasoning, so its turns could teach a student "
+            "to stop thinking. Take one that returns it, or set dataset.missing_reasoning to "
+            "mask, drop or keep (see `redraft synth dataset --help`)."
+        )
+    return bool(reply.message.reasoning)

@@ -1,0 +1,284 @@
+"""A recipe: the settings of every stage of the pipeline."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from redraft.cluster.slurm_settings import SlurmSettings
+from redraft.recipes.stages import STAGES, Stage
+from redraft.teachers import NEEDS_ENDPOINTS, Teacher, Teachers, for_rollouts, overrides
+from redraft.track_defaults import with_tool_defaults, with_whole_roles, without_judge
+from redraft.wiring import arex
+from redraft.wiring.own_server import SERVED, OwnServer, RecipeServe
+from redraft_core.base.errors import suggest
+from redraft_core.loop.settings import Control
+from redraft_core.sandbox.settings import Backend
+from redraft_core.settings.base import Settings, explain, split_commas
+from redraft_core.settings.presets import merge
+from redraft_serving.settings import ServeSettings
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.reflex.settings import ResftSettings, SkillSettings
+from redraft_synth.settings import TaskSettings
+from redraft_tasks.folders.resources import kind_of
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import TRACKS, task_folders
+from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.settings import SftSettings
+
+LostShare = Annotated[float, Field(ge=0, le=1)]
+MOST_LOST = 0.05
+_SHARED_WITH_ORPO = {
+    *("tasks", "n", "start_index", "shuffle", "split"),  # So that what is held out stays so.
+    *("actions", "wording", "backend", "image", "mcp", "packages", "pretrained", "data_root"),
+}
+
+
+class TaskSource(TaskSettings):
+    path: Path | None = None
+    """A folder of your own tasks, in place of the built-in ones."""
+    also: Annotated[tuple[Path, ...], BeforeValidator(split_commas)] = ()
+    """Folders of your own tasks, beside the others."""
+
+    @property
+    def has_tools(self) -> bool:
+        own = (f for path in filter(None, [self.path, *self.also]) for f in task_folders(path))
+        return bool(self.environments and not self.path) or "tools" in map(kind_of, own)
+
+
+class RecipeRollouts(OwnServer, RunSettings):
+    """The settings of all teachers, and the teacher itself if there is only one."""
+
+
+class RecipeEval(RunSettings):
+    controls: Annotated[tuple[Control, ...], BeforeValidator(split_commas)] = ("restart", "blind")
+
+    def run_settings(self, backend: Backend) -> RunSettings:
+        """What is unset here stays unset."""
+        given = self.model_dump(exclude={"controls", "serve"}, exclude_unset=True)
+        return RunSettings.parse(given | {"backend": backend})
+
+
+class TrackSection(RecipeEval):
+    serve: RecipeServe
+
+
+class RecipeResft(ResftSettings):
+    policy: str = ""
+    """The teacher whose failures are redone, if there are several."""
+
+
+class RecipeOrpo(OrpoSettings):
+    base_model: str = ""
+    """Is replaced by the checkpoint from `train`."""
+
+
+class PilotSettings(Settings):
+    train_tasks: Annotated[int, Field(ge=2)] = 8
+    """How many training tasks of each kind, level and folder a pilot takes."""
+    eval_tasks: Annotated[int, Field(ge=2)] = 4
+    """How many tasks of each track it takes."""
+
+
+class Recipe(Settings):
+    backend: Backend = RunSettings.model_fields["backend"].default
+    train_tasks: TaskSource
+    eval_tasks: TaskSource | None = None
+    rollouts: RecipeRollouts = RecipeRollouts()
+    teachers: Teachers = Field(default_factory=dict)
+    max_lost_share: LostShare = MOST_LOST
+    """The share that may fail twice and be left out of the dataset. One always may."""
+    mining: SkillSettings | None = None
+    """Mine skills from the rollouts, for which the teachers are the pool."""
+    resft: RecipeResft | None = None
+    """Make the dataset from one teacher's successes and recoveries."""
+    dataset: DatasetSettings = DatasetSettings()
+    train: SftSettings | None = None
+    """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
+    orpo: RecipeOrpo | None = None
+    """Reinforce the fine-tuned model on the training tasks."""
+    serve: RecipeServe = RecipeServe()
+    eval: RecipeEval = RecipeEval()
+    tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Tracks to evaluate on, with what differs from `eval` and `serve`. `false` leaves one out."""
+    pilot: PilotSettings = PilotSettings()
+    slurm: SlurmSettings = SlurmSettings()
+    """What `--slurm` asks for."""
+    expected_minutes: dict[Stage, PositiveInt] = Field(default_factory=dict)
+    """What each stage took on two CPU cores. A recipe that extends this one does not inherit it."""
+
+    @field_validator("tracks", mode="before")
+    @classmethod
+    def _chosen_tracks(cls, tracks: Any) -> Any:
+        """Under Redraft's names for them, which is all that later checks know."""
+        if tracks is None:
+            return {}
+        if not isinstance(tracks, dict):
+            raise ValueError("takes each track as a key, such as `gaia: {seeds: 2}` or `gaia: {}`.")
+        left_out = {arex.track_name(str(n)) for n, own in tracks.items() if own in (False, "false")}
+        for name in left_out - TRACKS.keys():
+            if near := get_close_matches(name.lower(), TRACKS, n=1, cutoff=0.8):
+                raise ValueError(f"there is no track '{name}'. Did you mean '{near[0]}'?")
+        chosen = {}
+        for typed, own in tracks.items():
+            if (name := arex.track_name(str(typed))) in chosen:
+                raise ValueError(f"'{typed}' names {name} a second time.")
+            if name not in left_out:
+                chosen[name] = {} if own in (None, True, "true") else own
+        return chosen
+
+    @field_validator("rollouts", "eval")
+    @classmethod
+    def _nothing_that_would_be_ignored(cls, section: RunSettings, info: Any) -> RunSettings:
+        refused = {
+            "backend": "Set it at the top of the recipe.",
+            "control": "List controls under eval.controls.",
+        }
+        if info.field_name == "eval":
+            served = "A recipe evaluates the models that it serves; use `redraft eval` for others."
+            refused |= dict.fromkeys(SERVED, served)
+        for key in refused.keys() & section.model_dump(exclude_defaults=True).keys():
+            raise ValueError(f"'{key}' does not belong here. {refused[key]}")
+        return section
+
+    @model_validator(mode="after")
+    def _stages_agree(self) -> Self:
+        if (self.train is None) == bool(self.eval_tasks or self.tracks):
+            raise ValueError(
+                "train goes together with eval_tasks or tracks. "
+                "Leave them all out for a dataset alone."
+            )
+        for name, section in {"eval": self.eval, **self.track_sections()}.items():
+            for key in ("actions", "wording") if self.train else ():
+                if getattr(self.rollouts, key) != getattr(section, key):
+                    raise ValueError(
+                        f"rollouts.{key} and {name}.{key} differ, so the model would be evaluated "
+                        "in a form that it was not trained in. Set both alike."
+                    )
+            section.refuse_greedy_restarts(section.controls)
+        for name in self.tracks.keys() & set(self.dataset.allow_benchmarks):
+            raise ValueError(
+                f"dataset.allow_benchmarks lets {name} into the training data, so it would not be "
+                "held out. Drop it there or from tracks."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _tracks_set_only_their_own(self) -> Self:
+        for name, own in self.tracks.items():
+            for key in own.keys() & {*SERVED, "backend", "control", "spending_cap"}:
+                raise ValueError(f"tracks.{name}: '{key}' cannot differ from track to track.")
+        if self.tracks and self.eval.data_path:
+            raise ValueError("eval.data_path is one track's data. Set it under tracks.NAME.")
+        return self
+
+    @model_validator(mode="after")
+    def _skills_have_a_policy(self) -> Self:
+        if self.resft and not self.mining:
+            raise ValueError("resft needs mined skills. Add the section, or `mining: {}`.")
+        if self.resft and self.resft.policy not in (self.teachers or [""]):
+            raise ValueError(
+                f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
+            )
+        if self.mining and any(teacher.checkpoint for teacher in self.every_teacher().values()):
+            raise ValueError(f"mining {NEEDS_ENDPOINTS}")
+        if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
+            raise ValueError("skills are mined from the mining split, with no skills given.")
+        return self
+
+    @model_validator(mode="after")
+    def _orpo_has_a_start_and_skills(self) -> Self:
+        if not self.orpo:
+            return self
+        if not self.train:
+            raise ValueError("orpo starts from the checkpoint of train. Add that section.")
+        if self.orpo.distillation_weight and self.train_tasks.has_tools and not self.mining:
+            raise ValueError(
+                "orpo distils mined skills. Add mining, or set distillation_weight: 0."
+            )
+        for key in self.orpo.rollouts.model_dump(exclude_defaults=True).keys() & _SHARED_WITH_ORPO:
+            raise ValueError(f"orpo.rollouts takes '{key}' from the recipe's other rollouts.")
+        return self
+
+    def orpo_settings(self, base: str) -> OrpoSettings:
+        assert self.orpo
+        shared = self.rollouts.model_dump(include=_SHARED_WITH_ORPO, exclude_unset=True)
+        own = {"base_model": base, "rollouts": shared | {"backend": self.backend}}
+        return OrpoSettings.parse(merge(self.orpo.model_dump(exclude_unset=True), own), "orpo")
+
+    def stages(self, until: Stage | None = None) -> tuple[Stage, ...]:
+        last = STAGES.index("eval" if self.train else "dataset")
+        reached = STAGES[: min(last, STAGES.index(until) if until else last) + 1]
+        return tuple(s for s in reached if s not in ("mining", "resft", "orpo") or getattr(self, s))
+
+    def resft_settings(self) -> ResftSettings | None:
+        """With the analyzer that mined the skills, unless it names its own."""
+        if not (self.resft and self.mining) or "analyzer" in self.resft.model_fields_set:
+            return self.resft
+        return self.resft.model_copy(update={"analyzer": self.mining.analyzer})
+
+    def held_out_settings(self) -> RunSettings:
+        given = self.eval.run_settings(self.backend)
+        if self.eval_tasks and self.eval_tasks.has_tools:
+            given = with_tool_defaults(given, given.model_fields_set, True)
+        return without_judge(given)
+
+    def track_sections(self) -> dict[str, TrackSection]:
+        """`eval` with each track's own keys over it. The tracks' defaults are not yet under it."""
+        sections, shared = {}, self.eval.model_dump(exclude_unset=True)
+        shared["serve"] = self.serve.model_dump(exclude_unset=True)
+        for name, own in self.tracks.items():
+            try:
+                sections[name] = TrackSection.model_validate(merge(shared, own))
+            except ValidationError as error:
+                raise ValueError(f"tracks.{name}: {explain(error)}") from None
+        return sections
+
+    def every_teacher(self) -> dict[str, Teacher]:
+        """By the name of its subfolder. One that names no model has that of `rollouts`."""
+        teachers = {}
+        for name, own in (self.teachers or {"": Teacher()}).items():
+            inherited = {"serve"} if own.model or own.base_url else {"serve", "checkpoint"}
+            shared = self.rollouts.model_dump(include=inherited, exclude_unset=True)
+            teachers[name] = Teacher.parse(merge(shared, own.model_dump(exclude_unset=True)))
+        return teachers
+
+    def rollout_settings(self) -> dict[str, RunSettings]:
+        """For each teacher, by the name of its subfolder."""
+        shared, teachers = self.rollouts.model_dump(exclude=set(OwnServer.model_fields)), {}
+        for name, teacher in self.every_teacher().items():
+            given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher, name))
+            if self.train_tasks.has_tools:
+                given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
+            elif not all(role.model and role.base_url for role in given.roles.values()):
+                given = with_whole_roles(given)
+            # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.
+            named = {"model": given.model} if self.tracks else {}
+            teachers[name] = for_rollouts(given).model_copy(update=named)
+        return teachers
+
+
+SETTINGS_NAMES = frozenset(
+    name
+    for kind in (
+        Recipe,
+        RunSettings,
+        TaskSettings,
+        DatasetSettings,
+        SftSettings,
+        OrpoSettings,
+        ServeSettings,
+        SkillSettings,
+        ResftSettings,
+    )
+    for name in kind.model_fields
+)
+"""Every key that an environment variable may set."""

@@ -1,0 +1,1 @@
+"""Chooses where each model comes from, and where cases are played."""

@@ -1,0 +1,328 @@
+"""Runs in the Agent Trajectory Interchange Format (ATIF), as Harbor reads it.
+
+Harbor takes all earlier steps of a file for a reply's prompt. So each context of a case is a file
+of its own, which names the next.
+"""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from redraft_core.base.console import progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import (
+    PRIVATE,
+    checksum,
+    claim,
+    mark_private,
+    read_text,
+    write_json,
+    write_whole,
+)
+from redraft_core.chat.messages import ToolCall
+from redraft_core.chat.roles import JUDGE
+from redraft_core.costs.prices import RunPrices, prices_for
+from redraft_core.store.events import Replied
+from redraft_core.store.record import Trajectory, Turn, replay, select
+from redraft_core.store.run import Case, Manifest, Result, cases, find_runs, read_manifest
+from redraft_core.store.spent import Spent, by_round, on_judging, total
+from redraft_tasks.family import HARNESS
+from redraft_tasks.settings import RunSettings
+
+SCHEMA = "ATIF-v1.8"
+LISTING = "atif-files.txt"
+"""Names the files that are ours to replace."""
+NOTES = (
+    "Each context of the case is one file, whose final_metrics cover its own steps. "
+    "The first file's extra describes the whole case. What the agent saw is in the steps. "
+    "Grades were made after its work and never shown to it"
+)
+_SETTINGS = {"actions", "control", "independent_budgets", "temperature", "top_p", "compact_at"}
+
+Object = dict[str, Any]
+
+
+@dataclass
+class Export:
+    path: Path
+    is_private: bool
+    stand_ins: list[str]
+    cases: int = 0
+    files: int = 0
+    failed: int = 0
+    unfinished: int = 0
+    not_begun: int = 0
+    """These have no file, and are not among `cases`."""
+
+
+def export_runs(source: Path, folder: Path, include_private: bool = False) -> Export:
+    runs = {run: read_manifest(run) for run in find_runs([source])}
+    if foreign := [run for run, manifest in runs.items() if manifest.tasks[0].family == HARNESS]:
+        raise UsageError(f"{foreign[0]} was played by a harness's agent, and has no export.")
+    private = [run for run, manifest in runs.items() if manifest.is_private]
+    if private and not include_private:
+        raise UsageError(
+            f"{private[0]} holds benchmark questions that their owners ask never to be published. "
+            "To export them for your own use, add --include-private."
+        )
+    labels = {manifest.origin.stand_in or "" for manifest in runs.values()}
+    export = Export(folder, bool(private), sorted(labels - {""}))
+    planned = [found for run, manifest in runs.items() for found in _exporters(run, manifest)]
+    with claim(folder, LISTING), progress("Exporting cases", len(planned)) as advance:
+        _remove_earlier_export(folder)
+        if private and not (folder / PRIVATE).exists():
+            _refuse_to_replace(folder / ".gitignore")
+            mark_private(folder)
+        for exporter in planned:
+            home = Path(os.path.relpath(exporter.case.folder, source), "agent")
+            if documents := exporter.documents():
+                for index, document in enumerate(documents):
+                    _write(folder, home / _file_name(index), document)
+                export.cases += 1
+                export.files += len(documents)
+                export.failed += documents[0]["extra"]["status"] == "failed"
+                export.unfinished += documents[0]["extra"]["status"] == "unfinished"
+            else:
+                export.not_begun += 1
+            advance()
+    return export
+
+
+def _exporters(run: Path, manifest: Manifest) -> Iterator["_Exporter"]:
+    settings, found = RunSettings.model_validate(manifest.settings), list(cases(run, manifest))
+    run_prices = RunPrices(settings, len(found), manifest.origin.serving)
+    identity = [run.resolve().name, manifest.started, settings.model, settings.control]
+    for case in found:
+        session = checksum([*identity, case.task.track, case.task.id, case.folder.name])
+        yield _Exporter(case, session, manifest, settings, run_prices)
+
+
+def _file_name(context: int) -> str:
+    return f"trajectory.cont-{context}.json" if context else "trajectory.json"
+
+
+def _is_within(folder: Path, name: Path | str) -> bool:
+    return (folder / name).parent.resolve().is_relative_to(folder.resolve())
+
+
+def _remove_earlier_export(folder: Path) -> None:
+    listing = folder / LISTING
+    for name in map(unquote, read_text(listing).split() if listing.exists() else ()):
+        is_ours = Path(name).match("agent/trajectory*.json") and "\0" not in name
+        if is_ours and _is_within(folder, name):
+            (folder / name).unlink(missing_ok=True)
+            for parent in (folder / name).parents[: len(Path(name).parts) - 1]:
+                if parent.is_dir() and not parent.is_symlink() and not any(parent.iterdir()):
+                    parent.rmdir()
+    write_whole(listing, b"")  # In place of a link, and never through one.
+
+
+def _refuse_to_replace(path: Path) -> None:
+    if os.path.lexists(path):
+        raise UsageError(f"{path} is not from an export. Move it, or use another --save-path.")
+
+
+def _write(folder: Path, name: Path, document: Object) -> None:
+    if not _is_within(folder, name):
+        raise UsageError(f"{name} leads out of {folder}. Check the task's id, and for links.")
+    _refuse_to_replace(folder / name)
+    # Listed first, so that a kill leaves no file that the next export would take for the user's.
+    with (folder / LISTING).open("a") as listing:
+        listing.write(quote(name.as_posix()) + "\n")
+    write_json(folder / name, document)
+
+
+@dataclass
+class _Exporter:
+    case: Case
+    session: str
+    manifest: Manifest
+    settings: RunSettings
+    run_prices: RunPrices
+
+    def documents(self) -> list[Object]:
+        """One for each context."""
+        # In this order, so that the result of a running case is never ahead of its steps.
+        result, stored = self.case.result(), self.case.stored_result()
+        state, _ = replay(self.case.folder)
+        manifest, last = self.manifest, len(state.contexts) - 1
+        origin = {"stand_in": manifest.origin.stand_in, "weights": manifest.origin.weights}
+        agent = _known(
+            name="redraft",
+            version=manifest.version,
+            model_name=self.settings.model,
+            tool_definitions=[tool.to_openai() for tool in state.tools] or None,
+            extra=_known(
+                **origin, commit=manifest.commit, **self.settings.model_dump(include=_SETTINGS)
+            ),
+        )
+        task = self.case.task
+        but = ", but this task's feedback shows the same score." if task.feedback_is_grade else "."
+        return [
+            _known(
+                schema_version=SCHEMA,
+                session_id=self.session,
+                trajectory_id=f"{self.session}-{index}",
+                agent=agent,
+                notes=NOTES + but,
+                steps=steps,
+                final_metrics=_final_metrics(steps),
+                continued_trajectory_ref=_file_name(index + 1) if index < last else None,
+                extra={
+                    "track": task.track,
+                    "task": task.id,
+                    "source": task.source,
+                    "seed": self.case.seed,
+                    "budget": self.case.budget,
+                    "is_private": manifest.is_private,
+                    "context": index,
+                    "contexts": last + 1,
+                    **({} if index else self._outcome(state, result, stored)),
+                },
+            )
+            for index, steps in enumerate(self._steps(state))
+        ]
+
+    def _steps(self, state: Trajectory) -> list[list[Object]]:
+        # A turn holds the very message of its event, and equal messages may recur.
+        replies = {id(call.reply.message): call for _, call in state.calls}
+        ended_at = {id(ended.message): ended.at for ended in state.rounds}
+        # Results follow in the order of the calls, which holds whatever the server's ids are.
+        waiting, taken = deque[tuple[Object, str]](), set[str]()
+        contexts: list[list[Object]] = []
+        for turns in state.contexts:
+            steps: list[Object] = []
+            contexts.append(steps)
+            for index, turn in enumerate(turns):
+                message, at = turn.message, ended_at.get(id(turn.message))
+                ending = {"ends_round": turn.round_number} if at else {}
+                if message.role == "tool":
+                    step, call_id = waiting.popleft()
+                    result = {"source_call_id": call_id, "content": message.content}
+                    results = step.setdefault("observation", {"results": []})["results"]
+                    results.append(_known(**result, extra=ending or None))
+                    continue
+                if message.role == "assistant":
+                    step = self._agent_step(turn, replies[id(message)], taken)
+                else:
+                    # Every context opens with the system prompt and the brief.
+                    is_copy = index < 2 and turns is not state.contexts[0]
+                    step = _known(
+                        timestamp=_timestamp(at) if at else None,
+                        source=message.role,
+                        message=message.content,
+                        is_copied_context=is_copy or None,
+                        extra={"round": turn.round_number, **ending},
+                    )
+                steps.append(step := {"step_id": len(steps) + 1, **step})
+                waiting += ((step, call["tool_call_id"]) for call in step.get("tool_calls", ()))
+        return contexts
+
+    def _agent_step(self, turn: Turn, call: Replied, taken: set[str]) -> Object:
+        return _known(
+            **self._reply(call),
+            source="agent",
+            tool_calls=[_tool_call(made, taken) for made in turn.message.tool_calls] or None,
+            llm_call_count=1,
+            extra=_known(
+                round=turn.round_number,
+                cut_off=turn.cut_off or None,
+                malformed=turn.malformed or None,
+                reasoning_hidden=call.reply.hides_reasoning or None,
+            ),
+        )
+
+    def _reply(self, call: Replied) -> Object:
+        metrics, prices = None, prices_for(self.settings, call.role)
+        if usage := call.reply.usage:
+            # Not ATIF's cost_usd, since prices may be in any currency.
+            cost = prices.of(usage) if prices else None
+            extra = _known(reasoning_tokens=usage.reasoning or None, cost=cost)
+            metrics = _known(
+                prompt_tokens=usage.prompt,
+                completion_tokens=usage.completion,
+                cached_tokens=usage.cached,
+                extra=extra or None,
+            )
+        return _known(
+            timestamp=_timestamp(call.at),
+            model_name=self.settings.endpoints.get(call.role, self.settings).model,
+            message=call.reply.message.content,
+            reasoning_content=call.reply.message.reasoning or None,
+            metrics=metrics,
+        )
+
+    def _outcome(self, state: Trajectory, result: Result | None, stored: Result | None) -> Object:
+        case, done = self.case, result if result and result.status == "done" else None
+        failure = result.ending if result and result.status == "failed" else None
+        graded = stored.rounds if stored else []
+        return {
+            "status": "done" if done else "failed" if failure else "unfinished",
+            "ending": state.ending if result else None,
+            "failure": failure,
+            "rounds": [
+                {"round": number, "candidate": ended.candidate, "feedback": ended.feedback}
+                for number, ended in enumerate(state.rounds, 1)
+            ],
+            "selected_round": select(state.rounds),
+            "feedback_is_grade": case.task.feedback_is_grade,
+            "unseen_by_agent": {
+                "score": done.score(case.budget) if done and case.task.is_scored else None,
+                "grades": [each.grade for each in graded],
+                # Without its seconds, which would be priced as the agent's GPU hours.
+                "judging": self._spent(Spent(on_judging(state).usage)),
+            },
+            "other_calls": [
+                {"role": call.role, "round": number, **self._reply(call)}
+                for number, call in state.calls
+                if call.request and call.role != JUDGE
+            ],
+            "spent": self._spent(
+                total(done.spent if done else by_round(state, at_once=self.run_prices.at_once))
+            ),
+        }
+
+    def _spent(self, spent: Spent) -> Object:
+        counts = {"usage": spent.usage, "searches": spent.searches}
+        return {**counts, "seconds": round(spent.seconds, 3), "cost": self.run_prices.of(spent)}
+
+
+def _tool_call(call: ToolCall, taken: set[str]) -> Object:
+    unique = call.id
+    while not unique or unique in taken:
+        unique = f"{unique or 'call'}-{len(taken)}"
+    taken.add(unique)
+    arguments = call.parsed()
+    extra = _known(
+        original_id=call.id if unique != call.id else None,
+        raw_arguments=call.arguments if arguments is None else None,
+    )
+    return _known(
+        tool_call_id=unique, function_name=call.name, arguments=arguments or {}, extra=extra or None
+    )
+
+
+def _final_metrics(steps: list[Object]) -> Object:
+    """A total with an unknown part is left out."""
+    metrics = [step.get("metrics", {}) for step in steps if step["source"] == "agent"]
+    totals = {
+        f"total_{name}": sum(each[name] for each in metrics)
+        for name in ("prompt_tokens", "completion_tokens", "cached_tokens")
+        if all(name in each for each in metrics)
+    }
+    costs = [each.get("extra", {}).get("cost") for each in metrics]
+    extra = {"total_cost": sum(costs)} if costs and None not in costs else None
+    return _known(**totals, total_steps=len(steps), extra=extra)
+
+
+def _timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
+
+
+def _known(**fields: Any) -> Object:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,1 +1,0 @@
-"""Tasks on which an agent works with a shell and files: C++ problems and MLE-bench."""

@@ -1,0 +1,1 @@
+"""MLE-bench's Kaggle competitions."""

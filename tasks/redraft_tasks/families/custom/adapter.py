@@ -1,0 +1,153 @@
+"""Puts users' task families on the loop, and checks what their code gives."""
+
+import json
+import math
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from inspect import iscoroutinefunction
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import fastjsonschema
+import msgspec
+
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum, well_formed
+from redraft_core.chat.messages import Tool, text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.loop import task as protocols
+from redraft_core.loop.calls import FINISH, READ_SKILL, as_its_type
+from redraft_core.loop.task import BadCall, Episode
+from redraft_core.store import outcomes
+from redraft_core.store.record import Trajectory
+from redraft_tasks.families.custom.api import Attempt, Feedback, Task, Verdict
+
+FAMILY = "custom"
+SUBMIT = text_tool("submit", "Hand in a candidate, and get feedback on it.", "candidate")
+T = TypeVar("T")
+
+
+def by_track(tasks: Sequence[Task]) -> dict[str, dict[str, protocols.Task]]:
+    """And then by id."""
+    tracks: dict[str, dict[str, protocols.Task]] = {}
+    for task in tasks:
+        if not isinstance(task, Task):
+            fix = " Give one track or folder, not a list." * isinstance(task, str | PathLike)
+            raise UsageError(f"A {type(task).__name__} is not a redraft.Task.{fix}")
+        for method in ("call", "feedback", "grade"):
+            if not iscoroutinefunction(getattr(task, method)):
+                raise UsageError(f"{type(task).__name__}.{method} must be an `async def`.")
+        if not hasattr(task, "source"):
+            raise UsageError(f"{type(task).__name__} must call super().__init__(id, brief).")
+        for name in (task.id, track := task.track or type(task).__name__):
+            if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,99}", name)):
+                raise UsageError(
+                    f"{name!r} cannot name a folder. For an id or a track, use text of up to 100 "
+                    "letters, digits, `.`, `_` and `-`."
+                )
+        tracks.setdefault(track, {})[task.id] = _InTheLoop(task)
+    for name, count in Counter(task.id.casefold() for task in tasks).items():
+        if count > 1:
+            raise UsageError(f"{count} tasks have the id '{name}'.")
+    return tracks
+
+
+@cache
+def _validator(schema: str) -> Callable[[Any], Any]:
+    validate: Callable[[Any], Any] = fastjsonschema.compile(json.loads(schema))
+    return validate
+
+
+class _InTheLoop(protocols.Task):
+    family = FAMILY
+    submit = SUBMIT
+    checks_arguments = True
+
+    def __init__(self, task: Task) -> None:
+        self.own = task
+        self.id, self.source, self.brief = task.id, str(task.source), task.brief
+        self.tools_can_repeat = bool(task.tools_can_repeat)
+        self.feedback_is_grade = bool(task.feedback_is_grade)
+        if not (isinstance(task.brief, str) and task.brief.strip()):
+            raise UsageError(f"The brief of task {task.id} must be text.")
+        try:
+            self.checksum = checksum([task.brief, task.data])
+        except TypeError as error:
+            raise UsageError(f"The data of task {task.id} must fit into JSON: {error}.") from None
+        try:
+            self.tools = [Tool(t.name, t.description, dict(t.parameters)) for t in task.tools]
+            self._validators = {t.name: _validator(json.dumps(t.parameters)) for t in self.tools}
+        except (AttributeError, TypeError, ValueError) as error:
+            wanted = "a list of redraft.Tool, each with a JSON schema"
+            raise UsageError(f"The tools of task {task.id} must be {wanted}: {error}.") from None
+        names = Counter(tool.name for tool in (*self.tools, SUBMIT, FINISH, READ_SKILL))
+        if taken := [name for name, count in names.items() if count > 1]:
+            raise UsageError(f"Task {task.id}: the tool name '{taken[0]}' is taken.")
+        self.prompts = checksum([tool.to_openai() for tool in (*self.tools, SUBMIT)])
+
+    def open(self, folder: Path, ask: Ask) -> Episode:
+        return _OwnEpisode(self, folder / "workspace")
+
+    def valid(self, tool: str, arguments: dict[str, Any]) -> Any:
+        """As they are, if they fit. Raises BadCall."""
+        validate = self._validators[tool]
+        with suppress(fastjsonschema.JsonSchemaValueException):
+            return validate(arguments)
+        schemas = next(each.arguments for each in self.tools if each.name == tool)
+        try:
+            return validate({k: as_its_type(v, schemas.get(k, {})) for k, v in arguments.items()})
+        except fastjsonschema.JsonSchemaValueException as error:
+            raise BadCall(f"Not run: {error.message.replace('data', 'arguments', 1)}.") from None
+
+
+class _OwnEpisode(Episode):
+    def __init__(self, task: _InTheLoop, workspace: Path) -> None:
+        self._task, self._workspace = task, workspace
+
+    def follow(self, trajectory: Trajectory, seed: int) -> None:
+        self._attempt = Attempt(seed, self._workspace)
+
+    async def reset(self) -> None:
+        if self._workspace.exists():
+            shutil.rmtree(self._workspace)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        shown = await self._task.own.call(tool, self._task.valid(tool, arguments), self._attempt)
+        if not isinstance(shown, str):
+            raise self._mistake("call", "text")
+        return well_formed(shown)
+
+    async def feedback(self, round_number: int, candidate: str) -> outcomes.Feedback:
+        given = await self._task.own.feedback(candidate, self._attempt)
+        if not isinstance(given, Feedback) or not (given.rank is None or _is_finite(given.rank)):
+            raise self._mistake("feedback", "a Feedback whose rank is a finite number or None")
+        return self._stored("feedback", outcomes.Feedback, vars(given) | {"stop": bool(given.stop)})
+
+    async def grade(self, round_number: int, candidate: str) -> outcomes.Verdict:
+        given = await self._task.own.grade(candidate, Attempt(self._attempt.seed, None))
+        if not (isinstance(given, Verdict) and _is_finite(given.score) and 0 <= given.score <= 100):
+            raise self._mistake("grade", "a Verdict with a score from 0 to 100")
+        return self._stored("grade", outcomes.Verdict, vars(given) | {"status": "ok"})
+
+    def _stored(self, method: str, kind: type[T], fields: dict[str, Any]) -> T:
+        """A record must read back as it was written."""
+        try:
+            # NumPy's numbers become plain ones.
+            written = msgspec.json.encode(fields, enc_hook=lambda number: number.item())
+            return msgspec.json.decode(written, type=kind)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise self._mistake(method, f"fields of the stated types ({error})") from None
+
+    def _mistake(self, method: str, wanted: str) -> UsageError:
+        name = f"{type(self._task.own).__name__}.{method}"
+        return UsageError(f"On task {self._task.id}, {name} must return {wanted}.")
+
+
+def _is_finite(number: object) -> bool:
+    return isinstance(number, Real) and math.isfinite(number)

@@ -1,0 +1,148 @@
+"""The user's installation of a harness, as one child process that runs many cases."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.models.http import quote
+from redraft_core.sandbox.base import HOME
+from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.confinement import Confinement, model_cache
+
+Object = dict[str, Any]
+Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
+"""From a chat completion's request to the status and body of its response."""
+Inboxes = dict[int, asyncio.Queue[Object]]
+PARTY = "harness"
+_LINK = Path(__file__).with_name("bridges") / "link.py"
+# BFCL evaluates what a model writes, so the process gets no variable that it does not need.
+_INHERITED = {
+    *("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "TAU2_DATA_DIR"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
+}
+_SET = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # Or importing it fetches a list of prices.
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYTHONUTF8": "1",
+    # As `bfcl generate` sets them, against crashes of its vector store.
+    "TOKENIZERS_PARALLELISM": "false",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
+
+
+def find_python(name: str) -> Path:
+    benchmark = HARNESSES[name]
+    fix = f"Set {benchmark.variable} to {benchmark.set_up}."
+    if not (named := os.environ.get(benchmark.variable)):
+        raise UsageError(f"The track {name} is run by its official harness. {fix}")
+    place = Path(named).expanduser().absolute()
+    for python in place, *(place / home / "bin" / "python" for home in (".venv", "venv", ".")):
+        if python.is_file() and os.access(python, os.X_OK):
+            return python.with_name("python") if python.name == name else python
+    raise UsageError(f"{benchmark.variable} is {place}, where there is no Python. {fix}")
+
+
+class Harness:
+    """It starts at the first call, and again after it has died."""
+
+    def __init__(self, name: str, scratch: Path, keys: Mapping[str, str]) -> None:
+        self.python, self._name, self._scratch = find_python(name), name, scratch
+        self._env = {
+            key: value
+            for key, value in os.environ.items()
+            if key.upper() in _INHERITED or key.startswith(("HF_HOME", "HF_HUB_", "HF_ENDPOINT"))
+        }
+        self._env |= _SET | dict.fromkeys(("BFCL_PROJECT_ROOT", "TMPDIR"), str(scratch)) | {**keys}
+        if data := self._env.get("TAU2_DATA_DIR"):
+            self._env["TAU2_DATA_DIR"] = str(Path(data).absolute())
+        self._jobs, self._starting = count(), asyncio.Lock()
+        self._inboxes: Inboxes = {}
+        self._reader: asyncio.Task[None] | None = None
+        self._confinement: Confinement | None = None
+
+    async def confine(self, code: Sequence[Path], network: bool) -> None:
+        """Run all later calls in the sandbox. Loading has downloaded what they need."""
+        places = [*map(Path, await self.call("installation")), self.python.parent, _LINK.parent]
+        places += [Path(os.path.commonpath(code)), model_cache()]
+        bundles = (self._env.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
+        places += [Path(bundle).absolute() for bundle in bundles if bundle]
+        self._confinement = Confinement(places, network)
+        self._env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "BFCL_PROJECT_ROOT", "TMPDIR"), HOME)
+        self._env |= {"HF_HOME": HOME, "HF_HUB_CACHE": str(model_cache()), "HF_HUB_OFFLINE": "1"}
+        await self.close()
+
+    async def call(self, function: str, respond: Respond | None = None, **arguments: Any) -> Any:
+        async with self._starting:
+            if self._reader is None or self._reader.done():
+                await self._start()
+        child, job = self._child, next(self._jobs)
+        inbox = self._inboxes[job] = asyncio.Queue()
+
+        def send(**fields: Any) -> None:
+            if child.stdin and child.returncode is None and not child.stdin.is_closing():
+                child.stdin.write(msgspec.json.encode({"job": job, **fields}) + b"\n")
+
+        send(call=function, arguments=arguments)
+        try:
+            while "request" in (said := await inbox.get()) and respond:
+                status, body = await respond(said["request"])
+                send(status=status, body=body)
+        except BaseException:
+            send()
+            raise
+        finally:
+            del self._inboxes[job]
+        if "returned" not in said:
+            raise Failure(PARTY, quote(said["raised"]))
+        return said["returned"]
+
+    async def close(self) -> None:
+        if self._reader:
+            self._kill()
+            await self._reader
+
+    def _kill(self) -> None:
+        if self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+
+    async def _start(self) -> None:
+        argv = [str(self.python), "-B", str(_LINK), f"run_{self._name}"]
+        with (self._scratch / "log").open("wb") as log:
+            self._child = await asyncio.create_subprocess_exec(
+                *(self._confinement.around(argv) if self._confinement else argv),
+                cwd=self._scratch,
+                env=self._env,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                limit=2**30,
+                start_new_session=True,
+            )
+        assert self._child.stdin
+        # The sandbox passes no variable on, and a key may not stand in a command line.
+        self._child.stdin.write(msgspec.json.encode(self._env) + b"\n")
+        self._reader = asyncio.create_task(self._read())
+
+    async def _read(self) -> None:
+        assert self._child.stdout
+        async for line in self._child.stdout:
+            try:
+                said = msgspec.json.decode(line)
+                if inbox := self._inboxes.get(said["job"]):
+                    inbox.put_nowait(said)
+            except (ValueError, LookupError, TypeError):  # Or its case would wait for ever.
+                self._kill()
+        status = await self._child.wait()
+        words = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        for inbox in self._inboxes.values():
+            inbox.put_nowait({"raised": f"it ended with status {status}. {words}"})

@@ -1,0 +1,127 @@
+"""Answers one case's requests from its record or from the models, and records the conversation."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from redraft_core.base.errors import Failure, Rejected
+from redraft_core.base.files import checksum
+from redraft_core.chat.markup import has_call
+from redraft_core.chat.messages import Message, Tool, from_openai
+from redraft_core.chat.replies import ContextOverflow, Reply
+from redraft_core.chat.roles import AGENT
+from redraft_core.loop.loop import Loop
+from redraft_core.loop.truncation import recorded_answer
+from redraft_core.models.apis import raw_requests
+from redraft_core.store.events import Ended, Observed, Opened, Scored
+from redraft_core.store.outcomes import Feedback
+from redraft_core.store.record import Trajectory
+from redraft_tasks.families.harness.catalogue import UNUSABLE
+from redraft_tasks.families.harness.process import PARTY, Object
+from redraft_tasks.families.harness.task import Outcome
+
+_PASSED_ON = "messages", "tools", "tool_choice", "seed"
+"""The model's name and the sampling are the run's."""
+
+
+class Relay:
+    def __init__(self, loop: Loop) -> None:
+        self._models, self._record, self._state = loop.models, loop.record, loop.state
+        self._known = _recorded_replies(loop.state)
+        self._last: tuple[str, Reply] | None = None
+        self._agents_fault: str | None = None
+
+    async def respond(self, body: Object) -> tuple[int, Object]:
+        """The harness names the role as its model."""
+        role, fields = body["model"], {key: body[key] for key in _PASSED_ON if key in body}
+        messages = list(map(from_openai, body["messages"]))
+        key = _key(messages) if role == AGENT else checksum([role, fields])
+        if not (reply := self._known.pop(key, None)):
+            if role == AGENT:
+                self._hear(messages, body.get("tools") or [])
+            request = raw_requests.RawRequest(messages, fields=fields)
+            side = None if role == AGENT else key
+            try:
+                reply = await recorded_answer(self._models[role], role, request, self._record, side)
+            except ContextOverflow as overflow:
+                if role != AGENT:
+                    raise Failure(role, str(overflow)) from None
+                return self._refuse("context_overflow", str(overflow))
+            except Rejected as refusal:
+                # Servers refuse a history with an empty reply, or a call that they cannot parse.
+                own = (message for message in messages if message.role == "assistant")
+                if role != AGENT or not any(map(_is_unusable, own)):
+                    raise
+                return self._refuse(UNUSABLE, refusal.detail)
+        if reply.cut_off and role != AGENT:
+            raise Failure(role, "its reply was cut off. Raise its max_output_tokens")
+        self._last = role, reply
+        return 200, raw_requests.completion(reply) | {"model": role}
+
+    def end(self, outcome: Outcome) -> None:
+        """Raises Failure for an error in the harness that the agent did not cause."""
+        if outcome.error:
+            role, reply = self._last or (None, None)
+            if role == AGENT and reply and _is_unusable(reply.message):
+                self._agents_fault = self._agents_fault or UNUSABLE
+            if not self._agents_fault:
+                words = reply.message.content[:80] if reply else ""
+                after = f" (after the {role}'s reply {words!r})" if role else ""
+                raise Failure(PARTY, " ".join(outcome.error.split())[:400] + after)
+            outcome.ending = self._agents_fault
+        said = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
+        note = Message("user", f"[The harness, unseen by the agent: {said}]")
+        if not self._state.contexts:  # A simulated user may leave at once.
+            self._record.append(Opened((Message("system"),), (), 1))
+        candidate = msgspec.json.encode(outcome).decode()
+        self._record.append(Scored(candidate, Feedback("", 0), note, by_plain_reply=True))
+        self._record.append(Ended(outcome.ending))
+
+    def _refuse(self, fault: str, words: str) -> tuple[int, Object]:
+        """The harness deals with it as it would with the endpoint's own refusal."""
+        self._agents_fault = fault
+        return 400, {"error": {"message": words}}
+
+    def _hear(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
+        known = self._state.messages if self._state.contexts else []
+        new = messages[len(known) :]
+        is_same = known and _key(known) == _key(messages[: len(known)])
+        if is_same and not any(message.role == "assistant" for message in new):
+            for message in new:
+                self._record.append(Observed(message))
+            return
+        functions = (tool["function"] for tool in tools)
+        offered = (Tool(f["name"], f.get("description", ""), f["parameters"]) for f in functions)
+        self._record.append(Opened(tuple(messages), tuple(offered), 1))
+
+
+def calls_as_text(state: Trajectory) -> int:
+    own = (call.reply.message for _, call in state.calls if call.role == AGENT)
+    return sum(not message.tool_calls and has_call(message.content) for message in own)
+
+
+def _key(messages: Sequence[Message]) -> str:
+    """Without the agent's own words, which each harness sends back in a form of its own."""
+    return checksum([None if message.role == "assistant" else message for message in messages])
+
+
+def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
+    """A harness cannot resume a case, so it starts again and is given the same replies."""
+    calls = [call for _, call in state.calls if not call.unused]
+    is_heard = state.contexts and state.messages[-1].role == "user"
+    if calls and calls[-1].request and not is_heard:  # It may be what the harness failed on.
+        calls.pop()
+    known = {call.request: call.reply for call in calls if call.request}
+    replies = {id(call.reply.message): call.reply for call in calls}
+    for turns in state.contexts:
+        messages = [turn.message for turn in turns]
+        for at, message in enumerate(messages):
+            if id(message) in replies:
+                known[_key(messages[:at])] = replies[id(message)]
+    return known
+
+
+def _is_unusable(message: Message) -> bool:
+    if not message.tool_calls:
+        return not message.content.strip()
+    return any(call.parsed() is None or not call.arguments for call in message.tool_calls)

@@ -1,0 +1,168 @@
+"""A harness's tasks, of which the settings choose some."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.base.files import checksum, checksum_files
+from redraft_core.base.provenance import commit_of
+from redraft_core.chat.messages import text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.chat.roles import JUDGE
+from redraft_core.loop.task import Episode, Task
+from redraft_core.models.http import read_key
+from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_tasks import family as families
+from redraft_tasks.families.harness.catalogue import HARNESSES, category_of
+from redraft_tasks.families.harness.process import Harness
+from redraft_tasks.settings import RunSettings
+
+SEARCH_KEY = "SERPAPI_API_KEY"
+_PREPARES = "_prereq"
+
+
+class _Listed(Struct):
+    id: str
+    source: str
+    data: Any
+    needs: str | None = None
+    is_judged: bool = False
+
+
+class _Installed(Struct):
+    revision: str
+    files: list[str]
+    """Its code and prompts."""
+    tasks: list[_Listed]
+    checkout: str | None = None
+
+
+class Outcome(Struct, omit_defaults=True):
+    """The harness's last word on a case, which the record keeps as its candidate."""
+
+    passed: bool = False
+    ending: str = "finished"
+    reason: str | None = None
+    error: str | None = None
+    name: str | None = None
+    """The task's own in the harness, if that is not its id here."""
+    memory: dict[str, str] = {}
+    """The files that later cases start from."""
+
+
+class HarnessTask(Task, Episode):
+    """The loop does not play it. `HarnessBatch` has the harness do that."""
+
+    family = families.HARNESS
+    brief = ""
+    tools = (text_tool("look_up", "Look something up.", "query"),)
+    """Only for the check that the endpoint takes tools."""
+    submit = None
+
+    def __init__(
+        self, track: str, listed: _Listed, harness: Harness, revision: str, code: str
+    ) -> None:
+        self.id, self.source, self.needs = listed.id, f"{track}/{listed.source}", listed.needs
+        self.checksum, self.prompts, self.revision = checksum(listed.data), code, revision
+        self.category = category_of(self.id).removesuffix(_PREPARES)
+        self.is_scored = self.category == category_of(self.id)
+        self.is_single_turn = self.category in HARNESSES[track].groups.get("single_turn", ())
+        self.harness = harness
+
+    def open(self, folder: Path, ask: Ask) -> Episode:
+        return self
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        return Feedback("", 0)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        outcome = msgspec.json.decode(candidate, type=Outcome)
+        details = {"name": outcome.name} if outcome.name else {}
+        said = outcome.error or outcome.reason
+        return Verdict("ok", 100.0 * outcome.passed, message=said, details=details)
+
+
+def chosen_categories(name: str, settings: RunSettings) -> dict[str, tuple[str, ...]]:
+    """Each with the tasks that are named in it, or with none where all are meant."""
+    benchmark = HARNESSES[name]
+    whole, single = set[str](), []
+    for word in settings.tasks or benchmark.sizes:
+        if word in benchmark.sizes or word in benchmark.groups:
+            whole.update(benchmark.groups.get(word, [word]))
+        elif category_of(word) in benchmark.sizes and word.rpartition("_")[2][:1].isdigit():
+            single.append(word)
+        else:
+            known = [*benchmark.sizes, *benchmark.groups]
+            raise UsageError(f"{name} has no category or task '{word}'. {suggest(word, known)}")
+    named = {c: tuple(task for task in single if category_of(task) == c) for c in benchmark.sizes}
+    return {c: () if c in whole else own for c, own in named.items() if own or c in whole}
+
+
+@asynccontextmanager
+async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[HarnessTask]]:
+    """The installation has loaded its code, and the data of every chosen category."""
+    benchmark, categories = HARNESSES[name], chosen_categories(name, settings)
+    with Scratch() as scratch:
+        harness = Harness(name, scratch, keys := _keys(list(categories)))
+        try:
+            notify(f"Loading the harness of {name}.")
+            try:
+                found = await harness.call("describe", categories=list(categories))
+            except Failure as failure:
+                raise UsageError(
+                    f"{harness.python} cannot load {name}: {failure.detail.rstrip('.')}. "
+                    f"{benchmark.variable} must be {benchmark.set_up}."
+                ) from None
+            installed = msgspec.convert(found, _Installed)
+            commit = installed.checkout and commit_of(Path(installed.checkout))
+            revision = installed.revision + (f" at {commit}" if commit else "")
+            code = checksum_files(map(Path, installed.files))
+            chosen = _choose(installed.tasks, categories, settings)
+            tasks = [HarnessTask(name, each, harness, revision, code) for each in chosen]
+            if settings.backend != "none" and not all(task.is_single_turn for task in tasks):
+                # BFCL passes the calls of these categories to Python's `eval`.
+                await harness.confine(list(map(Path, installed.files)), network=bool(keys))
+            del found, installed, chosen  # The data is large, and a run is long.
+            yield tasks
+        finally:
+            await harness.close()
+
+
+def _keys(categories: Sequence[str]) -> dict[str, str]:
+    if not any(category.startswith("web_search") for category in categories):
+        return {}
+    try:
+        return {SEARCH_KEY: read_key(SEARCH_KEY)}
+    except UsageError as error:
+        raise UsageError(
+            f"BFCL's web search needs SerpAPI. {error} Or run a subset: "
+            "--tasks single_turn,multi_turn,memory."
+        ) from None
+
+
+def _choose(
+    listed: Sequence[_Listed], categories: dict[str, tuple[str, ...]], settings: RunSettings
+) -> list[_Listed]:
+    """What others need comes first, and those others last, so that few cases have to wait."""
+    by_id = {task.id: task for task in listed}
+    chosen = [
+        by_id[name]
+        for category, named in categories.items()
+        for name in settings.model_copy(update={"tasks": named}).choose(
+            category, [name for name in by_id if category_of(name) == category]
+        )
+    ]
+    if (judged := [task.id for task in chosen if task.is_judged]) and JUDGE not in settings.roles:
+        raise UsageError(
+            f"A model judges {len(judged)} of these tasks, such as {judged[0]}. Give --judge-model "
+            "and --judge-base-url. The harness's own choice is gpt-4.1-2025-04-14."
+        )
+    needed = dict.fromkeys(task.needs for task in chosen if task.needs)
+    return [*(by_id[name] for name in needed), *sorted(chosen, key=lambda task: bool(task.needs))]

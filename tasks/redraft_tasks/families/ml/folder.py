@@ -1,0 +1,149 @@
+"""An ML task on disk: `task.yaml`, `prepared/public` and `prepared/private`."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import SPEC, checksum, checksum_files, read_text
+from redraft_core.base.rows import InvalidTable, canonical
+from redraft_core.sandbox.base import MIB, Limits
+from redraft_core.store.outcomes import Verdict
+from redraft_core.store.task_file import TaskFile
+from redraft_graders.metrics import Measure, Metric, measure
+from redraft_graders.predictions import check_ids, read_column
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PUBLIC, PRIVATE = Path("prepared/public"), Path("prepared/private")
+DESCRIPTION, START = "description.md", "start.py"
+Split = Literal["validation", "test"]
+SPLITS: tuple[Split, ...] = ("validation", "test")
+
+
+def _quoted(label: object) -> object:
+    if isinstance(label, bool):
+        raise ValueError("YAML reads yes, no, true and false as booleans. Put them in quotes.")
+    return label
+
+
+class Spec(TaskFile):
+    target: str
+    metric: Metric
+    id_column: str = "id"
+    classes: tuple[Annotated[str, BeforeValidator(_quoted)], ...] = ()
+    limits: Limits = Limits()
+    defects: tuple[str, ...] = ()
+    group: str | None = None
+    """What the rows were grouped by, or none. If it is set, admission looks for no subjects."""
+    time: str | None = None
+    """What the rows were ordered by, or none. If it is set, admission looks for no drift."""
+
+
+class TaskFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.spec = Spec.read(path / SPEC)
+        self.description = read_text(path / PUBLIC / DESCRIPTION, max_mib=1).strip()
+        start = path / PUBLIC / START
+        self.start = read_text(start, max_mib=1).strip() if start.is_file() else ""
+        self._classes = set(map(canonical, self.spec.classes))
+        self.answers = {split: self._read_answers(split) for split in SPLITS}
+        self._ids = self.answers["validation"].keys() | self.answers["test"].keys()
+        if shared := self.answers["validation"].keys() & self.answers["test"].keys():
+            raise UsageError(f"{path}: the id {min(shared)} is in both private splits.")
+        self._check_public_files()
+        labels = self._check_public_tables()
+        answers = {str(label) for split in self.answers.values() for label in split.values()}
+        self._classes = self._classes or labels | answers
+        private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
+        data = checksum_files([*self.public_files(), *private])
+        self.checksum = checksum([data, self.spec.model_dump(exclude={"group", "time"})])
+
+    def public_files(self) -> list[Path]:
+        return sorted((self.path / PUBLIC).glob("[!.]*"))
+
+    def measure(self, submission: str, split: Split) -> Measure:
+        """Raises InvalidTable, for reasons that depend neither on `split` nor on any label."""
+        predictions = self._read(submission)
+        check_ids(predictions, self._ids)
+        return measure(self.spec.metric, self.answers[split], predictions)
+
+    def grade(self, submission: str) -> Verdict:
+        try:
+            measured = self.measure(submission, "test")
+        except InvalidTable as invalid:
+            return Verdict("invalid_submission", 0.0, message=f"Invalid submission: {invalid}.")
+        details = {"standard_error": round(measured.standard_error, 6)}
+        return Verdict("ok", measured.score, self.spec.metric, measured.value, details=details)
+
+    def _read(self, text: str) -> dict[str, str | float]:
+        spec = self.spec
+        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", self._classes)
+
+    def _read_answers(self, split: Split) -> dict[str, str | float]:
+        path = self.path / PRIVATE / f"{split}.csv"
+        try:
+            answers = self._read(read_text(path))
+        except InvalidTable as invalid:
+            raise UsageError(f"{path}: {invalid}.") from None
+        if len(set(answers.values())) < 2:
+            raise UsageError(f"{path} needs at least two different answers to score against.")
+        return answers
+
+    def _check_public_files(self) -> None:
+        files, limit = self.public_files(), self.spec.limits.disk_mib
+        if others := [path for path in files if not path.is_file()]:
+            raise UsageError(f"{others[0]} would not reach the sandbox. Only plain files do.")
+        if sum(path.stat().st_size for path in files) > limit * MIB / 2:
+            raise UsageError(
+                f"{self.path}: the public files fill over half of the sandbox's {limit} MiB. "
+                f"Raise limits.disk_mib in {SPEC}."
+            )
+
+    def _check_public_tables(self) -> set[str]:
+        """The training labels. A broken task would pass for an agent that scores 0, or 100."""
+        spec, folder = self.spec, self.path / PUBLIC
+        train, train_ids = self._read_table(folder / "train.csv", spec.target)
+        test, test_ids = self._read_table(folder / "test.csv")
+        if leaked := self._ids & train_ids:
+            raise UsageError(
+                f"{folder / 'train.csv'} gives away the label of the scored id {min(leaked)}."
+            )
+        if spec.target in test or test_ids != self._ids:
+            raise UsageError(
+                f"{folder / 'test.csv'} must hold the private splits' rows, "
+                f"without '{spec.target}'."
+            )
+        if odd := set(train.columns) ^ {spec.target, *test.columns}:
+            raise UsageError(f"{folder}: only one of train.csv and test.csv has '{min(odd)}'.")
+        labels = set(map(canonical, train[spec.target])) - {""}
+        self.unlabelled = int((train[spec.target].str.strip() == "").sum())
+        if len(labels) < 2:
+            raise UsageError(f"{folder / 'train.csv'} needs at least two different labels.")
+        if spec.metric != "r2" and labels.isdisjoint(self.answers["test"].values()):
+            raise UsageError(f"{self.path}: no label of train.csv is among the private answers.")
+        return labels
+
+    def _read_table(self, path: Path, *needed: str) -> tuple["pd.DataFrame", set[str]]:
+        """A public table as text, and its ids."""
+        import pandas as pd
+
+        id_column = self.spec.id_column
+        try:
+            with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                table = pd.read_csv(path, dtype=object, na_filter=False, index_col=False)
+        except (OSError, ValueError, pd.errors.ParserWarning) as error:
+            raise UsageError(f"Cannot read {path} as UTF-8 CSV: {error}") from None
+        if missing := [column for column in (id_column, *needed) if column not in table]:
+            header = ",".join(table.columns)[:80]
+            raise UsageError(f"{path} has no column '{missing[0]}' between commas in {header!r}.")
+        ids: set[str] = set()
+        for number, row_id in enumerate(map(canonical, table[id_column]), 1):
+            if not row_id or row_id in ids:
+                raise UsageError(f"{path}: data row {number} needs an '{id_column}' of its own.")
+            ids.add(row_id)
+        return table, ids

@@ -1,0 +1,121 @@
+"""An ML task in the loop: feedback from the validation split, the grade from the test split."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import write_whole
+from redraft_core.base.prompts import Prompts
+from redraft_core.base.rows import InvalidTable
+from redraft_core.chat.messages import Tool, text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import Episode, Task
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_tasks import family as families
+from redraft_tasks.families.ml.columns import describe_data
+from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.families.ml.runner import NO_ESTIMATOR, NO_FUNCTION, Runner
+from redraft_tasks.settings import RunSettings
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SHORT = Prompts(Path(__file__).with_name("short.yaml"))
+"""Asks for an estimator alone, which a tiny model can write in a few tokens."""
+SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
+_METRICS = {"balanced_accuracy": "balanced accuracy", "r2": "R2"}
+_SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does anything worse."
+
+
+class MLTask(Task):
+    family = families.TABLE
+    suffix = ".py"
+
+    def __init__(
+        self, folder: TaskFolder, runner: Runner, settings: RunSettings, packages: str
+    ) -> None:
+        runner.sandbox.check_hides(folder.path)
+        self.folder = folder
+        self.runner = runner
+        self.id = folder.path.name
+        self.source = folder.spec.source
+        self.checksum = folder.checksum
+        self.image = runner.sandbox.image
+        self.wording = SHORT if settings.wording == "short" else PROMPTS
+        self.prompts = self.wording.checksum
+        is_short = self.wording is SHORT
+        self.mark = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
+        self.brief = self.wording(
+            "brief",
+            description=folder.description if is_short else f"{folder.description}\n{_SCALE}",
+            start=folder.start,
+            has_tools=settings.actions == "tools",
+            packages=packages,
+            metric=_METRICS[folder.spec.metric],
+            limits=folder.spec.limits,
+            **({} if is_short else describe_data(folder)),
+        )
+        self.tools: Sequence[Tool] = [text_tool("python", self.wording("python_tool"), "code")]
+        self.submit = text_tool("submit", self.wording("submit_tool"), "code")
+        self._start: Verdict | None = None
+        self._grading_start = asyncio.Lock()
+
+    def open(self, folder: Path, ask: Ask) -> "MLEpisode":
+        return MLEpisode(self.folder, self.runner, self.wording, folder, self._grade_start)
+
+    async def _grade_start(self) -> Verdict | None:
+        """Once for all seeds. The short brief shows no code, so there the agent has no start."""
+        if not self.folder.start or self.wording is SHORT:
+            return None
+        async with self._grading_start:
+            self._start = self._start or await self.runner.grade(self.folder, self.folder.start)
+        return self._start
+
+
+@dataclass(frozen=True)
+class MLEpisode(Episode):
+    task: TaskFolder
+    runner: Runner
+    wording: Prompts
+    case_folder: Path
+    start: Callable[[], Awaitable[Verdict | None]]
+
+    async def grade_start(self) -> Verdict | None:
+        return await self.start()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        return await self.runner.explore(self.task, arguments["code"])
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        lacking = NO_ESTIMATOR if self.wording is SHORT else NO_FUNCTION
+        attempt = await self.runner.attempt(self.task, candidate, lacking)
+
+        def invalid(error: str) -> Feedback:
+            # scikit-learn blames "Input" for a missing label too.
+            facts = vars(attempt) | {"error": error, "unlabelled": self.task.unlabelled}
+            text = self.wording("feedback", **facts)
+            return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
+
+        if attempt.error:
+            return invalid(attempt.error)
+        try:
+            measured = await asyncio.to_thread(self.task.measure, attempt.submission, "validation")
+        except InvalidTable as fault:
+            return invalid(f"Invalid submission: {fault}.")
+        # Kept, so that the grade is of these very predictions even if the script is random.
+        write_whole(self._submission(round_number), attempt.submission.encode())
+        raw = {"metric": _METRICS[self.task.spec.metric], "value": measured.value}
+        text = self.wording("feedback", score=measured.score, **raw, **vars(attempt))
+        return Feedback(text, measured.rank)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        try:
+            submission = self._submission(round_number).read_text("utf-8")
+        except FileNotFoundError as error:
+            raise Failure("judge", f"{error.filename} is gone") from None
+        return await asyncio.to_thread(self.task.grade, submission)
+
+    def _submission(self, round_number: int) -> Path:
+        return self.case_folder / "submissions" / f"round-{round_number}.csv"

@@ -1,0 +1,1 @@
+"""C++ problems, among them those of Frontier-CS."""

@@ -1,0 +1,119 @@
+"""A C++ problem in the loop.
+
+On Frontier-CS, feedback is the graded score and no more, as in its protocol. Elsewhere it counts
+the verdicts, and quotes the checker only on tests that were set aside for feedback.
+"""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum, write_json
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.code_blocks import find_program
+from redraft_core.chat.messages import text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.sandbox.base import MIB
+from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
+from redraft_graders.cpp.judge import Judge, Judgement
+from redraft_graders.cpp.problem import Problem
+from redraft_tasks import family as families
+from redraft_tasks.workspace.trials import Trial, TriedEpisode, TriedTask
+from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
+
+SOLUTION = "solution.cpp"
+DETAILED = Prompts(Path(__file__).with_name("feedback.yaml"))
+
+
+class ProblemTask(TriedTask):
+    family = families.PROBLEM
+    suffix = ".cpp"
+    mark = r"\bmain\s*\("
+
+    def __init__(
+        self,
+        problem: Problem,
+        judge: Judge,
+        bench: WorkspaceResources,
+        revision: str | None,
+        is_benchmark: bool,
+    ) -> None:
+        bench.sandbox.check_hides(problem.path)
+        shown = find_program(problem.statement, self.suffix, self.mark) or ""
+        super().__init__(shown if re.search(self.mark, shown) and not is_benchmark else None)
+        self.is_trusted = is_benchmark
+        self.problem = problem
+        self.judge = judge
+        self.bench = bench
+        self.id = problem.path.name
+        self.source = problem.spec.source
+        self.checksum = problem.checksum
+        self.prompts = PROMPTS.checksum
+        self.image = bench.image
+        self.revision = revision
+        self.feedback_is_grade = not problem.spec.feedback_cases
+        self.tools = TOOLS
+        path = {"type": "string", "default": SOLUTION}
+        self.submit = text_tool("submit", PROMPTS("submit_source"), path=path)
+        self.brief = PROMPTS(
+            "problem",
+            compiler=Path(judge.toolchain.compiler).name,
+            statement=problem.statement,
+            is_interactive=problem.is_interactive,
+            seconds=min(case.seconds for case in problem.cases),
+            memory=min(case.memory_bytes for case in problem.cases) // MIB,
+            workspace=bench.settings.actions == "tools" and bench.describe(".cpp"),
+        )
+        self.counts_verdicts = not (is_benchmark and self.feedback_is_grade)
+        if self.counts_verdicts:
+            self.prompts = checksum([self.prompts, DETAILED.checksum])
+        if not self.feedback_is_grade:
+            has_tools = bench.settings.actions == "tools"
+            self.brief = DETAILED("brief", brief=self.brief, has_tools=has_tools)
+
+    def open(self, folder: Path, ask: Ask) -> "ProblemEpisode":
+        return ProblemEpisode(self, folder)
+
+    async def try_output(self, subject: str, text: str) -> Trial:
+        source = f'#include <cstdio>\nint main() {{ fputs(R"({text})", stdout); }}\n'
+        return await self.try_source(subject, source)
+
+
+class ProblemEpisode(TriedEpisode):
+    _task: ProblemTask
+
+    def __init__(self, task: ProblemTask, folder: Path) -> None:
+        super().__init__(task.bench, folder, SOLUTION)
+        self._task = task
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        problem = self._task.problem
+        whole = await self._task.judge.judge(problem, candidate)
+        # Kept, because a timed program need not score the same twice. Nothing mounts this folder.
+        write_json(self._kept / f"round-{round_number}.json", whole.scored_on(problem.for_grade))
+        self._keep_source(round_number, candidate)
+        seen = whole.scored_on(problem.for_feedback)
+        text = PROMPTS("judged", judgement=seen, statuses={})
+        if seen.cases and seen.status != JUDGE_ERROR and self._task.counts_verdicts:
+            worst = min(seen.cases, key=lambda case: case.ratio)
+            text = DETAILED(
+                "judged",
+                score=seen.score,
+                statuses=Counter(case.status for case in seen.cases),
+                slowest=max(case.cpu_seconds for case in seen.cases),
+                said="" if self._task.feedback_is_grade else " ".join(worst.message.split()),
+            )
+        if not seen.cases:
+            complaint = str(seen.message).partition("error: ")[2].partition("\n")[0]
+            return Feedback(text, error=complaint or seen.status)
+        return Feedback(text, seen.score, stop=seen.passed)
+
+    async def plain_grade(self, round_number: int) -> Verdict:
+        path = self._kept / f"round-{round_number}.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Judgement).verdict()
+        except (OSError, ValueError):
+            raise Failure("judge", f"{path} is gone or damaged") from None

@@ -1,0 +1,202 @@
+"""A scripted task in the loop. The candidate runs in one sandbox, and the scorer in another."""
+
+import asyncio
+import errno
+import math
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum, read_text, write_json, write_whole
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import shorten, text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.sandbox.base import Access
+from redraft_core.sandbox.commands import Finished, run, shell
+from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
+from redraft_graders.metrics import LOWEST_RANK
+from redraft_tasks import family as families
+from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
+from redraft_tasks.families.scripted.preview import preview_files
+from redraft_tasks.workspace import workspace
+from redraft_tasks.workspace.trials import GARBAGE, Trial, TriedEpisode, TriedTask
+from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, hand_over
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+LONGEST_LOG, RESCORINGS = 4000, 4
+
+
+def outputs_of(case_folder: Path, round_number: int) -> Path:
+    return case_folder / "submissions" / f"output-{round_number}"
+
+
+class ScriptedTask(TriedTask):
+    family = families.SCRIPTED
+
+    def __init__(self, folder: ScriptedFolder, bench: WorkspaceResources, packages: str) -> None:
+        bench.sandbox.check_hides(folder.path)
+        spec = folder.spec
+        start = folder.path / WORKSPACE / spec.candidate
+        super().__init__(read_text(start) if start.is_file() else None)
+        self.folder = folder
+        self.bench = bench
+        self.id = folder.path.name
+        self.source = spec.source
+        self.checksum = folder.checksum
+        self.prompts = checksum([PROMPTS.checksum, workspace.PROMPTS.checksum])
+        self.image = bench.image
+        self.feedback_is_grade = spec.grade in (None, spec.score)
+        self.tools = TOOLS
+        self.suffix = Path(spec.candidate).suffix
+        path = {"type": "string", "default": spec.candidate}
+        self.submit = text_tool("submit", PROMPTS("submit_tool"), path=path)
+        self.data = {DATA: folder.parts[DATA]} if DATA in folder.parts else {}
+        self.brief = PROMPTS(
+            "brief",
+            description=folder.description,
+            spec=spec,
+            packages=packages,
+            files=preview_files(folder),
+            has_data=bool(self.data),
+            workspace=bench.settings.actions == "tools" and bench.describe(self.suffix),
+        )
+
+    def open(self, folder: Path, ask: Ask) -> "ScriptedEpisode":
+        return ScriptedEpisode(self, folder)
+
+    async def score(self, command: str, outputs: Path) -> Verdict:
+        """What a scoring command makes of a folder of outputs."""
+        spec, said = self.folder.spec, bytearray()
+        shown = {**self.folder.parts, "output": outputs}
+        access = Access(read_only=shown, supplies=self.bench.supplies)
+        async with self.bench.sandbox.cores.take():
+            ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
+        return read_scorer(spec, command, ended, said)
+
+    async def try_output(self, subject: str, text: str) -> Trial:
+        return await self.try_files(subject, dict.fromkeys(self.folder.spec.scored_files, text))
+
+    async def try_files(self, subject: str, files: Mapping[str, str]) -> Trial:
+        async with Scratch() as scratch:
+            for name, text in files.items():
+                (path := scratch / "output" / name).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(text.encode())
+            hand_over(scratch / "output")
+            return await self.try_folder(subject, scratch / "output")
+
+    async def try_folder(self, subject: str, outputs: Path) -> Trial:
+        seen = await self.score(self.folder.spec.score, outputs)
+        return Trial(subject, seen.score, await self.grade_after(seen, outputs))
+
+    async def grade_after(self, seen: Verdict, outputs: Path) -> Verdict:
+        if self.feedback_is_grade or seen.status == JUDGE_ERROR:
+            return seen
+        return await self.score(str(self.folder.spec.grade), outputs)
+
+    async def _try_rubbish(self) -> list[Trial]:
+        trials = await super()._try_rubbish()
+        if self.folder.spec.run:  # It may make the output from a stale file of the workspace.
+            trials.append(await self.try_source("an empty candidate", ""))
+            trials.append(await self.try_source("a garbage candidate", GARBAGE))
+        return trials
+
+
+def read_scorer(
+    spec: ScriptedSpec, command: str, ended: Finished, said: bytes | bytearray
+) -> Verdict:
+    last = said.decode(errors="replace").strip().rpartition("\n")[2].strip()
+    if not ended.limit and last.lower().startswith("invalid:"):
+        return Verdict("invalid_submission", 0.0, message=f"Invalid:{last[8:300]}")
+    with suppress(ValueError):
+        if ended.exit_code == 0 and math.isfinite(spec.points(value := float(last))):
+            return Verdict("ok", min(100.0, max(0.0, spec.points(value))), spec.metric, value)
+    if ended.exit_code == 0:
+        cause = f"its last line is {last[:80]!r}, and neither a number nor `invalid: REASON`"
+    else:
+        errors = ended.errors.decode(errors="replace").strip()[-600:]
+        cause = ended.limit or f"exit code {ended.exit_code}: {errors}"
+    return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
+
+
+class ScriptedEpisode(TriedEpisode):
+    _task: ScriptedTask
+
+    def __init__(self, task: ScriptedTask, folder: Path) -> None:
+        start = task.folder.parts.get(WORKSPACE)
+        super().__init__(task.bench, folder, task.folder.spec.candidate, task.data, start)
+        self._task, self._case_folder = task, folder
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        spec, outputs = self._task.folder.spec, outputs_of(self._case_folder, round_number)
+        self._keep_source(round_number, candidate)
+        shutil.rmtree(outputs, ignore_errors=True)
+        error, log, seconds = await self._produce(candidate, outputs)
+
+        def told(error: str | None, **facts: object) -> str:
+            shown = shorten(log, LONGEST_LOG, head_share=0.25)
+            return PROMPTS("feedback", error=error, log=shown, seconds=seconds, **facts)
+
+        if error:
+            gist = re.sub(r"\d+", "", " ".join(log.splitlines()[-2:]))
+            return Feedback(told(error), error=f"{error} {gist}"[:300])
+        verdict = await self._task.score(spec.score, outputs)
+        write_json(outputs.with_suffix(".json"), verdict)
+        if verdict.status == JUDGE_ERROR:  # Its traceback could quote the answers.
+            return Feedback(told(PROMPTS("unscored")), LOWEST_RANK)
+        if verdict.value is None:
+            return Feedback(told(verdict.message), error=verdict.message)
+        text = told(None, score=verdict.score, metric=spec.metric, value=verdict.value)
+        return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
+
+    async def plain_grade(self, round_number: int) -> Verdict:
+        outputs = outputs_of(self._case_folder, round_number)
+        try:
+            seen = msgspec.json.decode(outputs.with_suffix(".json").read_bytes(), type=Verdict)
+        except (OSError, ValueError):
+            raise Failure("judge", f"{outputs}.json is gone or damaged") from None
+        return await self._task.grade_after(seen, outputs)
+
+    async def rescore(self, round_number: int) -> list[Trial]:
+        outputs = outputs_of(self._case_folder, round_number)
+        return [await self._task.try_folder("the same output", outputs) for _ in range(RESCORINGS)]
+
+    async def _produce(self, candidate: str, outputs: Path) -> tuple[str | None, str, float]:
+        """Fill `outputs`. Returns any error, the log and the seconds taken."""
+        task, spec = self._task, self._task.folder.spec
+        log, seconds = "", 0.0
+        async with Scratch() as scratch:
+            work = scratch.resolve() / "work"
+            await asyncio.to_thread(self._lay_out, work, candidate)
+            if spec.run:
+                ran = await task.bench.execute(spec.run, spec.limits, Access(work, task.data))
+                log, seconds = ran.text, ran.seconds
+                if ran.finished.exit_code != 0:
+                    return PROMPTS("run_failed"), log, seconds
+            for name in spec.scored_files:
+                try:
+                    # A link would be followed here, or beside the private data.
+                    if not (work / name).resolve().is_relative_to(work):
+                        raise FileNotFoundError
+                    (outputs / name).parent.mkdir(parents=True, exist_ok=True)
+                    await asyncio.to_thread(shutil.copyfile, work / name, outputs / name)
+                except (OSError, RuntimeError) as error:
+                    if getattr(error, "errno", None) == errno.ENOSPC:
+                        raise
+                    return PROMPTS("no_output", name=name), log, seconds
+        hand_over(outputs)
+        return None, log, seconds
+
+    def _lay_out(self, work: Path, candidate: str) -> None:
+        spec = self._task.folder.spec
+        self._fill(work)
+        for name in spec.outputs:  # One that came with the workspace is not the candidate's work.
+            (work / name).unlink(missing_ok=True)
+        write_whole(work / spec.candidate, candidate.encode())
+        (work / spec.candidate).chmod(0o755)
+        hand_over(work)

@@ -1,0 +1,1 @@
+"""MCP servers as the environments of tool tasks."""

@@ -1,0 +1,87 @@
+"""Injects faults into tool calls. Each draw follows from the seed and the calls before it."""
+
+import json
+import random
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_core.store.outcomes import Action, Effect
+from redraft_tasks.families.tools.fault_logs import is_failure
+from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
+from redraft_tasks.families.tools.folder import ToolSpec, value_in
+from redraft_tasks.families.tools.worlds import Returned, as_error
+
+WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
+_LOOKS_LIKE = {OUTAGE: "server_unavailable", LOST_REPLY: "timeout"}
+_NUMBER = re.compile(r"(?<![\w.\\-])\d{1,15}(?![\w-])")
+
+
+@dataclass(frozen=True)
+class Noise:
+    chance: float
+    weights: Mapping[str, float]
+    spec: ToolSpec
+    seed: str
+
+    async def call(
+        self, earlier: Sequence[Action], tool: str, run: Callable[[], Awaitable[Returned]]
+    ) -> tuple[str, Effect]:
+        # Counted by tool, so that two policies meet the same faults as far as they act alike.
+        rng = random.Random(f"{self.seed} {tool} {sum(each.tool == tool for each in earlier)}")
+        family = self._family(earlier, tool, rng)
+        if family is None or family in CORRUPTIONS:
+            text, is_error, digest = await run()
+            if family is None or is_error or is_failure(text):
+                return text, Effect(digest)
+            family, text = corrupt(family, text, rng)
+            return text, Effect(digest, family)
+        digest = (await run()).digest if family == LOST_REPLY else None
+        message = rng.choice(WORDINGS[_LOOKS_LIKE.get(family, family)])
+        return as_error(self.spec, tool, message), Effect(digest, family)
+
+    def _family(self, earlier: Sequence[Action], tool: str, rng: random.Random) -> str | None:
+        down = {each.tool for each in earlier if each.effect.fault == OUTAGE}
+        if tool in down:
+            return OUTAGE
+        if rng.random() >= self.chance:
+            return None
+        (family,) = rng.choices(list(self.weights), list(self.weights.values()))
+        groups = self.spec.alternatives
+        has_way_round = any(tool in group and {*group} - down - {tool} for group in groups)
+        return _LOOKS_LIKE[OUTAGE] if family == OUTAGE and groups and not has_way_round else family
+
+
+def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
+    """The family that it came to, and the text. JSON stays JSON."""
+    value = value_in(text)
+    if family == "wrong" and (numbers := list(_NUMBER.finditer(text))):
+        number = rng.choice(numbers)
+        false = int(number[0]) + rng.randint(1, max(3, int(number[0]) // 2))
+        return family, f"{text[: number.start()]}{false}{text[number.end() :]}"
+    if family in ("wrong", "incomplete") and text.strip():
+        if _drop_part(value, rng):
+            return "incomplete", json.dumps(value, ensure_ascii=False)
+        return "incomplete", text[: len(text) // 2]
+    family = "misleading" if family == "misleading" else "padded"
+    added = rng.choice(WORDINGS[family])
+    if isinstance(value, dict) and "notice" not in value:
+        return family, json.dumps(value | {"notice": added}, ensure_ascii=False)
+    return family, f"{text}\n{added}"
+
+
+def _drop_part(value: Any, rng: random.Random) -> bool:
+    """One field or item, from within any envelope such as {"data": ...}."""
+    if not isinstance(value, dict | list) or not value:
+        return False
+    if isinstance(value, list):
+        del value[rng.randrange(len(value))]
+        return True
+    inner = [part for part in value.values() if isinstance(part, dict | list) and part]
+    if inner:
+        return _drop_part(rng.choice(inner), rng)
+    del value[rng.choice(list(value))]
+    return True

@@ -1,0 +1,49 @@
+"""The settings of tool tasks."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+)
+
+from redraft_core.settings.base import Commas, Settings
+from redraft_tasks.families.tools.faults import fault_weights
+
+Split = Literal["mining", "selection", "evaluation"]
+UserKind = Literal["plain", "vague", "contradictory", "digressive"]
+Condition = Literal["clean", "tool-noise", "user-noise", "both"]
+
+
+def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
+    fault_weights(faults)
+    return faults
+
+
+class ToolSettings(Settings):
+    noise: Annotated[float, Field(ge=0, le=1)] = 0
+    """On tool tasks, the chance that a call meets an injected fault."""
+    faults: Annotated[tuple[str, ...], Commas, AfterValidator(_known_faults)] = ("transient",)
+    """Fault families, or the groups `transient`, `hard` and `all`. Each may end in =WEIGHT."""
+    fault_logs: Path | None = None
+    """A JSONL file of your own tools' returns, to which the transient families are fitted."""
+    noise_seed: NonNegativeInt = 0
+    """Another one gives other faults and users."""
+    user_noise: Annotated[tuple[UserKind, ...], Commas] = ()
+    """The simulated users to draw from. They are rule-based, unless --roles.user.model is set."""
+    conditions: Annotated[tuple[Condition, ...], Commas] = ()
+    """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
+    split: Split | Literal["all"] | None = None
+    """Which tool tasks to take. Default: `evaluation` in `eval`, and otherwise `mining`."""
+    mcp: Annotated[tuple[Path, ...], Commas] = ()
+    """The files that describe your MCP servers, which run with your rights."""
+
+
+def noise_in_words(stored: Mapping[str, Any]) -> str:
+    """From settings as a run or a skill library keeps them."""
+    tools = f"{stored['noise']:g} of {','.join(stored['faults'])}" if stored["noise"] else ""
+    users = f"{','.join(stored['user_noise'])} users" if stored["user_noise"] else ""
+    return "; ".join(filter(None, [tools, users])) or "none"

@@ -1,0 +1,198 @@
+"""A tool task in the loop. Its one round is the whole conversation, and gives no feedback."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Ask
+from redraft_core.chat.roles import JUDGE
+from redraft_core.loop.task import BadCall, Episode, Opening, Task
+from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
+from redraft_core.store.record import Trajectory
+from redraft_tasks import family as families
+from redraft_tasks.families.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
+from redraft_tasks.families.tools.hosts import Answer
+from redraft_tasks.families.tools.noise import WORDINGS, Noise
+from redraft_tasks.families.tools.paging import page_of, repeated_call
+from redraft_tasks.families.tools.users import PROMPTS, User
+from redraft_tasks.families.tools.worlds import World, require_same
+from redraft_tasks.family import FAULT_TALLY, USER_TALLY
+
+_WORDING = checksum([PROMPTS.checksum, WORDINGS])
+
+
+@dataclass(frozen=True)
+class NoiseConfig:
+    """What an episode is up against."""
+
+    chance: float = 0
+    weights: Mapping[str, float] = field(default_factory=dict)
+    users: Sequence[str] = ()
+    user_is_model: bool = False
+    seed: int = 0
+    clean_seeds: int = 0
+    """So many of a task's first cases are spared."""
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Another go at a recorded case, against the same faults, from some turn of it."""
+
+    name: str
+    seed: int
+    messages: tuple[Message, ...]
+    """After the system message."""
+    actions: tuple[Action, ...] = ()
+    reasons: dict[int, str] = field(default_factory=dict)
+    """As in `Opening`, where the system message is at 0."""
+
+
+@dataclass(eq=False)
+class ToolTask(Task):
+    folder: ToolFolder
+    make_world: Callable[[], World]
+    image: str | None = None
+    adversity: NoiseConfig = NoiseConfig()
+    skills: Sequence[str] = ()
+    retry: Retry | None = None
+
+    family = families.TOOLS
+    submit = None
+    checks_arguments = True
+    tools_can_repeat = True
+
+    def __post_init__(self) -> None:
+        folder = self.folder
+        self.id = folder.path.name + (f".{self.retry.name}" if self.retry else "")
+        self.source, self.checksum = folder.spec.held_out_as, folder.checksum
+        self.brief, self.tools = folder.spec.request.strip(), folder.tools
+        self.prompts = checksum([_WORDING, self.skills, repr(self.retry)])
+
+    @property
+    def environment(self) -> str:
+        return self.folder.spec.source
+
+    def open(self, folder: Path, ask: Ask) -> "ToolEpisode":
+        return ToolEpisode(self, ask)
+
+
+class ToolEpisode(Episode):
+    def __init__(self, task: ToolTask, ask: Ask) -> None:
+        self._task, self._ask, self._world = task, ask, task.make_world()
+        self.follow(Trajectory(), 0)  # For a candidate that is graded without a loop.
+
+    def follow(self, trajectory: Trajectory, seed: int) -> None:
+        task, self._trajectory = self._task, trajectory
+        against = task.adversity if seed >= task.adversity.clean_seeds else NoiseConfig()
+        key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
+        self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
+        self._last: dict[int, str] = {}
+        """The whole text of the latest return, by its position among the actions."""
+        self._user = None
+        if against.users:
+            kind = random.Random(f"user {key}").choice(against.users)
+            self._user = User(kind, task.brief, key, self._ask if against.user_is_model else None)
+
+    async def opening(self) -> Opening:
+        task = self._task
+        system = Message("system", PROMPTS("system", about=task.folder.spec.about))
+        skill = skill_text(task.skills)
+        if task.retry:
+            return Opening((system, *task.retry.messages), skill, task.retry.reasons)
+        request = await self._user.open() if self._user else task.brief
+        return Opening((system, Message("user", request)), skill)
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
+        if fault := self._world.fault_in(tool, arguments):
+            raise BadCall(f"Not run: {fault}.")
+        actions = self._actions()
+        if (at := repeated_call(actions, tool, arguments)) is not None:
+            if at not in self._last:  # The episode was resumed.
+                await self._play(actions[:at], tool, arguments)
+            if page := page_of(self._last[at], len(actions) - at):
+                return page, Effect()
+        text, effect = await self._play(actions, tool, arguments)
+        return page_of(text, 0), effect
+
+    async def user_reply(self, words: str) -> str | None:
+        return await self._user.answer(self._trajectory.contexts[-1]) if self._user else None
+
+    async def unsubmitted_work(self, last_words: str = "") -> str:
+        return write_calls([(action.tool, action.arguments) for action in self._executed()])
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        if self._calls_in(candidate) is None:
+            return Feedback(PROMPTS("not_calls"), stop=True)
+        return Feedback(PROMPTS("ended"), rank=0, stop=True)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        # A candidate from outside gets no further than an agent's calls would.
+        ran = [(action.tool, action.arguments) for action in self._executed()]
+        given = self._calls_in(candidate) or []
+        calls = [call for call in given if call in ran or not self._world.fault_in(*call)]
+        answer = await self._world.verify(calls)
+        if answer.stopped:
+            raise Failure(JUDGE, f"the checks {answer.stopped}")
+        require_same(self._executed(), answer)
+        return verdict_of(answer)
+
+    def tallies(self) -> dict[str, int]:
+        faults = (each.effect.fault for each in self._trajectory.actions)
+        counts = Counter(FAULT_TALLY + fault for fault in faults if fault)
+        counts["tool_calls"] = len(self._trajectory.actions)
+        return counts | Counter([USER_TALLY + self._user.kind] if self._user else [])
+
+    async def close(self) -> None:
+        await self._world.close()
+
+    async def _play(
+        self, earlier: list[Action], tool: str, arguments: dict[str, Any]
+    ) -> tuple[str, Effect]:
+        run = partial(self._world.call, _that_ran(earlier), tool, arguments)
+        text, effect = await self._noise.call(earlier, tool, run)
+        self._last = {len(earlier): text}
+        return text, effect
+
+    def _actions(self) -> list[Action]:
+        return [*(self._task.retry.actions if self._task.retry else ()), *self._trajectory.actions]
+
+    def _executed(self) -> list[Action]:
+        return _that_ran(self._actions())
+
+    def _calls_in(self, candidate: str) -> list[Call] | None:
+        calls, known = parse_calls(value_in(candidate)), {tool.name for tool in self._task.tools}
+        return calls if all(name in known for name, _ in calls or ()) else None
+
+
+def _that_ran(actions: Sequence[Action]) -> list[Action]:
+    return [action for action in actions if action.effect.result is not None]
+
+
+def skill_text(skills: Sequence[str]) -> str:
+    """For the end of the system message."""
+    return "\n\n" + PROMPTS("skill", skills=skills) if skills else ""
+
+
+def verdict_of(answer: Answer) -> Verdict:
+    """100 if every check holds. A check that held from the start earns nothing."""
+    if problem := answer.broken or answer.stopped:
+        return Verdict(JUDGE_ERROR, 0.0, message=f"The environment or its checks broke: {problem}")
+    goals = [holds for held, holds in answer.checks.values() if not held]
+    if not goals:
+        said = (
+            "Every check holds from the start" if answer.checks else "There is no check_ function"
+        )
+        return Verdict(JUDGE_ERROR, 0.0, message=f"{said}, so doing nothing would pass.")
+    failed = [name for name, (_, holds) in answer.checks.items() if not holds]
+    has_harmed = any(answer.checks[name][0] for name in failed)
+    progress = 0.0 if has_harmed else sum(goals) / len(goals)
+    details: dict[str, Any] = {"failed": failed, "state": checksum(answer.state)}
+    details |= {"raised": answer.raised} if answer.raised else {}
+    return Verdict("ok", 0.0 if failed else 100.0, "progress", progress, details=details)

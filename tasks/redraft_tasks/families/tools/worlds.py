@@ -1,0 +1,101 @@
+"""The state that an episode acts on. Any turn's is restored by playing the calls before it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import checksum
+from redraft_core.base.prompts import fill
+from redraft_core.store.outcomes import Action
+from redraft_tasks.families.tools.folder import Call, ToolFolder, ToolSpec
+from redraft_tasks.families.tools.hosts import Answer, Hosts
+
+ENVIRONMENT = "environment"
+"""The party that fails."""
+STEADY_FOLDER = "/redraft-episode"
+"""What the agent and the checks see of the folder around `{data}`, which is new in each session."""
+
+
+class Returned(NamedTuple):
+    text: str
+    is_error: bool
+    digest: str | None
+    """None if the call was stopped, and left no trace."""
+
+
+class World(Protocol):
+    async def call(
+        self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
+    ) -> Returned:
+        """Make a call in the state after `earlier`, which all ran."""
+
+    async def verify(self, calls: Sequence[Call]) -> Answer:
+        """The state after `calls`, and the checks on it."""
+
+    def fault_in(self, tool: str, arguments: dict[str, Any]) -> str | None:
+        """Why the call must not be made. Python code in the sandbox judges its own arguments."""
+        return None
+
+    async def close(self) -> None:
+        return
+
+
+def as_error(spec: ToolSpec, tool: str, message: str) -> str:
+    """Real and injected errors take one form, so that it does not tell them apart."""
+    is_json = spec.error.lstrip().startswith('{"')
+    quoted = json.dumps(message, ensure_ascii=False)[1:-1] if is_json else message
+    return fill(spec.error, tool=tool, message=quoted)
+
+
+def require_same(recorded: Sequence[Action], answer: Answer) -> None:
+    for at, (action, (text, _)) in enumerate(zip(recorded, answer.returns, strict=False)):
+        forms = text, *answer.texts_alone[at : at + 1]
+        if all(checksum(form) != action.effect.result for form in forms):
+            on_folder = (
+                ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
+                "remove the case's folder to start it afresh"
+            ) * (STEADY_FOLDER in text)
+            raise Failure(
+                ENVIRONMENT,
+                f"the state cannot be restored, as {action.tool} now returns something else. Where "
+                f"only an MCP server's times differ, match them with `volatile`{on_folder}",
+            )
+
+
+@dataclass
+class PythonWorld(World):
+    folder: ToolFolder
+    hosts: Hosts
+    _names: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._names = [tool.name for tool in self.folder.tools]
+
+    async def call(
+        self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
+    ) -> Returned:
+        spec = self.folder.spec
+        answer = await self._play([*((a.tool, a.arguments) for a in earlier), (tool, arguments)])
+        if answer.broken:
+            raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
+        if answer.stopped:
+            return Returned(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
+        require_same(earlier, answer)
+        text, raised = answer.returns[-1]
+        return Returned(as_error(spec, tool, text) if raised else text, raised, checksum(text))
+
+    async def verify(self, calls: Sequence[Call]) -> Answer:
+        return await self._play(calls, checks=self.folder.checks)
+
+    async def _play(self, calls: Sequence[Call], **more: str) -> Answer:
+        folder = self.folder
+        return await self.hosts.ask(
+            folder.spec,
+            code=folder.code,
+            state=folder.state,
+            tools=self._names,
+            calls=calls,
+            **more,
+        )

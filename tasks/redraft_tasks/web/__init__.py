@@ -1,0 +1,1 @@
+"""Search and pages, from the web or from a folder of documents."""

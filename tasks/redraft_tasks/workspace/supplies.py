@@ -1,0 +1,100 @@
+"""Packages and pretrained models that commands may use without a network, staged beforehand."""
+
+import importlib.metadata
+import subprocess
+import sys
+from pathlib import Path
+
+from msgspec import Struct
+
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError, require_extra
+from redraft_core.base.files import FORMAT, checksum, filling, read_json, write_json
+from redraft_core.sandbox.base import Access, Limits
+from redraft_core.sandbox.choice import make_sandbox
+from redraft_core.sandbox.commands import run, shell
+from redraft_core.store.checkpoint import hub_refusal
+from redraft_tasks.settings import RunSettings
+
+CONTENTS = "contents.json"
+_OTHER_FRAMEWORKS = ["*.h5", "*.msgpack", "*.ot", "*.onnx", "*.tflite", "onnx/*", "openvino/*"]
+_PICKLES = ["*.bin", "*.pt", "*.pth"]
+
+
+class Contents(Struct, kw_only=True):
+    format: int = FORMAT
+    packages: dict[str, str]
+    """With their dependencies, and each one's version."""
+    models: dict[str, str]
+    """With each one's commit."""
+
+
+def supplies_folder(settings: RunSettings) -> Path | None:
+    if not (settings.packages or settings.pretrained):
+        return None
+    python = settings.image if _has_image(settings) else sys.version_info[:2]
+    name = checksum([settings.packages, settings.pretrained, python])
+    return (settings.data_root / "supplies" / name).absolute()
+
+
+def supplies_checksum(folder: Path) -> str:
+    if not folder.exists():
+        raise UsageError(
+            "These packages and pretrained models have not been staged for this sandbox. Where "
+            "there is a network, run `redraft download` with --recipe, or with --set for the same "
+            "packages, pretrained, backend, image and data_root."
+        )
+    return checksum(read_json(folder / CONTENTS, Contents))
+
+
+async def stage_supplies(settings: RunSettings, folder: Path) -> None:
+    if folder.exists():
+        return
+    with filling(folder) as partial:
+        packages = await _install(settings, partial / "packages") if settings.packages else {}
+        models = {name: _fetch(name, partial / "models") for name in settings.pretrained}
+        write_json(partial / CONTENTS, Contents(packages=packages, models=models))
+        for path in (partial, *partial.rglob("*")):
+            if not path.is_symlink():  # The sandbox's user may be another.
+                path.chmod(path.stat().st_mode | (0o555 if path.is_dir() else 0o444))
+
+
+def _has_image(settings: RunSettings) -> bool:
+    return settings.backend in ("docker", "apptainer")
+
+
+async def _install(settings: RunSettings, folder: Path) -> dict[str, str]:
+    notify(f"Fetching {', '.join(settings.packages)}.")
+    # Wheels alone, so that no package's code runs outside the sandbox.
+    options = ["--quiet", "--only-binary=:all:", f"--target={folder}"]
+    if _has_image(settings):
+        sandbox, version = make_sandbox(settings.backend, settings.image), bytearray()
+        asking = [sandbox.python, "-c", "import platform; print(platform.python_version())"]
+        await run(sandbox, shell('exec "$@"', *asking), Limits(), Access(), version.extend)
+        options.append(f"--python-version={version.decode().strip()}")
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install"]
+    if subprocess.run([*pip, *options, *settings.packages], stdout=sys.stderr).returncode:
+        raise Failure("download", "pip says why above. Each package needs a wheel.")
+    found = importlib.metadata.distributions(path=[str(folder)])
+    versions = dict(sorted((each.name, each.version) for each in found))
+    if "torch" in versions:
+        notify(
+            f"Warning: these bring torch {versions['torch']}, which replaces the sandbox's own. If "
+            "the GPUs' driver is too old for it, add torch==VERSION to the packages."
+        )
+    return versions
+
+
+def _fetch(name: str, cache: Path) -> str:
+    require_extra("train", "Pretrained models", "huggingface_hub")
+    from huggingface_hub import snapshot_download
+
+    notify(f"Fetching {name}.")
+    try:
+        for unwanted in (_OTHER_FRAMEWORKS + _PICKLES, _OTHER_FRAMEWORKS):
+            folder = Path(snapshot_download(name, cache_dir=cache, ignore_patterns=unwanted))
+            if any(folder.rglob("*.safetensors")):
+                break
+    except Exception as error:
+        raise hub_refusal(name, error) from None
+    return folder.name

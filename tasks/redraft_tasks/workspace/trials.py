@@ -1,0 +1,145 @@
+"""What the starting code and rubbish earn on a task that brings its own scorer or checker.
+
+Each is tried once for a task and process, when a grade is first asked for, and so after the loop.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from msgspec import structs
+
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.replies import Ask, Request
+from redraft_core.loop.task import Task
+from redraft_core.sandbox.scratch import Scratch
+from redraft_core.store.outcomes import Verdict
+from redraft_tasks.family import FLOOR, SCORER_FAULT, SPREAD
+from redraft_tasks.workspace.workspace import SourceWorkspace
+
+GARBAGE = "lorem, ipsum {dolor\n%% sit; nan amet\n"
+RUBBISH = {
+    "empty": "",
+    "garbage": GARBAGE,
+    "wild numbers": "-1 987654321987 0 -7 1e308\n" * 400,
+    "nan": "nan\n",
+}
+NEGLIGIBLE, HIGHEST_FLOOR, WIDEST_SPREAD = 2, 50, 10
+"""In points."""
+
+
+class Trial(NamedTuple):
+    subject: str
+    seen: float
+    """The score in the feedback."""
+    grade: Verdict
+
+    @property
+    def highest(self) -> float:
+        return max(self.seen, self.grade.score)
+
+
+def spread_of(trials: Sequence[Trial]) -> float:
+    sides = zip(*((trial.seen, trial.grade.score) for trial in trials), strict=True)
+    return max((max(side) - min(side) for side in sides), default=0.0)
+
+
+def fault_of_chance(spread: float) -> str | None:
+    if spread <= WIDEST_SPREAD:
+        return None
+    return f"The scorer is random: its scores for like output differ by {spread:.1f}."
+
+
+async def no_model(role: str, request: Request) -> NoReturn:
+    raise UsageError(f"The task needs a model as its {role}, and there is none here.")
+
+
+class TriedTask(Task, ABC):
+    def __init__(self, start: str | None) -> None:
+        self.start = start
+        self.is_trusted = False
+        """Admission has tried its scorer, or it is a benchmark's."""
+        self._lock = asyncio.Lock()
+        self._start_grade: Verdict | None = None
+        self._rubbish: list[Trial] | None = None
+        self.spread = 0.0
+        self._has_repeated = self._has_warned = False
+
+    @abstractmethod
+    def open(self, folder: Path, ask: Ask) -> "TriedEpisode": ...
+
+    @abstractmethod
+    async def try_output(self, subject: str, text: str) -> Trial:
+        """As if a candidate had put out `text`."""
+
+    async def try_source(self, subject: str, source: str) -> Trial:
+        async with Scratch() as folder:
+            episode = self.open(folder, no_model)
+            feedback = await episode.feedback(1, source)
+            if feedback.rank is None:
+                return Trial(subject, 0, Verdict("invalid_submission", 0.0, message=feedback.error))
+            return Trial(subject, min(100, max(0, feedback.rank)), await episode.plain_grade(1))
+
+    async def grade_start(self) -> Verdict | None:
+        async with self._lock:
+            if self.start and not self._start_grade:
+                self._start_grade = (await self.try_source("the start", self.start)).grade
+        return self._start_grade
+
+    async def rubbish(self) -> list[Trial]:
+        async with self._lock:
+            if self._rubbish is None:
+                trials = await self._try_rubbish()
+                if any(trial.highest for trial in trials):
+                    # Not the very same text, on which a scorer could have seeded its chance.
+                    texts = (GARBAGE.replace("amet", f"ame{letter}") for letter in "jqxz")
+                    alike = [await self.try_output("garbage output", text) for text in texts]
+                    trials, self.spread = trials + alike, spread_of(alike)
+                self._rubbish = trials
+        return self._rubbish
+
+    async def with_findings(
+        self, grade: Verdict, episode: "TriedEpisode", round_number: int
+    ) -> Verdict:
+        """`grade`, with what is known against the scorer that gave it."""
+        trials = await self.rubbish()
+        async with self._lock:  # A scorer may refuse rubbish, and toss a coin for all else.
+            if grade.score and not self._has_repeated:
+                self.spread = max(self.spread, spread_of(await episode.rescore(round_number)))
+                self._has_repeated = True
+        floor = max(trial.grade.score for trial in trials)
+        # Nothing at all may leave a program its defaults, and so earn much from a sound scorer.
+        top = max((t for t in trials if "empty" not in t.subject), key=lambda t: t.highest)
+        fault = fault_of_chance(self.spread)
+        if not fault and top.highest > HIGHEST_FLOOR:
+            fault = f"The scorer rewards rubbish: {top.subject} scores {top.highest:.1f}."
+        if (fault or floor > NEGLIGIBLE) and not self._has_warned:
+            self._has_warned = True
+            said = f"Its scorer gives rubbish {floor:.1f}, and only what beats that is trained on."
+            notify(f"Warning: task {self.id}: {f'{fault} It gives no rows.' if fault else said}")
+        found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
+        return structs.replace(grade, details=grade.details | found)
+
+    async def _try_rubbish(self) -> list[Trial]:
+        return [await self.try_output(f"{name} output", text) for name, text in RUBBISH.items()]
+
+
+class TriedEpisode(SourceWorkspace, ABC):
+    _task: TriedTask
+
+    @abstractmethod
+    async def plain_grade(self, round_number: int) -> Verdict: ...
+
+    async def rescore(self, round_number: int) -> list[Trial]:
+        """A few more scores for that round's very output, if it was kept."""
+        return []
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        task, grade = self._task, await self.plain_grade(round_number)
+        return grade if task.is_trusted else await task.with_findings(grade, self, round_number)
+
+    async def grade_start(self) -> Verdict | None:
+        return await self._task.grade_start()

@@ -1,0 +1,328 @@
+"""A coding agent's folder and tools.
+
+Even files are read and written from inside the sandbox, so no link leads out of it.
+"""
+
+import asyncio
+import filecmp
+import math
+import os
+import shutil
+import time
+from abc import ABC
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from redraft_core.base import clock
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import filling, read_text, write_whole
+from redraft_core.base.nvidia import gpu_names
+from redraft_core.base.prompts import Prompts
+from redraft_core.base.provenance import usable_memory_gib
+from redraft_core.chat.messages import text_tool
+from redraft_core.loop.task import BadCall, Episode
+from redraft_core.sandbox.base import MIB, MOST_MIB, NOBODY, Access, Limits, Sandbox
+from redraft_core.sandbox.commands import Finished, run, run_in_workspace, shell
+from redraft_core.sandbox.leases import Leases
+from redraft_core.sandbox.usage import disk_use
+from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SHOWN_BYTES = 16_000
+LARGEST_EDIT_BYTES = 8 * MIB
+_ANY_TEXT = {"type": "string", "minLength": 0}
+_COUNT = {"type": "integer", "minimum": 1}
+TOOLS = (
+    text_tool("bash", PROMPTS("bash_tool"), "command", timeout=_COUNT | {"default": 600}),
+    text_tool("read_file", PROMPTS("read_tool"), "path", start=_COUNT | {"default": 1}),
+    text_tool("write_file", PROMPTS("write_tool"), "path", content=_ANY_TEXT),
+    text_tool("edit_file", PROMPTS("edit_tool"), "path", old=_ANY_TEXT, new=_ANY_TEXT),
+)
+_IS_FILE = '[ -f "$1" ] || { echo "there is no such file" >&2; exit 1; }'
+_IS_INSIDE = (
+    '[[ $(realpath -m -- "$1") == "$(pwd -P)"/* ]] || '
+    '{ echo "it is outside the workspace, where nothing lasts" >&2; exit 1; }'
+)
+
+
+@dataclass(frozen=True)
+class Ran:
+    finished: Finished
+    text: str
+    """The ends of its output, and how it ended."""
+    seconds: float
+
+
+def hand_over(folder: Path) -> None:
+    """Make a folder that Redraft filled the sandbox user's, whatever its modes were."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode | (0o755 if path.is_dir() else 0o644))
+            if os.geteuid() == 0:
+                os.chown(path, NOBODY, NOBODY)
+
+
+class WorkspaceResources:
+    """What the workspaces of one run share."""
+
+    def __init__(self, sandbox: Sandbox, settings: RunSettings) -> None:
+        for index in settings.gpu_ids:
+            sandbox.check_gpu(index)
+        self.sandbox = sandbox
+        self.settings = settings
+        self.supplies = supplies_folder(settings)
+        staged = f"supplies {supplies_checksum(self.supplies)}" if self.supplies else None
+        self.image = " with ".join(filter(None, [sandbox.image, staged])) or None
+        """All that commands find installed, which must not change within a run."""
+        self.gpus = Leases(gpu_names(settings.gpu_ids))
+        self.gpus.usable()
+        self.cores = min(settings.cpus, len(sandbox.cores.usable()))
+        self.memory_gib = min(settings.memory_gib, usable_memory_gib())
+        self.limits = Limits(
+            seconds=600,
+            memory_mib=max(64, int(self.memory_gib * 1024)),
+            processes=256 * self.cores,
+            disk_mib=max(1, int(min(settings.disk_gib * 1024, MOST_MIB))),
+        )
+
+    async def check_can_read(self, folder: Path) -> None:
+        """Data that the sandbox's user may not read would pass for an agent that scores 0."""
+        found = bytearray()
+        script = shell("find -L data/ -maxdepth 1 ! -readable -print -quit 2>&1")
+        await run(self.sandbox, script, self.limits, Access(None, {"data": folder}), found.extend)
+        if found:
+            raise UsageError(
+                f"The sandbox cannot read all of {folder}. Run `chmod -R a+rX` on it, and replace "
+                "links that lead out of it; the folder itself may be a link."
+            )
+
+    async def execute(self, command: str, limits: Limits, access: Access) -> Ran:
+        """Run a command in a workspace, on cores and a GPU of its own."""
+        output = _Ends()
+        access = replace(access, network=self.settings.network, supplies=self.supplies)
+        async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
+            began = time.monotonic()
+            finished = await run_in_workspace(
+                self.sandbox,
+                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
+                limits,
+                replace(access, cores=cores, gpus=gpus),
+                output.add,
+                feed=command.encode(),
+                workspace_bytes=self.limits.disk_mib * MIB,
+            )
+            seconds = time.monotonic() - began
+        facts = {"output": str(output).rstrip(), "seconds": limits.seconds, **vars(finished)}
+        text = PROMPTS("command_ended", **facts)
+        if finished.excess_bytes:
+            text += (
+                f"\n[The workspace is {math.ceil(finished.excess_bytes / MIB)} MiB over its size "
+                "limit. No file can be written until a command has deleted that much.]"
+            )
+        elif finished.began_full:
+            text += (
+                "\n[This command began over the workspace size limit, so it could write no file. "
+                "The next one can.]"
+            )
+        return Ran(finished, text, seconds)
+
+    def describe(self, suffix: str) -> str:
+        facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
+        return PROMPTS("workspace", suffix=suffix, **facts)
+
+
+class _Ends:
+    """The start and the end of a stream."""
+
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._kept += chunk
+        surplus = max(0, len(self._kept) - SHOWN_BYTES)
+        del self._kept[SHOWN_BYTES // 4 : SHOWN_BYTES // 4 + surplus]
+        self._dropped += surplus
+
+    def __str__(self) -> str:
+        gap = f"\n[{self._dropped} bytes left out]\n".encode() if self._dropped else b""
+        head, tail = self._kept[: SHOWN_BYTES // 4], self._kept[SHOWN_BYTES // 4 :]
+        return _text(head + gap + tail)
+
+
+class Workspace(Episode, ABC):
+    """The part of an episode that all coding tasks share."""
+
+    def __init__(
+        self,
+        bench: WorkspaceResources,
+        case_folder: Path,
+        read_only: Mapping[str, Path] | None = None,
+    ) -> None:
+        self._bench = bench
+        self._folder = case_folder / "workspace"
+        self._kept = case_folder / "submissions"
+        self._shown = case_folder / "shown"
+        """The candidates of this attempt, which the agent can read and never change."""
+        for folder in (self._folder, self._kept, self._shown):
+            folder.mkdir(exist_ok=True)
+            folder.chmod(0o755)
+        shown = {**(read_only or {}), "submissions": self._shown}
+        self._access = Access(workspace=self._folder, read_only=shown)
+
+    async def reset(self) -> None:
+        script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
+        await run(self._bench.sandbox, script, self._bench.limits, Access(self._folder), len)
+        if any(self._folder.iterdir()):
+            raise Failure("sandbox", f"{self._folder} could not be emptied")
+        for candidate in self._shown.iterdir():
+            candidate.unlink()
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        try:
+            if tool == "bash":
+                return await self._bash(**arguments)
+            if tool == "read_file":
+                return await self._read_lines(**arguments)
+            if tool == "write_file":
+                return await self._write(arguments["path"], arguments["content"].encode())
+            return await self._edit(**arguments)
+        except BadCall as complaint:  # A missing file is news, and no malformed call.
+            return str(complaint)
+
+    async def _copy_out(self, path: str, most_bytes: int) -> Path:
+        """A copy outside the workspace, which lasts until the next one is made."""
+        copy = self._kept / ".latest"
+        with copy.open("wb") as file:
+            await self._on_file(path, f'{_IS_FILE}; cat <"$1"', file.write, most_bytes=most_bytes)
+        return copy
+
+    async def _copy_out_if_new(self, path: str, most_bytes: int) -> Path | None:
+        """None if the file cannot be read, or was handed in before."""
+        try:
+            copy = await self._copy_out(path, most_bytes)
+        except BadCall:
+            return None
+        filecmp.clear_cache()
+        same = (filecmp.cmp(copy, shown, shallow=False) for shown in self._shown.iterdir())
+        return None if await asyncio.to_thread(any, same) else copy
+
+    def _show(self, candidate: Path, round_number: int) -> None:
+        shown = self._shown / f"round-{round_number}{candidate.suffix}"
+        shown.unlink(missing_ok=True)
+        candidate.chmod(0o644)
+        try:
+            shown.hardlink_to(candidate)
+        except OSError:
+            shutil.copy(candidate, shown)
+
+    async def _bash(self, command: str, timeout: int) -> str:
+        bench = self._bench
+        seconds = max(1, min(timeout, bench.settings.command_seconds, clock.seconds_left()))
+        limits = bench.limits.model_copy(update={"seconds": seconds})
+        return (await bench.execute(command, limits, self._access)).text
+
+    async def _read_lines(self, path: str, start: int) -> str:
+        content = bytearray()
+        script = f'{_IS_FILE}; {{ tail -n +{start} | head -c {SHOWN_BYTES + 1}; }} <"$1"'
+        await self._on_file(path, script, content.extend)
+        if len(content) <= SHOWN_BYTES:
+            return _text(content) or "[No lines.]"
+        whole = content[: content.rfind(b"\n", 0, SHOWN_BYTES) + 1] or content[:-1] + b"[cut]\n"
+        following = start + whole.count(b"\n")
+        return f"{_text(whole)}[To read on, set start to {following}.]"
+
+    async def _write(self, path: str, content: bytes) -> str:
+        used = await asyncio.to_thread(disk_use, self._folder)
+        if content and used + len(content) > self._bench.limits.disk_mib * MIB:
+            raise BadCall("Not written. It would pass the workspace size limit. Delete some files.")
+        script = f'{_IS_INSIDE}; mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
+        await self._on_file(path, script, len, feed=content)
+        return f"Wrote {len(content)} bytes."
+
+    async def _edit(self, path: str, old: str, new: str) -> str:
+        content = (await self._copy_out(path, LARGEST_EDIT_BYTES)).read_bytes()
+        if not old or (count := content.count(old.encode())) == 0:
+            raise BadCall("Not changed. `old` is not in the file, letter for letter.")
+        if count > 1:
+            raise BadCall(f"Not changed. `old` occurs {count} times. Include more around it.")
+        return await self._write(path, content.replace(old.encode(), new.encode()))
+
+    async def _on_file(
+        self,
+        path: str,
+        script: str,
+        sink: Callable[[bytes], object],
+        feed: bytes = b"",
+        most_bytes: int = MIB,
+    ) -> None:
+        """Run `script` with the path as $1."""
+        if "\0" in path or len(path) > 4096:
+            raise BadCall("That is not a valid path.")
+        bench, argv = self._bench, shell(script, path.removeprefix("~/"))
+        finished = await run(
+            bench.sandbox,
+            argv,
+            bench.limits,
+            self._access,
+            sink,
+            feed=feed,
+            output_bytes=most_bytes,
+        )
+        if finished.limit == "output_limit":
+            raise BadCall(f"{path} is larger than {most_bytes // MIB} MiB.")
+        if finished.exit_code != 0:
+            cause = finished.limit or _text(finished.errors).strip().rpartition(": ")[2][:200]
+            raise BadCall(f"Cannot use {path}: {cause}.")
+
+
+class SourceWorkspace(Workspace, ABC):
+    """One whose candidate is a text file."""
+
+    def __init__(
+        self,
+        bench: WorkspaceResources,
+        case_folder: Path,
+        source: str,
+        read_only: Mapping[str, Path] | None = None,
+        start: Path | None = None,
+    ) -> None:
+        """`start` holds the files that the workspace begins with."""
+        self._source, self._start = source, start
+        if not (case_folder / "workspace").exists():
+            with filling(case_folder / "workspace") as folder:
+                self._fill(folder)
+        super().__init__(bench, case_folder, read_only)
+
+    async def reset(self) -> None:
+        await super().reset()
+        self._fill(self._folder)
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        return read_text(await self._copy_out(arguments["path"], MAX_SOURCE_BYTES))
+
+    async def unsubmitted_work(self, last_words: str = "") -> str | None:
+        copy = await self._copy_out_if_new(self._source, MAX_SOURCE_BYTES)
+        if not copy:
+            return None
+        start = self._start and self._start / self._source
+        is_untouched = start and start.is_file() and filecmp.cmp(copy, start, shallow=False)
+        return None if is_untouched else read_text(copy)
+
+    def _fill(self, folder: Path) -> None:
+        if self._start:
+            shutil.copytree(self._start, folder, symlinks=True, dirs_exist_ok=True)
+            hand_over(folder)
+
+    def _keep_source(self, round_number: int, candidate: str) -> None:
+        kept = self._kept / f"round-{round_number}{Path(self._source).suffix}"
+        write_whole(kept, candidate.encode())
+        self._show(kept, round_number)
+
+
+def _text(raw: bytes | bytearray) -> str:
+    return raw.decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
