@@ -25,6 +25,8 @@ from redraft_core.chat.replies import Reply
 from redraft_core.loop.task import Episode, Task
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import run_all
+from redraft_core.runner.sources import GivenModel
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.settings import RunSettings
 
@@ -83,8 +85,13 @@ def write_run(folder, numbers):
     rng.seed(numbers.start + 1)
     settings = RunSettings(model="made-up", rounds=ROUNDS, seeds=SEEDS)
     tasks, origin = list(map(MadeUp, numbers)), Origin(stand_in="made-up stand-in")
-    batch = Batch({"tasks": tasks}, settings, folder / "run" / str(numbers.start), origin)
-    asyncio.run(batch.run({"agent": Teacher()}))
+    batch = Batch(
+        {"tasks": tasks},
+        settings,
+        folder / "run" / str(numbers.start),
+        {"agent": GivenModel(Teacher(), origin)},
+    )
+    asyncio.run(run_all([batch]))
 
 
 def measure(count, folder):

@@ -13,13 +13,15 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from redraft.agents import plan_batch, run_batches, track_workloads
-from redraft.track_defaults import track_settings
+from redraft.wiring.sources import CommandWiring
+from redraft.wiring.tracks import track_settings
+from redraft_core.runner.run import run_all
 from redraft_core.store.record import replay
 from redraft_core.store.run import cases
 from redraft_synth.making import builtin_drafts, make_tasks
 from redraft_synth.settings import TaskSettings
 from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.planning import track_plans
 from redraft_tasks.settings import RunSettings
 
 REPEATS = 3
@@ -27,11 +29,11 @@ REPEATS = 3
 
 async def measure(tasks, folder, noise):
     flags = {"model": "rule-based", "noise": noise, "seeds": 10, "split": "all"}
-    (work,) = track_workloads({str(tasks): track_settings(str(tasks), flags, {}, "", False)})
+    (work,) = track_plans({str(tasks): track_settings(str(tasks), flags, {}, "", False)})
     async with AsyncExitStack() as stack:
-        batch = plan_batch(await work.open(stack), work.settings, folder)
+        batch = CommandWiring(folder).batch(await work.open(stack), work.settings, folder)
         began = time.monotonic()
-        await run_batches([batch])
+        await run_all([batch])
         seconds = time.monotonic() - began
     actions = (a for case in cases(folder, batch.manifest) for a in replay(case.folder)[0].actions)
     return sum(action.effect.result is not None for action in actions), batch.size, seconds

@@ -8,9 +8,10 @@ import zipfile
 from itertools import cycle
 from pathlib import Path
 
-from redraft.agents import plan_batch, run_batches
-from redraft.track_defaults import track_settings
+from redraft.wiring.tracks import track_settings
+from redraft_core.runner.run import run_all
 from redraft_tasks.tracks import find_track, open_track
+from running import wired_batch
 from simulated_runs import summarise
 from support import calling, completion, write_files
 
@@ -68,7 +69,7 @@ async def research(endpoint, *replies, track="questions", run="run", **flags):
     usual = {"model": "m", "base_url": endpoint.url, "data_path": "q.jsonl", "corpus": "corpus"}
     settings = track_settings(track, usual | {"retries": 1} | flags, {}, "test")
     async with open_track(find_track(track, settings), settings) as tasks:
-        await run_batches([plan_batch({track: tasks}, settings, Path(run))])
+        await run_all([wired_batch({track: tasks}, settings, Path(run))])
     return summarise([Path(run)]).results[0]
 
 

@@ -8,9 +8,11 @@ from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Usage
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import run_all
 from redraft_eval.analysis.arms import read_arms
 from redraft_eval.analysis.summary import report_of
 from redraft_tasks.settings import RunSettings
+from running import given
 from support import NumberTask, Script, submit
 
 
@@ -23,8 +25,10 @@ async def scripted_run(name, *answers, tasks="ab", track="numbers", origin=None,
     replies = [submit(answer) if isinstance(answer, str) else answer for answer in answers]
     chosen = RunSettings(**{"model": "m", "rounds": 2, "concurrency": 1, **settings})
     made = [NumberTask(task) if isinstance(task, str) else task for task in tasks]
-    batch = Batch({track: made}, chosen, Path("runs", name), origin)
-    await batch.run({"agent": Script(*replies)})
+    batch = Batch(
+        {track: made}, chosen, Path("runs", name), given({"agent": Script(*replies)}, origin)
+    )
+    await run_all([batch])
     return batch.folder
 
 
@@ -60,5 +64,5 @@ async def simulated_run(folder, agent, tasks=24, sources=12, track="numbers", **
         task.source = f"source-{n % sources}"
     chosen = RunSettings(**{"model": "m", "rounds": 6, "concurrency": 1, **settings})
     origin = Origin(stand_in="simulated agent")
-    await Batch({track: made}, chosen, Path(folder), origin).run({"agent": agent})
+    await run_all([Batch({track: made}, chosen, Path(folder), given({"agent": agent}, origin))])
     return Path(folder)

@@ -4,8 +4,7 @@ import json
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from redraft.agents import plan_batch, track_workloads
-from redraft.track_defaults import track_settings
+from redraft.wiring.tracks import track_settings
 from redraft_core.chat.messages import Message, from_openai, text_tool
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.store.record import replay
@@ -15,6 +14,8 @@ from redraft_synth.environments.builtin import environment_files
 from redraft_synth.environments.files import tool_task_files
 from redraft_synth.teacher import RuleBasedTeacher
 from redraft_tasks.families.tools.folder import parse_tools
+from redraft_tasks.planning import track_plans
+from running import run_with, wired_batch
 from support import completion
 
 COUNTER = """
@@ -59,10 +60,10 @@ async def play(tasks, model, folder="run", roles=None, endpoints=None, **flags):
     """Each case's result and trajectory."""
     flags = {"model": "m", "split": "all", "roles": endpoints or {}, **flags}
     settings = track_settings(str(tasks), flags, {}, "", False)
-    (work,) = track_workloads({str(tasks): settings})
+    (work,) = track_plans({str(tasks): settings})
     async with AsyncExitStack() as stack:
-        batch = plan_batch(await work.open(stack), settings, Path(folder))
-        await batch.run({"agent": model, **(roles or {})})
+        batch = wired_batch(await work.open(stack), settings, Path(folder))
+        await run_with(batch, {"agent": model, **(roles or {})})
     return [(case.result(), replay(case.folder)[0]) for case in cases(batch.folder, batch.manifest)]
 
 

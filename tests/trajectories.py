@@ -5,9 +5,11 @@ from pathlib import Path
 
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import run_all
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_tasks.settings import RunSettings
+from running import given
 from support import NumberTask, Script
 
 RUN, DATA = Path("run"), Path("data-set")
@@ -23,8 +25,13 @@ async def play(*replies, tasks="a", folder=RUN, **settings):
     """Cases take their replies in turn. A task may be given by its name alone."""
     chosen = RunSettings(model="script", concurrency=1, **settings)
     opened = [task(each) if isinstance(each, str) else each for each in tasks]
-    batch = Batch({"t": opened}, chosen, folder, Origin(stand_in="scripted stand-in"))
-    await batch.run({"agent": Script(*replies)})
+    batch = Batch(
+        {"t": opened},
+        chosen,
+        folder,
+        given({"agent": Script(*replies)}, Origin(stand_in="scripted stand-in")),
+    )
+    await run_all([batch])
 
 
 def build(folder=DATA, **settings):

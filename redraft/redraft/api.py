@@ -10,29 +10,26 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from redraft.agents import plan_batch, run_batches
-from redraft.plans import plan_tracks, run_plans
-from redraft.track_defaults import with_whole_roles
 from redraft.wiring.environment import resolve
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, evaluate_endpoint
+from redraft.wiring.tracks import plan_tracks
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import SUMMARISER
+from redraft_core.models.roles import with_whole_roles
+from redraft_core.runner.run import run_all
+from redraft_core.runner.settings import BatchSettings
 from redraft_eval.analysis.arms import read_arms
 from redraft_eval.analysis.summary import report_of
 from redraft_tasks.families.custom.adapter import by_track
 from redraft_tasks.families.custom.api import Task
-from redraft_tasks.families.research.settings import ResearchSettings
-from redraft_tasks.families.tools.settings import ToolSettings
+from redraft_tasks.planning import track_plans
+from redraft_tasks.selection import Selection
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.settings import WorkspaceSettings
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-_FOR_BUILT_IN_TRACKS = {
-    *(WorkspaceSettings.model_fields.keys() - {"baseline_first"}),
-    *ResearchSettings.model_fields,
-    *ToolSettings.model_fields,
-    *("backend", "image", "ray", "data_path", "data_root"),
-}
+_READ = BatchSettings.model_fields.keys() | Selection.model_fields.keys()
+_FOR_BUILT_IN_TRACKS = RunSettings.model_fields.keys() - _READ | {"ray", "data_path", "data_root"}
 
 
 def evaluate(
@@ -52,7 +49,8 @@ async def evaluate_async(
     """`evaluate`, on the running event loop."""
     runs = [folder := Path(save_path)]
     if isinstance(tasks, str | os.PathLike):
-        runs = await run_plans({"": plan_tracks([os.fspath(tasks)], settings, None)}, folder)
+        plans = track_plans(plan_tracks([os.fspath(tasks)], settings, None), folder)
+        runs = await evaluate_endpoint(plans, folder)
     elif isinstance(tasks, Task):
         raise UsageError("Give the tasks as a list, even if there is one.")
     else:
@@ -80,7 +78,8 @@ async def _run_own(tasks: Sequence[Task], given: Mapping[str, Any], folder: Path
         if named or not settings.tasks:
             taken = settings.model_copy(update={"tasks": named}).choose(track, list(own))
             chosen[track] = [own[name] for name in taken]
-    await run_batches([plan_batch(chosen, settings, folder)])
+    async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
+        await run_all([wiring.batch(chosen, settings, folder)])
 
 
 def _own_settings(given: Mapping[str, Any]) -> RunSettings:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 
 from redraft_core.models.settings import key_variable
 from redraft_core.settings.base import Settings, split_commas
+from redraft_core.settings.traits import Trait
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Engine = Literal["vllm", "transformers", "llama.cpp"]
@@ -37,7 +38,7 @@ class ServeSettings(Settings):
     """Unset, vLLM with a GPU and otherwise transformers. `fastest` prefers llama.cpp to that."""
     host: str = LOOPBACK
     """The IP address to listen on. Any but loopback needs server_key_env."""
-    port: Port = 8000
+    port: Annotated[Port, Trait.OPERATIONAL] = 8000
     """The port to listen on. 0 takes a free one."""
     server_key_env: str | None = None
     """The name of the environment variable that holds the key that requests must bring."""
@@ -45,17 +46,17 @@ class ServeSettings(Settings):
     """The longest request in tokens, with its reply. Unset, the model's own limit."""
     cache_tokens: Annotated[int, Field(ge=1024, le=MOST_TOKENS)] = 16384
     """Tokens that transformers holds for a batch, and llama.cpp for each of its slots."""
-    cpu_dtype: Dtype | None = None
+    cpu_dtype: Annotated[Dtype | None, Trait.OPERATIONAL] = None
     """For transformers on a CPU. Unset, bfloat16 if the processor has instructions for it."""
-    slots: Annotated[int, Field(ge=1, le=256)] = 4
+    slots: Annotated[int, Field(ge=1, le=256), Trait.OPERATIONAL] = 4
     """Requests that llama.cpp works on at once."""
-    gguf_type: GgufType | None = None
+    gguf_type: Annotated[GgufType | None, Trait.ADDED] = None
     """How the weights are stored when a checkpoint is converted for llama.cpp. Unset, f16."""
-    llama_program: str | None = None
+    llama_program: Annotated[str | None, Trait.OPERATIONAL] = None
     """The path of `llama-server`. Unset, the one on PATH."""
     server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
-    server_cores: NonNegativeInt | None = None
+    server_cores: Annotated[NonNegativeInt | None, Trait.OPERATIONAL] = None
     """Cores that no case may use. Unset, up to 8 for each of vLLM's GPUs. 0 shares all."""
     tensor_parallel: PositiveInt | None = None
     """GPUs that share one copy of the model. Unset, the fewest that hold four full requests."""

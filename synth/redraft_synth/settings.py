@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
 
 from redraft_core.base.errors import suggest
 from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.traits import Trait
 from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
 from redraft_synth.levels import Level, task_name
 from redraft_synth.problems.families import FAMILIES
@@ -61,7 +62,9 @@ class TaskSettings(AdmissionSettings):
     """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
     environments: Annotated[Names, _among(ENVIRONMENTS, "environment")] | None = None
     """Built-in tool environments, such as billing,rooms. Default: none."""
-    levels: Annotated[tuple[Level, ...], Commas, Field(min_length=1)] | None = None
+    levels: Annotated[
+        Annotated[tuple[Level, ...], Commas, Field(min_length=1)] | None, Trait.ADDED
+    ] = None
     """Of the built-in tasks: easy, medium or hard. Each gets all variants. Default: hard."""
     variants: Annotated[PositiveInt, Field(le=1000)] | None = None
     """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""

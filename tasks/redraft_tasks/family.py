@@ -1,6 +1,9 @@
 """The words by which records know the families of tasks. Reports need no more of their code."""
 
+from dataclasses import dataclass
 from typing import Final, Literal
+
+from redraft_core.runner.cases import Player
 
 Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
 TABLE: Final = "table"
@@ -18,3 +21,15 @@ RULE_BASED_USER = "rule-based stand-in"
 FLOOR, SPREAD, SCORER_FAULT = "floor", "spread", "scorer_fault"
 """Details of a grade, on a task that skipped admission: the grade of rubbish, how far the scorer
 moves by chance, and a sentence if its scores mean nothing."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """What is particular to one kind of task. It must be cheap to import."""
+
+    name: str
+    """As `run.json` stores it."""
+
+    def player(self) -> Player | None:
+        """What plays a run's cases in place of the loop."""
+        return None

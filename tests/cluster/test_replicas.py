@@ -22,6 +22,7 @@ from redraft_core.models.origin import Serving
 from redraft_core.models.settings import Endpoint
 from redraft_core.runner.batch import Batch
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import MockEndpoint, NumberTask, calling, completion, start, write_task
 
 HELLO = Request([Message("user", "Hello")])
@@ -61,8 +62,8 @@ async def test_cases_are_shared_evenly_and_each_stays_with_one_replica(endpoint,
         task.brief = f"<{task.id}>"
     endpoint.respond = other.respond = lambda _: calling(("submit", {"answer": "1 1"}))
     async with client(endpoint, other) as model:
-        await Batch({"t": tasks}, RunSettings(rounds=3, concurrency=4), Path("run")).run(
-            {"agent": model}
+        await run_with(
+            Batch({"t": tasks}, RunSettings(rounds=3, concurrency=4), Path("run")), {"agent": model}
         )
     places = defaultdict(list)
     for server in (endpoint, other):

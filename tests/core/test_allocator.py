@@ -6,7 +6,7 @@ import pytest
 
 STEPS = """
 import resource, sys
-from redraft_core.allocator import reuse_freed_memory
+from redraft_core.base.allocator import reuse_freed_memory
 
 def step():
     tensors = [b"x" * 2**23 for _ in range(8)]

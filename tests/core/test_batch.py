@@ -9,10 +9,12 @@ from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import run_all
 from redraft_core.store.outcomes import Verdict
 from redraft_core.store.record import replay
 from redraft_core.store.run import cases, read_manifest
 from redraft_tasks.settings import RunSettings
+from running import given
 from support import NumberTask, Script, submit
 
 RUN = Path("run")
@@ -22,9 +24,12 @@ async def run(agent, tasks=None, origin=None, **settings):
     by_id = {task.id: task for task in tasks or [NumberTask("a"), NumberTask("b")]}
     chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
     batch = Batch(
-        {"numbers": [by_id[n] for n in chosen.choose("", list(by_id))]}, chosen, RUN, origin
+        {"numbers": [by_id[n] for n in chosen.choose("", list(by_id))]},
+        chosen,
+        RUN,
+        given({"agent": agent}, origin),
     )
-    await batch.run({"agent": agent})
+    await run_all([batch])
     return len(batch.failed())
 
 

@@ -36,6 +36,7 @@ from redraft_core.store.record import Trajectory, replay
 from redraft_core.store.run import Result, read_manifest
 from redraft_core.store.skills import read_skills
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import NumberTask, Script, calling, calls, completion, submit, write_files
 
 SCALARS = (
@@ -206,8 +207,9 @@ def test_a_damaged_row_is_refused_or_holds_text(raw):
 
 async def played(folder="run", task="task"):
     model = Script(calls(("look", {"at": "x"})), submit("1 10"), submit("2 20"))
-    await Batch({"numbers": [NumberTask(task)]}, RunSettings(rounds=2), Path(folder)).run(
-        {"agent": model}
+    await run_with(
+        Batch({"numbers": [NumberTask(task)]}, RunSettings(rounds=2), Path(folder)),
+        {"agent": model},
     )
     return Path(folder, "cases/numbers", task, "seed-0")
 

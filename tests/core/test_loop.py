@@ -7,10 +7,10 @@ from redraft_core.base import clock
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import ContextOverflow, Reply, Usage
-from redraft_core.loop.loop import Loop
 from redraft_core.store.record import EVENTS, Record, replay, select
 from redraft_core.store.skills import read_skills
 from redraft_tasks.settings import RunSettings
+from running import loop_of
 from support import NumberTask, Script, block, calls, submit
 
 PROSE = Reply(Message("assistant", "Let me think."))
@@ -20,7 +20,7 @@ async def play(folder, model, task=None, roles=None, **settings):
     record = Record(folder)
     models = {"agent": model, **(roles or {})}
     skills = read_skills(settings.get("skills"))
-    await Loop(task or NumberTask(), models, RunSettings(**settings), record, skills).run()
+    await loop_of(task or NumberTask(), models, RunSettings(**settings), record, skills).run()
     return record.trajectory
 
 
@@ -202,14 +202,14 @@ async def test_compaction_keeps_the_task_the_best_candidate_and_the_notes(tmp_pa
     else:
         assert "best candidate, from round 1\n7 1" in digest
         assert "Round 2: rank 3" in digest
-    assert (state.tallies["compactions"], len(state.rounds)) == (1, 3)
+    assert (state.counters["compactions"], len(state.rounds)) == (1, 3)
     assert replay(tmp_path)[0] == state
 
 
 async def test_a_full_context_is_compacted_and_ends_the_case_only_if_that_is_no_help(tmp_path):
     model = Script(submit("1 1"), ContextOverflow(), notes("So far."), ContextOverflow())
     state = await play(tmp_path, model, compact_at=8000)
-    assert (state.tallies["compactions"], state.ending, len(state.rounds)) == (
+    assert (state.counters["compactions"], state.ending, len(state.rounds)) == (
         1,
         "context_overflow",
         1,

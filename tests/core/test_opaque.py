@@ -10,6 +10,7 @@ from redraft_core.models.client import ChatClient
 from redraft_core.runner.batch import Batch
 from redraft_core.store.record import replay
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import NumberTask, completion
 
 GEMINI = {"extra_content": {"google": {"thought_signature": "SEAL"}}}
@@ -65,7 +66,7 @@ async def test_hidden_reasoning_survives_a_resume_and_is_never_trained_on(
         settings = RunSettings(model="m", base_url=endpoint.url, rounds=rounds)
         batch = Batch({"numbers": [NumberTask()]}, settings, Path("run"))
         async with ChatClient(settings) as model:
-            await batch.run({"agent": model})
+            await run_with(batch, {"agent": model})
         assert batch.unfinished() == []
     assert len(own(endpoint.bodies[-1])) == 2
     trajectory, _ = replay(Path("run/cases/numbers/task/seed-0"))

@@ -68,7 +68,7 @@ def test_a_full_context_is_compacted(server):
     (result,) = json.loads(redraft(*command, "--compact-at", 10**6)[0])["results"]
     state, _ = replay(record().parent)
     assert not any(turn.malformed for turns in state.contexts for turn in turns)
-    assert state.tallies["compactions"]
+    assert state.counters["compactions"]
     assert (result["failed"], state.ending, len(state.rounds)) == (0, "rounds_spent", 5)
 
 

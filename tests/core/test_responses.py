@@ -14,6 +14,7 @@ from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import Endpoint
 from redraft_core.runner.batch import Batch
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import NumberTask
 
 HELLO = Message("user", "Hello")
@@ -212,7 +213,7 @@ async def test_a_resumed_case_sends_its_items_from_the_record(endpoint):
     for rounds in (2, 3):
         batch = Batch({"numbers": [NumberTask()]}, RunSettings(rounds=rounds), Path("run"))
         async with client(endpoint) as model:
-            await batch.run({"agent": model})
+            await run_with(batch, {"agent": model})
         assert batch.unfinished() == []
     assert len(endpoint.bodies) == 3
     assert_valid(endpoint.bodies[-1])

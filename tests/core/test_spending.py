@@ -12,6 +12,7 @@ from redraft_core.models.client import ChatClient
 from redraft_core.runner.batch import Batch
 from redraft_core.store.outcomes import Verdict
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import NumberTask, Script, calling, submit
 
 PRICES = {"input_price": 50_000, "output_price": 100_000}
@@ -44,7 +45,7 @@ async def test_calls_in_flight_are_recorded_and_a_higher_cap_resumes(endpoint):
     async def run(cap):
         batch = plan(base_url=endpoint.url, seeds=4, concurrency=3, spending_cap=cap)
         async with ChatClient(batch.settings) as model:
-            await batch.run({"agent": model})
+            await run_with(batch, {"agent": model})
         return batch
 
     endpoint.respond = respond
@@ -60,7 +61,7 @@ async def test_calls_in_flight_are_recorded_and_a_higher_cap_resumes(endpoint):
 
 
 async def test_runs_share_a_purse_and_earlier_records_count_at_the_present_prices():
-    await plan("second", input_price=None, output_price=None).run(script(3))
+    await run_with(plan("second", input_price=None, output_price=None), script(3))
     with next(Path().rglob("events.jsonl")).open("a") as record:
         record.write('{"event":"replied","role":"ag')
     meter, batches = SpendingMeter(5), [plan("first"), plan("second")]
@@ -68,7 +69,7 @@ async def test_runs_share_a_purse_and_earlier_records_count_at_the_present_price
         meter.count(batch.folder, batch.settings)
     assert meter.spent == 3
     with pytest.raises(Failure, match=r"5\.00 of 5\.00"):
-        await batches[0].run(script(2), meter)
+        await run_with(batches[0], script(2), meter)
     assert (len(batches[0].unfinished()), batches[0].failed()) == (1, set())
 
 
@@ -86,9 +87,9 @@ async def test_a_task_cannot_take_the_cap_for_a_judges_failure():
         return plan(task=Judged(), rounds=2, roles={"judge": judge}, spending_cap=cap)
 
     with pytest.raises(Failure, match=r"12\.00 of 3\.00"):
-        await batch(3).run(script(2) | {"judge": Script(submit("yes"))})
+        await run_with(batch(3), script(2) | {"judge": Script(submit("yes"))})
     meter = SpendingMeter(30)
-    await batch(30).run(script(0) | {"judge": Script(submit("yes"))}, meter)
+    await run_with(batch(30), script(0) | {"judge": Script(submit("yes"))}, meter)
     assert meter.spent == 22
     assert next(Path().rglob("result.json")).read_text().count('"score": 100') == 2
 
@@ -105,12 +106,12 @@ def test_cached_tokens_have_their_price_and_roles_inherit_only_from_their_like()
 
 async def test_a_cap_needs_prices_and_usage_unless_the_model_is_free():
     with pytest.raises(UsageError, match="--input-price and --output-price"):
-        await plan(output_price=None, spending_cap=1).run({})
+        await run_with(plan(output_price=None, spending_cap=1), {"agent": Script()})
     with pytest.raises(UsageError, match=r"roles\.judge\.input.price"):
-        await plan(roles={"judge": {"model": "j"}}, spending_cap=1).run({})
+        await run_with(plan(roles={"judge": {"model": "j"}}, spending_cap=1), {"agent": Script()})
     uncounted = Reply(submit("1 1").message)
     with pytest.raises(UsageError, match="no token usage"):
-        await plan(spending_cap=1).run({"agent": Script(uncounted)})
+        await run_with(plan(spending_cap=1), {"agent": Script(uncounted)})
     free = plan("free", model="rule-based", input_price=None, spending_cap=1)
-    await free.run({"agent": Script(*[uncounted] * 3)})
+    await run_with(free, {"agent": Script(*[uncounted] * 3)})
     assert free.unfinished() == []

@@ -6,7 +6,6 @@ from redraft_core.base import clock
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Usage
-from redraft_core.costs.prices import RunPrices
 from redraft_core.loop.stopping import stalled_after
 from redraft_core.models.origin import Serving
 from redraft_core.runner.batch import Batch
@@ -14,6 +13,7 @@ from redraft_core.store.record import replay
 from redraft_core.store.run import cases
 from redraft_core.store.spent import Spent
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from support import NumberTask, Script, calls, submit
 
 PRICED = {"input_price": 1e5, "output_price": 2e5}  # A scripted reply costs 2.
@@ -23,7 +23,7 @@ async def run(*answers, task=None, **settings):
     chosen = RunSettings(**{"model": "m", "rounds": 6, "concurrency": 1, **settings})
     batch = Batch({"numbers": [task or NumberTask()]}, chosen, Path("run"))
     replies = [submit(answer) if isinstance(answer, str) else answer for answer in answers]
-    await batch.run({"agent": Script(*replies)})
+    await run_with(batch, {"agent": Script(*replies)})
     return list(cases(batch.folder, batch.manifest))
 
 
@@ -98,7 +98,7 @@ def test_a_tariff_prices_cached_tokens_searches_and_a_share_of_the_gpus():
     spent = Spent({"agent": Usage(3_000_000, 1_000_000, cached=2_000_000)}, 10, 7200, 1800)
 
     def run_prices(serving=None, **prices):
-        return RunPrices(RunSettings(concurrency=8, **prices), 4, serving)
+        return RunSettings(**{"concurrency": 8, "search": "serper"} | prices).run_prices(4, serving)
 
     tokens = {"input_price": 2, "cached_price": 0.5, "output_price": 10}
     assert run_prices(**tokens).of(spent) is None

@@ -10,8 +10,7 @@ from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import ContextOverflow, Request, Usage
 from redraft_core.models import client as client_module
 from redraft_core.models import http
-from redraft_core.models.apis import raw_requests
-from redraft_core.models.apis import streams
+from redraft_core.models.apis import raw_requests, streams
 from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import Endpoint
 from support import NumberTask, completion, events

@@ -10,15 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from redraft.agents import plan_batch, run_batches
 from redraft.commands.doctor import _ask
-from redraft.connections import check_agent
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.replies import Request
 from redraft_core.models.client import GREETING, ChatClient
 from redraft_core.models.settings import Endpoint
+from redraft_core.runner.run import run_all
+from redraft_core.runner.template_probes import check_agent
 from redraft_tasks.families.harness.task import HarnessTask
 from redraft_tasks.settings import RunSettings
+from running import wired_batch
 from support import NumberTask, completion, wait_for
 
 SUBMIT = '<tool_call>{"name": "submit", "arguments": {"answer": "1 70"}}</tool_call>'
@@ -48,14 +49,16 @@ def template_without(*lost):
 
 async def run(endpoint, folder, **flags):
     settings = RunSettings(model="m", base_url=endpoint.url, rounds=1, **flags)
-    batch = plan_batch({"numbers": [NumberTask()]}, settings, folder / "run")
-    await run_batches([batch])
+    batch = wired_batch({"numbers": [NumberTask()]}, settings, folder / "run")
+    await run_all([batch])
     assert not batch.unfinished()
 
 
 async def check(url, task=None, **flags):
     async with ChatClient(Endpoint(model="m", base_url=url, **flags)) as client:
-        await check_agent(client, NumberTask.tools, task)
+        await check_agent(
+            client, NumberTask.tools, task, bool(task and issubclass(task, HarnessTask))
+        )
 
 
 @pytest.mark.parametrize("api", ["chat", "responses"])

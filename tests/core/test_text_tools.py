@@ -2,14 +2,15 @@ import json
 
 import pytest
 
-from redraft.agents import plan_batch, run_batches
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.text_tools import TextTools, as_text
+from redraft_core.runner.run import run_all
 from redraft_core.store.record import replay
 from redraft_tasks.families.harness.settings import for_harness
 from redraft_tasks.settings import RunSettings
+from running import wired_batch
 from support import NumberTask, Script, completion
 
 LOOK = '{"name": "look", "arguments": {"at": "x"}}'
@@ -38,8 +39,8 @@ async def test_a_run_sends_plain_messages_and_records_calls(endpoint, tmp_path, 
     first = f"I look.\n{tagged(LOOK)}\n{tagged(LOOK)}\n{INVENTED}\n{tagged(SUBMIT)}"
     endpoint.respond = lambda body: notify(tagged(SUBMIT) if len(body[field]) > 2 else first)
     settings = RunSettings(model="m", base_url=endpoint.url, api=api, tool_format="text", rounds=1)
-    batch = plan_batch({"numbers": [NumberTask()]}, settings, tmp_path / "run")
-    await run_batches([batch])
+    batch = wired_batch({"numbers": [NumberTask()]}, settings, tmp_path / "run")
+    await run_all([batch])
 
     assert not any("tools" in body for body in endpoint.bodies)
     sent = endpoint.bodies[-1][field]

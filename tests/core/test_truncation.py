@@ -3,17 +3,17 @@ from pathlib import Path
 
 import pytest
 
-from redraft.agents import plan_batch, run_batches
 from redraft_core.base.errors import Failure
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Usage
-from redraft_core.loop.loop import Loop
 from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import Endpoint
+from redraft_core.runner.run import run_all
 from redraft_core.store.record import Record, replay
 from redraft_tasks.families.harness.relay import Relay
 from redraft_tasks.settings import RunSettings
 from research import GOLD, finishing, research, reviewing, seen
+from running import loop_of, wired_batch
 from simulated_runs import summarise
 from support import NumberTask, Script, calling, calls, completion, submit
 
@@ -75,7 +75,7 @@ class Agent:
 async def run(endpoint, folder, agent, **flags):
     endpoint.respond = agent
     settings = RunSettings(model="m", base_url=endpoint.url, rounds=1, **flags)
-    await run_batches([plan_batch({"numbers": [LongTask()]}, settings, folder / "run")])
+    await run_all([wired_batch({"numbers": [LongTask()]}, settings, folder / "run")])
     state = replay(next(folder.rglob("events.jsonl")).parent)[0]
     return summarise([folder / "run"]).results[0], state
 
@@ -126,7 +126,7 @@ async def test_a_reply_whose_check_fails_is_paid_for_and_not_used(tmp_path):
 
     def play(*replies):
         models = {"agent": Script(*replies)}
-        return Loop(Wordy(), models, RunSettings(rounds=1), Record(tmp_path)).run()
+        return loop_of(Wordy(), models, RunSettings(rounds=1), Record(tmp_path)).run()
 
     with pytest.raises(Failure):
         await play(Reply(submit("1 1").message, Usage(WINDOW, 5)), Failure("endpoint", "gone"))
@@ -140,9 +140,9 @@ async def test_a_harness_is_told_of_a_truncated_prompt(endpoint, tmp_path):
     endpoint.respond = Agent(capped)
     body = {"model": "agent", "messages": [{"role": "user", "content": "word " * 9000}]}
     async with ChatClient(Endpoint(model="m", base_url=endpoint.url)) as client:
-        loop = Loop(NumberTask(), {"agent": client}, RunSettings(), Record(tmp_path))
+        loop = loop_of(NumberTask(), {"agent": client}, RunSettings(), Record(tmp_path))
         status, _ = await Relay(loop).respond(body)
-    assert (status, loop.state.tallies["truncated_prompts_agent"]) == (400, 1)
+    assert (status, loop.state.counters["truncated_prompts_agent"]) == (400, 1)
     assert len(seen(endpoint, 1)[0]) > len(seen(endpoint, 0)[0])
 
 
@@ -185,7 +185,7 @@ async def test_notes_that_were_cut_off_give_way_to_the_transcript(tmp_path):
     long = Reply(calls(("look", {"at": "x"})).message, Usage(9000, 5))
     model = Script(long, Reply(Message("assistant", THINKING), cut_off=True), submit("1 1"))
     settings = RunSettings(rounds=1, compact_at=8000)
-    await Loop(NumberTask(), {"agent": model}, settings, Record(tmp_path)).run()
+    await loop_of(NumberTask(), {"agent": model}, settings, Record(tmp_path)).run()
     notes = model.requests[-1].messages[-1].content
     assert 'look({"at": "x"})' in notes
     assert THINKING not in notes

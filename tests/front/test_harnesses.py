@@ -4,18 +4,18 @@ import json
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from redraft.cli import app
-from redraft.recipes.plans import benchmark_workloads, sampled
+from redraft.recipes.plans import benchmark_plans, sampled
 from redraft.recipes.recipe import Recipe
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.record import replay
 from redraft_tasks.families.harness.catalogue import HARNESSES
+from running import stand_in_server
 from support import completion, write_files
 
 STAND_IN = Path(__file__).parents[1] / "stand_in_harness.py"
@@ -216,9 +216,9 @@ def test_the_spending_cap_stops_a_case_midway(evaluate, endpoint):
 def test_checkpoints_are_served_for_it(evaluate, endpoint, monkeypatch, capsys):
     @asynccontextmanager
     async def serve(*_):
-        yield SimpleNamespace(base_url=endpoint.url, unless_it_crashes=lambda work: work)
+        yield stand_in_server(endpoint.url)
 
-    monkeypatch.setattr("redraft.served_runs.serve", serve)
+    monkeypatch.setattr("redraft_serving.source.serve", serve)
     save_file(
         {"w": np.zeros(1)}, write_files(Path("c"), {"config.json": "{}"}) / "model.safetensors"
     )
@@ -229,16 +229,16 @@ def test_checkpoints_are_served_for_it(evaluate, endpoint, monkeypatch, capsys):
 
 
 def test_a_recipes_shared_settings_pass_it_by():
-    def workloads(**own):
+    def plans(**own):
         shared = {"train_tasks": {}, "train": {"base_model": "b"}, "eval": {"rounds": 8}}
-        return benchmark_workloads(Recipe.parse(shared | {"tracks": {"bfcl": own}}))
+        return benchmark_plans(Recipe.parse(shared | {"tracks": {"bfcl": own}}))
 
-    (work,) = workloads(tasks="live")
+    (work,) = plans(tasks="live")
     assert (work.settings.rounds, work.settings.tasks, work.controls) == ((1,), ("live",), ())
     with pytest.raises(UsageError, match="--pilot cannot sample"):
         sampled(work, 2)
     with pytest.raises(UsageError, match="--rounds does not apply"):
-        workloads(rounds=2)
+        plans(rounds=2)
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,8 @@ from redraft.cluster.slurm_settings import JobSettings, SlurmSettings
 from redraft.recipes.plans import dataset_settings, track_plan
 from redraft.recipes.recipe import Recipe
 from redraft.recipes.stages import STAGES
-from redraft.teachers import read_teachers
-from redraft.wiring.checkpoints import INDEX, evaluate_checkpoints
+from redraft.wiring.comparison import INDEX, evaluate_checkpoints
+from redraft.wiring.teachers import read_teachers
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import load_preset, merge, shipped
 from redraft_core.settings.yaml_files import parse_yaml

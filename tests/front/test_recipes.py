@@ -11,20 +11,17 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from coding import predictions, times, write_competition, write_problem
-from redraft.agents import run_batches
 from redraft.cli import app
 from redraft.recipes.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
 from redraft.recipes.recipe import Recipe
 from redraft.wiring.environment import resolve
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import write_json
-from redraft_core.chat.messages import Message
-from redraft_core.chat.replies import Reply, Request
+from redraft_core.runner.run import _run
 from redraft_core.settings.presets import load_preset, merge
 from redraft_core.store.checkpoint import INFO, CheckpointInfo
 from redraft_core.store.weights import fingerprint
@@ -33,7 +30,8 @@ from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
 from research import GOLD, QUESTION, finishing
-from support import BASELINE, MockEndpoint, Script, calling, completion, write_files, write_task
+from running import stand_in_server
+from support import BASELINE, MockEndpoint, calling, completion, write_files, write_task
 
 RESEARCH = "browsecomp", "hle", "gaia", "deepsearchqa"
 NO_VLLM = "--serve.engine", "vllm", "--serve.vllm-program", "true"
@@ -87,11 +85,13 @@ def servers(monkeypatch):
             server.settings = settings
             started.append(server)
             try:
-                yield SimpleNamespace(base_url=server.url, unless_it_crashes=lambda work: work)
+                running = stand_in_server(server.url)
+                server.process = running.process
+                yield running
             finally:
                 server.is_up = False
 
-    monkeypatch.setattr("redraft.served_runs.serve", serve)
+    monkeypatch.setattr("redraft_serving.source.serve", serve)
     return started
 
 
@@ -458,17 +458,14 @@ def test_a_lesser_change_of_the_server_is_recorded_and_noted(evaluate, capsys):
 def test_a_crashed_server_is_restarted_while_work_goes_on(
     evaluate, servers, monkeypatch, crashes, replies, starts
 ):
-    async def crashing(batches, meter):
+    async def crashing(batch, connections, meter):
         if len(servers) > crashes:
-            return await run_batches(batches, meter)
-        (batch,) = batches
-        agent = Script(*[Reply(Message("assistant", "Done."))] * replies)
-        metered = meter.metered(batch.folder, batch.settings, {"agent": agent})["agent"]
-        for _ in range(replies):
-            await metered.answer(Request([]))
+            return await _run(batch, connections, meter)
+        meter.replies += replies
+        servers[-1].process.returncode = 1
         raise Failure("server", "it stopped")
 
-    monkeypatch.setattr("redraft.served_runs.run_batches", crashing)
+    monkeypatch.setattr("redraft_core.runner.run._run", crashing)
     write_checkpoint("tuned")
     with nullcontext() if starts > crashes else pytest.raises(Failure, match="it stopped"):
         assert evaluate("tuned") == {"tuned": 100}
@@ -476,7 +473,7 @@ def test_a_crashed_server_is_restarted_while_work_goes_on(
 
 
 def test_no_weights_are_fetched_for_a_server_that_cannot_start(redraft, monkeypatch):
-    monkeypatch.setattr("redraft.wiring.checkpoints.served_model", pytest.fail)
+    monkeypatch.setattr("redraft.wiring.comparison.served_model", pytest.fail)
     write_task(Path("task"))
     with pytest.raises(UsageError, match="absent is no program"):
         redraft("eval", "task", "--checkpoint", "Qwen/Qwen3.8-27B", *NO_VLLM[:-1], "absent")
@@ -516,7 +513,7 @@ def test_a_dry_run_and_a_crash(redraft):
 
 SAVING = """
 import pathlib, signal, time
-from redraft_core.children import in_child
+from redraft_core.base.processes import in_child
 
 def work():
     try:

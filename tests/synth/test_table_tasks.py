@@ -16,6 +16,7 @@ from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import find_track, open_track
+from running import run_with
 
 TASKS = Path("tasks")
 
@@ -66,7 +67,7 @@ async def test_the_teacher_mends_every_defect_from_the_feedback_alone():
     settings = RunSettings(rounds=3)
     async with open_track(find_track(TASKS, settings), settings) as tasks:
         batch = Batch({"tasks": tasks}, settings, Path("run"))
-        await batch.run({"agent": RuleBasedTeacher()})
+        await run_with(batch, {"agent": RuleBasedTeacher()})
     results = [case.stored_result() for case in cases(batch.folder, batch.manifest)]
     assert min(result.score(3) for result in results) > 60
     assert sum(result.score(1) == 0 for result in results) >= 5

@@ -13,6 +13,7 @@ from redraft_tasks.families.scripted.folder import ScriptedFolder, ScriptedSpec
 from redraft_tasks.families.scripted.task import read_scorer
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.settings import RunSettings
+from running import run_with
 from scripted import example, write_scripted
 from simulated_runs import summarise
 from support import Script, calls
@@ -33,7 +34,7 @@ async def run(*replies, files=None, **flags):
         batch = Batch(
             {"t": [await opener.task(write_scripted("task", files))]}, settings, Path("run")
         )
-        await batch.run({"agent": agent})
+        await run_with(batch, {"agent": agent})
     (case,) = cases(batch.folder, batch.manifest)
     return case.stored_result(), [request.messages[-1].content for request in agent.requests]
 

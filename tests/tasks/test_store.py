@@ -18,7 +18,7 @@ async def test_the_latest_entry_counts_and_a_note_counts_once():
     for each in (store, store, Store(PATH)):
         each.note("leaks", "a")
         assert [await each.get("visits", name) for name in ("a\n", "a")] == [page, None]
-        assert each.tallies() == {"leaks": 1, "visits": 1}
+        assert each.counters() == {"leaks": 1, "visits": 1}
     assert PATH.stat().st_size < len(page) / 10
 
 

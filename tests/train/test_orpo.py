@@ -18,7 +18,6 @@ from safetensors.torch import load_file
 
 from in_process import redraft
 from redraft.commands.train.presets import training_settings
-from redraft.orpo import tasks_for
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.settings.presets import load_preset, merge
@@ -28,6 +27,7 @@ from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
 from redraft_train.orpo.engines import SampleRequest, engine_of
 from redraft_train.orpo.episodes import Episodes
+from redraft_train.orpo.planning import tasks_for
 from redraft_train.orpo.policy import tokens_of
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import lessons_of_step

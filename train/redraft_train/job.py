@@ -7,10 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from redraft_core.base.files import FORMAT, read_json
-from redraft_core.settings.traits import defining
+from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_train.base_models import same_base
 from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.settings import MAY_CHANGE, SftSettings, TrainSettings
+from redraft_train.settings import SftSettings, TrainSettings
 
 JOB = "job.json"
 STEPS = "steps"
@@ -77,11 +77,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
 def definition(settings: TrainSettings, data_checksum: str) -> dict[str, Any]:
     """What a resumed training must share with the one that began."""
-    fixed = settings.model_dump(mode="json", exclude=set(MAY_CHANGE))
-    if isinstance(settings, OrpoSettings):
-        fixed["rollouts"] = defining(
-            settings.rollouts.model_dump(mode="json", exclude_defaults=True)
-        )
+    fixed = defining(settings, mode="json", exclude=fields_with(type(settings), Trait.MAY_CHANGE))
     return {**fixed, "data_checksum": data_checksum}
 
 

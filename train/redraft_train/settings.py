@@ -15,22 +15,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.tracking import Project
 from redraft_core.models.settings import Sampling
 from redraft_core.settings.base import Settings
+from redraft_core.settings.traits import Trait
 
 LARGEST_BATCH = 2**16
-MAY_CHANGE = frozenset(
-    {
-        "micro_batch_size",
-        "activation_checkpointing",
-        "offload_activations",
-        "save_steps",
-        "keep_checkpoints",
-        "validate_steps",
-        "wandb_project",
-        "check_memory",
-        "generation_share",
-    }
-)
-"""They alter neither the updates nor the saved state, so a training may resume with others."""
 
 
 def _digits_as_number(value: Any) -> Any:
@@ -49,7 +36,7 @@ class TrainSettings(Settings):
     weight_decay: NonNegativeFloat = 0
     batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 1
     """Sequences in one step, over all GPUs."""
-    micro_batch_size: PositiveInt = 1
+    micro_batch_size: Annotated[PositiveInt, Trait.MAY_CHANGE] = 1
     """Sequences that one GPU takes at once. Gradients accumulate up to `batch_size`."""
     lora_rank: Annotated[int, Field(ge=0, le=2**16)] = 16
     """LoRA on every linear layer. 0 trains all weights."""
@@ -59,21 +46,21 @@ class TrainSettings(Settings):
     """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
     offload_optimizer: bool = False
     """Keep the optimizer in the host's memory."""
-    activation_checkpointing: bool = False
+    activation_checkpointing: Annotated[bool, Trait.MAY_CHANGE] = False
     """Recompute each layer in the backward pass, rather than keep its activations."""
-    offload_activations: bool = False
+    offload_activations: Annotated[bool, Trait.MAY_CHANGE] = False
     """Keep each layer's checkpointed input in the host's memory."""
     template_kwargs: dict[str, Any] = Field(default_factory=dict)
     """Arguments of the chat template. They travel with the checkpoint, and `serve` applies them."""
     sampling: Sampling = Sampling()
     """The served checkpoint's defaults."""
-    save_steps: PositiveInt = 50
+    save_steps: Annotated[PositiveInt, Trait.OPERATIONAL] = 50
     """Steps between saves."""
-    keep_checkpoints: PositiveInt = 1
+    keep_checkpoints: Annotated[PositiveInt, Trait.MAY_CHANGE] = 1
     """How many saved steps are kept."""
-    wandb_project: Project | None = None
+    wandb_project: Annotated[Project | None, Trait.MAY_CHANGE] = None
     """Log to this Weights & Biases project."""
-    check_memory: bool = True
+    check_memory: Annotated[bool, Trait.MAY_CHANGE] = True
     """Refuse to start a job that the plan says will not fit."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
@@ -114,5 +101,5 @@ class SftSettings(TrainSettings):
     """Join sequences up to `max_length`, if a test finds no leak between them."""
     drop_reasoning: bool = False
     """Train without the teacher's reasoning, for a model whose template has no place for it."""
-    validate_steps: PositiveInt | None = None
+    validate_steps: Annotated[PositiveInt | None, Trait.MAY_CHANGE] = None
     """Steps between validation losses. Unset, there is one at the end."""

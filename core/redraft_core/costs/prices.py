@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from redraft_core.chat.replies import Usage
 from redraft_core.chat.roles import AGENT
+from redraft_core.costs.settings import CostSettings
 from redraft_core.models.origin import Serving
-from redraft_core.models.settings import Endpoint, TokenPrices
+from redraft_core.models.settings import Endpoint, ModelSettings, TokenPrices
 from redraft_core.store.spent import Spent
-from redraft_tasks.settings import RunSettings
 
 
 class Prices(NamedTuple):
@@ -27,7 +27,7 @@ class Prices(NamedTuple):
 FREE = Prices(0, 0, 0)
 
 
-def prices_for(settings: RunSettings, role: str) -> Prices | None:
+def prices_for(settings: ModelSettings, role: str) -> Prices | None:
     own: Endpoint = settings.endpoints.get(role, settings)
     if own.is_rule_based:
         return FREE
@@ -53,8 +53,8 @@ def price_flags(role: str) -> str:
 class RunPrices:
     """A run's prices. The cases that run at once share its GPUs, as if these were never idle."""
 
-    settings: RunSettings
-    cases: int
+    settings: CostSettings
+    at_once: int = 1
     serving: Serving | None = None
 
     @cached_property
@@ -63,11 +63,9 @@ class RunPrices:
         is_on_gpus = serving and serving.engine == "vllm"
         served = serving.tensor_parallel * serving.data_parallel if serving and is_on_gpus else 0
         served *= len(settings.addresses) or 1
-        return settings.gpu_count or (served + len(settings.gpu_ids) if served else 0)
-
-    @cached_property
-    def at_once(self) -> int:
-        return max(1, min(self.settings.concurrency, self.cases))
+        # The run does not record how many GPUs the servers of other roles hold.
+        is_known = served and not any(role.checkpoint for role in settings.roles.values())
+        return settings.gpu_count or (served + settings.command_gpus if is_known else 0)
 
     def of(self, spent: Spent) -> float | None:
         """None if any part is unknown."""
@@ -84,7 +82,7 @@ class RunPrices:
         for role, usage in spent.usage.items():
             prices = self._prices(role)
             parts[role] = 0 if prices == FREE else prices.of(usage) if prices and usage else None
-        if spent.searches and settings.search != "corpus" and not settings.replay:
+        if spent.searches and settings.pays_for_searches:
             price = settings.search_price
             parts["searches"] = None if price is None else price * spent.searches
         if settings.gpu_hour_price:

@@ -1,17 +1,29 @@
-"""Prices other than those of tokens, and the spending cap."""
+"""The prices of what is not a token."""
 
-from pydantic import (
-    NonNegativeFloat,
-    PositiveInt,
-)
+from typing import Annotated
 
+from pydantic import NonNegativeFloat, PositiveInt
+
+from redraft_core.models.settings import Endpoint, ModelSettings
 from redraft_core.settings.base import Settings
+from redraft_core.settings.traits import Trait
 
 
 class OtherPrices(Settings):
-    search_price: NonNegativeFloat | None = None
+    search_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL] = None
     """The price of one search."""
-    gpu_hour_price: NonNegativeFloat | None = None
+    gpu_hour_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL] = None
     """The price of one GPU for an hour, for a model that you serve yourself."""
-    gpu_count: PositiveInt | None = None
+    gpu_count: Annotated[PositiveInt | None, Trait.OPERATIONAL] = None
     """The GPUs that a run holds. Default: those of a server of Redraft's, and --gpu-ids."""
+
+
+class CostSettings(ModelSettings, OtherPrices, Endpoint):
+    @property
+    def pays_for_searches(self) -> bool:
+        return False
+
+    @property
+    def command_gpus(self) -> int:
+        """How many GPUs the agent's commands hold."""
+        return 0

@@ -1,7 +1,7 @@
 """What a command's model calls have cost, and the cap that stops them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,11 @@ import msgspec
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.replies import Model, Reply, Request
 from redraft_core.costs.prices import FREE, Prices, price_flags, prices_for
+from redraft_core.models.settings import ModelSettings
 from redraft_core.store.events import Replied
 from redraft_core.store.record import EVENTS
 from redraft_core.store.run import MANIFEST, cases, read_manifest
 from redraft_core.store.spent import usage_of
-from redraft_tasks.settings import RunSettings
 
 _decoder = msgspec.json.Decoder(Replied)
 
@@ -46,7 +46,7 @@ class SpendingMeter:
     def is_empty(self) -> bool:
         return self.cap is not None and self.spent >= self.cap
 
-    def count(self, folder: Path, settings: RunSettings) -> None:
+    def count(self, folder: Path, settings: ModelSettings) -> None:
         """Take in what a run's records hold, at the present prices. A recount replaces the last."""
         lacking = [role for role in settings.endpoints if prices_for(settings, role) is None]
         if lacking and self.cap is not None:
@@ -59,7 +59,7 @@ class SpendingMeter:
             for call in _recorded_calls(folder):
                 self.charge(folder, settings, call.role, call.reply)
 
-    def charge(self, folder: Path, settings: RunSettings, role: str, reply: Reply) -> None:
+    def charge(self, folder: Path, settings: ModelSettings, role: str, reply: Reply) -> None:
         self.pay(folder, prices_for(settings, role), reply, role)
 
     def pay(
@@ -80,12 +80,6 @@ class SpendingMeter:
         self._by_run[folder] += spent
         self.replies += replies
 
-    def metered(
-        self, folder: Path, settings: RunSettings, models: Mapping[str, Model]
-    ) -> dict[str, Model]:
-        """A run's models, which charge each reply here and raise CapReached when it is empty."""
-        return {role: _Metered(self, folder, settings, role, m) for role, m in models.items()}
-
     def stop_if_empty(self) -> None:
         if self.is_empty:
             fix = "The same command with a higher --spending-cap resumes."
@@ -93,10 +87,12 @@ class SpendingMeter:
 
 
 @dataclass
-class _Metered:
+class Metered:
+    """A model that charges each reply to the meter, and raises CapReached at the cap."""
+
     meter: SpendingMeter
     folder: Path
-    settings: RunSettings
+    settings: ModelSettings
     role: str
     model: Model
 

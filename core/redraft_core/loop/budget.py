@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from redraft_core.base.errors import UsageError
 from redraft_core.costs.prices import RunPrices
+from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.stopping import CAPS, STOPPED_BY, stalled_after
 from redraft_core.store.record import Trajectory
 from redraft_core.store.spent import by_round, total
-from redraft_tasks.settings import RunSettings
 
 MAX_MALFORMED_IN_A_ROW = 3
 
@@ -16,9 +16,9 @@ MAX_MALFORMED_IN_A_ROW = 3
 @dataclass(frozen=True)
 class Budget:
     state: Trajectory
-    settings: RunSettings
+    settings: LoopSettings
     must_answer: bool
-    run_prices: RunPrices
+    prices: RunPrices
 
     @property
     def is_late(self) -> bool:
@@ -45,7 +45,7 @@ class Budget:
             return "calls_spent"
         if self.state.rounds and not self.state.calls_in_round and (part := self._stopping_part()):
             return STOPPED_BY + part
-        is_between_rounds = self.state.is_unreviewed and not self.state.calls_in_round
+        is_between_rounds = self.state.awaits_strategy and not self.state.calls_in_round
         return self._nearly_spent() if self.must_answer and is_between_rounds else None
 
     def _stopping_part(self) -> str | None:
@@ -58,8 +58,8 @@ class Budget:
         patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
         if watches_gains and stalled_after(ranks, patience, min_gain):
             return "patience" if "patience" in rule else "min_gain"
-        spent = total(by_round(state, at_once=self.run_prices.at_once)[: len(ranks)])
-        for cap, used in zip(CAPS, self.run_prices.measures(spent), strict=True):
+        spent = total(by_round(state, at_once=self.prices.at_once)[: len(ranks)])
+        for cap, used in zip(CAPS, self.prices.measures(spent), strict=True):
             if cap in rule and used is None:
                 flag = cap.replace("_", "-")
                 raise UsageError(f"An endpoint reports no token usage, so --{flag} cannot be kept.")

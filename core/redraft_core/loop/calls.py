@@ -9,9 +9,9 @@ import msgspec
 
 from redraft_core.chat.messages import Tool, ToolCall, text_tool
 from redraft_core.loop.prompts import PROMPTS
+from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import BadCall, Task
 from redraft_core.store.record import Trajectory
-from redraft_tasks.settings import RunSettings
 
 FINISH = text_tool("finish", PROMPTS("finish_tool"))
 READ_SKILL = text_tool("read_skill", PROMPTS("read_skill_tool"), "name")
@@ -19,7 +19,7 @@ UPDATE_CONTEXT = text_tool("update_context", PROMPTS("update_context_tool"), "co
 _TYPES = {"string": str, "number": float, "integer": int, "boolean": bool}
 
 
-def offered_tools(task: Task, settings: RunSettings) -> dict[str, Tool]:
+def offered_tools(task: Task, settings: LoopSettings) -> dict[str, Tool]:
     """A task whose `submit` is named `finish` has no other way to end."""
     if settings.actions != "tools":
         return {}

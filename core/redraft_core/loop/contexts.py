@@ -1,16 +1,15 @@
-"""How a shorter context is made: by compaction, from the agent's own notes, or from a review."""
+"""How a shorter context is made: by compaction, or from the agent's own notes."""
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from redraft_core.chat.messages import CHARACTERS_PER_TOKEN, Message, shorten
 from redraft_core.chat.replies import Ask, ContextOverflow, Request
-from redraft_core.chat.roles import REVIEWER, SUMMARISER
+from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.prompts import PROMPTS
-from redraft_core.loop.task import Reviewer
-from redraft_core.store.events import Compacted, Reviewed, Scored
+from redraft_core.loop.settings import LoopSettings
+from redraft_core.store.events import Compacted, Scored
 from redraft_core.store.record import Trajectory, select
-from redraft_tasks.settings import RunSettings
 
 SHORTEST_TEXT, SHORTEST_PART = 2000, 200
 RECENT_ROUNDS = 20
@@ -32,18 +31,18 @@ async def ask_about(
                 return ""
 
 
-def needs_compacting(state: Trajectory, settings: RunSettings) -> bool:
+def needs_compacting(state: Trajectory, settings: LoopSettings) -> bool:
     # A context that starts out long must still grow, or every call would be compacted.
     enough = max(settings.compact_at, 1.25 * state.opening_tokens)
     return state.context_tokens >= enough and can_be_compacted(state, settings)
 
 
-def can_be_compacted(state: Trajectory, settings: RunSettings) -> bool:
+def can_be_compacted(state: Trajectory, settings: LoopSettings) -> bool:
     return bool(settings.compact_at) and any(m.role == "assistant" for m in state.messages)
 
 
 async def compact(
-    state: Trajectory, settings: RunSettings, ask: Ask, rounds: Sequence[Scored], is_full: bool
+    state: Trajectory, settings: LoopSettings, ask: Ask, rounds: Sequence[Scored], is_full: bool
 ) -> Compacted:
     _, brief, *history = state.messages
     room = min(settings.compact_at, state.context_tokens) * CHARACTERS_PER_TOKEN
@@ -53,7 +52,7 @@ async def compact(
         part = min(part, max(sum(m.guess_tokens() for m in history) // 4, SHORTEST_PART))
 
     def prompt(length: int) -> str:
-        task, work = shorten(brief.content, length // 4), _transcript(history, length)
+        task, work = shorten(brief.content, length // 4), transcript(history, length)
         return PROMPTS("summarise", brief=task, work=work)
 
     notes = await ask_about(ask, SUMMARISER, prompt, to_read)
@@ -64,7 +63,7 @@ async def compact(
     unread = list(takewhile(lambda message: message.role != "assistant", reversed(history)))
     text = PROMPTS(
         "compacted",
-        notes=shorten(notes, part) or _transcript(history, part),
+        notes=shorten(notes, part) or transcript(history, part),
         results=[
             (number, shorten(ended.feedback.text, 200))
             for number, ended in enumerate(rounds, 1)
@@ -75,33 +74,19 @@ async def compact(
         candidate=shorten(rounds[kept - 1].candidate or "", 2 * part) if kept else "",
         newest=[shorten(each.content, 2 * part // len(unread)) for each in reversed(unread)],
     )
-    return Compacted(_opening(state, text))
+    return Compacted(with_notes(state, text))
 
 
 def from_own_notes(state: Trajectory, notes: str, result: Message) -> Compacted:
-    return Compacted(_opening(state, PROMPTS("own_notes", notes=notes)), result)
+    return Compacted(with_notes(state, PROMPTS("own_notes", notes=notes)), result)
 
 
-async def review(state: Trajectory, settings: RunSettings, ask: Ask, by: Reviewer) -> Reviewed:
-    candidate, history = state.rounds[-1].candidate, state.messages[2:]
-    said = await ask_about(
-        ask,
-        REVIEWER,
-        lambda length: by.prompt(candidate, _transcript(history, length)),
-        max(sum(each.guess_tokens() + 10 for each in history) * 4, 4 * SHORTEST_TEXT),
-        settings.review_tokens,
-    )
-    if (notes := by.notes(candidate, said)) is None:
-        return Reviewed((), Message("user", PROMPTS("unreviewed")))
-    return Reviewed(_opening(state, notes))
-
-
-def _opening(state: Trajectory, notes: str) -> tuple[Message, ...]:
+def with_notes(state: Trajectory, notes: str) -> tuple[Message, ...]:
     text = PROMPTS("notes", notes=notes, left=state.budget - len(state.rounds))
     return *state.messages[:2], Message("user", text)
 
 
-def _transcript(history: Sequence[Message], length: int) -> str:
+def transcript(history: Sequence[Message], length: int) -> str:
     pieces = [PROMPTS("transcript", message=message) for message in history]
     if sum(map(len, pieces)) > length:
         pieces = [shorten(piece, length // 4) for piece in pieces]

@@ -4,7 +4,7 @@ It keeps no state of its own, so resuming a case is the same as running it.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from redraft_core.base import clock
 from redraft_core.base.files import checksum
@@ -23,6 +23,7 @@ from redraft_core.loop.calls import (
     offered_tools,
 )
 from redraft_core.loop.prompts import PROMPTS
+from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import BadCall, Opening, Task
 from redraft_core.loop.truncation import recorded_answer
 from redraft_core.store.events import (
@@ -31,13 +32,24 @@ from redraft_core.store.events import (
     Extended,
     Observed,
     Opened,
+    Reviewed,
     Scored,
     Started,
 )
 from redraft_core.store.outcomes import Effect, Feedback
 from redraft_core.store.record import Record
 from redraft_core.store.skills import Skill
-from redraft_tasks.settings import RunSettings
+
+
+class Strategy(Protocol):
+    """Decides what each round after the first starts from. Its only state is the record."""
+
+    @property
+    def starts_afresh(self) -> bool:
+        """The agent does not see earlier rounds, so a full context ends only the current one."""
+
+    async def next(self, loop: "Loop") -> Opened | Reviewed | None:
+        """The next round's context, which the loop records. None continues the conversation."""
 
 
 class Loop:
@@ -45,10 +57,11 @@ class Loop:
         self,
         task: Task,
         models: Mapping[str, Model],
-        settings: RunSettings,
+        settings: LoopSettings,
         record: Record,
+        strategy: Strategy,
+        prices: RunPrices,
         skills: Mapping[str, Skill] | None = None,
-        run_prices: RunPrices | None = None,
         seed: int = 0,
     ) -> None:
         self.task = task
@@ -57,17 +70,14 @@ class Loop:
         self.record = record
         self.skills = skills or {}
         self.state = record.trajectory
-        self.budget = Budget(
-            self.state, settings, task.must_answer, run_prices or RunPrices(settings, 1)
-        )
+        self.strategy, self.seed = strategy, seed
+        self.budget = Budget(self.state, settings, task.must_answer, prices)
         self.tools = offered_tools(task, settings)
         self.submit_name = task.submit.name if task.submit and self.tools else None
         # Where a review is the feedback, that is all that `blind` withholds.
         self.is_blind = settings.control == "blind" and task.reviewer is None
-        self.reviewer = None if settings.control else task.reviewer
-        self.starts_rounds_afresh = bool(self.reviewer) or settings.control == "restart"
         self.episode = task.open(record.folder, self.ask)
-        self.episode.follow(self.state, seed)
+        self.episode.attach(self.state, seed)
         self._replayable = {key: [*said] for key, said in self.state.side_replies.items()}
 
     async def run(self) -> None:
@@ -92,7 +102,7 @@ class Loop:
     async def _step(self) -> None:
         state, settings, budget = self.state, self.settings, self.budget
         if not state.contexts:
-            await self._open()
+            self.record.append(await self.fresh_context())
         elif state.unanswered:
             await self._answer_call(state.unanswered[0])
         elif state.contexts[-1][-1] is state.last_reply and not budget.is_late:
@@ -105,11 +115,8 @@ class Loop:
             self.record.append(Ended(ROUNDS_SPENT))
         elif not state.side_replies and (reason := budget.ending()):
             await self._end_case(reason)
-        elif settings.control == "restart" and state.rounds_in_context:
-            await self.episode.reset()
-            await self._open()
-        elif state.is_unreviewed and self.reviewer:
-            self.record.append(await contexts.review(state, settings, self.ask, self.reviewer))
+        elif state.awaits_strategy and (context := await self.strategy.next(self)):
+            self.record.append(context)
         elif budget.round_is_spent:
             await self._end_round(await self.episode.unsubmitted_work(state.last_words))
         elif contexts.needs_compacting(state, settings):
@@ -126,24 +133,24 @@ class Loop:
         except ContextOverflow:
             if contexts.can_be_compacted(self.state, self.settings):
                 await self._compact(is_full=True)
-            elif self.state.calls_in_round and self.starts_rounds_afresh:
+            elif self.state.calls_in_round and self.strategy.starts_afresh:
                 await self._end_round(await self.episode.unsubmitted_work())
             else:
                 await self._end_case("context_overflow")
 
     async def _compact(self, is_full: bool = False) -> None:
         # What a restart or a review has put out of mind stays out.
-        rounds = [] if self.starts_rounds_afresh else self.state.rounds
+        rounds = [] if self.strategy.starts_afresh else self.state.rounds
         compacted = await contexts.compact(self.state, self.settings, self.ask, rounds, is_full)
         self.record.append(compacted)
 
-    async def _open(self) -> None:
+    async def fresh_context(self) -> Opened:
         opening = await self.episode.opening() or self._usual_opening()
         system, *rest = opening.messages
         extra = "\n\n" + PROMPTS("skills", skills=self.skills) if self.skills else ""
         messages = Message("system", system.content + extra + opening.skill), *rest
         tools, budget = tuple(self.tools.values()), self.settings.budget
-        self.record.append(Opened(messages, tools, budget, opening.skill, opening.reasons))
+        return Opened(messages, tools, budget, opening.skill, opening.reasons)
 
     def _usual_opening(self) -> Opening:
         system = PROMPTS("system", settings=self.settings, submit=self.submit_name)

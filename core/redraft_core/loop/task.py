@@ -36,7 +36,7 @@ class Opening(Struct, frozen=True):
 class Episode(Protocol):
     """One attempt at a task."""
 
-    def follow(self, trajectory: "Trajectory", seed: int) -> None:
+    def attach(self, trajectory: "Trajectory", seed: int) -> None:
         """For an episode that keeps no state but the record's."""
         return
 
@@ -68,7 +68,7 @@ class Episode(Protocol):
         """Work that was never handed in, for when a budget runs out."""
         return None
 
-    def tallies(self) -> dict[str, int]:
+    def counters(self) -> dict[str, int]:
         """Whatever it counts for reports."""
         return {}
 
@@ -87,6 +87,10 @@ class Episode(Protocol):
 
 class Reviewer(Protocol):
     """Between rounds, decides what the next one starts from. It never knows the answer."""
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The longest review."""
 
     def prompt(self, candidate: str | None, transcript: str) -> str: ...
 

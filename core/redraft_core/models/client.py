@@ -14,8 +14,7 @@ from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.chat.messages import Message, Tool
 from redraft_core.chat.replies import ContextOverflow, Reply, Request
-from redraft_core.models.apis import chat_api, responses_api
-from redraft_core.models.apis import raw_requests
+from redraft_core.models.apis import chat_api, raw_requests, responses_api
 from redraft_core.models.apis.refusals import meets_every_case
 from redraft_core.models.apis.streams import BrokenStream
 from redraft_core.models.apis.wire import Wire, require_output, window_in, within_window

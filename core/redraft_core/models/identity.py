@@ -14,6 +14,8 @@ from redraft_core.models.origin import Origin
 Facts = dict[str, str]
 """What a server says of its model: the name in its replies, and what it lists."""
 NAME, WEIGHTS = "model", "weights"
+OF_A_CHECKPOINT = WEIGHTS, "quantization"
+"""What tells one checkpoint from another, where Redraft serves it."""
 TRUSTED_SECONDS = 10
 """How long a listing is believed. A server takes longer to start with other weights."""
 _OF_THE_WEIGHTS = "n_params", "size", "n_vocab", "n_embd"
@@ -43,31 +45,35 @@ def changes(before: Mapping[str, Facts], now: Mapping[str, Facts]) -> list[str]:
     for role, old in before.items():
         new = now.get(role, {})
         # A server of Redraft's may load the same weights from a new folder at each start.
-        keys = [WEIGHTS] if WEIGHTS in old and WEIGHTS in new else [k for k in old if k in new]
+        known = OF_A_CHECKPOINT if WEIGHTS in old and WEIGHTS in new else old
+        keys = [key for key in known if key in old and key in new]
         found += differences(*({role: {key: side[key] for key in keys}} for side in (old, new)))
     return [f"at the endpoint, {change}" for change in found]
 
 
-class Watched:
-    """A model whose replies are passed on only while it is the one that `facts` describe."""
+def facts_of(origin: Origin | None) -> Facts:
+    """What is known of a checkpoint before its server starts."""
+    if not (origin and origin.serving):
+        return {}
+    serving = origin.serving
+    known = {WEIGHTS: origin.weights, "quantization": serving.quantization or "none"}
+    return _known(known | {"engine": serving.engine, "stand_in": origin.stand_in})
+
+
+class Watcher:
+    """Checks that replies still come from the model that `facts` describe."""
 
     def __init__(
-        self,
-        role: str,
-        model: Model,
-        server: Server,
-        facts: Facts,
-        save: Callable[[], None] = lambda: None,
+        self, role: str, server: Server, facts: Facts, save: Callable[[], None] = lambda: None
     ) -> None:
         """`facts` takes in what the server says now, and `save` is called if it gains more."""
-        self._role, self._model, self._server, self._save = role, model, server, save
+        self._role, self._server, self._save = role, server, save
         self._facts = facts
         facts.update(server.facts)
         self._is_listed = bool(server.facts.keys() - {NAME})
         self._listed_at, self._asking = time.monotonic(), asyncio.Lock()
 
-    async def answer(self, request: Request) -> Reply:
-        reply = await self._model.answer(request)
+    async def check(self, reply: Reply) -> None:
         if self._is_listed:
             async with self._asking:
                 if time.monotonic() - self._listed_at >= TRUSTED_SECONDS:
@@ -77,7 +83,6 @@ class Watched:
             self._require({NAME: reply.model})
             self._facts[NAME] = reply.model
             self._save()
-        return reply
 
     def _require(self, now: Facts) -> None:
         if changed := changes({self._role: self._facts}, {self._role: now}):
@@ -86,6 +91,16 @@ class Watched:
                 "recorded. With the first model back, the same command resumes. For the new one, "
                 "use another --save-path."
             )
+
+
+@dataclass
+class Watched:
+    model: Model
+    watcher: Watcher
+
+    async def answer(self, request: Request) -> Reply:
+        await self.watcher.check(reply := await self.model.answer(request))
+        return reply
 
 
 async def _listed(client: Client) -> Facts:

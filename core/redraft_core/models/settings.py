@@ -1,8 +1,9 @@
 """What defines an endpoint and a run."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -14,13 +15,19 @@ from pydantic import (
     model_validator,
 )
 
+from redraft_core.base.errors import suggest
 from redraft_core.base.nesting import decode_json
+from redraft_core.chat.roles import AGENT, ROLES
 from redraft_core.settings.base import Settings, split_commas
+from redraft_core.settings.traits import Trait
 
 RULE_BASED = "rule-based"
 """The name of the embedded teacher, which costs nothing."""
 RULE_BASED_POLICIES = (RULE_BASED, f"{RULE_BASED}-hasty", f"{RULE_BASED}-timid")
 """On tool tasks, the other two have bad habits."""
+NO_ENDPOINT = {"model": None, "base_url": None, "api": "chat", "api_key_env": None}
+"""The keys that are not the user's to set where Redraft starts the server, and their defaults."""
+FREE_PRICES = {"input_price": 0, "cached_price": 0, "output_price": 0}
 
 
 def key_variable(name: str | None) -> str | None:
@@ -46,11 +53,11 @@ class Sampling(Settings):
 
 
 class TokenPrices(Settings):
-    input_price: NonNegativeFloat | None = None
+    input_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
     """The price of a million input tokens."""
-    cached_price: NonNegativeFloat | None = None
+    cached_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
     """The price of a million cached input tokens. Unset, the input price."""
-    output_price: NonNegativeFloat | None = None
+    output_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
     """The price of a million output tokens, which include the reasoning."""
 
 
@@ -59,21 +66,21 @@ class Endpoint(TokenPrices, Sampling):
 
     model: str | None = None
     """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
-    base_url: str | None = None
+    base_url: Annotated[str | None, Trait.OPERATIONAL] = None
     """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1. Several are replicas."""
     api: Literal["chat", "responses"] = "chat"
     """OpenAI's chat completions, or its Responses API."""
-    tool_format: Literal["text"] | None = None
+    tool_format: Annotated[Literal["text"] | None, Trait.ADDED] = None
     """`text` writes tools, calls and results into the messages, if the template loses them."""
-    api_key_env: str | None = None
+    api_key_env: Annotated[str | None, Trait.OPERATIONAL] = None
     """The name of the environment variable that holds the key."""
     max_output_tokens: PositiveInt | None = None
     """Longest reply, sent as `max_tokens` to chat completions."""
     extra_body: Any = None
     """Further request fields as a JSON object, such as {"top_k": 20}."""
-    timeout: PositiveFloat = 1800
+    timeout: Annotated[PositiveFloat, Trait.OPERATIONAL] = 1800
     """Seconds to wait for one reply."""
-    retries: Annotated[int, Field(ge=0)] = 12
+    retries: Annotated[int, Field(ge=0), Trait.OPERATIONAL] = 12
     """How often a request is repeated after a passing fault. 12 times take six minutes."""
 
     @model_validator(mode="before")
@@ -129,6 +136,58 @@ class Endpoint(TokenPrices, Sampling):
     @property
     def is_rule_based(self) -> bool:
         return self.model in RULE_BASED_POLICIES
+
+
+class Role(Endpoint):
+    """The model of a role other than the agent's: an endpoint, or a checkpoint."""
+
+    # The run records the weights' checksum, so the folder may move.
+    checkpoint: Annotated[str | None, Trait.OPERATIONAL] = None
+    """A checkpoint, GGUF file or Hugging Face model, which is served while the role needs it."""
+    serve: Annotated[dict[str, Any] | None, Trait.OPERATIONAL] = None
+    """How that is served, with the keys of `redraft serve`, such as serve.server_gpu_ids."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_its_checkpoint(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and values.get("checkpoint")):
+            return values
+        name = Path(str(values["checkpoint"])).name.removesuffix(".gguf") or "checkpoint"
+        return values | FREE_PRICES | {"model": name}
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.serve and not self.checkpoint:
+            raise ValueError("serve goes with checkpoint.")
+        refuse_endpoint_keys(self, ignored={"model"})
+        return self
+
+
+def refuse_endpoint_keys(settings: Any, ignored: Collection[str] = ()) -> None:
+    for key, unset in NO_ENDPOINT.items() if settings.checkpoint else ():
+        if key not in ignored and getattr(settings, key, unset) != unset:
+            raise ValueError(
+                f"{key} is for an endpoint that already runs, and checkpoint starts its own. "
+                "Set one of them to null."
+            )
+
+
+class ModelSettings(Endpoint):
+    """The agent's endpoint, and the other roles."""
+
+    roles: Annotated[dict[str, Role], Trait.JUDGING] = Field(default_factory=dict)
+    """Models for other roles that a task asks for. A role without one uses the agent's."""
+
+    @field_validator("roles")
+    @classmethod
+    def _known_roles(cls, roles: dict[str, Role]) -> dict[str, Role]:
+        for role in roles.keys() - ROLES:
+            raise ValueError(f"there is no role '{role}'. {suggest(role, ROLES)}")
+        return roles
+
+    @property
+    def endpoints(self) -> dict[str, Endpoint]:
+        return {**self.roles, AGENT: self}
 
 
 def public_name(model: str) -> str:

@@ -7,9 +7,12 @@ the server refuses the request or does not count, is taken to be there.
 import json
 from collections.abc import Collection, Sequence
 
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message, Tool, ToolCall
 from redraft_core.chat.prompt_size import prompt_tokens
 from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.task import Task
 from redraft_core.loop.truncation import SHORT_REPLY, padding
 from redraft_core.models.client import GREETING, ChatClient
 
@@ -22,6 +25,38 @@ DRIFT = 8
 _PADDING = padding(40)
 _CALL_ID = "call00001"
 """Mistral's templates take nine letters and digits."""
+
+
+async def check_agent(
+    client: ChatClient, tools: Sequence[Tool], task: Task | None = None, is_harness: bool = False
+) -> Reply:
+    """One request with a run's fields. Also refuses a chat template that would lose the tools."""
+    endpoint = client.endpoint
+    is_text = endpoint.tool_format == "text"
+    sent = () if is_text else tools
+    reply = await client.check(sent)
+    lost = await lost_parts(client, sent, reply) if tools else []
+    if task and task.is_single_turn:
+        lost = [part for part in lost if part not in (CALLS, RESULTS)]
+    if not lost:
+        return reply
+    said = (
+        f"The chat template of {endpoint.model} drops {' and '.join(lost)}: the server counts as "
+        "many tokens without."
+    )
+    # So does a gateway that counts only the messages' text, and a harness has no other format.
+    if (is_harness and TOOL_LIST in lost) or (lost == [SYSTEM] and not is_text):
+        notify(f"Warning: {said} The scores will reflect that.")
+        return reply
+    ways = (
+        []
+        if is_text or is_harness
+        else ["use --tool-format text, which writes tool use into plain messages"]
+    )
+    if not task or (task.submit and not task.must_answer):
+        ways.append("use --actions reply" + " where a task takes a program" * (not task))
+    ways.append("give the server another template")
+    raise UsageError(f"{said} To go on, {', or '.join(ways)}.")
 
 
 async def lost_parts(client: ChatClient, tools: Sequence[Tool], checked: Reply) -> list[str]:

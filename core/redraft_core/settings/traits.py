@@ -1,44 +1,81 @@
-"""Traits of settings."""
+"""What a setting means for resuming and comparing runs. Each field declares that itself:
 
-from collections.abc import Mapping, Set
-from typing import Any
+    concurrency: Annotated[PositiveInt, Trait.OPERATIONAL] = 8
 
-_OPERATIONAL = {
-    "base_url",
-    "api_key_env",
-    "timeout",
-    "retries",
-    "input_price",
-    "cached_price",
-    "output_price",
-    "search_price",
-    "gpu_hour_price",
-    "gpu_count",
-    "spending_cap",
-    "concurrency",
-    "ray",
-    "port",
-    "server_cores",
-    "slots",
-    "llama_program",
-    "cpu_dtype",
-    "save_steps",
-    "data_root",
-    "data_path",
-    "searxng_url",
-    "mcp",
-    "fault_logs",
-}
-_ADDED = {"tool_format", "wording", "levels", "checkpoint", "gguf_type", "serve"}
-"""Settings that came after format 1. While unset, they leave a stored experiment as it was."""
+A field without a trait defines the experiment, so a run refuses to resume with another value.
+"""
+
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from redraft_core.settings.base import Settings
 
 
-def defining(settings: Mapping[str, Any], ignored: Set[str] = frozenset()) -> dict[str, Any]:
-    """The settings that define an experiment. The others may change when it resumes."""
-    if "gpu_ids" in settings:  # Which ones does not matter.
-        settings = {**settings, "gpu_ids": bool(settings["gpu_ids"])}
-    return {
-        key: defining(value) if isinstance(value, dict) and key != "extra_body" else value
-        for key, value in settings.items()
-        if key not in _OPERATIONAL | ignored and (value is not None or key not in _ADDED)
-    }
+class Trait(Enum):
+    OPERATIONAL = auto()
+    """It has no effect on the results, and is never compared."""
+    MAY_CHANGE = auto()
+    """Stored work accepts a new value, such as more rounds. A recipe's stage then runs again."""
+    VARIES_BY_ARM = auto()
+    """Runs that differ in it may be compared."""
+    JUDGING = auto()
+    """A regrade may replace it."""
+    LOCAL = auto()
+    """It names files of this machine, so a data card leaves it out."""
+    ADDED = auto()
+    """It is newer than format 1. At its default, which is how older runs behaved, it is skipped."""
+
+
+@dataclass(frozen=True)
+class ComparedAs:
+    """Only this view of the value counts."""
+
+    view: Callable[[Any], Any]
+
+
+def fields_with(kind: type[Settings], trait: Trait) -> set[str]:
+    return {name for name, field in kind.model_fields.items() if trait in field.metadata}
+
+
+def defining(settings: Settings, **dump_options: Any) -> dict[str, Any]:
+    """The values that define an experiment. Their keys and order go into stored checksums."""
+    return defining_values(type(settings), settings.model_dump(**dump_options))
+
+
+def defining_values(
+    kind: type[Settings], values: Mapping[str, Any], ignored: Set[str] = frozenset()
+) -> dict[str, Any]:
+    """`defining`, for settings as they were stored."""
+    kept = {}
+    for key, value in values.items():
+        field = kind.model_fields.get(key) or FieldInfo()
+        is_as_before = Trait.ADDED in field.metadata and _is_default(field, value)
+        if not (key in ignored or Trait.OPERATIONAL in field.metadata or is_as_before):
+            kept[key] = _compared(field, value)
+    return kept
+
+
+def _is_default(field: FieldInfo, value: Any) -> bool:
+    default = field.get_default(call_default_factory=True)
+    return bool(to_jsonable_python(value) == to_jsonable_python(default))
+
+
+def _compared(field: FieldInfo, value: Any) -> Any:
+    for trait in field.metadata:
+        if isinstance(trait, ComparedAs):
+            return trait.view(value)
+    if not (isinstance(value, dict) and (inner := _settings_in(field.annotation))):
+        return value
+    if get_origin(field.annotation) is dict:
+        return {name: defining_values(inner, each or {}) for name, each in value.items()}
+    return defining_values(inner, value)
+
+
+def _settings_in(annotation: Any) -> type[Settings] | None:
+    kinds = (each for each in (annotation, *get_args(annotation)) if type(each) is type(Settings))
+    return next((kind for kind in kinds if issubclass(kind, Settings)), None)

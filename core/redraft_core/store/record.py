@@ -38,7 +38,7 @@ from redraft_core.store.outcomes import Action, Feedback
 
 EVENTS = "events.jsonl"
 TRUNCATED, CUT_OFF = "truncated_prompts_", "cut_off_replies_"
-"""What the tallies of these begin with. The role follows."""
+"""What the names of these counters begin with. The role follows."""
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Event)
 
 
@@ -77,7 +77,7 @@ class Trajectory:
     seconds: float = 0
     counted_calls: int = 0
     """The agent's and the reviewer's."""
-    tallies: Counter[str] = field(default_factory=Counter)
+    counters: Counter[str] = field(default_factory=Counter)
     grading: int = 0
     other_gradings: dict[int, tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]] = field(
         default_factory=dict
@@ -93,7 +93,8 @@ class Trajectory:
     unanswered: deque[ToolCall] = field(default_factory=deque)
     tool_started: bool = False
     is_forced: bool = False
-    is_unreviewed: bool = False
+    awaits_strategy: bool = False
+    """A round has ended, and no new context has been opened for the next."""
     side_replies: dict[str, list[Reply]] = field(default_factory=dict)
     """What other roles have answered during the step that is under way."""
     prompt_size: PromptSize = field(default_factory=PromptSize)
@@ -136,10 +137,10 @@ class Trajectory:
                 self.tool_started = True
             case Observed():
                 if event.forces:
-                    self.tallies["forced_answers"] += 1
+                    self.counters["forced_answers"] += 1
                     self.is_forced = True
                 if event.interrupted:
-                    self.tallies["interrupted_calls"] += 1
+                    self.counters["interrupted_calls"] += 1
                 if event.malformed:
                     self._blame_last_reply()
                 self._observe(event)
@@ -147,15 +148,15 @@ class Trajectory:
                 self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
                 self.actions = []
                 self._open(event.messages)
-                self.is_unreviewed = False
+                self.awaits_strategy = False
             case Compacted():
-                self.tallies["compactions"] += 1
+                self.counters["compactions"] += 1
                 if event.message:
                     self._add(event.message)
                 self._open(event.messages)
             case Reviewed():
-                self.tallies["unreadable_reviews" if event.message else "reviews"] += 1
-                self.is_unreviewed = False
+                self.counters["unreadable_reviews" if event.message else "reviews"] += 1
+                self.awaits_strategy = False
                 if event.message:
                     self._add(event.message)
                 else:
@@ -176,9 +177,9 @@ class Trajectory:
                 self.round_ends.append(self.seconds)
                 self.rounds_in_context += 1
                 self.calls_in_round = self.malformed_in_a_row = 0
-                self.is_forced, self.is_unreviewed = False, True
+                self.is_forced, self.awaits_strategy = False, True
                 if event.pointed_back_to:
-                    self.tallies["plateau_hints"] += 1
+                    self.counters["plateau_hints"] += 1
             case Ended():
                 self.ending = event.reason
                 if event.message:
@@ -222,7 +223,7 @@ class Trajectory:
         self.counted_calls += event.role in (AGENT, REVIEWER)
         if event.request:
             if event.reply.cut_off:
-                self.tallies[CUT_OFF + event.role] += 1
+                self.counters[CUT_OFF + event.role] += 1
             self.side_replies.setdefault(event.request, []).append(event.reply)
             return
         if self.calls_in_round and not self.last_reply.malformed:
@@ -241,7 +242,7 @@ class Trajectory:
             if not event.request:
                 self.prompt_size.least = 0
         elif event.unused == "truncated":
-            self.tallies[TRUNCATED + event.role] += 1
+            self.counters[TRUNCATED + event.role] += 1
             if not event.request and (usage := event.reply.usage):
                 # A compaction then aims at what is known to fit.
                 self.context_tokens = max(usage.prompt, self.prompt_size.counted or 0)

@@ -1,29 +1,22 @@
 """The run folder: `run.json`, and a record and a result for each case."""
 
-import importlib.metadata
 import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
-from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError, require_utf8
 from redraft_core.base.files import (
     FORMAT,
-    differences,
     read_derived,
     read_json,
-    refuse_changes,
 )
-from redraft_core.base.provenance import describe_machine, own_commit
-from redraft_core.loop.task import Task
 from redraft_core.models.identity import Facts
-from redraft_core.models.origin import Origin, origin_conflicts
-from redraft_core.settings.traits import defining
+from redraft_core.models.origin import Origin
 from redraft_core.store.events import ROUNDS_SPENT
 from redraft_core.store.outcomes import Calibration, Verdict
 from redraft_core.store.spent import Spent
@@ -33,7 +26,6 @@ RESULT = "result.json"
 REGRADED = "regraded.json"
 """A case's result under a regrade that is not complete."""
 RECIPE = "recipe.json"
-_MAY_GROW = frozenset({"rounds", "seeds", "n", "tasks", "shuffle"})
 
 
 class TaskEntry(Struct, frozen=True):
@@ -55,13 +47,6 @@ class TaskEntry(Struct, frozen=True):
             require_utf8(name)
             if name in ("", ".", "..") or {"/", os.sep, "\0"} & set(name) or len(name) > 255:
                 raise UsageError(f"A task or track is named {name[:80]!r}, which no folder can be.")
-
-    @classmethod
-    def of(cls, track: str, task: Task, prompts: str) -> Self:
-        shared = (name for name in cls.__struct_fields__ if name != "track")
-        facts: dict[str, Any] = {name: getattr(task, name) for name in shared}
-        facts.update(track=track, prompts=prompts)
-        return cls(**facts)
 
 
 class Location(Struct, frozen=True):
@@ -241,106 +226,10 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def plan_manifest(
-    folder: Path,
-    settings: dict[str, Any],
-    tasks: list[TaskEntry],
-    origin: Origin | None,
-    derived: bool = False,
-) -> Manifest:
-    """The manifest of a new run, or of the run in `folder` carried on under `settings`."""
-    new = Manifest(
-        started=now(),
-        location=None,
-        version=importlib.metadata.version("redraft"),
-        commit=own_commit(),
-        machine=describe_machine(),
-        origin=origin or Origin(),
-        settings=settings,
-        earlier_budgets=[],
-        changes=[],
-        tasks=tasks,
-    )
-    if not (folder / MANIFEST).exists():
-        return new
-    run = read_manifest(folder)
-    new.origin = origin or run.origin
-    if derived:
-        wanted = {(task.track, task.id) for task in tasks}
-        run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
-    conflicts = _conflicts(run, new) + origin_conflicts(run.origin, new.origin)
-    refuse_changes(folder, conflicts, note=_on_corrected_prompts(run, new))
-    if new.budget > run.budget and not settings["independent_budgets"]:
-        run.earlier_budgets.append(run.budget)
-    sources = {(task.track, task.id): task.source for task in tasks}
-    moved = [task.id for task in run.tasks if task.source != sources[task.track, task.id]]
-    changed = [
-        f"the source of {counted(len(moved), 'task')} changed, such as {n}" for n in moved[:1]
-    ]
-    if changed := changed + differences(_changeable(run), _changeable(new)):
-        run.changes.append(Change(now(), changed))
-    run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
-    run.origin = new.origin
-    return run
-
-
-def move_to(run: Manifest, machine: dict[str, Any], is_new: bool) -> None:
-    if not is_new and (changed := differences({"machine": run.machine}, {"machine": machine})):
-        run.changes.append(Change(now(), changed))
-    run.machine = machine
-
-
-def _changeable(run: Manifest) -> dict[str, Any]:
-    code = {"version": run.version, "commit": run.commit}
-    serving = structs.asdict(run.origin.serving) if run.origin.serving else {}
-    facts = {"tasks": len(run.tasks), "serve": serving}
-    return run.settings | facts | code
-
-
 def prompted_otherwise(one: Manifest, other: Manifest) -> list[TaskEntry]:
     """The tasks that both runs have, under different prompts."""
     theirs = {(task.track, task.id): task.prompts for task in other.tasks}
     return [t for t in one.tasks if theirs.get((t.track, t.id), t.prompts) != t.prompts]
-
-
-def _on_corrected_prompts(old: Manifest, new: Manifest) -> str:
-    is_of_first_release = "wording" not in old.settings
-    if not (is_of_first_release and (changed := prompted_otherwise(old, new))):
-        return ""
-    said = "Redraft has corrected its prompts since this run, and CHANGELOG.md says what to do."
-    if any(task.family == "table" for task in changed):
-        said += (
-            " For tables, --wording short (in a recipe, rollouts.wording and eval.wording) keeps "
-            "the earlier prompts and resumes."
-        )
-    return said
-
-
-def _conflicts(old: Manifest, new: Manifest) -> list[str]:
-    free = _MAY_GROW | {"wording"}  # That one matters only where it changes a task's prompts.
-    if any(task.family == "harness" for task in old.tasks):  # No agent there sees the sandbox.
-        free |= {"backend"}
-    found = differences(defining(old.settings, free), defining(new.settings, free))
-    if new.budget < old.budget:
-        found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")
-    elif old.settings["independent_budgets"] and not {*old.own_budgets} <= {*new.own_budgets}:
-        found.append(
-            f"rounds was {list(old.own_budgets)}, and independent budgets can only be added"
-        )
-    if new.settings["seeds"] < old.settings["seeds"]:
-        found.append(f"seeds was {old.settings['seeds']} and can only grow")
-    current = {(task.track, task.id): task for task in new.tasks}
-    for task in old.tasks:
-        match, name = current.get((task.track, task.id)), f"task {task.track}/{task.id}"
-        if match is None:
-            found.append(f"{name} is no longer included")
-        elif match.checksum != task.checksum:
-            found.append(f"the data of {name} changed")
-        elif match.image != task.image:
-            found.append(f"the image of {name} was {task.image}, now {match.image}")
-        elif match.prompts != task.prompts:
-            found.append(f"the prompts, tools or corpus of {name} changed")
-    return found
 
 
 def reported_budgets(rounds: Sequence[int]) -> Sequence[int]:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -13,8 +13,8 @@ from msgspec import structs
 from redraft_core.base.files import differences
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
-from redraft_core.models.identity import changes
-from redraft_core.settings.traits import defining
+from redraft_core.models.identity import OF_A_CHECKPOINT, changes
+from redraft_core.settings.traits import Trait, defining_values, fields_with
 from redraft_core.store.events import ROUNDS_SPENT
 from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
 from redraft_core.store.run import (
@@ -30,9 +30,10 @@ from redraft_core.store.run import (
 )
 from redraft_core.store.spent import Spent, total
 from redraft_eval.analysis.repricing import NewPrices
+from redraft_tasks.planning import unread_settings
+from redraft_tasks.settings import RunSettings
 
-_FREE_TO_DIFFER = {"control", "n", "start_index", "tasks", "seeds", "rounds", "shuffle"}
-_FREE_TO_DIFFER |= {"wording"}  # The tasks' prompts tell whether it made a difference.
+_VARY = fields_with(RunSettings, Trait.VARIES_BY_ARM)
 Scores = dict[TaskEntry, float]
 
 
@@ -44,13 +45,13 @@ class Arm:
     manifest: Manifest
     track: str
     every_case: dict[Case, Result | None]
+    settings: RunSettings
     run_prices: RunPrices
     shards: tuple["Arm", ...] = ()
     """The runs that it pools, if they are several."""
     _scores: dict[tuple[int, float | None], Scores] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        self.settings = self.run_prices.settings
         self.model, self.control = str(self.settings.model), self.settings.control
         self.name = self.label = ", ".join(filter(None, [self.model, self.control]))
         self._largest = max(self.manifest.own_budgets, key=self._progress)
@@ -146,9 +147,7 @@ class Arm:
         model = self.manifest.origin.weights or settings["base_url"]
         others = {"model": model, "budget": self.budget, "judge_prompt": self.manifest.grader}
         serving = self.manifest.origin.serving
-        return (
-            defining(settings, _FREE_TO_DIFFER) | others | {"serve": serving and serving.defining()}
-        )
+        return _compared(self.manifest, _VARY) | others | {"serve": serving and serving.defining()}
 
 
 def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm]:
@@ -157,11 +156,12 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
     prices.check_roles(manifests)
     for folder, manifest in zip(runs, manifests, strict=True):
         planned = list(cases(folder, manifest))
-        run_prices = RunPrices(prices.over(manifest), len(planned), manifest.origin.serving)
+        settings = prices.over(manifest)
+        priced = settings, settings.run_prices(len(planned), manifest.origin.serving)
         by_track: dict[str, dict[Case, Result | None]] = defaultdict(dict)
         for case in planned:
             by_track[case.task.track][case] = case.stored_result()
-        arms += [Arm(folder, manifest, track, own, run_prices) for track, own in by_track.items()]
+        arms += [Arm(folder, manifest, track, own, *priced) for track, own in by_track.items()]
     arms = _pooled(arms)
     for arm in arms:
         namesakes = [other for other in arms if other.name == arm.name]
@@ -205,7 +205,20 @@ def _pool(shards: Sequence[Arm]) -> Arm:
         pending=next((run.pending for run in runs if run.pending), None),
     )
     every_case = {case: result for shard in shards for case, result in shard.every_case.items()}
-    return Arm(first.folder, manifest, first.track, every_case, first.run_prices, tuple(shards))
+    return Arm(
+        first.folder,
+        manifest,
+        first.track,
+        every_case,
+        first.settings,
+        first.run_prices,
+        tuple(shards),
+    )
+
+
+def _compared(run: Manifest, free: Set[str]) -> dict[str, Any]:
+    unread = unread_settings(task.family for task in run.tasks)
+    return defining_values(RunSettings, run.settings, free | unread)
 
 
 def _made_with(tasks: Iterable[TaskEntry]) -> set[tuple[str, str, str | None, str | None]]:
@@ -232,13 +245,16 @@ def _by_task(stored: Sequence[tuple[Case, Result]]) -> dict[TaskEntry, list[Resu
 def unlike_conditions(one: Manifest, other: Manifest) -> list[str]:
     """What but the model sets two models' runs of a track apart."""
     servings = [run.origin.serving for run in (one, other)]
-    free = _FREE_TO_DIFFER - {"wording"} if prompted_otherwise(one, other) else _FREE_TO_DIFFER
+    free = _VARY - {"wording"} if prompted_otherwise(one, other) else _VARY
 
     def conditions(run: Manifest) -> dict[str, Any]:
-        settings = defining(run.settings, free)
+        settings = _compared(run, free)
         name = settings.pop("model")
-        for role in settings["roles"].values():
-            role["model"] = "the agent's" if role["model"] == name else role["model"]
+        for role, own in settings["roles"].items():
+            if run.settings["roles"][role].get("checkpoint"):
+                own |= {key: run.served.get(role, {}).get(key) for key in OF_A_CHECKPOINT}
+            elif own["model"] == name:
+                own["model"] = "the agent's"
         settings["judge_prompt"] = run.grader
         if serving := run.origin.serving:
             facts = serving.defining() | {"vllm_args": serving.vllm_args}

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from redraft_core.base.files import FORMAT, checksum
 from redraft_core.base.intervals import Interval
-from redraft_core.settings.traits import defining
+from redraft_core.settings.traits import defining_values
 from redraft_eval.analysis import (
     benchmarks,
     caveats,
@@ -25,6 +25,7 @@ from redraft_eval.analysis.outcomes import Stopping
 from redraft_eval.analysis.published import Published, published
 from redraft_eval.analysis.rules import MAX_LOSS, pick_rule
 from redraft_tasks.families.harness.catalogue import category_of
+from redraft_tasks.settings import RunSettings
 
 
 class Summary(Struct):
@@ -166,7 +167,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "weights": arm.manifest.origin.weights,
         "served": {role: facts for role, facts in arm.manifest.served.items() if facts},
         "serving": serving and structs.asdict(serving),
-        **defining(settings, {"model", "control", "n", "start_index"}),
+        **defining_values(RunSettings, settings, {"model", "control", "n", "start_index"}),
         "task_range": _range(arm),
         "shards": shards,
         "task_ids": [task.id for task in tasks],

@@ -1,4 +1,4 @@
-"""A run whose cases are played on the nodes of a Ray cluster, which the user has started."""
+"""Plays a run's cases on the nodes of a Ray cluster, which the user has started."""
 
 import asyncio
 import logging
@@ -8,8 +8,8 @@ import socket
 import sys
 import threading
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import redirect_stdout, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,17 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from redraft.agents import RunPlan
 from redraft.cluster.ray_node import Node
 from redraft_core.base.concurrency import for_each
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
-from redraft_core.chat.replies import Model
-from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.http import CONNECT_SECONDS
-from redraft_core.runner.batch import Batch
+from redraft_core.runner.executors import Work, Workers
 from redraft_core.store.run import Case, Result
+from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 
-SETTLE_SECONDS, CLOSE_SECONDS = 1, 30
+SYNC_SECONDS, CLOSE_SECONDS = 1, 30
 MOST_DEATHS = 3
 """Of a node's worker, after which the node is left out."""
 
@@ -46,28 +44,27 @@ class _Worker:
     replies: int = 0
 
 
-class RayBatch(Batch):
-    work: RunPlan
-    """Each node opens the tasks for itself."""
+class RayExecutor:
+    def __init__(self, plan: RunPlan) -> None:
+        """Each node opens the plan's tasks for itself."""
+        self._plan = plan
 
-    async def run(self, models: Mapping[str, Model], meter: SpendingMeter | None = None) -> None:
-        self._meter = meter or SpendingMeter(self.settings.spending_cap)
-        if not models:  # Nothing is unfinished.
-            return await super().run(models, self._meter)
-        _join(str(self.settings.ray))
-        self._workers: dict[str, _Worker] = {}
+    @asynccontextmanager
+    async def open(self, work: Work) -> AsyncIterator[Workers]:
+        _join(str(work.settings.ray))
+        self._work, self._workers = work, dict[str, _Worker]()
         self._deaths, self._has_begun = Counter[str](), False
-        self._hire()
-        settling = asyncio.create_task(self._keep_settling())
+        self._start_workers()
+        syncing = asyncio.create_task(self._keep_syncing())
         try:
-            self._machine = await self._weakest_machine()
+            machine = await self._weakest_machine()
             notify(f"{counted(len(self._workers), 'Ray node')} will share the cases.")
-            return await super().run(models, self._meter)
+            yield Workers(self._play, machine)
         finally:
-            settling.cancel()
-            await for_each(list(self._workers.values()), self._dismiss, len(self._workers))
+            syncing.cancel()
+            await for_each(list(self._workers.values()), self._stop, len(self._workers))
 
-    async def run_case(self, case: Case, models: Mapping[str, Model]) -> Result:
+    async def _play(self, case: Case) -> Result:
         while True:
             worker = self._least_busy()
             worker.cases += 1
@@ -76,9 +73,9 @@ class RayBatch(Batch):
                 outcome: Result | Exception | None = await asyncio.shield(worker.opening)
                 if outcome is None:
                     self._has_begun = True
-                    await self._settle(worker)
+                    await self._sync_spending(worker)
                     outcome = await worker.actor.play.remote(case.folder)
-                    await self._settle(worker)
+                    await self._sync_spending(worker)
                 elif isinstance(outcome, Exception) and self._has_begun:
                     self._replace(worker, outcome)  # One node's trouble must not stop the others.
                     continue
@@ -99,7 +96,7 @@ class RayBatch(Batch):
             raise Failure("ray", "no node with a CPU is left. The same command resumes.")
         return min(self._workers.values(), key=lambda worker: worker.cases)
 
-    def _hire(self) -> None:
+    def _start_workers(self) -> None:
         """A worker for each node that has none, unless Ray was told that it has no CPUs."""
         for node in ray.nodes():
             name = node["NodeID"]
@@ -107,10 +104,11 @@ class RayBatch(Batch):
             if is_wanted and self._deaths[name] < MOST_DEATHS:
                 kind = ray.remote(Node).options(
                     num_cpus=0,  # Commands lease their own cores.
-                    max_concurrency=2 * self.settings.concurrency + 8,
+                    max_concurrency=2 * self._work.settings.concurrency + 8,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
                 )
-                actor = kind.remote(self.work, self.settings, self.folder, Path.cwd())
+                settings, folder, endpoints, *_ = self._work
+                actor = kind.remote(self._plan, settings, folder, endpoints, Path.cwd())
                 self._workers[name] = _Worker(name, node["NodeManagerHostname"], actor)
 
     def _replace(self, worker: _Worker, error: Exception) -> None:
@@ -120,7 +118,7 @@ class RayBatch(Batch):
             ray.kill(worker.actor)
             cause = str(error).strip().rpartition("\n")[2][:300]
             notify(f"Warning: the worker on {worker.host} is lost, and its cases move on. {cause}")
-            self._hire()
+            self._start_workers()
 
     async def _weakest_machine(self) -> dict[str, Any]:
         machines: dict[str, dict[str, Any]] = {}
@@ -139,24 +137,24 @@ class RayBatch(Batch):
         }
         return {"processor": "; ".join(processors), **least}
 
-    async def _keep_settling(self) -> None:
-        async def settle(worker: _Worker) -> None:
+    async def _keep_syncing(self) -> None:
+        async def sync_spending(worker: _Worker) -> None:
             with suppress(RayError, TimeoutError):
-                await asyncio.wait_for(self._settle(worker), CONNECT_SECONDS)
+                await asyncio.wait_for(self._sync_spending(worker), CONNECT_SECONDS)
 
         while True:
-            await asyncio.sleep(SETTLE_SECONDS)
-            await for_each(list(self._workers.values()), settle, len(self._workers))
+            await asyncio.sleep(SYNC_SECONDS)
+            await for_each(list(self._workers.values()), sync_spending, len(self._workers))
 
-    async def _settle(self, worker: _Worker) -> None:
-        meter = self._meter
+    async def _sync_spending(self, worker: _Worker) -> None:
+        meter = self._work.meter
         left = None if meter.cap is None else meter.cap - meter.spent
-        spent, replies = await worker.actor.settle.remote(left)
+        spent, replies = await worker.actor.sync_spending.remote(left)
         if replies > worker.replies:  # Answers may come out of order.
-            meter.take_in(self.folder, spent - worker.spent, replies - worker.replies)
+            meter.take_in(self._work.folder, spent - worker.spent, replies - worker.replies)
             worker.spent, worker.replies = spent, replies
 
-    async def _dismiss(self, worker: _Worker) -> None:
+    async def _stop(self, worker: _Worker) -> None:
         with suppress(RayError, TimeoutError):
             async with asyncio.timeout(CLOSE_SECONDS):
                 await worker.actor.close.remote()

@@ -3,22 +3,25 @@
 import asyncio
 import os
 import socket
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from redraft.agents import RunPlan
-from redraft.connections import connect_batch
 from redraft.wiring.dotenv_file import load_dotenv
+from redraft.wiring.stand_in import running_source
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import refuse_changes
 from redraft_core.base.provenance import describe_machine
 from redraft_core.costs.spending import CapReached, SpendingMeter
 from redraft_core.models.origin import Origin, origin_conflicts
-from redraft_core.runner.batch import Batch
+from redraft_core.models.settings import Endpoint
+from redraft_core.runner.guards import guarded
+from redraft_core.runner.sources import EndpointSource
 from redraft_core.store.run import MANIFEST, Result, cases, read_manifest
+from redraft_tasks.planning import RunPlan, plan_batch
 from redraft_tasks.settings import RunSettings
 
 TAKEOVER_SECONDS = 120
@@ -28,8 +31,16 @@ _EXPECTED = UsageError, Failure, OSError, CapReached
 class Node:
     """A Ray actor. It returns the errors that it expects, since Ray would wrap them."""
 
-    def __init__(self, work: RunPlan, settings: RunSettings, folder: Path, home: Path) -> None:
-        self._work, self._settings, self._folder, self._home = work, settings, folder, home
+    def __init__(
+        self,
+        plan: RunPlan,
+        settings: RunSettings,
+        folder: Path,
+        endpoints: Mapping[str, Endpoint],
+        home: Path,
+    ) -> None:
+        self._plan, self._settings, self._folder, self._home = plan, settings, folder, home
+        self._endpoints = endpoints
         self._meter = SpendingMeter(settings.spending_cap)
         self._stack = AsyncExitStack()
         self._playing: set[asyncio.Task[Result]] = set()
@@ -54,8 +65,8 @@ class Node:
         finally:
             self._playing.discard(task)
 
-    async def settle(self, left: float | None) -> tuple[float, int]:
-        """Hears what is left under the cap, and tells all that it has spent, and its replies."""
+    async def sync_spending(self, left: float | None) -> tuple[float, int]:
+        """Takes what is left under the cap, and returns its own spending and its replies so far."""
         self._meter.cap = None if left is None else self._meter.spent + left
         return self._meter.spent, self._meter.replies
 
@@ -73,18 +84,22 @@ class Node:
             )
         os.chdir(self._home)
         load_dotenv()  # Keys never travel through Ray.
-        tracks = await self._work.open(self._stack)
-        self._batch = batch = Batch(tracks, self._settings, self._folder)
+        settings, endpoints = self._settings, self._endpoints
+        sources = {
+            role: EndpointSource(endpoints[role]) if role in endpoints else running_source(own)
+            for role, own in settings.endpoints.items()
+        }
+        tasks = await self._plan.open(self._stack)
+        self._batch = batch = plan_batch(tasks, settings, self._folder, sources)
         stored, own = read_manifest(self._folder), batch.manifest
         if (stored.version, stored.commit) != (own.version, own.commit):
             raise UsageError(
                 f"Redraft is {own.version} ({own.commit}), and the run's is {stored.version} "
                 f"({stored.commit}). Start Ray from the same installation."
             )
-        models = await self._stack.enter_async_context(connect_batch(batch))
-        if not self._settings.is_rule_based:
-            refuse_changes(self._folder, origin_conflicts(stored.origin, batch.origin or Origin()))
-        self._models = batch.watched(self._meter.metered(self._folder, self._settings, models))
+        connections = await self._stack.enter_async_context(batch.connected())
+        refuse_changes(self._folder, origin_conflicts(stored.origin, batch.origin or Origin()))
+        self._models = guarded(connections, settings, self._folder, self._meter, stored.served)
         self._cases = {case.folder: case for case in cases(self._folder, stored)}
 
     async def _play(self, folder: Path) -> Result:

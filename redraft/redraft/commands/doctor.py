@@ -21,13 +21,13 @@ from redraft.commands.output import (
     print_result,
 )
 from redraft.commands.train.presets import training_settings
-from redraft.connections import check_agent
 from redraft.wiring.environment import resolve
 from redraft.wiring.served import served_model
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.loop.calls import READ_SKILL
 from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import Endpoint
+from redraft_core.runner.template_probes import check_agent
 from redraft_core.sandbox.base import Sandbox
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.scratch import Scratch

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.agents import raise_for_failures
 from redraft.commands.flags.common import BackendFlag, Gpus, MainAddress, NodeRank, Nodes
 from redraft.commands.output import (
     RUNS,
@@ -18,12 +17,11 @@ from redraft.commands.output import (
     print_json,
     print_result,
 )
-from redraft.commands.reporting import show_report
+from redraft.commands.reporting import raise_for_failures, show_report
 from redraft.commands.synth.dataset import show_dataset
 from redraft.recipes.plans import track_plan
 from redraft.recipes.recipe import Recipe
 from redraft.recipes.stages import TRAINING_STAGES, Stage
-from redraft.track_defaults import warn_of_missing_harnesses
 from redraft.wiring.environment import resolve
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
@@ -31,6 +29,7 @@ from redraft_core.base.files import write_json
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
+from redraft_tasks.track_defaults import warn_of_missing_harnesses
 from redraft_train.launch import Ranks
 
 if TYPE_CHECKING:
@@ -109,8 +108,8 @@ def run(
         return
     if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
-    settings = resolved.model_dump(exclude={"pilot", "max_lost_share", "slurm", "expected_minutes"})
-    command = defining(settings), pilot and resolved.pilot.train_tasks
+    settings = defining(resolved, exclude={"pilot", "max_lost_share", "slurm", "expected_minutes"})
+    command = settings, pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot, ranks)
         if resolved.expected_minutes and not pilot:

@@ -11,17 +11,16 @@ from pydantic import Field, PositiveFloat
 from redraft.commands.flags import arex as arex_flags
 from redraft.commands.output import AsFlags, DryRun, Json, print_json
 from redraft.commands.reporting import show_report
-from redraft.track_defaults import with_whole_roles
 from redraft.wiring import arex
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
-from redraft_core.chat.replies import Model
 from redraft_core.chat.roles import JUDGE, ROLES
 from redraft_core.costs.prices import FREE, prices_for
 from redraft_core.costs.spending import SpendingMeter
-from redraft_core.models.client import ChatClient
-from redraft_core.models.identity import Server
+from redraft_core.models.roles import with_whole_roles
 from redraft_core.models.settings import TokenPrices
-from redraft_core.runner.regrading import Regrading, settings_to_regrade
+from redraft_core.runner import regrading
+from redraft_core.runner.regrading import settings_to_regrade
 from redraft_core.settings.presets import merge
 from redraft_core.store.run import Location, find_runs, read_manifest
 from redraft_tasks.family import HARNESS, RESEARCH
@@ -150,13 +149,6 @@ async def _regrade(
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
         settings = settings.model_copy(update={"skills": None})
-        batch = Regrading({track.name: tasks}, settings, folder)
-        if batch.is_repeat and not may_repeat:
-            return False
-        meter.stop_if_empty()
-        models: dict[str, Model] = {}
-        if judge := settings.roles.get(JUDGE):
-            models[JUDGE] = client = await stack.enter_async_context(ChatClient(judge))
-            batch.servers[JUDGE] = await Server.of(client, await client.check())
-        await batch.run(models, meter)
-    return True
+        wiring = await stack.enter_async_context(CommandWiring(folder / HIDDEN_LOGS))
+        judge = wiring.source(settings.roles[JUDGE]) if JUDGE in settings.roles else None
+        return await regrading.regrade(tasks, settings, folder, judge, meter, may_repeat)

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 
 from redraft.commands.output import print_json
 from redraft_core.base.console import notify
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.tracking import Project
 from redraft_core.store.run import RECIPE, find_runs
 from redraft_eval.analysis.arms import read_arms
@@ -55,3 +55,8 @@ def show_report(
     if flags.wandb_project:
         log_report(summary, flags.wandb_project, folder)
     return sum(r.status == "failed" for arm in arms for r in arm.every_case.values() if r)
+
+
+def raise_for_failures(failed: int) -> None:
+    if failed:
+        raise Failure("cases", f"{failed} did not finish. The same command retries them.")

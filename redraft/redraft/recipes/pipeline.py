@@ -2,25 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import structs
 
-from redraft.agents import RunPlan, require_played, run_twice
-from redraft.evaluation import evaluate_models, served_alike
-from redraft.orpo import tasks_for
 from redraft.recipes.plans import (
     BASE,
     HELD_OUT,
     REINFORCED,
     TRAINING,
     dataset_settings,
-    eval_workloads,
-    rollout_workload,
+    eval_plans,
+    rollout_plan,
     sampled,
     sampled_once,
     selection_tracks,
@@ -28,9 +26,9 @@ from redraft.recipes.plans import (
 from redraft.recipes.preflight import check_recipe
 from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.recipes.stages import Stage, StageStatus
-from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
-from redraft.teaching import Teaching
-from redraft.wiring.served import served_model
+from redraft.wiring.comparison import evaluate_models
+from redraft.wiring.served import served_alike, served_model
+from redraft.wiring.sources import CommandWiring
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import (
@@ -44,21 +42,28 @@ from redraft_core.base.files import (
     write_whole,
 )
 from redraft_core.base.processes import in_child
+from redraft_core.runner.sources import ModelSource
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_core.store.run import RECIPE
 from redraft_synth.dataset.build import check_inputs, make_dataset
 from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
+from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
+from redraft_synth.rollouts.run import complete
 from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.planning import RunPlan
+from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
 from redraft_train.launch import Ranks
+from redraft_train.orpo.planning import tasks_for
 from redraft_train.sft import Rows
 from redraft_train.training import TrainingData, follow, train
 
 PILOT, TUNED, RECOVERIES = "pilot", "tuned", "resft/.runs"
+T = TypeVar("T")
 
 
 @dataclass
@@ -80,10 +85,10 @@ class Pipeline:
         return [self.folder / "rollouts" / name for name in self.recipe.rollout_settings()]
 
     def all_rollouts(self) -> RunPlan:
-        return rollout_workload(self.recipe, self.root / "tasks")
+        return rollout_plan(self.recipe, self.root / "tasks")
 
     def all_evaluations(self) -> list[RunPlan]:
-        return eval_workloads(self.recipe, self.root / "tasks", self.folder / "eval")
+        return eval_plans(self.recipe, self.root / "tasks", self.folder / "eval")
 
     @property
     def milestones(self) -> StageStatus:
@@ -143,7 +148,7 @@ class Pipeline:
             orpo.require_enough(sum(len(track.folders) for track in self.all_rollouts().tracks))
 
     def rollouts(self) -> None:
-        asyncio.run(self._roll_out())
+        self._wired(self._roll_out)
 
     def mining(self) -> None:
         recipe, home, pool = self.recipe, self.folder / "skills", self.recipe.rollout_settings()
@@ -151,32 +156,40 @@ class Pipeline:
         settings = with_analyzer(recipe.mining, pool.values())
         stamp = home / ".settings"
         if read_card(self.folder / "dataset"):  # A retried case could change the library.
-            is_same = stamp.exists() and stamp.read_text() == checksum(
-                defining(settings.model_dump())
-            )
+            is_same = stamp.exists() and stamp.read_text() == checksum(defining(settings))
             refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
             return
         selection = selection_tracks(recipe, self.root / "tasks")
-        parts = pool, settings, home, self.folder / "rollouts", recipe.max_lost_share
-        found = asyncio.run(mine_skills(self.all_rollouts(), selection, *parts))
-        write_whole(stamp, checksum(defining(settings.model_dump())).encode())
+        parts = settings, home, self.folder / "rollouts", recipe.max_lost_share
+        found = self._wired(
+            lambda wiring: mine_skills(
+                self.all_rollouts(), selection, self._teachers(wiring), *parts, wiring
+            )
+        )
+        write_whole(stamp, checksum(defining(settings)).encode())
         notify("\n".join(describe_skills(*found, home)))
 
     def resft(self) -> None:
         recipe, folder, settings = self.recipe, self.folder, self.recipe.resft_settings()
         assert recipe.resft
         assert settings
-        policy = recipe.rollout_settings()[recipe.resft.policy]
-        sampling = sample_recoveries(
-            replace(self.all_rollouts(), settings=policy),
-            folder / "skills" / LIBRARY,
-            with_analyzer(settings, [policy]),
-            folder / "resft",
-            recipe.max_lost_share,
-            dataset=folder / "dataset",
-            own=folder / "rollouts" / recipe.resft.policy,
-        )
-        runs = [str(run.relative_to(folder)) for run in asyncio.run(sampling)]
+        name = recipe.resft.policy
+
+        async def sample(wiring: CommandWiring) -> list[Path]:
+            policy, served = self._teachers(wiring)[name]
+            return await sample_recoveries(
+                replace(self.all_rollouts(), settings=policy),
+                served,
+                folder / "skills" / LIBRARY,
+                with_analyzer(settings, [policy]),
+                folder / "resft",
+                recipe.max_lost_share,
+                wiring,
+                dataset=folder / "dataset",
+                own=folder / "rollouts" / name,
+            )
+
+        runs = [str(run.relative_to(folder)) for run in self._wired(sample)]
         write_whole(folder / RECOVERIES, "\n".join(runs).encode())
 
     def dataset(self) -> None:
@@ -203,15 +216,16 @@ class Pipeline:
         base = served_model(str(job.base()), BASE)
         origin = structs.replace(base.origin, stand_in=base_label(job.parsed.base_model))
         base = served_alike(replace(base, origin=origin), tuned.template_kwargs, tuned.sampling)
-        workloads = self.all_evaluations()
+        plans = self.all_evaluations()
         if self.is_pilot:
-            workloads = [sampled_once(work, self.recipe.pilot.eval_tasks) for work in workloads]
+            plans = [sampled_once(work, self.recipe.pilot.eval_tasks) for work in plans]
         places = self.folder / "eval", self.folder / "logs"
-        models = [base, tuned]
+        models = {str(job.base()): base, str(checkpoint): tuned}
         if self.recipe.orpo:
-            models.append(served_model(str(self.folder / REINFORCED), REINFORCED))
+            reinforced = str(self.folder / REINFORCED)
+            models[reinforced] = served_model(reinforced, REINFORCED)
         self.eval_runs = asyncio.run(
-            evaluate_models(models, workloads, self.recipe.serve, *places, [TUNED, REINFORCED])
+            evaluate_models(models, plans, self.recipe.serve, *places, [TUNED, REINFORCED])
         )
 
     def _check_against_new_benchmarks(self) -> None:
@@ -238,21 +252,34 @@ class Pipeline:
             if recipe.eval_tasks:
                 await _builtin_tasks(recipe.eval_tasks, opener, home / HELD_OUT, True)
 
-    async def _roll_out(self) -> None:
-        work, dataset = self.all_rollouts(), self.folder / "dataset"
+    def _wired(self, work: Callable[[CommandWiring], Awaitable[T]]) -> T:
+        async def run() -> T:
+            async with CommandWiring(self.folder / "logs", self.recipe.rollouts.serve) as wiring:
+                return await work(wiring)
+
+        return asyncio.run(run())
+
+    def _teachers(self, wiring: CommandWiring) -> dict[str, tuple[RunSettings, ModelSource | None]]:
+        """By name, each one's settings, and its source if it is a checkpoint."""
+        teachers, home = self.recipe.every_teacher(), self.folder / "rollouts"
+        return {
+            name: (settings, wiring.teacher(teachers[name], settings.model, home / name))
+            for name, settings in self.recipe.rollout_settings().items()
+        }
+
+    async def _roll_out(self, wiring: CommandWiring) -> None:
+        plan, dataset = self.all_rollouts(), self.folder / "dataset"
         if self.is_pilot:
-            work = sampled(work, self.recipe.pilot.train_tasks)
+            plan = sampled(plan, self.recipe.pilot.train_tasks)
         async with AsyncExitStack() as stack:
-            tracks, teaching = await work.open(stack), Teaching(self.folder / "logs")
-            teachers, home = self.recipe.every_teacher(), self.folder / "rollouts"
+            tasks = await plan.open(stack)
             batches = [
-                teaching.plan(replace(work, settings=settings), tracks, home / name, teachers[name])
-                for name, settings in self.recipe.rollout_settings().items()
+                wiring.batch(tasks, settings, self.folder / "rollouts" / name, served, plan)
+                for name, (settings, served) in self._teachers(wiring).items()
             ]
-            if read_card(dataset):
-                await require_played(batches, dataset)
-            else:
-                await run_twice(batches, self.recipe.max_lost_share, run=teaching.run)
+            await complete(
+                batches, self.recipe.max_lost_share, dataset if read_card(dataset) else None
+            )
 
 
 @contextmanager

@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.agents import RunPlan, refuse_equal_names, track_workloads
 from redraft.recipes.recipe import Recipe, TaskSource, TrackSection
-from redraft.track_defaults import over_track_defaults
 from redraft_core.base.errors import UsageError
 from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
 from redraft_synth.levels import LEVELS, level_of
 from redraft_tasks.families.harness.catalogue import HARNESSES
 from redraft_tasks.families.harness.settings import refuse_unfit
+from redraft_tasks.planning import RunPlan, refuse_equal_names, track_plans
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.track_defaults import over_track_defaults
 from redraft_tasks.tracks import Track, by_kind, find_track
 
 TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforced"
@@ -25,7 +25,7 @@ def own_tracks(source: TaskSource, settings: RunSettings) -> list[Track]:
     return _tracks([*filter(None, [source.path]), *source.also], settings)
 
 
-def rollout_workload(recipe: Recipe, tasks: Path) -> RunPlan:
+def rollout_plan(recipe: Recipe, tasks: Path) -> RunPlan:
     """Under the first teacher's settings. The others differ in their endpoint alone."""
     settings = next(iter(recipe.rollout_settings().values()))
     return RunPlan("", _all_tracks(recipe.train_tasks, tasks / TRAINING, settings), settings)
@@ -35,18 +35,18 @@ def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
     return _all_tracks(recipe.train_tasks, tasks / TRAINING, RunSettings(split="selection"))
 
 
-def eval_workloads(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
-    workloads = benchmark_workloads(recipe, runs)
+def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
+    plans = benchmark_plans(recipe, runs)
     if recipe.eval_tasks:
         settings = recipe.held_out_settings()
         tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
         # A run stays where it began, also when tracks are added or dropped.
-        is_alone = not workloads and not (runs / BASE / HELD_OUT).exists()
+        is_alone = not plans and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
         controls = () if recipe.eval_tasks.has_tools else recipe.eval.controls
-        workloads.insert(0, RunPlan(name, tracks, settings, controls=controls))
-    refuse_equal_names(track for work in workloads for track in work.tracks)
-    return workloads
+        plans.insert(0, RunPlan(name, tracks, settings, controls=controls))
+    refuse_equal_names(track for work in plans for track in work.tracks)
+    return plans
 
 
 def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
@@ -64,9 +64,9 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     return plan
 
 
-def benchmark_workloads(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
+def benchmark_plans(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
     plan = track_plan(recipe)
-    found = track_workloads({name: settings for name, (settings, _) in plan.items()}, runs)
+    found = track_plans({name: settings for name, (settings, _) in plan.items()}, runs)
     pairs = zip(found, plan.values(), strict=True)
     return [
         replace(

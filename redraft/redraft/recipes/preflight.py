@@ -2,44 +2,48 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from redraft.agents import Opened, RunPlan
-from redraft.connections import check_agent
-from redraft.evaluation_checks import check_requests, check_services
 from redraft.recipes.plans import (
     BASE,
     REINFORCED,
-    benchmark_workloads,
+    benchmark_plans,
     dataset_settings,
     own_tracks,
     sampled_once,
 )
 from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.recipes.stages import Stage
-from redraft.reflex import check_analyzer, with_analyzer
-from redraft.served_runs import as_served
-from redraft.teachers import Teacher
+from redraft.wiring.checkpoints import serving_for, serving_of
 from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.teachers import Teacher
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.client import ChatClient
 from redraft_core.models.origin import shared_sources
+from redraft_core.models.roles import as_served
+from redraft_core.runner.sources import ENDPOINTS, Use
+from redraft_core.runner.template_probes import check_agent
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.store.checkpoint import locate_model, read_info, require_train_extra, staged_model
 from redraft_core.store.dataset import read_card
 from redraft_core.store.skills import read_skills
+from redraft_eval.run.checks import check_services
 from redraft_serving.model import is_gguf
 from redraft_serving.server import check_serving
+from redraft_serving.settings import ServeSettings
+from redraft_serving.source import check_requests
 from redraft_serving.vllm_engine import chat_template
 from redraft_synth.dataset.build import check_inputs
 from redraft_synth.environments.builtin import ENVIRONMENTS
+from redraft_synth.reflex.stages import check_analyzer, with_analyzer
 from redraft_tasks.families.ml.task import SUBMIT
 from redraft_tasks.families.tools.settings import Split
+from redraft_tasks.planning import RunPlan, TasksByTrack
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
@@ -76,8 +80,8 @@ def check_recipe(
     teachers = recipe.rollout_settings()
     if "rollouts" in stages:
         _check_teachers_are_named(teachers.values())
-    workloads = benchmark_workloads(recipe, folder / "eval") if must_teach or must_serve else []
-    _check_held_out(recipe, workloads)
+    plans = benchmark_plans(recipe, folder / "eval") if must_teach or must_serve else []
+    _check_held_out(recipe, plans)
     for image in {recipe.rollouts.image, recipe.eval.image}:
         make_sandbox(recipe.backend, image)
     meter = SpendingMeter(recipe.rollouts.spending_cap)
@@ -99,7 +103,7 @@ def check_recipe(
         _check_reinforcement(recipe, folder, is_pilot, ranks)
     if must_serve:
         size = recipe.pilot.eval_tasks
-        chosen = [sampled_once(work, size) for work in workloads] if is_pilot else workloads
+        chosen = [sampled_once(work, size) for work in plans] if is_pilot else plans
         asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
     asked = recipe.every_teacher() if must_teach and not meter.is_empty else {}
     reasons = []
@@ -119,9 +123,9 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
         runs += recipe.rollout_settings().values()
         _check_teachers_are_named(runs)
         check_inputs(dataset_settings(recipe))
-    workloads = benchmark_workloads(recipe) if "eval" in stages else []
-    _check_held_out(recipe, workloads)
-    runs += [work.settings for work in workloads]
+    plans = benchmark_plans(recipe) if "eval" in stages else []
+    _check_held_out(recipe, plans)
+    runs += [work.settings for work in plans]
     runs += [recipe.held_out_settings()] if recipe.eval_tasks and "eval" in stages else []
     for settings in runs:
         if folder := supplies_folder(settings):
@@ -165,10 +169,10 @@ def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
         )
 
 
-def _check_held_out(recipe: Recipe, workloads: Sequence[RunPlan]) -> None:
+def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan]) -> None:
     trained_on = _sources(recipe.train_tasks, next(iter(recipe.rollout_settings().values())))
     held_out = _sources(recipe.eval_tasks, recipe.held_out_settings()) if recipe.eval_tasks else []
-    held_out += [each for work in workloads for track in work.tracks for each in track.sources()]
+    held_out += [each for work in plans for track in work.tracks for each in track.sources()]
     if shared := shared_sources(trained_on, held_out):
         raise UsageError(
             f"train_tasks and the evaluation's tasks share {', '.join(shared[:10])}, "
@@ -211,21 +215,44 @@ def _check_training_fits(train: TrainSettings, folder: Path, ranks: Ranks) -> No
         raise UsageError(f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}")
 
 
-async def _check_evaluation(recipe: Recipe, workloads: Sequence[RunPlan], folder: Path) -> None:
+async def _check_evaluation(recipe: Recipe, plans: Sequence[RunPlan], folder: Path) -> None:
     assert recipe.train
     held_out = [recipe.held_out_settings()] if recipe.eval_tasks else []
-    runs = [(work.settings, work.serving or recipe.serve) for work in workloads]
+    runs = [(plan.settings, serving_of(plan, recipe.serve)) for plan in plans]
     runs += [(settings, recipe.serve) for settings in held_out]
+    outside: list[Use] = []
     for settings, serving in runs:
         read_skills(settings.skill_folder)
-        SpendingMeter(settings.spending_cap).count(folder, as_served(settings, BASE, {}))
-        check_requests(recipe.train.base_model, recipe.train.template_kwargs, [settings], serving)
+        SpendingMeter(settings.spending_cap).count(folder, served := as_served(settings, BASE))
+        outside += _check_servers(
+            recipe.train.base_model, recipe.train.template_kwargs, served, serving
+        )
     async with AsyncExitStack() as stack:
-        opened = [(work.settings, await _opened(work, stack)) for work in workloads]
+        opened = [(work.settings, await _opened(work, stack)) for work in plans]
+        await ENDPOINTS.check(outside)
         await check_services([*opened, *((settings, {}) for settings in held_out)])
 
 
-async def _opened(work: RunPlan, stack: AsyncExitStack) -> Opened:
+def _check_servers(
+    checkpoint: str, template_kwargs: Mapping[str, Any], run: RunSettings, serving: ServeSettings
+) -> list[Use]:
+    """Checks the roles that Redraft would serve, and returns those that have an endpoint."""
+    apart = _check_served_roles(run, serving)
+    uses = [Use(role, run) for role in run.endpoints if role not in apart]
+    check_requests(
+        checkpoint, template_kwargs, [u for u in uses if not u.endpoint.base_url], serving
+    )
+    return [use for use in uses if use.endpoint.base_url]
+
+
+def _check_served_roles(run: RunSettings, usual: ServeSettings | None) -> set[str]:
+    served = {role: own for role, own in run.roles.items() if own.checkpoint}
+    for role, own in served.items():
+        check_requests(str(own.checkpoint), {}, [Use(role, run)], serving_for(own, usual))
+    return set(served)
+
+
+async def _opened(work: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
     try:
         return await work.open(stack)
     except UsageError as error:
@@ -239,7 +266,7 @@ def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
     """Check that it can be served. Whether it will reason is read off its chat template."""
     assert teacher.checkpoint
     serving = teacher.serve or RecipeServe()
-    check_requests(teacher.checkpoint, {}, [settings], serving)
+    _check_servers(teacher.checkpoint, {}, as_served(settings, str(settings.model)), serving)
     if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
         notify(
             "Warning: transformers will serve the teacher, as llama.cpp is not installed or cannot "

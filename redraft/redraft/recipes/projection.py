@@ -10,23 +10,23 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct
 
-from redraft.agents import RunPlan
 from redraft.recipes.level_fit import LevelFit, level_fits
 from redraft.recipes.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
 from redraft.recipes.pipeline import Pipeline
 from redraft.recipes.stages import Stage
-from redraft.served_runs import as_served
 from redraft_core.base.files import FORMAT
 from redraft_core.chat.replies import Usage
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import FREE, prices_for
 from redraft_core.loop.settings import Control
+from redraft_core.models.roles import as_served
 from redraft_core.store.dataset import Card, read_card
 from redraft_core.store.run import Case, Manifest, read_manifest
 from redraft_eval.analysis.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
 from redraft_tasks.families.tools.conditions import condition_of
+from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import Track
 from redraft_train.launch import visible_gpus
@@ -199,11 +199,11 @@ def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> E
 
 
 def _evaluation(pilot: Pipeline) -> Iterator[Line]:
-    workloads = {work.name: work for work in pilot.all_evaluations()}
+    plans = {work.name: work for work in pilot.all_evaluations()}
     for run in pilot.eval_runs:
         manifest = read_manifest(run)
-        work = workloads["/".join(run.relative_to(pilot.folder / "eval").parts[1:])]
-        settings = as_served(work.settings, manifest.settings["model"], {})
+        work = plans["/".join(run.relative_to(pilot.folder / "eval").parts[1:])]
+        settings = as_served(work.settings, manifest.settings["model"])
         for track in _as_played(manifest, work.tracks):
             sample = read_sample(run, manifest, track, settings)
             line = _line("eval", manifest, track, settings, sample)

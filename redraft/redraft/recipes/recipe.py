@@ -15,21 +15,24 @@ from pydantic import (
 
 from redraft.cluster.slurm_settings import SlurmSettings
 from redraft.recipes.stages import STAGES, Stage
-from redraft.teachers import NEEDS_ENDPOINTS, Teacher, Teachers, for_rollouts, overrides
-from redraft.track_defaults import with_tool_defaults, with_whole_roles, without_judge
 from redraft.wiring import arex
-from redraft.wiring.own_server import SERVED, OwnServer, RecipeServe
+from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.teachers import Teacher, Teachers, for_rollouts, overrides
 from redraft_core.base.errors import suggest
 from redraft_core.loop.settings import Control
+from redraft_core.models.roles import with_whole_roles, without_judge
+from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.sandbox.settings import Backend
 from redraft_core.settings.base import Settings, explain, split_commas
 from redraft_core.settings.presets import merge
+from redraft_core.settings.traits import ComparedAs, defining_values
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.settings import TaskSettings
 from redraft_tasks.folders.resources import kind_of
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.track_defaults import with_tool_defaults
 from redraft_tasks.tracks import TRACKS, task_folders
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.settings import SftSettings
@@ -71,6 +74,10 @@ class TrackSection(RecipeEval):
     serve: RecipeServe
 
 
+def _defining_by_track(tracks: dict[str, Any]) -> dict[str, Any]:
+    return {name: defining_values(TrackSection, own) for name, own in tracks.items()}
+
+
 class RecipeResft(ResftSettings):
     policy: str = ""
     """The teacher whose failures are redone, if there are several."""
@@ -107,7 +114,9 @@ class Recipe(Settings):
     """Reinforce the fine-tuned model on the training tasks."""
     serve: RecipeServe = RecipeServe()
     eval: RecipeEval = RecipeEval()
-    tracks: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    tracks: Annotated[dict[str, dict[str, Any]], ComparedAs(_defining_by_track)] = Field(
+        default_factory=dict
+    )
     """Tracks to evaluate on, with what differs from `eval` and `serve`. `false` leaves one out."""
     pilot: PilotSettings = PilotSettings()
     slurm: SlurmSettings = SlurmSettings()
@@ -144,7 +153,7 @@ class Recipe(Settings):
         }
         if info.field_name == "eval":
             served = "A recipe evaluates the models that it serves; use `redraft eval` for others."
-            refused |= dict.fromkeys(SERVED, served)
+            refused |= dict.fromkeys(NO_ENDPOINT, served)
         for key in refused.keys() & section.model_dump(exclude_defaults=True).keys():
             raise ValueError(f"'{key}' does not belong here. {refused[key]}")
         return section
@@ -174,7 +183,7 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _tracks_set_only_their_own(self) -> Self:
         for name, own in self.tracks.items():
-            for key in own.keys() & {*SERVED, "backend", "control", "spending_cap"}:
+            for key in own.keys() & {*NO_ENDPOINT, "backend", "control", "spending_cap"}:
                 raise ValueError(f"tracks.{name}: '{key}' cannot differ from track to track.")
         if self.tracks and self.eval.data_path:
             raise ValueError("eval.data_path is one track's data. Set it under tracks.NAME.")
@@ -188,8 +197,6 @@ class Recipe(Settings):
             raise ValueError(
                 f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
             )
-        if self.mining and any(teacher.checkpoint for teacher in self.every_teacher().values()):
-            raise ValueError(f"mining {NEEDS_ENDPOINTS}")
         if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
             raise ValueError("skills are mined from the mining split, with no skills given.")
         return self

@@ -67,5 +67,5 @@ class StageStatus:
         return self._folder / ".done" / stage
 
     def _stamp(self, stage: Stage) -> str:
-        settings = defining(self._recipe.model_dump(mode="json", include=_PARTS[stage][1]))
+        settings = defining(self._recipe, mode="json", include=_PARTS[stage][1])
         return checksum([settings, self._has_output(stage)])

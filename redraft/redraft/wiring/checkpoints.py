@@ -1,136 +1,78 @@
-"""`eval --checkpoint`: gives each model a lasting name and comparable settings in one folder."""
+"""The checkpoints that a command serves. Roles that name the same one share its server."""
 
-import asyncio
-import re
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from itertools import chain, count, pairwise
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_args
 
-from msgspec import Meta, Struct, structs
-
-from redraft.agents import RunPlan
-from redraft.evaluation import evaluate_models, served_alike
-from redraft.wiring.served import served_model
-from redraft_core.base.console import notify
+from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.served import address_of, served_alike, served_model
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import (
-    FORMAT,
-    claim,
-    differences,
-    read_json,
-    refuse_changes,
-    write_json,
-)
-from redraft_core.loop.settings import Control
-from redraft_core.models.settings import Sampling
-from redraft_core.store.run import MANIFEST
+from redraft_core.models.settings import Role
+from redraft_core.runner.sources import ModelSource
 from redraft_serving.model import ServedModel
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
+from redraft_serving.source import CheckpointSource, Servers, check_side_by_side
+from redraft_tasks.planning import RunPlan
 
-INDEX, LOGS = "checkpoints.json", "logs"
-
-
-class Entry(Struct):
-    checkpoint: str
-    """Its folder, or its name on the hub."""
-    weights: str | None
-    is_tuned: bool
-    settings: dict[str, Any]
-    """The template arguments and default sampling that it is served with."""
+_OF_THIS_MACHINE = {"engine", "llama_program", "vllm_program", "host", "server_key_env"}
 
 
-class CheckpointIndex(Struct, kw_only=True):
-    format: int = FORMAT
-    models: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], Entry]
-    """By the name of its subfolder."""
+def serving_for(role: Role, usual: ServeSettings | None) -> ServeSettings:
+    """A role's server has its own settings, but runs on the engine of the command's own."""
+    shared = usual.model_dump(include=_OF_THIS_MACHINE, exclude_unset=True) if usual else {}
+    return RecipeServe.parse(shared | (role.serve or {}), f"The server of {role.checkpoint}")
 
 
-def evaluate_checkpoints(
-    checkpoints: Sequence[str], workloads: Sequence[RunPlan], serving: ServeSettings, folder: Path
-) -> None:
-    begun = {entry.checkpoint for entry in _entries(folder).values()}
-    for checkpoint in checkpoints:  # Before any weights are fetched.
-        if _address(checkpoint) not in begun:
+def serving_of(plan: RunPlan, usual: ServeSettings) -> ServeSettings:
+    return plan.serving if isinstance(plan.serving, ServeSettings) else usual
+
+
+class Checkpoints:
+    def __init__(self, logs: Path, usual: ServeSettings | None) -> None:
+        self.servers, self._usual = Servers(logs), usual
+        self._sources: list[tuple[str, CheckpointSource]] = []
+        self.models: dict[str, ServedModel] = {}
+        """By address. A role gets a model that is under study just as the study serves it."""
+
+    def source(self, checkpoint: str, model: ServedModel, serving: ServeSettings) -> ModelSource:
+        for _, source in self._sources:
+            if (source.model, source.settings.model_dump()) == (model, serving.model_dump()):
+                return source
+        source = CheckpointSource(model, serving, self.servers)
+        self._sources.append((address_of(checkpoint), source))
+        return source
+
+    def of_teacher(self, own: OwnServer, name: str | None, runs: Path) -> ModelSource:
+        checkpoint, serving = str(own.checkpoint), own.serve or RecipeServe()
+        if not (any(runs.glob("cases")) or any(runs.glob("*/cases"))):  # Before any download.
             check_serving(checkpoint, serving)
-    found = {_address(checkpoint): served_model(checkpoint) for checkpoint in checkpoints}
-    with claim(folder, INDEX):
-        entries = _entries(folder)
-        models = _enrol(found, entries, folder)
-        write_json(folder / INDEX, CheckpointIndex(models=entries))
-        asyncio.run(evaluate_models(models, workloads, serving, folder, folder / LOGS))
+        return self.source(checkpoint, served_model(checkpoint, name), serving)
 
+    def of_role(self, role: Role, agent: ModelSource | None) -> ModelSource:
+        address = address_of(checkpoint := str(role.checkpoint))
+        alike = [source for place, source in self._sources if place == address]
+        for source in sorted(alike, key=lambda source: source is not agent):
+            asked = serving_for(role, None).model_dump(exclude_unset=True)
+            if asked == source.settings.model_dump(include=set(asked)):
+                return source
+            if source is agent:
+                raise UsageError(
+                    f"The agent and another role share the server of {checkpoint}, so it has the "
+                    "agent's settings. Move that role's `serve` keys to the agent's."
+                )
+        serving = serving_for(role, self._usual)
+        if address not in self.models:
+            if not Path(checkpoint).expanduser().exists():  # Before any download.
+                check_serving(checkpoint, serving)
+            model = served_model(checkpoint)
+            own = served_alike(model, model.template_kwargs, model.sampling)
+            self.models[address] = model if model.is_tuned else own
+        return self.source(checkpoint, self.models[address], serving)
 
-def _entries(folder: Path) -> dict[str, Entry]:
-    """A model whose runs were removed, or never began, is forgotten."""
-    earlier = read_json(folder / INDEX, CheckpointIndex).models if (folder / INDEX).exists() else {}
-    return {name: entry for name, entry in earlier.items() if _has_runs(folder, name)}
+    def name_and_key(self, source: ModelSource) -> tuple[str, str | None]:
+        assert isinstance(source, CheckpointSource)
+        return source.model.name, source.settings.server_key_env
 
-
-def _enrol(
-    found: dict[str, ServedModel], entries: dict[str, Entry], folder: Path
-) -> list[ServedModel]:
-    """Name the models, add them to `entries`, and serve untuned ones as the tuned ones are."""
-    models, before = {}, dict(entries)
-    for address, model in found.items():
-        weights = model.origin.weights
-        known = (n for n, e in entries.items() if address == e.checkpoint or weights == e.weights)
-        name = next(known, None) or _new_name(address, found.keys() - {address}, entries)
-        if name in models:
-            notify(f"Note: {address} is the same model as {name}, which is evaluated once.")
-            continue
-        if name in before and weights != before[name].weights:
-            refuse_changes(folder / name, ["the model's weights changed, or its config"])
-        sampling = model.sampling.model_dump(exclude_none=True)
-        settings = {"template_kwargs": dict(model.template_kwargs), "sampling": sampling}
-        entries[name] = Entry(address, weights, model.is_tuned, settings)
-        models[name] = replace(model, name=name)
-    for name in [name for name, entry in entries.items() if not entry.is_tuned]:
-        settings = _settings_of_the_tuned(entries, name) or before.get(name, entries[name]).settings
-        if name in before:
-            changes = differences(before[name].settings, settings)
-            refuse_changes(folder / name, [f"to match the tuned model, {c}" for c in changes])
-        entries[name] = structs.replace(entries[name], settings=settings)
-        if name in models:
-            defaults = Sampling.parse(settings["sampling"], folder / INDEX)
-            models[name] = served_alike(models[name], settings["template_kwargs"], defaults)
-            if any(settings.values()):
-                notify(f"{name} is untuned, and is served as the tuned models are: {settings}.")
-    return list(models.values())
-
-
-def _settings_of_the_tuned(entries: dict[str, Entry], untuned: str) -> dict[str, Any] | None:
-    tuned = [entry for entry in entries.values() if entry.is_tuned]
-    for one, other in pairwise(tuned):
-        if unlike := differences(one.settings, other.settings):
-            raise UsageError(
-                f"{untuned} is untuned, and so is served as the tuned models are. But from "
-                f"{one.checkpoint} to {other.checkpoint}, {unlike[0]}. "
-                "Compare each of them with it under a --save-path of its own."
-            )
-    return tuned[0].settings if tuned else None
-
-
-def _address(checkpoint: str) -> str:
-    path = Path(checkpoint).expanduser()
-    return str(path.resolve()) if path.exists() else checkpoint
-
-
-def _new_name(address: str, others: Collection[str], taken: Collection[str]) -> str:
-    """The shortest end of its path that tells it from the others."""
-
-    def end(path: str, depth: int) -> str:
-        parts = Path(path.removesuffix(".gguf")).parts[-depth:]
-        return re.sub(r"[^\w.-]+", "-", "-".join(parts)).strip(".-")
-
-    depths = range(1, len(Path(address).parts) + 1)
-    ends = (end(address, n) for n in depths if all(end(address, n) != end(o, n) for o in others))
-    numbered = (f"{end(address, 1) or 'model'}-{n}" for n in count(2))
-    return next(n for n in chain(ends, numbered) if n and n not in (*taken, LOGS, INDEX))
-
-
-def _has_runs(folder: Path, name: str) -> bool:
-    arms = (name, *(f"{name}-{control}" for control in get_args(Control)))
-    return any(any((folder / arm).glob(f"*/{MANIFEST}")) for arm in arms)
+    def check_side_by_side(self, sources: Mapping[str, ModelSource]) -> None:
+        roles = {s: role for role, s in sources.items() if isinstance(s, CheckpointSource)}
+        check_side_by_side((role, each.layout, each.settings) for each, role in roles.items())

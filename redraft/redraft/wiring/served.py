@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -12,7 +13,12 @@ from msgspec import structs
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import cache_folder, checksum, checksum_files, write_whole
+from redraft_core.base.files import (
+    cache_folder,
+    checksum,
+    checksum_files,
+    write_whole,
+)
 from redraft_core.base.processes import in_child
 from redraft_core.models.origin import Origin
 from redraft_core.models.settings import Sampling
@@ -114,3 +120,17 @@ def _base(adapter: Path, name: str, info: CheckpointInfo | None) -> Path:
     if info and fingerprint(folder) != info.base_weights:
         raise UsageError(f"{name} holds other weights than {adapter} learned on. {_NAME_THE_BASE}")
     return folder
+
+
+def served_alike(
+    base: ServedModel, template_kwargs: Mapping[str, Any], sampling: Sampling
+) -> ServedModel:
+    """An untuned model under a tuned one's settings, which are then part of what was measured."""
+    facts = [base.origin.weights, dict(template_kwargs), sampling.model_dump(exclude_none=True)]
+    origin = structs.replace(base.origin, weights=checksum(facts))
+    return replace(base, origin=origin, template_kwargs=template_kwargs, sampling=sampling)
+
+
+def address_of(checkpoint: str) -> str:
+    path = Path(checkpoint).expanduser()
+    return str(path.resolve()) if path.exists() else checkpoint

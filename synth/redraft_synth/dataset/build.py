@@ -14,7 +14,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, checksum_files, claim, mark_private, refuse_changes
 from redraft_core.base.processes import in_forks
 from redraft_core.costs.spending import SpendingMeter
-from redraft_core.settings.traits import defining
+from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_core.store.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.store.run import find_runs, read_manifest
 from redraft_synth.dataset.card import describe, write_card
@@ -39,7 +39,6 @@ from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
 STARTED, _REVIEWS = ".dataset", ".reviews"
-_MAY_CHANGE = {"data_root", "benchmark_data"}
 
 
 def make_dataset(
@@ -85,7 +84,9 @@ class _Build:
         self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
         results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()
         files = checksum_files(filter(Path.is_file, mixed))
-        fixed = defining(settings.model_dump(mode="json", exclude=_MAY_CHANGE))
+        fixed = defining(
+            settings, mode="json", exclude=fields_with(DatasetSettings, Trait.MAY_CHANGE)
+        )
         self.inputs = checksum([fixed, results, files])
 
     def select(self) -> None:

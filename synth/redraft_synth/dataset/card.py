@@ -12,7 +12,7 @@ from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import CHARACTERS_PER_TOKEN
 from redraft_core.chat.roles import USER
 from redraft_core.models.settings import RULE_BASED_POLICIES
-from redraft_core.settings.traits import defining
+from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_core.store.dataset import CARD, Card, Mixed, RunFacts
 from redraft_core.store.run import Manifest
 from redraft_synth.dataset.selection import FATES, KEPT, Entry, runs_of, teacher_of
@@ -24,7 +24,6 @@ from redraft_tasks.families.tools.settings import noise_in_words
 from redraft_tasks.family import RULE_BASED_USER
 
 _TEXTS = Prompts(Path(__file__).with_name("card.yaml"))
-_OF_THIS_MACHINE = {"data_root", "benchmark_data", "mix"}
 
 
 def describe(
@@ -42,7 +41,7 @@ def describe(
     return Card(
         teachers=sorted(set(map(teacher_of, used))),
         stand_in="; ".join(sorted(set(map(_stand_in, used)) - {""})) or None,
-        settings=defining(settings.model_dump(mode="json", exclude=_OF_THIS_MACHINE)),
+        settings=defining(settings, mode="json", exclude=fields_with(DatasetSettings, Trait.LOCAL)),
         runs=list(map(_facts, runs_of(with_mixed))),
         trajectories=dict(Counter(entry.fate for entry in own)),
         rows=dict(writer.rows),

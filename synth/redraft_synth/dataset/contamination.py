@@ -15,7 +15,7 @@ from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
 from redraft_tasks.families.competitions.lite import LITE
 from redraft_tasks.families.problems import frontier
 from redraft_tasks.families.research import sets
-from redraft_tasks.settings import DATA_ROOT
+from redraft_tasks.selection import DATA_ROOT
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 

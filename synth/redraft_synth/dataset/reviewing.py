@@ -21,7 +21,7 @@ from redraft_core.loop.contexts import ask_about
 from redraft_core.loop.prompts import PROMPTS as LOOP_PROMPTS
 from redraft_core.loop.truncation import recorded_answer
 from redraft_core.models.client import ChatClient
-from redraft_core.models.identity import Facts, Server, Watched, changes
+from redraft_core.models.identity import Facts, Server, Watched, Watcher, changes
 from redraft_core.models.settings import Endpoint
 from redraft_core.store.record import Record
 from redraft_synth.answers import read_answer
@@ -124,7 +124,7 @@ class Reviews:
         def save() -> None:
             write_whole(path, msgspec.json.encode(facts))
 
-        model = Watched(REVIEWER, client, server, facts, save)
+        model = Watched(client, Watcher(REVIEWER, server, facts, save))
         save()
         return model
 

@@ -16,9 +16,10 @@ from redraft_core.base.errors import suggest
 from redraft_core.costs.prices import prices_of
 from redraft_core.models.settings import Endpoint, TokenPrices
 from redraft_core.settings.base import Settings, split_commas
+from redraft_core.settings.traits import Trait
 from redraft_synth.settings import Names, Points, expanded
 from redraft_tasks.families.research import sets
-from redraft_tasks.settings import DATA_ROOT
+from redraft_tasks.selection import DATA_ROOT
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -42,9 +43,9 @@ Pairs = Annotated[tuple[str, ...], BeforeValidator(_pairs)]
 class Reviewer(TokenPrices):
     model: str | None = None
     """A model that may overrule the rules' weights."""
-    base_url: str | None = None
+    base_url: Annotated[str | None, Trait.OPERATIONAL] = None
     """Its address."""
-    api_key_env: str | None = None
+    api_key_env: Annotated[str | None, Trait.OPERATIONAL] = None
     """The variable that holds its key."""
 
     def endpoint(self) -> Endpoint | None:
@@ -76,18 +77,18 @@ class DatasetSettings(Settings):
     """The TF-IDF cosine at which a task counts as a rewording of a benchmark item."""
     max_overlap: Share = 0.5
     """The weighted share of a short item's words at which it does."""
-    data_root: Path = DATA_ROOT
+    data_root: Annotated[Path, Trait.OPERATIONAL] = DATA_ROOT
     """Where `redraft download` put the tracks to check against."""
-    benchmark_data: Pairs = ()
+    benchmark_data: Annotated[Pairs, Trait.MAY_CHANGE, Trait.LOCAL] = ()
     """TRACK=PATH, for a track's data that lies elsewhere."""
     allow_benchmarks: Names = ()
     """Tracks whose runs and items may be trained on. The card records it."""
     validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of sources held out for validation."""
-    mix: Pairs = ()
+    mix: Annotated[Pairs, Trait.LOCAL] = ()
     """PATH=SHARE: that share of the training rows comes from a JSONL file or a research run."""
     reviewer: Reviewer = Reviewer()
-    spending_cap: PositiveFloat | None = None
+    spending_cap: Annotated[PositiveFloat | None, Trait.OPERATIONAL] = None
     """Stop when the reviewer has cost this much, over all resumes."""
 
     @model_validator(mode="after")

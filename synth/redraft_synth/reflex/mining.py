@@ -25,7 +25,8 @@ from redraft_synth.reflex.questions import (
     about,
     diagnosis_of,
 )
-from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
+from redraft_synth.reflex.rollouts import Rollout, rollouts_of
+from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import SkillSettings
 from redraft_synth.reflex.trials import Candidate, measure
 from redraft_synth.teacher import LABEL
@@ -61,7 +62,7 @@ class Miner:
     selection: Sequence[ToolTask]
     settings: SkillSettings
     folder: Path
-    run: Run
+    runs: Runs
 
     async def mine(self) -> tuple[list[SkillCard], dict[str, Funnel]]:
         by_environment = defaultdict(list)
@@ -86,8 +87,8 @@ class Miner:
         else:
             funnel.note = "it has no selection tasks to measure a skill on"
         policies = {policy: batch.settings for policy, batch in self.pool.items()}
-        trials = tasks, policies, self.settings.trial_seeds, self.folder / "trials" / place
-        evidence = await measure(candidates, *trials, self.run)
+        trials = tasks, self.pool, self.settings.trial_seeds, self.folder / "trials" / place
+        evidence = await measure(candidates, *trials, self.runs)
         kept, task = [each for each in evidence if each.kept], rollouts[0].task
         is_real = not any(e.is_rule_based for e in (self.settings.analyzer, *policies.values()))
         return SkillCard(
@@ -108,7 +109,7 @@ class Miner:
         self, rollouts: Sequence[Rollout], funnel: Funnel, home: Path
     ) -> list[Candidate]:
         settings = self.settings
-        analyst = Analyst(settings.analyzer, next(iter(self.pool.values())).settings, self.run)
+        analyst = Analyst(settings.analyzer, next(iter(self.pool.values())), self.runs)
         pairs = list(pair_up(rollouts, settings.pairs_per_task))
         if len(tasks := _tasks(pairs)) >= settings.min_tasks:  # Otherwise labels would be wasted.
             mixed = [each for each in rollouts if each.task.id in tasks]

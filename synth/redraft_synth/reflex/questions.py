@@ -14,12 +14,15 @@ from redraft_core.base.files import checksum
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Ask
+from redraft_core.chat.roles import AGENT
 from redraft_core.loop.task import Episode, Opening, Task
-from redraft_core.models.settings import Endpoint
+from redraft_core.models.settings import Endpoint, Role
+from redraft_core.runner.batch import Batch
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_core.store.run import cases
 from redraft_synth.answers import A, read_answer
-from redraft_synth.reflex.rollouts import Rollout, Run
+from redraft_synth.reflex.rollouts import Rollout
+from redraft_synth.reflex.runs import Runs
 from redraft_tasks.settings import RunSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -83,10 +86,10 @@ class Question(Task, Episode, Generic[A]):
 
 @dataclass
 class Analyst:
-    endpoint: Endpoint
-    like: RunSettings
+    endpoint: Role
+    like: Batch
     """The run whose concurrency and spending cap it shares."""
-    run: Run
+    runs: Runs
 
     async def answers(
         self, questions: Mapping[K, Question[A]], folder: Path, are_needed: bool = False
@@ -94,10 +97,12 @@ class Analyst:
         """Without those that got no usable answer."""
         if not (distinct := {question.id: question for question in questions.values()}):
             return {}
-        shared = self.like.model_dump(include={"concurrency", "spending_cap"})
+        shared = self.like.settings.model_dump(include={"concurrency", "spending_cap"})
         own = self.endpoint.model_dump(include=set(Endpoint.model_fields))
         settings = RunSettings.parse(own | shared | {"rounds": TRIES})
-        batch = await self.run({folder.name: list(distinct.values())}, settings, folder)
+        source = self.runs.wiring.source(self.endpoint, self.like.sources[AGENT])
+        tasks = {folder.name: list(distinct.values())}
+        batch = await self.runs.derived(tasks, settings, folder, source)
         found = {}
         for case in cases(folder, batch.manifest):
             if (result := case.result()) and (grade := result.selected_grade(TRIES)):

@@ -7,12 +7,13 @@ from pathlib import Path
 from redraft_core.base.console import notify
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Message
-from redraft_core.chat.roles import USER
-from redraft_core.models.settings import Endpoint
+from redraft_core.chat.roles import AGENT, USER
+from redraft_core.models.settings import Role
 from redraft_core.runner.batch import Batch
 from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
 from redraft_synth.reflex.quoting import quote_of
-from redraft_synth.reflex.rollouts import Rollout, Run, rollouts_of
+from redraft_synth.reflex.rollouts import Rollout, rollouts_of
+from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_synth.reflex.settings import ResftSettings
 from redraft_tasks.families.tools.conditions import varied
 from redraft_tasks.families.tools.task import ToolTask
@@ -30,9 +31,9 @@ class Sampler:
     skills: Mapping[str, Sequence[str]]
     """By environment."""
     settings: ResftSettings
-    runs: Path
+    folder: Path
     analysis: Path
-    run: Run
+    runs: Runs
 
     async def sample(self) -> list[Path]:
         """Returns the runs, the policy's own first."""
@@ -51,24 +52,25 @@ class Sampler:
         runs = [self.own.folder]
         for name, make in makers.items():
             if name in self.settings.strategies and (tasks := await make(failures)):
-                batch = await self.run({name: tasks}, self._settings(name), self.runs / name)
+                place, agent = self.folder / name, self.own.sources[AGENT]
+                batch = await self.runs.derived({name: tasks}, self._settings(name), place, agent)
                 runs.append(batch.folder)
         return runs
 
     @property
-    def _writer(self) -> Endpoint:
+    def _writer(self) -> Role:
         return self.own.settings.roles.get(USER, self.settings.analyzer)
 
     def _settings(self, strategy: str) -> RunSettings:
         """They name who wrote the corrections, for the dataset's card."""
-        own = self.own.settings
+        own = settings_of(self.own)
         roles = own.roles | ({USER: self._writer} if strategy == "user-centric" else {})
         return own.model_copy(update={"seeds": self.settings.attempts, "roles": roles})
 
     async def _self_reflection(self, failures: Failures) -> list[ToolTask]:
         successes = {each.task.id: each for each in self._rollouts if each.passed}
         questions = {each: diagnosis_of(each, successes.get(each.task.id)) for each in failures}
-        analyst = Analyst(self.settings.analyzer, self.own.settings, self.run)
+        analyst = Analyst(self.settings.analyzer, self.own, self.runs)
         found = await analyst.answers(questions, self.analysis / "diagnoses")
         return [
             varied(each.task, skills=failures[each], retry=each.retry_before(at.first_wrong_turn))
@@ -83,7 +85,7 @@ class Sampler:
 
     async def _user_centric(self, failures: Failures) -> list[ToolTask]:
         questions = {each: _correction(each, skills) for each, skills in failures.items()}
-        analyst = Analyst(self._writer, self.own.settings, self.run)
+        analyst = Analyst(self._writer, self.own, self.runs)
         tasks = []
         for each, said in (await analyst.answers(questions, self.analysis / "corrections")).items():
             retry = each.retry_before(None)

@@ -1,22 +1,17 @@
 """Finished episodes on tool tasks, as the analyzer reads them and as retries start from them."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import shorten
-from redraft_core.loop.task import Task
 from redraft_core.runner.batch import Batch
 from redraft_core.store.record import Turn, replay
 from redraft_core.store.run import Case, cases
 from redraft_tasks.families.tools.task import Retry, ToolTask
-from redraft_tasks.settings import RunSettings
 
-Run = Callable[[Mapping[str, Sequence[Task]], RunSettings, Path], Awaitable[Batch]]
-"""Runs or resumes tasks that follow from other runs."""
 LONGEST_TEXT, LONGEST_TRANSCRIPT = 4000, 60_000
 
 

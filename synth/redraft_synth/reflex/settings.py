@@ -4,14 +4,14 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field, PositiveInt
 
-from redraft_core.models.settings import Endpoint
+from redraft_core.models.settings import Role
 from redraft_core.settings.base import Commas, Settings
 
 Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
 
 
 class Analysis(Settings):
-    analyzer: Endpoint = Endpoint()
+    analyzer: Role = Role()
     """The model that reads episodes. Default: rule-based, if every policy is."""
 
 

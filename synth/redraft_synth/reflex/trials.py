@@ -10,11 +10,14 @@ from statistics import fmean
 
 from redraft_core.base.files import checksum
 from redraft_core.base.intervals import Interval, difference_interval, over_outcomes
+from redraft_core.chat.roles import AGENT
 from redraft_core.loop.task import Task
 from redraft_core.models.settings import public_name
+from redraft_core.runner.batch import Batch
 from redraft_core.store.library import Evidence
 from redraft_core.store.run import cases
-from redraft_synth.reflex.rollouts import Run, rollouts_of
+from redraft_synth.reflex.rollouts import rollouts_of
+from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_tasks.families.tools.conditions import by_condition, condition_of, varied
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
@@ -43,25 +46,27 @@ class Candidate:
 async def measure(
     candidates: Sequence[Candidate],
     tasks: Sequence[ToolTask],
-    policies: Mapping[str, RunSettings],
+    policies: Mapping[str, Batch],
     seeds: int,
     folder: Path,
-    run: Run,
+    runs: Runs,
 ) -> list[Evidence]:
     outcomes: dict[str, Outcomes] = defaultdict(dict)
-    for policy, settings in policies.items():
+    for policy, first in policies.items():
+        settings = settings_of(first)
         if not (arms := {c.track: [c.skill] for c in candidates if policy in c.policies}):
             continue
         tracks: dict[str, Sequence[Task]] = {}
         for name, skills in {WITHOUT: [], **arms}.items():
             tracks |= by_condition(name, [varied(task, skills=skills) for task in tasks], settings)
         own = settings.model_copy(update={"seeds": seeds, "split": "selection"})
-        batch = await run(tracks, own, folder / policy)
+        batch = await runs.derived(tracks, own, folder / policy, first.sources[AGENT])
         known = {each.case: 100.0 * each.passed for each in rollouts_of(policy, batch)}
         for case in cases(batch.folder, batch.manifest):
             arm, condition = condition_of(case.task.track)
             outcomes[arm][case.task.id, policy, condition, case.seed] = known.get(case)
-    found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], policies) for c in candidates)
+    pool = {policy: settings_of(first) for policy, first in policies.items()}
+    found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], pool) for c in candidates)
     return list(filter(None, found))
 
 

@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from redraft_core.settings.base import HUB_NAME, Commas, Settings, split_commas
+from redraft_core.settings.traits import ComparedAs
 
 
 def _requirements(value: Any) -> list[str]:
@@ -30,8 +31,6 @@ def _hub_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class WorkspaceSettings(Settings):
-    baseline_first: bool | None = None
-    """Ask for a simple baseline first. Default: in `synth rollouts`, except for research."""
     cpus: PositiveInt = 1
     """Cores for a coding agent's command, if the machine has that many."""
     memory_gib: PositiveFloat = 4
@@ -40,7 +39,7 @@ class WorkspaceSettings(Settings):
     """The size of a coding agent's workspace."""
     command_seconds: PositiveInt = 3600
     """The longest time-out that a coding agent may give a command."""
-    gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
+    gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas, ComparedAs(bool)] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
     network: bool = False
     """Let a coding agent's commands use the network. Reports say so."""

@@ -4,7 +4,13 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -12,22 +18,23 @@ from typing import Any, NamedTuple
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from redraft_core.base.concurrency import for_each
-from redraft_core.base.files import checksum, write_json
+from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Model
 from redraft_core.chat.roles import AGENT, USER
-from redraft_core.loop.loop import Loop
 from redraft_core.loop.task import Task
 from redraft_core.models.client import ChatClient
-from redraft_core.models.identity import Server, Watched
+from redraft_core.models.identity import Server, Watched, Watcher
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import run_share
+from redraft_core.runner.sources import Connection, GivenModel, ModelSource, Use
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.record import Trajectory, replay
-from redraft_core.store.run import MANIFEST, Case, Result, cases
+from redraft_core.store.run import Case, Result, cases
 from redraft_tasks.families.tools.conditions import under, varied
 from redraft_tasks.families.tools.task import ToolTask, skill_text
+from redraft_tasks.planning import plan_batch
 from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
@@ -35,6 +42,9 @@ from redraft_train.orpo.engines import engine_of
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
+
+ATTEMPTS = 2
+"""An episode that fails through no fault of the policy is tried again."""
 
 
 class ScoredEpisode(NamedTuple):
@@ -51,22 +61,13 @@ class ScoredEpisode(NamedTuple):
     """The trouble is one that a resume tries again."""
 
 
-class _StepRun(Batch):
+@dataclass(eq=False)
+class _PolicySource(ModelSource):
     policy: Callable[[Case, Trajectory], Model]
+    origin: Origin
 
-    async def play(self, case: Case, roles: Mapping[str, Model]) -> Result:
-        """A failure of the machinery gets a second try."""
-        result = case.result()
-        for _ in range(2):
-            if result is None or result.status == "failed":
-                result = await self._run_case(case, roles)
-        assert result
-        return result
-
-    def _open(self, case: Case, models: Mapping[str, Model]) -> Loop:
-        loop = super()._open(case, models)
-        loop.models = {**models, AGENT: self.policy(case, loop.state)}
-        return loop
+    def open(self, use: Use) -> AbstractAsyncContextManager[Connection]:
+        return nullcontext(Connection(self.policy))
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Episodes:
     folder: Path
     tokenizer: Any
     lessons: Sequence[TrainingTask]
-    roles: Mapping[str, Model]
+    roles: Mapping[str, ModelSource]
     portal: BlockingPortal
 
     def play(self, trainer: Any) -> list[ScoredEpisode]:
@@ -85,34 +86,25 @@ class Episodes:
         chat = ChatTokens(self.tokenizer, self.settings.template_kwargs, trainer.eos_token_ids)
         planned = self._plan(trainer.state.global_step, chat, sampler, args.process_index == 0)
         share = planned[args.process_index :: args.world_size]
-        played: dict[Case, ScoredEpisode] = {}
-
-        async def work(each: tuple[_StepRun, Case]) -> None:
-            run, case = each
-            result = await run.play(case, self.roles)
-            played[case] = self._read(run.tasks[case.task], case, result, chat)
-
-        at_once = share[0][0].settings.concurrency
         with engine_of(trainer) as engine:
-            running = self.portal.start_task_soon(for_each, share, work, min(len(share), at_once))
+            running = self.portal.start_task_soon(run_share, share, ATTEMPTS)
             sampler.serve(engine, running)
             running.result()
-        return [played[case] for _, case in share]
+        return [self._read(run.tasks[case.task], case, chat) for run, case in share]
 
     def _plan(
         self, step: int, chat: ChatTokens, sampler: Sampler, is_lead: bool
-    ) -> list[tuple[_StepRun, Case]]:
+    ) -> list[tuple[Batch, Case]]:
         settings, by_track = self.settings, defaultdict(list)
         for lesson in lessons_of_step(self.lessons, step, settings):
             by_track[lesson.track].append(lesson)
         name = f"{EPISODES_PREFIX}{step + 1}"
-        planned: list[tuple[_StepRun, Case]] = []
+        planned: list[tuple[Batch, Case]] = []
         for track, lessons in by_track.items():
             own = lessons[0].settings.model_copy(update={"model": name})
             tasks = [self._with_noise(each.task, own, step) for each in lessons]
             home = self.folder / name / track
             origin = Origin(stand_in=self.job.stand_in, is_learning=True)
-            run = _StepRun({track: tasks}, own, home, origin)
 
             def policy(
                 case: Case, state: Trajectory, most: int | None = own.max_output_tokens
@@ -120,9 +112,11 @@ class Episodes:
                 seed = checksum([settings.seed, step, case.task.track, case.task.id, case.seed])
                 return Policy(state, chat, sampler, settings.max_length, most, seed)
 
-            run.policy = policy
+            run = plan_batch(
+                {track: tasks}, own, home, {**self.roles, AGENT: _PolicySource(policy, origin)}
+            )
             if is_lead:
-                write_json(home / MANIFEST, run.manifest)
+                run.save()
             planned += [(run, case) for case in cases(home, run.manifest)]
         return planned
 
@@ -134,8 +128,9 @@ class Episodes:
         clean = self.settings.group_size - self.settings.noisy_episodes
         return varied(task, adversity=replace(noisy.adversity, seed=seed, clean_seeds=clean))
 
-    def _read(self, task: Task, case: Case, result: Result, chat: ChatTokens) -> ScoredEpisode:
-        trajectory = replay(case.folder)[0]
+    def _read(self, task: Task, case: Case, chat: ChatTokens) -> ScoredEpisode:
+        trajectory, result = replay(case.folder)[0], case.result()
+        assert result
         turns = tokens_of(trajectory)
         is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
         if why := _why_lost(result, bool(turns)):
@@ -169,13 +164,13 @@ def open_episodes(
     tracks = {place: RunSettings.parse(each) for place, each in job.tracks.items()}
 
     @asynccontextmanager
-    async def opened() -> AsyncIterator[tuple[list[TrainingTask], dict[str, Model]]]:
+    async def opened() -> AsyncIterator[tuple[list[TrainingTask], dict[str, ModelSource]]]:
         _keep_to_own_cores()
         async with AsyncExitStack() as stack:
-            roles: dict[str, Model] = {}
+            roles: dict[str, ModelSource] = {}
             if user := next((t.roles[USER] for t in tracks.values() if USER in t.roles), None):
                 client = await stack.enter_async_context(ChatClient(user))
-                roles[USER] = Watched(USER, client, Server({}, client), {})
+                roles[USER] = GivenModel(Watched(client, Watcher(USER, Server({}, client), {})))
             yield await open_lessons(tracks, stack), roles
 
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from redraft_core.base.errors import UsageError
+from redraft_core.settings.traits import Trait
 from redraft_tasks.settings import RunSettings
 from redraft_train.settings import TrainSettings
 
@@ -34,7 +35,7 @@ class OrpoSettings(TrainSettings):
     distillation_weight: NonNegativeFloat = 0.01
     gate_sharpness: NonNegativeFloat = 5
     """0 distils without the gate."""
-    generation_share: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    generation_share: Annotated[float, Field(gt=0, lt=1), Trait.MAY_CHANGE] = 0.4
     """The share of each GPU that vLLM takes while episodes are played."""
     rollouts: RunSettings = RunSettings()
     """As the flags of `synth rollouts`."""

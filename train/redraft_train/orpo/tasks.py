@@ -15,8 +15,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum
 from redraft_core.chat.roles import USER
 from redraft_core.loop.task import Task
+from redraft_core.runner.batch import entry_of
 from redraft_core.settings.traits import defining
-from redraft_core.store.run import TaskEntry
 from redraft_tasks.families.tools.conditions import skills_for
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
@@ -66,7 +66,7 @@ class Tasks:
     @cached_property
     def checksum(self) -> str:
         tasks = [(each.track, each.task.checksum, each.task.prompts) for each in self._lessons]
-        played = [defining(each.model_dump(mode="json")) for each in self.tracks.values()]
+        played = [defining(each, mode="json") for each in self.tracks.values()]
         return checksum([tasks, played, self._skills])
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
@@ -98,7 +98,7 @@ class Tasks:
 
         lessons = asyncio.run(opened())
         for track, task, _ in lessons:
-            if name := benchmark_of(TaskEntry.of(track, task, "")):
+            if name := benchmark_of(entry_of(track, task)):
                 raise UsageError(
                     f"{task.id} belongs to the benchmark {name}, and is not trained on."
                 )

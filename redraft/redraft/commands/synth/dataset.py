@@ -37,7 +37,7 @@ def dataset(
         return
     from redraft_synth.dataset.build import make_dataset
 
-    with output_folder(save_path, runs, defining(settings.model_dump(mode="json"))) as folder:
+    with output_folder(save_path, runs, defining(settings, mode="json")) as folder:
         card = make_dataset(runs, settings, folder)
     show_dataset(card, folder, json)
 

@@ -2,36 +2,40 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from cyclopts import Parameter
 
-from redraft.agents import RunPlan
 from redraft.commands.agents import Config
 from redraft.commands.flags.run import ToolRunFlags
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
-from redraft.reflex import mine_skills, sample_recoveries, with_analyzer
-from redraft.teachers import NEEDS_ENDPOINTS, Teacher, overrides, read_teachers
-from redraft.track_defaults import track_settings
 from redraft.wiring.environment import resolve
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
+from redraft.wiring.teachers import Teacher, overrides, read_teachers
+from redraft.wiring.tracks import track_settings
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import LIBRARY, claim
 from redraft_core.models.settings import RULE_BASED_POLICIES
+from redraft_core.settings.base import Settings
 from redraft_core.settings.presets import merge
 from redraft_core.settings.traits import defining
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.dataset import json_lines
+from redraft_core.store.library import SkillCard
 from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
 from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.reflex.mining import Funnel
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
+from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_tasks.families.tools.conditions import USUAL_NOISE
+from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 
@@ -68,20 +72,33 @@ def skills(
     endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
         endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Teacher()}
-    pool = {name: _policy(track, flags, each, config) for name, each in endpoints.items()}
+    pool = {name: _policy(track, flags, each, config, name) for name, each in endpoints.items()}
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
-    resolved = {"teachers": {name: each.model_dump(mode="json") for name, each in pool.items()}}
-    resolved |= settings.model_dump(mode="json")
+
+    def resolved(dump: Callable[..., dict[str, Any]]) -> dict[str, Any]:
+        policies = {name: dump(each, mode="json") for name, each in pool.items()}
+        return {"teachers": policies, **dump(settings, mode="json")}
+
     if dry_run:
-        print_json(resolved)
+        print_json(resolved(Settings.model_dump))
         return
     work = RunPlan("", [find_track(track, shared)], shared)
     # --n and --start-index choose among the mining tasks alone.
     selection = [find_track(track, RunSettings(split="selection"))]
-    with output_folder(save_path, track, defining(resolved)) as folder, claim(folder, _STARTED):
+
+    async def mine(folder: Path) -> tuple[list[SkillCard], dict[str, Funnel]]:
+        runs = folder / "rollouts"
+        async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
+            policies = {
+                name: (own, wiring.teacher(endpoints[name], own.model, runs / name))
+                for name, own in pool.items()
+            }
+            parts = policies, settings, folder, runs, max_lost_share, wiring
+            return await mine_skills(work, selection, *parts)
+
+    with output_folder(save_path, track, resolved(defining)) as folder, claim(folder, _STARTED):
         (folder / _STARTED).touch()
-        parts = pool, settings, folder, folder / "rollouts", max_lost_share
-        cards, funnels = asyncio.run(mine_skills(work, selection, *parts))
+        cards, funnels = asyncio.run(mine(folder))
     found = [
         {"environment": c.env_id, **vars(funnels[c.env_id]), "evidence": c.evidence} for c in cards
     ]
@@ -104,7 +121,8 @@ def resft(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    policy = _policy(track, flags, Teacher(), config)
+    own = Teacher()
+    policy = _policy(track, flags, own, config)
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
     if policy.split == "evaluation":
@@ -117,18 +135,27 @@ def resft(
     )
     if shares_cap := not rows.spending_cap:
         rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
-    resolved = settings.model_dump(mode="json") | {"skills": str(library)}
-    resolved |= {"policy": policy.model_dump(mode="json"), "dataset": rows.model_dump(mode="json")}
+
+    def resolved(dump: Callable[..., dict[str, Any]]) -> dict[str, Any]:
+        parts = {"policy": dump(policy, mode="json"), "dataset": dump(rows, mode="json")}
+        return dump(settings, mode="json") | {"skills": str(library)} | parts
+
     if dry_run:
-        print_json(resolved)
+        print_json(resolved(Settings.model_dump))
         return
     work = RunPlan("", [find_track(track, policy)], policy)
     check_inputs(rows)
-    with output_folder(save_path, track, defining(resolved)) as folder:
+
+    async def sample(folder: Path) -> list[Path]:
+        async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
+            served = wiring.teacher(own, policy.model, folder / "runs")
+            parts = library, settings, folder, max_lost_share, wiring, folder
+            return await sample_recoveries(work, served, *parts)
+
+    with output_folder(save_path, track, resolved(defining)) as folder:
         with claim(folder, STARTED):
             (folder / STARTED).touch()
-            parts = library, settings, folder, max_lost_share, folder
-            runs = asyncio.run(sample_recoveries(work, *parts))
+            runs = asyncio.run(sample(folder))
         paid_for = [run.parent for run in folder.glob(f"*/*/{MANIFEST}") if shares_cap]
         card = make_dataset(runs, rows, folder, paid_for)
     fates = _fates(runs, folder)
@@ -147,10 +174,10 @@ def _tool_track(folder: Path) -> str:
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
 
-def _policy(track: str, flags: ToolRunFlags, endpoint: Teacher, config: Path | None) -> RunSettings:
-    if endpoint.checkpoint:
-        raise UsageError(f"Mining {NEEDS_ENDPOINTS}")
-    given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint)
+def _policy(
+    track: str, flags: ToolRunFlags, endpoint: Teacher, config: Path | None, name: str = ""
+) -> RunSettings:
+    given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint, name)
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}
     if "user_noise" not in given | file:

@@ -121,12 +121,12 @@ def tasks(
     run = resolve(RunSettings, given | fixed, preset, config or "Settings")
     if source.needs_teacher and (run.is_rule_based or not (run.model and run.base_url)):
         raise UsageError("Writing a task takes a teacher model. Give --model and --base-url.")
-    resolved: dict[str, Any] = {"source": source, "tasks": settings, "table": table, "run": run}
-    resolved = {name: each.model_dump(mode="json") for name, each in resolved.items()}
+    parts: dict[str, Settings] = {"source": source, "tasks": settings, "table": table, "run": run}
     if dry_run:
-        print_json(resolved)
+        print_json({name: each.model_dump(mode="json") for name, each in parts.items()})
         return
-    with output_folder(save_path, defining(resolved)) as folder:
+    command = {name: defining(each, mode="json") for name, each in parts.items()}
+    with output_folder(save_path, command) as folder:
         decided, failed = asyncio.run(_make(source, settings, table, run, folder))
         _show(decided, folder, json)
         if failed:
@@ -184,8 +184,8 @@ async def _make(
     source: Sources, settings: TaskSettings, table: TableOptions, run: RunSettings, folder: Path
 ) -> tuple[dict[str, Admission], int]:
     """The decisions, and how many of the teacher's cases failed."""
-    from redraft.agents import run_batches
-    from redraft_core.runner.batch import Batch
+    from redraft.wiring.sources import CommandWiring
+    from redraft_core.runner.run import run_all
     from redraft_synth.authoring.assignment import AUTHORING, Assignment, written_drafts
     from redraft_synth.authoring.environments import FromToolList
     from redraft_synth.authoring.repositories import repository_assignments
@@ -208,8 +208,9 @@ async def _make(
             else:
                 work, drafts = rewriting_assignments(drafts, home, opener, settings)
             if work:
-                batch = Batch({"assignments": work}, run, home / "runs" / work[0].id)
-                await run_batches([batch])
+                async with CommandWiring(home / "logs") as wiring:
+                    batch = wiring.batch({"assignments": work}, run, home / "runs" / work[0].id)
+                    await run_all([batch])
                 notify(f"The teacher's work is recorded in {batch.folder}.")
                 drafts, failed = [*drafts, *written_drafts(batch)], len(batch.failed())
         return await make_tasks(drafts, opener, settings, folder), failed

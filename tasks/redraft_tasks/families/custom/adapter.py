@@ -110,7 +110,7 @@ class _OwnEpisode(Episode):
     def __init__(self, task: _InTheLoop, workspace: Path) -> None:
         self._task, self._workspace = task, workspace
 
-    def follow(self, trajectory: Trajectory, seed: int) -> None:
+    def attach(self, trajectory: Trajectory, seed: int) -> None:
         self._attempt = Attempt(seed, self._workspace)
 
     async def reset(self) -> None:

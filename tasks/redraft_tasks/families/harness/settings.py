@@ -5,7 +5,7 @@ from typing import Any
 
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import JUDGE, USER
-from redraft_core.models.settings import Endpoint
+from redraft_core.models.settings import Endpoint, Role
 from redraft_tasks.families.harness.catalogue import BFCL, TAU2
 from redraft_tasks.settings import RunSettings
 
@@ -40,7 +40,7 @@ def for_harness(name: str, settings: RunSettings) -> RunSettings:
     """Without what is meant for other tracks, so that the run records only what it used."""
     roles = {
         # The harness's own temperature for both, and never the agent's.
-        role: Endpoint.parse({"temperature": 0} | own.model_dump(exclude_unset=True))
+        role: Role.parse({"temperature": 0} | own.model_dump(exclude_unset=True))
         for role, own in settings.roles.items()
         if role in _ROLES[name]
     }

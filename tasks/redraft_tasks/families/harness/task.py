@@ -58,7 +58,7 @@ class Outcome(Struct, omit_defaults=True):
 
 
 class HarnessTask(Task, Episode):
-    """The loop does not play it. `HarnessBatch` has the harness do that."""
+    """The loop does not play it. `HarnessPlayer` has the harness do that."""
 
     family = families.HARNESS
     brief = ""

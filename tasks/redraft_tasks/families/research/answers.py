@@ -47,6 +47,7 @@ def read_confidence(text: str) -> float | None:
 class TieredReviewer:
     question: str
     plausible_at: float
+    max_tokens: int | None = None
 
     def prompt(self, candidate: str | None, transcript: str) -> str:
         confidence = Answer.read(candidate).confidence if candidate else None

@@ -1,4 +1,4 @@
-"""The part of a run's settings that only one kind of task reads."""
+"""The settings of research tasks."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +9,7 @@ from pydantic import (
 )
 
 from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.traits import Trait
 
 Confidence = Annotated[float, Field(ge=0, le=100)]
 
@@ -26,7 +27,7 @@ class ResearchSettings(Settings):
     """Default: the corpus if there is one, then Serper if it has a key, then SearXNG."""
     pages: Literal["jina", "direct", "corpus"] | None = None
     """Default: the corpus if there is one, then Jina if it has a key, then direct HTTP."""
-    searxng_url: str | None = None
+    searxng_url: Annotated[str | None, Trait.OPERATIONAL] = None
     """The address of a SearXNG server."""
     corpus: Path | None = None
     """A folder of documents to search and read, in place of the web."""
@@ -38,5 +39,5 @@ class ResearchSettings(Settings):
     """Offer a sandboxed Python tool. Default: for HLE alone."""
     prompt_file: Path | None = None
     """Replaces the task's prompt. It must hold {question}."""
-    judge_prompt_file: Path | None = None
+    judge_prompt_file: Annotated[Path | None, Trait.JUDGING] = None
     """Replaces the judge's prompt. It must hold {answer} and {response}, and may use {question}."""

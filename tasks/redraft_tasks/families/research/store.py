@@ -52,7 +52,7 @@ class Store:
     def asked(self, kind: str) -> list[str]:
         return [asked for its_kind, asked in self._places if its_kind == kind]
 
-    def tallies(self) -> dict[str, int]:
+    def counters(self) -> dict[str, int]:
         return dict(Counter(sorted(kind for kind, _ in self._places)))
 
     def _append(self, kind: str, asked: str, packed: bytes) -> None:

@@ -108,7 +108,9 @@ class ResearchTask(Task):
         scholar = [] if desk.sources.is_corpus else [SCHOLAR]
         code = [CODE] if desk.interpreter else []
         self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
-        self.reviewer = TieredReviewer(question.text, desk.settings.plausible_at)
+        self.reviewer = TieredReviewer(
+            question.text, desk.settings.plausible_at, desk.settings.review_tokens
+        )
         self.revision = desk.revision
         self.grader = desk.scoring.checksum
         self.is_scored = question.gold is not None
@@ -171,11 +173,11 @@ class ResearchEpisode(Episode):
             details[UNSEEN] = unseen
         return structs.replace(verdict, details=details)
 
-    def tallies(self) -> dict[str, int]:
-        return self._browser.store.tallies()
+    def counters(self) -> dict[str, int]:
+        return self._browser.store.counters()
 
     def searches(self) -> int:
-        counts = self.tallies()
+        counts = self.counters()
         return counts.get("searches", 0) + counts.get("scholar_searches", 0)
 
     async def _read(self, url: str, goal: str) -> str:

@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.traits import Trait
 from redraft_tasks.families.tools.faults import fault_weights
 
 Split = Literal["mining", "selection", "evaluation"]
@@ -28,7 +29,7 @@ class ToolSettings(Settings):
     """On tool tasks, the chance that a call meets an injected fault."""
     faults: Annotated[tuple[str, ...], Commas, AfterValidator(_known_faults)] = ("transient",)
     """Fault families, or the groups `transient`, `hard` and `all`. Each may end in =WEIGHT."""
-    fault_logs: Path | None = None
+    fault_logs: Annotated[Path | None, Trait.OPERATIONAL] = None
     """A JSONL file of your own tools' returns, to which the transient families are fitted."""
     noise_seed: NonNegativeInt = 0
     """Another one gives other faults and users."""
@@ -38,7 +39,7 @@ class ToolSettings(Settings):
     """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
     split: Split | Literal["all"] | None = None
     """Which tool tasks to take. Default: `evaluation` in `eval`, and otherwise `mining`."""
-    mcp: Annotated[tuple[Path, ...], Commas] = ()
+    mcp: Annotated[tuple[Path, ...], Commas, Trait.OPERATIONAL] = ()
     """The files that describe your MCP servers, which run with your rights."""
 
 

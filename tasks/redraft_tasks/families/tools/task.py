@@ -86,9 +86,9 @@ class ToolTask(Task):
 class ToolEpisode(Episode):
     def __init__(self, task: ToolTask, ask: Ask) -> None:
         self._task, self._ask, self._world = task, ask, task.make_world()
-        self.follow(Trajectory(), 0)  # For a candidate that is graded without a loop.
+        self.attach(Trajectory(), 0)  # For a candidate that is graded without a loop.
 
-    def follow(self, trajectory: Trajectory, seed: int) -> None:
+    def attach(self, trajectory: Trajectory, seed: int) -> None:
         task, self._trajectory = self._task, trajectory
         against = task.adversity if seed >= task.adversity.clean_seeds else NoiseConfig()
         key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
@@ -143,7 +143,7 @@ class ToolEpisode(Episode):
         require_same(self._executed(), answer)
         return verdict_of(answer)
 
-    def tallies(self) -> dict[str, int]:
+    def counters(self) -> dict[str, int]:
         faults = (each.effect.fault for each in self._trajectory.actions)
         counts = Counter(FAULT_TALLY + fault for fault in faults if fault)
         counts["tool_calls"] = len(self._trajectory.actions)

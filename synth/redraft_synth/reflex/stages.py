@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.agents import Opened, RunPlan, plan_batch, purse_for, require_played, run_twice
 from redraft_core.base.errors import UsageError
-from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import RULE_BASED
-from redraft_core.runner.batch import Batch
+from redraft_core.runner.run import meter_for
+from redraft_core.runner.sources import ModelSource
 from redraft_core.store.dataset import read_card
 from redraft_core.store.library import SkillCard
 from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint, require_enough
 from redraft_synth.reflex.recoveries import OWN, Sampler
+from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
 from redraft_tasks.families.tools.conditions import skills_for
 from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.planning import RunPlan, TasksByTrack, Wiring
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import Track
 
@@ -30,16 +31,19 @@ def with_analyzer(settings: A, policies: Iterable[RunSettings]) -> A:
     analyzer = settings.analyzer
     if not (analyzer.model or analyzer.base_url) and all(p.is_rule_based for p in policies):
         analyzer = analyzer.model_copy(update={"model": RULE_BASED})
-    if analyzer.model != RULE_BASED and not (analyzer.model and analyzer.base_url):
+    if analyzer.model != RULE_BASED and not (
+        analyzer.checkpoint or (analyzer.model and analyzer.base_url)
+    ):
         raise UsageError(
-            "Name the model that reads the episodes, with analyzer.model and analyzer.base_url. "
-            "The model `rule-based` is the stand-in, which only tests the plumbing."
+            "Name the model that reads the episodes, with analyzer.model and analyzer.base_url, "
+            "or analyzer.checkpoint. The model `rule-based` is the stand-in, which only "
+            "tests the plumbing."
         )
     return settings.model_copy(update={"analyzer": analyzer})
 
 
 async def check_analyzer(settings: Analysis, cap: float | None) -> None:
-    if (analyzer := settings.analyzer).is_rule_based:
+    if (analyzer := settings.analyzer).is_rule_based or analyzer.checkpoint:
         return
     if cap and None in (analyzer.input_price, analyzer.output_price):
         raise UsageError("A spending cap needs analyzer.input_price and analyzer.output_price.")
@@ -47,28 +51,7 @@ async def check_analyzer(settings: Analysis, cap: float | None) -> None:
         await client.check()
 
 
-@dataclass
-class _Runs:
-    """All runs of one command, under one spending cap."""
-
-    meter: SpendingMeter
-    most_lost: float
-    made: Path | None = None
-    """Their dataset, if it is there already."""
-
-    async def first(self, batches: Sequence[Batch]) -> None:
-        if self.made:
-            await require_played(batches, self.made)
-        else:
-            await run_twice(batches, self.most_lost, self.meter)
-
-    async def __call__(self, tracks: Opened, settings: RunSettings, folder: Path) -> Batch:
-        batch = plan_batch(tracks, settings, folder, derived=True)
-        await self.first([batch])
-        return batch
-
-
-def _tool_tasks(opened: Opened) -> list[ToolTask]:
+def _tool_tasks(opened: TasksByTrack) -> list[ToolTask]:
     tasks = (task for each in opened.values() for task in each if isinstance(task, ToolTask))
     return list({task.id: task for task in tasks}.values())
 
@@ -76,11 +59,12 @@ def _tool_tasks(opened: Opened) -> list[ToolTask]:
 async def mine_skills(
     mining: RunPlan,
     selection: Sequence[Track],
-    pool: Mapping[str, RunSettings],
+    pool: Mapping[str, tuple[RunSettings, ModelSource | None]],
     settings: SkillSettings,
     folder: Path,
     rollouts: Path,
     most_lost: float,
+    wiring: Wiring,
 ) -> tuple[list[SkillCard], dict[str, Funnel]]:
     """`rollouts` holds each policy's run on the mining tasks, which may be done already."""
     async with AsyncExitStack() as stack:
@@ -88,20 +72,28 @@ async def mine_skills(
         held_out = _tool_tasks(await replace(mining, tracks=selection).open(stack))
         require_disjoint(_tool_tasks(tracks), held_out)
         require_enough(_tool_tasks(tracks), settings.min_tasks)
-        batches = {name: plan_batch(tracks, each, rollouts / name) for name, each in pool.items()}
-        runs = _Runs(purse_for(list(batches.values())), most_lost)
+        batches = {
+            name: wiring.batch(tracks, own, rollouts / name, served, mining)
+            for name, (own, served) in pool.items()
+        }
+        runs = Runs(wiring, meter_for(list(batches.values())), most_lost)
+        wiring.source(
+            settings.analyzer, next(iter(pool.values()))[1]
+        )  # Refuses a checkpoint that is not there.
         await check_analyzer(settings, runs.meter.cap)
-        await runs.first(list(batches.values()))
+        await runs.complete(*batches.values())
         named = {name or "policy": batch for name, batch in batches.items()}
         return await Miner(named, held_out, settings, folder, runs).mine()
 
 
 async def sample_recoveries(
     work: RunPlan,
+    served: ModelSource | None,
     library: Path,
     settings: ResftSettings,
     folder: Path,
     most_lost: float,
+    wiring: Wiring,
     dataset: Path,
     own: Path | None = None,
 ) -> list[Path]:
@@ -109,11 +101,12 @@ async def sample_recoveries(
     async with AsyncExitStack() as stack:
         tracks = await work.open(stack)
         skills = skills_for(_tool_tasks(tracks), library)
-        batch = plan_batch(tracks, work.settings, own or folder / "runs" / OWN)
-        runs = _Runs(purse_for([batch]), most_lost, dataset if read_card(dataset) else None)
-        if not runs.made:
+        batch = wiring.batch(tracks, work.settings, own or folder / "runs" / OWN, served, work)
+        runs = Runs(wiring, meter_for([batch]), most_lost, dataset if read_card(dataset) else None)
+        wiring.source(settings.analyzer, served)  # Refuses a checkpoint that is not there.
+        if not runs.dataset:
             await check_analyzer(settings, runs.meter.cap)
-        await runs.first([batch])
+        await runs.complete(batch)
         # Hidden, so that `synth dataset` finds only the episodes.
         places = folder / "runs", folder / ".analysis"
         return await Sampler(batch, skills, settings, *places, runs).sample()

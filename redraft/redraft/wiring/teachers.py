@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from redraft.wiring.own_server import FREE, SERVED, OwnServer
-from redraft_core.models.settings import RULE_BASED, Endpoint
+from redraft.wiring.own_server import OwnServer
+from redraft_core.models.settings import FREE_PRICES, NO_ENDPOINT, RULE_BASED, Endpoint
 from redraft_core.settings.base import Settings
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_serving.model import default_name
 from redraft_tasks.settings import RunSettings
 
-NEEDS_ENDPOINTS = "takes endpoints alone. Start `redraft serve`, and give its model and base_url."
 _OF_ONE_ADDRESS = {"api", "api_key_env", "input_price", "cached_price", "output_price"}
 
 
@@ -47,7 +46,7 @@ def overrides(teacher: Teacher, name: str = "") -> dict[str, Any]:
     if teacher.checkpoint:
         # Under the teacher's name too, since many checkpoints' folders have the same one.
         model = "-".join(filter(None, [name, default_name(teacher.checkpoint)]))
-        return own | SERVED | FREE | {"model": model}
+        return own | NO_ENDPOINT | FREE_PRICES | {"model": model}
     return unset | own
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from redraft.agents import refuse_equal_names
-from redraft.track_defaults import over_track_defaults
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import LIBRARY
 from redraft_core.models.settings import Sampling
 from redraft_core.store.checkpoint import read_info
 from redraft_tasks.families.tools.conditions import USUAL_NOISE, without_tool_settings
+from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.track_defaults import over_track_defaults
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
 from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Tasks

@@ -1,0 +1,1 @@
+"""Strategies, which decide what each round starts from."""

@@ -1,0 +1,97 @@
+"""Gives each role of a run the source of its model, and each run its executor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from redraft.wiring.stand_in import require_teachable, running_source
+from redraft_core.base.errors import require_extra
+from redraft_core.chat.roles import AGENT
+from redraft_core.models.roles import as_served
+from redraft_core.models.settings import Role
+from redraft_core.runner.batch import Batch
+from redraft_core.runner.sources import ModelSource
+from redraft_eval.run.evaluation import evaluate
+from redraft_tasks.planning import RunPlan, TasksByTrack, plan_batch
+from redraft_tasks.settings import RunSettings
+
+# Serving and synthesis are imported where they are used, since most commands need neither.
+if TYPE_CHECKING:
+    from redraft.wiring.checkpoints import Checkpoints
+    from redraft.wiring.own_server import OwnServer
+    from redraft_serving.settings import ServeSettings
+
+HIDDEN_LOGS = ".logs"
+"""For the servers' logs, where a run needs its folder to be empty when it begins."""
+
+
+@dataclass
+class CommandWiring:
+    """One command's. On leaving it, the servers that it has started are stopped."""
+
+    logs: Path
+    serving: "ServeSettings | None" = None
+    """The command's own, from which the server of a role takes its engine."""
+    _checkpoints: "Checkpoints | None" = field(default=None, init=False)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._checkpoints:
+            await self._checkpoints.servers.aclose()
+
+    @property
+    def checkpoints(self) -> "Checkpoints":
+        from redraft.wiring.checkpoints import Checkpoints
+
+        self._checkpoints = self._checkpoints or Checkpoints(self.logs, self.serving)
+        return self._checkpoints
+
+    def teacher(self, own: "OwnServer", name: str | None, runs: Path) -> ModelSource | None:
+        """None if it is an endpoint."""
+        return self.checkpoints.of_teacher(own, name, runs) if own.checkpoint else None
+
+    def source(self, role: Role, agent: ModelSource | None = None) -> ModelSource:
+        if role.checkpoint:
+            return self.checkpoints.of_role(role, agent)
+        if agent and agent.starts_a_server and not (role.base_url or role.is_rule_based):
+            return agent
+        return running_source(role)
+
+    def batch(
+        self,
+        tasks: TasksByTrack,
+        settings: RunSettings,
+        folder: Path,
+        agent: ModelSource | None = None,
+        plan: RunPlan | None = None,
+        is_derived: bool = False,
+    ) -> Batch:
+        if agent and agent.starts_a_server:
+            settings = as_served(settings, *self.checkpoints.name_and_key(agent))
+        elif settings.is_rule_based:
+            require_teachable(tasks, str(settings.model))
+            settings = settings.model_copy(update={"base_url": None})
+        sources = {role: self.source(own, agent) for role, own in settings.roles.items()}
+        sources[AGENT] = agent or running_source(settings)
+        if self._checkpoints:
+            self._checkpoints.check_side_by_side(sources)
+        location = plan and plan.location
+        batch = plan_batch(
+            tasks, settings, folder, sources, location=location, is_derived=is_derived
+        )
+        if settings.ray and plan and not batch.player:
+            require_extra("cluster", "Runs with --ray", "ray")
+            from redraft.cluster.ray_executor import RayExecutor
+
+            batch.executor = RayExecutor(plan)
+        return batch
+
+
+async def evaluate_endpoint(
+    plans: Sequence[RunPlan], folder: Path, serving: "ServeSettings | None" = None
+) -> list[Path]:
+    async with CommandWiring(folder / HIDDEN_LOGS, serving) as wiring:
+        return await evaluate(plans, folder, wiring)

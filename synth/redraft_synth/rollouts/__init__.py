@@ -1,0 +1,1 @@
+"""Has teachers work on tasks."""

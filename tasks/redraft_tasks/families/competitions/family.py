@@ -1,0 +1,10 @@
+"""The family, as the rest of Redraft sees it."""
+
+from redraft_tasks.family import Family
+
+
+class Competitions(Family):
+    pass
+
+
+FAMILY = Competitions("competition")

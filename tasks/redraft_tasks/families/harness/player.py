@@ -1,0 +1,55 @@
+"""Has a harness play a run's cases, in place of the loop."""
+
+import asyncio
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from redraft_core.base.errors import Failure
+from redraft_core.loop.loop import Loop
+from redraft_core.store.events import Ended
+from redraft_core.store.record import replay
+from redraft_tasks.families.harness.catalogue import CALLS_AS_TEXT
+from redraft_tasks.families.harness.process import PARTY
+from redraft_tasks.families.harness.relay import Relay, calls_as_text
+from redraft_tasks.families.harness.task import HarnessTask, Outcome
+
+
+class HarnessPlayer:
+    def __init__(self) -> None:
+        self._begun: dict[Path, asyncio.Task[None]] = {}
+
+    async def __call__(self, loop: Loop) -> None:
+        self._begun[loop.record.folder] = playing = asyncio.create_task(self._play(loop))
+        await playing
+        if count := calls_as_text(loop.state):
+            loop.state.counters[CALLS_AS_TEXT] = count
+
+    async def _play(self, loop: Loop) -> None:
+        task, state, folder = loop.task, loop.state, loop.record.folder
+        assert isinstance(task, HarnessTask)
+        if state.rounds:
+            if state.ending is None:
+                loop.record.append(Ended(_outcome(state.rounds[0].candidate).ending))
+            return
+        memory = (
+            await self._memory(folder.parents[1] / task.needs / folder.name) if task.needs else {}
+        )
+        loop.record.clock.start(math.inf)
+        relay = Relay(loop)
+        given = {"task": task.id, "category": task.category, "seed": loop.seed, "memory": memory}
+        relay.end(msgspec.convert(await task.harness.call("run", relay.respond, **given), Outcome))
+
+    async def _memory(self, earlier_case: Path) -> dict[str, str]:
+        if earlier_case in self._begun:
+            with suppress(Failure):
+                await self._begun[earlier_case]
+        if not (rounds := replay(earlier_case)[0].rounds):
+            raise Failure(PARTY, f"{earlier_case.parent.name}, which fills its memory, has failed")
+        return _outcome(rounds[0].candidate).memory
+
+
+def _outcome(candidate: str | None) -> Outcome:
+    return msgspec.json.decode(candidate or "", type=Outcome)

@@ -1,0 +1,41 @@
+"""Where a track's data is, and which of its tasks a run takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.base.files import checksum
+from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.traits import Trait
+
+DATA_ROOT = Path("data")
+
+
+class Selection(Settings):
+    data_root: Annotated[Path, Trait.OPERATIONAL] = DATA_ROOT
+    """Where `redraft download` put the tracks."""
+    data_path: Annotated[Path | None, Trait.OPERATIONAL, Trait.JUDGING] = None
+    """One track's data, such as a file of questions or a Frontier-CS checkout."""
+    tasks: Annotated[tuple[str, ...], Commas, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = ()
+    """Take only the tasks with these names."""
+    n: Annotated[PositiveInt | None, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = None
+    """How many tasks of each track to take. Unset, all."""
+    start_index: Annotated[NonNegativeInt, Trait.VARIES_BY_ARM] = 0
+    """How many tasks of each track to skip."""
+    shuffle: Annotated[bool, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = False
+    """Take the tasks in a shuffled order, which is the same every time."""
+
+    def choose(self, track: str, names: Sequence[str]) -> list[str]:
+        """The names of the tasks to run, out of all that a track has."""
+        for name in self.tasks:
+            if name not in names:
+                raise UsageError(f"{track} has no task '{name}'. {suggest(name, names)}")
+        names = [name for name in names if name in self.tasks or not self.tasks]
+        if self.shuffle:
+            names.sort(key=checksum)
+        if self.start_index >= len(names):
+            raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
+        return names[self.start_index :][: self.n]
