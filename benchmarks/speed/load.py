@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/speed/load.py [memory] [slots]
 
-The agent, the search engine and the pages are mocks on loopback. See docs/speed.md.
+The agent, the search engine and the pages are mocks on loopback. See docs/evidence/speed.md.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Measures what a model call costs Redraft, Inspect AI and a bare loop. See docs/speed.md.
+"""Measures what a model call costs Redraft, Inspect AI and a bare loop. See docs/evidence/speed.md.
 
 python -m venv /tmp/peers && /tmp/peers/bin/pip install inspect-ai==0.3.298 openai orjson
 .venv/bin/python benchmarks/speed/peers.py /tmp/peers/bin/python [--calls-only] [CLIENT...]

@@ -1,5 +1,5 @@
 # Qwen3.8-27B learns from a teacher that you name, and meets its base on AREX-2's six tracks.
-# For one node with 8 GPUs of 80 GB. It has never run on a GPU: see docs/arex2-27b.md.
+# For one node with 8 GPUs of 80 GB. It has never run on a GPU: see docs/guides/arex2-27b.md.
 # Every value is ours unless it is marked as AREX-2's or Qwen's. AREX-2 published no teacher, data,
 # selection thresholds or training hyperparameters.
 train_tasks:

@@ -270,7 +270,8 @@ def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
     if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
         notify(
             "Warning: transformers will serve the teacher, as llama.cpp is not installed or cannot "
-            "take this model. Expect several times the memory and the time (see docs/local.md)."
+            "take this model. Expect several times the memory and the time "
+            "(see docs/guides/local.md)."
         )
     asked = (settings.extra_body or {}).get("chat_template_kwargs") or {}
     has_no_template = is_gguf(teacher.checkpoint) or teacher.checkpoint == RANDOM_MODEL
