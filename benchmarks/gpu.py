@@ -22,16 +22,16 @@ from redraft.wiring.environment import resolve
 from redraft_core.base.allocator import resist_gpu_fragmentation
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.store.model_config import text_config
-from redraft_train import kernels
-from redraft_train.arguments import training_arguments
 from redraft_train.base_models import RANDOM_MODEL, base_config
-from redraft_train.batches import training_steps
+from redraft_train.data.batches import training_steps
+from redraft_train.data.tokens import Split, write_split
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
+from redraft_train.ranks import kernels
+from redraft_train.ranks.arguments import training_arguments
+from redraft_train.ranks.step_log import StepLog
+from redraft_train.ranks.trainer import Trainer
 from redraft_train.settings import SftSettings
-from redraft_train.step_log import StepLog
-from redraft_train.tokens import Split, write_split
-from redraft_train.trainer import Trainer
 
 HAS_GPU = torch.cuda.is_available()
 DTYPE = "bfloat16" if HAS_GPU else "float32"

@@ -19,9 +19,9 @@ import numpy as np
 
 from redraft_core.base.processes import in_child
 from redraft_train.base_models import RANDOM_MODEL, find_base
+from redraft_train.data.tokens import Split, tokenise
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
-from redraft_train.tokens import Split, tokenise
 
 WORDS = "I will try another model with a linear start and fill the missing values".split()  # noqa: SIM905
 

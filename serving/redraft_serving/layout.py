@@ -11,9 +11,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.provenance import memory_bytes
 from redraft_core.store.model_config import text_config
 from redraft_core.store.weights import StoredTensor
-from redraft_serving.gguf_conversion import require_convertible
+from redraft_serving.engines.gguf_conversion import require_convertible
+from redraft_serving.engines.llama_cpp import PROGRAM
 from redraft_serving.gpus import Gpu, usable_gpus
-from redraft_serving.llama_engine import PROGRAM
 from redraft_serving.memory import AS_STORED, GIB, Memory, estimate, kv_heads
 from redraft_serving.model import GGUF_CONFIG, is_quantised
 from redraft_serving.settings import MOST_TOKENS, Dtype, Engine, ServeSettings, flags_in

@@ -3,7 +3,8 @@
 from msgspec import structs
 
 from redraft_core.models.origin import Origin, Serving
-from redraft_serving import transformers_engine, vllm_engine
+from redraft_serving.engines import transformers as transformers_engine
+from redraft_serving.engines import vllm as vllm_engine
 from redraft_serving.layout import Layout, plan_layout
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.settings import ServeSettings

@@ -13,7 +13,9 @@ from redraft_core.chat.messages import Message, ToolCall, from_openai, text_tool
 from redraft_core.models.apis.refusals import OVERFLOW
 from redraft_core.models.client import listed_origin
 from redraft_core.models.http import Refusal, send
-from redraft_serving import TEMPLATE_ROUTE, transformers_engine, vllm_engine
+from redraft_serving import TEMPLATE_ROUTE
+from redraft_serving.engines import transformers as transformers_engine
+from redraft_serving.engines import vllm as vllm_engine
 from redraft_serving.model import ServedModel
 from redraft_serving.settings import Engine, ServeSettings
 

@@ -23,18 +23,15 @@ from redraft_core.models.http import CONNECT_SECONDS, Refusal, open_session, rea
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.checkpoint import require_train_extra
 from redraft_core.store.run import now
-from redraft_serving import (
-    FACTS_VARIABLE,
-    KEY_VARIABLE,
-    llama_engine,
-    transformers_engine,
-    vllm_engine,
-)
+from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import START_MARK, explain_crash, last_lines
 from redraft_serving.devices import kept_apart, split_cores
+from redraft_serving.engines import llama_cpp as llama_engine
+from redraft_serving.engines import transformers as transformers_engine
+from redraft_serving.engines import vllm as vllm_engine
+from redraft_serving.engines.llama_probes import LlamaProber
 from redraft_serving.layout import Layout, describe, plan_layout, require_fit
-from redraft_serving.llama_probes import LlamaProber
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.origin import layout_for, origin_under
 from redraft_serving.probes import Probe, Prober, describe_probes

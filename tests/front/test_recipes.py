@@ -26,9 +26,9 @@ from redraft_core.settings.presets import load_preset, merge
 from redraft_core.store.checkpoint import INFO, CheckpointInfo
 from redraft_core.store.weights import fingerprint
 from redraft_tasks.families.competitions.lite import LITE
-from redraft_train.launch import Ranks
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
+from redraft_train.ranks.launch import Ranks
 from research import GOLD, QUESTION, finishing
 from running import stand_in_server
 from support import BASELINE, MockEndpoint, calling, completion, write_files, write_task

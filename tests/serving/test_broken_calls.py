@@ -1,4 +1,4 @@
-from redraft_serving.transformers_server import _pass_on_broken_calls
+from redraft_serving.engines.transformers_server import _pass_on_broken_calls
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 
 

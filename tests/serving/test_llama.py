@@ -11,7 +11,7 @@ from redraft.wiring.served import served_model
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.run import read_manifest
 from redraft_serving import layout
-from redraft_serving.gguf_conversion import FAMILIES, convert
+from redraft_serving.engines.gguf_conversion import FAMILIES, convert
 from redraft_serving.layout import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
@@ -24,8 +24,8 @@ TEXT = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegress
 @pytest.fixture(autouse=True)
 def _no_children(monkeypatch, gpus):
     """Each would import torch anew."""
-    for module in ("llama_engine", "llama_probes"):
-        monkeypatch.setattr(f"redraft_serving.{module}.in_child", lambda _, work: work())
+    for module in ("llama_cpp", "llama_probes"):
+        monkeypatch.setattr(f"redraft_serving.engines.{module}.in_child", lambda _, work: work())
 
 
 def settings(**given):
@@ -59,7 +59,7 @@ async def test_a_converted_model_predicts_what_transformers_does(family, kind, t
 @needs_llama_server
 async def test_a_server_that_splits_text_otherwise_than_the_tokenizer_is_stopped(monkeypatch):
     write_model("model", "qwen3", max_position_embeddings=2048)
-    monkeypatch.setattr("redraft_serving.gguf_conversion._SPLITTERS", {})
+    monkeypatch.setattr("redraft_serving.engines.gguf_conversion._SPLITTERS", {})
     with pytest.raises(Failure, match="would not see what it was trained on"):
         async with serve(served_model("model"), settings()):
             pass

@@ -23,7 +23,7 @@ from redraft_core.store.weights import INDEX
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import load_tokenizer
-from redraft_train.rendering import IGNORED, Renderer
+from redraft_train.data.rendering import IGNORED, Renderer
 from support import NumberTask, descendants, is_alive, redraft
 
 pytestmark = [

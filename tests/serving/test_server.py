@@ -20,7 +20,7 @@ from redraft_serving.model import ServedModel
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
-from redraft_train.rendering import IGNORED, Renderer
+from redraft_train.data.rendering import IGNORED, Renderer
 from support import NumberTask, is_alive, wait_for
 from tiny_adapters import random_adapter
 

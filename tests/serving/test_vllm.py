@@ -21,7 +21,8 @@ from redraft_core.models.http import open_session
 from redraft_core.models.settings import Endpoint, Sampling
 from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.store.model_config import known_config
-from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE, vllm_engine
+from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE
+from redraft_serving.engines import vllm as vllm_engine
 from redraft_serving.layout import plan_layout
 from redraft_serving.middleware import Middleware
 from redraft_serving.probes import Prober

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft_train.batches import micro_batches, training_steps
+from redraft_train.data.batches import micro_batches, training_steps
 from redraft_train.settings import SftSettings
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from redraft_core.base.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL
+from redraft_train.data.tokens import sequence_lengths
 from redraft_train.settings import SftSettings
-from redraft_train.tokens import sequence_lengths
 from support import redraft, write_files
 
 

@@ -17,10 +17,10 @@ from redraft.commands.doctor import doctor
 from redraft.commands.train.presets import training_settings
 from redraft_core.base.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL, base_config
-from redraft_train.launch import Ranks
 from redraft_train.node import checks, disk, driver, gradients
 from redraft_train.node.checks import Node
 from redraft_train.node.limited import Fault, call
+from redraft_train.ranks.launch import Ranks
 from support import is_alive, redraft, wait_for
 
 without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="stands in for a GPU")

@@ -29,8 +29,8 @@ from redraft_train.orpo.engines import SampleRequest, engine_of
 from redraft_train.orpo.episodes import Episodes
 from redraft_train.orpo.planning import tasks_for
 from redraft_train.orpo.policy import tokens_of
-from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import lessons_of_step
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
 from redraft_train.settings import SftSettings

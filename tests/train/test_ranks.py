@@ -14,7 +14,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import load_preset
 from redraft_train.export.folder import export_step
 from redraft_train.job import saved_steps
-from redraft_train.launch import Ranks
+from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 from support import descendants, is_alive, start, wait_for
@@ -31,7 +31,7 @@ assert_same_logits()
 WITH_STARVED_GLOO = """
 import os, pathlib
 from redraft.cli import main
-from redraft_train.saving import Saver
+from redraft_train.ranks.saving import Saver
 
 def starve_and_save(*arguments, save=Saver.on_save, **options):
     cores = sorted(os.sched_getaffinity(0))

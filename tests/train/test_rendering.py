@@ -12,8 +12,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message, ToolCall, text_tool
 from redraft_core.store.dataset import Row, read_rows
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
+from redraft_train.data.rendering import IGNORED, Renderer
 from redraft_train.orpo.chat_tokens import ChatTokens
-from redraft_train.rendering import IGNORED, Renderer
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

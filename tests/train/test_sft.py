@@ -15,17 +15,17 @@ from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 from redraft_core.base import provenance
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.dataset import read_rows
-from redraft_train import kernels
 from redraft_train.base_models import RANDOM_MODEL, find_base, load_tokenizer
+from redraft_train.data.rendering import IGNORED
+from redraft_train.data.tokens import make_renderer
 from redraft_train.export.folder import export_step
 from redraft_train.job import TOKENS, saved_steps
-from redraft_train.launch import Ranks
-from redraft_train.rendering import IGNORED
+from redraft_train.ranks import kernels
+from redraft_train.ranks.launch import Ranks
+from redraft_train.ranks.step_log import StepLog
+from redraft_train.ranks.trainer import Trainer
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
-from redraft_train.step_log import StepLog
-from redraft_train.tokens import make_renderer
-from redraft_train.trainer import Trainer
 from support import redraft
 from tiny_models import multimodal_base
 from training import logged, write_chats

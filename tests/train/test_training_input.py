@@ -14,11 +14,11 @@ from redraft_core.chat.messages import Message
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from redraft_train.export.names import match_lora
 from redraft_train.job import STEPS, saved_steps
-from redraft_train.launch import Ranks
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
+from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from tool_tasks import TOOLS
 

@@ -20,6 +20,12 @@ def imports(module: str) -> bool:
     return True
 
 
+def visible_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
+
+
 if __name__ == "__main__":
     import torch
 

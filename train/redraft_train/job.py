@@ -9,7 +9,7 @@ from msgspec import Struct
 from redraft_core.base.files import FORMAT, read_json
 from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_train.base_models import same_base
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import SftSettings, TrainSettings
 
 JOB = "job.json"

@@ -10,11 +10,8 @@ from redraft_core.base.files import checksum_files, differences, filling, refuse
 from redraft_core.chat.messages import Message, ToolCall, text_tool
 from redraft_core.store.checkpoint import CheckpointInfo
 from redraft_core.store.dataset import CARD, Row, read_card
-from redraft_train.batches import count_steps
-from redraft_train.job import TOKENS, Contents, Job
-from redraft_train.launch import Ranks
-from redraft_train.settings import SftSettings
-from redraft_train.tokens import (
+from redraft_train.data.batches import count_steps
+from redraft_train.data.tokens import (
     Split,
     dataset_files,
     is_whole,
@@ -22,6 +19,9 @@ from redraft_train.tokens import (
     tokenise,
     trained_lengths,
 )
+from redraft_train.job import TOKENS, Contents, Job
+from redraft_train.ranks.launch import Ranks
+from redraft_train.settings import SftSettings
 from redraft_train.training import check_gpus, check_settings, train
 
 _SIZES = "sequences", "tokens", "supervised_tokens"

@@ -19,6 +19,7 @@ from redraft_train.base_models import base_config, base_label, find_base
 from redraft_train.export.configs import copied_files
 from redraft_train.export.folder import export_step
 from redraft_train.export.names import match_weights
+from redraft_train.installed import visible_gpus
 from redraft_train.job import (
     ADAPTER,
     JOB,
@@ -31,19 +32,18 @@ from redraft_train.job import (
     read_job,
     saved_steps,
 )
-from redraft_train.launch import (
+from redraft_train.orpo_settings import OrpoSettings
+from redraft_train.plan.architecture import empty_model
+from redraft_train.plan.estimate import make_plan
+from redraft_train.plan.hardware import this_machine
+from redraft_train.plan.text import describe
+from redraft_train.ranks.launch import (
     Ranks,
     forget_failure,
     is_under_launcher,
     launch,
     record_failure,
-    visible_gpus,
 )
-from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.plan.architecture import empty_model
-from redraft_train.plan.estimate import make_plan
-from redraft_train.plan.hardware import this_machine
-from redraft_train.plan.text import describe
 from redraft_train.settings import TrainSettings
 
 
@@ -127,7 +127,7 @@ def check_settings(settings: TrainSettings) -> None:
 def check_gpus(settings: TrainSettings) -> None:
     """Before the weights are fetched, and in a child, whose GPU memory is then free again."""
     if visible_gpus():
-        from redraft_train.kernels import check_kernels
+        from redraft_train.ranks.kernels import check_kernels
 
         in_child("kernel check", partial(check_kernels, settings))
 
@@ -209,7 +209,7 @@ def _check_plan(
 
 def _train(folder: Path, settings: TrainSettings, ranks: Ranks) -> None:
     if is_under_launcher() or (ranks.total == 1 and not settings.zero_stage):
-        from redraft_train.rank import run_rank  # Importing torch takes seconds.
+        from redraft_train.ranks.rank import run_rank
 
         run_rank(folder, is_distributed=is_under_launcher())
     else:

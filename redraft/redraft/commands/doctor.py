@@ -35,18 +35,18 @@ from redraft_core.store.checkpoint import require_train_extra
 from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.mle import official
+from redraft_serving.engines.vllm import find_program
 from redraft_serving.layout import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
-from redraft_serving.vllm_engine import find_program
 from redraft_tasks.families.competitions.lite import LITE
 from redraft_tasks.families.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.families.ml.runner import Runner
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import MLE_LITE
 from redraft_train.base_models import RANDOM_MODEL
-from redraft_train.launch import Ranks
 from redraft_train.node.checks import Node, Skipped
+from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 

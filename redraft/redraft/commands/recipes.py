@@ -30,7 +30,7 @@ from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_tasks.track_defaults import warn_of_missing_harnesses
-from redraft_train.launch import Ranks
+from redraft_train.ranks.launch import Ranks
 
 if TYPE_CHECKING:
     from redraft.recipes.pipeline import Pipeline

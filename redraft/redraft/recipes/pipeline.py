@@ -57,8 +57,8 @@ from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
-from redraft_train.launch import Ranks
 from redraft_train.orpo.planning import tasks_for
+from redraft_train.ranks.launch import Ranks
 from redraft_train.sft import Rows
 from redraft_train.training import TrainingData, follow, train
 

@@ -33,11 +33,11 @@ from redraft_core.store.checkpoint import locate_model, read_info, require_train
 from redraft_core.store.dataset import read_card
 from redraft_core.store.skills import read_skills
 from redraft_eval.run.checks import check_services
+from redraft_serving.engines.vllm import chat_template
 from redraft_serving.model import is_gguf
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
 from redraft_serving.source import check_requests
-from redraft_serving.vllm_engine import chat_template
 from redraft_synth.dataset.build import check_inputs
 from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_synth.reflex.stages import check_analyzer, with_analyzer
@@ -49,11 +49,11 @@ from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.job import saved_steps
-from redraft_train.launch import Ranks
 from redraft_train.orpo.chat_tokens import reading_tokenizer
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.plan.text import describe
+from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings, TrainSettings
 from redraft_train.sft import check_base_model
 from redraft_train.training import check_settings

@@ -29,10 +29,10 @@ from redraft_tasks.families.tools.conditions import condition_of
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import Track
-from redraft_train.launch import visible_gpus
+from redraft_train.data.tokens import sequence_lengths
+from redraft_train.installed import visible_gpus
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
-from redraft_train.tokens import sequence_lengths
 
 
 class Line(Struct, kw_only=True):

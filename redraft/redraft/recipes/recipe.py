@@ -34,7 +34,7 @@ from redraft_tasks.folders.resources import kind_of
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import with_tool_defaults
 from redraft_tasks.tracks import TRACKS, task_folders
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
 LostShare = Annotated[float, Field(ge=0, le=1)]

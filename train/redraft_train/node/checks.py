@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.base.errors import UsageError
-from redraft_train.launch import Ranks, is_under_launcher
 from redraft_train.node.limited import Fault, call
+from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.settings import TrainSettings
 
 JOINED = "This rank has joined the others."
@@ -97,7 +97,7 @@ class Node:
 
     @cached_property
     def _visible(self) -> int:
-        return int(self._call("launch:visible_gpus", fix=_DRIVER_FIX))
+        return int(self._call("installed:visible_gpus", fix=_DRIVER_FIX))
 
     def _call(self, function: str, *arguments: object, fix: str, compiles: bool = False) -> Any:
         seconds = self.time_limit or (_COMPILING_SECONDS if compiles else _SECONDS)

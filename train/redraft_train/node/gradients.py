@@ -13,8 +13,8 @@ from trl.kernels import ChunkedLogProbFunction
 from redraft_core.base.errors import UsageError
 from redraft_train.base_models import base_config
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL, missing_deltanet_kernels
-from redraft_train.kernels import attention_kernel, check_kernels
 from redraft_train.plan.architecture import DeltaNet, empty_model, read_architecture
+from redraft_train.ranks.kernels import attention_kernel, check_kernels
 from redraft_train.settings import TrainSettings
 
 TOLERANCE = 0.02

@@ -17,8 +17,8 @@ from typing import Any
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_whole
 from redraft_core.sandbox.scratch import Scratch
-from redraft_train.launch import Ranks, end_family, start_ranks
-from redraft_train.worker import end_with
+from redraft_train.ranks.launch import Ranks, end_family, start_ranks
+from redraft_train.ranks.worker import end_with
 
 _ALONE = Ranks(gpus=1)
 _CALL, _FAULT, _LOG = "call", "fault", "log"

@@ -11,7 +11,7 @@ from msgspec import json, structs
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message, Tool, from_openai
 from redraft_train.base_models import base_config, load_tokenizer
-from redraft_train.templating import chat_text, encode
+from redraft_train.data.templating import chat_text, encode
 
 _MARK = "REPLY-MARK-7c1e"
 

@@ -40,8 +40,8 @@ from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.engines import engine_of
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
-from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
+from redraft_train.orpo_settings import OrpoSettings
 
 ATTEMPTS = 2
 """An episode that fails through no fault of the policy is tried again."""

@@ -12,8 +12,8 @@ from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults
 from redraft_tasks.tracks import by_kind, find_track, kind_of_track
-from redraft_train.orpo.settings import OrpoSettings
 from redraft_train.orpo.tasks import Tasks
+from redraft_train.orpo_settings import OrpoSettings
 
 
 def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:

@@ -21,10 +21,10 @@ from redraft_tasks.families.tools.conditions import skills_for
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import benchmark_of, find_track, open_track
+from redraft_train.data.templating import check_template_kwargs
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Contents, Job, numbered, saved_steps
 from redraft_train.orpo.chat_tokens import reading_tokenizer
-from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.templating import check_template_kwargs
+from redraft_train.orpo_settings import OrpoSettings
 
 
 class TrainingTask(NamedTuple):

@@ -22,10 +22,10 @@ from trl.trainer.utils import pad
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure
 from redraft_train.base_models import base_config
+from redraft_train.base_trainer import BaseTrainer, lora_config
 from redraft_train.orpo.episodes import ScoredEpisode
 from redraft_train.orpo.loss import advantages, terms
-from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.trainer import BaseTrainer, lora_config
+from redraft_train.orpo_settings import OrpoSettings
 
 MOST_FAILED = 0.1
 """The share of a step's episodes. One always may."""

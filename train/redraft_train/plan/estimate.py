@@ -10,8 +10,8 @@ from msgspec import Struct
 from redraft_core.base.errors import UsageError
 from redraft_core.store.model_config import text_config
 from redraft_train.base_models import base_config
-from redraft_train.batches import count_steps
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.data.batches import count_steps
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.advice import advise, longest_fitting
 from redraft_train.plan.architecture import Architecture, read_architecture
 from redraft_train.plan.flops import peak_flops, training_flops

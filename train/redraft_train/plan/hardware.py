@@ -12,8 +12,8 @@ from msgspec import Struct
 from redraft_core.base.errors import Failure
 from redraft_core.base.provenance import memory_bytes
 from redraft_train import installed
+from redraft_train.installed import visible_gpus
 from redraft_train.job import STEPS
-from redraft_train.launch import visible_gpus
 
 GIB = 2**30
 

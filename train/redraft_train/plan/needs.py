@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.activations import BF16, FP32, Activations
 from redraft_train.plan.architecture import Architecture
 from redraft_train.plan.hardware import GIB, Hardware

@@ -12,7 +12,7 @@ from redraft.commands.train.presets import training_settings
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.base import Settings
 from redraft_core.store.checkpoint import require_train_extra
-from redraft_train.launch import visible_gpus
+from redraft_train.installed import visible_gpus
 from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
 from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
 from redraft_train.plan.hardware import USUAL_GPUS, Hardware, described, this_machine
@@ -81,7 +81,7 @@ def plan(
     if dataset:
         if not isinstance(settings, SftSettings):
             raise UsageError("ORPO plays its own episodes. Drop --dataset.")
-        from redraft_train.tokens import sequence_lengths
+        from redraft_train.data.tokens import sequence_lengths
 
         lengths = sequence_lengths(dataset, settings)
     machines = machines or Machines()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from redraft.wiring.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import assignments, load_preset, shipped
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
 _OF_ORPO = OrpoSettings.model_fields.keys() - SftSettings.model_fields.keys()

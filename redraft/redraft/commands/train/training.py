@@ -28,13 +28,13 @@ from redraft.commands.train.presets import training_settings
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.store.checkpoint import require_train_extra
+from redraft_train.data.preview import show_row
+from redraft_train.data.tokens import make_renderer
 from redraft_train.job import definition
-from redraft_train.launch import Ranks, is_under_launcher
-from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.preview import show_row
+from redraft_train.orpo_settings import OrpoSettings
+from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.settings import SftSettings
 from redraft_train.sft import Rows
-from redraft_train.tokens import make_renderer
 from redraft_train.training import TrainingData, follow, train
 
 

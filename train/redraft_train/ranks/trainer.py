@@ -7,39 +7,21 @@ from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from peft.tuners.lora import LoraLayer
 from torch.utils.data import DataLoader
 from trl.trainer.utils import add_fused_lm_head
 
-from redraft_train.batches import Step, group_sequences, micro_batches, steps_by_length
-from redraft_train.collation import FILLER, Batch, packed, padded
+from redraft_train.base_trainer import BaseTrainer, lora_config
+from redraft_train.data.batches import Step, group_sequences, micro_batches, steps_by_length
+from redraft_train.data.collation import FILLER, Batch, packed, padded
+from redraft_train.data.rendering import IGNORED
+from redraft_train.data.tokens import Split
 from redraft_train.plan.flops import peak_flops, training_flops
-from redraft_train.rendering import IGNORED
-from redraft_train.settings import SftSettings, TrainSettings
-from redraft_train.tokens import Split
+from redraft_train.settings import SftSettings
 
 _GPU_PADDING = 64
 """Some kernels are tuned anew for each length that they meet."""
-
-
-class BaseTrainer(transformers.Trainer):  # type: ignore[misc]
-    """How each of our trainings logs and saves."""
-
-    control: Any
-
-    def note(self, logs: dict[str, float]) -> None:
-        self.state.log_history.append({**logs, "step": self.state.global_step})
-        self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
-
-    def save_model(self, output_dir: str, _internal_call: bool = False) -> None:
-        """ZeRO's shards hold the weights already.
-
-        The names stay those of the model in memory: the trainer resumes by name, and says nothing
-        when it finds none.
-        """
-        if self.args.should_save and not self.is_deepspeed_enabled:
-            self.model.save_pretrained(output_dir, save_original_format=False)
 
 
 class Trainer(BaseTrainer):
@@ -165,14 +147,6 @@ class _Clock(transformers.TrainerCallback):  # type: ignore[misc]
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._began
-
-
-def lora_config(settings: TrainSettings) -> Any:
-    if not (rank := settings.lora_rank):
-        return None
-    return LoraConfig(
-        r=rank, lora_alpha=settings.lora_alpha, target_modules="all-linear", task_type="CAUSAL_LM"
-    )
 
 
 def _with_lora(model: Any, settings: SftSettings) -> Any:

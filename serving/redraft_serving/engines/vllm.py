@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import redraft_serving
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_core.store.model_config import read_object, text_config
@@ -53,7 +54,7 @@ def find_program(settings: ServeSettings) -> Path:
 
 def environment(program: Path, scratch: Path) -> dict[str, str]:
     # This package alone: the rest of Redraft's environment must not shadow vLLM's own.
-    package = Path(__file__).parent
+    package = Path(redraft_serving.__file__).parent
     (scratch / package.name).symlink_to(package)
     paths = {"PYTHONPATH": scratch, "PATH": program.parent}  # It runs ninja to build kernels.
     return ENVIRONMENT | {

@@ -27,7 +27,7 @@ def longest_request(model: ServedModel, settings: ServeSettings, layout: Layout)
 
 
 def command(model: ServedModel, settings: ServeSettings, layout: Layout, port: int) -> list[str]:
-    words = [sys.executable, "-P", "-m", "redraft_serving.transformers_server"]
+    words = [sys.executable, "-P", "-m", "redraft_serving.engines.transformers_server"]
     words += ["serve", model.name, "--host", settings.host, "--port", str(port)]
     words += ["--chat-template-kwargs", json.dumps(dict(model.template_kwargs))]
     if layout.cpu_dtype:

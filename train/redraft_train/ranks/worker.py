@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from redraft_core.base.console import speak_to
-from redraft_train.launch import record_failure
+from redraft_train.ranks.launch import record_failure
 
 
 class _Terminal(io.FileIO):
@@ -40,7 +40,7 @@ def main(folder: Path, parent: int) -> int:
     speak_to(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
     os.dup2(2, 1)
     try:
-        from redraft_train.rank import run_rank
+        from redraft_train.ranks.rank import run_rank
 
         run_rank(folder, is_distributed=True)
     except KeyboardInterrupt:

@@ -14,7 +14,7 @@ from typing import Any
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message
 from redraft_core.store.dataset import Row
-from redraft_train.templating import Chat, chat_text, encode
+from redraft_train.data.templating import Chat, chat_text, encode
 
 IGNORED = -100
 _PROBE = "probe"

@@ -19,11 +19,11 @@ from redraft_core.base.processes import in_forks
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.dataset import SPLITS, Row, read_rows
 from redraft_train.base_models import load_tokenizer
-from redraft_train.batches import group_sequences
-from redraft_train.data_checks import check_counts, counts_of
-from redraft_train.rendering import IGNORED, Renderer
+from redraft_train.data.batches import group_sequences
+from redraft_train.data.checks import check_counts, counts_of
+from redraft_train.data.rendering import IGNORED, Renderer
+from redraft_train.data.templating import check_template_kwargs
 from redraft_train.settings import SftSettings
-from redraft_train.templating import check_template_kwargs
 
 _ROWS_AT_ONCE = 2000
 Tokens = np.ndarray[Any, np.dtype[np.int32]]

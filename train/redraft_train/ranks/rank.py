@@ -18,19 +18,19 @@ from redraft_core.base.allocator import resist_gpu_fragmentation, reuse_freed_me
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.dataset import SPLITS
-from redraft_train import kernels
-from redraft_train.arguments import training_arguments
-from redraft_train.batches import training_steps
+from redraft_train.data.batches import training_steps
+from redraft_train.data.tokens import Split
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
-from redraft_train.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
 from redraft_train.orpo.cap import Cap
-from redraft_train.orpo.settings import OrpoSettings
-from redraft_train.saving import Saver, unfinished_saves
+from redraft_train.orpo_settings import OrpoSettings
+from redraft_train.ranks import kernels
+from redraft_train.ranks.arguments import training_arguments
+from redraft_train.ranks.launch import SAVE_SECONDS, WAIT_FOR_LEAD_SECONDS
+from redraft_train.ranks.saving import Saver, unfinished_saves
+from redraft_train.ranks.step_log import StepLog, wandb_log
+from redraft_train.ranks.stopping import on_termination
+from redraft_train.ranks.trainer import Trainer
 from redraft_train.settings import SftSettings
-from redraft_train.step_log import StepLog, wandb_log
-from redraft_train.stopping import on_termination
-from redraft_train.tokens import Split
-from redraft_train.trainer import Trainer
 from redraft_train.zero import start_deepspeed
 
 _GLOO_SETTLES_SECONDS = 0.5

@@ -16,16 +16,17 @@ import psutil
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
+from redraft_train.installed import visible_gpus
 from redraft_train.job import LOGS
+from redraft_train.ranks.stopping import on_termination
 from redraft_train.settings import TrainSettings
-from redraft_train.stopping import on_termination
 
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
 SAVE_SECONDS = 2 * 3600
 """The 27B's 300 GiB, on a disk that takes 50 MB a second."""
 _UNWIND_SECONDS = 3
 _FAILURE = f"{LOGS}/failure.txt"
-_WORKER = "redraft_train.worker"
+_WORKER = "redraft_train.ranks.worker"
 _LOOPBACK = "127.0.0.1"
 
 
@@ -83,12 +84,6 @@ class Ranks:
 def is_under_launcher() -> bool:
     # Some clusters set RANK and WORLD_SIZE once for each node, and then there is no LOCAL_RANK.
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"))
-
-
-def visible_gpus() -> int:
-    import torch
-
-    return torch.cuda.device_count()
 
 
 def record_failure(folder: Path, error: BaseException) -> None:

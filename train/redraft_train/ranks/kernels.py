@@ -13,7 +13,7 @@ from packaging.version import Version
 from redraft_core.base.errors import UsageError
 from redraft_core.store.model_config import layer_types
 from redraft_train.base_models import base_config
-from redraft_train.collation import packed
+from redraft_train.data.collation import packed
 from redraft_train.installed import DELTA_RULE_KERNEL, imports, missing_deltanet_kernels
 from redraft_train.settings import SftSettings, TrainSettings
 from redraft_train.zero import build_offloaded_optimizer

@@ -21,7 +21,7 @@ from redraft_core.models.client import ORIGIN_TAG
 from redraft_core.models.origin import Origin
 from redraft_core.store.model_config import read_object
 from redraft_core.store.weights import fingerprint
-from redraft_serving.gguf_conversion import convert
+from redraft_serving.engines.gguf_conversion import convert
 from redraft_serving.model import ServedModel, setup_checksums
 from redraft_serving.settings import GgufType, ServeSettings
 

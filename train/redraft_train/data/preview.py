@@ -6,9 +6,9 @@ from pathlib import Path
 from redraft_core.base.console import notify, say_in_styles
 from redraft_core.base.errors import UsageError
 from redraft_core.store.dataset import read_rows
-from redraft_train.data_checks import REASONS, why_left_out
-from redraft_train.rendering import IGNORED, Renderer
-from redraft_train.tokens import dataset_files
+from redraft_train.data.checks import REASONS, why_left_out
+from redraft_train.data.rendering import IGNORED, Renderer
+from redraft_train.data.tokens import dataset_files
 
 
 def show_row(dataset: Path, number: int, renderer: Renderer) -> None:

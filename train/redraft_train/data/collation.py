@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DataCollatorWithFlattening
 
-from redraft_train.rendering import IGNORED
+from redraft_train.data.rendering import IGNORED
 
 Batch = dict[str, Any]
 FILLER = {"input_ids": [0, 0], "labels": [IGNORED, IGNORED]}

@@ -7,7 +7,7 @@ import torch
 from transformers import TrainingArguments
 
 from redraft_train.job import Precision
-from redraft_train.orpo.settings import OrpoSettings
+from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import TrainSettings
 from redraft_train.zero import deepspeed_config
 

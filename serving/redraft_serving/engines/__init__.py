@@ -1,0 +1,1 @@
+"""All that differs between vLLM, transformers and llama.cpp."""

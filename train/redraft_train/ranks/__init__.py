@@ -1,0 +1,1 @@
+"""Starts and runs the processes of a training, one for each GPU."""
