@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -126,15 +127,21 @@ def expectations():
     }
 
 
-def pack(home, archive):
+def pack(home, archive, left_out=("logs", "transcripts", "steps"), replaced=None):
+    """`replaced` maps this machine's paths and addresses to what text files get instead."""
+
     def anonymous(entry):
         return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
     with tarfile.open(archive, "w:xz") as packed:
         for file in sorted(filter(Path.is_file, Path().rglob("*"))):
-            if {"logs", "transcripts", "steps"} & {*file.parts} or file.stem in ("report", "curve"):
+            if {*left_out} & {*file.parts} or file.stem in ("report", "curve"):
                 continue
-            file.write_bytes(file.read_bytes().replace(bytes(home), b"/elsewhere"))
+            with suppress(UnicodeDecodeError):
+                text = file.read_bytes().decode()
+                for old, new in {home: "/elsewhere", **(replaced or {})}.items():
+                    text = text.replace(str(old), new)
+                file.write_bytes(text.encode())
             packed.add(file, filter=anonymous)
 
 
