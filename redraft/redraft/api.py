@@ -11,11 +11,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from redraft.wiring.environment import resolve
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, evaluate_endpoint
+from redraft.wiring.evaluation import evaluate_tracks
+from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft.wiring.tracks import plan_tracks
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.models.roles import with_whole_roles
+from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.runner.run import run_all
 from redraft_core.runner.settings import BatchSettings
 from redraft_eval.analysis.arms import read_arms
@@ -48,13 +51,19 @@ async def evaluate_async(
 ) -> dict[str, Any]:
     """`evaluate`, on the running event loop."""
     runs = [folder := Path(save_path)]
+    named = settings.pop("checkpoint", None) or ()
+    checkpoints = list(map(str, [named] if isinstance(named, str | os.PathLike) else named))
+    serving = RecipeServe.parse(settings.pop("serve", None) or {}, "serve")
+    for key in sorted(settings.keys() & NO_ENDPOINT.keys()) if checkpoints else ():
+        raise UsageError(f"{key} is for an endpoint, and checkpoint starts its own. Give one.")
+    settings |= NO_ENDPOINT if checkpoints else {}
     if isinstance(tasks, str | os.PathLike):
         plans = track_plans(plan_tracks([os.fspath(tasks)], settings, None), folder)
-        runs = await evaluate_endpoint(plans, folder)
+        runs = await evaluate_tracks(plans, folder, checkpoints, serving)
     elif isinstance(tasks, Task):
         raise UsageError("Give the tasks as a list, even if there is one.")
     else:
-        await _run_own(list(tasks), settings, folder)
+        await _run_own(list(tasks), settings, folder, checkpoints, serving)
     arms = read_arms(runs)
     results = (result for arm in arms for result in arm.every_case.values() if result)
     if causes := [result.ending for result in results if result.status == "failed"]:
@@ -64,7 +73,15 @@ async def evaluate_async(
     return report
 
 
-async def _run_own(tasks: Sequence[Task], given: Mapping[str, Any], folder: Path) -> None:
+async def _run_own(
+    tasks: Sequence[Task],
+    given: Mapping[str, Any],
+    folder: Path,
+    checkpoints: Sequence[str],
+    serving: RecipeServe,
+) -> None:
+    if checkpoints[1:]:
+        raise UsageError("Your own tasks take one checkpoint for each save_path.")
     if not tasks:
         raise UsageError("There are no tasks to evaluate.")
     settings, tracks = _own_settings(given), by_track(tasks)
@@ -78,8 +95,10 @@ async def _run_own(tasks: Sequence[Task], given: Mapping[str, Any], folder: Path
         if named or not settings.tasks:
             taken = settings.model_copy(update={"tasks": named}).choose(track, list(own))
             chosen[track] = [own[name] for name in taken]
-    async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
-        await run_all([wiring.batch(chosen, settings, folder)])
+    async with CommandWiring(folder / HIDDEN_LOGS, serving) as wiring:
+        own_server = OwnServer(checkpoint=next(iter(checkpoints), None), serve=serving)
+        agent = wiring.teacher(own_server, None, folder)
+        await run_all([wiring.batch(chosen, settings, folder, agent)])
 
 
 def _own_settings(given: Mapping[str, Any]) -> RunSettings:

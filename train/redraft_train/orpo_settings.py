@@ -10,6 +10,8 @@ from redraft_tasks.settings import RunSettings
 from redraft_train.settings import TrainSettings
 
 MOST_EPISODES = 10**7
+USER_ENDPOINT = "ORPO_USER_ENDPOINT"
+"""The variable that tells a node's ranks where it serves the checkpoint that plays the user."""
 _NOT_IN_ROLLOUTS = {
     **dict.fromkeys(["model", "base_url", "api", "api_key_env"], "The model in training plays."),
     **dict.fromkeys(["compact_at", "control"], "An episode must be one growing context."),

@@ -138,8 +138,8 @@ class Endpoint(TokenPrices, Sampling):
         return self.model in RULE_BASED_POLICIES
 
 
-class Role(Endpoint):
-    """The model of a role other than the agent's: an endpoint, or a checkpoint."""
+class Servable(Settings):
+    """Lets a checkpoint take the place of an endpoint."""
 
     # The run records the weights' checksum, so the folder may move.
     checkpoint: Annotated[str | None, Trait.OPERATIONAL] = None
@@ -161,6 +161,10 @@ class Role(Endpoint):
             raise ValueError("serve goes with checkpoint.")
         refuse_endpoint_keys(self, ignored={"model"})
         return self
+
+
+class Role(Servable, Endpoint):
+    """The model of a role other than the agent's."""
 
 
 def refuse_endpoint_keys(settings: Any, ignored: Collection[str] = ()) -> None:

@@ -9,18 +9,25 @@ from cyclopts import Parameter
 
 from redraft.commands.flags import arex as arex_flags
 from redraft.commands.flags.run import RunFlags
+from redraft.commands.flags.serving import (
+    Checkpoint,
+    ServeFlags,
+    refuse_an_endpoint_too,
+    refuse_unused,
+    serving_from,
+    teacher_from,
+)
 from redraft.commands.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
 from redraft.commands.reporting import raise_for_failures, show_report
-from redraft.wiring.environment import resolve
+from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import RecipeServe
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, evaluate_endpoint
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft.wiring.teachers import Teacher, for_rollouts, overrides, read_teachers
 from redraft.wiring.tracks import Plan, plan_tracks
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import JUDGE
 from redraft_core.models.settings import NO_ENDPOINT
-from redraft_core.settings.base import Settings
 from redraft_core.settings.presets import merge
 from redraft_core.settings.traits import defining
 from redraft_tasks.planning import track_plans
@@ -43,12 +50,6 @@ Config = Annotated[
 Roles = Annotated[arex_flags.RoleFlags | None, AsFlags]
 
 
-class _Serving(Settings):
-    """Under the name that a recipe gives it, as several of its keys are also a run's."""
-
-    serve: RecipeServe = RecipeServe()
-
-
 def evaluate(
     *tracks: Tracks,
     checkpoint: Annotated[
@@ -62,7 +63,7 @@ def evaluate(
     ] = (),
     flags: RunFlags = None,
     role_flags: Roles = None,
-    serve: Annotated[RecipeServe | None, Parameter(group="With --checkpoint")] = None,
+    serve: ServeFlags = None,
     config: Config = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
@@ -71,37 +72,30 @@ def evaluate(
     given = _given(flags, role_flags)
     if dry_run:
         warn_of_missing_harnesses(tracks)
-    _check_one_source(given, bool(checkpoint))
+    refuse_an_endpoint_too(bool(checkpoint), given)
     plan = plan_tracks(tracks, given | (NO_ENDPOINT if checkpoint else {}), config)
-    serving = _serving(serve, bool(checkpoint), plan.values())
+    refuse_unused(serve, bool(checkpoint), plan.values())
+    serving = serving_from(serve)
     if dry_run:
         shown = _shown(plan.items())
-        served = {"checkpoints": checkpoint, **serving.model_dump(mode="json"), "tracks": shown}
+        served = {
+            "checkpoints": checkpoint,
+            "serve": serving.model_dump(mode="json"),
+            "tracks": shown,
+        }
         print_json(served if checkpoint else _one_or_all(shown))
         return
     with output_folder(save_path, _command(plan.items()), *filter(None, [checkpoint])) as folder:
-        plans = track_plans(plan, folder)
-        if checkpoint:
-            from redraft.wiring.comparison import evaluate_checkpoints
-
-            evaluate_checkpoints(checkpoint, plans, serving.serve, folder)
-        else:
-            asyncio.run(evaluate_endpoint(plans, folder, serving.serve))
+        asyncio.run(evaluate_tracks(track_plans(plan, folder), folder, checkpoint, serving))
         _report(folder, json)
 
 
 def rollouts(
     *tracks: Tracks,
-    checkpoint: Annotated[
-        str | None,
-        Parameter(
-            help="A checkpoint, GGUF file or Hugging Face model, in place of an endpoint. It is "
-            "served while the rollouts last."
-        ),
-    ] = None,
+    checkpoint: Checkpoint = None,
     flags: RunFlags = None,
     role_flags: Roles = None,
-    serve: Annotated[RecipeServe | None, Parameter(group="With --checkpoint")] = None,
+    serve: ServeFlags = None,
     teachers: Annotated[
         Path | None, Parameter(help="A YAML file of several endpoints or checkpoints, by name.")
     ] = None,
@@ -111,11 +105,9 @@ def rollouts(
     json: Json = False,
 ) -> None:
     plans, given = {}, _given(flags, role_flags)
-    _check_one_source(given, bool(checkpoint))
     if checkpoint and teachers:
         raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
-    serving = _serving(serve, True).serve
-    own = Teacher(checkpoint=checkpoint, serve=serving) if checkpoint else Teacher()
+    own = teacher_from(checkpoint, serve, given)
     pool = read_teachers(teachers) if teachers else {"": own}
     for subfolder, teacher in pool.items():
         plans[subfolder] = {
@@ -125,14 +117,14 @@ def rollouts(
             ).items()
         }
     runs = [pair for plan in plans.values() for pair in plan.items()]
-    _serving(serve, bool(checkpoint), (settings for _, settings in runs))
+    refuse_unused(serve, bool(checkpoint), (settings for _, settings in runs))
     if dry_run:
         served = {n: each.model_dump(include={"checkpoint", "serve"}) for n, each in pool.items()}
         shown = [each | served[name] for name in pool for each in _shown(plans[name].items())]
         print_json(_one_or_all(shown))
         return
     with output_folder(save_path, _command(runs)) as folder:
-        asyncio.run(_roll_out(plans, pool, folder, serving))
+        asyncio.run(_roll_out(plans, pool, folder, serving_from(serve)))
         _report(folder, json)
 
 
@@ -146,22 +138,6 @@ async def _roll_out(
         models = {name: own[0].settings.model for name, own in found.items()}
         served = {name: wiring.teacher(pool[name], models[name], folder / name) for name in pool}
         await roll_out(found, served, folder, wiring)
-
-
-def _check_one_source(given: Mapping[str, Any], is_served: bool) -> None:
-    for key in sorted(given.keys() & NO_ENDPOINT.keys()) if is_served else ():
-        raise UsageError(
-            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
-            "starts its own. Give one of them."
-        )
-
-
-def _serving(
-    flags: RecipeServe | None, is_served: bool, runs: Iterable[RunSettings] = ()
-) -> _Serving:
-    if flags and not (is_served or any(r.checkpoint for run in runs for r in run.roles.values())):
-        raise UsageError("The --serve flags go with --checkpoint.")
-    return resolve(_Serving, {"serve": flags.model_dump(exclude_unset=True) if flags else {}})
 
 
 def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from redraft.commands.flags import arex as arex_flags
 from redraft.commands.output import AsFlags, DryRun, Json, print_json
 from redraft.commands.reporting import show_report
 from redraft.wiring import arex
+from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import JUDGE, ROLES
@@ -44,11 +45,16 @@ def regrade(
         Path | None, Parameter(help="Replaces the judge's prompt.")
     ] = None,
     data_path: Annotated[Path | None, Parameter(help="The data, if it has moved.")] = None,
+    serve: Annotated[RecipeServe | None, Parameter(group="With --judge-checkpoint")] = None,
     spending: Annotated[SpendingFlags | None, AsFlags] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     judge = arex_flags.from_flags(flags).get("roles", {}).get(JUDGE, {})
+    if "checkpoint" in judge and Path(judge["checkpoint"]).exists():  # Regrading changes folder.
+        judge["checkpoint"] = str(Path(judge["checkpoint"]).absolute())
+    if serve:
+        judge["serve"] = serve.model_dump(mode="json", exclude_unset=True)
     prices = spending.model_dump(exclude_none=True) if spending else {}
     plan = [
         (folder.absolute(), *_settings(folder, judge, prices, judge_prompt_file, data_path))
@@ -117,9 +123,13 @@ def _settings(
     if manifest.tasks[0].family == RESEARCH:
         stored = values["roles"].get(JUDGE, {})
         given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
+        if "checkpoint" in flags or (stored.get("checkpoint") and "base_url" in flags):
+            stored, values["roles"] = {}, values["roles"] | {JUDGE: {}}  # It replaces all of that.
+        if "checkpoint" in flags or stored.get("checkpoint"):
+            given = flags
         if given.get("base_url", stored.get("base_url")) != stored.get("base_url"):
             given = {"api_key_env": None} | given  # A key goes only where it was meant to.
-        if given.get("model") or stored:
+        if given.get("model") or given.get("checkpoint") or stored:
             values = merge(values, {"roles": {JUDGE: given}})
         if prompt_file:
             values["judge_prompt_file"] = prompt_file.absolute()

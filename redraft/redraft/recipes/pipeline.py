@@ -28,7 +28,8 @@ from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.recipes.stages import Stage, StageStatus
 from redraft.wiring.comparison import evaluate_models
 from redraft.wiring.served import served_alike, served_model
-from redraft.wiring.sources import CommandWiring
+from redraft.wiring.sources import CommandWiring, endpoint_of
+from redraft.wiring.training import train_or_follow
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import (
@@ -60,7 +61,7 @@ from redraft_train.job import read_job
 from redraft_train.orpo.planning import tasks_for
 from redraft_train.ranks.launch import Ranks
 from redraft_train.sft import Rows
-from redraft_train.training import TrainingData, follow, train
+from redraft_train.training import TrainingData
 
 PILOT, TUNED, RECOVERIES = "pilot", "tuned", "resft/.runs"
 T = TypeVar("T")
@@ -196,7 +197,7 @@ class Pipeline:
         runs = self.rollout_runs
         if self.recipe.resft:
             runs = [self.folder / run for run in read_text(self.folder / RECOVERIES).splitlines()]
-        make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset")
+        make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset", (), endpoint_of)
 
     def training(self) -> None:
         assert self.recipe.train
@@ -235,8 +236,7 @@ class Pipeline:
             self.dataset()
 
     def _train(self, material: TrainingData, folder: Path) -> None:
-        part: Callable[..., object] = follow if self.ranks.node_rank else train
-        in_child("training", partial(part, material, folder, self.ranks))
+        in_child("training", partial(train_or_follow, material, folder, self.ranks))
 
     def _store_recipe(self, folder: Path) -> None:
         recipe = self.recipe.model_dump(mode="json", exclude={"slurm"})

@@ -1,6 +1,8 @@
 """The checkpoints that a command serves. Roles that name the same one share its server."""
 
+import re
 from collections.abc import Mapping
+from itertools import chain, count
 from pathlib import Path
 
 from redraft.wiring.own_server import OwnServer, RecipeServe
@@ -64,10 +66,16 @@ class Checkpoints:
         if address not in self.models:
             if not Path(checkpoint).expanduser().exists():  # Before any download.
                 check_serving(checkpoint, serving)
-            model = served_model(checkpoint)
+            model = served_model(checkpoint, self._free_name(str(role.model)))
             own = served_alike(model, model.template_kwargs, model.sampling)
             self.models[address] = model if model.is_tuned else own
         return self.source(checkpoint, self.models[address], serving)
+
+    def _free_name(self, wanted: str) -> str:
+        """It names the server's log, and many checkpoints' folders have the same name."""
+        taken = {m.name for m in (*self.models.values(), *(s.model for _, s in self._sources))}
+        name = re.sub(r"[^\w.-]+", "-", wanted).lstrip(".-") or "model"
+        return next(n for n in chain([name], (f"{name}-{i}" for i in count(2))) if n not in taken)
 
     def name_and_key(self, source: ModelSource) -> tuple[str, str | None]:
         assert isinstance(source, CheckpointSource)

@@ -1,6 +1,5 @@
 """`eval --checkpoint`: gives each model a lasting name and comparable settings in one folder."""
 
-import asyncio
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -52,9 +51,9 @@ class CheckpointIndex(Struct, kw_only=True):
     """By the name of its subfolder."""
 
 
-def evaluate_checkpoints(
+async def evaluate_checkpoints(
     checkpoints: Sequence[str], plans: Sequence[RunPlan], serving: ServeSettings, folder: Path
-) -> None:
+) -> list[Path]:
     begun = {entry.checkpoint for entry in _entries(folder).values()}
     for checkpoint in checkpoints:  # Before any weights are fetched.
         if address_of(checkpoint) not in begun:
@@ -64,7 +63,7 @@ def evaluate_checkpoints(
         entries = _entries(folder)
         models = _enrol(found, entries, folder)
         write_json(folder / INDEX, CheckpointIndex(models=entries))
-        asyncio.run(evaluate_models(models, plans, serving, folder, folder / LOGS))
+        return await evaluate_models(models, plans, serving, folder, folder / LOGS)
 
 
 async def evaluate_models(

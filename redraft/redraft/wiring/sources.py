@@ -1,18 +1,19 @@
 """Gives each role of a run the source of its model, and each run its executor."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from redraft.wiring.stand_in import require_teachable, running_source
 from redraft_core.base.errors import require_extra
-from redraft_core.chat.roles import AGENT
+from redraft_core.chat.roles import AGENT, REVIEWER
 from redraft_core.models.roles import as_served
-from redraft_core.models.settings import Role
+from redraft_core.models.settings import Endpoint, Role
 from redraft_core.runner.batch import Batch
-from redraft_core.runner.sources import ModelSource
-from redraft_eval.run.evaluation import evaluate
+from redraft_core.runner.settings import BatchSettings
+from redraft_core.runner.sources import ModelSource, Use
 from redraft_tasks.planning import RunPlan, TasksByTrack, plan_batch
 from redraft_tasks.settings import RunSettings
 
@@ -90,8 +91,14 @@ class CommandWiring:
         return batch
 
 
-async def evaluate_endpoint(
-    plans: Sequence[RunPlan], folder: Path, serving: "ServeSettings | None" = None
-) -> list[Path]:
-    async with CommandWiring(folder / HIDDEN_LOGS, serving) as wiring:
-        return await evaluate(plans, folder, wiring)
+@asynccontextmanager
+async def endpoint_of(role: Role, logs: Path) -> AsyncIterator[Endpoint]:
+    """For a model that is asked outside a run. A checkpoint is served meanwhile."""
+    if not role.checkpoint:
+        yield role
+        return
+    async with CommandWiring(logs) as wiring:
+        source, use = wiring.source(role), Use(REVIEWER, BatchSettings(roles={REVIEWER: role}))
+        await source.check([use])
+        async with source.open(use) as connection:
+            yield connection.endpoint or role

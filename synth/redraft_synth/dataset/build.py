@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 import msgspec
@@ -21,7 +21,7 @@ from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.mixing import chats_in
-from redraft_synth.dataset.reviewing import Reviews
+from redraft_synth.dataset.reviewing import Reach, Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import (
     KEPT,
@@ -42,7 +42,11 @@ STARTED, _REVIEWS = ".dataset", ".reviews"
 
 
 def make_dataset(
-    paths: Sequence[Path], settings: DatasetSettings, folder: Path, paid_for: Sequence[Path] = ()
+    paths: Sequence[Path],
+    settings: DatasetSettings,
+    folder: Path,
+    paid_for: Sequence[Path] = (),
+    reach: Reach = lambda role, _: nullcontext(role),
 ) -> Card:
     """The runs that are `paid_for` by the same command count toward the reviewer's cap."""
     build = _Build(paths, settings)
@@ -60,7 +64,7 @@ def make_dataset(
         meter = SpendingMeter(settings.spending_cap)
         for run in paid_for if settings.reviewer.model else ():
             meter.count(run, RunSettings.parse(read_manifest(run).settings, run))
-        return build.write(folder, meter)
+        return build.write(folder, meter, reach)
 
 
 def check_inputs(settings: DatasetSettings) -> Benchmarks:
@@ -112,7 +116,7 @@ class _Build:
             )
         self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
 
-    def write(self, folder: Path, meter: SpendingMeter) -> Card:
+    def write(self, folder: Path, meter: SpendingMeter, reach: Reach) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
         # A tool environment has its own split for evaluation, and is one of only a few sources.
         sources = {entry.case.task.source for entry in kept if entry.case.task.family != TOOLS}
@@ -122,7 +126,7 @@ class _Build:
         reviews, scrubber = None, self._scrubber()
         if endpoint := self.settings.reviewer.endpoint():
             reviews = Reviews(endpoint, folder / _REVIEWS, meter)
-            asyncio.run(reviews.collect(c for e in kept for c in self._chats(e, scrubber)))
+            asyncio.run(reviews.collect((c for e in kept for c in self._chats(e, scrubber)), reach))
 
         def lines_of(number: int) -> list[Line]:
             chats = list(self._chats(kept[number], scrubber))

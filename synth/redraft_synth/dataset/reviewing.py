@@ -1,6 +1,7 @@
 """A model that may overrule the rules' weights. Each of its replies is kept, and paid for once."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from redraft_core.loop.prompts import PROMPTS as LOOP_PROMPTS
 from redraft_core.loop.truncation import recorded_answer
 from redraft_core.models.client import ChatClient
 from redraft_core.models.identity import Facts, Server, Watched, Watcher, changes
-from redraft_core.models.settings import Endpoint
+from redraft_core.models.settings import Endpoint, Role
 from redraft_core.store.record import Record
 from redraft_synth.answers import read_answer
 from redraft_synth.dataset.chats import Chat
@@ -33,6 +34,8 @@ from redraft_synth.dataset.weights import NO_BETTER, NOTHING
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
 _SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt", NOTHING, NO_BETTER)
+Reach = Callable[[Role, Path], AbstractAsyncContextManager[Endpoint]]
+"""Gives a role's endpoint. For a checkpoint it starts a server, which logs to the folder."""
 
 
 class _Label(msgspec.Struct):
@@ -59,17 +62,17 @@ class _Paid:
 
 
 class Reviews:
-    def __init__(self, endpoint: Endpoint, folder: Path, meter: SpendingMeter) -> None:
+    def __init__(self, endpoint: Role, folder: Path, meter: SpendingMeter) -> None:
         self._endpoint, self._record, self._meter = endpoint, Record(folder), meter
         self._replies = self._record.trajectory.side_replies
         for _, call in self._record.trajectory.calls:
             self._pay(call.reply)
 
-    async def collect(self, chats: Iterable[Chat]) -> None:
+    async def collect(self, chats: Iterable[Chat], reach: Reach) -> None:
         asked: set[str] = set()
         unaffordable: set[str] = set()
         refusals: list[str] = []
-        async with ChatClient(self._endpoint) as client:
+        async with reach(self._endpoint, self._record.folder) as place, ChatClient(place) as client:
             model = client if self._meter.is_empty else await self._watched(client)
 
             paid = _Paid(model, self._meter, self._pay)

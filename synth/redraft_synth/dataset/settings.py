@@ -14,7 +14,7 @@ from pydantic import (
 
 from redraft_core.base.errors import suggest
 from redraft_core.costs.prices import prices_of
-from redraft_core.models.settings import Endpoint, TokenPrices
+from redraft_core.models.settings import Role, Servable, TokenPrices
 from redraft_core.settings.base import Settings, split_commas
 from redraft_core.settings.traits import Trait
 from redraft_synth.settings import Names, Points, expanded
@@ -40,7 +40,7 @@ def _pairs(value: Any) -> Any:
 Pairs = Annotated[tuple[str, ...], BeforeValidator(_pairs)]
 
 
-class Reviewer(TokenPrices):
+class Reviewer(Servable, TokenPrices):
     model: str | None = None
     """A model that may overrule the rules' weights."""
     base_url: Annotated[str | None, Trait.OPERATIONAL] = None
@@ -48,8 +48,8 @@ class Reviewer(TokenPrices):
     api_key_env: Annotated[str | None, Trait.OPERATIONAL] = None
     """The variable that holds its key."""
 
-    def endpoint(self) -> Endpoint | None:
-        return Endpoint.parse(self.model_dump(), "The reviewer") if self.model else None
+    def endpoint(self) -> Role | None:
+        return Role.parse(self.model_dump(), "The reviewer") if self.model else None
 
 
 class DatasetSettings(Settings):
@@ -103,7 +103,8 @@ class DatasetSettings(Settings):
         if len(shares) < len(self.mix) or not (all(s > 0 for s in shares) and sum(shares) < 1):
             raise ValueError("mix takes PATH=SHARE, such as chat.jsonl=0.2, and below 1 in all.")
         given = self.reviewer
-        if any(given.model_dump().values()) and not (given.model and given.base_url):
+        is_whole = given.checkpoint or (given.model and given.base_url)
+        if any(given.model_dump().values()) and not is_whole:
             raise ValueError("a reviewer needs both reviewer.model and reviewer.base_url.")
         given.endpoint()
         if self.spending_cap and given.model and not prices_of(given):

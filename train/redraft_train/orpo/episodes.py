@@ -26,6 +26,7 @@ from redraft_core.loop.task import Task
 from redraft_core.models.client import ChatClient
 from redraft_core.models.identity import Server, Watched, Watcher
 from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Endpoint
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_share
 from redraft_core.runner.sources import Connection, GivenModel, ModelSource, Use
@@ -41,7 +42,7 @@ from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.engines import engine_of
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
 from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
-from redraft_train.orpo_settings import OrpoSettings
+from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
 
 ATTEMPTS = 2
 """An episode that fails through no fault of the policy is tried again."""
@@ -169,8 +170,12 @@ def open_episodes(
         async with AsyncExitStack() as stack:
             roles: dict[str, ModelSource] = {}
             if user := next((t.roles[USER] for t in tracks.values() if USER in t.roles), None):
-                client = await stack.enter_async_context(ChatClient(user))
-                roles[USER] = GivenModel(Watched(client, Watcher(USER, Server({}, client), {})))
+                served = user.checkpoint and Endpoint.model_validate_json(os.environ[USER_ENDPOINT])
+                client = await stack.enter_async_context(ChatClient(served or user))
+                roles[USER] = GivenModel(
+                    Watched(client, Watcher(USER, Server({}, client), {})),
+                    await client.origin() if served else None,
+                )
             yield await open_lessons(tracks, stack), roles
 
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:

@@ -7,7 +7,9 @@ from cyclopts import Parameter
 from redraft.wiring.arex import with_roles
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import JUDGE
 from redraft_core.settings.base import Settings
+from redraft_core.settings.presets import merge
 
 
 class JudgeFlags(Settings):
@@ -17,6 +19,8 @@ class JudgeFlags(Settings):
     """The judge's address."""
     judge_api_key_env: str | None = None
     """The variable that holds the judge's key."""
+    judge_checkpoint: str | None = None
+    """A checkpoint that Redraft serves as the judge, in place of an endpoint."""
 
 
 class RoleFlags(JudgeFlags):
@@ -45,4 +49,6 @@ def from_flags(flags: JudgeFlags | None) -> dict[str, Any]:
         notify("Note: no tokenizer is needed, because the endpoint counts the tokens.")
     renamed = {"model": given.get("model_name"), "n": given.get("num_tasks")}
     renamed["rounds"] = 1 if given.get("mode") == "direct" else None
-    return with_roles(renamed, given)
+    settings = with_roles(renamed, given)
+    served = {"roles": {JUDGE: {"checkpoint": given.get("judge_checkpoint")}}}
+    return merge(settings, served) if "judge_checkpoint" in given else settings

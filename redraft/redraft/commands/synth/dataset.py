@@ -35,10 +35,11 @@ def dataset(
     if dry_run:
         print_json(settings.model_dump(mode="json"))
         return
+    from redraft.wiring.sources import endpoint_of
     from redraft_synth.dataset.build import make_dataset
 
     with output_folder(save_path, runs, defining(settings, mode="json")) as folder:
-        card = make_dataset(runs, settings, folder)
+        card = make_dataset(runs, settings, folder, reach=endpoint_of)
     show_dataset(card, folder, json)
 
 

@@ -11,10 +11,11 @@ from cyclopts import Parameter
 
 from redraft.commands.agents import Config
 from redraft.commands.flags.run import ToolRunFlags
+from redraft.commands.flags.serving import Checkpoint, ServeFlags, serving_from, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
 from redraft.wiring.environment import resolve
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, endpoint_of
 from redraft.wiring.teachers import Teacher, overrides, read_teachers
 from redraft.wiring.tracks import track_settings
 from redraft_core.base.errors import UsageError
@@ -58,7 +59,9 @@ def skills(
         Path | None,
         Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
     ] = None,
+    checkpoint: Checkpoint = None,
     flags: ToolRunFlags = None,
+    serve: ServeFlags = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
     save_path: SavePath = None,
@@ -66,12 +69,15 @@ def skills(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    shared = _policy(track, flags, Teacher(), config)
+    own = _own(checkpoint, serve, flags)
+    if checkpoint and teachers:
+        raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
+    shared = _policy(track, flags, own, config)
     if shared.skills or shared.split != "mining" or shared.tasks:
         raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
     endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
-        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": Teacher()}
+        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": own}
     pool = {name: _policy(track, flags, each, config, name) for name, each in endpoints.items()}
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
 
@@ -88,10 +94,10 @@ def skills(
 
     async def mine(folder: Path) -> tuple[list[SkillCard], dict[str, Funnel]]:
         runs = folder / "rollouts"
-        async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
+        async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             policies = {
-                name: (own, wiring.teacher(endpoints[name], own.model, runs / name))
-                for name, own in pool.items()
+                name: (each, wiring.teacher(endpoints[name], each.model, runs / name))
+                for name, each in pool.items()
             }
             parts = policies, settings, folder, runs, max_lost_share, wiring
             return await mine_skills(work, selection, *parts)
@@ -112,7 +118,9 @@ def resft(
     /,
     *,
     sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
+    checkpoint: Checkpoint = None,
     flags: ToolRunFlags = None,
+    serve: ServeFlags = None,
     dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
@@ -121,7 +129,7 @@ def resft(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    own = Teacher()
+    own = _own(checkpoint, serve, flags)
     policy = _policy(track, flags, own, config)
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
@@ -147,7 +155,7 @@ def resft(
     check_inputs(rows)
 
     async def sample(folder: Path) -> list[Path]:
-        async with CommandWiring(folder / HIDDEN_LOGS) as wiring:
+        async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             served = wiring.teacher(own, policy.model, folder / "runs")
             parts = library, settings, folder, max_lost_share, wiring, folder
             return await sample_recoveries(work, served, *parts)
@@ -157,7 +165,7 @@ def resft(
             (folder / STARTED).touch()
             runs = asyncio.run(sample(folder))
         paid_for = [run.parent for run in folder.glob(f"*/*/{MANIFEST}") if shares_cap]
-        card = make_dataset(runs, rows, folder, paid_for)
+        card = make_dataset(runs, rows, folder, paid_for, endpoint_of)
     fates = _fates(runs, folder)
     lines = [
         f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."
@@ -172,6 +180,10 @@ def _tool_track(folder: Path) -> str:
         if kind_of_track(name) == "tools":
             return name
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
+
+
+def _own(checkpoint: str | None, serve: ServeFlags, flags: ToolRunFlags) -> Teacher:
+    return teacher_from(checkpoint, serve, flags.model_dump(exclude_unset=True) if flags else {})
 
 
 def _policy(

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from redraft.commands.flags.serving import Checkpoint, ServeFlags, refuse_unused, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.wiring.environment import resolve
+from redraft.wiring.teachers import Teacher, overrides
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.settings import Endpoint
@@ -98,6 +100,8 @@ def tasks(
     config: Annotated[
         Path | None, Parameter(help="A YAML file of `synth rollouts` settings, such as gpu_ids.")
     ] = None,
+    checkpoint: Checkpoint = None,
+    serve: ServeFlags = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     json: Json = False,
@@ -110,6 +114,10 @@ def tasks(
         refuse_a_key(source.from_repo)  # Before a dry run prints it.
     settings = source.narrowed(resolve(TaskSettings, flags))
     given = teacher.model_dump(exclude_unset=True) if teacher else {}
+    refuse_unused(serve, bool(checkpoint))
+    if checkpoint and not source.needs_teacher:
+        raise UsageError("--checkpoint goes with --from-repo or --rewrite or --from-tool-list.")
+    given |= overrides(own := teacher_from(checkpoint, serve, given))
     preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})
     fixed: dict[str, Any] = {
         "rounds": source.repairs + 1,
@@ -119,15 +127,18 @@ def tasks(
     }
     fixed |= {"mcp": [source.from_mcp]} if source.from_mcp else {}
     run = resolve(RunSettings, given | fixed, preset, config or "Settings")
-    if source.needs_teacher and (run.is_rule_based or not (run.model and run.base_url)):
-        raise UsageError("Writing a task takes a teacher model. Give --model and --base-url.")
+    is_named = checkpoint or (run.model and run.base_url and not run.is_rule_based)
+    if source.needs_teacher and not is_named:
+        raise UsageError(
+            "Writing a task takes a teacher model. Give --model and --base-url, or --checkpoint."
+        )
     parts: dict[str, Settings] = {"source": source, "tasks": settings, "table": table, "run": run}
     if dry_run:
         print_json({name: each.model_dump(mode="json") for name, each in parts.items()})
         return
     command = {name: defining(each, mode="json") for name, each in parts.items()}
     with output_folder(save_path, command) as folder:
-        decided, failed = asyncio.run(_make(source, settings, table, run, folder))
+        decided, failed = asyncio.run(_make(source, settings, table, run, own, folder))
         _show(decided, folder, json)
         if failed:
             raise Failure(
@@ -181,7 +192,12 @@ def _drafts(source: Sources, settings: TaskSettings, table: TableOptions) -> Ite
 
 
 async def _make(
-    source: Sources, settings: TaskSettings, table: TableOptions, run: RunSettings, folder: Path
+    source: Sources,
+    settings: TaskSettings,
+    table: TableOptions,
+    run: RunSettings,
+    teacher: Teacher,
+    folder: Path,
 ) -> tuple[dict[str, Admission], int]:
     """The decisions, and how many of the teacher's cases failed."""
     from redraft.wiring.sources import CommandWiring
@@ -209,7 +225,8 @@ async def _make(
                 work, drafts = rewriting_assignments(drafts, home, opener, settings)
             if work:
                 async with CommandWiring(home / "logs") as wiring:
-                    batch = wiring.batch({"assignments": work}, run, home / "runs" / work[0].id)
+                    served = wiring.teacher(teacher, run.model, runs := home / "runs")
+                    batch = wiring.batch({"assignments": work}, run, runs / work[0].id, served)
                     await run_all([batch])
                 notify(f"The teacher's work is recorded in {batch.folder}.")
                 drafts, failed = [*drafts, *written_drafts(batch)], len(batch.failed())

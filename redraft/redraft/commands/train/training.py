@@ -25,6 +25,7 @@ from redraft.commands.output import (
     print_result,
 )
 from redraft.commands.train.presets import training_settings
+from redraft.wiring.training import train_or_follow
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.store.checkpoint import require_train_extra
@@ -35,7 +36,7 @@ from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.settings import SftSettings
 from redraft_train.sft import Rows
-from redraft_train.training import TrainingData, follow, train
+from redraft_train.training import TrainingData
 
 
 def sft(
@@ -112,10 +113,9 @@ def _train(
     if not save_path and (ranks.nodes > 1 or is_under_launcher()):
         raise UsageError("Give --save-path, a folder that all ranks share.")
     with output_folder(save_path, inputs, definition(material.settings, "")) as folder:
-        if not ranks.is_lead:
-            follow(material, folder, ranks)
-            return
-        info = train(material, folder, ranks)
+        info = train_or_follow(material, folder, ranks)
+    if not info:
+        return
     figures = (
         "Mean reward: {first_reward:.3f} on the first batch, {last_reward:.3f} on the last. Those "
         "are different training tasks, so measure the gain with `redraft eval`"

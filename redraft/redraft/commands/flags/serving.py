@@ -1,0 +1,51 @@
+"""The flags by which a checkpoint takes the place of an endpoint."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from redraft.wiring.environment import resolve
+from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.teachers import Teacher
+from redraft_core.base.errors import UsageError
+from redraft_core.models.settings import NO_ENDPOINT, ModelSettings
+from redraft_core.settings.base import Settings
+
+Checkpoint = Annotated[
+    str | None,
+    Parameter(
+        help="A checkpoint, GGUF file or Hugging Face model, in place of an endpoint. It is "
+        "served while it is needed."
+    ),
+]
+ServeFlags = Annotated[RecipeServe | None, Parameter(group="With --checkpoint")]
+
+
+class _Serving(Settings):
+    """Under the name that a recipe gives it, as several of its keys are also a run's."""
+
+    serve: RecipeServe = RecipeServe()
+
+
+def serving_from(flags: RecipeServe | None) -> RecipeServe:
+    return resolve(_Serving, {"serve": flags.model_dump(exclude_unset=True) if flags else {}}).serve
+
+
+def teacher_from(checkpoint: str | None, flags: ServeFlags, given: Mapping[str, Any]) -> Teacher:
+    """`given` holds the other flags, which name the endpoint if there is no checkpoint."""
+    refuse_an_endpoint_too(bool(checkpoint), given)
+    return Teacher(checkpoint=checkpoint, serve=serving_from(flags)) if checkpoint else Teacher()
+
+
+def refuse_an_endpoint_too(is_served: bool, given: Mapping[str, Any]) -> None:
+    for key in sorted(given.keys() & NO_ENDPOINT.keys()) if is_served else ():
+        raise UsageError(
+            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
+            "starts its own. Give one of them."
+        )
+
+
+def refuse_unused(flags: ServeFlags, is_served: bool, runs: Iterable[ModelSettings] = ()) -> None:
+    if flags and not (is_served or any(r.checkpoint for run in runs for r in run.roles.values())):
+        raise UsageError("The --serve flags go with --checkpoint.")
