@@ -22,7 +22,7 @@ import psutil
 
 from redraft_core.chat.messages import Message, ToolCall, text_tool
 from redraft_core.chat.replies import Reply
-from redraft_core.loop.task import Episode, Task
+from redraft_core.loop.task import Episode, Task, TaskInfo
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_all
@@ -49,13 +49,12 @@ def lines(count):
 
 
 class MadeUp(Task, Episode):
-    prompts, family = "", "made-up"
     tools = (text_tool("bash", "Run a command.", "command"),)
     submit = text_tool("submit", "Hand in.", "code")
 
     def __init__(self, number):
-        self.id = self.checksum = str(number)
-        self.source, self.brief = str(number // 10), lines(30)
+        name, self.brief = str(number), lines(30)
+        self.info = TaskInfo(name, "made-up", source=str(number // 10), checksum=name, prompts="")
 
     def open(self, folder, ask):
         return self

@@ -61,7 +61,7 @@ class Drifter:
 async def simulated_run(folder, agent, tasks=24, sources=12, track="numbers", **settings):
     made = [NumberTask(f"task-{n}") for n in range(tasks)]
     for n, task in enumerate(made):
-        task.source = f"source-{n % sources}"
+        task.info.source = f"source-{n % sources}"
     chosen = RunSettings(**{"model": "m", "rounds": 6, "concurrency": 1, **settings})
     origin = Origin(stand_in="simulated agent")
     await run_all([Batch({track: made}, chosen, Path(folder), given({"agent": agent}, origin))])

@@ -16,7 +16,7 @@ import psutil
 
 from redraft_core.chat.messages import Message, ToolCall, text_tool
 from redraft_core.chat.replies import Reply, Request, Usage
-from redraft_core.loop.task import Episode, Task
+from redraft_core.loop.task import Episode, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 
 BASELINE = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())"
@@ -57,14 +57,12 @@ class NumberTask(Task, Episode):
     """A candidate is `RANK GRADE`, so that a test chooses both. A rank of 99 is accepted."""
 
     brief = "Say two numbers."
-    prompts = "prompts"
     family = "numbers"
     tools = (text_tool("look", "Look.", "at"),)
     submit = text_tool("submit", "Submit.", "answer")
 
     def __init__(self, id="task", checksum="data", reviewed=False):
-        self.id = self.source = id
-        self.checksum = checksum
+        self.info = TaskInfo(id, self.family, source=id, checksum=checksum, prompts="prompts")
         self.reviewed = reviewed
         self.log = []
 

@@ -17,7 +17,9 @@ RUN, DATA = Path("run"), Path("data-set")
 
 def task(name, **facts):
     made = NumberTask(name)
-    vars(made).update({"brief": f"Say two numbers for {name}.", **facts})
+    made.brief = f"Say two numbers for {name}."
+    for key, value in facts.items():
+        setattr(made.info if hasattr(made.info, key) else made, key, value)
     return made
 
 

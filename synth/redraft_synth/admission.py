@@ -53,7 +53,7 @@ async def admit(folder: Path, opener: TaskResources, settings: AdmissionSettings
     try:
         with unfit_if_malformed():
             task = await opener.task(folder)
-            admission.task = task.checksum
+            admission.task = task.info.checksum
             if isinstance(task, ToolTask):
                 admission.calibration = await examine_tool_task(task, folder)
             else:

@@ -16,8 +16,8 @@ from redraft_core.loop.task import Task
 from redraft_core.models.settings import RULE_BASED
 from redraft_synth.problems.families import FAMILIES, Family
 from redraft_synth.reflex import analyzer, policy, questions
-from redraft_tasks.families.ml.task import MLTask
 from redraft_tasks.families.problems.task import SOLUTION
+from redraft_tasks.family import TABLE
 
 LABEL = "rule-based stand-in, not a language model"
 
@@ -64,7 +64,7 @@ _FUNCTION = """def fit_predict(X_train, y_train, X_test):
 def can_teach(task: Task, model: str = RULE_BASED) -> bool:
     if policy.environment_of(task.tools):
         return True
-    is_known = task.family in (MLTask.family, questions.FAMILY) or family_of(task.brief)
+    is_known = task.info.family in (TABLE, questions.FAMILY) or family_of(task.brief)
     return bool(is_known) and model == RULE_BASED
 
 

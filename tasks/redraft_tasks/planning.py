@@ -73,7 +73,7 @@ def plan_batch(
     **options: Any,
 ) -> Batch:
     """A batch that is played and compared as its tasks' families say."""
-    names = {task.family for own in tasks.values() for task in own}
+    names = {task.info.family for own in tasks.values() for task in own}
     player = next(filter(None, (family_named(name).player() for name in names)), None)
     unread = unread_settings(names)
     return Batch(tasks, settings, folder, sources, player=player, unread=unread, **options)

@@ -192,7 +192,9 @@ async def _open_all(folders: Sequence[Path], opener: TaskResources) -> list[Task
 
     with progress("tasks opened", len(folders)) as advance:
         await for_each(folders, open_one, len(os.sched_getaffinity(0)))
-    if doubtful := [f for f in folders if (f / ADMISSION).exists() and not tasks[f].calibration]:
+    if doubtful := [
+        f for f in folders if (f / ADMISSION).exists() and not tasks[f].info.calibration
+    ]:
         notify(
             f"Warning: admission rejected {len(doubtful)} of the tasks, or their files changed. "
             f"One is {doubtful[0]}."

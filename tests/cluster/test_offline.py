@@ -116,7 +116,7 @@ def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment
     assert "Read-only file system" in said
     write_wheel(2)
     support.redraft(*staging, "--data-root", "later", env=local)
-    assert asyncio.run(use(data_root="later"))[0].image != task.image
+    assert asyncio.run(use(data_root="later"))[0].info.image != task.info.image
 
 
 @pytest.mark.parametrize("typed", ["-r x.txt", "./folder", "a @ https://u:key@host/a.whl", "a;b"])

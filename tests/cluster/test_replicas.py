@@ -59,7 +59,7 @@ def serving(server, weights):
 async def test_cases_are_shared_evenly_and_each_stays_with_one_replica(endpoint, other):
     tasks = [NumberTask(f"task{n}") for n in range(8)]
     for task in tasks:
-        task.brief = f"<{task.id}>"
+        task.brief = f"<{task.info.id}>"
     endpoint.respond = other.respond = lambda _: calling(("submit", {"answer": "1 1"}))
     async with client(endpoint, other) as model:
         await run_with(
@@ -68,7 +68,9 @@ async def test_cases_are_shared_evenly_and_each_stays_with_one_replica(endpoint,
     places = defaultdict(list)
     for server in (endpoint, other):
         for body in server.bodies:
-            places[next(task.id for task in tasks if task.brief in str(body))].append(server.url)
+            places[next(task.info.id for task in tasks if task.brief in str(body))].append(
+                server.url
+            )
     assert [(len(urls), len(set(urls))) for urls in places.values()] == [(3, 1)] * 8
     assert min(len(endpoint.bodies), len(other.bodies)) >= 6
 

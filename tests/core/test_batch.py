@@ -21,7 +21,7 @@ RUN = Path("run")
 
 
 async def run(agent, tasks=None, origin=None, **settings):
-    by_id = {task.id: task for task in tasks or [NumberTask("a"), NumberTask("b")]}
+    by_id = {task.info.id: task for task in tasks or [NumberTask("a"), NumberTask("b")]}
     chosen = RunSettings(**{"model": "m", "rounds": 2, "n": 1, "concurrency": 1, **settings})
     batch = Batch(
         {"numbers": [by_id[n] for n in chosen.choose("", list(by_id))]},
@@ -135,16 +135,16 @@ async def test_rounds_graded_before_any_failure_count_and_are_not_graded_again()
 
 async def test_a_first_release_run_is_told_of_corrected_prompts_and_of_the_short_wording():
     task = NumberTask()
-    task.family = "table"
+    task.info.family = "table"
     await run(Script(submit("1 1")), [task], rounds=1)
-    task.prompts = "corrected"
+    task.info.prompts = "corrected"
     with pytest.raises(UsageError, match=r"prompts.* anew\.$"):
         await run(Script(), [task], rounds=1)
     stored = RUN / "run.json"
     stored.write_text(stored.read_text().replace('"wording": null,', ""))
     with pytest.raises(UsageError, match=r"corrected its prompts.*CHANGELOG.*--wording short"):
         await run(Script(), [task], rounds=1)
-    task.prompts = NumberTask.prompts
+    task.info.prompts = NumberTask().info.prompts
     assert await run(Script(submit("1 1")), [task], wording="short") == 0
 
 

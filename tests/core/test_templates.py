@@ -13,6 +13,7 @@ import pytest
 from redraft.commands.doctor import _ask
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.replies import Request
+from redraft_core.loop.task import RoundRules
 from redraft_core.models.client import GREETING, ChatClient
 from redraft_core.models.settings import Endpoint
 from redraft_core.runner.run import run_all
@@ -139,7 +140,9 @@ async def test_a_lost_system_message_is_refused_only_where_it_holds_the_tools(en
 
 async def test_a_harness_is_refused_if_it_needs_what_is_lost_and_the_doctor_reports_it(endpoint):
     endpoint.respond = template_without("calls")
-    await check(endpoint.url, type("SingleTurn", (HarnessTask,), {"is_single_turn": True}))
+    await check(
+        endpoint.url, type("SingleTurn", (HarnessTask,), {"rules": RoundRules(is_single_turn=True)})
+    )
     with pytest.raises(UsageError, match=r"tool calls.*To go on, give the server another template"):
         await check(endpoint.url, HarnessTask)
     with pytest.raises(UsageError, match="drops earlier tool calls"):

@@ -57,7 +57,11 @@ def test_a_run_in_progress_is_reported_and_names_stay_text_everywhere():
 
 def test_private_questions_enter_a_report_only_while_they_are_asked_for():
     class Private(NumberTask):
-        is_private, brief = True, "The secret question."
+        brief = "The secret question."
+
+        def __init__(self, *given):
+            super().__init__(*given)
+            self.info.is_private = True
 
     def holders():
         files = filter(Path.is_file, Path("out").rglob("*"))

@@ -148,7 +148,7 @@ async def test_a_difference_is_clear_only_however_a_failure_would_end(failing, s
 
 async def test_wording_sets_runs_apart_only_through_their_prompts():
     reworded = NumberTask("a")
-    reworded.prompts = "other"
+    reworded.info.prompts = "other"
     await run("1", "1 10", tasks="a", rounds=1)
     await run("2", "1 10", tasks="a", rounds=1, wording="short", model="n")
     await run("3", "1 10", tasks="a", rounds=1, wording="short", control="blind")

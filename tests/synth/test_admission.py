@@ -50,9 +50,9 @@ async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
     admission = await admit(folder, opener, AdmissionSettings())
     assert (admission.reason, admission.calibration.noise) == (None, 0)
     assert admission.calibration.reference == admission.scores["reference"][0][1] > 85
-    assert (await opener.task(folder)).calibration == admission.calibration
+    assert (await opener.task(folder)).info.calibration == admission.calibration
     (folder / "description.md").write_text("Edited since.")
-    assert (await opener.task(folder)).calibration is None
+    assert (await opener.task(folder)).info.calibration is None
 
 
 @pytest.mark.parametrize(

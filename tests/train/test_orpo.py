@@ -218,7 +218,7 @@ def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkey
     read = Episodes._read
 
     def losing(self, task, case, result, chat):
-        is_lost = (task.id, case.seed) in lost
+        is_lost = (task.info.id, case.seed) in lost
         failed = msgspec.structs.replace(result, status="failed", ending="sandbox: gone")
         return read(self, task, case, failed if is_lost else result, chat)
 

@@ -41,7 +41,7 @@ def checked_arguments(
     if state.is_forced and task.submit and tool is not task.submit:
         raise BadCall(PROMPTS("answer_now", submit=task.submit.name))
     if (
-        call.name in task.exclusive_tools
+        call.name in task.rules.exclusive_tools
         and len(reply.message.tool_calls) > 1
         and not state.is_forced
     ):
@@ -50,7 +50,7 @@ def checked_arguments(
         raise BadCall(PROMPTS("nothing_to_finish"))
     if (given := call.parsed()) is None:
         raise BadCall(PROMPTS("not_json"))
-    if task.checks_arguments and tool is not READ_SKILL and tool is not task.submit:
+    if task.rules.checks_arguments and tool is not READ_SKILL and tool is not task.submit:
         return given
     return {
         name: _checked(name, given.get(name), schema)

@@ -71,7 +71,7 @@ class Loop:
         self.skills = skills or {}
         self.state = record.trajectory
         self.strategy, self.seed = strategy, seed
-        self.budget = Budget(self.state, settings, task.must_answer, prices)
+        self.budget = Budget(self.state, settings, task.rules.must_answer, prices)
         self.tools = offered_tools(task, settings)
         self.submit_name = task.submit.name if task.submit and self.tools else None
         # Where a review is the feedback, that is all that `blind` withholds.
@@ -167,10 +167,13 @@ class Loop:
         if is_plain and words:
             await self._pass_on(words)
             return
-        task, cut_off = self.task, self.state.last_reply.cut_off
+        rules, cut_off = self.task.rules, self.state.last_reply.cut_off
         if not (self.tools or is_plain):
             seen = [turn.message.content for turn in self.state.contexts[-1][:-1]]
-            if code := find_program(message.content, task.suffix, task.mark, cut_off, seen):
+            code = find_program(
+                message.content, rules.suffix, rules.candidate_pattern, cut_off, seen
+            )
+            if code:
                 await self._end_round(code)
                 return
         reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off, is_plain=is_plain)
@@ -220,14 +223,14 @@ class Loop:
             if skill := self.skills.get(arguments["name"]):
                 return skill.text
             raise BadCall(PROMPTS("unknown_skill"))
-        if self.task.tools_can_repeat:
+        if self.task.rules.tools_can_repeat:
             return await self.episode.call(call.name, arguments)
         with self.record.clock.noted_in(self.record.tool_note):
             self.record.append(Started(call.id))
             return await self.episode.call(call.name, arguments)
 
     def _time_left(self) -> str:
-        if self.settings.hours is None or self.task.must_answer or not self.task.submit:
+        if self.settings.hours is None or self.task.rules.must_answer or not self.task.submit:
             return ""
         return "\n" + PROMPTS("time_left", minutes=max(0, int(clock.seconds_left() / 60)))
 

@@ -1,6 +1,7 @@
 """What the loop needs from a model and from a task."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -98,47 +99,63 @@ class Reviewer(Protocol):
         """None if the review cannot be read."""
 
 
-class Task(Protocol):
+@dataclass(slots=True)
+class TaskInfo:
+    """What run.json records about a task."""
+
     id: str
+    family: str
+    """The kind of task, which tells reports how to read its scores."""
+    _: KW_ONLY
     source: str
-    """What it was made from. Tasks of one source are not independent."""
+    """What the task was made from. Tasks of one source are not independent."""
     checksum: str
+    """Of the task's data."""
     prompts: str
     """A checksum of the templates behind its brief, tools and feedback."""
-    brief: str
-    tools: Sequence[Tool]
-    submit: Tool | None
-    """The tool that hands in a candidate. Without one, a plain reply hands in the leftover."""
-    exclusive_tools: Sequence[str] = ()
-    """Those that must be the only call in their reply."""
-    checks_arguments: bool = False
-    """Its tools get them as the model wrote them."""
-    tools_can_repeat: bool = False
-    """A call that was cut off is simply made again."""
-    is_single_turn: bool = False
-    """The model is asked once, and never sees a call or its result."""
-    must_answer: bool = False
-    """When a budget runs out, an answer is demanded. The last calls are kept back for it."""
-    reviewer: Reviewer | None = None
-    grader: str | None = None
-    """A checksum of the judge's prompt, or the name of the rule that matches its answers."""
-    is_scored: bool = True
-    is_private: bool = False
-    """Its text may not be published."""
-    suffix: str = ""
-    """That of a candidate's file, such as `.py`, which tells its language."""
-    mark: str = ""
-    """A pattern that tells a candidate from a reply's other code blocks."""
-    family: str
-    """The kind of task, by which reports know how to read its scores."""
     revision: str | None = None
     """The commit of the benchmark that it belongs to."""
     image: str | None = None
     """The id of the container image that its code runs in."""
     leak: str | None = None
-    """A known way to its answers."""
+    """A known way to find its answers."""
+    is_scored: bool = True
     feedback_is_grade: bool = False
     calibration: Calibration | None = None
+    grader: str | None = None
+    """A checksum of the judge's prompt, or the name of the rule that matches its answers."""
+    is_private: bool = False
+    """Its text may not be published."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundRules:
+    """How the loop treats a task's calls and replies."""
+
+    exclusive_tools: Sequence[str] = ()
+    """Tools that must be the only call in their reply."""
+    checks_arguments: bool = False
+    """The task validates arguments itself, so its tools get them as the model wrote them."""
+    tools_can_repeat: bool = False
+    """A call that was interrupted is made again when the run resumes."""
+    is_single_turn: bool = False
+    """The model is asked once, and never sees a call or its result."""
+    must_answer: bool = False
+    """When a budget runs out, an answer is demanded. The last calls are reserved for it."""
+    suffix: str = ""
+    """The extension of a candidate's file, such as `.py`, which tells its language."""
+    candidate_pattern: str = ""
+    """A regular expression that tells a candidate from a reply's other code blocks."""
+
+
+class Task(Protocol):
+    info: TaskInfo
+    brief: str
+    tools: Sequence[Tool]
+    submit: Tool | None
+    """The tool that hands in a candidate. Without one, a plain reply hands in the work so far."""
+    rules: RoundRules = RoundRules()
+    reviewer: Reviewer | None = None
 
     def open(self, folder: Path, ask: Ask) -> Episode:
-        """`folder` is the case's own, and is still there when a run resumes."""
+        """`folder` belongs to the case, and is still there when a run resumes."""

@@ -26,7 +26,7 @@ from redraft_core.store.skills import read_skills
 
 def entry_of(track: str, task: Task, prompts: str = "") -> TaskEntry:
     shared = (name for name in TaskEntry.__struct_fields__ if name != "track")
-    facts: dict[str, Any] = {name: getattr(task, name) for name in shared}
+    facts: dict[str, Any] = {name: getattr(task.info, name) for name in shared}
     facts.update(track=track, prompts=prompts)
     return TaskEntry(**facts)
 
@@ -55,7 +55,9 @@ class Batch:
         self._recorded = self.settings
         self.skills = read_skills(self.settings.skill_folder)
         self.tasks = {
-            entry_of(track, task, checksum([PROMPTS.checksum, task.prompts, self.skills])): task
+            entry_of(
+                track, task, checksum([PROMPTS.checksum, task.info.prompts, self.skills])
+            ): task
             for track, tasks in tracks.items()
             for task in tasks
         }
@@ -81,7 +83,7 @@ class Batch:
         return {case for case in self.unfinished() if case.result()}
 
     def use_of(self, role: str) -> Use:
-        task = min(self.tasks.values(), key=lambda task: task.is_single_turn)
+        task = min(self.tasks.values(), key=lambda task: task.rules.is_single_turn)
         return Use(role, self.settings, task, bool(self.player))
 
     def plan(self) -> Manifest:
@@ -89,7 +91,7 @@ class Batch:
         manifest = plan_manifest(
             self.folder, self._recorded, list(self.tasks), self.origin, self.unread, self.is_derived
         )
-        grader = next(iter(self.tasks.values())).grader
+        grader = next(iter(self.tasks.values())).info.grader
         if (self.folder / MANIFEST).exists() and grader != manifest.grader:
             what = "the judge's prompt changed" if manifest.grader else "its scoring was corrected"
             note = f"After `redraft regrade {self.folder}`, it resumes."
@@ -99,7 +101,7 @@ class Batch:
                 refuse_changes(self.folder, changes(manifest.served, {role: facts}))
                 manifest.served.setdefault(role, {}).update(facts)
         manifest.location, manifest.grader = self.location, grader
-        manifest.is_private = any(task.is_private for task in self.tasks.values())
+        manifest.is_private = any(task.info.is_private for task in self.tasks.values())
         return manifest
 
     def save(self) -> None:

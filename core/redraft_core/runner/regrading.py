@@ -99,7 +99,7 @@ class _Grading:
         self._standing, self.run = read_manifest(folder), read_manifest(folder)
         run, self._tasks = self.run, _matched(self.run.tasks, tasks)
         self.size = len(self._tasks) * settings.cases_per_task
-        grader = tasks[0].grader
+        grader = tasks[0].info.grader
         judging = settings.model_dump(mode="json", include=self._keys)
         checksums = {task.id: task.checksum for task in self._tasks}
         compared = partial(defining_values, type(settings))
@@ -202,14 +202,15 @@ async def _take_no_step(loop: Loop) -> None:
 
 def _matched(entries: Sequence[TaskEntry], tasks: Sequence[Task]) -> dict[TaskEntry, Task]:
     """Only a reference answer may have been corrected, since no agent ever saw it."""
-    current, matched = {task.id: task for task in tasks}, {}
+    current, matched = {task.info.id: task for task in tasks}, {}
     for entry in entries:
         task = current.get(entry.id)
-        if task is None or task.source != entry.source:
+        if task is None or task.info.source != entry.source:
             raise UsageError(f"Task {entry.id} is not what the run had. Check --data-path.")
-        if task.checksum != entry.checksum and not task.must_answer:
+        if task.info.checksum != entry.checksum and not task.rules.must_answer:
             raise UsageError(f"The data of task {entry.id} is not what the run had.")
-        matched[structs.replace(entry, checksum=task.checksum, is_scored=task.is_scored)] = task
+        updated = structs.replace(entry, checksum=task.info.checksum, is_scored=task.info.is_scored)
+        matched[updated] = task
     return matched
 
 

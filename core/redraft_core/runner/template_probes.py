@@ -36,7 +36,7 @@ async def check_agent(
     sent = () if is_text else tools
     reply = await client.check(sent)
     lost = await lost_parts(client, sent, reply) if tools else []
-    if task and task.is_single_turn:
+    if task and task.rules.is_single_turn:
         lost = [part for part in lost if part not in (CALLS, RESULTS)]
     if not lost:
         return reply
@@ -53,7 +53,7 @@ async def check_agent(
         if is_text or is_harness
         else ["use --tool-format text, which writes tool use into plain messages"]
     )
-    if not task or (task.submit and not task.must_answer):
+    if not task or (task.submit and not task.rules.must_answer):
         ways.append("use --actions reply" + " where a task takes a program" * (not task))
     ways.append("give the server another template")
     raise UsageError(f"{said} To go on, {', or '.join(ways)}.")

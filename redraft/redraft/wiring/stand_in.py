@@ -19,7 +19,9 @@ def running_source(endpoint: Endpoint) -> ModelSource:
 def require_teachable(tracks: TasksByTrack, model: str) -> None:
     from redraft_synth.teacher import can_teach
 
-    if odd := [task.id for own in tracks.values() for task in own if not can_teach(task, model)]:
+    if odd := [
+        task.info.id for own in tracks.values() for task in own if not can_teach(task, model)
+    ]:
         others = "ML tasks on tables, the built-in problems and " * (model == RULE_BASED)
         raise UsageError(
             f"The {model} teacher knows only {others}the built-in tool environments, "

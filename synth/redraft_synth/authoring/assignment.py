@@ -11,7 +11,7 @@ from redraft_core.base.files import checksum, read_text, write_json
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
-from redraft_core.loop.task import Task
+from redraft_core.loop.task import Task, TaskInfo
 from redraft_core.runner.batch import Batch
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_core.store.run import Case, Result, cases
@@ -38,7 +38,6 @@ AUTHORING = ".authoring"
 
 
 class Assignment(Task, ABC):
-    family = "authoring"
     tools = TOOLS
     submit = text_tool("submit", PROMPTS("submit_tool"))
     shown: dict[str, Path]
@@ -47,14 +46,15 @@ class Assignment(Task, ABC):
     def __init__(
         self, name: str, source: str, opener: TaskResources, settings: AdmissionSettings
     ) -> None:
-        self.id, self.source = name, source
+        image = opener.bench.sandbox.image
+        # The subclass sets the checksum, and `_instruct` the prompts.
+        self.info = TaskInfo(name, "authoring", source=source, checksum="", prompts="", image=image)
         self.opener, self.settings = opener, settings
-        self.image = opener.bench.sandbox.image
 
     def _instruct(self, template: str, **facts: object) -> None:
         machine = self.opener.bench.settings
         self.brief = PROMPTS(template, admission=self.settings, machine=machine, **facts)
-        self.prompts = checksum([PROMPTS.checksum, self.brief])
+        self.info.prompts = checksum([PROMPTS.checksum, self.brief])
 
     @abstractmethod
     async def complete(self, written: dict[str, Path]) -> Files:
@@ -68,7 +68,7 @@ class Assignment(Task, ABC):
         """The last try, which carries the decision on it."""
         tries = [try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
         last = next(filter(Path.exists, reversed(tries)), None)
-        yield Draft(self.id, partial(_files, last, result.ending))
+        yield Draft(self.info.id, partial(_files, last, result.ending))
 
     def open(self, folder: Path, ask: Ask) -> "_Writing":
         return _Writing(self, folder)

@@ -41,8 +41,8 @@ class FromToolList(Assignment):
         name = re.sub(r"[^\w-]", "_", path.stem)[:60]
         super().__init__(name, name, opener, settings)
         self._listed, self._count = read_tools(path), count
-        self.checksum = checksum(self._listed)
-        given = home / f"{name}-{self.checksum}"
+        self.info.checksum = checksum(self._listed)
+        given = home / f"{name}-{self.info.checksum}"
         write_whole(given / TOOLS, as_json(self._listed))
         hand_over(given)
         self.shown = {"given": given}
@@ -59,12 +59,12 @@ class FromToolList(Assignment):
             raise TaskRejected("no_tool_passed", dropped)
         files: dict[str, Any] = {DROPPED: dropped}
         for number, task in enumerate(tasks[: self._count]):
-            spec = {"source": self.source, "about": about.strip(), "request": task.request}
+            spec = {"source": self.info.source, "about": about.strip(), "request": task.request}
             spec["credit"] = f"Written by the model {self.opener.bench.settings.model}"
             own = tool_task_files(
                 number, spec, kept, task.checks, task.solution, (code, task.state)
             )
-            files |= {f"{number:03}-{self.source}/{name}": text for name, text in own.items()}
+            files |= {f"{number:03}-{self.info.source}/{name}": text for name, text in own.items()}
         return files
 
     async def judge(self, folder: Path) -> Feedback:
@@ -89,7 +89,7 @@ class FromToolList(Assignment):
         yield from (Draft(task.name, partial(plain_files, task)) for task in _tasks_in(folder))
 
     async def _problem(self, tool: Tool, code: str, tests: str) -> str:
-        spec = ToolSpec(source=self.source, request="")
+        spec = ToolSpec(source=self.info.source, request="")
         answer = await self.opener.hosts.ask(spec, code=code, tests=tests, tool=tool.name)
         return " ".join((answer.problem or answer.broken or answer.stopped or "").split())[:300]
 

@@ -98,7 +98,7 @@ class FromRepository(Assignment):
         settings: AdmissionSettings,
     ) -> None:
         super().__init__(f"{variant:03}-{repository.name}", repository.name, opener, settings)
-        self.checksum, self._credit = repository.commit, repository.credit
+        self.info.checksum, self._credit = repository.commit, repository.credit
         self.shown = {"repo": repository.files}
         self._instruct("from_repository", variant=variant)
 
@@ -107,5 +107,5 @@ class FromRepository(Assignment):
             raise TaskRejected("malformed", f"There is no {SPEC}.")
         with unfit_if_malformed():
             values = read_yaml(written[SPEC])
-        ours = {"format": FORMAT, "source": self.source, "credit": self._credit}
+        ours = {"format": FORMAT, "source": self.info.source, "credit": self._credit}
         return {**written, SPEC: yaml.safe_dump(ours | values | ours, sort_keys=False)}

@@ -44,8 +44,8 @@ class Rewriting(Assignment):
         super().__init__(f"{original.name}-open", spec["source"], opener, settings)
         self._credit = f"Rewritten by a model from: {spec['credit'] or original.name}"
         shown = {STATEMENT: files[STATEMENT], "accepted.cpp": files[REFERENCE]}
-        self.checksum = checksum(shown)
-        self.shown = {"original": copies / self.checksum}
+        self.info.checksum = checksum(shown)
+        self.shown = {"original": copies / self.info.checksum}
         write_files(self.shown["original"], shown)
         self._instruct("rewrite", tests=TESTS, seconds=SECONDS)
 
@@ -55,7 +55,7 @@ class Rewriting(Assignment):
         if len({question for question, _ in tests}) < TESTS:
             raise TaskRejected("generator_failed", "Two seeds give the same input.")
         parts = ProblemParts(
-            source=self.source,
+            source=self.info.source,
             credit=self._credit,
             statement=texts[STATEMENT],
             checker=texts[CHECKER],

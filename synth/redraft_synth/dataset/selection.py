@@ -25,7 +25,6 @@ from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
 from redraft_synth.reflex.quoting import quote_of
-from redraft_tasks.families.ml.task import MLTask
 from redraft_tasks.families.research.citations import UNSEEN
 from redraft_tasks.families.research.scoring import is_loosely_matched
 from redraft_tasks.family import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
@@ -233,7 +232,7 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
         return Findings("quotes_the_skill", quote) if quote else Findings(KEPT, "", False, hides)
     steps = steps_of(trajectory)
     actions = "\n".join(step.action for step in steps)
-    if words := reach_for_answers(actions, task.family == MLTask.family):
+    if words := reach_for_answers(actions, task.family == TABLE):
         return Findings("reached_for_answers", words)
     # Research rounds are meant to confirm an answer.
     repeats = task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)

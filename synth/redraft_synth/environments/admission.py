@@ -59,6 +59,6 @@ async def _play(task: ToolTask, calls: list[Call]) -> Answer:
     except Failure as failure:  # No decision is stored, since the task may be sound.
         if failure.party != ENVIRONMENT:
             raise
-        raise Failure(ENVIRONMENT, f"on {task.id}, {failure.detail}") from None
+        raise Failure(ENVIRONMENT, f"on {task.info.id}, {failure.detail}") from None
     finally:
         await world.close()

@@ -112,7 +112,7 @@ class Miner:
         analyst = Analyst(settings.analyzer, next(iter(self.pool.values())), self.runs)
         pairs = list(pair_up(rollouts, settings.pairs_per_task))
         if len(tasks := _tasks(pairs)) >= settings.min_tasks:  # Otherwise labels would be wasted.
-            mixed = [each for each in rollouts if each.task.id in tasks]
+            mixed = [each for each in rollouts if each.task.info.id in tasks]
             asked = {each: Question(about("label", each), Label) for each in mixed}
             labels = await analyst.answers(asked, home / "labels")
             agreed = [each for each, label in labels.items() if label.success == each.passed]
@@ -145,7 +145,11 @@ class Miner:
             return None if all(rule.skill.strip() for rule in answer.rules) else "A skill is empty"
 
         lines = (
-            {"failure": number, "task": failure.task.id, "mistake": shorten(each.mistake, 1000)}
+            {
+                "failure": number,
+                "task": failure.task.info.id,
+                "mistake": shorten(each.mistake, 1000),
+            }
             for number, ((failure, _), each) in enumerate(found.items(), 1)
         )
         task = next(iter(found))[0].task
@@ -163,7 +167,7 @@ def pair_up(rollouts: Sequence[Rollout], most: int) -> Iterator[Pair]:
     """Policies take turns to give a failure. Its partner met the same faults, if any did."""
     by_task = defaultdict(list)
     for rollout in rollouts:
-        by_task[rollout.task.id].append(rollout)
+        by_task[rollout.task.info.id].append(rollout)
     for _, own in sorted(by_task.items()):
         successes, by_policy = [each for each in own if each.passed], defaultdict(list)
         for failure in (each for each in own if successes and not each.passed):
@@ -176,26 +180,26 @@ def pair_up(rollouts: Sequence[Rollout], most: int) -> Iterator[Pair]:
 
 
 def _tasks(pairs: Sequence[Pair]) -> set[str]:
-    return {failure.task.id for failure, _ in pairs}
+    return {failure.task.info.id for failure, _ in pairs}
 
 
 def _noted(pair: Pair, diagnosis: Diagnosis) -> dict[str, object]:
     failure, success = ({"policy": each.policy, "seed": each.case.seed} for each in pair)
     located = {"first_wrong_turn": diagnosis.first_wrong_turn, "mistake": diagnosis.mistake}
-    return {"task": pair[0].task.id, "failure": failure, "success": success, **located}
+    return {"task": pair[0].task.info.id, "failure": failure, "success": success, **located}
 
 
 def require_disjoint(mining: Sequence[ToolTask], selection: Sequence[ToolTask]) -> None:
-    if unsplit := [task.id for task in (*mining, *selection) if not task.folder.spec.split]:
+    if unsplit := [task.info.id for task in (*mining, *selection) if not task.folder.spec.split]:
         raise UsageError(
             f"{unsplit[0]} names no split, so skills could be mined and measured on one task. "
             "Add `split: mining`, `selection` or `evaluation` to its task.yaml."
         )
-    mined = {task.checksum: task.id for task in mining}
+    mined = {task.info.checksum: task.info.id for task in mining}
     for task in selection:
-        if task.checksum in mined:
+        if task.info.checksum in mined:
             raise UsageError(
-                f"{task.id}, for selection, is the mining task {mined[task.checksum]}."
+                f"{task.info.id}, for selection, is the mining task {mined[task.info.checksum]}."
             )
 
 

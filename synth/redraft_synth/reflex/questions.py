@@ -15,7 +15,7 @@ from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import AGENT
-from redraft_core.loop.task import Episode, Opening, Task
+from redraft_core.loop.task import Episode, Opening, Task, TaskInfo
 from redraft_core.models.settings import Endpoint, Role
 from redraft_core.runner.batch import Batch
 from redraft_core.store.outcomes import Feedback, Verdict
@@ -56,14 +56,14 @@ class Correction(Struct):
 
 
 class Question(Task, Episode, Generic[A]):
-    family, tools, submit = FAMILY, (), None
+    tools, submit = (), None
 
     def __init__(
         self, text: str, kind: type[A], objection: Callable[[A], str | None] = lambda _: None
     ) -> None:
         self.brief, self.kind, self._objection = text, kind, objection
-        self.id = self.source = self.checksum = checksum(text)
-        self.prompts = checksum(PROMPTS("system"))
+        name, prompts = checksum(text), checksum(PROMPTS("system"))
+        self.info = TaskInfo(name, FAMILY, source=name, checksum=name, prompts=prompts)
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         return self
@@ -95,7 +95,7 @@ class Analyst:
         self, questions: Mapping[K, Question[A]], folder: Path, are_needed: bool = False
     ) -> dict[K, A]:
         """Without those that got no usable answer."""
-        if not (distinct := {question.id: question for question in questions.values()}):
+        if not (distinct := {question.info.id: question for question in questions.values()}):
             return {}
         shared = self.like.settings.model_dump(include={"concurrency", "spending_cap"})
         own = self.endpoint.model_dump(include=set(Endpoint.model_fields))
@@ -112,7 +112,9 @@ class Analyst:
             if not found and (lacking > 2 or are_needed):
                 raise Failure(str(self.endpoint.model), f"{said}, and take another model.")
             notify(f"Warning: {said}.")
-        return {key: found[each.id] for key, each in questions.items() if each.id in found}
+        return {
+            key: found[each.info.id] for key, each in questions.items() if each.info.id in found
+        }
 
 
 def about(template: str, rollout: Rollout, knows_faults: bool = True, **more: object) -> str:

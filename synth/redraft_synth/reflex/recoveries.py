@@ -68,8 +68,10 @@ class Sampler:
         return own.model_copy(update={"seeds": self.settings.attempts, "roles": roles})
 
     async def _self_reflection(self, failures: Failures) -> list[ToolTask]:
-        successes = {each.task.id: each for each in self._rollouts if each.passed}
-        questions = {each: diagnosis_of(each, successes.get(each.task.id)) for each in failures}
+        successes = {each.task.info.id: each for each in self._rollouts if each.passed}
+        questions = {
+            each: diagnosis_of(each, successes.get(each.task.info.id)) for each in failures
+        }
         analyst = Analyst(self.settings.analyzer, self.own, self.runs)
         found = await analyst.answers(questions, self.analysis / "diagnoses")
         return [

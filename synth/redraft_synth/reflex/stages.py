@@ -53,7 +53,7 @@ async def check_analyzer(settings: Analysis, cap: float | None) -> None:
 
 def _tool_tasks(opened: TasksByTrack) -> list[ToolTask]:
     tasks = (task for each in opened.values() for task in each if isinstance(task, ToolTask))
-    return list({task.id: task for task in tasks}.values())
+    return list({task.info.id: task for task in tasks}.values())
 
 
 async def mine_skills(

@@ -97,9 +97,9 @@ class TaskResources:
         refuse_links_out(folder, kind_of)
         openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
         task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
-        if (admission := read_admission(folder)) and admission.task == task.checksum:
-            task.calibration = admission.calibration
-            if isinstance(task, TriedTask) and task.calibration:
+        if (admission := read_admission(folder)) and admission.task == task.info.checksum:
+            task.info.calibration = admission.calibration
+            if isinstance(task, TriedTask) and task.info.calibration:
                 task.is_trusted |= admission.settings.get("max_garbage", 0) <= NEGLIGIBLE
         return task
 

@@ -119,7 +119,9 @@ class TriedTask(Task, ABC):
         if (fault or floor > NEGLIGIBLE) and not self._has_warned:
             self._has_warned = True
             said = f"Its scorer gives rubbish {floor:.1f}, and only what beats that is trained on."
-            notify(f"Warning: task {self.id}: {f'{fault} It gives no rows.' if fault else said}")
+            notify(
+                f"Warning: task {self.info.id}: {f'{fault} It gives no rows.' if fault else said}"
+            )
         found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
         return structs.replace(grade, details=grade.details | found)
 

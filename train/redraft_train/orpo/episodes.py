@@ -136,7 +136,7 @@ class Episodes:
         is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
         if why := _why_lost(result, bool(turns)):
             filler, may_pass = [chat.stops[0]], result.status == "failed"
-            trouble = f"{task.id}: {why}"
+            trouble = f"{task.info.id}: {why}"
             return ScoredEpisode(filler, filler, [0], math.nan, is_noisy, None, trouble, may_pass)
         ids = joined(turns)
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]

@@ -65,7 +65,9 @@ class Tasks:
 
     @cached_property
     def checksum(self) -> str:
-        tasks = [(each.track, each.task.checksum, each.task.prompts) for each in self._lessons]
+        tasks = [
+            (each.track, each.task.info.checksum, each.task.info.prompts) for each in self._lessons
+        ]
         played = [defining(each, mode="json") for each in self.tracks.values()]
         return checksum([tasks, played, self._skills])
 
@@ -84,7 +86,7 @@ class Tasks:
         return Contents(
             steps=settings.steps,
             counts={"tasks": len(tasks)},
-            trained_on=tuple(sorted({task.source for task in tasks})),
+            trained_on=tuple(sorted({task.info.source for task in tasks})),
             stand_in="reinforced against a rule-based stand-in for the user" if users else None,
             tracks={place: each.model_dump(mode="json") for place, each in self.tracks.items()},
             skills=self._skills,
@@ -100,10 +102,12 @@ class Tasks:
         for track, task, _ in lessons:
             if name := benchmark_of(entry_of(track, task)):
                 raise UsageError(
-                    f"{task.id} belongs to the benchmark {name}, and is not trained on."
+                    f"{task.info.id} belongs to the benchmark {name}, and is not trained on."
                 )
             if isinstance(task, ToolTask) and task.folder.spec.split == "evaluation":
-                raise UsageError(f"{task.id} is in the split `evaluation`, and is not trained on.")
+                raise UsageError(
+                    f"{task.info.id} is in the split `evaluation`, and is not trained on."
+                )
         return lessons
 
     @cached_property

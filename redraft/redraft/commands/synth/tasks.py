@@ -226,7 +226,7 @@ async def _make(
             if work:
                 async with CommandWiring(home / "logs") as wiring:
                     served = wiring.teacher(teacher, run.model, runs := home / "runs")
-                    batch = wiring.batch({"assignments": work}, run, runs / work[0].id, served)
+                    batch = wiring.batch({"assignments": work}, run, runs / work[0].info.id, served)
                     await run_all([batch])
                 notify(f"The teacher's work is recorded in {batch.folder}.")
                 drafts, failed = [*drafts, *written_drafts(batch)], len(batch.failed())

@@ -11,13 +11,13 @@ from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum, checksum_files, read_text
 from redraft_core.chat.messages import shorten, text_tool
 from redraft_core.chat.replies import Ask
-from redraft_core.loop.task import BadCall, Task
+from redraft_core.loop.task import BadCall, Task, TaskInfo
 from redraft_core.sandbox.base import MIB
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_graders.mle.official import Competition, Mlebench
 from redraft_graders.mle.submission import read_rows
-from redraft_tasks import family as families
 from redraft_tasks.families.competitions.lite import LEAKS
+from redraft_tasks.family import COMPETITION
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, Workspace, WorkspaceResources
 
 SUBMISSION = "submission.csv"
@@ -31,8 +31,6 @@ class _Candidate(msgspec.Struct):
 
 
 class CompetitionTask(Task):
-    family = families.COMPETITION
-
     def __init__(
         self, competition: Competition, official: Mlebench, bench: WorkspaceResources
     ) -> None:
@@ -41,17 +39,21 @@ class CompetitionTask(Task):
         self.competition = competition
         self.official = official
         self.bench = bench
-        self.id = self.source = competition.id
         description = Path(competition.public, "description.md")
         # The public files can be 100 GB. `mlebench` checks those when it prepares them.
         scored = competition.answers, competition.sample, competition.leaderboard
         public = sorted(description.parent.iterdir())
         sizes = [(path.name, path.is_file() and path.stat().st_size) for path in public]
-        self.checksum = checksum([sizes, checksum_files([description, *map(Path, scored)])])
-        self.prompts = PROMPTS.checksum
-        self.image = bench.image
-        self.revision = official.revision
-        self.leak = LEAKS.get(competition.id)
+        self.info = TaskInfo(
+            competition.id,
+            COMPETITION,
+            source=competition.id,
+            checksum=checksum([sizes, checksum_files([description, *map(Path, scored)])]),
+            prompts=PROMPTS.checksum,
+            revision=official.revision,
+            image=bench.image,
+            leak=LEAKS.get(competition.id),
+        )
         self.tools = TOOLS
         self.submit = text_tool(
             "submit",

@@ -23,7 +23,7 @@ from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop import task as protocols
 from redraft_core.loop.calls import FINISH, READ_SKILL, as_its_type
-from redraft_core.loop.task import BadCall, Episode
+from redraft_core.loop.task import BadCall, Episode, RoundRules, TaskInfo
 from redraft_core.store import outcomes
 from redraft_core.store.record import Trajectory
 from redraft_tasks.families.custom.api import Attempt, Feedback, Task, Verdict
@@ -65,19 +65,15 @@ def _validator(schema: str) -> Callable[[Any], Any]:
 
 
 class _InTheLoop(protocols.Task):
-    family = FAMILY
     submit = SUBMIT
-    checks_arguments = True
 
     def __init__(self, task: Task) -> None:
-        self.own = task
-        self.id, self.source, self.brief = task.id, str(task.source), task.brief
-        self.tools_can_repeat = bool(task.tools_can_repeat)
-        self.feedback_is_grade = bool(task.feedback_is_grade)
+        self.own, self.brief = task, task.brief
+        self.rules = RoundRules(checks_arguments=True, tools_can_repeat=bool(task.tools_can_repeat))
         if not (isinstance(task.brief, str) and task.brief.strip()):
             raise UsageError(f"The brief of task {task.id} must be text.")
         try:
-            self.checksum = checksum([task.brief, task.data])
+            data = checksum([task.brief, task.data])
         except TypeError as error:
             raise UsageError(f"The data of task {task.id} must fit into JSON: {error}.") from None
         try:
@@ -89,7 +85,14 @@ class _InTheLoop(protocols.Task):
         names = Counter(tool.name for tool in (*self.tools, SUBMIT, FINISH, READ_SKILL))
         if taken := [name for name, count in names.items() if count > 1]:
             raise UsageError(f"Task {task.id}: the tool name '{taken[0]}' is taken.")
-        self.prompts = checksum([tool.to_openai() for tool in (*self.tools, SUBMIT)])
+        self.info = TaskInfo(
+            task.id,
+            FAMILY,
+            source=str(task.source),
+            checksum=data,
+            prompts=checksum([tool.to_openai() for tool in (*self.tools, SUBMIT)]),
+            feedback_is_grade=bool(task.feedback_is_grade),
+        )
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         return _OwnEpisode(self, folder / "workspace")
@@ -146,7 +149,7 @@ class _OwnEpisode(Episode):
 
     def _mistake(self, method: str, wanted: str) -> UsageError:
         name = f"{type(self._task.own).__name__}.{method}"
-        return UsageError(f"On task {self._task.id}, {name} must return {wanted}.")
+        return UsageError(f"On task {self._task.info.id}, {name} must return {wanted}.")
 
 
 def _is_finite(number: object) -> bool:

@@ -39,7 +39,12 @@ class HarnessPlayer:
         )
         loop.record.clock.start(math.inf)
         relay = Relay(loop)
-        given = {"task": task.id, "category": task.category, "seed": loop.seed, "memory": memory}
+        given = {
+            "task": task.info.id,
+            "category": task.category,
+            "seed": loop.seed,
+            "memory": memory,
+        }
         relay.end(msgspec.convert(await task.harness.call("run", relay.respond, **given), Outcome))
 
     async def _memory(self, earlier_case: Path) -> dict[str, str]:

@@ -15,13 +15,13 @@ from redraft_core.base.provenance import commit_of
 from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import JUDGE
-from redraft_core.loop.task import Episode, Task
+from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
 from redraft_core.models.http import read_key
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_tasks import family as families
 from redraft_tasks.families.harness.catalogue import HARNESSES, category_of
 from redraft_tasks.families.harness.process import Harness
+from redraft_tasks.family import HARNESS
 from redraft_tasks.settings import RunSettings
 
 SEARCH_KEY = "SERPAPI_API_KEY"
@@ -60,7 +60,6 @@ class Outcome(Struct, omit_defaults=True):
 class HarnessTask(Task, Episode):
     """The loop does not play it. `HarnessPlayer` has the harness do that."""
 
-    family = families.HARNESS
     brief = ""
     tools = (text_tool("look_up", "Look something up.", "query"),)
     """Only for the check that the endpoint takes tools."""
@@ -69,12 +68,19 @@ class HarnessTask(Task, Episode):
     def __init__(
         self, track: str, listed: _Listed, harness: Harness, revision: str, code: str
     ) -> None:
-        self.id, self.source, self.needs = listed.id, f"{track}/{listed.source}", listed.needs
-        self.checksum, self.prompts, self.revision = checksum(listed.data), code, revision
-        self.category = category_of(self.id).removesuffix(_PREPARES)
-        self.is_scored = self.category == category_of(self.id)
-        self.is_single_turn = self.category in HARNESSES[track].groups.get("single_turn", ())
-        self.harness = harness
+        self.harness, self.needs = harness, listed.needs
+        self.category = category_of(listed.id).removesuffix(_PREPARES)
+        self.info = TaskInfo(
+            listed.id,
+            HARNESS,
+            source=f"{track}/{listed.source}",
+            checksum=checksum(listed.data),
+            prompts=code,
+            revision=revision,
+            is_scored=self.category == category_of(listed.id),
+        )
+        single_turn = HARNESSES[track].groups.get("single_turn", ())
+        self.rules = RoundRules(is_single_turn=self.category in single_turn)
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         return self
@@ -126,7 +132,7 @@ async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[H
             code = checksum_files(map(Path, installed.files))
             chosen = _choose(installed.tasks, categories, settings)
             tasks = [HarnessTask(name, each, harness, revision, code) for each in chosen]
-            if settings.backend != "none" and not all(task.is_single_turn for task in tasks):
+            if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
                 # BFCL passes the calls of these categories to Python's `eval`.
                 await harness.confine(list(map(Path, installed.files)), network=bool(keys))
             del found, installed, chosen  # The data is large, and a run is long.

@@ -13,12 +13,12 @@ from redraft_core.base.prompts import Prompts
 from redraft_core.base.rows import InvalidTable
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
-from redraft_core.loop.task import Episode, Task
+from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_tasks import family as families
 from redraft_tasks.families.ml.columns import describe_data
 from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.families.ml.runner import NO_ESTIMATOR, NO_FUNCTION, Runner
+from redraft_tasks.family import TABLE
 from redraft_tasks.settings import RunSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -30,23 +30,24 @@ _SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does 
 
 
 class MLTask(Task):
-    family = families.TABLE
-    suffix = ".py"
-
     def __init__(
         self, folder: TaskFolder, runner: Runner, settings: RunSettings, packages: str
     ) -> None:
         runner.sandbox.check_hides(folder.path)
         self.folder = folder
         self.runner = runner
-        self.id = folder.path.name
-        self.source = folder.spec.source
-        self.checksum = folder.checksum
-        self.image = runner.sandbox.image
-        self.wording = SHORT if settings.wording == "short" else PROMPTS
-        self.prompts = self.wording.checksum
-        is_short = self.wording is SHORT
-        self.mark = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
+        is_short = settings.wording == "short"
+        self.wording = SHORT if is_short else PROMPTS
+        self.info = TaskInfo(
+            folder.path.name,
+            TABLE,
+            source=folder.spec.source,
+            checksum=folder.checksum,
+            prompts=self.wording.checksum,
+            image=runner.sandbox.image,
+        )
+        pattern = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
+        self.rules = RoundRules(suffix=".py", candidate_pattern=pattern)
         self.brief = self.wording(
             "brief",
             description=folder.description if is_short else f"{folder.description}\n{_SCALE}",

@@ -16,22 +16,22 @@ from redraft_core.base.prompts import Prompts
 from redraft_core.chat.code_blocks import find_program
 from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import RoundRules, TaskInfo
 from redraft_core.sandbox.base import MIB
 from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
-from redraft_tasks import family as families
+from redraft_tasks.family import PROBLEM
 from redraft_tasks.workspace.trials import Trial, TriedEpisode, TriedTask
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
 
 SOLUTION = "solution.cpp"
+_MAIN = r"\bmain\s*\("
 DETAILED = Prompts(Path(__file__).with_name("feedback.yaml"))
 
 
 class ProblemTask(TriedTask):
-    family = families.PROBLEM
-    suffix = ".cpp"
-    mark = r"\bmain\s*\("
+    rules = RoundRules(suffix=".cpp", candidate_pattern=_MAIN)
 
     def __init__(
         self,
@@ -42,19 +42,22 @@ class ProblemTask(TriedTask):
         is_benchmark: bool,
     ) -> None:
         bench.sandbox.check_hides(problem.path)
-        shown = find_program(problem.statement, self.suffix, self.mark) or ""
-        super().__init__(shown if re.search(self.mark, shown) and not is_benchmark else None)
+        shown = find_program(problem.statement, self.rules.suffix, _MAIN) or ""
+        super().__init__(shown if re.search(_MAIN, shown) and not is_benchmark else None)
         self.is_trusted = is_benchmark
         self.problem = problem
         self.judge = judge
         self.bench = bench
-        self.id = problem.path.name
-        self.source = problem.spec.source
-        self.checksum = problem.checksum
-        self.prompts = PROMPTS.checksum
-        self.image = bench.image
-        self.revision = revision
-        self.feedback_is_grade = not problem.spec.feedback_cases
+        self.info = TaskInfo(
+            problem.path.name,
+            PROBLEM,
+            source=problem.spec.source,
+            checksum=problem.checksum,
+            prompts=PROMPTS.checksum,
+            revision=revision,
+            image=bench.image,
+            feedback_is_grade=not problem.spec.feedback_cases,
+        )
         self.tools = TOOLS
         path = {"type": "string", "default": SOLUTION}
         self.submit = text_tool("submit", PROMPTS("submit_source"), path=path)
@@ -67,10 +70,10 @@ class ProblemTask(TriedTask):
             memory=min(case.memory_bytes for case in problem.cases) // MIB,
             workspace=bench.settings.actions == "tools" and bench.describe(".cpp"),
         )
-        self.counts_verdicts = not (is_benchmark and self.feedback_is_grade)
+        self.counts_verdicts = not (is_benchmark and self.info.feedback_is_grade)
         if self.counts_verdicts:
-            self.prompts = checksum([self.prompts, DETAILED.checksum])
-        if not self.feedback_is_grade:
+            self.info.prompts = checksum([self.info.prompts, DETAILED.checksum])
+        if not self.info.feedback_is_grade:
             has_tools = bench.settings.actions == "tools"
             self.brief = DETAILED("brief", brief=self.brief, has_tools=has_tools)
 
@@ -104,7 +107,7 @@ class ProblemEpisode(TriedEpisode):
                 score=seen.score,
                 statuses=Counter(case.status for case in seen.cases),
                 slowest=max(case.cpu_seconds for case in seen.cases),
-                said="" if self._task.feedback_is_grade else " ".join(worst.message.split()),
+                said="" if self._task.info.feedback_is_grade else " ".join(worst.message.split()),
             )
         if not seen.cases:
             complaint = str(seen.message).partition("error: ")[2].partition("\n")[0]

@@ -20,9 +20,8 @@ from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.calls import UPDATE_CONTEXT
 from redraft_core.loop.contexts import ask_about
-from redraft_core.loop.task import BadCall, Episode, Task
+from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_tasks import family as families
 from redraft_tasks.families.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
 from redraft_tasks.families.research.browser import Browser
 from redraft_tasks.families.research.citations import UNSEEN, cited
@@ -32,6 +31,7 @@ from redraft_tasks.families.research.questions import Question
 from redraft_tasks.families.research.scoring import Scoring, read_prompt
 from redraft_tasks.families.research.sets import BENCHMARKS, QUESTIONS
 from redraft_tasks.families.research.sources import Sources, open_sources
+from redraft_tasks.family import RESEARCH
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.web.documents import UNSEARCHED, Unavailable
 from redraft_tasks.web.parts import Place, cut
@@ -92,18 +92,25 @@ async def open_resources(
 
 
 class ResearchTask(Task):
-    family = families.RESEARCH
     submit = ANSWER
-    exclusive_tools = (ANSWER.name, UPDATE_CONTEXT.name)
-    tools_can_repeat = must_answer = True
+    rules = RoundRules(
+        exclusive_tools=(ANSWER.name, UPDATE_CONTEXT.name), tools_can_repeat=True, must_answer=True
+    )
 
     def __init__(self, question: Question, desk: ResearchResources) -> None:
         self.question = question
         self.desk = desk
-        self.id = question.id
-        self.source = f"question-{checksum(question.text)}"
-        self.checksum = checksum([question.text, question.gold, question.answer_type])
-        self.prompts = checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum])
+        self.info = TaskInfo(
+            question.id,
+            RESEARCH,
+            source=f"question-{checksum(question.text)}",
+            checksum=checksum([question.text, question.gold, question.answer_type]),
+            prompts=checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum]),
+            revision=desk.revision,
+            is_scored=question.gold is not None,
+            grader=desk.scoring.checksum,
+            is_private=desk.track in BENCHMARKS and BENCHMARKS[desk.track].is_private,
+        )
         self.brief = fill(desk.prompt, question=question.text)
         scholar = [] if desk.sources.is_corpus else [SCHOLAR]
         code = [CODE] if desk.interpreter else []
@@ -111,10 +118,6 @@ class ResearchTask(Task):
         self.reviewer = TieredReviewer(
             question.text, desk.settings.plausible_at, desk.settings.review_tokens
         )
-        self.revision = desk.revision
-        self.grader = desk.scoring.checksum
-        self.is_scored = question.gold is not None
-        self.is_private = desk.track in BENCHMARKS and BENCHMARKS[desk.track].is_private
 
     def open(self, folder: Path, ask: Ask) -> "ResearchEpisode":
         return ResearchEpisode(self, folder, ask)
@@ -126,7 +129,7 @@ class ResearchEpisode(Episode):
         guard = LeakGuard(task.question.text, task.question.canary, task.desk.track in BENCHMARKS)
         # Whoever asks for the answer, or asks their own documents, is glad of a page that has it.
         is_own = task.desk.track == QUESTIONS and task.desk.sources.is_corpus
-        is_guarded = task.is_scored and not is_own
+        is_guarded = task.info.is_scored and not is_own
         self._browser = Browser(task.desk.sources, folder, guard if is_guarded else None)
         self._grades: dict[str, Verdict] = {}
 

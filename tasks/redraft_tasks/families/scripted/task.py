@@ -16,14 +16,15 @@ from redraft_core.base.files import checksum, read_text, write_json, write_whole
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import shorten, text_tool
 from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import RoundRules, TaskInfo
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.metrics import LOWEST_RANK
-from redraft_tasks import family as families
 from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
 from redraft_tasks.families.scripted.preview import preview_files
+from redraft_tasks.family import SCRIPTED
 from redraft_tasks.workspace import workspace
 from redraft_tasks.workspace.trials import GARBAGE, Trial, TriedEpisode, TriedTask
 from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, hand_over
@@ -37,8 +38,6 @@ def outputs_of(case_folder: Path, round_number: int) -> Path:
 
 
 class ScriptedTask(TriedTask):
-    family = families.SCRIPTED
-
     def __init__(self, folder: ScriptedFolder, bench: WorkspaceResources, packages: str) -> None:
         bench.sandbox.check_hides(folder.path)
         spec = folder.spec
@@ -46,14 +45,17 @@ class ScriptedTask(TriedTask):
         super().__init__(read_text(start) if start.is_file() else None)
         self.folder = folder
         self.bench = bench
-        self.id = folder.path.name
-        self.source = spec.source
-        self.checksum = folder.checksum
-        self.prompts = checksum([PROMPTS.checksum, workspace.PROMPTS.checksum])
-        self.image = bench.image
-        self.feedback_is_grade = spec.grade in (None, spec.score)
+        self.info = TaskInfo(
+            folder.path.name,
+            SCRIPTED,
+            source=spec.source,
+            checksum=folder.checksum,
+            prompts=checksum([PROMPTS.checksum, workspace.PROMPTS.checksum]),
+            image=bench.image,
+            feedback_is_grade=spec.grade in (None, spec.score),
+        )
         self.tools = TOOLS
-        self.suffix = Path(spec.candidate).suffix
+        self.rules = RoundRules(suffix=Path(spec.candidate).suffix)
         path = {"type": "string", "default": spec.candidate}
         self.submit = text_tool("submit", PROMPTS("submit_tool"), path=path)
         self.data = {DATA: folder.parts[DATA]} if DATA in folder.parts else {}
@@ -64,7 +66,7 @@ class ScriptedTask(TriedTask):
             packages=packages,
             files=preview_files(folder),
             has_data=bool(self.data),
-            workspace=bench.settings.actions == "tools" and bench.describe(self.suffix),
+            workspace=bench.settings.actions == "tools" and bench.describe(self.rules.suffix),
         )
 
     def open(self, folder: Path, ask: Ask) -> "ScriptedEpisode":
@@ -95,7 +97,7 @@ class ScriptedTask(TriedTask):
         return Trial(subject, seen.score, await self.grade_after(seen, outputs))
 
     async def grade_after(self, seen: Verdict, outputs: Path) -> Verdict:
-        if self.feedback_is_grade or seen.status == JUDGE_ERROR:
+        if self.info.feedback_is_grade or seen.status == JUDGE_ERROR:
             return seen
         return await self.score(str(self.folder.spec.grade), outputs)
 

@@ -94,7 +94,7 @@ def in_split(folders: Mapping[str, Path], split: str | None, home: Path) -> dict
 
 def varied(task: ToolTask, **changes: Any) -> ToolTask:
     other = replace(task, **changes)
-    other.calibration = task.calibration
+    other.info.calibration = task.info.calibration
     return other
 
 
@@ -128,13 +128,13 @@ def skills_for(tasks: Sequence[ToolTask], path: Path) -> dict[str, Sequence[str]
 
 async def _check_server(task: ToolTask, opener: TaskResources) -> None:
     try:
-        served = await opener.launcher(task.environment).tools(task.id)
+        served = await opener.launcher(task.environment).tools(task.info.id)
     except Failure as failure:
-        raise UsageError(f"{task.id}: {failure.detail}.") from None
+        raise UsageError(f"{task.info.id}: {failure.detail}.") from None
     if changed := [tool.name for tool in task.tools if tool not in served]:
         raise UsageError(
-            f"The server {task.environment} has changed or dropped {changed[0]} since {task.id} "
-            "was made. Make the tasks again."
+            f"The server {task.environment} has changed or dropped {changed[0]} since "
+            f"{task.info.id} was made. Make the tasks again."
         )
 
 

@@ -13,17 +13,16 @@ from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import JUDGE
-from redraft_core.loop.task import BadCall, Episode, Opening, Task
+from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks import family as families
 from redraft_tasks.families.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
 from redraft_tasks.families.tools.hosts import Answer
 from redraft_tasks.families.tools.noise import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.users import PROMPTS, User
 from redraft_tasks.families.tools.worlds import World, require_same
-from redraft_tasks.family import FAULT_TALLY, USER_TALLY
+from redraft_tasks.family import FAULT_TALLY, TOOLS, USER_TALLY
 
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
@@ -63,17 +62,20 @@ class ToolTask(Task):
     skills: Sequence[str] = ()
     retry: Retry | None = None
 
-    family = families.TOOLS
     submit = None
-    checks_arguments = True
-    tools_can_repeat = True
+    rules = RoundRules(checks_arguments=True, tools_can_repeat=True)
 
     def __post_init__(self) -> None:
         folder = self.folder
-        self.id = folder.path.name + (f".{self.retry.name}" if self.retry else "")
-        self.source, self.checksum = folder.spec.held_out_as, folder.checksum
         self.brief, self.tools = folder.spec.request.strip(), folder.tools
-        self.prompts = checksum([_WORDING, self.skills, repr(self.retry)])
+        self.info = TaskInfo(
+            folder.path.name + (f".{self.retry.name}" if self.retry else ""),
+            TOOLS,
+            source=folder.spec.held_out_as,
+            checksum=folder.checksum,
+            prompts=checksum([_WORDING, self.skills, repr(self.retry)]),
+            image=self.image,
+        )
 
     @property
     def environment(self) -> str:
@@ -91,7 +93,7 @@ class ToolEpisode(Episode):
     def attach(self, trajectory: Trajectory, seed: int) -> None:
         task, self._trajectory = self._task, trajectory
         against = task.adversity if seed >= task.adversity.clean_seeds else NoiseConfig()
-        key = f"{against.seed} {task.checksum} {task.retry.seed if task.retry else seed}"
+        key = f"{against.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
         self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
         self._last: dict[int, str] = {}
         """The whole text of the latest return, by its position among the actions."""
