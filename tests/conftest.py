@@ -11,7 +11,7 @@ import apptainer_image as images
 from docker_engine import StandInEngine
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_graders.cpp.judge import Judge
-from support import MockEndpoint
+from support import ROOT, STAND_INS, MockEndpoint
 
 _OURS = ("REDRAFT_", "DOCKER_", "MLE_", "AREX_", "SERPER_", "JINA_", "SEARXNG_", "HF_TOKEN")
 _OURS += ("MODEL_API_KEY", "JUDGE_API_KEY", "BFCL_", "TAU2_", "SERPAPI_")
@@ -80,7 +80,7 @@ def apptainer(request, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(images.find_apptainer()).parent}")
     (tmp_path / "redraft-ml").symlink_to(request.getfixturevalue("apptainer_image"))
     if os.geteuid() == 0:  # An ordinary user's containers can enter that user's private folders.
-        if request.path.parent.name == "front":
+        if request.path.is_relative_to(ROOT / "tests/redraft"):
             pytest.skip("root's command line makes folders that are closed to the user `nobody`")
         monkeypatch.setattr(tempfile, "mkdtemp", images.open_mkdtemp)
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
@@ -102,7 +102,7 @@ def backend(request, monkeypatch):
 
 @pytest.fixture
 def mlebench(monkeypatch):
-    monkeypatch.setenv("MLE_BENCH", str(Path(__file__).with_name("stand_in")))
+    monkeypatch.setenv("MLE_BENCH", str(STAND_INS / "mle_bench"))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")  # Away from any real one.
 
 

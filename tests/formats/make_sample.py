@@ -1,6 +1,6 @@
 """Makes the sample of a new format version. One that has been released is never made again.
 
-    PYTHONPATH=tests .venv/bin/python tests/formats/make_sample.py
+    PYTHONPATH=tests:tests/helpers .venv/bin/python tests/formats/make_sample.py
 
 Its tables and questions are invented, its teacher is rule-based, and its model is random.
 """
@@ -26,7 +26,7 @@ from redraft_core.loop.prompts import PROMPTS
 from redraft_core.settings.presets import load_preset
 from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
-from support import MockEndpoint, calling
+from support import ROOT, MockEndpoint, calling
 from surface import flags_by_command
 
 TEMPLATE = (
@@ -98,7 +98,7 @@ def write_research():
 
 
 def write_own_family():
-    shutil.copy(Path(__file__).parents[2] / "examples/python/sequences.py", ".")
+    shutil.copy(ROOT / "examples/python/sequences.py", ".")
     with MockEndpoint() as endpoint:
         endpoint.respond = lambda body: calling(
             ("term", {"n": 1}), ("submit", {"candidate": "1 0"})

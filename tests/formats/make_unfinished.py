@@ -1,6 +1,6 @@
 """Makes a format version's sample of unfinished work. A released one is never made again.
 
-    PYTHONPATH=tests .venv/bin/python tests/formats/make_unfinished.py
+    PYTHONPATH=tests:tests/helpers .venv/bin/python tests/formats/make_unfinished.py
 
 Each folder of the sample holds one command's inputs, and what it had stored when it was killed.
 The endpoints are rule-based, and the model that is trained is random.
@@ -26,7 +26,6 @@ from coding import predictions, times, write_competition, write_problem
 from formats.make_sample import pack
 from formats.resuming import (
     ADDRESS,
-    TESTS,
     copy_here,
     model_calls,
     outcome,
@@ -39,7 +38,7 @@ from redraft_core.base.files import FORMAT
 from redraft_tasks.families.competitions.lite import LITE
 from redraft_train.base_models import RANDOM_MODEL, base_config, load_tokenizer
 from scripted import example
-from support import BASELINE, MockEndpoint, calling, completion, wait_for
+from support import BASELINE, ROOT, STAND_INS, MockEndpoint, calling, completion, wait_for
 from tool_tasks import TOOLS, rule_based_reply, write_builtin, write_counter
 
 SAMPLE = Path(__file__).resolve().with_name(f"{FORMAT}-unfinished.tar.xz")
@@ -141,7 +140,9 @@ def write_base():
 
 def write_mlebench():
     """The sample has its own copy of the stand-in, since a task's checksum covers its registry."""
-    shutil.copytree(TESTS / "stand_in", "mle-bench", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        STAND_INS / "mle_bench", "mle-bench", ignore=shutil.ignore_patterns("__pycache__")
+    )
     registry = Path("mle-bench/mlebench/registry.py")
     registry.write_text(re.sub("from redraft.* import LITE", f"{LITE = }", registry.read_text()))
 
@@ -375,5 +376,5 @@ if __name__ == "__main__":
             part(sample)
         os.chdir(home)
         Path("expected.json").write_text(json.dumps(sample.expected))
-        local = {endpoint.url: ADDRESS, TESTS.parent: "/source", sys.prefix: "/python"}
+        local = {endpoint.url: ADDRESS, ROOT: "/source", sys.prefix: "/python"}
         pack(home, SAMPLE, {"logs", "transcripts", "env"}, local)

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from faults import is_check
 from in_process import redraft
+from support import STAND_INS
 
-TESTS = Path(__file__).resolve().parents[1]
 ADDRESS = "MOCK_ADDRESS"
 """Stands for the endpoint's address in the sample's commands and files."""
 OUTPUTS = "skills.jsonl", "train.jsonl", "validation.jsonl", "selection.jsonl"
@@ -48,7 +48,8 @@ def stand_ins():
     """The environment in which the harnesses and MLE-bench are stand-ins."""
     (python := Path("env/bin/python")).parent.mkdir(parents=True, exist_ok=True)
     Path("env/code").write_text("1")
-    harness = f"CODE='{Path.cwd()}/env/code' exec '{sys.executable}' '{TESTS}/stand_in_harness.py'"
+    program = STAND_INS / "stand_in_harness.py"
+    harness = f"CODE='{Path.cwd()}/env/code' exec '{sys.executable}' '{program}'"
     python.write_text(f'#!/bin/sh\n{harness} "$@"\n')
     python.chmod(0o755)
     harnesses = {"BFCL_EVAL": "env", "TAU2_BENCH": "env"}

@@ -26,7 +26,7 @@ from redraft_train.ranks.step_log import StepLog
 from redraft_train.ranks.trainer import Trainer
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
-from support import redraft
+from support import ROOT, redraft
 from tiny_models import multimodal_base
 from training import logged, write_chats
 
@@ -265,7 +265,7 @@ def test_a_dry_run_shows_the_loss_mask_in_colour_and_writes_nothing(monkeypatch)
 
 @pytest.mark.slow
 def test_the_gpu_benchmark_runs_at_tiny_size():
-    script = Path(__file__).parents[2] / "benchmarks/gpu.py"
+    script = ROOT / "benchmarks/gpu.py"
     command = [sys.executable, script, "--length", "64", "--steps", "2"]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     result = json.loads(subprocess.check_output(command, env=environment))

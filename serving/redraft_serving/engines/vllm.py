@@ -1,4 +1,4 @@
-"""How `vllm serve` is started. tests/vllm_release.py records each name used here."""
+"""How `vllm serve` is started. tests/stand_ins/vllm_release.py records each name used here."""
 
 import json
 import os

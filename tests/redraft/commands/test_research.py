@@ -10,9 +10,9 @@ import pytest
 
 from in_process import redraft
 from research import GOLD, QUESTION, encrypted, finishing
-from support import MockEndpoint, calling, completion, write_task
+from support import ROOT, MockEndpoint, calling, completion, write_task
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "research"
+EXAMPLE = ROOT / "examples" / "research"
 GAIA_IDS = (files("redraft_tasks.families.research") / "gaia_ids.txt").read_text().splitlines()[1:]
 AREX_NAMES = "BrowseComp", "HLE", "GAIA-2023-validation-text-103", "DeepSearch-QA"
 

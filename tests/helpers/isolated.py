@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support import ROOT
+
 _INSIDE = "TEST_IS_ISOLATED"
 _SET_FLAGS, _SET_ADDRESS, _UP_AND_LOOPBACK = 0x8914, 0x8916, 0x1 | 0x8
 _AS_USER = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
@@ -37,7 +39,7 @@ def isolated(test):
         name = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0]
         done = subprocess.run(
             [*_UNSHARE, sys.executable, __file__, name, f"--basetemp={Path.cwd()}/in"],
-            cwd=Path(__file__).parents[1],
+            cwd=ROOT,
             env=os.environ | {_INSIDE: "1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

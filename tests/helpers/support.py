@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +19,9 @@ from redraft_core.chat.messages import Message, ToolCall, text_tool
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.loop.task import Episode, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
+
+ROOT = Path(__file__).parents[2]
+HELPERS, STAND_INS = ROOT / "tests/helpers", ROOT / "tests/stand_ins"
 
 BASELINE = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())"
 

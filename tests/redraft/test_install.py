@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-ROOT = Path(__file__).parents[2]
+from support import ROOT
+
 DEVELOPMENT = Path(sysconfig.get_path("purelib"))
 
 

@@ -17,7 +17,7 @@ from redraft_train.job import saved_steps
 from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
-from support import descendants, is_alive, start, wait_for
+from support import HELPERS, descendants, is_alive, start, wait_for
 from tiny_models import multimodal_base
 from training import assert_same_logits, logged, write_chats
 
@@ -67,7 +67,7 @@ def assert_same_log():
 
 def assert_same_training():
     assert_same_log()
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = os.environ | {"PYTHONPATH": str(HELPERS)}
     subprocess.run([sys.executable, "-c", LOGITS_WITHOUT_DEEPSPEED], env=environment, check=True)
 
 

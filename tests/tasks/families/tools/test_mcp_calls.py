@@ -14,7 +14,7 @@ from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Tool
 from redraft_tasks.families.tools.mcp.arguments import fitted
-from support import Script, calls, redraft
+from support import STAND_INS, Script, calls, redraft
 from tool_tasks import play, results_of, says
 
 GONE, DONE, OPEN = Failure("endpoint", "gone"), says("Done."), ("open_gate", {"gate": 2})
@@ -31,7 +31,7 @@ def made(tmp_path_factory):
     tasks[1]["solution"] = [{"name": "where"}, {"name": "read", "arguments": {"path": BOOK}}]
     server = {
         "name": "dam",
-        "command": [sys.executable, str(Path(__file__).with_name("bare_server.py")), "{data}"],
+        "command": [sys.executable, str(STAND_INS / "bare_server.py"), "{data}"],
         "reset": ["sh", "-c", "echo [] > {data}/log.json"],
         "state": "cat {data}/log.json",
         "tasks": [*tasks, tasks[0] | {"name": "wrong", "request": "Now.", "solution": WRONG}],

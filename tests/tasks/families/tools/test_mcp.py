@@ -13,10 +13,10 @@ import yaml
 from redraft_core.base.errors import Failure, UsageError
 from redraft_tasks.families.tools.mcp.servers import Server
 from redraft_tasks.families.tools.mcp.sessions import Launcher
-from support import Script, calls, redraft, wait_for
+from support import ROOT, Script, calls, redraft, wait_for
 from tool_tasks import play, results_of, says
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "mcp"
+EXAMPLE = ROOT / "examples" / "mcp"
 MORE_TOOLS = '''
 import os, time
 

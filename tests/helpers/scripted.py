@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from support import write_files
+from support import ROOT, write_files
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "scripted"
+EXAMPLE = ROOT / "examples" / "scripted"
 
 
 def example(name):

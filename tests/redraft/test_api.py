@@ -17,11 +17,11 @@ import pytest
 
 import redraft
 from research import finishing
-from support import calling, completion, write_files
+from support import ROOT, calling, completion, write_files
 from support import redraft as command
 from tool_tasks import write_builtin
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "python" / "sequences.py"
+EXAMPLE = ROOT / "examples" / "python" / "sequences.py"
 _example = runpy.run_path(str(EXAMPLE))
 Sequences, TASKS = _example["Sequences"], _example["TASKS"]
 

@@ -16,9 +16,9 @@ from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.record import replay
 from redraft_tasks.families.harness.catalogue import HARNESSES
 from running import stand_in_server
-from support import completion, write_files
+from support import STAND_INS, completion, write_files
 
-STAND_IN = Path(__file__).parents[1] / "stand_in_harness.py"
+STAND_IN = STAND_INS / "stand_in_harness.py"
 USER = "--roles.user.model", "user"
 
 

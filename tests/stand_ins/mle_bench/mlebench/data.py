@@ -2,7 +2,7 @@ import os
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2]))  # For the helpers of the tests.
+sys.path.append(str(Path(__file__).parents[3] / "helpers"))
 
 
 class Leaderboard(list):

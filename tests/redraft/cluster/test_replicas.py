@@ -23,7 +23,7 @@ from redraft_core.models.settings import Endpoint
 from redraft_core.runner.batch import Batch
 from redraft_tasks.settings import RunSettings
 from running import run_with
-from support import MockEndpoint, NumberTask, calling, completion, start, write_task
+from support import HELPERS, MockEndpoint, NumberTask, calling, completion, start, write_task
 
 HELLO = Request([Message("user", "Hello")])
 REPLICA = """
@@ -79,11 +79,10 @@ def test_no_case_fails_when_a_replica_is_killed_even_without_retries():
     for n in range(4):
         write_task(Path(f"tasks/t{n}"))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    here = Path(__file__).parents[1]
     command = sys.executable, "-c", REPLICA
     with (
-        subprocess.Popen([*command, "600"], cwd=here, **pipes) as doomed,
-        subprocess.Popen([*command, "0"], cwd=here, **pipes) as lasting,
+        subprocess.Popen([*command, "600"], cwd=HELPERS, **pipes) as doomed,
+        subprocess.Popen([*command, "0"], cwd=HELPERS, **pipes) as lasting,
     ):
         first, second = (each.stdout.readline().strip() for each in (doomed, lasting))
         flags = "--model", "m", "--base-url", first, f"--base-url={second}", "--retries", 0
