@@ -18,8 +18,9 @@ from redraft.wiring.tracks import track_settings
 from redraft_core.runner.run import run_all
 from redraft_core.store.record import replay
 from redraft_core.store.run import cases
-from redraft_synth.making import builtin_drafts, make_tasks
-from redraft_synth.settings import TaskSettings
+from redraft_synth.admission.making import make_tasks
+from redraft_synth.sources.builtin import builtin_drafts
+from redraft_synth.sources.settings import TaskSettings
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.planning import track_plans
 from redraft_tasks.settings import RunSettings

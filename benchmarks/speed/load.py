@@ -17,7 +17,7 @@ from aiohttp import web
 from endpoint import Endpoint, calling
 from processes import run
 
-from redraft_synth.drafts import write_files
+from redraft_synth.admission.drafts import write_files
 
 WORDS = [f"word{number}" for number in range(5000)]
 SLOTS, SLOT_CALLS = 256, 30

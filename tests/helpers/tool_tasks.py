@@ -9,10 +9,10 @@ from redraft_core.chat.messages import Message, from_openai, text_tool
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.store.record import replay
 from redraft_core.store.run import cases
-from redraft_synth.drafts import write_files
-from redraft_synth.environments.builtin import environment_files
-from redraft_synth.environments.files import tool_task_files
-from redraft_synth.teacher import RuleBasedTeacher
+from redraft_synth.admission.drafts import write_files
+from redraft_synth.rollouts.teacher import RuleBasedTeacher
+from redraft_synth.sources.environments.builtin import environment_files
+from redraft_synth.sources.environments.files import tool_task_files
 from redraft_tasks.families.tools.folder import parse_tools
 from redraft_tasks.planning import track_plans
 from running import run_with, wired_batch

@@ -22,24 +22,26 @@ from in_process import redraft
 from judge_problems import contest_row, write_package
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message, ToolCall
-from redraft_synth import drafts
+from redraft_synth.admission import drafts
+from redraft_synth.admission.drafts import Draft, write_files, written_files
+from redraft_synth.admission.making import make_tasks
+from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.answers import read_answer
-from redraft_synth.authoring.repositories import Repository
 from redraft_synth.dataset.commands import activity, reach_for_answers
 from redraft_synth.dataset.reviewing import Review
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.drafts import Draft, TaskRejected, write_files, written_files
-from redraft_synth.environments.envscaler import envscaler_drafts
-from redraft_synth.making import folder_drafts, make_tasks
-from redraft_synth.problems.icpc_settings import PackageSettings
-from redraft_synth.problems.judges import problem_drafts
 from redraft_synth.reflex.questions import Correction, Diagnosis, Label, Rules
-from redraft_synth.settings import AdmissionSettings
-from redraft_synth.tables import reading
-from redraft_synth.tables.options import TableOptions
-from redraft_synth.tables.spelling import respell
-from redraft_synth.tables.tasks import table_drafts
+from redraft_synth.sources.authoring.repositories import Repository
+from redraft_synth.sources.environments.envscaler import envscaler_drafts
+from redraft_synth.sources.folders import folder_drafts
+from redraft_synth.sources.problems.icpc_settings import PackageSettings
+from redraft_synth.sources.problems.judges import problem_drafts
+from redraft_synth.sources.tables import reading
+from redraft_synth.sources.tables.options import TableOptions
+from redraft_synth.sources.tables.spelling import respell
+from redraft_synth.sources.tables.tasks import table_drafts
+from redraft_tasks.admission import TaskRejected
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
@@ -333,7 +335,7 @@ def test_what_a_teacher_wrote_must_be_plain_files_of_a_sane_size(make, said):
     ],
 )
 def test_an_address_with_a_key_is_neither_used_nor_repeated(address, monkeypatch):
-    monkeypatch.delattr("redraft_synth.authoring.repositories.git")
+    monkeypatch.delattr("redraft_synth.sources.authoring.repositories.git")
     with pytest.raises(UsageError, match="may hold no key") as caught:
         Repository(address, Path("copies"))
     assert "hunter2" not in str(caught.value)

@@ -179,8 +179,8 @@ async def _find_mlebench(settings: RunSettings) -> str:
 
 
 async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
-    from redraft_synth.drafts import write_files
-    from redraft_synth.tables.tasks import builtin_table_files
+    from redraft_synth.admission.drafts import write_files
+    from redraft_synth.sources.tables.tasks import builtin_table_files
 
     write_files(scratch / "task", builtin_table_files("iris", 0, 0))
     async with Runner(sandbox) as runner:

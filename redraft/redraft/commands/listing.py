@@ -4,9 +4,9 @@ from pathlib import Path
 
 from redraft.commands.output import Json, print_result
 from redraft_core.settings.presets import shipped
-from redraft_synth.environments.builtin import ENVIRONMENTS
-from redraft_synth.problems.families import FAMILIES
-from redraft_synth.tables.builtin import TABLES
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS
+from redraft_synth.sources.problems.templates import TEMPLATES
+from redraft_synth.sources.tables.builtin import TABLES
 from redraft_tasks.tracks import TRACKS
 
 _TITLES = {
@@ -27,7 +27,7 @@ def list_builtins(*, json: Json = False) -> None:
         "sft": {name: _headline(path) for name, path in shipped("sft").items()},
         "orpo": {name: _headline(path) for name, path in shipped("orpo").items()},
         "tables": {name: table.goal for name, table in TABLES.items()},
-        "families": {name: family.about for name, family in FAMILIES.items()},
+        "families": {name: family.about for name, family in TEMPLATES.items()},
         "environments": {name: each.about for name, each in ENVIRONMENTS.items()},
     }
     sections = [

@@ -9,8 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from redraft_core.store.run import Result, cases, read_manifest
-from redraft_synth.levels import LEVELS, Level, level_of
-from redraft_synth.settings import is_builtin
+from redraft_synth.sources.levels import LEVELS, Level, level_of
+from redraft_synth.sources.settings import is_builtin
 
 
 class LevelFit(Struct, kw_only=True):

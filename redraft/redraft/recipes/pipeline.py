@@ -47,11 +47,12 @@ from redraft_core.runner.sources import ModelSource
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_core.store.run import RECIPE
+from redraft_synth.admission.making import REJECTED, describe_decisions, make_tasks
 from redraft_synth.dataset.build import check_inputs, make_dataset
-from redraft_synth.making import REJECTED, builtin_drafts, describe_decisions, make_tasks
 from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.rollouts.run import complete
+from redraft_synth.sources.builtin import builtin_drafts
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings

@@ -9,7 +9,7 @@ from redraft.recipes.recipe import Recipe, TaskSource, TrackSection
 from redraft_core.base.errors import UsageError
 from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
-from redraft_synth.levels import LEVELS, level_of
+from redraft_synth.sources.levels import LEVELS, level_of
 from redraft_tasks.families.harness.catalogue import HARNESSES
 from redraft_tasks.families.harness.settings import refuse_unfit
 from redraft_tasks.planning import RunPlan, refuse_equal_names, track_plans

@@ -39,8 +39,8 @@ from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
 from redraft_serving.source import check_requests
 from redraft_synth.dataset.build import check_inputs
-from redraft_synth.environments.builtin import ENVIRONMENTS
 from redraft_synth.reflex.stages import check_analyzer, with_analyzer
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS
 from redraft_tasks.families.ml.task import SUBMIT
 from redraft_tasks.families.tools.settings import Split
 from redraft_tasks.planning import RunPlan, TasksByTrack

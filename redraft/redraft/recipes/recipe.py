@@ -29,7 +29,7 @@ from redraft_core.settings.traits import ComparedAs, defining_values
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
-from redraft_synth.settings import TaskSettings
+from redraft_synth.sources.settings import TaskSettings
 from redraft_tasks.folders.resources import kind_of
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import with_tool_defaults

@@ -11,13 +11,13 @@ def running_source(endpoint: Endpoint) -> ModelSource:
     """For a model that needs no server of ours."""
     if not endpoint.is_rule_based:
         return ENDPOINTS
-    from redraft_synth.teacher import LABEL, RuleBasedTeacher
+    from redraft_synth.rollouts.teacher import LABEL, RuleBasedTeacher
 
     return GivenModel(RuleBasedTeacher(str(endpoint.model)), Origin(stand_in=LABEL))
 
 
 def require_teachable(tracks: TasksByTrack, model: str) -> None:
-    from redraft_synth.teacher import can_teach
+    from redraft_synth.rollouts.teacher import can_teach
 
     if odd := [
         task.info.id for own in tracks.values() for task in own if not can_teach(task, model)

@@ -29,7 +29,7 @@ from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import SkillSettings
 from redraft_synth.reflex.trials import Candidate, measure
-from redraft_synth.teacher import LABEL
+from redraft_synth.rollouts.teacher import LABEL
 from redraft_tasks.families.tools.task import ToolTask
 
 MINING = "mining.json"

@@ -11,11 +11,11 @@ from redraft_core.chat.roles import AGENT, USER
 from redraft_core.models.settings import Role
 from redraft_core.runner.batch import Batch
 from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
-from redraft_synth.reflex.quoting import quote_of
 from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_synth.reflex.settings import ResftSettings
 from redraft_tasks.families.tools.conditions import varied
+from redraft_tasks.families.tools.quoting import quote_of
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
 

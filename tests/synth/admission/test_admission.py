@@ -6,12 +6,13 @@ import pytest
 
 from coding import CHECKER, SOUND_CHECKER, cpp, times, write_problem
 from judge_problems import DOUBLER, write_package
-from redraft_synth.admission import admit
-from redraft_synth.making import folder_drafts, make_tasks
-from redraft_synth.problems.judges import problem_drafts
-from redraft_synth.settings import AdmissionSettings
-from redraft_synth.tables.options import TableOptions
-from redraft_synth.tables.tasks import table_drafts
+from redraft_synth.admission.checks import admit
+from redraft_synth.admission.making import make_tasks
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.sources.folders import folder_drafts
+from redraft_synth.sources.problems.judges import problem_drafts
+from redraft_synth.sources.tables.options import TableOptions
+from redraft_synth.sources.tables.tasks import table_drafts
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import find_track, open_track

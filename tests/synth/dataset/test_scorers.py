@@ -8,10 +8,10 @@ import pytest
 from coding import cpp, times, write_problem
 from in_process import redraft
 from redraft_core.store.run import cases, read_manifest
-from redraft_synth.admission import admit
-from redraft_synth.drafts import write_files as write_draft
-from redraft_synth.problems.families import family_files
-from redraft_synth.settings import AdmissionSettings
+from redraft_synth.admission.checks import admit
+from redraft_synth.admission.drafts import write_files as write_draft
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.sources.problems.templates import template_files
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings
 from support import completion, write_files
@@ -194,7 +194,7 @@ def test_a_start_that_does_not_run_scores_nothing(endpoint):
 
 @pytest.mark.parametrize("level", ["easy", "medium"])
 async def test_a_problems_start_is_a_whole_program_in_its_statement(level):
-    write_draft(Path("task"), files := family_files("cutting", 0, 0, level))
+    write_draft(Path("task"), files := template_files("cutting", 0, 0, level))
     async with TaskResources(RunSettings()) as opener:
         task = await opener.task(Path("task"))
         start = await task.grade_start()

@@ -7,7 +7,7 @@ import pytest
 
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.outcomes import Calibration
-from redraft_synth.problems.families import FAMILIES, family_files
+from redraft_synth.sources.problems.templates import TEMPLATES, template_files
 from scripted import example
 from support import calls, submit, write_files
 from trajectories import DATA, build, fates, play, rows, task
@@ -117,7 +117,7 @@ async def test_a_benchmark_item_is_found_by_id_source_or_text_even_reworded():
 
 async def test_a_long_statement_is_found_in_a_much_shorter_retelling():
     # The built-in statements stand in for the benchmark's.
-    statements = {f"{n}/statement.txt": family_files(n, 0, 0)["statement.txt"] for n in FAMILIES}
+    statements = {f"{n}/statement.txt": template_files(n, 0, 0)["statement.txt"] for n in TEMPLATES}
     write_files(Path("data/frontier-cs/algorithmic/problems"), statements)
     retold = (
         "Plan a week for a violin maker. Every order needs a step at each bench, in its own "

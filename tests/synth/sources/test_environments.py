@@ -7,10 +7,10 @@ import pytest
 
 from in_process import redraft
 from redraft_core.base.errors import UsageError
-from redraft_synth.admission import admit
-from redraft_synth.environments.builtin import environment_files
-from redraft_synth.environments.envscaler import envscaler_drafts
-from redraft_synth.settings import AdmissionSettings
+from redraft_synth.admission.checks import admit
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.sources.environments.builtin import environment_files
+from redraft_synth.sources.environments.envscaler import envscaler_drafts
 from redraft_tasks.families.tools.folder import ToolFolder
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings

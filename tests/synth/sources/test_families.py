@@ -7,9 +7,9 @@ from statistics import fmean
 import pytest
 
 from redraft_graders.cpp.problem import Problem
-from redraft_synth.problems.families import FAMILIES, family_files
+from redraft_synth.sources.problems.templates import TEMPLATES, template_files
 
-each_family = pytest.mark.parametrize("name", FAMILIES)
+each_family = pytest.mark.parametrize("name", TEMPLATES)
 MALFORMED = ["", "hello", "-1 " * 999, "nan " * 999, "9" * 99_999, "1.5 " * 999, "\0", "Ratio: 1"]
 # The numbers in each statement's example, changed to break one rule.
 RULE_BREAKING = {
@@ -33,7 +33,7 @@ EXAMPLE_RATIOS = {
 
 
 def written(name):
-    for path, content in family_files(name, 0, 0).items():
+    for path, content in template_files(name, 0, 0).items():
         Path(name, path).parent.mkdir(parents=True, exist_ok=True)
         Path(name, path).write_text(content)
     return Problem(Path(name))
@@ -41,7 +41,7 @@ def written(name):
 
 def example(name, statement):
     """The input and output that the statement shows."""
-    if FAMILIES[name].is_interactive:
+    if TEMPLATES[name].is_interactive:
         return "3 2\n2 1 0\n", "? 1 2\n? 1 3\n! 2 3 1\n"
     labels = "Example input\n", "Example output\n"
     return [statement.split(label)[1].split("\n\n")[0] for label in labels]
@@ -49,23 +49,23 @@ def example(name, statement):
 
 @each_family
 def test_seeds_repeat_and_variants_differ(name):
-    files = family_files(name, 0, 0)
-    assert files == family_files(name, 0, 0)
-    others = [family_files(name, 0, 1), *(family_files(name, variant, 0) for variant in (1, 2))]
+    files = template_files(name, 0, 0)
+    assert files == template_files(name, 0, 0)
+    others = [template_files(name, 0, 1), *(template_files(name, variant, 0) for variant in (1, 2))]
     inputs = {each[f"testdata/{n}.in"] for each in (files, *others) for n in range(1, 7)}
     assert len(inputs) == 24
     assert len({each["statement.txt"] for each in others}) > 1
     for each in others:
-        titled = [n for n, family in FAMILIES.items() if family.title in each["statement.txt"]]
+        titled = [n for n, family in TEMPLATES.items() if family.title in each["statement.txt"]]
         assert titled == [name]
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[] if n == "ranking" else pytest.mark.slow) for n in FAMILIES]
+    "name", [pytest.param(n, marks=[] if n == "ranking" else pytest.mark.slow) for n in TEMPLATES]
 )
 async def test_the_ladder_climbs_on_feedback_and_grade(name, judge):
     problem = written(name)
-    judged = await asyncio.gather(*(judge.judge(problem, r.source) for r in FAMILIES[name].ladder))
+    judged = await asyncio.gather(*(judge.judge(problem, r.source) for r in TEMPLATES[name].ladder))
     assert {judgement.status for judgement in judged} == {"ok"}
     for half in slice(3), slice(3, 6):
         scores = [100 * fmean(case.ratio for case in each.cases[half]) for each in judged]

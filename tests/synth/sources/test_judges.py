@@ -14,9 +14,9 @@ from coding import cpp
 from judge_problems import DOUBLER, SECRET, STATEMENT, contest_row, contest_tests, write_package
 from redraft_core.base.errors import UsageError
 from redraft_graders.cpp.problem import Problem
-from redraft_synth.drafts import TaskRejected
-from redraft_synth.problems import code_contests, package
-from redraft_synth.problems.judges import problem_drafts
+from redraft_synth.sources.problems import code_contests, package
+from redraft_synth.sources.problems.judges import problem_drafts
+from redraft_tasks.admission import TaskRejected
 
 NEW = "problem_format_version: 2025-09\n"
 ACCEPTED, TEX = "submissions/accepted/twice.cpp", "problem_statement/problem.en.tex"

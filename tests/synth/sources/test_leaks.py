@@ -6,11 +6,11 @@ import pytest
 
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_whole
-from redraft_synth.tables.builtin import TABLES
-from redraft_synth.tables.leaks import find_leak, find_leak_in_file
-from redraft_synth.tables.options import TableOptions
-from redraft_synth.tables.tasks import builtin_table_files, table_drafts
+from redraft_synth.sources.tables.builtin import TABLES
+from redraft_synth.sources.tables.options import TableOptions
+from redraft_synth.sources.tables.tasks import builtin_table_files, table_drafts
 from redraft_tasks.families.ml.folder import TaskFolder
+from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
 
 RNG = np.random.default_rng(0)
 NOISE, SOME = RNG.normal(size=300), RNG.random(300)
@@ -124,7 +124,7 @@ def test_rows_in_the_order_of_their_labels_are_a_leak():
 
 
 def test_a_long_file_is_sampled_from_end_to_end_and_an_empty_one_is_refused(monkeypatch):
-    monkeypatch.setattr("redraft_synth.tables.leaks.MOST_ROWS", 90)
+    monkeypatch.setattr("redraft_tasks.leakage.leaks.MOST_ROWS", 90)
     table = pd.DataFrame({"noise": NOISE, "x": NUMBERED, "y": KIND})
     table.to_csv("t.csv", index=False)
     assert "'x' gives the label away" in find_leak_in_file(Path("t.csv"), "y", 98)

@@ -8,11 +8,11 @@ import yaml
 
 from in_process import redraft
 from redraft.recipes.level_fit import LevelFit, describe_fits
-from redraft_synth.environments.builtin import ENVIRONMENTS, environment_files
-from redraft_synth.levels import LEVELS
-from redraft_synth.problems.families import FAMILIES, family_files
-from redraft_synth.tables.builtin import TABLES
-from redraft_synth.tables.tasks import builtin_table_files
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS, environment_files
+from redraft_synth.sources.levels import LEVELS
+from redraft_synth.sources.problems.templates import TEMPLATES, template_files
+from redraft_synth.sources.tables.builtin import TABLES
+from redraft_synth.sources.tables.tasks import builtin_table_files
 from support import completion
 
 
@@ -26,9 +26,9 @@ def test_an_easy_table_is_all_numbers_and_a_medium_one_has_one_defect(table):
     assert len(yaml.safe_load(medium["task.yaml"])["defects"]) == 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", TEMPLATES)
 def test_lower_levels_of_a_problem_show_more_code_to_start_from(family):
-    easy, medium, hard = (family_files(family, 0, 0, level) for level in LEVELS)
+    easy, medium, hard = (template_files(family, 0, 0, level) for level in LEVELS)
     assert easy["solutions/baseline.cpp"].strip() in easy["statement.txt"]
     assert "cin >>" in medium["statement.txt"]
     assert "int main" not in medium["statement.txt"]

@@ -6,12 +6,13 @@ import pytest
 from redraft_core.base.errors import UsageError
 from redraft_core.runner.batch import Batch
 from redraft_core.store.run import cases
-from redraft_synth.drafts import write_files
-from redraft_synth.making import builtin_drafts, make_tasks
-from redraft_synth.settings import TaskSettings
-from redraft_synth.tables.builtin import TABLES
-from redraft_synth.tables.defects import GROUPS
-from redraft_synth.teacher import RuleBasedTeacher
+from redraft_synth.admission.drafts import write_files
+from redraft_synth.admission.making import make_tasks
+from redraft_synth.rollouts.teacher import RuleBasedTeacher
+from redraft_synth.sources.builtin import builtin_drafts
+from redraft_synth.sources.settings import TaskSettings
+from redraft_synth.sources.tables.builtin import TABLES
+from redraft_synth.sources.tables.defects import GROUPS
 from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings

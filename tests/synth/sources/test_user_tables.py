@@ -10,9 +10,9 @@ import yaml
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_whole
 from redraft_core.sandbox.choice import make_sandbox
-from redraft_synth.drafts import TaskRejected
-from redraft_synth.tables.options import TableOptions
-from redraft_synth.tables.tasks import builtin_table_files, table_drafts
+from redraft_synth.sources.tables.options import TableOptions
+from redraft_synth.sources.tables.tasks import builtin_table_files, table_drafts
+from redraft_tasks.admission import TaskRejected
 from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.families.ml.runner import Runner
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
-from redraft_synth.drafts import write_files as write_draft
-from redraft_synth.problems.families import family_files
+from redraft_synth.admission.drafts import write_files as write_draft
+from redraft_synth.sources.problems.templates import template_files
 from scripted import example, write_scripted
 from support import completion, write_files, write_task
 
@@ -80,7 +80,7 @@ def test_a_scripted_task_shows_its_files_and_an_untouched_start_is_not_handed_in
 
 
 def test_a_built_in_problem_says_why_an_answer_is_wrong_and_what_a_valid_one_reached(endpoint):
-    write_draft(Path("task"), files := family_files("packing", 0, 0, "easy"))
+    write_draft(Path("task"), files := template_files("packing", 0, 0, "easy"))
     wrong = '#include <cstdio>\nint main() { puts("0 0 99999"); }'
     right = block(files["solutions/baseline.cpp"], "cpp", "```\n```")
     _, told, scores = play(endpoint, "task", block(wrong, "cpp"), right)

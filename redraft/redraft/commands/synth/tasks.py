@@ -21,16 +21,16 @@ from redraft_core.settings.base import Settings
 from redraft_core.settings.presets import load_preset, merge
 from redraft_core.settings.traits import defining
 from redraft_core.settings.yaml_files import read_yaml
-from redraft_synth.environments.builtin import ENVIRONMENTS, TASKS_EACH
-from redraft_synth.problems.families import FAMILIES
-from redraft_synth.settings import TaskSettings
-from redraft_synth.tables.builtin import TABLES
-from redraft_synth.tables.options import TableOptions
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.sources.problems.templates import TEMPLATES
+from redraft_synth.sources.settings import TaskSettings
+from redraft_synth.sources.tables.builtin import TABLES
+from redraft_synth.sources.tables.options import TableOptions
 from redraft_tasks.folders.admitted import Admission
 from redraft_tasks.settings import RunSettings
 
 if TYPE_CHECKING:
-    from redraft_synth.drafts import Draft
+    from redraft_synth.admission.drafts import Draft
 
 
 class Sources(Settings):
@@ -70,7 +70,7 @@ class Sources(Settings):
 
     def narrowed(self, settings: TaskSettings) -> TaskSettings:
         """A kind that is named has all its sources, unless its own flag names some."""
-        every = {"tables": [*TABLES], "families": [*FAMILIES], "environments": [*ENVIRONMENTS]}
+        every = {"tables": [*TABLES], "families": [*TEMPLATES], "environments": [*ENVIRONMENTS]}
         keys = dict(zip(("tables", "problems", "tools"), every, strict=True))
         wanted = [keys[kind] for kind in self.builtin or ()]
         return settings.model_copy(update={k: getattr(settings, k) or (*every[k],) for k in wanted})
@@ -109,7 +109,7 @@ def tasks(
     source, table = source or Sources(), table or TableOptions()
     _check_flags(source, [flags, table, teacher])
     if source.from_repo:
-        from redraft_synth.authoring.repositories import refuse_a_key
+        from redraft_synth.sources.authoring.repositories import refuse_a_key
 
         refuse_a_key(source.from_repo)  # Before a dry run prints it.
     settings = source.narrowed(resolve(TaskSettings, flags))
@@ -175,10 +175,11 @@ def _flag(name: str) -> str:
 
 
 def _drafts(source: Sources, settings: TaskSettings, table: TableOptions) -> Iterable["Draft"]:
-    from redraft_synth.environments.envscaler import envscaler_drafts
-    from redraft_synth.making import builtin_drafts, folder_drafts
-    from redraft_synth.problems.judges import problem_drafts
-    from redraft_synth.tables.tasks import table_drafts
+    from redraft_synth.sources.builtin import builtin_drafts
+    from redraft_synth.sources.environments.envscaler import envscaler_drafts
+    from redraft_synth.sources.folders import folder_drafts
+    from redraft_synth.sources.problems.judges import problem_drafts
+    from redraft_synth.sources.tables.tasks import table_drafts
 
     if source.from_table:
         return table_drafts(source.from_table, table, settings.variants or 1, settings.seed)
@@ -202,12 +203,12 @@ async def _make(
     """The decisions, and how many of the teacher's cases failed."""
     from redraft.wiring.sources import CommandWiring
     from redraft_core.runner.run import run_all
-    from redraft_synth.authoring.assignment import AUTHORING, Assignment, written_drafts
-    from redraft_synth.authoring.environments import FromToolList
-    from redraft_synth.authoring.repositories import repository_assignments
-    from redraft_synth.authoring.rewriting import rewriting_assignments
-    from redraft_synth.environments.mcp import mcp_drafts
-    from redraft_synth.making import make_tasks
+    from redraft_synth.admission.making import make_tasks
+    from redraft_synth.sources.authoring.assignment import AUTHORING, Assignment, written_drafts
+    from redraft_synth.sources.authoring.environments import FromToolList
+    from redraft_synth.sources.authoring.repositories import repository_assignments
+    from redraft_synth.sources.authoring.rewriting import rewriting_assignments
+    from redraft_synth.sources.environments.mcp import mcp_drafts
     from redraft_tasks.folders.resources import TaskResources
 
     drafts, failed, home = _drafts(source, settings, table), 0, folder / AUTHORING
@@ -234,7 +235,7 @@ async def _make(
 
 
 def _show(decided: Mapping[str, Admission], folder: Path, as_json: bool) -> None:
-    from redraft_synth.making import describe_decisions
+    from redraft_synth.admission.making import describe_decisions
 
     result = {
         "path": folder,

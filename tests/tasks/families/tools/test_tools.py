@@ -6,8 +6,8 @@ import pytest
 from backends import in_every_backend
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.settings import RULE_BASED_POLICIES
-from redraft_synth.environments.builtin import ENVIRONMENTS
-from redraft_synth.teacher import RuleBasedTeacher
+from redraft_synth.rollouts.teacher import RuleBasedTeacher
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.settings import RunSettings
 from support import Script, calls

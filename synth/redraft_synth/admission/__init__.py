@@ -1,0 +1,1 @@
+"""Tries each draft, and keeps the tasks that are sound."""

@@ -1,0 +1,107 @@
+"""Turns drafts into a folder of admitted tasks, with the rejected ones set aside."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.console import progress
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import claim, refuse_changes, write_json
+from redraft_synth.admission.checks import admit, folder_checksum, standing
+from redraft_synth.admission.drafts import Draft, write_files
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_tasks.admission import TaskRejected
+from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.tracks import task_folders
+
+REJECTED = "rejected"
+REJECTIONS_SHOWN = 10
+_PARTIAL = ".partial"
+
+
+async def make_tasks(
+    drafts: Iterable[Draft], opener: TaskResources, settings: AdmissionSettings, folder: Path
+) -> dict[str, Admission]:
+    """Decide on each draft that `folder` has no decision on. An admitted task is never changed."""
+    decided: dict[str, Admission] = {}
+    scratch = folder / _PARTIAL
+    names = {a.task: task.name for task in task_folders(folder) if (a := read_admission(task))}
+    begun: set[str] = set()
+
+    async def decide(draft: Draft) -> None:
+        if draft.name in ("", REJECTED) or draft.name.startswith(".") or "/" in draft.name:
+            raise UsageError(f"No task can be named {draft.name!r}. Rename it.")
+        if draft.name in begun:
+            raise UsageError(f"Two tasks are named {draft.name}. Rename one.")
+        begun.add(draft.name)
+        decided[draft.name] = await _place(draft, opener, settings, folder, names)
+        advance()
+
+    total = None if isinstance(drafts, Iterator) else len(drafts := list(drafts))
+    with claim(folder), progress("tasks", total) as advance:
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            await for_each(drafts, decide, len(os.sched_getaffinity(0)) + 1)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    return dict(sorted(decided.items()))
+
+
+async def _place(
+    draft: Draft,
+    opener: TaskResources,
+    settings: AdmissionSettings,
+    folder: Path,
+    names: dict[str, str],
+) -> Admission:
+    """`names` has the admitted tasks' names, by checksum."""
+    work = folder / _PARTIAL / draft.name
+    kept, rejected = folder / draft.name, folder / REJECTED / draft.name
+    admission = None
+    try:
+        write_files(work, draft.files())
+    except TaskRejected as unfit:
+        admission = Admission(reason=unfit.reason, detail=str(unfit))
+        write_json(work / ADMISSION, admission)
+    digest = folder_checksum(work)
+    if kept.exists() and folder_checksum(kept) != digest:
+        raise UsageError(
+            f"{kept} is there with other files: it was edited, or made with another seed, source "
+            "or release (see CHANGELOG.md). "
+            "Use another --save-path, or for a table another --name, or remove that task."
+        )
+    for place in (kept, rejected):
+        if earlier := standing(place, digest, settings):
+            shutil.rmtree(work)
+            return earlier
+    if kept.exists():
+        refuse_changes(folder, [f"{draft.name} was not admitted under these thresholds"])
+    admission = admission or standing(work, digest, settings) or await admit(work, opener, settings)
+    if (
+        not admission.reason
+        and (twin := names.setdefault(admission.task, draft.name)) != draft.name
+    ):
+        admission.reason, admission.detail = "duplicate", f"It is the same task as {twin}."
+        admission.calibration = None
+        write_json(work / ADMISSION, admission)
+    shutil.rmtree(rejected, ignore_errors=True)
+    place = rejected if admission.reason else kept
+    place.parent.mkdir(exist_ok=True)
+    work.rename(place)
+    return admission
+
+
+def describe_decisions(decided: Mapping[str, Admission], folder: Path) -> str:
+    rejected = {name: each for name, each in decided.items() if each.reason}
+    admitted = len(decided) - len(rejected)
+    others = len(task_folders(folder)) - admitted
+    lines = [f"Admitted to {folder}: {admitted}" + (f", beside {others} there." if others else ".")]
+    if reasons := Counter(each.reason for each in rejected.values()).most_common():
+        listed = ", ".join(f"{count} {reason}" for reason, count in reasons)
+        lines.append(f"Rejected, in {folder / REJECTED}: {listed}.")
+    shown = list(rejected.items())[:REJECTIONS_SHOWN]
+    return "\n".join([*lines, *(f"  {name} ({a.reason}): {a.detail}" for name, a in shown)])

@@ -1,0 +1,85 @@
+"""A rule-based stand-in for the analyzer. It knows a few habits, and reads only the question."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from redraft_core.chat.messages import Message
+from redraft_core.chat.replies import Reply
+from redraft_synth.reflex.questions import PROMPTS
+from redraft_synth.rollouts.habits import HABITS
+from redraft_tasks.families.tools.fault_logs import family_of, is_failure
+from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE
+
+Line = dict[str, Any]
+_READS = re.compile("get|list|find|search|read|check|show")
+
+
+def is_question(messages: Sequence[Message]) -> bool:
+    return messages[0].content == PROMPTS("system")
+
+
+def analyze(messages: Sequence[Message]) -> Reply:
+    question = messages[1].content
+    section = re.split(r"(?m)^# The (?:episode|failures)$", question)[-1]
+    lines = [json.loads(line) for line in section.split("\n") if line.startswith("{")]
+    return Reply(Message("assistant", json.dumps(_answer(question.split()[0], lines))))
+
+
+def _answer(verb: str, lines: Sequence[Line]) -> Line:
+    if verb == "Write":
+        shown = defaultdict(list)
+        for line in lines:
+            shown[line["mistake"]].append(line["failure"])
+        habits = (habit for habit in HABITS.values() if habit.mistake in shown)
+        return {
+            "rules": [
+                {"bad_pattern": h.mistake, "skill": h.rule, "failures": shown[h.mistake]}
+                for h in habits
+            ]
+        }
+    turn, name = next(_mistakes(lines), (1, ""))
+    habit = HABITS[name or "trusts"]
+    if verb == "Label":
+        return {"success": not name}
+    if verb == "Play":
+        return {"message": habit.correction}
+    return {
+        "mistake": habit.mistake if name else "None of the known ones.",
+        "first_wrong_turn": turn,
+    }
+
+
+def _guessed(call: Line) -> Line:
+    """A user is not told what ran, or what was injected."""
+    family = family_of(call["gets"]) if is_failure(call["gets"]) else None
+    fault = {"timeout": LOST_REPLY, "server_unavailable": OUTAGE}.get(str(family))
+    return {"ran": family in (None, "timeout"), "fault": fault}
+
+
+def _mistakes(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
+    """Each with its first wrong turn, the surest first."""
+    lines = [_guessed(line) | line if "calls" in line else line for line in lines]
+    calls = [line for line in lines if "calls" in line]
+    writes = [call for call in calls if call["ran"] and not _READS.match(call["calls"])]
+    landed = [w for w in writes if w["fault"] == LOST_REPLY or not is_failure(w["gets"])]
+    for first, second in pairwise(landed):
+        between = lines[lines.index(first) : lines.index(second)]
+        if first["calls"] != second["calls"]:
+            continue
+        if first["fault"] == LOST_REPLY and first["with"] == second["with"]:
+            yield first["turn"] + 1, "repeats"
+        elif spoke := [at for at, line in enumerate(between) if "user" in line]:
+            yield between[spoke[0] - 1]["turn"] + 1, "redoes"
+    if calls and is_failure(calls[-1]["gets"]) and not calls[-1]["gets"].count("There is no"):
+        down = [call for call in calls if call["fault"] == OUTAGE]
+        if len(down) > 3:
+            yield down[3]["turn"], "insists"
+        elif len(calls) < 2 or calls[-2]["with"] != calls[-1]["with"]:
+            yield calls[-1]["turn"] + 1, "quits"
+    for call in calls:
+        if call["fault"] in ("wrong", "incomplete") and _READS.match(call["calls"]):
+            yield call["turn"] + 1, "trusts"

@@ -1,0 +1,133 @@
+"""A rule-based stand-in for a teacher model. It reads the messages and nothing else.
+
+On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
+shows, and tries another estimator when there is none. On a built-in problem it climbs the family's
+ladder of solutions. For tool tasks, see `reflex/policy.py` and `reflex/analyzer.py`.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from redraft_core.chat.messages import Message, ToolCall
+from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.task import Task
+from redraft_core.models.settings import RULE_BASED
+from redraft_synth.reflex import questions
+from redraft_synth.rollouts import analyzer, policy
+from redraft_synth.sources.problems.templates import TEMPLATES, ProblemTemplate
+from redraft_tasks.families.problems.task import SOLUTION
+from redraft_tasks.family import TABLE
+
+LABEL = "rule-based stand-in, not a language model"
+
+
+@dataclass(frozen=True)
+class Repair:
+    symptom: str
+    diagnosis: str
+    code: str
+
+
+_TEXT = r"could not convert string to float: '"
+REPAIRS = (
+    Repair(_TEXT + r"\d{4}-\d\d-\d\d", "That is a date.", 'X = X.select_dtypes("number")'),
+    Repair(
+        _TEXT + r"-?\d+,\d",
+        "That is a decimal comma.",
+        'X = X.replace(",", ".", regex=True).astype(float)',
+    ),
+    Repair(
+        _TEXT + r"[^']*\d",
+        "That number has a unit.",
+        'X = X.replace("[^0-9.-]", "", regex=True).astype(float)',
+    ),
+    Repair(
+        _TEXT + r"(\W+|unknown|missing)'",
+        "That marks a missing value.",
+        'X = X.apply(pd.to_numeric, errors="coerce")',
+    ),
+    Repair(_TEXT, "That is a category.", "X = pd.get_dummies(X)"),
+    Repair("contains infinity", "Some values are infinite.", "X = X.replace(np.inf, np.nan)"),
+    Repair("Input (y )?contains NaN", "Some labels are missing.", "y = y.dropna()"),
+    Repair("unknown label", "The labels differ in case.", "y = y.str.lower()"),
+    Repair(r"(range|'): -999 ", "-999 is a placeholder.", "X = X.replace(-999, np.nan)"),
+)
+CLASSIFIERS = ("LogisticRegression", "RandomForestClassifier", "SVC", "KNeighborsClassifier")
+REGRESSORS = ("Ridge", "RandomForestRegressor", "GradientBoostingRegressor", "KNeighborsRegressor")
+_FUNCTION = """def fit_predict(X_train, y_train, X_test):
+    X, y = pd.concat([X_train, X_test], ignore_index=True), y_train
+    {}
+    return model.fit(X.loc[y.index], y).predict(X.tail(len(X_test)))"""
+
+
+def can_teach(task: Task, model: str = RULE_BASED) -> bool:
+    if policy.environment_of(task.tools):
+        return True
+    is_known = task.info.family in (TABLE, questions.FAMILY) or family_of(task.brief)
+    return bool(is_known) and model == RULE_BASED
+
+
+def family_of(brief: str) -> ProblemTemplate | None:
+    return next((family for family in TEMPLATES.values() if family.title in brief), None)
+
+
+@dataclass
+class RuleBasedTeacher:
+    model: str = RULE_BASED
+
+    async def answer(self, request: Request) -> Reply:
+        if builtin := policy.environment_of(request.tools):
+            return policy.act(self.model, builtin, request.messages)
+        if analyzer.is_question(request.messages):
+            return analyzer.analyze(request.messages)
+        brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
+        seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
+        if family := family_of(brief):
+            return _climb(family, len(seen), request)
+        return _model_a_table(brief, seen, request)
+
+
+def _climb(family: ProblemTemplate, step: int, request: Request) -> Reply:
+    if step >= len(family.ladder) and request.tools:
+        return _calling("I know no better approach.", request, finish={})
+    rung = family.ladder[min(step, len(family.ladder) - 1)]
+    if request.tools:
+        written = {"path": SOLUTION, "content": rung.source}
+        return _calling(rung.thought, request, write_file=written, submit={})
+    return Reply(Message("assistant", f"{rung.thought}\n```cpp\n{rung.source.rstrip()}\n```"))
+
+
+def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
+    is_regression = "Regression" in brief or "DummyRegressor" in brief
+    estimators = REGRESSORS if is_regression else CLASSIFIERS
+    repairs: list[Repair] = []
+    tried, thought = 0, "I will start with a linear model."
+    for feedback in seen:
+        # A placeholder raises no error, so it is looked for once there is a score.
+        shown = feedback + brief * feedback.startswith("Validation score")
+        repair = next((r for r in REPAIRS if re.search(r.symptom, shown)), None)
+        if repair and repair not in repairs:
+            repairs.append(repair)
+            thought = repair.diagnosis
+        else:
+            tried += 1
+            thought = "I will try another model."
+    if tried >= len(estimators) and request.tools:
+        return _calling("I have no other model to try.", request, finish={})
+    estimator = estimators[tried % len(estimators)]
+    pipeline = f"model = make_pipeline(SimpleImputer(), StandardScaler(), {estimator}())"
+    lines = [*(repair.code for repair in repairs), pipeline]
+    code = _FUNCTION.format("\n    ".join(lines)) if "fit_predict" in brief else "\n".join(lines)
+    if request.tools:
+        return _calling(thought, request, submit={"code": code})
+    return Reply(Message("assistant", f"{thought}\n```python\n{code}\n```"))
+
+
+def _calling(thought: str, request: Request, **tools: dict[str, str]) -> Reply:
+    calls = tuple(
+        ToolCall(f"call_{number}", tool, json.dumps(arguments))
+        for number, (tool, arguments) in enumerate(tools.items(), len(request.messages))
+    )
+    return Reply(Message("assistant", reasoning=thought, tool_calls=calls))

@@ -1,0 +1,127 @@
+"""Writing a task is itself a task in the loop: a round is a try, and admission is the feedback."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from redraft_core.base.files import checksum, read_text, write_json
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.loop.task import Task, TaskInfo
+from redraft_core.runner.batch import Batch
+from redraft_core.store.outcomes import Feedback, Verdict
+from redraft_core.store.run import Case, Result, cases
+from redraft_synth.admission.checks import admit
+from redraft_synth.admission.drafts import Draft, Files, plain_files, write_files, written_files
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_tasks.admission import TaskRejected, unfit_if_malformed
+from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.workspace.workspace import TOOLS, Workspace
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+TASK = "task"
+LONGEST_TEXT_MIB = 16
+AUTHORING = ".authoring"
+"""Beside the tasks: the teacher's runs, and what it worked from."""
+
+
+class Assignment(Task, ABC):
+    tools = TOOLS
+    submit = text_tool("submit", PROMPTS("submit_tool"))
+    shown: dict[str, Path]
+    """What the teacher works from."""
+
+    def __init__(
+        self, name: str, source: str, opener: TaskResources, settings: AdmissionSettings
+    ) -> None:
+        image = opener.bench.sandbox.image
+        # The subclass sets the checksum, and `_instruct` the prompts.
+        self.info = TaskInfo(name, "authoring", source=source, checksum="", prompts="", image=image)
+        self.opener, self.settings = opener, settings
+
+    def _instruct(self, template: str, **facts: object) -> None:
+        machine = self.opener.bench.settings
+        self.brief = PROMPTS(template, admission=self.settings, machine=machine, **facts)
+        self.info.prompts = checksum([PROMPTS.checksum, self.brief])
+
+    @abstractmethod
+    async def complete(self, written: dict[str, Path]) -> Files:
+        """The whole task, from the files that the teacher wrote. Raises Unfit."""
+
+    async def judge(self, folder: Path) -> Feedback:
+        """Admit what `complete` gave."""
+        return _told(await admit(folder, self.opener, self.settings))
+
+    def drafts(self, case: Case, result: Result) -> Iterator[Draft]:
+        """The last try, which carries the decision on it."""
+        tries = [try_folder(case.folder, n + 1) for n in range(len(result.rounds))]
+        last = next(filter(Path.exists, reversed(tries)), None)
+        yield Draft(self.info.id, partial(_files, last, result.ending))
+
+    def open(self, folder: Path, ask: Ask) -> "_Writing":
+        return _Writing(self, folder)
+
+
+def try_folder(case_folder: Path, round_number: int) -> Path:
+    return case_folder / "tries" / str(round_number)
+
+
+def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
+    """Raises Unfit."""
+    if missing := [name for name in names if name not in written]:
+        raise TaskRejected("malformed", f"These files are missing: {', '.join(missing)}.")
+    with unfit_if_malformed():
+        return {name: read_text(written[name], LONGEST_TEXT_MIB) for name in names}
+
+
+class _Writing(Workspace):
+    def __init__(self, assignment: Assignment, folder: Path) -> None:
+        super().__init__(assignment.opener.bench, folder, assignment.shown)
+        self._assignment, self._case_folder = assignment, folder
+
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        return f"{TASK}/"
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        assignment, folder = self._assignment, try_folder(self._case_folder, round_number)
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            if not (self._folder / TASK).exists():
+                raise TaskRejected("not_written", f"There is no folder {TASK}/.")
+            written = written_files(self._folder / TASK, self._bench.limits.disk_mib)
+            written.pop(ADMISSION, None)
+            write_files(folder, await assignment.complete(written))
+            return await assignment.judge(folder)
+        except TaskRejected as unfit:
+            detail = str(unfit).replace(f"{self._folder}/", "")
+            admission = Admission(reason=unfit.reason, detail=detail)
+            write_json(folder / ADMISSION, admission)
+            return _told(admission)
+
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        return Verdict("ok", 100.0)
+
+
+def _told(admission: Admission) -> Feedback:
+    text = PROMPTS("decided", admission=admission)
+    return Feedback(text, error=admission.reason) if admission.reason else Feedback(text, 100, True)
+
+
+def written_drafts(batch: Batch) -> Iterator[Draft]:
+    for case in cases(batch.folder, batch.manifest):
+        assignment, result = batch.tasks[case.task], case.result()
+        if isinstance(assignment, Assignment) and result and result.status == "done":
+            yield from assignment.drafts(case, result)
+
+
+def _files(folder: Path | None, ending: str) -> Files:
+    if folder is None or (admission := read_admission(folder)) is None:
+        raise TaskRejected("not_written", f"The teacher handed in no task ({ending}).")
+    if not admission.draft:
+        raise TaskRejected(str(admission.reason), str(admission.detail))
+    return plain_files(folder)

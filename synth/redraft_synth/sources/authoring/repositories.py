@@ -1,0 +1,114 @@
+"""A teacher explores an ML repository, and writes a scripted task from it."""
+
+import re
+import shutil
+from pathlib import Path
+
+import yaml
+
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import FORMAT, SPEC, checksum, filling
+from redraft_core.base.provenance import git
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_synth.admission.checks import folder_checksum
+from redraft_synth.admission.drafts import Files
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.settings import expanded
+from redraft_synth.sources.authoring.assignment import Assignment
+from redraft_synth.sources.settings import TaskSettings
+from redraft_tasks.admission import TaskRejected, unfit_if_malformed
+from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.workspace.workspace import hand_over
+
+_ADDRESS = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
+_WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]*@)")
+"""Over HTTP even a user's name may be a token. Over SSH it is only a name."""
+
+
+def refuse_a_key(place: str) -> None:
+    if _WITH_A_KEY.match(place):
+        raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
+
+
+def repository_assignments(
+    place: str, copies: Path, opener: TaskResources, settings: TaskSettings
+) -> list[Assignment]:
+    repository = Repository(place, copies)
+    return [FromRepository(repository, n, opener, settings) for n in range(settings.variants or 1)]
+
+
+class Repository:
+    """A copy that stays as it is, so that a resumed teacher sees what it saw before."""
+
+    def __init__(self, place: str, copies: Path) -> None:
+        refuse_a_key(place)
+        local = expanded(place)
+        if not local.is_dir() and not _ADDRESS.fullmatch(place):
+            raise UsageError(
+                f"--from-repo takes a folder or a git address, and {place} is neither."
+            )
+        origin = str(local.resolve()) if local.is_dir() else place.rstrip("/")
+        last = re.split("[/:]", origin)[-1].removesuffix(".git")
+        self.name = re.sub(r"[^\w.-]|^\.", "_", last)[:60] or "repository"
+        copy = copies / f"{self.name}-{checksum(origin)}"
+        if copy.exists():
+            notify(
+                f"Note: using the earlier copy in {copy}. For newer files, use another --save-path."
+            )
+        else:
+            with filling(copy) as work:
+                is_git = not local.is_dir() or any((local / n).exists() for n in (".git", "HEAD"))
+                commit = (
+                    _clone(origin, work / "files")
+                    if is_git
+                    else _copy(local, work / "files", copies)
+                )
+                (work / "commit").write_text(commit)
+                hand_over(work / "files")
+        self.files, self.commit = copy / "files", (copy / "commit").read_text()
+        self.credit = f"{self.name if local.is_dir() else origin} at {self.commit[:12]}"
+
+
+def _clone(origin: str, target: Path) -> str:
+    git(target.parent, "clone", "--quiet", "--depth=1", "--no-local", "--", origin, target.name)
+    if not any(target.glob("[!.]*")):
+        raise UsageError(f"{origin} has no committed files.")
+    if Path(origin, ".git").exists():
+        notify("Note: the teacher sees the last commit, without untracked or changed files.")
+    commit = git(target, "rev-parse", "HEAD")
+    shutil.rmtree(target / ".git")
+    return commit
+
+
+def _copy(folder: Path, target: Path, copies: Path) -> str:
+    """Without hidden files, which is where keys are kept, or the output if that lies inside."""
+    output = copies.resolve().parent
+
+    def left_out(parent: str, names: list[str]) -> list[str]:
+        return [n for n in names if n.startswith(".") or Path(parent, n).resolve() == output]
+
+    shutil.copytree(folder, target, symlinks=True, ignore=left_out)
+    return folder_checksum(target)
+
+
+class FromRepository(Assignment):
+    def __init__(
+        self,
+        repository: Repository,
+        variant: int,
+        opener: TaskResources,
+        settings: AdmissionSettings,
+    ) -> None:
+        super().__init__(f"{variant:03}-{repository.name}", repository.name, opener, settings)
+        self.info.checksum, self._credit = repository.commit, repository.credit
+        self.shown = {"repo": repository.files}
+        self._instruct("from_repository", variant=variant)
+
+    async def complete(self, written: dict[str, Path]) -> Files:
+        if SPEC not in written:
+            raise TaskRejected("malformed", f"There is no {SPEC}.")
+        with unfit_if_malformed():
+            values = read_yaml(written[SPEC])
+        ours = {"format": FORMAT, "source": self.info.source, "credit": self._credit}
+        return {**written, SPEC: yaml.safe_dump(ours | values | ours, sort_keys=False)}

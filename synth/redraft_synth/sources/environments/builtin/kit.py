@@ -1,0 +1,86 @@
+"""What a built-in environment consists of. Each keeps a ledger, whose rows tasks add or remove."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any, Protocol
+
+from redraft_core.chat.messages import Tool, text_tool
+from redraft_synth.sources.levels import Level
+from redraft_tasks.families.tools.folder import Call
+
+Row = dict[str, Any]
+Drawn = tuple[Row, list[Call]]
+"""What fills a request's gaps, and the calls that fulfil it."""
+
+
+class ToolCaller(Protocol):
+    """How a rule-based policy acts. Its habits decide what happens when a call fails."""
+
+    def read(self, tool: str, **arguments: Any) -> Any: ...
+
+    def rows(self) -> list[Row]:
+        """The ledger's rows on the request's subject."""
+
+    def add(self, **row: Any) -> None: ...
+
+    def remove(self, row: Row) -> None: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    request: str
+    """With gaps. One of them, the subject, is named as the listing tool's argument is."""
+    draw: Callable[[Random, Any], Drawn]
+    """May prepare the environment's state."""
+    solve: Callable[..., None]
+    """Gets a `ToolCaller`, and the gaps as text."""
+    level: Level = "hard"
+    """The lowest that has it. Easy jobs take the fewest steps."""
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[\\w-]+)", re.escape(self.request)))
+
+    def gaps_in(self, text: str) -> dict[str, str] | None:
+        return match.groupdict() if (match := self._pattern.search(text)) else None
+
+
+@dataclass(frozen=True)
+class Builtin:
+    kind: type
+    state: Callable[[Random], Row]
+    ledger: str
+    lister: str
+    adders: tuple[str, str]
+    """Either will do, so there is a way round an outage."""
+    remover: str
+    jobs: Sequence[Job]
+
+    @property
+    def about(self) -> str:
+        return str(inspect.getdoc(self.kind))
+
+    @cached_property
+    def tools(self) -> list[Tool]:
+        def schemas(method: Any) -> dict[str, dict[str, str]]:
+            _, *parameters = inspect.signature(method).parameters.values()
+            return {
+                p.name: {"type": "integer" if p.annotation is int else "string"} for p in parameters
+            }
+
+        methods = {name: m for name, m in vars(self.kind).items() if not name.startswith("_")}
+        return [text_tool(name, m.__doc__, **schemas(m)) for name, m in methods.items()]
+
+    def argument_of(self, tool: str) -> str:
+        return str(next(each for each in self.tools if each.name == tool).parameters["required"][0])
+
+
+def add_row(rng: Random, environment: Any, ledger: list[Row], prefix: str, **row: Any) -> Row:
+    """One that was there before the agent came."""
+    environment.last_id += rng.randint(1, 9)
+    ledger.append({"id": f"{prefix}{environment.last_id}", **row, "by": "staff"})
+    return ledger[-1]

@@ -1,0 +1,72 @@
+"""Checkers that judge as an online judge does, in the form that our judge runs."""
+
+import math
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from redraft_synth.sources.problems.judged import literal
+from redraft_tasks.admission import TaskRejected
+
+# The validator alone keeps the stream to the solution, which must notice if it is closed. What an
+# accepted solution still writes is drained, or a race with SIGPIPE would decide its score.
+# The validator's words are passed on only with a failure, from which the judge reads no ratio.
+_SCRIPT = """\
+mkdir -p feedback || exit 3
+exec {streams}
+ICPC_VALIDATOR=1 "$0" "$1" "$3" feedback/ {flags} <&3 >&4 2>/dev/null 3<&- 4>&- &
+exec <&- >&- 4>&-
+wait $!
+code=$?
+[ $code = 42 ] && exec cat <&3 >/dev/null
+echo "The validator exited with $code." >&2
+head -c 400 feedback/judgemessage.txt >&2 2>/dev/null
+[ $code = 43 ] && exit 1
+exit 3
+"""
+_TOLERANCES = {
+    "float_tolerance": ("absolute", "relative"),
+    "float_absolute_tolerance": ("absolute",),
+    "float_relative_tolerance": ("relative",),
+}
+_SWITCHES = ("case_sensitive", "space_change_sensitive")
+
+
+def token_checker(**settings: float) -> str:
+    """A negative tolerance is none. Equal settings give equal sources, which compile once."""
+    defaults = {"absolute": -1, "relative": -1, "exact_integers": 0} | dict.fromkeys(_SWITCHES, 0)
+    lines = (f"const double {k.upper()} = {float(v)};\n" for k, v in (defaults | settings).items())
+    return "".join(lines) + _source("tokens.cpp")
+
+
+def default_validator(flags: Sequence[str]) -> str:
+    settings: dict[str, float] = {}
+    words = iter(flags)
+    for word in words:
+        if word in _SWITCHES:
+            settings[word] = True
+        elif word in _TOLERANCES:
+            settings |= dict.fromkeys(_TOLERANCES[word], _tolerance(word, next(words, "")))
+        else:
+            raise TaskRejected("unsupported", f"The default validator has no flag '{word}'.")
+    return token_checker(**settings)
+
+
+def wrapped_validator(source: str, flags: Sequence[str], is_interactive: bool) -> str:
+    streams = "3<&0 4>&1" if is_interactive else '3<"$2" 4>/dev/null'
+    script = _SCRIPT.format(streams=streams, flags=shlex.join(flags))
+    definition = f"const char ICPC_SCRIPT[] = {literal(script.encode())};\n"
+    return definition + _source("icpc_prelude.cpp") + source
+
+
+def _tolerance(flag: str, word: str) -> float:
+    try:
+        if 0 <= float(word) < math.inf:
+            return float(word)
+    except ValueError:
+        pass
+    raise TaskRejected("malformed", f"{flag} needs a number such as 1e-6, and has '{word}'.")
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()

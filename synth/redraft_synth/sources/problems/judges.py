@@ -1,0 +1,73 @@
+"""Finds the online-judge problems at a path, and drafts a task from each."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+
+from redraft_core.base.errors import UsageError
+from redraft_synth.admission.drafts import Draft, Files
+from redraft_synth.sources.problems import code_contests, icpc, package
+from redraft_synth.sources.problems.judged import MIN_TESTS, ProblemReader
+
+Found = Iterator[tuple[str, ProblemReader]]
+
+
+def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
+    """Reads no further than it is asked to. Raises UsageError at once for a wrong path."""
+    if max_tests < MIN_TESTS:
+        raise UsageError(f"A task needs {MIN_TESTS} tests or more: for feedback and the grade.")
+    try:
+        found = _problems(path)
+        first = next(found, None)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if not first:
+        raise UsageError(
+            f"{path} holds no problems. Name an ICPC package (a folder with problem.yaml, or its "
+            ".zip or .kpp), a CodeContests file (.jsonl, .jsonl.gz, .parquet), or a folder of them."
+        )
+    return _drafts(chain([first], found), max_tests)
+
+
+def _drafts(found: Found, max_tests: int) -> Iterator[Draft]:
+    taken: set[str] = set()
+    for title, read in found:
+        stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[-80:].strip("-") or "problem"
+        names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+        taken.add(name := next(name for name in names if name not in taken))
+        yield Draft(name, partial(_files, read, max_tests))
+
+
+def _files(read: ProblemReader, max_tests: int) -> Files:
+    with read() as problem:
+        return problem.parts(max_tests).files()
+
+
+def _problems(path: Path) -> Found:
+    if package.is_package(path):
+        name = path.resolve().name if path.is_dir() else path.stem
+        yield name, partial(icpc.read_package, path)
+    elif not path.is_dir():
+        yield from code_contests.problems(path)
+    else:
+        for inner in _inputs(path):
+            if package.is_package(inner):
+                place = inner.relative_to(path)
+                name = str(place if inner.is_dir() else place.with_suffix(""))
+                yield name, partial(icpc.read_package, inner)
+            else:
+                yield from code_contests.problems(inner)
+
+
+def _inputs(folder: Path) -> list[Path]:
+    """The packages at any depth, or else the shards of a data set."""
+    packages, shards = [], []
+    for parent, folders, files in os.walk(folder):
+        shown = [Path(parent, name) for name in folders + files if not name.startswith((".", "__"))]
+        packages += (here := [path for path in shown if package.is_package(path)])
+        shards += [path for path in shown if path.name.endswith(code_contests.SUFFIXES)]
+        folders[:] = [path.name for path in shown if path.is_dir() and path not in here]
+    return sorted(packages or shards)

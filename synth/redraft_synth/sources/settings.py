@@ -1,0 +1,65 @@
+"""Settings for making tasks."""
+
+from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt
+
+from redraft_core.base.errors import suggest
+from redraft_core.settings.base import Commas
+from redraft_core.settings.traits import Trait
+from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.settings import Names
+from redraft_synth.sources.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.sources.levels import Level, task_name
+from redraft_synth.sources.problems.templates import TEMPLATES
+from redraft_synth.sources.tables.builtin import TABLES
+
+BUILTIN_VARIANTS = 4
+
+
+def is_builtin(source: str) -> bool:
+    """A tool task's source ends in its split."""
+    return source.partition("/")[0] in (*TABLES, *TEMPLATES, *ENVIRONMENTS)
+
+
+def _among(known: Collection[str], what: str) -> AfterValidator:
+    def check(names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names or ("",):
+            if name not in known:
+                raise ValueError(f"there is no {what} '{name}'. {suggest(name, known)}")
+        return tuple(dict.fromkeys(names))
+
+    return AfterValidator(check)
+
+
+class TaskSettings(AdmissionSettings):
+    tables: Annotated[Names, _among(TABLES, "table")] | None = None
+    """Built-in tables, such as iris,wine. Default: all, unless --families is given."""
+    families: Annotated[Names, _among(TEMPLATES, "family")] | None = None
+    """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
+    environments: Annotated[Names, _among(ENVIRONMENTS, "environment")] | None = None
+    """Built-in tool environments, such as billing,rooms. Default: none."""
+    levels: Annotated[
+        Annotated[tuple[Level, ...], Commas, Field(min_length=1)] | None, Trait.ADDED
+    ] = None
+    """Of the built-in tasks: easy, medium or hard. Each gets all variants. Default: hard."""
+    variants: Annotated[PositiveInt, Field(le=1000)] | None = None
+    """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
+    seed: NonNegativeInt = 0
+    """Seed for rows, splits, defects and tests."""
+
+    def builtin_tasks(self) -> dict[str, tuple[str, int, Level]]:
+        """Each task's source, variant and level. In this order, the first n span the sources."""
+        named = [*(self.tables or ()), *(self.families or ()), *(self.environments or ())]
+        counts = {
+            source: self.variants or (TASKS_EACH if source in ENVIRONMENTS else BUILTIN_VARIANTS)
+            for source in named or [*TABLES, *TEMPLATES]
+        }
+        return {
+            task_name(source, n, level): (source, n, level)
+            for n in range(max(counts.values()))
+            for source, count in counts.items()
+            if n < count
+            for level in self.levels or ("hard",)
+        }

@@ -1,0 +1,79 @@
+"""Splits a user's rows 50/25/25, so that no row is scored on what training saw."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from redraft_core.base.console import counted, notify
+from redraft_synth.sources.tables.labels import FEWEST_IN_CLASS
+from redraft_tasks.leakage.likeness import Array
+
+Numbers = NDArray[np.int64]
+
+
+def find_groups(features: pd.DataFrame, subjects: Numbers | None) -> Numbers:
+    """A number for each row, shared by its copies and by the rows of its subject."""
+    groups, count = _copies(features), len(features)
+    if subjects is None:
+        return groups
+    links = coo_array((np.ones(count), (groups, count + subjects)), shape=(2 * count, 2 * count))
+    return np.asarray(connected_components(links, directed=False)[1][groups])
+
+
+def _copies(features: pd.DataFrame) -> Numbers:
+    rng, count = np.random.default_rng(0), len(features)
+    same = shuffled = np.zeros(count, np.int64)
+    for name in features:
+        codes = features[name].factorize()[0]
+        same = pd.factorize(same * count + codes)[0]
+        shuffled = pd.factorize(shuffled * count + rng.permutation(codes))[0]
+    repeats, by_chance = count - 1 - same.max(), count - 1 - shuffled.max()
+    note = f"Note: found {counted(int(repeats), 'row')} with the features of another"
+    # With a few coarse columns, different people have the same row, and that is what is learnt.
+    if by_chance > max(repeats / 2, count / 10):
+        notify(f"{note}, as by chance. They are split freely.")
+        return np.arange(count)
+    if repeats:
+        notify(f"{note}. Copies stay in one split.")
+    return same
+
+
+def sample_rows(strata: Numbers, most: int | None, rng: np.random.Generator) -> Numbers:
+    """Shuffled positions. A sample keeps each class's share, and enough of a rare one."""
+    rows = rng.permutation(len(strata))
+    classes = pd.Series(strata[rows]).groupby(strata[rows])
+    place = (classes.cumcount() - FEWEST_IN_CLASS) / classes.transform("size")
+    return rows[np.sort(np.argsort(place.to_numpy(), kind="stable")[:most])]
+
+
+def split(strata: Numbers, groups: Numbers, rng: np.random.Generator) -> Numbers:
+    """For each row 0 (train), 1 (validation) or 2 (test). A group counts as its rarest class."""
+    rarity = np.argsort(np.argsort(np.bincount(strata), kind="stable"))[strata]
+    table = pd.Series(rarity).groupby(groups).agg(["min", "size"])
+    table = table.iloc[rng.permutation(len(table))]
+    sizes = table["size"].groupby(table["min"])
+    middle = (sizes.cumsum() - table["size"] / 2) / sizes.transform("sum")
+    return np.searchsorted([0.5, 0.75], middle.reindex(groups).to_numpy())
+
+
+def split_in_time(
+    times: Array, groups: Numbers, by_group: bool, rng: np.random.Generator
+) -> Numbers:
+    """As `split`, with the training rows first. -1 for a row that fits no split.
+
+    With `by_group`, scored rows are both later than the training rows and of other groups.
+    """
+    eras = _cut(pd.Series(times).value_counts().sort_index(), times)
+    by_era = pd.Series(eras).groupby(groups)
+    if not by_group:
+        return np.where(eras == by_era.transform("min"), eras, -1)
+    table = by_era.agg(["mean", "size"]).sample(frac=1, random_state=rng)
+    parts = _cut(table.sort_values("mean", kind="stable")["size"], groups)
+    return np.where((parts == 0) == (eras == 0), parts, -1)
+
+
+def _cut(sizes: "pd.Series[int]", keys: Array) -> Numbers:
+    middle = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    return np.searchsorted([0.5, 0.75], middle.reindex(keys).to_numpy())

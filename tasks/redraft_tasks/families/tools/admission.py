@@ -1,0 +1,70 @@
+"""Admits a tool task: doing nothing must fail, and any reference must pass, twice alike."""
+
+from pathlib import Path
+
+from msgspec import structs
+
+from redraft_core.base.errors import Failure
+from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
+from redraft_tasks.admission import SOLUTIONS, TaskRejected
+from redraft_tasks.families.tools.folder import (
+    Call,
+    parse_calls,
+    read_value,
+)
+from redraft_tasks.families.tools.hosts import Answer
+from redraft_tasks.families.tools.task import ToolTask, verdict_of
+from redraft_tasks.families.tools.worlds import ENVIRONMENT
+
+
+async def examine_tool_task(task: ToolTask, folder: Path) -> Calibration:
+    """Raises Unfit."""
+    idle = await _play(task, [])
+    if (verdict := verdict_of(idle)).status == JUDGE_ERROR:
+        raise TaskRejected("nothing_to_do" if idle.checks else "malformed", str(verdict.message))
+    calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
+    first = await _play(task, calls) if calls else idle
+    if calls and not (verdict := verdict_of(first)).score:
+        errors = [f" A call raised: {text}" for text, raised in first.returns if raised]
+        errors += [f" {name} raised: {text}" for name, text in first.raised.items()]
+        why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
+        raise TaskRejected("reference_failed", why + "".join(errors[:1]))
+    if await _play(task, calls) != first:
+        fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
+        raise TaskRejected(
+            "flaky", f"The same calls give other results or another state. {fix}".strip()
+        )
+    return Calibration(100, 0)
+
+
+def _reference(task: ToolTask, folder: Path) -> list[Call]:
+    if not (calls := parse_calls(read_value(folder / REFERENCE))):
+        raise TaskRejected(
+            "malformed", "The solution must list calls, each with `name` and `arguments`."
+        )
+    for name in {name for name, _ in calls} - {tool.name for tool in task.tools}:
+        raise TaskRejected(
+            "reference_failed", f"The solution calls {name}, which is not among the tools."
+        )
+    world = task.make_world()
+    for name, arguments in calls:
+        if fault := world.fault_in(name, arguments):
+            raise TaskRejected(
+                "reference_failed", f"The solution breaks the schema of {name}: {fault}."
+            )
+    return calls
+
+
+async def _play(task: ToolTask, calls: list[Call]) -> Answer:
+    world = task.make_world()
+    try:
+        return structs.replace(await world.verify(calls), texts_alone=[])  # They hold real paths.
+    except Failure as failure:  # No decision is stored, since the task may be sound.
+        if failure.party != ENVIRONMENT:
+            raise
+        raise Failure(ENVIRONMENT, f"on {task.info.id}, {failure.detail}") from None
+    finally:
+        await world.close()
+
+
+REFERENCE = f"{SOLUTIONS}/reference.json"
