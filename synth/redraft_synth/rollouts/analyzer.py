@@ -9,22 +9,23 @@ from typing import Any
 
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply
-from redraft_synth.reflex.questions import PROMPTS
 from redraft_synth.rollouts.habits import HABITS
 from redraft_tasks.families.tools.fault_logs import family_of, is_failure
 from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE
 
 Line = dict[str, Any]
+_VERBS = "Label ", "Find ", "Write ", "Play "
+"""The first words of the questions in `reflex/prompts.yaml`."""
+_SECTION = re.compile(r"(?m)^# The (?:episode|failures)$")
 _READS = re.compile("get|list|find|search|read|check|show")
 
 
-def is_question(messages: Sequence[Message]) -> bool:
-    return messages[0].content == PROMPTS("system")
+def is_question(text: str) -> bool:
+    return text.startswith(_VERBS) and bool(_SECTION.search(text))
 
 
-def analyze(messages: Sequence[Message]) -> Reply:
-    question = messages[1].content
-    section = re.split(r"(?m)^# The (?:episode|failures)$", question)[-1]
+def analyze(question: str) -> Reply:
+    section = _SECTION.split(question)[-1]
     lines = [json.loads(line) for line in section.split("\n") if line.startswith("{")]
     return Reply(Message("assistant", json.dumps(_answer(question.split()[0], lines))))
 

@@ -2,7 +2,7 @@
 
 On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
 shows, and tries another estimator when there is none. On a built-in problem it climbs the family's
-ladder of solutions. For tool tasks, see `reflex/policy.py` and `reflex/analyzer.py`.
+ladder of solutions. For tool tasks, see `policy.py` and `analyzer.py`.
 """
 
 import json
@@ -14,7 +14,6 @@ from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Request
 from redraft_core.loop.task import Task
 from redraft_core.models.settings import RULE_BASED
-from redraft_synth.reflex import questions
 from redraft_synth.rollouts import analyzer, policy
 from redraft_synth.sources.problems.templates import TEMPLATES, ProblemTemplate
 from redraft_tasks.families.problems.task import SOLUTION
@@ -65,7 +64,9 @@ _FUNCTION = """def fit_predict(X_train, y_train, X_test):
 def can_teach(task: Task, model: str = RULE_BASED) -> bool:
     if policy.environment_of(task.tools):
         return True
-    is_known = task.info.family in (TABLE, questions.FAMILY) or family_of(task.brief)
+    is_known = (
+        task.info.family == TABLE or analyzer.is_question(task.brief) or family_of(task.brief)
+    )
     return bool(is_known) and model == RULE_BASED
 
 
@@ -80,9 +81,9 @@ class RuleBasedTeacher:
     async def answer(self, request: Request) -> Reply:
         if builtin := policy.environment_of(request.tools):
             return policy.act(self.model, builtin, request.messages)
-        if analyzer.is_question(request.messages):
-            return analyzer.analyze(request.messages)
         brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
+        if analyzer.is_question(brief):
+            return analyzer.analyze(brief)
         seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
         if family := family_of(brief):
             return _climb(family, len(seen), request)
