@@ -57,6 +57,6 @@ def run(task, category, seed, memory):
 
 
 if __name__ == "__main__":
-    sys.argv = sys.argv[2:]  # Called as a Python is: -B link.py MODULE
+    sys.argv = sys.argv[2:]  # Called as a Python is: -B job_server.py MODULE
     sys.modules[sys.argv[1]] = sys.modules[__name__]
     runpy.run_path(sys.argv[0], run_name="__main__")

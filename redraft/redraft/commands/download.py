@@ -23,7 +23,7 @@ from redraft_tasks.families.research import sets
 from redraft_tasks.families.research.download import download as download_benchmark
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
-from redraft_tasks.workspace.supplies import stage_supplies, supplies_folder
+from redraft_tasks.workspace.dependencies import stage_supplies, supplies_folder
 
 _FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
 Plan = dict[str, Any]

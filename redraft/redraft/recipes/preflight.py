@@ -45,7 +45,7 @@ from redraft_tasks.families.ml.task import SUBMIT
 from redraft_tasks.families.tools.settings import Split
 from redraft_tasks.planning import RunPlan, TasksByTrack
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
+from redraft_tasks.workspace.dependencies import supplies_checksum, supplies_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.job import saved_steps

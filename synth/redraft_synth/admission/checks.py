@@ -21,7 +21,7 @@ from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
-from redraft_tasks.workspace.trials import RUBBISH, Trial, TriedTask, fault_of_chance
+from redraft_tasks.workspace.probes import RUBBISH, Trial, TriedTask, fault_of_chance
 
 _LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
 LONG_OUTPUT = 20

@@ -11,7 +11,7 @@ from redraft_core.chat.code_blocks import is_python
 from redraft_core.store.run import Case, Result
 from redraft_tasks.families.scripted.task import outputs_of
 from redraft_tasks.family import FLOOR, PROBLEM, SCORER_FAULT, SCRIPTED, SPREAD
-from redraft_tasks.workspace.trials import (
+from redraft_tasks.workspace.probes import (
     HIGHEST_FLOOR,
     NEGLIGIBLE,
     Trial,

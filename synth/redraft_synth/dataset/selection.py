@@ -24,7 +24,7 @@ from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import FAMILY as ANALYSIS
-from redraft_tasks.families.research.citations import UNSEEN
+from redraft_tasks.families.research.browsing.citations import UNSEEN
 from redraft_tasks.families.research.scoring import is_loosely_matched
 from redraft_tasks.families.tools.quoting import quote_of
 from redraft_tasks.family import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS

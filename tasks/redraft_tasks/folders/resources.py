@@ -22,7 +22,7 @@ from redraft_tasks.settings import RunSettings
 if TYPE_CHECKING:
     from redraft_graders.cpp.judge import Judge
     from redraft_tasks.families.ml.runner import Runner
-    from redraft_tasks.families.tools.hosts import Hosts
+    from redraft_tasks.families.tools.environments.workers import Hosts
     from redraft_tasks.families.tools.mcp.sessions import Launcher
     from redraft_tasks.workspace.workspace import WorkspaceResources
 
@@ -42,7 +42,7 @@ async def try_candidate(
     task: Task, candidate: str, folder: Path
 ) -> tuple[Feedback, Verdict | None]:
     """One round without an agent, in an empty folder. An invalid candidate has no grade."""
-    from redraft_tasks.workspace.trials import no_model
+    from redraft_tasks.workspace.probes import no_model
 
     episode = task.open(folder, no_model)
     try:
@@ -79,7 +79,7 @@ class TaskResources:
 
     @cached_property
     def hosts(self) -> "Hosts":
-        from redraft_tasks.families.tools.hosts import Hosts
+        from redraft_tasks.families.tools.environments.workers import Hosts
 
         self._started.push_async_callback((hosts := Hosts(self.sandbox)).close)
         return hosts
@@ -92,7 +92,7 @@ class TaskResources:
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
-        from redraft_tasks.workspace.trials import NEGLIGIBLE, TriedTask
+        from redraft_tasks.workspace.probes import NEGLIGIBLE, TriedTask
 
         refuse_links_out(folder, kind_of)
         openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
@@ -126,22 +126,22 @@ class TaskResources:
         return self._launchers[name]
 
     async def _packages(self, supplies: Path | None) -> str:
-        from redraft_tasks.workspace.packages import installed_packages
+        from redraft_tasks.workspace.dependencies import installed_packages
 
         if supplies not in self._installed:
             self._installed[supplies] = await installed_packages(self.sandbox, supplies)
         return self._installed[supplies]
 
     async def _tools(self, path: Path) -> Task:
+        from redraft_tasks.families.tools.environments.base import PythonWorld
         from redraft_tasks.families.tools.folder import ToolFolder
         from redraft_tasks.families.tools.task import ToolTask
-        from redraft_tasks.families.tools.worlds import PythonWorld
 
         folder, image = ToolFolder(path), self.sandbox.image
         if not folder.spec.mcp:
             return ToolTask(folder, partial(PythonWorld, folder, self.hosts), image)
         launcher = self.launcher(folder.spec.source)
-        from redraft_tasks.families.tools.mcp.world import McpWorld
+        from redraft_tasks.families.tools.mcp.environment import McpWorld
 
         return ToolTask(folder, partial(McpWorld, folder, self.hosts, launcher), image)
 

@@ -29,7 +29,7 @@ from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.usage import disk_use
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.supplies import supplies_checksum, supplies_folder
+from redraft_tasks.workspace.dependencies import supplies_checksum, supplies_folder
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHOWN_BYTES = 16_000

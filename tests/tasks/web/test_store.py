@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from redraft_core.base.errors import Failure
-from redraft_tasks.families.research.store import Store
+from redraft_tasks.families.research.browsing.store import Store
 
 PATH = Path("web.log")
 

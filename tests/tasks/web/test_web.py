@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 
 from redraft_core.base.errors import Failure, UsageError
 from redraft_tasks.families.problems import frontier
-from redraft_tasks.families.research import leaks
-from redraft_tasks.families.research import page_memory as room
+from redraft_tasks.families.research.browsing import leaks
+from redraft_tasks.families.research.browsing import page_memory as room
+from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.download import download
-from redraft_tasks.families.research.leaks import LeakGuard
 from redraft_tasks.families.research.sources import chosen_sources
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.web import pages

@@ -15,14 +15,14 @@ from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.http import quote
 from redraft_core.sandbox.base import HOME
 from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.harness.confinement import Confinement, model_cache
+from redraft_tasks.families.harness.sandbox import Confinement, model_cache
 
 Object = dict[str, Any]
 Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
 """From a chat completion's request to the status and body of its response."""
 Inboxes = dict[int, asyncio.Queue[Object]]
 PARTY = "harness"
-_LINK = Path(__file__).with_name("bridges") / "link.py"
+_LINK = Path(__file__).with_name("bridges") / "job_server.py"
 # BFCL evaluates what a model writes, so the process gets no variable that it does not need.
 _INHERITED = {
     *("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "TAU2_DATA_DIR"),

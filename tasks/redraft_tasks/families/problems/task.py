@@ -22,7 +22,7 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
 from redraft_tasks.family import PROBLEM
-from redraft_tasks.workspace.trials import Trial, TriedEpisode, TriedTask
+from redraft_tasks.workspace.probes import Trial, TriedEpisode, TriedTask
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
 
 SOLUTION = "solution.cpp"

@@ -23,10 +23,10 @@ from redraft_core.loop.contexts import ask_about
 from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.families.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
-from redraft_tasks.families.research.browser import Browser
-from redraft_tasks.families.research.citations import UNSEEN, cited
-from redraft_tasks.families.research.leaks import LeakGuard
-from redraft_tasks.families.research.page_memory import PageMemoryLimit
+from redraft_tasks.families.research.browsing.browser import Browser
+from redraft_tasks.families.research.browsing.citations import UNSEEN, cited
+from redraft_tasks.families.research.browsing.leaks import LeakGuard
+from redraft_tasks.families.research.browsing.page_memory import PageMemoryLimit
 from redraft_tasks.families.research.questions import Question
 from redraft_tasks.families.research.scoring import Scoring, read_prompt
 from redraft_tasks.families.research.sets import BENCHMARKS, QUESTIONS

@@ -26,7 +26,7 @@ from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFold
 from redraft_tasks.families.scripted.preview import preview_files
 from redraft_tasks.family import SCRIPTED
 from redraft_tasks.workspace import workspace
-from redraft_tasks.workspace.trials import GARBAGE, Trial, TriedEpisode, TriedTask
+from redraft_tasks.workspace.probes import GARBAGE, Trial, TriedEpisode, TriedTask
 from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, hand_over
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))

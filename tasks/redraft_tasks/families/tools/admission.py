@@ -7,14 +7,14 @@ from msgspec import structs
 from redraft_core.base.errors import Failure
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
 from redraft_tasks.admission import SOLUTIONS, TaskRejected
+from redraft_tasks.families.tools.environments.base import ENVIRONMENT
+from redraft_tasks.families.tools.environments.workers import Answer
 from redraft_tasks.families.tools.folder import (
     Call,
     parse_calls,
     read_value,
 )
-from redraft_tasks.families.tools.hosts import Answer
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
-from redraft_tasks.families.tools.worlds import ENVIRONMENT
 
 
 async def examine_tool_task(task: ToolTask, folder: Path) -> Calibration:

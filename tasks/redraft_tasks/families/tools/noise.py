@@ -10,10 +10,10 @@ from typing import Any
 
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.outcomes import Action, Effect
+from redraft_tasks.families.tools.environments.base import Returned, as_error
 from redraft_tasks.families.tools.fault_logs import is_failure
 from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
 from redraft_tasks.families.tools.folder import ToolSpec, value_in
-from redraft_tasks.families.tools.worlds import Returned, as_error
 
 WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
 _LOOKS_LIKE = {OUTAGE: "server_unavailable", LOST_REPLY: "timeout"}

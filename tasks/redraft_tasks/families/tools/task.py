@@ -16,12 +16,12 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
+from redraft_tasks.families.tools.environments.base import World, require_same
+from redraft_tasks.families.tools.environments.workers import Answer
 from redraft_tasks.families.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
-from redraft_tasks.families.tools.hosts import Answer
 from redraft_tasks.families.tools.noise import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.users import PROMPTS, User
-from redraft_tasks.families.tools.worlds import World, require_same
 from redraft_tasks.family import FAULT_TALLY, TOOLS, USER_TALLY
 
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])

@@ -9,7 +9,7 @@ import pytest
 
 from in_process import redraft
 from redraft_core.base.files import cache_folder
-from redraft_tasks.families.research.citations import cited
+from redraft_tasks.families.research.browsing.citations import cited
 from redraft_tasks.web.corpus_files import list_files
 from research import GOLD, QUESTION, docx, finishing, research, seen
 from support import calling, completion, write_files

@@ -26,9 +26,9 @@ from redraft_core.chat.messages import Tool
 from redraft_core.models.http import read_key
 from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.sandbox.scratch import Scratch
+from redraft_tasks.families.tools.environments.base import ENVIRONMENT, STEADY_FOLDER
 from redraft_tasks.families.tools.folder import parse_tools, parse_value
 from redraft_tasks.families.tools.mcp.servers import Server
-from redraft_tasks.families.tools.worlds import ENVIRONMENT, STEADY_FOLDER
 
 START_SECONDS = 60
 _KEYS_IN_ADDRESS = re.compile(r"(?<=://)[^/?]*(?=@)|(?<=\?).*")

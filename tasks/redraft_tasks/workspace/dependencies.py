@@ -10,7 +10,7 @@ from msgspec import Struct
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError, require_extra
 from redraft_core.base.files import FORMAT, checksum, filling, read_json, write_json
-from redraft_core.sandbox.base import Access, Limits
+from redraft_core.sandbox.base import Access, Limits, Sandbox
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.store.checkpoint import hub_refusal
@@ -98,3 +98,20 @@ def _fetch(name: str, cache: Path) -> str:
     except Exception as error:
         raise hub_refusal(name, error) from None
     return folder.name
+
+
+_USUAL = "numpy", "pandas", "scipy", "scikit-learn", "xgboost", "lightgbm", "catboost", "torch"
+_LIST_THEM = """
+import contextlib, importlib.metadata, sys
+print("Python %d.%d" % sys.version_info[:2], end="")
+for name in sys.argv[1:]:
+    with contextlib.suppress(ImportError):
+        print(",", name, ".".join(importlib.metadata.version(name).split(".")[:2]), end="")
+"""
+
+
+async def installed_packages(sandbox: Sandbox, supplies: Path | None = None) -> str:
+    said = bytearray()
+    command = shell('exec "$@"', sandbox.python, "-c", _LIST_THEM, *_USUAL)
+    await run(sandbox, command, Limits(), Access(supplies=supplies), said.extend)
+    return said.decode(errors="replace") or "no Python"

@@ -9,12 +9,12 @@ from mcp import MCPError
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import fill
 from redraft_core.store.outcomes import Action
+from redraft_tasks.families.tools.environments.base import Returned, World, as_error, require_same
+from redraft_tasks.families.tools.environments.workers import Answer, Hosts
 from redraft_tasks.families.tools.folder import Call, ToolFolder, as_raw
-from redraft_tasks.families.tools.hosts import Answer, Hosts
 from redraft_tasks.families.tools.mcp.arguments import fitted
 from redraft_tasks.families.tools.mcp.results import refusal_text, result_text, texts_alone
 from redraft_tasks.families.tools.mcp.sessions import Launcher, Session
-from redraft_tasks.families.tools.worlds import Returned, World, as_error, require_same
 
 
 class McpWorld(World):

@@ -9,8 +9,8 @@ from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import fill
 from redraft_core.store.outcomes import Action
+from redraft_tasks.families.tools.environments.workers import Answer, Hosts
 from redraft_tasks.families.tools.folder import Call, ToolFolder, ToolSpec
-from redraft_tasks.families.tools.hosts import Answer, Hosts
 
 ENVIRONMENT = "environment"
 """The party that fails."""

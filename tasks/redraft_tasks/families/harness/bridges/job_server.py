@@ -1,6 +1,6 @@
 """Runs a harness's cases in threads, and passes their model requests to Redraft.
 
-    link.py MODULE
+    job_server.py MODULE
 
 The first line in holds the environment. Each later line, in and out, is a JSON object with the
 number of its `job`. In: `{"call", "arguments"}` starts a function of MODULE, or `installation`.

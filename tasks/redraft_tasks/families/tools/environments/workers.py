@@ -14,7 +14,7 @@ from redraft_core.sandbox.base import MIB, Process, Sandbox
 from redraft_core.sandbox.pool import Pool
 from redraft_tasks.families.tools.folder import ToolSpec
 
-_PROGRAM = Path(__file__).with_name("host.py")
+_PROGRAM = Path(__file__).with_name("in_sandbox.py")
 SPARE_HOSTS, LONGEST_REPLY = 32, 64 * MIB
 
 
@@ -37,7 +37,7 @@ class Answer(msgspec.Struct):
 
 
 class Hosts:
-    """`host.py` is the other end of the pipes."""
+    """`in_sandbox.py` is the other end of the pipes."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._cores = sandbox.cores

@@ -1,0 +1,1 @@
+"""The searches and page visits of one case."""
