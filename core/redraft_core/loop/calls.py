@@ -61,7 +61,7 @@ def checked_arguments(
     }
 
 
-def as_its_type(value: Any, schema: Mapping[str, Any]) -> Any:
+def coerce_type(value: Any, schema: Mapping[str, Any]) -> Any:
     """Servers' parsers may leave a number as text, or make text a number. Else it is unchanged."""
     kind: Any = _TYPES.get(str(schema.get("type")), Any)
     if kind is str and type(value) in (int, float):
@@ -74,7 +74,7 @@ def as_its_type(value: Any, schema: Mapping[str, Any]) -> Any:
 def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
     if value in (None, "") and "default" in schema:
         return schema["default"]
-    kind, value = _TYPES.get(str(schema.get("type"))), as_its_type(value, schema)
+    kind, value = _TYPES.get(str(schema.get("type"))), coerce_type(value, schema)
     if (
         value is None
         or (kind and type(value) is not kind)

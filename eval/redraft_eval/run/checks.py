@@ -34,7 +34,7 @@ async def check_services(runs: Sequence[tuple[RunSettings, TasksByTrack]]) -> No
             "the other kind would look dead to the agent."
         )
     engines = {
-        (settings.search, settings.searxng_url): task.desk.sources.search
+        (settings.search, settings.searxng_url): task.resources.sources.search
         for settings, tracks in runs
         for task, *_ in tracks.values()
         if isinstance(task, ResearchTask) and not settings.corpus

@@ -23,7 +23,7 @@ from redraft_tasks.families.research import sets
 from redraft_tasks.families.research.download import download as download_benchmark
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
-from redraft_tasks.workspace.dependencies import stage_supplies, supplies_folder
+from redraft_tasks.workspace.dependencies import stage_dependencies, staging_folder
 
 _FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
 Plan = dict[str, Any]
@@ -108,7 +108,7 @@ def _for_recipe(
 
 
 def _supplies(runs: Sequence[RunSettings]) -> dict[Path, RunSettings]:
-    return {folder: each for each in runs if (folder := supplies_folder(each))}
+    return {folder: each for each in runs if (folder := staging_folder(each))}
 
 
 def _fetch_all(
@@ -128,7 +128,7 @@ def _fetch_all(
     for name, plan in plans.items():
         notify(f"Fetching {name}.")
         if plan["kind"] == "supplies":
-            asyncio.run(stage_supplies(supplies[plan["path"]], plan["path"]))
+            asyncio.run(stage_dependencies(supplies[plan["path"]], plan["path"]))
         elif plan["kind"] == "weights":
             plan["path"] = _weights(name, force)
         elif name == FRONTIER_CS:

@@ -45,7 +45,7 @@ from redraft_tasks.families.ml.task import SUBMIT
 from redraft_tasks.families.tools.settings import Split
 from redraft_tasks.planning import RunPlan, TasksByTrack
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.dependencies import supplies_checksum, supplies_folder
+from redraft_tasks.workspace.dependencies import staging_checksum, staging_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.job import saved_steps
@@ -128,8 +128,8 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
     runs += [work.settings for work in plans]
     runs += [recipe.held_out_settings()] if recipe.eval_tasks and "eval" in stages else []
     for settings in runs:
-        if folder := supplies_folder(settings):
-            supplies_checksum(folder)
+        if folder := staging_folder(settings):
+            staging_checksum(folder)
         for endpoint in settings.endpoints.values():
             if endpoint.api_key_env and endpoint.api_key_env not in os.environ:
                 notify(f"Warning: {endpoint.api_key_env} is not set here, and the jobs need it.")

@@ -21,7 +21,7 @@ from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
-from redraft_tasks.workspace.probes import RUBBISH, Trial, TriedTask, fault_of_chance
+from redraft_tasks.workspace.probes import RUBBISH, Probe, ProbedTask, randomness_fault
 
 _LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
 LONG_OUTPUT = 20
@@ -108,7 +108,7 @@ class _Exam:
                     f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
                     f"They must be {self.settings.min_gap:g} apart (--min-gap)."
                     + " The scorer may never look at the candidate."
-                    * (top == bottom and isinstance(self.task, TriedTask)),
+                    * (top == bottom and isinstance(self.task, ProbedTask)),
                 )
         spread = await self._spread(reference, first)
         noise = max(spread, first.verdict.details.get("standard_error", 0))
@@ -133,14 +133,14 @@ class _Exam:
             raise TaskRejected("leaking_column", leak)
 
     async def _check_rubbish(self) -> None:
-        if not isinstance(task := self.task, TriedTask):
+        if not isinstance(task := self.task, ProbedTask):
             for name in ("empty", "garbage"):
                 tried = await self._try(name, RUBBISH[name])
-                self._refuse_rubbish(Trial(f"the {name} candidate", tried.scores[0], tried.verdict))
+                self._refuse_rubbish(Probe(f"the {name} candidate", tried.scores[0], tried.verdict))
             return
         task.is_trusted = True  # The checks here are the stricter ones.
         trials = await task.rubbish()
-        if fault := fault_of_chance(task.spread):
+        if fault := randomness_fault(task.spread):
             raise TaskRejected("accepts_garbage", fault)
         for trial in trials:
             self.admission.scores.setdefault(trial.subject, []).append(
@@ -160,7 +160,7 @@ class _Exam:
             trial = await task.try_files("only two lines of output", cut)
             self._refuse_rubbish(trial, min(good.scores) / 2)
 
-    def _refuse_rubbish(self, trial: Trial, allowed: float = 0) -> None:
+    def _refuse_rubbish(self, trial: Probe, allowed: float = 0) -> None:
         _check_scorer(trial.subject, trial.grade)
         if trial.highest > max(allowed, self.settings.max_garbage):
             hint = " It must score the files in output/. Set `worst` to any floor that it has."

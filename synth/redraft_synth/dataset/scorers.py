@@ -14,8 +14,8 @@ from redraft_tasks.family import FLOOR, PROBLEM, SCORER_FAULT, SCRIPTED, SPREAD
 from redraft_tasks.workspace.probes import (
     HIGHEST_FLOOR,
     NEGLIGIBLE,
-    Trial,
-    fault_of_chance,
+    Probe,
+    randomness_fault,
     spread_of,
 )
 
@@ -46,18 +46,18 @@ def judge_scorer(played: ScoredEpisode) -> Scorer:
         signs += _signs_in_outputs(played, FEWEST_TIES - (not was_tried))
     spread = max((sign.spread for sign in signs), default=0)
     floor = max((sign.floor + spread for sign in signs if sign.floor), default=0)
-    fault = next(filter(None, (sign.fault for sign in signs)), fault_of_chance(spread))
+    fault = next(filter(None, (sign.fault for sign in signs)), randomness_fault(spread))
     if not fault and floor > NEGLIGIBLE and all(grade.score <= floor for grade in grades):
         fault = f"The scorer may ignore the candidate: rubbish scores {floor:.1f}, and none more."
     return Scorer(floor, spread, fault)
 
 
-def _graded(played: ScoredEpisode) -> Iterator[tuple[Path, int, Trial]]:
+def _graded(played: ScoredEpisode) -> Iterator[tuple[Path, int, Probe]]:
     for case, result in played:
         for number, ended in enumerate(result.rounds, 1):
             if ended.grade and ended.grade.status == "ok":
                 seen = min(100, max(0, ended.rank or 0))
-                yield case.folder, number, Trial(f"round {number}", seen, ended.grade)
+                yield case.folder, number, Probe(f"round {number}", seen, ended.grade)
 
 
 def _signs_in_outputs(played: ScoredEpisode, fewest_ties: int) -> Iterator[Scorer]:

@@ -22,7 +22,7 @@ from redraft_tasks.settings import RunSettings
 if TYPE_CHECKING:
     from redraft_graders.cpp.judge import Judge
     from redraft_tasks.families.ml.runner import Runner
-    from redraft_tasks.families.tools.environments.workers import Hosts
+    from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
     from redraft_tasks.families.tools.mcp.sessions import Launcher
     from redraft_tasks.workspace.workspace import WorkspaceResources
 
@@ -78,10 +78,10 @@ class TaskResources:
         return WorkspaceResources(self.sandbox, self.settings)
 
     @cached_property
-    def hosts(self) -> "Hosts":
-        from redraft_tasks.families.tools.environments.workers import Hosts
+    def hosts(self) -> "EnvironmentWorkers":
+        from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
 
-        self._started.push_async_callback((hosts := Hosts(self.sandbox)).close)
+        self._started.push_async_callback((hosts := EnvironmentWorkers(self.sandbox)).close)
         return hosts
 
     @cached_property
@@ -92,14 +92,14 @@ class TaskResources:
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
-        from redraft_tasks.workspace.probes import NEGLIGIBLE, TriedTask
+        from redraft_tasks.workspace.probes import NEGLIGIBLE, ProbedTask
 
         refuse_links_out(folder, kind_of)
         openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
         task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
         if (admission := read_admission(folder)) and admission.task == task.info.checksum:
             task.info.calibration = admission.calibration
-            if isinstance(task, TriedTask) and task.info.calibration:
+            if isinstance(task, ProbedTask) and task.info.calibration:
                 task.is_trusted |= admission.settings.get("max_garbage", 0) <= NEGLIGIBLE
         return task
 
@@ -133,17 +133,17 @@ class TaskResources:
         return self._installed[supplies]
 
     async def _tools(self, path: Path) -> Task:
-        from redraft_tasks.families.tools.environments.base import PythonWorld
+        from redraft_tasks.families.tools.environments.base import PythonEnvironment
         from redraft_tasks.families.tools.folder import ToolFolder
         from redraft_tasks.families.tools.task import ToolTask
 
         folder, image = ToolFolder(path), self.sandbox.image
         if not folder.spec.mcp:
-            return ToolTask(folder, partial(PythonWorld, folder, self.hosts), image)
+            return ToolTask(folder, partial(PythonEnvironment, folder, self.hosts), image)
         launcher = self.launcher(folder.spec.source)
-        from redraft_tasks.families.tools.mcp.environment import McpWorld
+        from redraft_tasks.families.tools.mcp.environment import McpEnvironment
 
-        return ToolTask(folder, partial(McpWorld, folder, self.hosts, launcher), image)
+        return ToolTask(folder, partial(McpEnvironment, folder, self.hosts, launcher), image)
 
     async def _table(self, folder: Path) -> Task:
         from redraft_tasks.families.ml.folder import TaskFolder

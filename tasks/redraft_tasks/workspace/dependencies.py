@@ -29,7 +29,7 @@ class Contents(Struct, kw_only=True):
     """With each one's commit."""
 
 
-def supplies_folder(settings: RunSettings) -> Path | None:
+def staging_folder(settings: RunSettings) -> Path | None:
     if not (settings.packages or settings.pretrained):
         return None
     python = settings.image if _has_image(settings) else sys.version_info[:2]
@@ -37,7 +37,7 @@ def supplies_folder(settings: RunSettings) -> Path | None:
     return (settings.data_root / "supplies" / name).absolute()
 
 
-def supplies_checksum(folder: Path) -> str:
+def staging_checksum(folder: Path) -> str:
     if not folder.exists():
         raise UsageError(
             "These packages and pretrained models have not been staged for this sandbox. Where "
@@ -47,7 +47,7 @@ def supplies_checksum(folder: Path) -> str:
     return checksum(read_json(folder / CONTENTS, Contents))
 
 
-async def stage_supplies(settings: RunSettings, folder: Path) -> None:
+async def stage_dependencies(settings: RunSettings, folder: Path) -> None:
     if folder.exists():
         return
     with filling(folder) as partial:

@@ -31,7 +31,7 @@ NEGLIGIBLE, HIGHEST_FLOOR, WIDEST_SPREAD = 2, 50, 10
 """In points."""
 
 
-class Trial(NamedTuple):
+class Probe(NamedTuple):
     subject: str
     seen: float
     """The score in the feedback."""
@@ -42,12 +42,12 @@ class Trial(NamedTuple):
         return max(self.seen, self.grade.score)
 
 
-def spread_of(trials: Sequence[Trial]) -> float:
+def spread_of(trials: Sequence[Probe]) -> float:
     sides = zip(*((trial.seen, trial.grade.score) for trial in trials), strict=True)
     return max((max(side) - min(side) for side in sides), default=0.0)
 
 
-def fault_of_chance(spread: float) -> str | None:
+def randomness_fault(spread: float) -> str | None:
     if spread <= WIDEST_SPREAD:
         return None
     return f"The scorer is random: its scores for like output differ by {spread:.1f}."
@@ -57,31 +57,31 @@ async def no_model(role: str, request: Request) -> NoReturn:
     raise UsageError(f"The task needs a model as its {role}, and there is none here.")
 
 
-class TriedTask(Task, ABC):
+class ProbedTask(Task, ABC):
     def __init__(self, start: str | None) -> None:
         self.start = start
         self.is_trusted = False
         """Admission has tried its scorer, or it is a benchmark's."""
         self._lock = asyncio.Lock()
         self._start_grade: Verdict | None = None
-        self._rubbish: list[Trial] | None = None
+        self._rubbish: list[Probe] | None = None
         self.spread = 0.0
         self._has_repeated = self._has_warned = False
 
     @abstractmethod
-    def open(self, folder: Path, ask: Ask) -> "TriedEpisode": ...
+    def open(self, folder: Path, ask: Ask) -> "ProbedEpisode": ...
 
     @abstractmethod
-    async def try_output(self, subject: str, text: str) -> Trial:
+    async def try_output(self, subject: str, text: str) -> Probe:
         """As if a candidate had put out `text`."""
 
-    async def try_source(self, subject: str, source: str) -> Trial:
+    async def try_source(self, subject: str, source: str) -> Probe:
         async with Scratch() as folder:
             episode = self.open(folder, no_model)
             feedback = await episode.feedback(1, source)
             if feedback.rank is None:
-                return Trial(subject, 0, Verdict("invalid_submission", 0.0, message=feedback.error))
-            return Trial(subject, min(100, max(0, feedback.rank)), await episode.plain_grade(1))
+                return Probe(subject, 0, Verdict("invalid_submission", 0.0, message=feedback.error))
+            return Probe(subject, min(100, max(0, feedback.rank)), await episode.raw_grade(1))
 
     async def grade_start(self) -> Verdict | None:
         async with self._lock:
@@ -89,7 +89,7 @@ class TriedTask(Task, ABC):
                 self._start_grade = (await self.try_source("the start", self.start)).grade
         return self._start_grade
 
-    async def rubbish(self) -> list[Trial]:
+    async def rubbish(self) -> list[Probe]:
         async with self._lock:
             if self._rubbish is None:
                 trials = await self._try_rubbish()
@@ -102,7 +102,7 @@ class TriedTask(Task, ABC):
         return self._rubbish
 
     async def with_findings(
-        self, grade: Verdict, episode: "TriedEpisode", round_number: int
+        self, grade: Verdict, episode: "ProbedEpisode", round_number: int
     ) -> Verdict:
         """`grade`, with what is known against the scorer that gave it."""
         trials = await self.rubbish()
@@ -113,7 +113,7 @@ class TriedTask(Task, ABC):
         floor = max(trial.grade.score for trial in trials)
         # Nothing at all may leave a program its defaults, and so earn much from a sound scorer.
         top = max((t for t in trials if "empty" not in t.subject), key=lambda t: t.highest)
-        fault = fault_of_chance(self.spread)
+        fault = randomness_fault(self.spread)
         if not fault and top.highest > HIGHEST_FLOOR:
             fault = f"The scorer rewards rubbish: {top.subject} scores {top.highest:.1f}."
         if (fault or floor > NEGLIGIBLE) and not self._has_warned:
@@ -125,22 +125,22 @@ class TriedTask(Task, ABC):
         found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
         return structs.replace(grade, details=grade.details | found)
 
-    async def _try_rubbish(self) -> list[Trial]:
+    async def _try_rubbish(self) -> list[Probe]:
         return [await self.try_output(f"{name} output", text) for name, text in RUBBISH.items()]
 
 
-class TriedEpisode(SourceWorkspace, ABC):
-    _task: TriedTask
+class ProbedEpisode(SourceWorkspace, ABC):
+    _task: ProbedTask
 
     @abstractmethod
-    async def plain_grade(self, round_number: int) -> Verdict: ...
+    async def raw_grade(self, round_number: int) -> Verdict: ...
 
-    async def rescore(self, round_number: int) -> list[Trial]:
+    async def rescore(self, round_number: int) -> list[Probe]:
         """A few more scores for that round's very output, if it was kept."""
         return []
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        task, grade = self._task, await self.plain_grade(round_number)
+        task, grade = self._task, await self.raw_grade(round_number)
         return grade if task.is_trusted else await task.with_findings(grade, self, round_number)
 
     async def grade_start(self) -> Verdict | None:

@@ -29,7 +29,7 @@ from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.usage import disk_use
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.dependencies import supplies_checksum, supplies_folder
+from redraft_tasks.workspace.dependencies import staging_checksum, staging_folder
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHOWN_BYTES = 16_000
@@ -57,7 +57,7 @@ class Ran:
     seconds: float
 
 
-def hand_over(folder: Path) -> None:
+def give_to_sandbox_user(folder: Path) -> None:
     """Make a folder that Redraft filled the sandbox user's, whatever its modes were."""
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
@@ -74,8 +74,8 @@ class WorkspaceResources:
             sandbox.check_gpu(index)
         self.sandbox = sandbox
         self.settings = settings
-        self.supplies = supplies_folder(settings)
-        staged = f"supplies {supplies_checksum(self.supplies)}" if self.supplies else None
+        self.supplies = staging_folder(settings)
+        staged = f"supplies {staging_checksum(self.supplies)}" if self.supplies else None
         self.image = " with ".join(filter(None, [sandbox.image, staged])) or None
         """All that commands find installed, which must not change within a run."""
         self.gpus = Leases(gpu_names(settings.gpu_ids))
@@ -159,11 +159,11 @@ class Workspace(Episode, ABC):
 
     def __init__(
         self,
-        bench: WorkspaceResources,
+        resources: WorkspaceResources,
         case_folder: Path,
         read_only: Mapping[str, Path] | None = None,
     ) -> None:
-        self._bench = bench
+        self._resources = resources
         self._folder = case_folder / "workspace"
         self._kept = case_folder / "submissions"
         self._shown = case_folder / "shown"
@@ -176,7 +176,9 @@ class Workspace(Episode, ABC):
 
     async def reset(self) -> None:
         script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
-        await run(self._bench.sandbox, script, self._bench.limits, Access(self._folder), len)
+        await run(
+            self._resources.sandbox, script, self._resources.limits, Access(self._folder), len
+        )
         if any(self._folder.iterdir()):
             raise Failure("sandbox", f"{self._folder} could not be emptied")
         for candidate in self._shown.iterdir():
@@ -221,10 +223,10 @@ class Workspace(Episode, ABC):
             shutil.copy(candidate, shown)
 
     async def _bash(self, command: str, timeout: int) -> str:
-        bench = self._bench
-        seconds = max(1, min(timeout, bench.settings.command_seconds, clock.seconds_left()))
-        limits = bench.limits.model_copy(update={"seconds": seconds})
-        return (await bench.execute(command, limits, self._access)).text
+        resources = self._resources
+        seconds = max(1, min(timeout, resources.settings.command_seconds, clock.seconds_left()))
+        limits = resources.limits.model_copy(update={"seconds": seconds})
+        return (await resources.execute(command, limits, self._access)).text
 
     async def _read_lines(self, path: str, start: int) -> str:
         content = bytearray()
@@ -238,7 +240,7 @@ class Workspace(Episode, ABC):
 
     async def _write(self, path: str, content: bytes) -> str:
         used = await asyncio.to_thread(disk_use, self._folder)
-        if content and used + len(content) > self._bench.limits.disk_mib * MIB:
+        if content and used + len(content) > self._resources.limits.disk_mib * MIB:
             raise BadCall("Not written. It would pass the workspace size limit. Delete some files.")
         script = f'{_IS_INSIDE}; mkdir -p -- "$(dirname -- "$1")" && [ ! -p "$1" ] && cat >"$1"'
         await self._on_file(path, script, len, feed=content)
@@ -263,11 +265,11 @@ class Workspace(Episode, ABC):
         """Run `script` with the path as $1."""
         if "\0" in path or len(path) > 4096:
             raise BadCall("That is not a valid path.")
-        bench, argv = self._bench, shell(script, path.removeprefix("~/"))
+        resources, argv = self._resources, shell(script, path.removeprefix("~/"))
         finished = await run(
-            bench.sandbox,
+            resources.sandbox,
             argv,
-            bench.limits,
+            resources.limits,
             self._access,
             sink,
             feed=feed,
@@ -285,7 +287,7 @@ class SourceWorkspace(Workspace, ABC):
 
     def __init__(
         self,
-        bench: WorkspaceResources,
+        resources: WorkspaceResources,
         case_folder: Path,
         source: str,
         read_only: Mapping[str, Path] | None = None,
@@ -296,7 +298,7 @@ class SourceWorkspace(Workspace, ABC):
         if not (case_folder / "workspace").exists():
             with filling(case_folder / "workspace") as folder:
                 self._fill(folder)
-        super().__init__(bench, case_folder, read_only)
+        super().__init__(resources, case_folder, read_only)
 
     async def reset(self) -> None:
         await super().reset()
@@ -316,7 +318,7 @@ class SourceWorkspace(Workspace, ABC):
     def _fill(self, folder: Path) -> None:
         if self._start:
             shutil.copytree(self._start, folder, symlinks=True, dirs_exist_ok=True)
-            hand_over(folder)
+            give_to_sandbox_user(folder)
 
     def _keep_source(self, round_number: int, candidate: str) -> None:
         kept = self._kept / f"round-{round_number}{Path(self._source).suffix}"

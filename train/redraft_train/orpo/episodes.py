@@ -127,13 +127,13 @@ class Episodes:
         (noisy,) = under([task], own.conditions[0], own)
         seed = seed_from(own.noise_seed, self.settings.seed, step)
         clean = self.settings.group_size - self.settings.noisy_episodes
-        return varied(task, adversity=replace(noisy.adversity, seed=seed, clean_seeds=clean))
+        return varied(task, noise=replace(noisy.noise, seed=seed, clean_seeds=clean))
 
     def _read(self, task: Task, case: Case, chat: ChatTokens) -> ScoredEpisode:
         trajectory, result = replay(case.folder)[0], case.result()
         assert result
         turns = tokens_of(trajectory)
-        is_noisy = isinstance(task, ToolTask) and case.seed >= task.adversity.clean_seeds
+        is_noisy = isinstance(task, ToolTask) and case.seed >= task.noise.clean_seeds
         if why := _why_lost(result, bool(turns)):
             filler, may_pass = [chat.stops[0]], result.status == "failed"
             trouble = f"{task.info.id}: {why}"

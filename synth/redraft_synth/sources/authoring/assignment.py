@@ -93,7 +93,7 @@ class _Writing(Workspace):
         try:
             if not (self._folder / TASK).exists():
                 raise TaskRejected("not_written", f"There is no folder {TASK}/.")
-            written = written_files(self._folder / TASK, self._bench.limits.disk_mib)
+            written = written_files(self._folder / TASK, self._resources.limits.disk_mib)
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))
             return await assignment.judge(folder)

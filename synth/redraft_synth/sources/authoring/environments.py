@@ -21,7 +21,7 @@ from redraft_tasks.admission import TaskRejected, unfit_if_malformed
 from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
 from redraft_tasks.families.tools.mcp.servers import WrittenTask
 from redraft_tasks.folders.resources import TaskResources
-from redraft_tasks.workspace.workspace import hand_over
+from redraft_tasks.workspace.workspace import give_to_sandbox_user
 
 TESTS, TASKS, ABOUT, DROPPED = "tests.py", "tasks.json", "about.md", "dropped.txt"
 
@@ -45,7 +45,7 @@ class FromToolList(Assignment):
         self.info.checksum = checksum(self._listed)
         given = home / f"{name}-{self.info.checksum}"
         write_whole(given / TOOLS, as_json(self._listed))
-        hand_over(given)
+        give_to_sandbox_user(given)
         self.shown = {"given": given}
         self._instruct("from_tool_list", count=count)
 

@@ -19,7 +19,7 @@ from redraft_synth.sources.authoring.assignment import Assignment
 from redraft_synth.sources.settings import TaskSettings
 from redraft_tasks.admission import TaskRejected, unfit_if_malformed
 from redraft_tasks.folders.resources import TaskResources
-from redraft_tasks.workspace.workspace import hand_over
+from redraft_tasks.workspace.workspace import give_to_sandbox_user
 
 _ADDRESS = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
 _WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]*@)")
@@ -65,7 +65,7 @@ class Repository:
                     else _copy(local, work / "files", copies)
                 )
                 (work / "commit").write_text(commit)
-                hand_over(work / "files")
+                give_to_sandbox_user(work / "files")
         self.files, self.commit = copy / "files", (copy / "commit").read_text()
         self.credit = f"{self.name if local.is_dir() else origin} at {self.commit[:12]}"
 

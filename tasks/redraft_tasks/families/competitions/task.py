@@ -32,13 +32,13 @@ class _Candidate(msgspec.Struct):
 
 class CompetitionTask(Task):
     def __init__(
-        self, competition: Competition, official: Mlebench, bench: WorkspaceResources
+        self, competition: Competition, official: Mlebench, resources: WorkspaceResources
     ) -> None:
         for secret in (competition.answers, competition.leaderboard):
-            bench.sandbox.check_hides(Path(secret))
+            resources.sandbox.check_hides(Path(secret))
         self.competition = competition
         self.official = official
-        self.bench = bench
+        self.resources = resources
         description = Path(competition.public, "description.md")
         # The public files can be 100 GB. `mlebench` checks those when it prepares them.
         scored = competition.answers, competition.sample, competition.leaderboard
@@ -51,7 +51,7 @@ class CompetitionTask(Task):
             checksum=checksum([sizes, checksum_files([description, *map(Path, scored)])]),
             prompts=PROMPTS.checksum,
             revision=official.revision,
-            image=bench.image,
+            image=resources.image,
             leak=LEAKS.get(competition.id),
         )
         self.tools = TOOLS
@@ -68,7 +68,7 @@ class CompetitionTask(Task):
             columns=shorten(",".join(next(read_rows(Path(competition.sample)))[1]), 400),
             metric=competition.metric,
             is_lower_better=competition.is_lower_better,
-            workspace=bench.describe(".csv"),
+            workspace=resources.describe(".csv"),
         )
 
     def open(self, folder: Path, ask: Ask) -> "CompetitionEpisode":
@@ -77,7 +77,7 @@ class CompetitionTask(Task):
 
 class CompetitionEpisode(Workspace):
     def __init__(self, task: CompetitionTask, folder: Path) -> None:
-        super().__init__(task.bench, folder, {"data": Path(task.competition.public)})
+        super().__init__(task.resources, folder, {"data": Path(task.competition.public)})
         self._task = task
         self._grades: dict[Path, Verdict] = {}
 

@@ -22,7 +22,7 @@ from redraft_core.base.files import checksum, well_formed
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop import task as protocols
-from redraft_core.loop.calls import FINISH, READ_SKILL, as_its_type
+from redraft_core.loop.calls import FINISH, READ_SKILL, coerce_type
 from redraft_core.loop.task import BadCall, Episode, RoundRules, TaskInfo
 from redraft_core.store import outcomes
 from redraft_core.store.record import Trajectory
@@ -104,7 +104,7 @@ class _InTheLoop(protocols.Task):
             return validate(arguments)
         schemas = next(each.arguments for each in self.tools if each.name == tool)
         try:
-            return validate({k: as_its_type(v, schemas.get(k, {})) for k, v in arguments.items()})
+            return validate({k: coerce_type(v, schemas.get(k, {})) for k, v in arguments.items()})
         except fastjsonschema.JsonSchemaValueException as error:
             raise BadCall(f"Not run: {error.message.replace('data', 'arguments', 1)}.") from None
 

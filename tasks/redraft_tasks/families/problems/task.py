@@ -22,7 +22,7 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
 from redraft_tasks.family import PROBLEM
-from redraft_tasks.workspace.probes import Trial, TriedEpisode, TriedTask
+from redraft_tasks.workspace.probes import Probe, ProbedEpisode, ProbedTask
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
 
 SOLUTION = "solution.cpp"
@@ -30,24 +30,24 @@ _MAIN = r"\bmain\s*\("
 DETAILED = Prompts(Path(__file__).with_name("feedback.yaml"))
 
 
-class ProblemTask(TriedTask):
+class ProblemTask(ProbedTask):
     rules = RoundRules(suffix=".cpp", candidate_pattern=_MAIN)
 
     def __init__(
         self,
         problem: Problem,
         judge: Judge,
-        bench: WorkspaceResources,
+        resources: WorkspaceResources,
         revision: str | None,
         is_benchmark: bool,
     ) -> None:
-        bench.sandbox.check_hides(problem.path)
+        resources.sandbox.check_hides(problem.path)
         shown = find_program(problem.statement, self.rules.suffix, _MAIN) or ""
         super().__init__(shown if re.search(_MAIN, shown) and not is_benchmark else None)
         self.is_trusted = is_benchmark
         self.problem = problem
         self.judge = judge
-        self.bench = bench
+        self.resources = resources
         self.info = TaskInfo(
             problem.path.name,
             PROBLEM,
@@ -55,7 +55,7 @@ class ProblemTask(TriedTask):
             checksum=problem.checksum,
             prompts=PROMPTS.checksum,
             revision=revision,
-            image=bench.image,
+            image=resources.image,
             feedback_is_grade=not problem.spec.feedback_cases,
         )
         self.tools = TOOLS
@@ -68,28 +68,28 @@ class ProblemTask(TriedTask):
             is_interactive=problem.is_interactive,
             seconds=min(case.seconds for case in problem.cases),
             memory=min(case.memory_bytes for case in problem.cases) // MIB,
-            workspace=bench.settings.actions == "tools" and bench.describe(".cpp"),
+            workspace=resources.settings.actions == "tools" and resources.describe(".cpp"),
         )
         self.counts_verdicts = not (is_benchmark and self.info.feedback_is_grade)
         if self.counts_verdicts:
             self.info.prompts = checksum([self.info.prompts, DETAILED.checksum])
         if not self.info.feedback_is_grade:
-            has_tools = bench.settings.actions == "tools"
+            has_tools = resources.settings.actions == "tools"
             self.brief = DETAILED("brief", brief=self.brief, has_tools=has_tools)
 
     def open(self, folder: Path, ask: Ask) -> "ProblemEpisode":
         return ProblemEpisode(self, folder)
 
-    async def try_output(self, subject: str, text: str) -> Trial:
+    async def try_output(self, subject: str, text: str) -> Probe:
         source = f'#include <cstdio>\nint main() {{ fputs(R"({text})", stdout); }}\n'
         return await self.try_source(subject, source)
 
 
-class ProblemEpisode(TriedEpisode):
+class ProblemEpisode(ProbedEpisode):
     _task: ProblemTask
 
     def __init__(self, task: ProblemTask, folder: Path) -> None:
-        super().__init__(task.bench, folder, SOLUTION)
+        super().__init__(task.resources, folder, SOLUTION)
         self._task = task
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
@@ -114,7 +114,7 @@ class ProblemEpisode(TriedEpisode):
             return Feedback(text, error=complaint or seen.status)
         return Feedback(text, seen.score, stop=seen.passed)
 
-    async def plain_grade(self, round_number: int) -> Verdict:
+    async def raw_grade(self, round_number: int) -> Verdict:
         path = self._kept / f"round-{round_number}.json"
         try:
             return msgspec.json.decode(path.read_bytes(), type=Judgement).verdict()

@@ -97,26 +97,28 @@ class ResearchTask(Task):
         exclusive_tools=(ANSWER.name, UPDATE_CONTEXT.name), tools_can_repeat=True, must_answer=True
     )
 
-    def __init__(self, question: Question, desk: ResearchResources) -> None:
+    def __init__(self, question: Question, resources: ResearchResources) -> None:
         self.question = question
-        self.desk = desk
+        self.resources = resources
         self.info = TaskInfo(
             question.id,
             RESEARCH,
             source=f"question-{checksum(question.text)}",
             checksum=checksum([question.text, question.gold, question.answer_type]),
-            prompts=checksum([PROMPTS.checksum, desk.prompt, desk.sources.corpus_checksum]),
-            revision=desk.revision,
+            prompts=checksum(
+                [PROMPTS.checksum, resources.prompt, resources.sources.corpus_checksum]
+            ),
+            revision=resources.revision,
             is_scored=question.gold is not None,
-            grader=desk.scoring.checksum,
-            is_private=desk.track in BENCHMARKS and BENCHMARKS[desk.track].is_private,
+            grader=resources.scoring.checksum,
+            is_private=resources.track in BENCHMARKS and BENCHMARKS[resources.track].is_private,
         )
-        self.brief = fill(desk.prompt, question=question.text)
-        scholar = [] if desk.sources.is_corpus else [SCHOLAR]
-        code = [CODE] if desk.interpreter else []
+        self.brief = fill(resources.prompt, question=question.text)
+        scholar = [] if resources.sources.is_corpus else [SCHOLAR]
+        code = [CODE] if resources.interpreter else []
         self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
         self.reviewer = TieredReviewer(
-            question.text, desk.settings.plausible_at, desk.settings.review_tokens
+            question.text, resources.settings.plausible_at, resources.settings.review_tokens
         )
 
     def open(self, folder: Path, ask: Ask) -> "ResearchEpisode":
@@ -125,12 +127,14 @@ class ResearchTask(Task):
 
 class ResearchEpisode(Episode):
     def __init__(self, task: ResearchTask, folder: Path, ask: Ask) -> None:
-        self._question, self._desk, self._ask = task.question, task.desk, ask
-        guard = LeakGuard(task.question.text, task.question.canary, task.desk.track in BENCHMARKS)
+        self._question, self._desk, self._ask = task.question, task.resources, ask
+        guard = LeakGuard(
+            task.question.text, task.question.canary, task.resources.track in BENCHMARKS
+        )
         # Whoever asks for the answer, or asks their own documents, is glad of a page that has it.
-        is_own = task.desk.track == QUESTIONS and task.desk.sources.is_corpus
+        is_own = task.resources.track == QUESTIONS and task.resources.sources.is_corpus
         is_guarded = task.info.is_scored and not is_own
-        self._browser = Browser(task.desk.sources, folder, guard if is_guarded else None)
+        self._browser = Browser(task.resources.sources, folder, guard if is_guarded else None)
         self._grades: dict[str, Verdict] = {}
 
     async def opening(self) -> None:

@@ -26,8 +26,8 @@ from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFold
 from redraft_tasks.families.scripted.preview import preview_files
 from redraft_tasks.family import SCRIPTED
 from redraft_tasks.workspace import workspace
-from redraft_tasks.workspace.probes import GARBAGE, Trial, TriedEpisode, TriedTask
-from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, hand_over
+from redraft_tasks.workspace.probes import GARBAGE, Probe, ProbedEpisode, ProbedTask
+from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, give_to_sandbox_user
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 LONGEST_LOG, RESCORINGS = 4000, 4
@@ -37,21 +37,23 @@ def outputs_of(case_folder: Path, round_number: int) -> Path:
     return case_folder / "submissions" / f"output-{round_number}"
 
 
-class ScriptedTask(TriedTask):
-    def __init__(self, folder: ScriptedFolder, bench: WorkspaceResources, packages: str) -> None:
-        bench.sandbox.check_hides(folder.path)
+class ScriptedTask(ProbedTask):
+    def __init__(
+        self, folder: ScriptedFolder, resources: WorkspaceResources, packages: str
+    ) -> None:
+        resources.sandbox.check_hides(folder.path)
         spec = folder.spec
         start = folder.path / WORKSPACE / spec.candidate
         super().__init__(read_text(start) if start.is_file() else None)
         self.folder = folder
-        self.bench = bench
+        self.resources = resources
         self.info = TaskInfo(
             folder.path.name,
             SCRIPTED,
             source=spec.source,
             checksum=folder.checksum,
             prompts=checksum([PROMPTS.checksum, workspace.PROMPTS.checksum]),
-            image=bench.image,
+            image=resources.image,
             feedback_is_grade=spec.grade in (None, spec.score),
         )
         self.tools = TOOLS
@@ -66,7 +68,8 @@ class ScriptedTask(TriedTask):
             packages=packages,
             files=preview_files(folder),
             has_data=bool(self.data),
-            workspace=bench.settings.actions == "tools" and bench.describe(self.rules.suffix),
+            workspace=resources.settings.actions == "tools"
+            and resources.describe(self.rules.suffix),
         )
 
     def open(self, folder: Path, ask: Ask) -> "ScriptedEpisode":
@@ -76,32 +79,34 @@ class ScriptedTask(TriedTask):
         """What a scoring command makes of a folder of outputs."""
         spec, said = self.folder.spec, bytearray()
         shown = {**self.folder.parts, "output": outputs}
-        access = Access(read_only=shown, supplies=self.bench.supplies)
-        async with self.bench.sandbox.cores.take():
-            ended = await run(self.bench.sandbox, shell(command), spec.limits, access, said.extend)
+        access = Access(read_only=shown, supplies=self.resources.supplies)
+        async with self.resources.sandbox.cores.take():
+            ended = await run(
+                self.resources.sandbox, shell(command), spec.limits, access, said.extend
+            )
         return read_scorer(spec, command, ended, said)
 
-    async def try_output(self, subject: str, text: str) -> Trial:
+    async def try_output(self, subject: str, text: str) -> Probe:
         return await self.try_files(subject, dict.fromkeys(self.folder.spec.scored_files, text))
 
-    async def try_files(self, subject: str, files: Mapping[str, str]) -> Trial:
+    async def try_files(self, subject: str, files: Mapping[str, str]) -> Probe:
         async with Scratch() as scratch:
             for name, text in files.items():
                 (path := scratch / "output" / name).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(text.encode())
-            hand_over(scratch / "output")
+            give_to_sandbox_user(scratch / "output")
             return await self.try_folder(subject, scratch / "output")
 
-    async def try_folder(self, subject: str, outputs: Path) -> Trial:
+    async def try_folder(self, subject: str, outputs: Path) -> Probe:
         seen = await self.score(self.folder.spec.score, outputs)
-        return Trial(subject, seen.score, await self.grade_after(seen, outputs))
+        return Probe(subject, seen.score, await self.grade_after(seen, outputs))
 
     async def grade_after(self, seen: Verdict, outputs: Path) -> Verdict:
         if self.info.feedback_is_grade or seen.status == JUDGE_ERROR:
             return seen
         return await self.score(str(self.folder.spec.grade), outputs)
 
-    async def _try_rubbish(self) -> list[Trial]:
+    async def _try_rubbish(self) -> list[Probe]:
         trials = await super()._try_rubbish()
         if self.folder.spec.run:  # It may make the output from a stale file of the workspace.
             trials.append(await self.try_source("an empty candidate", ""))
@@ -126,12 +131,12 @@ def read_scorer(
     return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
 
 
-class ScriptedEpisode(TriedEpisode):
+class ScriptedEpisode(ProbedEpisode):
     _task: ScriptedTask
 
     def __init__(self, task: ScriptedTask, folder: Path) -> None:
         start = task.folder.parts.get(WORKSPACE)
-        super().__init__(task.bench, folder, task.folder.spec.candidate, task.data, start)
+        super().__init__(task.resources, folder, task.folder.spec.candidate, task.data, start)
         self._task, self._case_folder = task, folder
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
@@ -156,7 +161,7 @@ class ScriptedEpisode(TriedEpisode):
         text = told(None, score=verdict.score, metric=spec.metric, value=verdict.value)
         return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
 
-    async def plain_grade(self, round_number: int) -> Verdict:
+    async def raw_grade(self, round_number: int) -> Verdict:
         outputs = outputs_of(self._case_folder, round_number)
         try:
             seen = msgspec.json.decode(outputs.with_suffix(".json").read_bytes(), type=Verdict)
@@ -164,7 +169,7 @@ class ScriptedEpisode(TriedEpisode):
             raise Failure("judge", f"{outputs}.json is gone or damaged") from None
         return await self._task.grade_after(seen, outputs)
 
-    async def rescore(self, round_number: int) -> list[Trial]:
+    async def rescore(self, round_number: int) -> list[Probe]:
         outputs = outputs_of(self._case_folder, round_number)
         return [await self._task.try_folder("the same output", outputs) for _ in range(RESCORINGS)]
 
@@ -176,7 +181,7 @@ class ScriptedEpisode(TriedEpisode):
             work = scratch.resolve() / "work"
             await asyncio.to_thread(self._lay_out, work, candidate)
             if spec.run:
-                ran = await task.bench.execute(spec.run, spec.limits, Access(work, task.data))
+                ran = await task.resources.execute(spec.run, spec.limits, Access(work, task.data))
                 log, seconds = ran.text, ran.seconds
                 if ran.finished.exit_code != 0:
                     return PROMPTS("run_failed"), log, seconds
@@ -191,7 +196,7 @@ class ScriptedEpisode(TriedEpisode):
                     if getattr(error, "errno", None) == errno.ENOSPC:
                         raise
                     return PROMPTS("no_output", name=name), log, seconds
-        hand_over(outputs)
+        give_to_sandbox_user(outputs)
         return None, log, seconds
 
     def _lay_out(self, work: Path, candidate: str) -> None:
@@ -201,4 +206,4 @@ class ScriptedEpisode(TriedEpisode):
             (work / name).unlink(missing_ok=True)
         write_whole(work / spec.candidate, candidate.encode())
         (work / spec.candidate).chmod(0o755)
-        hand_over(work)
+        give_to_sandbox_user(work)

@@ -8,7 +8,7 @@ from redraft_core.base.errors import Failure
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
 from redraft_tasks.admission import SOLUTIONS, TaskRejected
 from redraft_tasks.families.tools.environments.base import ENVIRONMENT
-from redraft_tasks.families.tools.environments.workers import Answer
+from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.folder import (
     Call,
     parse_calls,
@@ -46,17 +46,17 @@ def _reference(task: ToolTask, folder: Path) -> list[Call]:
         raise TaskRejected(
             "reference_failed", f"The solution calls {name}, which is not among the tools."
         )
-    world = task.make_world()
+    world = task.make_environment()
     for name, arguments in calls:
-        if fault := world.fault_in(name, arguments):
+        if fault := world.argument_error(name, arguments):
             raise TaskRejected(
                 "reference_failed", f"The solution breaks the schema of {name}: {fault}."
             )
     return calls
 
 
-async def _play(task: ToolTask, calls: list[Call]) -> Answer:
-    world = task.make_world()
+async def _play(task: ToolTask, calls: list[Call]) -> WorkerReply:
+    world = task.make_environment()
     try:
         return structs.replace(await world.verify(calls), texts_alone=[])  # They hold real paths.
     except Failure as failure:  # No decision is stored, since the task may be sound.

@@ -35,7 +35,7 @@ _SUFFIXES: dict[Condition, str] = {
 
 def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
     """With all that was left open decided, so that the run records it."""
-    from redraft_tasks.families.tools.fault_logs import error_rate, fitted
+    from redraft_tasks.families.tools.fault_logs import error_rate, fit_weights
 
     if settings.control or settings.actions != "tools":
         raise UsageError(
@@ -71,7 +71,7 @@ def for_tool_tasks(settings: RunSettings, is_evaluation: bool) -> RunSettings:
         "roles": {r: e for r, e in settings.roles.items() if r != USER or not e.is_rule_based},
     }
     if settings.fault_logs:
-        decided["faults"] = fitted(settings.faults, settings.fault_logs)
+        decided["faults"] = fit_weights(settings.faults, settings.fault_logs)
     return settings.model_copy(update=decided)
 
 
@@ -141,14 +141,14 @@ async def _check_server(task: ToolTask, opener: TaskResources) -> None:
 def under(tasks: Sequence[Task], condition: Condition, settings: RunSettings) -> list[ToolTask]:
     from redraft_tasks.families.tools.task import NoiseConfig, ToolTask
 
-    adversity = NoiseConfig(
+    noise = NoiseConfig(
         chance=settings.noise if condition in ("tool-noise", "both") else 0,
         weights=fault_weights(settings.faults),
         users=sorted({*settings.user_noise}) if condition in ("user-noise", "both") else (),
         user_is_model=USER in settings.roles,
         seed=settings.noise_seed,
     )
-    return [varied(task, adversity=adversity) for task in tasks if isinstance(task, ToolTask)]
+    return [varied(task, noise=noise) for task in tasks if isinstance(task, ToolTask)]
 
 
 def by_condition(

@@ -12,7 +12,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.rows import canonical
 from redraft_core.store.dataset import json_lines
 from redraft_tasks.families.tools.faults import TRANSIENT, fault_weights
-from redraft_tasks.families.tools.folder import value_in
+from redraft_tasks.families.tools.folder import json_or_none
 
 _STATUSES = {
     "timeout": "408|504",
@@ -76,7 +76,7 @@ def family_of(failure: Any) -> str | None:
 
 
 def _object_in(text: str) -> Any:
-    return value_in(text) if text.lstrip().startswith("{") else None
+    return json_or_none(text) if text.lstrip().startswith("{") else None
 
 
 def _report(value: Any) -> str:
@@ -127,7 +127,7 @@ def error_rate(path: Path) -> float:
     return counts.total() / total
 
 
-def fitted(faults: Sequence[str], path: Path) -> tuple[str, ...]:
+def fit_weights(faults: Sequence[str], path: Path) -> tuple[str, ...]:
     """The transient families keep their joint weight, and share it as the log's errors do."""
     weights, (counts, _) = fault_weights(faults), _counted(path.absolute())
     if not (joint := sum(weights.get(family, 0) for family in TRANSIENT)):

@@ -75,7 +75,7 @@ def parse_value(text: str, origin: object) -> Any:
         raise UsageError(f"{origin} has a number with too many digits.") from None
 
 
-def value_in(text: str) -> Any:
+def json_or_none(text: str) -> Any:
     """None for text that is not JSON."""
     with suppress(UsageError):
         return parse_value(text, "")

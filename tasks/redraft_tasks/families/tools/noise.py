@@ -10,10 +10,10 @@ from typing import Any
 
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.outcomes import Action, Effect
-from redraft_tasks.families.tools.environments.base import Returned, as_error
+from redraft_tasks.families.tools.environments.base import ToolResult, as_error
 from redraft_tasks.families.tools.fault_logs import is_failure
 from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
-from redraft_tasks.families.tools.folder import ToolSpec, value_in
+from redraft_tasks.families.tools.folder import ToolSpec, json_or_none
 
 WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
 _LOOKS_LIKE = {OUTAGE: "server_unavailable", LOST_REPLY: "timeout"}
@@ -28,7 +28,7 @@ class Noise:
     seed: str
 
     async def call(
-        self, earlier: Sequence[Action], tool: str, run: Callable[[], Awaitable[Returned]]
+        self, earlier: Sequence[Action], tool: str, run: Callable[[], Awaitable[ToolResult]]
     ) -> tuple[str, Effect]:
         # Counted by tool, so that two policies meet the same faults as far as they act alike.
         rng = random.Random(f"{self.seed} {tool} {sum(each.tool == tool for each in earlier)}")
@@ -57,7 +57,7 @@ class Noise:
 
 def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
     """The family that it came to, and the text. JSON stays JSON."""
-    value = value_in(text)
+    value = json_or_none(text)
     if family == "wrong" and (numbers := list(_NUMBER.finditer(text))):
         number = rng.choice(numbers)
         false = int(number[0]) + rng.randint(1, max(3, int(number[0]) // 2))

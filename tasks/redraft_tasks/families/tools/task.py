@@ -16,9 +16,15 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks.families.tools.environments.base import World, require_same
-from redraft_tasks.families.tools.environments.workers import Answer
-from redraft_tasks.families.tools.folder import Call, ToolFolder, parse_calls, value_in, write_calls
+from redraft_tasks.families.tools.environments.base import Environment, require_same
+from redraft_tasks.families.tools.environments.workers import WorkerReply
+from redraft_tasks.families.tools.folder import (
+    Call,
+    ToolFolder,
+    json_or_none,
+    parse_calls,
+    write_calls,
+)
 from redraft_tasks.families.tools.noise import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.users import PROMPTS, User
@@ -56,9 +62,9 @@ class Retry:
 @dataclass(eq=False)
 class ToolTask(Task):
     folder: ToolFolder
-    make_world: Callable[[], World]
+    make_environment: Callable[[], Environment]
     image: str | None = None
-    adversity: NoiseConfig = NoiseConfig()
+    noise: NoiseConfig = NoiseConfig()
     skills: Sequence[str] = ()
     retry: Retry | None = None
 
@@ -87,12 +93,12 @@ class ToolTask(Task):
 
 class ToolEpisode(Episode):
     def __init__(self, task: ToolTask, ask: Ask) -> None:
-        self._task, self._ask, self._world = task, ask, task.make_world()
+        self._task, self._ask, self._world = task, ask, task.make_environment()
         self.attach(Trajectory(), 0)  # For a candidate that is graded without a loop.
 
     def attach(self, trajectory: Trajectory, seed: int) -> None:
         task, self._trajectory = self._task, trajectory
-        against = task.adversity if seed >= task.adversity.clean_seeds else NoiseConfig()
+        against = task.noise if seed >= task.noise.clean_seeds else NoiseConfig()
         key = f"{against.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
         self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
         self._last: dict[int, str] = {}
@@ -112,7 +118,7 @@ class ToolEpisode(Episode):
         return Opening((system, Message("user", request)), skill)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
-        if fault := self._world.fault_in(tool, arguments):
+        if fault := self._world.argument_error(tool, arguments):
             raise BadCall(f"Not run: {fault}.")
         actions = self._actions()
         if (at := repeated_call(actions, tool, arguments)) is not None:
@@ -138,7 +144,7 @@ class ToolEpisode(Episode):
         # A candidate from outside gets no further than an agent's calls would.
         ran = [(action.tool, action.arguments) for action in self._executed()]
         given = self._calls_in(candidate) or []
-        calls = [call for call in given if call in ran or not self._world.fault_in(*call)]
+        calls = [call for call in given if call in ran or not self._world.argument_error(*call)]
         answer = await self._world.verify(calls)
         if answer.stopped:
             raise Failure(JUDGE, f"the checks {answer.stopped}")
@@ -169,7 +175,10 @@ class ToolEpisode(Episode):
         return _that_ran(self._actions())
 
     def _calls_in(self, candidate: str) -> list[Call] | None:
-        calls, known = parse_calls(value_in(candidate)), {tool.name for tool in self._task.tools}
+        calls, known = (
+            parse_calls(json_or_none(candidate)),
+            {tool.name for tool in self._task.tools},
+        )
         return calls if all(name in known for name, _ in calls or ()) else None
 
 
@@ -182,7 +191,7 @@ def skill_text(skills: Sequence[str]) -> str:
     return "\n\n" + PROMPTS("skill", skills=skills) if skills else ""
 
 
-def verdict_of(answer: Answer) -> Verdict:
+def verdict_of(answer: WorkerReply) -> Verdict:
     """100 if every check holds. A check that held from the start earns nothing."""
     if problem := answer.broken or answer.stopped:
         return Verdict(JUDGE_ERROR, 0.0, message=f"The environment or its checks broke: {problem}")

@@ -13,7 +13,7 @@ import yaml
 from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Tool
-from redraft_tasks.families.tools.mcp.arguments import fitted
+from redraft_tasks.families.tools.mcp.arguments import check_arguments
 from support import STAND_INS, Script, calls, redraft
 from tool_tasks import play, results_of, says
 
@@ -123,7 +123,7 @@ def test_nor_do_those_of_a_solution_or_a_candidate(made):
 
 def fault(rule, value, **more):
     schema = {"type": "object", "properties": {"a": rule, "b": {"type": "integer"}}, **more}
-    return fitted(Tool("t", "", schema), value)[1]
+    return check_arguments(Tool("t", "", schema), value)[1]
 
 
 @pytest.mark.parametrize(

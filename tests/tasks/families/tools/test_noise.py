@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from redraft_core.base.errors import UsageError
 from redraft_core.store.outcomes import Action
-from redraft_tasks.families.tools.environments.base import Returned
-from redraft_tasks.families.tools.fault_logs import family_of, fitted, is_failure
+from redraft_tasks.families.tools.environments.base import ToolResult
+from redraft_tasks.families.tools.fault_logs import family_of, fit_weights, is_failure
 from redraft_tasks.families.tools.faults import CORRUPTIONS, FAULTS, TRANSIENT, fault_weights
 from redraft_tasks.families.tools.folder import ToolSpec
 from redraft_tasks.families.tools.noise import WORDINGS, Noise, corrupt
@@ -27,7 +27,7 @@ async def episode(tools, chance, faults, seed, **spec):
     actions, texts = [], []
 
     async def run():
-        return Returned(RETURN, False, "digest")
+        return ToolResult(RETURN, False, "digest")
 
     for tool in tools:
         text, effect = await noise.call(actions, tool, run)
@@ -157,12 +157,12 @@ def test_weights_are_fitted_to_a_log_of_returns_or_chats():
         "Errors found: none",
     ]
     Path("log.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    assert fitted(["transient", "outage=2"], Path("log.jsonl")) == (
+    assert fit_weights(["transient", "outage=2"], Path("log.jsonl")) == (
         *("timeout=6", "rate_limit=2", "outage=2"),
     )
     Path("fine.jsonl").write_text('{"ok": true}')
     with pytest.raises(UsageError, match="None of the 1 returns"):
-        fitted(["transient"], Path("fine.jsonl"))
+        fit_weights(["transient"], Path("fine.jsonl"))
 
 
 @pytest.mark.parametrize(
@@ -199,5 +199,5 @@ def test_results_within_a_users_message_are_read_and_the_unmatched_are_counted(c
     results = [{"content": "Fine"}, {"content": "Odd", "is_error": True}]
     chat = [{"role": "user", "content": [{"type": "tool_result", **each} for each in results]}]
     Path("blocks.jsonl").write_text(json.dumps({"messages": chat}))
-    assert fitted(["transient"], Path("blocks.jsonl")) == ("execution_failure=8",)
+    assert fit_weights(["transient"], Path("blocks.jsonl")) == ("execution_failure=8",)
     assert "match no family, and count as execution_failure: 1" in capsys.readouterr().err

@@ -9,32 +9,32 @@ from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import fill
 from redraft_core.store.outcomes import Action
-from redraft_tasks.families.tools.environments.workers import Answer, Hosts
+from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers, WorkerReply
 from redraft_tasks.families.tools.folder import Call, ToolFolder, ToolSpec
 
 ENVIRONMENT = "environment"
 """The party that fails."""
-STEADY_FOLDER = "/redraft-episode"
+STABLE_FOLDER = "/redraft-episode"
 """What the agent and the checks see of the folder around `{data}`, which is new in each session."""
 
 
-class Returned(NamedTuple):
+class ToolResult(NamedTuple):
     text: str
     is_error: bool
     digest: str | None
     """None if the call was stopped, and left no trace."""
 
 
-class World(Protocol):
+class Environment(Protocol):
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
-    ) -> Returned:
+    ) -> ToolResult:
         """Make a call in the state after `earlier`, which all ran."""
 
-    async def verify(self, calls: Sequence[Call]) -> Answer:
+    async def verify(self, calls: Sequence[Call]) -> WorkerReply:
         """The state after `calls`, and the checks on it."""
 
-    def fault_in(self, tool: str, arguments: dict[str, Any]) -> str | None:
+    def argument_error(self, tool: str, arguments: dict[str, Any]) -> str | None:
         """Why the call must not be made. Python code in the sandbox judges its own arguments."""
         return None
 
@@ -49,14 +49,14 @@ def as_error(spec: ToolSpec, tool: str, message: str) -> str:
     return fill(spec.error, tool=tool, message=quoted)
 
 
-def require_same(recorded: Sequence[Action], answer: Answer) -> None:
+def require_same(recorded: Sequence[Action], answer: WorkerReply) -> None:
     for at, (action, (text, _)) in enumerate(zip(recorded, answer.returns, strict=False)):
         forms = text, *answer.texts_alone[at : at + 1]
         if all(checksum(form) != action.effect.result for form in forms):
             on_folder = (
                 ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
                 "remove the case's folder to start it afresh"
-            ) * (STEADY_FOLDER in text)
+            ) * (STABLE_FOLDER in text)
             raise Failure(
                 ENVIRONMENT,
                 f"the state cannot be restored, as {action.tool} now returns something else. Where "
@@ -65,9 +65,9 @@ def require_same(recorded: Sequence[Action], answer: Answer) -> None:
 
 
 @dataclass
-class PythonWorld(World):
+class PythonEnvironment(Environment):
     folder: ToolFolder
-    hosts: Hosts
+    hosts: EnvironmentWorkers
     _names: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,21 +75,21 @@ class PythonWorld(World):
 
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
-    ) -> Returned:
+    ) -> ToolResult:
         spec = self.folder.spec
         answer = await self._play([*((a.tool, a.arguments) for a in earlier), (tool, arguments)])
         if answer.broken:
             raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
         if answer.stopped:
-            return Returned(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
+            return ToolResult(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
         require_same(earlier, answer)
         text, raised = answer.returns[-1]
-        return Returned(as_error(spec, tool, text) if raised else text, raised, checksum(text))
+        return ToolResult(as_error(spec, tool, text) if raised else text, raised, checksum(text))
 
-    async def verify(self, calls: Sequence[Call]) -> Answer:
+    async def verify(self, calls: Sequence[Call]) -> WorkerReply:
         return await self._play(calls, checks=self.folder.checks)
 
-    async def _play(self, calls: Sequence[Call], **more: str) -> Answer:
+    async def _play(self, calls: Sequence[Call], **more: str) -> WorkerReply:
         folder = self.folder
         return await self.hosts.ask(
             folder.spec,

@@ -18,7 +18,7 @@ _PROGRAM = Path(__file__).with_name("in_sandbox.py")
 SPARE_HOSTS, LONGEST_REPLY = 32, 64 * MIB
 
 
-class Answer(msgspec.Struct):
+class WorkerReply(msgspec.Struct):
     returns: list[tuple[str, bool]] = []
     """Of each call, and whether it raised."""
     texts_alone: list[str] = []
@@ -36,7 +36,7 @@ class Answer(msgspec.Struct):
     """Why there was no answer."""
 
 
-class Hosts:
+class EnvironmentWorkers:
     """`in_sandbox.py` is the other end of the pipes."""
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -46,7 +46,7 @@ class Hosts:
     async def close(self) -> None:
         await self._pool.close()
 
-    async def ask(self, spec: ToolSpec, **request: Any) -> Answer:
+    async def ask(self, spec: ToolSpec, **request: Any) -> WorkerReply:
         now = spec.now.replace(tzinfo=spec.now.tzinfo or UTC).timestamp()
         line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
         async with self._cores.take():
@@ -57,16 +57,18 @@ class Hosts:
                             answer, loan.is_reusable = await _exchange(loan.process, line)
                         return answer
                     except TimeoutError:
-                        return Answer(stopped=f"timed out after {spec.limits.seconds:g} s")
+                        return WorkerReply(stopped=f"timed out after {spec.limits.seconds:g} s")
                     except (ValueError, EOFError, ConnectionError):
                         continue
-        return Answer(stopped="crashed")
+        return WorkerReply(stopped="crashed")
 
 
-async def _exchange(host: Process, request: bytes) -> tuple[Answer, bool]:
+async def _exchange(host: Process, request: bytes) -> tuple[WorkerReply, bool]:
     """Also whether the process may be used again."""
     host.stdin.write(request)
     size, has_leftovers = map(int, (await host.stdout.readline()).split())
     if size > LONGEST_REPLY:
-        return Answer(stopped="returned too much"), False
-    return msgspec.json.decode(await host.stdout.readexactly(size), type=Answer), not has_leftovers
+        return WorkerReply(stopped="returned too much"), False
+    return msgspec.json.decode(
+        await host.stdout.readexactly(size), type=WorkerReply
+    ), not has_leftovers

@@ -16,7 +16,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from redraft_core.chat.messages import Tool, shorten
-from redraft_core.loop.calls import as_its_type
+from redraft_core.loop.calls import coerce_type
 
 _MALFORMED = TypeError, AttributeError, LookupError, ValueError, ArithmeticError
 _UNREADABLE = Unresolvable, UnknownType, re.error, *_MALFORMED
@@ -25,11 +25,11 @@ _NEED_FAILURES = {"oneOf", "not", "then"}
 _Rule = Callable[..., Iterator[ValidationError] | None]
 
 
-def fitted(tool: Tool, arguments: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
+def check_arguments(tool: Tool, arguments: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
     """The arguments to send, and what is wrong with them."""
     if _fault(tool.parameters, arguments) is None:
         return arguments, None
-    typed = {name: as_its_type(v, tool.arguments.get(name, {})) for name, v in arguments.items()}
+    typed = {name: coerce_type(v, tool.arguments.get(name, {})) for name, v in arguments.items()}
     fault = _fault(tool.parameters, typed)
     return arguments if fault else typed, fault
 

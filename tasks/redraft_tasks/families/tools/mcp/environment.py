@@ -9,27 +9,32 @@ from mcp import MCPError
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import fill
 from redraft_core.store.outcomes import Action
-from redraft_tasks.families.tools.environments.base import Returned, World, as_error, require_same
-from redraft_tasks.families.tools.environments.workers import Answer, Hosts
+from redraft_tasks.families.tools.environments.base import (
+    Environment,
+    ToolResult,
+    as_error,
+    require_same,
+)
+from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers, WorkerReply
 from redraft_tasks.families.tools.folder import Call, ToolFolder, as_raw
-from redraft_tasks.families.tools.mcp.arguments import fitted
+from redraft_tasks.families.tools.mcp.arguments import check_arguments
 from redraft_tasks.families.tools.mcp.results import refusal_text, result_text, texts_alone
 from redraft_tasks.families.tools.mcp.sessions import Launcher, Session
 
 
-class McpWorld(World):
-    def __init__(self, folder: ToolFolder, hosts: Hosts, launcher: Launcher) -> None:
+class McpEnvironment(Environment):
+    def __init__(self, folder: ToolFolder, hosts: EnvironmentWorkers, launcher: Launcher) -> None:
         self._folder, self._hosts, self._launcher = folder, hosts, launcher
         self._session: Session | None = None
         self._made: list[Call] = []
-        self._played = Answer()
+        self._played = WorkerReply()
         """The returns so far, without what is volatile."""
         self._tools = {tool.name: tool for tool in folder.tools}
         self._before: Any = None
 
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
-    ) -> Returned:
+    ) -> ToolResult:
         if not self._is_at([(action.tool, action.arguments) for action in earlier]):
             await self._restart()
             for action in earlier:
@@ -37,7 +42,7 @@ class McpWorld(World):
                 require_same(earlier, self._played)
         return await self._call(tool, arguments)
 
-    async def verify(self, calls: Sequence[Call]) -> Answer:
+    async def verify(self, calls: Sequence[Call]) -> WorkerReply:
         if not self._is_at(calls):
             await self._restart()
             for call in calls:
@@ -52,8 +57,8 @@ class McpWorld(World):
         answer.texts_alone += self._played.texts_alone
         return answer
 
-    def fault_in(self, tool: str, arguments: dict[str, Any]) -> str | None:
-        return fitted(self._tools[tool], arguments)[1]
+    def argument_error(self, tool: str, arguments: dict[str, Any]) -> str | None:
+        return check_arguments(self._tools[tool], arguments)[1]
 
     async def close(self) -> None:
         session, self._session = self._session, None
@@ -66,13 +71,15 @@ class McpWorld(World):
     async def _restart(self) -> None:
         await self.close()
         self._session = await Session(self._launcher, self._folder.path.name).__aenter__()
-        self._made, self._played, self._before = [], Answer(), await self._session.state()
+        self._made, self._played, self._before = [], WorkerReply(), await self._session.state()
 
-    async def _call(self, tool: str, arguments: dict[str, Any]) -> Returned:
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         assert self._session
         spec, shown = self._folder.spec, self._session.shown
         try:
-            result = await self._session.call(tool, fitted(self._tools[tool], arguments)[0])
+            result = await self._session.call(
+                tool, check_arguments(self._tools[tool], arguments)[0]
+            )
             text, is_error = shown(result_text(result)), result.is_error
             alone = texts_alone(result)
         except MCPError as refusal:
@@ -84,7 +91,7 @@ class McpWorld(World):
         self._made.append((tool, arguments))
         self._played.returns.append((steady := self._steady(text), is_error))
         self._played.texts_alone.append(self._steady(self._launcher.without_secrets(alone)))
-        return Returned(text, is_error, checksum(steady))
+        return ToolResult(text, is_error, checksum(steady))
 
     def _steady(self, text: str) -> str:
         volatile = self._launcher.server.volatile

@@ -9,7 +9,7 @@ from typing import Any
 from mcp import MCPError
 from mcp.types import CallToolResult, ContentBlock, TextContent, TextResourceContents
 
-from redraft_tasks.families.tools.folder import value_in
+from redraft_tasks.families.tools.folder import json_or_none
 
 _TEXT_TYPES = re.compile(r"text/|application/(.*\+)?(json|xml|yaml)\b")
 
@@ -53,7 +53,7 @@ def _part_text(part: ContentBlock) -> str:
 
 def _repeats(data: Any, texts: list[str]) -> bool:
     """Servers should send it as text too. SDKs wrap a return that is no object in one key."""
-    values = list(map(value_in, texts))
+    values = list(map(json_or_none, texts))
     if data in values or data in texts:
         return True
     if not (texts and isinstance(data, dict) and len(data) == 1):

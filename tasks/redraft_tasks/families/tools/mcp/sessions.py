@@ -26,7 +26,7 @@ from redraft_core.chat.messages import Tool
 from redraft_core.models.http import read_key
 from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.sandbox.scratch import Scratch
-from redraft_tasks.families.tools.environments.base import ENVIRONMENT, STEADY_FOLDER
+from redraft_tasks.families.tools.environments.base import ENVIRONMENT, STABLE_FOLDER
 from redraft_tasks.families.tools.folder import parse_tools, parse_value
 from redraft_tasks.families.tools.mcp.servers import Server
 
@@ -179,7 +179,7 @@ class Session:
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
         """Raises MCPError where the server refuses the call."""
         launcher, folder = self._launcher, _in_json(str(Path(self._places["data"]).parent))
-        arguments = json.loads(json.dumps(arguments).replace(STEADY_FOLDER, folder))
+        arguments = json.loads(json.dumps(arguments).replace(STABLE_FOLDER, folder))
         try:
             async with asyncio.timeout(launcher.server.seconds):
                 return await self._client.call_tool(tool, arguments)
@@ -205,7 +205,7 @@ class Session:
 
     def _with_steady_paths(self, text: str) -> str:
         folder = Path(self._places["data"]).parent
-        for real, steady in ((str(folder), STEADY_FOLDER), (folder.name, STEADY_FOLDER[1:])):
+        for real, steady in ((str(folder), STABLE_FOLDER), (folder.name, STABLE_FOLDER[1:])):
             for spelt, instead in zip(_spellings(real), _spellings(steady), strict=True):
                 text = text.replace(spelt, instead)
         return text
