@@ -13,6 +13,8 @@ S = TypeVar("S", bound=ModelSettings)
 def with_whole_roles(settings: S) -> S:
     """The judge must be named in full. Other roles take what they lack from the agent."""
     roles = dict(settings.roles)
+    for role in sorted(role for role, own in roles.items() if own.serve and not own.checkpoint):
+        raise UsageError(f"roles.{role}.serve goes with roles.{role}.checkpoint.")
     if (judge := roles.get(JUDGE)) and not judge.checkpoint:
         key = judge.api_key_env or variable_if_set("JUDGE_API_KEY")
         roles[JUDGE] = judge.model_copy(update={"api_key_env": key})

@@ -157,8 +157,6 @@ class Servable(Settings):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if self.serve and not self.checkpoint:
-            raise ValueError("serve goes with checkpoint.")
         refuse_endpoint_keys(self, ignored={"model"})
         return self
 

@@ -19,6 +19,7 @@ from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.recipes.stages import Stage
 from redraft.wiring.checkpoints import serving_for, serving_of
 from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.sources import CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
@@ -91,6 +92,8 @@ def check_recipe(
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
         check_inputs(dataset_settings(recipe))
+        analyses = filter(None, [recipe.mining, recipe.resft])
+        check_can_serve(recipe.dataset.reviewer.endpoint(), *(each.analyzer for each in analyses))
         for name, teacher in teachers.items():
             meter.count(folder / "rollouts" / name, teacher)
             if recipe.train:
@@ -201,6 +204,7 @@ def _check_reinforcement(recipe: Recipe, folder: Path, is_pilot: bool, ranks: Ra
     settings = recipe.orpo_settings(recipe.train.base_model)
     _check_training_fits(settings, folder / REINFORCED, ranks)
     check_settings(settings)
+    check_can_serve(*settings.rollouts.roles.values())
     reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
 
 
@@ -248,6 +252,7 @@ def _check_servers(
 def _check_served_roles(run: RunSettings, usual: ServeSettings | None) -> set[str]:
     served = {role: own for role, own in run.roles.items() if own.checkpoint}
     for role, own in served.items():
+        CommandWiring(Path(), usual).source(own)  # Finds its weights.
         check_requests(str(own.checkpoint), {}, [Use(role, run)], serving_for(own, usual))
     return set(served)
 

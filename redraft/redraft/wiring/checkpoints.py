@@ -22,7 +22,8 @@ _OF_THIS_MACHINE = {"engine", "llama_program", "vllm_program", "host", "server_k
 def serving_for(role: Role, usual: ServeSettings | None) -> ServeSettings:
     """A role's server has its own settings, but runs on the engine of the command's own."""
     shared = usual.model_dump(include=_OF_THIS_MACHINE, exclude_unset=True) if usual else {}
-    return RecipeServe.parse(shared | (role.serve or {}), f"The server of {role.checkpoint}")
+    own = {key.replace("-", "_"): value for key, value in (role.serve or {}).items()}
+    return RecipeServe.parse(shared | own, f"The server of {role.checkpoint}")
 
 
 def serving_of(plan: RunPlan, usual: ServeSettings) -> ServeSettings:

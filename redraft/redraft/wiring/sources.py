@@ -1,5 +1,6 @@
 """Gives each role of a run the source of its model, and each run its executor."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -91,6 +92,17 @@ class CommandWiring:
         return batch
 
 
+def check_can_serve(*roles: Role | None) -> None:
+    """For checkpoints that only a late stage will need. It fetches their weights."""
+    for role in filter(None, roles):
+        if role.checkpoint:
+            asyncio.run(CommandWiring(Path()).source(role).check([_sole_use(role)]))
+
+
+def _sole_use(role: Role) -> Use:
+    return Use(REVIEWER, BatchSettings(roles={REVIEWER: role}))
+
+
 @asynccontextmanager
 async def endpoint_of(role: Role, logs: Path) -> AsyncIterator[Endpoint]:
     """For a model that is asked outside a run. A checkpoint is served meanwhile."""
@@ -98,7 +110,7 @@ async def endpoint_of(role: Role, logs: Path) -> AsyncIterator[Endpoint]:
         yield role
         return
     async with CommandWiring(logs) as wiring:
-        source, use = wiring.source(role), Use(REVIEWER, BatchSettings(roles={REVIEWER: role}))
+        source, use = wiring.source(role), _sole_use(role)
         await source.check([use])
         async with source.open(use) as connection:
             yield connection.endpoint or role

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 from collections import defaultdict
-from contextlib import chdir
+from contextlib import asynccontextmanager, chdir
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +18,7 @@ from safetensors.torch import load_file
 
 from in_process import redraft
 from redraft.commands.train.presets import training_settings
+from redraft.wiring.training import train_or_follow
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.settings.presets import load_preset, merge
@@ -33,9 +34,11 @@ from redraft_train.orpo.tasks import lessons_of_step
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
+from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 from redraft_train.training import train
+from running import stand_in_server
 from support import Script, calls, descendants, is_alive, start, wait_for, write_task
 from tool_tasks import TOOLS, play, says, write_counter
 from training import logged
@@ -248,6 +251,26 @@ def test_a_training_saves_its_step_at_the_spending_cap_and_a_higher_one_resumes(
         assert (list(saved_steps(Path("out"))), episodes("out", 2)) == ([1], [])
     capped(1000)
     assert len(logged("out", "reward")) == 2
+
+
+def test_a_checkpoint_plays_the_user_and_is_served_for_the_whole_training(
+    home, endpoint, monkeypatch
+):
+    starts = []
+
+    @asynccontextmanager
+    async def serve(model, settings, log):
+        starts.append(model.name)
+        yield stand_in_server(endpoint.url)
+
+    monkeypatch.setattr("redraft_serving.source.serve", serve)
+    rollouts = {"user_noise": "vague", "roles": {"user": {"checkpoint": str(home / "warm")}}}
+    settings = OrpoSettings.parse(settings_of(home, rollouts=rollouts))
+    train_or_follow(
+        tasks_for([home / "tasks"], home / "skills.jsonl", settings), Path("out"), Ranks()
+    )
+    assert (starts, len(logged("out", "reward"))) == (["warm"], 2)
+    assert {body["model"] for body in endpoint.bodies[1:]} == {"warm"}
 
 
 def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):

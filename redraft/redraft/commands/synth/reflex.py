@@ -15,7 +15,7 @@ from redraft.commands.flags.serving import Checkpoint, ServeFlags, serving_from,
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
 from redraft.wiring.environment import resolve
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, endpoint_of
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, check_can_serve, endpoint_of
 from redraft.wiring.teachers import Teacher, overrides, read_teachers
 from redraft.wiring.tracks import track_settings
 from redraft_core.base.errors import UsageError
@@ -78,7 +78,10 @@ def skills(
     endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
         endpoints = dict(read_teachers(teachers)) if teachers else {"policy": own}
-    pool = {name: _policy(track, flags, each, config, name) for name, each in endpoints.items()}
+    pool = {
+        name: _policy(track, flags, each, config, name if teachers else "")
+        for name, each in endpoints.items()
+    }
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
 
     def resolved(dump: Callable[..., dict[str, Any]]) -> dict[str, Any]:
@@ -153,6 +156,7 @@ def resft(
         return
     work = RunPlan("", [find_track(track, policy)], policy)
     check_inputs(rows)
+    check_can_serve(rows.reviewer.endpoint())
 
     async def sample(folder: Path) -> list[Path]:
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
