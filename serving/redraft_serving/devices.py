@@ -1,4 +1,4 @@
-"""The cores and GPUs that a server keeps to itself, so that it and the cases slow neither."""
+"""The cores and GPUs that a server keeps to itself, so that it and the cases do not compete."""
 
 import sys
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_names, query_gpus
 from redraft_core.sandbox.leases import Leases, core_names, serving_on
 from redraft_serving.layout import Layout
+from redraft_serving.planning import ENGINES
 from redraft_serving.settings import ServeSettings
 
 MOST_CORES_PER_GPU = 8
@@ -18,7 +19,7 @@ def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], lis
     if sys.platform != "linux":
         return [], []
     free, count = Leases(core_names()).usable(), settings.server_cores
-    gpus = len(layout.gpus_in_use) if layout.engine == "vllm" else 0
+    gpus = ENGINES[layout.engine].busy_gpus(layout)
     if count is None and not gpus:
         count = 0
     elif count is None:
@@ -32,7 +33,7 @@ def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], lis
 
 
 @contextmanager
-def kept_apart(layout: Layout, settings: ServeSettings) -> Iterator[list[str]]:
+def reserve_devices(layout: Layout, settings: ServeSettings) -> Iterator[list[str]]:
     """Yields what the server's command must begin with."""
     if sys.platform != "linux":
         yield []

@@ -1,7 +1,6 @@
 """Starts a model server, probes it, and stops it."""
 
 import asyncio
-import ipaddress
 import os
 import re
 import signal
@@ -11,37 +10,39 @@ import time
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
 import psutil
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
 from redraft_core.sandbox.scratch import Scratch
-from redraft_core.store.checkpoint import require_train_extra
 from redraft_core.store.run import now
-from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import START_MARK, explain_crash, last_lines
-from redraft_serving.devices import kept_apart, split_cores
-from redraft_serving.engines import llama_cpp as llama_engine
-from redraft_serving.engines import transformers as transformers_engine
-from redraft_serving.engines import vllm as vllm_engine
-from redraft_serving.engines.llama_probes import LlamaProber
-from redraft_serving.layout import Layout, describe, plan_layout, require_fit
+from redraft_serving.devices import reserve_devices, split_cores
+from redraft_serving.engines.base import Launch
+from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel, architecture
-from redraft_serving.origin import layout_for, origin_under
-from redraft_serving.probes import Probe, Prober, describe_probes
+from redraft_serving.planning import (
+    ENGINES,
+    describe,
+    layout_for,
+    origin_under,
+    plan_layout,
+    require_fit,
+)
+from redraft_serving.probes import Probe, describe_probes
 from redraft_serving.settings import LOOPBACK, ServeSettings
 
 START_SECONDS, STOP_SECONDS, PROGRESS_SECONDS = 3600, 20, 60
 T = TypeVar("T")
 # Only Redraft holds the other end of stdin, so it closes however Redraft ends. A shell then kills
 # the whole process group, and needs nothing of the program that it starts.
-_LIFELINE = 'exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -9 0) & exec "$@" 3<&-'
+_KILL_AT_EOF = 'exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -9 0) & exec "$@" 3<&-'
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,13 @@ class Server:
 def check_serving(checkpoint: str, settings: ServeSettings) -> Layout:
     """Raise UsageError if `checkpoint` could not be served here. No weights are needed."""
     layout = plan_layout(*architecture(checkpoint), settings)
-    _check(layout, settings)
+    check_layout(layout, settings)
+    free_port(settings.port, settings.host)
     return layout
 
 
-def _check(layout: Layout, settings: ServeSettings) -> int:
-    """Returns the port."""
-    check_layout(layout, settings)
-    return free_port(settings.port, settings.host)
-
-
 def check_layout(layout: Layout, settings: ServeSettings) -> None:
-    if not read_key(settings.server_key_env) and not _address(settings).is_loopback:
+    if not read_key(settings.server_key_env) and not ip_address(settings.host).is_loopback:
         raise UsageError(
             f"Anyone who reaches {settings.host} could use the model. Put a key in an environment "
             "variable, and name that with --server-key-env."
@@ -93,12 +89,7 @@ def check_layout(layout: Layout, settings: ServeSettings) -> None:
     split_cores(layout, settings)
     if settings.check_memory:
         require_fit(layout)
-    if layout.engine == "vllm":
-        vllm_engine.find_program(settings)
-    elif layout.engine == "llama.cpp":
-        llama_engine.find_program(settings)
-    else:
-        require_train_extra()
+    ENGINES[layout.engine].require_installed(settings)
 
 
 @asynccontextmanager
@@ -110,11 +101,15 @@ async def serve(
     if model.adapter:
         check_adapter(model.adapter, model.folder)
     layout = layout_for(model, settings)
-    port = _check(layout, settings)
-    if layout.engine == "vllm":
+    check_layout(layout, settings)
+    port = free_port(settings.port, settings.host)
+    if ENGINES[layout.engine].describe(layout):
         notify(describe(layout))
     with Scratch() as scratch, _log_file(log) as log:
-        async with _process(model, settings, layout, port, scratch, log) as process:
+        launch = Launch(
+            model, settings, layout, origin_under(model, settings, layout), port, scratch
+        )
+        async with _process(launch, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
             probes = await server.unless_it_crashes(_probe(server, model, settings, layout))
             notify(describe_probes(probes))
@@ -144,30 +139,18 @@ def _log_file(log: Path | None) -> Iterator[Path]:
 
 
 @asynccontextmanager
-async def _process(
-    model: ServedModel, settings: ServeSettings, layout: Layout, port: int, scratch: Path, log: Path
-) -> AsyncIterator[asyncio.subprocess.Process]:
-    environment, is_vllm = _environment(model, settings, layout), layout.engine == "vllm"
-    if is_vllm:
-        program = vllm_engine.find_program(settings)
-        command = [str(program), *vllm_engine.arguments(model, settings, layout, port)]
-        environment |= vllm_engine.environment(program, scratch)
-    elif layout.engine == "llama.cpp":
-        program, origin = llama_engine.find_program(settings), origin_under(model, settings, layout)
-        command = llama_engine.command(program, model, settings, origin, port)
-        environment = llama_engine.environment(environment, read_key(settings.server_key_env))
-    else:
-        transformers_engine.stage(model, scratch)
-        command = transformers_engine.command(model, settings, layout, port)
+async def _process(launch: Launch, log: Path) -> AsyncIterator[asyncio.subprocess.Process]:
+    engine = ENGINES[launch.layout.engine]
+    command = engine.command(launch)
     reader, writer = os.pipe()
-    with os.fdopen(writer, "wb"), kept_apart(layout, settings) as pinned:
-        with os.fdopen(reader, "rb") as lifeline, log.open("ab", buffering=0) as output:
+    with os.fdopen(writer, "wb"), reserve_devices(launch.layout, launch.settings) as pinned:
+        with os.fdopen(reader, "rb") as stdin, log.open("ab", buffering=0) as output:
             output.write(f"\n{START_MARK} {now()}\n".encode())
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _LIFELINE, "sh", *pinned, *command),
-                cwd=None if is_vllm else scratch,
-                env=environment,
-                stdin=lifeline,
+                *("/bin/sh", "-c", _KILL_AT_EOF, "sh", *pinned, *command.words),
+                cwd=command.folder,
+                env=command.environment,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -175,28 +158,7 @@ async def _process(
         try:
             yield process
         finally:
-            # vLLM has shared memory to remove. transformers would only wait for open requests.
-            await _stop(process, gently=is_vllm)
-
-
-def _environment(model: ServedModel, settings: ServeSettings, layout: Layout) -> dict[str, str]:
-    facts = {
-        "name": model.name,
-        "origin": origin_under(model, settings, layout),
-        "folder": str(model.folder.absolute()),
-        "adapter": model.adapter and str(model.adapter.absolute()),
-        "template_kwargs": dict(model.template_kwargs),
-    }
-    environment = os.environ | {
-        FACTS_VARIABLE: msgspec.json.encode(facts).decode(),
-        KEY_VARIABLE: read_key(settings.server_key_env),
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "PYTHONUNBUFFERED": "1",
-    }
-    if settings.server_gpu_ids:
-        environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.number for gpu in layout.gpus)
-    return environment
+            await _stop(process, engine.stops_gently)
 
 
 async def _stop(process: asyncio.subprocess.Process, gently: bool) -> None:
@@ -241,8 +203,7 @@ async def _probe(
                 notify(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
             await asyncio.sleep(0.2)
         key = read_key(settings.server_key_env)
-        prober = LlamaProber if layout.engine == "llama.cpp" else Prober
-        return await prober(session, address, key, model, settings, layout.engine).run()
+        return await ENGINES[layout.engine].prober(session, address, key, model, settings).run()
 
 
 async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None:
@@ -256,13 +217,9 @@ async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None
         )
 
 
-def _address(settings: ServeSettings) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    return ipaddress.ip_address(settings.host)
-
-
 def _reachable(settings: ServeSettings) -> str:
     """The server's host in a URL, from this machine."""
-    address = _address(settings)
+    address = ip_address(settings.host)
     if address.version == 6:
         return "[::1]" if address.is_unspecified else f"[{address}]"
     return LOOPBACK if address.is_unspecified else str(address)

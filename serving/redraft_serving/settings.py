@@ -12,7 +12,7 @@ from redraft_core.settings.base import Settings, split_commas
 from redraft_core.settings.traits import Trait
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Engine = Literal["vllm", "transformers", "llama.cpp"]
+EngineName = Literal["vllm", "transformers", "llama.cpp"]
 GgufType = Literal["f16", "q8_0", "q4_0"]
 Dtype = Literal["float32", "bfloat16"]
 LOOPBACK = "127.0.0.1"
@@ -34,7 +34,7 @@ def flags_in(arguments: str) -> list[str]:
 
 
 class ServeSettings(Settings):
-    engine: Engine | Literal["fastest"] | None = None
+    engine: EngineName | Literal["fastest"] | None = None
     """Unset, vLLM with a GPU and otherwise transformers. `fastest` prefers llama.cpp to that."""
     host: str = LOOPBACK
     """The IP address to listen on. Any but loopback needs server_key_env."""

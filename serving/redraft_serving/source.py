@@ -1,7 +1,6 @@
 """A checkpoint as the model of any role in a run. Its server starts when a run first needs it."""
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -17,9 +16,9 @@ from redraft_core.runner.sources import Connection, EndpointSource, ModelSource,
 from redraft_serving.devices import split_cores
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel
-from redraft_serving.origin import layout_for, origin_under
+from redraft_serving.planning import ENGINES, layout_for, origin_under
 from redraft_serving.server import Server, check_serving, serve
-from redraft_serving.settings import ServeSettings, flags_in
+from redraft_serving.settings import ServeSettings
 from redraft_tasks.settings import RunSettings
 
 
@@ -124,7 +123,7 @@ def check_side_by_side(layouts: Iterable[tuple[str, Layout, ServeSettings]]) -> 
         if settings.port and settings.port == its_settings.port:
             raise UsageError(f"The servers of the {role} and the {other} need different ports.")
         fills_gpus = any(
-            each.engine == "vllm" and "--gpu-memory-utilization" not in flags_in(own.vllm_args)
+            ENGINES[each.engine].fills_gpus(own)
             for each, own in ((layout, settings), (its_layout, its_settings))
         )
         shared = [gpu.number for gpu in layout.gpus_in_use if gpu in its_layout.gpus_in_use]
@@ -168,14 +167,8 @@ def _check_fields(
                 f"extra_body asks for the template's {key} to be {asked[key]!r}, and the model is "
                 f"trained for {template_kwargs[key]!r}. Set it alike in chat_template_kwargs there."
             )
-    longest = layout.context_length or math.inf
-    if layout.engine == "transformers":
-        longest = min(longest, serving.context_length or serving.cache_tokens)
-        if fields:
-            raise UsageError(
-                f"Without vLLM, the server refuses or ignores {', '.join(fields)}. "
-                "Drop them with --extra-body '{}', or in a recipe with `extra_body: null`."
-            )
+    ENGINES[layout.engine].check_extra_body(fields)
+    longest = ENGINES[layout.engine].context_limit(layout, serving)
     if (endpoint.max_output_tokens or 0) >= longest:
         raise UsageError(
             f"max_output_tokens must be below the server's context of {longest} tokens. Lower it, "

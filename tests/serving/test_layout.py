@@ -10,8 +10,8 @@ from redraft_core.base import provenance
 from redraft_core.base.errors import UsageError
 from redraft_core.store.model_config import known_config
 from redraft_core.store.weights import stored_tensors
-from redraft_serving.layout import plan_layout
 from redraft_serving.memory import GIB, estimate
+from redraft_serving.planning import plan_layout
 from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
 

@@ -15,7 +15,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_json
 from redraft_core.store.model_config import known_config, text_config
 from redraft_core.store.weights import INDEX, fingerprint, stored_tensors
-from redraft_serving import layout
+from redraft_serving import planning
 from redraft_serving.gpus import Gpu
 from redraft_serving.settings import ServeSettings
 
@@ -33,13 +33,13 @@ def model():
 
 @pytest.mark.parametrize("name", ["Qwen/Qwen3.8-27B", "Qwen/Qwen3-8B"])
 def test_a_config_with_any_odd_value_is_refused_or_laid_out(monkeypatch, name):
-    monkeypatch.setattr(layout, "usable_gpus", lambda _: [Gpu("0", 80), Gpu("1", 80)])
+    monkeypatch.setattr(planning, "usable_gpus", lambda _: [Gpu("0", 80), Gpu("1", 80)])
     text = text_config(known_config(name))
     for key in *text, "text_config", "layer_types", "full_attention_interval":
         for value in ODD:
             with suppress(UsageError):
-                planned = layout.plan_layout(text | {key: value}, {}, ServeSettings())
-                assert layout.describe(planned)
+                planned = planning.plan_layout(text | {key: value}, {}, ServeSettings())
+                assert planning.describe(planned)
                 assert 0 <= (planned.full_requests or 0) < math.inf
 
 

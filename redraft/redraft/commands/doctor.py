@@ -36,7 +36,7 @@ from redraft_graders.cpp.judge import Judge
 from redraft_graders.cpp.problem import Problem
 from redraft_graders.mle import official
 from redraft_serving.engines.vllm import find_program
-from redraft_serving.layout import plan_layout
+from redraft_serving.planning import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from redraft_tasks.families.competitions.lite import LITE

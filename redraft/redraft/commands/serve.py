@@ -15,8 +15,8 @@ from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.store.checkpoint import locate_model
 from redraft_serving import server
-from redraft_serving.layout import describe, plan_layout
 from redraft_serving.model import ServedModel, architecture, default_name, is_gguf
+from redraft_serving.planning import describe, plan_layout
 from redraft_serving.settings import ServeSettings
 from redraft_train.base_models import RANDOM_MODEL
 

@@ -1,13 +1,17 @@
-"""How llama.cpp's `llama-server` is started."""
+"""The engine `llama-server`, of llama.cpp."""
 
+import asyncio
 import base64
 import json
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import psutil
@@ -18,12 +22,20 @@ from redraft_core.base.errors import UsageError, require_extra
 from redraft_core.base.files import cache_folder, checksum, filling
 from redraft_core.base.processes import in_child
 from redraft_core.models.client import ORIGIN_TAG
-from redraft_core.models.origin import Origin
-from redraft_core.store.model_config import read_object
+from redraft_core.models.http import read_key
+from redraft_core.store.model_config import read_object, text_config
 from redraft_core.store.weights import fingerprint
+from redraft_serving.engines.base import Command, Engine, Launch
 from redraft_serving.engines.gguf_conversion import convert
+from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel, setup_checksums
-from redraft_serving.settings import GgufType, ServeSettings
+from redraft_serving.probes import (
+    Failed,
+    NotShown,
+    Prober,
+    Probes,
+)
+from redraft_serving.settings import MOST_TOKENS, GgufType, ServeSettings
 
 PROGRAM = "llama-server"
 _CONVERSION = 1
@@ -36,6 +48,69 @@ _SAMPLING = {
     "repetition_penalty": ("--repeat-penalty", 1),
 }
 """Flags, and the values that change nothing. Its own defaults would narrow every model's choice."""
+_CHAT = [
+    {"role": "system", "content": "Improve a solution."},
+    {"role": "user", "content": "It's 12345.678 km to the café (नमस्ते, 你好).\n\n\tWhy?"},
+    {"role": "assistant", "content": "```python\ndef f(X):\n    return X[:, 0]  # DON'T\n```"},
+    {"role": "user", "content": "Score: 50.\nRounds left: 1."},
+]
+
+
+class LlamaProber(Prober):
+    """The server has its own tokenizer, and its own engine for chat templates."""
+
+    def probes(self) -> Probes:
+        return {"origin": self._origin, "prompt": self._prompt, "speed": self._speed}
+
+    async def _prompt(self) -> str:
+        if self.model.is_gguf:
+            raise NotShown("A GGUF file comes without the tokenizer to compare it with.")
+        text = (await self._ask("/apply-template", {"messages": _CHAT}))["prompt"]
+        served = (await self._ask("/tokenize", {"content": text, "add_special": True}))["tokens"]
+        # In a child, or this process would hold PyTorch for days.
+        own = partial(_prompt_ids, self.model.folder, dict(self.model.template_kwargs))
+        if served != (wanted := await asyncio.to_thread(in_child, "check of the prompt", own)):
+            raise Failed(
+                f"The server's prompt ({len(served)} tokens) is not the chat template's "
+                f"({len(wanted)}), so the model would not see what it was trained on."
+            )
+        return "The template's token ids, in a plain chat."
+
+    async def _speed(self) -> str:
+        body = {
+            "prompt": "Count: " + "one, two, " * 8,
+            "n_predict": 8,
+            "grammar": "root ::= [a-z]{99}",
+        }
+        timings = (await self._ask("/completion", body))["timings"]
+        reads, writes = timings["prompt_per_second"], timings["predicted_per_second"]
+        return f"Alone, a request reads {reads:.1f} tokens a second, and writes {writes:.1f}."
+
+
+class LlamaCpp(Engine):
+    prober = LlamaProber
+
+    def plan(self, layout: Layout, config: dict[str, Any], settings: ServeSettings) -> Layout:
+        limit = text_config(config).get("max_position_embeddings") or MOST_TOKENS
+        longest = settings.context_length or min(settings.cache_tokens, limit)
+        return replace(super().plan(layout, config, settings), context_length=longest, memory=None)
+
+    def require_installed(self, settings: ServeSettings) -> None:
+        find_program(settings)
+
+    def recorded(
+        self, model: ServedModel, settings: ServeSettings, layout: Layout
+    ) -> dict[str, Any]:
+        return {"quantization": None if settings.gguf_type == "f16" else settings.gguf_type}
+
+    def command(self, launch: Launch) -> Command:
+        # Its own variables could switch on tools that run outside any sandbox.
+        environment = {k: v for k, v in launch.environment().items() if not k.startswith("LLAMA_")}
+        # As variables, because a build that is too old for a flag would not start.
+        environment |= {"LLAMA_ARG_CORS_ORIGINS": "localhost", "LLAMA_ARG_CACHE_RAM": "2048"}
+        if key := read_key(launch.settings.server_key_env):
+            environment["LLAMA_API_KEY"] = key
+        return Command(_words(launch), environment, launch.scratch)
 
 
 def find_program(settings: ServeSettings) -> Path:
@@ -71,9 +146,9 @@ def gguf_file(model: ServedModel, kind: GgufType) -> Path:
     return file
 
 
-def command(
-    program: Path, model: ServedModel, settings: ServeSettings, origin: Origin, port: int
-) -> list[str]:
+def _words(launch: Launch) -> list[str]:
+    model, settings, origin = launch.model, launch.settings, launch.origin
+    program = find_program(settings)
     assert origin.serving
     slots, context = settings.slots, origin.serving.context_length or settings.cache_tokens
     origin = structs.replace(
@@ -87,7 +162,7 @@ def command(
         # It cannot be wrapped as the other engines are, so a tag tells clients what it serves.
         "--tags": ORIGIN_TAG + base64.urlsafe_b64encode(msgspec.json.encode(origin)).decode(),
         "--host": settings.host,
-        "--port": port,
+        "--port": launch.port,
         "--threads": threads,
         # Each slot has a context to itself, so that no request overflows because of another.
         "--parallel": slots,
@@ -103,9 +178,10 @@ def command(
     return [str(program), *words, "--jinja", "--no-webui", "--no-slots", "--offline"]
 
 
-def environment(inherited: dict[str, str], key: str) -> dict[str, str]:
-    """Its own variables could switch on tools that run outside any sandbox."""
-    kept = {name: value for name, value in inherited.items() if not name.startswith("LLAMA_")}
-    # As variables, because a build that is too old for a flag would not start.
-    ours = {"LLAMA_ARG_CORS_ORIGINS": "localhost", "LLAMA_ARG_CACHE_RAM": "2048"}
-    return kept | ours | ({"LLAMA_API_KEY": key} if key else {})
+def _prompt_ids(folder: Path, template_kwargs: Mapping[str, Any]) -> list[int]:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    options = {"add_generation_prompt": True, "tokenize": False, **template_kwargs}
+    text = tokenizer.apply_chat_template(_CHAT, **options)
+    return list(tokenizer(text, add_special_tokens=False)["input_ids"])

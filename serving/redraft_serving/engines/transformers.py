@@ -1,18 +1,108 @@
-"""How `transformers serve` is started."""
+"""The engine `transformers serve`, which `transformers_server.py` adapts."""
 
 import json
 import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from redraft_core.base.errors import UsageError
+from redraft_core.base.provenance import memory_bytes
+from redraft_core.chat.messages import Message
+from redraft_core.store.checkpoint import require_train_extra
 from redraft_core.store.model_config import layer_types, read_object, text_config
+from redraft_serving.engines.base import Command, Engine, Launch
 from redraft_serving.layout import Layout
+from redraft_serving.memory import GIB
 from redraft_serving.model import ServedModel
+from redraft_serving.probes import (
+    MiddlewareProber,
+    NotShown,
+    Turn,
+)
 from redraft_serving.settings import ServeSettings
 
 BLOCK_TOKENS = 16
+CPU_INFO = Path("/proc/cpuinfo")
 
 
-def is_batched(model: ServedModel) -> bool:
+class TransformersProber(MiddlewareProber):
+    compared = "token count"
+
+    async def _compare_prompt(self, chat: list[Message], wanted: list[int]) -> tuple[int, bool]:
+        count = (await self._chat(chat))["usage"]["prompt_tokens"]
+        return count, count == len(wanted)
+
+    def _forcing_call(self, turn: Turn) -> dict[str, Any]:
+        """transformers can favour a token wherever given ones come before it."""
+        if _is_batched(self.model):
+            raise NotShown("transformers cannot force a reply while it batches.")
+        ids, lead = turn.prompt_ids[-2:] + turn.reply_ids, len(turn.prompt_ids[-2:])
+        biases = [[ids[: n + 1], 1e3 * n] for n in range(lead, len(ids))]
+        forced = {"generation_config": json.dumps({"sequence_bias": biases})}
+        return forced | {"max_tokens": len(turn.reply_ids)}
+
+    _forcing_reasoning = _forcing_call
+
+    def _allow_unparsed_reasoning(self, turn: Turn) -> None:
+        raise NotShown("It stays in the reply's text, where Redraft's client finds it.")
+
+    def _allow_unparsed_call(self) -> None:
+        raise NotShown("It stays in the reply's text, where Redraft's client finds Qwen's.")
+
+    async def _adapter(self) -> str:
+        """Otherwise the server would not have started."""
+        return "Merging it changed the logits, as the server checked while loading."
+
+
+class Transformers(Engine):
+    prober = TransformersProber
+
+    def plan(self, layout: Layout, config: dict[str, Any], settings: ServeSettings) -> Layout:
+        if (layout := super().plan(layout, config, settings)).gpus:
+            return layout
+        dtype = settings.cpu_dtype or ("bfloat16" if _cpu_has_bfloat16() else "float32")
+        return replace(layout, host_gib=memory_bytes() / GIB, cpu_dtype=dtype)
+
+    def require_installed(self, settings: ServeSettings) -> None:
+        require_train_extra()
+
+    def recorded(
+        self, model: ServedModel, settings: ServeSettings, layout: Layout
+    ) -> dict[str, Any]:
+        return {"context_length": _longest_request(model, settings, layout)}
+
+    def command(self, launch: Launch) -> Command:
+        model, settings, layout = launch.model, launch.settings, launch.layout
+        _link_model(model, launch.scratch)
+        words = [sys.executable, "-P", "-m", "redraft_serving.engines.transformers_server"]
+        words += ["serve", model.name, "--host", settings.host, "--port", str(launch.port)]
+        words += ["--chat-template-kwargs", json.dumps(dict(model.template_kwargs))]
+        if layout.cpu_dtype:
+            words += ["--device", "cpu", "--dtype", layout.cpu_dtype]
+        longest = settings.context_length
+        if _is_batched(model):
+            cache, longest = _cache(settings), _longest_request(model, settings, layout)
+            words += ["--continuous-batching", "--cb-block-size", str(BLOCK_TOKENS)]
+            words += ["--cb-max-batch-tokens", "256", "--cb-num-blocks", str(cache // BLOCK_TOKENS)]
+        words += ["--max-model-len", str(longest)] if longest else []
+        return Command(words, launch.environment(), launch.scratch)
+
+    def check_extra_body(self, fields: Collection[str]) -> None:
+        if fields:
+            raise UsageError(
+                f"Without vLLM, the server refuses or ignores {', '.join(fields)}. "
+                "Drop them with --extra-body '{}', or in a recipe with `extra_body: null`."
+            )
+
+    def context_limit(self, layout: Layout, settings: ServeSettings) -> float:
+        cache = settings.context_length or settings.cache_tokens
+        return min(cache, layout.context_length or cache)
+
+
+def _is_batched(model: ServedModel) -> bool:
     return "linear_attention" not in layer_types(read_object(model.folder / "config.json"))
 
 
@@ -20,27 +110,13 @@ def _cache(settings: ServeSettings) -> int:
     return max(settings.cache_tokens, settings.context_length or 0)
 
 
-def longest_request(model: ServedModel, settings: ServeSettings, layout: Layout) -> int | None:
-    if not is_batched(model):
+def _longest_request(model: ServedModel, settings: ServeSettings, layout: Layout) -> int | None:
+    if not _is_batched(model):
         return layout.context_length
     return min(_cache(settings), layout.context_length or _cache(settings))
 
 
-def command(model: ServedModel, settings: ServeSettings, layout: Layout, port: int) -> list[str]:
-    words = [sys.executable, "-P", "-m", "redraft_serving.engines.transformers_server"]
-    words += ["serve", model.name, "--host", settings.host, "--port", str(port)]
-    words += ["--chat-template-kwargs", json.dumps(dict(model.template_kwargs))]
-    if layout.cpu_dtype:
-        words += ["--device", "cpu", "--dtype", layout.cpu_dtype]
-    longest = settings.context_length
-    if is_batched(model):
-        cache, longest = _cache(settings), longest_request(model, settings, layout)
-        words += ["--continuous-batching", "--cb-block-size", str(BLOCK_TOKENS)]
-        words += ["--cb-max-batch-tokens", "256", "--cb-num-blocks", str(cache // BLOCK_TOKENS)]
-    return words + (["--max-model-len", str(longest)] if longest else [])
-
-
-def stage(model: ServedModel, scratch: Path) -> None:
+def _link_model(model: ServedModel, scratch: Path) -> None:
     """Link the model under its served name, with sampling that requests can really change.
 
     The server decodes greedily at any temperature unless the model's own settings say to sample.
@@ -65,3 +141,10 @@ def stage(model: ServedModel, scratch: Path) -> None:
         if adjustable and generation.get(field) in (None, 1):
             generation[field] = 1 - 1e-6
     (staged / "generation_config.json").write_text(json.dumps(generation))
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Other processors emulate it, at a fraction of their speed in float32."""
+    with suppress(OSError):
+        return not {"amx_bf16", "avx512_bf16", "bf16"}.isdisjoint(CPU_INFO.read_text().split())
+    return False

@@ -10,9 +10,8 @@ from llama_cpp import PROGRAM, needs_llama_server, write_model
 from redraft.wiring.served import served_model
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.run import read_manifest
-from redraft_serving import layout
 from redraft_serving.engines.gguf_conversion import FAMILIES, convert
-from redraft_serving.layout import plan_layout
+from redraft_serving.planning import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from support import write_task
@@ -24,8 +23,7 @@ TEXT = "model = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegress
 @pytest.fixture(autouse=True)
 def _no_children(monkeypatch, gpus):
     """Each would import torch anew."""
-    for module in ("llama_cpp", "llama_probes"):
-        monkeypatch.setattr(f"redraft_serving.engines.{module}.in_child", lambda _, work: work())
+    monkeypatch.setattr("redraft_serving.engines.llama_cpp.in_child", lambda _, work: work())
 
 
 def settings(**given):
@@ -138,6 +136,6 @@ def test_a_file_that_cannot_be_served_is_refused_with_the_cause(words, cause):
 )
 def test_transformers_takes_bfloat16_only_where_the_processor_has_it(monkeypatch, flags, dtype):
     Path("cpuinfo").write_text(f"flags\t: fpu {flags} sse\n")
-    monkeypatch.setattr(layout, "CPU_INFO", Path("cpuinfo"))
+    monkeypatch.setattr("redraft_serving.engines.transformers.CPU_INFO", Path("cpuinfo"))
     assert plan_layout(LLAMA, {}, ServeSettings()).cpu_dtype == dtype
     assert plan_layout(LLAMA, {}, ServeSettings(cpu_dtype="float32")).cpu_dtype == "float32"

@@ -22,10 +22,9 @@ from redraft_core.models.settings import Endpoint, Sampling
 from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.store.model_config import known_config
 from redraft_serving import FACTS_VARIABLE, KEY_VARIABLE
-from redraft_serving.engines import vllm as vllm_engine
-from redraft_serving.layout import plan_layout
+from redraft_serving.engines import vllm
 from redraft_serving.middleware import Middleware
-from redraft_serving.probes import Prober
+from redraft_serving.planning import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
 from support import descendants, is_alive, start, wait_for
@@ -53,7 +52,7 @@ def test_each_flag_and_variable_is_one_of_the_release(base, gpus):
     model = replace(model, template_kwargs={"a": 1}, sampling=Sampling(temperature=0))
     settings = ServeSettings(quantization="fp8", context_length=131072)
     layout = plan_layout(known_config("Qwen/Qwen3.8-27B"), {}, settings)
-    words = vllm_engine.arguments(model, settings, layout, 8000)
+    words = vllm.arguments(model, settings, layout, 8000)
     flags = stand_in_vllm.parse(words)
 
     assert {word for word in words if word.startswith("--")} == vllm_release.FLAGS.keys()
@@ -61,10 +60,10 @@ def test_each_flag_and_variable_is_one_of_the_release(base, gpus):
     assert (flags.max_lora_rank, flags.max_num_seqs, flags.max_model_len) == ("32", 256, 131072)
     assert flags.default_chat_template_kwargs == {"a": 1}
     assert flags.override_generation_config == {"temperature": 0}
-    assert vllm_release.FLAGS["--max-lora-rank"][1][1:] == vllm_engine.LORA_RANKS
-    ours = {name for name in vllm_engine.ENVIRONMENT if name.startswith("VLLM")}
+    assert vllm_release.FLAGS["--max-lora-rank"][1][1:] == vllm.LORA_RANKS
+    ours = {name for name in vllm.ENVIRONMENT if name.startswith("VLLM")}
     assert ours | {KEY_VARIABLE} == vllm_release.VARIABLES
-    assert vllm_engine.RELEASE == vllm_release.RELEASE
+    assert vllm.RELEASE == vllm_release.RELEASE
 
 
 def test_the_recorded_facts_are_those_of_the_official_source():
@@ -108,7 +107,7 @@ def test_parsers_follow_the_familys_template(base, template, given, parsers):
     Path("tokenizer_config.json").write_text(json.dumps({"chat_template": text}))
     Path("config.json").write_text('{"model_type": "qwen3"}')
     model = replace(served_model(str(base)), folder=Path())
-    assert vllm_engine.parsers(model, ServeSettings(**given)) == parsers
+    assert vllm.parsers(model, ServeSettings(**given)) == parsers
 
 
 async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
@@ -122,7 +121,7 @@ async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
         assert {probe.name for probe in server.probes if probe.status != "ok"} == {"release"}
         for fault, expected in FAULTS.items():
             Path("fault").write_text(fault)
-            probes = await Prober(session, address, KEY, model, settings, "vllm").run()
+            probes = await vllm.VllmProber(session, address, KEY, model, settings).run()
             assert {probe.name for probe in probes if probe.status == "failed"} == expected
         for route in ("/health", "/version", "/invocations", "/v1/models", "/redraft/template"):
             async with session.get(address + route, headers={"Authorization": "Bearer x"}) as reply:

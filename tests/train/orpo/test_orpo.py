@@ -26,8 +26,8 @@ from redraft_core.store.record import replay
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
-from redraft_train.orpo.engines import SampleRequest, engine_of
 from redraft_train.orpo.episodes import Episodes
+from redraft_train.orpo.generation import SampleRequest, open_generation
 from redraft_train.orpo.planning import tasks_for
 from redraft_train.orpo.policy import tokens_of
 from redraft_train.orpo.tasks import lessons_of_step
@@ -370,7 +370,7 @@ def test_a_stand_in_for_vllm_is_woken_once_a_step_and_gets_ids_limits_and_seeds(
     )
     trainer = SimpleNamespace(use_vllm=True, temperature=0.9, top_p=0.8, eos_token_ids=[2])
     trainer.vllm_generation = SimpleNamespace(llm=llm)
-    with engine_of(trainer) as engine:
+    with open_generation(trainer) as engine:
         assert [engine([SampleRequest([1], 9, seed)]) for seed in (3, 4)] == [[[5, 2]]] * 2
     woken, _, (prompts, (sent,)), slept = asked
     assert (woken, prompts, slept) == (["kv_cache"], [{"prompt_token_ids": [1]}], 2)

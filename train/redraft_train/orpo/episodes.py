@@ -39,7 +39,7 @@ from redraft_tasks.planning import plan_batch
 from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
-from redraft_train.orpo.engines import engine_of
+from redraft_train.orpo.generation import open_generation
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
 from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
 from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
@@ -87,9 +87,9 @@ class Episodes:
         chat = ChatTokens(self.tokenizer, self.settings.template_kwargs, trainer.eos_token_ids)
         planned = self._plan(trainer.state.global_step, chat, sampler, args.process_index == 0)
         share = planned[args.process_index :: args.world_size]
-        with engine_of(trainer) as engine:
+        with open_generation(trainer) as generate:
             running = self.portal.start_task_soon(run_share, share, ATTEMPTS)
-            sampler.serve(engine, running)
+            sampler.serve(generate, running)
             running.result()
         return [self._read(run.tasks[case.task], case, chat) for run, case in share]
 

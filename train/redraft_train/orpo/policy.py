@@ -14,7 +14,7 @@ from redraft_core.chat.replies import ContextOverflow, Reply, Request, Tokens, U
 from redraft_core.chat.roles import AGENT
 from redraft_core.store.record import Trajectory
 from redraft_train.orpo.chat_tokens import ChatTokens
-from redraft_train.orpo.engines import Engine, SampleRequest
+from redraft_train.orpo.generation import Generate, SampleRequest
 
 _QUIET_SECONDS = 0.25
 
@@ -27,20 +27,20 @@ class Sampler:
             queue.SimpleQueue()
         )
 
-    async def sample(self, draw: SampleRequest) -> list[int]:
-        self._waiting.put((draw, reply := Future[list[int]]()))
+    async def sample(self, request: SampleRequest) -> list[int]:
+        self._waiting.put((request, reply := Future[list[int]]()))
         with clock.stopped():
             return await asyncio.wrap_future(reply)
 
-    def serve(self, engine: Engine, until: Future[Any]) -> None:
+    def serve(self, generate: Generate, until: Future[Any]) -> None:
         while not until.done():
             batch = []
             with suppress(queue.Empty):
                 while True:
                     batch.append(self._waiting.get(timeout=_QUIET_SECONDS))
             if batch := [each for each in batch if each[1].set_running_or_notify_cancel()]:
-                draws, replies = zip(*batch, strict=True)
-                for reply, sampled in zip(replies, engine(draws), strict=True):
+                requests, replies = zip(*batch, strict=True)
+                for reply, sampled in zip(replies, generate(requests), strict=True):
                     reply.set_result(sampled)
 
 

@@ -18,11 +18,11 @@ class SampleRequest(NamedTuple):
     """Its own, so that a reply depends neither on its batch nor on its rank."""
 
 
-Engine = Callable[[Sequence[SampleRequest]], list[list[int]]]
+Generate = Callable[[Sequence[SampleRequest]], list[list[int]]]
 
 
 @contextmanager
-def engine_of(trainer: Any) -> Iterator[Engine]:
+def open_generation(trainer: Any) -> Iterator[Generate]:
     """For one step. Ranks play unequal numbers of turns, so no turn may involve the others."""
     if trainer.use_vllm:
         llm = trainer.vllm_generation.llm  # TRL has just woken its weights, and updated them.
@@ -37,21 +37,24 @@ def engine_of(trainer: Any) -> Iterator[Engine]:
         yield partial(_in_process, trainer, model)
 
 
-def _by_vllm(trainer: Any, llm: Any, draws: Sequence[SampleRequest]) -> list[list[int]]:
+def _by_vllm(trainer: Any, llm: Any, requests: Sequence[SampleRequest]) -> list[list[int]]:
     from vllm import SamplingParams
 
     shared = {"temperature": trainer.temperature, "top_p": trainer.top_p, "detokenize": False}
     shared["stop_token_ids"] = trainer.eos_token_ids
     outputs = llm.generate(
-        [{"prompt_token_ids": draw.prompt} for draw in draws],
-        [SamplingParams(max_tokens=draw.most, seed=draw.seed, **shared) for draw in draws],
+        [{"prompt_token_ids": request.prompt} for request in requests],
+        [
+            SamplingParams(max_tokens=request.most, seed=request.seed, **shared)
+            for request in requests
+        ],
         use_tqdm=False,
     )
     return [list(output.outputs[0].token_ids) for output in outputs]
 
 
-def _in_process(trainer: Any, model: Any, draws: Sequence[SampleRequest]) -> list[list[int]]:
-    generators = [torch.Generator().manual_seed(draw.seed) for draw in draws]
+def _in_process(trainer: Any, model: Any, requests: Sequence[SampleRequest]) -> list[list[int]]:
+    generators = [torch.Generator().manual_seed(request.seed) for request in requests]
     nucleus, stops = TopPLogitsWarper(trainer.top_p), trainer.eos_token_ids
 
     def choose(ids: Any, logits: Any) -> Any:
@@ -61,9 +64,9 @@ def _in_process(trainer: Any, model: Any, draws: Sequence[SampleRequest]) -> lis
         chosen = torch.stack([row.multinomial(1, generator=own) for row, own in pairs])
         return torch.zeros_like(logits).scatter(1, chosen, 1)
 
-    prompts = [torch.tensor(draw.prompt) for draw in draws]
+    prompts = [torch.tensor(request.prompt) for request in requests]
     config = GenerationConfig(
-        max_new_tokens=max(draw.most for draw in draws),
+        max_new_tokens=max(request.most for request in requests),
         do_sample=False,  # It takes what `choose` marks.
         repetition_penalty=1.0,
         eos_token_id=stops,
@@ -81,4 +84,6 @@ def _in_process(trainer: Any, model: Any, draws: Sequence[SampleRequest]) -> lis
             synced_gpus=False,
         )[:, padded.shape[1] :].tolist()
     ends = (next((n + 1 for n, token in enumerate(row) if token in stops), None) for row in rows)
-    return [row[:end][: draw.most] for row, end, draw in zip(rows, ends, draws, strict=True)]
+    return [
+        row[:end][: request.most] for row, end, request in zip(rows, ends, requests, strict=True)
+    ]

@@ -1,0 +1,137 @@
+"""What is settled before a server starts: its engine, its layout, and what runs record of it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from shutil import which
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.base.errors import UsageError
+from redraft_core.models.origin import Origin, Serving
+from redraft_core.store.model_config import text_config
+from redraft_core.store.weights import StoredTensor
+from redraft_serving.engines.base import Engine
+from redraft_serving.engines.gguf_conversion import require_convertible
+from redraft_serving.engines.llama_cpp import PROGRAM, LlamaCpp
+from redraft_serving.engines.transformers import Transformers
+from redraft_serving.engines.vllm import Vllm
+from redraft_serving.gpus import usable_gpus
+from redraft_serving.layout import Layout
+from redraft_serving.memory import AS_STORED, estimate
+from redraft_serving.model import GGUF_CONFIG, ServedModel, architecture, is_quantised
+from redraft_serving.settings import EngineName, ServeSettings, flags_in
+
+ENGINES: dict[EngineName, Engine] = {
+    "vllm": Vllm(),
+    "transformers": Transformers(),
+    "llama.cpp": LlamaCpp(),
+}
+_FROM_THE_MODEL = "context_length", "tool_parser", "reasoning_parser"
+
+
+def plan_layout(
+    config: dict[str, Any], tensors: Mapping[str, StoredTensor], settings: ServeSettings
+) -> Layout:
+    """`tensors` may be empty, where the weights are not at hand."""
+    gpus = usable_gpus(settings.server_gpu_ids)
+    limit = text_config(config).get("max_position_embeddings")
+    context = settings.context_length or limit
+    if limit and context > limit and "--hf-overrides" not in flags_in(settings.vllm_args):
+        raise UsageError(
+            f"The model takes at most {limit} tokens. Lower --context-length, "
+            "or scale its positions with --hf-overrides in --vllm-args."
+        )
+    if settings.quantization and is_quantised(config):
+        raise UsageError("The checkpoint is already quantised. Leave --quantization out.")
+    engine = _choose_engine(config, bool(gpus), settings)
+    is_plain = config and not is_quantised(config)
+    precision = settings.quantization or ("bf16" if is_plain else AS_STORED)
+    layout = Layout(engine, gpus, context, precision, estimate(config, tensors))
+    return ENGINES[engine].plan(layout, config, settings)
+
+
+def _choose_engine(config: dict[str, Any], has_gpus: bool, settings: ServeSettings) -> EngineName:
+    asked = settings.engine
+    if config == GGUF_CONFIG:
+        if asked not in (None, "fastest", "llama.cpp"):
+            raise UsageError("A GGUF file is served by llama.cpp alone. Leave --engine out.")
+        if settings.gguf_type:
+            raise UsageError("A GGUF file is served as it is. Leave --gguf-type out.")
+        return "llama.cpp"
+    if asked == "fastest" and not has_gpus and (settings.llama_program or which(PROGRAM)):
+        with suppress(UsageError):
+            require_convertible(config)
+            return "llama.cpp"
+    if asked is None or asked == "fastest":
+        if asked is None and settings.gguf_type:
+            raise UsageError("--gguf-type is for llama.cpp. Add --engine llama.cpp.")
+        return "vllm" if has_gpus else "transformers"
+    if asked == "llama.cpp" and config:
+        require_convertible(config)
+    return asked
+
+
+def require_fit(layout: Layout) -> None:
+    if layout.fits is not False or not layout.memory:
+        return
+    if layout.host_gib:
+        raise UsageError(
+            f"No GPU is in use, and the model is too large for this machine's memory.\n"
+            f"{describe(layout)}\nCheck nvidia-smi. --check-memory=false goes on."
+        )
+    state = layout.memory.request_gib(0, layout.tensor_parallel)
+    per_1024 = layout.memory.request_gib(1024, layout.tensor_parallel) - state
+    longest = int(((layout.cache_gib or 0) - state) / per_1024) * 1024 if per_1024 else 0
+    fixes = [f"--context-length {longest}"] if longest > 0 else []
+    fixes += ["--quantization fp8"] if layout.precision == "bf16" else []
+    raise UsageError(
+        f"By the estimate, the GPUs cannot hold the model and one request.\n{describe(layout)}\n"
+        f"Use {' or '.join([*fixes, 'more GPUs for each copy'])}. --check-memory=false goes on."
+    )
+
+
+def describe(layout: Layout) -> str:
+    lines = []
+    if (memory := layout.memory) and layout.context_length:
+        request = memory.request_gib(layout.context_length)
+        lines.append(
+            f"Estimate: a request of {layout.context_length:,} tokens takes {request:.1f} GiB "
+            f"({memory.kv_kib_per_token:g} KiB of KV cache a token, "
+            f"{memory.state_mib_per_request:.0f} MiB of DeltaNet state)."
+        )
+        lines += [
+            f"  {precision:<10}{size:6.1f} GiB of weights, {size + request:6.1f} with one request"
+            for precision, size in memory.weights_gib.items()
+        ]
+    else:
+        lines.append("There is no memory estimate for this model.")
+    if layout.host_gib:
+        lines.append(
+            f"transformers on this CPU takes {'twice ' * (layout.cpu_dtype == 'float32')}the bf16 "
+            f"figures. This machine has {layout.host_gib:.0f} GiB."
+        )
+    return "\n".join(lines + ENGINES[layout.engine].describe(layout))
+
+
+def layout_for(model: ServedModel, settings: ServeSettings) -> Layout:
+    return plan_layout(*architecture(str(model.folder)), settings)
+
+
+def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) -> Origin:
+    """All but the engine's version, which the middleware adds."""
+    checks = {"memory": settings.check_memory, "probes": settings.check_probes}
+    serving = Serving(
+        layout.engine,
+        layout.context_length,
+        quantization=settings.quantization,
+        cpu_dtype=layout.cpu_dtype,
+        vllm_args=settings.vllm_args,
+        tensor_parallel=layout.tensor_parallel,
+        data_parallel=layout.data_parallel,
+        temperature=model.sampling.temperature,
+        waived_checks=tuple(name for name, is_made in checks.items() if not is_made),
+        models_own=tuple(name for name in _FROM_THE_MODEL if getattr(settings, name) is None),
+    )
+    own = ENGINES[layout.engine].recorded(model, settings, layout)
+    return structs.replace(model.origin, serving=structs.replace(serving, **own))
