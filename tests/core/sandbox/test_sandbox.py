@@ -132,8 +132,10 @@ async def in_workspace(sandbox, script, feed=""):
 async def test_a_workspace_has_one_total_over_all_commands_and_can_be_cleared(sandbox):
     link = "import os; os.link('a', 'same')"
     assert await in_workspace(sandbox, "head -c 3M /dev/zero >a; python3", link) == (0, 0)
-    assert await in_workspace(sandbox, "head -c 3M /dev/zero >b") == ("workspace_size_limit", 2)
-    assert await in_workspace(sandbox, "head -c 3M /dev/zero >c; echo >>a; ls") == (153, 2)
+    ended = await in_workspace(sandbox, "head -c 3M /dev/zero >b")
+    excess = round(Path("work/b").stat().st_size / MIB - 1)  # It may be stopped in mid-write.
+    assert ended == ("workspace_size_limit", excess)
+    assert await in_workspace(sandbox, "head -c 3M /dev/zero >c; echo >>a; ls") == (153, excess)
     assert await in_workspace(sandbox, "sleep 0.3; rm b") == (0, 0)
     assert await in_workspace(sandbox, "echo >>a") == (0, 0)
 
@@ -196,7 +198,7 @@ async def test_a_container_that_the_engine_loses_is_not_the_agents_fault(engine)
     sandbox, printed = make_sandbox("docker"), asyncio.Event()
     argv = shell("echo; sleep 60")
     job = asyncio.create_task(run(sandbox, argv, SMALL, Access(), lambda _: printed.set()))
-    await printed.wait()
+    await asyncio.wait_for(printed.wait(), 120)
     wait_for(lambda: engine.containers)
     engine.containers.popitem()[1].process.kill()
     with pytest.raises(Failure, match="Docker engine"):
