@@ -1,9 +1,12 @@
 import os
 import signal
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -21,6 +24,30 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.timeout(3600))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_timeout_set_timer():
+    """Kills the processes of a test that runs out of time, since its clean-up may wait for them."""
+    began, is_set = time.time(), (yield)
+    fail = signal.getsignal(signal.SIGALRM)
+
+    def kill_and_fail(number, frame):
+        signal.alarm(60)  # An event loop can swallow the failure, and a clean-up can hang too.
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if child.create_time() > began - 2:  # It is known only to the second.
+                    child.kill()
+        fail(number, frame)
+
+    signal.signal(signal.SIGALRM, kill_and_fail)
+    return is_set
 
 
 @pytest.fixture(scope="session", autouse=True)

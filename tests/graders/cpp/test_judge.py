@@ -193,31 +193,31 @@ async def test_an_interactors_crash_is_not_the_solutions():
         assert (judgement.status, judgement.cases[0].status) == ("judge_error", "checker_error")
 
 
-async def running(name):
-    """The solution, once it has given itself this name."""
-    while True:
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error):
-                if process.name() == name:
-                    return process
-        await asyncio.sleep(0.01)
-
-
-NAPPER = "#include <sys/prctl.h>\n" + cpp(
-    'prctl(PR_SET_NAME, "napping"); usleep(500000); printf("4%1000000s", "");'
-)
+async def judging_a_nap(seconds, time_limit):
+    """The judge's task, and the solution's process while it sleeps."""
+    nap = f'prctl(PR_SET_NAME, "napping"); usleep({seconds} * 1e6); printf("4%1000000s", "");'
+    source = "#include <sys/prctl.h>\n" + cpp(nap)
+    for _ in range(10):  # A busy machine can miss a short nap.
+        job = asyncio.create_task(judged(source, f"time: {time_limit}s\n", cases=1))
+        while not job.done():
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    if process.name() == "napping":
+                        return job, process
+            await asyncio.sleep(0.01)
+        judgement = await job
+    pytest.fail(f"The solution was never seen running: {judgement}")
 
 
 async def test_a_stall_in_redraft_is_no_time_out():
-    job = asyncio.create_task(judged(NAPPER, "time: 1s\n", cases=1))
-    await running("napping")
+    job, _ = await judging_a_nap(0.5, time_limit=1)
     time.sleep(2.5)
     assert (await job).score == 100
 
 
 async def test_a_kill_from_outside_is_no_verdict():
-    job = asyncio.create_task(judged(NAPPER, "time: 1s\n", cases=1))
-    (await running("napping")).parent().kill()
+    job, solution = await judging_a_nap(20, time_limit=20)
+    solution.parent().kill()
     with pytest.raises(Failure, match="killed from outside"):
         await job
 
