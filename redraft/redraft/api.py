@@ -17,7 +17,7 @@ from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft.wiring.tracks import plan_tracks
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import SUMMARISER
-from redraft_core.models.roles import with_whole_roles
+from redraft_core.models.roles import with_complete_roles
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.runner.run import run_all
 from redraft_core.runner.settings import BatchSettings
@@ -108,7 +108,7 @@ def _own_settings(given: Mapping[str, Any]) -> RunSettings:
     for name in sorted(given.keys() & _FOR_BUILT_IN_TRACKS) + roles:
         raise UsageError(f"The setting {name} is for built-in tracks, not for your own tasks.")
     kept["roles"] = {role: own for role, own in kept.get("roles", {}).items() if role == SUMMARISER}
-    return with_whole_roles(RunSettings.parse(kept))
+    return with_complete_roles(RunSettings.parse(kept))
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.models.roles import variable_if_set, with_whole_roles, without_judge
+from redraft_core.models.roles import variable_if_set, with_complete_roles, without_judge
 from redraft_core.settings.presets import load_preset, merge, shipped
 from redraft_core.store.run import MANIFEST
 from redraft_tasks.families.harness.catalogue import HARNESSES
@@ -30,7 +30,7 @@ def over_track_defaults(
     if kind == "harness":
         if not is_evaluation:
             raise UsageError(f"{name} is for `redraft eval` alone: its cases are no training data.")
-        return with_whole_roles(for_harness(name, settings))
+        return with_complete_roles(for_harness(name, settings))
     if kind == "tools":
         settings = for_tool_tasks(settings, is_evaluation)
     if kind != "research":
@@ -45,7 +45,7 @@ def over_track_defaults(
         "api_key_env": settings.api_key_env or usual_key,
         **chosen_sources(settings),
     }
-    return with_whole_roles(settings.model_copy(update=decided))
+    return with_complete_roles(settings.model_copy(update=decided))
 
 
 def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
@@ -63,4 +63,4 @@ def with_tool_defaults(settings: RunSettings, given: Set[str], is_evaluation: bo
     """For a recipe's tool tasks. The keys in `given` are the user's."""
     defaults = RunSettings.parse(load_preset("tracks", "tools"))
     usual = defaults.model_dump(include=defaults.model_fields_set - given)
-    return with_whole_roles(for_tool_tasks(settings.model_copy(update=usual), is_evaluation))
+    return with_complete_roles(for_tool_tasks(settings.model_copy(update=usual), is_evaluation))

@@ -30,7 +30,7 @@ class SpendingMeter:
     def __init__(self, cap: float | None = None) -> None:
         self.cap = cap
         self.replies = 0
-        """How many this command has been given."""
+        """How many replies this command has received."""
         self._by_run: dict[Path, float] = defaultdict(float)
 
     def __str__(self) -> str:
@@ -39,11 +39,11 @@ class SpendingMeter:
 
     @property
     def spent(self) -> float:
-        """At the endpoints that have prices."""
+        """The total at the endpoints that have prices."""
         return sum(self._by_run.values())
 
     @property
-    def is_empty(self) -> bool:
+    def is_at_cap(self) -> bool:
         return self.cap is not None and self.spent >= self.cap
 
     def count(self, folder: Path, settings: ModelSettings) -> None:
@@ -75,13 +75,13 @@ class SpendingMeter:
                 f"{flags or price_flags(role)} to 0."
             )
 
-    def take_in(self, folder: Path, spent: float, replies: int) -> None:
-        """What another process has charged to a run."""
+    def add(self, folder: Path, spent: float, replies: int) -> None:
+        """Adds what another process has spent on a run."""
         self._by_run[folder] += spent
         self.replies += replies
 
-    def stop_if_empty(self) -> None:
-        if self.is_empty:
+    def stop_if_at_cap(self) -> None:
+        if self.is_at_cap:
             fix = "The same command with a higher --spending-cap resumes."
             raise Failure("spending cap", f"{self}. {fix}")
 
@@ -100,7 +100,7 @@ class Metered:
         self._is_charged = self.meter.cap is not None or bool(prices_for(self.settings, self.role))
 
     async def answer(self, request: Request) -> Reply:
-        if self.meter.is_empty:
+        if self.meter.is_at_cap:
             raise CapReached
         reply = await self.model.answer(request)
         self.meter.replies += 1

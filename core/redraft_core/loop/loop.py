@@ -74,7 +74,7 @@ class Loop:
         self.budget = Budget(self.state, settings, task.rules.must_answer, prices)
         self.tools = offered_tools(task, settings)
         self.submit_name = task.submit.name if task.submit and self.tools else None
-        # Where a review is the feedback, that is all that `blind` withholds.
+        # If a review is the task's feedback, `blind` only skips the review.
         self.is_blind = settings.control == "blind" and task.reviewer is None
         self.episode = task.open(record.folder, self.ask)
         self.episode.attach(self.state, seed)
@@ -139,7 +139,7 @@ class Loop:
                 await self._end_case("context_overflow")
 
     async def _compact(self, is_full: bool = False) -> None:
-        # What a restart or a review has put out of mind stays out.
+        # The notes must not bring back rounds that the strategy hides from the agent.
         rounds = [] if self.strategy.starts_afresh else self.state.rounds
         compacted = await contexts.compact(self.state, self.settings, self.ask, rounds, is_full)
         self.record.append(compacted)
@@ -165,7 +165,7 @@ class Loop:
         """Act on a reply that called no tool."""
         words, is_plain = self.state.last_words, self.task.submit is None
         if is_plain and words:
-            await self._pass_on(words)
+            await self._pass_to_user(words)
             return
         rules, cut_off = self.task.rules, self.state.last_reply.cut_off
         if not (self.tools or is_plain):
@@ -182,7 +182,7 @@ class Loop:
         else:
             self.record.append(Observed(Message("user", reminder), malformed=True))
 
-    async def _pass_on(self, words: str) -> None:
+    async def _pass_to_user(self, words: str) -> None:
         if not self.budget.round_is_spent and (said := await self.episode.user_reply(words)):
             self.record.append(Observed(Message("user", said)))
         else:

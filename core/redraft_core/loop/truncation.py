@@ -39,8 +39,8 @@ async def recorded_answer(
     count = prompt_tokens(reply.usage) if reply.usage else 0
     if count >= SMALLEST_PROMPT and state.false_alarms < MOST_FALSE_ALARMS:
         size = _size_of(request.messages) if key else state.prompt_size
-        if _is_in_doubt(count, size, request):
-            await _settle(model, Replied(role, reply, key), count, request, record)
+        if _may_be_truncated(count, size, request):
+            await _check_by_probe(model, Replied(role, reply, key), count, request, record)
     record.append(Replied(role, reply, key))
     return reply
 
@@ -57,7 +57,7 @@ def _size_of(messages: Sequence[Message]) -> PromptSize:
     return size
 
 
-def _is_in_doubt(count: int, size: PromptSize, request: Request) -> bool:
+def _may_be_truncated(count: int, size: PromptSize, request: Request) -> bool:
     if count < SMALLEST_WINDOW and size.counted in (None, count):
         return False  # A constant, from a server that does not count.
     # A prompt that was cut by tokens fills a window, or half of one, almost exactly.
@@ -68,7 +68,7 @@ def _is_in_doubt(count: int, size: PromptSize, request: Request) -> bool:
     return most > max(count, SMALLEST_WINDOW)
 
 
-async def _settle(
+async def _check_by_probe(
     model: Model, call: Replied, count: int, request: Request, record: Record
 ) -> None:
     def note(reply: Reply, unused: Unused) -> None:

@@ -15,7 +15,7 @@ from redraft_core.base.errors import Failure, Rejected, UsageError, suggest
 from redraft_core.chat.messages import Message, Tool
 from redraft_core.chat.replies import ContextOverflow, Reply, Request
 from redraft_core.models.apis import chat_api, raw_requests, responses_api
-from redraft_core.models.apis.refusals import meets_every_case
+from redraft_core.models.apis.refusals import affects_every_case
 from redraft_core.models.apis.streams import BrokenStream
 from redraft_core.models.apis.wire import Wire, require_output, window_in, within_window
 from redraft_core.models.connection import Connection
@@ -65,7 +65,7 @@ class ChatClient:
         """Known once the model's listing has been read, as it is before every run."""
         self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
-        self._persistence = Retrier(self._url, endpoint.retries)
+        self._retrier = Retrier(self._url, endpoint.retries)
 
     async def __aenter__(self) -> Self:
         addresses = self.endpoint.addresses
@@ -82,29 +82,31 @@ class ChatClient:
         body, wire = self._body(request), self._wire_for(request)
 
         async def post(replica: Replica) -> Reply:
-            must_ask = replica.is_in_doubt and self._origin
-            if must_ask and self._unlike(await self._origin_at(replica.url)):
+            must_ask = replica.has_failed and self._origin
+            if must_ask and self._differences(await self._origin_at(replica.url)):
                 raise Refusal(None, f"{replica.url} is down, or now serves another model")
             connection = self._connections[replica.url]
             try:
                 reply = await connection.ask(wire, body, request.tools, self.endpoint.timeout)
             except Refusal as refusal:
-                await self._stop_if_lasting(connection, refusal)
+                await self._stop_if_permanent(connection, refusal)
                 raise
             require_output(reply)
-            replica.is_in_doubt, replica.shunned_until = False, 0
+            replica.has_failed, replica.suspended_until = False, 0
             return reply
 
-        persist = partial(self._persistence.send, partial(self._replicas.send, post))
+        send_with_retries = partial(self._retrier.send, partial(self._replicas.send, post))
 
         try:
             try:
-                reply = await persist()
+                reply = await send_with_retries()
             except ContextOverflow:
-                # Without an allowance the server grants what is left of its window.
-                if not [body.pop(field) for field in self._wire.ALLOWANCE_FIELDS if field in body]:
+                # Without an output limit the server grants what is left of its window.
+                if not [
+                    body.pop(field) for field in self._wire.OUTPUT_LIMIT_FIELDS if field in body
+                ]:
                     raise
-                reply = await persist()
+                reply = await send_with_retries()
         except Refusal as refusal:
             kind = Rejected if refusal.status in (400, 403, 422) else Failure
             raise kind("endpoint", str(refusal)) from None
@@ -119,14 +121,14 @@ class ChatClient:
             if len(errors) == len(replicas) or not refusal.is_outage:
                 fix = await self._fix_for(replica.url, refusal)
                 raise UsageError(f"{replica.url}: {str(refusal).rstrip('.')}. {fix}")
-            replica.shun(refusal)
+            replica.suspend(refusal)
         if len(replicas) > 1:
-            await self._require_alike([r.url for r in replicas if r not in errors])
+            await self._require_same_model([r.url for r in replicas if r not in errors])
         return next(reply for reply in said if isinstance(reply, Reply))
 
     async def probe(self, request: Request) -> Reply | None:
         """None if the server refuses it. An outage is waited out, since it tells nothing."""
-        connection = self._connections[min(self._replicas.all, key=lambda r: r.is_in_doubt).url]
+        connection = self._connections[min(self._replicas.all, key=lambda r: r.has_failed).url]
         # Not 500, with which llama.cpp refuses what its template cannot hold.
         passing = None, 408, 429, 502, 503, 504
         ask = partial(connection.ask, self._wire, self._body(request), (), self.endpoint.timeout)
@@ -151,19 +153,19 @@ class ChatClient:
 
     async def listing(self) -> dict[str, Any]:
         """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
-        return await self._listing_at(min(self._replicas.all, key=lambda r: r.is_in_doubt).url)
+        return await self._listing_at(min(self._replicas.all, key=lambda r: r.has_failed).url)
 
-    async def _stop_if_lasting(self, connection: Connection, refusal: Refusal) -> None:
+    async def _stop_if_permanent(self, connection: Connection, refusal: Refusal) -> None:
         """Stops the run if every other case would fail the same way."""
-        is_lasting = meets_every_case(refusal)
-        if is_lasting is None:  # A harmless request tells whether it was this one's content.
+        is_permanent = affects_every_case(refusal)
+        if is_permanent is None:  # A harmless request tells whether the content was the cause.
             try:
                 await connection.ask(
                     self._wire, self._body(Request([GREETING])), (), self.endpoint.timeout
                 )
             except (Refusal, Rejected, ContextOverflow) as second:
-                is_lasting = getattr(second, "status", None) == refusal.status
-        if is_lasting:
+                is_permanent = getattr(second, "status", None) == refusal.status
+        if is_permanent:
             raise UsageError(
                 f"{connection.url}: {str(refusal).rstrip('.')}. Check the key and its credit, "
                 "and that the model is still served. The same command resumes."
@@ -196,7 +198,7 @@ class ChatClient:
             except Refusal as refusal:
                 if refusal.status not in (400, 422) or any(name in refusal.detail for name in body):
                     raise
-                streamed = refusal  # It names no field, so it may mean those that ask for a stream.
+                streamed = refusal  # The error names no field, so streaming may be its cause.
             break
         if isinstance(streamed, Reply) and (_is_counted(streamed) or not connection.has_streamed):
             return streamed
@@ -210,16 +212,16 @@ class ChatClient:
             raise streamed
         return streamed
 
-    async def _require_alike(self, urls: Sequence[str]) -> None:
+    async def _require_same_model(self, urls: Sequence[str]) -> None:
         self._origin, *others = await asyncio.gather(*map(self._origin_at, urls))
         for url, origin in zip(urls[1:], others, strict=True):
-            if unlike := self._unlike(origin):
+            if unlike := self._differences(origin):
                 raise UsageError(
                     f"Replicas must serve one model alike, but from {urls[0]} to {url}, "
                     f"{unlike[0]}. Give each model a run of its own."
                 )
 
-    def _unlike(self, origin: Origin | None) -> list[str]:
+    def _differences(self, origin: Origin | None) -> list[str]:
         return origin_conflicts(self._origin or Origin(), origin or Origin())
 
     async def _origin_at(self, url: str) -> Origin | None:
@@ -237,7 +239,7 @@ class ChatClient:
         return raw_requests if isinstance(request, raw_requests.RawRequest) else self._wire
 
     def _body(self, request: Request) -> dict[str, Any]:
-        limits = self._wire.ALLOWANCE_FIELDS
+        limits = self._wire.OUTPUT_LIMIT_FIELDS
         fields = {
             "model": self.endpoint.model,
             "temperature": self.endpoint.temperature,

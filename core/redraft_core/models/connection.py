@@ -68,7 +68,7 @@ class Connection:
             try:
                 reply = await self._post(wire, forms[at] | body, tools, seconds)
             except Refusal as refusal:
-                # A form that has worked is not what the server minds.
+                # If streaming has worked before, it is not the cause.
                 if self.has_streamed or not is_about_streaming(refusal):
                     raise
             else:
@@ -85,8 +85,8 @@ class Connection:
         url, options = self.url + wire.PATH, {"data": data, "headers": self._headers}
         try:
             raw = await send(self._session, url, seconds, self._key, reader.read, **options)
-            allowance = min(body.get(field, math.inf) for field in wire.ALLOWANCE_FIELDS)
-            reply = read_reply(wire, raw, tools, allowance)
+            output_limit = min(body.get(field, math.inf) for field in wire.OUTPUT_LIMIT_FIELDS)
+            reply = read_reply(wire, raw, tools, output_limit)
         except Refusal as refusal:
             refusal.detail = quote(refusal.detail, self._key)  # An error in a 200 may echo the key.
             if is_overflow(refusal):
@@ -104,12 +104,12 @@ class Connection:
         return reply
 
 
-def read_reply(wire: Wire, raw: bytes, tools: Sequence[Tool], allowance: float) -> Reply | None:
+def read_reply(wire: Wire, raw: bytes, tools: Sequence[Tool], output_limit: float) -> Reply | None:
     """None if `raw` is no reply."""
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         body = _decode(raw)
         raise_errors_in(body[0] if isinstance(body, list) else body)  # Gemini lists its error.
-        reply, name = wire.read(body, tools, allowance), body.get("model")
+        reply, name = wire.read(body, tools, output_limit), body.get("model")
         return msgspec.structs.replace(reply, model=name) if name and type(name) is str else reply
     return None
 

@@ -11,7 +11,7 @@ from redraft_core.base import clock
 from redraft_core.base.console import notify
 from redraft_core.models.http import Refusal
 
-SHUNNED_SECONDS = 30
+SUSPENDED_SECONDS = 30
 T = TypeVar("T")
 
 
@@ -20,36 +20,36 @@ class Replica:
     url: str
     cases: int = 0
     served: int = 0
-    """Cases so far, so that those that come one at a time take turns."""
-    shunned_until: float = 0
-    is_in_doubt: bool = False
+    """Its cases so far. Cases that come one at a time then rotate among the replicas."""
+    suspended_until: float = 0
+    has_failed: bool = False
     """It has failed, and what answers at its address next may be another model."""
 
     @property
-    def is_shunned(self) -> bool:
-        return time.monotonic() < self.shunned_until
+    def is_suspended(self) -> bool:
+        return time.monotonic() < self.suspended_until
 
-    def shun(self, cause: object) -> None:
-        if not self.is_in_doubt:
+    def suspend(self, cause: object) -> None:
+        if not self.has_failed:
             notify(f"Warning: cases move off {self.url} until it answers again: {cause}")
-        self.shunned_until, self.is_in_doubt = time.monotonic() + SHUNNED_SECONDS, True
+        self.suspended_until, self.has_failed = time.monotonic() + SUSPENDED_SECONDS, True
 
 
-_seats: ContextVar[dict["Replicas", Replica] | None] = ContextVar("seats", default=None)
+_assigned: ContextVar[dict["Replicas", Replica] | None] = ContextVar("assigned", default=None)
 
 
 @contextmanager
 def one_case() -> Iterator[dict["Replicas", Replica]]:
     """The requests in here go to one replica of each model."""
-    if (seats := _seats.get()) is not None:
-        yield seats
+    if (assigned := _assigned.get()) is not None:
+        yield assigned
         return
-    token = _seats.set(seats := {})
+    token = _assigned.set(assigned := {})
     try:
-        yield seats
+        yield assigned
     finally:
-        _seats.reset(token)
-        for replica in seats.values():
+        _assigned.reset(token)
+        for replica in assigned.values():
             replica.cases -= 1
 
 
@@ -62,8 +62,8 @@ class Replicas:
         if len(self.all) == 1:
             return await request(self.all[0])
         tried, first = set(), time.monotonic()
-        with one_case() as seats:
-            replica = seats.get(self) or self._seat(seats, self.all)
+        with one_case() as assigned:
+            replica = assigned.get(self) or self._assign(assigned, self.all)
             while True:
                 began = time.monotonic()
                 try:
@@ -71,21 +71,21 @@ class Replicas:
                 except Refusal as refusal:
                     if not refusal.is_outage:
                         raise
-                    replica.shun(refusal)
+                    replica.suspend(refusal)
                     tried.add(replica)
                     others = [each for each in self.all if each not in tried]
-                    replica = self._seat(seats, others or self.all)
-                    if replica in tried or replica.is_shunned:
+                    replica = self._assign(assigned, others or self.all)
+                    if replica in tried or replica.is_suspended:
                         raise
                 else:
-                    if tried:  # If all fail, whoever retries excuses the time.
+                    if tried:  # The lost time is not the agent's. If all fail, Retrier deducts it.
                         clock.excuse(began - first)
                     return reply
 
-    def _seat(self, seats: dict["Replicas", Replica], among: Sequence[Replica]) -> Replica:
-        if self in seats:
-            seats[self].cases -= 1
-        seats[self] = replica = min(among, key=lambda r: (r.is_shunned, r.cases, r.served))
+    def _assign(self, assigned: dict["Replicas", Replica], among: Sequence[Replica]) -> Replica:
+        if self in assigned:
+            assigned[self].cases -= 1
+        assigned[self] = replica = min(among, key=lambda r: (r.is_suspended, r.cases, r.served))
         replica.cases += 1
         replica.served += 1
         return replica

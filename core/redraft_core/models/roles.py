@@ -10,7 +10,7 @@ from redraft_core.models.settings import FREE_PRICES, ModelSettings
 S = TypeVar("S", bound=ModelSettings)
 
 
-def with_whole_roles(settings: S) -> S:
+def with_complete_roles(settings: S) -> S:
     """The judge must be named in full. Other roles take what they lack from the agent."""
     roles = dict(settings.roles)
     for role in sorted(role for role, own in roles.items() if own.serve and not own.checkpoint):
@@ -44,7 +44,7 @@ def with_whole_roles(settings: S) -> S:
 def without_judge(settings: S) -> S:
     """For tasks that need none, whose runs must not depend on who it is."""
     roles = {role: each for role, each in settings.roles.items() if role != JUDGE}
-    return with_whole_roles(settings.model_copy(update={"roles": roles}))
+    return with_complete_roles(settings.model_copy(update={"roles": roles}))
 
 
 def as_served(settings: S, name: str, key_variable: str | None = None) -> S:
@@ -56,7 +56,7 @@ def as_served(settings: S, name: str, key_variable: str | None = None) -> S:
                 f"The {role} needs both a model and a base_url, or neither to be the served model."
             )
     served = {"model": name, "api_key_env": key_variable, **FREE_PRICES}
-    return with_whole_roles(settings.model_copy(update=served))
+    return with_complete_roles(settings.model_copy(update=served))
 
 
 def variable_if_set(variable: str) -> str | None:

@@ -69,7 +69,7 @@ async def regrade(
     facts = facts_of(judge.origin if judge else None)
     if _Grading(tasks, settings, folder, facts).is_repeat and not may_repeat:
         return False
-    meter.stop_if_empty()
+    meter.stop_if_at_cap()
     async with AsyncExitStack() as stack:
         connections = {}
         if judge:
@@ -86,7 +86,7 @@ async def regrade(
         is_whole = await play_queue(grading.waiting(), play, settings, meter, grading.size)
         grading.take_over_if_complete()
     if not is_whole:
-        meter.stop_if_empty()
+        meter.stop_if_at_cap()
     return True
 
 

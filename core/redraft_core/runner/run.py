@@ -101,7 +101,7 @@ async def play_queue(
     label = " ".join(filter(None, [settings.model, settings.control, "cases", label]))
     at_once = min(settings.concurrency, len(queue))
     with raise_file_limit(at_once), progress(label, total, total - len(queue)) as advance:
-        affordable = takewhile(lambda _: not meter.is_empty, queue)
+        affordable = takewhile(lambda _: not meter.is_at_cap, queue)
         await for_each(affordable, work, at_once, START_GAP_SECONDS)
     return not left
 
@@ -117,7 +117,7 @@ async def _check_sources(batches: Sequence[Batch]) -> None:
 
 async def _run_through_crashes(batch: Batch, meter: SpendingMeter) -> None:
     for restarts in range(MOST_RESTARTS + 1):
-        meter.stop_if_empty()
+        meter.stop_if_at_cap()
         replies = meter.replies
         try:
             async with batch.connected() as connections:
@@ -148,7 +148,7 @@ async def _run(batch: Batch, connections: Mapping[str, Connection], meter: Spend
             mark_private(folder)
         label = f"of {folder.parent.name}/{folder.name}".replace(" .", " ") * batch.is_derived
         if not await play_queue(queue, play, batch.settings, meter, batch.size, label):
-            meter.stop_if_empty()
+            meter.stop_if_at_cap()
 
 
 def _work(batch: Batch, connections: Mapping[str, Connection], meter: SpendingMeter) -> Work:

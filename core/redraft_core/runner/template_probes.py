@@ -19,7 +19,7 @@ from redraft_core.models.client import GREETING, ChatClient
 TOOL_LIST, CALLS, RESULTS = "the tool list", "earlier tool calls", "tool results"
 SYSTEM = "the system message"
 _UNTEMPLATED = (6, 7)
-"""The greeting's tokens, and one for the start. Whoever counts so has applied no template."""
+"""The greeting's tokens, and one for the start. A server with that count applies no template."""
 DRIFT = 8
 """Templates may print the date and the time."""
 _PADDING = padding(40)
@@ -44,7 +44,7 @@ async def check_agent(
         f"The chat template of {endpoint.model} drops {' and '.join(lost)}: the server counts as "
         "many tokens without."
     )
-    # So does a gateway that counts only the messages' text, and a harness has no other format.
+    # A gateway that counts only the messages' text looks the same, so these only warn.
     if (is_harness and TOOL_LIST in lost) or (lost == [SYSTEM] and not is_text):
         notify(f"Warning: {said} The scores will reflect that.")
         return reply
@@ -63,10 +63,10 @@ async def lost_parts(client: ChatClient, tools: Sequence[Tool], checked: Reply) 
     """`checked` is the reply to `ChatClient.check` with these tools, of which there may be none."""
     if not checked.usage or (usual := prompt_tokens(checked.usage)) in _UNTEMPLATED:
         return []
-    allowance = SHORT_REPLY if client.endpoint.api == "responses" else 1
+    output_limit = SHORT_REPLY if client.endpoint.api == "responses" else 1
 
     async def count(messages: Sequence[Message], offered: Sequence[Tool]) -> int | None:
-        reply = await client.probe(Request(messages, offered, allowance))
+        reply = await client.probe(Request(messages, offered, output_limit))
         return prompt_tokens(reply.usage) if reply and reply.usage else None
 
     control = await count([Message("user", _PADDING + GREETING.content)], tools)

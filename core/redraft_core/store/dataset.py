@@ -44,7 +44,7 @@ class Mixed(Struct, frozen=True):
     share: float
     offered: int
     rows: dict[str, int]
-    """The fates of those that were taken."""
+    """How many of the rows that were read were kept, or left out for each reason."""
 
 
 class Card(Struct, frozen=True, kw_only=True):
@@ -80,7 +80,7 @@ class Row:
     place: str = "row"
     masks_empty_reasoning: bool = False
     empty_replies: int = 0
-    """They get no loss."""
+    """How many replies are empty. They get no loss."""
     left_out: str = ""
     """Why it has no messages: a key of LEFT_OUT."""
 

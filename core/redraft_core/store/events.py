@@ -11,7 +11,7 @@ from redraft_core.chat.replies import Reply
 from redraft_core.store.outcomes import Effect, Feedback
 
 Unused = Literal["truncated", "unchecked", "probe", "false_alarm"]
-"""A reply to a prompt that the server cut, or may have, or to the request that told which."""
+"""The server truncated the reply's prompt, or may have, or the reply only served to check that."""
 
 
 class _Event(
@@ -31,7 +31,7 @@ class Opened(_Event, frozen=True):
     skill: str = ""
     """The end of the system message, which datasets leave out."""
     reasons: dict[int, str] = {}
-    """For datasets, on the replies among the messages, which an earlier case made."""
+    """By position, why datasets give or deny loss to the replies that an earlier case made."""
 
 
 class Compacted(_Event, frozen=True):
@@ -66,7 +66,7 @@ class Replied(_Event, frozen=True):
     request: str | None = None
     """For roles other than the agent, the checksum by which the reply is replayed."""
     unused: Unused | None = None
-    """Why only its cost counts."""
+    """If set, the reply is not part of the conversation, and only its cost counts."""
 
 
 class Started(_Event, frozen=True):
@@ -97,7 +97,7 @@ class Scored(_Event, frozen=True):
     searches: int = 0
     """Since the case began."""
     by_plain_reply: bool = False
-    """Which is how this task's rounds are meant to end."""
+    """The task has no `submit`, so a reply without a tool call was the right way to end."""
 
 
 class Ended(_Event, frozen=True):

@@ -23,13 +23,13 @@ class Evidence(Struct, frozen=True, kw_only=True):
     with_skill: float
     without_skill: float
     policies: dict[str, str]
-    """Each one's model."""
+    """The model of each policy."""
     noise: dict[str, Any]
-    """The settings."""
+    """The noise settings of the trials."""
     mined_from: list[str]
     measured_on: list[str]
     episodes: int
-    """On each side."""
+    """How many ran with the skill. As many ran without it."""
     failed: int = 0
     """Pairs of episodes that the figures leave out. `kept` holds however they would have ended."""
 
@@ -46,7 +46,7 @@ class SkillCard(Struct, frozen=True, kw_only=True):
     """The model that wrote the skills."""
     stand_in: str | None = None
     evidence: list[Evidence] = []
-    """Also of the skills that were dropped."""
+    """For every skill that was tried, including the dropped ones."""
 
 
 class Library:

@@ -66,17 +66,17 @@ class Trajectory:
     opened: Opened = field(default_factory=lambda: Opened((), (), 0))
     """The latest fresh start."""
     actions: list[Action] = field(default_factory=list)
-    """Since then."""
+    """The tool calls since that start."""
     contexts: list[list[Turn]] = field(default_factory=list)
     rounds: list[Scored] = field(default_factory=list)
     round_ends: list[float] = field(default_factory=list)
-    """The case's clock at each."""
+    """The case's clock at the end of each round."""
     calls: list[tuple[int, Replied]] = field(default_factory=list)
     """Every model call, with the number of its round."""
     ending: str | None = None
     seconds: float = 0
     counted_calls: int = 0
-    """The agent's and the reviewer's."""
+    """The agent's and the reviewer's calls, which `max_calls` limits."""
     counters: Counter[str] = field(default_factory=Counter)
     grading: int = 0
     other_gradings: dict[int, tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]] = field(
@@ -142,7 +142,7 @@ class Trajectory:
                 if event.interrupted:
                     self.counters["interrupted_calls"] += 1
                 if event.malformed:
-                    self._blame_last_reply()
+                    self._mark_last_reply_malformed()
                 self._observe(event)
             case Opened():
                 self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
@@ -171,7 +171,7 @@ class Trajectory:
                     and not event.by_plain_reply
                     and (event.candidate is None or self.tools)
                 ):
-                    self._blame_last_reply()
+                    self._mark_last_reply_malformed()
                 self._add(event.message)
                 self.rounds.append(event)
                 self.round_ends.append(self.seconds)
@@ -186,12 +186,12 @@ class Trajectory:
                     self._add(event.message)
             case Failed():
                 self.tool_started = False
-                if event.party in (JUDGE, USER):  # Or an unusable reply would be replayed for ever.
+                if event.party in (JUDGE, USER):  # Or a resume would replay the bad reply.
                     self.side_replies = {}
             case Regraded():
-                self._turn_to(event.grading)
+                self._switch_grading(event.grading)
 
-    def _turn_to(self, grading: int) -> None:
+    def _switch_grading(self, grading: int) -> None:
         """A run goes back to its standing grading if it is resumed while a regrade is pending."""
         verdicts, replies = self.other_gradings.pop(grading, ([], {}))
         if grading != self.grading:
@@ -218,7 +218,7 @@ class Trajectory:
     def _count(self, event: Replied) -> None:
         self.calls.append((self.round_number, event))
         if event.unused:
-            self._set_aside(event)
+            self._count_unused(event)
             return
         self.counted_calls += event.role in (AGENT, REVIEWER)
         if event.request:
@@ -236,7 +236,7 @@ class Trajectory:
         if usage := event.reply.usage:
             self.context_tokens = usage.prompt + usage.completion
 
-    def _set_aside(self, event: Replied) -> None:
+    def _count_unused(self, event: Replied) -> None:
         if event.unused == "false_alarm":
             self.false_alarms += 1
             if not event.request:
@@ -255,7 +255,7 @@ class Trajectory:
         if message.role == "tool":
             self.unanswered.popleft()
 
-    def _blame_last_reply(self) -> None:
+    def _mark_last_reply_malformed(self) -> None:
         reply = self.last_reply
         self.malformed_in_a_row += not reply.malformed
         reply.malformed = True
@@ -300,7 +300,7 @@ class Record:
         event = msgspec.structs.replace(event, seconds=self.clock.lap())
         line = _encoder.encode(event) + b"\n"
         if b"No space left on device" in line or b"Disk quota exceeded" in line:
-            _require_room(self.folder)  # Or it would count against the agent.
+            _require_room(self.folder)  # A full disk must stop the run, and not fail the agent.
         try:
             if self._may_be_torn:
                 self._file.truncate(self._size)

@@ -98,7 +98,7 @@ class Manifest(Struct, kw_only=True):
 
     @property
     def own_budgets(self) -> Sequence[int]:
-        """Those that have cases of their own."""
+        """The budgets that have cases of their own."""
         if self.settings["independent_budgets"]:
             return reported_budgets(self.settings["rounds"])
         return [self.budget]
@@ -126,7 +126,7 @@ class Result(Struct, frozen=True, kw_only=True):
     grading: int
     seconds: float
     spent: list[Spent]
-    """In each round that was begun."""
+    """What each round used, including one that was begun and not ended."""
     judging: Spent
     start: Verdict | None = None
     """The grade of the starting code, if the task has any."""
@@ -233,5 +233,5 @@ def prompted_otherwise(one: Manifest, other: Manifest) -> list[TaskEntry]:
 
 
 def reported_budgets(rounds: Sequence[int]) -> Sequence[int]:
-    """Those listed, or all up to a lone one."""
+    """The budgets that are listed. A single budget stands for all budgets up to it."""
     return rounds if len(rounds) > 1 else range(1, rounds[0] + 1)

@@ -151,7 +151,7 @@ class RayExecutor:
         left = None if meter.cap is None else meter.cap - meter.spent
         spent, replies = await worker.actor.sync_spending.remote(left)
         if replies > worker.replies:  # Answers may come out of order.
-            meter.take_in(self._work.folder, spent - worker.spent, replies - worker.replies)
+            meter.add(self._work.folder, spent - worker.spent, replies - worker.replies)
             worker.spent, worker.replies = spent, replies
 
     async def _stop(self, worker: _Worker) -> None:

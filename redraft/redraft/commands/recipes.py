@@ -120,7 +120,7 @@ def run(
 
 
 def _expected_time(pipeline: "Pipeline", stages: Sequence[Stage], is_changed: bool) -> str:
-    known, is_done = pipeline.recipe.expected_minutes, pipeline.milestones.is_done
+    known, is_done = pipeline.recipe.expected_minutes, pipeline.status.is_done
     left = {stage: known[stage] for stage in dropwhile(is_done, stages) if stage in known}
     parts = ", ".join(f"{stage} {minutes}" for stage, minutes in left.items()) or "all is done"
     return (
@@ -143,7 +143,7 @@ def _submit(
     slurm.require_slurm()
     slurm.refuse_twice(pipeline.root)
     pipeline.require_all_before(stages[0])
-    left = list(dropwhile(pipeline.milestones.is_done, stages)) or stages[-1:]
+    left = list(dropwhile(pipeline.status.is_done, stages)) or stages[-1:]
     check_before_queueing(pipeline.recipe, left)
     with pipeline.claimed():
         jobs = slurm.submit(

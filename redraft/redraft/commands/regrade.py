@@ -18,7 +18,7 @@ from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import JUDGE, ROLES
 from redraft_core.costs.prices import FREE, prices_for
 from redraft_core.costs.spending import SpendingMeter
-from redraft_core.models.roles import with_whole_roles
+from redraft_core.models.roles import with_complete_roles
 from redraft_core.models.settings import TokenPrices
 from redraft_core.runner import regrading
 from redraft_core.runner.regrading import settings_to_regrade
@@ -138,7 +138,7 @@ def _settings(
     roles = {role: own for role, own in prices.get("roles", {}).items() if role in values["roles"]}
     settings = RunSettings.parse(merge(values, prices | {"roles": roles}), folder)
     is_first_judge = JUDGE not in settings_to_regrade(manifest)["roles"]
-    return with_whole_roles(settings) if is_first_judge else settings, manifest.location
+    return with_complete_roles(settings) if is_first_judge else settings, manifest.location
 
 
 def _track(location: Location, settings: RunSettings, has_moved: bool) -> str | Path:

@@ -93,7 +93,7 @@ class Pipeline:
         return eval_plans(self.recipe, self.root / "tasks", self.folder / "eval")
 
     @property
-    def milestones(self) -> StageStatus:
+    def status(self) -> StageStatus:
         return StageStatus(self.recipe, self.folder)
 
     def check(self, stages: Sequence[Stage], is_alone: bool = False) -> None:
@@ -102,7 +102,7 @@ class Pipeline:
 
     def require_all_before(self, stage: Stage) -> None:
         for earlier in self.recipe.stages(stage)[1:-1]:
-            if not self.milestones.is_done(earlier):
+            if not self.status.is_done(earlier):
                 raise UsageError(
                     f"{stage} needs the stage {earlier}, which has not finished in {self.folder} "
                     f"under these settings. Run --stage {earlier} first, or use --until {stage}."
@@ -137,10 +137,10 @@ class Pipeline:
             if "dataset" in self.recipe.stages(stages[0])[:-1]:
                 self._check_against_new_benchmarks()
             for name in stages:
-                self.milestones.begin(name)
+                self.status.begin(name)
                 with _stage(name):
                     work[name]()
-                self.milestones.end(name)
+                self.status.end(name)
             if stages[-1] == self.recipe.stages()[-1]:  # Every stage has accepted any change.
                 self._store_recipe(self.folder)
 

@@ -106,9 +106,9 @@ def check_recipe(
         _check_reinforcement(recipe, folder, is_pilot, ranks)
     if must_serve:
         size = recipe.pilot.eval_tasks
-        chosen = [sampled_once(work, size) for work in plans] if is_pilot else plans
+        chosen = [sampled_once(plan, size) for plan in plans] if is_pilot else plans
         asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
-    asked = recipe.every_teacher() if must_teach and not meter.is_empty else {}
+    asked = recipe.every_teacher() if must_teach and not meter.is_at_cap else {}
     reasons = []
     for name, named in asked.items():
         if named.checkpoint:
@@ -128,7 +128,7 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
         check_inputs(dataset_settings(recipe))
     plans = benchmark_plans(recipe) if "eval" in stages else []
     _check_held_out(recipe, plans)
-    runs += [work.settings for work in plans]
+    runs += [plan.settings for plan in plans]
     runs += [recipe.held_out_settings()] if recipe.eval_tasks and "eval" in stages else []
     for settings in runs:
         if folder := staging_folder(settings):
@@ -175,7 +175,7 @@ def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
 def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan]) -> None:
     trained_on = _sources(recipe.train_tasks, next(iter(recipe.rollout_settings().values())))
     held_out = _sources(recipe.eval_tasks, recipe.held_out_settings()) if recipe.eval_tasks else []
-    held_out += [each for work in plans for track in work.tracks for each in track.sources()]
+    held_out += [each for plan in plans for track in plan.tracks for each in track.sources()]
     if shared := shared_sources(trained_on, held_out):
         raise UsageError(
             f"train_tasks and the evaluation's tasks share {', '.join(shared[:10])}, "
@@ -232,7 +232,7 @@ async def _check_evaluation(recipe: Recipe, plans: Sequence[RunPlan], folder: Pa
             recipe.train.base_model, recipe.train.template_kwargs, served, serving
         )
     async with AsyncExitStack() as stack:
-        opened = [(work.settings, await _opened(work, stack)) for work in plans]
+        opened = [(plan.settings, await _opened(plan, stack)) for plan in plans]
         await ENDPOINTS.check(outside)
         await check_services([*opened, *((settings, {}) for settings in held_out)])
 
@@ -257,12 +257,12 @@ def _check_served_roles(run: RunSettings, usual: ServeSettings | None) -> set[st
     return set(served)
 
 
-async def _opened(work: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
+async def _opened(plan: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
     try:
-        return await work.open(stack)
+        return await plan.open(stack)
     except UsageError as error:
         raise UsageError(
-            f"{error} In a recipe, such settings go under eval or tracks.{work.name}, and the "
+            f"{error} In a recipe, such settings go under eval or tracks.{plan.name}, and the "
             "judge's model and base_url under roles.judge there."
         ) from None
 

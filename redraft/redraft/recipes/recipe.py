@@ -20,7 +20,7 @@ from redraft.wiring.own_server import OwnServer, RecipeServe
 from redraft.wiring.teachers import Teacher, Teachers, for_rollouts, overrides
 from redraft_core.base.errors import suggest
 from redraft_core.loop.settings import Control
-from redraft_core.models.roles import with_whole_roles, without_judge
+from redraft_core.models.roles import with_complete_roles, without_judge
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.sandbox.settings import Backend
 from redraft_core.settings.base import Settings, explain, split_commas
@@ -266,8 +266,8 @@ class Recipe(Settings):
             if self.train_tasks.has_tools:
                 given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
             elif not all(role.model and role.base_url for role in given.roles.values()):
-                given = with_whole_roles(given)
-            # Nobody should pay for benchmarks of the stand-in's pupil without having asked for it.
+                given = with_complete_roles(given)
+            # With benchmarks, the stand-in is no default: they would be paid for to no purpose.
             named = {"model": given.model} if self.tracks else {}
             teachers[name] = for_rollouts(given).model_copy(update=named)
         return teachers

@@ -61,7 +61,7 @@ async def evaluate_checkpoints(
     found = {address_of(checkpoint): served_model(checkpoint) for checkpoint in checkpoints}
     with claim(folder, INDEX):
         entries = _entries(folder)
-        models = _enrol(found, entries, folder)
+        models = _register(found, entries, folder)
         write_json(folder / INDEX, CheckpointIndex(models=entries))
         return await evaluate_models(models, plans, serving, folder, folder / LOGS)
 
@@ -94,7 +94,7 @@ def _entries(folder: Path) -> dict[str, Entry]:
     return {name: entry for name, entry in earlier.items() if _has_runs(folder, name)}
 
 
-def _enrol(
+def _register(
     found: dict[str, ServedModel], entries: dict[str, Entry], folder: Path
 ) -> dict[str, ServedModel]:
     """Name the models, add them to `entries`, and serve untuned ones as the tuned ones are."""

@@ -55,7 +55,7 @@ class _Paid:
     pay: Callable[[Reply], None]
 
     async def answer(self, request: Request) -> Reply:
-        if self.meter.is_empty:
+        if self.meter.is_at_cap:
             raise CapReached
         self.pay(reply := await self.model.answer(request))
         return reply
@@ -73,7 +73,7 @@ class Reviews:
         unaffordable: set[str] = set()
         refusals: list[str] = []
         async with reach(self._endpoint, self._record.folder) as place, ChatClient(place) as client:
-            model = client if self._meter.is_empty else await self._watched(client)
+            model = client if self._meter.is_at_cap else await self._watched(client)
 
             paid = _Paid(model, self._meter, self._pay)
 
@@ -96,7 +96,7 @@ class Reviews:
             with progress("rows reviewed", None) as advance:
                 await for_each(chats, review, AT_ONCE)
         if unaffordable:
-            self._meter.stop_if_empty()
+            self._meter.stop_if_at_cap()
         if self._meter.spent:
             notify(f"{self._meter}.")
         if refusals and not self._replies:

@@ -87,7 +87,7 @@ async def mine_skills(
 
 
 async def sample_recoveries(
-    work: RunPlan,
+    plan: RunPlan,
     served: ModelSource | None,
     library: Path,
     settings: ResftSettings,
@@ -99,9 +99,9 @@ async def sample_recoveries(
 ) -> list[Path]:
     """The runs that make the dataset. `own` is where the policy's plain run is, if elsewhere."""
     async with AsyncExitStack() as stack:
-        tracks = await work.open(stack)
+        tracks = await plan.open(stack)
         skills = skills_for(_tool_tasks(tracks), library)
-        batch = wiring.batch(tracks, work.settings, own or folder / "runs" / OWN, served, work)
+        batch = wiring.batch(tracks, plan.settings, own or folder / "runs" / OWN, served, plan)
         runs = Runs(wiring, meter_for([batch]), most_lost, dataset if read_card(dataset) else None)
         wiring.source(settings.analyzer, served)  # Refuses a checkpoint that is not there.
         if not runs.dataset:

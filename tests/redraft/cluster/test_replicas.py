@@ -103,7 +103,7 @@ def test_no_case_fails_when_a_replica_is_killed_even_without_retries():
 async def test_a_replica_is_used_again_only_if_it_comes_back_with_the_same_model(
     endpoint, other, monkeypatch
 ):
-    monkeypatch.setattr(replicas, "SHUNNED_SECONDS", 0)
+    monkeypatch.setattr(replicas, "SUSPENDED_SECONDS", 0)
     for server in (endpoint, other):
         serving(server, "ours")
 

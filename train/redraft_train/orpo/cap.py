@@ -25,11 +25,11 @@ class Cap(TrainerCallback):  # type: ignore[misc]
         for step in range(1, state.global_step + 1):
             self._count(step)
         if state.global_step < state.max_steps:
-            self.meter.stop_if_empty()
+            self.meter.stop_if_at_cap()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._count(state.global_step)
-        if self.meter.is_empty and state.global_step < state.max_steps:
+        if self.meter.is_at_cap and state.global_step < state.max_steps:
             self._stop.set()
 
     def _count(self, step: int) -> None:

@@ -97,7 +97,7 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
         if stop.is_set() or trainer.state.global_step < job.steps:
             tell(f"Saved step {trainer.state.global_step} of {job.steps}.")
             if cap:
-                cap.meter.stop_if_empty()
+                cap.meter.stop_if_at_cap()
             raise KeyboardInterrupt
 
 

@@ -10,13 +10,13 @@ from redraft_core.chat.messages import REASONING_FIELDS, Message, Tool, from_ope
 from redraft_core.chat.opaque import holds_hidden_reasoning
 from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.apis.deltas import ChatDeltas
-from redraft_core.models.apis.histories import mended_messages
+from redraft_core.models.apis.histories import repaired_messages
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish
 from redraft_core.models.apis.wire import counted_reply
 
 PATH = "/chat/completions"
 REPLY_NAME = "a chat completion"
-ALLOWANCE_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+OUTPUT_LIMIT_FIELDS: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
 DEFAULTS: dict[str, Any] = {}
 STREAM_FORMS: tuple[dict[str, Any], ...] = (
     {"stream": True, "stream_options": {"include_usage": True}},
@@ -38,11 +38,11 @@ def assembly() -> ChatDeltas:
 def write(request: Request) -> dict[str, Any]:
     return {
         "tools": [tool.to_openai() for tool in request.tools] or None,
-        "messages": mended_messages([message.as_it_came for message in request.messages]),
+        "messages": repaired_messages([message.as_it_came for message in request.messages]),
     }
 
 
-def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
+def read(raw: dict[str, Any], tools: Sequence[Tool], output_limit: float) -> Reply:
     choice = raw["choices"][0]
     said, reason = choice.get("message") or {}, choice.get("finish_reason")
     raise_errors_in(choice, said)
@@ -54,7 +54,7 @@ def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
         cut_off = cut_off or _is_at_the_limit(native)
     message = _with_empty_reasoning(with_recovered_calls(_message(choice["message"]), tools), said)
     names = "prompt_tokens", "completion_tokens"
-    return counted_reply(message, raw.get("usage") or {}, names, allowance, cut_off)
+    return counted_reply(message, raw.get("usage") or {}, names, output_limit, cut_off)
 
 
 def _is_at_the_limit(reason: str | None) -> bool:
@@ -82,7 +82,7 @@ def _message(raw: Mapping[str, Any]) -> Message:
     if not own and not any(of_calls):
         return message
     if holds_hidden_reasoning([own, of_calls]):
-        # Whoever seals the reasoning shows only a summary, in the field where others show it all.
+        # A server that encrypts the reasoning puts only a summary in the reasoning field.
         own |= {name: raw[name] for name in message.reasoning_fields if raw.get(name)}
         message = structs.replace(message, reasoning="")
     elif not message.reasoning:

@@ -1,11 +1,11 @@
-"""Mends what servers refuse in a history, as it is sent. The record keeps what really came."""
+"""Repairs what servers refuse in a history when it is sent. The record keeps the original."""
 
 from collections import defaultdict, deque
 from typing import Any
 
 Object = dict[str, Any]
 
-NOTHING_SAID = "[no reply]"
+EMPTY_TURN = "[no reply]"
 """Leaving the turn out would break the alternation of roles, on which some templates insist."""
 
 
@@ -28,9 +28,9 @@ class _CallIds:
         return self._unanswered[given].popleft() if self._unanswered[given] else given
 
 
-def mended_messages(messages: list[Object]) -> list[Object]:
+def repaired_messages(messages: list[Object]) -> list[Object]:
     """Chat messages without an empty turn or a repeated id."""
-    mended, given = list(messages), []
+    repaired, given = list(messages), []
     for at, message in enumerate(messages):
         if message["role"] != "assistant":
             continue
@@ -38,20 +38,20 @@ def mended_messages(messages: list[Object]) -> list[Object]:
             for call in calls:
                 given.append(call.get("id"))
         elif not str(message.get("content") or "").strip():
-            mended[at] = message | {"content": NOTHING_SAID}
+            repaired[at] = message | {"content": EMPTY_TURN}
     if len(set(given)) == len(given):
-        return mended
+        return repaired
     ids = _CallIds()
-    for at, message in enumerate(mended):
+    for at, message in enumerate(repaired):
         if calls := message.get("tool_calls"):
             renamed = [call | {"id": ids.of_call(call.get("id"))} for call in calls]
-            mended[at] = message | {"tool_calls": renamed}
+            repaired[at] = message | {"tool_calls": renamed}
         elif "tool_call_id" in message:
-            mended[at] = message | {"tool_call_id": ids.of_result(message["tool_call_id"])}
-    return mended
+            repaired[at] = message | {"tool_call_id": ids.of_result(message["tool_call_id"])}
+    return repaired
 
 
-def mended_items(items: list[Object]) -> list[Object]:
+def repaired_items(items: list[Object]) -> list[Object]:
     """Items of the Responses API without a repeated id."""
     ids = _CallIds()
     rename = {"function_call": ids.of_call, "function_call_output": ids.of_result}

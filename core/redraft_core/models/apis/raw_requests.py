@@ -13,10 +13,10 @@ from msgspec import structs
 from redraft_core.chat.messages import Tool
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.models.apis import chat_api
-from redraft_core.models.apis.histories import mended_messages
+from redraft_core.models.apis.histories import repaired_messages
 
 PATH, REPLY_NAME = chat_api.PATH, chat_api.REPLY_NAME
-ALLOWANCE_FIELDS, DEFAULTS = chat_api.ALLOWANCE_FIELDS, chat_api.DEFAULTS
+OUTPUT_LIMIT_FIELDS, DEFAULTS = chat_api.OUTPUT_LIMIT_FIELDS, chat_api.DEFAULTS
 STREAM_FORMS, assembly = chat_api.STREAM_FORMS, chat_api.assembly
 
 
@@ -26,11 +26,11 @@ class RawRequest(Request, frozen=True, kw_only=True):
 
 def write(request: Request) -> dict[str, Any]:
     assert isinstance(request, RawRequest)
-    return request.fields | {"messages": mended_messages(request.fields["messages"])}
+    return request.fields | {"messages": repaired_messages(request.fields["messages"])}
 
 
-def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
-    reply, sent = chat_api.read(raw, (), allowance), raw["choices"][0]["message"]
+def read(raw: dict[str, Any], tools: Sequence[Tool], output_limit: float) -> Reply:
+    reply, sent = chat_api.read(raw, (), output_limit), raw["choices"][0]["message"]
     # Some servers send an empty list of calls, for which BFCL would drop the reply's text.
     kept = {key: value for key, value in sent.items() if value or key != "tool_calls"}
     return structs.replace(reply, message=structs.replace(reply.message, opaque={"message": kept}))

@@ -114,7 +114,7 @@ def is_overflow(refusal: Refusal) -> bool:
     return bool(OVERFLOW.search(words)) and not _RATE_LIMIT.search(words)
 
 
-def meets_every_case(refusal: Refusal) -> bool | None:
+def affects_every_case(refusal: Refusal) -> bool | None:
     """Whether the key, its credit or the model is gone. None if the words do not tell."""
     status, words = refusal.status or 0, _words(refusal)
     if status in (401, 402) or refusal.is_about_credit:

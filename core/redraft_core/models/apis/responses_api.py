@@ -9,7 +9,7 @@ from redraft_core.chat.markup import with_recovered_calls
 from redraft_core.chat.messages import Message, Tool, ToolCall, from_openai
 from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.apis.deltas import ResponseEvents
-from redraft_core.models.apis.histories import mended_items
+from redraft_core.models.apis.histories import repaired_items
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish
 from redraft_core.models.apis.wire import counted_reply
 from redraft_core.models.http import Refusal
@@ -18,7 +18,7 @@ Item = dict[str, Any]
 
 PATH = "/responses"
 REPLY_NAME = "a Responses API reply"
-ALLOWANCE_FIELDS: tuple[str, ...] = ("max_output_tokens",)
+OUTPUT_LIMIT_FIELDS: tuple[str, ...] = ("max_output_tokens",)
 DEFAULTS: dict[str, Any] = {"store": False, "include": ["reasoning.encrypted_content"]}
 STREAM_FORMS: tuple[dict[str, Any], ...] = ({"stream": True},)
 
@@ -31,10 +31,10 @@ def write(request: Request) -> dict[str, Any]:
     # Left unsaid, `strict` may be on, which makes every optional argument a required one.
     tools = [{"type": "function", **structs.asdict(t), "strict": False} for t in request.tools]
     items = [item for message in request.messages for item in _items(message)]
-    return {"tools": tools or None, "input": mended_items(items)}
+    return {"tools": tools or None, "input": repaired_items(items)}
 
 
-def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
+def read(raw: dict[str, Any], tools: Sequence[Tool], output_limit: float) -> Reply:
     status = raw.get("status") or "completed"
     if status not in ("completed", "incomplete"):
         raise Refusal(500, f"the server gave up on the reply: {status}")
@@ -51,7 +51,9 @@ def read(raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply:
         output = _with_calls(output, said) if message is said else _rewritten(output, said, message)
         message = structs.replace(message, opaque=_sorted_for_sending(output))
     names = "input_tokens", "output_tokens"
-    return counted_reply(message, raw.get("usage") or {}, names, allowance, status == "incomplete")
+    return counted_reply(
+        message, raw.get("usage") or {}, names, output_limit, status == "incomplete"
+    )
 
 
 def _items(message: Message) -> list[Item]:

@@ -19,7 +19,7 @@ class Wire(Protocol):
 
     PATH: str
     REPLY_NAME: str
-    ALLOWANCE_FIELDS: tuple[str, ...]
+    OUTPUT_LIMIT_FIELDS: tuple[str, ...]
     """The fields that limit a reply. The first is the usual one."""
     DEFAULTS: dict[str, Any]
     """Fields that extra_body may override."""
@@ -30,7 +30,7 @@ class Wire(Protocol):
 
     def write(self, request: Request) -> dict[str, Any]: ...
 
-    def read(self, raw: dict[str, Any], tools: Sequence[Tool], allowance: float) -> Reply: ...
+    def read(self, raw: dict[str, Any], tools: Sequence[Tool], output_limit: float) -> Reply: ...
 
 
 def require_output(reply: Reply) -> None:
@@ -72,7 +72,7 @@ def counted_reply(
     message: Message,
     counts: Mapping[str, Any],
     names: tuple[str, str],
-    allowance: float,
+    output_limit: float,
     cut_off: bool,
 ) -> Reply:
     """`names` are the API's names for the tokens that went in and came out."""
@@ -89,5 +89,5 @@ def counted_reply(
     usage = Usage(prompt, written + left_out, cached, reasoning or left_out)
     if not all(0 <= count < 2**40 for count in structs.astuple(usage)):  # As -1 for "unknown".
         return Reply(message, None, cut_off)
-    # Some report a call that was cut at the allowance as complete.
-    return Reply(message, usage, cut_off or written >= allowance)
+    # Some report a call that was cut at the output limit as complete.
+    return Reply(message, usage, cut_off or written >= output_limit)

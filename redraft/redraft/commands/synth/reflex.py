@@ -91,7 +91,7 @@ def skills(
     if dry_run:
         print_json(resolved(Settings.model_dump))
         return
-    work = RunPlan("", [find_track(track, shared)], shared)
+    plan = RunPlan("", [find_track(track, shared)], shared)
     # --n and --start-index choose among the mining tasks alone.
     selection = [find_track(track, RunSettings(split="selection"))]
 
@@ -103,7 +103,7 @@ def skills(
                 for name, each in pool.items()
             }
             parts = policies, settings, folder, runs, max_lost_share, wiring
-            return await mine_skills(work, selection, *parts)
+            return await mine_skills(plan, selection, *parts)
 
     with output_folder(save_path, track, resolved(defining)) as folder, claim(folder, _STARTED):
         (folder / _STARTED).touch()
@@ -154,7 +154,7 @@ def resft(
     if dry_run:
         print_json(resolved(Settings.model_dump))
         return
-    work = RunPlan("", [find_track(track, policy)], policy)
+    plan = RunPlan("", [find_track(track, policy)], policy)
     check_inputs(rows)
     check_can_serve(rows.reviewer.endpoint())
 
@@ -162,7 +162,7 @@ def resft(
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             served = wiring.teacher(own, policy.model, folder / "runs")
             parts = library, settings, folder, max_lost_share, wiring, folder
-            return await sample_recoveries(work, served, *parts)
+            return await sample_recoveries(plan, served, *parts)
 
     with output_folder(save_path, track, resolved(defining)) as folder:
         with claim(folder, STARTED):
