@@ -18,7 +18,7 @@ import psutil
 import torch
 import transformers
 
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.allocator import resist_gpu_fragmentation
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.store.model_config import text_config

@@ -13,8 +13,8 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from redraft.settings.tracks import track_settings
 from redraft.wiring.sources import CommandWiring
-from redraft.wiring.tracks import track_settings
 from redraft_core.runner.run import run_all
 from redraft_core.store.record import replay
 from redraft_core.store.run import cases

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
+from redraft.settings.tracks import plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import OwnServer, RecipeServe
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
-from redraft.wiring.tracks import plan_tracks
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.models.roles import with_complete_roles

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
+from redraft.dotenv_file import load_dotenv
 from redraft.importing import uncollected
-from redraft.wiring.dotenv_file import load_dotenv
 from redraft_core.base.console import notify, stop_on_hang_up
 from redraft_core.base.errors import Failure, UsageError, require_utf8
 

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from redraft.cli import main
-from redraft.wiring.dotenv_file import load_dotenv
+from redraft.dotenv_file import load_dotenv
 
 
 def redraft(*arguments, status=0, env=None):

@@ -8,7 +8,7 @@ import zipfile
 from itertools import cycle
 from pathlib import Path
 
-from redraft.wiring.tracks import track_settings
+from redraft.settings.tracks import track_settings
 from redraft_core.runner.run import run_all
 from redraft_tasks.tracks import find_track, open_track
 from running import wired_batch

@@ -4,7 +4,7 @@ import json
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from redraft.wiring.tracks import track_settings
+from redraft.settings.tracks import track_settings
 from redraft_core.chat.messages import Message, from_openai, text_tool
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.store.record import replay

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from redraft_core.base.provenance import describe_machine
 from redraft_core.costs.spending import SpendingMeter
-from redraft_core.models.settings import Endpoint
 from redraft_core.runner.settings import BatchSettings
+from redraft_core.runner.sources import ModelSource
 from redraft_core.store.run import Case, Result
 
 PlayCase = Callable[[Case], Awaitable[Result]]
@@ -20,8 +20,8 @@ class Work(NamedTuple):
 
     settings: BatchSettings
     folder: Path
-    endpoints: Mapping[str, Endpoint]
-    """By role, where its requests go."""
+    sources: Mapping[str, ModelSource]
+    """By role. They start no server, so other machines can use them too."""
     meter: SpendingMeter
     play_here: PlayCase
 

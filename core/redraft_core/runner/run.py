@@ -21,7 +21,7 @@ from redraft_core.runner.executors import PlayCase, Work
 from redraft_core.runner.guards import guarded
 from redraft_core.runner.resuming import move_to
 from redraft_core.runner.settings import BatchSettings
-from redraft_core.runner.sources import Connection
+from redraft_core.runner.sources import Connection, EndpointSource
 from redraft_core.store.run import MANIFEST, Case
 from redraft_core.store.spent import Spent
 
@@ -154,8 +154,11 @@ async def _run(batch: Batch, connections: Mapping[str, Connection], meter: Spend
 def _work(batch: Batch, connections: Mapping[str, Connection], meter: SpendingMeter) -> Work:
     settings, folder = batch.settings, batch.folder
     models_for = guarded(connections, settings, folder, meter, batch.manifest.served, batch.save)
-    endpoints = {role: each.endpoint for role, each in connections.items() if each.endpoint}
-    return Work(settings, folder, endpoints, meter, partial(batch.run_case, models_for=models_for))
+    sources = {
+        role: EndpointSource(each.endpoint) if each.endpoint else batch.sources[role]
+        for role, each in connections.items()
+    }
+    return Work(settings, folder, sources, meter, partial(batch.run_case, models_for=models_for))
 
 
 def _check_prices(batch: Batch) -> None:

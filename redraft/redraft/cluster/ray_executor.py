@@ -107,8 +107,8 @@ class RayExecutor:
                     max_concurrency=2 * self._work.settings.concurrency + 8,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
                 )
-                settings, folder, endpoints, *_ = self._work
-                actor = kind.remote(self._plan, settings, folder, endpoints, Path.cwd())
+                settings, folder, sources, *_ = self._work
+                actor = kind.remote(self._plan, settings, folder, sources, Path.cwd())
                 self._workers[name] = _Worker(name, node["NodeManagerHostname"], actor)
 
     def _replace(self, worker: _Worker, error: Exception) -> None:

@@ -10,16 +10,14 @@ from typing import Any
 
 import filelock
 
-from redraft.wiring.dotenv_file import load_dotenv
-from redraft.wiring.stand_in import running_source
+from redraft.dotenv_file import load_dotenv
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import refuse_changes
 from redraft_core.base.provenance import describe_machine
 from redraft_core.costs.spending import CapReached, SpendingMeter
 from redraft_core.models.origin import Origin, origin_conflicts
-from redraft_core.models.settings import Endpoint
 from redraft_core.runner.guards import guarded
-from redraft_core.runner.sources import EndpointSource
+from redraft_core.runner.sources import ModelSource
 from redraft_core.store.run import MANIFEST, Result, cases, read_manifest
 from redraft_tasks.planning import RunPlan, plan_batch
 from redraft_tasks.settings import RunSettings
@@ -36,11 +34,11 @@ class Node:
         plan: RunPlan,
         settings: RunSettings,
         folder: Path,
-        endpoints: Mapping[str, Endpoint],
+        sources: Mapping[str, ModelSource],
         home: Path,
     ) -> None:
         self._plan, self._settings, self._folder, self._home = plan, settings, folder, home
-        self._endpoints = endpoints
+        self._sources = sources
         self._meter = SpendingMeter(settings.spending_cap)
         self._stack = AsyncExitStack()
         self._playing: set[asyncio.Task[Result]] = set()
@@ -84,13 +82,9 @@ class Node:
             )
         os.chdir(self._home)
         load_dotenv()  # Keys never travel through Ray.
-        settings, endpoints = self._settings, self._endpoints
-        sources = {
-            role: EndpointSource(endpoints[role]) if role in endpoints else running_source(own)
-            for role, own in settings.endpoints.items()
-        }
+        settings = self._settings
         tasks = await self._plan.open(self._stack)
-        self._batch = batch = plan_batch(tasks, settings, self._folder, sources)
+        self._batch = batch = plan_batch(tasks, settings, self._folder, self._sources)
         stored, own = read_manifest(self._folder), batch.manifest
         if (stored.version, stored.commit) != (own.version, own.commit):
             raise UsageError(

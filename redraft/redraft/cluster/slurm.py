@@ -13,8 +13,8 @@ from typing import Any
 from msgspec import Struct
 
 from redraft.cluster.slurm_settings import GPU_STAGES, JobSettings, SlurmSettings, asks_for_gpus
-from redraft.recipes.stages import Stage
-from redraft.wiring.dotenv_file import load_dotenv
+from redraft.dotenv_file import load_dotenv
+from redraft.stage_names import Stage
 from redraft_core.base.errors import Failure, UsageError, require_extra
 from redraft_core.base.files import FORMAT, checksum, read_json, write_json, write_whole
 

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from redraft.recipes.stages import STAGES, TRAINING_STAGES, Stage
+from redraft.stage_names import STAGES, TRAINING_STAGES, Stage
 from redraft_core.settings.base import Settings, explain
 from redraft_core.settings.presets import merge
 

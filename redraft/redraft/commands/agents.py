@@ -19,11 +19,11 @@ from redraft.commands.flags.serving import (
 )
 from redraft.commands.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
 from redraft.commands.reporting import raise_for_failures, show_report
+from redraft.settings.tracks import Plan, plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft.wiring.teachers import Teacher, for_rollouts, overrides, read_teachers
-from redraft.wiring.tracks import Plan, plan_tracks
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import JUDGE

@@ -21,7 +21,7 @@ from redraft.commands.output import (
     print_result,
 )
 from redraft.commands.train.presets import training_settings
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft.wiring.served import served_model
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.loop.calls import READ_SKILL

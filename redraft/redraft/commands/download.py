@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.commands.output import Assignments, DryRun, Json, print_json, print_result
+from redraft.settings.environment import resolve
 from redraft.wiring import arex
-from redraft.wiring.environment import resolve
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.settings.presets import assignments, load_preset

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from redraft.commands.flags.common import BackendFlag, Image
 from redraft.commands.output import Json, print_result
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.console import notify, printable, table_console
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import SPEC, read_text

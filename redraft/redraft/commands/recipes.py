@@ -21,8 +21,8 @@ from redraft.commands.reporting import raise_for_failures, show_report
 from redraft.commands.synth.dataset import show_dataset
 from redraft.recipes.plans import track_plan
 from redraft.recipes.recipe import Recipe
-from redraft.recipes.stages import TRAINING_STAGES, Stage
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
+from redraft.stage_names import TRAINING_STAGES, Stage
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_json

@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from redraft.commands.output import AsFlags, DryRun, Json, print_json, print_result
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft.wiring.served import served_model
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError

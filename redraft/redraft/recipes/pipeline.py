@@ -25,7 +25,8 @@ from redraft.recipes.plans import (
 )
 from redraft.recipes.preflight import check_recipe
 from redraft.recipes.recipe import Recipe, TaskSource
-from redraft.recipes.stages import Stage, StageStatus
+from redraft.recipes.stages import StageStatus
+from redraft.stage_names import Stage
 from redraft.wiring.comparison import evaluate_models
 from redraft.wiring.served import served_alike, served_model
 from redraft.wiring.sources import CommandWiring, endpoint_of

@@ -16,7 +16,7 @@ from redraft.recipes.plans import (
     sampled_once,
 )
 from redraft.recipes.recipe import Recipe, TaskSource
-from redraft.recipes.stages import Stage
+from redraft.stage_names import Stage
 from redraft.wiring.checkpoints import serving_for, serving_of
 from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.sources import CommandWiring, check_can_serve

@@ -13,7 +13,7 @@ from msgspec import Struct
 from redraft.recipes.level_fit import LevelFit, level_fits
 from redraft.recipes.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
 from redraft.recipes.pipeline import Pipeline
-from redraft.recipes.stages import Stage
+from redraft.stage_names import Stage
 from redraft_core.base.files import FORMAT
 from redraft_core.chat.replies import Usage
 from redraft_core.chat.roles import AGENT

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from redraft.cluster.slurm_settings import SlurmSettings
-from redraft.recipes.stages import STAGES, Stage
+from redraft.stage_names import STAGES, Stage
 from redraft.wiring import arex
 from redraft.wiring.own_server import OwnServer, RecipeServe
 from redraft.wiring.teachers import Teacher, Teachers, for_rollouts, overrides

@@ -1,19 +1,14 @@
 """A recipe's stages, and which of them a folder has behind it."""
 
 from pathlib import Path
-from typing import Literal, get_args
 
+from redraft.stage_names import STAGES, Stage
 from redraft_core.base.files import LIBRARY, checksum, write_whole
 from redraft_core.settings.base import Settings
 from redraft_core.settings.traits import defining
 from redraft_core.store.checkpoint import INFO
 from redraft_core.store.dataset import CARD
 
-Stage = Literal[
-    "checks", "tasks", "rollouts", "mining", "resft", "dataset", "train", "orpo", "eval"
-]
-STAGES: tuple[Stage, ...] = get_args(Stage)
-TRAINING_STAGES = "train", "orpo"
 _PARTS: dict[Stage, tuple[str, set[str]]] = {
     "tasks": ("tasks", {"train_tasks", "eval_tasks"}),
     "rollouts": ("rollouts", {"rollouts", "teachers", "backend"}),

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from redraft.wiring.stand_in import require_teachable, running_source
-from redraft_core.base.errors import require_extra
+from redraft_core.base.errors import UsageError, require_extra
 from redraft_core.chat.roles import AGENT, REVIEWER
+from redraft_core.models.origin import Origin
 from redraft_core.models.roles import as_served
-from redraft_core.models.settings import Endpoint, Role
+from redraft_core.models.settings import RULE_BASED, Endpoint, Role
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.settings import BatchSettings
-from redraft_core.runner.sources import ModelSource, Use
+from redraft_core.runner.sources import ENDPOINTS, GivenModel, ModelSource, Use
 from redraft_tasks.planning import RunPlan, TasksByTrack, plan_batch
 from redraft_tasks.settings import RunSettings
 
@@ -60,7 +60,7 @@ class CommandWiring:
             return self.checkpoints.of_role(role, agent)
         if agent and agent.starts_a_server and not (role.base_url or role.is_rule_based):
             return agent
-        return running_source(role)
+        return _running_source(role)
 
     def batch(
         self,
@@ -74,10 +74,10 @@ class CommandWiring:
         if agent and agent.starts_a_server:
             settings = as_served(settings, *self.checkpoints.name_and_key(agent))
         elif settings.is_rule_based:
-            require_teachable(tasks, str(settings.model))
+            _require_teachable(tasks, str(settings.model))
             settings = settings.model_copy(update={"base_url": None})
         sources = {role: self.source(own, agent) for role, own in settings.roles.items()}
-        sources[AGENT] = agent or running_source(settings)
+        sources[AGENT] = agent or _running_source(settings)
         if self._checkpoints:
             self._checkpoints.check_side_by_side(sources)
         location = plan and plan.location
@@ -114,3 +114,25 @@ async def endpoint_of(role: Role, logs: Path) -> AsyncIterator[Endpoint]:
         await source.check([use])
         async with source.open(use) as connection:
             yield connection.endpoint or role
+
+
+def _running_source(endpoint: Endpoint) -> ModelSource:
+    """For a model that needs no server of ours."""
+    if not endpoint.is_rule_based:
+        return ENDPOINTS
+    from redraft_synth.rollouts.teacher import LABEL, RuleBasedTeacher
+
+    return GivenModel(RuleBasedTeacher(str(endpoint.model)), Origin(stand_in=LABEL))
+
+
+def _require_teachable(tracks: TasksByTrack, model: str) -> None:
+    from redraft_synth.rollouts.teacher import can_teach
+
+    if odd := [
+        task.info.id for own in tracks.values() for task in own if not can_teach(task, model)
+    ]:
+        others = "ML tasks on tables, the built-in problems and " * (model == RULE_BASED)
+        raise UsageError(
+            f"The {model} teacher knows only {others}the built-in tool environments, "
+            f"and not {odd[0]}. Give --model and --base-url."
+        )

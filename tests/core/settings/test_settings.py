@@ -5,7 +5,7 @@ import pytest
 
 from in_process import redraft
 from redraft.recipes.recipe import Recipe
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_tasks.settings import RunSettings

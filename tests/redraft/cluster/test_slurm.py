@@ -101,15 +101,15 @@ def test_what_a_login_node_can_see_is_refused_before_the_queue(stand_in):
 
 def test_work_in_a_stage_undoes_the_later_ones():
     recipe = Recipe.parse(load_preset("recipes", "tiny"))
-    milestones = StageStatus(recipe, Path())
+    status = StageStatus(recipe, Path())
     card = write_files(Path("dataset"), {"dataset.json": ""}) / "dataset.json"
     for stage in recipe.stages():
-        milestones.end(stage)
-    milestones.begin("dataset")
-    assert milestones.is_done("train")
+        status.end(stage)
+    status.begin("dataset")
+    assert status.is_done("train")
     card.unlink()
-    milestones.begin("dataset")
-    assert list(filter(milestones.is_done, recipe.stages())) == ["tasks", "rollouts"]
+    status.begin("dataset")
+    assert list(filter(status.is_done, recipe.stages())) == ["tasks", "rollouts"]
 
 
 def test_a_refused_job_takes_the_earlier_ones_out_of_the_queue(stand_in):

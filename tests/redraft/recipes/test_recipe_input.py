@@ -15,7 +15,7 @@ from redraft.cluster.slurm import recipe_text, sbatch_options
 from redraft.cluster.slurm_settings import JobSettings, SlurmSettings
 from redraft.recipes.plans import dataset_settings, track_plan
 from redraft.recipes.recipe import Recipe
-from redraft.recipes.stages import STAGES
+from redraft.stage_names import STAGES
 from redraft.wiring.comparison import INDEX, evaluate_checkpoints
 from redraft.wiring.teachers import read_teachers
 from redraft_core.base.errors import UsageError

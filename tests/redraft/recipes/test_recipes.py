@@ -18,7 +18,7 @@ from coding import predictions, times, write_competition, write_problem
 from redraft.cli import app
 from redraft.recipes.preflight import OBSERVATION_TOKENS, check_contexts_fit, check_recipe
 from redraft.recipes.recipe import Recipe
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import write_json
 from redraft_core.runner.run import _run

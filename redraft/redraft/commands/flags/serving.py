@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.errors import UsageError

@@ -15,7 +15,7 @@ from redraft.commands.output import (
     print_json,
     print_result,
 )
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import Card

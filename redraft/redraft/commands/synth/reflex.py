@@ -14,10 +14,10 @@ from redraft.commands.flags.run import ToolRunFlags
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, serving_from, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
+from redraft.settings.tracks import track_settings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, check_can_serve, endpoint_of
 from redraft.wiring.teachers import Teacher, overrides, read_teachers
-from redraft.wiring.tracks import track_settings
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import LIBRARY, claim
 from redraft_core.models.settings import RULE_BASED_POLICIES

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, refuse_unused, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft.wiring.teachers import Teacher, overrides
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError

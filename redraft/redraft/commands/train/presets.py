@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from redraft.wiring.environment import resolve
+from redraft.settings.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import assignments, load_preset, shipped
 from redraft_train.orpo_settings import OrpoSettings

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redraft.wiring.tracks import track_settings
+from redraft.settings.tracks import track_settings
 from redraft_core.base.errors import UsageError
 from redraft_synth.dataset.build import make_dataset
 from redraft_synth.dataset.settings import DatasetSettings

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from redraft.settings.environment import resolve
 from redraft.wiring import arex
-from redraft.wiring.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.settings.presets import merge

@@ -1,0 +1,1 @@
+"""Settings as a user gives them: by flags, environment variables and files."""
