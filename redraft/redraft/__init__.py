@@ -6,8 +6,6 @@ The names in `__all__` are the Python API. All others, here and in `redraft_*`, 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from redraft.importing import uncollected
-
 __all__ = [
     "Attempt",
     "Failure",
@@ -22,17 +20,11 @@ __all__ = [
 ]
 
 # Each is loaded at its first use, so that no command waits for the others.
-_HOMES = {
-    "Attempt": "redraft_tasks.families.custom.api",
-    "Failure": "redraft_core.base.errors",
-    "Feedback": "redraft_tasks.families.custom.api",
-    "Task": "redraft_tasks.families.custom.api",
-    "Tool": "redraft_tasks.families.custom.api",
-    "UsageError": "redraft_core.base.errors",
-    "Verdict": "redraft_tasks.families.custom.api",
-    "evaluate": "redraft.api",
-    "evaluate_async": "redraft.api",
-    "orpo_loss": "redraft_train.orpo.loss",
+_MODULES = {
+    "redraft.api": ("evaluate", "evaluate_async"),
+    "redraft_core.base.errors": ("Failure", "UsageError"),
+    "redraft_tasks.families.custom.api": ("Attempt", "Feedback", "Task", "Tool", "Verdict"),
+    "redraft_train.orpo.loss": ("orpo_loss",),
 }
 
 if TYPE_CHECKING:
@@ -43,10 +35,13 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'redraft' has no attribute {name!r}")
-        with uncollected():
-            return getattr(import_module(_HOMES[name]), name)
+        from redraft_core.base.allocator import rare_garbage_collection
+
+        (module,) = (module for module, names in _MODULES.items() if name in names)
+        with rare_garbage_collection():
+            return getattr(import_module(module), name)
 
     def __dir__() -> list[str]:
         return __all__

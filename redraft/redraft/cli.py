@@ -12,7 +12,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from redraft.dotenv_file import load_dotenv
-from redraft.importing import uncollected
+from redraft_core.base.allocator import rare_garbage_collection
 from redraft_core.base.console import notify, stop_on_hang_up
 from redraft_core.base.errors import Failure, UsageError, require_utf8
 
@@ -27,65 +27,41 @@ _train = App(name="train", help="Fine-tune a model.", sort_key=3)
 app.command(_synth)
 app.command(_train)
 
+
+def _add(parent: App, order: int, target: str, help: str, name: str | None = None) -> None:
+    """`target` is `module:function`. The command has the function's name, unless given another."""
+    name = name or target.partition(":")[2]
+    parent.command(f"redraft.commands.{target}", name=name, help=help, sort_key=order)
+
+
 _ORPO = (
     "Reinforcement learning on tasks: On-Policy Reflective Policy Optimization, which is not the "
     "preference method of that name."
 )
-
-for _order, _parent, _name, _target, _help in (
-    (0, app, "demo", "recipes:demo", "Run the whole pipeline on a CPU, with no key."),
-    (1, app, "run", "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate."),
-    (0, _synth, "tasks", "synth.tasks:tasks", "Make tasks, and admit them by running them."),
-    (1, _synth, "rollouts", "agents:rollouts", "Have a teacher work on tasks."),
-    (2, _synth, "dataset", "synth.dataset:dataset", "Turn runs into a training set."),
-    (
-        3,
-        _synth,
-        "skills",
-        "synth.reflex:skills",
-        "Mine recovery skills from episodes with noisy tools.",
-    ),
-    (
-        4,
-        _synth,
-        "resft",
-        "synth.reflex:resft",
-        "Turn a policy's failures into recoveries to train on.",
-    ),
-    (0, _train, "plan", "train.plan:plan", "Tell what a training needs, without a GPU or weights."),
-    (1, _train, "sft", "train.training:sft", "Supervised fine-tuning on a dataset."),
-    (2, _train, "orpo", "train.training:orpo", _ORPO),
-    (3, _train, "export", "train.export:export", "Turn a saved step into a Hugging Face folder."),
-    (4, app, "serve", "serve:serve", "Serve a checkpoint on this machine."),
-    (5, app, "eval", "agents:evaluate", "Evaluate a model across round budgets."),
-    (6, app, "grade", "grade:grade", "Grade one candidate on one task."),
-    (6, app, "regrade", "regrade:regrade", "Judge a run's answers again, without the agent."),
-    (
-        7,
-        app,
-        "report",
-        "report:report",
-        "Compare runs, show what rounds cost, and browse trajectories.",
-    ),
-    (7, app, "export", "export_run:export_run", "Write a run's trajectories as ATIF, for Harbor."),
-    (
-        8,
-        app,
-        "list",
-        "listing:list_builtins",
-        "List the tracks, recipes, presets and built-in tasks.",
-    ),
-    (8, app, "download", "download:download", "Fetch a track's data, or all that a recipe needs."),
-    (
-        9,
-        app,
-        "doctor",
-        "doctor:doctor",
-        "Try out the sandbox, the graders, training and an endpoint, or a GPU node.",
-    ),
-    (9, app, "completion", "completion:completion", "Print a script for completion with Tab."),
-):
-    _parent.command(f"redraft.commands.{_target}", name=_name, help=_help, sort_key=_order)
+_DOCTOR = "Try out the sandbox, the graders, training and an endpoint, or a GPU node."
+_add(app, 0, "recipes:demo", "Run the whole pipeline on a CPU, with no key.")
+_add(app, 1, "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate.")
+_add(_synth, 0, "synth.tasks:tasks", "Make tasks, and admit them by running them.")
+_add(_synth, 1, "agents:rollouts", "Have a teacher work on tasks.")
+_add(_synth, 2, "synth.dataset:dataset", "Turn runs into a training set.")
+_add(_synth, 3, "synth.reflex:skills", "Mine recovery skills from episodes with noisy tools.")
+_add(_synth, 4, "synth.reflex:resft", "Turn a policy's failures into recoveries to train on.")
+_add(_train, 0, "train.plan:plan", "Tell what a training needs, without a GPU or weights.")
+_add(_train, 1, "train.training:sft", "Supervised fine-tuning on a dataset.")
+_add(_train, 2, "train.training:orpo", _ORPO)
+_add(_train, 3, "train.export:export", "Turn a saved step into a Hugging Face folder.")
+_add(app, 4, "serve:serve", "Serve a checkpoint on this machine.")
+_add(app, 5, "agents:evaluate", "Evaluate a model across round budgets.", "eval")
+_add(app, 6, "grade:grade", "Grade one candidate on one task.")
+_add(app, 6, "regrade:regrade", "Judge a run's answers again, without the agent.")
+_add(app, 7, "report:report", "Compare runs, show what rounds cost, and browse trajectories.")
+_add(app, 7, "export_run:export_run", "Write a run's trajectories as ATIF, for Harbor.", "export")
+_add(
+    app, 8, "listing:list_builtins", "List the tracks, recipes, presets and built-in tasks.", "list"
+)
+_add(app, 8, "download:download", "Fetch a track's data, or all that a recipe needs.")
+_add(app, 9, "doctor:doctor", _DOCTOR)
+_add(app, 9, "completion:completion", "Print a script for completion with Tab.")
 
 
 def _stop(message: str, status: int) -> NoReturn:
@@ -93,6 +69,7 @@ def _stop(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
+@rare_garbage_collection()
 def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
     # A termination unwinds like Ctrl-C, so that servers and sandboxes are stopped.
     signal.signal(signal.SIGTERM, _interrupt)
@@ -103,9 +80,8 @@ def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
     try:
         for word in (Path.cwd(), *words):
             require_utf8(word)
-        with uncollected():
-            command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
-            gc.freeze()
+        command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        gc.freeze()  # What has been imported is never garbage.
         on_loaded()
         load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))

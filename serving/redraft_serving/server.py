@@ -7,15 +7,15 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Any, TypeVar
 
 import psutil
 
+from redraft_core.base.concurrency import task_group
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.http import CONNECT_SECONDS, Refusal, open_session, read_key, send
@@ -39,7 +39,6 @@ from redraft_serving.probes import Probe, describe_probes
 from redraft_serving.settings import LOOPBACK, ServeSettings
 
 START_SECONDS, STOP_SECONDS, PROGRESS_SECONDS = 3600, 20, 60
-T = TypeVar("T")
 # Only Redraft holds the other end of stdin, so it closes however Redraft ends. A shell then kills
 # the whole process group, and needs nothing of the program that it starts.
 _KILL_AT_EOF = 'exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -9 0) & exec "$@" 3<&-'
@@ -58,18 +57,17 @@ class Server:
         hint = " Memory may have run out." if code == -signal.SIGKILL else ""
         return Failure("server", f"it stopped with status {code}.{hint} {explain_crash(self.log)}")
 
-    async def unless_it_crashes(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do `work`, but stop it at once if the server dies, rather than retry every request."""
-        job, crash = asyncio.create_task(work), asyncio.create_task(self.crash())
-        try:
-            await asyncio.wait([job, crash], return_when=asyncio.FIRST_COMPLETED)
-            if not job.done():
-                raise crash.result()
-            return job.result()
-        finally:
-            job.cancel()
-            crash.cancel()
-            await asyncio.wait([job, crash])
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """If the server dies, stop the block with a Failure, rather than retry every request."""
+
+        async def watch() -> None:
+            raise await self.crash()
+
+        async with task_group() as group:
+            watching = group.create_task(watch())
+            yield
+            watching.cancel()
 
 
 def check_serving(checkpoint: str, settings: ServeSettings) -> Layout:
@@ -111,7 +109,8 @@ async def serve(
         )
         async with _process(launch, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
-            probes = await server.unless_it_crashes(_probe(server, model, settings, layout))
+            async with server.watched():
+                probes = await _probe(server, model, settings, layout)
             notify(describe_probes(probes))
             if failed := [probe for probe in probes if probe.status == "failed"]:
                 await _refuse(server, failed[0], settings)

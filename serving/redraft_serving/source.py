@@ -1,6 +1,5 @@
 """A checkpoint as the model of any role in a run. Its server starts when a run first needs it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
@@ -47,18 +46,10 @@ class Servers:
     async def use(self, model: ServedModel, settings: ServeSettings) -> AsyncIterator[Server]:
         """If the server dies, the work under way stops at once, with a Failure."""
         running = await self._started(model, settings)
-
-        async def watch() -> None:
-            raise await running.server.crash()
-
         running.users += 1
         try:
-            async with asyncio.TaskGroup() as group:
-                watching = group.create_task(watch())
+            async with running.server.watched():
                 yield running.server
-                watching.cancel()
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
         finally:
             running.users -= 1
 

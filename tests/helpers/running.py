@@ -10,6 +10,7 @@ from redraft_core.loop.loop import Loop
 from redraft_core.runner.run import run_all
 from redraft_core.runner.sources import GivenModel
 from redraft_core.strategies.choice import strategy_for
+from redraft_serving.server import Server
 
 
 def given(models, origin=None):
@@ -33,6 +34,5 @@ def loop_of(task, models, settings, record, skills=None):
 
 def stand_in_server(url):
     """What `serve` yields, for a mock endpoint that never crashes."""
-    return SimpleNamespace(
-        base_url=url, process=SimpleNamespace(returncode=None), crash=asyncio.Event().wait
-    )
+    process = SimpleNamespace(returncode=None, wait=asyncio.Event().wait)
+    return Server(url, process, Path("server.log"))

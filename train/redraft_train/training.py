@@ -1,8 +1,8 @@
 """Any training: checks the inputs, plans, trains or resumes, and exports."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -76,8 +76,13 @@ def train(material: TrainingData, folder: Path, ranks: Ranks | None = None) -> C
             if not read_job(folder) and set(folder.glob("[!.]*")) - {folder / LOGS}:
                 raise UsageError(f"{folder} already holds other files. Use another --save-path.")
             if not _is_trained(folder):
-                with _telling_other_nodes(folder, ranks):
+                forget_failure(folder)
+                try:
                     _prepare(material, folder, ranks)
+                except (Exception, KeyboardInterrupt) as error:
+                    if ranks.nodes > 1:  # The others are waiting.
+                        record_failure(folder, error)
+                    raise
                 _train(folder, settings, ranks)
             return _export(folder, settings)
     except UsageError:
@@ -95,17 +100,6 @@ def follow(material: TrainingData, folder: Path, ranks: Ranks) -> None:
         if not is_under_launcher():
             notify("Waiting for node 0, which prepares the job and shows its progress.")
         _train(folder, settings, ranks)
-
-
-@contextmanager
-def _telling_other_nodes(folder: Path, ranks: Ranks) -> Iterator[None]:
-    forget_failure(folder)
-    try:
-        yield
-    except (Exception, KeyboardInterrupt) as error:
-        if ranks.nodes > 1:
-            record_failure(folder, error)
-        raise
 
 
 def check_settings(settings: TrainSettings) -> None:

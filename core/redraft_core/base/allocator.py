@@ -1,11 +1,29 @@
-"""Tunes the allocators of a process that runs a model."""
+"""Tunes how a process manages its memory."""
 
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+OBJECTS_PER_COLLECTION = 20_000
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """Imports and runs make many objects that last, which Python would scan again and again."""
+    usual = gc.get_threshold()
+    # Otherwise the collector is off, or is tuned already, and whoever tuned it will restore it.
+    if is_ours := 0 < usual[0] < OBJECTS_PER_COLLECTION:
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.set_threshold(*usual)
 
 
 def resist_gpu_fragmentation() -> None:

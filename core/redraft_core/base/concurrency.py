@@ -1,17 +1,13 @@
 """Several pieces of work at once."""
 
 import asyncio
-import gc
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
 FILES_PER_CASE = 16
-OBJECTS_PER_COLLECTION = 20_000
 T = TypeVar("T")
-_thresholds: list[tuple[int, int, int]] = []
-"""The collector's own, once for each run that is under way."""
 
 
 async def for_each(
@@ -26,33 +22,28 @@ async def for_each(
         for item in shared:
             await work(item)
 
+    async with task_group() as group:
+        for number in range(at_once):
+            group.create_task(worker(number * gap_seconds))
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
+    """One that raises the first error itself, and not a group of errors."""
     try:
         async with asyncio.TaskGroup() as group:
-            for number in range(at_once):
-                group.create_task(worker(number * gap_seconds))
+            yield group
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-@contextmanager
-def raise_file_limit(cases: int) -> Iterator[None]:
-    """Python's and Linux's defaults suit a few things at once, and not a thousand."""
-    _allow_open_files(512 + FILES_PER_CASE * cases)
-    _thresholds.append(usual := _thresholds[0] if _thresholds else gc.get_threshold())
-    gc.set_threshold(usual[0] and max(usual[0], OBJECTS_PER_COLLECTION))
-    try:
-        yield
-    finally:
-        _thresholds.pop()
-        if not _thresholds:
-            gc.set_threshold(*usual)
-
-
-def _allow_open_files(wanted: int) -> None:
+def raise_file_limit(cases: int) -> None:
+    """The usual limit on open files suits a few cases at once, and not a thousand."""
     if sys.platform != "win32":
         import resource
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 512 + FILES_PER_CASE * cases
         wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         if 0 < soft < wanted:
             with suppress(ValueError, OSError):

@@ -33,6 +33,11 @@ def well_formed(text: str) -> str:
 
 def read_text(path: Path, max_mib: int = 512) -> str:
     """Text as editors and spreadsheets save it, with Unix line ends."""
+    return decode_file(path, max_mib)[0]
+
+
+def decode_file(path: Path, max_mib: int = 512) -> tuple[str, bool]:
+    """The text, and whether its encoding had to be guessed."""
     try:
         if path.stat().st_size > max_mib * 2**20:
             raise UsageError(f"{path} is larger than the limit of {max_mib} MiB.")
@@ -42,8 +47,9 @@ def read_text(path: Path, max_mib: int = 512) -> str:
     except UnicodeError as error:
         raise Damaged(f"{path} is damaged: {error}. Save it again as UTF-8.") from None
     # Valid Unicode is never rewritten, since code and test data may mean what looks garbled.
-    text = text if encoding.startswith("utf") else ftfy.fix_encoding(text)
-    return unix_lines(text.removeprefix("\ufeff"))
+    if is_guessed := not encoding.startswith("utf"):
+        text = ftfy.fix_encoding(text)
+    return unix_lines(text.removeprefix("\ufeff")), is_guessed
 
 
 def unix_lines(text: str) -> str:

@@ -6,11 +6,14 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
+
+import psutil
 
 from redraft_core.base.console import notify, stop_on_hang_up
 from redraft_core.base.errors import Failure, UsageError
@@ -18,6 +21,23 @@ from redraft_core.base.errors import Failure, UsageError
 T = TypeVar("T")
 MOST_FORKS, FEWEST_PER_FORK = 8, 50
 _adopted: list[Callable[[int], Any]] = []
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def end_with_parent(*pids: int) -> None:
+    """End this process as soon as any of these has ended, even if that one was killed."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parents = [psutil.Process(pid) for pid in pids]
+            while all(each.status() != psutil.STATUS_ZOMBIE for each in parents):
+                time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def in_child(stage: str, work: Callable[[], T]) -> T:
@@ -53,8 +73,8 @@ def in_child(stage: str, work: Callable[[], T]) -> T:
 
 def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
     """`work` for each number below `count`, in order. What it changes stays in its own process."""
-    forks = min(MOST_FORKS, count // FEWEST_PER_FORK)
-    if sys.platform != "linux" or (forks := min(forks, len(os.sched_getaffinity(0)))) < 2:
+    forks = min(MOST_FORKS, count // FEWEST_PER_FORK, usable_cores())
+    if sys.platform != "linux" or forks < 2:
         yield from map(work, range(count))
         return
     gc.freeze()  # Or each fork's collector would touch, and so copy, all of this memory.
@@ -69,7 +89,7 @@ def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
 
 
 def _adopt(work: Callable[[int], Any]) -> None:
-    serve_parent()
+    _become_child()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _adopted.append(work)
 
@@ -78,13 +98,14 @@ def _do_adopted(number: int) -> Any:
     return _adopted[0](number)
 
 
-def serve_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C, and ends this process.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+def _become_child() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets Ctrl-C, and ends this process.
+    if (parent := multiprocessing.parent_process()) and parent.pid:
+        end_with_parent(parent.pid)
 
 
 def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
-    serve_parent()
+    _become_child()
     signal.signal(signal.SIGTERM, _unwind_once)
     stop_on_hang_up()
     try:
@@ -100,9 +121,3 @@ def _unwind_once(number: int, frame: object) -> None:
     # A scheduler signals every process, and the parent then passes its own signal on as well.
     signal.signal(signal.SIGTERM, lambda *_: None)
     raise KeyboardInterrupt
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

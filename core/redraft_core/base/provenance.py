@@ -16,6 +16,7 @@ import psutil
 
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.nvidia import query_gpus
+from redraft_core.base.processes import usable_cores
 
 
 def git(folder: Path, *arguments: str) -> str:
@@ -79,7 +80,7 @@ def describe_machine() -> dict[str, Any]:
         model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
     return {
         "processor": model[1] if model else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)) if platform.system() == "Linux" else os.cpu_count(),
+        "cores": usable_cores(),
         "usable_memory_gib": usable_memory_gib(),
         "gpus": [name for (name,) in query_gpus("name")],
     }

@@ -8,8 +8,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import ftfy
-
 from redraft_core.base.errors import UsageError
 from redraft_core.base.nesting import TOO_DEEP, TooDeep, shallow
 
@@ -40,16 +38,15 @@ def excerpt(cell: str) -> str:
     return repr(cell if len(cell) <= 40 else cell[:40] + "...")
 
 
-def require_known_encoding(path: Path) -> None:
-    """Refuse what `read_text` would garble.
+def require_known_encoding(path: Path, text: str, is_guessed: bool) -> None:
+    """Refuse the result of `decode_file` if a wrong guess has garbled it.
 
     Chinese or Cyrillic read as Western has many accents in a row. And in UTF-8 with a stray Windows
     byte, ftfy leaves a few letters as two, such as the first of Île.
     """
-    text, encoding = ftfy.guess_bytes(path.read_bytes())
     garbled = r"[^\0-\x7f]{4}|[ÃÄÅ][^\0-\x7f\xc0-\xff]"
-    if not encoding.startswith("utf") and (found := re.search(garbled, ftfy.fix_encoding(text))):
-        line = found.string.count("\n", 0, found.start()) + 1
+    if is_guessed and (found := re.search(garbled, text)):
+        line = text.count("\n", 0, found.start()) + 1
         raise UsageError(
             f"{path}, line {line}, is in an encoding that cannot be told. Save it as UTF-8."
         )

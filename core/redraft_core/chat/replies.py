@@ -1,12 +1,14 @@
 """What a model is asked, and what it answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from redraft_core.chat.messages import Message, Tool
-from redraft_core.chat.opaque import holds_hidden_reasoning
+
+_SIGNATURES = ("encrypted_content", "signature", "thought_signature", "thought_signatures")
+_HIDDEN_TYPES = ("reasoning", "reasoning.encrypted", "reasoning.summary", "redacted_thinking")
 
 
 class Usage(Struct, frozen=True):
@@ -60,3 +62,13 @@ class Model(Protocol):
 
 Ask = Callable[[str, Request], Awaitable[Reply]]
 """Asks the model of a role. The call is recorded and replayed. Raises as `Model.answer` does."""
+
+
+def holds_hidden_reasoning(value: Any) -> bool:
+    """Signed, encrypted or summarised reasoning, at any depth. Ids and citations are none."""
+    if isinstance(value, dict):
+        is_hidden_type = value.get("type") in _HIDDEN_TYPES and not value.get("content")
+        if is_hidden_type or any(map(value.get, _SIGNATURES)):
+            return True
+        value = list(value.values())
+    return isinstance(value, list) and any(map(holds_hidden_reasoning, value))

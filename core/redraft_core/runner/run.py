@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from itertools import takewhile
 
+from redraft_core.base.allocator import rare_garbage_collection
 from redraft_core.base.concurrency import for_each, raise_file_limit
 from redraft_core.base.console import notify, progress
 from redraft_core.base.errors import Failure, UsageError
@@ -100,7 +101,8 @@ async def play_queue(
 
     label = " ".join(filter(None, [settings.model, settings.control, "cases", label]))
     at_once = min(settings.concurrency, len(queue))
-    with raise_file_limit(at_once), progress(label, total, total - len(queue)) as advance:
+    raise_file_limit(at_once)
+    with rare_garbage_collection(), progress(label, total, total - len(queue)) as advance:
         affordable = takewhile(lambda _: not meter.is_at_cap, queue)
         await for_each(affordable, work, at_once, START_GAP_SECONDS)
     return not left

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -20,7 +19,7 @@ from msgspec import structs
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError, require_extra
 from redraft_core.base.files import cache_folder, checksum, filling
-from redraft_core.base.processes import in_child
+from redraft_core.base.processes import in_child, usable_cores
 from redraft_core.models.client import ORIGIN_TAG
 from redraft_core.models.http import read_key
 from redraft_core.store.model_config import read_object, text_config
@@ -154,8 +153,7 @@ def _words(launch: Launch) -> list[str]:
     origin = structs.replace(
         origin, serving=structs.replace(origin.serving, version=_version(program))
     )
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = settings.server_cores or min(cores or 1, psutil.cpu_count(logical=False) or 1)
+    threads = settings.server_cores or min(usable_cores(), psutil.cpu_count(logical=False) or 1)
     flags = {
         "--model": gguf_file(model, settings.gguf_type or "f16").absolute(),
         "--alias": model.name,

@@ -16,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 from redraft_core.base.errors import Failure, UsageError
-from redraft_core.base.files import read_text
+from redraft_core.base.files import decode_file
 from redraft_core.base.rows import require_known_encoding
 from redraft_tasks.web import parsers
 from redraft_tasks.web.documents import Page, Unavailable
@@ -38,11 +38,12 @@ class Extractor:
         """All the text of a local file, whose suffix may say what it is."""
         kind = kind_of(path, path.suffix.lower())
         if kind == "text":
+            text, is_guessed = decode_file(path)
             try:
-                require_known_encoding(path)
+                require_known_encoding(path, text, is_guessed)
             except UsageError:
                 raise Unavailable("its encoding cannot be told, so save it as UTF-8") from None
-            return read_text(path).strip()
+            return text.strip()
         document = parsers.Document(kind, None, None, path=bytes(path.absolute()))
         return unless_empty(await self._in_worker(document), 1).text
 

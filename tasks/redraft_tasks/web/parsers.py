@@ -6,8 +6,6 @@ import math
 import os
 import signal
 import sys
-import threading
-import time
 import warnings
 from contextlib import suppress
 from importlib import import_module
@@ -18,6 +16,7 @@ import ftfy
 import msgspec
 
 from redraft_core.base.files import unix_lines, well_formed
+from redraft_core.base.processes import end_with_parent
 from redraft_tasks.web.documents import Page
 from redraft_tasks.web.parts import PART_LENGTH, part_of
 
@@ -83,18 +82,12 @@ def _within_limits(document: Document) -> Page:
     return part_of(url, text, document.part) if document.part else Page(url, text)
 
 
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
 def main() -> None:
     import resource
 
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
+    end_with_parent(os.getppid())
     logging.disable()
     warnings.simplefilter("ignore")
     os.nice(10)  # The loop, which keeps the model busy, comes first.

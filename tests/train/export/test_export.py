@@ -17,7 +17,7 @@ from redraft_core.base.files import claim, write_json
 from redraft_core.store.checkpoint import read_info
 from redraft_core.store.weights import INDEX, fingerprint, stored_tensors
 from redraft_train.export import tensors
-from redraft_train.export.folder import export, export_step
+from redraft_train.export.folder import export_source, export_step
 from redraft_train.export.source import find_source
 from redraft_train.job import JOB, Job
 from redraft_train.settings import SftSettings
@@ -183,7 +183,7 @@ def test_adapter_names_the_served_modules_and_merges_to_the_same_model(base):
 
     export_step(TRAINING, 2, OUT)
     shutil.rmtree(TRAINING)
-    export(find_source(adapter), Path("merged"))
+    export_source(find_source(adapter), Path("merged"))
     assert contents(Path("merged")) == contents(OUT)
 
 
@@ -349,10 +349,10 @@ def test_step_that_the_training_removes_is_exported_if_open_and_else_reported(ba
         return write(*arguments)
 
     monkeypatch.setattr(tensors.ModelWeights, "write", remove_then_write)
-    export(source, OUT)
+    export_source(source, OUT)
     torch.testing.assert_close(logits(served(OUT)), trained)
     with pytest.raises(UsageError, match="was removed while it was read"):
-        export(source, Path("late"))
+        export_source(source, Path("late"))
 
 
 def test_moved_base_is_taken_only_with_the_same_weights(base):

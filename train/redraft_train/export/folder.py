@@ -45,10 +45,10 @@ def export_step(
 ) -> CheckpointInfo:
     """`destination` may be the training's own folder, if the caller holds its lock."""
     at_home = destination.resolve() == training.resolve()
-    return export(find_source(training, step, base), destination, adapter, at_home)
+    return export_source(find_source(training, step, base), destination, adapter, at_home)
 
 
-def export(
+def export_source(
     source: Source, destination: Path, adapter: bool = False, at_home: bool = False
 ) -> CheckpointInfo:
     """Write the whole model, or with `adapter` its LoRA factors alone."""

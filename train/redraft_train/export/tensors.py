@@ -15,7 +15,7 @@ from redraft_core.store.model_config import read_object
 from redraft_core.store.weights import stored_tensors
 from redraft_train.export import names
 from redraft_train.export.source import Lora, Source
-from redraft_train.export.trained import open_trained
+from redraft_train.export.trained import open_trained, read_tensor
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 _NARROW_FLOATS = ("BF16", "F16")
@@ -35,7 +35,7 @@ class ModelWeights:
 
     def __init__(self, source: Source, base: Path) -> None:
         self._base, self._stored, self._trained = base, stored_tensors(base), open_trained(source)
-        shapes = {name: tensor.shape for name, tensor in self._trained.items()}
+        shapes = {name: tuple(tensor.shape) for name, tensor in self._trained.items()}
         lora = source.lora
         self._replaced = {} if lora else names.match_weights(base, shapes)
         self._adapted = names.match_lora(base, shapes, lora.rank) if lora else {}
@@ -70,7 +70,7 @@ class ModelWeights:
                 yield name, *self._merged(name, original, dtype)
             elif name in self._replaced:
                 # A copy, since safetensors refuses tied tensors and views of ZeRO's flat buffers.
-                trained = self._trained[self._replaced[name]].read()
+                trained = read_tensor(self._trained[self._replaced[name]])
                 yield name, trained.to(dtype, copy=True), Update()
             else:
                 yield name, original.to(dtype), Update()
@@ -78,7 +78,7 @@ class ModelWeights:
     def _merged(
         self, name: str, original: torch.Tensor, dtype: torch.dtype
     ) -> tuple[torch.Tensor, Update]:
-        a, b = (self._trained[factor].read().float() for factor in self._adapted[name])
+        a, b = (read_tensor(self._trained[factor]).float() for factor in self._adapted[name])
         delta = (b @ a).mul_(self._scale)
         merged = _round(delta + original, dtype, seed=zlib.crc32(name.encode()))
         kept = (merged.float() - original).mul_(delta).sum()
@@ -90,7 +90,7 @@ class AdapterWeights:
 
     def __init__(self, source: Source, base: Path, lora: Lora) -> None:
         trained = open_trained(source)
-        shapes = {name: tensor.shape for name, tensor in trained.items()}
+        shapes = {name: tuple(tensor.shape) for name, tensor in trained.items()}
         # A text-only model may be stored under the names of the multimodal one it came from.
         is_multimodal = "text_config" in read_object(base / "config.json")
         self.modules, self._factors = [], {}
@@ -102,7 +102,7 @@ class AdapterWeights:
         self.sizes = {ADAPTER_WEIGHTS: 4 * sum(map(math.prod, shapes.values()))}
 
     def write(self, file: str, path: Path) -> Update:
-        tensors = {name: factor.read().clone() for name, factor in self._factors.items()}
+        tensors = {name: read_tensor(factor).clone() for name, factor in self._factors.items()}
         _refuse_not_finite({name: _is_finite(tensor) for name, tensor in tensors.items()})
         if not any(tensor.any() for name, tensor in tensors.items() if ".lora_B." in name):
             notify("Warning: the adapter is all zeros, so it does not change its base.")

@@ -1,15 +1,11 @@
 """Opens trained tensors without reading them. Mapped files outlive the removal of their step."""
 
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -18,23 +14,17 @@ from redraft_core.store.weights import stored_tensors
 from redraft_train.export.source import Source, require_present
 
 
-@dataclass(frozen=True)
-class Trained:
-    shape: tuple[int, ...]
-    read: Callable[[], torch.Tensor]
-
-
-def open_trained(source: Source) -> dict[str, Trained]:
+def open_trained(source: Source) -> dict[str, Any]:
+    """Each has a `shape`, and `read_tensor` gives its values."""
     shards = source.folder / f"global_step{source.info.training['steps']}"
     try:
-        tensors = _open_zero(shards) if shards.is_dir() else _open_safetensors(source.folder)
+        return _open_zero(shards) if shards.is_dir() else _open_safetensors(source.folder)
     except UsageError:
         require_present(source.folder)
         raise
-    return {name: Trained(tuple(t.shape), partial(_read, t)) for name, t in tensors.items()}
 
 
-def _read(tensor: Any) -> Any:
+def read_tensor(tensor: Any) -> Any:
     # On one of ZeRO-3's lazy tensors, `contiguous` gathers the ranks' parts.
     return tensor.contiguous().detach()
 

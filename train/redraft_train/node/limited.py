@@ -8,7 +8,6 @@ import pickle
 import pkgutil
 import signal
 import sys
-import threading
 import time
 import traceback
 from pathlib import Path
@@ -16,9 +15,9 @@ from typing import Any
 
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_whole
+from redraft_core.base.processes import end_with_parent
 from redraft_core.sandbox.scratch import Scratch
 from redraft_train.ranks.launch import Ranks, end_family, start_ranks
-from redraft_train.ranks.worker import end_with
 
 _ALONE = Ranks(gpus=1)
 _CALL, _FAULT, _LOG = "call", "fault", "log"
@@ -73,7 +72,7 @@ def _outcome(folder: Path, ranks: Ranks, status: int | None, seconds: float) -> 
 
 
 def _main(folder: Path, parent: int) -> int:
-    threading.Thread(target=end_with, args=(parent,), daemon=True).start()
+    end_with_parent(parent, os.getppid())  # In its own session, a rank would outlive a kill.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.dup2(2, 1)
     rank = os.environ["LOCAL_RANK"]

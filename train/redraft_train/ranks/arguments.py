@@ -24,9 +24,8 @@ def training_arguments(
         "max_steps": steps,
         "learning_rate": settings.learning_rate,
         "lr_scheduler_type": settings.schedule.replace("constant", "constant_with_warmup"),
-        "warmup_steps": int(
-            settings.warmup_share * steps
-        ),  # Rounded up, a lone step would have rate 0.
+        # Rounded up, a lone step would have rate 0.
+        "warmup_steps": int(settings.warmup_share * steps),
         "weight_decay": settings.weight_decay,
         "max_grad_norm": _MAX_GRAD_NORM,
         "per_device_train_batch_size": settings.micro_batch_size,

@@ -16,6 +16,7 @@ import psutil
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.processes import usable_cores
 from redraft_train.installed import visible_gpus
 from redraft_train.job import LOGS
 from redraft_train.ranks.stopping import on_termination
@@ -189,9 +190,8 @@ def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
 
 def _threads(ranks: Ranks) -> int:
     """A launcher's default of one would leave an offloaded optimizer a single core."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]  # One for each nested level.
-    return max(1, int(asked) if asked.isdecimal() else cores // (ranks.gpus or 1))
+    return max(1, int(asked) if asked.isdecimal() else usable_cores() // (ranks.gpus or 1))
 
 
 def _free_port() -> int:

@@ -5,8 +5,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -42,7 +41,9 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
     reuse_freed_memory()
     resist_gpu_fragmentation()
     # DeepSpeed prints where results belong.
-    with redirect_stdout(sys.stderr), _without_denormals():
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
+        torch.set_flush_denormal(True)  # Near a loss of 0, denormal numbers can slow a CPU down.
+        stack.callback(torch.set_flush_denormal, False)
         device = _join_ranks() if is_distributed else _device(0)
         os.environ["DS_ACCELERATOR"] = device.type
         if not (job := read_job(folder)):
@@ -57,16 +58,6 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
             ) from None
     if is_distributed:
         torch.distributed.destroy_process_group()
-
-
-@contextmanager
-def _without_denormals() -> Iterator[None]:
-    """Near a loss of 0, they can slow a CPU down."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 def _train(job: Job, folder: Path, is_lead: bool) -> None:

@@ -2,18 +2,14 @@
 
 import io
 import os
-import signal
 import sys
-import threading
-import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from redraft_core.base.console import speak_to
+from redraft_core.base.processes import end_with_parent
 from redraft_train.ranks.launch import record_failure
 
 
@@ -26,17 +22,8 @@ class _Terminal(io.FileIO):
         return len(data)
 
 
-def end_with(parent: int) -> None:
-    """A launcher starts each rank in its own session, where it would outlive a kill."""
-    with suppress(psutil.NoSuchProcess):
-        watched = psutil.Process(parent), psutil.Process(os.getppid())
-        while all(process.status() != psutil.STATUS_ZOMBIE for process in watched):
-            time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGKILL)
-
-
 def main(folder: Path, parent: int) -> int:
-    threading.Thread(target=end_with, args=(parent,), daemon=True).start()
+    end_with_parent(parent, os.getppid())  # In its own session, a rank would outlive a kill.
     speak_to(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
     os.dup2(2, 1)
     try:

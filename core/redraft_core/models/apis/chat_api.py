@@ -7,8 +7,7 @@ from msgspec import structs
 
 from redraft_core.chat.markup import with_recovered_calls
 from redraft_core.chat.messages import REASONING_FIELDS, Message, Tool, from_openai
-from redraft_core.chat.opaque import holds_hidden_reasoning
-from redraft_core.chat.replies import Reply, Request
+from redraft_core.chat.replies import Reply, Request, holds_hidden_reasoning
 from redraft_core.models.apis.deltas import ChatDeltas
 from redraft_core.models.apis.histories import repaired_messages
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish

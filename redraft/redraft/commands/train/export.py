@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft_core.base.errors import UsageError
-from redraft_train.export import folder as exporting
+from redraft_train.export.folder import check_export, export_source
 from redraft_train.export.source import find_source
 from redraft_train.job import ADAPTER, JOB, STEPS
 
@@ -31,7 +31,7 @@ def export(
     json: Json = False,
 ) -> None:
     found = find_source(source.expanduser(), step, base_model)
-    exporting.check_export(found, adapter)
+    check_export(found, adapter)
     if save_path:
         _keep_clear_of_trainings(save_path.resolve())
     if dry_run:
@@ -39,7 +39,7 @@ def export(
         print_json({**resolved, "save_path": save_path, "training": found.info.training})
         return
     with output_folder(save_path, "export", source.resolve(), step, adapter) as folder:
-        info = exporting.export(found, folder, adapter)
+        info = export_source(found, folder, adapter)
     training = info.training
     text = (
         f"The {'adapter' if adapter else 'model'} of step {training['steps']} "
@@ -54,9 +54,6 @@ def export(
 def _keep_clear_of_trainings(path: Path) -> None:
     """An export where a training writes would be taken for its result, or removed with a step."""
     for training in (path, *path.parents):
-        if (training / JOB).exists() and path.relative_to(training).parts[:1] in (
-            (),
-            (STEPS,),
-            (ADAPTER,),
-        ):
+        below = path.relative_to(training).parts
+        if (training / JOB).exists() and (not below or below[0] in (STEPS, ADAPTER)):
             raise UsageError(f"{path} is where a training writes. Use another --save-path.")

@@ -18,7 +18,7 @@ from pyarrow import compute, parquet
 
 from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError, suggest
-from redraft_core.base.files import read_text
+from redraft_core.base.files import decode_file
 from redraft_core.base.rows import (
     DELIMITERS,
     InvalidTable,
@@ -87,10 +87,10 @@ def _check_size(size: int, cells: int = 0, columns: int = 0) -> None:
 
 
 def _read_csv(path: Path, target: str | None) -> Cells:
-    text = read_text(path)
+    text, is_guessed = decode_file(path)
     if "\0" in text[:10_000] or text.lstrip().startswith(("{", "[{", "[\n", "<")):
         raise InvalidTable("this is not CSV, TSV, Parquet or xlsx. Save the table as one of them")
-    require_known_encoding(path)
+    require_known_encoding(path, text, is_guessed)
     top = {delimiter: _first_rows(text[:MIB], delimiter) for delimiter in DELIMITERS}
     headers = {name: found for name, rows in top.items() if (found := _header(rows, target))}
     if not headers:

@@ -12,7 +12,7 @@ from typing import Any
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import read_text, well_formed
+from redraft_core.base.files import decode_file, well_formed
 from redraft_core.base.rows import (
     InvalidTable,
     NoHeader,
@@ -106,8 +106,8 @@ def _rows(path: Path) -> Rows:
         return _parquet_rows(path)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0") or magic.startswith(b"\x1f\x8b"):
         raise UsageError(f"{path} is a spreadsheet or an archive. Save it as CSV or JSONL.")
-    text = read_text(path)
-    require_known_encoding(path)
+    text, is_guessed = decode_file(path)
+    require_known_encoding(path, text, is_guessed)
     is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("{")
     return json_rows(path, text) if is_json else _table_rows(path, text)
 
