@@ -41,7 +41,7 @@ def measure(
     )
 
 
-# A test holds both to scikit-learn's, whose import would stop the event loop for over a second.
+# A test compares both with scikit-learn, whose import would block the event loop for a second.
 def _balanced_accuracy(truth: Column, guess: Column) -> tuple[float, float]:
     """With its standard error. Each class's recall is a binomial share."""
     sizes = Counter(truth)

@@ -4,7 +4,7 @@ import os
 import signal
 
 
-def _leave(number: int, frame: object) -> None:
+def _exit_at_once(number: int, frame: object) -> None:
     # Nothing is begun yet, and a library would turn an exception in its import into another.
     os.write(2, b"Stopped.\n")
     os._exit(130)
@@ -13,7 +13,7 @@ def _leave(number: int, frame: object) -> None:
 def main() -> None:
     usual = signal.getsignal(signal.SIGINT)
     if usual != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, _leave)
+        signal.signal(signal.SIGINT, _exit_at_once)
     from redraft import cli
 
     cli.main(on_loaded=lambda: signal.signal(signal.SIGINT, usual))

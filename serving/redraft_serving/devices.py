@@ -15,7 +15,7 @@ MOST_CORES_PER_GPU = 8
 
 
 def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], list[int]]:
-    """The server's, and those that are left for cases. With none of its own, it shares all."""
+    """The server's cores, and those left for cases. With none of its own, it shares all."""
     if sys.platform != "linux":
         return [], []
     free, count = Leases(core_names()).usable(), settings.server_cores

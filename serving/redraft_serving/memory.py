@@ -46,7 +46,7 @@ def estimate(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Mem
     text, layers = text_config(config), layer_types(config)
     is_compressed = text.get("kv_lora_rank") or set(layers) - {"full_attention", "linear_attention"}
     sizes = _SIZES + (_DELTANET_SIZES if "linear_attention" in layers else ())
-    if is_compressed or not _states(text, sizes):
+    if is_compressed or not _has_sizes(text, sizes):
         return None
     if not (weights := _weight_bytes(config, tensors)):
         return None
@@ -56,7 +56,7 @@ def estimate(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Mem
     return Memory(by_precision, kv_bytes / 1024, state_bytes / 2**20, kv_heads(text))
 
 
-def _states(text: dict[str, Any], sizes: Iterable[str]) -> bool:
+def _has_sizes(text: dict[str, Any], sizes: Iterable[str]) -> bool:
     return all(type(text.get(size)) is int and 0 < text[size] < 2**31 for size in sizes)
 
 
@@ -79,7 +79,7 @@ def _weight_bytes(config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -
             is_linear = ".layers." in name and len(tensor.shape) > 1 and "conv1d" not in name
             counts[is_linear] += math.prod(tensor.shape)
         other, linear = counts
-    elif text.get("model_type") in _DENSE_FAMILIES and _states(text, _DENSE_SIZES):
+    elif text.get("model_type") in _DENSE_FAMILIES and _has_sizes(text, _DENSE_SIZES):
         other, linear = _count_from_sizes(config)
     else:
         return {}

@@ -1,4 +1,4 @@
-"""Wraps either engine's web application: the key, the origin, the chat template, and routing.
+"""Wraps vLLM's or transformers' web app: the key, the origin, the chat template, and routing.
 
 It runs in the server's environment, which may be vLLM's own, so it imports nothing of Redraft's.
 """

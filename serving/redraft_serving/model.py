@@ -14,7 +14,7 @@ from redraft_core.store.model_config import find_config, known_config, read_obje
 from redraft_core.store.weights import StoredTensor, stored_tensors
 
 GGUF_CONFIG = {"model_type": "gguf"}
-"""Stands for the config of such a file, which only llama.cpp reads."""
+"""Stands for the config of a GGUF file, which only llama.cpp reads."""
 _UNSERVED_PARTS = {"visual", "vision_tower", "vision_model", "mtp"}
 
 
@@ -33,7 +33,7 @@ class ServedModel:
 
     @property
     def is_tuned(self) -> bool:
-        """By Redraft."""
+        """Whether Redraft trained it."""
         return read_info(self.adapter or self.folder) is not None
 
     @property
@@ -51,7 +51,7 @@ def default_name(checkpoint: str) -> str:
 
 
 def setup_checksums(*folders: Path) -> list[str]:
-    """Of the files with whose other contents the same weights are another model."""
+    """Of the config and template files: with others, the same weights are another model."""
     names = "config.json", "generation_config.json", "chat_template.jinja", "tokenizer_config.json"
     return [checksum_files([p]) for name in names for f in folders if (p := f / name).exists()]
 
@@ -84,7 +84,7 @@ def _can_be_a_path(name: str) -> bool:
     return True
 
 
-def tensors_at_hand(folder: Path) -> dict[str, StoredTensor]:
+def local_tensors(folder: Path) -> dict[str, StoredTensor]:
     return stored_tensors(folder) if any(folder.glob("*.safetensors")) else {}
 
 
@@ -96,5 +96,5 @@ def architecture(
         return GGUF_CONFIG, {}
     name = base_of(Path(checkpoint).expanduser()) or checkpoint
     if (folder := Path(name).expanduser()).is_dir():
-        return known_config(name) or {}, tensors_at_hand(folder)
+        return known_config(name) or {}, local_tensors(folder)
     return (known_config(name) or {} if offline or "/" not in name else find_config(name)), {}

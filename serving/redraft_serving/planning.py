@@ -33,7 +33,7 @@ _FROM_THE_MODEL = "context_length", "tool_parser", "reasoning_parser"
 def plan_layout(
     config: dict[str, Any], tensors: Mapping[str, StoredTensor], settings: ServeSettings
 ) -> Layout:
-    """`tensors` may be empty, where the weights are not at hand."""
+    """`tensors` may be empty, where the weights have not been fetched."""
     gpus = usable_gpus(settings.server_gpu_ids)
     limit = text_config(config).get("max_position_embeddings")
     context = settings.context_length or limit

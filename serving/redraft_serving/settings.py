@@ -97,7 +97,7 @@ class ServeSettings(Settings):
 
     @field_validator("vllm_args")
     @classmethod
-    def _leaves_ours_alone(cls, arguments: str) -> str:
+    def _none_reserved(cls, arguments: str) -> str:
         if "\0" in arguments:
             raise ValueError("may hold no NUL character.")
         for flag in flags_in(arguments):

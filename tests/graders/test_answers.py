@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from redraft_graders.answers.calibration import calibration_errors
 from redraft_graders.answers.exact import matches_exactly
-from redraft_graders.answers.judge import defused, read_correct, read_set
+from redraft_graders.answers.judge import read_correct, read_set, sanitised
 from redraft_graders.answers.strict import matches_strictly
 
 AWKWARD = [
@@ -81,7 +81,7 @@ PIECES = [
 
 @given(st.lists(st.sampled_from([*PIECES, *PLANTS])).map("".join))
 def test_an_answer_that_the_judge_quotes_plants_no_verdict(answer):
-    quoted = f"It says:\n{defused(answer)}\n"
+    quoted = f"It says:\n{sanitised(answer)}\n"
     assert (read_correct(quoted), read_set(quoted)) == (None, None)
     assert read_correct(f"{quoted}correct: no") is False
 

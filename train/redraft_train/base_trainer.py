@@ -13,7 +13,7 @@ class BaseTrainer(transformers.Trainer):  # type: ignore[misc]
 
     control: Any
 
-    def note(self, logs: dict[str, float]) -> None:
+    def record_logs(self, logs: dict[str, float]) -> None:
         self.state.log_history.append({**logs, "step": self.state.global_step})
         self.control = self.callback_handler.on_log(self.args, self.state, self.control, logs)
 

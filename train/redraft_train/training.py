@@ -51,7 +51,7 @@ class TrainingData(Protocol):
     """What a training learns from."""
 
     scratch: str
-    """The folder for what follows from it, which a training that starts afresh removes."""
+    """The folder of files derived from the data. A training that starts afresh removes it."""
 
     @property
     def settings(self) -> TrainSettings: ...
@@ -62,10 +62,10 @@ class TrainingData(Protocol):
     def prepare(self, folder: Path, begun: Job | None) -> Contents: ...
 
 
-def train(material: TrainingData, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
-    """The lead's part. Raises KeyboardInterrupt once a termination has saved its step."""
-    settings = material.settings
-    _begun_job(folder, settings, material.checksum)
+def train(data: TrainingData, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
+    """Run by the lead process. Raises KeyboardInterrupt once a termination has saved its step."""
+    settings = data.settings
+    _begun_job(folder, settings, data.checksum)
     if info := read_info(folder):
         return info
     check_settings(settings)
@@ -78,7 +78,7 @@ def train(material: TrainingData, folder: Path, ranks: Ranks | None = None) -> C
             if not _is_trained(folder):
                 forget_failure(folder)
                 try:
-                    _prepare(material, folder, ranks)
+                    _prepare(data, folder, ranks)
                 except (Exception, KeyboardInterrupt) as error:
                     if ranks.nodes > 1:  # The others are waiting.
                         record_failure(folder, error)
@@ -86,14 +86,14 @@ def train(material: TrainingData, folder: Path, ranks: Ranks | None = None) -> C
                 _train(folder, settings, ranks)
             return _export(folder, settings)
     except UsageError:
-        _leave_no_trace(folder, is_new)
+        _remove_leftovers(folder, is_new)
         raise
 
 
-def follow(material: TrainingData, folder: Path, ranks: Ranks) -> None:
-    """The part of every other node, or of every other rank under the user's launcher."""
-    settings = material.settings
-    _begun_job(folder, settings, material.checksum)
+def follow(data: TrainingData, folder: Path, ranks: Ranks) -> None:
+    """Run by every other node, or by every other rank under the user's launcher."""
+    settings = data.settings
+    _begun_job(folder, settings, data.checksum)
     if not (read_info(folder) or _is_trained(folder)):
         check_settings(settings)
         ranks = ranks.resolved(settings)
@@ -127,7 +127,7 @@ def check_gpus(settings: TrainSettings) -> None:
 
 
 def _begun_job(folder: Path, settings: TrainSettings, data_checksum: str) -> Job | None:
-    """Refuses another job. Until a step is saved there is nothing to lose, and all may change."""
+    """The job to resume, if its settings match. Until a step is saved, any may change."""
     job, is_finished = read_job(folder), read_info(folder) is not None
     if is_finished and not job:
         raise UsageError(
@@ -137,7 +137,7 @@ def _begun_job(folder: Path, settings: TrainSettings, data_checksum: str) -> Job
     if not job or not (saved_steps(folder) or is_finished):
         return None
     refuse_changes(folder, differences(job.definition, definition(settings, data_checksum)))
-    if (base := Path(settings.base_model).expanduser()).is_dir():  # The name may be all it kept.
+    if (base := Path(settings.base_model).expanduser()).is_dir():  # Its weights may have changed.
         now = {"base_weights": fingerprint(base)}
         refuse_changes(folder, differences({"base_weights": job.base_weights}, now))
     return job
@@ -148,9 +148,9 @@ def _is_trained(folder: Path) -> bool:
     return job is not None and job.steps in saved_steps(folder)
 
 
-def _prepare(material: TrainingData, folder: Path, ranks: Ranks) -> None:
-    settings = material.settings
-    begun = _begun_job(folder, settings, material.checksum)
+def _prepare(data: TrainingData, folder: Path, ranks: Ranks) -> None:
+    settings = data.settings
+    begun = _begun_job(folder, settings, data.checksum)
     check_gpus(settings)
     dtype: Precision = "bfloat16" if visible_gpus() else "float32"
     if begun:
@@ -161,8 +161,8 @@ def _prepare(material: TrainingData, folder: Path, ranks: Ranks) -> None:
         }
         refuse_changes(folder, differences(before, {"dtype": dtype, "ranks": ranks.total}))
     else:
-        shutil.rmtree(folder / material.scratch, ignore_errors=True)
-    contents = material.prepare(folder, begun)
+        shutil.rmtree(folder / data.scratch, ignore_errors=True)
+    contents = data.prepare(folder, begun)
     _check_plan(settings, contents.lengths, folder, ranks)
     base = begun.base() if begun else find_base(settings.base_model)
     # Or a base that cannot be written back would fail only once it is trained.
@@ -173,7 +173,7 @@ def _prepare(material: TrainingData, folder: Path, ranks: Ranks) -> None:
     job = Job(
         method="orpo" if isinstance(settings, OrpoSettings) else "sft",
         settings=settings.model_dump(mode="json"),
-        data_checksum=material.checksum,
+        data_checksum=data.checksum,
         base_folder=str(base),
         base_weights=fingerprint(base),
         ranks=ranks.total,
@@ -221,7 +221,7 @@ def _export(folder: Path, settings: TrainSettings) -> CheckpointInfo:
     return info
 
 
-def _leave_no_trace(folder: Path, is_new: bool) -> None:
+def _remove_leftovers(folder: Path, is_new: bool) -> None:
     """Of a training that was refused before it began."""
     with suppress(UsageError, OSError), claim(folder):
         if not (folder / JOB).exists():

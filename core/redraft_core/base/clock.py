@@ -10,7 +10,7 @@ from pathlib import Path
 
 from redraft_core.base.files import write_whole
 
-NOTE_SECONDS = 10.0
+SAVE_SECONDS = 10.0
 
 
 class Clock:
@@ -18,7 +18,7 @@ class Clock:
         self._lap_began = time.monotonic()
         self._deadline = math.inf
         self._stopped_at: float | None = None
-        self._may_have_noted = True
+        self._may_have_saved = True
 
     def start(self, seconds_left: float) -> None:
         """Make this the clock of the current asyncio task, and of those that it starts."""
@@ -31,24 +31,23 @@ class Clock:
         return round(1000 * max(0.0, self._lap_began - began)) / 1000  # Quicker than round(x, 3).
 
     @contextmanager
-    def noted_in(self, path: Path) -> Iterator[None]:
-        """Keep this lap's time on disk, so that a kill gives no hours for free."""
-
+    def saved_in(self, path: Path) -> Iterator[None]:
+        """Keep this lap's time on disk, so that it is still charged after a kill."""
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
-        def note() -> None:
+        def save() -> None:
             nonlocal timer
-            timer = loop.call_later(NOTE_SECONDS, note)
-            self._may_have_noted = True
+            timer = loop.call_later(SAVE_SECONDS, save)
+            self._may_have_saved = True
             spent = (self._stopped_at or time.monotonic()) - self._lap_began
-            with suppress(OSError):  # The record's next line will tell of a full disk.
+            with suppress(OSError):  # A full disk is reported when the record is next written.
                 write_whole(path, f"{spent:.3f}".encode())
 
-        if self._may_have_noted:
+        if self._may_have_saved:
             path.unlink(missing_ok=True)
-            self._may_have_noted = False
-        timer = loop.call_later(NOTE_SECONDS, note)
+            self._may_have_saved = False
+        timer = loop.call_later(SAVE_SECONDS, save)
         try:
             yield
         finally:
@@ -63,15 +62,16 @@ def seconds_left() -> float:
     return clock._deadline - time.monotonic() if clock else math.inf
 
 
-def excuse(seconds: float) -> None:
+def refund(seconds: float) -> None:
+    """Do not count this time against the current case."""
     if clock := _current.get():
         clock._lap_began += seconds
         clock._deadline += seconds
 
 
-def charge_noted(path: Path) -> None:
+def charge_saved(path: Path) -> None:
     with suppress(FileNotFoundError, ValueError):
-        excuse(-float(path.read_text()))
+        refund(-float(path.read_text()))
 
 
 @contextmanager
@@ -85,4 +85,4 @@ def stopped() -> Iterator[None]:
         yield
     finally:
         clock._stopped_at = None
-        excuse(time.monotonic() - began)
+        refund(time.monotonic() - began)

@@ -37,24 +37,24 @@ def notify(text: str, style: str | None = None) -> None:
 
 
 @cache
-def say_once(text: str) -> None:
+def notify_once(text: str) -> None:
     notify(text)
 
 
-def say_in_styles(parts: Iterable[tuple[str, str]]) -> None:
+def notify_styled(parts: Iterable[tuple[str, str]]) -> None:
     _stderr.print(Text.assemble(*((printable(text), style) for text, style in parts)))
 
 
-def speak_to(file: IO[str]) -> None:
-    """For a process whose stderr is a log of its libraries' chatter."""
+def redirect_notices(file: IO[str]) -> None:
+    """For a process whose stderr goes to a log file."""
     _stderr.file = file
 
 
 def stop_on_hang_up() -> None:
-    """When the terminal goes, fall silent and stop as on SIGTERM. Not under `nohup`."""
+    """When the terminal closes, stop printing and end as on SIGTERM. Not under `nohup`."""
 
     def hang_up(number: int, frame: object) -> None:
-        speak_to(io.StringIO())
+        redirect_notices(io.StringIO())
         signal.raise_signal(signal.SIGTERM)
 
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

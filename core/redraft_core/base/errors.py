@@ -1,4 +1,4 @@
-"""The two ways in which work stops: the user's input is wrong, or one party failed."""
+"""The two ways in which work stops: the user's input is wrong, or a component failed."""
 
 import difflib
 import os
@@ -41,7 +41,7 @@ def require_extra(extra: str, users: str, *packages: str) -> None:
 
 
 def require_utf8(name: object) -> None:
-    """Runs store paths and settings as JSON, which holds nothing else."""
+    """Runs store paths and settings as JSON, which can only hold UTF-8."""
     if re.search("[\ud800-\udfff]", str(name)):
         shown = os.fsencode(str(name)).decode(errors="backslashreplace")
         raise UsageError(f"{shown} is not UTF-8 text. Rename it, or retype it.")

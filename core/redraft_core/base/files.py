@@ -13,7 +13,7 @@ import filelock
 import ftfy
 import msgspec
 
-from redraft_core.base.console import say_once
+from redraft_core.base.console import notify_once
 from redraft_core.base.errors import Damaged, UsageError
 from redraft_core.base.nesting import TOO_DEEP
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 def well_formed(text: str) -> str:
-    """With ? for each half of a character, which JSON can spell and UTF-8 cannot."""
+    """With ? for each lone surrogate, which JSON allows and UTF-8 cannot encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -82,7 +82,7 @@ def filling(folder: Path) -> Iterator[Path]:
 
 
 def not_through_a_link(path: str | Path, flags: int) -> int:
-    """An opener. A folder from elsewhere may hold links to any file."""
+    """An `opener` for `open`. A folder from elsewhere may hold symlinks to any file."""
     return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o666)
 
 
@@ -132,7 +132,7 @@ def read_derived(path: Path, kind: type[T], remedy: str) -> T | None:
     try:
         return read_json(path, kind) if path.exists() else None
     except Damaged as error:
-        say_once(f"Warning: {error} {remedy}")
+        notify_once(f"Warning: {error} {remedy}")
         return None
 
 
@@ -150,7 +150,7 @@ def checksum_files(paths: Iterable[Path]) -> str:
 
 @contextmanager
 def claim(folder: Path, marker: str | None = None) -> Iterator[None]:
-    """Make `folder` ours alone. With `marker`, it must be empty or hold a file of that name."""
+    """Lock `folder`. With `marker`, it must be empty or hold a file of that name."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
@@ -185,8 +185,7 @@ def refuse_changes(
         raise UsageError(
             f"{folder} holds a different experiment: {'; '.join(changes[:5])}{more}. "
             f"Undo the change, use another --save-path, or remove {remove} to make it anew."
-            + f" {note}"
-            * bool(note)
+            + (f" {note}" if note else "")
         )
 
 

@@ -12,9 +12,9 @@ from statistics import fmean
 
 Interval = tuple[float, float]
 _Clusters = list[tuple[float, float]]
-"""The size and the sum of each."""
+"""Each cluster's size and sum."""
 ENOUGH_SOURCES = 10
-"""Fewer say too little of other sources, so an interval then holds for them alone."""
+"""With fewer sources, an interval holds only for those sources, and not for new ones."""
 _RARE_GAP = 25
 """In points. Without it, a small steady gain passes for clear when a rare crash goes unseen."""
 
@@ -55,8 +55,8 @@ def stratified(
         members[stratum].append(value)
     means = {stratum: fmean(own) for stratum, own in members.items()}
     centre = fmean(means.values(), [weights[stratum] for stratum in means])
-    # The strata are fixed, so the spread between them is no chance. Small ones hide their own
-    # spread too, and so keep it.
+    # The strata are fixed, so the spread between them is not sampling error, and is removed.
+    # A small stratum would understate its own spread, so its values stay as they are.
     levelled = [
         value - (means[stratum] - centre) * (len(members[stratum]) >= ENOUGH_SOURCES)
         for value, stratum in zip(values, strata, strict=True)

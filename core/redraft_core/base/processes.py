@@ -20,7 +20,7 @@ from redraft_core.base.errors import Failure, UsageError
 
 T = TypeVar("T")
 MOST_FORKS, FEWEST_PER_FORK = 8, 50
-_adopted: list[Callable[[int], Any]] = []
+_fork_work: list[Callable[[int], Any]] = []
 
 
 def usable_cores() -> int:
@@ -41,13 +41,13 @@ def end_with_parent(*pids: int) -> None:
 
 
 def in_child(stage: str, work: Callable[[], T]) -> T:
-    """So that all the memory of one stage is free for the next.
+    """Run `work` in a new process, so that all its memory is free for the next stage.
 
     Ctrl-C reaches `work` as SIGTERM, and it gets the time to save. A second one kills it.
     """
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
-    child = context.Process(target=_do, args=(work, writer))
+    child = context.Process(target=_run_in_child, args=(work, writer))
     child.start()
     writer.close()
     try:
@@ -58,7 +58,7 @@ def in_child(stage: str, work: Callable[[], T]) -> T:
         hint = " Memory may have run out." if child.exitcode == -signal.SIGKILL else ""
         raise Failure(stage, f"its process ended with status {child.exitcode}.{hint}") from None
     except KeyboardInterrupt:
-        reader.close()  # Or a long last word would block the child for ever.
+        reader.close()  # Or the child would block for ever on sending a large result.
         child.terminate()
         notify(f"Waiting for the {stage} to stop. Another Ctrl-C ends it at once, unsaved.")
         child.join()
@@ -78,9 +78,9 @@ def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
         yield from map(work, range(count))
         return
     gc.freeze()  # Or each fork's collector would touch, and so copy, all of this memory.
-    pool = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _adopt, (work,))
+    pool = ProcessPoolExecutor(forks, multiprocessing.get_context("fork"), _start_fork, (work,))
     try:
-        yield from pool.map(_do_adopted, range(count), chunksize=FEWEST_PER_FORK // 2)
+        yield from pool.map(_run_in_fork, range(count), chunksize=FEWEST_PER_FORK // 2)
     except BrokenProcessPool:
         raise Failure("a worker", "its process was killed. Memory may have run out.") from None
     finally:
@@ -88,14 +88,14 @@ def in_forks(work: Callable[[int], T], count: int) -> Iterator[T]:
         gc.unfreeze()
 
 
-def _adopt(work: Callable[[int], Any]) -> None:
+def _start_fork(work: Callable[[int], Any]) -> None:
     _become_child()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _adopted.append(work)
+    _fork_work.append(work)
 
 
-def _do_adopted(number: int) -> Any:
-    return _adopted[0](number)
+def _run_in_fork(number: int) -> Any:
+    return _fork_work[0](number)
 
 
 def _become_child() -> None:
@@ -104,9 +104,9 @@ def _become_child() -> None:
         end_with_parent(parent.pid)
 
 
-def _do(work: Callable[[], object], writer: "Connection[object, object]") -> None:
+def _run_in_child(work: Callable[[], object], writer: "Connection[object, object]") -> None:
     _become_child()
-    signal.signal(signal.SIGTERM, _unwind_once)
+    signal.signal(signal.SIGTERM, _interrupt_once)
     stop_on_hang_up()
     try:
         outcome = work()
@@ -117,7 +117,7 @@ def _do(work: Callable[[], object], writer: "Connection[object, object]") -> Non
         writer.send(outcome)
 
 
-def _unwind_once(number: int, frame: object) -> None:
+def _interrupt_once(number: int, frame: object) -> None:
     # A scheduler signals every process, and the parent then passes its own signal on as well.
     signal.signal(signal.SIGTERM, lambda *_: None)
     raise KeyboardInterrupt

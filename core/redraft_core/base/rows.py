@@ -12,7 +12,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.nesting import TOO_DEEP, TooDeep, shallow
 
 Rows = Iterator[tuple[str, Mapping[str, Any]]]
-"""Each with its place in the file."""
+"""Each row with its place in the file."""
 DELIMITERS = ",;\t|"
 csv.field_size_limit(2**24)
 

@@ -31,7 +31,7 @@ def require_wandb() -> None:
 def wandb_run(
     project: str, name: str, identity: object, config: Mapping[str, Any], folder: Path, axis: str
 ) -> Iterator[Any]:
-    """The same `identity` goes on in the same run. A value on `axis` may so come twice."""
+    """The same `identity` resumes the same run, so a value on `axis` may be logged twice."""
     import wandb
 
     try:

@@ -23,7 +23,7 @@ _LANGUAGES = (
     ("text", "txt", "plaintext"),
     ("markdown", "md"),
 )
-"""The labels and suffixes of those that have several."""
+"""The labels and file suffixes of each language that has several."""
 _COMMANDS_AND_LOGS = (
     *_SHELLS,
     "console",
@@ -50,50 +50,55 @@ def find_program(
     """The last of the blocks that look most like a file with `suffix` that matches `mark`.
 
     None if the program did not end. In a reply that was `cut_off`, code from the texts that the
-    model has `seen` is only a quotation on the way to it.
+    model has `seen` counts as a quotation, and not as the program.
     """
     own = suffix.lower()[1:]
     labels = next((each for each in _LANGUAGES if own in each), (own,) if own else ())
-    asides = {*_COMMANDS_AND_LOGS, *(_SAMPLES if own else ())} - {*labels}
+    other_labels = {*_COMMANDS_AND_LOGS, *(_SAMPLES if own else ())} - {*labels}
 
-    def is_aside(block: _Block) -> bool:
+    def is_not_a_program(block: _Block) -> bool:
         is_command = _COMMAND.match(block.code) and (own != "sh" or "\n" not in block.code.strip())
-        return block.label in asides or bool(is_command)
+        return block.label in other_labels or bool(is_command)
 
     def is_marked(block: _Block) -> bool:
         return bool(mark and re.search(mark, block.code))
 
-    def likeness(block: _Block) -> tuple[bool, bool, bool]:
+    def rank(block: _Block) -> tuple[bool, bool, bool]:
         is_its_language = block.label in labels or (
             not block.label and (is_python(block.code) if own == "py" else is_marked(block))
         )
-        return not is_aside(block), is_its_language, is_marked(block)
+        return not is_not_a_program(block), is_its_language, is_marked(block)
 
     def is_quoted(block: _Block) -> bool:
-        return any(_bare(block.code) in _bare(each) for each in seen)
+        return any(_without_comments(block.code) in _without_comments(each) for each in seen)
 
     blocks, unclosed = _blocks(text)
     if not (blocks := [block for block in blocks if block.code.strip()]):
         return None
-    most = max(map(likeness, blocks))
-    *earlier, best = (block for block in blocks if likeness(block) == most)
+    most = max(map(rank, blocks))
+    *earlier, best = (block for block in blocks if rank(block) == most)
     if own and not is_marked(best):  # A snippet that uses a program is much shorter than it.
         for block in reversed(earlier):
             if len(block.code) > 2 * len(best.code) and not is_quoted(block):
                 best = block
-    if unclosed and (cut_off or unclosed.code.strip()) and not is_aside(unclosed):
+    if unclosed and (cut_off or unclosed.code.strip()) and not is_not_a_program(unclosed):
         is_output = best.label and not unclosed.label and not _CODE.search(unclosed.code)
         if not (is_output and unclosed.code.strip()):
             return None
     if cut_off:
         announces_more = text.rstrip().endswith(":") and not unclosed
-        if is_aside(best) or (mark and not is_marked(best)) or is_quoted(best) or announces_more:
+        if (
+            is_not_a_program(best)
+            or (mark and not is_marked(best))
+            or is_quoted(best)
+            or announces_more
+        ):
             return None
     return textwrap.dedent(best.code)
 
 
 def is_shown(program: str, text: str) -> bool:
-    """It is one of the code blocks of `text`, but for blank lines."""
+    """Whether `program` is one of the code blocks of `text`, ignoring blank lines."""
 
     def lines(code: str) -> list[str]:
         return [line.rstrip() for line in code.splitlines() if line.strip()]
@@ -102,7 +107,7 @@ def is_shown(program: str, text: str) -> bool:
 
 
 def _blocks(text: str) -> tuple[list[_Block], _Block | None]:
-    """The closed ones, and the one that was left open."""
+    """The closed blocks, and any that was left open."""
     blocks, fence, label = [], "", ""
     lines: list[str] = []
 
@@ -143,6 +148,6 @@ def is_python(code: str) -> bool:
     )
 
 
-def _bare(text: str) -> str:
+def _without_comments(text: str) -> str:
     """Without comments, which a model adds to the code that it quotes."""
     return "".join(re.sub(r"(#|//).*", "", text).split())

@@ -41,7 +41,7 @@ def read_chat(raw: Fields) -> tuple[list[Message], list[Fields], list[int]]:
 
 
 def _turns_of(row: Fields, given: Any) -> tuple[list[Turn], int]:
-    """Also how many are only context: a label or a preference says nothing of earlier replies."""
+    """The turns, and how many are only context: a label or preference rates the last reply."""
     prompt, ending = row.get("prompt"), one_of(row, *_ENDINGS)
     turns = _read_turns(given or (prompt if ending and isinstance(prompt, list) else []))
     rejected = [key for key in row if key.startswith("rejected") and row[key]]
@@ -104,14 +104,14 @@ def _pair_results(turns: list[Turn], has_tools: bool) -> None:
         ]
         ids = [call.id for call in reply.calls]
         for result, id in zip(results, ids, strict=False):
-            result.answers = result.answers or id
-        if all(result.answers in ids for result in results):
-            turns[at + 1 : end] = sorted(results, key=lambda each: ids.index(each.answers or ""))
+            result.call_id = result.call_id or id
+        if all(result.call_id in ids for result in results):
+            turns[at + 1 : end] = sorted(results, key=lambda each: ids.index(each.call_id or ""))
 
 
 def _message(turn: Turn) -> Message:
     reasoning = "\n\n".join(dict.fromkeys(turn.thoughts))
-    return Message(turn.role, turn.text, reasoning, tuple(turn.calls), turn.answers)
+    return Message(turn.role, turn.text, reasoning, tuple(turn.calls), turn.call_id)
 
 
 def _tools_in(fields: Fields) -> list[Fields]:

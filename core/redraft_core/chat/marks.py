@@ -1,4 +1,4 @@
-"""Other trainers' marks on a row, a message or a part, and the reasons to leave a row out."""
+"""Other trainers' labels and loss weights (marks), and the reasons to leave a row out."""
 
 import re
 from contextlib import suppress
@@ -40,7 +40,7 @@ class LeftOut(Exception):
 
 
 def filled(fields: Fields) -> Fields:
-    """A table that merges two forms has null in each column of the other one."""
+    """Without nulls, which a table that merges two formats has in the other's columns."""
     return {key: value for key, value in fields.items() if value is not None}
 
 

@@ -33,7 +33,7 @@ def with_recovered_calls(message: Message, tools: Sequence[Tool]) -> Message:
     """Markup that cannot be read becomes a call that cannot run, so that the agent is told."""
     if not tools:
         return message
-    # Reasoning may only muse about a call, so it counts only if the reply ends in it.
+    # Reasoning may merely consider a call, so one counts there only if it ends the reply.
     field = "content" if message.tool_calls or message.content.strip() else "reasoning"
     text = getattr(message, field)
     if not _TAG.search(text) and not has_call(text):
@@ -55,7 +55,7 @@ def with_recovered_calls(message: Message, tools: Sequence[Tool]) -> Message:
 
 
 def _between(found: list[re.Match[str]], text: str, is_alone: bool) -> dict[int, ToolCall]:
-    """What is left of calls around the whole ones. Beside those, a stray tag is none."""
+    """Fragments of calls around the whole ones. Next to a whole call, a stray tag is ignored."""
     starts, ends = [0, *(m.end() for m in found)], [*(m.start() for m in found), len(text)]
     tags = (_TAG.search(text, start, end) for start, end in zip(starts, ends, strict=True))
     left = {tag.start(): text[tag.start() : tag.endpos] for tag in tags if tag}

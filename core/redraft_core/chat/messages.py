@@ -95,8 +95,8 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
         return message
 
     @cached_property
-    def as_it_came(self) -> dict[str, Any]:
-        """For a chat request. It is kept, since each later request repeats it."""
+    def for_request(self) -> dict[str, Any]:
+        """With the server's opaque fields. It is cached, since each later request repeats it."""
         sent = self.to_openai()
         if self.opaque:
             sent |= self.opaque.get("message", {})

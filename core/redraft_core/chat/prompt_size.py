@@ -18,26 +18,26 @@ class PromptSize:
     least: int = 0
     counted: int | None = None
     """By the server, at the last reply."""
-    _passing: int = 0
+    _transient: int = 0
     """What a template may print now and drop after the next user message, such as reasoning."""
-    _has_passed: bool = False
+    _has_user_message: bool = False
 
     def add(self, message: Message) -> None:
-        lasting, passing = len(message.content), message.reasoning
+        lasting, transient = len(message.content), message.reasoning
         if message.tool_calls:  # Some templates take the words beside a call for reasoning.
             lasting = sum(len(call.arguments) for call in message.tool_calls)
-            passing += message.content
+            transient += message.content
         self.least += lasting // MOST_CHARACTERS_PER_TOKEN
-        self._passing += len(passing.encode()) // 2
-        self._has_passed |= message.role == "user"
+        self._transient += len(transient.encode()) // 2
+        self._has_user_message |= message.role == "user"
 
     def count(self, reply: Reply) -> None:
         """Before the reply's own message is added."""
         if not reply.usage:
             return
-        if self._has_passed:
-            self._passing, self._has_passed = 0, False
+        if self._has_user_message:
+            self._transient, self._has_user_message = 0, False
         self.counted = prompt_tokens(reply.usage)
-        self.least = max(self.least, self.counted - self._passing)
+        self.least = max(self.least, self.counted - self._transient)
         if not reply.message.reasoning:
-            self._passing += reply.usage.reasoning
+            self._transient += reply.usage.reasoning

@@ -14,7 +14,7 @@ _HIDDEN_TYPES = ("reasoning", "reasoning.encrypted", "reasoning.summary", "redac
 class Usage(Struct, frozen=True):
     prompt: int
     completion: int
-    """With the reasoning, as `prompt` is with the cached tokens."""
+    """Includes the reasoning tokens, as `prompt` includes the cached ones."""
     cached: int = 0
     reasoning: int = 0
 
@@ -30,7 +30,7 @@ class Tokens(Struct, frozen=True):
     """A reply's ids, from a model in training."""
 
     given: list[int]
-    """What came before it, since its last reply."""
+    """The prompt's ids since the model's last reply."""
     sampled: list[int]
 
 
@@ -65,7 +65,7 @@ Ask = Callable[[str, Request], Awaitable[Reply]]
 
 
 def holds_hidden_reasoning(value: Any) -> bool:
-    """Signed, encrypted or summarised reasoning, at any depth. Ids and citations are none."""
+    """Signed, encrypted or summarised reasoning, at any depth. Ids and citations do not count."""
     if isinstance(value, dict):
         is_hidden_type = value.get("type") in _HIDDEN_TYPES and not value.get("content")
         if is_hidden_type or any(map(value.get, _SIGNATURES)):

@@ -37,11 +37,11 @@ class Turn:
     text: str = ""
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
-    answers: str | None = None
-    """The id of a call."""
+    call_id: str | None = None
+    """Of the call that a tool's result answers."""
     marks: list[bool] = field(default_factory=list)
     is_bare_call: bool = False
-    """Its form gives calls a speaker of their own, so it goes on with a reply just before it."""
+    """The format stores a call as a separate message, which belongs to the reply before it."""
 
     @property
     def has_unclear_reasoning(self) -> bool:
@@ -62,7 +62,7 @@ def read_turn(raw: Fields) -> Turn:
         raise UsageError(f"the speaker {speaker[:40]!r} is unknown.")
     turn = Turn(_ROLES[speaker], marks=marks_in(fields), is_bare_call=speaker in _CALLERS)
     if "tool_call_id" in fields:
-        turn.answers = str(fields["tool_call_id"])
+        turn.call_id = str(fields["tool_call_id"])
     content = one_of(fields, "content", "value", "refusal")
     is_data = isinstance(content, dict | int | float) and turn.role == "tool"
     if is_data or (turn.is_bare_call and not isinstance(content, str)):
@@ -75,8 +75,8 @@ def read_turn(raw: Fields) -> Turn:
         _take_calls(turn)
     _add_calls(fields.get("tool_calls") or fields.get("function_call") or [], turn)
     turn.thoughts = [thought.strip() for thought in turn.thoughts if thought.strip()]
-    is_aside = fields.get("channel", "final") != "final" or fields.get("recipient", "all") != "all"
-    if is_aside or (turn.role != "assistant" and (turn.thoughts or turn.calls)):
+    is_hidden = fields.get("channel", "final") != "final" or fields.get("recipient", "all") != "all"
+    if is_hidden or (turn.role != "assistant" and (turn.thoughts or turn.calls)):
         raise LeftOut("unsupported")
     if (turn.role == "user" and not turn.text.strip()) or (turn.role == "tool" and content is None):
         raise LeftOut("missing_text")
@@ -123,8 +123,8 @@ def _take_calls(turn: Turn) -> None:
     if "<tool_call>" not in text or text.lstrip().startswith(("{", "[")):
         _add_calls(text, turn)
         return
-    said, *tagged = text.split("<tool_call>")
-    turn.text = said.strip()
+    before, *tagged = text.split("<tool_call>")
+    turn.text = before.strip()
     for call in tagged:
         _add_calls(call.strip().removesuffix("</tool_call>"), turn)
 

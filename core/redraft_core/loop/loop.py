@@ -206,7 +206,7 @@ class Loop:
                 done = result(PROMPTS("updated"))
                 self.record.append(contexts.from_own_notes(self.state, arguments["context"], done))
             elif self.state.tool_started:
-                clock.charge_noted(self.record.tool_note)
+                clock.charge_saved(self.record.tool_note)
                 lost = result(PROMPTS("interrupted") + self._time_left())
                 self.record.append(Observed(lost, interrupted=True))
             else:
@@ -225,7 +225,7 @@ class Loop:
             raise BadCall(PROMPTS("unknown_skill"))
         if self.task.rules.tools_can_repeat:
             return await self.episode.call(call.name, arguments)
-        with self.record.clock.noted_in(self.record.tool_note):
+        with self.record.clock.saved_in(self.record.tool_note):
             self.record.append(Started(call.id))
             return await self.episode.call(call.name, arguments)
 

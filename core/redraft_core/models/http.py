@@ -218,7 +218,7 @@ class Retrier:
                     latest = time.monotonic()
                     result = await request()
         finally:
-            clock.excuse(latest - began)
+            clock.refund(latest - began)
         return result
 
     def _announce(self, state: tenacity.RetryCallState) -> None:

@@ -79,7 +79,7 @@ class Replicas:
                         raise
                 else:
                     if tried:  # The lost time is not the agent's. If all fail, Retrier deducts it.
-                        clock.excuse(began - first)
+                        clock.refund(began - first)
                     return reply
 
     def _assign(self, assigned: dict["Replicas", Replica], among: Sequence[Replica]) -> Replica:

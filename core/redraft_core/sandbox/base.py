@@ -17,7 +17,7 @@ import psutil
 from pydantic import Field
 
 from redraft_core.sandbox.leases import Leases, core_names, cores_beside_servers
-from redraft_core.sandbox.process_tree import POLL_SECONDS, REST, ProcessTree
+from redraft_core.sandbox.process_tree import IDLE_FACTOR, POLL_SECONDS, ProcessTree
 from redraft_core.sandbox.usage import is_above_memory
 from redraft_core.settings.base import Settings
 
@@ -25,10 +25,10 @@ MIB = 2**20
 MOST_MIB = 2**30
 NOBODY = 65534
 HOME, SUPPLIES = "/workspace", "/supplies"
-COUNTED_APART = ("unshare", "--user", "--map-current-user")
-"""Or a limit on processes would count all of the user's."""
+OWN_USER_NAMESPACE = ("unshare", "--user", "--map-current-user")
+"""Without it, a limit on processes would count all of the user's."""
 IMAGE_TRIAL = "import site; open('seen', 'x'); print(*site.getsitepackages(), sep=chr(10))"
-_CENSUS = ProcessTree()
+_SHARED_TREE = ProcessTree()
 
 
 class Limits(Settings):
@@ -49,7 +49,7 @@ class Access:
     """What a process may reach, beyond the system's programs."""
 
     workspace: Path | None = None
-    """A folder that lasts, to work in. Without one, it works in an empty scratch folder."""
+    """A persistent working folder. Without one, it works in an empty scratch folder."""
     read_only: Mapping[str, Path] = field(default_factory=dict)
     """Files and folders, under the names that they get in the working folder."""
     hidden: Sequence[Path] = ()
@@ -69,7 +69,7 @@ class Access:
 
     @property
     def mounts(self) -> dict[str, Path]:
-        """The read-only ones, by their places in the sandbox."""
+        """The read-only files and folders, by their paths in the sandbox."""
         places = {f"{HOME}/{name}": path for name, path in self.read_only.items()}
         return places | ({SUPPLIES: self.supplies} if self.supplies else {})
 
@@ -129,8 +129,8 @@ class Process:
     async def wait(self) -> int:
         return await self._child.wait()
 
-    def family(self) -> list[psutil.Process]:
-        return _CENSUS.family(self._child.pid)
+    def members(self) -> list[psutil.Process]:
+        return _SHARED_TREE.members(self._child.pid)
 
     async def watch(self, workspace: Path | None = None) -> str:
         """Return the name of the first limit to be passed, counting time from now.
@@ -141,19 +141,19 @@ class Process:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.limits.seconds):
                 while True:
-                    await asyncio.sleep(max(POLL_SECONDS, REST * cost))
+                    await asyncio.sleep(max(POLL_SECONDS, IDLE_FACTOR * cost))
                     began = time.thread_time()
-                    family, memory = self.family(), self.limits.memory_mib * MIB
-                    if len(family) >= self.limits.processes:
+                    members, memory = self.members(), self.limits.memory_mib * MIB
+                    if len(members) >= self.limits.processes:
                         return "process_limit"
-                    if is_above_memory(family, memory, self.in_memory, workspace):
+                    if is_above_memory(members, memory, self.in_memory, workspace):
                         return "memory_limit"
                     cost = time.thread_time() - began
         return "time_limit"
 
     async def stop(self) -> None:
         if self._child.returncode is None:
-            for member in ProcessTree().family(self._child.pid):  # A new one misses none.
+            for member in ProcessTree().members(self._child.pid):  # The shared one may be stale.
                 with suppress(psutil.Error):
                     member.kill()
         with suppress(ProcessLookupError, PermissionError):

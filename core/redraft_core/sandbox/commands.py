@@ -10,7 +10,7 @@ from typing import Any
 
 from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import MIB, Access, Limits, Process, Sandbox
-from redraft_core.sandbox.process_tree import POLL_SECONDS, REST
+from redraft_core.sandbox.process_tree import IDLE_FACTOR, POLL_SECONDS
 from redraft_core.sandbox.usage import disk_use
 
 STARTED = b"started\n"
@@ -51,7 +51,7 @@ async def run(
 ) -> Finished:
     """`sink` gets stdout piece by piece. `disk_bytes` is the most that its workspace may hold."""
     process = await sandbox.start(argv, limits, access)
-    output = asyncio.create_task(_pass_on(process, sink, output_bytes))
+    output = asyncio.create_task(_forward_output(process, sink, output_bytes))
     tasks: list[asyncio.Task[Any]] = [output]
     try:
         process.stdin.write(feed)
@@ -101,24 +101,26 @@ async def run_in_workspace(
 async def _watch_disk(folder: Path, allowed: int, process: Process) -> str:
     while True:
         began = time.monotonic()
-        if await asyncio.to_thread(disk_use, folder, process.family()) > allowed:
+        if await asyncio.to_thread(disk_use, folder, process.members()) > allowed:
             return WORKSPACE_LIMIT
-        await asyncio.sleep(max(2 * POLL_SECONDS, REST * (time.monotonic() - began)))
+        await asyncio.sleep(max(2 * POLL_SECONDS, IDLE_FACTOR * (time.monotonic() - began)))
 
 
 async def _wait_for_start(process: Process) -> None:
-    said = b""
+    errors = b""
     with suppress(TimeoutError):
         async with asyncio.timeout(START_SECONDS):
             while line := await process.stderr.readline():
                 if line == STARTED:
                     return
-                said += line
-    detail = " ".join(said.decode(errors="replace").split())[-400:]
+                errors += line
+    detail = " ".join(errors.decode(errors="replace").split())[-400:]
     raise Failure("sandbox", f"a command did not start: {detail or 'no answer'}")
 
 
-async def _pass_on(process: Process, sink: Callable[[bytes], object], most: int) -> int | None:
+async def _forward_output(
+    process: Process, sink: Callable[[bytes], object], most: int
+) -> int | None:
     """The exit code, or None as soon as there is too much output."""
     while chunk := await process.stdout.read(MIB):
         most -= len(chunk)

@@ -1,7 +1,7 @@
 """Runs inside the sandbox: imports libraries once, then forks for each job.
 
 It forks before it reads a job, so no job's data is ever in the memory that later jobs inherit.
-Only the standard library is at hand. `workers.py` is the other end of the pipes.
+It may use only the standard library. `workers.py` is the other end of the pipes.
 """
 
 import ctypes
@@ -99,7 +99,7 @@ def lasting_state() -> object:
     return limits, shared, scheduling, changed, sorted(Path("/dev/shm").glob("*"))
 
 
-def has_strays() -> bool:
+def has_leftover_processes() -> bool:
     """Whether a job's process lives on. Orphans become this process's children."""
     try:
         while os.waitpid(-1, os.WNOHANG)[0]:
@@ -128,9 +128,9 @@ def main() -> None:
                 os._exit(status)
         if os.waitpid(pid, 0)[1]:
             return
-        if has_strays():
+        if has_leftover_processes():
             send("dirty")
-            signal.pause()  # Until it is stopped, while its strays can still be traced to it.
+            signal.pause()  # Until it is stopped, so that those can still be found as its children.
 
 
 if __name__ == "__main__":

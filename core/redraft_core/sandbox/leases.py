@@ -20,13 +20,13 @@ POLL_SECONDS = 0.01
 
 
 def core_names() -> dict[int, str]:
-    """Of those that this process may use."""
+    """For the cores that this process may use."""
     return {core: f"core-{core}" for core in sorted(os.sched_getaffinity(0))}
 
 
 class Leases:
     def __init__(self, names: Mapping[int, str]) -> None:
-        """By number. A name must mean the same device to every process."""
+        """`names` is by device number. A name must mean the same device to every process."""
         self._names = names
         self._held: set[int] = set()
         self._turn = asyncio.Lock()
@@ -60,7 +60,7 @@ class Leases:
         return usable
 
     async def _gather(self, count: int, locks: dict[int, int]) -> bool:
-        """Tries for a second or so. A place in line keeps a busy command from taking every turn."""
+        """Tries for about a second. A `.next` lock keeps a busy command from taking every turn."""
         places: dict[int, int] = {}
         try:
             for _ in range(random.randint(50, 150)):
@@ -96,6 +96,7 @@ def serving_on(names: Iterable[str]) -> Iterator[None]:
 
 
 def served() -> set[str]:
+    """The names of the devices that model servers hold."""
     names: set[str] = set()
     if not (_folder() / "servers").exists():  # A logout, or another job's end, may sweep it away.
         _folder.cache_clear()
@@ -108,7 +109,7 @@ def served() -> set[str]:
 
 
 def cores_beside_servers() -> list[int]:
-    """Empty if no server holds any, since then there is nothing to keep off."""
+    """The cores that no model server holds, or none if there is no server to avoid."""
     taken = served()
     return [core for core, name in core_names().items() if name not in taken] if taken else []
 

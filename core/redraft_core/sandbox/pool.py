@@ -14,10 +14,10 @@ READY = b'"ready"\n'
 
 
 @dataclass
-class Loan:
+class Checkout:
     process: Process
     is_reusable: bool = False
-    """Unless the borrower sets this, the process is stopped."""
+    """Unless the caller sets this, the process is stopped."""
 
 
 class Pool:
@@ -35,27 +35,27 @@ class Pool:
         self._sandbox, self._program, self._arguments = sandbox, program, arguments
         self._access, self._spare = Access(hidden=hidden), spare
         self._idle: dict[Process, object] = {}
-        """Each with what it fits, the longest idle first."""
+        """Each with the key of the jobs that it suits, the longest idle first."""
 
     async def close(self) -> None:
         while self._idle:
             await self._idle.popitem()[0].stop()
 
     @asynccontextmanager
-    async def lend(self, limits: Limits, purpose: object = None) -> AsyncIterator[Loan]:
-        """A process is lent again only for the same purpose."""
-        fit = purpose, limits, self._access.cpu_list  # A model server may have come or gone.
-        loan = Loan(await self._take(fit) or await self._start(limits))
+    async def check_out(self, limits: Limits, purpose: object = None) -> AsyncIterator[Checkout]:
+        """A process is reused only for the same purpose."""
+        key = purpose, limits, self._access.cpu_list  # A model server may have come or gone.
+        checkout = Checkout(await self._take(key) or await self._start(limits))
         try:
-            yield loan
+            yield checkout
         finally:
-            if loan.is_reusable:
-                self._idle[loan.process] = fit
+            if checkout.is_reusable:
+                self._idle[checkout.process] = key
             else:
-                await loan.process.stop()
+                await checkout.process.stop()
 
-    async def _take(self, fit: object) -> Process | None:
-        while process := next((p for p, own in reversed(self._idle.items()) if own == fit), None):
+    async def _take(self, key: object) -> Process | None:
+        while process := next((p for p, own in reversed(self._idle.items()) if own == key), None):
             del self._idle[process]
             if not process.stdout.at_eof():
                 return process
@@ -73,11 +73,11 @@ class Pool:
             async with asyncio.timeout(START_SECONDS):
                 if await process.stdout.readline() == READY:
                     return process
-                said = (await process.stderr.read(20_000)).decode(errors="replace").strip()
+                error = (await process.stderr.read(20_000)).decode(errors="replace").strip()
         except TimeoutError:
-            said = f"no answer in {START_SECONDS} s"
+            error = f"no answer in {START_SECONDS} s"
         except BaseException:
             await process.stop()
             raise
         await process.stop()
-        raise Failure("sandbox", f"Python did not start: {said.rpartition(chr(10))[2]}")
+        raise Failure("sandbox", f"Python did not start: {error.rpartition(chr(10))[2]}")

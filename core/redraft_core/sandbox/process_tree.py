@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 
 POLL_SECONDS = 0.05
-REST = 20
-"""Polling rests for this many times as long as it took, to leave the event loop to the model."""
+IDLE_FACTOR = 20
+"""Polling sleeps for this many times as long as it took, to leave the event loop to the model."""
 
 
 class ProcessTree:
@@ -17,19 +17,19 @@ class ProcessTree:
         self._children: dict[int, list[int]] = {}
         self._expires = 0.0
 
-    def family(self, root: int) -> list[psutil.Process]:
-        """It and its descendants, as of a moment ago."""
+    def members(self, root: int) -> list[psutil.Process]:
+        """`root` and its descendants, as of a moment ago."""
         if (now := time.monotonic()) >= self._expires:
             began = time.thread_time()
             self._children = _read_children()
-            self._expires = now + max(POLL_SECONDS, REST * (time.thread_time() - began))
-        family, waiting = {}, [root]
+            self._expires = now + max(POLL_SECONDS, IDLE_FACTOR * (time.thread_time() - began))
+        members, waiting = {}, [root]
         while waiting:
-            if (pid := waiting.pop()) not in family:  # A reused id could close a circle.
+            if (pid := waiting.pop()) not in members:  # A reused id could close a circle.
                 with suppress(psutil.Error):
-                    family[pid] = psutil.Process(pid)
+                    members[pid] = psutil.Process(pid)
                     waiting += self._children.get(pid, ())
-        return list(family.values())
+        return list(members.values())
 
 
 def _read_children() -> dict[int, list[int]]:

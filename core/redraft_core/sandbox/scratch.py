@@ -17,7 +17,7 @@ from redraft_core.sandbox.base import NOBODY
 from redraft_core.sandbox.leases import try_lock
 
 YOUNG_SECONDS = 60
-"""An empty one that is so new may be about to be locked."""
+"""An empty folder that is so new may be about to be locked."""
 
 
 class Scratch:
@@ -44,7 +44,7 @@ class Scratch:
         self.remove()
 
     async def __aenter__(self) -> Path:
-        """For one that may grow so large that its removal would hold up the event loop."""
+        """For a folder that may grow so large that its removal would hold up the event loop."""
         return self.path
 
     async def __aexit__(self, *_: object) -> None:

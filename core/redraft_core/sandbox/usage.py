@@ -8,33 +8,33 @@ from pathlib import Path
 
 import psutil
 
-Family = Sequence[psutil.Process]
+Processes = Sequence[psutil.Process]
 _MAPPING = re.compile(rb"^\w+-\w+ \S+ \w+ (\w+):(\w+) (\d+).*?^Pss: +(\d+)", re.M | re.S)
 
 
-def disk_use(folder: Path, family: Family = ()) -> int:
-    """With the files that `family` has deleted there and still holds open."""
+def disk_use(folder: Path, members: Processes = ()) -> int:
+    """With the files that `members` has deleted there and still holds open."""
     # By inode, so that a file with several names counts once.
     sizes = {facts.st_ino: _size(facts) for facts in _entries(folder)}
     with suppress(OSError):
         device = folder.stat().st_dev
-        sizes |= {f.st_ino: _size(f) for f in _unnamed_files(family) if f.st_dev == device}
+        sizes |= {f.st_ino: _size(f) for f in _unnamed_files(members) if f.st_dev == device}
     return sum(sizes.values())
 
 
 def is_above_memory(
-    family: Family, limit: int, in_memory: Sequence[str], workspace: Path | None
+    members: Processes, limit: int, in_memory: Sequence[str], workspace: Path | None
 ) -> bool:
     """`in_memory` are the sandbox's folders that live there. `workspace` has a limit of its own."""
-    folders = _folder_sizes(family, in_memory)
+    folders = _folder_sizes(members, in_memory)
     counted_apart = set(folders)
     with suppress(OSError):
         counted_apart |= {workspace.stat().st_dev} if workspace else set()
-    unnamed = (facts for facts in _unnamed_files(family) if facts.st_dev not in counted_apart)
+    unnamed = (facts for facts in _unnamed_files(members) if facts.st_dev not in counted_apart)
     files = {(facts.st_dev, facts.st_ino): _size(facts) for facts in unnamed}
     room = limit - sum(folders.values()) - sum(files.values())
     resident = {}
-    for member in family:
+    for member in members:
         with suppress(psutil.Error):
             resident[member] = member.memory_info().rss
     if sum(resident.values()) <= room:
@@ -65,9 +65,9 @@ def _entries(folder: Path) -> Iterator[os.stat_result]:
                         waiting.append(entry.path)
 
 
-def _unnamed_files(family: Family) -> Iterator[os.stat_result]:
-    """Open ones that were deleted, or made by memfd_create."""
-    for member in family:
+def _unnamed_files(members: Processes) -> Iterator[os.stat_result]:
+    """Open files that were deleted, or made by memfd_create."""
+    for member in members:
         with suppress(OSError), os.scandir(f"/proc/{member.pid}/fd") as descriptors:
             for descriptor in descriptors:
                 with suppress(OSError):
@@ -75,9 +75,9 @@ def _unnamed_files(family: Family) -> Iterator[os.stat_result]:
                         yield descriptor.stat()
 
 
-def _folder_sizes(family: Family, folders: Sequence[str]) -> dict[int, int]:
+def _folder_sizes(members: Processes, folders: Sequence[str]) -> dict[int, int]:
     """By device. The first process is the one that made the sandbox, and stays outside it."""
-    for member in family[1:]:
+    for member in members[1:]:
         with suppress(OSError):
             paths = [Path(f"/proc/{member.pid}/root{folder}") for folder in folders]
             found = {path.stat().st_dev: os.statvfs(path) for path in paths}
@@ -86,7 +86,7 @@ def _folder_sizes(family: Family, folders: Sequence[str]) -> dict[int, int]:
 
 
 def _mappings(member: psutil.Process) -> Iterator[tuple[int, int, int]]:
-    """Each one's device and inode, and the process's share of its pages in bytes."""
+    """Each mapping's device and inode, and the process's share of its pages in bytes."""
     for major, minor, inode, kib in _MAPPING.findall(
         Path(f"/proc/{member.pid}/smaps").read_bytes()
     ):

@@ -55,16 +55,16 @@ class Workers:
         collect: Sequence[str] = (),
     ) -> Outcome:
         """Run `code` beside `files`, and bring back those of `collect` that it wrote."""
-        async with self._cores.take(), self._pool.lend(limits) as loan:
+        async with self._cores.take(), self._pool.check_out(limits) as checkout:
             began = time.monotonic()
-            job = asyncio.create_task(_run_job(loan.process, code, files or {}, collect))
-            watch = asyncio.create_task(loan.process.watch())
+            job = asyncio.create_task(_run_job(checkout.process, code, files or {}, collect))
+            watch = asyncio.create_task(checkout.process.watch())
             try:
                 await asyncio.wait([job, watch], return_when=asyncio.FIRST_COMPLETED)
                 if not job.done():
                     return Outcome(watch.result())
                 outcome = replace(job.result(), seconds=time.monotonic() - began)
-                loan.is_reusable = await _is_clean(loan.process)
+                checkout.is_reusable = await _is_clean(checkout.process)
                 return outcome
             finally:
                 watch.cancel()

@@ -24,7 +24,7 @@ _VERDICT_COLON = re.compile(r"(correct(?:ness[ _]details)?[\"'*_` ]*+):", re.IGN
 _MARKUP = re.compile(r"</?(?:question|reference|response)>|\\(?=u00[0-9a-f]{2})", re.IGNORECASE)
 
 
-def defused(response: str) -> str:
+def sanitised(response: str) -> str:
     """On one line, and with nothing that would read as a verdict if the judge quoted it."""
     return _VERDICT_COLON.sub(r"\1 -", " ".join(_MARKUP.sub(" ", response).split()))
 
@@ -33,7 +33,7 @@ async def judged(
     ask: Ask, prompt: str, read: Callable[[str], T | None], response: str, **facts: str
 ) -> tuple[T, str]:
     """The verdict, and the judge's raw reply."""
-    request = Request([Message("user", fill(prompt, response=defused(response), **facts))])
+    request = Request([Message("user", fill(prompt, response=sanitised(response), **facts))])
     for _ in range(ATTEMPTS):
         try:
             reply = await ask(JUDGE, request)

@@ -1,4 +1,4 @@
-"""Judges a solution as Frontier-CS does. Only a checker's own words can give a score."""
+"""Judges a solution as Frontier-CS does. Only a checker's own output can give a score."""
 
 import asyncio
 import os
@@ -36,7 +36,7 @@ class CaseResult(Struct):
     waited_seconds: float
     memory_mib: float
     message: str
-    """The checker's words, which can give a test away."""
+    """The checker's output, which can reveal a test."""
 
 
 class Judgement(Struct, kw_only=True):
@@ -64,7 +64,7 @@ class Judgement(Struct, kw_only=True):
         )
 
     def verdict(self) -> Verdict:
-        """Without anything that a checker said."""
+        """Without any of a checker's output."""
         statuses = [case.status for case in self.cases]
         details = {
             "cases": statuses,
@@ -85,9 +85,9 @@ class Judge:
         try:
             return await self.toolchain.program(problem.checker_source, problem.headers)
         except CompileError as error:
-            said = shorten(str(error), 1000, head_share=1)
+            message = shorten(str(error), 1000, head_share=1)
             raise Failure(
-                "judge", f"the checker of {problem.path} does not compile: {said}"
+                "judge", f"the checker of {problem.path} does not compile: {message}"
             ) from None
 
     async def judge(self, problem: Problem, source: str) -> Judgement:
@@ -127,9 +127,9 @@ class Judge:
 
     async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:
         meter, files = self.toolchain.meter, await asyncio.to_thread(_staged, case, at)
-        allowance = RunLimits(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
+        limits = RunLimits(case.seconds, case.memory_bytes, 128 * MIB, 64 * MIB, True)
         shown = Access(read_only={"a": solution, "in.txt": files["in.txt"]})
-        ran = await meter.run(["./a"], allowance, shown, "reader")
+        ran = await meter.run(["./a"], limits, shown, "reader")
         if fault := solution_fault(ran):
             return _result(case, ran, *fault)
         files |= {"chk": checker, "out.txt": await asyncio.to_thread(_stage_output, ran.stdout, at)}
@@ -145,15 +145,15 @@ class Judge:
         for name in ("to-solution", "to-interactor", "waited"):
             (Path.touch if name == "waited" else os.mkfifo)(link / name)
             (link / name).chmod(0o666)
-        asker = Access(read_only={"a": solution, "link": link})
+        solution_access = Access(read_only={"a": solution, "link": link})
         files = await asyncio.to_thread(_staged, case, at)
         interactor = Access(link.parent, {**files, "interactor": judge})
         argv = ["./interactor", "in.txt", "tout.txt", "ans.txt"]
         limits = RunLimits(case.seconds, case.memory_bytes)
-        fourfold = RunLimits(4 * case.seconds, 4 * case.memory_bytes)
+        interactor_limits = RunLimits(4 * case.seconds, 4 * case.memory_bytes)
         both = [
-            asyncio.create_task(meter.run(["./a"], limits, asker, "asker")),
-            asyncio.create_task(meter.run(argv, fourfold, interactor, "interactor")),
+            asyncio.create_task(meter.run(["./a"], limits, solution_access, "asker")),
+            asyncio.create_task(meter.run(argv, interactor_limits, interactor, "interactor")),
         ]
         try:
             ran, judged = await asyncio.gather(*both)
@@ -163,20 +163,22 @@ class Judge:
             await asyncio.wait(both)
         fault, reading = solution_fault(ran), read_checker(judged, may_quote=True)
         # When both fail, the one that went first is the cause. Either way the ratio is 0.
-        was_hung_up_on = ran.exit_code == -signal.SIGPIPE
+        had_broken_pipe = ran.exit_code == -signal.SIGPIPE
         has_outlived = ran.wall > judged.wall + 0.05 and reading[0] in CHECKER_FAULTS
         was_kept_waiting = ran.limit == "wall_time_limit" and (
             judged.limit == "time_limit" and judged.cpu > 0.9 * (judged.wall - judged.waited)
         )
-        is_excused = reading[2:] == (0, 0) and (was_hung_up_on or has_outlived or was_kept_waiting)
-        return _result(case, ran, *(fault if fault and not is_excused else reading))
+        is_not_at_fault = reading[2:] == (0, 0) and (
+            had_broken_pipe or has_outlived or was_kept_waiting
+        )
+        return _result(case, ran, *(fault if fault and not is_not_at_fault else reading))
 
 
 async def _run_case(case: TestCase, attempt: Callable[[], Awaitable[CaseResult]]) -> CaseResult:
     try:
         return await attempt()
     except Unreported:
-        # A second run only tells who did it. Were it scored, a solution could earn itself retries.
+        # A second run only shows whether the solution did it. Scoring it would allow retries.
         try:
             await attempt()
         except Unreported:
@@ -200,7 +202,7 @@ def _stage_output(output: bytes, folder: Path) -> Path:
 
 
 def _result(
-    case: TestCase, ran: Metered, status: str, said: str, ratio: float = 0, unbounded: float = 0
+    case: TestCase, ran: Metered, status: str, message: str, ratio: float = 0, unbounded: float = 0
 ) -> CaseResult:
     usage = ran.cpu, ran.wall, ran.waited, round(ran.memory / MIB, 1)
-    return CaseResult(case.name, status, ratio, unbounded, *usage, shorten(said.strip(), 500))
+    return CaseResult(case.name, status, ratio, unbounded, *usage, shorten(message.strip(), 500))

@@ -57,15 +57,15 @@ class Meter:
     program: Path
 
     async def run(
-        self, argv: Sequence[str], allowance: RunLimits, access: Access, role: Role = "alone"
+        self, argv: Sequence[str], limits: RunLimits, access: Access, role: Role = "alone"
     ) -> Metered:
-        amounts = allowance.cpu_seconds, allowance.wall_seconds, allowance.memory_bytes
-        streams = allowance.stdout_bytes, allowance.stderr_bytes, role
-        options = *amounts, int(allowance.caps_addresses), *streams
-        # The sandbox's own limits only catch a program that has got the better of the meter.
+        amounts = limits.cpu_seconds, limits.wall_seconds, limits.memory_bytes
+        streams = limits.stdout_bytes, limits.stderr_bytes, role
+        options = *amounts, int(limits.caps_addresses), *streams
+        # The sandbox's own limits only catch a program that has evaded the meter.
         backstop = Limits(
-            seconds=10 * allowance.wall_seconds + 20,
-            memory_mib=2 * allowance.memory_bytes // MIB + 768,
+            seconds=10 * limits.wall_seconds + 20,
+            memory_mib=2 * limits.memory_bytes // MIB + 768,
             processes=144,
         )
         secret, output = secrets.token_hex(16).encode(), bytearray()
@@ -76,7 +76,7 @@ class Meter:
             replace(access, read_only={**access.read_only, ".meter": self.program}),
             output.extend,
             feed=secret + b"\n",
-            output_bytes=allowance.stdout_bytes,
+            output_bytes=limits.stdout_bytes,
         )
         if finished.limit:
             return Metered(finished.limit.replace("time_limit", "wall_time_limit"))

@@ -1,4 +1,4 @@
-"""What the ending of a solution, or the words of its checker, mean for one case."""
+"""What a solution's exit status and its checker's output mean for one case."""
 
 import re
 import signal
@@ -27,28 +27,28 @@ def solution_fault(ran: Metered) -> tuple[str, str] | None:
 
 def read_checker(checked: Metered, may_quote: bool = False) -> tuple[str, str, float, float]:
     """The status, message and both ratios that a checker or interactor gave."""
-    said = (checked.stdout or checked.stderr).decode(errors="replace")
+    output = (checked.stdout or checked.stderr).decode(errors="replace")
     if checked.limit.endswith("time_limit"):
-        return "checker_timeout", said, 0, 0
+        return "checker_timeout", output, 0, 0
     if checked.limit or checked.exit_code not in SCORING_EXITS + REJECTING_EXITS:
-        return "checker_error", f"{_ending(checked)}: {said}", 0, 0
+        return "checker_error", f"{_ending(checked)}: {output}", 0, 0
     if checked.exit_code in REJECTING_EXITS:
-        return "wrong_answer", said, 0, 0
+        return "wrong_answer", output, 0, 0
     try:
-        # Nothing stands between a solution and an interactor, which may repeat a planted ratio.
+        # An interactor reads the solution's raw output, and may quote a ratio planted there.
         considered = None if may_quote else 1
-        ratio = min(_numbers_after("Ratio", said)[:considered] or [float(checked.exit_code == 0)])
-        unbounded = min(_numbers_after("RatioUnbounded", said)[:considered] or [ratio])
+        ratio = min(_numbers_after("Ratio", output)[:considered] or [float(checked.exit_code == 0)])
+        unbounded = min(_numbers_after("RatioUnbounded", output)[:considered] or [ratio])
     except ValueError:
-        return "checker_error", f"no number in its ratio: {said}", 0, 0
-    has_exponent = re.search(r"Ratio: [0-9.]+[eE][-+]?[0-9]", said)
-    is_unread = b"Ratio:" in checked.stdout + checked.stderr and not _numbers_after("Ratio", said)
-    if ratio and (has_exponent or is_unread):  # The official score stands, but not unremarked.
-        return "misread_ratio", said, ratio, unbounded
+        return "checker_error", f"no number in its ratio: {output}", 0, 0
+    has_exponent = re.search(r"Ratio: [0-9.]+[eE][-+]?[0-9]", output)
+    is_unread = b"Ratio:" in checked.stdout + checked.stderr and not _numbers_after("Ratio", output)
+    if ratio and (has_exponent or is_unread):  # The official score stands, but is flagged.
+        return "misread_ratio", output, ratio, unbounded
     status = "accepted" if ratio == 1 else "partial" if ratio else "wrong_answer"
-    return status, said, ratio, unbounded
+    return status, output, ratio, unbounded
 
 
-def _numbers_after(label: str, said: str) -> list[float]:
+def _numbers_after(label: str, output: str) -> list[float]:
     """As the official judge reads them, which knows no signs or exponents."""
-    return list(map(float, re.findall(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", said)))
+    return list(map(float, re.findall(rf"{label}: (?=[0-9.])([0-9]{{0,300}}\.?[0-9]*)", output)))

@@ -30,7 +30,7 @@ def describe(competition: Any) -> dict[str, Any]:
 
 
 def grade_file(competition: Any, path: Path) -> dict[str, Any]:
-    """The official report, and the reason that it keeps to itself when there is no score."""
+    """The official report, or else the reason for having no score, which that report omits."""
     report = grade.grade_csv(path, competition).to_dict()
     if report["score"] is not None and math.isfinite(report["score"]):
         return {"report": report}
@@ -47,7 +47,7 @@ def grade_file(competition: Any, path: Path) -> dict[str, Any]:
 
 
 def grader_fault(competition: Any, answers: Any) -> str | None:
-    """A grader that its libraries have outgrown would otherwise call every file invalid."""
+    """A grader that is incompatible with its libraries would otherwise call every file invalid."""
     try:
         competition.grader.grade_fn(utils.read_csv(competition.sample_submission), answers)
     except (TypeError, AttributeError) as error:

@@ -95,13 +95,13 @@ class Mlebench:
         async with Scratch() as scratch:
             tidied = scratch / "submission.csv"
             try:
-                gap = await asyncio.to_thread(tidy, submission, Path(competition.sample), tidied)
+                defect = await asyncio.to_thread(tidy, submission, Path(competition.sample), tidied)
             except InvalidTable as invalid:
                 return _invalid(str(invalid))
             answer = await self._ask("grade", competition.id, str(tidied))
         if "reason" in answer:
             reason = " ".join(answer["reason"].split())[:400].rstrip(".")
-            return _invalid(f"{gap} ({reason})" if gap else reason)
+            return _invalid(f"{defect} ({reason})" if defect else reason)
         report = answer["report"]
         details = {
             "medal": next((medal for medal in MEDALS if report[f"{medal}_medal"]), None),
@@ -133,8 +133,8 @@ class Mlebench:
                     child.kill()
                 await child.wait()
             if status:
-                said = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise Failure("judge", f"mlebench: {said[:400] or f'exit status {status}'}")
+                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise Failure("judge", f"mlebench: {last_line[:400] or f'exit status {status}'}")
             return msgspec.json.decode((scratch / "answer.json").read_bytes())
 
 

@@ -30,43 +30,43 @@ def read_rows(path: Path) -> Rows:
 
 
 def tidy(submission: Path, sample: Path, tidied: Path) -> str | None:
-    """Returns the first gap, if it has one. Whether that matters is the grader's to say."""
+    """Describes the first blank cell or odd column. The grader decides whether that matters."""
     wanted_rows, rows = _sample_rows(sample), read_rows(submission)
     columns = next(wanted_rows)[1]
     key = "Comment" if "Comment" in columns else columns[0]  # The insults have no ids.
     header = _header(rows, key)
     places = {name: place for place, name in enumerate(columns)}
     order = sorted(range(len(header)), key=lambda at: places.get(header[at], len(places)))
-    at, early = header.index(key), defaultdict[str, deque[tuple[int, list[str]]]](deque)
+    at, held_back = header.index(key), defaultdict[str, deque[tuple[int, list[str]]]](deque)
     missing, first_missing = 0, ""
-    gap = next((f"it lacks the sample's column '{c}'" for c in columns if c not in header), None)
+    defect = next((f"it lacks the sample's column '{c}'" for c in columns if c not in header), None)
     with tidied.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header[place] for place in order)
         for _, wanted in wanted_rows:
             name = canonical(wanted[places[key]])
             # Only rows that come before their turn are held, so an ordered file takes no memory.
-            while name not in early and (numbered := next(rows, None)):
-                early[canonical(_whole(*numbered, header)[at])].append(numbered)
-            if name not in early:
+            while name not in held_back and (numbered := next(rows, None)):
+                held_back[canonical(_full_row(*numbered, header)[at])].append(numbered)
+            if name not in held_back:
                 missing, first_missing = missing + 1, first_missing or name
                 continue
-            line, row = early[name].popleft()
-            if not gap and (blank := _NO_VALUE.intersection(row)):
-                gap = f"line {line} has no value for {excerpt(header[row.index(min(blank))])}"
-            if not early[name]:
-                del early[name]
+            line, row = held_back[name].popleft()
+            if not defect and (blank := _NO_VALUE.intersection(row)):
+                defect = f"line {line} has no value for {excerpt(header[row.index(min(blank))])}"
+            if not held_back[name]:
+                del held_back[name]
             row[at] = wanted[places[key]]
             writer.writerow(row[place] for place in order)
     if missing:
         raise InvalidTable(
             f"{missing} of the sample's rows are missing, such as {key} {excerpt(first_missing)}"
         )
-    if surplus := next((held[0] for held in early.values()), None) or next(rows, None):
-        name = excerpt(_whole(*surplus, header)[at])
+    if surplus := next((held[0] for held in held_back.values()), None) or next(rows, None):
+        name = excerpt(_full_row(*surplus, header)[at])
         raise InvalidTable(f"line {surplus[0]} has the {key} {name}, which is unknown or repeated")
     extra = (f"the sample has no column {excerpt(name)}" for name in header if name not in places)
-    return gap or next(extra, None)
+    return defect or next(extra, None)
 
 
 def _sample_rows(sample: Path) -> Rows:
@@ -90,7 +90,7 @@ def _header(rows: Rows, key: str) -> list[str]:
     return header
 
 
-def _whole(line: int, row: list[str], header: list[str]) -> list[str]:
+def _full_row(line: int, row: list[str], header: list[str]) -> list[str]:
     if len(row) != len(header):
         raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
     return row

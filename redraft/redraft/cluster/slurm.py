@@ -35,7 +35,7 @@ class Jobs(Struct, kw_only=True):
 
 
 def with_checks(stages: Sequence[Stage]) -> list[Stage]:
-    """Each job checks only for itself, so a late one could fail when all is paid for."""
+    """Add a first job that checks all stages, or a late one could fail when all is paid for."""
     is_needed = len(stages) > 1 and stages[-1] in GPU_STAGES
     return ["checks", *stages] if is_needed else list(stages)
 

@@ -22,7 +22,7 @@ from redraft_core.settings.presets import merge
 
 GPU_STAGES = "checks", *TRAINING_STAGES, "eval"
 MOST_HOURS = 365 * 24
-_OURS = {
+_RESERVED_OPTIONS = {
     **{"time": "hours", "nodes": "nodes", "cpus-per-task": "cpus", "signal": "save_minutes"},
     **dict.fromkeys(["ntasks", "ntasks-per-node", "array", "dependency", "no-requeue"], ""),
     **dict.fromkeys(["output", "error", "chdir"], ""),
@@ -67,7 +67,7 @@ class JobSettings(Settings):
 
     @field_validator("options")
     @classmethod
-    def _not_ours(cls, options: dict[str, bool | str]) -> dict[str, bool | str]:
+    def _none_reserved(cls, options: dict[str, bool | str]) -> dict[str, bool | str]:
         switches = {"true": True, "false": False}  # As a variable gives them.
         named = {
             key.lstrip("-").replace("_", "-"): switches.get(str(value), value)
@@ -76,9 +76,11 @@ class JobSettings(Settings):
         for key in named:
             if not re.fullmatch(r"[a-z][a-z-]+", key):
                 raise ValueError(f"'{key}' is no long option of sbatch.")
-            if key in _OURS:
+            if key in _RESERVED_OPTIONS:
                 raise ValueError(
-                    f"'{key}' is Redraft's to set" + f": use {_OURS[key]}" * bool(_OURS[key]) + "."
+                    f"'{key}' is Redraft's to set"
+                    + f": use {_RESERVED_OPTIONS[key]}" * bool(_RESERVED_OPTIONS[key])
+                    + "."
                 )
         return named
 

@@ -1,13 +1,13 @@
 """`doctor`: does a small piece of each kind of work, for real."""
 
 import asyncio
-import json as jsonlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 from cyclopts import Parameter
 
 from redraft.commands.flags.common import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
@@ -50,7 +50,7 @@ from redraft_train.ranks.launch import Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 
-_LOOK_AROUND = """
+_TRIAL_CANDIDATE = """
 import os, socket
 assert not os.path.exists({answers!r}), "the answers are in reach"
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "there is a network"
@@ -63,7 +63,7 @@ _PROBLEM = {
     **dict.fromkeys(("statement.txt", "testdata/1.in", "testdata/1.ans"), ""),
 }
 _PRESET = "qwen3.8-27b-full"
-_OF_A_NODE = Parameter(group="With --gpu")
+_GPU_FLAG = Parameter(group="With --gpu")
 
 
 def doctor(
@@ -75,19 +75,19 @@ def doctor(
         bool, Parameter(help="Instead, check this node for a training on GPUs.", show_default=False)
     ] = False,
     preset: Annotated[
-        str | None, _OF_A_NODE, Parameter(help=f"The training to check for. Default: {_PRESET}.")
+        str | None, _GPU_FLAG, Parameter(help=f"The training to check for. Default: {_PRESET}.")
     ] = None,
-    overrides: Annotated[Assignments, _OF_A_NODE] = (),
+    overrides: Annotated[Assignments, _GPU_FLAG] = (),
     save_path: Annotated[
-        Path | None, _OF_A_NODE, Parameter(help=f"Where it will be saved. Default: {RUNS}.")
+        Path | None, _GPU_FLAG, Parameter(help=f"Where it will be saved. Default: {RUNS}.")
     ] = None,
-    gpus: Annotated[Gpus, _OF_A_NODE] = None,
-    nodes: Annotated[Nodes, _OF_A_NODE] = 1,
-    node_rank: Annotated[NodeRank, _OF_A_NODE] = 0,
-    main_address: Annotated[MainAddress, _OF_A_NODE] = None,
+    gpus: Annotated[Gpus, _GPU_FLAG] = None,
+    nodes: Annotated[Nodes, _GPU_FLAG] = 1,
+    node_rank: Annotated[NodeRank, _GPU_FLAG] = 0,
+    main_address: Annotated[MainAddress, _GPU_FLAG] = None,
     time_limit: Annotated[
         int | None,
-        _OF_A_NODE,
+        _GPU_FLAG,
         Parameter(help="Seconds for each check. Default: 120, or 600 where it compiles."),
     ] = None,
     dry_run: DryRun = False,
@@ -185,7 +185,9 @@ async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
     write_files(scratch / "task", builtin_table_files("iris", 0, 0))
     async with Runner(sandbox) as runner:
         task = TaskFolder(scratch / "task")
-        attempt = await runner.attempt(task, _LOOK_AROUND.format(answers=str(task.path / PRIVATE)))
+        attempt = await runner.attempt(
+            task, _TRIAL_CANDIDATE.format(answers=str(task.path / PRIVATE))
+        )
     if problem := attempt.error or task.grade(attempt.submission).message:
         raise Failure("the trial candidate", problem)
     return "A candidate ran and was graded, with no network and no path to the answers."
@@ -197,7 +199,7 @@ def _train(scratch: Path) -> str:
     except UsageError as missing:
         raise Skipped(missing) from None
     chat = [{"role": "user", "content": "Say OK."}, {"role": "assistant", "content": "OK."}]
-    (scratch / "train.jsonl").write_text(jsonlib.dumps({"messages": chat}))
+    (scratch / "train.jsonl").write_bytes(msgspec.json.encode({"messages": chat}))
     fine_tune(scratch, SftSettings(base_model=RANDOM_MODEL), scratch / "checkpoint")
     return "A tiny random model took a LoRA step and was saved."
 

@@ -46,7 +46,7 @@ _SAMPLING = {
     "min_p": ("--min-p", 0),
     "repetition_penalty": ("--repeat-penalty", 1),
 }
-"""Flags, and the values that change nothing. Its own defaults would narrow every model's choice."""
+"""Flags, and the values that change nothing. llama.cpp's own defaults would narrow the sampling."""
 _CHAT = [
     {"role": "system", "content": "Improve a solution."},
     {"role": "user", "content": "It's 12345.678 km to the café (नमस्ते, 你好).\n\n\tWhy?"},
@@ -123,12 +123,12 @@ def find_program(settings: ServeSettings) -> Path:
 
 
 def _version(program: Path) -> str | None:
-    said = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
-    return next(iter(re.findall(r"(?m)^version: (.+)$", said.stdout + said.stderr)), None)
+    done = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
+    return next(iter(re.findall(r"(?m)^version: (.+)$", done.stdout + done.stderr)), None)
 
 
 def gguf_file(model: ServedModel, kind: GgufType) -> Path:
-    """The model's own, or its conversion in the cache."""
+    """The model's own file, or its conversion in the cache."""
     if model.is_gguf:
         return model.folder
     if model.adapter:

@@ -288,7 +288,7 @@ async def test_a_command_that_a_kill_cut_off_is_still_charged(tmp_path, pass_tim
                 await asyncio.sleep(0.05)
                 raise SystemError
 
-    monkeypatch.setattr(clock, "NOTE_SECONDS", 0)
+    monkeypatch.setattr(clock, "SAVE_SECONDS", 0)
     with pytest.raises(SystemError):
         await play(tmp_path, Script(calls(("look", {"at": "x"}))), Killed(), rounds=1)
     assert (await play(tmp_path, Script(submit("1")), rounds=1)).seconds == 3600

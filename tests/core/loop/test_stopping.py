@@ -64,7 +64,7 @@ async def test_a_rule_reads_the_feedback_and_never_the_grade(rule, rounds, part)
 async def test_a_time_cap_lets_its_round_finish():
     class Slow(NumberTask):
         async def call(self, tool, arguments):
-            clock.excuse(-100)
+            clock.refund(-100)
             return "done"
 
     look = calls(("look", {"at": "it"}))

@@ -194,7 +194,7 @@ async def test_a_retry_is_announced_and_half_a_character_is_no_fault(endpoint, c
 
 async def test_an_outage_is_taken_off_the_cases_clock(endpoint, monkeypatch):
     excused = []
-    monkeypatch.setattr(clock, "excuse", excused.append)
+    monkeypatch.setattr(clock, "refund", excused.append)
     endpoint.play(completion(), (503, "down", {"Retry-After": "0.2"}), completion())
     await ask(endpoint.url)
     assert not excused

@@ -61,7 +61,7 @@ def other_process(script, names):
     return process
 
 
-async def test_no_core_is_lent_twice(names):
+async def test_no_core_is_leased_twice(names):
     leases, busy = Leases(names | {2: f"{names[0]}-third"}), set()
 
     async def work(count):
@@ -97,7 +97,7 @@ async def test_a_killed_command_gives_back_its_cores_and_its_servers(names):
     assert await asyncio.wait_for(take_all(), 30) == [0, 1]
 
 
-async def test_a_servers_cores_are_not_lent_until_it_ends(names):
+async def test_a_servers_cores_are_not_leased_until_it_ends(names):
     pool = Leases(names)
     with serving_on([names[0]]):
         async with pool.take(2) as cores:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from redraft_core.base.errors import Failure, UsageError
-from redraft_core.sandbox import process_tree as census
+from redraft_core.sandbox import process_tree
 from redraft_core.sandbox.backends.diagnosis import fix_for
 from redraft_core.sandbox.base import MIB, Access, Limits
 from redraft_core.sandbox.choice import make_sandbox
@@ -257,12 +257,12 @@ def test_each_cause_has_its_own_fix(tmp_path, file, content, fix):
 
 
 def test_watchers_share_one_reading_of_the_machines_processes(monkeypatch):
-    monkeypatch.setattr(census, "POLL_SECONDS", 60)
+    monkeypatch.setattr(process_tree, "POLL_SECONDS", 60)
     Path("a) 1 (b").symlink_to(shutil.which("bash"))  # Its name could pass for its parent's id.
-    (earlier := census.ProcessTree()).family(os.getpid())
+    (earlier := process_tree.ProcessTree()).members(os.getpid())
     pipe = subprocess.PIPE
     with subprocess.Popen(["./a) 1 (b", "-c", "(echo; read); :"], stdin=pipe, stdout=pipe) as child:
         child.stdout.readline()
         started = {psutil.Process(child.pid), *descendants(child)}
-        assert set(census.ProcessTree().family(child.pid)) == started
-        assert (len(started), len(earlier.family(child.pid))) == (2, 1)
+        assert set(process_tree.ProcessTree().members(child.pid)) == started
+        assert (len(started), len(earlier.members(child.pid))) == (2, 1)

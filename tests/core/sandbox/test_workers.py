@@ -118,13 +118,13 @@ async def test_a_worker_that_cannot_start_is_the_sandboxs_failure():
         await Workers(make_sandbox("bubblewrap"), "import absent").run("", SMALL)
 
 
-async def test_a_pool_lends_a_process_again_only_for_its_purpose_and_keeps_few(tmp_path):
+async def test_a_pool_reuses_a_process_only_for_its_purpose_and_keeps_few(tmp_path):
     (program := tmp_path / "idle.py").write_text("print('\"ready\"', flush=True); input()")
     pool, lent = Pool(make_sandbox("bubblewrap"), program, spare=1), []
     for purpose in "abac":
-        async with pool.lend(SMALL, purpose) as loan:
-            loan.is_reusable = True
-            lent.append(loan.process)
+        async with pool.check_out(SMALL, purpose) as checkout:
+            checkout.is_reusable = True
+            lent.append(checkout.process)
     assert (lent[0] is lent[2], len(set(lent))) == (True, 3)
     assert [process.stdout.at_eof() for process in lent] == [False, True, False, False]
     await pool.close()

@@ -13,8 +13,7 @@ from backends import in_every_backend
 from coding import cpp, times, write_problem
 from redraft_core.base.errors import Failure
 from redraft_core.sandbox.choice import make_sandbox
-from redraft_graders.cpp import judge as judging
-from redraft_graders.cpp.judge import Judge
+from redraft_graders.cpp.judge import CHECKING, Judge
 from redraft_graders.cpp.problem import Problem
 
 INTERACTIVE = "type: interactive\ntime: 0.5s\nmemory: 64m\n"
@@ -223,7 +222,7 @@ async def test_a_kill_from_outside_is_no_verdict():
 
 
 async def test_a_checker_that_takes_too_long(monkeypatch):
-    monkeypatch.setattr(judging, "CHECKING", replace(judging.CHECKING, cpu_seconds=0.1))
+    monkeypatch.setattr("redraft_graders.cpp.judge.CHECKING", replace(CHECKING, cpu_seconds=0.1))
     judgement = await judged(times(4), cases=1, **{"chk.cc": cpp('puts("Ratio: 1"); pause();')})
     assert (judgement.status, judgement.cases[0].status) == ("judge_error", "checker_timeout")
 

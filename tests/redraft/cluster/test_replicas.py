@@ -167,6 +167,6 @@ async def test_the_time_of_failed_requests_is_excused_once(monkeypatch):
 
     for module in (replicas, http):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    monkeypatch.setattr(clock, "excuse", excused.append)
+    monkeypatch.setattr(clock, "refund", excused.append)
     await Retrier("model", 1).send(partial(replicas.Replicas(["a", "b"]).send, request))
     assert sum(excused) == 300

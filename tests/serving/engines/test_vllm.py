@@ -117,7 +117,7 @@ async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
     settings = settings.model_copy(update={"server_key_env": "MY_KEY", "server_gpu_ids": (1,)})
     model = served_model(str(random_adapter(Path("tuned"), base)))
     async with serve(model, settings, Path("log")) as server, open_session() as session:
-        family, address = descendants(server.process), server.base_url.removesuffix("/v1")
+        processes, address = descendants(server.process), server.base_url.removesuffix("/v1")
         assert {probe.name for probe in server.probes if probe.status != "ok"} == {"release"}
         for fault, expected in FAULTS.items():
             Path("fault").write_text(fault)
@@ -134,7 +134,7 @@ async def test_each_probe_finds_its_fault_and_every_route_needs_the_key(
     assert (origins[0].weights, origins[1]) == (model.origin.weights, None)
     assert (origins[0].serving.engine, origins[0].serving.tool_parser) == ("vllm", "qwen3_coder")
 
-    assert not any(map(is_alive, family))
+    assert not any(map(is_alive, processes))
     started = json.loads(Path("started.json").read_text())
     assert KEY not in str(started["arguments"]) + Path("log").read_text()
     assert started["variables"]["CUDA_VISIBLE_DEVICES"] == "1"
@@ -199,11 +199,11 @@ def test_the_server_and_its_workers_end_when_redraft_is_killed(base, settings):
     flags = "--vllm-program", settings.vllm_program, "--port", 0, "--check-probes=false"
     with start("serve", base, *flags, env={"TMPDIR": str(Path.cwd())}) as redraft:
         ready = redraft.stdout.readline()
-        family = descendants(redraft)
+        processes = descendants(redraft)
         redraft.kill()
     assert ready.startswith("Ready: --model")
-    assert len(family) == 3
-    wait_for(lambda: not any(map(is_alive, family)))
+    assert len(processes) == 3
+    wait_for(lambda: not any(map(is_alive, processes)))
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="There is no core to spare.")

@@ -11,7 +11,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
-from redraft.commands.train.export import export as command
+from redraft.commands.train.export import export
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import claim, write_json
 from redraft_core.store.checkpoint import read_info
@@ -283,16 +283,16 @@ def test_interrupted_export_looks_unfinished_and_the_same_command_finishes_it(
 ):
     save_step(base, rank=4, dtype="bfloat16")
     with pytest.raises(KeyboardInterrupt):
-        command(TRAINING, save_path=OUT)
+        export(TRAINING, save_path=OUT)
     assert not {"config.json", "redraft.json"} & contents(OUT).keys()
     with pytest.raises(UsageError, match="adapter was False, now True"):
-        command(TRAINING, save_path=OUT, adapter=True)
+        export(TRAINING, save_path=OUT, adapter=True)
     if training_moves_on:
         save_step(base, rank=4, dtype="bfloat16", step=3)
-    command(TRAINING, save_path=OUT)
-    command(TRAINING, save_path=OUT)
+    export(TRAINING, save_path=OUT)
+    export(TRAINING, save_path=OUT)
     assert len(written) - len(set(written)) == (3 if training_moves_on else 1)
-    command(TRAINING, save_path=Path("straight"))
+    export(TRAINING, save_path=Path("straight"))
     assert contents(OUT) == contents(Path("straight"))
 
 
@@ -308,7 +308,7 @@ def test_nothing_is_overwritten(base):
         export_step(TRAINING, 2, shutil.copytree(base, Path("copy")))
     for kept in (TRAINING, TRAINING / "adapter", STEP / "export"):
         with pytest.raises(UsageError, match="where a training writes"):
-            command(TRAINING, save_path=kept)
+            export(TRAINING, save_path=kept)
 
     (TRAINING / "README.md").write_text("My notes.")
     with claim(TRAINING):
@@ -369,7 +369,7 @@ def test_moved_base_is_taken_only_with_the_same_weights(base):
 def test_wrong_sources_are_explained_and_a_dry_run_writes_nothing(base, capsys):
     write_job(base)
     with pytest.raises(UsageError, match="no saved step yet"):
-        command(TRAINING)
+        export(TRAINING)
     save_step(base)
     for source, flags, message in (
         (Path("nowhere"), {}, "no folder nowhere"),
@@ -379,8 +379,8 @@ def test_wrong_sources_are_explained_and_a_dry_run_writes_nothing(base, capsys):
         (STEP, {"adapter": True}, "has no adapter"),
     ):
         with pytest.raises(UsageError, match=message):
-            command(source, **flags)
-    command(STEP, dry_run=True)
+            export(source, **flags)
+    export(STEP, dry_run=True)
     assert json.loads(capsys.readouterr().out)["training"]["steps"] == 2
     assert list(Path().iterdir()) == [TRAINING]
 

@@ -19,7 +19,7 @@ from redraft_core.base.errors import UsageError
 from redraft_train.base_models import RANDOM_MODEL, base_config
 from redraft_train.node import checks, disk, driver, gradients
 from redraft_train.node.checks import Node
-from redraft_train.node.limited import Fault, call
+from redraft_train.node.timed_call import Fault, call
 from redraft_train.ranks.launch import Ranks
 from support import is_alive, redraft, wait_for
 

@@ -192,10 +192,10 @@ def test_loss_falls_on_the_sampled_ids_and_with_no_noise_or_skill_the_step_is_tr
 def kill_during_step_2(process):
     wait_for(lambda: process.poll() is not None or any(Path("two").glob("*/step-2/*/cases")))
     assert process.poll() is None, process.communicate()[1]
-    family = descendants(process)
+    processes = descendants(process)
     process.send_signal(signal.SIGKILL)
     process.communicate()
-    wait_for(lambda: not any(map(is_alive, family)))
+    wait_for(lambda: not any(map(is_alive, processes)))
     assert max(saved_steps(Path("two"))) < 3
 
 

@@ -79,10 +79,10 @@ def stop_after_a_save(process, sign, others=()):
 
     wait_for(lambda: saved_steps(folder) or ended(), seconds=600)
     assert not ended()
-    family = [member for each in (process, *others) for member in descendants(each)]
+    processes = [member for each in (process, *others) for member in descendants(each)]
     process.send_signal(sign)
     log = process.communicate()[1]
-    wait_for(lambda: not any(map(is_alive, family)), seconds=60)
+    wait_for(lambda: not any(map(is_alive, processes)), seconds=60)
     assert max(saved_steps(folder)) < len(logged("alone", "loss"))
     return log
 

@@ -18,15 +18,15 @@ def group_sequences(lengths: Sequence[int], settings: SftSettings) -> list[Group
     if not settings.packing:
         return [(number,) for number in range(len(lengths))]
     groups: list[Group] = []
-    rooms: list[tuple[int, int]] = []  # Best fit, longest first.
+    free_space: list[tuple[int, int]] = []  # Best fit, longest first.
     for number in sorted(range(len(lengths)), key=lambda n: -lengths[n]):
-        if (fit := bisect_left(rooms, (lengths[number], 0))) < len(rooms):
-            room, home = rooms.pop(fit)
+        if (fit := bisect_left(free_space, (lengths[number], 0))) < len(free_space):
+            free, group = free_space.pop(fit)
         else:
-            room, home = settings.max_length, len(groups)
+            free, group = settings.max_length, len(groups)
             groups.append(())
-        groups[home] += (number,)
-        insort(rooms, (room - lengths[number], home))
+        groups[group] += (number,)
+        insort(free_space, (free - lengths[number], group))
     return groups
 
 

@@ -1,4 +1,4 @@
-"""Says what would be trained otherwise than the data's author may think."""
+"""Warns of rows and turns that will not be trained as they are written."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def why_left_out(row: Row) -> str:
 
 
 def counts_of(row: Row) -> Counter[str]:
-    """What reading found."""
+    """The problems found while reading the row."""
     reason = why_left_out(row)
     return Counter([f"rows_{reason}"] if reason else ["empty_replies"] * row.empty_replies)
 
@@ -45,8 +45,10 @@ def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings)
     for split, given in splits.items():
         repeats = given.get("repeated_tokens", 0)
         is_cheap = split != "train" or repeats < _TOLERATED_REPEATS * given["tokens"]
-        for said in _findings({**given, "repeated_tokens": 0 if is_cheap else repeats}, settings):
-            notify(f"Warning: in {split}.jsonl, {said}")
+        for finding in _findings(
+            {**given, "repeated_tokens": 0 if is_cheap else repeats}, settings
+        ):
+            notify(f"Warning: in {split}.jsonl, {finding}")
 
 
 def _findings(counts: Mapping[str, int], settings: SftSettings) -> list[str]:

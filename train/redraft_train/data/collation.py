@@ -11,7 +11,7 @@ from redraft_train.data.rendering import IGNORED
 
 Batch = dict[str, Any]
 FILLER = {"input_ids": [0, 0], "labels": [IGNORED, IGNORED]}
-"""For a rank with nothing left in a step, which must still meet the others in every layer."""
+"""For a rank with nothing left in a step, which must still join every layer's collectives."""
 
 
 def padded(sequences: Sequence[Mapping[str, Any]], multiple: int = 1) -> Batch:

@@ -3,7 +3,7 @@
 from itertools import groupby, islice
 from pathlib import Path
 
-from redraft_core.base.console import notify, say_in_styles
+from redraft_core.base.console import notify, notify_styled
 from redraft_core.base.errors import UsageError
 from redraft_core.store.dataset import read_rows
 from redraft_train.data.checks import REASONS, why_left_out
@@ -25,7 +25,7 @@ def show_row(dataset: Path, number: int, renderer: Renderer) -> None:
         pairs = zip(example.input_ids, example.labels, strict=True)
         runs = groupby(pairs, lambda pair: pair[1] != IGNORED)
         texts = [(loss, renderer.tokenizer.decode([id for id, _ in run])) for loss, run in runs]
-        say_in_styles((f"⟦{text}⟧", "green") if loss else (text, "dim") for loss, text in texts)
+        notify_styled((f"⟦{text}⟧", "green") if loss else (text, "dim") for loss, text in texts)
     counts = renderer.counts
     notify(
         f"\nTurns trained: {counts['turns']}, of which {counts['shortened_turns']} see less "

@@ -77,9 +77,9 @@ class Renderer:
             yield example
 
     def _cut(self, chat: Chat, position: int, dropped: int, row: Row) -> int:
-        """How many exchanges a new piece leaves out: enough to hold the rest, or half its room.
+        """How many exchanges a new sequence drops: enough to fit the rest, or to be half empty.
 
-        Dropping only what this turn needs would make a full-length piece of every later turn.
+        Dropping only what this turn needs would make a full-length sequence of every later turn.
         """
 
         def length(turn: int, cut: int) -> int:

@@ -42,7 +42,7 @@ def encode(tokenizer: Any, text: str) -> list[int]:
 
 
 def check_template_kwargs(tokenizer: Any, keys: Iterable[str]) -> None:
-    """A template ignores what it does not know. Only a slip is refused: presets suit many bases."""
+    """A template ignores what it does not know. Only typos are refused: presets suit many bases."""
     words = set(re.findall(r"\w+", str(tokenizer.chat_template)))
     for key in sorted(set(keys) - words):
         if near := get_close_matches(key, words, n=1, cutoff=0.85):

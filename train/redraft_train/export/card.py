@@ -6,11 +6,13 @@ from redraft_core.base.prompts import Prompts
 from redraft_core.store.checkpoint import CheckpointInfo
 
 _TEMPLATES = Prompts(Path(__file__).with_suffix(".yaml"))
-_TOLD_APART = ("steps", "planned_steps")
+_SHOWN_SEPARATELY = ("steps", "planned_steps")
 
 
 def model_card(info: CheckpointInfo, base: Path, hub_name: str | None, adapter: bool) -> bytes:
-    counts = {k: v for k, v in info.training.items() if type(v) is int and k not in _TOLD_APART}
+    counts = {
+        k: v for k, v in info.training.items() if type(v) is int and k not in _SHOWN_SEPARATELY
+    }
     card = _TEMPLATES(
         "card",
         info=info,

@@ -44,24 +44,24 @@ def export_step(
     training: Path, step: int, destination: Path, adapter: bool = False, base: str | None = None
 ) -> CheckpointInfo:
     """`destination` may be the training's own folder, if the caller holds its lock."""
-    at_home = destination.resolve() == training.resolve()
-    return export_source(find_source(training, step, base), destination, adapter, at_home)
+    in_place = destination.resolve() == training.resolve()
+    return export_source(find_source(training, step, base), destination, adapter, in_place)
 
 
 def export_source(
-    source: Source, destination: Path, adapter: bool = False, at_home: bool = False
+    source: Source, destination: Path, adapter: bool = False, in_place: bool = False
 ) -> CheckpointInfo:
     """Write the whole model, or with `adapter` its LoRA factors alone."""
     check_export(source, adapter)
     require_extra("train", "Exports", "torch", "safetensors")
     identity = _identity(source.info, adapter)
-    with nullcontext() if at_home else claim(destination):
+    with nullcontext() if in_place else claim(destination):
         if info := read_info(destination):
             held = _identity(info, (destination / ADAPTER_CONFIG).exists())
             refuse_changes(destination, differences(held, identity))
         else:
             unfinished = _resume(destination, identity)
-            if not (unfinished or at_home) and any(destination.glob("[!.]*")):
+            if not (unfinished or in_place) and any(destination.glob("[!.]*")):
                 raise UsageError(f"{destination} holds other files. Use another --save-path.")
             info = _write(source, destination, adapter, unfinished)
         (destination / _UNFINISHED).unlink(missing_ok=True)
@@ -140,7 +140,7 @@ def _write_weights(
     left = [name for name in weights.sizes if name not in done]
     for name in left:
         (destination / name).unlink(missing_ok=True)
-    _require_room(destination, other_bytes + sum(weights.sizes[name] for name in left))
+    _require_disk_space(destination, other_bytes + sum(weights.sizes[name] for name in left))
     write_json(destination / _UNFINISHED, unfinished)
     scratch.mkdir()
     with progress("weight files", len(weights.sizes), len(done)) as advance:
@@ -154,7 +154,7 @@ def _write_weights(
     scratch.rmdir()
 
 
-def _require_room(destination: Path, needed: int) -> None:
+def _require_disk_space(destination: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(destination).free):
         raise UsageError(
             f"The export needs {needed / 2**30:.3g} GiB in {destination}, which has "

@@ -44,7 +44,7 @@ def match_weights(base: Path, trained: Shapes) -> dict[str, str]:
     problems += [f"{name} is not in the base" for key, name in offered.items() if key not in wanted]
     for key, (name, shape) in wanted.items():
         if key in offered:
-            problems += _misfit(offered[key], trained, shape)
+            problems += _shape_problems(offered[key], trained, shape)
         else:
             problems.append(f"{name} is missing")
     refuse(problems)
@@ -66,7 +66,7 @@ def match_lora(base: Path, trained: Shapes, rank: int) -> dict[str, tuple[str, s
             problems.append(f"{name} is also there as {other}")
         else:
             expected = {"A": (rank, shape[1]), "B": (shape[0], rank)}
-            problems += _misfit(name, trained, expected[key[2]])
+            problems += _shape_problems(name, trained, expected[key[2]])
     for weight, pair in factors.items():
         problems += [f"lora_{side} of {weight} is missing" for side in "AB" if side not in pair]
     refuse(problems if trained else ["the adapter has no tensors"])
@@ -104,7 +104,7 @@ def _is_tied(config: dict[str, Any]) -> bool | None:
     return tied
 
 
-def _misfit(name: str, trained: Shapes, expected: tuple[int, ...]) -> list[str]:
+def _shape_problems(name: str, trained: Shapes, expected: tuple[int, ...]) -> list[str]:
     if (shape := trained[name]) == expected:
         return []
     found = "is empty" if 0 in shape else f"has shape {list(shape)}"

@@ -32,7 +32,7 @@ class Source:
     folder: Path
     """Holds the trained tensors."""
     info: CheckpointInfo
-    """All of the export's but what only its weights can tell."""
+    """The export's record, without the fields that depend on its weights."""
     log: str
     lora: Lora | None
     base: str
@@ -118,7 +118,7 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     )
     log = json.dumps(state["log_history"], indent=2) + "\n"
     is_download = f"models--{settings.base_model.replace('/', '--')}" in Path(job.base_folder).parts
-    base = base or _last_seen(job.base_folder, info)
+    base = base or _base_location(job.base_folder, info)
     return Source(folder, info, log, lora, base, settings.base_model if is_download else None)
 
 
@@ -150,12 +150,12 @@ def _exported_adapter(folder: Path, info: CheckpointInfo, base: str | None) -> S
         structs.replace(info, weights=""),
         read_text(folder / LOG),
         _lora(folder, {}),
-        base or _last_seen(named, info),
+        base or _base_location(named, info),
         named if named == info.base_model and not Path(named).is_absolute() else None,
     )
 
 
-def _last_seen(folder: str, info: CheckpointInfo) -> str:
+def _base_location(folder: str, info: CheckpointInfo) -> str:
     return folder if Path(folder).is_dir() else info.base_model
 
 

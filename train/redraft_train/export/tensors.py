@@ -122,7 +122,7 @@ def _round(exact: torch.Tensor, dtype: torch.dtype, seed: int) -> torch.Tensor:
 
     Much of a LoRA update is below half of bfloat16's step, and the nearest value is the base's.
     """
-    # What each lacks of float32's significand.
+    # The part of float32's significand that each type lacks.
     dropped = {torch.bfloat16: 2**16, torch.float16: 2**13}.get(dtype)
     if not (dropped and _is_finite(exact)):
         return exact.to(dtype)

@@ -41,6 +41,6 @@ def check() -> str:
         )
     distributed.destroy_process_group()
     over = "NCCL" if has_gpu else "gloo"
-    said = f"{ranks} ranks summed {total.nbytes / 1e6:.0f} MB each over {over}, correctly, "
-    said += f"in {seconds * 1e3:.0f} ms."
-    return said if has_gpu else f"{said} They ran on CPUs: NCCL was not tried."
+    summary = f"{ranks} ranks summed {total.nbytes / 1e6:.0f} MB each over {over}, correctly, "
+    summary += f"in {seconds * 1e3:.0f} ms."
+    return summary if has_gpu else f"{summary} They ran on CPUs: NCCL was not tried."

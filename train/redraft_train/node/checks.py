@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.base.errors import UsageError
-from redraft_train.node.limited import Fault, call
+from redraft_train.node.timed_call import Fault, call
 from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.settings import TrainSettings
 

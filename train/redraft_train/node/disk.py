@@ -18,16 +18,16 @@ def check(settings: TrainSettings, folder: Path) -> str:
     # The files are the same on any number of GPUs of any size.
     plan = make_plan(settings, replace(described(), disk_gib=room))
     base = plan.disk_parts_gib.get("base", 0)
-    said = (
+    summary = (
         f"{folder} has {room:,.1f} GiB free. Saved steps and the export take "
         f"{plan.disk_gib - base:,.1f}, and the base model {base:,.1f} wherever it is kept."
     )
     if "disk" in plan.short_of:
         fewer = ", or lower keep_checkpoints" if settings.keep_checkpoints > 1 else ""
         raise UsageError(
-            f"Too little room: {said} Free some, or choose another --save-path{fewer}."
+            f"Too little room: {summary} Free some, or choose another --save-path{fewer}."
         )
-    return said
+    return summary
 
 
 def _try_writing(folder: Path) -> None:

@@ -22,14 +22,14 @@ def check() -> str:
         raise UsageError(_why_no_gpu(driver))
     names = Counter(map(_try_gpu, range(torch.cuda.device_count())))
     cards = " and ".join(f"{count} x {name}" for name, count in names.items())
-    said = f"PyTorch {torch.__version__} computes in bfloat16 on {cards}, with driver "
-    said += f"{driver or 'unknown'}."
+    summary = f"PyTorch {torch.__version__} computes in bfloat16 on {cards}, with driver "
+    summary += f"{driver or 'unknown'}."
     if cuda := _vllm_cuda():
         # PyTorch's own release is known to run, perhaps through NVIDIA's compatibility package.
         if cuda > _major(torch.version.cuda) and (fault := _too_new("vLLM", cuda, driver)):
             raise UsageError(fault)
-        said += f" vLLM is built for CUDA {cuda}, and was not started."
-    return said
+        summary += f" vLLM is built for CUDA {cuda}, and was not started."
+    return summary
 
 
 def _why_no_gpu(driver: str) -> str:
@@ -48,7 +48,7 @@ def _why_no_gpu(driver: str) -> str:
     cause = "it finds no GPU"
     try:
         torch.cuda.init()  # type: ignore[no-untyped-call]
-    except RuntimeError as error:  # `is_available` keeps the reason to itself.
+    except RuntimeError as error:  # `is_available` hides the reason.
         cause = _first_line(error)
     return (
         f"nvidia-smi works, but PyTorch does not: {cause}. Check CUDA_VISIBLE_DEVICES and, on a "

@@ -15,7 +15,7 @@ class SampleRequest(NamedTuple):
     prompt: list[int]
     most: int
     seed: int
-    """Its own, so that a reply depends neither on its batch nor on its rank."""
+    """One for each request, so that a reply depends neither on its batch nor on its rank."""
 
 
 Generate = Callable[[Sequence[SampleRequest]], list[list[int]]]

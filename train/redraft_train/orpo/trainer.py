@@ -28,8 +28,8 @@ from redraft_train.orpo.loss import advantages, terms
 from redraft_train.orpo_settings import OrpoSettings
 
 MOST_FAILED = 0.1
-"""The share of a step's episodes. One always may."""
-_LONGEST_PLAY = timedelta(days=7)
+"""The share of a step's episodes that may fail. One failure is always allowed."""
+_ROLLOUT_TIMEOUT = timedelta(days=7)
 
 
 def grpo_arguments(settings: OrpoSettings, shared: dict[str, Any]) -> Any:
@@ -75,16 +75,18 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         self.remove_callback(transformers.PrinterCallback)
         if self.use_vllm and "text_config" in base_config(model.name_or_path):
             self.vllm_generation._fix_param_name_to_vllm = _within_multimodal
-        # Episodes may take hours longer on one rank, which the training's own group would not bear.
-        self._patient_group = None
+        # Episodes may take hours longer on one rank, past the timeout of the main group.
+        self._rollout_group = None
         if self.args.world_size > 1:
-            self._patient_group = torch.distributed.new_group(backend="gloo", timeout=_LONGEST_PLAY)
+            self._rollout_group = torch.distributed.new_group(
+                backend="gloo", timeout=_ROLLOUT_TIMEOUT
+            )
 
     def _roll_out(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
         self._began = time.perf_counter()
         self._played = played = self._play(self)
-        if self._patient_group:
-            torch.distributed.barrier(self._patient_group)
+        if self._rollout_group:
+            torch.distributed.barrier(self._rollout_group)
         self._sums["rollout_seconds"] = time.perf_counter() - self._began
         return {
             "prompt_ids": [each.prompt for each in played],
@@ -94,7 +96,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         }
 
     def _rewards(self, **_: Any) -> list[float]:
-        """TRL needs some, and its advantages are replaced."""
+        """Placeholders. TRL needs rewards, but the advantages that it derives are replaced."""
         return [0.0] * len(self._played)
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
@@ -102,13 +104,13 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         if self._settings.offload_activations:  # TRL has switched checkpointing on again, without.
             options = dict(self.args.activation_checkpointing_kwargs)
             self.model.activation_checkpointing_enable(options, offload=options.pop("offload"))
-        brief = [
+        summaries = [
             (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.trouble, p.may_pass)
             for p in played
         ]
-        dealt = chain.from_iterable(zip(*gather_object([brief]), strict=True))
-        rewards, noisy, taught, sampled, troubles, may_pass = zip(*dealt, strict=True)
-        self._tolerate(list(filter(None, troubles)), sum(may_pass))
+        gathered = chain.from_iterable(zip(*gather_object([summaries]), strict=True))
+        rewards, noisy, has_skill, sampled, troubles, may_pass = zip(*gathered, strict=True)
+        self._check_lost_episodes(list(filter(None, troubles)), sum(may_pass))
         groups = torch.tensor(rewards, dtype=torch.float64).view(-1, self._settings.group_size)
         found, differing = torch.zeros_like(groups), 0
         for group, row in zip(groups, found, strict=True):
@@ -116,7 +118,7 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             if len(group[counted].unique()) > 1:
                 row[counted] = advantages(group[counted])
                 differing += 1
-        self._counted, self._taught = len(rewards) - sum(map(bool, troubles)), sum(taught)
+        self._counted, self._with_skill = len(rewards) - sum(map(bool, troubles)), sum(has_skill)
         self._outcome = _mean_rewards(rewards, noisy) | {
             "differing_groups": differing / len(groups),
             "lost_episodes": len(rewards) - self._counted,
@@ -132,21 +134,21 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         }
         return batch | {name: each.to(self.accelerator.device) for name, each in added.items()}
 
-    def _tolerate(self, troubles: Sequence[str], failed: int) -> None:
-        """What was lost is no reward. Stopping helps only where a resume might do better."""
+    def _check_lost_episodes(self, troubles: Sequence[str], failed: int) -> None:
+        """A lost episode gets no reward. Stopping helps only where a resume might do better."""
         size, example = self._settings.batch_size, next(iter(troubles), "").rstrip(".")
-        said = f"{len(troubles)} of {size} episodes were lost, such as {example}."
+        message = f"{len(troubles)} of {size} episodes were lost, such as {example}."
         if failed > max(1, MOST_FAILED * size):
-            raise Failure("training", f"{said} The same command resumes.")
+            raise Failure("training", f"{message} The same command resumes.")
         if len(troubles) == size:
-            raise Failure("training", f"{said} Mend the tasks, or raise max_length.")
+            raise Failure("training", f"{message} Mend the tasks, or raise max_length.")
         if troubles and self.args.process_index == 0:
-            notify(f"Warning: {said}")
+            notify(f"Warning: {message}")
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         """This micro-batch's share of the mean over all ranks' trajectories."""
         settings, skill_logp = self._settings, None
-        if self._taught:  # On every rank alike, as ZeRO-3 needs.
+        if self._with_skill:  # On every rank alike, as ZeRO-3 needs.
             began = self._now()
             with torch.no_grad():
                 skill_logp = self._score(self.model, inputs, "skill")
@@ -201,14 +203,14 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         logs |= self._outcome | {"policy_term": total["policy"] / self._counted}
         if self._settings.kl_weight:
             logs["kl"] = total["kl"] / self._counted
-        if self._taught:
+        if self._with_skill:
             logs["distillation_term"] = total["distillation"] / self._counted
-            logs["gate"] = total["gate"] / self._taught
+            logs["gate"] = total["gate"] / self._with_skill
         logs |= {name: sums[name] for name in ("rollout_seconds", "skill_seconds")}
         logs["seconds"] = self._now() - self._began
         sums.clear()
         self._metrics["train"].clear()
-        self.note(logs)
+        self.record_logs(logs)
 
     def _now(self) -> float:
         if self.args.device.type == "cuda":

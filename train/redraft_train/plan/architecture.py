@@ -69,10 +69,10 @@ def empty_model(config: dict[str, Any]) -> Any:
         with torch.device("meta"):
             return MODEL_FOR_CAUSAL_LM_MAPPING[type(text)](text)
     except Exception as error:  # A model's constructor raises whatever its config leads it to.
-        said = " ".join(str(error).split())[:160]
+        cause = " ".join(str(error).split())[:160]
         raise UsageError(
             "The base model's config.json describes no causal language model that transformers "
-            f"can build ({said}). Give a whole model, not an adapter, as the base."
+            f"can build ({cause}). Give a whole model, not an adapter, as the base."
         ) from None
 
 

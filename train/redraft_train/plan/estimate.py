@@ -21,7 +21,7 @@ from redraft_train.settings import SftSettings, TrainSettings
 
 ASSUMED_MFU = 0.3
 _ASSUMED_SEQUENCES = 10_000
-_OF_EPISODES = (
+_ORPO_NOTE = (
     "Tokens and hours assume episodes of half max_length. Hours leave out playing them, which "
     "often takes longer than the updates."
 )
@@ -42,7 +42,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     memory_per_gpu_gib: float
     """On a CPU, that of one process."""
     tensors_per_gpu_gib: float
-    """Without the allowances: what `torch.cuda.max_memory_allocated` should report."""
+    """Without the overheads: what `torch.cuda.max_memory_allocated` should report."""
     memory_parts_gib: Parts
     host_memory_gib: float
     """Of each node."""
@@ -81,7 +81,7 @@ def make_plan(
     if isinstance(settings, OrpoSettings):
         known, steps = True, settings.steps
         lengths = [ceil(length / 2)] * (steps * settings.batch_size)
-        notes.append(_OF_EPISODES)
+        notes.append(_ORPO_NOTE)
     else:
         assert isinstance(settings, SftSettings)
         if not lengths:

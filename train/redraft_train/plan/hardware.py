@@ -83,7 +83,7 @@ def this_machine(gpus: int, nodes: int, folder: Path) -> Hardware:
         gpu_memory_gib=round(memory / GIB, 2) if name else None,
         gpu_name=name,
         host_memory_gib=round(memory_bytes() / GIB, 2),
-        disk_gib=round(_room(folder) / GIB, 2),
+        disk_gib=round(_free_bytes(folder) / GIB, 2),
         missing_kernels=tuple(missing),
     )
 
@@ -94,17 +94,17 @@ def _probe() -> tuple[list[tuple[int, str]], list[str]]:
         [sys.executable, "-P", "-m", installed.__name__], capture_output=True, text=True
     )
     if done.returncode:
-        said = done.stderr.strip().rpartition("\n")[2]
-        raise Failure("training", f"PyTorch cannot read the GPUs' sizes: {said}")
+        cause = done.stderr.strip().rpartition("\n")[2]
+        raise Failure("training", f"PyTorch cannot read the GPUs' sizes: {cause}")
     cards, missing = json.loads(done.stdout.splitlines()[-1])
     return [(memory, name) for memory, name in cards], missing
 
 
-def _room(folder: Path) -> int:
+def _free_bytes(folder: Path) -> int:
     """What a training has already written counts, since it is part of what it needs."""
     folder = folder.resolve()
-    room = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     for path in folder.glob(f"{STEPS}/**/*"):
         with suppress(OSError):
-            room += path.lstat().st_size
-    return room
+            free += path.lstat().st_size
+    return free

@@ -14,7 +14,7 @@ Parts = dict[str, float]
 
 _ADAM = 2 * FP32
 
-# Allowances: no formula gives these.
+# Fixed estimates of overhead: no formula gives these.
 _CUDA_CONTEXT, _NCCL = 1 * GIB, 1.5 * GIB
 _FRAGMENTATION = 0.1
 """As a share of the tensors that come and go within a step."""
@@ -34,17 +34,17 @@ class Needs:
 
     @cached_property
     def tensors(self) -> Parts:
-        """What one rank holds at the fullest moment of a step."""
-        return self._held() | max(self._moments(), key=lambda parts: sum(parts.values()))
+        """What one rank holds at the peak of a step."""
+        return self._held() | max(self._peaks(), key=lambda parts: sum(parts.values()))
 
     @cached_property
     def gpu(self) -> Parts:
         if self.hardware.on_cpu:
             return self.tensors | {"runtime": _CPU_PROCESS}
         lasting = sum(self._held().values()) + self.tensors.get("generation", 0)
-        passing = sum(self.tensors.values()) - lasting
+        transient = sum(self.tensors.values()) - lasting
         runtime = _CUDA_CONTEXT + (_NCCL if self.hardware.ranks > 1 else 0)
-        return self.tensors | {"runtime": runtime, "fragmentation": _FRAGMENTATION * passing}
+        return self.tensors | {"runtime": runtime, "fragmentation": _FRAGMENTATION * transient}
 
     @cached_property
     def host(self) -> Parts:
@@ -144,7 +144,7 @@ class Needs:
             "communication": buffers,
         }
 
-    def _moments(self) -> list[Parts]:
+    def _peaks(self) -> list[Parts]:
         """What is added at the loss, in the last layer's backward pass, and in the update."""
         model, settings, sizes, tokens = self.model, self.settings, self._activations, self._tokens
         layer = tokens * sizes.backward
@@ -159,19 +159,19 @@ class Needs:
         if not settings.lora_rank:
             # Summed in float32 and then cast, or cast to float32 for the reduction.
             head += model.vocabulary * model.hidden * (FP32 + (sizes.stored == BF16) * BF16)
-        moments: list[Parts] = [
+        peaks: list[Parts] = [
             {"activations": kept, "cast_weights": casts, "loss": head},
             {"activations": kept, "cast_weights": casts, "layer": layer},
         ]
         if settings.zero_stage == 3 and not settings.offload_optimizer:
-            moments.append({"update": FP32 * max(self._sub_groups())})
+            peaks.append({"update": FP32 * max(self._sub_groups())})
         if isinstance(settings, OrpoSettings) and (memory := self.hardware.gpu_memory_gib):
             # To merge an adapter for vLLM, TRL gathers all of ZeRO-3's shards at once.
             whole = (
                 BF16 * model.parameters if settings.lora_rank and settings.zero_stage == 3 else 0
             )
-            moments.append({"generation": settings.generation_share * memory * GIB + whole})
-        return moments
+            peaks.append({"generation": settings.generation_share * memory * GIB + whole})
+        return peaks
 
     def _sub_groups(self) -> list[float]:
         """The pieces in which ZeRO-3 updates one rank's shard."""

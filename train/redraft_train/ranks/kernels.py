@@ -1,4 +1,4 @@
-"""Chooses the fused kernels that are installed, and tests whether they may be packed for."""
+"""Chooses the fused kernels that are installed, and tests that packing does not leak in them."""
 
 import copy
 import sys

@@ -24,8 +24,8 @@ from redraft_train.settings import TrainSettings
 
 WAIT_FOR_LEAD_SECONDS = 6 * 3600
 SAVE_SECONDS = 2 * 3600
-"""The 27B's 300 GiB, on a disk that takes 50 MB a second."""
-_UNWIND_SECONDS = 3
+"""Enough for a 27B model's 300 GiB, on a disk that takes 50 MB a second."""
+_EXIT_SECONDS = 3
 _FAILURE = f"{LOGS}/failure.txt"
 _WORKER = "redraft_train.ranks.worker"
 _LOOPBACK = "127.0.0.1"
@@ -88,12 +88,12 @@ def is_under_launcher() -> bool:
 
 
 def record_failure(folder: Path, error: BaseException) -> None:
-    """For every node to stop at. The first to fail knows the cause; the others only lose it."""
-    said = error.detail if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
-    said = "another node was stopped." if isinstance(error, KeyboardInterrupt) else said
+    """Every node stops when it sees this. Only the first failure is kept, as the root cause."""
+    message = error.detail if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+    message = "another node was stopped." if isinstance(error, KeyboardInterrupt) else message
     (folder / LOGS).mkdir(exist_ok=True)
     with suppress(FileExistsError), (folder / _FAILURE).open("x") as file:
-        file.write(said)
+        file.write(message)
 
 
 def forget_failure(folder: Path) -> None:
@@ -113,7 +113,7 @@ def launch(folder: Path, ranks: Ranks) -> None:
             while process.poll() is None and _failure(folder) in (None, earlier):
                 time.sleep(0.2)
     finally:
-        end_family(process, signal.SIGKILL)
+        signal_process_tree(process, signal.SIGKILL)
     if stop.is_set() and process.returncode:  # Its ranks were not training yet.
         record_failure(folder, KeyboardInterrupt())
     elif (failure := _failure(folder)) and failure != earlier:
@@ -121,28 +121,28 @@ def launch(folder: Path, ranks: Ranks) -> None:
     if stop.is_set():
         raise KeyboardInterrupt
     if process.returncode:
-        said = _last_words(log, process.returncode)
-        record_failure(folder, Failure("training", f"on node {ranks.node_rank}, {said}"))
-        _raise(said, log)
+        message = _explain_exit(log, process.returncode)
+        record_failure(folder, Failure("training", f"on node {ranks.node_rank}, {message}"))
+        _raise(message, log)
 
 
 def start_ranks(module: str, folder: Path, ranks: Ranks, log: Path) -> "subprocess.Popen[bytes]":
     """Each of this node's ranks runs `module FOLDER PARENT_PID`, with its stderr in `log`."""
     host, _, port = (ranks.main_address or f"{_LOOPBACK}:{_free_port()}").rpartition(":")
     worker = ["-m", module, str(folder.resolve()), str(os.getpid())]
-    with log.open("ab") as chatter:
+    with log.open("ab") as stderr:
         return subprocess.Popen(
             [sys.executable, *_accelerate(ranks, host, port), *worker],
             env=_environment(ranks, host, port),
             stdin=subprocess.DEVNULL,
             stdout=2,
-            stderr=chatter,
+            stderr=stderr,
             start_new_session=True,
         )
 
 
 def _ask_to_save(launcher: int) -> None:
-    """Its ranks rather than the launcher, for which those of other nodes would wait in vain."""
+    """Signal the ranks. If their launcher ended first, other nodes' ranks would wait in vain."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(launcher)
         ranks = [child for child in process.children() if _WORKER in child.cmdline()]
@@ -151,15 +151,15 @@ def _ask_to_save(launcher: int) -> None:
 
 
 def _failure(folder: Path) -> tuple[int, str] | None:
-    """When it was recorded, which tells it from an earlier attempt's, and what it says."""
+    """The failure's time, which tells it from an earlier attempt's, and its message."""
     with suppress(OSError):
-        if said := (folder / _FAILURE).read_text():
-            return (folder / _FAILURE).stat().st_mtime_ns, said
+        if message := (folder / _FAILURE).read_text():
+            return (folder / _FAILURE).stat().st_mtime_ns, message
     return None
 
 
 def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
-    if ranks.total == 1:  # It refuses a group of one, which ZeRO needs in order to offload.
+    if ranks.total == 1:  # accelerate refuses a group of one, which ZeRO needs in order to offload.
         return []
     options = {
         # The user's own accelerate settings would otherwise fill in what is left unsaid.
@@ -199,28 +199,28 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def end_family(process: "subprocess.Popen[bytes]", *signals: signal.Signals) -> None:
+def signal_process_tree(process: "subprocess.Popen[bytes]", *signals: signal.Signals) -> None:
     """Send each signal to a launcher and its descendants, with a moment to obey it."""
     if process.poll() is not None:
         return
     launcher = psutil.Process(process.pid)
-    family = [*launcher.children(recursive=True), launcher]
+    members = [*launcher.children(recursive=True), launcher]
     for sign in signals:
-        for member in family:
+        for member in members:
             with suppress(psutil.NoSuchProcess):
                 member.send_signal(sign)
         with suppress(subprocess.TimeoutExpired):  # Inside a stuck driver, even a kill waits.
-            process.wait(_UNWIND_SECONDS)
+            process.wait(_EXIT_SECONDS)
 
 
-def _last_words(log: Path, status: int) -> str:
+def _explain_exit(log: Path, status: int) -> str:
     tail = log.read_text(errors="replace").splitlines()[-15:]
     if status == -signal.SIGKILL or any("SIGKILL" in line for line in tail):
         return "a rank was killed. The host's memory may have run out."
     return "\n".join([f"its launcher ended with status {status}:", *tail])
 
 
-def _raise(said: str, log: Path) -> None:
-    if said.startswith(usage := f"{UsageError.__name__}: "):
-        raise UsageError(said.removeprefix(usage))
-    raise Failure("training", f"{said}\nThe ranks' output is in {log}.")
+def _raise(message: str, log: Path) -> None:
+    if message.startswith(usage := f"{UsageError.__name__}: "):
+        raise UsageError(message.removeprefix(usage))
+    raise Failure("training", f"{message}\nThe ranks' output is in {log}.")

@@ -20,7 +20,7 @@ from redraft_core.store.dataset import SPLITS
 from redraft_train.data.batches import training_steps
 from redraft_train.data.tokens import Split
 from redraft_train.job import JOB, TOKENS, Job, read_job, saved_steps
-from redraft_train.orpo.cap import Cap
+from redraft_train.orpo.spending_cap import SpendingCap
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.ranks import kernels
 from redraft_train.ranks.arguments import training_arguments
@@ -40,7 +40,7 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
     transformers.logging.disable_progress_bar()
     reuse_freed_memory()
     resist_gpu_fragmentation()
-    # DeepSpeed prints where results belong.
+    # DeepSpeed prints to stdout, which is for results.
     with redirect_stdout(sys.stderr), ExitStack() as stack:
         torch.set_flush_denormal(True)  # Near a loss of 0, denormal numbers can slow a CPU down.
         stack.callback(torch.set_flush_denormal, False)
@@ -62,9 +62,9 @@ def run_rank(folder: Path, is_distributed: bool) -> None:
 
 def _train(job: Job, folder: Path, is_lead: bool) -> None:
     settings = job.parsed
-    tell = notify if is_lead else lambda *_: None
+    notify_on_lead = notify if is_lead else lambda *_: None
     for warning in kernels.check_kernels(settings):
-        tell(f"Warning: {warning}", "bold red")
+        notify_on_lead(f"Warning: {warning}", "bold red")
     if settings.zero_stage:
         start_deepspeed(torch.distributed.get_backend())
     if is_lead:
@@ -73,7 +73,7 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
         settings, job.steps, job.ranks, job.dtype, unfinished_saves(folder)
     )
     *_, resume = None, *saved_steps(folder).values()
-    tell(f"Resuming from {resume.name}." if resume else "Loading the model.")
+    notify_on_lead(f"Resuming from {resume.name}." if resume else "Loading the model.")
     with ExitStack() as stack:
         logs_to_wandb = is_lead and settings.wandb_project
         send = stack.enter_context(wandb_log(job, folder)) if logs_to_wandb else None
@@ -82,11 +82,11 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
         with on_termination() as stop:
             cap = None
             if isinstance(settings, OrpoSettings) and settings.rollouts.spending_cap:
-                trainer.add_callback(cap := Cap(settings.rollouts, folder, stop))
+                trainer.add_callback(cap := SpendingCap(settings.rollouts, folder, stop))
             trainer.add_callback(Saver(folder, settings, stop))
             trainer.train(resume_from_checkpoint=str(resume) if resume else None)
         if stop.is_set() or trainer.state.global_step < job.steps:
-            tell(f"Saved step {trainer.state.global_step} of {job.steps}.")
+            notify_on_lead(f"Saved step {trainer.state.global_step} of {job.steps}.")
             if cap:
                 cap.meter.stop_if_at_cap()
             raise KeyboardInterrupt
@@ -114,15 +114,15 @@ def _device(local_rank: int) -> torch.device:
 
 
 def _join_ranks() -> torch.device:
-    """The lead may prepare for hours, but once it has come, a long silence is a fault."""
+    """Wait hours for the lead to prepare the job. After that, a long wait means a fault."""
     distributed: Any = torch.distributed
-    patience = timedelta(seconds=WAIT_FOR_LEAD_SECONDS)
+    timeout = timedelta(seconds=WAIT_FOR_LEAD_SECONDS)
     device = _device(int(os.environ.get("LOCAL_RANK", 0)))
-    store, rank, ranks = next(distributed.rendezvous("env://", timeout=patience))
+    store, rank, ranks = next(distributed.rendezvous("env://", timeout=timeout))
     store = distributed.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     if rank == 0:
         store.set("prepared", "1")
-    store.wait(["prepared"], patience)
+    store.wait(["prepared"], timeout)
     backend = "nccl" if device.type == "cuda" else "gloo"
     if backend == "gloo":
         # Its threads cannot be joined while DeepSpeed holds their group, and one that still has

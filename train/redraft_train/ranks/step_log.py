@@ -15,7 +15,7 @@ from redraft_train.job import LOGS, Job
 
 Send = Callable[[dict[str, Any]], object]
 _SIGNS_OF_DIVERGENCE = "loss", "grad_norm", "validation_loss"
-_OF_REINFORCEMENT = "reward_clean", "reward_noisy", "differing_groups", "kl", "gate"
+_ORPO_MEASURES = "reward_clean", "reward_noisy", "differing_groups", "kl", "gate"
 
 
 class StepLog(TrainerCallback):  # type: ignore[misc]
@@ -40,7 +40,7 @@ class StepLog(TrainerCallback):  # type: ignore[misc]
         if not state.is_world_process_zero:
             return
         if "reward" in logs:
-            shown = (f"{name} {logs[name]:.3f}" for name in _OF_REINFORCEMENT if name in logs)
+            shown = (f"{name} {logs[name]:.3f}" for name in _ORPO_MEASURES if name in logs)
             self._advance(", ".join(shown).replace("_", " "))
         elif "loss" in logs:
             mfu = f", MFU {logs['mfu']:.1%}" if "mfu" in logs else ""

@@ -10,24 +10,24 @@ _NOTICE = b"\nStopping. A step under way is saved first. Ctrl-C now stops at onc
 
 
 @contextmanager
-def on_termination(pass_on: Callable[[], object] = lambda: None) -> Iterator[threading.Event]:
+def on_termination(forward: Callable[[], object] = lambda: None) -> Iterator[threading.Event]:
     """Only a second Ctrl-C interrupts, since a scheduler's SIGTERM may arrive by several ways."""
-    heard = threading.Event()
+    requested = threading.Event()
 
-    def user_reply(number: int, frame: object) -> None:
-        if number == signal.SIGINT and heard.is_set():
+    def handle(number: int, frame: object) -> None:
+        if number == signal.SIGINT and requested.is_set():
             raise KeyboardInterrupt
-        if not heard.is_set():
-            heard.set()
-            pass_on()
-            with suppress(OSError):  # Not through the console, whose lock the signal may have met.
+        if not requested.is_set():
+            requested.set()
+            forward()
+            with suppress(OSError):  # Not through the console, whose lock may be held just now.
                 os.write(2, _NOTICE)
 
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    before = {number: signal.signal(number, user_reply) for number in numbers}
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield heard
+        yield requested
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

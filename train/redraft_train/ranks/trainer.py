@@ -82,7 +82,7 @@ class Trainer(BaseTrainer):
             is_stopping = self.control.should_training_stop  # Then the time is for the save.
             is_due = step == len(self._steps) or (step % every == 0 and not is_stopping)
             self.control.should_evaluate = is_due and bool(self._splits["validation"].lengths)
-        self.note(logs)
+        self.record_logs(logs)
 
     def _summed_loss(self, model: Any, inputs: Batch) -> Any:
         following = torch.nn.functional.pad(inputs.pop("labels")[:, 1:], (0, 1), value=IGNORED)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redraft_core.base.console import speak_to
+from redraft_core.base.console import redirect_notices
 from redraft_core.base.processes import end_with_parent
 from redraft_train.ranks.launch import record_failure
 
 
 class _Terminal(io.FileIO):
-    """Once it has hung up, a rank must still save its step."""
+    """Ignores errors, since a rank must still save its step after the terminal has closed."""
 
     def write(self, data: Any) -> int:
         with suppress(OSError):
@@ -24,7 +24,7 @@ class _Terminal(io.FileIO):
 
 def main(folder: Path, parent: int) -> int:
     end_with_parent(parent, os.getppid())  # In its own session, a rank would outlive a kill.
-    speak_to(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
+    redirect_notices(io.TextIOWrapper(_Terminal(os.dup(1), "w"), errors="replace"))
     os.dup2(2, 1)
     try:
         from redraft_train.ranks.rank import run_rank

@@ -37,7 +37,7 @@ def assembly() -> ChatDeltas:
 def write(request: Request) -> dict[str, Any]:
     return {
         "tools": [tool.to_openai() for tool in request.tools] or None,
-        "messages": repaired_messages([message.as_it_came for message in request.messages]),
+        "messages": repaired_messages([message.for_request for message in request.messages]),
     }
 
 

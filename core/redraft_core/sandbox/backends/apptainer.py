@@ -16,10 +16,10 @@ from pathlib import Path
 from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_device, gpu_names
 from redraft_core.sandbox.base import (
-    COUNTED_APART,
     HOME,
     IMAGE_TRIAL,
     NOBODY,
+    OWN_USER_NAMESPACE,
     Access,
     Limits,
     Process,
@@ -34,9 +34,9 @@ _CONFINED = (
     *("--containall", "--no-home", "--no-eval", "--no-umask", "--cwd", "/"),
     *("--no-mount", "home,cwd,tmp,hostfs,bind-paths", "--hostname", "sandbox"),
 )
-_TETHER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")))
-_PASSED_ON = "PATH", "TMPDIR", "LD_LIBRARY_PATH"
-"""To Apptainer itself. APPTAINER_BIND and its like would add mounts and variables."""
+_SUPERVISOR = (sys.executable, "-I", "-S", str(Path(__file__).with_name("supervisor.py")))
+_INHERITED_VARIABLES = "PATH", "TMPDIR", "LD_LIBRARY_PATH"
+"""All that Apptainer itself gets, since APPTAINER_BIND and the like would add mounts."""
 _DISK_POLL_SECONDS = 0.5
 
 
@@ -81,12 +81,12 @@ class Apptainer(Sandbox):
         self._program = str(Path(program).absolute())
         self._file = _reachable(_find(image))
         self.image = _identity(self._file)
-        self._environment = {k: v for k, v in os.environ.items() if k in _PASSED_ON}
+        self._environment = {k: v for k, v in os.environ.items() if k in _INHERITED_VARIABLES}
         self._counts_processes = False
-        self._package_folders = set(map(Path, self._try().splitlines()))
+        self._package_folders = set(map(Path, self._run_trial().splitlines()))
         self._counts_processes = True
         try:
-            self._try()
+            self._run_trial()
         except UsageError:  # No user namespaces. The limit is then polled alone.
             self._counts_processes = False
 
@@ -94,7 +94,7 @@ class Apptainer(Sandbox):
         return self._package_folders
 
     def check_gpu(self, index: int) -> None:
-        self._try([index])
+        self._run_trial([index])
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
         scratch = Scratch()
@@ -111,17 +111,17 @@ class Apptainer(Sandbox):
         self, argv: Sequence[str], limits: Limits, access: Access, scratch: Path
     ) -> list[str]:
         access.unlock_workspace()
-        command = [*_TETHER, self._program, "--silent", "--nocolor", "exec", *_CONFINED]
+        command = [*_SUPERVISOR, self._program, "--silent", "--nocolor", "exec", *_CONFINED]
         command += _mounts(access, scratch)
         command += [] if access.network else ["--net", "--network", "none"]
         command += ["--nv"] if access.gpus else ["--no-mount", "sys"]
         command.append(str(self._file))
         if self._counts_processes:
-            command += [*COUNTED_APART, "prlimit", f"--nproc={limits.processes}", "--"]
+            command += [*OWN_USER_NAMESPACE, "prlimit", f"--nproc={limits.processes}", "--"]
         gpus = f"CUDA_VISIBLE_DEVICES={','.join(gpu_names(access.gpus).values())}"
         return [*command, "env", "-C", HOME, gpus, *under_limits(argv, limits, access, HOME)]
 
-    def _try(self, gpus: Sequence[int] = ()) -> str:
+    def _run_trial(self, gpus: Sequence[int] = ()) -> str:
         with Scratch() as scratch:
             argv = [self.python, "-c", IMAGE_TRIAL]
             command = self.command(argv, Limits(), Access(gpus=gpus), scratch)
@@ -181,7 +181,7 @@ def _mounts(access: Access, scratch: Path) -> list[str]:
         with suppress(FileExistsError):
             (home / name).mkdir() if path.is_dir() else (home / name).touch(exist_ok=False)
     read_only = access.mounts | dict.fromkeys(map(str, access.hidden), own["empty"])
-    if access.gpus:  # --nv brings in every one.
+    if access.gpus:  # --nv mounts every GPU.
         others = set(map(str, Path("/dev").glob("nvidia[0-9]*"))) - {*map(gpu_device, access.gpus)}
         read_only |= dict.fromkeys(sorted(others), Path(os.devnull))
     flags = []

@@ -77,18 +77,18 @@ class Docker(Sandbox):
         is_rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
         self._ids = (0, 0) if is_rootless else ids
         self._groups = os.getgroups() if os.geteuid() and not is_rootless else []
-        self._package_folders = set(map(Path, self._try().splitlines()))
+        self._package_folders = set(map(Path, self._run_trial().splitlines()))
 
     def package_folders(self) -> set[Path]:
         return self._package_folders
 
     def check_gpu(self, index: int) -> None:
-        self._try([index])
+        self._run_trial([index])
 
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process:
         return await _Container.start(self._command(argv, limits, access), limits, os.environ)
 
-    def _try(self, gpus: Sequence[int] = ()) -> str:
+    def _run_trial(self, gpus: Sequence[int] = ()) -> str:
         with Scratch() as folder:
             access = Access(workspace=folder, gpus=gpus)
             command = self._command([self.python, "-c", IMAGE_TRIAL], Limits(), access)

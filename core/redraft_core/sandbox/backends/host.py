@@ -13,9 +13,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_device
 from redraft_core.sandbox.backends.diagnosis import LAST_RESORT, fix_for
 from redraft_core.sandbox.base import (
-    COUNTED_APART,
     HOME,
     NOBODY,
+    OWN_USER_NAMESPACE,
     Access,
     Limits,
     Process,
@@ -39,7 +39,7 @@ _FOR_GPUS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 def _on_host(
     argv: Sequence[str], limits: Limits, access: Access, home: str, *variables: str
 ) -> list[str]:
-    """Also with a clean environment."""
+    """A command that runs `argv` under the limits, in a clean environment."""
     path = f"PATH={Path(sys.executable).parent}:{SYSTEM_PATH}"
     limited = under_limits(argv, limits, access, home)
     return ["/usr/bin/env", "-i", "-C", home, path, *variables, *limited]
@@ -68,8 +68,8 @@ class Bubblewrap(Sandbox):
             stdin=subprocess.DEVNULL,
         )
         if trial.returncode:
-            said = trial.stderr.strip()
-            raise UsageError(f"The sandbox cannot start ({said}). {fix_for(said, program)}")
+            error = trial.stderr.strip()
+            raise UsageError(f"The sandbox cannot start ({error}). {fix_for(error, program)}")
 
     def check_hides(self, answers: Path) -> None:
         if any(answers.resolve().is_relative_to(shown.resolve()) for shown in self._shown):
@@ -99,7 +99,7 @@ class Bubblewrap(Sandbox):
             # The kernel ignores root's process limit, even inside a user namespace.
             command += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--", "setpriv"]
             command += ["--reuid", nobody, "--regid", nobody, "--clear-groups", "--inh-caps=-all"]
-            command += COUNTED_APART
+            command += OWN_USER_NAMESPACE
         else:
             command += ["--unshare-user", "--uid", nobody, "--gid", nobody, "--"]
         command += ["prlimit", f"--nproc={limits.processes}", "--"]

@@ -8,7 +8,7 @@ from redraft_core.settings.presets import assignments, load_preset, shipped
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
-_OF_ORPO = OrpoSettings.model_fields.keys() - SftSettings.model_fields.keys()
+_ORPO_KEYS = OrpoSettings.model_fields.keys() - SftSettings.model_fields.keys()
 
 
 def training_settings(
@@ -18,7 +18,7 @@ def training_settings(
     max_length: int | None,
     is_orpo: bool = False,
 ) -> SftSettings | OrpoSettings:
-    """Unless `is_orpo`, the preset's keys tell."""
+    """Without `is_orpo`, the preset's keys decide between SFT and ORPO."""
     named = {"base_model": base_model, "max_length": max_length}
     flags = assignments(overrides) | {key: v for key, v in named.items() if v is not None}
     if is_orpo and preset in shipped("sft"):
@@ -26,6 +26,6 @@ def training_settings(
             f"{preset} is for `redraft train sft`. Try {' or '.join(shipped('orpo'))}."
         )
     values = load_preset("training", preset)
-    if is_orpo or values.keys() & _OF_ORPO:
+    if is_orpo or values.keys() & _ORPO_KEYS:
         return resolve(OrpoSettings, flags, values, preset)
     return resolve(SftSettings, flags, values, preset)

@@ -51,10 +51,12 @@ class EnvironmentWorkers:
         line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
         async with self._cores.take():
             for _ in range(2):  # The second time, it was the code that ended the process.
-                async with self._pool.lend(spec.limits, (spec.source, request.get("code"))) as loan:
+                async with self._pool.check_out(
+                    spec.limits, (spec.source, request.get("code"))
+                ) as checkout:
                     try:
                         async with asyncio.timeout(spec.limits.seconds):
-                            answer, loan.is_reusable = await _exchange(loan.process, line)
+                            answer, checkout.is_reusable = await _exchange(checkout.process, line)
                         return answer
                     except TimeoutError:
                         return WorkerReply(stopped=f"timed out after {spec.limits.seconds:g} s")

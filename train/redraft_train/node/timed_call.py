@@ -1,6 +1,6 @@
 """Calls a function in other processes under a time limit, since CUDA and NCCL can hang for good.
 
-As a program, `limited FOLDER PARENT_PID`, it is one of those processes.
+As a program, `timed_call FOLDER PARENT_PID`, it is one of those processes.
 """
 
 import os
@@ -24,7 +24,7 @@ _CALL, _FAULT, _LOG = "call", "fault", "log"
 
 
 class Fault(RuntimeError):
-    """The function raised, crashed or hung, for a reason to which it knew no fix."""
+    """The function raised, crashed or hung, and the error names no fix."""
 
     def __init__(self, cause: str, output: str) -> None:
         super().__init__(cause)
@@ -32,7 +32,7 @@ class Fault(RuntimeError):
 
 
 def call(function: str, *arguments: object, seconds: float, ranks: Ranks = _ALONE) -> Any:
-    """`function` is `module:name`, so that only the ranks import it. Returns the first's result."""
+    """`function` is `module:name`, so that only the ranks import it. Returns rank 0's result."""
     deadline = time.monotonic() + seconds
     with Scratch() as folder:
         (folder / _CALL).write_bytes(pickle.dumps((function, arguments)))
@@ -67,8 +67,8 @@ def _outcome(folder: Path, ranks: Ranks, status: int | None, seconds: float) -> 
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"status {status}"
     # A launcher's last lines are a frame around its report.
     errors = [line for line in output.splitlines() if "Error: " in line or "Signal " in line]
-    said = " ".join(errors[:1] or output.strip().splitlines()[-1:]).strip()
-    raise Fault(f"Its process ended with {ending}. {said}".strip(), output)
+    cause = " ".join(errors[:1] or output.strip().splitlines()[-1:]).strip()
+    raise Fault(f"Its process ended with {ending}. {cause}".strip(), output)
 
 
 def _main(folder: Path, parent: int) -> int:
@@ -81,8 +81,8 @@ def _main(folder: Path, parent: int) -> int:
         result = pkgutil.resolve_name(function)(*arguments)
     except Exception as error:
         traceback.print_exc()
-        said = f"{type(error).__name__}: {' '.join(str(error).split())[:600].rstrip('.')}."
-        fault = error if isinstance(error, UsageError) else said
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:600].rstrip('.')}."
+        fault = error if isinstance(error, UsageError) else cause
         write_whole(folder / f"{_FAULT}-{rank}", pickle.dumps(fault))
         return 1
     write_whole(folder / rank, pickle.dumps(result))
