@@ -17,7 +17,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_whole
 from redraft_core.base.processes import end_with_parent
 from redraft_core.sandbox.scratch import Scratch
-from redraft_train.ranks.launch import Ranks, end_family, start_ranks
+from redraft_train.ranks.launch import Ranks, signal_process_tree, start_ranks
 
 _ALONE = Ranks(gpus=1)
 _CALL, _FAULT, _LOG = "call", "fault", "log"
@@ -46,7 +46,7 @@ def call(function: str, *arguments: object, seconds: float, ranks: Ranks = _ALON
             return _outcome(folder, ranks, status, seconds)
         finally:
             # Gently first: a killed build leaves a lock, for which a training waits for ever.
-            end_family(process, signal.SIGTERM, signal.SIGKILL)
+            signal_process_tree(process, signal.SIGTERM, signal.SIGKILL)
 
 
 def _first_fault(folder: Path) -> Path | None:

@@ -12,7 +12,7 @@ from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX
 
 
-class Cap(TrainerCallback):  # type: ignore[misc]
+class SpendingCap(TrainerCallback):  # type: ignore[misc]
     """It acts between steps, where every rank finds the same records and the step can be saved."""
 
     def __init__(self, rollouts: RunSettings, folder: Path, stop: threading.Event) -> None:

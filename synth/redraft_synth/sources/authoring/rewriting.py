@@ -8,7 +8,7 @@ from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.settings.yaml_files import parse_yaml
 from redraft_graders.cpp.problem import STATEMENT
-from redraft_graders.cpp.toolchain import FLAGS, SOLUTION_GUARDS
+from redraft_graders.cpp.toolchain import FLAGS, SOLUTION_HARDENING
 from redraft_synth.admission.drafts import Draft, Files, write_files, written_files
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.sources.authoring.assignment import PROMPTS, Assignment, read_written
@@ -70,7 +70,7 @@ class Rewriting(Assignment):
 
     async def _generate(self, sources: Files) -> list[Test]:
         bench, compiler = self.opener.bench, (await self.opener.judge()).toolchain.compiler
-        command = " ".join([compiler, *FLAGS, *SOLUTION_GUARDS])
+        command = " ".join([compiler, *FLAGS, *SOLUTION_HARDENING])
         script = PROMPTS("generate", compile=command, tests=TESTS)
         limits = bench.limits.model_copy(update={"disk_mib": 64})
         with Scratch() as scratch:
