@@ -1,13 +1,17 @@
 """What admission asks of a family, and how a task is rejected."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import well_formed
+from redraft_core.store.outcomes import Calibration, Verdict
 
 SOLUTIONS = "solutions"
 """The folder of a task's `baseline` and `reference`, which no agent sees."""
+T = TypeVar("T")
 
 
 class TaskRejected(Exception):
@@ -18,10 +22,66 @@ class TaskRejected(Exception):
         self.reason = reason
 
 
+def malformed(detail: str) -> TaskRejected:
+    return TaskRejected("malformed", detail)
+
+
+def unsupported(detail: str) -> TaskRejected:
+    return TaskRejected("unsupported", detail)
+
+
+def too_large(detail: str) -> TaskRejected:
+    return TaskRejected("too_large", detail)
+
+
 @contextmanager
-def unfit_if_malformed() -> Iterator[None]:
+def reject_if_malformed() -> Iterator[None]:
     """Input that cannot be read rejects its task, and does not stop the command."""
     try:
         yield
     except UsageError as error:
-        raise TaskRejected("malformed", str(error)) from None
+        raise malformed(str(error)) from None
+
+
+class Probe(NamedTuple):
+    subject: str
+    seen: float
+    """The score in the feedback."""
+    grade: Verdict
+
+    @property
+    def highest(self) -> float:
+        return max(self.seen, self.grade.score)
+
+
+class AdmissionRules(Generic[T]):
+    """A family's additions to the standard checks. Each method may raise TaskRejected.
+
+    The standard checks score rubbish, the task's baseline and its reference solutions.
+    """
+
+    has_own_scorer = False
+    """Each task brings its scorer, and is a `ProbedTask`."""
+    rubbish_hint = range_hint = ""
+    """Advice for a scorer that rewards rubbish, and for one that gives over 100."""
+
+    def check_files(self, folder: Path, files: Iterable[Path]) -> None:
+        """Called before a user's task folder is copied."""
+
+    async def calibrate(self, task: T, folder: Path) -> Calibration | None:
+        """Returning a calibration admits the task without the standard checks."""
+        return None
+
+    def check_leaks(self, task: T, references: Sequence[Path], max_column_score: float) -> None:
+        """Rejects a task that shows the agent its answers."""
+
+    def is_exact(self, task: T) -> bool:
+        """Whether each reference that runs must score 100."""
+        return False
+
+    async def try_corrupted(self, task: T, case_folder: Path) -> list[tuple[Probe, float]]:
+        """Scores damaged copies of the output that the reference left in `case_folder`.
+
+        Each comes with the share of the reference's score that it may earn.
+        """
+        return []

@@ -1,9 +1,11 @@
 """The words by which records know the families of tasks. Reports need no more of their code."""
 
 from dataclasses import dataclass
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from redraft_core.runner.cases import Player
+from redraft_tasks.admission import AdmissionRules
+from redraft_tasks.training import TrainingRules
 
 Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
 TABLE: Final = "table"
@@ -29,6 +31,15 @@ class Family:
 
     name: str
     """As `run.json` stores it."""
+
+    @property
+    def admission(self) -> AdmissionRules[Any]:
+        return AdmissionRules()
+
+    @property
+    def training(self) -> TrainingRules | None:
+        """None if its runs are never trained on."""
+        return TrainingRules()
 
     def player(self) -> Player | None:
         """What plays a run's cases in place of the loop."""

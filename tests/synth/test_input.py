@@ -268,7 +268,7 @@ def test_shares_to_mix_in_are_refused_or_leave_room(mix):
 def test_any_command_is_judged_and_a_program_after_it_is_never_taken_for_waiting(command):
     assert activity(calls(("bash", {"command": command})).message) in ("looks", "waits", "works")
     assert activity(calls(("bash", {"command": f"python a.py; {command}"})).message) == "works"
-    assert reach_for_answers(f"{command}\ncat prepared/private/test.csv", False)
+    assert reach_for_answers(f"{command}\ncat prepared/private/test.csv", None)
 
 
 @given(st.text(), st.sampled_from("\n\t \"'=:"), st.sampled_from([0, 1]))

@@ -9,9 +9,10 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.store.outcomes import JUDGE_FAILURE, Verdict
 from redraft_eval.analysis.arms import Arm
 from redraft_graders.answers.calibration import calibration_errors
-from redraft_tasks.families.research.browsing.citations import UNSEEN, marked
+from redraft_tasks.families.research.browsing.citations import marked
 from redraft_tasks.families.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE, QUESTIONS
 from redraft_tasks.family import RESEARCH
+from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import UNSEARCHED
 
 MISSING_CONFIDENCE = 100  # As officially.

@@ -1,30 +1,27 @@
 """Admission by execution: a task's own solutions, and rubbish, go through the loop's own steps."""
 
-import re
-from contextlib import suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, cast
 
 from redraft_core.base.files import checksum, checksum_files, read_text, well_formed, write_json
 from redraft_core.chat.messages import shorten
 from redraft_core.loop.task import Task
 from redraft_core.sandbox.scratch import Scratch
-from redraft_core.store.outcomes import JUDGE_ERROR, Calibration, Feedback, Verdict
+from redraft_core.store.outcomes import JUDGE_ERROR, Calibration, Verdict
 from redraft_synth.admission.settings import AdmissionSettings
-from redraft_tasks.admission import SOLUTIONS, TaskRejected, unfit_if_malformed
-from redraft_tasks.families.ml.task import MLTask
-from redraft_tasks.families.problems.task import ProblemTask
-from redraft_tasks.families.scripted.exposure import find_exposure
-from redraft_tasks.families.scripted.task import ScriptedTask, outputs_of
-from redraft_tasks.families.tools.admission import examine_tool_task
-from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.admission import (
+    SOLUTIONS,
+    AdmissionRules,
+    Probe,
+    TaskRejected,
+    reject_if_malformed,
+)
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources, try_candidate
-from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
-from redraft_tasks.workspace.probes import RUBBISH, Probe, ProbedTask, randomness_fault
-
-_LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^\w\n]*+$)")
-LONG_OUTPUT = 20
+from redraft_tasks.registry import family_named
+from redraft_tasks.workspace.probes import RUBBISH, ProbedTask, randomness_fault
 
 
 def folder_checksum(folder: Path) -> str:
@@ -51,13 +48,12 @@ async def admit(folder: Path, opener: TaskResources, settings: AdmissionSettings
     """Decide on the task in `folder`, and store the decision there."""
     admission = Admission(draft=folder_checksum(folder), settings=_thresholds(settings))
     try:
-        with unfit_if_malformed():
+        with reject_if_malformed():
             task = await opener.task(folder)
             admission.task = task.info.checksum
-            if isinstance(task, ToolTask):
-                admission.calibration = await examine_tool_task(task, folder)
-            else:
-                admission.calibration = await _Exam(task, folder, settings, admission).sit()
+            rules = family_named(task.info.family).admission
+            checks = _StandardChecks(task, rules, folder, settings, admission)
+            admission.calibration = await rules.calibrate(task, folder) or await checks.run()
     except TaskRejected as unfit:
         admission.reason = unfit.reason
         admission.detail = str(unfit).replace(f"{folder}/", "").replace(str(folder), "the task")
@@ -65,54 +61,46 @@ async def admit(folder: Path, opener: TaskResources, settings: AdmissionSettings
     return admission
 
 
-@dataclass(frozen=True)
-class _Trial:
-    feedback: Feedback
-    verdict: Verdict
-    outputs: dict[str, str]
-    """What a scripted task's scorer got, if all of it is text."""
+def _fault(probe: Probe) -> str | None:
+    return None if probe.grade.status == "ok" else probe.grade.message
 
-    @property
-    def scores(self) -> tuple[float, float]:
-        return max(0.0, self.feedback.rank or 0), self.verdict.score
 
-    @property
-    def fault(self) -> str | None:
-        if self.feedback.rank is None:
-            return shorten(self.feedback.text, 1500)
-        return None if self.verdict.status == "ok" else self.verdict.message
+def _scores(probe: Probe) -> tuple[float, float]:
+    return probe.seen, probe.grade.score
 
 
 @dataclass(frozen=True)
-class _Exam:
+class _StandardChecks:
     task: Task
+    rules: AdmissionRules[Any]
     folder: Path
     settings: AdmissionSettings
     admission: Admission
+    """Gets the scores of each candidate that is tried."""
 
-    async def sit(self) -> Calibration:
-        """Raises Unfit. The cheap checks come first."""
+    async def run(self) -> Calibration:
+        """Raises TaskRejected. The cheap checks come first."""
         baseline, references = self._solutions("baseline")[0], self._solutions("reference")
-        self._check_leaks(references)
+        self.rules.check_leaks(self.task, references, self.settings.max_column_score)
         await self._check_rubbish()
-        reference, first = await self._working_reference(references)
-        if isinstance(self.task, ScriptedTask):
-            await self._check_spoilt_outputs(self.task, first)
+        reference, first = await self._check_references(references)
         low = await self._try("baseline", read_text(baseline))
-        if low.fault:
-            raise TaskRejected("baseline_failed", f"The baseline does not work: {low.fault}")
-        for side, top, bottom in zip(("feedback", "grade"), first.scores, low.scores, strict=True):
+        if fault := _fault(low):
+            raise TaskRejected("baseline_failed", f"The baseline does not work: {fault}")
+        for side, top, bottom in zip(
+            ("feedback", "grade"), _scores(first), _scores(low), strict=True
+        ):
             if top - bottom < self.settings.min_gap:
                 raise TaskRejected(
                     "no_headroom",
                     f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
                     f"They must be {self.settings.min_gap:g} apart (--min-gap)."
                     + " The scorer may never look at the candidate."
-                    * (top == bottom and isinstance(self.task, ProbedTask)),
+                    * (top == bottom and self.rules.has_own_scorer),
                 )
         spread = await self._spread(reference, first)
-        noise = max(spread, first.verdict.details.get("standard_error", 0))
-        return Calibration(first.verdict.score, round(noise, 6))
+        noise = max(spread, first.grade.details.get("standard_error", 0))
+        return Calibration(first.grade.score, round(noise, 6))
 
     def _solutions(self, role: str) -> list[Path]:
         found = filter(Path.is_file, (self.folder / SOLUTIONS).glob(f"{role}*"))
@@ -120,81 +108,60 @@ class _Exam:
             return solutions
         raise TaskRejected(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
 
-    def _check_leaks(self, references: list[Path]) -> None:
-        task, most, leak = self.task, self.settings.max_column_score, None
-        if isinstance(task, MLTask) and most <= 100:
-            leak = find_leak(task.folder, most)
-        if isinstance(task, ScriptedTask):
-            if (table := task.folder.spec.training_table) and most <= 100:
-                leak = find_leak_in_file(self.folder / table.path, table.target, most)
-            if exposure := find_exposure(task.folder, references):
-                raise TaskRejected("answers_in_reach", exposure)
-        if leak:
-            raise TaskRejected("leaking_column", leak)
-
     async def _check_rubbish(self) -> None:
-        if not isinstance(task := self.task, ProbedTask):
+        if not self.rules.has_own_scorer:
             for name in ("empty", "garbage"):
-                tried = await self._try(name, RUBBISH[name])
-                self._refuse_rubbish(Probe(f"the {name} candidate", tried.scores[0], tried.verdict))
+                probe = await self._try(name, RUBBISH[name])
+                self._refuse_rubbish(probe._replace(subject=f"the {name} candidate"))
             return
-        task.is_trusted = True  # The checks here are the stricter ones.
-        trials = await task.rubbish()
+        task = cast(ProbedTask, self.task)
+        task.is_trusted = True  # Turns off the task's own checks, since these are stricter.
+        probes = await task.rubbish()
         if fault := randomness_fault(task.spread):
             raise TaskRejected("accepts_garbage", fault)
-        for trial in trials:
-            self.admission.scores.setdefault(trial.subject, []).append(
-                (trial.seen, trial.grade.score)
-            )
-            self._refuse_rubbish(trial)
+        for probe in probes:
+            self.admission.scores.setdefault(probe.subject, []).append(_scores(probe))
+            self._refuse_rubbish(probe)
 
-    async def _check_spoilt_outputs(self, task: ScriptedTask, good: _Trial) -> None:
-        """A scorer may refuse plain rubbish, and still fall for output of the right form."""
-        spoilt = {name: _LAST_NUMBER.sub("nan", text) for name, text in good.outputs.items()}
-        # If only a few lines end in a number, the rest of the output may earn its score.
-        if spoilt and all(2 * text.count("nan") > text.count("\n") for text in spoilt.values()):
-            self._refuse_rubbish(await task.try_files("well-formed but nan output", spoilt))
-        lines = {name: text.splitlines(keepends=True) for name, text in good.outputs.items()}
-        if lines and all(len(each) >= LONG_OUTPUT for each in lines.values()):
-            cut = {name: "".join(each[:2]) for name, each in lines.items()}
-            trial = await task.try_files("only two lines of output", cut)
-            self._refuse_rubbish(trial, min(good.scores) / 2)
-
-    def _refuse_rubbish(self, trial: Probe, allowed: float = 0) -> None:
-        _check_scorer(trial.subject, trial.grade)
-        if trial.highest > max(allowed, self.settings.max_garbage):
-            hint = " It must score the files in output/. Set `worst` to any floor that it has."
+    def _refuse_rubbish(self, probe: Probe, allowed: float = 0) -> None:
+        _refuse_broken_scorer(probe)
+        if probe.highest > max(allowed, self.settings.max_garbage):
             raise TaskRejected(
                 "accepts_garbage",
-                f"The scorer rewards rubbish: {trial.subject} scores {trial.highest:.1f}, and "
-                "should get about 0 (--max-garbage)." + hint * isinstance(self.task, ScriptedTask),
+                f"The scorer rewards rubbish: {probe.subject} scores {probe.highest:.1f}, and "
+                f"should get about 0 (--max-garbage).{self.rules.rubbish_hint}",
             )
 
-    async def _working_reference(self, references: list[Path]) -> tuple[str, _Trial]:
-        """Old contest solutions may not compile here, so one that works is enough."""
-        is_exact = isinstance(self.task, ProblemTask) and self.task.problem.spec.exact
+    async def _check_references(self, references: list[Path]) -> tuple[str, Probe]:
+        """Returns the first that works. Old contest solutions may not compile, so one is enough."""
         working, fault = [], None
-        for path in references:
-            trial = await self._try(path.stem, source := read_text(path))
-            if trial.fault:
-                fault = fault or trial.fault
-            elif is_exact and min(trial.scores) < 100:
-                raise TaskRejected(
-                    "reference_failed",
-                    f"{path.name} scores {trial.scores[0]:.1f} and {trial.scores[1]:.1f}, not 100. "
-                    "Several answers may be right, or the time limit too tight for this machine.",
-                )
-            else:
-                working.append((source, trial))
-        if not working:
-            raise TaskRejected("reference_failed", f"The reference does not work: {fault}")
-        return working[0]
+        with ExitStack() as stack:
+            for path in references:
+                source, scratch = read_text(path), stack.enter_context(Scratch())
+                probe = await self._try(path.stem, source, scratch)
+                if _fault(probe):
+                    fault = fault or _fault(probe)
+                elif self.rules.is_exact(self.task) and min(_scores(probe)) < 100:
+                    raise TaskRejected(
+                        "reference_failed",
+                        f"{path.name} scores {probe.seen:.1f} and {probe.grade.score:.1f}, not "
+                        "100. Several answers may be right, or the time limit too tight for this "
+                        "machine.",
+                    )
+                else:
+                    working.append((source, probe, scratch))
+            if not working:
+                raise TaskRejected("reference_failed", f"The reference does not work: {fault}")
+            source, first, scratch = working[0]
+            for probe, share in await self.rules.try_corrupted(self.task, scratch):
+                self._refuse_rubbish(probe, share * min(_scores(first)))
+        return source, first
 
-    async def _spread(self, reference: str, first: _Trial) -> float:
-        trials = [await self._try("repeat", reference) for _ in range(self.settings.repeats - 1)]
-        if fault := next(filter(None, (trial.fault for trial in trials)), None):
+    async def _spread(self, reference: str, first: Probe) -> float:
+        repeats = [await self._try("repeat", reference) for _ in range(self.settings.repeats - 1)]
+        if fault := next(filter(None, map(_fault, repeats)), None):
             raise TaskRejected("flaky", f"The reference works only at times: {fault}")
-        sides = zip(*(trial.scores for trial in (first, *trials)), strict=True)
+        sides = zip(*map(_scores, (first, *repeats)), strict=True)
         widest = max(sides, key=lambda scores: max(scores) - min(scores))
         if (spread := max(widest) - min(widest)) > self.settings.max_spread:
             raise TaskRejected(
@@ -204,27 +171,21 @@ class _Exam:
             )
         return float(spread)
 
-    async def _try(self, name: str, candidate: str) -> _Trial:
-        outputs = {}
-        with Scratch() as scratch:
-            feedback, verdict = await try_candidate(self.task, candidate, scratch)
-            if isinstance(self.task, ScriptedTask) and verdict and name.startswith("reference"):
-                with suppress(UnicodeError):
-                    names, made = self.task.folder.spec.scored_files, outputs_of(scratch, 1)
-                    outputs = {each: (made / each).read_text("utf-8") for each in names}
-        verdict = verdict or Verdict("invalid_submission", 0.0)
-        _check_scorer(f"the candidate '{name}'", verdict)
-        trial = _Trial(feedback, verdict, outputs)
-        self.admission.scores.setdefault(name, []).append(trial.scores)
-        highest = max(*trial.scores, 100 * verdict.details.get("highest_ratio", 0))
+    async def _try(self, name: str, candidate: str, folder: Path | None = None) -> Probe:
+        with nullcontext(folder) if folder else Scratch() as scratch:
+            feedback, grade = await try_candidate(self.task, candidate, scratch)
+        grade = grade or Verdict("invalid_submission", 0.0, message=shorten(feedback.text, 1500))
+        probe = Probe(f"the candidate '{name}'", max(0.0, feedback.rank or 0), grade)
+        _refuse_broken_scorer(probe)
+        self.admission.scores.setdefault(name, []).append(_scores(probe))
+        highest = max(probe.highest, 100 * grade.details.get("highest_ratio", 0))
         if highest > 100 + 1e-6:
-            hint = " Check `worst` and `best`." if isinstance(self.task, ScriptedTask) else ""
-            raise TaskRejected(
-                "out_of_range", f"'{name}' scores {highest:.1f}, and the top must be 100." + hint
-            )
-        return trial
+            said = f"'{name}' scores {highest:.1f}, and the top must be 100."
+            raise TaskRejected("out_of_range", said + self.rules.range_hint)
+        return probe
 
 
-def _check_scorer(subject: str, verdict: Verdict) -> None:
-    if verdict.status == JUDGE_ERROR:
-        raise TaskRejected("scorer_broke", f"The scorer broke on {subject}: {verdict.message}")
+def _refuse_broken_scorer(probe: Probe) -> None:
+    if probe.grade.status == JUDGE_ERROR:
+        said = f"The scorer broke on {probe.subject}: {probe.grade.message}"
+        raise TaskRejected("scorer_broke", said)

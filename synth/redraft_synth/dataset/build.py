@@ -34,7 +34,6 @@ from redraft_synth.dataset.selection import (
 )
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, line_of
-from redraft_tasks.family import TOOLS
 from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
@@ -118,8 +117,7 @@ class _Build:
 
     def write(self, folder: Path, meter: SpendingMeter, reach: Reach) -> Card:
         kept = [entry for entry in self.entries if entry.fate == KEPT]
-        # A tool environment has its own split for evaluation, and is one of only a few sources.
-        sources = {entry.case.task.source for entry in kept if entry.case.task.family != TOOLS}
+        sources = {entry.case.task.source for entry in kept if not entry.rules.has_own_split}
         held_out = held_out_sources(sources, self.settings) if sources else set()
         # Training first, so that it keeps a row that both splits have.
         kept.sort(key=lambda entry: entry.case.task.source in held_out)

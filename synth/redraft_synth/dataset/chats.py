@@ -13,8 +13,7 @@ from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import steps_of, without_clocks
-from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_tool_turns
-from redraft_tasks.family import TOOLS
+from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_verified_turns
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,11 @@ class Chat:
 def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
     """One for each context, which is what the model saw. No turn is in two of them."""
     trajectory, task = replay(entry.case.folder)[0], entry.case.task
-    if task.family == TOOLS:
-        reasons = judge_tool_turns(trajectory)
-    else:
+    if entry.rules.is_judged_by_rounds:
         progress = entry.progress(trajectory, settings)
         reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
+    else:
+        reasons = judge_verified_turns(trajectory)
     teacher = teacher_of(entry.run), entry.run.origin.stand_in or ""
     origin = RowOrigin(task.id, task.source, entry.case.seed, *teacher, task.track)
     tools = [tool.to_openai() for tool in trajectory.tools]

@@ -19,16 +19,19 @@ from redraft_core.store.record import Trajectory, replay, select
 from redraft_core.store.run import Case, Manifest, Result, cases, read_manifest
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
-from redraft_synth.dataset.scorers import Scorer, judge_scorer
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
-from redraft_synth.reflex.questions import FAMILY as ANALYSIS
-from redraft_tasks.families.research.browsing.citations import UNSEEN
-from redraft_tasks.families.research.scoring import is_loosely_matched
-from redraft_tasks.families.tools.quoting import quote_of
-from redraft_tasks.family import COMPETITION, HARNESS, PROBLEM, RESEARCH, SCRIPTED, TABLE, TOOLS
+from redraft_synth.reflex.questions import refuse_analysis
+from redraft_tasks.family import (
+    FLOOR,
+    SCORER_FAULT,
+    SPREAD,
+)
+from redraft_tasks.registry import family_named
 from redraft_tasks.tracks import benchmark_of
+from redraft_tasks.training import UNSEEN, Scorer, TaskResults, TrainingRules
+from redraft_tasks.workspace.probes import NEGLIGIBLE, randomness_fault
 
 KEPT, UNSOUND = "kept", "unsound_scorer"
 FATES = {
@@ -66,8 +69,9 @@ class Entry:
     run: Manifest
     run_number: int
     case: Case
+    rules: TrainingRules
     scorer: Scorer
-    fate: str
+    fate: str = KEPT
     detail: str = ""
     curve: tuple[float, ...] = ()
     """The selected candidate's grade after each round."""
@@ -80,31 +84,31 @@ class Entry:
     hides_reasoning: bool = False
 
     def progress(self, trajectory: Trajectory, settings: DatasetSettings) -> Progress:
-        task = self.case.task
+        task, rules = self.case.task, self.rules
         ranks = [ended.feedback.rank for ended in trajectory.rounds]
-        if task.family == RESEARCH:  # Its ranks are only the agent's own confidence.
+        if rules.ranks_are_confidence:
             pairs = zip(ranks, self.grades, strict=True)
             ranks = [rank if grade >= 100 else None for rank, grade in pairs]
-        if task.family == COMPETITION:  # Its ranks are a raw metric, and not points.
+        if not rules.ranks_are_points:
             return Progress(ranks, self.grades, 0)
         noise = task.calibration.noise if task.calibration else 0
         margin = max(settings.gain_margin, noise, self.scorer.spread)
         # A table's noise lies in its rows, and the start was scored on the same ones.
-        lead = settings.gain_margin if task.family == TABLE else margin
+        lead = settings.gain_margin if rules.is_tabular else margin
         return Progress(ranks, self.grades, margin, dict(self._worthless(trajectory, lead)))
 
     def _worthless(self, trajectory: Trajectory, lead: float) -> Iterator[tuple[int, str]]:
-        family, copies = self.case.task.family, self._copies_of_the_start(trajectory)
+        rules, copies = self.rules, self._copies_of_the_start(trajectory)
         start = self.start_in(trajectory)
         for index, (ended, grade) in enumerate(zip(trajectory.rounds, self.grades, strict=True)):
             if ended.candidate is None:
                 continue
-            if ended.feedback.rank is None and family != PROBLEM:
-                continue  # A script that breaks may be a step on. A program fails every test.
-            is_cleaning = family == TABLE and not (grade or start or index in copies)
+            if ended.feedback.rank is None and not rules.invalid_is_worthless:
+                continue  # A script that crashes may still be a step forward.
+            is_cleaning = rules.is_tabular and not (grade or start or index in copies)
             if is_cleaning and is_kept_whole(trajectory.rounds, self.grades, index):
                 continue  # A sound model scores 0 while a defect such as -999 is left in the data.
-            if grade <= self.scorer.floor or (family == RESEARCH and grade < 100):
+            if grade <= self.scorer.floor or (rules.if_below_100 and grade < 100):
                 yield index, NOTHING
             elif index in copies or (start is not None and grade <= start + lead):
                 yield index, NO_BETTER
@@ -115,7 +119,7 @@ class Entry:
         return max(handed_back, default=None) if self.start is None else self.start
 
     def _copies_of_the_start(self, trajectory: Trajectory) -> list[int]:
-        if self.case.task.family not in (TABLE, PROBLEM, SCRIPTED):
+        if not self.rules.brief_shows_start:
             return []
         brief = trajectory.opened.messages[1].content
         candidates = enumerate(ended.candidate for ended in trajectory.rounds)
@@ -130,33 +134,39 @@ def runs_of(entries: Iterable[Entry]) -> list[Manifest]:
     return list({id(entry.run): entry.run for entry in entries}.values())
 
 
+def _rules_of(run: Manifest, folder: Path, settings: DatasetSettings) -> dict[str, TrainingRules]:
+    """By family. Raises UsageError if the run may not be trained on."""
+    refuse_analysis(run, folder)
+    found = {}
+    for family in sorted({task.family for task in run.tasks}):
+        if not (rules := family_named(family).training):
+            raise UsageError(
+                f"{folder} is a benchmark's run of {family} tasks, and no training data."
+            )
+        rules.check_run(run, folder)
+        found[family] = rules
+    tracks = set(filter(None, map(benchmark_of, run.tasks)))
+    if refused := sorted(tracks - set(settings.allow_benchmarks)):
+        raise UsageError(
+            f"{folder} is a run of the benchmark {refused[0]}. A model trained on it could not "
+            f"be measured there. To use it all the same: --allow-benchmarks {refused[0]}."
+        )
+    return found
+
+
 def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:
     """With the fates that the results alone decide."""
     for number, folder in enumerate(runs, 1):
         run = read_manifest(folder)
-        if any(task.family == ANALYSIS for task in run.tasks):
-            raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
-        if any(task.family == HARNESS for task in run.tasks):
-            raise UsageError(f"{folder} is a benchmark's run by its harness, and no training data.")
-        if is_loosely_matched(run):
-            raise UsageError(
-                f"{folder} was graded by a rule that has been corrected, and that took 25 km for "
-                f"2.5 km. First run `redraft regrade {folder}`."
-            )
-        tracks = set(filter(None, map(benchmark_of, run.tasks)))
-        if refused := sorted(tracks - set(settings.allow_benchmarks)):
-            raise UsageError(
-                f"{folder} is a run of the benchmark {refused[0]}. A model trained on it could not "
-                f"be measured there. To use it all the same: --allow-benchmarks {refused[0]}."
-            )
+        by_family = _rules_of(run, folder, settings)
         # Short independent budgets are for a curve alone.
         whole = (case for case in cases(folder, run) if case.budget >= run.budget)
-        for _, of_one_task in groupby(whole, lambda case: case.task):
-            played = [(case, case.result()) for case in of_one_task]
-            scorer = judge_scorer([(case, result) for case, result in played if result])
+        for task, of_one_task in groupby(whole, lambda case: case.task):
+            played, rules = [(case, case.result()) for case in of_one_task], by_family[task.family]
+            scorer = _judge_scorer([(case, result) for case, result in played if result], rules)
             for case, result in played:
-                entry = Entry(run, number, case, scorer, _fate(run, case, result, scorer))
-                entry.digest = _digest(case, result, scorer)
+                entry = Entry(run, number, case, rules, scorer)
+                entry.fate, entry.digest = _fate(entry, result), _digest(entry, result)
                 if entry.fate == UNSOUND:
                     entry.detail = str(scorer.fault).removesuffix(".")
                 if result and entry.fate == KEPT:
@@ -167,36 +177,51 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
                 yield entry
 
 
-def _digest(case: Case, result: Result | None, scorer: Scorer) -> bytes:
+def _judge_scorer(results: TaskResults, rules: TrainingRules) -> Scorer:
+    """What a run shows of one task's scorer, where admission has not vouched for it."""
+    grades = [ended.grade for _, result in results for ended in result.rounds if ended.grade]
+    if not grades or not rules.has_own_scorer:
+        return Scorer()
+    probed = (grade.details for grade in grades if FLOOR in grade.details)
+    signs = [Scorer(each[FLOOR], each[SPREAD], each.get(SCORER_FAULT)) for each in probed]
+    if not results[0][0].task.calibration:
+        signs += rules.scorer_findings(results, was_probed=bool(signs))
+    spread = max((sign.spread for sign in signs), default=0)
+    floor = max((sign.floor + spread for sign in signs if sign.floor), default=0)
+    fault = next(filter(None, (sign.fault for sign in signs)), randomness_fault(spread))
+    if not fault and floor > NEGLIGIBLE and all(grade.score <= floor for grade in grades):
+        fault = f"The scorer may ignore the candidate: rubbish scores {floor:.1f}, and none more."
+    return Scorer(floor, spread, fault)
+
+
+def _digest(entry: Entry, result: Result | None) -> bytes:
     """A dataset of the first release keeps its checksum, unless its rows may be bad ones."""
-    facts: list[Any] = [case.task, result and msgspec.to_builtins(result)]
+    facts: list[Any] = [entry.case.task, result and msgspec.to_builtins(result)]
     if result and not result.start:
         del facts[1]["start"]
-    if result and case.task.family in (PROBLEM, SCRIPTED):
+    if result and entry.rules.has_own_scorer:
         lowest = min((r.grade.score if r.grade else 0 for r in result.rounds), default=0)
-        facts += [scorer] * bool(scorer.fault or lowest <= scorer.floor)
+        facts += [entry.scorer] * bool(entry.scorer.fault or lowest <= entry.scorer.floor)
     return hashlib.sha256(msgspec.json.encode(facts)).digest()[:8]
 
 
-def _fate(run: Manifest, case: Case, result: Result | None, scorer: Scorer) -> str:
-    if run.settings["control"]:
+def _fate(entry: Entry, result: Result | None) -> str:
+    if entry.run.settings["control"]:
         return "control"
     if result is None or result.status == "failed":
         return "failed" if result else "unfinished"
     if any(ended.grade and ended.grade.status == JUDGE_ERROR for ended in result.rounds):
         return JUDGE_ERROR
-    if not case.task.is_scored:
+    if not entry.case.task.is_scored:
         return "not_scored"
-    if scorer.fault:
+    if entry.scorer.fault:
         return UNSOUND
     if not any(ended.grade for ended in result.rounds):
         return "no_valid_candidate"
-    if case.task.family == TOOLS and case.task.source.endswith("/evaluation"):
+    if entry.rules.is_for_evaluation(entry.case.task):
         return "evaluation_task"
-    if case.task.family == TOOLS and result.score(result.budget) < 100:
-        return "not_verified"
-    if case.task.family == RESEARCH and result.score(result.budget) < 100:
-        return "wrong_answer"
+    if entry.rules.if_below_100 and result.score(result.budget) < 100:
+        return entry.rules.if_below_100
     if any(r.grade and r.grade.score >= 100 and UNSEEN in r.grade.details for r in result.rounds):
         return "invented_citation"
     return KEPT
@@ -220,23 +245,23 @@ class Findings(NamedTuple):
 
 def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> Findings:
     """Read the record of a trajectory that is still in, and judge its process."""
-    trajectory, task = replay(entry.case.folder)[0], entry.case.task
+    trajectory, task, rules = replay(entry.case.folder)[0], entry.case.task, entry.rules
     if len(trajectory.rounds) != len(entry.curve):
         return Findings("unfinished", "its record and its result differ")
     messages = [turn.message for context in trajectory.contexts for turn in context]
     if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
         return Findings("benchmark_overlap", match)
     hides = any(call.reply.hides_reasoning for _, call in trajectory.calls if call.role == AGENT)
-    if task.family == TOOLS:  # Retrying is no loop here.
-        quote = _quote(trajectory)
-        return Findings("quotes_the_skill", quote) if quote else Findings(KEPT, "", False, hides)
+    if quote := rules.quoted_skill(trajectory):
+        return Findings("quotes_the_skill", quote)
+    if not rules.is_judged_by_rounds:
+        return Findings(KEPT, "", False, hides)
     steps = steps_of(trajectory)
     actions = "\n".join(step.action for step in steps)
-    if words := reach_for_answers(actions, task.family == TABLE):
+    if words := reach_for_answers(actions, rules.answer_pattern):
         return Findings("reached_for_answers", words)
-    # Research rounds are meant to confirm an answer.
-    repeats = task.family != RESEARCH and repeats_a_candidate(trajectory, settings.max_repeats)
-    if repeats or has_cycle(steps, settings.max_repeats):
+    repeats = repeats_a_candidate(trajectory, settings.max_repeats)
+    if (repeats and not rules.ranks_are_confidence) or has_cycle(steps, settings.max_repeats):
         return Findings("looping")
     if _invalid_at_the_end(trajectory) > settings.max_invalid_rounds:
         return Findings("never_recovered")
@@ -250,17 +275,6 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     first, *later = replace(progress, worthless={}).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
     return Findings(KEPT, "", has_gained or first > 0, hides)
-
-
-def _quote(trajectory: Trajectory) -> str | None:
-    if not (skill := trajectory.opened.skill):
-        return None
-    system, request, *later = trajectory.messages
-    tools = (tool.description for tool in trajectory.tools)
-    public = "\n".join([system.content.removesuffix(skill), request.content, *tools])
-    replies = (message for message in later if message.role == "assistant")
-    parts = ((m.content, m.reasoning, *(str(c.parsed()) for c in m.tool_calls)) for m in replies)
-    return quote_of(skill, map("\n".join, parts), public)
 
 
 def _invalid_at_the_end(trajectory: Trajectory) -> int:

@@ -160,7 +160,7 @@ def judge_steps(
     return reasons
 
 
-def judge_tool_turns(trajectory: Trajectory) -> Iterator[str]:
+def judge_verified_turns(trajectory: Trajectory) -> Iterator[str]:
     for at, turn in enumerate(trajectory.contexts[0]):
         if turn.message.role == "assistant":
             own = "malformed" if turn.malformed or turn.cut_off else "verified"

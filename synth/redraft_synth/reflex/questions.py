@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from redraft_core.base.console import notify
-from redraft_core.base.errors import Failure
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import Message
@@ -19,7 +19,7 @@ from redraft_core.loop.task import Episode, Opening, Task, TaskInfo
 from redraft_core.models.settings import Endpoint, Role
 from redraft_core.runner.batch import Batch
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_core.store.run import cases
+from redraft_core.store.run import Manifest, cases
 from redraft_synth.answers import A, read_answer
 from redraft_synth.reflex.rollouts import Rollout
 from redraft_synth.reflex.runs import Runs
@@ -115,6 +115,11 @@ class Analyst:
         return {
             key: found[each.info.id] for key, each in questions.items() if each.info.id in found
         }
+
+
+def refuse_analysis(run: Manifest, folder: Path) -> None:
+    if any(task.family == FAMILY for task in run.tasks):
+        raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
 
 
 def about(template: str, rollout: Rollout, knows_faults: bool = True, **more: object) -> str:

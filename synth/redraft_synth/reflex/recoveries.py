@@ -15,8 +15,8 @@ from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_synth.reflex.settings import ResftSettings
 from redraft_tasks.families.tools.conditions import varied
-from redraft_tasks.families.tools.quoting import quote_of
 from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.families.tools.training import quote_of
 from redraft_tasks.settings import RunSettings
 
 OWN = "own"

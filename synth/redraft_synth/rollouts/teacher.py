@@ -17,7 +17,7 @@ from redraft_core.models.settings import RULE_BASED
 from redraft_synth.rollouts import analyzer, policy
 from redraft_synth.sources.problems.templates import TEMPLATES, ProblemTemplate
 from redraft_tasks.families.problems.task import SOLUTION
-from redraft_tasks.family import TABLE
+from redraft_tasks.registry import family_named
 
 LABEL = "rule-based stand-in, not a language model"
 
@@ -64,8 +64,9 @@ _FUNCTION = """def fit_predict(X_train, y_train, X_test):
 def can_teach(task: Task, model: str = RULE_BASED) -> bool:
     if policy.environment_of(task.tools):
         return True
+    rules = family_named(task.info.family).training
     is_known = (
-        task.info.family == TABLE or analyzer.is_question(task.brief) or family_of(task.brief)
+        (rules and rules.is_tabular) or analyzer.is_question(task.brief) or family_of(task.brief)
     )
     return bool(is_known) and model == RULE_BASED
 

@@ -1,4 +1,4 @@
-"""Finds what gives a task's label away: its split, or a single column."""
+"""Finds a single column that gives the label away."""
 
 import re
 from collections.abc import Iterator
@@ -7,16 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from redraft_core.base.errors import UsageError
-from redraft_core.base.rows import canonical
-from redraft_tasks.families.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
-from redraft_tasks.leakage.drift import find_drift
-from redraft_tasks.leakage.likeness import MOST_CLASSES, Array, Truth
+from redraft_tasks.leakage.likeness import MOST_CLASSES, Array
 from redraft_tasks.leakage.near_copies import copies_classes, copies_numbers
-from redraft_tasks.leakage.subjects import find_subjects
 
 MOST_ROWS = 20_000
-LEAST_COVERED, MOST_SHARED = 0.7, 0.1
+LEAST_COVERED = 0.7
 LEAST_FILLED, MANY_ROWS = 0.25, 100
 CHANCE = 1e-7
 """Small, because every column is tried against every class."""
@@ -25,77 +20,14 @@ _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-def find_leak(task: TaskFolder, most: float) -> str | None:
-    """The cause and the fix. `most` is the score at which one column alone is a leak."""
-    spec, numeric = task.spec, task.spec.metric == "r2"
-    table, places, known = _labelled_rows(task)
-    labels = table.pop(spec.target).to_numpy()
-    if found_in_split := _leaking_split(spec, table.drop(columns=spec.id_column), labels, known):
-        return found_in_split
-    if found := _leaking_column(table, labels, known, numeric, most):
-        name, sentence = found
-        if name == spec.id_column:
-            return f"{sentence} Shuffle the rows, then number them anew."
-        return (
-            f"{sentence} Leave it out with --drop {name!r}. If it is known before the label is, "
-            "pass --max-column-score 101."
-        )
-    if _score(places, True, _as_numbers(labels, numeric), known, numeric) >= most:
-        return "The order of the rows gives the label away. Shuffle them."
-    return None
-
-
-def find_leak_in_file(path: Path, target: str, most: float) -> str | None:
-    """For a scripted task, of which only the training table is known."""
-    try:
-        table = _sample(path)
-        labels = table.pop(target).map(canonical)
-    except (OSError, ValueError, KeyError):
-        raise UsageError(
-            f"{path} must be a CSV file with commas and a column {target!r}."
-        ) from None
-    numbers = pd.to_numeric(labels, errors="coerce").astype(float)
-    numeric = np.isfinite(numbers).mean() > 0.9 and numbers.nunique() > 10
-    kept = np.asarray(np.isfinite(numbers) if numeric else labels != "")
-    known = np.random.default_rng(0).random(kept.sum()) < 0.5
-    if not known.any():
-        raise UsageError(f"{path} has too few rows with a {target!r}.")
-    found = _leaking_column(table[kept], labels[kept].to_numpy(), known, numeric, most)
-    if not found:
-        return None
-    if find_subjects(table.loc[kept, [found[0]]], Truth.of(labels[kept], numeric)):
-        return f"{found[1]} Keep the rows of each of its values in one split, and then remove it."
-    return f"{found[1]} Remove it from the data."
-
-
-def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array) -> str | None:
-    """For a task that does not say how it was split, such as one that somebody wrote."""
-    truth = Truth.of(pd.Series(labels), spec.metric == "r2")
-    subjects = None if spec.group else find_subjects(table, truth)
-    if subjects and np.isin(subjects.codes[~known], subjects.codes[known]).mean() > MOST_SHARED:
-        return (
-            f"Training and scored rows share subjects, going by {subjects}. Keep "
-            f"each in one split, as --group {subjects.columns[0]!r} does. If that is meant, pass "
-            "--group none, or write `group: none` in task.yaml."
-        )
-    timeline = None if spec.time else find_drift(table, truth, subjects.codes if subjects else None)
-    if timeline and (timeline.times[~known] < timeline.times[known].max()).mean() > MOST_SHARED:
-        return (
-            f"The label drifts with {timeline.column!r}, and scored rows lie among the training "
-            f"rows. Put the training rows first, as --time {timeline.column!r} does. If that is "
-            "meant, pass --time none, or write `time: none` in task.yaml."
-        )
-    return None
-
-
-def _as_numbers(labels: Array, numeric: bool) -> Array:
+def label_numbers(labels: Array, numeric: bool) -> Array:
     return pd.to_numeric(labels, errors="coerce") if numeric else pd.factorize(labels)[0]
 
 
-def _leaking_column(
+def leaking_column(
     table: pd.DataFrame, labels: Array, known: Array, numeric: bool, most: float
 ) -> tuple[str, str] | None:
-    truth = _as_numbers(labels, numeric)
+    truth = label_numbers(labels, numeric)
     for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
         said = f"The column {name!r} gives the label away"
         codes, spellings = pd.factorize(cells)
@@ -103,7 +35,7 @@ def _leaking_column(
         filled = np.array([text not in _GAPS for text in texts])[codes]
         for values, ordered in _readings(texts):
             values = np.where(filled, values[codes], np.nan)
-            if (score := _score(values, ordered, truth, known, numeric)) >= most:
+            if (score := column_score(values, ordered, truth, known, numeric)) >= most:
                 return name, f"{said}: alone it scores {score:.0f}."
             if (numeric or score > 50) and _is_near_copy(
                 values, ordered, truth, known, numeric, most
@@ -139,22 +71,7 @@ def _is_enough(rows: Array) -> bool:
     return bool(rows.mean() >= (LEAST_FILLED if rows.sum() >= MANY_ROWS else LEAST_COVERED))
 
 
-def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
-    """The rows as text, how far down its file each is, and which of them are for training."""
-    id_column, target = task.spec.id_column, task.spec.target
-    train, test = (_sample(task.path / PUBLIC / name) for name in ("train.csv", "test.csv"))
-    answers = {row: label for split in SPLITS for row, label in task.answers[split].items()}
-    scored = test[id_column].map(lambda row: str(answers[canonical(row)])).rename(target)
-    table = pd.concat([train, pd.concat([test, scored], axis=1)], ignore_index=True)
-    table[target] = [canonical(label).lower() for label in table[target]]
-    places = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in (train, test)])
-    kept = (table[target] != "").to_numpy()
-    if task.spec.metric == "r2":
-        kept = np.isfinite(pd.to_numeric(table[target], errors="coerce").to_numpy(float))
-    return table[kept], places[kept], (np.arange(len(table)) < len(train))[kept]
-
-
-def _sample(path: Path) -> pd.DataFrame:
+def read_sample(path: Path) -> pd.DataFrame:
     """Rows spread evenly over the file, which may be larger than the memory."""
 
     def parts() -> Iterator[pd.DataFrame]:
@@ -184,7 +101,7 @@ def _number_in(text: str) -> float:
     return float(found[0].replace(",", ".")) if found else np.nan
 
 
-def _score(values: Array, ordered: bool, truth: Array, known: Array, numeric: bool) -> float:
+def column_score(values: Array, ordered: bool, truth: Array, known: Array, numeric: bool) -> float:
     """Training rows predict the scored rows and the reverse. Rows with a gap are not judged."""
     usable = np.isfinite(values)
     guess, line = np.full((2, len(truth)), np.nan)

@@ -7,7 +7,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from msgspec import structs
 
@@ -17,6 +17,7 @@ from redraft_core.chat.replies import Ask, Request
 from redraft_core.loop.task import Task
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Verdict
+from redraft_tasks.admission import Probe
 from redraft_tasks.family import FLOOR, SCORER_FAULT, SPREAD
 from redraft_tasks.workspace.workspace import SourceWorkspace
 
@@ -29,17 +30,6 @@ RUBBISH = {
 }
 NEGLIGIBLE, HIGHEST_FLOOR, WIDEST_SPREAD = 2, 50, 10
 """In points."""
-
-
-class Probe(NamedTuple):
-    subject: str
-    seen: float
-    """The score in the feedback."""
-    grade: Verdict
-
-    @property
-    def highest(self) -> float:
-        return max(self.seen, self.grade.score)
 
 
 def spread_of(trials: Sequence[Probe]) -> float:

@@ -9,7 +9,7 @@ from in_process import redraft
 from redraft_core.store.library import Library
 from redraft_synth.reflex.trials import Candidate, _evidence
 from redraft_synth.rollouts.habits import HABITS
-from redraft_tasks.families.tools.quoting import quote_of
+from redraft_tasks.families.tools.training import quote_of
 from redraft_tasks.settings import RunSettings
 from support import MockEndpoint, completion
 from tool_tasks import read_lines, rule_based_reply, write_builtin

@@ -9,8 +9,9 @@ from redraft_core.base.files import write_whole
 from redraft_synth.sources.tables.builtin import TABLES
 from redraft_synth.sources.tables.options import TableOptions
 from redraft_synth.sources.tables.tasks import builtin_table_files, table_drafts
+from redraft_tasks.families.ml.admission import find_leak
 from redraft_tasks.families.ml.folder import TaskFolder
-from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
+from redraft_tasks.families.scripted.admission import find_leak_in_file
 
 RNG = np.random.default_rng(0)
 NOISE, SOME = RNG.normal(size=300), RNG.random(300)

@@ -13,8 +13,9 @@ from redraft_core.base.errors import UsageError
 from redraft_synth.admission.drafts import write_files
 from redraft_synth.sources.tables.options import TableOptions
 from redraft_synth.sources.tables.tasks import table_drafts
+from redraft_tasks.families.ml.admission import find_leak
 from redraft_tasks.families.ml.folder import TaskFolder
-from redraft_tasks.leakage.leaks import find_leak, find_leak_in_file
+from redraft_tasks.families.scripted.admission import find_leak_in_file
 
 RNG = np.random.default_rng(0)
 WHO, STEP = np.arange(60).repeat(10), np.arange(600)

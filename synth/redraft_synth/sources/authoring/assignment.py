@@ -18,7 +18,7 @@ from redraft_core.store.run import Case, Result, cases
 from redraft_synth.admission.checks import admit
 from redraft_synth.admission.drafts import Draft, Files, plain_files, write_files, written_files
 from redraft_synth.admission.settings import AdmissionSettings
-from redraft_tasks.admission import TaskRejected, unfit_if_malformed
+from redraft_tasks.admission import TaskRejected, reject_if_malformed
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.workspace.workspace import TOOLS, Workspace
@@ -75,7 +75,7 @@ def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
     """Raises Unfit."""
     if missing := [name for name in names if name not in written]:
         raise TaskRejected("malformed", f"These files are missing: {', '.join(missing)}.")
-    with unfit_if_malformed():
+    with reject_if_malformed():
         return {name: read_text(written[name], LONGEST_TEXT_MIB) for name in names}
 
 

@@ -17,7 +17,7 @@ from redraft_synth.admission.drafts import Draft, Files, plain_files
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.sources.authoring.assignment import PROMPTS, Assignment, read_written, try_folder
 from redraft_synth.sources.environments.files import tool_task_files
-from redraft_tasks.admission import TaskRejected, unfit_if_malformed
+from redraft_tasks.admission import TaskRejected, reject_if_malformed
 from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
 from redraft_tasks.families.tools.mcp.servers import WrittenTask
 from redraft_tasks.folders.resources import TaskResources
@@ -52,7 +52,7 @@ class FromToolList(Assignment):
     async def complete(self, written: dict[str, Path]) -> Files:
         """A folder for each task."""
         code, tests, about, listed = read_written(written, CODE, TESTS, ABOUT, TASKS).values()
-        with unfit_if_malformed():
+        with reject_if_malformed():
             tasks = _Tasks.parse({"tasks": parse_value(listed, TASKS)}, TASKS).tasks
         problems = {tool.name: await self._problem(tool, code, tests) for tool in self._listed}
         dropped = "\n".join(f"{name}: {why}" for name, why in problems.items() if why)

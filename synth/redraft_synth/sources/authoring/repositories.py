@@ -17,7 +17,7 @@ from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.settings import expanded
 from redraft_synth.sources.authoring.assignment import Assignment
 from redraft_synth.sources.settings import TaskSettings
-from redraft_tasks.admission import TaskRejected, unfit_if_malformed
+from redraft_tasks.admission import TaskRejected, reject_if_malformed
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.workspace.workspace import give_to_sandbox_user
 
@@ -108,7 +108,7 @@ class FromRepository(Assignment):
     async def complete(self, written: dict[str, Path]) -> Files:
         if SPEC not in written:
             raise TaskRejected("malformed", f"There is no {SPEC}.")
-        with unfit_if_malformed():
+        with reject_if_malformed():
             values = read_yaml(written[SPEC])
         ours = {"format": FORMAT, "source": self.info.source, "credit": self._credit}
         return {**written, SPEC: yaml.safe_dump(ours | values | ours, sort_keys=False)}

@@ -5,6 +5,8 @@ from redraft_tasks.family import Family
 
 
 class Harnesses(Family):
+    training = None
+
     def player(self) -> Player:
         from redraft_tasks.families.harness.player import HarnessPlayer
 

@@ -21,8 +21,9 @@ from redraft_core.sandbox.base import MIB
 from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
+from redraft_tasks.admission import Probe
 from redraft_tasks.family import PROBLEM
-from redraft_tasks.workspace.probes import Probe, ProbedEpisode, ProbedTask
+from redraft_tasks.workspace.probes import ProbedEpisode, ProbedTask
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
 
 SOLUTION = "solution.cpp"

@@ -24,7 +24,7 @@ from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.families.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
 from redraft_tasks.families.research.browsing.browser import Browser
-from redraft_tasks.families.research.browsing.citations import UNSEEN, cited
+from redraft_tasks.families.research.browsing.citations import cited
 from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.browsing.page_memory import PageMemoryLimit
 from redraft_tasks.families.research.questions import Question
@@ -33,6 +33,7 @@ from redraft_tasks.families.research.sets import BENCHMARKS, QUESTIONS
 from redraft_tasks.families.research.sources import Sources, open_sources
 from redraft_tasks.family import RESEARCH
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import UNSEARCHED, Unavailable
 from redraft_tasks.web.parts import Place, cut
 

@@ -22,11 +22,12 @@ from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
 from redraft_graders.metrics import LOWEST_RANK
+from redraft_tasks.admission import Probe
 from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
 from redraft_tasks.families.scripted.preview import preview_files
 from redraft_tasks.family import SCRIPTED
 from redraft_tasks.workspace import workspace
-from redraft_tasks.workspace.probes import GARBAGE, Probe, ProbedEpisode, ProbedTask
+from redraft_tasks.workspace.probes import GARBAGE, ProbedEpisode, ProbedTask
 from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, give_to_sandbox_user
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from redraft_core.base.errors import Failure
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
-from redraft_tasks.admission import SOLUTIONS, TaskRejected
+from redraft_tasks.admission import SOLUTIONS, AdmissionRules, TaskRejected
 from redraft_tasks.families.tools.environments.base import ENVIRONMENT
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.folder import (
@@ -16,25 +16,29 @@ from redraft_tasks.families.tools.folder import (
 )
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
 
+REFERENCE = f"{SOLUTIONS}/reference.json"
 
-async def examine_tool_task(task: ToolTask, folder: Path) -> Calibration:
-    """Raises Unfit."""
-    idle = await _play(task, [])
-    if (verdict := verdict_of(idle)).status == JUDGE_ERROR:
-        raise TaskRejected("nothing_to_do" if idle.checks else "malformed", str(verdict.message))
-    calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
-    first = await _play(task, calls) if calls else idle
-    if calls and not (verdict := verdict_of(first)).score:
-        errors = [f" A call raised: {text}" for text, raised in first.returns if raised]
-        errors += [f" {name} raised: {text}" for name, text in first.raised.items()]
-        why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
-        raise TaskRejected("reference_failed", why + "".join(errors[:1]))
-    if await _play(task, calls) != first:
-        fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
-        raise TaskRejected(
-            "flaky", f"The same calls give other results or another state. {fix}".strip()
-        )
-    return Calibration(100, 0)
+
+class ToolAdmission(AdmissionRules[ToolTask]):
+    async def calibrate(self, task: ToolTask, folder: Path) -> Calibration:
+        idle = await _play(task, [])
+        if (verdict := verdict_of(idle)).status == JUDGE_ERROR:
+            raise TaskRejected(
+                "nothing_to_do" if idle.checks else "malformed", str(verdict.message)
+            )
+        calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
+        first = await _play(task, calls) if calls else idle
+        if calls and not (verdict := verdict_of(first)).score:
+            errors = [f" A call raised: {text}" for text, raised in first.returns if raised]
+            errors += [f" {name} raised: {text}" for name, text in first.raised.items()]
+            why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
+            raise TaskRejected("reference_failed", why + "".join(errors[:1]))
+        if await _play(task, calls) != first:
+            fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
+            raise TaskRejected(
+                "flaky", f"The same calls give other results or another state. {fix}".strip()
+            )
+        return Calibration(100, 0)
 
 
 def _reference(task: ToolTask, folder: Path) -> list[Call]:
@@ -46,9 +50,9 @@ def _reference(task: ToolTask, folder: Path) -> list[Call]:
         raise TaskRejected(
             "reference_failed", f"The solution calls {name}, which is not among the tools."
         )
-    world = task.make_environment()
+    environment = task.make_environment()
     for name, arguments in calls:
-        if fault := world.argument_error(name, arguments):
+        if fault := environment.argument_error(name, arguments):
             raise TaskRejected(
                 "reference_failed", f"The solution breaks the schema of {name}: {fault}."
             )
@@ -56,15 +60,14 @@ def _reference(task: ToolTask, folder: Path) -> list[Call]:
 
 
 async def _play(task: ToolTask, calls: list[Call]) -> WorkerReply:
-    world = task.make_environment()
+    environment = task.make_environment()
     try:
-        return structs.replace(await world.verify(calls), texts_alone=[])  # They hold real paths.
+        return structs.replace(
+            await environment.verify(calls), texts_alone=[]
+        )  # They hold real paths.
     except Failure as failure:  # No decision is stored, since the task may be sound.
         if failure.party != ENVIRONMENT:
             raise
         raise Failure(ENVIRONMENT, f"on {task.info.id}, {failure.detail}") from None
     finally:
-        await world.close()
-
-
-REFERENCE = f"{SOLUTIONS}/reference.json"
+        await environment.close()

@@ -6,10 +6,11 @@ from typing import TypeVar
 
 import msgspec
 
-from redraft_tasks.families.research.browsing.citations import UNSEEN, is_of, page_of
+from redraft_tasks.families.research.browsing.citations import is_of, page_of
 from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.browsing.store import STORE, Store
 from redraft_tasks.families.research.sources import Sources
+from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import Hit, Page, Unavailable
 
 T = TypeVar("T")

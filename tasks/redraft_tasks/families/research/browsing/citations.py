@@ -5,8 +5,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 from urllib.parse import unquote
 
-UNSEEN = "unseen_citations"
-"""The key, in tallies and in a grade, of addresses that no search or visit of the case gave."""
 _ENDS = r"\s<>\"()\[\]`\u201c\u201d\u3001\u3002\uff08\uff09\uff0c\uff1b"
 """With the quotation marks, stops, brackets and commas of Chinese, which has no spaces."""
 _ADDRESS = re.compile(rf"(?:https?|corpus)://(?:[^{_ENDS}]|\([^\s()]*\))+")

@@ -1,0 +1,47 @@
+"""Keeps episodes out of datasets if they are for evaluation, or quote a skill."""
+
+import re
+from collections.abc import Iterable
+
+from redraft_core.store.record import Trajectory
+from redraft_core.store.run import TaskEntry
+from redraft_tasks.training import TrainingRules
+
+WORDS_IN_A_ROW = 6
+_WORD = re.compile(r"[\u2e80-\u9fff\uac00-\ud7af]|[^\W_\u2e80-\u9fff\uac00-\ud7af]+")
+_MENTION = re.compile(r"recovery skill|skill (says|tells|card)|(per|following) the skill", re.I)
+
+
+class ToolTraining(TrainingRules):
+    def is_for_evaluation(self, task: TaskEntry) -> bool:
+        return task.source.endswith("/evaluation")
+
+    def quoted_skill(self, trajectory: Trajectory) -> str | None:
+        if not (skill := trajectory.opened.skill):
+            return None
+        system, request, *later = trajectory.messages
+        tools = (tool.description for tool in trajectory.tools)
+        public = "\n".join([system.content.removesuffix(skill), request.content, *tools])
+        replies = (m for m in later if m.role == "assistant")
+        parts = (
+            (m.content, m.reasoning, *(str(c.parsed()) for c in m.tool_calls)) for m in replies
+        )
+        return quote_of(skill, map("\n".join, parts), public)
+
+
+def _ngrams(text: str, length: int) -> set[tuple[str, ...]]:
+    words = _WORD.findall(text.casefold())
+    return {tuple(words[at : at + length]) for at in range(len(words) - length + 1)}
+
+
+def quote_of(skill: str, texts: Iterable[str], public: str = "") -> str | None:
+    """Words of a line of `skill` that one of `texts` repeats, and `public` does not hold."""
+    said = "\n".join(texts)
+    if (mention := _MENTION.search(said)) and not _MENTION.search(public):
+        return mention[0]
+    for line in skill.splitlines():
+        if (length := min(WORDS_IN_A_ROW, len(_WORD.findall(line)))) >= 3 and (
+            shared := (_ngrams(line, length) & _ngrams(said, length)) - _ngrams(public, length)
+        ):
+            return " ".join(min(shared))
+    return None
