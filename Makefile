@@ -1,7 +1,7 @@
 BIN := .venv/bin
 CHOSEN := -m "not slow"
 
-.PHONY: demo test test-all setup
+.PHONY: demo test test-all lint pytest setup
 
 demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
@@ -11,9 +11,15 @@ test test-all:
 	@bash scripts/setup.sh chromium apptainer llama.cpp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest CHOSEN='$(CHOSEN)'
+
+lint:
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile $(CHOSEN) $(ARGS)
+
+# One worker more than two cores, since many tests spend time waiting.
+pytest:
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(CHOSEN) $(ARGS)
 
 setup:
 	@bash scripts/setup.sh

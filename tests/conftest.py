@@ -9,6 +9,7 @@ from unittest import mock
 import psutil
 import pytest
 from hypothesis import settings
+from redraft.importing import uncollected
 
 import apptainer_image as images
 from docker_engine import StandInEngine
@@ -26,7 +27,22 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# Workers take whole files in order, so a long one at the end would leave a core idle.
+_LONGEST = """
+    install recipes orpo faults unfinished formats scorers server ranks synthesis ray keys admission
+    sft reflex briefs mcp commands sandbox judges judge outages page research coding
+"""
+_PLACES = {f"test_{name}": place for place, name in enumerate(_LONGEST.split())}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with uncollected():
+        return (yield)
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _PLACES.get(item.path.stem, len(_PLACES)))
     for item in items:
         if item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.timeout(3600))
@@ -51,8 +67,18 @@ def pytest_timeout_set_timer():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def _test_cache(tmp_path_factory):
+    """All workers share it, so that programs are compiled and models are built only once."""
+    home = tmp_path_factory.getbasetemp()
+    cache = (home.parent if "PYTEST_XDIST_WORKER" in os.environ else home) / "cache"
+    cache.mkdir(exist_ok=True)
+    os.environ["XDG_CACHE_HOME"] = str(cache)
+
+
+@pytest.fixture
+def empty_cache(tmp_path_factory, monkeypatch):
+    """For a test that damages or searches the cache, or that must not find its work done."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("own-cache")))
 
 
 @pytest.fixture

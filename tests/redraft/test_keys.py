@@ -8,12 +8,14 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 import psutil
+import pytest
 
 from faults import is_check
 from research import finishing
 from scripted import example, write_scripted
 from support import MockEndpoint, calling, completion, descendants, start
 
+pytestmark = pytest.mark.usefixtures("empty_cache")
 KEYS = {
     name: f"{name.lower()[:4]}-5b1e77c0d93a4f28"
     for name in ("MODEL_API_KEY", "JUDGE_API_KEY", "SERPER_API_KEY", "JINA_API_KEY", "HF_TOKEN")
@@ -36,7 +38,7 @@ class Watch:
         while process.poll() is None:
             with suppress(psutil.Error, TimeoutExpired):
                 commands.update(" ".join(child.cmdline()) for child in descendants(process))
-                process.communicate(timeout=0.01)
+                process.communicate(timeout=0.03)
         self.seen += [*commands, *process.communicate()]
         assert process.returncode == status, self.seen[-1]
 

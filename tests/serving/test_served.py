@@ -40,7 +40,7 @@ def test_another_config_or_template_makes_another_model(base, file):
     assert served_model("copy").origin.weights != before
 
 
-def test_a_model_that_lacks_a_tensor_is_refused():
+def test_a_model_that_lacks_a_tensor_is_refused(empty_cache):
     copy = shutil.copytree(find_base(RANDOM_MODEL), Path("copy"))
     tensors = load_file(copy / "model.safetensors")
     del tensors["model.layers.2.mlp.down_proj.weight"], tensors["lm_head.weight"]

@@ -124,7 +124,7 @@ def test_addresses_are_found_in_evidence_of_any_shape(evidence, urls):
 
 
 @pytest.mark.parametrize("name", ["meta.json", "unread.json", "*.idx"])
-async def test_a_damaged_index_is_built_again(endpoint, name):
+async def test_a_damaged_index_is_built_again(endpoint, name, empty_cache):
     write_files(Path("corpus"), {"a.md": "A heron."})
     await research(endpoint, DONE)
     for file in cache_folder().glob(f"corpora/*/{name}"):
