@@ -377,4 +377,4 @@ if __name__ == "__main__":
         os.chdir(home)
         Path("expected.json").write_text(json.dumps(sample.expected))
         local = {endpoint.url: ADDRESS, ROOT: "/source", sys.prefix: "/python"}
-        pack(home, SAMPLE, {"logs", "transcripts", "env"}, local)
+        pack(home, SAMPLE, {"logs", "transcripts", "env", "__pycache__"}, local)
