@@ -18,9 +18,6 @@ FAMILIES += "bfcl", "tau2", "python"
 SYNTHESIS = "tasks", "authoring", "dataset", "skills", "resft", "recipe"
 UNORDERED = {"spending_cap"}
 """No stored checksum holds these keys, and their place in the output is free."""
-ORPO_BY_BOOKMARK = pytest.param(
-    "orpo", marks=pytest.mark.xfail(strict=True, reason="its bookmark hashes default settings too")
-)
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +128,7 @@ def test_each_finished_stage_of_a_recipe_is_accepted_and_none_is_redone(restore,
     assert not model_calls(endpoint.bodies)
 
 
-@pytest.mark.parametrize("name", ["trained-recipe", "sft", ORPO_BY_BOOKMARK, "checkpoints"])
+@pytest.mark.parametrize("name", ["trained-recipe", "sft", "orpo", "checkpoints"])
 def test_a_command_that_needs_pytorch_finds_its_folder(name, restore, endpoint):
     """The folder's lock stops the command before it loads a model."""
     expected = restore(name)

@@ -78,6 +78,8 @@ class Job(Struct, frozen=True, kw_only=True):
 def definition(settings: TrainSettings, data_checksum: str) -> dict[str, Any]:
     """What a resumed training must share with the one that began."""
     fixed = defining(settings, mode="json", exclude=fields_with(type(settings), Trait.MAY_CHANGE))
+    if isinstance(settings, OrpoSettings):
+        fixed["rollouts"] = defining(settings.rollouts, mode="json", exclude_defaults=True)
     return {**fixed, "data_checksum": data_checksum}
 
 

@@ -108,7 +108,7 @@ def run(
         return
     if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
-    settings = defining(resolved, exclude={"pilot", "max_lost_share", "slurm", "expected_minutes"})
+    settings = defining(resolved, exclude={"pilot", "max_lost_share", "slurm"})
     command = settings, pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
         pipeline = Pipeline(resolved, folder, pilot, ranks)

@@ -25,7 +25,7 @@ from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.sandbox.settings import Backend
 from redraft_core.settings.base import Settings, explain, split_commas
 from redraft_core.settings.presets import merge
-from redraft_core.settings.traits import ComparedAs, defining_values
+from redraft_core.settings.traits import ComparedAs, Trait, defining_values
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
@@ -121,7 +121,9 @@ class Recipe(Settings):
     pilot: PilotSettings = PilotSettings()
     slurm: SlurmSettings = SlurmSettings()
     """What `--slurm` asks for."""
-    expected_minutes: dict[Stage, PositiveInt] = Field(default_factory=dict)
+    expected_minutes: Annotated[dict[Stage, PositiveInt], Trait.OPERATIONAL] = Field(
+        default_factory=dict
+    )
     """What each stage took on two CPU cores. A recipe that extends this one does not inherit it."""
 
     @field_validator("tracks", mode="before")
