@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -9,7 +10,6 @@ from unittest import mock
 import psutil
 import pytest
 from hypothesis import settings
-from redraft.importing import uncollected
 
 import apptainer_image as images
 from docker_engine import StandInEngine
@@ -37,8 +37,11 @@ _PLACES = {f"test_{name}": place for place, name in enumerate(_LONGEST.split())}
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    with uncollected():
+    gc.disable()  # Imports leave no garbage, and looking for it takes a fifth of their time.
+    try:
         return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
