@@ -16,23 +16,19 @@ from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import OwnServer, RecipeServe
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
-from redraft_core.chat.roles import SUMMARISER
 from redraft_core.models.roles import with_complete_roles
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.runner.run import run_all
-from redraft_core.runner.settings import BatchSettings
 from redraft_eval.analysis.arms import read_arms
 from redraft_eval.analysis.summary import report_of
 from redraft_tasks.families.custom.adapter import by_track
 from redraft_tasks.families.custom.api import Task
+from redraft_tasks.families.custom.family import FAMILY
 from redraft_tasks.planning import track_plans
-from redraft_tasks.selection import Selection
 from redraft_tasks.settings import RunSettings
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-_READ = BatchSettings.model_fields.keys() | Selection.model_fields.keys()
-_FOR_BUILT_IN_TRACKS = RunSettings.model_fields.keys() - _READ | {"ray", "data_path", "data_root"}
 
 
 def evaluate(
@@ -103,11 +99,12 @@ async def _run_own(
 
 def _own_settings(given: Mapping[str, Any]) -> RunSettings:
     """What the environment sets for built-in tracks is left out, or the run would record it."""
-    kept = resolve(RunSettings, given).model_dump(exclude_unset=True, exclude=_FOR_BUILT_IN_TRACKS)
-    roles = [f"roles.{role}" for role in given.get("roles", ()) if role != SUMMARISER]
-    for name in sorted(given.keys() & _FOR_BUILT_IN_TRACKS) + roles:
+    unread = {key for key in RunSettings.model_fields if not FAMILY.reads(key)}
+    kept = resolve(RunSettings, given).model_dump(exclude_unset=True, exclude=unread)
+    roles = [f"roles.{role}" for role in given.get("roles", ()) if role not in FAMILY.roles]
+    for name in sorted(given.keys() & unread) + roles:
         raise UsageError(f"The setting {name} is for built-in tracks, not for your own tasks.")
-    kept["roles"] = {role: own for role, own in kept.get("roles", {}).items() if role == SUMMARISER}
+    kept["roles"] = {r: own for r, own in kept.get("roles", {}).items() if r in FAMILY.roles}
     return with_complete_roles(RunSettings.parse(kept))
 
 

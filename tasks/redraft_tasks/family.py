@@ -1,20 +1,23 @@
-"""The words by which records know the families of tasks. Reports need no more of their code."""
+"""`Family`, `TrackSpec` and `Track`: all that other code knows of a kind of task or a benchmark."""
 
-from dataclasses import dataclass
-from typing import Any, Final, Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import ROLES, SUMMARISER
+from redraft_core.loop.task import Task
 from redraft_core.runner.cases import Player
+from redraft_core.settings.presets import load_preset, shipped
+from redraft_core.store.run import TaskEntry
 from redraft_tasks.admission import AdmissionRules
+from redraft_tasks.selection import TrackSettings
 from redraft_tasks.training import TrainingRules
 
-Kind = Literal["table", "problem", "scripted", "tools", "competition", "research", "harness"]
-TABLE: Final = "table"
-PROBLEM: Final = "problem"
-SCRIPTED: Final = "scripted"
-TOOLS: Final = "tools"
-COMPETITION: Final = "competition"
-RESEARCH: Final = "research"
-HARNESS: Final = "harness"
+TABLE, PROBLEM, SCRIPTED, TOOLS = "table", "problem", "scripted", "tools"
+COMPETITION, RESEARCH, HARNESS = "competition", "research", "harness"
 
 FAULT_TALLY, USER_TALLY = "fault_", "user_"
 """What a tool task's tallies of injected faults and of simulated users begin with."""
@@ -24,13 +27,95 @@ FLOOR, SPREAD, SCORER_FAULT = "floor", "spread", "scorer_fault"
 """Details of a grade, on a task that skipped admission: the grade of rubbish, how far the scorer
 moves by chance, and a sentence if its scores mean nothing."""
 
+S = TypeVar("S", bound=TrackSettings)
+TasksByTrack = Mapping[str, Sequence[Task]]
+Fetched = Literal["by default", "with --all", "by name", "by task"] | None
+
 
 @dataclass(frozen=True)
-class Family:
-    """What is particular to one kind of task. It must be cheap to import."""
+class Track:
+    """The tasks that the settings choose: folders, or rows of a file. A harness has its own."""
+
+    name: str
+    family: "Family[Any]"
+    folders: Sequence[Path] = ()
+    rows: Sequence[Any] = field(default=(), repr=False)
+    revision: str | None = None
+    spec: Any = None
+    """The `TrackSpec` that loaded it, unless the user named a folder."""
+
+    def sources(self) -> list[str]:
+        return list(map(self.family.source_of, self.folders))
+
+
+@dataclass(frozen=True)
+class TrackSpec:
+    """A track that has a name. Its module is imported by `redraft list`, so keep that cheap."""
+
+    name: str
+    about: str
+    family: ClassVar[str]
+    defaults: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """Settings, over those of its family."""
+    is_benchmark: bool = field(default=False, kw_only=True)
+    """Datasets are checked against its items, and nothing is trained on it."""
+    fetched: Fetched = field(default=None, kw_only=True)
+    """When `redraft download` takes it. `by task` takes --tasks, and no --source or --revision."""
+
+    def load(self, data: Path, settings: Any, runs: Path | None) -> Track:
+        """`settings` are its family's. `runs` is the folder that its runs go to."""
+        raise NotImplementedError
+
+    def check_installed(self) -> None:
+        """Raises UsageError if something is missing that the user must install."""
+
+    def download_plan(
+        self, settings: TrackSettings, source: str | None, revision: str | None
+    ) -> dict[str, Any] | None:
+        """What --dry-run shows, or None if there is nothing to download."""
+        return None
+
+    def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
+        """Fills the folder `plan["path"]`, and returns further facts for --json."""
+        raise NotImplementedError
+
+    def benchmark_items(self, data: Path) -> Iterable[tuple[str, str, str]]:
+        """The id, source and text of each item."""
+        return ()
+
+    def benchmark_ids(self) -> Sequence[str]:
+        """Those that are known without the data, and distinct enough to be found in any name."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Family(Generic[S]):
+    """What is particular to one kind of task. Its module must be cheap to import.
+
+    Each method gets the settings that `narrow` leaves, so reading any other group is an error.
+    """
 
     name: str
     """As `run.json` stores it."""
+    settings: type[S]
+    """It inherits the groups that the family reads."""
+
+    ignores: ClassVar[Set[str]] = frozenset()
+    """Single settings of those groups that cannot change its results."""
+    refuses: ClassVar[Mapping[str, str]] = {}
+    """Settings of other groups that a run may not turn on, each with the message."""
+    records_unread: ClassVar[bool] = True
+    """Whether `run.json` keeps the values that the user gave to settings that it does not read."""
+    roles: ClassVar[Set[str]] = {SUMMARISER}
+    """Those that its cases may ask, besides the agent."""
+    has_rounds: ClassVar[bool] = True
+    """Otherwise a case is one attempt without feedback, for which no control exists."""
+    wants_baseline: ClassVar[bool] = True
+    """The default of --baseline-first in rollouts."""
+    runs_commands: ClassVar[bool] = True
+    """Its cases wait for cores and GPUs, and not only for endpoints."""
+    linked_folder: ClassVar[str | None] = None
+    """A task's subfolder that may be a link to anywhere, because only sandboxes read it."""
 
     @property
     def admission(self) -> AdmissionRules[Any]:
@@ -41,6 +126,74 @@ class Family:
         """None if its runs are never trained on."""
         return TrainingRules()
 
+    def reads(self, setting: str) -> bool:
+        return setting in self.settings.model_fields and setting not in self.ignores
+
+    def narrow(self, settings: TrackSettings) -> S:
+        own = {key: getattr(settings, key) for key in self.settings.model_fields}
+        return self.settings.model_construct(settings.model_fields_set & own.keys(), **own)
+
+    def unused(self, stored: Mapping[str, Any]) -> set[str]:
+        """What else cannot change the results of a run that has the `stored` settings."""
+        roles = self.roles - (set() if stored["compact_at"] else {SUMMARISER})
+        return {f"roles.{role}" for role in ROLES - roles}
+
+    def defaults(self, given: S) -> dict[str, Any]:
+        return load_preset("tracks", self.name) if self.name in shipped("tracks") else {}
+
+    def refuse_unfit(
+        self, specs: Sequence[Any], given: TrackSettings, roles: Collection[str]
+    ) -> None:
+        """`given` has all groups. It and `roles` were set for these tracks of the family alone."""
+
+    def resolve(self, settings: S, spec: Any, is_evaluation: bool) -> S:
+        """Decides what was left open, so that the run records it, and refuses what cannot run."""
+        return settings
+
+    def recognises(self, folder: Path) -> bool:
+        """Asked only if no family before it in the registry has claimed the folder."""
+        return False
+
+    def source_of(self, folder: Path) -> str:
+        return folder.name
+
+    def open(
+        self, track: Track, settings: S, only_grades: bool
+    ) -> AbstractAsyncContextManager[Sequence[Task]]:
+        """Entering raises whatever would stop one of the tasks."""
+        raise UsageError(f"Redraft cannot open the tasks of {track.name}.")
+
+    def by_condition(self, track: str, tasks: Sequence[Task], settings: S) -> TasksByTrack:
+        """The tracks that a run records, if each task is played under several conditions."""
+        return {track: tasks}
+
+    def without_condition(self, track: str) -> str:
+        """The name that `by_condition` was given."""
+        return track
+
+    async def check_services(self, runs: Sequence[tuple[S, Sequence[Task]]]) -> None:
+        """Tries the outside services that these runs need, before a model's server starts."""
+
     def player(self) -> Player | None:
-        """What plays a run's cases in place of the loop."""
+        """What plays a run's cases in place of the loop. Such a run cannot be regraded."""
         return None
+
+    def benchmark_of(self, task: TaskEntry) -> str | None:
+        """The benchmark that a task belongs to, whatever its run calls the track."""
+        return None
+
+    def is_held_out(self, task: Task) -> bool:
+        """Whether it is in the split `evaluation`."""
+        return False
+
+    def with_noise(self, task: Task, settings: S, seed: int, clean_seeds: int) -> Task:
+        """For reinforcement learning. The first `clean_seeds` cases meet no noise."""
+        return task
+
+    def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
+        """What a mined library holds for these tasks. It is asked only if noise is read."""
+        return {}
+
+    def skill_prompt(self, task: Task, skills: Mapping[str, Sequence[str]]) -> str:
+        """What the result of `read_skills` adds to the task's system message."""
+        return ""

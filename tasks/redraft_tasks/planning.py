@@ -15,12 +15,10 @@ from redraft_core.runner.batch import Batch
 from redraft_core.runner.sources import ModelSource
 from redraft_core.settings.base import Settings
 from redraft_core.store.run import MANIFEST, Location, read_manifest
-from redraft_tasks.families.tools.conditions import by_condition
-from redraft_tasks.registry import family_named
+from redraft_tasks.family import TasksByTrack, Track
+from redraft_tasks.registry import FAMILIES, family_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import Track, find_track, open_track
-
-TasksByTrack = Mapping[str, Sequence[Task]]
+from redraft_tasks.tracks import find_track, open_track
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,8 @@ class RunPlan:
         opened: dict[str, Sequence[Task]] = {}
         for track in self.tracks:
             tasks = await stack.enter_async_context(open_track(track, self.settings))
-            is_tools = track.kind == "tools"
-            opened |= (
-                by_condition(track.name, tasks, self.settings) if is_tools else {track.name: tasks}
-            )
+            family = track.family
+            opened |= family.by_condition(track.name, tasks, family.narrow(self.settings))
         return opened
 
 
@@ -75,13 +71,22 @@ def plan_batch(
     """A batch that is played and compared as its tasks' families say."""
     names = {task.info.family for own in tasks.values() for task in own}
     player = next(filter(None, (family_named(name).player() for name in names)), None)
-    unread = unread_settings(names)
+    unread = unread_settings(names, settings.model_dump())
     return Batch(tasks, settings, folder, sources, player=player, unread=unread, **options)
 
 
-def unread_settings(families: Iterable[str]) -> set[str]:
-    """The settings that cannot change the results of tasks of these families."""
-    return {"backend"} if "harness" in set(families) else set()
+def unread_settings(families: Iterable[str], stored: Mapping[str, Any]) -> set[str]:
+    """What cannot change the results of a run with tasks of these families and these settings.
+
+    A role is given as `roles.NAME`. A family that is not registered may read anything.
+    """
+    if not (names := set(families)) <= FAMILIES.keys():
+        return set()
+    each = (
+        {key for key in RunSettings.model_fields if not family.reads(key)} | family.unused(stored)
+        for family in map(family_named, names)
+    )
+    return set.intersection(*each)
 
 
 def track_plans(settings: Mapping[str, RunSettings], runs: Path | None = None) -> list[RunPlan]:
@@ -130,6 +135,8 @@ def _place(track: Track, home: Path, is_one_of_several: bool) -> tuple[Track, Pa
         return track, home / track.name
     if (home / MANIFEST).exists():
         earlier = read_manifest(home).tasks[0].track
-        if track.name == f"{earlier}-{track.kind}":  # Its folder has since gained another kind.
+        if (
+            track.name == f"{earlier}-{track.family.name}"
+        ):  # Its folder has since gained another kind.
             return replace(track, name=earlier), home
     return track, home

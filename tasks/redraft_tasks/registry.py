@@ -1,26 +1,61 @@
-"""The families of tasks. Each is imported when it is first used, since a command needs few."""
+"""The families and the named tracks. Each is imported on first use, since a command needs few."""
 
+from functools import cache
+from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
-from redraft_tasks.family import Family
+from redraft_tasks.family import Family, TrackSpec
+from redraft_tasks.selection import TrackSettings
 
-_FAMILIES = {
+FAMILIES = {
+    "custom": "custom.family:FAMILY",
+    "research": "research.family:FAMILY",
+    "harness": "harness.family:FAMILY",
     "competition": "competitions.family:FAMILY",
     "table": "ml.family:FAMILY",
     "problem": "problems.family:FAMILY",
     "tools": "tools.family:FAMILY",
     "scripted": "scripted.family:FAMILY",
-    "research": "research.family:FAMILY",
-    "harness": "harness.family:FAMILY",
 }
-"""By the name that `run.json` stores."""
+"""By the name that `run.json` stores. A folder belongs to the first one that recognises it."""
+
+TRACKS = {
+    "frontier-cs": "problems.frontier:SPEC",
+    "mle-lite": "competitions.lite:SPEC",
+    "browsecomp": "research.sets:BROWSECOMP_SPEC",
+    "hle": "research.sets:HLE_SPEC",
+    "gaia": "research.sets:GAIA_SPEC",
+    "deepsearchqa": "research.sets:DEEPSEARCHQA_SPEC",
+    "bfcl": "harness.catalogue:BFCL_SPEC",
+    "tau2": "harness.catalogue:TAU2_SPEC",
+    "questions": "research.sets:QUESTIONS_SPEC",
+}
 
 
-def family_named(name: str) -> Family:
-    """One that is not listed, such as a user's own, gets the defaults."""
-    return _load(_FAMILIES[name]) if name in _FAMILIES else Family(name)
+def family_named(name: str) -> Family[Any]:
+    """One that is not listed, such as a later release's, gets the defaults."""
+    family: Family[Any] = _load(FAMILIES[name]) if name in FAMILIES else Family(name, TrackSettings)
+    return family
 
 
-def _load(place: str) -> Family:
-    found: Family = resolve_name(f"redraft_tasks.families.{place}")
-    return found
+def family_of(folder: Path) -> Family[Any] | None:
+    return next((each for each in map(family_named, FAMILIES) if each.recognises(folder)), None)
+
+
+def spec_named(name: str | Path) -> TrackSpec | None:
+    """A Path is always a folder, even if a track has its name."""
+    return _load(TRACKS[name]) if isinstance(name, str) and name in TRACKS else None
+
+
+def all_specs() -> dict[str, TrackSpec]:
+    return {name: _load(place) for name, place in TRACKS.items()}
+
+
+def benchmarks() -> dict[str, TrackSpec]:
+    return {name: spec for name, spec in all_specs().items() if spec.is_benchmark}
+
+
+@cache
+def _load(place: str) -> Any:
+    return resolve_name(f"redraft_tasks.families.{place}")

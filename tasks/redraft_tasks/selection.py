@@ -1,4 +1,4 @@
-"""Where a track's data is, and which of its tasks a run takes."""
+"""The settings that all tracks share, such as where the data is and which tasks a run takes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +8,10 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.base.files import checksum
+from redraft_core.loop.settings import LoopSettings
+from redraft_core.models.settings import ModelSettings
+from redraft_core.runner.settings import BatchSettings, RunnerSettings
+from redraft_core.sandbox.settings import SandboxSettings
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
 
@@ -39,3 +43,10 @@ class Selection(Settings):
         if self.start_index >= len(names):
             raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
         return names[self.start_index :][: self.n]
+
+
+# Groups that are inherited anyway are listed to fix the order of keys, which stored checksums hold.
+class TrackSettings(
+    BatchSettings, ModelSettings, SandboxSettings, RunnerSettings, Selection, LoopSettings
+):
+    """A family with further groups lists `BaselineSetting` after them, for the same reason."""

@@ -1,28 +1,23 @@
 """All settings of a run, as flags, `--dry-run` and `run.json` show them."""
 
-from redraft_core.loop.settings import BaselineSetting, LoopSettings
-from redraft_core.models.settings import ModelSettings
-from redraft_core.runner.settings import BatchSettings, RunnerSettings
-from redraft_core.sandbox.settings import SandboxSettings
-from redraft_tasks.families.research.settings import ResearchSettings
-from redraft_tasks.families.tools.settings import ToolSettings
-from redraft_tasks.selection import Selection
-from redraft_tasks.workspace.settings import WorkspaceSettings
+from typing import Self
+
+from redraft_core.settings.base import Settings
+from redraft_tasks.families.research.settings import ResearchSettings, ResearchTrackSettings
+from redraft_tasks.families.tools.settings import ToolSettings, ToolTrackSettings
+from redraft_tasks.workspace.settings import CodingSettings, WorkspaceSettings
+
+CODING, RESEARCH = "Coding tasks", "Research"
+FAMILY_GROUPS: dict[str, type[Settings]] = {
+    CODING: WorkspaceSettings,
+    RESEARCH: ResearchSettings,
+    "Tool tasks": ToolSettings,
+}
+"""By their headings in --help."""
 
 
-# The keys come in the reverse order of these groups. Stored checksums depend on that order.
-class RunSettings(
-    BatchSettings,
-    ModelSettings,
-    SandboxSettings,
-    RunnerSettings,
-    Selection,
-    LoopSettings,
-    ToolSettings,
-    ResearchSettings,
-    WorkspaceSettings,
-    BaselineSetting,
-):
+# The keys come in the reverse order of the base classes. Stored checksums depend on that order.
+class RunSettings(ToolTrackSettings, ResearchTrackSettings, CodingSettings):
     """The agent's endpoint, and what it is asked to do."""
 
     @property
@@ -32,3 +27,6 @@ class RunSettings(
     @property
     def command_gpus(self) -> int:
         return len(self.gpu_ids)
+
+    def without_tool_settings(self) -> Self:
+        return self.model_copy(update=ToolSettings().model_dump() | {"skills": self.skill_folder})

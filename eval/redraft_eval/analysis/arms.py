@@ -217,7 +217,7 @@ def _pool(shards: Sequence[Arm]) -> Arm:
 
 
 def _compared(run: Manifest, free: Set[str]) -> dict[str, Any]:
-    unread = unread_settings(task.family for task in run.tasks)
+    unread = unread_settings((task.family for task in run.tasks), run.settings)
     return defining_values(RunSettings, run.settings, free | unread)
 
 

@@ -14,10 +14,9 @@ from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.harness import is_subset
 from redraft_eval.analysis.robustness import is_tool_use
 from redraft_graders.mle import MEDALS
-from redraft_tasks.families.competitions.lite import LITE
-from redraft_tasks.families.problems.frontier import REVISION, SIZE, broken_at, is_at
+from redraft_tasks.families.competitions.lite import LITE, MLE_LITE
+from redraft_tasks.families.problems.frontier import FRONTIER_CS, REVISION, SIZE, broken_at, is_at
 from redraft_tasks.family import COMPETITION, PROBLEM
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 OFFICIAL_SEEDS = 3
 Seed = dict[TaskEntry, Verdict | None]

@@ -16,7 +16,7 @@ from redraft_core.store.run import Result, TaskEntry
 from redraft_eval.analysis import harness
 from redraft_eval.analysis.arms import Arm, Scores, is_unknown, spent_by, unlike_conditions
 from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.tools.conditions import CLEAN, condition_of
+from redraft_tasks.families.tools.settings import CLEAN, condition_of
 
 Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
 _TOPICS = {

@@ -8,9 +8,9 @@ from redraft_core.base.console import counted
 from redraft_core.chat.roles import JUDGE
 from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.benchmarks import is_another_set
-from redraft_tasks.families.problems.frontier import SIZE
+from redraft_tasks.families.competitions.lite import MLE_LITE
+from redraft_tasks.families.problems.frontier import FRONTIER_CS, SIZE
 from redraft_tasks.families.research.sets import BENCHMARKS, BROWSECOMP, DEEPSEARCHQA, GAIA, HLE
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 MODEL = "AREX-2, 27B"
 SOURCE = "the project page of arXiv 2609.38288"

@@ -10,7 +10,8 @@ from redraft_core.store.outcomes import JUDGE_FAILURE, Verdict
 from redraft_eval.analysis.arms import Arm
 from redraft_graders.answers.calibration import calibration_errors
 from redraft_tasks.families.research.browsing.citations import marked
-from redraft_tasks.families.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE, QUESTIONS
+from redraft_tasks.families.research.scoring import QUESTIONS
+from redraft_tasks.families.research.sets import BENCHMARKS, DEEPSEARCHQA, GAIA, HLE
 from redraft_tasks.family import RESEARCH
 from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import UNSEARCHED

@@ -14,9 +14,8 @@ from redraft_core.chat.roles import USER
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Result, TaskEntry
 from redraft_eval.analysis.arms import Arm
-from redraft_tasks.families.tools.conditions import condition_of
 from redraft_tasks.families.tools.faults import FAULTS
-from redraft_tasks.families.tools.settings import Split
+from redraft_tasks.families.tools.settings import Split, condition_of
 from redraft_tasks.family import FAULT_TALLY, RULE_BASED_USER, TOOLS, USER_TALLY
 
 _SPLITS = tuple(f"/{split}" for split in get_args(Split))

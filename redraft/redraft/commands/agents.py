@@ -33,7 +33,7 @@ from redraft_core.settings.traits import defining
 from redraft_tasks.planning import track_plans
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import warn_of_missing_harnesses
-from redraft_tasks.tracks import kind_of_track
+from redraft_tasks.tracks import family_of_track
 
 Tracks = Annotated[
     str,
@@ -111,7 +111,7 @@ def rollouts(
     pool = read_teachers(teachers) if teachers else {"": own}
     for subfolder, teacher in pool.items():
         plans[subfolder] = {
-            name: for_rollouts(settings, kind_of_track(name) == "research")
+            name: for_rollouts(settings, family_of_track(name).wants_baseline)
             for name, settings in plan_tracks(
                 tracks, given | overrides(teacher, subfolder), config, False
             ).items()

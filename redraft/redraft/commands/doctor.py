@@ -39,11 +39,10 @@ from redraft_serving.engines.vllm import find_program
 from redraft_serving.planning import plan_layout
 from redraft_serving.server import serve
 from redraft_serving.settings import ServeSettings
-from redraft_tasks.families.competitions.lite import LITE
+from redraft_tasks.families.competitions.lite import LITE, MLE_LITE
 from redraft_tasks.families.ml.folder import PRIVATE, TaskFolder
 from redraft_tasks.families.ml.runner import Runner
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import MLE_LITE
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.node.checks import Node, Skipped
 from redraft_train.ranks.launch import Ranks

@@ -12,20 +12,15 @@ from redraft.commands.output import Assignments, DryRun, Json, print_json, print
 from redraft.settings.environment import resolve
 from redraft.wiring import arex
 from redraft_core.base.console import notify
-from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.base.errors import UsageError, suggest
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.store.checkpoint import require_train_extra, stage_model
-from redraft_graders.mle.official import Mlebench
-from redraft_tasks.families.competitions.lite import LITE
-from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.problems import frontier
-from redraft_tasks.families.research import sets
-from redraft_tasks.families.research.download import download as download_benchmark
+from redraft_tasks.family import Fetched
+from redraft_tasks.registry import all_specs, spec_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE, TRACKS
+from redraft_tasks.tracks import family_of_track
 from redraft_tasks.workspace.dependencies import stage_dependencies, staging_folder
 
-_FETCHABLE = [name for name in TRACKS if name not in (sets.QUESTIONS, *HARNESSES)]
 Plan = dict[str, Any]
 
 
@@ -56,7 +51,8 @@ def download(
         raise UsageError("Name tracks or give --all, and not both.")
     flags = {key: value for key, value in (("data_root", data_root), ("tasks", tasks)) if value}
     settings = resolve(RunSettings, assignments(overrides) | flags, arex.from_environment())
-    usual = _FETCHABLE if only_list else [*sets.BENCHMARKS, *([FRONTIER_CS] if every else [])]
+    usual = [*_fetched("by default"), *(_fetched("with --all") if every else [])]
+    usual = _fetched() if only_list else usual
     supplies = {} if only_list else _supplies([settings])
     plans = {
         name: _track_plan(name, source, revision, settings)
@@ -67,11 +63,17 @@ def download(
         for plan in plans.values():
             plan["is_here"] = any(plan["path"].glob("[!.]*"))
         lines = (
-            f"{n:<14}{'here' if p['is_here'] else '-':<6}{TRACKS[n]}" for n, p in plans.items()
+            f"{name:<14}{'here' if plan['is_here'] else '-':<6}{all_specs()[name].about}"
+            for name, plan in plans.items()
         )
         print_result(json, plans, "\n".join(lines))
         return
     _fetch_all(plans, supplies, source, force, dry_run, json)
+
+
+def _fetched(when: Fetched = None) -> list[str]:
+    """The tracks that have a download, or those of them that are fetched at that time."""
+    return [n for n, spec in all_specs().items() if spec.fetched and when in (None, spec.fetched)]
 
 
 def _refuse_idle_flags(
@@ -79,10 +81,11 @@ def _refuse_idle_flags(
 ) -> None:
     if source and len(names) > 1:
         raise UsageError("--source is for one track at a time.")
-    if (source or revision) and not names - {MLE_LITE}:
-        raise UsageError(f"--source and --revision are for a track other than {MLE_LITE}.")
-    if settings.tasks and MLE_LITE not in names:
-        raise UsageError(f"--tasks is for {MLE_LITE}. The other tracks come whole.")
+    listed = " or ".join(by_task := _fetched("by task"))
+    if (source or revision) and not names - {*by_task}:
+        raise UsageError(f"--source and --revision are for a track other than {listed}.")
+    if settings.tasks and names.isdisjoint(by_task):
+        raise UsageError(f"--tasks is for {listed}. The other tracks come whole.")
 
 
 def _for_recipe(
@@ -98,9 +101,9 @@ def _for_recipe(
     served = filter(None, (teacher.checkpoint for teacher in recipe.every_teacher().values()))
     plans |= {name: {"kind": "weights"} for name in served if not is_gguf(name)}
     for track, settings in tracks.items():
-        if track in HARNESSES:
+        if not family_of_track(track).reads("data_root"):
             notify(f"Note: {track} comes with its harness, which you install yourself.")
-        elif track in _FETCHABLE and not settings.data_path:
+        elif track in _fetched() and not settings.data_path:
             plans[track] = _track_plan(track, None, None, settings)
     runs = [*recipe.rollout_settings().values(), *tracks.values()]
     runs += [recipe.held_out_settings()] if recipe.eval_tasks else []
@@ -131,17 +134,8 @@ def _fetch_all(
             asyncio.run(stage_dependencies(supplies[plan["path"]], plan["path"]))
         elif plan["kind"] == "weights":
             plan["path"] = _weights(name, force)
-        elif name == FRONTIER_CS:
-            plan["checksum"] = frontier.download(plan["path"], plan["source"], plan["revision"])
-        elif name == MLE_LITE:
-            asyncio.run(_prepare(Mlebench(plan["path"]), plan["competitions"]))
         else:
-            receipt = download_benchmark(name, plan["path"], source, plan["revision"], force)
-            plan |= {"checksum": receipt.sha256, "questions": receipt.questions}
-            if receipt.questions != (size := sets.BENCHMARKS[name].size):
-                notify(
-                    f"Warning: {name} has {receipt.questions} questions, and should have {size}."
-                )
+            plan |= all_specs()[name].download(plan, source, force)
     lines = [f"{name} is in {plan['path']}." for name, plan in plans.items()]
     print_result(json, plans, "\n".join(lines) or "There is nothing to fetch.")
 
@@ -154,50 +148,11 @@ def _weights(name: str, force: bool) -> Path:
 
 
 def _track_plan(name: str, source: str | None, revision: str | None, settings: RunSettings) -> Plan:
-    origin = _origin(name, source, revision, settings)
-    return {"kind": "track", "path": settings.data_root / name, **origin}
-
-
-def _origin(
-    name: str, source: str | None, revision: str | None, settings: RunSettings
-) -> dict[str, Any]:
-    if harness := HARNESSES.get(name):
-        raise UsageError(
-            f"{name} comes with its harness. Set {harness.variable} to {harness.set_up}."
-        )
-    if name not in _FETCHABLE:
-        raise UsageError(f"There is no download '{name}'. {suggest(name, _FETCHABLE)}")
     if source and re.match(r"(?i)https?://[^/]*@", source):
         raise UsageError(
             "--source must hold no login. Use git's credential helper, or HF_ENDPOINT and HF_TOKEN."
         )
-    if name == FRONTIER_CS:
-        if source and re.match(r"(?i)https?://.*\?", source):
-            raise UsageError("git stores --source, so it may hold no query.")
-        return {"source": source or frontier.SOURCE, "revision": revision or frontier.REVISION}
-    if name == MLE_LITE:
-        return {"competitions": settings.choose(MLE_LITE, LITE)}
-    revision = revision or "main"
-    shown = source and source.partition("?")[0]  # A signed address has its key there.
-    return {"source": shown or sets.BENCHMARKS[name].url(revision), "revision": revision}
-
-
-async def _prepare(official: Mlebench, names: list[str]) -> None:
-    """One competition that Kaggle withholds does not stop the others."""
-    missed = []
-    for number, competition in enumerate(await official.describe(names), 1):
-        notify(f"Competition {number}/{len(names)}: {competition.id}")
-        try:
-            if not official.is_ready(competition):
-                await official.prepare(competition.id)
-        except Failure:
-            missed.append(competition.id)
-    if missed:
-        raise Failure(
-            "download",
-            f"mlebench could not prepare {', '.join(missed)}; its messages are above. Kaggle needs "
-            "your key in ~/.kaggle/kaggle.json, and the rules accepted at "
-            f"https://www.kaggle.com/c/{missed[0]}/rules. For a competition whose page offers no "
-            "way to accept them, see https://github.com/openai/mle-bench/issues/14. "
-            "The same command goes on from here.",
-        )
+    spec = spec_named(name)
+    if not (origin := spec and spec.download_plan(settings, source, revision)):
+        raise UsageError(f"There is no download '{name}'. {suggest(name, _fetched())}")
+    return {"kind": "track", "path": settings.data_root / name, **origin}

@@ -7,7 +7,7 @@ from redraft_core.settings.presets import shipped
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
 from redraft_synth.sources.problems.templates import TEMPLATES
 from redraft_synth.sources.tables.builtin import TABLES
-from redraft_tasks.tracks import TRACKS
+from redraft_tasks.registry import all_specs
 
 _TITLES = {
     "tracks": "Tracks (redraft download NAME, redraft eval NAME)",
@@ -22,7 +22,7 @@ _TITLES = {
 
 def list_builtins(*, json: Json = False) -> None:
     found = {
-        "tracks": TRACKS,
+        "tracks": {name: spec.about for name, spec in all_specs().items()},
         "recipes": {name: _headline(path) for name, path in shipped("recipes").items()},
         "sft": {name: _headline(path) for name, path in shipped("sft").items()},
         "orpo": {name: _headline(path) for name, path in shipped("orpo").items()},

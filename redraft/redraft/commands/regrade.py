@@ -24,9 +24,10 @@ from redraft_core.runner import regrading
 from redraft_core.runner.regrading import settings_to_regrade
 from redraft_core.settings.presets import merge
 from redraft_core.store.run import Location, find_runs, read_manifest
-from redraft_tasks.family import HARNESS, RESEARCH
+from redraft_tasks.folders.finding import task_folders
+from redraft_tasks.registry import TRACKS, family_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import TRACKS, find_track, open_track, task_folders
+from redraft_tasks.tracks import find_track, open_track
 
 
 class SpendingFlags(TokenPrices):
@@ -110,7 +111,7 @@ def _settings(
     data_path: Path | None,
 ) -> tuple[RunSettings, Location]:
     manifest = read_manifest(folder)
-    if manifest.tasks[0].family == HARNESS:
+    if (family := family_named(manifest.tasks[0].family)).player():
         raise UsageError(f"{folder} was graded by its harness, which cannot grade it again.")
     if manifest.location is None:
         raise UsageError(
@@ -120,7 +121,7 @@ def _settings(
     values: dict[str, Any] = settings_to_regrade(manifest) | (
         {"data_path": data_path.absolute()} if data_path else {}
     )
-    if manifest.tasks[0].family == RESEARCH:
+    if JUDGE in family.roles:
         stored = values["roles"].get(JUDGE, {})
         given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
         if "checkpoint" in flags or (stored.get("checkpoint") and "base_url" in flags):

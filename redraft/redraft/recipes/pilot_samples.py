@@ -14,8 +14,8 @@ from redraft_core.chat.replies import Usage
 from redraft_core.store.record import Trajectory, replay
 from redraft_core.store.run import Case, Manifest, cases
 from redraft_core.store.spent import by_round, on_judging, total
+from redraft_tasks.family import Track
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import Track
 
 _WEB_TALLIES = ("searches", "scholar_searches", "visits")
 
@@ -79,7 +79,7 @@ def read_sample(run: Path, manifest: Manifest, track: Track, settings: RunSettin
         if result and result.status == "done":  # A failed case has paid for only a part.
             web = sum(result.tallies.get(name, 0) for name in _WEB_TALLIES)
             by_task[case.task].append((case, _spent(replay(case.folder)[0], web)))
-    tasks = len(track.folders) + len(track.questions)
+    tasks = len(track.folders) + len(track.rows)
     return Sample(list(by_task.values()), tasks * settings.cases_per_task)
 
 

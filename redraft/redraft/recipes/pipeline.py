@@ -54,10 +54,10 @@ from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_ana
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.rollouts.run import complete
 from redraft_synth.sources.builtin import builtin_drafts
+from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import task_folders
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
 from redraft_train.orpo.planning import tasks_for

@@ -8,14 +8,14 @@ from typing import TypeVar
 from redraft.recipes.recipe import Recipe, TaskSource, TrackSection
 from redraft_core.base.errors import UsageError
 from redraft_core.store.run import MANIFEST
-from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
+from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.sources.levels import LEVELS, level_of
-from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.harness.settings import refuse_unfit
+from redraft_tasks.family import Track
 from redraft_tasks.planning import RunPlan, refuse_equal_names, track_plans
+from redraft_tasks.registry import benchmarks
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.track_defaults import over_track_defaults
-from redraft_tasks.tracks import Track, by_kind, find_track
+from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
+from redraft_tasks.tracks import by_kind, find_track
 
 TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforced"
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
         # A run stays where it began, also when tracks are added or dropped.
         is_alone = not plans and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
-        controls = () if recipe.eval_tasks.has_tools else recipe.eval.controls
+        controls = () if recipe.eval_tasks.without_rounds else recipe.eval.controls
         plans.insert(0, RunPlan(name, tracks, settings, controls=controls))
     refuse_equal_names(track for work in plans for track in work.tracks)
     return plans
@@ -56,9 +56,10 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
         for name in map(str, by_kind(typed)):
             if name in plan:
                 raise UsageError(f"tracks names {name} twice.")
-            if name in HARNESSES:
-                own = recipe.tracks[typed]
-                refuse_unfit(name, {k: own[k] for k in own.keys() - {"serve", "controls"}})
+            own = recipe.tracks[typed]
+            refuse_unfit(
+                [name], {k: own[k] for k in own.keys() - {"serve", "controls"}}, "Settings"
+            )
             given = section.run_settings(recipe.backend)
             plan[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
     return plan
@@ -71,7 +72,7 @@ def benchmark_plans(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
     return [
         replace(
             work,
-            controls=() if work.tracks[0].kind in ("tools", "harness") else own.controls,
+            controls=own.controls if work.tracks[0].family.has_rounds else (),
             serving=own.serve,
         )
         for work, (_, own) in pairs
@@ -83,7 +84,7 @@ def dataset_settings(recipe: Recipe) -> DatasetSettings:
     pairs = list(recipe.dataset.benchmark_data)
     for name, section in recipe.track_sections().items():
         data = section.data_path or section.data_root / name
-        is_new = name in BENCHMARKS and name not in recipe.dataset.benchmark_paths
+        is_new = name in benchmarks() and name not in recipe.dataset.benchmark_paths
         if is_new and data != recipe.dataset.data_root / name and data.exists():
             pairs.append(f"{name}={data}")
     return recipe.dataset.model_copy(update={"benchmark_data": tuple(pairs)})
@@ -93,7 +94,7 @@ def sampled(work: RunPlan, size: int) -> RunPlan:
     """`size` tasks of each track and level, at even steps through its sources or its file."""
     tracks = []
     for track in work.tracks:
-        if track.kind == "harness":
+        if not (track.folders or track.rows):
             raise UsageError(
                 f"--pilot cannot sample {track.name}. Use --set tracks.{track.name}=false."
             )
@@ -102,7 +103,7 @@ def sampled(work: RunPlan, size: int) -> RunPlan:
         ]
         by_level = ([f for f in by_source if level_of(f.name) == level] for level in LEVELS)
         folders = [folder for each in by_level for folder in _spread(each, size)]
-        tracks.append(replace(track, folders=folders, questions=_spread(track.questions, size)))
+        tracks.append(replace(track, folders=folders, rows=_spread(track.rows, size)))
     return replace(work, tracks=tracks)
 
 
@@ -123,7 +124,7 @@ def _all_tracks(source: TaskSource, builtin: Path, settings: RunSettings) -> lis
 def _tracks(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
     tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
     refuse_equal_names(tracks)
-    if len({track.kind == "tools" for track in tracks}) > 1:
+    if len({track.family.has_rounds for track in tracks}) > 1:
         raise UsageError(
             "Tool tasks have one round, and so cannot share a recipe's run with other kinds. Train "
             "on both through dataset.mix, and evaluate the others under tracks."

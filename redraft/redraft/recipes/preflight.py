@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from redraft.recipes.plans import (
     BASE,
@@ -23,6 +23,7 @@ from redraft.wiring.sources import CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
+from redraft_core.chat.messages import text_tool
 from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.client import ChatClient
 from redraft_core.models.origin import shared_sources
@@ -42,9 +43,8 @@ from redraft_serving.source import check_requests
 from redraft_synth.dataset.build import check_inputs
 from redraft_synth.reflex.stages import check_analyzer, with_analyzer
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
-from redraft_tasks.families.ml.task import SUBMIT
-from redraft_tasks.families.tools.settings import Split
-from redraft_tasks.planning import RunPlan, TasksByTrack
+from redraft_tasks.family import TasksByTrack
+from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.workspace.dependencies import staging_checksum, staging_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
@@ -86,7 +86,7 @@ def check_recipe(
     for image in {recipe.rollouts.image, recipe.eval.image}:
         make_sandbox(recipe.backend, image)
     meter = SpendingMeter(recipe.rollouts.spending_cap)
-    if recipe.mining and (is_pilot or not recipe.train_tasks.has_tools):
+    if recipe.mining and (is_pilot or not recipe.train_tasks.takes_noise):
         raise UsageError("Mining needs tool tasks in train_tasks, and has no --pilot.")
     if must_teach:
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
@@ -191,7 +191,7 @@ def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     planned = tasks.builtin_tasks()
     settings.choose("The recipe", sorted(planned))
     # All of them, as a rejection changes which ones --n takes.
-    splits = get_args(Split) if settings.split == "all" else [settings.split]
+    splits = settings.SPLITS if settings.split == "all" else [settings.split]
     for source, *_ in planned.values():
         own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
     return own
@@ -291,7 +291,8 @@ async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
     if teacher.is_rule_based:
         return with_tools
     async with ChatClient(teacher) as client:
-        reply = await check_agent(client, [SUBMIT] if with_tools else [])
+        submit = text_tool("submit", "Hand in a script.", "code")
+        reply = await check_agent(client, [submit] if with_tools else [])
     if reply.hides_reasoning and recipe.dataset.missing_reasoning is None:
         raise UsageError(
             f"The teacher {teacher.model} hides its reasoning, so its turns could teach a student "

@@ -25,10 +25,10 @@ from redraft_core.store.run import Case, Manifest, read_manifest
 from redraft_eval.analysis.arms import read_arms
 from redraft_synth.dataset.build import SELECTION, held_out_sources
 from redraft_synth.dataset.selection import KEPT
-from redraft_tasks.families.tools.conditions import condition_of
+from redraft_tasks.family import Track
 from redraft_tasks.planning import RunPlan
+from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import Track
 from redraft_train.data.tokens import sequence_lengths
 from redraft_train.installed import visible_gpus
 from redraft_train.plan.estimate import make_plan
@@ -133,9 +133,10 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
 def _as_played(run: Manifest, tracks: Iterable[Track]) -> list[Track]:
     """Tool tasks make a track under each condition."""
     by_name = {track.name: track for track in tracks}
+    played = {task.track: family_named(task.family) for task in run.tasks}
     return [
-        replace(by_name.get(name) or by_name[condition_of(name)[0]], name=name)
-        for name in dict.fromkeys(task.track for task in run.tasks)
+        replace(by_name.get(name) or by_name[family.without_condition(name)], name=name)
+        for name, family in played.items()
     ]
 
 
@@ -187,7 +188,7 @@ def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> E
     """A case's clock stops while its command waits for a core or a GPU, and the wall's does not."""
     at_once = min(settings.concurrency, sample.planned)
     limits = [sample.total(lambda _, case: case.seconds).times(1 / at_once)]
-    if track.kind != "research":
+    if track.family.runs_commands:
         benches = min(max(1, cores // settings.cpus), len(settings.gpu_ids) or cores)
         commands = sample.total(lambda _, case: max(0, case.seconds - case.model_seconds))
         limits.append(commands.times(1 / benches))

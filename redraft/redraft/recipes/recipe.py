@@ -30,10 +30,11 @@ from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.sources.settings import TaskSettings
-from redraft_tasks.folders.resources import kind_of
+from redraft_tasks.family import TOOLS, Family
+from redraft_tasks.folders.finding import task_folders
+from redraft_tasks.registry import TRACKS, family_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.track_defaults import with_tool_defaults
-from redraft_tasks.tracks import TRACKS, task_folders
+from redraft_tasks.track_defaults import over_family_defaults
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.settings import SftSettings
 
@@ -52,9 +53,20 @@ class TaskSource(TaskSettings):
     """Folders of your own tasks, beside the others."""
 
     @property
-    def has_tools(self) -> bool:
-        own = (f for path in filter(None, [self.path, *self.also]) for f in task_folders(path))
-        return bool(self.environments and not self.path) or "tools" in map(kind_of, own)
+    def task_families(self) -> set[Family[Any]]:
+        """Those of its folders, and that of its built-in environments."""
+        paths = filter(None, [self.path, *self.also])
+        found: set[Family[Any]] = {own for path in paths for own in task_folders(path).values()}
+        return found | ({family_named(TOOLS)} if self.environments and not self.path else set())
+
+    @property
+    def takes_noise(self) -> bool:
+        return any(family.reads("noise") for family in self.task_families)
+
+    @property
+    def without_rounds(self) -> Family[Any] | None:
+        """A family whose cases are one attempt. It then decides the defaults of the whole run."""
+        return next((family for family in self.task_families if not family.has_rounds), None)
 
 
 class RecipeRollouts(OwnServer, RunSettings):
@@ -209,7 +221,7 @@ class Recipe(Settings):
             return self
         if not self.train:
             raise ValueError("orpo starts from the checkpoint of train. Add that section.")
-        if self.orpo.distillation_weight and self.train_tasks.has_tools and not self.mining:
+        if self.orpo.distillation_weight and self.train_tasks.takes_noise and not self.mining:
             raise ValueError(
                 "orpo distils mined skills. Add mining, or set distillation_weight: 0."
             )
@@ -236,8 +248,8 @@ class Recipe(Settings):
 
     def held_out_settings(self) -> RunSettings:
         given = self.eval.run_settings(self.backend)
-        if self.eval_tasks and self.eval_tasks.has_tools:
-            given = with_tool_defaults(given, given.model_fields_set, True)
+        if self.eval_tasks and (family := self.eval_tasks.without_rounds):
+            given = over_family_defaults(family, given, given.model_fields_set, True)
         return without_judge(given)
 
     def track_sections(self) -> dict[str, TrackSection]:
@@ -265,8 +277,8 @@ class Recipe(Settings):
         shared, teachers = self.rollouts.model_dump(exclude=set(OwnServer.model_fields)), {}
         for name, teacher in self.every_teacher().items():
             given = RunSettings.parse(shared | {"backend": self.backend} | overrides(teacher, name))
-            if self.train_tasks.has_tools:
-                given = with_tool_defaults(given, self.rollouts.model_fields_set, False)
+            if family := self.train_tasks.without_rounds:
+                given = over_family_defaults(family, given, self.rollouts.model_fields_set, False)
             elif not all(role.model and role.base_url for role in given.roles.values()):
                 given = with_complete_roles(given)
             # With benchmarks, the stand-in is no default: they would be paid for to no purpose.

@@ -10,12 +10,10 @@ from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.settings.presets import merge
 from redraft_core.settings.yaml_files import read_yaml
-from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.harness.settings import refuse_unfit, refuse_unused_roles
-from redraft_tasks.families.tools.conditions import without_tool_settings
+from redraft_tasks.registry import TRACKS
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.track_defaults import over_track_defaults
-from redraft_tasks.tracks import TRACKS, by_kind, kind_of_track
+from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
+from redraft_tasks.tracks import by_kind, family_of_track
 
 Plan = dict[str, RunSettings]
 """By track."""
@@ -27,22 +25,19 @@ def plan_tracks(
     if not names:
         raise UsageError(f"Name a track ({', '.join(TRACKS)}) or a folder of tasks.")
     file, origin = read_yaml(config) if config else {}, config or "Settings"
-    # Beside other tracks, such settings are for those alone.
-    if is_evaluation and HARNESSES.keys() >= set(names):
-        refuse_unfit(names[0], merge(file, given), origin)
-        refuse_unused_roles(names, given.get("roles", ()))
+    if is_evaluation:
+        refuse_unfit(names, merge(file, given), origin, given.get("roles", ()))
     plan = {
         name: track_settings(name, given, file, origin, is_evaluation)
         for typed in names
         for name in map(str, by_kind(arex.track_name(typed)))
     }
-    kinds = {name: kind_of_track(name) for name in plan}
-    if "tools" in kinds.values():  # Beside other kinds, noise is for the tool tasks alone.
-        plan |= {n: without_tool_settings(plan[n]) for n, k in kinds.items() if k != "tools"}
-    if (
-        any(each.data_path for each in plan.values())
-        and len(plan.keys() & TRACKS.keys() - HARNESSES.keys()) != 1
-    ):
+    families = {name: family_of_track(name) for name in plan}
+    noiseless = [name for name in plan if not families[name].reads("noise")]
+    if len(noiseless) < len(plan):  # Beside tool tasks, noise is meant for those alone.
+        plan |= {name: plan[name].without_tool_settings() for name in noiseless}
+    with_data = [name for name in plan if name in TRACKS and families[name].reads("data_path")]
+    if any(each.data_path for each in plan.values()) and len(with_data) != 1:
         raise UsageError(f"--data-path is for exactly one of the tracks {', '.join(TRACKS)}.")
     return plan
 

@@ -15,7 +15,8 @@ from redraft_core.models.settings import RULE_BASED, Endpoint, Role
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.sources import ENDPOINTS, GivenModel, ModelSource, Use
-from redraft_tasks.planning import RunPlan, TasksByTrack, plan_batch
+from redraft_tasks.family import TasksByTrack
+from redraft_tasks.planning import RunPlan, plan_batch
 from redraft_tasks.settings import RunSettings
 
 # Serving and synthesis are imported where they are used, since most commands need neither.

@@ -50,8 +50,8 @@ def overrides(teacher: Teacher, name: str = "") -> dict[str, Any]:
     return unset | own
 
 
-def for_rollouts(settings: RunSettings, is_research: bool = False) -> RunSettings:
+def for_rollouts(settings: RunSettings, wants_baseline: bool = True) -> RunSettings:
     decided: dict[str, Any] = {} if settings.model or settings.base_url else {"model": RULE_BASED}
     if settings.baseline_first is None:
-        decided["baseline_first"] = not is_research
+        decided["baseline_first"] = wants_baseline
     return settings.model_copy(update=decided)

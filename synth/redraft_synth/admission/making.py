@@ -15,8 +15,8 @@ from redraft_synth.admission.drafts import Draft, write_files
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_tasks.admission import TaskRejected
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
+from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.folders.resources import TaskResources
-from redraft_tasks.tracks import task_folders
 
 REJECTED = "rejected"
 REJECTIONS_SHOWN = 10

@@ -1,22 +1,16 @@
 """Finds benchmark items in training data: by id, by source, and by text."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import checksum, read_text
 from redraft_core.chat.messages import Message
-from redraft_graders.cpp.problem import STATEMENT
-from redraft_synth.dataset.settings import BENCHMARKS, DatasetSettings
-from redraft_tasks.families.competitions.lite import LITE
-from redraft_tasks.families.problems import frontier
-from redraft_tasks.families.research import sets
+from redraft_synth.dataset.settings import DatasetSettings
+from redraft_tasks.registry import benchmarks
 from redraft_tasks.selection import DATA_ROOT
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 
 @dataclass(frozen=True)
@@ -30,42 +24,30 @@ class Item:
         return f"{self.track} {self.id}"
 
 
-def _items(track: str, path: Path) -> Iterator[Item]:
-    if track == FRONTIER_CS:
-        for file in sorted(frontier.problems_in(path).glob(f"*/{STATEMENT}")):
-            text = read_text(file).strip()
-            yield Item(track, file.parent.name, f"problem-{checksum(text)}", text)
-    elif track == MLE_LITE:
-        for name in LITE:
-            if (file := path / name / "prepared/public/description.md").is_file():
-                yield Item(track, name, name, read_text(file))
-    else:
-        for question in sets.load(track, path)[0]:
-            yield Item(track, question.id, f"question-{checksum(question.text)}", question.text)
-
-
 class Benchmarks:
     def __init__(self, settings: DatasetSettings) -> None:
         self.checked: dict[str, str] = {}
         """What was at hand, for each track."""
         if settings.data_root != DATA_ROOT and not settings.data_root.is_dir():
             raise UsageError(f"--data-root: there is no folder {settings.data_root}.")
-        ids = {MLE_LITE: LITE, sets.GAIA: sorted(sets.gaia_ids())}
+        self._ids: list[str] = []
         texts: list[Item] = []
         named: list[Item] = []
-        for track in BENCHMARKS:
+        for track, spec in benchmarks().items():
             if track in settings.allow_benchmarks:
                 self.checked[track] = "allowed, so not checked"
                 continue
             given = settings.benchmark_paths.get(track)
             path = given or settings.data_root / track
-            found = list(_items(track, path)) if given or any(path.glob("[!.]*")) else []
+            items = spec.benchmark_items(path) if given or any(path.glob("[!.]*")) else ()
+            found, ids = [Item(track, *item) for item in items], spec.benchmark_ids()
             if given and not found:
                 raise UsageError(f"{given} holds nothing of {track}. Check --benchmark-data.")
-            fallback = "ids alone" if track in ids else "not at hand"
+            fallback = "ids alone" if ids else "not at hand"
             self.checked[track] = counted(len(found), "item") if found else fallback
             texts += found
-            named += [*found, *(Item(track, name, name) for name in ids.get(track, ()))]
+            named += [*found, *(Item(track, name, name) for name in ids)]
+            self._ids += ids
         # Ids such as 12 mean nothing outside their own set.
         self._names = {item.id.casefold(): item for item in named if len(item.id) >= 16}
         self._names |= {item.source: item for item in named}
@@ -80,7 +62,7 @@ class Benchmarks:
     def by_name(self, *names: str) -> str | None:
         for name in map(str.casefold, names):
             plain = re.sub(r"[\W_]+", "-", name)
-            inside = next((each for each in LITE if each in plain), name)
+            inside = next((each for each in self._ids if each in plain), name)
             if item := self._names.get(inside):
                 return f"{item}, by id or source"
         return None

@@ -18,13 +18,11 @@ from redraft_core.models.settings import Role, Servable, TokenPrices
 from redraft_core.settings.base import Settings, split_commas
 from redraft_core.settings.traits import Trait
 from redraft_synth.settings import Names, Points, expanded
-from redraft_tasks.families.research import sets
+from redraft_tasks.registry import benchmarks
 from redraft_tasks.selection import DATA_ROOT
-from redraft_tasks.tracks import FRONTIER_CS, MLE_LITE
 
 Share = Annotated[float, Field(gt=0, le=1)]
 PRICE_FLAGS = "--reviewer.input-price and --reviewer.output-price"
-BENCHMARKS = (FRONTIER_CS, MLE_LITE, *sets.BENCHMARKS)
 
 
 def _pairs(value: Any) -> Any:
@@ -94,8 +92,8 @@ class DatasetSettings(Settings):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         for name in (*self.allow_benchmarks, *self.benchmark_paths):
-            if name not in BENCHMARKS:
-                raise ValueError(f"there is no track '{name}'. {suggest(name, BENCHMARKS)}")
+            if name not in benchmarks():
+                raise ValueError(f"there is no track '{name}'. {suggest(name, benchmarks())}")
         try:
             shares = list(self.mix_shares.values())
         except ValueError:

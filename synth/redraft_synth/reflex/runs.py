@@ -7,7 +7,8 @@ from redraft_core.costs.spending import SpendingMeter
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.sources import ModelSource
 from redraft_synth.rollouts.run import complete
-from redraft_tasks.planning import TasksByTrack, Wiring
+from redraft_tasks.family import TasksByTrack
+from redraft_tasks.planning import Wiring
 from redraft_tasks.settings import RunSettings
 
 

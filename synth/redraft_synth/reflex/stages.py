@@ -19,9 +19,9 @@ from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
 from redraft_tasks.families.tools.conditions import skills_for
 from redraft_tasks.families.tools.task import ToolTask
-from redraft_tasks.planning import RunPlan, TasksByTrack, Wiring
+from redraft_tasks.family import TasksByTrack, Track
+from redraft_tasks.planning import RunPlan, Wiring
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import Track
 
 A = TypeVar("A", bound=Analysis)
 

@@ -7,10 +7,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import SPEC
 from redraft_synth.admission.drafts import Draft, Files, plain_files
 from redraft_tasks.admission import reject_if_malformed
+from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.folders.links import refuse_links_out
-from redraft_tasks.folders.resources import kind_of
-from redraft_tasks.registry import family_named
-from redraft_tasks.tracks import task_folders
+from redraft_tasks.registry import family_of
 
 
 def folder_drafts(path: Path) -> list[Draft]:
@@ -23,7 +22,8 @@ def folder_drafts(path: Path) -> list[Draft]:
 def _own_files(folder: Path) -> Files:
     """A copy holds what a link led to, so links are held to the rules of a run beforehand."""
     with reject_if_malformed():
-        refuse_links_out(folder, kind_of)
+        refuse_links_out(folder)
     files = plain_files(folder)
-    family_named(str(kind_of(folder))).admission.check_files(folder, files.values())
+    if family := family_of(folder):
+        family.admission.check_files(folder, files.values())
     return files

@@ -1,41 +1,82 @@
 """Opens task folders, with what they share: a sandbox, warm workers and the C++ judge."""
 
 import asyncio
-from contextlib import AsyncExitStack
-from functools import cached_property, partial
+import os
+from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
-from redraft_core.base.errors import Failure, UsageError
-from redraft_core.base.files import SPEC
-from redraft_core.base.provenance import commit_of
+from redraft_core.base.concurrency import for_each
+from redraft_core.base.console import notify, progress
+from redraft_core.base.files import read_text
 from redraft_core.loop.task import Task
+from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_graders.cpp.problem import Problem, is_problem
-from redraft_tasks.families.competitions.lite import LITE
-from redraft_tasks.family import Kind
-from redraft_tasks.folders.admitted import read_admission
+from redraft_tasks.family import SCRIPTED, Family, S, Track
+from redraft_tasks.folders.admitted import ADMISSION, read_admission
 from redraft_tasks.folders.links import refuse_links_out
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.registry import family_named, family_of
+from redraft_tasks.selection import TrackSettings
+from redraft_tasks.workspace.settings import CodingSettings
 
-# Each family is imported when it is first used, since a command needs few of them.
+# Sandboxes and the judge are imported on first use, since many commands need neither.
 if TYPE_CHECKING:
-    from redraft_graders.cpp.judge import Judge
-    from redraft_tasks.families.ml.runner import Runner
-    from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
-    from redraft_tasks.families.tools.mcp.sessions import Launcher
+    from redraft_graders.cpp.judge import Judge, Judgement
     from redraft_tasks.workspace.workspace import WorkspaceResources
 
+T = TypeVar("T")
 
-def kind_of(folder: Path) -> Kind | None:
-    has_spec = (folder / SPEC).exists()
-    if (folder / "prepared").exists():
-        return "competition" if folder.resolve().name in LITE and not has_spec else "table"
-    if is_problem(folder):
-        return "problem"
-    if not has_spec:
-        return None
-    return "tools" if (folder / "tools.json").exists() else "scripted"
+
+class FolderFamily(Family[S]):
+    """A family in which each task is a folder."""
+
+    suffixes: ClassVar[Sequence[str]] = ()
+    """Those that `redraft grade` accepts in a candidate's name. If empty, any."""
+    probes_scorer: ClassVar[bool] = False
+    """Its tasks are `ProbedTask`s, which test their scorer unless admission has done so."""
+
+    def wanted(self, folders: dict[str, Path], settings: S, home: Path) -> dict[str, Path]:
+        """Which of the tasks in `home` a run may take, if --tasks names none."""
+        return folders
+
+    async def open_task(self, folder: Path, settings: S, resources: "TaskResources") -> Task:
+        raise NotImplementedError
+
+    async def open_tasks(
+        self, folders: Sequence[Path], settings: S, resources: "TaskResources"
+    ) -> Sequence[Task]:
+        tasks: dict[Path, Task] = {}
+
+        async def open_one(folder: Path) -> None:
+            tasks[folder] = await resources.task(folder)
+            advance()
+
+        with progress("tasks opened", len(folders)) as advance:
+            await for_each(folders, open_one, len(os.sched_getaffinity(0)))
+        examined = (folder for folder in folders if (folder / ADMISSION).exists())
+        if doubtful := [folder for folder in examined if not tasks[folder].info.calibration]:
+            notify(
+                f"Warning: admission rejected {len(doubtful)} of the tasks, or their files "
+                f"changed. One is {doubtful[0]}."
+            )
+        return [tasks[folder] for folder in folders]
+
+    @asynccontextmanager
+    async def open(
+        self, track: Track, settings: S, only_grades: bool
+    ) -> AsyncIterator[Sequence[Task]]:
+        async with TaskResources(settings, track.name) as resources:
+            yield await self.open_tasks(track.folders, settings, resources)
+
+    async def grade(self, folder: Path, candidate: Path, settings: S) -> "Verdict | Judgement":
+        """For `redraft grade`."""
+        async with TaskResources(settings) as resources:
+            task, text = await resources.task(folder), read_text(candidate, max_mib=16)
+            with Scratch() as scratch:
+                feedback, verdict = await try_candidate(task, text, scratch)
+        return verdict or Verdict("invalid_submission", 0.0, message=feedback.text)
 
 
 async def try_candidate(
@@ -53,17 +94,18 @@ async def try_candidate(
 
 
 class TaskResources:
-    def __init__(self, settings: RunSettings, is_benchmark: bool = False) -> None:
+    """`settings` must have the groups of every family whose tasks it is to open."""
+
+    def __init__(self, settings: TrackSettings, track: str = "") -> None:
         from redraft_core.sandbox.choice import make_sandbox
 
-        self.settings, self.sandbox = settings, make_sandbox(settings.backend, settings.image)
-        self._is_benchmark = is_benchmark
+        self.settings, self.track = settings, track
+        self.sandbox = make_sandbox(settings.backend, settings.image)
         self._started = AsyncExitStack()
+        self._shared: dict[Hashable, Any] = {}
         self._judge: Judge | None = None
-        self._launchers: dict[str, Launcher] = {}
         self._preparing = asyncio.Lock()
         self._installed: dict[Path | None, str] = {}
-        self._revisions: dict[Path, str | None] = {}
 
     async def __aenter__(self) -> Self:
         return self
@@ -71,36 +113,35 @@ class TaskResources:
     async def __aexit__(self, *_: object) -> None:
         await self._started.aclose()
 
+    def shared(self, make: Callable[..., T], *arguments: Hashable) -> T:
+        """`make(*arguments)`, called only once. Its `close`, if it has one, is awaited on exit."""
+        if (key := (make, arguments)) not in self._shared:
+            self._shared[key] = make(*arguments)
+            if close := getattr(self._shared[key], "close", None):
+                self._started.push_async_callback(close)
+        return cast(T, self._shared[key])
+
     @cached_property
     def bench(self) -> "WorkspaceResources":
         from redraft_tasks.workspace.workspace import WorkspaceResources
 
+        assert isinstance(self.settings, CodingSettings)
         return WorkspaceResources(self.sandbox, self.settings)
-
-    @cached_property
-    def hosts(self) -> "EnvironmentWorkers":
-        from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
-
-        self._started.push_async_callback((hosts := EnvironmentWorkers(self.sandbox)).close)
-        return hosts
-
-    @cached_property
-    def _runner(self) -> "Runner":
-        from redraft_tasks.families.ml.runner import Runner
-
-        return self._started.push_async_exit(Runner(self.sandbox))
 
     async def task(self, folder: Path) -> Task:
         """Any but a competition. Raises UsageError if it cannot be worked on."""
         from redraft_tasks.workspace.probes import NEGLIGIBLE, ProbedTask
 
-        refuse_links_out(folder, kind_of)
-        openers = {"table": self._table, "problem": self._problem, "tools": self._tools}
-        task = await openers.get(str(kind_of(folder)), self._scripted)(folder)
+        refuse_links_out(folder)
+        # The scripted family says best what a folder lacks that no family recognises.
+        family = family_of(folder) or family_named(SCRIPTED)
+        assert isinstance(family, FolderFamily)
+        task = await family.open_task(folder, family.narrow(self.settings), self)
         if (admission := read_admission(folder)) and admission.task == task.info.checksum:
             task.info.calibration = admission.calibration
-            if isinstance(task, ProbedTask) and task.info.calibration:
-                task.is_trusted |= admission.settings.get("max_garbage", 0) <= NEGLIGIBLE
+            if family.probes_scorer and admission.calibration:
+                is_strict = admission.settings.get("max_garbage", 0) <= NEGLIGIBLE
+                cast(ProbedTask, task).is_trusted |= is_strict
         return task
 
     async def judge(self) -> "Judge":
@@ -112,69 +153,9 @@ class TaskResources:
                 self._judge = judge
         return self._judge
 
-    def launcher(self, name: str) -> "Launcher":
-        from redraft_tasks.families.tools.mcp.servers import read_servers
-
-        if name not in self._launchers:
-            if not (found := read_servers(self.settings.mcp).get(name)):
-                raise UsageError(
-                    f"The tasks of {name} need its MCP server. Name the server's file with --mcp."
-                )
-            from redraft_tasks.families.tools.mcp.sessions import Launcher
-
-            self._launchers[name] = Launcher(*found)
-        return self._launchers[name]
-
-    async def _packages(self, supplies: Path | None) -> str:
+    async def packages(self, supplies: Path | None) -> str:
         from redraft_tasks.workspace.dependencies import installed_packages
 
         if supplies not in self._installed:
             self._installed[supplies] = await installed_packages(self.sandbox, supplies)
         return self._installed[supplies]
-
-    async def _tools(self, path: Path) -> Task:
-        from redraft_tasks.families.tools.environments.base import PythonEnvironment
-        from redraft_tasks.families.tools.folder import ToolFolder
-        from redraft_tasks.families.tools.task import ToolTask
-
-        folder, image = ToolFolder(path), self.sandbox.image
-        if not folder.spec.mcp:
-            return ToolTask(folder, partial(PythonEnvironment, folder, self.hosts), image)
-        launcher = self.launcher(folder.spec.source)
-        from redraft_tasks.families.tools.mcp.environment import McpEnvironment
-
-        return ToolTask(folder, partial(McpEnvironment, folder, self.hosts, launcher), image)
-
-    async def _table(self, folder: Path) -> Task:
-        from redraft_tasks.families.ml.folder import TaskFolder
-        from redraft_tasks.families.ml.task import MLTask
-
-        return MLTask(TaskFolder(folder), self._runner, self.settings, await self._packages(None))
-
-    async def _problem(self, folder: Path) -> Task:
-        from redraft_tasks.families.problems import frontier
-        from redraft_tasks.families.problems.task import ProblemTask
-
-        problem, judge = Problem(folder), await self.judge()
-        try:
-            await judge.checker(problem)
-        except Failure as failure:
-            raise UsageError(failure.detail) if failure.party == "judge" else failure from None
-        home = folder.absolute().parent
-        if home not in self._revisions:
-            is_checkout = home.match(str(frontier.PROBLEMS))
-            self._revisions[home] = (
-                (commit_of(home.parents[1]) or "unknown") if is_checkout else None
-            )
-        revision = self._revisions[home]
-        is_benchmark = self._is_benchmark or revision is not None
-        return ProblemTask(problem, judge, self.bench, revision, is_benchmark)
-
-    async def _scripted(self, folder: Path) -> Task:
-        from redraft_tasks.families.scripted.folder import ScriptedFolder
-        from redraft_tasks.families.scripted.task import ScriptedTask
-
-        scripted = ScriptedFolder(folder)
-        for part in scripted.parts.values():
-            await self.bench.check_can_read(part)
-        return ScriptedTask(scripted, self.bench, await self._packages(self.bench.supplies))

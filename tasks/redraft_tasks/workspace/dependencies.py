@@ -14,7 +14,7 @@ from redraft_core.sandbox.base import Access, Limits, Sandbox
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.commands import run, shell
 from redraft_core.store.checkpoint import hub_refusal
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.workspace.settings import CodingSettings
 
 CONTENTS = "contents.json"
 _OTHER_FRAMEWORKS = ["*.h5", "*.msgpack", "*.ot", "*.onnx", "*.tflite", "onnx/*", "openvino/*"]
@@ -29,7 +29,7 @@ class Contents(Struct, kw_only=True):
     """With each one's commit."""
 
 
-def staging_folder(settings: RunSettings) -> Path | None:
+def staging_folder(settings: CodingSettings) -> Path | None:
     if not (settings.packages or settings.pretrained):
         return None
     python = settings.image if _has_image(settings) else sys.version_info[:2]
@@ -47,7 +47,7 @@ def staging_checksum(folder: Path) -> str:
     return checksum(read_json(folder / CONTENTS, Contents))
 
 
-async def stage_dependencies(settings: RunSettings, folder: Path) -> None:
+async def stage_dependencies(settings: CodingSettings, folder: Path) -> None:
     if folder.exists():
         return
     with filling(folder) as partial:
@@ -59,11 +59,11 @@ async def stage_dependencies(settings: RunSettings, folder: Path) -> None:
                 path.chmod(path.stat().st_mode | (0o555 if path.is_dir() else 0o444))
 
 
-def _has_image(settings: RunSettings) -> bool:
+def _has_image(settings: CodingSettings) -> bool:
     return settings.backend in ("docker", "apptainer")
 
 
-async def _install(settings: RunSettings, folder: Path) -> dict[str, str]:
+async def _install(settings: CodingSettings, folder: Path) -> dict[str, str]:
     notify(f"Fetching {', '.join(settings.packages)}.")
     # Wheels alone, so that no package's code runs outside the sandbox.
     options = ["--quiet", "--only-binary=:all:", f"--target={folder}"]

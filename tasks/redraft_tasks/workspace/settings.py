@@ -11,8 +11,10 @@ from pydantic import (
     PositiveInt,
 )
 
+from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import HUB_NAME, Commas, Settings, split_commas
 from redraft_core.settings.traits import ComparedAs
+from redraft_tasks.selection import TrackSettings
 
 
 def _requirements(value: Any) -> list[str]:
@@ -47,3 +49,7 @@ class WorkspaceSettings(Settings):
     """Python packages for its commands, such as sentencepiece==0.2, from `redraft download`."""
     pretrained: Annotated[tuple[str, ...], Commas, AfterValidator(_hub_names)] = ()
     """Hugging Face models that its commands can load by name, from `redraft download`."""
+
+
+class CodingSettings(TrackSettings, WorkspaceSettings, BaselineSetting):
+    """All that a task with a workspace reads."""

@@ -28,8 +28,8 @@ from redraft_core.sandbox.commands import Finished, run, run_in_workspace, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.usage import disk_use
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
-from redraft_tasks.settings import RunSettings
 from redraft_tasks.workspace.dependencies import staging_checksum, staging_folder
+from redraft_tasks.workspace.settings import CodingSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHOWN_BYTES = 16_000
@@ -69,7 +69,7 @@ def give_to_sandbox_user(folder: Path) -> None:
 class WorkspaceResources:
     """What the workspaces of one run share."""
 
-    def __init__(self, sandbox: Sandbox, settings: RunSettings) -> None:
+    def __init__(self, sandbox: Sandbox, settings: CodingSettings) -> None:
         for index in settings.gpu_ids:
             sandbox.check_gpu(index)
         self.sandbox = sandbox

@@ -8,8 +8,8 @@ from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.text_tools import TextTools, as_text
 from redraft_core.runner.run import run_all
 from redraft_core.store.record import replay
-from redraft_tasks.families.harness.settings import for_harness
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.track_defaults import over_track_defaults
 from running import wired_batch
 from support import NumberTask, Script, completion
 
@@ -111,7 +111,7 @@ def test_roles_alternate_whatever_the_history():
 
 def test_a_harness_refuses_it():
     with pytest.raises(UsageError, match="--tool-format does not apply to bfcl"):
-        for_harness("bfcl", RunSettings(model="m", tool_format="text"))
+        over_track_defaults("bfcl", RunSettings(model="m", tool_format="text"), "Settings")
 
 
 async def test_broken_json_without_tags_is_a_call_that_cannot_be_read():

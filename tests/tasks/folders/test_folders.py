@@ -25,7 +25,7 @@ from redraft_tasks.families.tools.folder import (
 )
 from redraft_tasks.families.tools.mcp.servers import Server
 from redraft_tasks.folders.links import refuse_links_out
-from redraft_tasks.folders.resources import TaskResources, kind_of
+from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings
 from scripted import example, write_scripted
 from support import write_task
@@ -124,17 +124,17 @@ def test_tasks_may_share_files_and_data_may_lie_elsewhere():
     (first / "testdata").symlink_to("../2/testdata")
     (second / "testdata/round").symlink_to(".")
     (second / "testdata/loop").symlink_to("loop")
-    refuse_links_out(first, kind_of)
+    refuse_links_out(first)
     (second / "testdata/3.in").symlink_to("../../../.env")
     with pytest.raises(UsageError, match=r"3\.in is a link"):
-        refuse_links_out(first, kind_of)
+        refuse_links_out(first)
     (data := write_scripted("set/3") / "data").rename("large")
     data.symlink_to("../../large")
-    refuse_links_out(data.parent, kind_of)
+    refuse_links_out(data.parent)
     data.unlink()
     data.symlink_to("../..")
     with pytest.raises(UsageError, match="data is a link"):
-        refuse_links_out(data.parent, kind_of)
+        refuse_links_out(data.parent)
 
 
 @pytest.mark.parametrize("name", ["link/solution.py", "link", "throws.py/a", "folder"])

@@ -23,7 +23,7 @@ from redraft_tasks.families.problems import frontier
 from redraft_tasks.families.research.browsing import leaks
 from redraft_tasks.families.research.browsing import page_memory as room
 from redraft_tasks.families.research.browsing.leaks import LeakGuard
-from redraft_tasks.families.research.download import download
+from redraft_tasks.families.research.sets import GAIA_SPEC
 from redraft_tasks.families.research.sources import chosen_sources
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.web import pages
@@ -284,13 +284,14 @@ def test_a_script_without_a_main_guard_can_parse_pages():
 
 
 def test_a_download_shows_no_key_and_is_bounded(web):
+    plan = {"path": Path("data"), "revision": "main"}
     for status, headers in (404, {}), (500, {}), (200, {"Content-Length": str(10**12)}):
         web.get = lambda path, reply=(status, "a" * 2**21, headers): reply
         with pytest.raises((UsageError, Failure), match=r"/set\b[^?]*(exist|500|larger)"):
-            download("gaia", Path("data"), f"{web.address}/set?key=hunter2", "main", False)
+            GAIA_SPEC.download(plan, f"{web.address}/set?key=hunter2", False)
     with_login = web.address.replace("//", "//me:hunter2@")
     with pytest.raises(UsageError, match="must hold no login"):
-        download("gaia", Path("data"), with_login, "main", False)
+        GAIA_SPEC.download(plan, with_login, False)
     with pytest.raises(UsageError, match="must hold no login"):
         frontier.download(Path("problems"), with_login)
 

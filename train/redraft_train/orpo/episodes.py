@@ -11,7 +11,7 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,9 +33,8 @@ from redraft_core.runner.sources import Connection, GivenModel, ModelSource, Use
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.record import Trajectory, replay
 from redraft_core.store.run import Case, Result, cases
-from redraft_tasks.families.tools.conditions import under, varied
-from redraft_tasks.families.tools.task import ToolTask, skill_text
 from redraft_tasks.planning import plan_batch
+from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
@@ -122,18 +121,20 @@ class Episodes:
         return planned
 
     def _with_noise(self, task: Task, own: RunSettings, step: int) -> Task:
-        if not isinstance(task, ToolTask):
-            return task
-        (noisy,) = under([task], own.conditions[0], own)
+        family = family_named(task.info.family)
         seed = seed_from(own.noise_seed, self.settings.seed, step)
-        clean = self.settings.group_size - self.settings.noisy_episodes
-        return varied(task, noise=replace(noisy.noise, seed=seed, clean_seeds=clean))
+        return family.with_noise(task, family.narrow(own), seed, self._clean_episodes)
+
+    @property
+    def _clean_episodes(self) -> int:
+        return self.settings.group_size - self.settings.noisy_episodes
 
     def _read(self, task: Task, case: Case, chat: ChatTokens) -> ScoredEpisode:
         trajectory, result = replay(case.folder)[0], case.result()
         assert result
         turns = tokens_of(trajectory)
-        is_noisy = isinstance(task, ToolTask) and case.seed >= task.noise.clean_seeds
+        family = family_named(task.info.family)
+        is_noisy = family.reads("noise") and case.seed >= self._clean_episodes
         if why := _why_lost(result, bool(turns)):
             filler, may_pass = [chat.stops[0]], result.status == "failed"
             trouble = f"{task.info.id}: {why}"
@@ -141,9 +142,9 @@ class Episodes:
         ids = joined(turns)
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
         start, taught = len(turns[0].given), None
-        if isinstance(task, ToolTask) and (skills := self.job.skills.get(task.environment)):
+        if skills := family.skill_prompt(task, self.job.skills):
             system, *rest = takewhile(lambda m: m.role != "assistant", trajectory.messages)
-            system = Message("system", system.content + skill_text(skills))
+            system = Message("system", system.content + skills)
             taught = chat.opening([system, *rest], trajectory.tools)
         reward = result.score(result.budget) / 100
         return ScoredEpisode(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)

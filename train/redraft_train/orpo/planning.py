@@ -7,11 +7,10 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import LIBRARY
 from redraft_core.models.settings import Sampling
 from redraft_core.store.checkpoint import read_info
-from redraft_tasks.families.tools.conditions import USUAL_NOISE, without_tool_settings
 from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults
-from redraft_tasks.tracks import by_kind, find_track, kind_of_track
+from redraft_tasks.tracks import by_kind, family_of_track, find_track
 from redraft_train.orpo.tasks import Tasks
 from redraft_train.orpo_settings import OrpoSettings
 
@@ -29,13 +28,13 @@ def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSetti
 
 def episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
     given = RunSettings.parse(settings.rollouts.model_dump(exclude_unset=True))
-    if kind_of_track(track) != "tools" or not settings.noisy_share:
+    if not (family_of_track(track).reads("noise") and settings.noisy_share):
         kept: dict[str, object] = {"split": given.split, "mcp": given.mcp, "roles": {}}
-        given = without_tool_settings(given).model_copy(update=kept)
+        given = given.without_tool_settings().model_copy(update=kept)
     elif not (given.noise or given.user_noise):
         if "noise" in given.model_fields_set:
             raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")
-        given = given.model_copy(update={"noise": USUAL_NOISE})
+        given = given.model_copy(update={"noise": given.USUAL_NOISE})
     fixed = {"compact_at": 0, "seeds": settings.group_size, **settings.sampled_with}
     if "concurrency" not in given.model_fields_set:
         fixed["concurrency"] = settings.batch_size

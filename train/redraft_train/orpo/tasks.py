@@ -17,8 +17,7 @@ from redraft_core.chat.roles import USER
 from redraft_core.loop.task import Task
 from redraft_core.runner.batch import entry_of
 from redraft_core.settings.traits import defining
-from redraft_tasks.families.tools.conditions import skills_for
-from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import benchmark_of, find_track, open_track
 from redraft_train.data.templating import check_template_kwargs
@@ -104,7 +103,7 @@ class Tasks:
                 raise UsageError(
                     f"{task.info.id} belongs to the benchmark {name}, and is not trained on."
                 )
-            if isinstance(task, ToolTask) and task.folder.spec.split == "evaluation":
+            if family_named(task.info.family).is_held_out(task):
                 raise UsageError(
                     f"{task.info.id} is in the split `evaluation`, and is not trained on."
                 )
@@ -112,7 +111,7 @@ class Tasks:
 
     @cached_property
     def _skills(self) -> dict[str, list[str]]:
-        tasks = [each.task for each in self._lessons if isinstance(each.task, ToolTask)]
+        tasks = [t for _, t, _ in self._lessons if family_named(t.info.family).reads("noise")]
         if not (tasks and self.settings.distillation_weight):
             if self.library:
                 notify(
@@ -124,4 +123,5 @@ class Tasks:
                 "Give --skills, a library from `synth skills`. Or train without: "
                 "--set distillation_weight=0."
             )
-        return {name: list(own) for name, own in skills_for(tasks, self.library).items() if own}
+        skills = family_named(tasks[0].info.family).read_skills(tasks, self.library)
+        return {name: list(own) for name, own in skills.items() if own}

@@ -9,24 +9,19 @@ from cyclopts import Group, Parameter
 from redraft_core.costs.settings import OtherPrices
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.models.settings import Endpoint, TokenPrices
-from redraft_tasks.families.research.settings import ResearchSettings
-from redraft_tasks.families.tools.settings import ToolSettings
-from redraft_tasks.settings import RunSettings
-from redraft_tasks.workspace.settings import WorkspaceSettings
+from redraft_tasks.settings import CODING, FAMILY_GROUPS, RESEARCH, RunSettings
 
 if TYPE_CHECKING:
     from cyclopts.help import HelpPanel
     from rich.console import Console, ConsoleOptions
 
-_RUN, _CODING, _RESEARCH = "The run", "Coding tasks", "Research"
+_RUN = "The run"
 _PRICES = {*TokenPrices.model_fields, *OtherPrices.model_fields, "spending_cap"}
 _TOPICS = {
     "The model": Endpoint.model_fields.keys() - _PRICES,
     "Prices": _PRICES,
     "Stopping early": set(StoppingRule.model_fields),
-    _CODING: set(WorkspaceSettings.model_fields),
-    _RESEARCH: set(ResearchSettings.model_fields),
-    "Tool tasks": set(ToolSettings.model_fields),
+    **{topic: set(group.model_fields) for topic, group in FAMILY_GROUPS.items()},
     "Other roles": {"roles"},
 }
 
@@ -50,5 +45,5 @@ def _as_flags(*hidden: str) -> Parameter:
 
 
 RunFlags = Annotated[RunSettings | None, _as_flags()]
-ToolRunFlags = Annotated[RunSettings | None, _as_flags(_CODING, _RESEARCH)]
+ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""

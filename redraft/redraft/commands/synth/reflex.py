@@ -35,15 +35,15 @@ from redraft_synth.reflex.mining import Funnel
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
-from redraft_tasks.families.tools.conditions import USUAL_NOISE
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import by_kind, find_track, kind_of_track
+from redraft_tasks.tracks import by_kind, family_of_track, find_track
 
 SEEDS = 4
 _ABOUT_TASKS = (
     f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, "
-    f"--noise {USUAL_NOISE} unless only --user-noise is given, and --calls-per-round 40."
+    f"--noise {RunSettings.USUAL_NOISE} unless only --user-noise is given, and "
+    "--calls-per-round 40."
 )
 Tasks = Annotated[Path, Parameter(help=_ABOUT_TASKS)]
 Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
@@ -181,7 +181,7 @@ def resft(
 
 def _tool_track(folder: Path) -> str:
     for name in map(str, by_kind(folder)):
-        if kind_of_track(name) == "tools":
+        if family_of_track(name).reads("noise"):
             return name
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
@@ -197,7 +197,7 @@ def _policy(
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}
     if "user_noise" not in given | file:
-        usual["noise"] = USUAL_NOISE
+        usual["noise"] = RunSettings.USUAL_NOISE
     return track_settings(track, given, merge(usual, file), config or "Settings", False)
 
 

@@ -18,6 +18,7 @@ from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.sources.authoring.assignment import PROMPTS, Assignment, read_written, try_folder
 from redraft_synth.sources.environments.files import tool_task_files
 from redraft_tasks.admission import TaskRejected, reject_if_malformed
+from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
 from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
 from redraft_tasks.families.tools.mcp.servers import WrittenTask
 from redraft_tasks.folders.resources import TaskResources
@@ -91,7 +92,8 @@ class FromToolList(Assignment):
 
     async def _problem(self, tool: Tool, code: str, tests: str) -> str:
         spec = ToolSpec(source=self.info.source, request="")
-        answer = await self.opener.hosts.ask(spec, code=code, tests=tests, tool=tool.name)
+        workers = self.opener.shared(EnvironmentWorkers, self.opener.sandbox)
+        answer = await workers.ask(spec, code=code, tests=tests, tool=tool.name)
         return " ".join((answer.problem or answer.broken or answer.stopped or "").split())[:300]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from redraft_core.base.errors import Failure, UsageError
 from redraft_synth.admission.drafts import Draft
 from redraft_synth.sources.environments.files import tool_task_files
+from redraft_tasks.families.tools.family import launcher_for
 from redraft_tasks.families.tools.mcp.servers import read_servers
 from redraft_tasks.folders.resources import TaskResources
 
@@ -19,7 +20,7 @@ async def mcp_drafts(path: Path, opener: TaskResources) -> list[Draft]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"{path}: two tasks are named {twice[0]}.")
     try:
-        tools = await opener.launcher(server.name).tools(names[0])
+        tools = await opener.shared(launcher_for, server.name, (path,)).tools(names[0])
     except Failure as failure:
         raise UsageError(f"{path}: {failure.detail}.") from None
     shared = server.model_dump(mode="json", include={"about", "error", "alternatives"})

@@ -1,5 +1,18 @@
-"""The competitions of MLE-bench Lite."""
+"""The track mle-lite: the competitions of MLE-bench Lite, and how to get them."""
 
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure
+from redraft_core.base.files import read_text
+from redraft_tasks.family import COMPETITION, Track, TrackSpec
+from redraft_tasks.registry import family_named
+from redraft_tasks.selection import TrackSettings
+
+MLE_LITE = "mle-lite"
 LITE = (
     "aerial-cactus-identification",
     "aptos2019-blindness-detection",
@@ -28,3 +41,59 @@ LEAKS = {
     "dog-breed-identification": "its labels are in the public Stanford Dogs data set",
     "random-acts-of-pizza": "the field giver_username_if_known gives the label away",
 }
+
+
+class MleLite(TrackSpec):
+    family = COMPETITION
+
+    def load(self, data: Path, settings: TrackSettings, runs: Path | None) -> Track:
+        folders = [data / name for name in settings.choose(MLE_LITE, LITE)]
+        return Track(MLE_LITE, family_named(COMPETITION), folders, spec=self)
+
+    def download_plan(
+        self, settings: TrackSettings, source: str | None, revision: str | None
+    ) -> dict[str, Any]:
+        return {"competitions": settings.choose(MLE_LITE, LITE)}
+
+    def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
+        asyncio.run(_prepare(plan["path"], plan["competitions"]))
+        return {}
+
+    def benchmark_items(self, data: Path) -> Iterator[tuple[str, str, str]]:
+        for name in LITE:
+            if (file := data / name / "prepared/public/description.md").is_file():
+                yield name, name, read_text(file)
+
+    def benchmark_ids(self) -> Sequence[str]:
+        return LITE
+
+
+SPEC = MleLite(
+    MLE_LITE,
+    "The 22 Kaggle competitions of MLE-bench Lite, scored by medals.",
+    is_benchmark=True,
+    fetched="by task",
+)
+
+
+async def _prepare(folder: Path, names: list[str]) -> None:
+    """One competition that Kaggle withholds does not stop the others."""
+    from redraft_graders.mle.official import Mlebench
+
+    official, missed = Mlebench(folder), []
+    for number, competition in enumerate(await official.describe(names), 1):
+        notify(f"Competition {number}/{len(names)}: {competition.id}")
+        try:
+            if not official.is_ready(competition):
+                await official.prepare(competition.id)
+        except Failure:
+            missed.append(competition.id)
+    if missed:
+        raise Failure(
+            "download",
+            f"mlebench could not prepare {', '.join(missed)}; its messages are above. Kaggle needs "
+            "your key in ~/.kaggle/kaggle.json, and the rules accepted at "
+            f"https://www.kaggle.com/c/{missed[0]}/rules. For a competition whose page offers no "
+            "way to accept them, see https://github.com/openai/mle-bench/issues/14. "
+            "The same command goes on from here.",
+        )

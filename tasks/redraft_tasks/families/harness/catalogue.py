@@ -1,8 +1,17 @@
 """What each harness's benchmark consists of, and how its owners weigh that."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from redraft_core.base.errors import UsageError, suggest
+from redraft_core.chat.roles import JUDGE, USER
+from redraft_tasks.family import HARNESS, Track, TrackSpec
+from redraft_tasks.registry import family_named
+from redraft_tasks.selection import TrackSettings
 
 BFCL, TAU2 = "bfcl", "tau2"
 UNUSABLE = "unusable_reply"
@@ -12,10 +21,12 @@ CALLS_AS_TEXT = "calls_as_text"
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    about: str
+class HarnessSpec(TrackSpec):
+    """Its bridge is the module `bridges/run_NAME.py`."""
+
+    family = HARNESS
     variable: str
-    """It names the installation."""
+    """The environment variable that names the installation."""
     set_up: str
     checked: str
     """The start of the revision on which Redraft's figures equalled the harness's own."""
@@ -25,6 +36,48 @@ class Benchmark:
     """The harness's own names for several categories."""
     parts: Mapping[str, tuple[float, Mapping[str, float]]]
     """Each one's weight in the overall score, and its categories' weights within it."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """Those besides the agent, each with the model that the harness itself would take."""
+    runs_replies: bool = False
+    """It executes what the model wrote, and so needs a sandbox."""
+
+    def load(self, data: Path, settings: TrackSettings, runs: Path | None) -> Track:
+        self.chosen_categories(settings.tasks)
+        return Track(self.name, family_named(HARNESS), spec=self)
+
+    def check_installed(self) -> None:
+        self.find_python()
+
+    def download_plan(
+        self, settings: TrackSettings, source: str | None, revision: str | None
+    ) -> NoReturn:
+        raise UsageError(
+            f"{self.name} comes with its harness. Set {self.variable} to {self.set_up}."
+        )
+
+    def find_python(self) -> Path:
+        fix = f"Set {self.variable} to {self.set_up}."
+        if not (named := os.environ.get(self.variable)):
+            raise UsageError(f"The track {self.name} is run by its official harness. {fix}")
+        place = Path(named).expanduser().absolute()
+        for python in place, *(place / home / "bin" / "python" for home in (".venv", "venv", ".")):
+            if python.is_file() and os.access(python, os.X_OK):
+                return python.with_name("python") if python.name == self.name else python
+        raise UsageError(f"{self.variable} is {place}, where there is no Python. {fix}")
+
+    def chosen_categories(self, words: Sequence[str]) -> dict[str, tuple[str, ...]]:
+        """From --tasks. Each has the tasks that are named in it, or none if all are meant."""
+        whole, single = set[str](), []
+        for word in words or self.sizes:
+            if word in self.sizes or word in self.groups:
+                whole.update(self.groups.get(word, [word]))
+            elif category_of(word) in self.sizes and word.rpartition("_")[2][:1].isdigit():
+                single.append(word)
+            else:
+                hint = suggest(word, [*self.sizes, *self.groups])
+                raise UsageError(f"{self.name} has no category or task '{word}'. {hint}")
+        named = {c: tuple(task for task in single if category_of(task) == c) for c in self.sizes}
+        return {c: () if c in whole else own for c, own in named.items() if own or c in whole}
 
     def weights(self) -> dict[str, float]:
         """Each category's share of the overall score."""
@@ -59,39 +112,44 @@ _ALL_NON_LIVE = _SIMPLE | _SEVERAL | {"irrelevance": 240}
 _ALL_LIVE = _LIVE | {"live_irrelevance": 884, "live_relevance": 16}
 _DOMAINS = {"airline": 50, "retail": 114, "telecom": 114}
 
-HARNESSES = {
-    BFCL: Benchmark(
-        "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
-        "BFCL_EVAL",
-        "a virtual environment of its own, with `pip install bfcl-eval==2026.3.23 soundfile` done",
-        "bfcl-eval 2026.3.23",
-        _ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
-        {
-            "non_live": [*_ALL_NON_LIVE],
-            "live": [*_ALL_LIVE],
-            "single_turn": [*_ALL_NON_LIVE, *_ALL_LIVE],
-            "multi_turn": [*_TURNS],
-            "web_search": [*_SEARCH],
-            "memory": [*_MEMORY],
-            "agentic": [*_SEARCH, *_MEMORY],
-        },
-        {
-            "non-live": (10, dict.fromkeys(_SIMPLE, 1) | dict.fromkeys(_SEVERAL, 3)),
-            "live": (10, _LIVE),
-            "irrelevance": (10, {"irrelevance": 1, "live_irrelevance": 1}),
-            "multi-turn": (30, _TURNS),
-            "web search": (20, _SEARCH),
-            "memory": (20, _MEMORY),
-        },
-    ),
-    TAU2: Benchmark(
-        "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
-        "TAU2_BENCH",
-        "your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
-        "(PyPI's `tau2` is an unrelated package)",
-        "tau2-bench 1.0.1 at a2c0247",
-        _DOMAINS,
-        {},
-        {domain: (1, {domain: 1}) for domain in _DOMAINS},
-    ),
-}
+BFCL_SPEC = HarnessSpec(
+    BFCL,
+    "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
+    "BFCL_EVAL",
+    "a virtual environment of its own, with `pip install bfcl-eval==2026.3.23 soundfile` done",
+    "bfcl-eval 2026.3.23",
+    _ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
+    {
+        "non_live": [*_ALL_NON_LIVE],
+        "live": [*_ALL_LIVE],
+        "single_turn": [*_ALL_NON_LIVE, *_ALL_LIVE],
+        "multi_turn": [*_TURNS],
+        "web_search": [*_SEARCH],
+        "memory": [*_MEMORY],
+        "agentic": [*_SEARCH, *_MEMORY],
+    },
+    {
+        "non-live": (10, dict.fromkeys(_SIMPLE, 1) | dict.fromkeys(_SEVERAL, 3)),
+        "live": (10, _LIVE),
+        "irrelevance": (10, {"irrelevance": 1, "live_irrelevance": 1}),
+        "multi-turn": (30, _TURNS),
+        "web search": (20, _SEARCH),
+        "memory": (20, _MEMORY),
+    },
+    runs_replies=True,
+    defaults={"temperature": 0.001},  # The harness's own.
+)
+TAU2_SPEC = HarnessSpec(
+    TAU2,
+    "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
+    "TAU2_BENCH",
+    "your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
+    "(PyPI's `tau2` is an unrelated package)",
+    "tau2-bench 1.0.1 at a2c0247",
+    _DOMAINS,
+    {},
+    {domain: (1, {domain: 1}) for domain in _DOMAINS},
+    roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
+    defaults={"temperature": 0},  # The harness's own.
+)
+HARNESSES = {BFCL: BFCL_SPEC, TAU2: TAU2_SPEC}

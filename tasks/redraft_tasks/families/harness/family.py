@@ -1,11 +1,84 @@
-"""The family, as the rest of Redraft sees it."""
+"""Benchmarks whose official harness runs the conversation, in place of the loop."""
 
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import JUDGE, USER
+from redraft_core.loop.settings import LoopSettings
+from redraft_core.loop.task import Task
+from redraft_core.models.settings import Role
 from redraft_core.runner.cases import Player
-from redraft_tasks.family import Family
+from redraft_tasks.families.harness.catalogue import HarnessSpec
+from redraft_tasks.family import HARNESS, Family, Track
+from redraft_tasks.selection import TrackSettings
+
+_FIXED = {"rounds": (1,)}
 
 
-class Harnesses(Family):
+class Harnesses(Family[TrackSettings]):
+    ignores = LoopSettings.model_fields.keys() | {"ray", "data_root", "data_path"}
+    ignores |= {"search_price", "image"}
+    roles = frozenset({USER, JUDGE})
+    records_unread = has_rounds = False
     training = None
+
+    def unused(self, stored: Mapping[str, Any]) -> set[str]:
+        return super().unused(stored) | {"backend"}  # Confinement changes no score.
+
+    def refuse_unfit(
+        self, specs: Sequence[HarnessSpec], given: TrackSettings, roles: Collection[str]
+    ) -> None:
+        usual = type(given)().model_copy(update=_FIXED)
+        for key in sorted(given.model_fields_set):
+            applies = given.backend == "none" if key == "backend" else self.reads(key)
+            if not applies and getattr(given, key) != getattr(usual, key):
+                raise UsageError(
+                    f"--{key.replace('_', '-')} does not apply to {specs[0].name}: its harness "
+                    "runs one attempt at each task, with its own prompts, tools and limits."
+                )
+        for role in roles:
+            if not any(role in spec.roles for spec in specs):
+                names = " or ".join(spec.name for spec in specs)
+                raise UsageError(f"The role `{role}` has no part in {names}.")
+
+    def resolve(
+        self, settings: TrackSettings, spec: HarnessSpec, is_evaluation: bool
+    ) -> TrackSettings:
+        name = spec.name
+        if not is_evaluation:
+            raise UsageError(f"{name} is for `redraft eval` alone: its cases are no training data.")
+        roles = {
+            # The harness's own temperature for both, and never the agent's.
+            role: Role.parse({"temperature": 0} | own.model_dump(exclude_unset=True))
+            for role, own in settings.roles.items()
+            if role in spec.roles
+        }
+        backend = "bubblewrap" if spec.runs_replies and settings.backend != "none" else "none"
+        settings = settings.model_copy(update=_FIXED | {"roles": roles, "backend": backend})
+        if any(each.api != "chat" or each.is_rule_based for each in settings.endpoints.values()):
+            raise UsageError(f"The harness of {name} needs real models behind chat completions.")
+        if settings.tool_format:
+            raise UsageError(
+                f"--tool-format does not apply to {name}: its harness writes its own requests. "
+                "Leave it out, and give the server a chat template that holds tool calls."
+            )
+        if USER in spec.roles and not (USER in roles and roles[USER].model):
+            raise UsageError(
+                f"{name} needs a model to play the user, on which its scores depend. Give "
+                "--roles.user.model, and unless it is at the agent's address, "
+                "--roles.user.base-url and --roles.user.api-key-env. The harness's own choice is "
+                f"{spec.roles[USER]}."
+            )
+        return settings
+
+    def open(
+        self, track: Track, settings: TrackSettings, only_grades: bool
+    ) -> AbstractAsyncContextManager[Sequence[Task]]:
+        from redraft_tasks.families.harness.task import open_harness
+
+        return open_harness(track.spec, settings)
 
     def player(self) -> Player:
         from redraft_tasks.families.harness.player import HarnessPlayer
@@ -13,4 +86,4 @@ class Harnesses(Family):
         return HarnessPlayer()
 
 
-FAMILY = Harnesses("harness")
+FAMILY = Harnesses(HARNESS, TrackSettings)

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.errors import Failure
 from redraft_core.models.http import quote
 from redraft_core.sandbox.base import HOME
-from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.catalogue import HarnessSpec
 from redraft_tasks.families.harness.sandbox import Confinement, model_cache
 
 Object = dict[str, Any]
@@ -39,23 +39,11 @@ _SET = {
 }
 
 
-def find_python(name: str) -> Path:
-    benchmark = HARNESSES[name]
-    fix = f"Set {benchmark.variable} to {benchmark.set_up}."
-    if not (named := os.environ.get(benchmark.variable)):
-        raise UsageError(f"The track {name} is run by its official harness. {fix}")
-    place = Path(named).expanduser().absolute()
-    for python in place, *(place / home / "bin" / "python" for home in (".venv", "venv", ".")):
-        if python.is_file() and os.access(python, os.X_OK):
-            return python.with_name("python") if python.name == name else python
-    raise UsageError(f"{benchmark.variable} is {place}, where there is no Python. {fix}")
-
-
 class Harness:
     """It starts at the first call, and again after it has died."""
 
-    def __init__(self, name: str, scratch: Path, keys: Mapping[str, str]) -> None:
-        self.python, self._name, self._scratch = find_python(name), name, scratch
+    def __init__(self, spec: HarnessSpec, scratch: Path, keys: Mapping[str, str]) -> None:
+        self.python, self._name, self._scratch = spec.find_python(), spec.name, scratch
         self._env = {
             key: value
             for key, value in os.environ.items()

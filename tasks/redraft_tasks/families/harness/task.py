@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from redraft_core.base.console import notify
-from redraft_core.base.errors import Failure, UsageError, suggest
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum, checksum_files
 from redraft_core.base.provenance import commit_of
 from redraft_core.chat.messages import text_tool
@@ -19,10 +19,10 @@ from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
 from redraft_core.models.http import read_key
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_tasks.families.harness.catalogue import HARNESSES, category_of
+from redraft_tasks.families.harness.catalogue import HarnessSpec, category_of
 from redraft_tasks.families.harness.process import Harness
 from redraft_tasks.family import HARNESS
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.selection import TrackSettings
 
 SEARCH_KEY = "SERPAPI_API_KEY"
 _PREPARES = "_prereq"
@@ -66,20 +66,20 @@ class HarnessTask(Task, Episode):
     submit = None
 
     def __init__(
-        self, track: str, listed: _Listed, harness: Harness, revision: str, code: str
+        self, spec: HarnessSpec, listed: _Listed, harness: Harness, revision: str, code: str
     ) -> None:
         self.harness, self.needs = harness, listed.needs
         self.category = category_of(listed.id).removesuffix(_PREPARES)
         self.info = TaskInfo(
             listed.id,
             HARNESS,
-            source=f"{track}/{listed.source}",
+            source=f"{spec.name}/{listed.source}",
             checksum=checksum(listed.data),
             prompts=code,
             revision=revision,
             is_scored=self.category == category_of(listed.id),
         )
-        single_turn = HARNESSES[track].groups.get("single_turn", ())
+        single_turn = spec.groups.get("single_turn", ())
         self.rules = RoundRules(is_single_turn=self.category in single_turn)
 
     def open(self, folder: Path, ask: Ask) -> Episode:
@@ -95,28 +95,14 @@ class HarnessTask(Task, Episode):
         return Verdict("ok", 100.0 * outcome.passed, message=said, details=details)
 
 
-def chosen_categories(name: str, settings: RunSettings) -> dict[str, tuple[str, ...]]:
-    """Each with the tasks that are named in it, or with none where all are meant."""
-    benchmark = HARNESSES[name]
-    whole, single = set[str](), []
-    for word in settings.tasks or benchmark.sizes:
-        if word in benchmark.sizes or word in benchmark.groups:
-            whole.update(benchmark.groups.get(word, [word]))
-        elif category_of(word) in benchmark.sizes and word.rpartition("_")[2][:1].isdigit():
-            single.append(word)
-        else:
-            known = [*benchmark.sizes, *benchmark.groups]
-            raise UsageError(f"{name} has no category or task '{word}'. {suggest(word, known)}")
-    named = {c: tuple(task for task in single if category_of(task) == c) for c in benchmark.sizes}
-    return {c: () if c in whole else own for c, own in named.items() if own or c in whole}
-
-
 @asynccontextmanager
-async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[HarnessTask]]:
+async def open_harness(
+    spec: HarnessSpec, settings: TrackSettings
+) -> AsyncIterator[list[HarnessTask]]:
     """The installation has loaded its code, and the data of every chosen category."""
-    benchmark, categories = HARNESSES[name], chosen_categories(name, settings)
+    name, categories = spec.name, spec.chosen_categories(settings.tasks)
     with Scratch() as scratch:
-        harness = Harness(name, scratch, keys := _keys(list(categories)))
+        harness = Harness(spec, scratch, keys := _keys(list(categories)))
         try:
             notify(f"Loading the harness of {name}.")
             try:
@@ -124,14 +110,14 @@ async def open_harness(name: str, settings: RunSettings) -> AsyncIterator[list[H
             except Failure as failure:
                 raise UsageError(
                     f"{harness.python} cannot load {name}: {failure.detail.rstrip('.')}. "
-                    f"{benchmark.variable} must be {benchmark.set_up}."
+                    f"{spec.variable} must be {spec.set_up}."
                 ) from None
             installed = msgspec.convert(found, _Installed)
             commit = installed.checkout and commit_of(Path(installed.checkout))
             revision = installed.revision + (f" at {commit}" if commit else "")
             code = checksum_files(map(Path, installed.files))
             chosen = _choose(installed.tasks, categories, settings)
-            tasks = [HarnessTask(name, each, harness, revision, code) for each in chosen]
+            tasks = [HarnessTask(spec, each, harness, revision, code) for each in chosen]
             if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
                 # BFCL passes the calls of these categories to Python's `eval`.
                 await harness.confine(list(map(Path, installed.files)), network=bool(keys))
@@ -154,7 +140,7 @@ def _keys(categories: Sequence[str]) -> dict[str, str]:
 
 
 def _choose(
-    listed: Sequence[_Listed], categories: dict[str, tuple[str, ...]], settings: RunSettings
+    listed: Sequence[_Listed], categories: dict[str, tuple[str, ...]], settings: TrackSettings
 ) -> list[_Listed]:
     """What others need comes first, and those others last, so that few cases have to wait."""
     by_id = {task.id: task for task in listed}

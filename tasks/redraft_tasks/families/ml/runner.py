@@ -49,6 +49,9 @@ class Runner:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._workers.close()
 
     async def explore(self, task: TaskFolder, code: str) -> str:

@@ -19,7 +19,7 @@ from redraft_tasks.families.ml.columns import describe_data
 from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.families.ml.runner import NO_ESTIMATOR, NO_FUNCTION, Runner
 from redraft_tasks.family import TABLE
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.selection import TrackSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHORT = Prompts(Path(__file__).with_name("short.yaml"))
@@ -31,7 +31,7 @@ _SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does 
 
 class MLTask(Task):
     def __init__(
-        self, folder: TaskFolder, runner: Runner, settings: RunSettings, packages: str
+        self, folder: TaskFolder, runner: Runner, settings: TrackSettings, packages: str
     ) -> None:
         runner.sandbox.check_hides(folder.path)
         self.folder = folder

@@ -1,14 +1,22 @@
-"""Frontier-CS's problems: where they lie in a checkout, and how to get one."""
+"""The track frontier-cs: where its problems lie in a checkout, and how to get one."""
 
 import re
 import shutil
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from redraft_core.base import provenance
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import claim, filling
+from redraft_core.base.files import checksum, claim, filling, read_text
+from redraft_core.store.run import MANIFEST, read_manifest
+from redraft_graders.cpp.problem import STATEMENT
+from redraft_tasks.family import PROBLEM, Track, TrackSpec
+from redraft_tasks.folders.finding import folder_track
+from redraft_tasks.selection import TrackSettings
 
+FRONTIER_CS = "frontier-cs"
 SOURCE = "https://github.com/FrontierCS/Frontier-CS.git"
 REVISION, SIZE = "ac4765dc05dee02d54b9f880d56f25df26aef120", 188
 FIRST_REVISION = "4d508c1954766e0dda0347e1f14946978ef6b761"
@@ -35,6 +43,51 @@ _BROKEN = {
         "61": "the checker divides by an answer that is often 0",
     },
 }
+
+
+class FrontierCs(TrackSpec):
+    family = PROBLEM
+
+    def load(self, data: Path, settings: TrackSettings, runs: Path | None) -> Track:
+        if runs and not settings.data_path:
+            data = checkout_for(data, _revision_begun_on(runs))
+        return folder_track(problems_in(data), settings, spec=self)
+
+    def download_plan(
+        self, settings: TrackSettings, source: str | None, revision: str | None
+    ) -> dict[str, Any]:
+        if source and re.match(r"(?i)https?://.*\?", source):
+            raise UsageError("git stores --source, so it may hold no query.")
+        return {"source": source or SOURCE, "revision": revision or REVISION}
+
+    def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
+        return {"checksum": download(plan["path"], plan["source"], plan["revision"])}
+
+    def benchmark_items(self, data: Path) -> Iterator[tuple[str, str, str]]:
+        for file in sorted(problems_in(data).glob(f"*/{STATEMENT}")):
+            text = read_text(file).strip()
+            yield file.parent.name, f"problem-{checksum(text)}", text
+
+
+SPEC = FrontierCs(
+    FRONTIER_CS,
+    "Open-ended C++ problems, scored by their own checkers.",
+    is_benchmark=True,
+    fetched="with --all",
+)
+
+
+def revision_of(problems: Path) -> str | None:
+    """None if that folder is not part of a checkout."""
+    is_checkout = problems.match(str(PROBLEMS))
+    return (provenance.commit_of(problems.parents[1]) or "unknown") if is_checkout else None
+
+
+def _revision_begun_on(runs: Path) -> str | None:
+    levels = "", f"{FRONTIER_CS}/", "[!.]*/", f"[!.]*/{FRONTIER_CS}/"  # By model, then by track.
+    files = (file for level in levels for file in sorted(runs.glob(level + MANIFEST)))
+    tasks = (task for file in files for task in read_manifest(file.parent).tasks)
+    return next((task.revision for task in tasks if task.track == FRONTIER_CS), None)
 
 
 def is_at(revision: str | None, commit: str) -> bool:

@@ -1,62 +1,92 @@
-"""Fetches a benchmark's file."""
+"""Fetches a benchmark's file, and checks later that it has not changed."""
 
 import asyncio
+import hashlib
 import os
 import re
+from collections.abc import Callable, Sized
 from pathlib import Path
 
 import aiohttp
+from msgspec import Struct
 
 from redraft_core.base.console import progress
 from redraft_core.base.errors import Failure, UsageError
-from redraft_core.base.files import FORMAT, claim, read_derived, write_json
+from redraft_core.base.files import FORMAT, claim, read_derived, read_json, write_json
 from redraft_core.models.http import open_session, proxy_for, read_key, refusal_for
 from redraft_core.sandbox.base import MIB
-from redraft_tasks.families.research.sets import (
-    BENCHMARKS,
-    RECEIPT,
-    DownloadSource,
-    counted_rows,
-    is_intact,
-    require_research_extra,
-    sha256_of,
-)
 
+RECEIPT = "source.json"
 LARGEST_MIB = 4096
 
 
+class DownloadSource(Struct, kw_only=True):
+    format: int = FORMAT
+    file: str
+    source: str
+    revision: str
+    commit: str | None
+    sha256: str
+    questions: int
+
+
+def downloaded(name: str, folder: Path) -> tuple[Path, str]:
+    """The file of an intact download, and its revision."""
+    if not (folder / RECEIPT).is_file():
+        raise UsageError(
+            f"{folder} is neither a file nor a download. Run `redraft download {name}`, "
+            "or name a prepared file with --data-path."
+        )
+    receipt = read_json(folder / RECEIPT, DownloadSource)
+    if not _is_intact(folder, receipt):
+        raise UsageError(
+            f"{folder / receipt.file} has changed. Run `redraft download {name}` again."
+        )
+    return folder / receipt.file, receipt.commit or receipt.sha256[:16]
+
+
 def download(
-    name: str, folder: Path, source: str | None, revision: str, force: bool
+    name: str,
+    url: str,
+    target: Path,
+    repository: str | None,
+    revision: str,
+    force: bool,
+    read: Callable[[Path], Sized],
 ) -> DownloadSource:
-    """The file stays as it is published, and takes its place only once it reads correctly."""
-    require_research_extra()
-    benchmark = BENCHMARKS[name]
-    if source and re.match(r"\w+://[^/]*@", source):
-        raise UsageError("--source must hold no login. For a hub, set HF_ENDPOINT and HF_TOKEN.")
-    url, file = source or benchmark.url(revision), benchmark.file.rpartition("/")[2]
-    with claim(folder):
+    """The file stays as it is published, and becomes `target` only once `read` accepts it."""
+    with claim(folder := target.parent):
         receipt = read_derived(folder / RECEIPT, DownloadSource, "The file is fetched again.")
         if receipt and not force:
             # A query may choose the file, but is never stored, so it cannot be compared.
             is_same = (receipt.revision, receipt.source) == (revision, url)
-            if is_same and is_intact(folder, receipt):
+            if is_same and _is_intact(folder, receipt):
                 return receipt
-        partial = folder / f".partial-{file}"
+        partial = folder / f".partial-{target.name}"
         try:
-            commit = asyncio.run(_fetch(url, partial, None if source else benchmark.repository))
-            count = len(counted_rows(name, partial))
+            commit = asyncio.run(_fetch(url, partial, repository))
+            count = len(read(partial))
         except UsageError as error:
             raise UsageError(str(error).replace(str(partial), f"The download of {name}")) from None
         else:
-            partial.replace(folder / file)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-        facts = {"file": file, "source": _shown(url), "sha256": sha256_of(folder / file)}
+        facts = {"file": target.name, "source": _shown(url), "sha256": _sha256(target)}
         receipt = DownloadSource(
             revision=revision, commit=commit, questions=count, format=FORMAT, **facts
         )
         write_json(folder / RECEIPT, receipt)
         return receipt
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_intact(folder: Path, receipt: DownloadSource) -> bool:
+    return (folder / receipt.file).is_file() and _sha256(folder / receipt.file) == receipt.sha256
 
 
 def _shown(url: str) -> str:

@@ -6,13 +6,15 @@ from contextlib import asynccontextmanager
 from redraft_core.sandbox.base import Limits
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.workers import Workers
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.selection import TrackSettings
 
 LIMITS = Limits(seconds=120, memory_mib=4096)
 
 
 @asynccontextmanager
-async def open_interpreter(settings: RunSettings) -> AsyncIterator[Callable[[str], Awaitable[str]]]:
+async def open_interpreter(
+    settings: TrackSettings,
+) -> AsyncIterator[Callable[[str], Awaitable[str]]]:
     workers = Workers(make_sandbox(settings.backend, settings.image))
 
     async def run(code: str) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum, read_text
@@ -13,9 +14,10 @@ from redraft_graders.answers import judge
 from redraft_graders.answers.exact import matches_exactly
 from redraft_graders.answers.strict import STRICT_MATCH, matches_strictly
 from redraft_tasks.families.research.questions import Question
-from redraft_tasks.families.research.sets import DEEPSEARCHQA, GAIA, QUESTIONS
+from redraft_tasks.families.research.settings import ResearchTrackSettings
 from redraft_tasks.family import RESEARCH
-from redraft_tasks.settings import RunSettings
+
+QUESTIONS = "questions"
 
 
 def read_prompt(path: Path, *needed: str) -> str:
@@ -34,49 +36,76 @@ def is_loosely_matched(run: Manifest) -> bool:
 
 @dataclass(frozen=True)
 class Scoring:
-    track: str
+    """Right or wrong, by the judge if there is one, and else by a strict match."""
+
     prompt: str | None
     """The judge's, if there is one."""
+    judge_template: ClassVar[str] = "single"
+    rule: ClassVar[str | None] = STRICT_MATCH
+    """Runs without a judge store this name, and resume under another only after a regrade."""
 
     @classmethod
-    def of(cls, track: str, settings: RunSettings) -> "Scoring":
+    def of(cls, track: str, needs_judge: bool, settings: ResearchTrackSettings) -> Self:
         if JUDGE not in settings.roles:
-            if track not in (GAIA, QUESTIONS) or settings.judge_prompt_file:
+            if needs_judge or settings.judge_prompt_file:
                 raise UsageError(f"{track} needs a judge: give --judge-model and --judge-base-url.")
-            return cls(track, None)
+            return cls(None)
         if settings.judge_prompt_file:
-            return cls(track, read_prompt(settings.judge_prompt_file, "answer", "response"))
-        return cls(track, judge.PROMPTS("set" if track == DEEPSEARCHQA else "single"))
+            return cls(read_prompt(settings.judge_prompt_file, "answer", "response"))
+        return cls(judge.PROMPTS(cls.judge_template))
 
     @property
     def checksum(self) -> str | None:
-        if self.prompt:
-            return checksum(self.prompt)
-        return STRICT_MATCH if self.track == QUESTIONS else None
+        return checksum(self.prompt) if self.prompt else self.rule
 
     async def grade(self, question: Question, answer: str, ask: Ask) -> Verdict:
         if question.gold is None:
             return Verdict("unscored", 0.0)
-        kind = question.answer_type or "Set Answer"
-        facts = {"question": question.text, "answer": question.gold, "answer_type": kind}
-        if self.prompt and self.track == DEEPSEARCHQA:
-            rates, raw = await judge.judged(ask, self.prompt, judge.read_set, answer, **facts)
-            f1 = rates["f1"]
-            return Verdict("ok", 100 * f1, "f1", f1, None, {**rates, "judge_reply": raw})
-        matches = matches_exactly if self.track == GAIA else matches_strictly
-        metric, is_right = "exact_match", matches(answer, question.gold)
-        details: dict[str, object] = {}
-        if self.prompt:
-            try:
-                agrees, raw = await judge.judged(
-                    ask, self.prompt, judge.read_correct, answer, **facts
-                )
-            except Failure as failure:
-                if self.track != GAIA:  # Its official score needs no judge.
-                    raise
-                details = {JUDGE_FAILURE: failure.detail}
-            else:
-                details = {"judged": agrees, "judge_reply": raw}
-                if self.track != GAIA:
-                    metric, is_right = "accuracy", agrees
-        return Verdict("ok", 100.0 * is_right, metric, float(is_right), None, details)
+        if not self.prompt:
+            return _binary("exact_match", self.matches(answer, question.gold), {})
+        return await self.judged(question, answer, ask)
+
+    def matches(self, answer: str, gold: str) -> bool:
+        return matches_strictly(answer, gold)
+
+    async def judged(self, question: Question, answer: str, ask: Ask) -> Verdict:
+        facts = _for_judge(question)
+        agrees, raw = await judge.judged(ask, str(self.prompt), judge.read_correct, answer, **facts)
+        return _binary("accuracy", agrees, {"judged": agrees, "judge_reply": raw})
+
+
+class GaiaScoring(Scoring):
+    """The official match counts. A judge's opinion is only recorded beside it."""
+
+    rule = None
+
+    def matches(self, answer: str, gold: str) -> bool:
+        return matches_exactly(answer, gold)
+
+    async def judged(self, question: Question, answer: str, ask: Ask) -> Verdict:
+        try:
+            details = (await super().judged(question, answer, ask)).details
+        except Failure as failure:
+            details = {JUDGE_FAILURE: failure.detail}
+        return _binary("exact_match", self.matches(answer, str(question.gold)), details)
+
+
+class SetScoring(Scoring):
+    """F1 over the items of the answer, which the judge compares."""
+
+    judge_template = "set"
+
+    async def judged(self, question: Question, answer: str, ask: Ask) -> Verdict:
+        facts = _for_judge(question)
+        rates, raw = await judge.judged(ask, str(self.prompt), judge.read_set, answer, **facts)
+        f1 = rates["f1"]
+        return Verdict("ok", 100 * f1, "f1", f1, None, {**rates, "judge_reply": raw})
+
+
+def _for_judge(question: Question) -> dict[str, str]:
+    kind = question.answer_type or "Set Answer"
+    return {"question": question.text, "answer": str(question.gold), "answer_type": kind}
+
+
+def _binary(metric: str, is_right: bool, details: dict[str, Any]) -> Verdict:
+    return Verdict("ok", 100.0 * is_right, metric, float(is_right), None, details)

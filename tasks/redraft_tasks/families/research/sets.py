@@ -1,122 +1,164 @@
-"""The four benchmarks: where each comes from, and which of its rows count."""
+"""The research tracks: where their questions come from, which count, and how they are scored."""
 
-import hashlib
 import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-from msgspec import Struct
-
+from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError, require_extra
-from redraft_core.base.files import FORMAT, read_json
+from redraft_core.base.files import checksum
 from redraft_tasks.families.research.questions import Question, read_questions
+from redraft_tasks.families.research.scoring import QUESTIONS, GaiaScoring, Scoring, SetScoring
+from redraft_tasks.family import RESEARCH, Fetched, Track, TrackSpec
+from redraft_tasks.registry import family_named
+from redraft_tasks.selection import TrackSettings
 from redraft_tasks.web.parsers import LIBRARIES
 
 BROWSECOMP, HLE, GAIA, DEEPSEARCHQA = "browsecomp", "hle", "gaia", "deepsearchqa"
-QUESTIONS = "questions"
-RECEIPT = "source.json"
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    about: str
+@dataclass(frozen=True, kw_only=True)
+class QuestionSet(TrackSpec):
+    """Questions from the file in --data-path."""
+
+    family = RESEARCH
+    scoring: type[Scoring] = Scoring
+    needs_judge: bool = False
+    prompt: str | None = None
+    """In place of the family's brief. It must hold {question}."""
+    is_private: bool = False
+    """Its text may not be published."""
+
+    def load(self, data: Path, settings: TrackSettings, runs: Path | None) -> Track:
+        if not (self.fetched or settings.data_path):
+            raise UsageError("Name the file of questions with --data-path.")
+        questions, revision = self.questions(data)
+        by_id = {question.id: question for question in questions}
+        chosen = [by_id[each] for each in settings.choose(self.name, list(by_id))]
+        return Track(self.name, family_named(RESEARCH), (), chosen, revision, self)
+
+    def questions(self, data: Path) -> tuple[list[Question], str | None]:
+        """Those in a file or a download's folder, and the revision of the download."""
+        _require_research_extra()
+        if data.is_file() or not self.fetched:
+            return self.read(data), None
+        from redraft_tasks.families.research.download import downloaded
+
+        file, revision = downloaded(self.name, data)
+        return self.read(file), revision
+
+    def read(self, file: Path) -> list[Question]:
+        return read_questions(file)
+
+    def benchmark_items(self, data: Path) -> Iterator[tuple[str, str, str]]:
+        for question in self.questions(data)[0]:
+            yield question.id, f"question-{checksum(question.text)}", question.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark(QuestionSet):
+    """A published file. Questions with an attachment do not count."""
+
     size: int
-    repository: str | None
-    """On Hugging Face. Without one, `file` is a whole address."""
     file: str
+    repository: str | None = None
+    """On Hugging Face. Without one, `file` is a whole address."""
+    may_be_encrypted: bool = False
+    ids_file: Path | None = None
+    """Lists the ids of the questions that count, if not all do."""
+    fetched: Fetched = "by default"
+    is_benchmark: bool = True
+    needs_judge: bool = True
     is_private: bool = True
 
-    def url(self, revision: str) -> str:
+    def read(self, file: Path) -> list[Question]:
+        questions, ids = read_questions(file, self.may_be_encrypted), set(self.benchmark_ids())
+        questions = [question for question in questions if question.id in ids] or questions
+        questions = [question for question in questions if not question.has_attachment]
+        if not questions:
+            raise UsageError(f"{file} holds no question without an attachment.")
+        if lacking := [question.id for question in questions if question.gold is None]:
+            raise UsageError(
+                f"{file}: question {lacking[0]} has no answer, which {self.name} needs."
+            )
+        return questions
+
+    def benchmark_ids(self) -> Sequence[str]:
+        lines = self.ids_file.read_text().splitlines() if self.ids_file else []
+        return [line for line in lines if not line.startswith("#")]
+
+    def download_plan(
+        self, settings: TrackSettings, source: str | None, revision: str | None
+    ) -> dict[str, Any]:
+        revision = revision or "main"
+        shown = source and source.partition("?")[0]  # A signed address has its key there.
+        return {"source": shown or self._url(revision), "revision": revision}
+
+    def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
+        from redraft_tasks.families.research.download import download
+
+        _require_research_extra()
+        if source and re.match(r"\w+://[^/]*@", source):
+            raise UsageError(
+                "--source must hold no login. For a hub, set HF_ENDPOINT and HF_TOKEN."
+            )
+        revision, target = plan["revision"], plan["path"] / self.file.rpartition("/")[2]
+        url, repository = (source, None) if source else (self._url(revision), self.repository)
+        receipt = download(self.name, url, target, repository, revision, force, self.read)
+        if (count := receipt.questions) != self.size:
+            notify(f"Warning: {self.name} has {count} questions, and should have {self.size}.")
+        return {"checksum": receipt.sha256, "questions": count}
+
+    def _url(self, revision: str) -> str:
         if self.repository is None:
             return self.file
         hub = os.environ.get("HF_ENDPOINT", "").rstrip("/") or "https://huggingface.co"
         return f"{hub}/datasets/{self.repository}/resolve/{quote(revision, safe='')}/{self.file}"
 
 
-BENCHMARKS = {
-    BROWSECOMP: Benchmark(
-        "Facts that are hard to find on the web, by judged accuracy.",
-        1266,
-        None,
-        "https://openaipublic.blob.core.windows.net/simple-evals/browse_comp_test_set.csv",
-    ),
-    HLE: Benchmark(
-        "The text-only part of Humanity's Last Exam, by judged accuracy.",
-        2158,
-        "cais/hle",
-        "data/test-00000-of-00001.parquet",
-    ),
-    GAIA: Benchmark(
-        "103 text-only questions of GAIA's validation set, by exact match.",
-        103,
-        "gaia-benchmark/GAIA",
-        "2023/validation/metadata.parquet",
-    ),
-    DEEPSEARCHQA: Benchmark(
-        "Questions whose answer is often a set, by judged F1.",
-        900,
-        "google/deepsearchqa",
-        "DSQA-full.csv",
-        is_private=False,
-    ),
-}
-
-
-class DownloadSource(Struct, kw_only=True):
-    format: int = FORMAT
-    file: str
-    source: str
-    revision: str
-    commit: str | None
-    sha256: str
-    questions: int
-
-
-def require_research_extra() -> None:
+def _require_research_extra() -> None:
     require_extra("research", "The research tracks", "tantivy", *LIBRARIES)
 
 
-def load(name: str, path: Path) -> tuple[list[Question], str | None]:
-    """The questions in a file or a download's folder, and the revision of the download."""
-    require_research_extra()
-    if path.is_file() or name == QUESTIONS:
-        return counted_rows(name, path), None
-    if not (path / RECEIPT).is_file():
-        raise UsageError(
-            f"{path} is neither a file nor a download. Run `redraft download {name}`, "
-            "or name a prepared file with --data-path."
-        )
-    receipt = read_json(path / RECEIPT, DownloadSource)
-    if not is_intact(path, receipt):
-        raise UsageError(f"{path / receipt.file} has changed. Run `redraft download {name}` again.")
-    return counted_rows(name, path / receipt.file), receipt.commit or receipt.sha256[:16]
-
-
-def gaia_ids() -> set[str]:
-    lines = Path(__file__).with_name("gaia_ids.txt").read_text().splitlines()
-    return {line for line in lines if not line.startswith("#")}
-
-
-def counted_rows(name: str, path: Path) -> list[Question]:
-    questions = read_questions(path, may_be_encrypted=name == BROWSECOMP)
-    if name == QUESTIONS:
-        return questions
-    if name == GAIA:
-        ids = gaia_ids()
-        questions = [question for question in questions if question.id in ids] or questions
-    questions = [question for question in questions if not question.has_attachment]
-    if not questions:
-        raise UsageError(f"{path} holds no question without an attachment.")
-    if lacking := [question.id for question in questions if question.gold is None]:
-        raise UsageError(f"{path}: question {lacking[0]} has no answer, which {name} needs.")
-    return questions
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def is_intact(folder: Path, receipt: DownloadSource) -> bool:
-    return (folder / receipt.file).is_file() and sha256_of(folder / receipt.file) == receipt.sha256
+QUESTIONS_SPEC = QuestionSet(
+    QUESTIONS, "Your own questions, from the CSV or JSONL file in --data-path."
+)
+BROWSECOMP_SPEC = Benchmark(
+    BROWSECOMP,
+    "Facts that are hard to find on the web, by judged accuracy.",
+    size=1266,
+    file="https://openaipublic.blob.core.windows.net/simple-evals/browse_comp_test_set.csv",
+    may_be_encrypted=True,
+)
+HLE_SPEC = Benchmark(
+    HLE,
+    "The text-only part of Humanity's Last Exam, by judged accuracy.",
+    size=2158,
+    repository="cais/hle",
+    file="data/test-00000-of-00001.parquet",
+    defaults={"code_interpreter": True},
+)
+GAIA_SPEC = Benchmark(
+    GAIA,
+    "103 text-only questions of GAIA's validation set, by exact match.",
+    size=103,
+    repository="gaia-benchmark/GAIA",
+    file="2023/validation/metadata.parquet",
+    ids_file=Path(__file__).with_name("gaia_ids.txt"),
+    scoring=GaiaScoring,
+    needs_judge=False,
+)
+DEEPSEARCHQA_SPEC = Benchmark(
+    DEEPSEARCHQA,
+    "Questions whose answer is often a set, by judged F1.",
+    size=900,
+    repository="google/deepsearchqa",
+    file="DSQA-full.csv",
+    scoring=SetScoring,
+    is_private=False,
+)
+BENCHMARKS = {s.name: s for s in (BROWSECOMP_SPEC, HLE_SPEC, GAIA_SPEC, DEEPSEARCHQA_SPEC)}

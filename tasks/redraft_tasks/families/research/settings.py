@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field, PositiveInt
 
+from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
+from redraft_tasks.selection import TrackSettings
 
 Confidence = Annotated[float, Field(ge=0, le=100)]
 
@@ -41,3 +40,7 @@ class ResearchSettings(Settings):
     """Replaces the task's prompt. It must hold {question}."""
     judge_prompt_file: Annotated[Path | None, Trait.JUDGING] = None
     """Replaces the judge's prompt. It must hold {answer} and {response}, and may use {question}."""
+
+
+class ResearchTrackSettings(TrackSettings, ResearchSettings, BaselineSetting):
+    """All that a research track reads."""

@@ -13,7 +13,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.models.http import open_session, read_key
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.run import read_manifest
-from redraft_tasks.settings import RunSettings
+from redraft_tasks.families.research.settings import ResearchTrackSettings
 from redraft_tasks.web.addresses import PublicResolver
 from redraft_tasks.web.documents import Pages, Search
 from redraft_tasks.web.engines import Searxng, Serper
@@ -39,7 +39,7 @@ class Sources:
     visiting: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))
 
 
-def chosen_sources(settings: RunSettings) -> dict[str, Any]:
+def chosen_sources(settings: ResearchTrackSettings) -> dict[str, Any]:
     """The settings that were left open, decided from the environment, so that they are recorded."""
     if settings.replay:
         return {"search": None, "pages": None}
@@ -65,7 +65,7 @@ def chosen_sources(settings: RunSettings) -> dict[str, Any]:
 
 
 @asynccontextmanager
-async def open_sources(settings: RunSettings) -> AsyncIterator[Sources]:
+async def open_sources(settings: ResearchTrackSettings) -> AsyncIterator[Sources]:
     if settings.replay:
         was_local = read_manifest(settings.replay).settings.get("corpus")
         yield Sources(replay=settings.replay, is_corpus=bool(was_local))

@@ -29,10 +29,10 @@ from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.browsing.page_memory import PageMemoryLimit
 from redraft_tasks.families.research.questions import Question
 from redraft_tasks.families.research.scoring import Scoring, read_prompt
-from redraft_tasks.families.research.sets import BENCHMARKS, QUESTIONS
+from redraft_tasks.families.research.sets import QuestionSet
+from redraft_tasks.families.research.settings import ResearchTrackSettings
 from redraft_tasks.families.research.sources import Sources, open_sources
 from redraft_tasks.family import RESEARCH
-from redraft_tasks.settings import RunSettings
 from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import UNSEARCHED, Unavailable
 from redraft_tasks.web.parts import Place, cut
@@ -61,9 +61,9 @@ ANSWER = text_tool(
 class ResearchResources:
     """What the questions of one run share."""
 
-    track: str
+    track: QuestionSet
     revision: str | None
-    settings: RunSettings
+    settings: ResearchTrackSettings
     scoring: Scoring
     prompt: str = ""
     sources: Sources = field(default_factory=Sources)
@@ -73,15 +73,17 @@ class ResearchResources:
 
 @asynccontextmanager
 async def open_resources(
-    track: str, revision: str | None, settings: RunSettings, only_grades: bool
+    track: QuestionSet, revision: str | None, settings: ResearchTrackSettings, only_grades: bool
 ) -> AsyncIterator[ResearchResources]:
     if only_grades:
-        yield ResearchResources(track, revision, settings, Scoring.of(track, settings))
+        yield ResearchResources(
+            track, revision, settings, track.scoring.of(track.name, track.needs_judge, settings)
+        )
         return
     if settings.actions != "tools":
         raise UsageError("Research needs tools, and so --actions tools.")
-    scoring, file = Scoring.of(track, settings), settings.prompt_file
-    prompt = read_prompt(file, "question") if file else PROMPTS("brief")
+    scoring, file = track.scoring.of(track.name, track.needs_judge, settings), settings.prompt_file
+    prompt = read_prompt(file, "question") if file else track.prompt or PROMPTS("brief")
     async with AsyncExitStack() as stack:
         interpreter = None
         if settings.code_interpreter:
@@ -112,7 +114,7 @@ class ResearchTask(Task):
             revision=resources.revision,
             is_scored=question.gold is not None,
             grader=resources.scoring.checksum,
-            is_private=resources.track in BENCHMARKS and BENCHMARKS[resources.track].is_private,
+            is_private=resources.track.is_private,
         )
         self.brief = fill(resources.prompt, question=question.text)
         scholar = [] if resources.sources.is_corpus else [SCHOLAR]
@@ -130,10 +132,10 @@ class ResearchEpisode(Episode):
     def __init__(self, task: ResearchTask, folder: Path, ask: Ask) -> None:
         self._question, self._desk, self._ask = task.question, task.resources, ask
         guard = LeakGuard(
-            task.question.text, task.question.canary, task.resources.track in BENCHMARKS
+            task.question.text, task.question.canary, task.resources.track.is_benchmark
         )
         # Whoever asks for the answer, or asks their own documents, is glad of a page that has it.
-        is_own = task.resources.track == QUESTIONS and task.resources.sources.is_corpus
+        is_own = not task.resources.track.is_benchmark and task.resources.sources.is_corpus
         is_guarded = task.info.is_scored and not is_own
         self._browser = Browser(task.resources.sources, folder, guard if is_guarded else None)
         self._grades: dict[str, Verdict] = {}

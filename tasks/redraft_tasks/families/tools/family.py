@@ -1,13 +1,31 @@
-"""The family, as the rest of Redraft sees it."""
+"""One conversation in which the agent serves a user's request through an environment's tools."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
+from redraft_core.base.console import notify
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.base.files import SPEC
+from redraft_core.chat.roles import SUMMARISER, USER
+from redraft_core.loop.task import Task
 from redraft_tasks.admission import AdmissionRules
+from redraft_tasks.families.tools.settings import CLEAN, Condition, ToolTrackSettings, condition_of
 from redraft_tasks.families.tools.training import ToolTraining
-from redraft_tasks.family import Family
+from redraft_tasks.family import TOOLS, TasksByTrack
+from redraft_tasks.folders.resources import FolderFamily, TaskResources
+
+if TYPE_CHECKING:
+    from redraft_tasks.families.tools.mcp.sessions import Launcher
+    from redraft_tasks.families.tools.task import ToolTask
 
 
-class ToolTasks(Family):
+class ToolTasks(FolderFamily[ToolTrackSettings]):
+    ignores = frozenset({"baseline_first", "plateau", "patience", "min_gain"})  # One round.
+    roles = frozenset({SUMMARISER, USER})
+    has_rounds = False
     training = ToolTraining(
         if_below_100="not_verified", is_judged_by_rounds=False, has_own_split=True
     )
@@ -18,5 +36,157 @@ class ToolTasks(Family):
 
         return ToolAdmission()
 
+    def resolve(
+        self, settings: ToolTrackSettings, spec: None, is_evaluation: bool
+    ) -> ToolTrackSettings:
+        from redraft_tasks.families.tools.fault_logs import error_rate, fit_weights
 
-FAMILY = ToolTasks("tools")
+        if settings.control or settings.actions != "tools":
+            raise UsageError(
+                "A tool task is one conversation of tool calls, without feedback. "
+                "So it takes neither --control nor --actions reply."
+            )
+        if settings.budget > 1 and "rounds" in settings.model_fields_set:
+            notify("Note: tool tasks have one round, since nothing may tell the agent how it did.")
+        noises: dict[Condition, object] = {
+            "tool-noise": settings.noise,
+            "user-noise": settings.user_noise,
+        }
+        given = [name for name, is_set in noises.items() if is_set]
+        possible: list[Condition] = [CLEAN, *given]
+        if settings.noise and settings.user_noise:
+            possible.append("both")
+        for condition in {*settings.conditions} - {*possible}:
+            flags = {"tool-noise": "--noise", "user-noise": "--user-noise"}
+            lacking = [flags[n] for n in noises if n not in given and condition in (n, "both")]
+            raise UsageError(f"The condition {condition} needs {' and '.join(lacking)}.")
+        if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
+            rate = error_rate(settings.fault_logs) if settings.fault_logs else settings.USUAL_NOISE
+            raise UsageError(f"--faults and --fault-logs need a rate, such as --noise {rate:.2g}.")
+        user = settings.roles.get(USER)
+        if user and not settings.user_noise:
+            raise UsageError("The role `user` needs --user-noise, such as --user-noise plain.")
+        usual = [CLEAN, *given] if is_evaluation else possible[-1:]
+        decided: dict[str, Any] = {
+            "rounds": (1,),
+            "compact_at": 0,
+            "conditions": tuple(
+                each for each in possible if each in (settings.conditions or usual)
+            ),
+            "split": settings.split or ("evaluation" if is_evaluation else "mining"),
+            "roles": {r: e for r, e in settings.roles.items() if r != USER or not e.is_rule_based},
+        }
+        if settings.fault_logs:
+            decided["faults"] = fit_weights(settings.faults, settings.fault_logs)
+        return settings.model_copy(update=decided)
+
+    def recognises(self, folder: Path) -> bool:
+        return (folder / SPEC).exists() and (folder / "tools.json").exists()
+
+    def source_of(self, folder: Path) -> str:
+        from redraft_tasks.families.tools.folder import ToolSpec
+
+        return ToolSpec.read(folder / SPEC).held_out_as
+
+    def wanted(
+        self, folders: dict[str, Path], settings: ToolTrackSettings, home: Path
+    ) -> dict[str, Path]:
+        """A task that names no split is in every one."""
+        from redraft_tasks.families.tools.folder import ToolSpec
+
+        if (split := settings.split) in (None, "all"):
+            return folders
+        kept = {n: f for n, f in folders.items() if ToolSpec.read(f / SPEC).split in (None, split)}
+        if not kept:
+            raise UsageError(f"No task in {home} is in the split `{split}`. See --split.")
+        return kept
+
+    async def open_task(
+        self, folder: Path, settings: ToolTrackSettings, resources: TaskResources
+    ) -> Task:
+        from redraft_tasks.families.tools.environments.base import PythonEnvironment
+        from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
+        from redraft_tasks.families.tools.folder import ToolFolder
+        from redraft_tasks.families.tools.task import ToolTask
+
+        own, image = ToolFolder(folder), resources.sandbox.image
+        workers = resources.shared(EnvironmentWorkers, resources.sandbox)
+        if not own.spec.mcp:
+            return ToolTask(own, partial(PythonEnvironment, own, workers), image)
+        launcher = resources.shared(launcher_for, own.spec.source, settings.mcp)
+        from redraft_tasks.families.tools.mcp.environment import McpEnvironment
+
+        return ToolTask(own, partial(McpEnvironment, own, workers, launcher), image)
+
+    async def open_tasks(
+        self, folders: Sequence[Path], settings: ToolTrackSettings, resources: TaskResources
+    ) -> Sequence[Task]:
+        from redraft_tasks.families.tools.conditions import skills_for, varied
+
+        tasks = cast("list[ToolTask]", await super().open_tasks(folders, settings, resources))
+        for name, task in {
+            task.environment: task for task in tasks if task.folder.spec.mcp
+        }.items():
+            await _check_server(task, resources.shared(launcher_for, name, settings.mcp))
+        if not (path := settings.skill_library):
+            return tasks
+        skills = skills_for(tasks, path)
+        return [varied(task, skills=skills[task.environment]) for task in tasks]
+
+    def by_condition(
+        self, track: str, tasks: Sequence[Task], settings: ToolTrackSettings
+    ) -> TasksByTrack:
+        from redraft_tasks.families.tools.conditions import by_condition
+
+        return by_condition(track, tasks, settings)
+
+    def without_condition(self, track: str) -> str:
+        return condition_of(track)[0]
+
+    def is_held_out(self, task: Task) -> bool:
+        return cast("ToolTask", task).folder.spec.split == "evaluation"
+
+    def with_noise(
+        self, task: Task, settings: ToolTrackSettings, seed: int, clean_seeds: int
+    ) -> Task:
+        from redraft_tasks.families.tools.conditions import under, varied
+
+        (noisy,) = under([task], settings.conditions[0], settings)
+        return varied(noisy, noise=replace(noisy.noise, seed=seed, clean_seeds=clean_seeds))
+
+    def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
+        from redraft_tasks.families.tools.conditions import skills_for
+
+        return skills_for(cast("list[ToolTask]", tasks), library)
+
+    def skill_prompt(self, task: Task, skills: Mapping[str, Sequence[str]]) -> str:
+        from redraft_tasks.families.tools.task import skill_text
+
+        return skill_text(skills.get(cast("ToolTask", task).environment, ()))
+
+
+def launcher_for(name: str, server_files: Sequence[Path]) -> "Launcher":
+    from redraft_tasks.families.tools.mcp.servers import read_servers
+
+    if not (found := read_servers(server_files).get(name)):
+        raise UsageError(
+            f"The tasks of {name} need its MCP server. Name the server's file with --mcp."
+        )
+    from redraft_tasks.families.tools.mcp.sessions import Launcher
+
+    return Launcher(*found)
+
+
+async def _check_server(task: "ToolTask", launcher: "Launcher") -> None:
+    try:
+        served = await launcher.tools(task.info.id)
+    except Failure as failure:
+        raise UsageError(f"{task.info.id}: {failure.detail}.") from None
+    if changed := [tool.name for tool in task.tools if tool not in served]:
+        raise UsageError(
+            f"The server {task.environment} has changed or dropped {changed[0]} since "
+            f"{task.info.id} was made. Make the tasks again."
+        )
+
+
+FAMILY = ToolTasks(TOOLS, ToolTrackSettings)

@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeInt,
-)
+from pydantic import AfterValidator, Field, NonNegativeInt
 
+from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
 from redraft_tasks.families.tools.faults import fault_weights
+from redraft_tasks.selection import TrackSettings
 
 Split = Literal["mining", "selection", "evaluation"]
 UserKind = Literal["plain", "vague", "contradictory", "digressive"]
 Condition = Literal["clean", "tool-noise", "user-noise", "both"]
+CLEAN: Condition = "clean"
+SUFFIXES: dict[Condition, str] = {
+    CLEAN: "",
+    "tool-noise": "+tool-noise",
+    "user-noise": "+user-noise",
+    "both": "+tool-and-user-noise",
+}
 
 
 def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
@@ -43,8 +48,22 @@ class ToolSettings(Settings):
     """The files that describe your MCP servers, which run with your rights."""
 
 
+class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):
+    """All that tool tasks read."""
+
+    SPLITS: ClassVar[tuple[str, ...]] = get_args(Split)
+    USUAL_NOISE: ClassVar[float] = 0.2
+    """The rate in Agent-Reflex's paper."""
+
+
 def noise_in_words(stored: Mapping[str, Any]) -> str:
     """From settings as a run or a skill library keeps them."""
     tools = f"{stored['noise']:g} of {','.join(stored['faults'])}" if stored["noise"] else ""
     users = f"{','.join(stored['user_noise'])} users" if stored["user_noise"] else ""
     return "; ".join(filter(None, [tools, users])) or "none"
+
+
+def condition_of(track: str) -> tuple[str, Condition]:
+    """The name of the clean track, too."""
+    found = next((c for c, end in SUFFIXES.items() if end and track.endswith(end)), CLEAN)
+    return track.removesuffix(SUFFIXES[found]), found

@@ -1,2 +1,0 @@
-# The harness's own default.
-temperature: 0.001
