@@ -3,13 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-)
+from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
 
 from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import HUB_NAME, Commas, Settings, split_commas
@@ -18,12 +12,22 @@ from redraft_tasks.selection import TrackSettings
 
 
 def _requirements(value: Any) -> list[str]:
-    """The comma in `numpy>=2,<3` starts no new one."""
+    """The text is kept as it was typed, since checksums hold it."""
+    # The commas in `numpy>=2,<3` and `ray[data,tune]` start no new requirement.
     listed = re.split(r",(?![<>=!~]|[^][]*\])", ",".join(split_commas(value)).replace(" ", ""))
-    for each in filter(None, listed):
-        if not re.fullmatch(r"[^\W_][\w.-]*(\[[\w,.-]+\])?(,?[<>=!~]=?[\w.*+]+)*", each):
-            raise ValueError("takes names with versions, such as timm==1.0, and no paths or URLs.")
+    if not all(map(_is_name_and_version, filter(None, listed))):
+        raise ValueError("takes names with versions, such as timm==1.0, and no paths or URLs.")
     return sorted(set(filter(None, listed)))
+
+
+def _is_name_and_version(text: str) -> bool:
+    from packaging.requirements import InvalidRequirement, Requirement  # Few commands need it.
+
+    try:
+        parsed = Requirement(text)
+    except InvalidRequirement:
+        return False
+    return not (parsed.url or parsed.marker or "===" in text)  # Any text may follow `===`.
 
 
 def _hub_names(names: tuple[str, ...]) -> tuple[str, ...]:

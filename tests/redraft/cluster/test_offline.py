@@ -119,7 +119,10 @@ def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment
     assert asyncio.run(use(data_root="later"))[0].info.image != task.info.image
 
 
-@pytest.mark.parametrize("typed", ["-r x.txt", "./folder", "a @ https://u:key@host/a.whl", "a;b"])
+@pytest.mark.parametrize(
+    "typed",
+    ["-r x.txt", "./folder", "a @ https://u:key@host/a.whl", "a;b", "a;os_name=='nt'", "a===./x"],
+)
 def test_packages_are_names_alone(typed):
     assert RunSettings(packages="b[x,y] >= 1, <2, a").packages == ("a", "b[x,y]>=1,<2")
     with pytest.raises(UsageError, match="no paths or URLs"):
