@@ -61,8 +61,12 @@ def checked_arguments(
     }
 
 
-def coerce_type(value: Any, schema: Mapping[str, Any]) -> Any:
-    """Servers' parsers may leave a number as text, or make text a number. Else it is unchanged."""
+def coerce_types(tool: Tool, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A server's parser may leave a number as text, or turn text into a number."""
+    return {name: _coerce(value, tool.arguments.get(name, {})) for name, value in arguments.items()}
+
+
+def _coerce(value: Any, schema: Mapping[str, Any]) -> Any:
     kind: Any = _TYPES.get(str(schema.get("type")), Any)
     if kind is str and type(value) in (int, float):
         return str(value)
@@ -72,9 +76,10 @@ def coerce_type(value: Any, schema: Mapping[str, Any]) -> Any:
 
 
 def _checked(name: str, value: Any, schema: Mapping[str, Any]) -> Any:
+    """Unlike a JSON schema validator, it refuses blank text, and leaves arrays to their tool."""
     if value in (None, "") and "default" in schema:
         return schema["default"]
-    kind, value = _TYPES.get(str(schema.get("type"))), coerce_type(value, schema)
+    kind, value = _TYPES.get(str(schema.get("type"))), _coerce(value, schema)
     if (
         value is None
         or (kind and type(value) is not kind)

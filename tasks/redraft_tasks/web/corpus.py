@@ -161,33 +161,26 @@ def _passage(text: str, weights: Mapping[str, float]) -> str:
 
 
 async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> None:
-    writer = _open_index(folder).writer(num_threads=1)
+    """Also lists the files that could not be read, each with the cause."""
+    writer, urls, unread = _open_index(folder).writer(num_threads=1), set(), {}
     try:
-        write_json(folder / _UNREAD, await _add_all(writer, files, extractor))
+        with progress("corpus files", len(files)) as advance:
+            for name, path in files.items():
+                try:
+                    async for url, title, text in documents_in(name, path, extractor):
+                        if url in urls:
+                            raise UsageError(f"{path}: two documents have the address {url}.")
+                        urls.add(url)
+                        _add(writer, url, title, text)
+                except Unavailable as cause:
+                    unread[name] = str(cause)
+                advance()
+        if not urls:
+            raise UsageError("No file of the corpus holds any text.")
+        write_json(folder / _UNREAD, unread)
         writer.commit()
     finally:
-        writer.wait_merging_threads()  # Or it would write on into a folder that is being removed.
-
-
-async def _add_all(
-    writer: tantivy.IndexWriter, files: dict[str, Path], extractor: Extractor
-) -> dict[str, str]:
-    """Returns the files that could not be read, each with the cause."""
-    urls, unread = set(), {}
-    with progress("corpus files", len(files)) as advance:
-        for name, path in files.items():
-            try:
-                async for url, title, text in documents_in(name, path, extractor):
-                    if url in urls:
-                        raise UsageError(f"{path}: two documents have the address {url}.")
-                    urls.add(url)
-                    _add(writer, url, title, text)
-            except Unavailable as cause:
-                unread[name] = str(cause)
-            advance()
-    if not urls:
-        raise UsageError("No file of the corpus holds any text.")
-    return unread
+        writer.wait_merging_threads()  # Or it would keep writing to a folder that is being removed.
 
 
 def _add(writer: tantivy.IndexWriter, url: str, title: str, text: str) -> None:

@@ -20,15 +20,15 @@ _SCHOLARLY = ("publicationInfo", "year", "citedBy", "pdfUrl")
 class _Engine(ABC):
     name: str
     fix: str
-    key = ""
+    """What the user should check if the engine refuses."""
 
-    def __init__(self, session: aiohttp.ClientSession, retries: int) -> None:
-        self._session = session
-        self._persistence = Retrier(self.name, retries)
+    def __init__(self, session: aiohttp.ClientSession, retries: int, key: str = "") -> None:
+        self._session, self.key = session, key
+        self._retrier = Retrier(self.name, retries)
 
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         try:
-            hits = await self._persistence.send(lambda: self._hits(query, is_scholarly))
+            hits = await self._retrier.send(lambda: self._hits(query, is_scholarly))
         except Refusal as refusal:
             if refusal.may_pass:
                 raise Failure("search", f"{self.name}: {refusal}") from None
@@ -59,10 +59,6 @@ class Serper(_Engine):
     name = "Serper"
     fix = "Check SERPER_API_KEY and its credit."
 
-    def __init__(self, session: aiohttp.ClientSession, retries: int, key: str) -> None:
-        super().__init__(session, retries)
-        self.key = key
-
     async def _hits(self, query: str, is_scholarly: bool) -> list[Hit]:
         url = os.environ.get("SERPER_API_URL") or "https://google.serper.dev/search"
         if is_scholarly:
@@ -84,11 +80,7 @@ class Searxng(_Engine):
     async def _hits(self, query: str, is_scholarly: bool) -> list[Hit]:
         if not (words := _plain_words(query)):
             return []
-        asked = {
-            "q": words,
-            "format": "json",
-            **({"categories": "science"} if is_scholarly else {}),
-        }
+        asked = {"q": words, "format": "json"} | ({"categories": "science"} if is_scholarly else {})
         results, reply = await self._results(self._url, "results", params=asked)
         # Some engine is nearly always silent, so a query that cannot miss tells if all are.
         silent = not results and reply.get("unresponsive_engines")

@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from socket import AF_UNSPEC
@@ -47,21 +48,15 @@ def _is_about_the_key(refusal: Refusal) -> bool:
     return is_denied or refusal.status in (401, 402)
 
 
+@dataclass
 class Direct:
-    def __init__(
-        self,
-        guarded: aiohttp.ClientSession,
-        unguarded: aiohttp.ClientSession,
-        allowed: Collection[str],
-        extractor: Extractor,
-        spool: Path,
-    ) -> None:
-        """`guarded` resolves with PublicResolver. The other is for proxies and allowed hosts."""
-        self._guarded = guarded
-        self._unguarded = unguarded
-        self.allowed = allowed
-        self._extractor = extractor
-        self._spool = spool
+    guarded: aiohttp.ClientSession
+    """It resolves names with PublicResolver."""
+    unguarded: aiohttp.ClientSession
+    """For proxies and allowed hosts."""
+    allowed: Collection[str]
+    extractor: Extractor
+    spool: Path
 
     async def fetch(self, url: str) -> Page:
         part = Place.of(url).part
@@ -76,7 +71,7 @@ class Direct:
                         if response.status != 200:
                             raise Unavailable(f"the server answered {response.status}")
                         content = await self._body(response, stack)
-                    page = await self._extractor.page(
+                    page = await self.extractor.page(
                         content, response.content_type, url, response.charset, part
                     )
                 return _unless_walled(page, part)
@@ -97,7 +92,7 @@ class Direct:
         if proxy and not is_exempt:
             with suppress(OSError):  # Behind a proxy, this machine may know no outside names.
                 await PublicResolver().resolve(str(url.raw_host), family=AF_UNSPEC)
-        session = self._unguarded if proxy or is_exempt else self._guarded
+        session = self.unguarded if proxy or is_exempt else self.guarded
         timeout = aiohttp.ClientTimeout(total=SECONDS)
         return await session.get(
             url, headers=_HEADERS, timeout=timeout, allow_redirects=False, proxy=proxy
@@ -105,7 +100,7 @@ class Direct:
 
     async def _body(self, response: aiohttp.ClientResponse, stack: ExitStack) -> bytes | Path:
         """A long one waits for its parser on disk, since thousands may be waiting."""
-        path, held, size = self._spool / uuid.uuid4().hex, bytearray(), 0
+        path, held, size = self.spool / uuid.uuid4().hex, bytearray(), 0
         stack.callback(path.unlink, missing_ok=True)
         async for chunk in response.content.iter_chunked(LARGEST_IN_MEMORY):
             held += chunk
@@ -127,14 +122,14 @@ class Jina:
         self._direct = direct
         self._url = (os.environ.get("JINA_API_URL") or "https://r.jina.ai").rstrip("/")
         self._key = read_key("JINA_API_KEY") if os.environ.get("JINA_API_KEY") else ""
-        self._persistence = Retrier("Jina", retries)
+        self._retrier = Retrier("Jina", retries)
 
     async def fetch(self, url: str) -> Page:
         address = checked_url(url, self._direct.allowed)
         if is_allowed(address, self._direct.allowed):  # It is none of Jina's business.
             return await self._direct.fetch(url)
         try:
-            raw = await self._persistence.send(partial(self._read, address))
+            raw = await self._retrier.send(partial(self._read, address))
         except Refusal as refusal:
             if _is_about_the_key(refusal):
                 raise UsageError(

@@ -7,12 +7,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
-from msgspec import structs
+import msgspec
 
 from redraft_core.base.console import notify
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.replies import Ask, Request
 from redraft_core.loop.task import Task
 from redraft_core.sandbox.scratch import Scratch
@@ -30,6 +30,7 @@ RUBBISH = {
 }
 NEGLIGIBLE, HIGHEST_FLOOR, WIDEST_SPREAD = 2, 50, 10
 """In points."""
+T = TypeVar("T")
 
 
 def spread_of(trials: Sequence[Probe]) -> float:
@@ -113,7 +114,7 @@ class ProbedTask(Task, ABC):
                 f"Warning: task {self.info.id}: {f'{fault} It gives no rows.' if fault else said}"
             )
         found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
-        return structs.replace(grade, details=grade.details | found)
+        return msgspec.structs.replace(grade, details=grade.details | found)
 
     async def _try_rubbish(self) -> list[Probe]:
         return [await self.try_output(f"{name} output", text) for name, text in RUBBISH.items()]
@@ -135,3 +136,11 @@ class ProbedEpisode(SourceWorkspace, ABC):
 
     async def grade_start(self) -> Verdict | None:
         return await self._task.grade_start()
+
+
+def read_saved(path: Path, kind: type[T]) -> T:
+    """A result that `feedback` saved for the grade."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, ValueError):
+        raise Failure("judge", f"{path} is gone or damaged") from None

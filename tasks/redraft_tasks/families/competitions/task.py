@@ -36,9 +36,7 @@ class CompetitionTask(Task):
     ) -> None:
         for secret in (competition.answers, competition.leaderboard):
             resources.sandbox.check_hides(Path(secret))
-        self.competition = competition
-        self.official = official
-        self.resources = resources
+        self.competition, self.official, self.resources = competition, official, resources
         description = Path(competition.public, "description.md")
         # The public files can be 100 GB. `mlebench` checks those when it prepares them.
         scored = competition.answers, competition.sample, competition.leaderboard

@@ -21,23 +21,22 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, well_formed
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
-from redraft_core.loop import task as protocols
-from redraft_core.loop.calls import FINISH, READ_SKILL, coerce_type
-from redraft_core.loop.task import BadCall, Episode, RoundRules, TaskInfo
-from redraft_core.store import outcomes
+from redraft_core.loop.calls import FINISH, READ_SKILL, coerce_types
+from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
+from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks.families.custom.api import Attempt, Feedback, Task, Verdict
+from redraft_tasks.families.custom import api
 
 FAMILY = "custom"
 SUBMIT = text_tool("submit", "Hand in a candidate, and get feedback on it.", "candidate")
 T = TypeVar("T")
 
 
-def by_track(tasks: Sequence[Task]) -> dict[str, dict[str, protocols.Task]]:
+def by_track(tasks: Sequence[api.Task]) -> dict[str, dict[str, Task]]:
     """And then by id."""
-    tracks: dict[str, dict[str, protocols.Task]] = {}
+    tracks: dict[str, dict[str, Task]] = {}
     for task in tasks:
-        if not isinstance(task, Task):
+        if not isinstance(task, api.Task):
             fix = " Give one track or folder, not a list." * isinstance(task, str | PathLike)
             raise UsageError(f"A {type(task).__name__} is not a redraft.Task.{fix}")
         for method in ("call", "feedback", "grade"):
@@ -51,7 +50,7 @@ def by_track(tasks: Sequence[Task]) -> dict[str, dict[str, protocols.Task]]:
                     f"{name!r} cannot name a folder. For an id or a track, use text of up to 100 "
                     "letters, digits, `.`, `_` and `-`."
                 )
-        tracks.setdefault(track, {})[task.id] = _InTheLoop(task)
+        tracks.setdefault(track, {})[task.id] = TaskAdapter(task)
     for name, count in Counter(task.id.casefold() for task in tasks).items():
         if count > 1:
             raise UsageError(f"{count} tasks have the id '{name}'.")
@@ -64,11 +63,11 @@ def _validator(schema: str) -> Callable[[Any], Any]:
     return validate
 
 
-class _InTheLoop(protocols.Task):
+class TaskAdapter(Task):
     submit = SUBMIT
 
-    def __init__(self, task: Task) -> None:
-        self.own, self.brief = task, task.brief
+    def __init__(self, task: api.Task) -> None:
+        self.wrapped, self.brief = task, task.brief
         self.rules = RoundRules(checks_arguments=True, tools_can_repeat=bool(task.tools_can_repeat))
         if not (isinstance(task.brief, str) and task.brief.strip()):
             raise UsageError(f"The brief of task {task.id} must be text.")
@@ -78,7 +77,9 @@ class _InTheLoop(protocols.Task):
             raise UsageError(f"The data of task {task.id} must fit into JSON: {error}.") from None
         try:
             self.tools = [Tool(t.name, t.description, dict(t.parameters)) for t in task.tools]
-            self._validators = {t.name: _validator(json.dumps(t.parameters)) for t in self.tools}
+            self._validators = {
+                t.name: (t, _validator(json.dumps(t.parameters))) for t in self.tools
+            }
         except (AttributeError, TypeError, ValueError) as error:
             wanted = "a list of redraft.Tool, each with a JSON schema"
             raise UsageError(f"The tools of task {task.id} must be {wanted}: {error}.") from None
@@ -95,48 +96,52 @@ class _InTheLoop(protocols.Task):
         )
 
     def open(self, folder: Path, ask: Ask) -> Episode:
-        return _OwnEpisode(self, folder / "workspace")
+        return EpisodeAdapter(self, folder / "workspace")
 
-    def valid(self, tool: str, arguments: dict[str, Any]) -> Any:
-        """As they are, if they fit. Raises BadCall."""
-        validate = self._validators[tool]
+    def validated(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Types are coerced only if the arguments are invalid as they are. Raises BadCall."""
+        tool, validate = self._validators[name]
         with suppress(fastjsonschema.JsonSchemaValueException):
             return validate(arguments)
-        schemas = next(each.arguments for each in self.tools if each.name == tool)
         try:
-            return validate({k: coerce_type(v, schemas.get(k, {})) for k, v in arguments.items()})
+            return validate(coerce_types(tool, arguments))
         except fastjsonschema.JsonSchemaValueException as error:
             raise BadCall(f"Not run: {error.message.replace('data', 'arguments', 1)}.") from None
 
 
-class _OwnEpisode(Episode):
-    def __init__(self, task: _InTheLoop, workspace: Path) -> None:
+class EpisodeAdapter(Episode):
+    def __init__(self, task: TaskAdapter, workspace: Path) -> None:
         self._task, self._workspace = task, workspace
 
     def attach(self, trajectory: Trajectory, seed: int) -> None:
-        self._attempt = Attempt(seed, self._workspace)
+        self._attempt = api.Attempt(seed, self._workspace)
 
     async def reset(self) -> None:
         if self._workspace.exists():
             shutil.rmtree(self._workspace)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        shown = await self._task.own.call(tool, self._task.valid(tool, arguments), self._attempt)
+        arguments = self._task.validated(tool, arguments)
+        shown = await self._task.wrapped.call(tool, arguments, self._attempt)
         if not isinstance(shown, str):
             raise self._mistake("call", "text")
         return well_formed(shown)
 
-    async def feedback(self, round_number: int, candidate: str) -> outcomes.Feedback:
-        given = await self._task.own.feedback(candidate, self._attempt)
-        if not isinstance(given, Feedback) or not (given.rank is None or _is_finite(given.rank)):
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        given = await self._task.wrapped.feedback(candidate, self._attempt)
+        if not isinstance(given, api.Feedback) or not (
+            given.rank is None or _is_finite(given.rank)
+        ):
             raise self._mistake("feedback", "a Feedback whose rank is a finite number or None")
-        return self._stored("feedback", outcomes.Feedback, vars(given) | {"stop": bool(given.stop)})
+        return self._stored("feedback", Feedback, vars(given) | {"stop": bool(given.stop)})
 
-    async def grade(self, round_number: int, candidate: str) -> outcomes.Verdict:
-        given = await self._task.own.grade(candidate, Attempt(self._attempt.seed, None))
-        if not (isinstance(given, Verdict) and _is_finite(given.score) and 0 <= given.score <= 100):
+    async def grade(self, round_number: int, candidate: str) -> Verdict:
+        given = await self._task.wrapped.grade(candidate, api.Attempt(self._attempt.seed, None))
+        if not (
+            isinstance(given, api.Verdict) and _is_finite(given.score) and 0 <= given.score <= 100
+        ):
             raise self._mistake("grade", "a Verdict with a score from 0 to 100")
-        return self._stored("grade", outcomes.Verdict, vars(given) | {"status": "ok"})
+        return self._stored("grade", Verdict, vars(given) | {"status": "ok"})
 
     def _stored(self, method: str, kind: type[T], fields: dict[str, Any]) -> T:
         """A record must read back as it was written."""
@@ -148,7 +153,7 @@ class _OwnEpisode(Episode):
             raise self._mistake(method, f"fields of the stated types ({error})") from None
 
     def _mistake(self, method: str, wanted: str) -> UsageError:
-        name = f"{type(self._task.own).__name__}.{method}"
+        name = f"{type(self._task.wrapped).__name__}.{method}"
         return UsageError(f"On task {self._task.info.id}, {name} must return {wanted}.")
 
 

@@ -32,20 +32,22 @@ class HarnessPlayer:
         assert isinstance(task, HarnessTask)
         if state.rounds:
             if state.ending is None:
-                loop.record.append(Ended(_outcome(state.rounds[0].candidate).ending))
+                loop.record.append(Ended(Outcome.read(state.rounds[0].candidate).ending))
             return
-        memory = (
-            await self._memory(folder.parents[1] / task.needs / folder.name) if task.needs else {}
-        )
+        memory = {}
+        if task.needs:
+            memory = await self._memory(folder.parents[1] / task.needs / folder.name)
         loop.record.clock.start(math.inf)
         relay = Relay(loop)
-        given = {
-            "task": task.info.id,
-            "category": task.category,
-            "seed": loop.seed,
-            "memory": memory,
-        }
-        relay.end(msgspec.convert(await task.harness.call("run", relay.respond, **given), Outcome))
+        returned = await task.harness.call(
+            "run",
+            relay.respond,
+            task=task.info.id,
+            category=task.category,
+            seed=loop.seed,
+            memory=memory,
+        )
+        relay.end(msgspec.convert(returned, Outcome))
 
     async def _memory(self, earlier_case: Path) -> dict[str, str]:
         if earlier_case in self._begun:
@@ -53,8 +55,4 @@ class HarnessPlayer:
                 await self._begun[earlier_case]
         if not (rounds := replay(earlier_case)[0].rounds):
             raise Failure(PARTY, f"{earlier_case.parent.name}, which fills its memory, has failed")
-        return _outcome(rounds[0].candidate).memory
-
-
-def _outcome(candidate: str | None) -> Outcome:
-    return msgspec.json.decode(candidate or "", type=Outcome)
+        return Outcome.read(rounds[0].candidate).memory

@@ -56,6 +56,10 @@ class Outcome(Struct, omit_defaults=True):
     memory: dict[str, str] = {}
     """The files that later cases start from."""
 
+    @classmethod
+    def read(cls, candidate: str | None) -> "Outcome":
+        return msgspec.json.decode(candidate or "", type=cls)
+
 
 class HarnessTask(Task, Episode):
     """The loop does not play it. `HarnessPlayer` has the harness do that."""
@@ -89,7 +93,7 @@ class HarnessTask(Task, Episode):
         return Feedback("", 0)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        outcome = msgspec.json.decode(candidate, type=Outcome)
+        outcome = Outcome.read(candidate)
         details = {"name": outcome.name} if outcome.name else {}
         said = outcome.error or outcome.reason
         return Verdict("ok", 100.0 * outcome.passed, message=said, details=details)

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from redraft_core.base.errors import Failure
 from redraft_core.base.files import write_whole
 from redraft_core.base.prompts import Prompts
 from redraft_core.base.rows import InvalidTable
-from redraft_core.chat.messages import Tool, text_tool
+from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
@@ -34,8 +33,7 @@ class MLTask(Task):
         self, folder: TaskFolder, runner: Runner, settings: TrackSettings, packages: str
     ) -> None:
         runner.sandbox.check_hides(folder.path)
-        self.folder = folder
-        self.runner = runner
+        self.folder, self.runner = folder, runner
         is_short = settings.wording == "short"
         self.wording = SHORT if is_short else PROMPTS
         self.info = TaskInfo(
@@ -58,15 +56,15 @@ class MLTask(Task):
             limits=folder.spec.limits,
             **({} if is_short else describe_data(folder)),
         )
-        self.tools: Sequence[Tool] = [text_tool("python", self.wording("python_tool"), "code")]
+        self.tools = [text_tool("python", self.wording("python_tool"), "code")]
         self.submit = text_tool("submit", self.wording("submit_tool"), "code")
         self._start: Verdict | None = None
         self._grading_start = asyncio.Lock()
 
     def open(self, folder: Path, ask: Ask) -> "MLEpisode":
-        return MLEpisode(self.folder, self.runner, self.wording, folder, self._grade_start)
+        return MLEpisode(self, folder)
 
-    async def _grade_start(self) -> Verdict | None:
+    async def grade_start(self) -> Verdict | None:
         """Once for all seeds. The short brief shows no code, so there the agent has no start."""
         if not self.folder.start or self.wording is SHORT:
             return None
@@ -77,38 +75,37 @@ class MLTask(Task):
 
 @dataclass(frozen=True)
 class MLEpisode(Episode):
-    task: TaskFolder
-    runner: Runner
-    wording: Prompts
+    task: MLTask
     case_folder: Path
-    start: Callable[[], Awaitable[Verdict | None]]
 
     async def grade_start(self) -> Verdict | None:
-        return await self.start()
+        return await self.task.grade_start()
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        return await self.runner.explore(self.task, arguments["code"])
+        return await self.task.runner.explore(self.task.folder, arguments["code"])
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        lacking = NO_ESTIMATOR if self.wording is SHORT else NO_FUNCTION
-        attempt = await self.runner.attempt(self.task, candidate, lacking)
+        folder, wording = self.task.folder, self.task.wording
+        lacking = NO_ESTIMATOR if wording is SHORT else NO_FUNCTION
+        attempt = await self.task.runner.attempt(folder, candidate, lacking)
 
         def invalid(error: str) -> Feedback:
-            # scikit-learn blames "Input" for a missing label too.
-            facts = vars(attempt) | {"error": error, "unlabelled": self.task.unlabelled}
-            text = self.wording("feedback", **facts)
-            return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
+            # scikit-learn's error says "Input" also where only a label is missing.
+            facts = vars(attempt) | {"error": error, "unlabelled": folder.unlabelled}
+            return Feedback(
+                wording("feedback", **facts), error=re.sub(r"( on)? line \d+", "", error)
+            )
 
         if attempt.error:
             return invalid(attempt.error)
         try:
-            measured = await asyncio.to_thread(self.task.measure, attempt.submission, "validation")
+            measured = await asyncio.to_thread(folder.measure, attempt.submission, "validation")
         except InvalidTable as fault:
             return invalid(f"Invalid submission: {fault}.")
         # Kept, so that the grade is of these very predictions even if the script is random.
         write_whole(self._submission(round_number), attempt.submission.encode())
-        raw = {"metric": _METRICS[self.task.spec.metric], "value": measured.value}
-        text = self.wording("feedback", score=measured.score, **raw, **vars(attempt))
+        raw = {"metric": _METRICS[folder.spec.metric], "value": measured.value}
+        text = wording("feedback", score=measured.score, **raw, **vars(attempt))
         return Feedback(text, measured.rank)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
@@ -116,7 +113,7 @@ class MLEpisode(Episode):
             submission = self._submission(round_number).read_text("utf-8")
         except FileNotFoundError as error:
             raise Failure("judge", f"{error.filename} is gone") from None
-        return await asyncio.to_thread(self.task.grade, submission)
+        return await asyncio.to_thread(self.task.folder.grade, submission)
 
     def _submission(self, round_number: int) -> Path:
         return self.case_folder / "submissions" / f"round-{round_number}.csv"

@@ -8,9 +8,6 @@ import re
 from collections import Counter
 from pathlib import Path
 
-import msgspec
-
-from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum, write_json
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.code_blocks import find_program
@@ -23,7 +20,7 @@ from redraft_graders.cpp.judge import Judge, Judgement
 from redraft_graders.cpp.problem import Problem
 from redraft_tasks.admission import Probe
 from redraft_tasks.family import PROBLEM
-from redraft_tasks.workspace.probes import ProbedEpisode, ProbedTask
+from redraft_tasks.workspace.probes import ProbedEpisode, ProbedTask, read_saved
 from redraft_tasks.workspace.workspace import PROMPTS, TOOLS, WorkspaceResources
 
 SOLUTION = "solution.cpp"
@@ -46,9 +43,7 @@ class ProblemTask(ProbedTask):
         shown = find_program(problem.statement, self.rules.suffix, _MAIN) or ""
         super().__init__(shown if re.search(_MAIN, shown) and not is_benchmark else None)
         self.is_trusted = is_benchmark
-        self.problem = problem
-        self.judge = judge
-        self.resources = resources
+        self.problem, self.judge, self.resources = problem, judge, resources
         self.info = TaskInfo(
             problem.path.name,
             PROBLEM,
@@ -62,6 +57,7 @@ class ProblemTask(ProbedTask):
         self.tools = TOOLS
         path = {"type": "string", "default": SOLUTION}
         self.submit = text_tool("submit", PROMPTS("submit_source"), path=path)
+        has_tools = resources.settings.actions == "tools"
         self.brief = PROMPTS(
             "problem",
             compiler=Path(judge.toolchain.compiler).name,
@@ -69,13 +65,12 @@ class ProblemTask(ProbedTask):
             is_interactive=problem.is_interactive,
             seconds=min(case.seconds for case in problem.cases),
             memory=min(case.memory_bytes for case in problem.cases) // MIB,
-            workspace=resources.settings.actions == "tools" and resources.describe(".cpp"),
+            workspace=has_tools and resources.describe(".cpp"),
         )
         self.counts_verdicts = not (is_benchmark and self.info.feedback_is_grade)
         if self.counts_verdicts:
             self.info.prompts = checksum([self.info.prompts, DETAILED.checksum])
         if not self.info.feedback_is_grade:
-            has_tools = resources.settings.actions == "tools"
             self.brief = DETAILED("brief", brief=self.brief, has_tools=has_tools)
 
     def open(self, folder: Path, ask: Ask) -> "ProblemEpisode":
@@ -116,8 +111,4 @@ class ProblemEpisode(ProbedEpisode):
         return Feedback(text, seen.score, stop=seen.passed)
 
     async def raw_grade(self, round_number: int) -> Verdict:
-        path = self._kept / f"round-{round_number}.json"
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=Judgement).verdict()
-        except (OSError, ValueError):
-            raise Failure("judge", f"{path} is gone or damaged") from None
+        return read_saved(self._kept / f"round-{round_number}.json", Judgement).verdict()

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +15,7 @@ from redraft_core.base.console import counted
 from redraft_core.base.errors import Rejected, UsageError
 from redraft_core.base.files import checksum, well_formed
 from redraft_core.base.prompts import fill
-from redraft_core.chat.messages import Tool, text_tool
+from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.calls import UPDATE_CONTEXT
@@ -68,7 +68,7 @@ class ResearchResources:
     prompt: str = ""
     sources: Sources = field(default_factory=Sources)
     interpreter: Callable[[str], Awaitable[str]] | None = None
-    room: PageMemoryLimit = field(default_factory=PageMemoryLimit)
+    page_memory: PageMemoryLimit = field(default_factory=PageMemoryLimit)
 
 
 @asynccontextmanager
@@ -101,28 +101,24 @@ class ResearchTask(Task):
     )
 
     def __init__(self, question: Question, resources: ResearchResources) -> None:
-        self.question = question
-        self.resources = resources
+        self.question, self.resources = question, resources
+        sources, settings = resources.sources, resources.settings
         self.info = TaskInfo(
             question.id,
             RESEARCH,
             source=f"question-{checksum(question.text)}",
             checksum=checksum([question.text, question.gold, question.answer_type]),
-            prompts=checksum(
-                [PROMPTS.checksum, resources.prompt, resources.sources.corpus_checksum]
-            ),
+            prompts=checksum([PROMPTS.checksum, resources.prompt, sources.corpus_checksum]),
             revision=resources.revision,
             is_scored=question.gold is not None,
             grader=resources.scoring.checksum,
             is_private=resources.track.is_private,
         )
         self.brief = fill(resources.prompt, question=question.text)
-        scholar = [] if resources.sources.is_corpus else [SCHOLAR]
+        scholar = [] if sources.is_corpus else [SCHOLAR]
         code = [CODE] if resources.interpreter else []
-        self.tools: Sequence[Tool] = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
-        self.reviewer = TieredReviewer(
-            question.text, resources.settings.plausible_at, resources.settings.review_tokens
-        )
+        self.tools = [SEARCH, *scholar, VISIT, *code, UPDATE_CONTEXT]
+        self.reviewer = TieredReviewer(question.text, settings.plausible_at, settings.review_tokens)
 
     def open(self, folder: Path, ask: Ask) -> "ResearchEpisode":
         return ResearchEpisode(self, folder, ask)
@@ -130,24 +126,22 @@ class ResearchTask(Task):
 
 class ResearchEpisode(Episode):
     def __init__(self, task: ResearchTask, folder: Path, ask: Ask) -> None:
-        self._question, self._desk, self._ask = task.question, task.resources, ask
-        guard = LeakGuard(
-            task.question.text, task.question.canary, task.resources.track.is_benchmark
-        )
-        # Whoever asks for the answer, or asks their own documents, is glad of a page that has it.
-        is_own = not task.resources.track.is_benchmark and task.resources.sources.is_corpus
-        is_guarded = task.info.is_scored and not is_own
-        self._browser = Browser(task.resources.sources, folder, guard if is_guarded else None)
+        question, track, sources = task.question, task.resources.track, task.resources.sources
+        self._question, self._resources, self._ask = question, task.resources, ask
+        guard = LeakGuard(question.text, question.canary, track.is_benchmark)
+        # A user who only wants an answer, or searches their own documents, needs no leak filter.
+        is_guarded = task.info.is_scored and (track.is_benchmark or not sources.is_corpus)
+        self._browser = Browser(sources, folder, guard if is_guarded else None)
         self._grades: dict[str, Verdict] = {}
 
     async def opening(self) -> None:
-        if names := self._desk.sources.unsearched:  # Stored, since a regrade opens no corpus.
+        if names := self._resources.sources.unsearched:  # Stored, since a regrade opens no corpus.
             some = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")
             self._browser.store.note(f"{UNSEARCHED}{counted(len(names), 'file')} ({some})", "")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        if tool == CODE.name and self._desk.interpreter:
-            return await self._desk.interpreter(arguments["code"])
+        if tool == CODE.name and self._resources.interpreter:
+            return await self._resources.interpreter(arguments["code"])
         if tool == VISIT.name:
             return await _for_each("url", arguments, lambda url: self._read(url, arguments["goal"]))
 
@@ -170,12 +164,12 @@ class ResearchEpisode(Episode):
         confidence = Answer.read(candidate).confidence
         rank = -1 if confidence is None else confidence
         text = PROMPTS("answered", confidence=confidence)
-        return Feedback(text, rank, stop=rank >= self._desk.settings.accept_at)
+        return Feedback(text, rank, stop=rank >= self._resources.settings.accept_at)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         given = Answer.read(candidate)
         if given.answer not in self._grades:  # One answer is never paid for, or judged, twice.
-            verdict = await self._desk.scoring.grade(self._question, given.answer, self._ask)
+            verdict = await self._resources.scoring.grade(self._question, given.answer, self._ask)
             self._grades[given.answer] = verdict
         verdict = self._grades[given.answer]
         details = structs.asdict(given) | verdict.details
@@ -191,12 +185,12 @@ class ResearchEpisode(Episode):
         return counts.get("searches", 0) + counts.get("scholar_searches", 0)
 
     async def _read(self, url: str, goal: str) -> str:
-        place, room = Place.of(url), self._desk.room
+        place, page_memory = Place.of(url), self._resources.page_memory
         visit = partial(self._browser.visit, str(place._replace(start=0)))
         page = await visit()
-        if not room.has(size := len(page.text)):
+        if not page_memory.has(size := len(page.text)):
             page.text = ""  # It waits in the store.
-        async with room.take(size):
+        async with page_memory.take(size):
             page = page if page.text else await visit()
             if not (text := page.text[place.start :]):
                 raise Unavailable("it has no such part")

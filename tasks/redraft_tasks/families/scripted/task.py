@@ -9,9 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
-from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum, read_text, write_json, write_whole
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import shorten, text_tool
@@ -27,7 +24,7 @@ from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFold
 from redraft_tasks.families.scripted.preview import preview_files
 from redraft_tasks.family import SCRIPTED
 from redraft_tasks.workspace import workspace
-from redraft_tasks.workspace.probes import GARBAGE, ProbedEpisode, ProbedTask
+from redraft_tasks.workspace.probes import GARBAGE, ProbedEpisode, ProbedTask, read_saved
 from redraft_tasks.workspace.workspace import TOOLS, WorkspaceResources, give_to_sandbox_user
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -46,8 +43,7 @@ class ScriptedTask(ProbedTask):
         spec = folder.spec
         start = folder.path / WORKSPACE / spec.candidate
         super().__init__(read_text(start) if start.is_file() else None)
-        self.folder = folder
-        self.resources = resources
+        self.folder, self.resources = folder, resources
         self.info = TaskInfo(
             folder.path.name,
             SCRIPTED,
@@ -62,6 +58,7 @@ class ScriptedTask(ProbedTask):
         path = {"type": "string", "default": spec.candidate}
         self.submit = text_tool("submit", PROMPTS("submit_tool"), path=path)
         self.data = {DATA: folder.parts[DATA]} if DATA in folder.parts else {}
+        has_tools = resources.settings.actions == "tools"
         self.brief = PROMPTS(
             "brief",
             description=folder.description,
@@ -69,8 +66,7 @@ class ScriptedTask(ProbedTask):
             packages=packages,
             files=preview_files(folder),
             has_data=bool(self.data),
-            workspace=resources.settings.actions == "tools"
-            and resources.describe(self.rules.suffix),
+            workspace=has_tools and resources.describe(self.rules.suffix),
         )
 
     def open(self, folder: Path, ask: Ask) -> "ScriptedEpisode":
@@ -78,13 +74,11 @@ class ScriptedTask(ProbedTask):
 
     async def score(self, command: str, outputs: Path) -> Verdict:
         """What a scoring command makes of a folder of outputs."""
-        spec, said = self.folder.spec, bytearray()
+        spec, sandbox, said = self.folder.spec, self.resources.sandbox, bytearray()
         shown = {**self.folder.parts, "output": outputs}
         access = Access(read_only=shown, supplies=self.resources.supplies)
-        async with self.resources.sandbox.cores.take():
-            ended = await run(
-                self.resources.sandbox, shell(command), spec.limits, access, said.extend
-            )
+        async with sandbox.cores.take():
+            ended = await run(sandbox, shell(command), spec.limits, access, said.extend)
         return read_scorer(spec, command, ended, said)
 
     async def try_output(self, subject: str, text: str) -> Probe:
@@ -164,10 +158,7 @@ class ScriptedEpisode(ProbedEpisode):
 
     async def raw_grade(self, round_number: int) -> Verdict:
         outputs = outputs_of(self._case_folder, round_number)
-        try:
-            seen = msgspec.json.decode(outputs.with_suffix(".json").read_bytes(), type=Verdict)
-        except (OSError, ValueError):
-            raise Failure("judge", f"{outputs}.json is gone or damaged") from None
+        seen = read_saved(outputs.with_suffix(".json"), Verdict)
         return await self._task.grade_after(seen, outputs)
 
     async def rescore(self, round_number: int) -> list[Probe]:

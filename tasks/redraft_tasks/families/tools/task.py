@@ -16,7 +16,7 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks.families.tools.environments.base import Environment, require_same
+from redraft_tasks.families.tools.environments.base import Environment, calls_of, require_same
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.folder import (
     Call,
@@ -133,7 +133,7 @@ class ToolEpisode(Episode):
         return await self._user.answer(self._trajectory.contexts[-1]) if self._user else None
 
     async def unsubmitted_work(self, last_words: str = "") -> str:
-        return write_calls([(action.tool, action.arguments) for action in self._executed()])
+        return write_calls(calls_of(self._executed()))
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         if self._calls_in(candidate) is None:
@@ -142,7 +142,7 @@ class ToolEpisode(Episode):
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         # A candidate from outside gets no further than an agent's calls would.
-        ran = [(action.tool, action.arguments) for action in self._executed()]
+        ran = calls_of(self._executed())
         given = self._calls_in(candidate) or []
         calls = [call for call in given if call in ran or not self._world.argument_error(*call)]
         answer = await self._world.verify(calls)

@@ -50,9 +50,8 @@ def installation() -> list[str]:
 def _work(module: Any, order: dict[str, Any]) -> None:
     _thread.job = order["job"]
     try:
-        function = (
-            installation if order["call"] == "installation" else getattr(module, order["call"])
-        )
+        name = order["call"]
+        function = installation if name == "installation" else getattr(module, name)
         _send(returned=function(**order["arguments"]))
     except BaseException as error:
         _send(raised=f"{type(error).__name__}: {error}")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from redraft_core.base.errors import Failure
@@ -42,6 +42,10 @@ class Environment(Protocol):
         return
 
 
+def calls_of(actions: Sequence[Action]) -> list[Call]:
+    return [(action.tool, action.arguments) for action in actions]
+
+
 def as_error(spec: ToolSpec, tool: str, message: str) -> str:
     """Real and injected errors take one form, so that it does not tell them apart."""
     is_json = spec.error.lstrip().startswith('{"')
@@ -68,16 +72,12 @@ def require_same(recorded: Sequence[Action], answer: WorkerReply) -> None:
 class PythonEnvironment(Environment):
     folder: ToolFolder
     hosts: EnvironmentWorkers
-    _names: list[str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self._names = [tool.name for tool in self.folder.tools]
 
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
     ) -> ToolResult:
         spec = self.folder.spec
-        answer = await self._play([*((a.tool, a.arguments) for a in earlier), (tool, arguments)])
+        answer = await self._play([*calls_of(earlier), (tool, arguments)])
         if answer.broken:
             raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
         if answer.stopped:
@@ -90,12 +90,7 @@ class PythonEnvironment(Environment):
         return await self._play(calls, checks=self.folder.checks)
 
     async def _play(self, calls: Sequence[Call], **more: str) -> WorkerReply:
-        folder = self.folder
+        folder, names = self.folder, [tool.name for tool in self.folder.tools]
         return await self.hosts.ask(
-            folder.spec,
-            code=folder.code,
-            state=folder.state,
-            tools=self._names,
-            calls=calls,
-            **more,
+            folder.spec, code=folder.code, state=folder.state, tools=names, calls=calls, **more
         )

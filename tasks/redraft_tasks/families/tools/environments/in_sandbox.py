@@ -106,12 +106,10 @@ def as_text(value: Any) -> str:
         is_bare = " at 0x" in str(odd)  # An address would differ from one process to the next.
         return getattr(odd, "__dict__", {}) if is_bare else str(odd)
 
+    if isinstance(value, str):
+        return value
     try:
-        return (
-            value
-            if isinstance(value, str)
-            else json.dumps(value, ensure_ascii=False, default=plain)
-        )
+        return json.dumps(value, ensure_ascii=False, default=plain)
     except (TypeError, ValueError):
         return str(value)
 
@@ -192,11 +190,10 @@ def answer(request: Request) -> dict[str, Any]:
     if "after" in request:
         return run_checks(request["checks"], request["before"], request["after"])
     environment = build(class_in(request), request["state"])
-    if lacking := [n for n in request["tools"] if not callable(getattr(environment, n, None))]:
+    methods = {name: getattr(environment, name, None) for name in request["tools"]}
+    if lacking := [name for name, method in methods.items() if not callable(method)]:
         raise ValueError(f"the class has no method {lacking[0]}")
-    if waiting := [
-        n for n in request["tools"] if inspect.iscoroutinefunction(getattr(environment, n))
-    ]:
+    if waiting := [name for name, method in methods.items() if inspect.iscoroutinefunction(method)]:
         raise ValueError(f"{waiting[0]} is async, and a tool must be a plain method")
     before = state_of(environment) if "checks" in request else None
     reply: dict[str, Any] = {"returns": [call(environment, *each) for each in request["calls"]]}

@@ -16,7 +16,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from redraft_core.chat.messages import Tool, shorten
-from redraft_core.loop.calls import coerce_type
+from redraft_core.loop.calls import coerce_types
 
 _MALFORMED = TypeError, AttributeError, LookupError, ValueError, ArithmeticError
 _UNREADABLE = Unresolvable, UnknownType, re.error, *_MALFORMED
@@ -29,7 +29,7 @@ def check_arguments(tool: Tool, arguments: dict[str, Any]) -> tuple[dict[str, An
     """The arguments to send, and what is wrong with them."""
     if _fault(tool.parameters, arguments) is None:
         return arguments, None
-    typed = {name: coerce_type(v, tool.arguments.get(name, {})) for name, v in arguments.items()}
+    typed = coerce_types(tool, arguments)
     fault = _fault(tool.parameters, typed)
     return arguments if fault else typed, fault
 

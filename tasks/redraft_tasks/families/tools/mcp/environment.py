@@ -13,6 +13,7 @@ from redraft_tasks.families.tools.environments.base import (
     Environment,
     ToolResult,
     as_error,
+    calls_of,
     require_same,
 )
 from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers, WorkerReply
@@ -35,7 +36,7 @@ class McpEnvironment(Environment):
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
     ) -> ToolResult:
-        if not self._is_at([(action.tool, action.arguments) for action in earlier]):
+        if not self._is_at(calls_of(earlier)):
             await self._restart()
             for action in earlier:
                 await self._call(action.tool, action.arguments)

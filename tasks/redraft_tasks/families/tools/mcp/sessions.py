@@ -31,6 +31,7 @@ from redraft_tasks.families.tools.folder import parse_tools, parse_value
 from redraft_tasks.families.tools.mcp.servers import Server
 
 START_SECONDS = 60
+_NO_REPLY = CONNECTION_CLOSED, REQUEST_TIMEOUT
 _KEYS_IN_ADDRESS = re.compile(r"(?<=://)[^/?]*(?=@)|(?<=\?).*")
 """Its login and its query, which an HTTP error may quote."""
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its tracebacks repeat our Failures.
@@ -147,11 +148,10 @@ class Session:
         self._holder = asyncio.create_task(hold())
         try:
             self._client, self._places = await opened
+        except Failure:
+            raise
         except Exception as error:
-            is_ours = isinstance(error, Failure)
-            raise (
-                error if is_ours else self._launcher.failure(f"did not start: {_cause(error)}")
-            ) from None
+            raise self._launcher.failure(f"did not start: {_cause(error)}") from None
         except asyncio.CancelledError:
             self._holder.cancel()
             raise
@@ -186,10 +186,7 @@ class Session:
         except TimeoutError:
             raise launcher.failure(f"hung for {launcher.server.seconds:g} s in {tool}") from None
         except Exception as error:
-            if isinstance(error, MCPError) and error.code not in (
-                CONNECTION_CLOSED,
-                REQUEST_TIMEOUT,
-            ):
+            if isinstance(error, MCPError) and error.code not in _NO_REPLY:
                 raise
             raise launcher.failure(f"broke off in {tool}: {_cause(error)}") from None
 
