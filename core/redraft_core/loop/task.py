@@ -1,4 +1,4 @@
-"""What the loop needs from a model and from a task."""
+"""What the loop needs from a task."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -29,7 +29,7 @@ class Opening(Struct, frozen=True):
 
     messages: tuple[Message, ...]
     skill: str = ""
-    """Is added to the system message. Datasets leave it out again."""
+    """Text that is added to the system message. Datasets remove it again."""
     reasons: dict[int, str] = {}
     """By position, why each reply among the messages is, or is not, to be learned from."""
 
@@ -38,11 +38,11 @@ class Episode(Protocol):
     """One attempt at a task."""
 
     def attach(self, trajectory: "Trajectory", seed: int) -> None:
-        """For an episode that keeps no state but the record's."""
+        """Receive the case's record and seed, for an episode that derives its state from them."""
         return
 
     async def opening(self) -> Opening | None:
-        """In place of the loop's system message and the brief."""
+        """The first messages, if not the loop's system message and the brief."""
         return None
 
     async def user_reply(self, words: str) -> str | None:
@@ -70,11 +70,11 @@ class Episode(Protocol):
         return None
 
     def counters(self) -> dict[str, int]:
-        """Whatever it counts for reports."""
+        """Counts of events, such as tool calls, for reports."""
         return {}
 
     def searches(self) -> int:
-        """How many it has made, which may have a price."""
+        """The number of web searches so far, which may have a price."""
         return 0
 
     async def grade_start(self) -> Verdict | None:
@@ -91,7 +91,7 @@ class Reviewer(Protocol):
 
     @property
     def max_tokens(self) -> int | None:
-        """The longest review."""
+        """The most tokens that a review may take."""
 
     def prompt(self, candidate: str | None, transcript: str) -> str: ...
 

@@ -16,11 +16,11 @@ _PRIVATE = "it is a private or loopback address"
 
 
 class Forbidden(Unavailable):
-    """No other way to the page may be tried."""
+    """The address is off limits, so no other fetcher may try it."""
 
 
 def is_public(host: str) -> bool:
-    """By its spelling alone. A name that passes must still be resolved."""
+    """Judged from the text alone. A name that passes must still be resolved and checked."""
     host = host.rstrip(".").lower()
     with suppress(OSError, ValueError):  # Such as 127.1, 0x7f000001 and 2130706433.
         host = socket.inet_ntoa(socket.inet_aton(host))
@@ -54,7 +54,7 @@ def checked_url(text: str, allowed: Collection[str]) -> URL:
 
 
 class PublicResolver(ThreadedResolver):
-    """Checks the very addresses that are connected to, so a name cannot change its mind."""
+    """Checks the addresses that are actually connected to, which defeats DNS rebinding."""
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET

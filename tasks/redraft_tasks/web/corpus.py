@@ -19,7 +19,7 @@ from redraft_core.base.files import cache_folder, checksum, checksum_files, fill
 from redraft_tasks.web.corpus_files import documents_in, list_files
 from redraft_tasks.web.documents import RESULTS_PER_QUERY, Hit, Page, Unavailable
 from redraft_tasks.web.extraction import Extractor
-from redraft_tasks.web.parts import PART_LENGTH, Place, part_of
+from redraft_tasks.web.parts import PART_LENGTH, PartAddress, part_of
 
 SNIPPET_LENGTH = 300
 PASSAGE_LENGTH, MOST_PLACES, MOST_WORDS = 2 * SNIPPET_LENGTH, 30, 12
@@ -55,7 +55,7 @@ class Corpus:
         self._index = _open_index(index_folder)
         self._searcher = self._index.searcher()
         self._analyzer = _analyzer()
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @classmethod
     async def open(cls, folder: Path, extractor: Extractor, left_out: Path | None) -> Self:
@@ -68,7 +68,7 @@ class Corpus:
             if cached.exists():
                 json.loads((cached / _UNREAD).read_bytes())
                 _open_index(cached)
-        except (OSError, ValueError):  # It is damaged, and is built again.
+        except (OSError, ValueError):  # The cached index is damaged, so it is built again.
             shutil.rmtree(cached, ignore_errors=True)
         if not cached.exists():
             cached.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -85,17 +85,17 @@ class Corpus:
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         # Word by word, so that nothing in a query is taken for the index's own syntax.
         words, schema = dict.fromkeys(self._analyzer.analyze(query[:2000])), self._index.schema
-        asked = tantivy.Query.boolean_query(
+        parsed = tantivy.Query.boolean_query(
             [
                 (tantivy.Occur.Should, tantivy.Query.term_query(schema, field, word))
                 for word in words
                 for field in ("title", "text")
             ]
         )
-        found = await asyncio.to_thread(self._searcher.search, asked, RESULTS_PER_QUERY, False)
-        # The rest holds the GIL, so searches take turns, and let the loop run now and then.
-        async with self._turn:
-            snippets = tantivy.SnippetGenerator.create(self._searcher, asked, schema, "text")
+        found = await asyncio.to_thread(self._searcher.search, parsed, RESULTS_PER_QUERY, False)
+        # Making snippets holds the GIL, so searches take turns and yield to the event loop.
+        async with self._lock:
+            snippets = tantivy.SnippetGenerator.create(self._searcher, parsed, schema, "text")
             snippets.set_max_num_chars(SNIPPET_LENGTH)
             hits, weights, read = [], self._weights(query[:2000]), 0
             for _, address in found.hits:
@@ -115,17 +115,17 @@ class Corpus:
         without_anchor = re.sub(r"#(?!part-)[^#]*$", "", url)
         for spelling in (url, unquote(url), without_anchor, unquote(without_anchor)):
             if found := self._addresses(spelling):
-                place = Place.of(spelling)
+                place = PartAddress.of(spelling)
                 has_more = bool(self._addresses(str(place._replace(part=place.part + 1))))
                 return Page(spelling, self._searcher.doc(found[0])["text"][0], has_more)
         raise Unavailable("it is not in the corpus; use an address from a search result")
 
     def _addresses(self, url: str) -> list[tantivy.DocAddress]:
-        asked = tantivy.Query.term_query(self._index.schema, "url", url)
-        return [address for _, address in self._searcher.search(asked, 1).hits]
+        parsed = tantivy.Query.term_query(self._index.schema, "url", url)
+        return [address for _, address in self._searcher.search(parsed, 1).hits]
 
     def _weights(self, query: str) -> dict[str, float]:
-        """The rarest words of a query, each cut to what its other forms begin with."""
+        """The rarest words of a query, cut to the prefix that their inflections share, with IDF."""
         weights = {}
         for word in re.findall(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+", query.lower()):
             for stem in self._analyzer.analyze(word):
@@ -137,7 +137,7 @@ class Corpus:
 
 
 def _passage(text: str, weights: Mapping[str, float]) -> str:
-    """Where the words lie closest. To choose a snippet, tantivy would stem all of the text."""
+    """The passage densest in the words. Left to itself, tantivy would stem the whole text."""
     if len(text) <= PASSAGE_LENGTH:
         return text
     lowered, places = text.lower(), []
@@ -148,13 +148,13 @@ def _passage(text: str, weights: Mapping[str, float]) -> str:
                 break
             if not (word.isascii() and lowered[at - 1 : at].isalnum()):
                 places.append((at, word))
-    # Each stretch is twice as long as the step to the next, so that close words share one.
+    # Windows overlap by half, so that words that are close together share one.
     step = SNIPPET_LENGTH // 2
-    stretches: dict[int, dict[str, float]] = {}
+    windows: dict[int, dict[str, float]] = {}
     for at, word in sorted(places):
         for number in (at // step - 1, at // step):
-            stretches.setdefault(number, {})[word] = weights[word]
-    best = max(stretches, key=lambda number: sum(stretches[number].values()), default=0)
+            windows.setdefault(number, {})[word] = weights[word]
+    best = max(windows, key=lambda number: sum(windows[number].values()), default=0)
     start = max(0, (best - 1) * step)
     passage = text[start : start + PASSAGE_LENGTH]
     return re.sub(r"^\w{1,30} ", "", passage) if start else passage  # Not half a word.
@@ -186,4 +186,6 @@ async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> 
 def _add(writer: tantivy.IndexWriter, url: str, title: str, text: str) -> None:
     for part in range(1, math.ceil(len(text) / PART_LENGTH) + 1):
         piece = part_of(url, text, part).text
-        writer.add_document(tantivy.Document(url=str(Place(url, part)), title=title, text=piece))
+        writer.add_document(
+            tantivy.Document(url=str(PartAddress(url, part)), title=title, text=piece)
+        )

@@ -15,7 +15,7 @@ from redraft_tasks.web.extraction import Extractor, kind_of
 
 LARGEST_MIB = 512
 _DOCUMENTS = ".txt", ".md", ".markdown", ".html", ".htm", ".pdf", ".jsonl"
-"""These count toward the checksum even if they turn out to hold no text."""
+"""Files with these suffixes count toward the checksum even if they turn out to hold no text."""
 _KEYS = re.compile(
     r"(?i)id_(rsa|dsa|ecdsa|ed25519).*|.*\.(pem|key|ppk|env|tfstate|tfvars)|kubeconfig|kaggle\.json"
     r"|(.*[-_.])?(secrets?|credentials?|tokens?|service[-_]?account.*)(\.(json|ya?ml|toml|ini|cfg))?"
@@ -24,11 +24,11 @@ _KEYS = re.compile(
 
 
 def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], list[str]]:
-    """The files to read by their names, and the names of those of other kinds."""
+    """The readable files by name, and the names of the files that are of no supported kind."""
     found: list[Path] = []
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
-        # Links may lead round in a circle. A run's records hold the judge's words, and so answers.
+        # Links may form a cycle. A run's folder is skipped, since its judge quotes the answers.
         if (real := Path(parent).resolve()) in seen or "run.json" in names:
             folders.clear()
             continue
@@ -36,7 +36,7 @@ def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], li
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
         holds_runs = any(Path(parent, name, "run.json").exists() for name in folders)
         if holds_runs and "report.json" in names and Path(parent) != folder:
-            continue  # Its files are their report.
+            continue  # The files here are a report on those runs.
         shown = (name for name in names if not (name.startswith(".") or _KEYS.fullmatch(name)))
         found += [Path(parent, name) for name in shown]
     files, others = {}, []
@@ -52,7 +52,7 @@ def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], li
 
 
 def _spelled(path: Path) -> str:
-    """With %E9 for a byte that is not UTF-8, since the name goes into addresses and records."""
+    """Bytes that are not UTF-8 are written like %E9, since the name goes into URLs and records."""
     return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 255:X}", path.as_posix())
 
 
@@ -67,7 +67,7 @@ def _may_hold_text(path: Path) -> bool:
 async def documents_in(
     name: str, path: Path, extractor: Extractor
 ) -> AsyncIterator[tuple[str, str, str]]:
-    """Each one's address, title and text. Raises Unavailable."""
+    """Each document's address, title and text. Raises Unavailable."""
     if path.suffix.lower() == ".jsonl":
         for number, (place, row) in enumerate(json_rows(path, read_text(path, LARGEST_MIB)), 1):
             fields = {key.lower(): str(value) for key, value in row.items() if value}

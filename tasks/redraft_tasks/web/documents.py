@@ -6,7 +6,7 @@ from msgspec import Struct
 
 RESULTS_PER_QUERY = 10
 UNSEARCHED = "corpus_unsearched: "
-"""Begins the tally of the cases whose corpus had files that cannot be read. Their names follow."""
+"""Prefix of the counter of cases whose corpus had unreadable files. The files' names follow it."""
 
 
 class Hit(Struct):

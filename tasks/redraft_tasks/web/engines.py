@@ -80,11 +80,13 @@ class Searxng(_Engine):
     async def _hits(self, query: str, is_scholarly: bool) -> list[Hit]:
         if not (words := _plain_words(query)):
             return []
-        asked = {"q": words, "format": "json"} | ({"categories": "science"} if is_scholarly else {})
-        results, reply = await self._results(self._url, "results", params=asked)
-        # Some engine is nearly always silent, so a query that cannot miss tells if all are.
+        params = {"q": words, "format": "json"} | (
+            {"categories": "science"} if is_scholarly else {}
+        )
+        results, reply = await self._results(self._url, "results", params=params)
+        # Nearly always some engine fails to answer. A query sure to have hits shows if all do.
         silent = not results and reply.get("unresponsive_engines")
-        if silent and not (await self._results(self._url, "results", params=asked | _PROBE))[0]:
+        if silent and not (await self._results(self._url, "results", params=params | _PROBE))[0]:
             raise Refusal(200, f"its engines do not answer: {quote(str(silent))}")
         return [_hit(each, "url", "content", "publishedDate") for each in results]
 

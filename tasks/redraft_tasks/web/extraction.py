@@ -1,6 +1,6 @@
 """Turns documents into text in other processes, since parsers hold the GIL, and can crash or hang.
 
-They are not multiprocessing's, which would run the main script of a user of the Python API again.
+`multiprocessing` is avoided, since it would run a Python API user's main script again.
 """
 
 import asyncio
@@ -20,14 +20,14 @@ from redraft_core.base.files import decode_file
 from redraft_core.base.rows import require_known_encoding
 from redraft_tasks.web import parsers
 from redraft_tasks.web.documents import Page, Unavailable
-from redraft_tasks.web.parts import unless_empty
+from redraft_tasks.web.parts import require_text
 
 MOST_WORKERS = 4
 
 
 class Extractor:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(min(MOST_WORKERS, os.cpu_count() or 1))
+        self._slots = asyncio.Semaphore(min(MOST_WORKERS, os.cpu_count() or 1))
         self._idle: list[Process] = []
 
     async def close(self) -> None:
@@ -45,7 +45,7 @@ class Extractor:
                 raise Unavailable("its encoding cannot be told, so save it as UTF-8") from None
             return text.strip()
         document = parsers.Document(kind, None, None, path=bytes(path.absolute()))
-        return unless_empty(await self._in_worker(document), 1).text
+        return require_text(await self._in_worker(document), 1).text
 
     async def page(
         self, content: bytes | Path, media_type: str, url: str, charset: str | None, part: int
@@ -55,10 +55,10 @@ class Extractor:
             document.content = content
         else:
             document.path = bytes(content.absolute())
-        return unless_empty(await self._in_worker(document), part)
+        return require_text(await self._in_worker(document), part)
 
     async def _in_worker(self, document: parsers.Document) -> Page:
-        async with self._turns:
+        async with self._slots:
             self._idle = [worker for worker in self._idle if worker.returncode is None]
             worker = self._idle.pop() if self._idle else await _start()
             assert worker.stdin
@@ -76,7 +76,7 @@ class Extractor:
 
 
 async def _start() -> Process:
-    # In its own session, Ctrl-C cannot kill it and pass for a page that breaks the parser.
+    # In its own session Ctrl-C cannot kill it, which would look like a page that broke the parser.
     argv = sys.executable, "-P", "-m", parsers.__name__
     worker = await asyncio.create_subprocess_exec(
         *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
@@ -85,11 +85,11 @@ async def _start() -> Process:
     try:
         if await worker.stdout.readline() == parsers.READY:
             return worker
-        said = (await worker.communicate())[1].decode(errors="replace").strip()
+        errors = (await worker.communicate())[1].decode(errors="replace").strip()
     except asyncio.CancelledError:
         await _stop(worker)
         raise
-    raise Failure("pages", f"the parser did not start: {said.rpartition(chr(10))[2][:300]}")
+    raise Failure("pages", f"the parser did not start: {errors.rpartition(chr(10))[2][:300]}")
 
 
 async def _stop(worker: Process) -> None:

@@ -1,6 +1,6 @@
-"""All that a page says, as lines of text with links and tables.
+"""The whole content of an HTML page, as lines of text with links and tables.
 
-Nothing is dropped as boilerplate: extractors of an article also drop tables, dates and captions.
+Nothing is dropped as boilerplate, since article extractors also drop tables, dates and captions.
 """
 
 import re
@@ -10,7 +10,7 @@ from urllib.parse import urljoin
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 LONGEST_CELL, WIDEST_SPAN = 500, 100
-_UNSEEN = re.compile(r"-.*|head|title|script|style|template|no(embed|frames)|datalist|desc|rp")
+_INVISIBLE = re.compile(r"-.*|head|title|script|style|template|no(embed|frames)|datalist|desc|rp")
 _BLOCK = re.compile(
     r"address|article|aside|blockquote|br|caption|center|d[dlt]|details|dialog|div|fieldset"
     r"|figcaption|figure|footer|form|h[1-6r]|header|hgroup|legend|li|main|menu|nav|[ou]l|option"
@@ -26,8 +26,8 @@ _FORMULAS = {
     "mfrac": " {}/{}",
     "mroot": "root({}, {})",
 }
-_APART = "\0"
-"""Becomes a space between two digits. The parser leaves none in a page."""
+_DIGIT_BREAK = "\0"
+"""A marker that becomes a space if it lies between two digits. Parsed HTML never contains it."""
 _KEPT_SPACE = "\N{NO-BREAK SPACE}"
 
 
@@ -47,26 +47,26 @@ class _Reader:
     def __init__(self, url: str) -> None:
         self._url = url
         self.menus: list[str] = []
-        """They go last, so that the start of a page is about its subject."""
+        """Navigation menus go last, so that the start of a page is about its subject."""
 
     def text(self, node: LexborNode, is_verbatim: bool) -> str:
         tag = node.tag or "-"
         if tag == "-text":
-            said = node.text_content or ""
+            content = node.text_content or ""
             if is_verbatim:
-                return said.expandtabs().replace(" ", _KEPT_SPACE)
-            return re.sub(r"\s+", " ", said)
-        if _UNSEEN.fullmatch(tag):
+                return content.expandtabs().replace(" ", _KEPT_SPACE)
+            return re.sub(r"\s+", " ", content)
+        if _INVISIBLE.fullmatch(tag):
             return f" {node.text()} " if _attribute(node, "type").startswith("math/tex") else ""
         style = _attribute(node, "style").replace(" ", "").lower()
         is_block = _BLOCK.fullmatch(tag) or re.search("display:(block|flex|grid|table)", style)
-        if _attribute(node, "class") == "katex-html":  # The drawn twin of a formula.
+        if _attribute(node, "class") == "katex-html":  # A visual duplicate of a formula.
             return ""
         text = self._content(node, tag, is_verbatim or tag == "pre" or "white-space:pre" in style)
         if text.strip():
             text = self._marked(node, tag, style, text)
         if text.strip() and ("display:none" in style or "hidden" in node.attributes):
-            # A block is a closed tab or answer. Within a line, it is such as a key for sorting.
+            # A hidden block is a closed tab or answer. Hidden inline text is a sort key or similar.
             is_kept = is_block or "\n" in text or tag in ("html", "body")
             text = f"[hidden: {text.strip()}]" if is_kept else ""
         if tag == "nav" and "<main" not in (node.html or ""):
@@ -96,7 +96,7 @@ class _Reader:
         if tag in _FORMULAS:
             terms = [_grouped(self.text(child, False)) for child in node.iter()]
             with suppress(IndexError):
-                return _FORMULAS[tag].format(*terms) + _APART
+                return _FORMULAS[tag].format(*terms) + _DIGIT_BREAK
         pieces, number = [], _number(node, "start", 1)
         for child in node.iter(include_text=True):
             piece = self.text(child, is_verbatim)
@@ -113,15 +113,15 @@ class _Reader:
         return text or (_attribute(node, "datetime") if tag == "time" else "")
 
     def _marked(self, node: LexborNode, tag: str, style: str, text: str) -> str:
-        """With the signs that stand for its look, where that changes what it means."""
+        """Add plain-text marks for formatting that changes the meaning, such as superscripts."""
         if tag == "sup" or "vertical-align:super" in style:
-            return _around(text, f"^{_grouped(text)}{_APART}")
+            return _around(text, f"^{_grouped(text)}{_DIGIT_BREAK}")
         if tag == "sub" or "vertical-align:sub" in style:
-            return _around(text, f"_{_grouped(text)}{_APART}")
+            return _around(text, f"_{_grouped(text)}{_DIGIT_BREAK}")
         if tag in ("del", "s", "strike") or "line-through" in style:
             return _around(text, f"~~{text.strip()}~~")
         if tag == "a":
-            is_note = text.strip(f" {_APART}").isdigit()
+            is_note = text.strip(f" {_DIGIT_BREAK}").isdigit()
             return self._link(text, _attribute(node, "href"), f"[{text}]" if is_note else text)
         if tag in ("rt", "msqrt", "annotation"):
             return f"{'sqrt' if tag == 'msqrt' else ' '}({text.strip()})"
@@ -134,7 +134,7 @@ class _Reader:
             return f" {text} "
         # Style sheets set these apart, as a date from a time, or a price from its cents.
         if tag in ("span", "time", "data", "small"):
-            return _APART * text[0].isdigit() + text + _APART * text[-1].isdigit()
+            return _DIGIT_BREAK * text[0].isdigit() + text + _DIGIT_BREAK * text[-1].isdigit()
         return text
 
     def _link(self, text: str, target: str, otherwise: str) -> str:
@@ -143,7 +143,7 @@ class _Reader:
         return _around(text, f"[{text.strip()}]({_absolute(self._url, target)})")
 
     def _row(self, row: LexborNode, above: dict[int, tuple[str, int]]) -> str:
-        """`above` has the cells that reach down from earlier rows, and how much further."""
+        """`above` has, by column, the cells that span down from earlier rows, and the rows left."""
         cells = {column: text for column, (text, rows) in above.items() if rows > 0}
         above.update({column: (text, rows - 1) for column, (text, rows) in above.items()})
         column = 0
@@ -181,7 +181,7 @@ def _absolute(base: str, target: str) -> str:
 
 
 def _resolved(text: str) -> str:
-    return re.sub(rf"(?<=\d){_APART}+(?=\d)", " ", text).replace(_APART, "")
+    return re.sub(rf"(?<=\d){_DIGIT_BREAK}+(?=\d)", " ", text).replace(_DIGIT_BREAK, "")
 
 
 def _grouped(text: str) -> str:

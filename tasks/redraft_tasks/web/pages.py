@@ -20,7 +20,7 @@ from redraft_core.sandbox.base import MIB
 from redraft_tasks.web.addresses import PublicResolver, checked_url, is_allowed
 from redraft_tasks.web.documents import Page, Unavailable
 from redraft_tasks.web.extraction import Extractor
-from redraft_tasks.web.parts import Place, part_of, unless_empty
+from redraft_tasks.web.parts import PartAddress, part_of, require_text
 
 SECONDS = 60
 MOST_REDIRECTS = 8
@@ -28,8 +28,8 @@ LARGEST_BYTES = 50 * MIB
 LARGEST_IN_MEMORY = 2**16
 # Or an idle connection would stay open to each of thousands of hosts.
 _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Redraft)", "Connection": "close"}
-_OUR_FAULTS = errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM
-_WALL = re.compile(
+_LOCAL_ERRORS = errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM
+_ACCESS_WALL = re.compile(
     r"verify (that )?you are (a )?human|are you a robot|just a moment\.\.\.|access denied"
     r"|(complete|solve) the captcha|enable javascript and cookies|(log|sign) ?in to continue",
     re.IGNORECASE,
@@ -37,8 +37,8 @@ _WALL = re.compile(
 _JINA_WARNING = re.compile(r"^Warning: (Target URL returned error|.*CAPTCHA)", re.MULTILINE)
 
 
-def _unless_walled(page: Page, part: int) -> Page:
-    if part == 1 and len(page.text) < 1000 and _WALL.search(page.text):
+def _require_access(page: Page, part: int) -> Page:
+    if part == 1 and len(page.text) < 1000 and _ACCESS_WALL.search(page.text):
         raise Unavailable("it shows a captcha or asks to log in")
     return page
 
@@ -59,7 +59,7 @@ class Direct:
     spool: Path
 
     async def fetch(self, url: str) -> Page:
-        part = Place.of(url).part
+        part = PartAddress.of(url).part
         try:
             for _ in range(MOST_REDIRECTS + 1):
                 address = checked_url(url, self.allowed)
@@ -74,7 +74,7 @@ class Direct:
                     page = await self.extractor.page(
                         content, response.content_type, url, response.charset, part
                     )
-                return _unless_walled(page, part)
+                return _require_access(page, part)
         except aiohttp.ClientHttpProxyError as error:
             if error.status == 407:
                 raise UsageError("The proxy refuses its login. Check HTTPS_PROXY.") from None
@@ -82,7 +82,7 @@ class Direct:
         except aiohttp.ClientProxyConnectionError:
             raise Failure("pages", "the proxy does not answer") from None
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            if isinstance(error, OSError) and error.errno in _OUR_FAULTS:
+            if isinstance(error, OSError) and error.errno in _LOCAL_ERRORS:
                 raise Failure("pages", os.strerror(error.errno)) from None
             raise Unavailable(str(refusal_for(error))) from None
         raise Unavailable("it redirects too often")
@@ -99,7 +99,7 @@ class Direct:
         )
 
     async def _body(self, response: aiohttp.ClientResponse, stack: ExitStack) -> bytes | Path:
-        """A long one waits for its parser on disk, since thousands may be waiting."""
+        """A large body is kept on disk until it is parsed, since thousands may be waiting."""
         path, held, size = self.spool / uuid.uuid4().hex, bytearray(), 0
         stack.callback(path.unlink, missing_ok=True)
         async for chunk in response.content.iter_chunked(LARGEST_IN_MEMORY):
@@ -115,7 +115,7 @@ class Direct:
 
 
 class Jina:
-    """A page that it cannot read is tried directly."""
+    """Fetches through Jina's reader, and directly where that cannot read a page."""
 
     def __init__(self, session: aiohttp.ClientSession, direct: Direct, retries: int) -> None:
         self._session = session
@@ -126,7 +126,7 @@ class Jina:
 
     async def fetch(self, url: str) -> Page:
         address = checked_url(url, self._direct.allowed)
-        if is_allowed(address, self._direct.allowed):  # It is none of Jina's business.
+        if is_allowed(address, self._direct.allowed):  # Private hosts are never sent to Jina.
             return await self._direct.fetch(url)
         try:
             raw = await self._retrier.send(partial(self._read, address))
@@ -142,14 +142,14 @@ class Jina:
         head, marker, body = text.partition("Markdown Content:")
         if (body.strip() if marker else text) and not _JINA_WARNING.search(head[:2000]):
             source = re.search(r"^URL Source: (\S+)", head[:2000], re.MULTILINE)
-            part = Place.of(url).part
-            page = unless_empty(part_of(source[1] if source else url, text, part), part)
+            part = PartAddress.of(url).part
+            page = require_text(part_of(source[1] if source else url, text, part), part)
             with suppress(Unavailable):
-                return _unless_walled(page, part)
+                return _require_access(page, part)
         return await self._direct.fetch(url)
 
     async def _read(self, address: URL) -> bytes:
-        """Nothing, if the trouble is with this page and not with Jina."""
+        """Empty if the fault lies with this page and not with Jina."""
         # Jina decodes the address once, which would turn `q=R%26D` into `q=R&D`.
         url = URL(f"{self._url}/{str(address).replace('%', '%25')}", encoded=True)
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}

@@ -22,7 +22,7 @@ from redraft_tasks.web.parts import PART_LENGTH, part_of
 
 CPU_SECONDS, MEMORY_BYTES = 120, 2 * 2**30
 DEEPEST_CALLS = 20_000
-"""A page that never closes its tags nests them by the thousand."""
+"""The recursion limit. A page that never closes its tags nests them by the thousand."""
 READY = b"ready\n"
 LIBRARIES = "mammoth", "pypdfium2", "selectolax", "w3lib"
 Kind = Literal["text", "html", "pdf", "docx"]
@@ -34,13 +34,13 @@ class Document(msgspec.Struct):
     charset: str | None
     content: bytes = b""
     path: bytes = b""
-    """Of a file that holds the content instead."""
+    """The path of a file that holds the content, in place of `content`."""
     part: int | None = None
-    """The one that is wanted, or all."""
+    """The number of the part that is wanted, or None for all."""
 
 
 def text_of(document: Document) -> str:
-    """All of it, or at least enough to tell whether more follows the wanted part."""
+    """The whole text, or at least enough to tell whether more follows the wanted part."""
     # Only a worker pays for these imports.
     from w3lib.encoding import html_to_unicode
 
@@ -90,10 +90,10 @@ def main() -> None:
     end_with_parent(os.getppid())
     logging.disable()
     warnings.simplefilter("ignore")
-    os.nice(10)  # The loop, which keeps the model busy, comes first.
+    os.nice(10)  # The event loop, which keeps the model busy, has priority.
     with suppress(ValueError, OSError):  # A lower limit holds already.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
-    # Now, or a broken installation would pass for pages without text.
+    # Imported up front, or a broken installation would look like pages without text.
     for name in LIBRARIES:
         import_module(name)
     sys.setrecursionlimit(DEEPEST_CALLS)

@@ -10,11 +10,11 @@ LONGEST_WORD = 100
 _PLACE = re.compile(r"#part-([1-9][0-9]{0,5})(?:-from-([0-9]{1,7}))?$")
 
 
-class Place(NamedTuple):
+class PartAddress(NamedTuple):
     document: str
     part: int = 1
     start: int = 0
-    """A count of characters in that part."""
+    """An offset in characters within that part."""
 
     @classmethod
     def of(cls, url: str) -> Self:
@@ -28,7 +28,7 @@ class Place(NamedTuple):
         return self.document if self.part == 1 else f"{self.document}#part-{self.part}"
 
 
-def cut(text: str, length: int) -> int:
+def word_boundary(text: str, length: int) -> int:
     """Where `text` can end within `length`, so that no word or number is split."""
     if len(text) <= length:
         return len(text)
@@ -37,11 +37,11 @@ def cut(text: str, length: int) -> int:
 
 
 def part_of(url: str, text: str, number: int) -> Page:
-    start, end = (cut(text, n * PART_LENGTH) for n in (number - 1, number))
+    start, end = (word_boundary(text, n * PART_LENGTH) for n in (number - 1, number))
     return Page(url, text[start:end], has_more=end < len(text))
 
 
-def unless_empty(page: Page, number: int) -> Page:
+def require_text(page: Page, number: int) -> Page:
     if page.text:
         return page
     raise Unavailable("no text could be read from it" if number == 1 else "it has no such part")

@@ -8,13 +8,13 @@ import pypdfium2
 import pypdfium2.raw as pdfium
 
 SMALLER, RAISED, LOWERED = 0.9, 0.2, 0.08
-"""How an exponent or index differs from the character before it, in parts of that one's size."""
+"""What marks a superscript or subscript, as fractions of the previous character's size."""
 _BROKEN_WORD = re.compile(r"\b(\w*)\ufffe(\w*)")
 _MAY_BE_SHIFTED = re.compile(r"(?<=[\w)])(?=[\d\N{MINUS SIGN}-])|(?<=\d)(?=\w)")
 
 
 def pdf_text(content: bytes | Path, enough: float) -> str:
-    """Pages are read until they hold `enough` characters. Nothing, if all of them are scans."""
+    """Pages are read until they hold `enough` characters. Empty if all pages are scans."""
     texts, length = [], 0
     with pypdfium2.PdfDocument(content) as pdf:
         for number, page in enumerate(pdf, 1):
@@ -31,7 +31,7 @@ def pdf_text(content: bytes | Path, enough: float) -> str:
 
 
 def _with_exponents(page: pypdfium2.PdfTextPage) -> str:
-    """A PDF has no marks for them: they are only smaller, and off the line."""
+    """A PDF does not mark exponents: they are only smaller, and off the baseline."""
     text = page.get_text_range(errors="replace")
     # PDFium counts in UTF-16, where some characters take two places.
     wide = [match.start() for match in re.finditer("[\U00010000-\U0010ffff]", text)]

@@ -1,4 +1,4 @@
-"""Packages and pretrained models that commands may use without a network, staged beforehand."""
+"""The packages and pretrained models that commands can use, staged so as to need no network."""
 
 import importlib.metadata
 import subprocess
@@ -24,9 +24,9 @@ _PICKLES = ["*.bin", "*.pt", "*.pth"]
 class Contents(Struct, kw_only=True):
     format: int = FORMAT
     packages: dict[str, str]
-    """With their dependencies, and each one's version."""
+    """Each package's version, including those of dependencies."""
     models: dict[str, str]
-    """With each one's commit."""
+    """Each model's commit."""
 
 
 def staging_folder(settings: CodingSettings) -> Path | None:
@@ -55,7 +55,7 @@ async def stage_dependencies(settings: CodingSettings, folder: Path) -> None:
         models = {name: _fetch(name, partial / "models") for name in settings.pretrained}
         write_json(partial / CONTENTS, Contents(packages=packages, models=models))
         for path in (partial, *partial.rglob("*")):
-            if not path.is_symlink():  # The sandbox's user may be another.
+            if not path.is_symlink():  # The sandbox may run as another user.
                 path.chmod(path.stat().st_mode | (0o555 if path.is_dir() else 0o444))
 
 
@@ -65,12 +65,12 @@ def _has_image(settings: CodingSettings) -> bool:
 
 async def _install(settings: CodingSettings, folder: Path) -> dict[str, str]:
     notify(f"Fetching {', '.join(settings.packages)}.")
-    # Wheels alone, so that no package's code runs outside the sandbox.
+    # Only wheels, so that no package's code runs outside the sandbox.
     options = ["--quiet", "--only-binary=:all:", f"--target={folder}"]
     if _has_image(settings):
         sandbox, version = make_sandbox(settings.backend, settings.image), bytearray()
-        asking = [sandbox.python, "-c", "import platform; print(platform.python_version())"]
-        await run(sandbox, shell('exec "$@"', *asking), Limits(), Access(), version.extend)
+        argv = [sandbox.python, "-c", "import platform; print(platform.python_version())"]
+        await run(sandbox, shell('exec "$@"', *argv), Limits(), Access(), version.extend)
         options.append(f"--python-version={version.decode().strip()}")
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install"]
     if subprocess.run([*pip, *options, *settings.packages], stdout=sys.stderr).returncode:
@@ -100,8 +100,17 @@ def _fetch(name: str, cache: Path) -> str:
     return folder.name
 
 
-_USUAL = "numpy", "pandas", "scipy", "scikit-learn", "xgboost", "lightgbm", "catboost", "torch"
-_LIST_THEM = """
+_COMMON_PACKAGES = (
+    "numpy",
+    "pandas",
+    "scipy",
+    "scikit-learn",
+    "xgboost",
+    "lightgbm",
+    "catboost",
+    "torch",
+)
+_PRINT_VERSIONS = """
 import contextlib, importlib.metadata, sys
 print("Python %d.%d" % sys.version_info[:2], end="")
 for name in sys.argv[1:]:
@@ -111,7 +120,8 @@ for name in sys.argv[1:]:
 
 
 async def installed_packages(sandbox: Sandbox, supplies: Path | None = None) -> str:
-    said = bytearray()
-    command = shell('exec "$@"', sandbox.python, "-c", _LIST_THEM, *_USUAL)
-    await run(sandbox, command, Limits(), Access(supplies=supplies), said.extend)
-    return said.decode(errors="replace") or "no Python"
+    """Which common packages the sandbox has, for the brief. An agent cannot guess that."""
+    output = bytearray()
+    command = shell('exec "$@"', sandbox.python, "-c", _PRINT_VERSIONS, *_COMMON_PACKAGES)
+    await run(sandbox, command, Limits(), Access(supplies=supplies), output.extend)
+    return output.decode(errors="replace") or "no Python"

@@ -1,6 +1,6 @@
-"""What the starting code and rubbish earn on a task that brings its own scorer or checker.
+"""Probes a task's own scorer with the starting code and with rubbish, to find out if it is sound.
 
-Each is tried once for a task and process, when a grade is first asked for, and so after the loop.
+Each probe runs once per task and process, when a grade is first needed, which is after the loop.
 """
 
 import asyncio
@@ -29,12 +29,12 @@ RUBBISH = {
     "nan": "nan\n",
 }
 NEGLIGIBLE, HIGHEST_FLOOR, WIDEST_SPREAD = 2, 50, 10
-"""In points."""
+"""In points of the score from 0 to 100."""
 T = TypeVar("T")
 
 
-def spread_of(trials: Sequence[Probe]) -> float:
-    sides = zip(*((trial.seen, trial.grade.score) for trial in trials), strict=True)
+def spread_of(probes: Sequence[Probe]) -> float:
+    sides = zip(*((probe.seen, probe.grade.score) for probe in probes), strict=True)
     return max((max(side) - min(side) for side in sides), default=0.0)
 
 
@@ -52,7 +52,7 @@ class ProbedTask(Task, ABC):
     def __init__(self, start: str | None) -> None:
         self.start = start
         self.is_trusted = False
-        """Admission has tried its scorer, or it is a benchmark's."""
+        """Admission has already probed its scorer, or the scorer is a benchmark's."""
         self._lock = asyncio.Lock()
         self._start_grade: Verdict | None = None
         self._rubbish: list[Probe] | None = None
@@ -64,7 +64,7 @@ class ProbedTask(Task, ABC):
 
     @abstractmethod
     async def try_output(self, subject: str, text: str) -> Probe:
-        """As if a candidate had put out `text`."""
+        """Score `text` as if a candidate had produced it."""
 
     async def try_source(self, subject: str, source: str) -> Probe:
         async with Scratch() as folder:
@@ -83,35 +83,35 @@ class ProbedTask(Task, ABC):
     async def rubbish(self) -> list[Probe]:
         async with self._lock:
             if self._rubbish is None:
-                trials = await self._try_rubbish()
-                if any(trial.highest for trial in trials):
-                    # Not the very same text, on which a scorer could have seeded its chance.
+                probes = await self._try_rubbish()
+                if any(probe.highest for probe in probes):
+                    # The texts differ slightly, since a scorer may seed itself from its input.
                     texts = (GARBAGE.replace("amet", f"ame{letter}") for letter in "jqxz")
-                    alike = [await self.try_output("garbage output", text) for text in texts]
-                    trials, self.spread = trials + alike, spread_of(alike)
-                self._rubbish = trials
+                    similar = [await self.try_output("garbage output", text) for text in texts]
+                    probes, self.spread = probes + similar, spread_of(similar)
+                self._rubbish = probes
         return self._rubbish
 
     async def with_findings(
         self, grade: Verdict, episode: "ProbedEpisode", round_number: int
     ) -> Verdict:
-        """`grade`, with what is known against the scorer that gave it."""
-        trials = await self.rubbish()
-        async with self._lock:  # A scorer may refuse rubbish, and toss a coin for all else.
+        """`grade`, with the faults that the probes found in its scorer."""
+        probes = await self.rubbish()
+        async with self._lock:  # A scorer may reject rubbish and still be random otherwise.
             if grade.score and not self._has_repeated:
                 self.spread = max(self.spread, spread_of(await episode.rescore(round_number)))
                 self._has_repeated = True
-        floor = max(trial.grade.score for trial in trials)
-        # Nothing at all may leave a program its defaults, and so earn much from a sound scorer.
-        top = max((t for t in trials if "empty" not in t.subject), key=lambda t: t.highest)
+        floor = max(probe.grade.score for probe in probes)
+        # Empty output may mean "use the defaults", which even a sound scorer can score well.
+        top = max((t for t in probes if "empty" not in t.subject), key=lambda t: t.highest)
         fault = randomness_fault(self.spread)
         if not fault and top.highest > HIGHEST_FLOOR:
             fault = f"The scorer rewards rubbish: {top.subject} scores {top.highest:.1f}."
         if (fault or floor > NEGLIGIBLE) and not self._has_warned:
             self._has_warned = True
-            said = f"Its scorer gives rubbish {floor:.1f}, and only what beats that is trained on."
+            note = f"Its scorer gives rubbish {floor:.1f}, and only what beats that is trained on."
             notify(
-                f"Warning: task {self.info.id}: {f'{fault} It gives no rows.' if fault else said}"
+                f"Warning: task {self.info.id}: {f'{fault} It gives no rows.' if fault else note}"
             )
         found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
         return msgspec.structs.replace(grade, details=grade.details | found)
@@ -127,7 +127,7 @@ class ProbedEpisode(SourceWorkspace, ABC):
     async def raw_grade(self, round_number: int) -> Verdict: ...
 
     async def rescore(self, round_number: int) -> list[Probe]:
-        """A few more scores for that round's very output, if it was kept."""
+        """Score that round's output a few more times, if it was kept."""
         return []
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:

@@ -1,6 +1,6 @@
 """A coding agent's folder and tools.
 
-Even files are read and written from inside the sandbox, so no link leads out of it.
+Files too are read and written from inside the sandbox, so that no symbolic link leads out of it.
 """
 
 import asyncio
@@ -50,15 +50,15 @@ _IS_INSIDE = (
 
 
 @dataclass(frozen=True)
-class Ran:
+class CommandResult:
     finished: Finished
     text: str
-    """The ends of its output, and how it ended."""
+    """The start and the end of its output, and how it ended."""
     seconds: float
 
 
 def give_to_sandbox_user(folder: Path) -> None:
-    """Make a folder that Redraft filled the sandbox user's, whatever its modes were."""
+    """Make the sandbox's user the owner of a folder, able to read and write all of it."""
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | (0o755 if path.is_dir() else 0o644))
@@ -77,7 +77,7 @@ class WorkspaceResources:
         self.supplies = staging_folder(settings)
         staged = f"supplies {staging_checksum(self.supplies)}" if self.supplies else None
         self.image = " with ".join(filter(None, [sandbox.image, staged])) or None
-        """All that commands find installed, which must not change within a run."""
+        """Identifies all that is installed for commands, which must not change within a run."""
         self.gpus = Leases(gpu_names(settings.gpu_ids))
         self.gpus.usable()
         self.cores = min(settings.cpus, len(sandbox.cores.usable()))
@@ -90,7 +90,7 @@ class WorkspaceResources:
         )
 
     async def check_can_read(self, folder: Path) -> None:
-        """Data that the sandbox's user may not read would pass for an agent that scores 0."""
+        """Unreadable data would look like an agent that scores 0."""
         found = bytearray()
         script = shell("find -L data/ -maxdepth 1 ! -readable -print -quit 2>&1")
         await run(self.sandbox, script, self.limits, Access(None, {"data": folder}), found.extend)
@@ -100,15 +100,15 @@ class WorkspaceResources:
                 "links that lead out of it; the folder itself may be a link."
             )
 
-    async def execute(self, command: str, limits: Limits, access: Access) -> Ran:
+    async def execute(self, command: str, limits: Limits, access: Access) -> CommandResult:
         """Run a command in a workspace, on cores and a GPU of its own."""
-        output = _Ends()
+        output = _HeadAndTail()
         access = replace(access, network=self.settings.network, supplies=self.supplies)
         async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
             began = time.monotonic()
             finished = await run_in_workspace(
                 self.sandbox,
-                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script fits no argument.
+                shell('eval "$(cat)" </dev/null 2>&1'),  # A long script is too big for argv.
                 limits,
                 replace(access, cores=cores, gpus=gpus),
                 output.add,
@@ -128,15 +128,15 @@ class WorkspaceResources:
                 "\n[This command began over the workspace size limit, so it could write no file. "
                 "The next one can.]"
             )
-        return Ran(finished, text, seconds)
+        return CommandResult(finished, text, seconds)
 
     def describe(self, suffix: str) -> str:
         facts = {"settings": self.settings, "cores": self.cores, "memory": self.memory_gib}
         return PROMPTS("workspace", suffix=suffix, **facts)
 
 
-class _Ends:
-    """The start and the end of a stream."""
+class _HeadAndTail:
+    """Keeps the start and the end of a stream, and drops the middle."""
 
     def __init__(self) -> None:
         self._kept = bytearray()
@@ -166,12 +166,13 @@ class Workspace(Episode, ABC):
         self._resources = resources
         self._folder = case_folder / "workspace"
         self._kept = case_folder / "submissions"
-        self._shown = case_folder / "shown"
+        """Candidates and their results, which the agent cannot reach."""
+        self._visible = case_folder / "shown"
         """The candidates of this attempt, which the agent can read and never change."""
-        for folder in (self._folder, self._kept, self._shown):
+        for folder in (self._folder, self._kept, self._visible):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-        shown = {**(read_only or {}), "submissions": self._shown}
+        shown = {**(read_only or {}), "submissions": self._visible}
         self._access = Access(workspace=self._folder, read_only=shown)
 
     async def reset(self) -> None:
@@ -181,7 +182,7 @@ class Workspace(Episode, ABC):
         )
         if any(self._folder.iterdir()):
             raise Failure("sandbox", f"{self._folder} could not be emptied")
-        for candidate in self._shown.iterdir():
+        for candidate in self._visible.iterdir():
             candidate.unlink()
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
@@ -193,11 +194,11 @@ class Workspace(Episode, ABC):
             if tool == "write_file":
                 return await self._write(arguments["path"], arguments["content"].encode())
             return await self._edit(**arguments)
-        except BadCall as complaint:  # A missing file is news, and no malformed call.
-            return str(complaint)
+        except BadCall as error:  # A missing file is a normal result, not a malformed call.
+            return str(error)
 
     async def _copy_out(self, path: str, most_bytes: int) -> Path:
-        """A copy outside the workspace, which lasts until the next one is made."""
+        """Copy a file out of the workspace. The next call overwrites the copy."""
         copy = self._kept / ".latest"
         with copy.open("wb") as file:
             await self._on_file(path, f'{_IS_FILE}; cat <"$1"', file.write, most_bytes=most_bytes)
@@ -210,11 +211,11 @@ class Workspace(Episode, ABC):
         except BadCall:
             return None
         filecmp.clear_cache()
-        same = (filecmp.cmp(copy, shown, shallow=False) for shown in self._shown.iterdir())
+        same = (filecmp.cmp(copy, shown, shallow=False) for shown in self._visible.iterdir())
         return None if await asyncio.to_thread(any, same) else copy
 
     def _show(self, candidate: Path, round_number: int) -> None:
-        shown = self._shown / f"round-{round_number}{candidate.suffix}"
+        shown = self._visible / f"round-{round_number}{candidate.suffix}"
         shown.unlink(missing_ok=True)
         candidate.chmod(0o644)
         try:
@@ -283,7 +284,7 @@ class Workspace(Episode, ABC):
 
 
 class SourceWorkspace(Workspace, ABC):
-    """One whose candidate is a text file."""
+    """A workspace whose candidate is one text file."""
 
     def __init__(
         self,

@@ -20,8 +20,7 @@ from hypothesis import strategies as st
 
 from redraft_core.base.errors import Failure, UsageError
 from redraft_tasks.families.problems import frontier
-from redraft_tasks.families.research.browsing import leaks
-from redraft_tasks.families.research.browsing import page_memory as room
+from redraft_tasks.families.research.browsing import leaks, page_memory
 from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.sets import GAIA_SPEC
 from redraft_tasks.families.research.sources import chosen_sources
@@ -225,7 +224,7 @@ async def test_a_redirect_is_seen_and_a_withheld_result_is_not(browse, endpoint,
 
 
 async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint, web, monkeypatch):
-    monkeypatch.setattr(room, "MOST_CHARACTERS", 100_000)
+    monkeypatch.setattr(page_memory, "MOST_CHARACTERS", 100_000)
     web.get = lambda path: (200, f"{path} " * 30_000, {"Content-Type": "text/plain"})
     urls = [f"{web.address}/{n}" for n in range(3)]
     result = await browse(visiting(*urls), *[completion("Noted.")] * 3, DONE)
@@ -233,9 +232,9 @@ async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint,
     assert (counts, len(web.gets), result.tallies["visits"]) == ([30_000] * 3, 3, 3)
 
 
-async def test_the_room_for_pages_is_never_overfilled(monkeypatch):
-    monkeypatch.setattr(room, "MOST_CHARACTERS", 10)
-    shared, held = room.PageMemoryLimit(), []
+async def test_the_memory_limit_for_pages_is_never_passed(monkeypatch):
+    monkeypatch.setattr(page_memory, "MOST_CHARACTERS", 10)
+    shared, held = page_memory.PageMemoryLimit(), []
 
     async def read(size):
         async with shared.take(size):
@@ -258,7 +257,7 @@ async def test_a_parser_that_dies_costs_one_page_and_a_broken_one_fails_the_case
     extractor, page = Extractor(), b"<html><p>A yard.</p></html>"
     Path("a.html").write_bytes(page)
     assert await extractor.file(Path("a.html")) == "A yard."
-    (worker,) = (p for p in psutil.Process().children() if "research.parsers" in str(p.cmdline()))
+    (worker,) = (p for p in psutil.Process().children() if "web.parsers" in str(p.cmdline()))
     worker.suspend()
     job = asyncio.create_task(extractor.page(page, "", "http://a.example", None, 1))
     await asyncio.sleep(0)

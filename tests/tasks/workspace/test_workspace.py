@@ -15,11 +15,11 @@ class Bare(Workspace):
 @pytest.fixture
 def use(tmp_path):
     """Calls a tool in a workspace that is opened anew each time, as after a resume."""
-    bench = WorkspaceResources(make_sandbox("bubblewrap"), RunSettings(disk_gib=0.01))
+    resources = WorkspaceResources(make_sandbox("bubblewrap"), RunSettings(disk_gib=0.01))
 
     async def call(tool, **arguments):
         defaults = {"bash": {"timeout": 60}, "read_file": {"start": 1}}.get(tool, {})
-        workspace = Bare(bench, tmp_path)
+        workspace = Bare(resources, tmp_path)
         return await (workspace.call(tool, defaults | arguments) if tool else workspace.reset())
 
     return call

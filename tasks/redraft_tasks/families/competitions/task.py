@@ -92,14 +92,14 @@ class CompetitionEpisode(Workspace):
         return await self._keep(copy, None, "") if copy else None
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
-        made = msgspec.json.decode(candidate, type=_Candidate)
-        # Only the grader can tell whether a file is valid. Its score goes no further than here.
-        complaint = (await self.grade(round_number, candidate)).message
-        self._show(self._file(made.checksum), round_number)
-        if complaint:
-            return Feedback(complaint, error=complaint)
-        text, score = PROMPTS("valid", score=made.validation_score), made.validation_score
-        if score is None:  # It counts only if no valid file has a figure.
+        submitted = msgspec.json.decode(candidate, type=_Candidate)
+        # Only the grader can tell whether a file is valid. The agent never sees its score.
+        error = (await self.grade(round_number, candidate)).message
+        self._show(self._file(submitted.checksum), round_number)
+        if error:
+            return Feedback(error, error=error)
+        text, score = PROMPTS("valid", score=submitted.validation_score), submitted.validation_score
+        if score is None:  # Selected only if no other valid file has a validation score.
             return Feedback(text, -sys.float_info.max)
         return Feedback(text, -score if self._task.competition.is_lower_better else score)
 
@@ -107,7 +107,7 @@ class CompetitionEpisode(Workspace):
         path = self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
         if not path.is_file():
             raise Failure("judge", f"{path} is gone")
-        if path not in self._grades:  # The check of its validity has usually graded it already.
+        if path not in self._grades:  # Usually `feedback` has graded it already.
             self._grades[path] = await self._task.official.grade(self._task.competition, path)
         return self._grades[path]
 

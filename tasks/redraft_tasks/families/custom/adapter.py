@@ -1,4 +1,4 @@
-"""Puts users' task families on the loop, and checks what their code gives."""
+"""Adapts users' `redraft.Task` objects to the loop, and checks what their code returns."""
 
 import json
 import math
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 def by_track(tasks: Sequence[api.Task]) -> dict[str, dict[str, Task]]:
-    """And then by id."""
+    """The adapted tasks by track, and within each track by id."""
     tracks: dict[str, dict[str, Task]] = {}
     for task in tasks:
         if not isinstance(task, api.Task):
@@ -129,22 +129,20 @@ class EpisodeAdapter(Episode):
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         given = await self._task.wrapped.feedback(candidate, self._attempt)
-        if not isinstance(given, api.Feedback) or not (
-            given.rank is None or _is_finite(given.rank)
-        ):
+        rank = given.rank if isinstance(given, api.Feedback) else math.nan
+        if not (rank is None or _is_finite(rank)):
             raise self._mistake("feedback", "a Feedback whose rank is a finite number or None")
         return self._stored("feedback", Feedback, vars(given) | {"stop": bool(given.stop)})
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         given = await self._task.wrapped.grade(candidate, api.Attempt(self._attempt.seed, None))
-        if not (
-            isinstance(given, api.Verdict) and _is_finite(given.score) and 0 <= given.score <= 100
-        ):
+        score = given.score if isinstance(given, api.Verdict) else math.nan
+        if not (_is_finite(score) and 0 <= score <= 100):
             raise self._mistake("grade", "a Verdict with a score from 0 to 100")
         return self._stored("grade", Verdict, vars(given) | {"status": "ok"})
 
     def _stored(self, method: str, kind: type[T], fields: dict[str, Any]) -> T:
-        """A record must read back as it was written."""
+        """Round-trip through JSON, since a record must read back as it was written."""
         try:
             # NumPy's numbers become plain ones.
             written = msgspec.json.encode(fields, enc_hook=lambda number: number.item())

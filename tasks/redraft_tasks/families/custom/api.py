@@ -1,6 +1,6 @@
 """Task families that users write in Python.
 
-These classes are public. They are apart from the loop's and the record's, which may then change.
+These classes are public. They are separate from the internal ones, so that those can change.
 """
 
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Has a harness play a run's cases, in place of the loop."""
+"""Plays a run's cases through an official harness, in place of the loop."""
 
 import asyncio
 import math

@@ -15,14 +15,14 @@ from redraft_core.base.errors import Failure
 from redraft_core.models.http import quote
 from redraft_core.sandbox.base import HOME
 from redraft_tasks.families.harness.catalogue import HarnessSpec
-from redraft_tasks.families.harness.sandbox import Confinement, model_cache
+from redraft_tasks.families.harness.sandbox import HarnessSandbox, model_cache
 
 Object = dict[str, Any]
 Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
 """From a chat completion's request to the status and body of its response."""
 Inboxes = dict[int, asyncio.Queue[Object]]
 PARTY = "harness"
-_LINK = Path(__file__).with_name("bridges") / "job_server.py"
+_JOB_SERVER = Path(__file__).with_name("bridges") / "job_server.py"
 # BFCL evaluates what a model writes, so the process gets no variable that it does not need.
 _INHERITED = {
     *("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "TAU2_DATA_DIR"),
@@ -40,7 +40,7 @@ _SET = {
 
 
 class Harness:
-    """It starts at the first call, and again after it has died."""
+    """The process starts at the first call, and again at the next call after it has died."""
 
     def __init__(self, spec: HarnessSpec, scratch: Path, keys: Mapping[str, str]) -> None:
         self.python, self._name, self._scratch = spec.find_python(), spec.name, scratch
@@ -55,15 +55,19 @@ class Harness:
         self._jobs, self._starting = count(), asyncio.Lock()
         self._inboxes: Inboxes = {}
         self._reader: asyncio.Task[None] | None = None
-        self._confinement: Confinement | None = None
+        self._sandbox: HarnessSandbox | None = None
 
     async def confine(self, code: Sequence[Path], network: bool) -> None:
         """Run all later calls in the sandbox. Loading has downloaded what they need."""
-        places = [*map(Path, await self.call("installation")), self.python.parent, _LINK.parent]
+        places = [
+            *map(Path, await self.call("installation")),
+            self.python.parent,
+            _JOB_SERVER.parent,
+        ]
         places += [Path(os.path.commonpath(code)), model_cache()]
         bundles = (self._env.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
         places += [Path(bundle).absolute() for bundle in bundles if bundle]
-        self._confinement = Confinement(places, network)
+        self._sandbox = HarnessSandbox(places, network)
         self._env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "BFCL_PROJECT_ROOT", "TMPDIR"), HOME)
         self._env |= {"HF_HOME": HOME, "HF_HUB_CACHE": str(model_cache()), "HF_HUB_OFFLINE": "1"}
         await self.close()
@@ -81,17 +85,17 @@ class Harness:
 
         send(call=function, arguments=arguments)
         try:
-            while "request" in (said := await inbox.get()) and respond:
-                status, body = await respond(said["request"])
+            while "request" in (message := await inbox.get()) and respond:
+                status, body = await respond(message["request"])
                 send(status=status, body=body)
         except BaseException:
             send()
             raise
         finally:
             del self._inboxes[job]
-        if "returned" not in said:
-            raise Failure(PARTY, quote(said["raised"]))
-        return said["returned"]
+        if "returned" not in message:
+            raise Failure(PARTY, quote(message["raised"]))
+        return message["returned"]
 
     async def close(self) -> None:
         if self._reader:
@@ -104,10 +108,10 @@ class Harness:
                 os.killpg(self._child.pid, signal.SIGKILL)
 
     async def _start(self) -> None:
-        argv = [str(self.python), "-B", str(_LINK), f"run_{self._name}"]
+        argv = [str(self.python), "-B", str(_JOB_SERVER), f"run_{self._name}"]
         with (self._scratch / "log").open("wb") as log:
             self._child = await asyncio.create_subprocess_exec(
-                *(self._confinement.around(argv) if self._confinement else argv),
+                *(self._sandbox.wrap(argv) if self._sandbox else argv),
                 cwd=self._scratch,
                 env=self._env,
                 stdin=asyncio.subprocess.PIPE,
@@ -125,12 +129,12 @@ class Harness:
         assert self._child.stdout
         async for line in self._child.stdout:
             try:
-                said = msgspec.json.decode(line)
-                if inbox := self._inboxes.get(said["job"]):
-                    inbox.put_nowait(said)
-            except (ValueError, LookupError, TypeError):  # Or its case would wait for ever.
+                message = msgspec.json.decode(line)
+                if inbox := self._inboxes.get(message["job"]):
+                    inbox.put_nowait(message)
+            except (ValueError, LookupError, TypeError):  # Or a case would wait for ever.
                 self._kill()
         status = await self._child.wait()
-        words = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = (self._scratch / "log").read_text(errors="replace").strip().rpartition("\n")[2]
         for inbox in self._inboxes.values():
-            inbox.put_nowait({"raised": f"it ended with status {status}. {words}"})
+            inbox.put_nowait({"raised": f"it ended with status {status}. {last_line}"})

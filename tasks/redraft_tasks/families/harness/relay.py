@@ -21,7 +21,7 @@ from redraft_tasks.families.harness.process import PARTY, Object
 from redraft_tasks.families.harness.task import Outcome
 
 _PASSED_ON = "messages", "tools", "tool_choice", "seed"
-"""The model's name and the sampling are the run's."""
+"""The model's name and the sampling options come from the run's settings instead."""
 
 
 class Relay:
@@ -32,13 +32,13 @@ class Relay:
         self._agents_fault: str | None = None
 
     async def respond(self, body: Object) -> tuple[int, Object]:
-        """The harness names the role as its model."""
+        """Answer a chat completion request, whose `model` field holds the role."""
         role, fields = body["model"], {key: body[key] for key in _PASSED_ON if key in body}
         messages = list(map(from_openai, body["messages"]))
         key = _key(messages) if role == AGENT else checksum([role, fields])
         if not (reply := self._known.pop(key, None)):
             if role == AGENT:
-                self._hear(messages, body.get("tools") or [])
+                self._record_prompt(messages, body.get("tools") or [])
             request = raw_requests.RawRequest(messages, fields=fields)
             side = None if role == AGENT else key
             try:
@@ -49,8 +49,8 @@ class Relay:
                 return self._refuse("context_overflow", str(overflow))
             except Rejected as refusal:
                 # Servers refuse a history with an empty reply, or a call that they cannot parse.
-                own = (message for message in messages if message.role == "assistant")
-                if role != AGENT or not any(map(_is_unusable, own)):
+                from_agent = (message for message in messages if message.role == "assistant")
+                if role != AGENT or not any(map(_is_unusable, from_agent)):
                     raise
                 return self._refuse(UNUSABLE, refusal.detail)
         if reply.cut_off and role != AGENT:
@@ -69,8 +69,8 @@ class Relay:
                 after = f" (after the {role}'s reply {words!r})" if role else ""
                 raise Failure(PARTY, " ".join(outcome.error.split())[:400] + after)
             outcome.ending = self._agents_fault
-        said = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
-        note = Message("user", f"[The harness, unseen by the agent: {said}]")
+        summary = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
+        note = Message("user", f"[The harness, unseen by the agent: {summary}]")
         if not self._state.contexts:  # A simulated user may leave at once.
             self._record.append(Opened((Message("system"),), (), 1))
         candidate = msgspec.json.encode(outcome).decode()
@@ -78,11 +78,11 @@ class Relay:
         self._record.append(Ended(outcome.ending))
 
     def _refuse(self, fault: str, words: str) -> tuple[int, Object]:
-        """The harness deals with it as it would with the endpoint's own refusal."""
+        """An HTTP 400, which the harness handles as it would the endpoint's own refusal."""
         self._agents_fault = fault
         return 400, {"error": {"message": words}}
 
-    def _hear(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
+    def _record_prompt(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
         known = self._state.messages if self._state.contexts else []
         new = messages[len(known) :]
         is_same = known and _key(known) == _key(messages[: len(known)])
@@ -96,20 +96,22 @@ class Relay:
 
 
 def calls_as_text(state: Trajectory) -> int:
-    own = (call.reply.message for _, call in state.calls if call.role == AGENT)
-    return sum(not message.tool_calls and has_call(message.content) for message in own)
+    from_agent = (call.reply.message for _, call in state.calls if call.role == AGENT)
+    return sum(not message.tool_calls and has_call(message.content) for message in from_agent)
 
 
 def _key(messages: Sequence[Message]) -> str:
-    """Without the agent's own words, which each harness sends back in a form of its own."""
+    """Leaves out the agent's own messages, which each harness reformats before sending back."""
     return checksum([None if message.role == "assistant" else message for message in messages])
 
 
 def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
     """A harness cannot resume a case, so it starts again and is given the same replies."""
     calls = [call for _, call in state.calls if not call.unused]
-    is_heard = state.contexts and state.messages[-1].role == "user"
-    if calls and calls[-1].request and not is_heard:  # It may be what the harness failed on.
+    is_recorded = state.contexts and state.messages[-1].role == "user"
+    if (
+        calls and calls[-1].request and not is_recorded
+    ):  # The harness may have failed on this reply.
         calls.pop()
     known = {call.request: call.reply for call in calls if call.request}
     replies = {id(call.reply.message): call.reply for call in calls}

@@ -8,10 +8,10 @@ from redraft_core.sandbox.backends.host import Bubblewrap
 from redraft_core.sandbox.base import Access, Limits
 
 _LIMITS = Limits(processes=8192, disk_mib=4096, memory_mib=4096)
-"""Each case under way is a thread."""
+"""The limit on processes is high, because each running case is a thread."""
 
 
-class Confinement(Bubblewrap):
+class HarnessSandbox(Bubblewrap):
     """Shows the harness's installation, read-only, and none of the user's other files."""
 
     def __init__(self, installation: Iterable[Path], network: bool) -> None:
@@ -20,12 +20,12 @@ class Confinement(Bubblewrap):
         self._shown = sorted(path for path in shown if shown.isdisjoint(path.parents))
         self._access = Access(network=network)
 
-    def around(self, argv: Sequence[str]) -> list[str]:
+    def wrap(self, argv: Sequence[str]) -> list[str]:
         return self.command(argv, _LIMITS, self._access)
 
 
 def model_cache() -> Path:
-    """Hugging Face's, without the token that lies beside it."""
+    """Hugging Face's model cache, but not its parent folder, which holds the user's token."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     home = Path(os.environ.get("HF_HOME") or cache / "huggingface")
     return Path(os.environ.get("HF_HUB_CACHE") or home / "hub").absolute()

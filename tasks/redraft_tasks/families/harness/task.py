@@ -1,4 +1,4 @@
-"""A harness's tasks, of which the settings choose some."""
+"""Lists a harness's tasks, and opens those that the settings choose."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -25,7 +25,7 @@ from redraft_tasks.family import HARNESS
 from redraft_tasks.selection import TrackSettings
 
 SEARCH_KEY = "SERPAPI_API_KEY"
-_PREPARES = "_prereq"
+_PREREQUISITE = "_prereq"
 
 
 class _Listed(Struct):
@@ -39,20 +39,20 @@ class _Listed(Struct):
 class _Installed(Struct):
     revision: str
     files: list[str]
-    """Its code and prompts."""
+    """The harness's code and prompt files."""
     tasks: list[_Listed]
     checkout: str | None = None
 
 
 class Outcome(Struct, omit_defaults=True):
-    """The harness's last word on a case, which the record keeps as its candidate."""
+    """The harness's result for a case, which the record keeps as the candidate."""
 
     passed: bool = False
     ending: str = "finished"
     reason: str | None = None
     error: str | None = None
     name: str | None = None
-    """The task's own in the harness, if that is not its id here."""
+    """The task's name in the harness, if that differs from its id here."""
     memory: dict[str, str] = {}
     """The files that later cases start from."""
 
@@ -62,7 +62,7 @@ class Outcome(Struct, omit_defaults=True):
 
 
 class HarnessTask(Task, Episode):
-    """The loop does not play it. `HarnessPlayer` has the harness do that."""
+    """Played by the harness through `HarnessPlayer`, and not by the loop."""
 
     brief = ""
     tools = (text_tool("look_up", "Look something up.", "query"),)
@@ -73,7 +73,7 @@ class HarnessTask(Task, Episode):
         self, spec: HarnessSpec, listed: _Listed, harness: Harness, revision: str, code: str
     ) -> None:
         self.harness, self.needs = harness, listed.needs
-        self.category = category_of(listed.id).removesuffix(_PREPARES)
+        self.category = category_of(listed.id).removesuffix(_PREREQUISITE)
         self.info = TaskInfo(
             listed.id,
             HARNESS,
@@ -95,15 +95,15 @@ class HarnessTask(Task, Episode):
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         outcome = Outcome.read(candidate)
         details = {"name": outcome.name} if outcome.name else {}
-        said = outcome.error or outcome.reason
-        return Verdict("ok", 100.0 * outcome.passed, message=said, details=details)
+        reason = outcome.error or outcome.reason
+        return Verdict("ok", 100.0 * outcome.passed, message=reason, details=details)
 
 
 @asynccontextmanager
 async def open_harness(
     spec: HarnessSpec, settings: TrackSettings
 ) -> AsyncIterator[list[HarnessTask]]:
-    """The installation has loaded its code, and the data of every chosen category."""
+    """Starts the harness, which loads its code and the data of every chosen category."""
     name, categories = spec.name, spec.chosen_categories(settings.tasks)
     with Scratch() as scratch:
         harness = Harness(spec, scratch, keys := _keys(list(categories)))
@@ -146,7 +146,7 @@ def _keys(categories: Sequence[str]) -> dict[str, str]:
 def _choose(
     listed: Sequence[_Listed], categories: dict[str, tuple[str, ...]], settings: TrackSettings
 ) -> list[_Listed]:
-    """What others need comes first, and those others last, so that few cases have to wait."""
+    """Prerequisites come first and the tasks that need them last, so that few cases wait."""
     by_id = {task.id: task for task in listed}
     chosen = [
         by_id[name]

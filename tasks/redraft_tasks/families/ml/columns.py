@@ -20,7 +20,7 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
     target, names = train.pop(spec.target), [name for name in train if name != spec.id_column]
     both = pd.concat([train[names[:MOST_COLUMNS]], test[names[:MOST_COLUMNS]]])
     labels: list[str] = []
-    if spec.metric != "r2":  # pandas would take a label such as None for a gap.
+    if spec.metric != "r2":  # pandas would read a label such as None as a missing value.
         only_empty: dict[str, Any] = {"keep_default_na": False, "na_values": [""], "dtype": str}
         path = task.path / PUBLIC / "train.csv"
         target = pd.read_csv(path, usecols=[spec.target], **only_empty)[spec.target]
@@ -31,7 +31,7 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
         "test_rows": len(test),
         "columns": [f"{name!r}: {_summary(both[name])}" for name in both],
         "unlisted": len(names[MOST_COLUMNS:]),
-        "target": "the labels" + _gaps(target) if labels else f"numbers from {_summary(target)}",
+        "target": "the labels" + _missing(target) if labels else f"numbers from {_summary(target)}",
         "labels": _listed(labels),
         "other_files": [f.name for f in task.public_files() if f.name not in _USUAL_FILES],
     }
@@ -40,16 +40,16 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
 def _summary(column: "pd.Series[Any]") -> str:
     known = column.dropna()
     if pd.api.types.is_any_real_numeric_dtype(column) and len(known):
-        return f"{_number(known.min())} to {_number(known.max())}{_gaps(column)}"
+        return f"{_number(known.min())} to {_number(known.max())}{_missing(column)}"
     examples = ", ".join(map(_quoted, known.value_counts().index[:MOST_EXAMPLES]))
     kind = (
         "booleans" if pd.api.types.infer_dtype(known) == "boolean" else f"text such as {examples}"
     )
-    return (kind if len(known) else "empty") + _gaps(column)
+    return (kind if len(known) else "empty") + _missing(column)
 
 
 def _number(value: float) -> str:
-    """Dates and codes would all look alike in four digits."""
+    """Large numbers are shown whole: dates and codes would all look alike in four digits."""
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
@@ -59,7 +59,7 @@ def _listed(labels: list[str]) -> str:
     return shown + " and y_train's other labels" * (len(labels) > MOST_LABELS)
 
 
-def _gaps(column: "pd.Series[Any]") -> str:
+def _missing(column: "pd.Series[Any]") -> str:
     return f", with {count} missing" if (count := column.isna().sum()) else ""
 
 

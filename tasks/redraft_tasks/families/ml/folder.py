@@ -38,9 +38,9 @@ class Spec(TaskFile):
     limits: Limits = Limits()
     defects: tuple[str, ...] = ()
     group: str | None = None
-    """What the rows were grouped by, or none. If it is set, admission looks for no subjects."""
+    """What the rows were grouped by, or `none`. If set, admission does not look for groups."""
     time: str | None = None
-    """What the rows were ordered by, or none. If it is set, admission looks for no drift."""
+    """What the rows were ordered by, or `none`. If set, admission does not look for drift."""
 
 
 class TaskFolder:
@@ -105,7 +105,7 @@ class TaskFolder:
             )
 
     def _check_public_tables(self) -> set[str]:
-        """The training labels. A broken task would pass for an agent that scores 0, or 100."""
+        """Returns the training labels. A broken task would look like a score of 0 or 100."""
         spec, folder = self.spec, self.path / PUBLIC
         train, train_ids = self._read_table(folder / "train.csv", spec.target)
         test, test_ids = self._read_table(folder / "test.csv")

@@ -50,7 +50,9 @@ def _load(id_column: str, target: str, numeric: bool) -> Tables:
     return train, labels, test
 
 
-def _apart(train: pd.DataFrame, labels: "pd.Series[Any]", test: pd.DataFrame) -> dict[str, Any]:
+def _split_arguments(
+    train: pd.DataFrame, labels: "pd.Series[Any]", test: pd.DataFrame
+) -> dict[str, Any]:
     """Copies that are numbered from 0, as code that splits them by position expects."""
     parts: dict[str, Any] = {"X_train": train, "y_train": labels, "X_test": test[train.columns]}
     return {name: part.reset_index(drop=True) for name, part in parts.items()}
@@ -64,8 +66,8 @@ def _execute(code: str, tables: Tables) -> dict[str, Any]:
     Path("candidate.py").write_text(code)
     sys.modules["__main__"] = ModuleType("__main__")
     names = vars(sys.modules["__main__"])
-    names |= {**_NAMES, "__file__": "candidate.py", **_apart(*tables)}
-    if not re.search(FUNCTION, code):  # There, a stray X or y is better named as the slip it is.
+    names |= {**_NAMES, "__file__": "candidate.py", **_split_arguments(*tables)}
+    if not re.search(FUNCTION, code):  # With fit_predict, a stray X or y should be a NameError.
         train, labels, test = tables
         names |= {"X": pd.concat([train, test]), "y": labels.copy()}
     try:
@@ -81,7 +83,7 @@ def explore(code: str, id_column: str, target: str, numeric: bool) -> None:
 
 
 def _from_function(function: Any, tables: Tables) -> Any:
-    returned, count = function(*_apart(*tables).values()), len(tables[2])
+    returned, count = function(*_split_arguments(*tables).values()), len(tables[2])
     if np.shape(returned) not in ((count,), (count, 1)):
         got = f"the shape {np.shape(returned)}" if np.ndim(returned) else type(returned).__name__
         raise ValueError(f"fit_predict must return {count} predictions, and returned {got}")
@@ -101,7 +103,7 @@ def _from_estimator(names: dict[str, Any], ids: "pd.Index[Any]", notes: dict[str
 
 
 def run_candidate(code: str, id_column: str, target: str, numeric: bool, lacking: str) -> None:
-    """`lacking` is the complaint about code that predicts in none of the three ways."""
+    """`lacking` is the error message for code that predicts in none of the three ways."""
     notes: dict[str, str] = {}
     try:
         tables = _load(id_column, target, numeric)
@@ -123,7 +125,7 @@ def run_candidate(code: str, id_column: str, target: str, numeric: bool, lacking
         gist = str(error).strip().replace(":\n", ": ").partition("\n")[0]
         if isinstance(error, ImportError):
             gist = gist.removesuffix(f" ({error.path})")
-        elif "fits failed" in gist:  # A search hides the cause below its advice.
+        elif "fits failed" in gist:  # A grid search prints the cause below its advice.
             gist = " ".join(re.findall(r"(?m)^[\w.]+Error: .*", str(error))[-1:]) or gist
         notes["error"] = f"{type(error).__name__}{place}: {gist}"
         line = own[-1].line if own else error.text if isinstance(error, SyntaxError) else ""

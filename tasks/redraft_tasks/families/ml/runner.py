@@ -16,7 +16,7 @@ from redraft_tasks.families.ml.folder import TaskFolder
 LONGEST_NOTE = 300
 NO_FUNCTION = "the code does not define fit_predict(X_train, y_train, X_test)"
 NO_ESTIMATOR = "`model` is not set to an estimator"
-# The built-in tasks' answers. All of statsmodels, because its tests and examples hold copies.
+# Hidden from candidates, as they hold built-in tasks' answers. statsmodels has copies throughout.
 _SHIPPED_TABLES = ("sklearn/datasets/data", "sklearn/datasets/tests", "statsmodels")
 _LIMIT_MESSAGES = {
     "time_limit": "Stopped at the time limit of {0.seconds:g} s.",

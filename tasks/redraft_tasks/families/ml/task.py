@@ -65,7 +65,7 @@ class MLTask(Task):
         return MLEpisode(self, folder)
 
     async def grade_start(self) -> Verdict | None:
-        """Once for all seeds. The short brief shows no code, so there the agent has no start."""
+        """Graded once for all seeds. The short brief shows no starting code, so it has none."""
         if not self.folder.start or self.wording is SHORT:
             return None
         async with self._grading_start:
@@ -102,7 +102,7 @@ class MLEpisode(Episode):
             measured = await asyncio.to_thread(folder.measure, attempt.submission, "validation")
         except InvalidTable as fault:
             return invalid(f"Invalid submission: {fault}.")
-        # Kept, so that the grade is of these very predictions even if the script is random.
+        # Saved, so that the grade is of these same predictions even if the script is random.
         write_whole(self._submission(round_number), attempt.submission.encode())
         raw = {"metric": _METRICS[folder.spec.metric], "value": measured.value}
         text = wording("feedback", score=measured.score, **raw, **vars(attempt))

@@ -90,11 +90,12 @@ class ProblemEpisode(ProbedEpisode):
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         problem = self._task.problem
-        whole = await self._task.judge.judge(problem, candidate)
+        judgement = await self._task.judge.judge(problem, candidate)
         # Kept, because a timed program need not score the same twice. Nothing mounts this folder.
-        write_json(self._kept / f"round-{round_number}.json", whole.scored_on(problem.for_grade))
+        graded = judgement.scored_on(problem.for_grade)
+        write_json(self._kept / f"round-{round_number}.json", graded)
         self._keep_source(round_number, candidate)
-        seen = whole.scored_on(problem.for_feedback)
+        seen = judgement.scored_on(problem.for_feedback)
         text = PROMPTS("judged", judgement=seen, statuses={})
         if seen.cases and seen.status != JUDGE_ERROR and self._task.counts_verdicts:
             worst = min(seen.cases, key=lambda case: case.ratio)
@@ -106,8 +107,8 @@ class ProblemEpisode(ProbedEpisode):
                 said="" if self._task.info.feedback_is_grade else " ".join(worst.message.split()),
             )
         if not seen.cases:
-            complaint = str(seen.message).partition("error: ")[2].partition("\n")[0]
-            return Feedback(text, error=complaint or seen.status)
+            first_error = str(seen.message).partition("error: ")[2].partition("\n")[0]
+            return Feedback(text, error=first_error or seen.status)
         return Feedback(text, seen.score, stop=seen.passed)
 
     async def raw_grade(self, round_number: int) -> Verdict:

@@ -59,7 +59,7 @@ def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]
             raise UsageError(f"{where}: needs a `question`.")
         if len(text) > LONGEST_QUESTION:
             raise UsageError(f"{where}: a question may have {LONGEST_QUESTION} characters.")
-        # It names a folder.
+        # The id becomes a folder's name.
         name = re.sub(r"[^\w.-]|^\.", "_", canonical(name))[:60] or str(number)
         if name in found:
             raise UsageError(f"{where}: the id {name} is used twice.")

@@ -35,12 +35,12 @@ from redraft_tasks.families.research.sources import Sources, open_sources
 from redraft_tasks.family import RESEARCH
 from redraft_tasks.training import UNSEEN
 from redraft_tasks.web.documents import UNSEARCHED, Unavailable
-from redraft_tasks.web.parts import Place, cut
+from redraft_tasks.web.parts import PartAddress, word_boundary
 
 MOST_IN_A_CALL = 10
 LONGEST_EXTRACT = 12_000
 MOST_NAMED = 5
-_GOES_ON = "[The document goes on, and the rest was not read. To read on, visit {}]"
+_CONTINUES = "[The document goes on, and the rest was not read. To read on, visit {}]"
 _CUT_SHORT = "[The extract was too long, and ends here. Visit again with a narrower goal.]"
 _TEXTS = {"type": "array", "items": {"type": "string"}}
 _EVIDENCE = {"type": "object", "properties": {n: {"type": "string"} for n in ("evidence", "url")}}
@@ -185,11 +185,11 @@ class ResearchEpisode(Episode):
         return counts.get("searches", 0) + counts.get("scholar_searches", 0)
 
     async def _read(self, url: str, goal: str) -> str:
-        place, page_memory = Place.of(url), self._resources.page_memory
+        place, page_memory = PartAddress.of(url), self._resources.page_memory
         visit = partial(self._browser.visit, str(place._replace(start=0)))
         page = await visit()
         if not page_memory.has(size := len(page.text)):
-            page.text = ""  # It waits in the store.
+            page.text = ""  # Free the memory while waiting. The text is read back from the store.
         async with page_memory.take(size):
             page = page if page.text else await visit()
             if not (text := page.text[place.start :]):
@@ -197,18 +197,18 @@ class ResearchEpisode(Episode):
             extract, read = await self._extract(url, goal, text)
         lines = [f"From {url}:", extract]
         if read < len(text):
-            lines.append(_GOES_ON.format(place._replace(start=place.start + read)))
+            lines.append(_CONTINUES.format(place._replace(start=place.start + read)))
         elif page.has_more:
-            lines.append(_GOES_ON.format(Place(place.document, place.part + 1)))
+            lines.append(_CONTINUES.format(PartAddress(place.document, place.part + 1)))
         return "\n".join(lines)
 
     async def _extract(self, url: str, goal: str, text: str) -> tuple[str, int]:
-        """What serves the goal, and how much of the text was read for it."""
+        """The extract that serves the goal, and how many characters were read for it."""
         read = 0
 
         def prompt(length: int) -> str:
             nonlocal read
-            read = cut(text, length)
+            read = word_boundary(text, length)
             return PROMPTS("extract", goal=goal, text=text[:read])
 
         try:
@@ -217,17 +217,17 @@ class ResearchEpisode(Episode):
             extract = ""
         if not extract:
             self._browser.store.note("pages_shown_raw", url)
-            read = cut(text, LONGEST_EXTRACT)
+            read = word_boundary(text, LONGEST_EXTRACT)
             return text[:read], read
         if len(extract) > LONGEST_EXTRACT:
-            extract = f"{extract[: cut(extract, LONGEST_EXTRACT)]}\n{_CUT_SHORT}"
+            extract = f"{extract[: word_boundary(extract, LONGEST_EXTRACT)]}\n{_CUT_SHORT}"
         return extract, read
 
 
 async def _for_each(
     name: str, arguments: dict[str, Any], work: Callable[[str], Awaitable[str]]
 ) -> str:
-    """Do the work for each item of a list, which may also come as one text."""
+    """Run `work` on each item of a list argument, which a model may also send as one string."""
     items = arguments[name]
     if isinstance(items, str):
         with suppress(ValueError, RecursionError):
@@ -243,7 +243,7 @@ async def _for_each(
         except Unavailable as reason:
             return PROMPTS("unavailable", asked=item, reason=reason)
 
-    # All are awaited, so that none that was paid for is lost to another's failure.
+    # All are awaited, so that one failure does not discard results that were paid for.
     outcomes = await asyncio.gather(*map(attempt, items[:MOST_IN_A_CALL]), return_exceptions=True)
     texts = []
     for outcome in outcomes:

@@ -17,7 +17,7 @@ DESCRIPTION, WORKSPACE, DATA, PRIVATE = "description.md", "workspace", "data", "
 _MOUNTED = (DATA, "submissions")
 
 
-class Labelled(Settings):
+class LabelledTable(Settings):
     path: Inside
     target: str
 
@@ -31,7 +31,7 @@ class ScriptedSpec(TaskFile):
     metric: str = "score"
     worst: float
     best: float
-    training_table: Labelled | None = None
+    training_table: LabelledTable | None = None
     limits: Limits = Limits()
 
     @model_validator(mode="after")
@@ -80,7 +80,7 @@ class ScriptedFolder:
         return sorted(file for file in found if file.is_file() and "__pycache__" not in file.parts)
 
     def _check_can_write(self, name: Path) -> None:
-        """Redraft writes or removes it in a copy of the workspace, and outside the sandbox."""
+        """Redraft writes or removes this file from outside the sandbox, so it must be no link."""
         for part in (name, *name.parents[:-1]):
             place = self.path / WORKSPACE / part
             if place.is_symlink() or (place.is_dir() if part == name else place.is_file()):

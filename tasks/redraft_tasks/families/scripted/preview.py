@@ -16,7 +16,7 @@ def preview_files(task: ScriptedFolder) -> Iterator[str]:
     start = task.path / WORKSPACE / task.spec.candidate
     for part, root in ((DATA, task.path), (WORKSPACE, task.path / WORKSPACE)):
         files = [file for file in task.files(part) if file != start]
-        # Few files at the top say more than the first of many below.
+        # Files near the top say more than those deep in the tree.
         files.sort(key=lambda file: len(file.parts))
         for file in files[:MOST_FILES]:
             yield _shown(file, file.relative_to(root), LONGEST_OTHER * (part == WORKSPACE))

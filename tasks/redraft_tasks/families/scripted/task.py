@@ -73,13 +73,13 @@ class ScriptedTask(ProbedTask):
         return ScriptedEpisode(self, folder)
 
     async def score(self, command: str, outputs: Path) -> Verdict:
-        """What a scoring command makes of a folder of outputs."""
-        spec, sandbox, said = self.folder.spec, self.resources.sandbox, bytearray()
+        """Run a scoring command on a folder of outputs."""
+        spec, sandbox, stdout = self.folder.spec, self.resources.sandbox, bytearray()
         shown = {**self.folder.parts, "output": outputs}
         access = Access(read_only=shown, supplies=self.resources.supplies)
         async with sandbox.cores.take():
-            ended = await run(sandbox, shell(command), spec.limits, access, said.extend)
-        return read_scorer(spec, command, ended, said)
+            finished = await run(sandbox, shell(command), spec.limits, access, stdout.extend)
+        return read_scorer(spec, command, finished, stdout)
 
     async def try_output(self, subject: str, text: str) -> Probe:
         return await self.try_files(subject, dict.fromkeys(self.folder.spec.scored_files, text))
@@ -102,27 +102,27 @@ class ScriptedTask(ProbedTask):
         return await self.score(str(self.folder.spec.grade), outputs)
 
     async def _try_rubbish(self) -> list[Probe]:
-        trials = await super()._try_rubbish()
-        if self.folder.spec.run:  # It may make the output from a stale file of the workspace.
-            trials.append(await self.try_source("an empty candidate", ""))
-            trials.append(await self.try_source("a garbage candidate", GARBAGE))
-        return trials
+        probes = await super()._try_rubbish()
+        if self.folder.spec.run:  # The command may build its output from a stale workspace file.
+            probes.append(await self.try_source("an empty candidate", ""))
+            probes.append(await self.try_source("a garbage candidate", GARBAGE))
+        return probes
 
 
 def read_scorer(
-    spec: ScriptedSpec, command: str, ended: Finished, said: bytes | bytearray
+    spec: ScriptedSpec, command: str, finished: Finished, stdout: bytes | bytearray
 ) -> Verdict:
-    last = said.decode(errors="replace").strip().rpartition("\n")[2].strip()
-    if not ended.limit and last.lower().startswith("invalid:"):
+    last = stdout.decode(errors="replace").strip().rpartition("\n")[2].strip()
+    if not finished.limit and last.lower().startswith("invalid:"):
         return Verdict("invalid_submission", 0.0, message=f"Invalid:{last[8:300]}")
     with suppress(ValueError):
-        if ended.exit_code == 0 and math.isfinite(spec.points(value := float(last))):
+        if finished.exit_code == 0 and math.isfinite(spec.points(value := float(last))):
             return Verdict("ok", min(100.0, max(0.0, spec.points(value))), spec.metric, value)
-    if ended.exit_code == 0:
+    if finished.exit_code == 0:
         cause = f"its last line is {last[:80]!r}, and neither a number nor `invalid: REASON`"
     else:
-        errors = ended.errors.decode(errors="replace").strip()[-600:]
-        cause = ended.limit or f"exit code {ended.exit_code}: {errors}"
+        errors = finished.errors.decode(errors="replace").strip()[-600:]
+        cause = finished.limit or f"exit code {finished.exit_code}: {errors}"
     return Verdict(JUDGE_ERROR, 0.0, message=f"`{command}` failed: {cause}")
 
 
@@ -140,20 +140,20 @@ class ScriptedEpisode(ProbedEpisode):
         shutil.rmtree(outputs, ignore_errors=True)
         error, log, seconds = await self._produce(candidate, outputs)
 
-        def told(error: str | None, **facts: object) -> str:
+        def text_for(error: str | None, **facts: object) -> str:
             shown = shorten(log, LONGEST_LOG, head_share=0.25)
             return PROMPTS("feedback", error=error, log=shown, seconds=seconds, **facts)
 
         if error:
             gist = re.sub(r"\d+", "", " ".join(log.splitlines()[-2:]))
-            return Feedback(told(error), error=f"{error} {gist}"[:300])
+            return Feedback(text_for(error), error=f"{error} {gist}"[:300])
         verdict = await self._task.score(spec.score, outputs)
         write_json(outputs.with_suffix(".json"), verdict)
         if verdict.status == JUDGE_ERROR:  # Its traceback could quote the answers.
-            return Feedback(told(PROMPTS("unscored")), LOWEST_RANK)
+            return Feedback(text_for(PROMPTS("unscored")), LOWEST_RANK)
         if verdict.value is None:
-            return Feedback(told(verdict.message), error=verdict.message)
-        text = told(None, score=verdict.score, metric=spec.metric, value=verdict.value)
+            return Feedback(text_for(verdict.message), error=verdict.message)
+        text = text_for(None, score=verdict.score, metric=spec.metric, value=verdict.value)
         return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
 
     async def raw_grade(self, round_number: int) -> Verdict:
@@ -171,15 +171,17 @@ class ScriptedEpisode(ProbedEpisode):
         log, seconds = "", 0.0
         async with Scratch() as scratch:
             work = scratch.resolve() / "work"
-            await asyncio.to_thread(self._lay_out, work, candidate)
+            await asyncio.to_thread(self._prepare, work, candidate)
             if spec.run:
-                ran = await task.resources.execute(spec.run, spec.limits, Access(work, task.data))
-                log, seconds = ran.text, ran.seconds
-                if ran.finished.exit_code != 0:
+                result = await task.resources.execute(
+                    spec.run, spec.limits, Access(work, task.data)
+                )
+                log, seconds = result.text, result.seconds
+                if result.finished.exit_code != 0:
                     return PROMPTS("run_failed"), log, seconds
             for name in spec.scored_files:
                 try:
-                    # A link would be followed here, or beside the private data.
+                    # A link out of the folder could expose host files or the private data.
                     if not (work / name).resolve().is_relative_to(work):
                         raise FileNotFoundError
                     (outputs / name).parent.mkdir(parents=True, exist_ok=True)
@@ -191,10 +193,10 @@ class ScriptedEpisode(ProbedEpisode):
         give_to_sandbox_user(outputs)
         return None, log, seconds
 
-    def _lay_out(self, work: Path, candidate: str) -> None:
+    def _prepare(self, work: Path, candidate: str) -> None:
         spec = self._task.folder.spec
         self._fill(work)
-        for name in spec.outputs:  # One that came with the workspace is not the candidate's work.
+        for name in spec.outputs:  # An output that came with the workspace is not the candidate's.
             (work / name).unlink(missing_ok=True)
         write_whole(work / spec.candidate, candidate.encode())
         (work / spec.candidate).chmod(0o755)

@@ -62,9 +62,8 @@ def _reference(task: ToolTask, folder: Path) -> list[Call]:
 async def _play(task: ToolTask, calls: list[Call]) -> WorkerReply:
     environment = task.make_environment()
     try:
-        return structs.replace(
-            await environment.verify(calls), texts_alone=[]
-        )  # They hold real paths.
+        # The plain texts hold real paths.
+        return structs.replace(await environment.verify(calls), plain_texts=[])
     except Failure as failure:  # No decision is stored, since the task may be sound.
         if failure.party != ENVIRONMENT:
             raise

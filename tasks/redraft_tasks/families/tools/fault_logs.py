@@ -1,4 +1,4 @@
-"""Fits the transient families' weights to a log of real tool returns."""
+"""Fits the weights of the transient fault families to a log of real tool results."""
 
 import re
 from collections import Counter
@@ -67,7 +67,7 @@ def is_failure(value: Any) -> bool:
 
 
 def family_of(failure: Any) -> str | None:
-    """By its HTTP status, or else by the first keywords that match."""
+    """The fault family, by HTTP status or else by the first keywords that match."""
     text = " ".join(_report(failure).lower().split())
     codes = (match[1] or match[2] for match in _STATUS.finditer(text))
     by_status = (name for code in codes for name, own in _STATUSES.items() if code in own)
@@ -80,7 +80,7 @@ def _object_in(text: str) -> Any:
 
 
 def _report(value: Any) -> str:
-    """Arguments and timings beside the error are not read."""
+    """The text that describes an error, without any arguments or timings beside it."""
     if isinstance(value, list):
         return " ".join(map(_report, value))
     if isinstance(value, dict):

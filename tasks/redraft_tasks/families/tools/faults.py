@@ -13,7 +13,7 @@ TRANSIENT = (
 OUTAGE, LOST_REPLY = "outage", "lost_reply"
 CORRUPTIONS = ("wrong", "incomplete", "misleading", "padded")
 HARD = (OUTAGE, LOST_REPLY, *CORRUPTIONS)
-"""Those that a retry does not solve."""
+"""The faults that a retry does not solve."""
 FAULTS = (*TRANSIENT, *HARD)
 _GROUPS = {"transient": TRANSIENT, "hard": HARD, "all": FAULTS} | {f: (f,) for f in FAULTS}
 

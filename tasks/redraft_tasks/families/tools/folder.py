@@ -64,7 +64,7 @@ class ToolFolder:
 
 
 def parse_value(text: str, origin: object) -> Any:
-    """By Python's own rules, as environments read and write it."""
+    """Parsed with Python's `json`, as environments do, which allows Infinity and NaN."""
     try:
         return json.loads(well_formed(json.dumps(shallow(json.loads(text)), ensure_ascii=False)))
     except json.JSONDecodeError as error:
@@ -82,7 +82,7 @@ def json_or_none(text: str) -> Any:
 
 
 def as_raw(value: Any) -> Raw:
-    """Encoded by Python's own rules, which keep Infinity and NaN."""
+    """Encoded with Python's `json`, which keeps Infinity and NaN."""
     return Raw(json.dumps(value).encode())
 
 
@@ -132,7 +132,7 @@ def parse_calls(listed: Any) -> list[Call] | None:
     if not isinstance(listed, list) or not all(isinstance(call, dict) for call in listed):
         return None
     if any(call.keys() & {"args", "input", "parameters"} for call in listed):
-        return None  # Its arguments would be passed over.
+        return None  # The arguments would be silently ignored.
     calls = [(call.get("name"), call.get("arguments", {})) for call in listed]
     is_sound = all(isinstance(name, str) and isinstance(given, dict) for name, given in calls)
     return calls if is_sound else None

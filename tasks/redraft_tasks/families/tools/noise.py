@@ -30,7 +30,7 @@ class Noise:
     async def call(
         self, earlier: Sequence[Action], tool: str, run: Callable[[], Awaitable[ToolResult]]
     ) -> tuple[str, Effect]:
-        # Counted by tool, so that two policies meet the same faults as far as they act alike.
+        # Calls are counted per tool, so two policies meet the same faults while they act alike.
         rng = random.Random(f"{self.seed} {tool} {sum(each.tool == tool for each in earlier)}")
         family = self._family(earlier, tool, rng)
         if family is None or family in CORRUPTIONS:
@@ -51,12 +51,14 @@ class Noise:
             return None
         (family,) = rng.choices(list(self.weights), list(self.weights.values()))
         groups = self.spec.alternatives
-        has_way_round = any(tool in group and {*group} - down - {tool} for group in groups)
-        return _LOOKS_LIKE[OUTAGE] if family == OUTAGE and groups and not has_way_round else family
+        has_alternative = any(tool in group and {*group} - down - {tool} for group in groups)
+        return (
+            _LOOKS_LIKE[OUTAGE] if family == OUTAGE and groups and not has_alternative else family
+        )
 
 
 def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
-    """The family that it came to, and the text. JSON stays JSON."""
+    """The family that was applied, which may be a fallback, and the text. JSON stays JSON."""
     value = json_or_none(text)
     if family == "wrong" and (numbers := list(_NUMBER.finditer(text))):
         number = rng.choice(numbers)
@@ -74,7 +76,7 @@ def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
 
 
 def _drop_part(value: Any, rng: random.Random) -> bool:
-    """One field or item, from within any envelope such as {"data": ...}."""
+    """Delete one field or item, from within any envelope such as {"data": ...}. False if none."""
     if not isinstance(value, dict | list) or not value:
         return False
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""A long return comes in pages. Repeating the call turns the page, so it takes no further tool."""
+"""A long tool result comes in pages. Repeating the call gives the next, without an extra tool."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ PAGE = 20_000
 
 
 def page_of(text: str, number: int) -> str:
-    """They count from 0. Empty past the end."""
+    """Pages count from 0. The text is empty past the last one."""
     start, end = number * PAGE, (number + 1) * PAGE
     if end >= len(text):
         return text[start:]

@@ -16,7 +16,11 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks.families.tools.environments.base import Environment, calls_of, require_same
+from redraft_tasks.families.tools.environments.base import (
+    Environment,
+    calls_of,
+    require_same_results,
+)
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.folder import (
     Call,
@@ -35,7 +39,7 @@ _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
 @dataclass(frozen=True)
 class NoiseConfig:
-    """What an episode is up against."""
+    """The tool faults and simulated users that an episode meets."""
 
     chance: float = 0
     weights: Mapping[str, float] = field(default_factory=dict)
@@ -43,17 +47,17 @@ class NoiseConfig:
     user_is_model: bool = False
     seed: int = 0
     clean_seeds: int = 0
-    """So many of a task's first cases are spared."""
+    """Seeds below this number get no noise."""
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Another go at a recorded case, against the same faults, from some turn of it."""
+    """A new attempt at a recorded case, from one of its turns and with the same faults."""
 
     name: str
     seed: int
     messages: tuple[Message, ...]
-    """After the system message."""
+    """The conversation so far, without the system message."""
     actions: tuple[Action, ...] = ()
     reasons: dict[int, str] = field(default_factory=dict)
     """As in `Opening`, where the system message is at 0."""
@@ -93,20 +97,20 @@ class ToolTask(Task):
 
 class ToolEpisode(Episode):
     def __init__(self, task: ToolTask, ask: Ask) -> None:
-        self._task, self._ask, self._world = task, ask, task.make_environment()
+        self._task, self._ask, self._environment = task, ask, task.make_environment()
         self.attach(Trajectory(), 0)  # For a candidate that is graded without a loop.
 
     def attach(self, trajectory: Trajectory, seed: int) -> None:
         task, self._trajectory = self._task, trajectory
-        against = task.noise if seed >= task.noise.clean_seeds else NoiseConfig()
-        key = f"{against.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
-        self._noise = Noise(against.chance, against.weights, task.folder.spec, key)
+        config = task.noise if seed >= task.noise.clean_seeds else NoiseConfig()
+        key = f"{config.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
+        self._noise = Noise(config.chance, config.weights, task.folder.spec, key)
         self._last: dict[int, str] = {}
         """The whole text of the latest return, by its position among the actions."""
         self._user = None
-        if against.users:
-            kind = random.Random(f"user {key}").choice(against.users)
-            self._user = User(kind, task.brief, key, self._ask if against.user_is_model else None)
+        if config.users:
+            kind = random.Random(f"user {key}").choice(config.users)
+            self._user = User(kind, task.brief, key, self._ask if config.user_is_model else None)
 
     async def opening(self) -> Opening:
         task = self._task
@@ -118,7 +122,7 @@ class ToolEpisode(Episode):
         return Opening((system, Message("user", request)), skill)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
-        if fault := self._world.argument_error(tool, arguments):
+        if fault := self._environment.argument_error(tool, arguments):
             raise BadCall(f"Not run: {fault}.")
         actions = self._actions()
         if (at := repeated_call(actions, tool, arguments)) is not None:
@@ -141,15 +145,17 @@ class ToolEpisode(Episode):
         return Feedback(PROMPTS("ended"), rank=0, stop=True)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        # A candidate from outside gets no further than an agent's calls would.
+        # A candidate that no agent made gets the same argument checks as an agent's calls.
         ran = calls_of(self._executed())
         given = self._calls_in(candidate) or []
-        calls = [call for call in given if call in ran or not self._world.argument_error(*call)]
-        answer = await self._world.verify(calls)
-        if answer.stopped:
-            raise Failure(JUDGE, f"the checks {answer.stopped}")
-        require_same(self._executed(), answer)
-        return verdict_of(answer)
+        calls = [
+            call for call in given if call in ran or not self._environment.argument_error(*call)
+        ]
+        reply = await self._environment.verify(calls)
+        if reply.stopped:
+            raise Failure(JUDGE, f"the checks {reply.stopped}")
+        require_same_results(self._executed(), reply)
+        return verdict_of(reply)
 
     def counters(self) -> dict[str, int]:
         faults = (each.effect.fault for each in self._trajectory.actions)
@@ -158,12 +164,12 @@ class ToolEpisode(Episode):
         return counts | Counter([USER_TALLY + self._user.kind] if self._user else [])
 
     async def close(self) -> None:
-        await self._world.close()
+        await self._environment.close()
 
     async def _play(
         self, earlier: list[Action], tool: str, arguments: dict[str, Any]
     ) -> tuple[str, Effect]:
-        run = partial(self._world.call, _that_ran(earlier), tool, arguments)
+        run = partial(self._environment.call, _that_ran(earlier), tool, arguments)
         text, effect = await self._noise.call(earlier, tool, run)
         self._last = {len(earlier): text}
         return text, effect
@@ -187,23 +193,23 @@ def _that_ran(actions: Sequence[Action]) -> list[Action]:
 
 
 def skill_text(skills: Sequence[str]) -> str:
-    """For the end of the system message."""
+    """The text that is appended to the system message."""
     return "\n\n" + PROMPTS("skill", skills=skills) if skills else ""
 
 
-def verdict_of(answer: WorkerReply) -> Verdict:
+def verdict_of(reply: WorkerReply) -> Verdict:
     """100 if every check holds. A check that held from the start earns nothing."""
-    if problem := answer.broken or answer.stopped:
+    if problem := reply.broken or reply.stopped:
         return Verdict(JUDGE_ERROR, 0.0, message=f"The environment or its checks broke: {problem}")
-    goals = [holds for held, holds in answer.checks.values() if not held]
+    goals = [holds for held, holds in reply.checks.values() if not held]
     if not goals:
-        said = (
-            "Every check holds from the start" if answer.checks else "There is no check_ function"
+        reason = (
+            "Every check holds from the start" if reply.checks else "There is no check_ function"
         )
-        return Verdict(JUDGE_ERROR, 0.0, message=f"{said}, so doing nothing would pass.")
-    failed = [name for name, (_, holds) in answer.checks.items() if not holds]
-    has_harmed = any(answer.checks[name][0] for name in failed)
+        return Verdict(JUDGE_ERROR, 0.0, message=f"{reason}, so doing nothing would pass.")
+    failed = [name for name, (_, holds) in reply.checks.items() if not holds]
+    has_harmed = any(reply.checks[name][0] for name in failed)
     progress = 0.0 if has_harmed else sum(goals) / len(goals)
-    details: dict[str, Any] = {"failed": failed, "state": checksum(answer.state)}
-    details |= {"raised": answer.raised} if answer.raised else {}
+    details: dict[str, Any] = {"failed": failed, "state": checksum(reply.state)}
+    details |= {"raised": reply.raised} if reply.raised else {}
     return Verdict("ok", 0.0 if failed else 100.0, "progress", progress, details=details)

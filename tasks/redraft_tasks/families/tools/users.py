@@ -28,13 +28,13 @@ class User:
     request: str
     seed: str
     ask: Ask | None
-    """None for the rule-based one."""
+    """None for the rule-based user."""
 
     async def open(self) -> str:
         if self.kind == "plain":
             return self.request
         if self.ask:
-            return (await self._say(self.ask, ())).replace(DONE, "").strip() or self.request
+            return (await self._generate(self.ask, ())).replace(DONE, "").strip() or self.request
         rng = random.Random(self.seed)
         if self.kind == "digressive":
             return f"{self.request} {rng.choice(WORDINGS['small_talk'])}"
@@ -49,21 +49,21 @@ class User:
         return PROMPTS("contradictory", text=before + first + after, first=first, second=second)
 
     async def answer(self, turns: Sequence[Turn]) -> str | None:
-        """None once it has nothing to add."""
-        talk = list(_talk(turns))
+        """The user's next message, or None once the user has nothing to add."""
+        talk = list(_dialogue(turns))
         answers = sum(message.role == "user" for message in talk) - 1
         if answers >= MOST_ANSWERS:
             return None
         if self.ask:
-            said = await self._say(self.ask, talk)
-            return None if DONE in said else said
+            text = await self._generate(self.ask, talk)
+            return None if DONE in text else text
         is_asked = bool(re.search("[?\N{FULLWIDTH QUESTION MARK}]", talk[-1].content))
         if answers or (self.kind == "plain" and not is_asked):
             return None
-        talk_of = random.Random(self.seed + "again").choice(WORDINGS["small_talk"])
-        return PROMPTS("restated", kind=self.kind, request=self.request, small_talk=talk_of)
+        small_talk = random.Random(self.seed + "again").choice(WORDINGS["small_talk"])
+        return PROMPTS("restated", kind=self.kind, request=self.request, small_talk=small_talk)
 
-    async def _say(self, ask: Ask, talk: Sequence[Message]) -> str:
+    async def _generate(self, ask: Ask, talk: Sequence[Message]) -> str:
         prompt = PROMPTS("user", kind=self.kind, request=self.request, talk=talk, done=DONE)
         try:
             reply = await ask(USER, Request([Message("user", prompt)]))
@@ -74,17 +74,17 @@ class User:
         return reply.message.content.strip()
 
 
-def _talk(turns: Sequence[Turn]) -> Iterator[Message]:
-    """Without calls, or replies that never reached the user and the loop's reminders after them."""
+def _dialogue(turns: Sequence[Turn]) -> Iterator[Message]:
+    """What the user saw: no tool calls, cut-off or empty replies, or the reminders after those."""
     for before, turn in pairwise(turns):  # The first is the system message.
         message = turn.message
-        is_reminder = message.role == "user" and _is_unheard(before)
+        is_reminder = message.role == "user" and _is_undelivered(before)
         is_words = message.role in ("user", "assistant") and not message.tool_calls
-        if is_words and not is_reminder and not _is_unheard(turn):
+        if is_words and not is_reminder and not _is_undelivered(turn):
             yield message
 
 
-def _is_unheard(turn: Turn) -> bool:
+def _is_undelivered(turn: Turn) -> bool:
     message = turn.message
     is_plain_reply = message.role == "assistant" and not message.tool_calls
     return is_plain_reply and (turn.cut_off or not message.content.strip())

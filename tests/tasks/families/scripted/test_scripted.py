@@ -23,16 +23,16 @@ REFERENCE = example("solutions/reference.py")
 
 async def attempt(candidate, files=None, **settings):
     Path("case").mkdir()
-    async with TaskResources(RunSettings(**settings)) as opener:
-        task = await opener.task(write_scripted("task", files))
+    async with TaskResources(RunSettings(**settings)) as resources:
+        task = await resources.task(write_scripted("task", files))
         return await try_candidate(task, candidate, Path("case").absolute())
 
 
 async def run(*replies, files=None, **flags):
     settings, agent = RunSettings(model="script", **flags), Script(*replies)
-    async with TaskResources(settings) as opener:
+    async with TaskResources(settings) as resources:
         batch = Batch(
-            {"t": [await opener.task(write_scripted("task", files))]}, settings, Path("run")
+            {"t": [await resources.task(write_scripted("task", files))]}, settings, Path("run")
         )
         await run_with(batch, {"agent": agent})
     (case,) = cases(batch.folder, batch.manifest)

@@ -60,11 +60,11 @@ async def test_a_check_that_held_from_the_start_earns_nothing():
     half = "def check_some(before, after):\n    return after['total'] > 0\n"
     write_counter("task", IS_THREE + guard + half)
     write_counter("vacuous", guard)
-    async with TaskResources(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as resources:
 
         async def grade(folder, *amounts):
             made = json.dumps([{"name": "add", "arguments": {"amount": n}} for n in amounts])
-            verdict = (await try_candidate(await opener.task(Path(folder)), made, Path()))[1]
+            verdict = (await try_candidate(await resources.task(Path(folder)), made, Path()))[1]
             return verdict.status, verdict.score, verdict.value
 
         assert await grade("task") == ("ok", 0, 0)
@@ -72,7 +72,7 @@ async def test_a_check_that_held_from_the_start_earns_nothing():
         assert await grade("task", 1, 2) == ("ok", 100, 1)
         assert await grade("task", 1, 1, 1) == ("ok", 0, 0)
         assert await grade("vacuous") == ("judge_error", 0, None)
-        task = await opener.task(Path("task"))
+        task = await resources.task(Path("task"))
         for candidate in (
             '[{"name": "hidden"}]',
             "{}",

@@ -22,7 +22,7 @@ _writing = threading.Lock()
 
 
 class Abandoned(BaseException):
-    """No Exception, which a harness would retry, or grade as the model's answer."""
+    """Not an Exception, which a harness would retry or grade as the model's answer."""
 
 
 def _send(**fields: Any) -> None:
@@ -47,20 +47,20 @@ def installation() -> list[str]:
     return [*own, *filter(os.path.isabs, sys.path)]
 
 
-def _work(module: Any, order: dict[str, Any]) -> None:
-    _thread.job = order["job"]
+def _work(module: Any, command: dict[str, Any]) -> None:
+    _thread.job = command["job"]
     try:
-        name = order["call"]
+        name = command["call"]
         function = installation if name == "installation" else getattr(module, name)
-        _send(returned=function(**order["arguments"]))
+        _send(returned=function(**command["arguments"]))
     except BaseException as error:
         _send(raised=f"{type(error).__name__}: {error}")
     finally:
-        del _inboxes[order["job"]]
+        del _inboxes[command["job"]]
 
 
 def _http_client() -> Any:
-    """It opens no connection. So the harness never needs an address or a key."""
+    """A client that sends requests over the pipe, so the harness needs no address or key."""
     import httpx
 
     def respond(request: Any) -> Any:
@@ -71,7 +71,7 @@ def _http_client() -> Any:
 
 
 if __name__ == "__main__":
-    # The harnesses print, and BFCL evaluates what a model wrote, which might read.
+    # Keep the pipes private: harnesses print, and model-written code in BFCL might read stdin.
     _input = os.fdopen(os.dup(0), encoding="utf-8")
     _output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
     for number in 0, 1:
@@ -79,10 +79,10 @@ if __name__ == "__main__":
     os.environ.update(json.loads(_input.readline()))
     harness = importlib.import_module(sys.argv[1])
     harness.connect(_http_client())
-    for order in map(json.loads, _input):
-        if "call" in order:
-            _inboxes[order["job"]] = queue.SimpleQueue()
-            threading.Thread(target=_work, args=(harness, order), daemon=True).start()
-        elif inbox := _inboxes.get(order["job"]):
-            inbox.put(order)
+    for command in map(json.loads, _input):
+        if "call" in command:
+            _inboxes[command["job"]] = queue.SimpleQueue()
+            threading.Thread(target=_work, args=(harness, command), daemon=True).start()
+        elif inbox := _inboxes.get(command["job"]):
+            inbox.put(command)
     os._exit(0)

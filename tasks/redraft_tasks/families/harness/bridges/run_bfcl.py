@@ -155,10 +155,13 @@ def _watch_searches() -> None:
             found = get_dict(self)
         except Exception as error:  # Its text holds the address, and so the key.
             raise SearchFailed(f"SerpAPI: {type(error).__name__}") from None
-        said = str(found.get("error", ""))
+        message = str(found.get("error", ""))
         # The harness waits out a 429. A query that is empty or finds nothing is the model's own.
-        if said and not re.search("429|any results|missing query|unsupported", said, re.IGNORECASE):
-            raise SearchFailed(f"SerpAPI: {said.replace(os.environ['SERPAPI_API_KEY'], '[key]')}")
+        if message and not re.search(
+            "429|any results|missing query|unsupported", message, re.IGNORECASE
+        ):
+            redacted = message.replace(os.environ["SERPAPI_API_KEY"], "[key]")
+            raise SearchFailed(f"SerpAPI: {redacted}")
         return found
 
     search.get_dict = get_or_fail

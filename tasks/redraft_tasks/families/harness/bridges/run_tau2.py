@@ -31,8 +31,12 @@ def connect(http_client: Any) -> None:
 def describe(categories: list[str]) -> Object:
     tasks = []
     for domain in categories:
-        world = registry.get_env_constructor(domain)()
-        shared = [world.get_policy(), world.get_db_hash(), world.get_user_db_hash()]
+        environment = registry.get_env_constructor(domain)()
+        shared = [
+            environment.get_policy(),
+            environment.get_db_hash(),
+            environment.get_user_db_hash(),
+        ]
         for name, task in _cases(domain).items():
             data = [shared, task.model_dump(mode="json")]
             tasks.append({"id": name, "source": name, "data": data, "is_judged": _is_judged(task)})

@@ -1,4 +1,4 @@
-"""One case's searches and visits: stored, replayed, and cleared of leaks."""
+"""One case's searches and visits, which are stored, replayed and filtered for leaks."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from redraft_tasks.families.research.browsing.citations import is_of, page_of
+from redraft_tasks.families.research.browsing.citations import normalise_url, refers_to
 from redraft_tasks.families.research.browsing.leaks import LeakGuard
 from redraft_tasks.families.research.browsing.store import STORE, Store
 from redraft_tasks.families.research.sources import Sources
@@ -47,12 +47,12 @@ class Browser:
         return page
 
     async def unseen(self, urls: Iterable[str]) -> list[str]:
-        """Those that no search result or visit of the case gave. Each is noted for the report."""
-        pages = {url: page_of(url) for url in urls}
+        """The URLs that no search or visit of the case returned. Each is noted for the report."""
+        pages = {url: normalise_url(url) for url in urls}
         missing, shown = set(pages.values()), self._shown()
         while missing and (url := await anext(shown, None)) is not None:
-            page = page_of(url)
-            missing = {each for each in missing if not is_of(each, page)}
+            page = normalise_url(url)
+            missing = {each for each in missing if not refers_to(each, page)}
         for page in sorted(missing):
             self.store.note(UNSEEN, page)
         return [url for url, page in pages.items() if page in missing]
@@ -71,7 +71,7 @@ class Browser:
                                 yield hit.url
 
     def _was_withheld(self, url: str, *texts: str) -> bool:
-        """The store has the last word, since a regrade does not know whether the guard was on."""
+        """The store decides, since a regrade does not know whether the leak guard was on."""
         cause = self._guard and self._guard.cause(url, *texts)
         return bool(cause) and url in self.store.asked(f"leaks_by_{cause}")
 
@@ -83,7 +83,7 @@ class Browser:
     async def _stored(
         self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
     ) -> T:
-        """A result is stored as itself, and its absence as the reason."""
+        """A result is stored as JSON. A failure is stored as a JSON string with the reason."""
         body = await self.store.get(kind, asked)
         if live and (body is None or body.startswith(b'"')):
             try:

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 _ENDS = r"\s<>\"()\[\]`\u201c\u201d\u3001\u3002\uff08\uff09\uff0c\uff1b"
-"""With the quotation marks, stops, brackets and commas of Chinese, which has no spaces."""
+"""Characters that end an address. They include Chinese punctuation, since Chinese has no spaces."""
 _ADDRESS = re.compile(rf"(?:https?|corpus)://(?:[^{_ENDS}]|\([^\s()]*\))+")
 
 
@@ -25,15 +25,15 @@ def cited(evidence: Any) -> Iterator[str]:
         yield from (url.rstrip(".,;:'*!?") for url in _ADDRESS.findall(evidence))
 
 
-def page_of(url: str) -> str:
-    """The same for each spelling of an address, and for each place in its page."""
+def normalise_url(url: str) -> str:
+    """A key that is the same for every spelling of an address, and for every anchor in its page."""
     address = re.sub(r"(?i)^\w+://(www\.)?", "", unquote(url.partition("#")[0]).strip())
     host, _, path = address.partition("/")
     return f"{host.lower()}/{path}".rstrip("/")
 
 
-def is_of(citation: str, page: str) -> bool:
-    """Both are from `page_of`. Prose cuts a name at its first space, or adds a line to it."""
+def refers_to(citation: str, page: str) -> bool:
+    """Both are normalised. A citation may be cut at its first space, or end in a line number."""
     is_noted = citation.startswith(page) and re.match(r"$| |:\d+(-\d+)?$", citation[len(page) :])
     return bool(is_noted) or page.startswith(f"{citation} ")
 

@@ -11,16 +11,16 @@ MOST_CHARACTERS = 40_000_000
 class PageMemoryLimit:
     def __init__(self) -> None:
         self._free = MOST_CHARACTERS
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._returned = asyncio.Event()
 
     def has(self, characters: int) -> bool:
-        return characters <= self._free and not self._turn.locked()
+        return characters <= self._free and not self._lock.locked()
 
     @asynccontextmanager
     async def take(self, characters: int) -> AsyncIterator[None]:
         characters = min(characters, MOST_CHARACTERS)
-        async with self._turn:
+        async with self._lock:
             while characters > self._free:
                 self._returned.clear()
                 await self._returned.wait()

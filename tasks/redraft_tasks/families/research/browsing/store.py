@@ -16,7 +16,7 @@ from redraft_core.base.files import not_through_a_link
 
 STORE = "web.log"
 _SMALL_BYTES = 2**15
-"""What is larger is packed in a thread, so that it does not stop the loop."""
+"""A larger body is compressed in a thread, so that it does not block the event loop."""
 _decode_head = msgspec.json.Decoder(tuple[str, str, int]).decode
 
 
@@ -24,7 +24,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._size = 0
-        """Without an entry that a kill or a full disk has torn."""
+        """The file's size, not counting a last entry that a kill or a full disk cut short."""
 
     async def get(self, kind: str, asked: str) -> bytes | None:
         def read(start: int, size: int) -> bytes:
@@ -35,7 +35,7 @@ class Store:
                 except zlib.error as error:
                     raise self._damaged(error) from None
 
-        place = self._places.get((kind, asked))
+        place = self._index.get((kind, asked))
         return await asyncio.to_thread(read, *place) if place else None
 
     async def put(self, kind: str, asked: str, body: bytes) -> None:
@@ -45,18 +45,18 @@ class Store:
             self._append(kind, asked, await asyncio.to_thread(zlib.compress, body, 1))
 
     def note(self, kind: str, about: str) -> None:
-        """Counted once, however often a step is repeated."""
-        if (kind, about) not in self._places:
+        """Record an event. It counts once, however often its step is repeated."""
+        if (kind, about) not in self._index:
             self._append(kind, about, b"")
 
     def asked(self, kind: str) -> list[str]:
-        return [asked for its_kind, asked in self._places if its_kind == kind]
+        return [asked for its_kind, asked in self._index if its_kind == kind]
 
     def counters(self) -> dict[str, int]:
-        return dict(Counter(sorted(kind for kind, _ in self._places)))
+        return dict(Counter(sorted(kind for kind, _ in self._index)))
 
     def _append(self, kind: str, asked: str, packed: bytes) -> None:
-        places, head = self._places, msgspec.json.encode([kind, asked, len(packed)]) + b"\n"
+        places, head = self._index, msgspec.json.encode([kind, asked, len(packed)]) + b"\n"
         try:
             with open(self._path, "ab", opener=not_through_a_link) as file:
                 if file.tell() != self._size:
@@ -69,7 +69,7 @@ class Store:
         self._size += len(head) + len(packed)
 
     @cached_property
-    def _places(self) -> dict[tuple[str, str], tuple[int, int]]:
+    def _index(self) -> dict[tuple[str, str], tuple[int, int]]:
         """Where each body starts, and its size. The latest entry counts."""
         places: dict[tuple[str, str], tuple[int, int]] = {}
         if not self._path.exists():

@@ -13,7 +13,7 @@ from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
 from redraft_tasks.families.tools.folder import Call, ToolFolder, ToolSpec
 
 ENVIRONMENT = "environment"
-"""The party that fails."""
+"""The party named in a Failure that an environment causes."""
 STABLE_FOLDER = "/redraft-episode"
 """What the agent and the checks see of the folder around `{data}`, which is new in each session."""
 
@@ -22,7 +22,7 @@ class ToolResult(NamedTuple):
     text: str
     is_error: bool
     digest: str | None
-    """None if the call was stopped, and left no trace."""
+    """A checksum of the result. None if the call was stopped, and so changed nothing."""
 
 
 class Environment(Protocol):
@@ -35,7 +35,7 @@ class Environment(Protocol):
         """The state after `calls`, and the checks on it."""
 
     def argument_error(self, tool: str, arguments: dict[str, Any]) -> str | None:
-        """Why the call must not be made. Python code in the sandbox judges its own arguments."""
+        """Why the call must not be made. A Python environment checks its own arguments."""
         return None
 
     async def close(self) -> None:
@@ -47,15 +47,15 @@ def calls_of(actions: Sequence[Action]) -> list[Call]:
 
 
 def as_error(spec: ToolSpec, tool: str, message: str) -> str:
-    """Real and injected errors take one form, so that it does not tell them apart."""
+    """Real and injected errors have one format, so that the agent cannot tell them apart."""
     is_json = spec.error.lstrip().startswith('{"')
     quoted = json.dumps(message, ensure_ascii=False)[1:-1] if is_json else message
     return fill(spec.error, tool=tool, message=quoted)
 
 
-def require_same(recorded: Sequence[Action], answer: WorkerReply) -> None:
-    for at, (action, (text, _)) in enumerate(zip(recorded, answer.returns, strict=False)):
-        forms = text, *answer.texts_alone[at : at + 1]
+def require_same_results(recorded: Sequence[Action], reply: WorkerReply) -> None:
+    for at, (action, (text, _)) in enumerate(zip(recorded, reply.returns, strict=False)):
+        forms = text, *reply.plain_texts[at : at + 1]
         if all(checksum(form) != action.effect.result for form in forms):
             on_folder = (
                 ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
@@ -71,19 +71,19 @@ def require_same(recorded: Sequence[Action], answer: WorkerReply) -> None:
 @dataclass
 class PythonEnvironment(Environment):
     folder: ToolFolder
-    hosts: EnvironmentWorkers
+    workers: EnvironmentWorkers
 
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
     ) -> ToolResult:
         spec = self.folder.spec
-        answer = await self._play([*calls_of(earlier), (tool, arguments)])
-        if answer.broken:
-            raise Failure(ENVIRONMENT, f"{spec.source} does not load: {answer.broken}")
-        if answer.stopped:
-            return ToolResult(as_error(spec, tool, f"The call {answer.stopped}."), True, None)
-        require_same(earlier, answer)
-        text, raised = answer.returns[-1]
+        reply = await self._play([*calls_of(earlier), (tool, arguments)])
+        if reply.broken:
+            raise Failure(ENVIRONMENT, f"{spec.source} does not load: {reply.broken}")
+        if reply.stopped:
+            return ToolResult(as_error(spec, tool, f"The call {reply.stopped}."), True, None)
+        require_same_results(earlier, reply)
+        text, raised = reply.returns[-1]
         return ToolResult(as_error(spec, tool, text) if raised else text, raised, checksum(text))
 
     async def verify(self, calls: Sequence[Call]) -> WorkerReply:
@@ -91,6 +91,6 @@ class PythonEnvironment(Environment):
 
     async def _play(self, calls: Sequence[Call], **more: str) -> WorkerReply:
         folder, names = self.folder, [tool.name for tool in self.folder.tools]
-        return await self.hosts.ask(
+        return await self.workers.ask(
             folder.spec, code=folder.code, state=folder.state, tools=names, calls=calls, **more
         )

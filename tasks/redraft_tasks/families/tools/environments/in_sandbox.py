@@ -1,7 +1,7 @@
 """Runs inside the sandbox: plays an environment's calls, and runs checks and tests.
 
-It holds no episode. Each request brings all calls so far, which are played from the start on
-freshly loaded code, under a fixed clock and fixed chance. Only the standard library is at hand.
+It keeps no state. Each request brings all calls so far, which are replayed from the start on
+freshly loaded code, with a fixed clock and random seed. Only the standard library is available.
 """
 
 import ast
@@ -29,7 +29,7 @@ PR_SET_PDEATHSIG = 1
 
 
 class Clock:
-    """Moves by a second a call, and by what the code sleeps."""
+    """Advances by a second for each call, and by however long the code sleeps."""
 
     now = 0.0
 
@@ -38,7 +38,7 @@ class Clock:
         cls.now += seconds
 
 
-def fix_time_and_chance() -> None:
+def fix_time_and_randomness() -> None:
     def now(kind: Any, tz: Any = None) -> Any:
         return kind.fromtimestamp(Clock.now, tz)
 
@@ -85,7 +85,7 @@ def class_in(request: Request) -> Any:
 
 
 def build(kind: Any, state: dict[str, Any]) -> Any:
-    """As EnvScaler does."""
+    """Construct an environment with a given state, as EnvScaler does."""
     try:
         environment = kind(state)
     except TypeError:
@@ -100,11 +100,11 @@ def state_of(environment: Any) -> dict[str, Any]:
 
 
 def as_text(value: Any) -> str:
-    def plain(odd: Any) -> Any:
-        if isinstance(odd, set | frozenset):
-            return sorted(odd, key=repr)
-        is_bare = " at 0x" in str(odd)  # An address would differ from one process to the next.
-        return getattr(odd, "__dict__", {}) if is_bare else str(odd)
+    def plain(other: Any) -> Any:
+        if isinstance(other, set | frozenset):
+            return sorted(other, key=repr)
+        is_bare = " at 0x" in str(other)  # An address would differ from one process to the next.
+        return getattr(other, "__dict__", {}) if is_bare else str(other)
 
     if isinstance(value, str):
         return value
@@ -128,7 +128,7 @@ def call(environment: Any, tool: str, arguments: dict[str, Any]) -> tuple[str, b
 
 
 def run_checks(source: str, before: Any, after: Any) -> dict[str, Any]:
-    """Whether each held at the start and whether it does now, and what any raised now."""
+    """Whether each check held before and holds after, and any exception that it raised after."""
     raised: dict[str, str] = {}
 
     def holds(name: str, state: Any) -> bool:
@@ -204,7 +204,7 @@ def answer(request: Request) -> dict[str, Any]:
 
 
 def has_leftovers() -> bool:
-    """They would reach the next episode."""
+    """Files or threads that are left behind would affect the next episode."""
     return any(Path().iterdir()) or threading.active_count() > 1
 
 
@@ -213,7 +213,7 @@ def main() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.environ["TZ"] = "UTC"
     time.tzset()
-    fix_time_and_chance()
+    fix_time_and_randomness()
     print('"ready"', flush=True)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     for stream in (0, 1, 2):  # Whatever the code prints is no reply.
@@ -223,8 +223,8 @@ def main() -> None:
             reply = answer(json.loads(line))
         except BaseException as error:
             reply = {"broken": explain(error)}
-        said = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
-        replies.write(b"%d %d\n%s" % (len(said), has_leftovers(), said))
+        encoded = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
+        replies.write(b"%d %d\n%s" % (len(encoded), has_leftovers(), encoded))
         replies.flush()
 
 

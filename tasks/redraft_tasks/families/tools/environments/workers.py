@@ -15,21 +15,21 @@ from redraft_core.sandbox.pool import Pool
 from redraft_tasks.families.tools.folder import ToolSpec
 
 _PROGRAM = Path(__file__).with_name("in_sandbox.py")
-SPARE_HOSTS, LONGEST_REPLY = 32, 64 * MIB
+SPARE_WORKERS, LONGEST_REPLY = 32, 64 * MIB
 
 
 class WorkerReply(msgspec.Struct):
     returns: list[tuple[str, bool]] = []
-    """Of each call, and whether it raised."""
-    texts_alone: list[str] = []
-    """Of each call to an MCP server, in the form that a stored run may have recorded."""
+    """Each call's result, and whether the call raised."""
+    plain_texts: list[str] = []
+    """Each MCP call's result without links or structured data, as older records hashed it."""
     state: str = ""
     checks: dict[str, tuple[bool, bool]] = {}
-    """Whether each held at the start, and at the end."""
+    """By check, whether it held at the start and whether it holds at the end."""
     raised: dict[str, str] = {}
-    """By the checks that failed in that way at the end."""
+    """By check, the exception that it raised on the final state."""
     problem: str | None = None
-    """With a tool's tests."""
+    """Why a tool's tests did not pass."""
     broken: str | None = None
     """Why the environment or its checks did not load."""
     stopped: str | None = None
@@ -41,7 +41,7 @@ class EnvironmentWorkers:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._cores = sandbox.cores
-        self._pool = Pool(sandbox, _PROGRAM, spare=SPARE_HOSTS)
+        self._pool = Pool(sandbox, _PROGRAM, spare=SPARE_WORKERS)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -49,15 +49,14 @@ class EnvironmentWorkers:
     async def ask(self, spec: ToolSpec, **request: Any) -> WorkerReply:
         now = spec.now.replace(tzinfo=spec.now.tzinfo or UTC).timestamp()
         line = msgspec.json.encode(request | {"now": now, "class_name": spec.class_name}) + b"\n"
+        purpose = spec.source, request.get("code")
         async with self._cores.take():
-            for _ in range(2):  # The second time, it was the code that ended the process.
-                async with self._pool.check_out(
-                    spec.limits, (spec.source, request.get("code"))
-                ) as checkout:
+            for _ in range(2):  # If a new process dies too, the code itself is at fault.
+                async with self._pool.check_out(spec.limits, purpose) as checkout:
                     try:
                         async with asyncio.timeout(spec.limits.seconds):
-                            answer, checkout.is_reusable = await _exchange(checkout.process, line)
-                        return answer
+                            reply, checkout.is_reusable = await _exchange(checkout.process, line)
+                        return reply
                     except TimeoutError:
                         return WorkerReply(stopped=f"timed out after {spec.limits.seconds:g} s")
                     except (ValueError, EOFError, ConnectionError):
@@ -65,12 +64,12 @@ class EnvironmentWorkers:
         return WorkerReply(stopped="crashed")
 
 
-async def _exchange(host: Process, request: bytes) -> tuple[WorkerReply, bool]:
-    """Also whether the process may be used again."""
-    host.stdin.write(request)
-    size, has_leftovers = map(int, (await host.stdout.readline()).split())
+async def _exchange(worker: Process, request: bytes) -> tuple[WorkerReply, bool]:
+    """The reply, and whether the process may be used again."""
+    worker.stdin.write(request)
+    size, has_leftovers = map(int, (await worker.stdout.readline()).split())
     if size > LONGEST_REPLY:
         return WorkerReply(stopped="returned too much"), False
     return msgspec.json.decode(
-        await host.stdout.readexactly(size), type=WorkerReply
+        await worker.stdout.readexactly(size), type=WorkerReply
     ), not has_leftovers

@@ -21,7 +21,7 @@ from redraft_core.loop.calls import coerce_types
 _MALFORMED = TypeError, AttributeError, LookupError, ValueError, ArithmeticError
 _UNREADABLE = Unresolvable, UnknownType, re.error, *_MALFORMED
 _NEED_FAILURES = {"oneOf", "not", "then"}
-"""These may fail only because an unread rule counts as met."""
+"""These keywords may fail merely because an unreadable rule is counted as met."""
 _Rule = Callable[..., Iterator[ValidationError] | None]
 
 

@@ -1,4 +1,4 @@
-"""An MCP server as a world. A turn is restored by a new session, which repeats the calls."""
+"""An MCP server as an environment. A turn is restored by repeating its calls in a new session."""
 
 import json
 from collections.abc import Sequence
@@ -14,22 +14,22 @@ from redraft_tasks.families.tools.environments.base import (
     ToolResult,
     as_error,
     calls_of,
-    require_same,
+    require_same_results,
 )
 from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers, WorkerReply
 from redraft_tasks.families.tools.folder import Call, ToolFolder, as_raw
 from redraft_tasks.families.tools.mcp.arguments import check_arguments
-from redraft_tasks.families.tools.mcp.results import refusal_text, result_text, texts_alone
+from redraft_tasks.families.tools.mcp.results import plain_texts, refusal_text, result_text
 from redraft_tasks.families.tools.mcp.sessions import Launcher, Session
 
 
 class McpEnvironment(Environment):
-    def __init__(self, folder: ToolFolder, hosts: EnvironmentWorkers, launcher: Launcher) -> None:
-        self._folder, self._hosts, self._launcher = folder, hosts, launcher
+    def __init__(self, folder: ToolFolder, workers: EnvironmentWorkers, launcher: Launcher) -> None:
+        self._folder, self._workers, self._launcher = folder, workers, launcher
         self._session: Session | None = None
-        self._made: list[Call] = []
-        self._played = WorkerReply()
-        """The returns so far, without what is volatile."""
+        self._calls: list[Call] = []
+        self._results = WorkerReply()
+        """The results so far, without their volatile parts."""
         self._tools = {tool.name: tool for tool in folder.tools}
         self._before: Any = None
 
@@ -40,7 +40,7 @@ class McpEnvironment(Environment):
             await self._restart()
             for action in earlier:
                 await self._call(action.tool, action.arguments)
-                require_same(earlier, self._played)
+                require_same_results(earlier, self._results)
         return await self._call(tool, arguments)
 
     async def verify(self, calls: Sequence[Call]) -> WorkerReply:
@@ -50,13 +50,13 @@ class McpEnvironment(Environment):
                 await self._call(*call)
         assert self._session
         folder, after = self._folder, await self._session.state()
-        answer = await self._hosts.ask(
+        reply = await self._workers.ask(
             folder.spec, checks=folder.checks, before=as_raw(self._before), after=as_raw(after)
         )
-        answer.state = self._steady(json.dumps(after, sort_keys=True, ensure_ascii=False))
-        answer.returns += self._played.returns
-        answer.texts_alone += self._played.texts_alone
-        return answer
+        reply.state = self._without_volatile(json.dumps(after, sort_keys=True, ensure_ascii=False))
+        reply.returns += self._results.returns
+        reply.plain_texts += self._results.plain_texts
+        return reply
 
     def argument_error(self, tool: str, arguments: dict[str, Any]) -> str | None:
         return check_arguments(self._tools[tool], arguments)[1]
@@ -67,33 +67,35 @@ class McpEnvironment(Environment):
             await session.__aexit__()
 
     def _is_at(self, calls: Sequence[Call]) -> bool:
-        return self._session is not None and self._made == list(calls)
+        return self._session is not None and self._calls == list(calls)
 
     async def _restart(self) -> None:
         await self.close()
         self._session = await Session(self._launcher, self._folder.path.name).__aenter__()
-        self._made, self._played, self._before = [], WorkerReply(), await self._session.state()
+        self._calls, self._results, self._before = [], WorkerReply(), await self._session.state()
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         assert self._session
-        spec, shown = self._folder.spec, self._session.shown
+        spec, sanitised = self._folder.spec, self._session.sanitised
         try:
             result = await self._session.call(
                 tool, check_arguments(self._tools[tool], arguments)[0]
             )
-            text, is_error = shown(result_text(result)), result.is_error
-            alone = texts_alone(result)
+            text, is_error = sanitised(result_text(result)), result.is_error
+            plain = plain_texts(result)
         except MCPError as refusal:
-            text, is_error = as_error(spec, tool, shown(refusal_text(refusal))), True
-            alone = as_error(spec, tool, refusal.message)
-        # Only its form tells the agent that a text is an error.
+            text, is_error = as_error(spec, tool, sanitised(refusal_text(refusal))), True
+            plain = as_error(spec, tool, refusal.message)
+        # Only the format tells the agent that a text is an error.
         if is_error and not text.startswith(fill(spec.error.partition("{message}")[0], tool=tool)):
             text = as_error(spec, tool, text)
-        self._made.append((tool, arguments))
-        self._played.returns.append((steady := self._steady(text), is_error))
-        self._played.texts_alone.append(self._steady(self._launcher.without_secrets(alone)))
-        return ToolResult(text, is_error, checksum(steady))
+        self._calls.append((tool, arguments))
+        self._results.returns.append((stable := self._without_volatile(text), is_error))
+        self._results.plain_texts.append(
+            self._without_volatile(self._launcher.without_secrets(plain))
+        )
+        return ToolResult(text, is_error, checksum(stable))
 
-    def _steady(self, text: str) -> str:
+    def _without_volatile(self, text: str) -> str:
         volatile = self._launcher.server.volatile
         return volatile.sub("", text) if volatile else text

@@ -1,4 +1,4 @@
-"""An MCP tool's result as text for the agent. What cannot be text is named."""
+"""An MCP tool's result as text for the agent. Content that is not text is only described."""
 
 import base64
 import json
@@ -27,8 +27,8 @@ def refusal_text(error: MCPError) -> str:
     return error.message + (f" {_as_json(error.data)}" if error.data else "")
 
 
-def texts_alone(result: CallToolResult) -> str:
-    """What records hold a checksum of, if they were made before links and data were shown."""
+def plain_texts(result: CallToolResult) -> str:
+    """The result without links or structured data. Older records hold a checksum of this form."""
     parts = [getattr(getattr(p, "resource", p), "text", f"[{p.type}]") for p in result.content]
     return "\n".join(parts) if parts else json.dumps(result.structured_content)
 
@@ -52,7 +52,7 @@ def _part_text(part: ContentBlock) -> str:
 
 
 def _repeats(data: Any, texts: list[str]) -> bool:
-    """Servers should send it as text too. SDKs wrap a return that is no object in one key."""
+    """Whether the texts already hold `data`. SDKs wrap a result that is no object in one key."""
     values = list(map(json_or_none, texts))
     if data in values or data in texts:
         return True

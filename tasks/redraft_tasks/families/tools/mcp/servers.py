@@ -24,7 +24,7 @@ Variable = Annotated[str, AfterValidator(key_variable)]
 
 
 class WrittenTask(Settings):
-    """As a user or a teacher writes one."""
+    """A task as a user or a teacher model writes it."""
 
     name: Name | None = None
     request: str
@@ -59,7 +59,7 @@ class Server(Settings):
 
 
 def read_servers(paths: Sequence[Path]) -> dict[str, tuple[Server, Path]]:
-    """By name, each with the folder of its file."""
+    """The servers by name, each with the folder of its file."""
     servers: dict[str, tuple[Server, Path]] = {}
     for path in paths:
         require_extra("mcp", "MCP servers", "mcp")

@@ -33,7 +33,7 @@ from redraft_tasks.families.tools.mcp.servers import Server
 START_SECONDS = 60
 _NO_REPLY = CONNECTION_CLOSED, REQUEST_TIMEOUT
 _KEYS_IN_ADDRESS = re.compile(r"(?<=://)[^/?]*(?=@)|(?<=\?).*")
-"""Its login and its query, which an HTTP error may quote."""
+"""The login and the query of a URL, which an HTTP error may quote."""
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its tracebacks repeat our Failures.
 
 
@@ -44,8 +44,8 @@ class Launcher:
         self.server, self._home = server, home
         names = [*server.env, *filter(None, [server.api_key_env])]
         self._secrets = {name: read_key(name) or "" for name in names}
-        self._turn = asyncio.Lock() if server.url or server.shared else None
-        # Many at once would start so slowly that they seem to hang.
+        self._lock = asyncio.Lock() if server.url or server.shared else None
+        # Many servers starting at once would be so slow that they seem to hang.
         self._starts = Leases(core_names())
 
     def without_secrets(self, text: str) -> str:
@@ -62,32 +62,32 @@ class Launcher:
     async def session(self, task: str) -> AsyncIterator[tuple[Client, dict[str, str]]]:
         """A client, and the placeholders for the user's commands."""
         async with AsyncExitStack() as stack:
-            if self._turn:
+            if self._lock:
                 with clock.stopped():
-                    await stack.enter_async_context(self._turn)
+                    await stack.enter_async_context(self._lock)
             scratch = stack.enter_context(Scratch()).resolve()
             (scratch / "data").mkdir()
-            places = {"data": str(scratch / "data"), "task": task}
+            placeholders = {"data": str(scratch / "data"), "task": task}
             log = stack.enter_context((scratch / "log").open("w"))
             async with self._starts.take():
                 if self.server.reset:
-                    await self.run("reset", self.server.reset, places)
+                    await self.run("reset", self.server.reset, placeholders)
                 try:
                     async with asyncio.timeout(START_SECONDS):
-                        transport = await self._transport(places, log, stack)
+                        transport = await self._transport(placeholders, log, stack)
                         # A result that breaks its own output schema is still what the tool said.
                         client = Client(transport, validate_tool_results=False)
                         await stack.enter_async_context(client)
                 except Exception as error:
-                    said = _last_line((scratch / "log").read_bytes()) or _cause(error)
-                    raise self.failure(f"did not start: {said}") from None
-            yield client, places
+                    output = _last_line((scratch / "log").read_bytes()) or _cause(error)
+                    raise self.failure(f"did not start: {output}") from None
+            yield client, placeholders
 
-    async def run(self, name: str, command: Sequence[str], places: dict[str, str]) -> str:
+    async def run(self, name: str, command: Sequence[str], placeholders: dict[str, str]) -> str:
         pipe, seconds = asyncio.subprocess.PIPE, max(START_SECONDS, self.server.seconds)
         try:
             process = await asyncio.create_subprocess_exec(
-                *(fill(word, **places) for word in command),
+                *(fill(word, **placeholders) for word in command),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=pipe,
                 stderr=pipe,
@@ -112,7 +112,9 @@ class Launcher:
         async with Session(self, task) as session:
             return await session.tools()
 
-    async def _transport(self, places: dict[str, str], log: Any, stack: AsyncExitStack) -> Any:
+    async def _transport(
+        self, placeholders: dict[str, str], log: Any, stack: AsyncExitStack
+    ) -> Any:
         server = self.server
         if server.url:
             token = self._secrets.get(server.api_key_env or "")
@@ -121,13 +123,15 @@ class Launcher:
             return streamable_http_client(
                 server.url, http_client=await stack.enter_async_context(http)
             )
-        program, *words = (fill(word, **places) for word in server.command or ())
-        how = StdioServerParameters(command=program, args=words, env=self._secrets, cwd=self._home)
-        return stdio_client(how, log)
+        program, *words = (fill(word, **placeholders) for word in server.command or ())
+        parameters = StdioServerParameters(
+            command=program, args=words, env=self._secrets, cwd=self._home
+        )
+        return stdio_client(parameters, log)
 
 
 class Session:
-    """The client lives in a task of its own, since its faults cancel the task that opened it."""
+    """The client runs in its own asyncio task, since its errors cancel the task that opened it."""
 
     def __init__(self, launcher: Launcher, task: str) -> None:
         self._launcher, self._task = launcher, task
@@ -147,7 +151,7 @@ class Session:
 
         self._holder = asyncio.create_task(hold())
         try:
-            self._client, self._places = await opened
+            self._client, self._placeholders = await opened
         except Failure:
             raise
         except Exception as error:
@@ -173,12 +177,12 @@ class Session:
                         break
         except Exception as error:
             raise self._launcher.failure(f"did not list its tools: {_cause(error)}") from None
-        listed = json.loads(self._with_steady_paths(json.dumps(listed)))
+        listed = json.loads(self._with_stable_paths(json.dumps(listed)))
         return parse_tools(listed, f"The server {self._launcher.server.name}")
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> CallToolResult:
         """Raises MCPError where the server refuses the call."""
-        launcher, folder = self._launcher, _in_json(str(Path(self._places["data"]).parent))
+        launcher, folder = self._launcher, _in_json(str(Path(self._placeholders["data"]).parent))
         arguments = json.loads(json.dumps(arguments).replace(STABLE_FOLDER, folder))
         try:
             async with asyncio.timeout(launcher.server.seconds):
@@ -190,26 +194,26 @@ class Session:
                 raise
             raise launcher.failure(f"broke off in {tool}: {_cause(error)}") from None
 
-    def shown(self, text: str) -> str:
-        return self._launcher.without_secrets(self._with_steady_paths(text))
+    def sanitised(self, text: str) -> str:
+        return self._launcher.without_secrets(self._with_stable_paths(text))
 
     async def state(self) -> Any:
-        printed = await self._launcher.run("state", self._launcher.server.state, self._places)
+        printed = await self._launcher.run("state", self._launcher.server.state, self._placeholders)
         try:
-            return parse_value(self._with_steady_paths(printed), "its output")
+            return parse_value(self._with_stable_paths(printed), "its output")
         except UsageError as error:
             raise self._launcher.failure(f"has a `state` that prints no JSON: {error}") from None
 
-    def _with_steady_paths(self, text: str) -> str:
-        folder = Path(self._places["data"]).parent
-        for real, steady in ((str(folder), STABLE_FOLDER), (folder.name, STABLE_FOLDER[1:])):
-            for spelt, instead in zip(_spellings(real), _spellings(steady), strict=True):
+    def _with_stable_paths(self, text: str) -> str:
+        folder = Path(self._placeholders["data"]).parent
+        for real, stable in ((str(folder), STABLE_FOLDER), (folder.name, STABLE_FOLDER[1:])):
+            for spelt, instead in zip(_spellings(real), _spellings(stable), strict=True):
                 text = text.replace(spelt, instead)
         return text
 
 
 def _spellings(text: str) -> list[str]:
-    """As it is, in JSON and in addresses."""
+    """The text as it is, and as it is escaped in JSON and in URLs."""
     escaped = _in_json(text)
     return [text, escaped, escaped.replace("/", "\\/"), quote(text), quote(text, safe="")]
 
@@ -218,8 +222,8 @@ def _in_json(text: str) -> str:
     return json.dumps(text)[1:-1]
 
 
-def _last_line(said: bytes) -> str:
-    return said.decode(errors="replace").strip().rpartition("\n")[2][-300:]
+def _last_line(output: bytes) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2][-300:]
 
 
 def _cause(error: BaseException) -> str:
