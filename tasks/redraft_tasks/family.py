@@ -182,10 +182,6 @@ class Family(Generic[S]):
         """The benchmark that a task belongs to, whatever its run calls the track."""
         return None
 
-    def is_held_out(self, task: Task) -> bool:
-        """Whether it is in the split `evaluation`."""
-        return False
-
     def with_noise(self, task: Task, settings: S, seed: int, clean_seeds: int) -> Task:
         """For reinforcement learning. The first `clean_seeds` cases meet no noise."""
         return task

@@ -70,7 +70,7 @@ def test_shards_are_pooled_and_controls_compared_whatever_their_unread_settings(
     evaluate(*words, "--control", "restart", "--backend", "none", folder="control")
     out, _ = redraft("report", "one", "two", "control", "--json", "--transcripts", "none")
     pooled, _ = json.loads(out)["results"]
-    assert (pooled["tasks"], pooled["differences"][0]["kind"]) == (2, "restart")
+    assert (pooled["cases"], "restart" in pooled["differences"][0]["against"]) == (2, True)
 
 
 def unread(*families, **settings):

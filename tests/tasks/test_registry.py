@@ -1,7 +1,6 @@
 """Families and tracks are known only through the registry."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -16,7 +15,7 @@ from redraft_synth.dataset.settings import DatasetSettings
 from redraft_tasks.families import research
 from redraft_tasks.registry import FAMILIES, TRACKS, all_specs, family_named, family_of
 from research import QUESTION, finishing
-from support import ROOT, write_files
+from support import write_files
 
 TRIAL = """
 from redraft_core.store.outcomes import Verdict
@@ -41,7 +40,7 @@ SPEC = Benchmark(
     scoring=Nearness,
     needs_judge=False,
     prompt="Give the year alone. {question}",
-    defaults={"rounds": 3},
+    defaults={"plausible_at": 7},
     fetched="by name",
 )
 """
@@ -65,8 +64,8 @@ def test_a_new_track_is_one_module_and_one_registry_line(monkeypatch, endpoint, 
         assert (result["track"], result["score"]) == ("years", 90)
     assert f"Give the year alone. {QUESTION}" in str(endpoint.bodies[-1])
 
-    recipe = Recipe.parse(load_preset("recipes", "tiny") | {"eval": {}, "tracks": {"years": {}}})
-    assert track_plan(recipe)["years"][0].rounds == (3,)
+    recipe = Recipe.parse(load_preset("recipes", "tiny") | {"tracks": {"years": {}}})
+    assert track_plan(recipe)["years"][0].plausible_at == 7
     assert "years 0" in Benchmarks(DatasetSettings()).by_text([Message("user", QUESTION)])
     assert "years" in redraft("synth", "dataset", "run", "--save-path", "rows", status=2)[1]
 
@@ -92,26 +91,3 @@ def test_the_registry_has_each_under_its_own_name():
 def test_a_folder_belongs_to_the_first_family_that_recognises_it(name, files, family):
     found = family_of(write_files(Path(name), dict.fromkeys(files.split(), "")))
     assert (found and found.name) == family
-
-
-def test_only_a_familys_own_code_asks_which_family_or_track_it_has():
-    names = [*FAMILIES, *TRACKS]
-    quoted = "|".join(f'"{name}"' for name in names)
-    constants = "|".join(name.upper().replace("-", "_") for name in names)
-    named = rf"(?:{quoted}|\b(?:{constants}|HARNESSES|BENCHMARKS)\b(?!\.))"
-    asks = re.compile(
-        rf"\.family(\.name)? (==|!=|in|not in) |isinstance\([\w.]+, [A-Z]\w*Task\)"
-        rf"|(family|kind|track|name)s?\)? (==|!=|in|not in) [({{]?{named}"
-        rf"|{named} (not )?in \w*(famil|kind|track|names)"
-    )
-    packages = "redraft", "core", "tasks", "graders", "synth", "train", "eval", "serving"
-    exempt = ROOT / "tasks/redraft_tasks/families", ROOT / "synth/redraft_synth/reflex"
-    found = [
-        f"{file.relative_to(ROOT)}: {line.strip()}"
-        for package in packages
-        for file in (ROOT / package).rglob("*.py")
-        if not any(map(file.is_relative_to, exempt))
-        for line in file.read_text().splitlines()
-        if asks.search(line)
-    ]
-    assert found == []

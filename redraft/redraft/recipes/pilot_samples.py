@@ -17,7 +17,7 @@ from redraft_core.store.spent import by_round, on_judging, total
 from redraft_tasks.family import Track
 from redraft_tasks.settings import RunSettings
 
-_WEB_TALLIES = ("searches", "scholar_searches", "visits")
+_WEB_COUNTERS = ("searches", "scholar_searches", "visits")
 
 
 class Estimate(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Estimate(Struct, frozen=True):
 
 
 def sum_of(estimates: Iterable[Estimate | None]) -> Estimate | None:
-    """The ends are added, as if all erred one way: the lines share their tasks."""
+    """The intervals' ends are added, because estimates from the same tasks err together."""
     known = [each for each in estimates if each]
     highs = [each.high for each in known if each.high is not None]
     value, low = sum(each.value for each in known), sum(each.low for each in known)
@@ -40,8 +40,8 @@ def sum_of(estimates: Iterable[Estimate | None]) -> Estimate | None:
 
 
 @dataclass(frozen=True)
-class Footprint:
-    """By one case."""
+class CaseUsage:
+    """What one case used."""
 
     usage: dict[str, Usage | None]
     """By role. None where an endpoint reported none."""
@@ -55,10 +55,10 @@ class Footprint:
 class Sample:
     """The finished cases of one model on one track."""
 
-    by_task: list[list[tuple[Case, Footprint]]]
+    by_task: list[list[tuple[Case, CaseUsage]]]
     planned: int
 
-    def total(self, figure: Callable[[Case, Footprint], float]) -> Estimate:
+    def total(self, figure: Callable[[Case, CaseUsage], float]) -> Estimate:
         """Seeds are averaged first, because they are not independent tasks."""
         means = [fmean(figure(*each) for each in task) for task in self.by_task]
         mean = fmean(means)
@@ -68,7 +68,7 @@ class Sample:
         return Estimate(mean, max(0, mean - half), mean + half).times(self.planned)
 
     @property
-    def spent(self) -> list[Footprint]:
+    def spent(self) -> list[CaseUsage]:
         return [spent for task in self.by_task for _, spent in task]
 
 
@@ -77,15 +77,15 @@ def read_sample(run: Path, manifest: Manifest, track: Track, settings: RunSettin
     for case in cases(run, manifest):
         result = case.result() if case.task.track == track.name else None
         if result and result.status == "done":  # A failed case has paid for only a part.
-            web = sum(result.tallies.get(name, 0) for name in _WEB_TALLIES)
+            web = sum(result.tallies.get(name, 0) for name in _WEB_COUNTERS)
             by_task[case.task].append((case, _spent(replay(case.folder)[0], web)))
     tasks = len(track.folders) + len(track.rows)
     return Sample(list(by_task.values()), tasks * settings.cases_per_task)
 
 
-def _spent(trajectory: Trajectory, web_requests: int) -> Footprint:
+def _spent(trajectory: Trajectory, web_requests: int) -> CaseUsage:
     judging = on_judging(trajectory)
-    return Footprint(
+    return CaseUsage(
         total([*by_round(trajectory), judging]).usage,
         web_requests,
         trajectory.seconds + judging.seconds,

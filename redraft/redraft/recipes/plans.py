@@ -45,37 +45,36 @@ def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
         controls = () if recipe.eval_tasks.without_rounds else recipe.eval.controls
         plans.insert(0, RunPlan(name, tracks, settings, controls=controls))
-    refuse_equal_names(track for work in plans for track in work.tracks)
+    refuse_equal_names(track for plan in plans for track in plan.tracks)
     return plans
 
 
 def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     """Each track's resolved settings, and the section that they came from."""
-    plan = {}
+    resolved = {}
     for typed, section in recipe.track_sections().items():
         for name in map(str, by_kind(typed)):
-            if name in plan:
+            if name in resolved:
                 raise UsageError(f"tracks names {name} twice.")
             own = recipe.tracks[typed]
             refuse_unfit(
                 [name], {k: own[k] for k in own.keys() - {"serve", "controls"}}, "Settings"
             )
             given = section.run_settings(recipe.backend)
-            plan[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
-    return plan
+            resolved[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
+    return resolved
 
 
 def benchmark_plans(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
-    plan = track_plan(recipe)
-    found = track_plans({name: settings for name, (settings, _) in plan.items()}, runs)
-    pairs = zip(found, plan.values(), strict=True)
+    resolved = track_plan(recipe)
+    plans = track_plans({name: settings for name, (settings, _) in resolved.items()}, runs)
     return [
         replace(
-            work,
-            controls=own.controls if work.tracks[0].family.has_rounds else (),
+            plan,
+            controls=own.controls if plan.tracks[0].family.has_rounds else (),
             serving=own.serve,
         )
-        for work, (_, own) in pairs
+        for plan, (_, own) in zip(plans, resolved.values(), strict=True)
     ]
 
 
@@ -90,10 +89,10 @@ def dataset_settings(recipe: Recipe) -> DatasetSettings:
     return recipe.dataset.model_copy(update={"benchmark_data": tuple(pairs)})
 
 
-def sampled(work: RunPlan, size: int) -> RunPlan:
+def sampled(plan: RunPlan, size: int) -> RunPlan:
     """`size` tasks of each track and level, at even steps through its sources or its file."""
     tracks = []
-    for track in work.tracks:
+    for track in plan.tracks:
         if not (track.folders or track.rows):
             raise UsageError(
                 f"--pilot cannot sample {track.name}. Use --set tracks.{track.name}=false."
@@ -104,12 +103,12 @@ def sampled(work: RunPlan, size: int) -> RunPlan:
         by_level = ([f for f in by_source if level_of(f.name) == level] for level in LEVELS)
         folders = [folder for each in by_level for folder in _spread(each, size)]
         tracks.append(replace(track, folders=folders, rows=_spread(track.rows, size)))
-    return replace(work, tracks=tracks)
+    return replace(plan, tracks=tracks)
 
 
-def sampled_once(work: RunPlan, size: int) -> RunPlan:
+def sampled_once(plan: RunPlan, size: int) -> RunPlan:
     """Further seeds tell less of a track's cost than further tasks do."""
-    return replace(sampled(work, size), settings=work.settings.model_copy(update={"seeds": 1}))
+    return replace(sampled(plan, size), settings=plan.settings.model_copy(update={"seeds": 1}))
 
 
 def _spread(items: Sequence[T], size: int) -> list[T]:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from redraft.recipes.level_fit import LevelFit, level_fits
-from redraft.recipes.pilot_samples import Estimate, Footprint, Sample, read_sample, sum_of
+from redraft.recipes.pilot_samples import CaseUsage, Estimate, Sample, read_sample, sum_of
 from redraft.recipes.pipeline import Pipeline
 from redraft.stage_names import Stage
 from redraft_core.base.files import FORMAT
@@ -75,8 +75,8 @@ class Projection(Struct, kw_only=True):
 
 def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) -> Projection:
     """From a pilot that has run `stages`, the rollouts among them."""
-    recipe, work = pilot.recipe, pilot.all_rollouts()
-    lines, taught = [], []
+    recipe, plan = pilot.recipe, pilot.all_rollouts()
+    lines, by_teacher = [], []
     notes = [
         "Each figure is the pilot's mean for a task, times the full run's cases. Ranges are "
         "Student's 95% intervals over the tasks; a few long cases can take a run beyond them.",
@@ -85,9 +85,9 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
     ]
     for run, settings in zip(pilot.rollout_runs, recipe.rollout_settings().values(), strict=True):
         manifest = read_manifest(run)
-        tracks = _as_played(manifest, work.tracks)
+        tracks = _as_played(manifest, plan.tracks)
         samples = [read_sample(run, manifest, track, settings) for track in tracks]
-        taught.append(samples)
+        by_teacher.append(samples)
         for track, sample in zip(tracks, samples, strict=True):
             lines.append(_line("rollouts", manifest, track, settings, sample))
     if "train" in stages and not is_in_jobs:  # The full run holds this machine throughout.
@@ -101,7 +101,7 @@ def project(pilot: Pipeline, stages: Sequence[Stage], is_in_jobs: bool = False) 
         notes.append("GPUs that would only wait for the rollouts are not in their GPU hours.")
     if "train" in stages:
         nodes = recipe.slurm.of("train").nodes if is_in_jobs else 1
-        lines.append(_training(pilot, work, taught, nodes, notes))
+        lines.append(_training(pilot, plan, by_teacher, nodes, notes))
     if "eval" in stages:
         lines += _evaluation(pilot)
         notes.append(
@@ -185,13 +185,13 @@ def _line(stage: Stage, run: Manifest, track: Track, settings: RunSettings, samp
 
 
 def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> Estimate:
-    """A case's clock stops while its command waits for a core or a GPU, and the wall's does not."""
+    """A case's clock stops while its command waits for a core or a GPU, unlike real time."""
     at_once = min(settings.concurrency, sample.planned)
     limits = [sample.total(lambda _, case: case.seconds).times(1 / at_once)]
     if track.family.runs_commands:
-        benches = min(max(1, cores // settings.cpus), len(settings.gpu_ids) or cores)
+        slots = min(max(1, cores // settings.cpus), len(settings.gpu_ids) or cores)
         commands = sample.total(lambda _, case: max(0, case.seconds - case.model_seconds))
-        limits.append(commands.times(1 / benches))
+        limits.append(commands.times(1 / slots))
     longest = max(case.seconds for case in sample.spent)
     highs = [limit.high for limit in limits if limit.high is not None]
     value, low = max(limit.value for limit in limits), max(limit.low for limit in limits)
@@ -200,12 +200,12 @@ def _hours(track: Track, settings: RunSettings, cores: int, sample: Sample) -> E
 
 
 def _evaluation(pilot: Pipeline) -> Iterator[Line]:
-    plans = {work.name: work for work in pilot.all_evaluations()}
+    plans = {plan.name: plan for plan in pilot.all_evaluations()}
     for run in pilot.eval_runs:
         manifest = read_manifest(run)
-        work = plans["/".join(run.relative_to(pilot.folder / "eval").parts[1:])]
-        settings = as_served(work.settings, manifest.settings["model"])
-        for track in _as_played(manifest, work.tracks):
+        plan = plans["/".join(run.relative_to(pilot.folder / "eval").parts[1:])]
+        settings = as_served(plan.settings, manifest.settings["model"])
+        for track in _as_played(manifest, plan.tracks):
             sample = read_sample(run, manifest, track, settings)
             line = _line("eval", manifest, track, settings, sample)
             # The machine is held whole, whichever GPUs the server and the commands take.
@@ -215,8 +215,8 @@ def _evaluation(pilot: Pipeline) -> Iterator[Line]:
 
 def _training(
     pilot: Pipeline,
-    work: RunPlan,
-    taught: Sequence[Sequence[Sample]],
+    plan: RunPlan,
+    by_teacher: Sequence[Sequence[Sample]],
     nodes: int,
     notes: list[str],
 ) -> Line:
@@ -224,47 +224,47 @@ def _training(
     card = read_card(dataset)
     assert train
     assert card
-    lengths, growth = sequence_lengths(dataset, train), _growth(pilot, card, work, taught)
+    lengths, growth = sequence_lengths(dataset, train), _growth(pilot, card, plan, by_teacher)
     full = list(islice(cycle(lengths), max(1, round(len(lengths) * growth.value))))
     gpus = train.usable_gpus(visible_gpus(), nodes)
     hardware = this_machine(gpus, nodes, pilot.root / "checkpoint")
-    plan = make_plan(train, hardware, full)
+    training = make_plan(train, hardware, full)
     notes.append(
         f"Training: the pilot's sequences, of {fmean(lengths):,.0f} tokens on average and "
         f"{max(lengths):,} at most, scaled by the size of the trajectories that it kept, "
-        f"in {plan.steps:,} steps. Its hours are the plan's, and were not measured. If the pilot "
-        "kept every trajectory, the range is too narrow, since the full run will drop some."
+        f"in {training.steps:,} steps. Its hours are the plan's, and were not measured. If the "
+        "pilot kept every trajectory, the range is too narrow, since the full run will drop some."
     )
-    notes += plan.notes
-    if not plan.fits:
-        notes.append(f"The full training would be short of {' and '.join(plan.short_of)}.")
+    notes += training.notes
+    if not training.fits:
+        notes.append(f"The full training would be short of {' and '.join(training.short_of)}.")
     spread = growth.times(1 / growth.value)
     line = Line(stage="train", model=train.base_model, sampled=len(lengths), planned=len(full))
     line.input_tokens = growth.times(sum(lengths) * train.epochs)
     line.output_tokens = line.cost = Estimate(0, 0, 0)
-    line.hours = spread.times(plan.hours) if plan.hours else None
-    gpu_hours = 0 if plan.hardware.on_cpu else plan.gpu_hours
+    line.hours = spread.times(training.hours) if training.hours else None
+    gpu_hours = 0 if training.hardware.on_cpu else training.gpu_hours
     line.gpu_hours = None if gpu_hours is None else spread.times(gpu_hours)
     return line
 
 
 def _growth(
-    pilot: Pipeline, card: Card, work: RunPlan, taught: Sequence[Sequence[Sample]]
+    pilot: Pipeline, card: Card, plan: RunPlan, by_teacher: Sequence[Sequence[Sample]]
 ) -> Estimate:
-    """The full training split over the pilot's, in which validation takes another share."""
+    """How many times larger the full training split is than the pilot's, without validation."""
     text = (pilot.folder / "dataset" / SELECTION).read_bytes()
     decisions = [each for each in msgspec.json.Decoder().decode_lines(text) if each["fate"] == KEPT]
     kept = {(each["run"], each["track"], each["task"], each["seed"]) for each in decisions}
     totals, trained = [], 0.0
-    for run, samples in enumerate(taught, 1):
+    for run, samples in enumerate(by_teacher, 1):
 
-        def size(case: Case, spent: Footprint, run: int = run) -> float:
+        def size(case: Case, spent: CaseUsage, run: int = run) -> float:
             return spent.context_size * ((run, case.task.track, case.task.id, case.seed) in kept)
 
         totals += [sample.total(size) for sample in samples if sample.by_task]
         for case, spent in (each for s in samples for task in s.by_task for each in task):
             trained += size(case, spent) * (case.task.source not in card.validation_sources)
-    sources = Counter(source for track in work.tracks for source in track.sources())
+    sources = Counter(source for track in plan.tracks for source in track.sources())
     validating = sum(sources[each] for each in held_out_sources(set(sources), pilot.recipe.dataset))
     whole = sum_of(totals)
     assert whole

@@ -122,7 +122,7 @@ class TaskResources:
         return cast(T, self._shared[key])
 
     @cached_property
-    def bench(self) -> "WorkspaceResources":
+    def workspaces(self) -> "WorkspaceResources":
         from redraft_tasks.workspace.workspace import WorkspaceResources
 
         assert isinstance(self.settings, CodingSettings)

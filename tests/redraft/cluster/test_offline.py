@@ -95,7 +95,7 @@ def write_wheel(version):
 def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment():
     async def use(**given):
         async with TaskResources(RunSettings(packages="throwkit>=1,<3", **given)) as opener:
-            task, bench = await opener.task(folder), opener.bench
+            task, bench = await opener.task(folder), opener.workspaces
             command = (
                 "python -c 'import throwkit as t; print(t.VERSION)'; touch /supplies/packages/x"
             )

@@ -30,7 +30,7 @@ from redraft_train.orpo.episodes import Episodes
 from redraft_train.orpo.generation import SampleRequest, open_generation
 from redraft_train.orpo.planning import tasks_for
 from redraft_train.orpo.policy import tokens_of
-from redraft_train.orpo.tasks import lessons_of_step
+from redraft_train.orpo.tasks import tasks_of_step
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described
@@ -333,7 +333,7 @@ def test_a_call_in_json_is_read_as_a_server_would_and_an_odd_one_is_text(argumen
 def test_each_pass_takes_a_task_at_most_once_in_its_own_order():
     settings = OrpoSettings(base_model="m", batch_size=24)
     passes = [
-        [task for step in steps for task in lessons_of_step(range(10), step, settings)]
+        [task for step in steps for task in tasks_of_step(range(10), step, settings)]
         for steps in (range(3), range(3, 6))
     ]
     assert [len(set(each)) for each in passes] == [9, 9]

@@ -40,7 +40,7 @@ from redraft_train.job import EPISODES, EPISODES_PREFIX, Job
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.generation import open_generation
 from redraft_train.orpo.policy import Policy, Sampler, joined, seed_from, tokens_of
-from redraft_train.orpo.tasks import TrainingTask, lessons_of_step, open_lessons
+from redraft_train.orpo.tasks import TrainingTask, open_training_tasks, tasks_of_step
 from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
 
 ATTEMPTS = 2
@@ -76,7 +76,7 @@ class Episodes:
     settings: OrpoSettings
     folder: Path
     tokenizer: Any
-    lessons: Sequence[TrainingTask]
+    tasks: Sequence[TrainingTask]
     roles: Mapping[str, ModelSource]
     portal: BlockingPortal
 
@@ -96,13 +96,13 @@ class Episodes:
         self, step: int, chat: ChatTokens, sampler: Sampler, is_lead: bool
     ) -> list[tuple[Batch, Case]]:
         settings, by_track = self.settings, defaultdict(list)
-        for lesson in lessons_of_step(self.lessons, step, settings):
-            by_track[lesson.track].append(lesson)
+        for each in tasks_of_step(self.tasks, step, settings):
+            by_track[each.track].append(each)
         name = f"{EPISODES_PREFIX}{step + 1}"
         planned: list[tuple[Batch, Case]] = []
-        for track, lessons in by_track.items():
-            own = lessons[0].settings.model_copy(update={"model": name})
-            tasks = [self._with_noise(each.task, own, step) for each in lessons]
+        for track, chosen in by_track.items():
+            own = chosen[0].settings.model_copy(update={"model": name})
+            tasks = [self._with_noise(each.task, own, step) for each in chosen]
             home = self.folder / name / track
             origin = Origin(stand_in=self.job.stand_in, is_learning=True)
 
@@ -177,7 +177,7 @@ def open_episodes(
                     Watched(client, Watcher(USER, Server({}, client), {})),
                     await client.origin() if served else None,
                 )
-            yield await open_lessons(tracks, stack), roles
+            yield await open_training_tasks(tracks, stack), roles
 
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:
         yield Episodes(job, settings, folder / EPISODES, tokenizer, *parts, portal)

@@ -32,29 +32,29 @@ class TrainingTask(NamedTuple):
     settings: RunSettings
 
 
-async def open_lessons(
+async def open_training_tasks(
     tracks: Mapping[str, RunSettings], stack: AsyncExitStack
 ) -> list[TrainingTask]:
-    lessons = []
+    opened = []
     for place, settings in tracks.items():
         track = find_track(place, settings)
         tasks = await stack.enter_async_context(open_track(track, settings))
-        lessons += [TrainingTask(track.name, task, settings) for task in tasks]
-    return lessons
+        opened += [TrainingTask(track.name, task, settings) for task in tasks]
+    return opened
 
 
-def lessons_of_step(
-    lessons: Sequence[TrainingTask], step: int, settings: OrpoSettings
+def tasks_of_step(
+    opened: Sequence[TrainingTask], step: int, settings: OrpoSettings
 ) -> list[TrainingTask]:
     """Each pass takes the tasks in a new order, and leaves out those that fill no whole step."""
-    epoch, place = divmod(step, len(lessons) // settings.groups)
-    order = random.Random(f"{settings.seed} {epoch}").sample(lessons, len(lessons))
+    epoch, place = divmod(step, len(opened) // settings.groups)
+    order = random.Random(f"{settings.seed} {epoch}").sample(opened, len(opened))
     return order[place * settings.groups :][: settings.groups]
 
 
 @dataclass
 class Tasks:
-    """What `train` needs to know of them."""
+    """The training tasks, as the command that starts the ranks needs them."""
 
     tracks: Mapping[str, RunSettings]
     """By folder."""
@@ -65,13 +65,13 @@ class Tasks:
     @cached_property
     def checksum(self) -> str:
         tasks = [
-            (each.track, each.task.info.checksum, each.task.info.prompts) for each in self._lessons
+            (each.track, each.task.info.checksum, each.task.info.prompts) for each in self._opened
         ]
         played = [defining(each, mode="json") for each in self.tracks.values()]
         return checksum([tasks, played, self._skills])
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
-        settings, tasks = self.settings, [each.task for each in self._lessons]
+        settings, tasks = self.settings, [each.task for each in self._opened]
         tokenizer = reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
         check_template_kwargs(tokenizer, settings.template_kwargs)
         settings.require_enough(len(tasks))
@@ -92,26 +92,24 @@ class Tasks:
         )
 
     @cached_property
-    def _lessons(self) -> list[TrainingTask]:
-        async def opened() -> list[TrainingTask]:
+    def _opened(self) -> list[TrainingTask]:
+        async def open_all() -> list[TrainingTask]:
             async with AsyncExitStack() as stack:
-                return await open_lessons(self.tracks, stack)
+                return await open_training_tasks(self.tracks, stack)
 
-        lessons = asyncio.run(opened())
-        for track, task, _ in lessons:
-            if name := benchmark_of(entry_of(track, task)):
+        opened = asyncio.run(open_all())
+        for track, task, _ in opened:
+            if name := benchmark_of(entry := entry_of(track, task)):
                 raise UsageError(
-                    f"{task.info.id} belongs to the benchmark {name}, and is not trained on."
+                    f"{entry.id} belongs to the benchmark {name}, and is not trained on."
                 )
-            if family_named(task.info.family).is_held_out(task):
-                raise UsageError(
-                    f"{task.info.id} is in the split `evaluation`, and is not trained on."
-                )
-        return lessons
+            if (rules := family_named(entry.family).training) and rules.is_for_evaluation(entry):
+                raise UsageError(f"{entry.id} is in the split `evaluation`, and is not trained on.")
+        return opened
 
     @cached_property
     def _skills(self) -> dict[str, list[str]]:
-        tasks = [t for _, t, _ in self._lessons if family_named(t.info.family).reads("noise")]
+        tasks = [t for _, t, _ in self._opened if family_named(t.info.family).reads("noise")]
         if not (tasks and self.settings.distillation_weight):
             if self.library:
                 notify(

@@ -39,13 +39,13 @@ class Assignment(Task, ABC):
     def __init__(
         self, name: str, source: str, opener: TaskResources, settings: AdmissionSettings
     ) -> None:
-        image = opener.bench.sandbox.image
+        image = opener.workspaces.sandbox.image
         # The subclass sets the checksum, and `_instruct` the prompts.
         self.info = TaskInfo(name, "authoring", source=source, checksum="", prompts="", image=image)
         self.opener, self.settings = opener, settings
 
     def _instruct(self, template: str, **facts: object) -> None:
-        machine = self.opener.bench.settings
+        machine = self.opener.workspaces.settings
         self.brief = PROMPTS(template, admission=self.settings, machine=machine, **facts)
         self.info.prompts = checksum([PROMPTS.checksum, self.brief])
 
@@ -81,7 +81,7 @@ def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
 
 class _Writing(Workspace):
     def __init__(self, assignment: Assignment, folder: Path) -> None:
-        super().__init__(assignment.opener.bench, folder, assignment.shown)
+        super().__init__(assignment.opener.workspaces, folder, assignment.shown)
         self._assignment, self._case_folder = assignment, folder
 
     async def candidate(self, arguments: dict[str, Any]) -> str:

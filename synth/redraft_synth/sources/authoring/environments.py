@@ -62,7 +62,7 @@ class FromToolList(Assignment):
         files: dict[str, Any] = {DROPPED: dropped}
         for number, task in enumerate(tasks[: self._count]):
             spec = {"source": self.info.source, "about": about.strip(), "request": task.request}
-            spec["credit"] = f"Written by the model {self.opener.bench.settings.model}"
+            spec["credit"] = f"Written by the model {self.opener.workspaces.settings.model}"
             own = tool_task_files(
                 number, spec, kept, task.checks, task.solution, (code, task.state)
             )

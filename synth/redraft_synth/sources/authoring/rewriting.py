@@ -69,7 +69,7 @@ class Rewriting(Assignment):
         return {**parts.files(), GENERATOR: texts[GENERATOR]}
 
     async def _generate(self, sources: Files) -> list[Test]:
-        bench, compiler = self.opener.bench, (await self.opener.judge()).toolchain.compiler
+        bench, compiler = self.opener.workspaces, (await self.opener.judge()).toolchain.compiler
         command = " ".join([compiler, *FLAGS, *SOLUTION_HARDENING])
         script = PROMPTS("generate", compile=command, tests=TESTS)
         limits = bench.limits.model_copy(update={"disk_mib": 64})

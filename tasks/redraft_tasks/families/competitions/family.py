@@ -32,7 +32,7 @@ class Competitions(FolderFamily[CodingSettings]):
         from redraft_graders.mle.official import Mlebench
         from redraft_tasks.families.competitions.task import CompetitionTask
 
-        workspaces = resources.bench
+        workspaces = resources.workspaces
         if settings.actions != "tools":
             raise UsageError("MLE-bench needs a shell, and so --actions tools.")
         official = Mlebench(folders[0].parent)

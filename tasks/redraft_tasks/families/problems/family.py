@@ -52,7 +52,7 @@ class Problems(FolderFamily[CodingSettings]):
             raise UsageError(failure.detail) if failure.party == "judge" else failure from None
         revision = resources.shared(revision_of, folder.absolute().parent)
         is_benchmark = resources.track == FRONTIER_CS or revision is not None
-        return ProblemTask(problem, judge, resources.bench, revision, is_benchmark)
+        return ProblemTask(problem, judge, resources.workspaces, revision, is_benchmark)
 
     async def grade(self, folder: Path, candidate: Path, settings: CodingSettings) -> "Judgement":
         problem, source = Problem(folder), read_text(candidate, max_mib=16)

@@ -42,7 +42,7 @@ class Scripted(FolderFamily[CodingSettings]):
         from redraft_tasks.families.scripted.folder import ScriptedFolder
         from redraft_tasks.families.scripted.task import ScriptedTask
 
-        scripted, workspaces = ScriptedFolder(folder), resources.bench
+        scripted, workspaces = ScriptedFolder(folder), resources.workspaces
         for part in scripted.parts.values():
             await workspaces.check_can_read(part)
         return ScriptedTask(scripted, workspaces, await resources.packages(workspaces.supplies))

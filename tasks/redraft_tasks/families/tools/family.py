@@ -143,9 +143,6 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
     def without_condition(self, track: str) -> str:
         return condition_of(track)[0]
 
-    def is_held_out(self, task: Task) -> bool:
-        return cast("ToolTask", task).folder.spec.split == "evaluation"
-
     def with_noise(
         self, task: Task, settings: ToolTrackSettings, seed: int, clean_seeds: int
     ) -> Task:
