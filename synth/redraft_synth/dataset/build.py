@@ -18,9 +18,8 @@ from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_core.store.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.store.run import find_runs, read_manifest
 from redraft_synth.dataset.card import describe, write_card
-from redraft_synth.dataset.chats import Chat, chats_of
+from redraft_synth.dataset.chats import Chat, chats_in, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
-from redraft_synth.dataset.mixing import chats_in
 from redraft_synth.dataset.reviewing import Reach, Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import (

@@ -4,10 +4,11 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from redraft_core.chat.messages import Message
-from redraft_core.store.dataset import EMPTY_REASONING_WEIGHT
+from redraft_core.store.dataset import EMPTY_REASONING_WEIGHT, read_rows
 from redraft_core.store.record import replay
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
@@ -100,3 +101,13 @@ def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
             messages[0] = Message("system", messages[0].content.removesuffix(skill))
         own = {at: next(reasons) for at, each in enumerate(messages) if each.role == "assistant"}
         yield Chat(messages, tools, own, origin)
+
+
+def chats_in(path: Path) -> Iterator[Chat | str]:
+    """For a row that is left out, the reason."""
+    for number, row in enumerate(read_rows(path), 1):
+        replies = [at for at, message in enumerate(row.messages) if message.role == "assistant"]
+        reasons = dict.fromkeys(replies, "masked_in_source")
+        reasons |= dict.fromkeys(row.supervised, "mixed_in")
+        origin = RowOrigin(str(number), path.name)
+        yield row.left_out or Chat(row.messages, row.tools, reasons, origin)

@@ -16,8 +16,8 @@ from redraft_core.chat.messages import Message, Tool, ToolCall
 from redraft_core.chat.replies import Reply
 from redraft_core.models.settings import RULE_BASED_POLICIES
 from redraft_synth.rollouts.habits import HABITS
+from redraft_synth.sources.environments.base import Builtin, Job, Row, ToolCaller
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
-from redraft_synth.sources.environments.builtin.kit import Builtin, Job, Row, ToolCaller
 
 BAD_HABITS = dict(
     zip(

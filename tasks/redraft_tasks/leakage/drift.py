@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from redraft_tasks.leakage.likeness import (
+from redraft_tasks.leakage.similarity import (
     MOST_COLUMNS,
     MOST_KINDS,
     Array,

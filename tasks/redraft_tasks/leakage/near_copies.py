@@ -7,7 +7,7 @@ and its errors lie anywhere.
 import numpy as np
 import pandas as pd
 
-from redraft_tasks.leakage.likeness import Array
+from redraft_tasks.leakage.similarity import Array
 
 MOST_CHANGED, NEIGHBOURS, FEWEST_ERRORS = 0.07, 15, 3
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from redraft_tasks.leakage.drift import is_panel
-from redraft_tasks.leakage.likeness import (
+from redraft_tasks.leakage.similarity import (
     Array,
     Pairs,
     Truth,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from redraft_tasks.leakage.likeness import Array, as_numbers, words_in
+from redraft_tasks.leakage.similarity import Array, as_numbers, words_in
 
 LEAST_FILLED, LEAST_IN_ONE_FORM, LONGEST_CYCLE = 0.7, 0.9, 61
 _YEARS = {"year", "yr", "jahr", "año", "année", "annee", "anno", "season"}

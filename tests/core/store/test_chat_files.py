@@ -7,7 +7,7 @@ import pytest
 
 from redraft_core.base.errors import UsageError
 from redraft_core.store.dataset import parse_row, read_rows
-from redraft_synth.dataset.mixing import chats_in
+from redraft_synth.dataset.chats import chats_in
 
 
 def says(role, content, **more):

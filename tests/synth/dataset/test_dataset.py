@@ -10,7 +10,7 @@ from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Usage
 from redraft_core.store.dataset import read_rows
-from redraft_synth.dataset.mixing import chats_in
+from redraft_synth.dataset.chats import chats_in
 from redraft_synth.dataset.scrubbing import Scrubber
 from research import GOLD, finishing, research
 from support import calls, completion, submit, wait_for

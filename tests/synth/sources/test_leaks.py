@@ -125,7 +125,7 @@ def test_rows_in_the_order_of_their_labels_are_a_leak():
 
 
 def test_a_long_file_is_sampled_from_end_to_end_and_an_empty_one_is_refused(monkeypatch):
-    monkeypatch.setattr("redraft_tasks.leakage.leaks.MOST_ROWS", 90)
+    monkeypatch.setattr("redraft_tasks.leakage.columns.MOST_ROWS", 90)
     table = pd.DataFrame({"noise": NOISE, "x": NUMBERED, "y": KIND})
     table.to_csv("t.csv", index=False)
     assert "'x' gives the label away" in find_leak_in_file(Path("t.csv"), "y", 98)

@@ -16,11 +16,10 @@ from redraft_synth.sources.tables.labels import (
     is_regression,
 )
 from redraft_synth.sources.tables.options import FEWEST_ROWS, TableOptions
-from redraft_synth.sources.tables.plans import NONE, ROWS, Plan, plan_split
 from redraft_synth.sources.tables.reading import Cells, key, read_cells
 from redraft_synth.sources.tables.spelling import MISSING, respell
-from redraft_synth.sources.tables.splits import Numbers, find_groups
-from redraft_tasks.leakage.likeness import Truth
+from redraft_synth.sources.tables.splits import NONE, ROWS, Numbers, Plan, find_groups, plan_split
+from redraft_tasks.leakage.similarity import Truth
 
 _TOTAL = r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: ?[:(].*)?"
 

@@ -8,7 +8,7 @@ import pandas as pd
 from redraft_core.base.console import counted, notify
 from redraft_core.base.rows import InvalidTable, canonical, excerpt
 from redraft_synth.sources.tables.reading import Cells, key, tidy
-from redraft_tasks.leakage.likeness import MOST_CLASSES
+from redraft_tasks.leakage.similarity import MOST_CLASSES
 
 if TYPE_CHECKING:
     Texts = pd.Series[str]

@@ -10,9 +10,9 @@ from redraft_core.base.rows import canonical
 from redraft_tasks.admission import AdmissionRules, TaskRejected
 from redraft_tasks.families.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
 from redraft_tasks.families.ml.task import MLTask
+from redraft_tasks.leakage.columns import column_score, label_numbers, leaking_column, read_sample
 from redraft_tasks.leakage.drift import find_drift
-from redraft_tasks.leakage.leaks import column_score, label_numbers, leaking_column, read_sample
-from redraft_tasks.leakage.likeness import Array, Truth
+from redraft_tasks.leakage.similarity import Array, Truth
 from redraft_tasks.leakage.subjects import find_subjects
 
 MOST_SHARED = 0.1

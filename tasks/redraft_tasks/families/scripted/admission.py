@@ -22,8 +22,8 @@ from redraft_tasks.families.scripted.folder import (
     ScriptedFolder,
 )
 from redraft_tasks.families.scripted.task import ScriptedTask, outputs_of
-from redraft_tasks.leakage.leaks import leaking_column, read_sample
-from redraft_tasks.leakage.likeness import Truth
+from redraft_tasks.leakage.columns import leaking_column, read_sample
+from redraft_tasks.leakage.similarity import Truth
 from redraft_tasks.leakage.subjects import find_subjects
 
 LARGEST_TEXT, SHORTEST_TEXT, FEWEST_ANSWERS, LONG_OUTPUT_LINES = 32 * MIB, 60, 20, 20

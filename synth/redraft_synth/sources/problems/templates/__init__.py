@@ -1,16 +1,81 @@
 """Seeded families of open-ended problems, each with a ladder of ever better solutions."""
 
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from random import Random
+from string import Template
+from typing import Any
 
+from redraft_core.settings.yaml_files import read_yaml
 from redraft_synth.admission.drafts import Files
 from redraft_synth.sources.levels import Level
 from redraft_synth.sources.problems.folder import ProblemParts
 from redraft_synth.sources.problems.templates import variants
-from redraft_synth.sources.problems.templates.template import ProblemTemplate
-
-__all__ = ["TEMPLATES", "ProblemTemplate", "template_files"]
+from redraft_synth.sources.problems.templates.variants import Variant
 
 FEEDBACK_TESTS = GRADED_TESTS = 3
+_FOLDER = Path(__file__).parent
+_OPENING = "#include <bits/stdc++.h>\nusing namespace std;\n"
+
+
+@dataclass(frozen=True)
+class SolutionStep:
+    thought: str
+    """What holds the previous rung back, and what this one changes."""
+    source: str
+
+
+@dataclass(frozen=True)
+class ProblemTemplate:
+    name: str
+    draw_variant: Callable[[Random], Variant]
+    is_interactive: bool = False
+
+    @cached_property
+    def _texts(self) -> Mapping[str, Any]:
+        return read_yaml(_FOLDER / f"{self.name}.yaml")
+
+    @property
+    def about(self) -> str:
+        return str(self._texts["about"])
+
+    @property
+    def title(self) -> str:
+        """The first line of each of its statements."""
+        return str(self._texts["title"])
+
+    @cached_property
+    def checker(self) -> str:
+        return f"{(_FOLDER / 'prelude.cpp').read_text()}\n{self._texts['checker']}"
+
+    @cached_property
+    def ladder(self) -> Sequence[SolutionStep]:
+        """Worst first. A rung's source is the shared pieces that it uses, then its own code."""
+        pieces = self._texts["pieces"]
+        return tuple(
+            SolutionStep(
+                rung["thought"], "\n".join([_OPENING, *map(pieces.get, rung["uses"]), rung["code"]])
+            )
+            for rung in self._texts["ladder"]
+        )
+
+    def starter(self, level: Level) -> str:
+        """The end of a statement: a poor program that works, its input and output, or nothing."""
+        if level == "hard":
+            return ""
+        if level == "easy":
+            lead, code = "This program is valid but poor. Improve it.", self.ladder[0].source
+        else:
+            lead = "You may start from this code, which reads and writes, and lacks `main`."
+            code = f"{_OPENING}\n{self._texts['pieces']['io']}"
+        return f"\n{lead}\n```cpp\n{code.rstrip()}\n```\n"
+
+    def statement(self, facts: Mapping[str, object]) -> str:
+        return f"{self.title}\n\n{Template(self._texts['statement']).substitute(facts)}"
+
+
 TEMPLATES = {
     family.name: family
     for family in (

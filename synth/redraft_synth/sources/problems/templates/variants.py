@@ -1,11 +1,13 @@
 """Draws a variant of each family: its sizes and distributions, and then its tests."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import combinations
 from random import Random
 
 from redraft_synth.sources.problems.folder import Test
-from redraft_synth.sources.problems.templates.template import Variant
+
+Variant = tuple[Mapping[str, object], Callable[[], Test]]
+"""The values for the statement's blanks, and a function that draws one more test to match."""
 
 
 def _lines(*rows: Iterable[int]) -> str:

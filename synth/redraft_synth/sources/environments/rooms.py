@@ -3,14 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.sources.environments.builtin.kit import (
-    Builtin,
-    Drawn,
-    Job,
-    Row,
-    ToolCaller,
-    add_row,
-)
+from redraft_synth.sources.environments.base import Builtin, Drawn, Job, Row, ToolCaller, add_row
 
 ROOMS = ("Aspen", "Cedar", "Hazel", "Larch", "Maple", "Rowan", "Willow")
 TEAMS = ("Design", "Finance", "Legal", "Research", "Sales", "Support")

@@ -3,14 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.sources.environments.builtin.kit import (
-    Builtin,
-    Drawn,
-    Job,
-    Row,
-    ToolCaller,
-    add_row,
-)
+from redraft_synth.sources.environments.base import Builtin, Drawn, Job, Row, ToolCaller, add_row
 
 VENDORS = ("Acme", "Birch", "Corvid", "Delta", "Elmwood", "Fjord", "Garnet", "Harbor", "Indigo")
 

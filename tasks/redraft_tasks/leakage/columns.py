@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from redraft_tasks.leakage.likeness import MOST_CLASSES, Array
 from redraft_tasks.leakage.near_copies import copies_classes, copies_numbers
+from redraft_tasks.leakage.similarity import MOST_CLASSES, Array
 
 MOST_ROWS = 20_000
 LEAST_COVERED = 0.7

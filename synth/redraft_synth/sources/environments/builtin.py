@@ -4,10 +4,10 @@ import inspect
 from random import Random
 
 from redraft_synth.admission.drafts import Files
-from redraft_synth.sources.environments.builtin.billing import BILLING
-from redraft_synth.sources.environments.builtin.rooms import MEETING_ROOMS
-from redraft_synth.sources.environments.builtin.warehouse import WAREHOUSE
+from redraft_synth.sources.environments.billing import BILLING
 from redraft_synth.sources.environments.files import tool_task_files
+from redraft_synth.sources.environments.rooms import MEETING_ROOMS
+from redraft_synth.sources.environments.warehouse import WAREHOUSE
 from redraft_synth.sources.levels import LEVELS, Level
 
 ENVIRONMENTS = {"billing": BILLING, "rooms": MEETING_ROOMS, "warehouse": WAREHOUSE}
