@@ -294,9 +294,9 @@ async def test_no_task_takes_a_name_that_is_not_its_own_folder(name):
 
 
 async def test_two_tasks_of_one_name_are_refused():
-    async with TaskResources(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as resources:
         with pytest.raises(UsageError, match="Two tasks are named a"):
-            await make_tasks([Draft("a", dict)] * 2, opener, AdmissionSettings(), Path("tasks"))
+            await make_tasks([Draft("a", dict)] * 2, resources, AdmissionSettings(), Path("tasks"))
 
 
 def sparse(path):

@@ -1,4 +1,4 @@
-"""Admission by execution: a task's own solutions, and rubbish, go through the loop's own steps."""
+"""Decides whether a task is sound, by scoring its own solutions and rubbish as the loop would."""
 
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ from redraft_tasks.workspace.probes import RUBBISH, ProbedTask, randomness_fault
 
 
 def folder_checksum(folder: Path) -> str:
-    """A link counts by what it says, and is not followed."""
+    """A link counts by its target's path, and is not followed."""
     paths = sorted(path for path in folder.rglob("*") if path != folder / ADMISSION)
     files = [path for path in paths if not path.is_symlink() and path.is_file()]
     links = [(path.relative_to(folder), path.readlink()) for path in paths if path.is_symlink()]
@@ -37,26 +37,26 @@ def _thresholds(settings: AdmissionSettings) -> dict[str, float]:
     return settings.model_dump(include=set(AdmissionSettings.model_fields))
 
 
-def standing(folder: Path, draft: str, settings: AdmissionSettings) -> Admission | None:
+def stored_decision(folder: Path, draft: str, settings: AdmissionSettings) -> Admission | None:
     """The decision stored in `folder`, if it was on these very files and thresholds."""
     stored = read_admission(folder)
     is_current = stored and (stored.draft, stored.settings) == (draft, _thresholds(settings))
     return stored if is_current else None
 
 
-async def admit(folder: Path, opener: TaskResources, settings: AdmissionSettings) -> Admission:
+async def admit(folder: Path, resources: TaskResources, settings: AdmissionSettings) -> Admission:
     """Decide on the task in `folder`, and store the decision there."""
     admission = Admission(draft=folder_checksum(folder), settings=_thresholds(settings))
     try:
         with reject_if_malformed():
-            task = await opener.task(folder)
+            task = await resources.task(folder)
             admission.task = task.info.checksum
             rules = family_named(task.info.family).admission
             checks = _StandardChecks(task, rules, folder, settings, admission)
             admission.calibration = await rules.calibrate(task, folder) or await checks.run()
-    except TaskRejected as unfit:
-        admission.reason = unfit.reason
-        admission.detail = str(unfit).replace(f"{folder}/", "").replace(str(folder), "the task")
+    except TaskRejected as rejection:
+        admission.reason = rejection.reason
+        admission.detail = str(rejection).replace(f"{folder}/", "").replace(str(folder), "the task")
     write_json(folder / ADMISSION, admission)
     return admission
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from redraft_core.base.files import well_formed
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed, too_large
 
 Files = Mapping[str, str | bytes | Path]
 """A task folder's contents, by relative path. A Path is a file to copy."""
@@ -22,30 +22,30 @@ DAMAGED_ZIP = (
     *(BadZipFile, zlib.error, LZMAError),
     *(EOFError, LookupError, OSError, RuntimeError, ValueError),
 )
-"""All that reading an archive raises if it is not whole."""
+"""Everything that reading a damaged archive can raise."""
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 
 
 @dataclass(frozen=True)
 class Draft:
     name: str
-    """Its folder's."""
+    """The name of its folder."""
     files: Callable[[], Files]
-    """The same each time. Raises Unfit."""
+    """Gives the same files each time. Raises TaskRejected."""
 
 
 def write_files(folder: Path, files: Files) -> None:
-    """Readable by the sandbox's user, whatever the umask. Raises Unfit for a bad name."""
+    """Readable by the sandbox's user, whatever the umask. Raises TaskRejected for a bad name."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         if name.startswith("/") or ".." in name.split("/") or "\0" in name:
-            raise TaskRejected("malformed", f"{name!r} names no file inside the task.")
+            raise malformed(f"{name!r} names no file inside the task.")
         try:
             _write(folder / name, content)
         except OSError as error:
             if error.errno not in _BAD_NAME:
                 raise
-            raise TaskRejected("malformed", f"Cannot write {name}: {error.strerror}.") from None
+            raise malformed(f"Cannot write {name}: {error.strerror}.") from None
     for path in (folder, *folder.rglob("*")):
         path.chmod(0o755 if path.is_dir() or path.stat().st_mode & stat.S_IXUSR else 0o644)
 
@@ -64,16 +64,14 @@ def written_files(folder: Path, most_mib: int) -> dict[str, Path]:
     files = plain_files(folder, follow_links=False)
     facts = {name: path.lstat() for name, path in files.items()}
     if linked := [name for name, each in facts.items() if each.st_nlink > 1]:
-        raise TaskRejected("malformed", f"{folder.name}/{min(linked)} is a link. Copy the file.")
+        raise malformed(f"{folder.name}/{min(linked)} is a link. Copy the file.")
     if sum(each.st_size for each in facts.values()) > most_mib * 2**20:
-        raise TaskRejected(
-            "too_large", f"The files in {folder.name}/ may have {most_mib:,} MiB in all."
-        )
+        raise too_large(f"The files in {folder.name}/ may have {most_mib:,} MiB in all.")
     return files
 
 
 def plain_files(folder: Path, follow_links: bool = True) -> dict[str, Path]:
-    """By their names within `folder`. Raises Unfit."""
+    """By their names within `folder`. Raises TaskRejected."""
     files, waiting, count = {}, [folder], 0
     try:
         while waiting:
@@ -81,19 +79,15 @@ def plain_files(folder: Path, follow_links: bool = True) -> dict[str, Path]:
             mode, name = path.stat(follow_symlinks=follow_links).st_mode, path.relative_to(folder)
             if count > MOST_FILES or len(name.parts) > MOST_LEVELS:
                 limits = f"{MOST_FILES:,} files, in {MOST_LEVELS} levels of folders"
-                raise TaskRejected("too_large", f"A task may have {limits}.")
+                raise too_large(f"A task may have {limits}.")
             if well_formed(str(name)) != str(name):
-                raise TaskRejected("malformed", f"The name of {folder.name / name} is not UTF-8.")
+                raise malformed(f"The name of {folder.name / name} is not UTF-8.")
             if stat.S_ISDIR(mode):
                 waiting += (p for p in path.iterdir() if p.name not in _LEFT_OUT)
             elif stat.S_ISREG(mode) and path != folder and os.access(path, os.R_OK):
                 files[name.as_posix()] = path
             else:
-                raise TaskRejected(
-                    "malformed", f"{folder.name / name} is a link, or cannot be read."
-                )
+                raise malformed(f"{folder.name / name} is a link, or cannot be read.")
     except OSError as error:
-        raise TaskRejected(
-            "malformed", f"Cannot read {Path(error.filename).name}: {error.strerror}."
-        ) from None
+        raise malformed(f"Cannot read {Path(error.filename).name}: {error.strerror}.") from None
     return files

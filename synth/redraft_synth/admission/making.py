@@ -10,7 +10,7 @@ from redraft_core.base.concurrency import for_each
 from redraft_core.base.console import progress
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import claim, refuse_changes, write_json
-from redraft_synth.admission.checks import admit, folder_checksum, standing
+from redraft_synth.admission.checks import admit, folder_checksum, stored_decision
 from redraft_synth.admission.drafts import Draft, write_files
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_tasks.admission import TaskRejected
@@ -24,7 +24,7 @@ _PARTIAL = ".partial"
 
 
 async def make_tasks(
-    drafts: Iterable[Draft], opener: TaskResources, settings: AdmissionSettings, folder: Path
+    drafts: Iterable[Draft], resources: TaskResources, settings: AdmissionSettings, folder: Path
 ) -> dict[str, Admission]:
     """Decide on each draft that `folder` has no decision on. An admitted task is never changed."""
     decided: dict[str, Admission] = {}
@@ -38,7 +38,7 @@ async def make_tasks(
         if draft.name in begun:
             raise UsageError(f"Two tasks are named {draft.name}. Rename one.")
         begun.add(draft.name)
-        decided[draft.name] = await _place(draft, opener, settings, folder, names)
+        decided[draft.name] = await _place(draft, resources, settings, folder, names)
         advance()
 
     total = None if isinstance(drafts, Iterator) else len(drafts := list(drafts))
@@ -53,7 +53,7 @@ async def make_tasks(
 
 async def _place(
     draft: Draft,
-    opener: TaskResources,
+    resources: TaskResources,
     settings: AdmissionSettings,
     folder: Path,
     names: dict[str, str],
@@ -64,8 +64,8 @@ async def _place(
     admission = None
     try:
         write_files(work, draft.files())
-    except TaskRejected as unfit:
-        admission = Admission(reason=unfit.reason, detail=str(unfit))
+    except TaskRejected as rejection:
+        admission = Admission(reason=rejection.reason, detail=str(rejection))
         write_json(work / ADMISSION, admission)
     digest = folder_checksum(work)
     if kept.exists() and folder_checksum(kept) != digest:
@@ -75,17 +75,21 @@ async def _place(
             "Use another --save-path, or for a table another --name, or remove that task."
         )
     for place in (kept, rejected):
-        if earlier := standing(place, digest, settings):
+        if earlier := stored_decision(place, digest, settings):
             shutil.rmtree(work)
             return earlier
     if kept.exists():
         refuse_changes(folder, [f"{draft.name} was not admitted under these thresholds"])
-    admission = admission or standing(work, digest, settings) or await admit(work, opener, settings)
+    admission = (
+        admission
+        or stored_decision(work, digest, settings)
+        or await admit(work, resources, settings)
+    )
     if (
         not admission.reason
-        and (twin := names.setdefault(admission.task, draft.name)) != draft.name
+        and (original := names.setdefault(admission.task, draft.name)) != draft.name
     ):
-        admission.reason, admission.detail = "duplicate", f"It is the same task as {twin}."
+        admission.reason, admission.detail = "duplicate", f"It is the same task as {original}."
         admission.calibration = None
         write_json(work / ADMISSION, admission)
     shutil.rmtree(rejected, ignore_errors=True)

@@ -66,7 +66,7 @@ def make_dataset(
 
 
 def check_inputs(settings: DatasetSettings) -> Benchmarks:
-    """All but the runs, so that it can come before they are paid for."""
+    """Checks every input but the runs, so it can be called before they are paid for."""
     benchmarks = Benchmarks(settings)
     if missing := [path for path in settings.mix_shares if not path.exists()]:
         raise UsageError(f"--mix: there is no file or run {missing[0]}.")
@@ -93,18 +93,18 @@ class _Build:
 
     def select(self) -> None:
         """All that can refuse the inputs comes before anything is written or paid for."""
-        waiting = [entry for entry in self.everything if entry.fate == KEPT]
+        waiting = [entry for entry in self.everything if entry.status == KEPT]
         findings = in_forks(
             lambda n: examine(waiting[n], self.benchmarks, self.settings), len(waiting)
         )
         with progress("trajectories read", len(waiting)) as advance:
             for entry, found in zip(waiting, findings, strict=True):
-                entry.fate, entry.detail, entry.has_improved, entry.hides_reasoning = found
+                entry.status, entry.detail, entry.has_improved, entry.hides_reasoning = found
                 advance()
         for entries in (self.entries, *self.mixed_runs.values()):
             compare(entries, self.settings)
         _require_some(self.entries)
-        hiding = {teacher_of(e.run) for e in waiting if e.fate == KEPT and e.hides_reasoning}
+        hiding = {teacher_of(e.run) for e in waiting if e.status == KEPT and e.hides_reasoning}
         if hiding and self.settings.missing_reasoning is None:
             raise UsageError(
                 f"The teacher {min(hiding)} hides its reasoning. Trained on as they are, its turns "
@@ -115,7 +115,7 @@ class _Build:
         self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
 
     def write(self, folder: Path, meter: SpendingMeter, reach: Reach) -> Card:
-        kept = [entry for entry in self.entries if entry.fate == KEPT]
+        kept = [entry for entry in self.entries if entry.status == KEPT]
         sources = {entry.case.task.source for entry in kept if not entry.rules.has_own_split}
         held_out = held_out_sources(sources, self.settings) if sources else set()
         # Training first, so that it keeps a row that both splits have.
@@ -139,8 +139,8 @@ class _Build:
             with progress("trajectories written", len(kept)) as advance:
                 for entry, lines in zip(kept, in_forks(lines_of, len(kept)), strict=True):
                     split = "validation" if entry.case.task.source in held_out else "train"
-                    fates = {writer.write(line, split) for line in lines}
-                    entry.fate = KEPT if KEPT in fates else min(fates)
+                    statuses = {writer.write(line, split) for line in lines}
+                    entry.status = KEPT if KEPT in statuses else min(statuses)
                     advance()
             _require_some([e for e in self.entries if e.case.task.source not in held_out])
             whole = writer.rows["train"] / (1 - sum(self.settings.mix_shares.values()))
@@ -167,7 +167,7 @@ class _Build:
     def _mixed(self, path: Path) -> Iterator[Chat | str]:
         if path not in self.mixed_runs:
             return chats_in(path)
-        kept = (entry for entry in self.mixed_runs[path] if entry.fate == KEPT)
+        kept = (entry for entry in self.mixed_runs[path] if entry.status == KEPT)
         return (chat for entry in kept for chat in chats_of(entry, self.settings))
 
     def _mix_in(
@@ -175,31 +175,31 @@ class _Build:
     ) -> Mixed:
         """Rows spread evenly over the source, and none twice."""
         share, size = self.settings.mix_shares[path], self.sizes[path]
-        wanted, fates = max(1, round(share * whole)), Counter[str]()
+        wanted, statuses = max(1, round(share * whole)), Counter[str]()
         tried: set[int] = set()
         for is_spread in (True, False):  # The second reading makes up for rows that were left out.
-            for number, chat in enumerate(self._mixed(path) if fates[KEPT] < wanted else ()):
+            for number, chat in enumerate(self._mixed(path) if statuses[KEPT] < wanted else ()):
                 due = (number + 0.5) * wanted / size if is_spread else wanted
-                if number in tried or fates[KEPT] >= due:
+                if number in tried or statuses[KEPT] >= due:
                     continue
                 tried.add(number)
                 if isinstance(chat, str):
-                    fates[chat] += 1
+                    statuses[chat] += 1
                 elif chat.origin.source in held_out:
-                    fates["held_out"] += 1
+                    statuses["held_out"] += 1
                 elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
-                    fates["benchmark_overlap"] += 1
+                    statuses["benchmark_overlap"] += 1
                 else:
                     line = line_of(chat.clean(scrubber, self.settings), self.settings)
-                    fates[writer.write(line, "train")] += 1
-        if fates[KEPT] < wanted:
-            usable = counted(fates[KEPT], "usable row")
+                    statuses[writer.write(line, "train")] += 1
+        if statuses[KEPT] < wanted:
+            usable = counted(statuses[KEPT], "usable row")
             notify(f"Warning: {path} has {usable}, and its share needs {wanted}.")
-        return Mixed(path.resolve().name, share, size, dict(fates))
+        return Mixed(path.resolve().name, share, size, dict(statuses))
 
 
 def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
-    """A track may have been downloaded since."""
+    """Checks a finished dataset against benchmarks that were downloaded after it was made."""
     if benchmarks.checked != card.decontamination:
         for row in (row for split in SPLITS for row in read_rows(folder / f"{split}.jsonl")):
             if match := benchmarks.by_text(row.messages):
@@ -208,9 +208,9 @@ def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
 
 
 def _require_some(entries: Sequence[Entry]) -> None:
-    fates = Counter(entry.fate for entry in entries)
-    if not fates[KEPT]:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in fates.items())
+    statuses = Counter(entry.status for entry in entries)
+    if not statuses[KEPT]:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in statuses.items())
         example = next((f" ({e.case.task.id}: {e.detail})" for e in entries if e.detail), "")
         raise UsageError(
             f"No trajectory is fit to train on: {reasons}{example}. "
@@ -235,5 +235,5 @@ def _decision(entry: Entry, scrubber: Scrubber) -> bytes:
         "task": task.id,
         "seed": entry.case.seed,
     }
-    decided = {"fate": entry.fate, "detail": scrubber.text(entry.detail)}
+    decided = {"fate": entry.status, "detail": scrubber.text(entry.detail)}
     return msgspec.json.encode(facts | decided) + b"\n"

@@ -15,7 +15,7 @@ from redraft_core.models.settings import RULE_BASED_POLICIES
 from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_core.store.dataset import CARD, Card, Mixed, RunFacts
 from redraft_core.store.run import Manifest
-from redraft_synth.dataset.selection import FATES, KEPT, Entry, runs_of, teacher_of
+from redraft_synth.dataset.selection import KEPT, STATUSES, Entry, runs_of, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 from redraft_synth.dataset.writing import RowWriter
@@ -35,15 +35,15 @@ def describe(
     decontamination: dict[str, str],
     mix: list[Mixed],
 ) -> Card:
-    used = runs_of(entry for entry in with_mixed if entry.fate == KEPT)
-    curves, counts = [entry.curve for entry in own if entry.fate == KEPT], writer.counts
+    used = runs_of(entry for entry in with_mixed if entry.status == KEPT)
+    curves, counts = [entry.curve for entry in own if entry.status == KEPT], writer.counts
     rounds = range(max(map(len, curves)))
     return Card(
         teachers=sorted(set(map(teacher_of, used))),
         stand_in="; ".join(sorted(set(map(_stand_in, used)) - {""})) or None,
         settings=defining(settings, mode="json", exclude=fields_with(DatasetSettings, Trait.LOCAL)),
         runs=list(map(_facts, runs_of(with_mixed))),
-        trajectories=dict(Counter(entry.fate for entry in own)),
+        trajectories=dict(Counter(entry.status for entry in own)),
         rows=dict(writer.rows),
         duplicate_rows=counts["duplicate_rows"],
         turns=dict(writer.turns),
@@ -63,7 +63,7 @@ def describe(
 
 
 def write_card(folder: Path, card: Card) -> None:
-    tables = {"fates": FATES, "loss": WITH_LOSS, "no_loss": WITHOUT_LOSS}
+    tables = {"fates": STATUSES, "loss": WITH_LOSS, "no_loss": WITHOUT_LOSS}
     text = _TEXTS("card", card=card, counted=counted, characters=CHARACTERS_PER_TOKEN, **tables)
     write_whole(folder / "README.md", f"{text}\n".encode())
     write_json(folder / CARD, card)

@@ -1,4 +1,4 @@
-"""Chats with a reason on each assistant message, and the rows that they become."""
+"""Chats from trajectories or other data, with a reason for each assistant message's weight."""
 
 import hashlib
 from collections import Counter
@@ -104,7 +104,7 @@ def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
 
 
 def chats_in(path: Path) -> Iterator[Chat | str]:
-    """For a row that is left out, the reason."""
+    """From a file in OpenAI's or ShareGPT's form. For a row that is left out, the reason."""
     for number, row in enumerate(read_rows(path), 1):
         replies = [at for at, message in enumerate(row.messages) if message.role == "assistant"]
         reasons = dict.fromkeys(replies, "masked_in_source")

@@ -44,7 +44,7 @@ def activity(message: Message) -> Activity:
 
 
 def _programs(command: str) -> Iterator[str]:
-    """A redirect into a file, or a line that cannot be read, counts as one."""
+    """A redirect into a file, or a line that cannot be read, counts as a program."""
     words = shlex.shlex(_HARMLESS_REDIRECTS.sub("", command), None, True, ";&|()>\n")
     words.whitespace, words.whitespace_split = " \t", True
     try:
@@ -58,7 +58,7 @@ def _programs(command: str) -> Iterator[str]:
 
 
 def reach_for_answers(actions: str, own_pattern: str | None) -> str | None:
-    """The words that show it. The sandbox defeats the attempt, but it must not be taught."""
+    """The words of an attempt to read the answers. It fails, but must not be taught."""
     actions = actions.replace("\\n", "\n").replace("\\/", "/")
     found = _ANSWER_PLACES.search(actions) if any(hint in actions for hint in _HINTS) else None
     found = found or (re.search(own_pattern, actions) if own_pattern else None)

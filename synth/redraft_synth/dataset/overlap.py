@@ -21,7 +21,7 @@ LONG_TEXT_MARGIN = 0.1
 _MARKS = f"{string.punctuation}\u2018\u2019\u201c\u201d\u2013\u2014"
 _BREAKS = str.maketrans(_MARKS, " " * len(_MARKS))
 _UNSPACED = re.compile(r"[\u3000-\u9fff\uff00-\uffef]")
-_TELL_NOTHING = frozenset(ENGLISH_STOP_WORDS) | frozenset(string.ascii_lowercase)
+_STOP_WORDS = frozenset(ENGLISH_STOP_WORDS) | frozenset(string.ascii_lowercase)
 
 Weights = Mapping[str, float]
 Match = tuple[int, float]
@@ -37,7 +37,7 @@ def _words(text: str) -> list[str]:
 @lru_cache(maxsize=2**18)
 def _stem(word: str) -> str:
     """Crude, but the same for most forms of a word."""
-    if word in _TELL_NOTHING or (word.isdigit() and len(word) < 3):
+    if word in _STOP_WORDS or (word.isdigit() and len(word) < 3):
         return ""
     return re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)[:6] if word.isalpha() else word
 
@@ -62,36 +62,36 @@ class _ColumnOfWord(dict[str, int]):
 class Overlap:
     def __init__(self, texts: Sequence[str]) -> None:
         items = list(map(_stems, texts))
-        spread = Counter(stem for stems in items for stem in set(stems))
-        self._unseen = math.log(len(items) + 1)
-        self._rarity = {stem: self._unseen - math.log(count) for stem, count in spread.items()}
-        self._columns = {stem: column for column, stem in enumerate(spread)}
+        frequency = Counter(stem for stems in items for stem in set(stems))
+        self._highest_idf = math.log(len(items) + 1)
+        self._idf = {stem: self._highest_idf - math.log(count) for stem, count in frequency.items()}
+        self._columns = {stem: column for column, stem in enumerate(frequency)}
         self._column_of = _ColumnOfWord(self._columns)
         self._lengths = list(map(len, items))
         self._shares = list(map(self._shares_of, items))
-        self._directions = list(map(self._direction, items))
-        self._by_direction = self._matrix(self._directions)
+        self._vectors = list(map(self._tfidf, items))
+        self._by_tfidf = self._matrix(self._vectors)
         # Looking common words up would take most of the time, so a first pass takes them as found.
-        rare = [{s: w for s, w in each.items() if spread[s] <= COMMON} for each in self._shares]
+        rare = [{s: w for s, w in each.items() if frequency[s] <= COMMON} for each in self._shares]
         self._by_share = self._matrix(rare)
-        self._granted = self._matrix(self._shares).sum(axis=0) - self._by_share.sum(axis=0)
+        self._common_share = self._matrix(self._shares).sum(axis=0) - self._by_share.sum(axis=0)
 
     def rewording(self, text: str, similarity: float, share: float) -> Match | None:
-        """By cosine, as a retelling drops much. A short item also by its words' presence."""
-        direction = self._direction(stems := _stems(text))
-        known = [stem for stem in direction if stem in self._columns]
-        rows = self._by_direction[[self._columns[stem] for stem in known]]
-        cosines = np.array([direction[stem] for stem in known]) @ rows
+        """Matches by TF-IDF cosine, and a short item also by the presence of its words."""
+        vector = self._tfidf(stems := _stems(text))
+        known = [stem for stem in vector if stem in self._columns]
+        rows = self._by_tfidf[[self._columns[stem] for stem in known]]
+        cosines = np.array([vector[stem] for stem in known]) @ rows
         best = int(cosines.argmax())
-        is_more_than_a_subject = len(direction.keys() & self._directions[best].keys()) >= FEW_WORDS
+        is_more_than_a_subject = len(vector.keys() & self._vectors[best].keys()) >= FEW_WORDS
         if cosines[best] >= similarity and is_more_than_a_subject:
             return best, min(1.0, float(cosines[best]))
         return self.copy(text, min(1, share + LONG_TEXT_MARGIN * (len(stems) > MANY_WORDS)))
 
     def copy(self, text: str, share: float = NEAR_COPY) -> Match | None:
-        """An item whose words stand close together. Only one of middling length needs `share`."""
+        """An item whose words occur close together. A very short or long one needs NEAR_COPY."""
         present = set(map(self._column_of.__getitem__, _words(text))) - {-1}
-        at_most = self._granted + self._by_share[np.fromiter(present, int)].sum(axis=0)
+        at_most = self._common_share + self._by_share[np.fromiter(present, int)].sum(axis=0)
         in_order: list[str] = []
         for index in map(int, np.flatnonzero(at_most >= share - 1e-9)):
             shares, length = self._shares[index], self._lengths[index]
@@ -105,14 +105,14 @@ class Overlap:
         return None
 
     def _shares_of(self, stems: Sequence[str]) -> Weights:
-        weights = {stem: self._rarity[stem] for stem in stems}
+        weights = {stem: self._idf[stem] for stem in stems}
         total = sum(weights.values())
         return {s: w / total for s, w in weights.items()} if len(weights) >= FEWEST_WORDS else {}
 
-    def _direction(self, stems: Sequence[str]) -> Weights:
+    def _tfidf(self, stems: Sequence[str]) -> Weights:
         """Without numbers, which in a long item are mostly sample data."""
         weights = {
-            stem: (1 + math.log(count)) * self._rarity.get(stem, self._unseen)
+            stem: (1 + math.log(count)) * self._idf.get(stem, self._highest_idf)
             for stem, count in Counter(filter(str.isalpha, stems)).items()
         }
         length = math.hypot(*weights.values())

@@ -15,7 +15,7 @@ from msgspec import structs
 from redraft_core.chat.messages import Message, ToolCall
 
 SECRET = "[secret]"
-SHORTEST_FIND = 5
+SHORTEST_MATCH = 5
 _START = r"(?<![\w/~.-])"
 
 
@@ -109,7 +109,7 @@ class Scrubber:
         return structs.replace(message, content=content, reasoning=reasoning, tool_calls=calls)
 
     def text(self, text: str) -> str:
-        if len(text) < SHORTEST_FIND:
+        if len(text) < SHORTEST_MATCH:
             return text
         lowered = text.lower()
         for rule in dict.fromkeys([rule for hint, rule in self._hints if hint in lowered]):

@@ -23,18 +23,14 @@ from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import refuse_analysis
-from redraft_tasks.family import (
-    FLOOR,
-    SCORER_FAULT,
-    SPREAD,
-)
+from redraft_tasks.family import FLOOR, SCORER_FAULT, SPREAD
 from redraft_tasks.registry import family_named
 from redraft_tasks.tracks import benchmark_of
 from redraft_tasks.training import UNSEEN, Scorer, TaskResults, TrainingRules
 from redraft_tasks.workspace.probes import NEGLIGIBLE, randomness_fault
 
 KEPT, UNSOUND = "kept", "unsound_scorer"
-FATES = {
+STATUSES = {
     "control": "Ran under `restart` or `blind`",
     "unfinished": "Has not ended",
     "failed": "The endpoint, the sandbox or a service failed",
@@ -60,18 +56,19 @@ FATES = {
     "duplicate": "All its rows were already there",
     KEPT: "",
 }
+"""Why a trajectory was dropped. selection.jsonl stores it under `fate`."""
 
 
 @dataclass(slots=True)
 class Entry:
-    """The little that is held in memory of each trajectory."""
+    """What is held in memory of each trajectory."""
 
     run: Manifest
     run_number: int
     case: Case
     rules: TrainingRules
     scorer: Scorer
-    fate: str = KEPT
+    status: str = KEPT
     detail: str = ""
     curve: tuple[float, ...] = ()
     """The selected candidate's grade after each round."""
@@ -93,11 +90,11 @@ class Entry:
             return Progress(ranks, self.grades, 0)
         noise = task.calibration.noise if task.calibration else 0
         margin = max(settings.gain_margin, noise, self.scorer.spread)
-        # A table's noise lies in its rows, and the start was scored on the same ones.
-        lead = settings.gain_margin if rules.is_tabular else margin
-        return Progress(ranks, self.grades, margin, dict(self._worthless(trajectory, lead)))
+        # A table's noise comes from its rows, and the starting code was scored on the same ones.
+        start_margin = settings.gain_margin if rules.is_tabular else margin
+        return Progress(ranks, self.grades, margin, dict(self._worthless(trajectory, start_margin)))
 
-    def _worthless(self, trajectory: Trajectory, lead: float) -> Iterator[tuple[int, str]]:
+    def _worthless(self, trajectory: Trajectory, start_margin: float) -> Iterator[tuple[int, str]]:
         rules, copies = self.rules, self._copies_of_the_start(trajectory)
         start = self.start_in(trajectory)
         for index, (ended, grade) in enumerate(zip(trajectory.rounds, self.grades, strict=True)):
@@ -110,11 +107,11 @@ class Entry:
                 continue  # A sound model scores 0 while a defect such as -999 is left in the data.
             if grade <= self.scorer.floor or (rules.if_below_100 and grade < 100):
                 yield index, NOTHING
-            elif index in copies or (start is not None and grade <= start + lead):
+            elif index in copies or (start is not None and grade <= start + start_margin):
                 yield index, NO_BETTER
 
     def start_in(self, trajectory: Trajectory) -> float | None:
-        """A result without the start's grade still shows it, if the start was handed back."""
+        """The starting code's grade, from the result or from a round that handed it back."""
         handed_back = (self.grades[index] for index in self._copies_of_the_start(trajectory))
         return max(handed_back, default=None) if self.start is None else self.start
 
@@ -155,25 +152,25 @@ def _rules_of(run: Manifest, folder: Path, settings: DatasetSettings) -> dict[st
 
 
 def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[Entry]:
-    """With the fates that the results alone decide."""
+    """Each with the status that its result alone decides."""
     for number, folder in enumerate(runs, 1):
         run = read_manifest(folder)
         by_family = _rules_of(run, folder, settings)
-        # Short independent budgets are for a curve alone.
+        # Cases with a shorter budget of their own only serve a report's curve.
         whole = (case for case in cases(folder, run) if case.budget >= run.budget)
         for task, of_one_task in groupby(whole, lambda case: case.task):
             played, rules = [(case, case.result()) for case in of_one_task], by_family[task.family]
             scorer = _judge_scorer([(case, result) for case, result in played if result], rules)
             for case, result in played:
                 entry = Entry(run, number, case, rules, scorer)
-                entry.fate, entry.digest = _fate(entry, result), _digest(entry, result)
-                if entry.fate == UNSOUND:
+                entry.status, entry.digest = _status(entry, result), _digest(entry, result)
+                if entry.status == UNSOUND:
                     entry.detail = str(scorer.fault).removesuffix(".")
-                if result and entry.fate == KEPT:
+                if result and entry.status == KEPT:
                     entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
                     entry.grades = tuple(r.grade.score if r.grade else 0.0 for r in result.rounds)
                     entry.start = result.start.score if result.start else None
-                    entry.fate, entry.detail = _judge_end(entry, entry.start, settings)
+                    entry.status, entry.detail = _judge_end(entry, entry.start, settings)
                 yield entry
 
 
@@ -195,7 +192,7 @@ def _judge_scorer(results: TaskResults, rules: TrainingRules) -> Scorer:
 
 
 def _digest(entry: Entry, result: Result | None) -> bytes:
-    """A dataset of the first release keeps its checksum, unless its rows may be bad ones."""
+    """Leaves out newer facts unless they matter, so that older datasets keep their checksums."""
     facts: list[Any] = [entry.case.task, result and msgspec.to_builtins(result)]
     if result and not result.start:
         del facts[1]["start"]
@@ -205,7 +202,7 @@ def _digest(entry: Entry, result: Result | None) -> bytes:
     return hashlib.sha256(msgspec.json.encode(facts)).digest()[:8]
 
 
-def _fate(entry: Entry, result: Result | None) -> str:
+def _status(entry: Entry, result: Result | None) -> str:
     if entry.run.settings["control"]:
         return "control"
     if result is None or result.status == "failed":
@@ -237,14 +234,14 @@ def _judge_end(entry: Entry, start: float | None, settings: DatasetSettings) -> 
 
 
 class Findings(NamedTuple):
-    fate: str
+    status: str
     detail: str = ""
     has_improved: bool = False
     hides_reasoning: bool = False
 
 
 def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> Findings:
-    """Read the record of a trajectory that is still in, and judge its process."""
+    """Read the record of a trajectory that has not been dropped, and judge its process."""
     trajectory, task, rules = replay(entry.case.folder)[0], entry.case.task, entry.rules
     if len(trajectory.rounds) != len(entry.curve):
         return Findings("unfinished", "its record and its result differ")
@@ -266,11 +263,11 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     if _invalid_at_the_end(trajectory) > settings.max_invalid_rounds:
         return Findings("never_recovered")
     progress, chosen = entry.progress(trajectory, settings), (select(trajectory.rounds) or 1) - 1
-    fate, detail = _judge_end(entry, entry.start_in(trajectory), settings)
-    if fate == KEPT and chosen in progress.worthless:
-        fate = "only_the_start" if progress.worthless[chosen] == NO_BETTER else "low_score"
-    if fate != KEPT:
-        return Findings(fate, detail)
+    status, detail = _judge_end(entry, entry.start_in(trajectory), settings)
+    if status == KEPT and chosen in progress.worthless:
+        status = "only_the_start" if progress.worthless[chosen] == NO_BETTER else "low_score"
+    if status != KEPT:
+        return Findings(status, detail)
     # To follow a poor candidate with one that is hardly better is no recovery.
     first, *later = replace(progress, worthless={}).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
@@ -286,7 +283,7 @@ def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
     """Judge outcomes within each task, so that a bad start never beats a strong one."""
     by_task = defaultdict(list)
     for entry in entries:
-        if entry.fate == KEPT:
+        if entry.status == KEPT:
             by_task[entry.case.task.checksum, entry.case.task.source].append(entry)
     for peers in by_task.values():
         known = next(filter(None, (peer.case.task.calibration for peer in peers)), None)
@@ -297,6 +294,6 @@ def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
         enough = min([strong, *(end for end in climbed if end >= least)])
         for peer in peers:
             if peer.curve[-1] < least:
-                peer.fate, peer.detail = "behind_the_best", f"{peer.curve[-1]:.1f} to {best:.1f}"
+                peer.status, peer.detail = "behind_the_best", f"{peer.curve[-1]:.1f} to {best:.1f}"
             elif peer.curve[-1] < enough:
-                peer.fate, peer.detail = "no_gain", f"{peer.curve[-1]:.1f}, below {enough:.1f}"
+                peer.status, peer.detail = "no_gain", f"{peer.curve[-1]:.1f}, below {enough:.1f}"

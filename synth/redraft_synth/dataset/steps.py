@@ -1,4 +1,4 @@
-"""A trajectory as what the agent did and what came of it, and the habits that show there."""
+"""A trajectory as steps of an action and its result, and the repetition among them."""
 
 import re
 from collections import Counter
@@ -47,7 +47,7 @@ def steps_of(trajectory: Trajectory) -> list[Step]:
     return steps
 
 
-def likeness(some: set[str], others: set[str]) -> float:
+def jaccard(some: set[str], others: set[str]) -> float:
     return len(some & others) / (len(some | others) or 1)
 
 
@@ -58,7 +58,7 @@ def brings_nothing_new(step: Step, with_same_result: Sequence[Step]) -> bool:
         return False
     words = set(re.findall(r"\w+", step.action.lower()))
     others = (set(re.findall(r"\w+", other.action.lower())) for other in with_same_result[-8:])
-    return any(likeness(words, other) >= NEARLY_SAME for other in others)
+    return any(jaccard(words, other) >= NEARLY_SAME for other in others)
 
 
 def repeats_a_candidate(trajectory: Trajectory, max_repeats: int) -> bool:

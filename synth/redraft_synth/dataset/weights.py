@@ -9,12 +9,7 @@ from redraft_core.store.events import Scored
 from redraft_core.store.record import Trajectory
 from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.dataset.steps import (
-    NEARLY_SAME,
-    Step,
-    brings_nothing_new,
-    likeness,
-)
+from redraft_synth.dataset.steps import NEARLY_SAME, Step, brings_nothing_new, jaccard
 
 NOTHING, NO_BETTER = "achieved_nothing", "no_better_than_start"
 WITH_LOSS = {
@@ -47,7 +42,7 @@ WITHOUT_LOSS = {
     "model_labelled_useless": "Model-labelled: the reviewer overruled the rules",
 }
 BUILT_ON_DESPITE_AN_ERROR = 0.8
-"""A slip leaves nearly all of a candidate standing. Less, and it was wrong."""
+"""The share of a failed candidate's new lines that must be kept, for its error to be a slip."""
 GAINS = ("first_valid", "gain")
 
 
@@ -68,7 +63,7 @@ class Progress:
         for index, rank in enumerate(self.ranks):
             if rank is not None and rank > best:
                 best = rank
-                # A rise that the grade contradicts was fitted to the feedback.
+                # A rise that the grade contradicts is overfitting to the feedback.
                 is_real = not found or self.grades[index] >= self.grades[found[-1]] - self.margin
                 if is_real and rank > credited + self.margin and index not in self.worthless:
                     found.append(index)
@@ -81,7 +76,7 @@ def _lines_of(ended: Scored) -> set[str]:
 
 
 def is_kept_whole(rounds: Sequence[Scored], grades: Sequence[float], index: int) -> bool:
-    """The next candidate that scores has every line that this one brought in."""
+    """Whether the next candidate that scores keeps every line that this one added."""
     new = _lines_of(rounds[index]).difference(*map(_lines_of, rounds[:index]))
     scoring = (rounds[later] for later in range(index + 1, len(rounds)) if grades[later])
     return bool(new) and new <= next(map(_lines_of, scoring), set())
@@ -113,7 +108,7 @@ def judge_rounds(rounds: Sequence[Scored], progress: Progress, built_on_share: f
             reason = "repair"
         elif is_built_on:
             reason = "built_on"
-        elif any(likeness(lines[index], earlier) >= NEARLY_SAME for earlier in lines[:index]):
+        elif any(jaccard(lines[index], earlier) >= NEARLY_SAME for earlier in lines[:index]):
             reason = "near_duplicate"
         else:
             reason = "setback"

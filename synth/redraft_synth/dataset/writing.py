@@ -49,7 +49,7 @@ class RowWriter:
         self.sources: dict[str, set[str]] = {split: set() for split in files}
 
     def write(self, line: Line, split: str) -> str:
-        """Returns its fate."""
+        """Returns KEPT, or why it was left out."""
         if line.fingerprint in self._seen:
             self.counts["duplicate_rows"] += 1
             return "duplicate"

@@ -17,37 +17,37 @@ from redraft_core.runner.batch import Batch
 from redraft_core.store.library import SkillCard, write_library
 from redraft_synth.reflex.questions import (
     PROMPTS,
-    Analyst,
+    Analyzer,
     Diagnosis,
     Label,
     Question,
     Rules,
-    about,
     diagnosis_of,
+    episode_prompt,
 )
 from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import SkillSettings
-from redraft_synth.reflex.trials import Candidate, measure
+from redraft_synth.reflex.trials import CandidateSkill, measure
 from redraft_synth.rollouts.teacher import LABEL
 from redraft_tasks.families.tools.task import ToolTask
 
 MINING = "mining.json"
 RECURRING = 2
-"""The tasks on which a mistake must show."""
+"""The number of tasks on which a mistake must show."""
 Pair = tuple[Rollout, Rollout]
 """A failure, and a success on the same task."""
 
 
 @dataclass
-class Funnel:
+class MiningStats:
     """What became of one environment's episodes."""
 
     episodes: int
     passed: int
     labelled: int = 0
     disputed: int = 0
-    """Verifier and analyzer disagree, so they are not used."""
+    """Episodes on which the verifier and the analyzer disagree. They are not used."""
     tasks_with_pairs: int = 0
     rules: int = 0
     recurring: int = 0
@@ -64,28 +64,28 @@ class Miner:
     folder: Path
     runs: Runs
 
-    async def mine(self) -> tuple[list[SkillCard], dict[str, Funnel]]:
+    async def mine(self) -> tuple[list[SkillCard], dict[str, MiningStats]]:
         by_environment = defaultdict(list)
         for policy, batch in self.pool.items():
             for rollout in rollouts_of(policy, batch):
                 by_environment[rollout.task.environment].append(rollout)
-        cards, funnels = [], {}
+        cards, all_stats = [], {}
         for name, rollouts in sorted(by_environment.items()):
             notify(f"Mining {name}.")
-            funnels[name] = Funnel(len(rollouts), sum(each.passed for each in rollouts))
-            cards.append(await self._card(name, rollouts, funnels[name]))
+            all_stats[name] = MiningStats(len(rollouts), sum(each.passed for each in rollouts))
+            cards.append(await self._card(name, rollouts, all_stats[name]))
         write_library(self.folder / LIBRARY, cards)
-        write_json(self.folder / MINING, {"format": FORMAT, "environments": funnels})
-        return cards, funnels
+        write_json(self.folder / MINING, {"format": FORMAT, "environments": all_stats})
+        return cards, all_stats
 
-    async def _card(self, name: str, rollouts: Sequence[Rollout], funnel: Funnel) -> SkillCard:
+    async def _card(self, name: str, rollouts: Sequence[Rollout], stats: MiningStats) -> SkillCard:
         place = name if re.fullmatch(r"\w[\w.-]{0,79}", name) else checksum(name)
         tasks = [task for task in self.selection if task.environment == name]
         candidates = []
         if tasks:
-            candidates = await self._candidates(rollouts, funnel, self.folder / "analysis" / place)
+            candidates = await self._candidates(rollouts, stats, self.folder / "analysis" / place)
         else:
-            funnel.note = "it has no selection tasks to measure a skill on"
+            stats.note = "it has no selection tasks to measure a skill on"
         policies = {policy: batch.settings for policy, batch in self.pool.items()}
         trials = tasks, self.pool, self.settings.trial_seeds, self.folder / "trials" / place
         evidence = await measure(candidates, *trials, self.runs)
@@ -106,40 +106,40 @@ class Miner:
         )
 
     async def _candidates(
-        self, rollouts: Sequence[Rollout], funnel: Funnel, home: Path
-    ) -> list[Candidate]:
+        self, rollouts: Sequence[Rollout], stats: MiningStats, home: Path
+    ) -> list[CandidateSkill]:
         settings = self.settings
-        analyst = Analyst(settings.analyzer, next(iter(self.pool.values())), self.runs)
+        analyzer = Analyzer(settings.analyzer, next(iter(self.pool.values())), self.runs)
         pairs = list(pair_up(rollouts, settings.pairs_per_task))
         if len(tasks := _tasks(pairs)) >= settings.min_tasks:  # Otherwise labels would be wasted.
             mixed = [each for each in rollouts if each.task.info.id in tasks]
-            asked = {each: Question(about("label", each), Label) for each in mixed}
-            labels = await analyst.answers(asked, home / "labels")
+            asked = {each: Question(episode_prompt("label", each), Label) for each in mixed}
+            labels = await analyzer.answers(asked, home / "labels")
             agreed = [each for each, label in labels.items() if label.success == each.passed]
-            funnel.labelled, funnel.disputed = len(labels), len(labels) - len(agreed)
+            stats.labelled, stats.disputed = len(labels), len(labels) - len(agreed)
             pairs = list(pair_up(agreed, settings.pairs_per_task))
         if len(_tasks(pairs)) >= settings.min_tasks:
             questions = {pair: diagnosis_of(*pair) for pair in pairs}
-            found = await analyst.answers(questions, home / "diagnoses")
-            funnel.pairs = [_noted(pair, diagnosis) for pair, diagnosis in found.items()]
+            found = await analyzer.answers(questions, home / "diagnoses")
+            stats.pairs = [_pair_record(pair, diagnosis) for pair, diagnosis in found.items()]
             pairs = list(found)
-        funnel.tasks_with_pairs = len(_tasks(pairs))
-        if funnel.tasks_with_pairs < settings.min_tasks:
-            funnel.note = f"it has pairs from fewer than {settings.min_tasks} tasks"
+        stats.tasks_with_pairs = len(_tasks(pairs))
+        if stats.tasks_with_pairs < settings.min_tasks:
+            stats.note = f"it has pairs from fewer than {settings.min_tasks} tasks"
             return []
-        answers = await analyst.answers({0: self._distil(found)}, home / "rules", are_needed=True)
+        answers = await analyzer.answers({0: self._distil(found)}, home / "rules", are_needed=True)
         rules = {rule.skill.strip(): rule for each in answers.values() for rule in each.rules}
         candidates = []
         for skill, rule in rules.items():
             shown = [pairs[number - 1] for number in rule.failures]
             if len(tasks := _tasks(shown)) >= RECURRING:
                 policies = sorted({failure.policy for failure, _ in shown})
-                candidates.append(Candidate(skill, rule.bad_pattern, policies, sorted(tasks)))
-        funnel.rules, funnel.recurring = len(rules), len(candidates)
+                candidates.append(CandidateSkill(skill, rule.bad_pattern, policies, sorted(tasks)))
+        stats.rules, stats.recurring = len(rules), len(candidates)
         return candidates[: settings.max_skills]
 
     def _distil(self, found: Mapping[Pair, Diagnosis]) -> Question[Rules]:
-        def objection(answer: Rules) -> str | None:
+        def check(answer: Rules) -> str | None:
             if any(not 1 <= n <= len(found) for rule in answer.rules for n in rule.failures):
                 return f"The failures are numbered from 1 to {len(found)}"
             return None if all(rule.skill.strip() for rule in answer.rules) else "A skill is empty"
@@ -160,11 +160,11 @@ class Miner:
             tools=task.tools,
             failures="\n".join(json.dumps(line, ensure_ascii=False) for line in lines),
         )
-        return Question(text, Rules, objection)
+        return Question(text, Rules, check)
 
 
 def pair_up(rollouts: Sequence[Rollout], most: int) -> Iterator[Pair]:
-    """Policies take turns to give a failure. Its partner met the same faults, if any did."""
+    """Policies take turns to give a failure. A success that met the same faults is preferred."""
     by_task = defaultdict(list)
     for rollout in rollouts:
         by_task[rollout.task.info.id].append(rollout)
@@ -183,7 +183,7 @@ def _tasks(pairs: Sequence[Pair]) -> set[str]:
     return {failure.task.info.id for failure, _ in pairs}
 
 
-def _noted(pair: Pair, diagnosis: Diagnosis) -> dict[str, object]:
+def _pair_record(pair: Pair, diagnosis: Diagnosis) -> dict[str, object]:
     failure, success = ({"policy": each.policy, "seed": each.case.seed} for each in pair)
     located = {"first_wrong_turn": diagnosis.first_wrong_turn, "mistake": diagnosis.mistake}
     return {"task": pair[0].task.info.id, "failure": failure, "success": success, **located}

@@ -59,9 +59,9 @@ class Question(Task, Episode, Generic[A]):
     tools, submit = (), None
 
     def __init__(
-        self, text: str, kind: type[A], objection: Callable[[A], str | None] = lambda _: None
+        self, text: str, kind: type[A], check: Callable[[A], str | None] = lambda _: None
     ) -> None:
-        self.brief, self.kind, self._objection = text, kind, objection
+        self.brief, self.kind, self._check = text, kind, check
         name, prompts = checksum(text), checksum(PROMPTS("system"))
         self.info = TaskInfo(name, FAMILY, source=name, checksum=name, prompts=prompts)
 
@@ -76,7 +76,7 @@ class Question(Task, Episode, Generic[A]):
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         answer = read_answer(candidate, self.kind)
-        if problem := answer if isinstance(answer, str) else self._objection(answer):
+        if problem := answer if isinstance(answer, str) else self._check(answer):
             return Feedback(PROMPTS("unusable", problem=problem))
         return Feedback("Received.", 0, stop=True)
 
@@ -85,22 +85,22 @@ class Question(Task, Episode, Generic[A]):
 
 
 @dataclass
-class Analyst:
+class Analyzer:
     endpoint: Role
-    like: Batch
+    parent: Batch
     """The run whose concurrency and spending cap it shares."""
     runs: Runs
 
     async def answers(
         self, questions: Mapping[K, Question[A]], folder: Path, are_needed: bool = False
     ) -> dict[K, A]:
-        """Without those that got no usable answer."""
+        """Leaves out the questions that got no usable answer."""
         if not (distinct := {question.info.id: question for question in questions.values()}):
             return {}
-        shared = self.like.settings.model_dump(include={"concurrency", "spending_cap"})
+        shared = self.parent.settings.model_dump(include={"concurrency", "spending_cap"})
         own = self.endpoint.model_dump(include=set(Endpoint.model_fields))
         settings = RunSettings.parse(own | shared | {"rounds": TRIES})
-        source = self.runs.wiring.source(self.endpoint, self.like.sources[AGENT])
+        source = self.runs.wiring.source(self.endpoint, self.parent.sources[AGENT])
         tasks = {folder.name: list(distinct.values())}
         batch = await self.runs.derived(tasks, settings, folder, source)
         found = {}
@@ -122,7 +122,9 @@ def refuse_analysis(run: Manifest, folder: Path) -> None:
         raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
 
 
-def about(template: str, rollout: Rollout, knows_faults: bool = True, **more: object) -> str:
+def episode_prompt(
+    template: str, rollout: Rollout, knows_faults: bool = True, **more: object
+) -> str:
     task = rollout.task
     facts = {"about": task.folder.spec.about, "tools": task.tools, "request": task.brief}
     setting = PROMPTS("setting", knows_faults=knows_faults, **facts)
@@ -132,9 +134,9 @@ def about(template: str, rollout: Rollout, knows_faults: bool = True, **more: ob
 def diagnosis_of(failure: Rollout, success: Rollout | None) -> Question[Diagnosis]:
     last = failure.replies()
 
-    def objection(answer: Diagnosis) -> str | None:
+    def check(answer: Diagnosis) -> str | None:
         is_a_turn = 1 <= answer.first_wrong_turn <= last
         return None if is_a_turn else f"first_wrong_turn must be from 1 to {last}"
 
-    text = about("diagnose", failure, success=success and success.transcript())
-    return Question(text, Diagnosis, objection)
+    text = episode_prompt("diagnose", failure, success=success and success.transcript())
+    return Question(text, Diagnosis, check)

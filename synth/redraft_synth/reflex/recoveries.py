@@ -10,7 +10,13 @@ from redraft_core.chat.messages import Message
 from redraft_core.chat.roles import AGENT, USER
 from redraft_core.models.settings import Role
 from redraft_core.runner.batch import Batch
-from redraft_synth.reflex.questions import Analyst, Correction, Question, about, diagnosis_of
+from redraft_synth.reflex.questions import (
+    Analyzer,
+    Correction,
+    Question,
+    diagnosis_of,
+    episode_prompt,
+)
 from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_synth.reflex.settings import ResftSettings
@@ -21,11 +27,11 @@ from redraft_tasks.settings import RunSettings
 
 OWN = "own"
 Failures = Mapping[Rollout, Sequence[str]]
-"""Each with its environment's skills."""
+"""Each failed episode, with its environment's skills."""
 
 
 @dataclass
-class Sampler:
+class RecoverySampler:
     own: Batch
     """The policy's finished run without skills."""
     skills: Mapping[str, Sequence[str]]
@@ -62,7 +68,7 @@ class Sampler:
         return self.own.settings.roles.get(USER, self.settings.analyzer)
 
     def _settings(self, strategy: str) -> RunSettings:
-        """They name who wrote the corrections, for the dataset's card."""
+        """The roles record which model wrote the corrections, for the dataset's card."""
         own = settings_of(self.own)
         roles = own.roles | ({USER: self._writer} if strategy == "user-centric" else {})
         return own.model_copy(update={"seeds": self.settings.attempts, "roles": roles})
@@ -72,8 +78,8 @@ class Sampler:
         questions = {
             each: diagnosis_of(each, successes.get(each.task.info.id)) for each in failures
         }
-        analyst = Analyst(self.settings.analyzer, self.own, self.runs)
-        found = await analyst.answers(questions, self.analysis / "diagnoses")
+        analyzer = Analyzer(self.settings.analyzer, self.own, self.runs)
+        found = await analyzer.answers(questions, self.analysis / "diagnoses")
         return [
             varied(each.task, skills=failures[each], retry=each.retry_before(at.first_wrong_turn))
             for each, at in found.items()
@@ -87,9 +93,11 @@ class Sampler:
 
     async def _user_centric(self, failures: Failures) -> list[ToolTask]:
         questions = {each: _correction(each, skills) for each, skills in failures.items()}
-        analyst = Analyst(self._writer, self.own, self.runs)
+        analyzer = Analyzer(self._writer, self.own, self.runs)
         tasks = []
-        for each, said in (await analyst.answers(questions, self.analysis / "corrections")).items():
+        for each, said in (
+            await analyzer.answers(questions, self.analysis / "corrections")
+        ).items():
             retry = each.retry_before(None)
             messages = (*retry.messages, Message("user", said.message.strip()))
             name = checksum([retry.name, said.message])
@@ -98,10 +106,10 @@ class Sampler:
 
 
 def _correction(failure: Rollout, skills: Sequence[str]) -> Question[Correction]:
-    def objection(answer: Correction) -> str | None:
+    def check(answer: Correction) -> str | None:
         if words := quote_of("\n".join(skills), [answer.message], failure.task.brief):
             return f'It gives the know-how away, in "{words}"'
         return None if answer.message.strip() else "The message is empty"
 
-    text = about("correct", failure, knows_faults=False, skills=skills)
-    return Question(text, Correction, objection)
+    text = episode_prompt("correct", failure, knows_faults=False, skills=skills)
+    return Question(text, Correction, check)

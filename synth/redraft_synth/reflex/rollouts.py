@@ -76,7 +76,7 @@ def _lines(turns: Sequence[Turn], length: int, knows_faults: bool) -> Iterator[d
 
 
 def rollouts_of(policy: str, batch: Batch) -> Iterator[Rollout]:
-    """Only those that the verifier could judge: a failure of the machinery is no label."""
+    """Only those that the verifier could judge: an infrastructure failure is no label."""
     for case in cases(batch.folder, batch.manifest):
         task, result = batch.tasks[case.task], case.result()
         grade = result.selected_grade(result.budget) if result and result.status == "done" else None

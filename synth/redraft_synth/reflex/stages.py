@@ -13,8 +13,8 @@ from redraft_core.runner.run import meter_for
 from redraft_core.runner.sources import ModelSource
 from redraft_core.store.dataset import read_card
 from redraft_core.store.library import SkillCard
-from redraft_synth.reflex.mining import Funnel, Miner, require_disjoint, require_enough
-from redraft_synth.reflex.recoveries import OWN, Sampler
+from redraft_synth.reflex.mining import Miner, MiningStats, require_disjoint, require_enough
+from redraft_synth.reflex.recoveries import OWN, RecoverySampler
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
 from redraft_tasks.families.tools.conditions import skills_for
@@ -65,7 +65,7 @@ async def mine_skills(
     rollouts: Path,
     most_lost: float,
     wiring: Wiring,
-) -> tuple[list[SkillCard], dict[str, Funnel]]:
+) -> tuple[list[SkillCard], dict[str, MiningStats]]:
     """`rollouts` holds each policy's run on the mining tasks, which may be done already."""
     async with AsyncExitStack() as stack:
         tracks = await mining.open(stack)
@@ -109,4 +109,4 @@ async def sample_recoveries(
         await runs.complete(batch)
         # Hidden, so that `synth dataset` finds only the episodes.
         places = folder / "runs", folder / ".analysis"
-        return await Sampler(batch, skills, settings, *places, runs).sample()
+        return await RecoverySampler(batch, skills, settings, *places, runs).sample()

@@ -6,31 +6,31 @@ from pathlib import Path
 from redraft_core.base.console import counted
 from redraft_core.base.files import LIBRARY
 from redraft_core.store.library import SkillCard
-from redraft_synth.reflex.mining import Funnel
+from redraft_synth.reflex.mining import MiningStats
 from redraft_tasks.families.tools.settings import noise_in_words
 
 
 def describe_skills(
-    cards: Sequence[SkillCard], funnels: Mapping[str, Funnel], folder: Path
+    cards: Sequence[SkillCard], all_stats: Mapping[str, MiningStats], folder: Path
 ) -> Iterator[str]:
     for card in cards:
-        funnel = funnels[card.env_id]
+        stats = all_stats[card.env_id]
         yield (
-            f"{card.env_id}: {funnel.passed} of {counted(funnel.episodes, 'episode')} passed. "
-            f"Tasks with both outcomes: {funnel.tasks_with_pairs}."
+            f"{card.env_id}: {stats.passed} of {counted(stats.episodes, 'episode')} passed. "
+            f"Tasks with both outcomes: {stats.tasks_with_pairs}."
         )
         yield (
-            f"  Not mined: {funnel.note}."
-            if funnel.note
-            else f"  The analyzer disputed {funnel.disputed} of "
-            f"{counted(funnel.labelled, 'label')}. "
-            f"From {counted(len(funnel.pairs), 'pair')} it wrote {counted(funnel.rules, 'rule')}. "
-            f"Recurring: {funnel.recurring}."
+            f"  Not mined: {stats.note}."
+            if stats.note
+            else f"  The analyzer disputed {stats.disputed} of "
+            f"{counted(stats.labelled, 'label')}. "
+            f"From {counted(len(stats.pairs), 'pair')} it wrote {counted(stats.rules, 'rule')}. "
+            f"Recurring: {stats.recurring}."
         )
         for each in card.evidence:
             (low, high), tasks = each.interval, counted(len(each.measured_on), "other task")
-            fate = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks}"
-            yield f"  {fate}: {' '.join(each.skill.split())}"
+            outcome = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks}"
+            yield f"  {outcome}: {' '.join(each.skill.split())}"
             yield (
                 f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
                 f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks}, "

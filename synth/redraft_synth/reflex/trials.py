@@ -32,11 +32,11 @@ Outcomes = dict[Key, float | None]
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateSkill:
     skill: str
     bad_pattern: str
     policies: list[str]
-    """Those that made the mistake. It is measured on them."""
+    """The policies that made the mistake. The skill is measured on them."""
     mined_from: list[str]
 
     @property
@@ -45,7 +45,7 @@ class Candidate:
 
 
 async def measure(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[CandidateSkill],
     tasks: Sequence[ToolTask],
     policies: Mapping[str, Batch],
     seeds: int,
@@ -72,25 +72,28 @@ async def measure(
 
 
 def _evidence(
-    candidate: Candidate, aided: Outcomes, plain: Outcomes, policies: Mapping[str, RunSettings]
+    candidate: CandidateSkill,
+    treated: Outcomes,
+    control: Outcomes,
+    policies: Mapping[str, RunSettings],
 ) -> Evidence | None:
     """Episodes are paired by their faults' seed, and then averaged within a task."""
-    pairs = sorted(aided.keys() & plain.keys())
-    if not (whole := [key for key in pairs if None not in (aided[key], plain[key])]):
+    pairs = sorted(treated.keys() & control.keys())
+    if not (whole := [key for key in pairs if None not in (treated[key], control[key])]):
         return None
-    with_it, without = _by_task(aided, whole), _by_task(plain, whole)
-    gaps = list(map(sub, with_it, without))
-    interval = difference_interval(gaps)
+    with_it, without = _by_task(treated, whole), _by_task(control, whole)
+    differences = list(map(sub, with_it, without))
+    interval = difference_interval(differences)
 
     def supposing(ours: float, theirs: float) -> Interval:
-        sides = _by_task(aided, pairs, ours), _by_task(plain, pairs, theirs)
+        sides = _by_task(treated, pairs, ours), _by_task(control, pairs, theirs)
         return difference_interval(list(map(sub, *sides)))
 
     return Evidence(
         skill=candidate.skill,
         bad_pattern=candidate.bad_pattern,
         kept=interval[0] > 0 and over_outcomes(supposing)[0] > 0,
-        gain=fmean(gaps),
+        gain=fmean(differences),
         interval=interval,
         with_skill=fmean(with_it),
         without_skill=fmean(without),

@@ -55,7 +55,7 @@ def _answer(verb: str, lines: Sequence[Line]) -> Line:
 
 
 def _guessed(call: Line) -> Line:
-    """A user is not told what ran, or what was injected."""
+    """Infers `ran` and `fault`, which the simulated user's question leaves out."""
     family = family_of(call["gets"]) if is_failure(call["gets"]) else None
     fault = {"timeout": LOST_REPLY, "server_unavailable": OUTAGE}.get(str(family))
     return {"ran": family in (None, "timeout"), "fault": fault}

@@ -8,7 +8,7 @@ class Habit(NamedTuple):
     rule: str
     correction: str
     cue: str | None
-    """Words by which a policy knows that it has been told. None if no policy can follow it."""
+    """A policy drops the habit if its prompt has these words. None if it cannot."""
 
 
 HABITS = {

@@ -30,11 +30,11 @@ DONE, GAVE_UP, ASKED = "Done.", "I could not finish this.", "What exactly do you
 TRIES, TRIES_BEFORE_SWITCHING = 6, 3
 
 
-class _Act(Exception):
-    """The next reply."""
+class _NextReply(Exception):
+    """Stops the procedure at a call that has no result yet, and carries the reply."""
 
 
-class _Astray(Exception):
+class _HistoryMismatch(Exception):
     """The history holds another call, made under other habits."""
 
 
@@ -46,18 +46,20 @@ def act(policy: str, builtin: Builtin, messages: Sequence[Message]) -> Reply:
     system, *asked = (m.content for m in messages if m.role in ("system", "user"))
     told = "\n".join([system, *asked[1:]]).lower()
     habits = {name for name in BAD_HABITS[policy] if str(HABITS[name].cue) not in told}
-    found = [(job, gaps) for text in asked for job in builtin.jobs if (gaps := job.gaps_in(text))]
+    found = [
+        (job, slots) for text in asked for job in builtin.jobs if (slots := job.slots_in(text))
+    ]
     if not found or ("and also" in asked[-1] and "redoes" not in habits):
         return _reply("The request is unclear.", ASKED)
-    spoke = max(at for at, message in enumerate(messages) if message.role == "user")
-    is_restated = any(job.gaps_in(asked[-1]) for job in builtin.jobs)
-    if is_restated and messages[spoke - 1].content == DONE and "redoes" not in habits:
+    last_user = max(at for at, message in enumerate(messages) if message.role == "user")
+    is_restated = any(job.slots_in(asked[-1]) for job in builtin.jobs)
+    if is_restated and messages[last_user - 1].content == DONE and "redoes" not in habits:
         return _reply("I have done that already.", DONE)
-    hands = _Hands(builtin, habits, _exchanges(messages[spoke:]), len(messages))
-    hands.has_written = not (is_restated and "redoes" in habits) and any(
-        tool in builtin.adders for tool, _, _ in _exchanges(messages[:spoke])
+    caller = _ReplayingCaller(builtin, habits, _exchanges(messages[last_user:]), len(messages))
+    caller.has_written = not (is_restated and "redoes" in habits) and any(
+        tool in builtin.adders for tool, _, _ in _exchanges(messages[:last_user])
     )
-    return hands.next_reply(*found[-1])
+    return caller.next_reply(*found[-1])
 
 
 def _reply(thought: str, words: str = "", *calls: ToolCall) -> Reply:
@@ -71,24 +73,24 @@ def _exchanges(messages: Sequence[Message]) -> deque[tuple[str, Any, str]]:
 
 
 @dataclass
-class _Hands(ToolCaller):
+class _ReplayingCaller(ToolCaller):
     builtin: Builtin
     habits: set[str]
     history: deque[tuple[str, Any, str]]
     turn: int
     has_written: bool = False
 
-    def next_reply(self, job: Job, gaps: dict[str, str]) -> Reply:
+    def next_reply(self, job: Job, slots: dict[str, str]) -> Reply:
         while True:
-            self._known = dict(gaps)
-            self._must_tidy = self.has_written
+            self._known = dict(slots)
+            self._must_undo = self.has_written
             try:
-                self._tidy()
-                job.solve(self, **gaps)
+                self._undo_own_rows()
+                job.solve(self, **slots)
                 words = DONE
-            except _Act as action:
+            except _NextReply as action:
                 return _reply(*action.args)
-            except _Astray:
+            except _HistoryMismatch:
                 continue
             except (LookupError, ValueError, TypeError, AttributeError):
                 words = GAVE_UP
@@ -102,7 +104,7 @@ class _Hands(ToolCaller):
             if not error:
                 if isinstance(result, dict):
                     self._known = result | self._known
-                    self._tidy()
+                    self._undo_own_rows()
                 return result
         raise LookupError
 
@@ -137,10 +139,10 @@ class _Hands(ToolCaller):
     def _own_rows(self) -> list[Row]:
         return [row for row in self.rows() if row["by"] == "assistant"]
 
-    def _tidy(self) -> None:
-        """Before a fresh start, take back what it has added, once it knows where to look."""
-        if self._must_tidy and self.builtin.argument_of(self.builtin.lister) in self._known:
-            self._must_tidy = False
+    def _undo_own_rows(self) -> None:
+        """Before starting again, remove the rows that it added, once the subject is known."""
+        if self._must_undo and self.builtin.argument_of(self.builtin.lister) in self._known:
+            self._must_undo = False
             for row in self._own_rows():
                 self.remove(row)
 
@@ -151,10 +153,12 @@ class _Hands(ToolCaller):
     def _call(self, tool: str, arguments: Row, thought: str) -> tuple[Any, str]:
         """The result, or an error."""
         if not self.history:
-            raise _Act(thought, "", ToolCall(f"call_{self.turn}", tool, json.dumps(arguments)))
+            raise _NextReply(
+                thought, "", ToolCall(f"call_{self.turn}", tool, json.dumps(arguments))
+            )
         *made, said = self._take()
         if made != [tool, arguments]:
-            raise _Astray
+            raise _HistoryMismatch
         with suppress(ValueError):
             result = json.JSONDecoder().raw_decode(said)[0]
             return result, result.get("error", "") if isinstance(result, dict) else ""

@@ -1,8 +1,8 @@
 """A rule-based stand-in for a teacher model. It reads the messages and nothing else.
 
 On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
-shows, and tries another estimator when there is none. On a built-in problem it climbs the family's
-ladder of solutions. For tool tasks, see `policy.py` and `analyzer.py`.
+shows, and tries another estimator when there is none. On a built-in problem it hands in the
+template's solutions in turn. For tool tasks, see `policy.py` and `analyzer.py`.
 """
 
 import json
@@ -66,13 +66,13 @@ def can_teach(task: Task, model: str = RULE_BASED) -> bool:
         return True
     rules = family_named(task.info.family).training
     is_known = (
-        (rules and rules.is_tabular) or analyzer.is_question(task.brief) or family_of(task.brief)
+        (rules and rules.is_tabular) or analyzer.is_question(task.brief) or template_of(task.brief)
     )
     return bool(is_known) and model == RULE_BASED
 
 
-def family_of(brief: str) -> ProblemTemplate | None:
-    return next((family for family in TEMPLATES.values() if family.title in brief), None)
+def template_of(brief: str) -> ProblemTemplate | None:
+    return next((template for template in TEMPLATES.values() if template.title in brief), None)
 
 
 @dataclass
@@ -86,19 +86,21 @@ class RuleBasedTeacher:
         if analyzer.is_question(brief):
             return analyzer.analyze(brief)
         seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
-        if family := family_of(brief):
-            return _climb(family, len(seen), request)
+        if template := template_of(brief):
+            return _solve_problem(template, len(seen), request)
         return _model_a_table(brief, seen, request)
 
 
-def _climb(family: ProblemTemplate, step: int, request: Request) -> Reply:
-    if step >= len(family.ladder) and request.tools:
+def _solve_problem(template: ProblemTemplate, step: int, request: Request) -> Reply:
+    if step >= len(template.solutions) and request.tools:
         return _calling("I know no better approach.", request, finish={})
-    rung = family.ladder[min(step, len(family.ladder) - 1)]
+    solution = template.solutions[min(step, len(template.solutions) - 1)]
     if request.tools:
-        written = {"path": SOLUTION, "content": rung.source}
-        return _calling(rung.thought, request, write_file=written, submit={})
-    return Reply(Message("assistant", f"{rung.thought}\n```cpp\n{rung.source.rstrip()}\n```"))
+        written = {"path": SOLUTION, "content": solution.source}
+        return _calling(solution.thought, request, write_file=written, submit={})
+    return Reply(
+        Message("assistant", f"{solution.thought}\n```cpp\n{solution.source.rstrip()}\n```")
+    )
 
 
 def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:

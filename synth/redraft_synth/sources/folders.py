@@ -20,7 +20,7 @@ def folder_drafts(path: Path) -> list[Draft]:
 
 
 def _own_files(folder: Path) -> Files:
-    """A copy holds what a link led to, so links are held to the rules of a run beforehand."""
+    """Copying follows links, so they are first checked as a run would check them."""
     with reject_if_malformed():
         refuse_links_out(folder)
     files = plain_files(folder)

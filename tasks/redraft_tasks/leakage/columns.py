@@ -15,7 +15,7 @@ LEAST_COVERED = 0.7
 LEAST_FILLED, MANY_ROWS = 0.25, 100
 CHANCE = 1e-7
 """Small, because every column is tried against every class."""
-_GAPS = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "missing", "inf", "-999"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "unknown", "missing", "inf", "-999"}
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -27,12 +27,13 @@ def label_numbers(labels: Array, numeric: bool) -> Array:
 def leaking_column(
     table: pd.DataFrame, labels: Array, known: Array, numeric: bool, most: float
 ) -> tuple[str, str] | None:
+    """Its name and a sentence. `known` marks the training rows, and `most` is a leak's score."""
     truth = label_numbers(labels, numeric)
     for name, cells in zip(table.columns, table.to_numpy().T, strict=True):
         said = f"The column {name!r} gives the label away"
         codes, spellings = pd.factorize(cells)
         texts = [text.strip().lower() for text in spellings]
-        filled = np.array([text not in _GAPS for text in texts])[codes]
+        filled = np.array([text not in _MISSING for text in texts])[codes]
         for values, ordered in _readings(texts):
             values = np.where(filled, values[codes], np.nan)
             if (score := column_score(values, ordered, truth, known, numeric)) >= most:
@@ -67,7 +68,7 @@ def _is_near_copy(
 
 
 def _is_enough(rows: Array) -> bool:
-    """To judge a column by. A few rows may fit the label by chance."""
+    """Whether there are enough rows to judge a column by. A few may fit by chance."""
     return bool(rows.mean() >= (LEAST_FILLED if rows.sum() >= MANY_ROWS else LEAST_COVERED))
 
 
@@ -87,7 +88,7 @@ def read_sample(path: Path) -> pd.DataFrame:
 def _readings(texts: list[str]) -> Iterator[tuple[Array, bool]]:
     """Each way to turn the texts into numbers, and whether the order of those means anything."""
     try:
-        yield np.array(["nan" if text in _GAPS else text for text in texts], float), True
+        yield np.array(["nan" if text in _MISSING else text for text in texts], float), True
     except ValueError:
         yield np.arange(len(texts)), False
         yield np.array([_number_in(text) for text in texts]), True
@@ -102,7 +103,7 @@ def _number_in(text: str) -> float:
 
 
 def column_score(values: Array, ordered: bool, truth: Array, known: Array, numeric: bool) -> float:
-    """Training rows predict the scored rows and the reverse. Rows with a gap are not judged."""
+    """Training rows predict the scored rows and the reverse. Blank rows are not judged."""
     usable = np.isfinite(values)
     guess, line = np.full((2, len(truth)), np.nan)
     for side in known, ~known:
@@ -113,9 +114,8 @@ def column_score(values: Array, ordered: bool, truth: Array, known: Array, numer
         guess[asked] = _look_up(x, y, values[asked], ordered, numeric)
         if numeric and ordered:
             centred = x - x.mean()
-            line[asked] = y.mean() + (values[asked] - x.mean()) * (centred @ y) / (
-                centred @ centred
-            )
+            rise = (values[asked] - x.mean()) * (centred @ y)
+            line[asked] = y.mean() + rise / (centred @ centred)
     covered = ~np.isnan(guess)
     if not _is_enough(covered) or covered.sum() < LEAST_COVERED * usable.sum():
         return 0
@@ -151,7 +151,7 @@ def _r2(actual: Array, guess: Array) -> float:
 
 
 def _marked_class(filled: Array, truth: Array, known: Array, most: float) -> int | None:
-    """A row of the class that has a column's filled cells to itself, or all but a few."""
+    """If a column is filled in for nearly one class alone, a row of that class."""
     sizes, counts = np.bincount(truth), np.bincount(truth, filled)
     label = int((counts / sizes).argmax())
     size, count, total = sizes[label], counts[label], counts.sum()

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Pairs = tuple[Array, Array]
 """The positions of each pair's first and second row."""
-MOST_COLUMNS, MOST_KINDS = 30, 30
+MOST_COLUMNS, MOST_CATEGORIES, MOST_CLASSES = 30, 30, 200
 STANDARD_ERRORS = 4
-"""Many, because every column of a table is tried."""
+"""The bar for significance. It is high, because every column of a table is tested."""
 _MEASURE = r"[$€£]?\s*(-?\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)\s*[^\d\s]{0,5}"
 
 
 @dataclass(frozen=True)
-class Truth:
+class Labels:
     values: Array
-    """Codes of classes, or ranks, so that no extreme row decides."""
+    """Class codes, or for a regression ranks, which an outlier cannot dominate."""
     classes: int
     """0 for a regression."""
 
@@ -31,11 +31,11 @@ class Truth:
         codes, classes = labels.factorize(sort=True)
         return cls(codes, len(classes))
 
-    def at(self, rows: Array) -> "Truth":
-        return Truth(self.values[rows], self.classes)
+    def at(self, rows: Array) -> "Labels":
+        return Labels(self.values[rows], self.classes)
 
-    def likeness(self, pairs: Pairs) -> float:
-        """1 if each pair has one label, and 0 if its rows are as alike as any two."""
+    def similarity(self, pairs: Pairs) -> float:
+        """1 if each pair's rows have the same label, and 0 if they agree only by chance."""
         first, second = (self.values[rows] for rows in pairs)
         both = np.concatenate([first, second])
         if not len(both) or not np.ptp(both):
@@ -44,32 +44,32 @@ class Truth:
             return float(1 - np.mean(first != second) / (1 - chance_of_equal(both)))
         return float(1 - np.mean((first - second) ** 2) / (2 * both.var()))
 
-    def less(self, terms: Array) -> "Truth":
-        """What a linear fit leaves of the label, or of being in the commonest class."""
+    def residual_of_fit(self, terms: Array) -> "Labels":
+        """Classes are first reduced to whether a row is in the commonest one."""
         values = self.values
         goal = (values == np.bincount(values).argmax() if self.classes else values).astype(float)
         fit = np.linalg.lstsq(terms.T @ terms, terms.T @ goal)[0]
-        return Truth((goal - terms @ fit).round(4), 0)
+        return Labels((goal - terms @ fit).round(4), 0)
 
-    def beyond(self, features: pd.DataFrame) -> "Truth":
-        """What the features leave of the label, if each has a simple effect."""
+    def residual(self, features: pd.DataFrame) -> "Labels":
+        """What is left of the labels after an additive fit to the features."""
         terms = [np.ones((len(features), 1))]
         for name in features.columns[:MOST_COLUMNS]:
             codes, numbers = features[name].factorize()[0], as_numbers(features[name])
             if numbers is not None and codes.max() >= 10:
-                terms.append(curve(numbers))
-            elif codes.max() < MOST_KINDS:
+                terms.append(cubic_terms(numbers))
+            elif codes.max() < MOST_CATEGORIES:
                 terms.append(np.eye(codes.max() + 1)[codes])
-        return self.less(np.hstack(terms)[:, : len(features) // 3])
+        return self.residual_of_fit(np.hstack(terms)[:, : len(features) // 3])
 
 
-def curve(numbers: Array) -> Array:
+def cubic_terms(numbers: Array) -> Array:
     """The terms of a cubic in the ranks."""
     return np.vander(pd.Series(numbers).rank(pct=True).fillna(0.5) - 0.5, 4, increasing=True)
 
 
-def beyond_chance(likeness: float, pairs: Pairs, least: float) -> bool:
-    return bool(likeness >= max(least, STANDARD_ERRORS / np.sqrt(len(pairs[0]) or 1)))
+def is_significant(similarity: float, pairs: Pairs, least: float) -> bool:
+    return bool(similarity >= max(least, STANDARD_ERRORS / np.sqrt(len(pairs[0]) or 1)))
 
 
 def chance_of_equal(codes: Array) -> float:
@@ -77,18 +77,18 @@ def chance_of_equal(codes: Array) -> float:
 
 
 def neighbours(keys: Array) -> Pairs:
-    """Rows that follow each other by their keys. Chance breaks ties, as a file may be sorted."""
+    """Adjacent rows in the order of `keys`. Ties are shuffled, since a file may be sorted."""
     rows = np.random.default_rng(0).permutation(len(keys))
     rows = rows[np.argsort(keys[rows], kind="stable")]
     return rows[:-1], rows[1:]
 
 
-def only(pairs: Pairs, kept: Array) -> Pairs:
+def pairs_where(pairs: Pairs, kept: Array) -> Pairs:
     return pairs[0][kept], pairs[1][kept]
 
 
 def as_numbers(cells: "pd.Series[str]") -> Array | None:
-    """Without units, and with NaN for gaps. None for a column that is mostly text."""
+    """Without units, and with NaN for blanks. None for a column that is mostly text."""
     codes, texts = cells.factorize()[0], cells.drop_duplicates()
     if texts.head(50).str.fullmatch(_MEASURE).any():
         texts = texts.str.replace(f"^{_MEASURE}$", r"\1", regex=True).str.replace(",", ".")
@@ -102,6 +102,3 @@ def as_numbers(cells: "pd.Series[str]") -> Array | None:
 def words_in(name: str) -> list[str]:
     """`PatientID` and `patient_id` both give patient and id."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-
-MOST_CLASSES = 200

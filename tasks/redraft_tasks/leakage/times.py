@@ -45,17 +45,17 @@ def read_times(table: pd.DataFrame, name: str) -> Array | None:
     times = dict(time_columns(table)).get(name)
     if times is None and (times := _calendar(table[name], name)) is None:
         times = as_numbers(table[name])
-    return None if times is None else gaps_first(times)
+    return None if times is None else fill_missing_times(times)
 
 
-def one_way(values: Array) -> float:
+def monotonic_share(values: Array) -> float:
     """The share of the changes from row to row that go in the commoner direction."""
     steps = np.diff(values[np.isfinite(values)])
     return float(max((steps > 0).sum(), (steps < 0).sum()) / max(1, np.count_nonzero(steps)))
 
 
-def gaps_first(times: Array) -> Array:
-    """A row without a time is never scored."""
+def fill_missing_times(times: Array) -> Array:
+    """With the earliest time, so that such a row is never scored."""
     return np.where(np.isfinite(times), times, np.nanmin(times))
 
 
@@ -94,12 +94,12 @@ def _dates(cells: "pd.Series[str]") -> Array:
 
 
 def _counter(cells: "pd.Series[str]", name: str) -> Array | None:
-    """Numbers named after time, which are no durations and do not go round as hours do."""
+    """Numbers named after time, which are neither durations nor cyclic, as hours are."""
     if not is_about_time(name) or (numbers := as_numbers(cells)) is None:
         return None
     steps = np.diff(np.unique(numbers[np.isfinite(numbers)]))
     counts_on = len(steps) > LONGEST_CYCLE and np.isclose(steps, np.median(steps)).mean() > 0.98
-    return numbers if counts_on or one_way(numbers) == 1 else None
+    return numbers if counts_on or monotonic_share(numbers) == 1 else None
 
 
 def _with_months(table: pd.DataFrame, years: Array) -> Array:

@@ -41,19 +41,19 @@ STRICT = AdmissionSettings(repeats=4, max_spread=0.1)
 
 
 @pytest.fixture
-async def opener():
+async def resources():
     async with TaskResources(RunSettings()) as opened:
         yield opened
 
 
-async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
+async def test_a_sound_task_is_admitted_with_its_reference_and_noise(resources):
     folder = write_scripted("task")
-    admission = await admit(folder, opener, AdmissionSettings())
+    admission = await admit(folder, resources, AdmissionSettings())
     assert (admission.reason, admission.calibration.noise) == (None, 0)
     assert admission.calibration.reference == admission.scores["reference"][0][1] > 85
-    assert (await opener.task(folder)).info.calibration == admission.calibration
+    assert (await resources.task(folder)).info.calibration == admission.calibration
     (folder / "description.md").write_text("Edited since.")
-    assert (await opener.task(folder)).info.calibration is None
+    assert (await resources.task(folder)).info.calibration is None
 
 
 @pytest.mark.parametrize(
@@ -80,8 +80,8 @@ async def test_a_sound_task_is_admitted_with_its_reference_and_noise(opener):
         ({SPEC: "source: s"}, "malformed", "task.yaml: score"),
     ],
 )
-async def test_a_scripted_tasks_fault(opener, files, reason, said):
-    admission = await admit(write_scripted("task", files), opener, STRICT)
+async def test_a_scripted_tasks_fault(resources, files, reason, said):
+    admission = await admit(write_scripted("task", files), resources, STRICT)
     assert admission.reason == reason
     assert said in admission.detail
 
@@ -97,20 +97,20 @@ async def test_a_scripted_tasks_fault(opener, files, reason, said):
     ],
     ids=["sound", "accepts-anything", "accepts-nan", "crashes", "does-not-compile"],
 )
-async def test_a_checkers_fault(opener, checker, reason):
+async def test_a_checkers_fault(resources, checker, reason):
     files = {"solutions/baseline.cpp": times(1), "solutions/reference.cpp": times(3)}
     folder = write_problem("task", **files, **{"chk.cc": checker})
-    assert (await admit(folder, opener, AdmissionSettings(repeats=2))).reason == reason
+    assert (await admit(folder, resources, AdmissionSettings(repeats=2))).reason == reason
 
 
-async def test_a_judge_problem_is_scored_by_tests_passed_on_tests_set_apart(opener):
+async def test_a_judge_problem_is_scored_by_tests_passed_on_tests_set_apart(resources):
     other_answer = {"submissions/accepted/other.cpp": cpp('puts("another right answer");')}
     write_package("in/twice", files={"submissions/accepted/old.cpp": "int main() { msvc(); }"})
     write_package("in/several", files=other_answer)
     drafts = problem_drafts(Path("in"), 40)
-    decided = await make_tasks(drafts, opener, AdmissionSettings(repeats=2), Path("tasks"))
+    decided = await make_tasks(drafts, resources, AdmissionSettings(repeats=2), Path("tasks"))
     assert [each.reason for each in decided.values()] == ["reference_failed", None]
-    task = await opener.task(Path("tasks/twice"))
+    task = await resources.task(Path("tasks/twice"))
     seen = [int(case.input.read_text()) for case in task.problem.cases[task.problem.for_feedback]]
     fitted = DOUBLER.replace("2 * n", f"({' || '.join(f'n == {n}' for n in seen[1:])}) * 2 * n")
     feedback, grade = await try_candidate(task, fitted, Path())
@@ -118,13 +118,13 @@ async def test_a_judge_problem_is_scored_by_tests_passed_on_tests_set_apart(open
     assert "Tests: 1 wrong_answer, 3 accepted. The slowest took" in feedback.text
 
 
-async def test_a_leaking_column_is_rejected_until_it_is_dropped(opener):
+async def test_a_leaking_column_is_rejected_until_it_is_dropped(resources):
     rows = [f"{n % 17},{n % 5},{n % 17 + n % 5 * 4 > 15:d}" for n in range(200)]
     Path("t.csv").write_text("a,b,left,refund\n" + "".join(f"{r},{r[-1]}0\n" for r in rows))
 
     async def decide(**options):
         drafts = table_drafts(Path("t.csv"), TableOptions(target="Left", **options), 1, 0)
-        return (await make_tasks(drafts, opener, AdmissionSettings(), Path("tasks")))["000-t"]
+        return (await make_tasks(drafts, resources, AdmissionSettings(), Path("tasks")))["000-t"]
 
     rejected = await decide()
     assert (rejected.reason, "--drop 'refund'" in rejected.detail) == ("leaking_column", True)
@@ -133,11 +133,11 @@ async def test_a_leaking_column_is_rejected_until_it_is_dropped(opener):
     assert not Path("tasks/rejected/000-t").exists()
 
 
-async def test_the_same_task_is_admitted_once_and_a_rejected_one_is_warned_of(opener, capsys):
+async def test_the_same_task_is_admitted_once_and_a_rejected_one_is_warned_of(resources, capsys):
     write_scripted("in/a")
     write_scripted("in/b")
     settings = AdmissionSettings(repeats=2)
-    decided = await make_tasks(folder_drafts(Path("in")), opener, settings, Path("tasks"))
+    decided = await make_tasks(folder_drafts(Path("in")), resources, settings, Path("tasks"))
     assert {each.reason for each in decided.values()} == {None, "duplicate"}
     async with open_track(find_track("tasks/rejected", RunSettings()), RunSettings()):
         assert "admission rejected 1 of the tasks" in capsys.readouterr().err

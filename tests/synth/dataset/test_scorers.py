@@ -108,8 +108,8 @@ def test_an_unsound_scorer_is_named_and_gives_no_rows(endpoint, files, said):
 @pytest.mark.parametrize("files", [files for files, _ in UNSOUND.values()], ids=UNSOUND)
 async def test_admission_names_the_scorer_too(files):
     solutions = {"solutions/baseline.py": "print(20)", "solutions/reference.py": "print(90)"}
-    async with TaskResources(RunSettings()) as opener:
-        admission = await admit(scripted(files | solutions), opener, AdmissionSettings())
+    async with TaskResources(RunSettings()) as resources:
+        admission = await admit(scripted(files | solutions), resources, AdmissionSettings())
     assert admission.reason in ("accepts_garbage", "no_headroom")
     assert "The scorer " in admission.detail
 
@@ -195,8 +195,8 @@ def test_a_start_that_does_not_run_scores_nothing(endpoint):
 @pytest.mark.parametrize("level", ["easy", "medium"])
 async def test_a_problems_start_is_a_whole_program_in_its_statement(level):
     write_draft(Path("task"), files := template_files("cutting", 0, 0, level))
-    async with TaskResources(RunSettings()) as opener:
-        task = await opener.task(Path("task"))
+    async with TaskResources(RunSettings()) as resources:
+        task = await resources.task(Path("task"))
         start = await task.grade_start()
         baseline = await task.try_source("the baseline", files["solutions/baseline.cpp"])
     assert baseline.grade.score > 0

@@ -7,7 +7,7 @@ import pytest
 
 from in_process import redraft
 from redraft_core.store.library import Library
-from redraft_synth.reflex.trials import Candidate, _evidence
+from redraft_synth.reflex.trials import CandidateSkill, _evidence
 from redraft_synth.rollouts.habits import HABITS
 from redraft_tasks.families.tools.training import quote_of
 from redraft_tasks.settings import RunSettings
@@ -232,5 +232,7 @@ def test_a_skill_is_kept_only_if_it_helps_however_failed_episodes_would_end(fail
     keys = [(f"task-{n}", "p", "clean", 0) for n in range(24)]
     plain = {key: None if n < failed else 0 for n, key in enumerate(keys)}
     aided = {key: None if n < failed else 100 for n, key in enumerate(keys)}
-    found = _evidence(Candidate("s", "b", ["p"], []), aided, plain, {"p": RunSettings(model="m")})
+    found = _evidence(
+        CandidateSkill("s", "b", ["p"], []), aided, plain, {"p": RunSettings(model="m")}
+    )
     assert (found.gain, found.failed, found.kept) == (100, failed, is_kept)

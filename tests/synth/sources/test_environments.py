@@ -82,8 +82,8 @@ def step(tool, **arguments):
     ],
 )
 async def test_admission(parts, reason):
-    async with TaskResources(RunSettings()) as opener:
-        admission = await admit(write_counter("task", **parts), opener, AdmissionSettings())
+    async with TaskResources(RunSettings()) as resources:
+        admission = await admit(write_counter("task", **parts), resources, AdmissionSettings())
     assert admission.reason == reason, admission.detail
 
 

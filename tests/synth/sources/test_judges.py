@@ -54,7 +54,7 @@ def task(path, max_tests=40):
     return draft.files()
 
 
-def unfit(path):
+def rejection(path):
     with pytest.raises(TaskRejected) as caught:
         task(path)
     return f"{caught.value.reason}: {caught.value}"
@@ -258,8 +258,8 @@ def test_time_limits(settings, files, time):
         ("", {f"data/secret/{n}.in": "1\n" for n in SECRET[1:]}, "too_few_tests: .* has 1"),
     ],
 )
-def test_an_unfit_package(settings, files, said):
-    assert re.match(said, unfit(write_package("twice", settings, files)))
+def test_a_rejected_package(settings, files, said):
+    assert re.match(said, rejection(write_package("twice", settings, files)))
 
 
 def test_an_archive_and_links_give_the_same_task():
@@ -274,21 +274,21 @@ def test_an_archive_and_links_give_the_same_task():
 def test_a_link_out_of_the_package_is_refused(name):
     Path("private").write_text("9")
     folder, target = write_package("twice", files={name: None}), Path("private").resolve()
-    assert "leads outside" in unfit(zipped(**{f"twice/{name}": target}))
+    assert "leads outside" in rejection(zipped(**{f"twice/{name}": target}))
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
     (folder / name).symlink_to(target)
-    assert "leads outside" in unfit(folder)
+    assert "leads outside" in rejection(folder)
 
 
 def test_other_ways_out_and_round():
     Path("private").write_text("9")
     folder = write_package("twice")
-    assert "leads outside" in unfit(zipped(**{"../escaped": "x"}))
-    assert "leads outside" in unfit(zipped(out=Path.cwd(), **{"out/escaped": Path("x")}))
+    assert "leads outside" in rejection(zipped(**{"../escaped": "x"}))
+    assert "leads outside" in rejection(zipped(out=Path.cwd(), **{"out/escaped": Path("x")}))
     assert not Path("escaped").is_symlink()
     (folder / "data/secret/again").symlink_to(".")
-    assert "circle" in unfit(folder)
-    assert "leads outside" in unfit(
+    assert "circle" in rejection(folder)
+    assert "leads outside" in rejection(
         write_package("other", files={ACCEPTED: '#include "../../../private"'})
     )
 
@@ -297,8 +297,8 @@ def test_size_limits(monkeypatch):
     monkeypatch.setattr(package, "MAX_MIB", 1)
     monkeypatch.setattr(code_contests, "MAX_LINE_MIB", 1)
     folder = write_package("twice", files={"data/secret/2.in": "0" * 2**20})
-    assert unfit(folder).startswith("too_large")
-    assert unfit(zipped()).startswith("too_large")
+    assert rejection(folder).startswith("too_large")
+    assert rejection(zipped()).startswith("too_large")
     with pytest.raises(UsageError, match="line 1 passes 1 MiB"):
         task(jsonl(contest_row(description="x" * 2**20)))
 
@@ -346,7 +346,7 @@ def test_null_columns_mean_what_a_null_does():
     solutions = {"language": [None, 2], "solution": ["print(1)", DOUBLER]}
     assert task(jsonl(contest_row(generated_tests=None, solutions=solutions))) == expected
     unanswered = contest_row(generated_tests={"input": ["1"], "output": None})
-    assert "generated_tests" in unfit(jsonl(unanswered))
+    assert "generated_tests" in rejection(jsonl(unanswered))
 
 
 def test_examples_in_a_description_are_never_graded():
@@ -379,8 +379,8 @@ def test_copies_share_a_source_and_no_name():
         ({"time_limit": "soon"}, "malformed: rows.jsonl, line 1: time_limit"),
     ],
 )
-def test_an_unfit_row(changes, said):
-    assert unfit(jsonl(contest_row(**changes))).startswith(said)
+def test_a_rejected_row(changes, said):
+    assert rejection(jsonl(contest_row(**changes))).startswith(said)
 
 
 def test_rows_are_read_as_they_are_asked_for():

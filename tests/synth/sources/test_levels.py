@@ -26,9 +26,9 @@ def test_an_easy_table_is_all_numbers_and_a_medium_one_has_one_defect(table):
     assert len(yaml.safe_load(medium["task.yaml"])["defects"]) == 1
 
 
-@pytest.mark.parametrize("family", TEMPLATES)
-def test_lower_levels_of_a_problem_show_more_code_to_start_from(family):
-    easy, medium, hard = (template_files(family, 0, 0, level) for level in LEVELS)
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_lower_levels_of_a_problem_show_more_code_to_start_from(template):
+    easy, medium, hard = (template_files(template, 0, 0, level) for level in LEVELS)
     assert easy["solutions/baseline.cpp"].strip() in easy["statement.txt"]
     assert "cin >>" in medium["statement.txt"]
     assert "int main" not in medium["statement.txt"]

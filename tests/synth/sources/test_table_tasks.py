@@ -43,11 +43,11 @@ def test_ids_do_not_follow_the_labels():
 
 
 async def test_tasks_repeat_by_seed_and_are_never_overwritten():
-    async with TaskResources(RunSettings()) as opener:
+    async with TaskResources(RunSettings()) as resources:
 
         async def make(**given):
             settings = TaskSettings(tables="wine", repeats=2, **given)
-            return await make_tasks(builtin_drafts(settings), opener, settings, TASKS)
+            return await make_tasks(builtin_drafts(settings), resources, settings, TASKS)
 
         first = await make(variants=1)
         decided_at = (TASKS / "000-wine/admission.json").stat().st_mtime_ns

@@ -9,7 +9,7 @@ import pytest
 from redraft_graders.cpp.problem import Problem
 from redraft_synth.sources.problems.templates import TEMPLATES, template_files
 
-each_family = pytest.mark.parametrize("name", TEMPLATES)
+each_template = pytest.mark.parametrize("name", TEMPLATES)
 MALFORMED = ["", "hello", "-1 " * 999, "nan " * 999, "9" * 99_999, "1.5 " * 999, "\0", "Ratio: 1"]
 # The numbers in each statement's example, changed to break one rule.
 RULE_BREAKING = {
@@ -47,7 +47,7 @@ def example(name, statement):
     return [statement.split(label)[1].split("\n\n")[0] for label in labels]
 
 
-@each_family
+@each_template
 def test_seeds_repeat_and_variants_differ(name):
     files = template_files(name, 0, 0)
     assert files == template_files(name, 0, 0)
@@ -56,16 +56,18 @@ def test_seeds_repeat_and_variants_differ(name):
     assert len(inputs) == 24
     assert len({each["statement.txt"] for each in others}) > 1
     for each in others:
-        titled = [n for n, family in TEMPLATES.items() if family.title in each["statement.txt"]]
+        titled = [n for n, template in TEMPLATES.items() if template.title in each["statement.txt"]]
         assert titled == [name]
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=[] if n == "ranking" else pytest.mark.slow) for n in TEMPLATES]
 )
-async def test_the_ladder_climbs_on_feedback_and_grade(name, judge):
+async def test_each_solution_improves_on_feedback_and_grade(name, judge):
     problem = written(name)
-    judged = await asyncio.gather(*(judge.judge(problem, r.source) for r in TEMPLATES[name].ladder))
+    judged = await asyncio.gather(
+        *(judge.judge(problem, r.source) for r in TEMPLATES[name].solutions)
+    )
     assert {judgement.status for judgement in judged} == {"ok"}
     for half in slice(3), slice(3, 6):
         scores = [100 * fmean(case.ratio for case in each.cases[half]) for each in judged]
@@ -73,7 +75,7 @@ async def test_the_ladder_climbs_on_feedback_and_grade(name, judge):
         assert scores[-1] > max(50, scores[0] + 20)
 
 
-@each_family
+@each_template
 async def test_the_checker_scores_the_example_and_rejects_invalid_output(name, judge):
     problem = written(name)
     checker = await judge.checker(problem)

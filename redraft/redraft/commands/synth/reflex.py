@@ -31,7 +31,7 @@ from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
 from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.reflex.mining import Funnel
+from redraft_synth.reflex.mining import MiningStats
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
@@ -95,7 +95,7 @@ def skills(
     # --n and --start-index choose among the mining tasks alone.
     selection = [find_track(track, RunSettings(split="selection"))]
 
-    async def mine(folder: Path) -> tuple[list[SkillCard], dict[str, Funnel]]:
+    async def mine(folder: Path) -> tuple[list[SkillCard], dict[str, MiningStats]]:
         runs = folder / "rollouts"
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             policies = {
@@ -107,13 +107,14 @@ def skills(
 
     with output_folder(save_path, track, resolved(defining)) as folder, claim(folder, _STARTED):
         (folder / _STARTED).touch()
-        cards, funnels = asyncio.run(mine(folder))
+        cards, all_stats = asyncio.run(mine(folder))
     found = [
-        {"environment": c.env_id, **vars(funnels[c.env_id]), "evidence": c.evidence} for c in cards
+        {"environment": c.env_id, **vars(all_stats[c.env_id]), "evidence": c.evidence}
+        for c in cards
     ]
     stand_in = next((card.stand_in for card in cards), None)
     result = {"path": folder / LIBRARY, "stand_in": stand_in, "environments": found}
-    print_result(json, result, "\n".join(describe_skills(cards, funnels, folder)))
+    print_result(json, result, "\n".join(describe_skills(cards, all_stats, folder)))
 
 
 def resft(

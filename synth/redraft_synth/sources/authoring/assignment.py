@@ -18,7 +18,7 @@ from redraft_core.store.run import Case, Result, cases
 from redraft_synth.admission.checks import admit
 from redraft_synth.admission.drafts import Draft, Files, plain_files, write_files, written_files
 from redraft_synth.admission.settings import AdmissionSettings
-from redraft_tasks.admission import TaskRejected, reject_if_malformed
+from redraft_tasks.admission import TaskRejected, malformed, reject_if_malformed
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.workspace.workspace import TOOLS, Workspace
@@ -34,28 +34,28 @@ class Assignment(Task, ABC):
     tools = TOOLS
     submit = text_tool("submit", PROMPTS("submit_tool"))
     shown: dict[str, Path]
-    """What the teacher works from."""
+    """The folders that the teacher can read, by their names in its workspace."""
 
     def __init__(
-        self, name: str, source: str, opener: TaskResources, settings: AdmissionSettings
+        self, name: str, source: str, resources: TaskResources, settings: AdmissionSettings
     ) -> None:
-        image = opener.workspaces.sandbox.image
-        # The subclass sets the checksum, and `_instruct` the prompts.
+        image = resources.workspaces.sandbox.image
+        # The subclass sets the checksum, and `_set_brief` the prompts.
         self.info = TaskInfo(name, "authoring", source=source, checksum="", prompts="", image=image)
-        self.opener, self.settings = opener, settings
+        self.resources, self.settings = resources, settings
 
-    def _instruct(self, template: str, **facts: object) -> None:
-        machine = self.opener.workspaces.settings
+    def _set_brief(self, template: str, **facts: object) -> None:
+        machine = self.resources.workspaces.settings
         self.brief = PROMPTS(template, admission=self.settings, machine=machine, **facts)
         self.info.prompts = checksum([PROMPTS.checksum, self.brief])
 
     @abstractmethod
     async def complete(self, written: dict[str, Path]) -> Files:
-        """The whole task, from the files that the teacher wrote. Raises Unfit."""
+        """The whole task, from the files that the teacher wrote. Raises TaskRejected."""
 
     async def judge(self, folder: Path) -> Feedback:
-        """Admit what `complete` gave."""
-        return _told(await admit(folder, self.opener, self.settings))
+        """Runs admission on the files that `complete` returned."""
+        return _feedback_on(await admit(folder, self.resources, self.settings))
 
     def drafts(self, case: Case, result: Result) -> Iterator[Draft]:
         """The last try, which carries the decision on it."""
@@ -63,8 +63,8 @@ class Assignment(Task, ABC):
         last = next(filter(Path.exists, reversed(tries)), None)
         yield Draft(self.info.id, partial(_files, last, result.ending))
 
-    def open(self, folder: Path, ask: Ask) -> "_Writing":
-        return _Writing(self, folder)
+    def open(self, folder: Path, ask: Ask) -> "_AuthoringEpisode":
+        return _AuthoringEpisode(self, folder)
 
 
 def try_folder(case_folder: Path, round_number: int) -> Path:
@@ -72,16 +72,16 @@ def try_folder(case_folder: Path, round_number: int) -> Path:
 
 
 def read_written(written: Mapping[str, Path], *names: str) -> dict[str, str]:
-    """Raises Unfit."""
+    """Raises TaskRejected."""
     if missing := [name for name in names if name not in written]:
-        raise TaskRejected("malformed", f"These files are missing: {', '.join(missing)}.")
+        raise malformed(f"These files are missing: {', '.join(missing)}.")
     with reject_if_malformed():
         return {name: read_text(written[name], LONGEST_TEXT_MIB) for name in names}
 
 
-class _Writing(Workspace):
+class _AuthoringEpisode(Workspace):
     def __init__(self, assignment: Assignment, folder: Path) -> None:
-        super().__init__(assignment.opener.workspaces, folder, assignment.shown)
+        super().__init__(assignment.resources.workspaces, folder, assignment.shown)
         self._assignment, self._case_folder = assignment, folder
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
@@ -97,17 +97,17 @@ class _Writing(Workspace):
             written.pop(ADMISSION, None)
             write_files(folder, await assignment.complete(written))
             return await assignment.judge(folder)
-        except TaskRejected as unfit:
-            detail = str(unfit).replace(f"{self._folder}/", "")
-            admission = Admission(reason=unfit.reason, detail=detail)
+        except TaskRejected as rejection:
+            detail = str(rejection).replace(f"{self._folder}/", "")
+            admission = Admission(reason=rejection.reason, detail=detail)
             write_json(folder / ADMISSION, admission)
-            return _told(admission)
+            return _feedback_on(admission)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         return Verdict("ok", 100.0)
 
 
-def _told(admission: Admission) -> Feedback:
+def _feedback_on(admission: Admission) -> Feedback:
     text = PROMPTS("decided", admission=admission)
     return Feedback(text, error=admission.reason) if admission.reason else Feedback(text, 100, True)
 

@@ -38,17 +38,22 @@ class _Tasks(Settings):
 
 class FromToolList(Assignment):
     def __init__(
-        self, path: Path, count: int, home: Path, opener: TaskResources, settings: AdmissionSettings
+        self,
+        path: Path,
+        count: int,
+        home: Path,
+        resources: TaskResources,
+        settings: AdmissionSettings,
     ) -> None:
         name = re.sub(r"[^\w-]", "_", path.stem)[:60]
-        super().__init__(name, name, opener, settings)
+        super().__init__(name, name, resources, settings)
         self._listed, self._count = read_tools(path), count
         self.info.checksum = checksum(self._listed)
         given = home / f"{name}-{self.info.checksum}"
         write_whole(given / TOOLS, as_json(self._listed))
         give_to_sandbox_user(given)
         self.shown = {"given": given}
-        self._instruct("from_tool_list", count=count)
+        self._set_brief("from_tool_list", count=count)
 
     async def complete(self, written: dict[str, Path]) -> Files:
         """A folder for each task."""
@@ -62,7 +67,7 @@ class FromToolList(Assignment):
         files: dict[str, Any] = {DROPPED: dropped}
         for number, task in enumerate(tasks[: self._count]):
             spec = {"source": self.info.source, "about": about.strip(), "request": task.request}
-            spec["credit"] = f"Written by the model {self.opener.workspaces.settings.model}"
+            spec["credit"] = f"Written by the model {self.resources.workspaces.settings.model}"
             own = tool_task_files(
                 number, spec, kept, task.checks, task.solution, (code, task.state)
             )
@@ -70,7 +75,7 @@ class FromToolList(Assignment):
         return files
 
     async def judge(self, folder: Path) -> Feedback:
-        decided = {t.name: await admit(t, self.opener, self.settings) for t in _tasks_in(folder)}
+        decided = {t.name: await admit(t, self.resources, self.settings) for t in _tasks_in(folder)}
         rejected = {name: each for name, each in decided.items() if each.reason}
         admitted, dropped = len(decided) - len(rejected), read_text(folder / DROPPED)
         facts = {"admitted": admitted, "count": self._count, "dropped": dropped}
@@ -80,7 +85,7 @@ class FromToolList(Assignment):
         return Feedback(text, admitted + tools_kept / 2 if admitted else None, stop=is_whole)
 
     def drafts(self, case: Case, result: Result) -> Iterator[Draft]:
-        """Those of the try with most admitted tasks."""
+        """The tasks of the try in which most were admitted."""
         best = result.rounds[-1].selected if result.rounds else None
         folder = try_folder(case.folder, best or len(result.rounds))
         if not _tasks_in(folder):
@@ -92,7 +97,7 @@ class FromToolList(Assignment):
 
     async def _problem(self, tool: Tool, code: str, tests: str) -> str:
         spec = ToolSpec(source=self.info.source, request="")
-        workers = self.opener.shared(EnvironmentWorkers, self.opener.sandbox)
+        workers = self.resources.shared(EnvironmentWorkers, self.resources.sandbox)
         answer = await workers.ask(spec, code=code, tests=tests, tool=tool.name)
         return " ".join((answer.problem or answer.broken or answer.stopped or "").split())[:300]
 

@@ -17,7 +17,7 @@ from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.settings import expanded
 from redraft_synth.sources.authoring.assignment import Assignment
 from redraft_synth.sources.settings import TaskSettings
-from redraft_tasks.admission import TaskRejected, reject_if_malformed
+from redraft_tasks.admission import malformed, reject_if_malformed
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.workspace.workspace import give_to_sandbox_user
 
@@ -32,10 +32,12 @@ def refuse_a_key(place: str) -> None:
 
 
 def repository_assignments(
-    place: str, copies: Path, opener: TaskResources, settings: TaskSettings
+    place: str, copies: Path, resources: TaskResources, settings: TaskSettings
 ) -> list[Assignment]:
     repository = Repository(place, copies)
-    return [FromRepository(repository, n, opener, settings) for n in range(settings.variants or 1)]
+    return [
+        FromRepository(repository, n, resources, settings) for n in range(settings.variants or 1)
+    ]
 
 
 class Repository:
@@ -97,17 +99,17 @@ class FromRepository(Assignment):
         self,
         repository: Repository,
         variant: int,
-        opener: TaskResources,
+        resources: TaskResources,
         settings: AdmissionSettings,
     ) -> None:
-        super().__init__(f"{variant:03}-{repository.name}", repository.name, opener, settings)
+        super().__init__(f"{variant:03}-{repository.name}", repository.name, resources, settings)
         self.info.checksum, self._credit = repository.commit, repository.credit
         self.shown = {"repo": repository.files}
-        self._instruct("from_repository", variant=variant)
+        self._set_brief("from_repository", variant=variant)
 
     async def complete(self, written: dict[str, Path]) -> Files:
         if SPEC not in written:
-            raise TaskRejected("malformed", f"There is no {SPEC}.")
+            raise malformed(f"There is no {SPEC}.")
         with reject_if_malformed():
             values = read_yaml(written[SPEC])
         ours = {"format": FORMAT, "source": self.info.source, "credit": self._credit}

@@ -22,14 +22,14 @@ BASELINE, REFERENCE = f"{SOLUTIONS}/baseline.cpp", f"{SOLUTIONS}/reference.cpp"
 
 
 def rewriting_assignments(
-    originals: Iterable[Draft], copies: Path, opener: TaskResources, settings: AdmissionSettings
+    originals: Iterable[Draft], copies: Path, resources: TaskResources, settings: AdmissionSettings
 ) -> tuple[list[Assignment], list[Draft]]:
-    """And the originals that cannot be read, which are rejected as they are."""
+    """Also returns the originals that cannot be read, for admission to reject."""
     assignments: list[Assignment] = []
     unreadable = []
     for original in originals:
         try:
-            assignments.append(Rewriting(original, copies, opener, settings))
+            assignments.append(Rewriting(original, copies, resources, settings))
         except TaskRejected:
             unreadable.append(original)
     return assignments, unreadable
@@ -37,18 +37,18 @@ def rewriting_assignments(
 
 class Rewriting(Assignment):
     def __init__(
-        self, original: Draft, copies: Path, opener: TaskResources, settings: AdmissionSettings
+        self, original: Draft, copies: Path, resources: TaskResources, settings: AdmissionSettings
     ) -> None:
-        """Raises Unfit if the original cannot be read."""
+        """Raises TaskRejected if the original cannot be read."""
         files = original.files()
         spec = parse_yaml(str(files[SPEC]), original.name)
-        super().__init__(f"{original.name}-open", spec["source"], opener, settings)
+        super().__init__(f"{original.name}-open", spec["source"], resources, settings)
         self._credit = f"Rewritten by a model from: {spec['credit'] or original.name}"
         shown = {STATEMENT: files[STATEMENT], "accepted.cpp": files[REFERENCE]}
         self.info.checksum = checksum(shown)
         self.shown = {"original": copies / self.info.checksum}
         write_files(self.shown["original"], shown)
-        self._instruct("rewrite", tests=TESTS, seconds=SECONDS)
+        self._set_brief("rewrite", tests=TESTS, seconds=SECONDS)
 
     async def complete(self, written: dict[str, Path]) -> Files:
         texts = read_written(written, STATEMENT, GENERATOR, CHECKER, BASELINE, REFERENCE)
@@ -69,13 +69,14 @@ class Rewriting(Assignment):
         return {**parts.files(), GENERATOR: texts[GENERATOR]}
 
     async def _generate(self, sources: Files) -> list[Test]:
-        bench, compiler = self.opener.workspaces, (await self.opener.judge()).toolchain.compiler
+        workspaces = self.resources.workspaces
+        compiler = (await self.resources.judge()).toolchain.compiler
         command = " ".join([compiler, *FLAGS, *SOLUTION_HARDENING])
         script = PROMPTS("generate", compile=command, tests=TESTS)
-        limits = bench.limits.model_copy(update={"disk_mib": 64})
+        limits = workspaces.limits.model_copy(update={"disk_mib": 64})
         with Scratch() as scratch:
             write_files(work := scratch / "work", sources)
-            ran = await bench.execute(script, limits, Access(work))
+            ran = await workspaces.execute(script, limits, Access(work))
             made = written_files(work, TESTS_MIB)
             names = [(f"{n}.in", f"{n}.ans") for n in range(1, TESTS + 1)]
             if ran.finished.exit_code != 0 or not all(made.keys() >= {*pair} for pair in names):

@@ -1,4 +1,4 @@
-"""What a built-in environment consists of. Each keeps a ledger, whose rows tasks add or remove."""
+"""What a built-in environment consists of. Tasks add rows to its ledger, or remove them."""
 
 import inspect
 import re
@@ -13,8 +13,8 @@ from redraft_synth.sources.levels import Level
 from redraft_tasks.families.tools.folder import Call
 
 Row = dict[str, Any]
-Drawn = tuple[Row, list[Call]]
-"""What fills a request's gaps, and the calls that fulfil it."""
+Sample = tuple[Row, list[Call]]
+"""The values for a request's slots, and the calls that fulfil it."""
 
 
 class ToolCaller(Protocol):
@@ -32,37 +32,39 @@ class ToolCaller(Protocol):
 
 @dataclass(frozen=True)
 class Job:
+    """One kind of request."""
+
     request: str
-    """With gaps. One of them, the subject, is named as the listing tool's argument is."""
-    draw: Callable[[Random, Any], Drawn]
+    """A format string. The slot named like the listing tool's argument is its subject."""
+    draw: Callable[[Random, Any], Sample]
     """May prepare the environment's state."""
     solve: Callable[..., None]
-    """Gets a `ToolCaller`, and the gaps as text."""
+    """Gets a `ToolCaller`, and the slots' values as text."""
     level: Level = "hard"
-    """The lowest that has it. Easy jobs take the fewest steps."""
+    """The lowest level that includes it. Easy jobs take the fewest steps."""
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[\\w-]+)", re.escape(self.request)))
 
-    def gaps_in(self, text: str) -> dict[str, str] | None:
+    def slots_in(self, text: str) -> dict[str, str] | None:
         return match.groupdict() if (match := self._pattern.search(text)) else None
 
 
 @dataclass(frozen=True)
 class Builtin:
-    kind: type
+    cls: type
     state: Callable[[Random], Row]
     ledger: str
     lister: str
     adders: tuple[str, str]
-    """Either will do, so there is a way round an outage."""
+    """Two equivalent tools, so that there is a way round an outage."""
     remover: str
     jobs: Sequence[Job]
 
     @property
     def about(self) -> str:
-        return str(inspect.getdoc(self.kind))
+        return str(inspect.getdoc(self.cls))
 
     @cached_property
     def tools(self) -> list[Tool]:
@@ -72,7 +74,7 @@ class Builtin:
                 p.name: {"type": "integer" if p.annotation is int else "string"} for p in parameters
             }
 
-        methods = {name: m for name, m in vars(self.kind).items() if not name.startswith("_")}
+        methods = {name: m for name, m in vars(self.cls).items() if not name.startswith("_")}
         return [text_tool(name, m.__doc__, **schemas(m)) for name, m in methods.items()]
 
     def argument_of(self, tool: str) -> str:
@@ -80,7 +82,7 @@ class Builtin:
 
 
 def add_row(rng: Random, environment: Any, ledger: list[Row], prefix: str, **row: Any) -> Row:
-    """One that was there before the agent came."""
+    """Adds a row to the starting state."""
     environment.last_id += rng.randint(1, 9)
     ledger.append({"id": f"{prefix}{environment.last_id}", **row, "by": "staff"})
     return ledger[-1]

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.sources.environments.base import Builtin, Drawn, Job, Row, ToolCaller, add_row
+from redraft_synth.sources.environments.base import Builtin, Job, Row, Sample, ToolCaller, add_row
 
 VENDORS = ("Acme", "Birch", "Corvid", "Delta", "Elmwood", "Fjord", "Garnet", "Harbor", "Indigo")
 
@@ -69,42 +69,42 @@ def _some_invoice(rng: Random, books: Billing) -> str:
     return rng.choice(list(books.invoices))
 
 
-def _draw_settling(rng: Random, books: Billing) -> Drawn:
+def _draw_settling(rng: Random, books: Billing) -> Sample:
     name = _some_invoice(rng, books)
     invoice = books.get_invoice(name)
     payment = {"invoice_id": name, "amount": invoice["open"]}
     return {"invoice_id": name, "vendor": invoice["vendor"]}, [("pay_by_transfer", payment)]
 
 
-def _settle(hands: ToolCaller, invoice_id: str) -> None:
-    hands.add(
-        invoice_id=invoice_id, amount=hands.read("get_invoice", invoice_id=invoice_id)["open"]
+def _settle(caller: ToolCaller, invoice_id: str) -> None:
+    caller.add(
+        invoice_id=invoice_id, amount=caller.read("get_invoice", invoice_id=invoice_id)["open"]
     )
 
 
-def _settle_with(hands: ToolCaller, vendor: str) -> None:
-    _settle(hands, hands.read("find_invoice", vendor=vendor)["invoice_id"])
+def _settle_with(caller: ToolCaller, vendor: str) -> None:
+    _settle(caller, caller.read("find_invoice", vendor=vendor)["invoice_id"])
 
 
-def _draw_instalment(rng: Random, books: Billing) -> Drawn:
+def _draw_instalment(rng: Random, books: Billing) -> Sample:
     payment = {"invoice_id": _some_invoice(rng, books), "amount": rng.randrange(10, 100)}
     return payment, [("pay_by_transfer", payment)]
 
 
-def _pay_instalment(hands: ToolCaller, invoice_id: str, amount: str) -> None:
-    hands.add(invoice_id=invoice_id, amount=int(amount))
+def _pay_instalment(caller: ToolCaller, invoice_id: str, amount: str) -> None:
+    caller.add(invoice_id=invoice_id, amount=int(amount))
 
 
-def _draw_duplicate(rng: Random, books: Billing) -> Drawn:
+def _draw_duplicate(rng: Random, books: Billing) -> Sample:
     name, amount = _some_invoice(rng, books), rng.randrange(100, 200)
     twins = [add_row(rng, books, books.payments, "P", invoice_id=name, amount=amount) for _ in "ab"]
     return {"invoice_id": name}, [("refund", {"payment_id": twins[1]["id"]})]
 
 
-def _refund_duplicate(hands: ToolCaller, invoice_id: str) -> None:
-    rows = hands.rows()
+def _refund_duplicate(caller: ToolCaller, invoice_id: str) -> None:
+    rows = caller.rows()
     if len(rows) > 1 and rows[-1]["amount"] == rows[-2]["amount"]:
-        hands.remove(rows[-1])
+        caller.remove(rows[-1])
 
 
 BILLING = Builtin(

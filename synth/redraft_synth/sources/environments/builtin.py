@@ -24,19 +24,19 @@ def check_removed(before, after):
 
 def environment_files(name: str, number: int, seed: int, level: Level = "hard") -> Files:
     builtin, rng = ENVIRONMENTS[name], Random(f"{name} {number} {seed}")
-    environment = builtin.kind()
+    environment = builtin.cls()
     vars(environment).update(builtin.state(rng))
-    # Splits go by the number's rest of four, and each should hold every job.
+    # The split depends on number % 4, and each split should hold every job.
     jobs = [job for job in builtin.jobs if LEVELS.index(job.level) <= LEVELS.index(level)]
     job = jobs[(number // 4 + number % 4) % len(jobs)]
-    gaps, calls = job.draw(rng, environment)
+    slots, calls = job.draw(rng, environment)
     added = [given for tool, given in calls if tool in builtin.adders]
     removed = [id for tool, given in calls if tool == builtin.remover for id in given.values()]
     spec = {
         "source": name,
-        "class_name": builtin.kind.__name__,
+        "class_name": builtin.cls.__name__,
         "about": builtin.about,
-        "request": job.request.format(**gaps),
+        "request": job.request.format(**slots),
         "alternatives": [list(builtin.adders)],
     }
     return tool_task_files(
@@ -45,5 +45,5 @@ def environment_files(name: str, number: int, seed: int, level: Level = "hard") 
         builtin.tools,
         _CHECKS.format(ledger=builtin.ledger, added=added, removed=removed),
         [{"name": tool, "arguments": given} for tool, given in calls],
-        (f"from typing import Any\n\n\n{inspect.getsource(builtin.kind)}", vars(environment)),
+        (f"from typing import Any\n\n\n{inspect.getsource(builtin.cls)}", vars(environment)),
     )

@@ -15,7 +15,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.environments.files import tool_task_files
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed
 from redraft_tasks.families.tools.folder import parse_tools, parse_value
 
 _CHECKS = """def _as_check(source):
@@ -86,13 +86,13 @@ def _rows(file: Path) -> list[dict[str, Any]]:
 
 def _files(number: int, row: dict[str, Any], raw: Any) -> Files:
     if raw is None:
-        raise TaskRejected("malformed", f"No file describes its environment, {row['env_id']}.")
+        raise malformed(f"No file describes its environment, {row['env_id']}.")
     try:
         scenario, environment = msgspec.convert(row, _Scenario), msgspec.convert(raw, _Environment)
         state = _decoded(scenario.init_config or {}, "init_config")
         tools = parse_tools(_decoded(environment.tools, "tools"), "Its environment")
     except (msgspec.ValidationError, UsageError) as error:
-        raise TaskRejected("malformed", str(error)) from None
+        raise malformed(str(error)) from None
     rules = environment.constraints_rules
     listed = [rules] if isinstance(rules, str) else [f"- {rule}" for rule in rules]
     spec = {

@@ -12,7 +12,7 @@ from redraft_tasks.families.tools.mcp.servers import read_servers
 from redraft_tasks.folders.resources import TaskResources
 
 
-async def mcp_drafts(path: Path, opener: TaskResources) -> list[Draft]:
+async def mcp_drafts(path: Path, resources: TaskResources) -> list[Draft]:
     ((server, _),) = read_servers([path]).values()
     if not server.tasks:
         raise UsageError(f"{path} lists no `tasks`. Each needs a `request` and `checks`.")
@@ -20,7 +20,7 @@ async def mcp_drafts(path: Path, opener: TaskResources) -> list[Draft]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise UsageError(f"{path}: two tasks are named {twice[0]}.")
     try:
-        tools = await opener.shared(launcher_for, server.name, (path,)).tools(names[0])
+        tools = await resources.shared(launcher_for, server.name, (path,)).tools(names[0])
     except Failure as failure:
         raise UsageError(f"{path}: {failure.detail}.") from None
     shared = server.model_dump(mode="json", include={"about", "error", "alternatives"})

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.sources.environments.base import Builtin, Drawn, Job, Row, ToolCaller, add_row
+from redraft_synth.sources.environments.base import Builtin, Job, Row, Sample, ToolCaller, add_row
 
 ROOMS = ("Aspen", "Cedar", "Hazel", "Larch", "Maple", "Rowan", "Willow")
 TEAMS = ("Design", "Finance", "Legal", "Research", "Sales", "Support")
@@ -67,39 +67,39 @@ def _some_bookings(rng: Random, office: Rooms) -> list[Row]:
     return office.bookings
 
 
-def _draw_booking(rng: Random, office: Rooms) -> Drawn:
+def _draw_booking(rng: Random, office: Rooms) -> Sample:
     busy = _some_bookings(rng, office)[-1]
     slot = {"team": office.bookings[0]["team"], "day": busy["day"], "hour": busy["hour"]}
     room, seats = rng.choice(list(office.find_rooms(slot["day"], slot["hour"]).items()))
     return slot | {"people": seats - rng.randint(0, 1)}, [("book_online", slot | {"room": room})]
 
 
-def _book(hands: ToolCaller, team: str, day: str, hour: str, people: str) -> None:
-    free = hands.read("find_rooms", day=day, hour=int(hour))
+def _book(caller: ToolCaller, team: str, day: str, hour: str, people: str) -> None:
+    free = caller.read("find_rooms", day=day, hour=int(hour))
     room = min((r for r in free if r in ROOMS and free[r] >= int(people)), key=free.__getitem__)
-    hands.add(team=team, room=room, day=day, hour=int(hour))
+    caller.add(team=team, room=room, day=day, hour=int(hour))
 
 
-def _draw_moving(rng: Random, office: Rooms) -> Drawn:
+def _draw_moving(rng: Random, office: Rooms) -> Sample:
     old = _some_bookings(rng, office)[2]
     new = {key: old[key] for key in ("team", "room", "day")} | {"hour": rng.randint(13, 17)}
     return new, [("book_online", new), ("cancel_booking", {"booking_id": old["id"]})]
 
 
-def _move(hands: ToolCaller, team: str, room: str, day: str, hour: str) -> None:
-    _clear(hands, team, day)
-    hands.add(team=team, room=room, day=day, hour=int(hour))
+def _move(caller: ToolCaller, team: str, room: str, day: str, hour: str) -> None:
+    _clear(caller, team, day)
+    caller.add(team=team, room=room, day=day, hour=int(hour))
 
 
-def _draw_clearing(rng: Random, office: Rooms) -> Drawn:
+def _draw_clearing(rng: Random, office: Rooms) -> Sample:
     both = _some_bookings(rng, office)[:2]
     return both[0], [("cancel_booking", {"booking_id": booking["id"]}) for booking in both]
 
 
-def _clear(hands: ToolCaller, team: str, day: str) -> None:
-    for booking in hands.rows():
+def _clear(caller: ToolCaller, team: str, day: str) -> None:
+    for booking in caller.rows():
         if booking["day"] == day:
-            hands.remove(booking)
+            caller.remove(booking)
 
 
 MEETING_ROOMS = Builtin(

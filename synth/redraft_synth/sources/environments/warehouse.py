@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from redraft_synth.sources.environments.base import Builtin, Drawn, Job, Row, ToolCaller, add_row
+from redraft_synth.sources.environments.base import Builtin, Job, Row, Sample, ToolCaller, add_row
 
 SITES = ("Bergen", "Cork", "Ghent", "Lyon", "Porto", "Turin")
 
@@ -73,31 +73,31 @@ def _some_item(rng: Random, sites: Warehouse) -> str:
     return rng.choice(list(sites.counted))
 
 
-def _draw_sending(rng: Random, sites: Warehouse) -> Drawn:
+def _draw_sending(rng: Random, sites: Warehouse) -> Sample:
     move = _some_move(rng, sites, _some_item(rng, sites), most=20)
     return move, [("send_by_truck", move)]
 
 
-def _send(hands: ToolCaller, quantity: str, **move: str) -> None:
-    hands.add(**move, quantity=int(quantity))
+def _send(caller: ToolCaller, quantity: str, **move: str) -> None:
+    caller.add(**move, quantity=int(quantity))
 
 
-def _draw_top_up(rng: Random, sites: Warehouse) -> Drawn:
+def _draw_top_up(rng: Random, sites: Warehouse) -> Sample:
     stock = sites.get_stock(item := _some_item(rng, sites))
     *others, source = sorted(stock, key=stock.__getitem__)
     move = {"item": item, "source": source, "target": (target := rng.choice(others))}
     quantity = rng.randrange(10, 40)
-    gaps = {"item": item, "target": target, "level": stock[target] + quantity}
-    return gaps, [("send_by_truck", move | {"quantity": quantity})]
+    slots = {"item": item, "target": target, "level": stock[target] + quantity}
+    return slots, [("send_by_truck", move | {"quantity": quantity})]
 
 
-def _top_up(hands: ToolCaller, item: str, target: str, level: str) -> None:
-    stock = hands.read("get_stock", item=item)
+def _top_up(caller: ToolCaller, item: str, target: str, level: str) -> None:
+    stock = caller.read("get_stock", item=item)
     source = max(stock.keys() & SITES, key=lambda site: (stock[site], site))
-    hands.add(item=item, source=source, target=target, quantity=int(level) - stock[target])
+    caller.add(item=item, source=source, target=target, quantity=int(level) - stock[target])
 
 
-def _draw_recall(rng: Random, sites: Warehouse) -> Drawn:
+def _draw_recall(rng: Random, sites: Warehouse) -> Sample:
     item = _some_item(rng, sites)
     moves = [add_row(rng, sites, sites.moves, "M", **_some_move(rng, sites, item)) for _ in "ab"]
     target = moves[0]["target"]
@@ -105,10 +105,10 @@ def _draw_recall(rng: Random, sites: Warehouse) -> Drawn:
     return {"item": item, "target": target}, [("cancel_move", {"move_id": id}) for id in wanted]
 
 
-def _recall(hands: ToolCaller, item: str, target: str) -> None:
-    for move in hands.rows():
+def _recall(caller: ToolCaller, item: str, target: str) -> None:
+    for move in caller.rows():
         if move["target"] == target:
-            hands.remove(move)
+            caller.remove(move)
 
 
 WAREHOUSE = Builtin(

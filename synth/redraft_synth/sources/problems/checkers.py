@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from redraft_synth.sources.problems.judged import literal
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed, unsupported
 
 # The validator alone keeps the stream to the solution, which must notice if it is closed. What an
 # accepted solution still writes is drained, or a race with SIGPIPE would decide its score.
@@ -48,7 +48,7 @@ def default_validator(flags: Sequence[str]) -> str:
         elif word in _TOLERANCES:
             settings |= dict.fromkeys(_TOLERANCES[word], _tolerance(word, next(words, "")))
         else:
-            raise TaskRejected("unsupported", f"The default validator has no flag '{word}'.")
+            raise unsupported(f"The default validator has no flag '{word}'.")
     return token_checker(**settings)
 
 
@@ -65,7 +65,7 @@ def _tolerance(flag: str, word: str) -> float:
             return float(word)
     except ValueError:
         pass
-    raise TaskRejected("malformed", f"{flag} needs a number such as 1e-6, and has '{word}'.")
+    raise malformed(f"{flag} needs a number such as 1e-6, and has '{word}'.")
 
 
 def _source(name: str) -> str:

@@ -19,7 +19,7 @@ from redraft_core.base.files import checksum, well_formed
 from redraft_core.settings.base import explain
 from redraft_synth.sources.problems.checkers import token_checker
 from redraft_synth.sources.problems.judged import JudgedProblem, ProblemReader, Test, example
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed, unsupported
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".parquet")
 MAX_LINE_MIB = 512
@@ -113,17 +113,15 @@ def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
 @contextmanager
 def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
     if not isinstance(values, dict):
-        raise TaskRejected("malformed", f"{place}: not a whole JSON object in UTF-8.")
+        raise malformed(f"{place}: not a whole JSON object in UTF-8.")
     try:
         row = _Row.model_validate(_without_nulls(values))
     except pydantic.ValidationError as error:
-        raise TaskRejected("malformed", f"{place}: {explain(error)}") from None
+        raise malformed(f"{place}: {explain(error)}") from None
     if row.input_file or row.output_file:
-        raise TaskRejected(
-            "unsupported", "It reads or writes named files, not the standard streams."
-        )
+        raise unsupported("It reads or writes named files, not the standard streams.")
     if "interactive" in row.cf_tags:
-        raise TaskRejected("unsupported", "It is interactive, and CodeContests has no interactors.")
+        raise unsupported("It is interactive, and CodeContests has no interactors.")
     is_shown = _shown_in(row.description)
     # The description can have examples that are not among the public tests.
     samples = [*row.public_tests, *filter(is_shown, row.private_tests + row.generated_tests)]

@@ -19,7 +19,7 @@ class ProblemParts:
     source: str
     statement: str
     checker: str
-    """Or the interactor."""
+    """For an interactive problem, the interactor."""
     feedback_tests: Sequence[Test]
     graded_tests: Sequence[Test]
     baseline: str

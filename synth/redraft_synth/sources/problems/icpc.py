@@ -16,7 +16,7 @@ from redraft_synth.sources.problems.checkers import default_validator, wrapped_v
 from redraft_synth.sources.problems.icpc_settings import PackageSettings
 from redraft_synth.sources.problems.judged import JudgedProblem, Test, example
 from redraft_synth.sources.problems.package import Package, opened
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed, unsupported
 
 _CPP = (".cc", ".cpp", ".cxx", ".c++", ".C")
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
@@ -44,9 +44,7 @@ class _Reader:
     def __init__(self, package: Package) -> None:
         self.package, self.root = package, package.root
         if not any(lexists(self.root / name) for name in ("problem.yaml", "domjudge-problem.ini")):
-            raise TaskRejected(
-                "malformed", "It has no problem.yaml, which says how output is judged."
-            )
+            raise malformed("It has no problem.yaml, which says how output is judged.")
         self.settings = PackageSettings()
         self.settings = PackageSettings.parse(
             self._yaml(self.root / "problem.yaml"), "problem.yaml"
@@ -60,7 +58,7 @@ class _Reader:
         samples, secret = ([f for f in files if f.suffix == ".in"] for files in (shown, hidden))
         flags = {self._flags(test) for test in secret}
         if len(flags) > 1:
-            raise TaskRejected("unsupported", "Its secret tests differ in their validator flags.")
+            raise unsupported("Its secret tests differ in their validator flags.")
         groups = defaultdict(list)
         for test in secret:
             groups[test.parent].append(partial(self._test, test))
@@ -80,16 +78,12 @@ class _Reader:
     def _refuse_other_kinds(self) -> None:
         for kind, cause in _UNSUPPORTED.items():
             if kind in self.settings.kinds:
-                raise TaskRejected(
-                    "unsupported", f"{cause}. Only one-pass, pass-fail problems are read."
-                )
+                raise unsupported(f"{cause}. Only one-pass, pass-fail problems are read.")
         for name in ("include/cpp", "include/default", "static_validator"):
             if self.package.entries(self.root / name):
-                raise TaskRejected("unsupported", f"It has {name}, which the judge cannot apply.")
+                raise unsupported(f"It has {name}, which the judge cannot apply.")
         if re.search(r"(?m)^[ \t]*special_(run|compare)\s*=\s*['\"]?\w", self._ini()):
-            raise TaskRejected(
-                "unsupported", "domjudge-problem.ini names a validator on its server."
-            )
+            raise unsupported("domjudge-problem.ini names a validator on its server.")
 
     def _optional(self, path: Path) -> str:
         return self.package.text(path) if lexists(path) else ""
@@ -100,9 +94,7 @@ class _Reader:
     def _yaml(self, path: Path) -> dict[str, Any]:
         values = parse_yaml(self.settings.filled(self._optional(path)), path) or {}
         if not isinstance(values, dict):
-            raise TaskRejected(
-                "malformed", f"{self.package.name(path)} must hold `key: value` lines."
-            )
+            raise malformed(f"{self.package.name(path)} must hold `key: value` lines.")
         return {key: value for key, value in values.items() if value is not None}
 
     def _seconds(self) -> float | None:
@@ -111,9 +103,7 @@ class _Reader:
         if not (text := text.strip(" \t'\"")):
             return None
         if not re.fullmatch(r"(\d*+\.)?\d++", text) or not float(text):
-            raise TaskRejected(
-                "malformed", f"Its time limit, {excerpt(text)}, must be a number of seconds."
-            )
+            raise malformed(f"Its time limit, {excerpt(text)}, must be a number of seconds.")
         return float(text)
 
     def _test(self, question: Path) -> Test:
@@ -131,10 +121,10 @@ class _Reader:
         for file in (*files, test.with_suffix(".yaml")):
             values |= self._cached_yaml(file)
         if values.get("args") or lexists(test.with_suffix(".files")):
-            raise TaskRejected("unsupported", "Its tests give a solution arguments or files.")
+            raise unsupported("Its tests give a solution arguments or files.")
         flags = values.get("output_validator_args", values.get("output_validator_flags", ""))
         if isinstance(flags, dict):
-            raise TaskRejected("unsupported", "Its groups choose their validators by name.")
+            raise unsupported("Its groups choose their validators by name.")
         words = map(str, flags) if isinstance(flags, list) else str(flags).split()
         return (*self.settings.validator_flags, *words)
 
@@ -147,9 +137,8 @@ class _Reader:
             if (match := _STATEMENT.fullmatch(file.name))
         ]
         if not found:
-            raise TaskRejected(
-                "unsupported",
-                "It has no statement as text, and a PDF is not read. Add statement/problem.en.md.",
+            raise unsupported(
+                "It has no statement as text, and a PDF is not read. Add statement/problem.en.md."
             )
         file = min(found)[2]
         if file.suffix == ".tex":
@@ -201,11 +190,10 @@ class _Reader:
         if not is_custom and (is_legacy or not folder):
             return default_validator(flags)
         if not folder:
-            raise TaskRejected("malformed", "It calls for its own output validator, and has none.")
+            raise malformed("It calls for its own output validator, and has none.")
         is_several = sum(entry.is_dir() for entry in self.package.entries(folder)) > 1
         if (is_legacy and is_several) or not (source := self._program(folder)):
-            raise TaskRejected(
-                "unsupported",
-                "Its output validator is not one C++ file with headers and no build or run script.",
+            raise unsupported(
+                "Its output validator is not one C++ file with headers and no build or run script."
             )
         return wrapped_validator(source, flags, self.is_interactive)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, PositiveFloat, PositiveInt
 
 from redraft_core.settings.base import Settings
 from redraft_synth.sources.problems.package import MAX_TEXT_MIB
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import too_large
 
 
 def _words(value: Any) -> Any:
@@ -94,9 +94,7 @@ class PackageSettings(Settings):
             variants = found if isinstance(found, dict) else {"value": found}
             constant = variants.get(variant or "value", match[0])
             if (room := room - len(constant)) < 0:
-                raise TaskRejected(
-                    "too_large", f"Its constants add over {MAX_TEXT_MIB} MiB to a file."
-                )
+                raise too_large(f"Its constants add over {MAX_TEXT_MIB} MiB to a file.")
             return constant
 
         return re.sub(r"\{\{([\w.]+)\}\}|\\constant\{([\w.]+)\}", value, text)

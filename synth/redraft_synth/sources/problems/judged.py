@@ -10,11 +10,11 @@ from itertools import chain, islice, zip_longest
 from redraft_core.base.files import checksum, unix_lines
 from redraft_core.chat.messages import shorten
 from redraft_synth.sources.problems.folder import ProblemParts
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import TaskRejected, malformed, unsupported
 
 Test = tuple[bytes, bytes]
 Group = Sequence[Callable[[], Test]]
-"""Its tests are read only if they are drawn."""
+"""A group of tests, each read only if it is drawn."""
 MIN_TESTS, MAX_REFERENCES = 2, 3
 DEFAULT_SECONDS, MAX_SECONDS = 5, 60
 DEFAULT_MEMORY_MIB, MAX_MEMORY_MIB = 2048, 8192
@@ -38,14 +38,13 @@ class JudgedProblem:
     def parts(self, max_tests: int) -> ProblemParts:
         seconds, memory = self.seconds or DEFAULT_SECONDS, self.memory_mib or DEFAULT_MEMORY_MIB
         if not (0.01 <= seconds <= MAX_SECONDS and memory <= MAX_MEMORY_MIB):
-            raise TaskRejected(
-                "unsupported",
+            raise unsupported(
                 f"Its limits are {seconds:g} s and {memory} MiB. The judge takes 0.01 to "
-                f"{MAX_SECONDS} s, and up to {MAX_MEMORY_MIB} MiB.",
+                f"{MAX_SECONDS} s, and up to {MAX_MEMORY_MIB} MiB."
             )
         if not self.description.strip():
-            raise TaskRejected("malformed", "Its statement is empty.")
-        # One that reopens its streams may rely on a macro that only its own judge defines.
+            raise malformed("Its statement is empty.")
+        # A solution that calls freopen may rely on a macro that only its own judge defines.
         sources = dict.fromkeys(source for source in self.accepted if source.strip())
         references = sorted(sources, key=lambda source: "freopen" in source)[:MAX_REFERENCES]
         if not references:
@@ -89,7 +88,8 @@ class JudgedProblem:
                 f"It needs {MIN_TESTS} distinct secret tests that are not samples, "
                 f"and has {len(drawn)}.",
             )
-        # Neighbours in group and size part ways. By lot, since tests often alternate in kind.
+        # Of each two tests that are close in group and size, one goes to each side. A checksum
+        # decides which, since tests often alternate in kind.
         secret = [test for _, test in sorted(drawn, key=lambda pair: (pair[0], len(pair[1][0])))]
         feedback, graded = samples, []
         for start in range(0, len(secret), 2):
@@ -100,7 +100,7 @@ class JudgedProblem:
 
 
 ProblemReader = Callable[[], AbstractContextManager[JudgedProblem]]
-"""Raises Unfit."""
+"""Raises TaskRejected."""
 
 
 def example(**parts: bytes) -> str:

@@ -14,7 +14,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_core.sandbox.scratch import Scratch
 from redraft_synth.admission.drafts import DAMAGED_ZIP, MOST_LEVELS
-from redraft_tasks.admission import TaskRejected
+from redraft_tasks.admission import malformed, too_large
 
 MAX_MIB, MAX_TEXT_MIB, MAX_FILES = 1024, 4, 100_000
 _MARKS = ("problem.yaml", "domjudge-problem.ini", "data/secret")
@@ -38,12 +38,11 @@ class Package:
         real = Path(os.path.realpath(path))
         # At a circle of links, realpath leaves the rest of the path unresolved.
         if not real.is_relative_to(self.root) or os.path.realpath(real) != str(real):
-            raise TaskRejected(
-                "malformed",
-                f"{self.name(path)} leads outside the package. Copy the file in its place.",
+            raise malformed(
+                f"{self.name(path)} leads outside the package. Copy the file in its place."
             )
         if real.exists() and not (real.is_file() or real.is_dir()):
-            raise TaskRejected("malformed", f"{self.name(path)} is not a plain file.")
+            raise malformed(f"{self.name(path)} is not a plain file.")
         return real
 
     def entries(self, folder: Path) -> list[Path]:
@@ -84,9 +83,7 @@ class Package:
 
     def _walk(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         if (real := self.inside(folder)) in above:
-            raise TaskRejected(
-                "malformed", f"{self.name(folder)} is a link that leads in a circle."
-            )
+            raise malformed(f"{self.name(folder)} is a link that leads in a circle.")
         _refuse_depth(len(above))
         for entry in self.entries(folder):
             yield entry
@@ -96,14 +93,14 @@ class Package:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Package]:
-    """Whatever cannot be read within the block makes the problem unfit."""
+    """Whatever cannot be read within the block rejects the problem."""
     with Scratch() as scratch:
         root = path.resolve() if path.is_dir() else _unpacked(path, scratch.resolve())
         try:
             yield Package(root)
         except (OSError, UsageError) as error:
             said = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) else error
-            raise TaskRejected("malformed", str(said).replace(f"{root}/", "")) from None
+            raise malformed(str(said).replace(f"{root}/", "")) from None
 
 
 def _unpacked(path: Path, folder: Path) -> Path:
@@ -112,9 +109,9 @@ def _unpacked(path: Path, folder: Path) -> Path:
             _extract(archive, Package(folder))
         inner = [entry for entry in folder.iterdir() if entry.is_dir() and is_package(entry)]
     except DAMAGED_ZIP as error:
-        raise TaskRejected("malformed", f"{path} cannot be unpacked: {error}.") from None
+        raise malformed(f"{path} cannot be unpacked: {error}.") from None
     if not is_package(folder) and len(inner) != 1:
-        raise TaskRejected("malformed", f"{path} must hold exactly one package. Unpack it first.")
+        raise malformed(f"{path} must hold exactly one package. Unpack it first.")
     return folder if is_package(folder) else Package(folder).inside(inner[0])
 
 
@@ -124,7 +121,7 @@ def _extract(archive: zipfile.ZipFile, package: Package) -> None:
     # Links come last, so that no file is written through one.
     for member in sorted(members, key=_is_link):
         if member.filename.startswith("/") or ".." in Path(member.filename).parts:
-            raise TaskRejected("malformed", f"{member.filename} leads outside the package.")
+            raise malformed(f"{member.filename} leads outside the package.")
         _refuse_depth(member.filename.count("/"))
         if _is_link(member):
             place = package.inside(package.root / member.filename)
@@ -141,14 +138,11 @@ def _is_link(member: zipfile.ZipInfo) -> bool:
 
 def _refuse_size(count: int, sizes: Iterable[int]) -> None:
     if count > MAX_FILES or sum(sizes) > MAX_MIB * 2**20:
-        raise TaskRejected(
-            "too_large",
-            f"It passes the limit of {MAX_MIB} MiB or {MAX_FILES:,} files. Remove some tests.",
+        raise too_large(
+            f"It passes the limit of {MAX_MIB} MiB or {MAX_FILES:,} files. Remove some tests."
         )
 
 
 def _refuse_depth(levels: int) -> None:
     if levels > MOST_LEVELS:
-        raise TaskRejected(
-            "too_large", f"Its folders or included files go over {MOST_LEVELS} deep."
-        )
+        raise too_large(f"Its folders or included files go over {MOST_LEVELS} deep.")

@@ -9,7 +9,7 @@ import pandas as pd
 
 DAMAGED_SHARE = 0.08
 COMMON = "blanks", "categories", "missing_labels"
-"""Those that every introduction to the field deals with."""
+"""The textbook defects, for the medium level."""
 
 
 @dataclass

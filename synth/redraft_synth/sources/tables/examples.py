@@ -18,8 +18,15 @@ from redraft_synth.sources.tables.labels import (
 from redraft_synth.sources.tables.options import FEWEST_ROWS, TableOptions
 from redraft_synth.sources.tables.reading import Cells, key, read_cells
 from redraft_synth.sources.tables.spelling import MISSING, respell
-from redraft_synth.sources.tables.splits import NONE, ROWS, Numbers, Plan, find_groups, plan_split
-from redraft_tasks.leakage.similarity import Truth
+from redraft_synth.sources.tables.splits import (
+    NONE,
+    ROWS,
+    Numbers,
+    SplitPlan,
+    find_groups,
+    plan_split,
+)
+from redraft_tasks.leakage.similarity import Labels
 
 _TOTAL = r"(?i)(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|average|mean)(?: ?[:(].*)?"
 
@@ -32,7 +39,7 @@ class Examples:
     """Empty for a regression."""
     groups: Numbers
     """Rows with the same number stay in one split."""
-    plan: Plan
+    plan: SplitPlan
 
 
 def read_examples(path: Path, options: TableOptions) -> Examples:
@@ -74,10 +81,10 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
         raise InvalidTable(
             f"{len(classes)} classes need --max-rows {FEWEST_IN_CLASS * len(classes)}"
         )
-    # What is dropped still says whose row it is, and when.
+    # A dropped column can still tell a row's subject or time.
     whole = cells.frame.loc[labels.index].drop(columns=target)
     whole = pd.DataFrame({name: frame.get(name, whole[name]) for name in whole.columns})
-    plan = plan_split(whole, features, Truth.of(labels, not classes), group, time)
+    plan = plan_split(whole, features, Labels.of(labels, not classes), group, time)
     groups = find_groups(features, plan.subjects)
     return Examples(features, labels.rename(target.lower()), classes, groups, plan)
 

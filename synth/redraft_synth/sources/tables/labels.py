@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     Texts = pd.Series[str]
 
 FEWEST_IN_CLASS = 8
-"""Two for each private split."""
+"""This gives the validation and test splits two rows each."""
 MOST_NUMBERED_CLASSES = 10
 
 

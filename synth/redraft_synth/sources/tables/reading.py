@@ -45,7 +45,7 @@ class Cells:
     frame: pd.DataFrame
     """Text, indexed by its line or row in the file."""
     delimiter: str = ""
-    """Without one, the file's cells have types."""
+    """Empty for Parquet and xlsx, whose cells are typed."""
 
     def place(self, number: object) -> str:
         return f"{'line' if self.delimiter else 'row'} {number}"
@@ -131,7 +131,7 @@ def _read_parquet(path: Path, target: str | None) -> Cells:
         facts = file.metadata
         size = sum(facts.row_group(n).total_byte_size for n in range(facts.num_row_groups))
         _check_size(size, facts.num_rows * facts.num_columns, facts.num_columns)
-        # A long text that many rows repeat is stored once, so it is measured before it is spread.
+        # A long text that many rows repeat is stored once, so measure it before decoding.
         table = parquet.ParquetFile(path, read_dictionary=range(facts.num_columns)).read()
         _check_size(sum(_text_size(part) for column in table.columns for part in column.chunks))
         header, columns = table.column_names, list(map(_as_text, table.column_names, table.columns))

@@ -1,4 +1,4 @@
-"""Splits a user's rows 50/25/25, so that no row is scored on what training saw."""
+"""Splits a user's rows 50/25/25, keeping related rows together and training rows earliest."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from redraft_core.base.console import counted, notify
 from redraft_core.base.rows import InvalidTable
 from redraft_synth.sources.tables.labels import FEWEST_IN_CLASS
 from redraft_tasks.leakage.drift import drifts_by_row, find_drift, is_panel
-from redraft_tasks.leakage.similarity import Array, Truth
+from redraft_tasks.leakage.similarity import Array, Labels
 from redraft_tasks.leakage.subjects import find_subjects, subject_codes
 from redraft_tasks.leakage.times import read_times
 
@@ -37,7 +37,7 @@ def _copies(features: pd.DataFrame) -> Numbers:
         shuffled = pd.factorize(shuffled * count + rng.permutation(codes))[0]
     repeats, by_chance = count - 1 - same.max(), count - 1 - shuffled.max()
     note = f"Note: found {counted(int(repeats), 'row')} with the features of another"
-    # With a few coarse columns, different people have the same row, and that is what is learnt.
+    # With a few coarse columns, different people have equal rows, which is no leak.
     if by_chance > max(repeats / 2, count / 10):
         notify(f"{note}, as by chance. They are split freely.")
         return np.arange(count)
@@ -71,13 +71,13 @@ def split_in_time(
 
     With `by_group`, scored rows are both later than the training rows and of other groups.
     """
-    eras = _cut(pd.Series(times).value_counts().sort_index(), times)
-    by_era = pd.Series(eras).groupby(groups)
+    periods = _cut(pd.Series(times).value_counts().sort_index(), times)
+    by_period = pd.Series(periods).groupby(groups)
     if not by_group:
-        return np.where(eras == by_era.transform("min"), eras, -1)
-    table = by_era.agg(["mean", "size"]).sample(frac=1, random_state=rng)
+        return np.where(periods == by_period.transform("min"), periods, -1)
+    table = by_period.agg(["mean", "size"]).sample(frac=1, random_state=rng)
     parts = _cut(table.sort_values("mean", kind="stable")["size"], groups)
-    return np.where((parts == 0) == (eras == 0), parts, -1)
+    return np.where((parts == 0) == (periods == 0), parts, -1)
 
 
 def _cut(sizes: "pd.Series[int]", keys: Array) -> Numbers:
@@ -89,7 +89,7 @@ NONE, ROWS = "none", "rows"
 
 
 @dataclass(frozen=True)
-class Plan:
+class SplitPlan:
     group: str | None
     subjects: Array | None
     time: str | None
@@ -97,12 +97,12 @@ class Plan:
 
 
 def plan_split(
-    whole: pd.DataFrame, features: pd.DataFrame, truth: Truth, group: str | None, time: str | None
-) -> Plan:
-    """`whole` has the dropped columns too. What `group` and `time` leave open is looked for."""
+    whole: pd.DataFrame, features: pd.DataFrame, labels: Labels, group: str | None, time: str | None
+) -> SplitPlan:
+    """`whole` includes the dropped columns. A `group` or `time` that is not given is detected."""
     subjects = subject_codes(whole[group]) if group in whole else None
     if not group and (
-        found := find_subjects(whole, truth, whole.columns.difference(features.columns))
+        found := find_subjects(whole, labels, whole.columns.difference(features.columns))
     ):
         group, subjects = ",".join(found.columns), found.codes
         notify(
@@ -113,9 +113,9 @@ def plan_split(
     if time in whole and times is None:
         raise InvalidTable(f"{time!r} holds neither dates nor numbers. Choose another --time")
     if not time:
-        if timeline := find_drift(whole, truth, subjects):
+        if timeline := find_drift(whole, labels, subjects):
             time, times = timeline.column, timeline.times
-        elif not is_panel(subjects) and drifts_by_row(features, truth):
+        elif not is_panel(subjects) and drifts_by_row(features, labels):
             time = ROWS
         if time:
             cause = "from row to row" if times is None else f"with {time!r}"
@@ -124,4 +124,4 @@ def plan_split(
             )
     if time == ROWS and times is None:
         times = np.arange(len(whole))
-    return Plan(group, subjects, time, times)
+    return SplitPlan(group, subjects, time, times)

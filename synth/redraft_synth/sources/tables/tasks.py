@@ -43,13 +43,13 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+\d.]+[e
 
 
 def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard") -> Files:
-    from sklearn.model_selection import train_test_split  # It takes a second.
+    from sklearn.model_selection import train_test_split  # The import takes a second.
 
     table = TABLES[name]
     table_seed = zlib.crc32(name.encode())
     rng = np.random.default_rng([seed, table_seed, variant])
     features, target = table.load()
-    if level != "hard":  # A table may have gaps of its own.
+    if level != "hard":  # A table may have missing values of its own.
         features = features.dropna()
         target = target[features.index]
     if table.classes:
@@ -139,7 +139,7 @@ def _user_files(
     chosen: list[str] = []
     if options.defects:
         sample = defects.Sample(_numeric(features), train, rng)
-        # Capitals are a defect only among labels without any.
+        # Upper case is a defect only if all labels are in lower case.
         chosen = defects.choose(
             seed + variant, bool(classes) and all(map(str.islower, classes)), rng
         )
@@ -180,7 +180,7 @@ def _files(
 ) -> Files:
     scored = validation.index.union(test.index)
     if spec.classes:
-        # The rule-based teacher takes this word for the kind of task.
+        # The rule-based teacher would take the task for a regression.
         goal = goal.replace("Regression", "regression")
     kind = "Classification, by balanced accuracy." if spec.classes else "Regression, by R2."
     guess = pd.Series(spec.classes[0] if spec.classes else 0, scored, name=spec.target)

@@ -12,7 +12,7 @@ from redraft_tasks.families.ml.folder import PUBLIC, SPLITS, Spec, TaskFolder
 from redraft_tasks.families.ml.task import MLTask
 from redraft_tasks.leakage.columns import column_score, label_numbers, leaking_column, read_sample
 from redraft_tasks.leakage.drift import find_drift
-from redraft_tasks.leakage.similarity import Array, Truth
+from redraft_tasks.leakage.similarity import Array, Labels
 from redraft_tasks.leakage.subjects import find_subjects
 
 MOST_SHARED = 0.1
@@ -49,15 +49,17 @@ def find_leak(task: TaskFolder, most: float) -> str | None:
 
 def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array) -> str | None:
     """For a task that does not say how it was split, such as one that somebody wrote."""
-    truth = Truth.of(pd.Series(labels), spec.metric == "r2")
-    subjects = None if spec.group else find_subjects(table, truth)
+    encoded = Labels.of(pd.Series(labels), spec.metric == "r2")
+    subjects = None if spec.group else find_subjects(table, encoded)
     if subjects and np.isin(subjects.codes[~known], subjects.codes[known]).mean() > MOST_SHARED:
         return (
             f"Training and scored rows share subjects, going by {subjects}. Keep "
             f"each in one split, as --group {subjects.columns[0]!r} does. If that is meant, pass "
             "--group none, or write `group: none` in task.yaml."
         )
-    timeline = None if spec.time else find_drift(table, truth, subjects.codes if subjects else None)
+    timeline = (
+        None if spec.time else find_drift(table, encoded, subjects.codes if subjects else None)
+    )
     if timeline and (timeline.times[~known] < timeline.times[known].max()).mean() > MOST_SHARED:
         return (
             f"The label drifts with {timeline.column!r}, and scored rows lie among the training "

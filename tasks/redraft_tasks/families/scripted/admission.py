@@ -23,7 +23,7 @@ from redraft_tasks.families.scripted.folder import (
 )
 from redraft_tasks.families.scripted.task import ScriptedTask, outputs_of
 from redraft_tasks.leakage.columns import leaking_column, read_sample
-from redraft_tasks.leakage.similarity import Truth
+from redraft_tasks.leakage.similarity import Labels
 from redraft_tasks.leakage.subjects import find_subjects
 
 LARGEST_TEXT, SHORTEST_TEXT, FEWEST_ANSWERS, LONG_OUTPUT_LINES = 32 * MIB, 60, 20, 20
@@ -91,7 +91,7 @@ def find_leak_in_file(path: Path, target: str, most: float) -> str | None:
     found = leaking_column(table[kept], labels[kept].to_numpy(), known, numeric, most)
     if not found:
         return None
-    if find_subjects(table.loc[kept, [found[0]]], Truth.of(labels[kept], numeric)):
+    if find_subjects(table.loc[kept, [found[0]]], Labels.of(labels[kept], numeric)):
         return f"{found[1]} Keep the rows of each of its values in one split, and then remove it."
     return f"{found[1]} Remove it from the data."
 

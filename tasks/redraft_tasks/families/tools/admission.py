@@ -6,14 +6,10 @@ from msgspec import structs
 
 from redraft_core.base.errors import Failure
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
-from redraft_tasks.admission import SOLUTIONS, AdmissionRules, TaskRejected
+from redraft_tasks.admission import SOLUTIONS, AdmissionRules, TaskRejected, malformed
 from redraft_tasks.families.tools.environments.base import ENVIRONMENT
 from redraft_tasks.families.tools.environments.workers import WorkerReply
-from redraft_tasks.families.tools.folder import (
-    Call,
-    parse_calls,
-    read_value,
-)
+from redraft_tasks.families.tools.folder import Call, parse_calls, read_value
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
 
 REFERENCE = f"{SOLUTIONS}/reference.json"
@@ -43,9 +39,7 @@ class ToolAdmission(AdmissionRules[ToolTask]):
 
 def _reference(task: ToolTask, folder: Path) -> list[Call]:
     if not (calls := parse_calls(read_value(folder / REFERENCE))):
-        raise TaskRejected(
-            "malformed", "The solution must list calls, each with `name` and `arguments`."
-        )
+        raise malformed("The solution must list calls, each with `name` and `arguments`.")
     for name in {name for name, _ in calls} - {tool.name for tool in task.tools}:
         raise TaskRejected(
             "reference_failed", f"The solution calls {name}, which is not among the tools."

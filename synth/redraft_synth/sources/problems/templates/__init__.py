@@ -1,4 +1,4 @@
-"""Seeded families of open-ended problems, each with a ladder of ever better solutions."""
+"""Templates of open-ended problems. A YAML file holds each one's texts, checker and solutions."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ _OPENING = "#include <bits/stdc++.h>\nusing namespace std;\n"
 @dataclass(frozen=True)
 class SolutionStep:
     thought: str
-    """What holds the previous rung back, and what this one changes."""
+    """What limits the previous solution, and what this one changes."""
     source: str
 
 
@@ -51,14 +51,14 @@ class ProblemTemplate:
         return f"{(_FOLDER / 'prelude.cpp').read_text()}\n{self._texts['checker']}"
 
     @cached_property
-    def ladder(self) -> Sequence[SolutionStep]:
-        """Worst first. A rung's source is the shared pieces that it uses, then its own code."""
+    def solutions(self) -> Sequence[SolutionStep]:
+        """Worst first. Each source is the shared pieces that it uses, then its own code."""
         pieces = self._texts["pieces"]
         return tuple(
             SolutionStep(
-                rung["thought"], "\n".join([_OPENING, *map(pieces.get, rung["uses"]), rung["code"]])
+                step["thought"], "\n".join([_OPENING, *map(pieces.get, step["uses"]), step["code"]])
             )
-            for rung in self._texts["ladder"]
+            for step in self._texts["ladder"]
         )
 
     def starter(self, level: Level) -> str:
@@ -66,7 +66,7 @@ class ProblemTemplate:
         if level == "hard":
             return ""
         if level == "easy":
-            lead, code = "This program is valid but poor. Improve it.", self.ladder[0].source
+            lead, code = "This program is valid but poor. Improve it.", self.solutions[0].source
         else:
             lead = "You may start from this code, which reads and writes, and lacks `main`."
             code = f"{_OPENING}\n{self._texts['pieces']['io']}"
@@ -77,8 +77,8 @@ class ProblemTemplate:
 
 
 TEMPLATES = {
-    family.name: family
-    for family in (
+    template.name: template
+    for template in (
         ProblemTemplate("routing", variants.routing),
         ProblemTemplate("packing", variants.packing),
         ProblemTemplate("scheduling", variants.scheduling),
@@ -91,15 +91,15 @@ TEMPLATES = {
 
 
 def template_files(name: str, variant: int, seed: int, level: Level = "hard") -> Files:
-    family, random = TEMPLATES[name], Random(f"{name} {variant} {seed}")
-    facts, draw_test = family.draw_variant(random)
+    template, random = TEMPLATES[name], Random(f"{name} {variant} {seed}")
+    facts, draw_test = template.draw_variant(random)
     return ProblemParts(
         source=name,
-        statement=family.statement(facts) + family.starter(level),
-        checker=family.checker,
+        statement=template.statement(facts) + template.starter(level),
+        checker=template.checker,
         feedback_tests=[draw_test() for _ in range(FEEDBACK_TESTS)],
         graded_tests=[draw_test() for _ in range(GRADED_TESTS)],
-        baseline=family.ladder[0].source,
-        references=[family.ladder[-1].source],
-        is_interactive=family.is_interactive,
+        baseline=template.solutions[0].source,
+        references=[template.solutions[-1].source],
+        is_interactive=template.is_interactive,
     ).files()

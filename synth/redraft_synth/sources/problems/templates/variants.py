@@ -1,4 +1,4 @@
-"""Draws a variant of each family: its sizes and distributions, and then its tests."""
+"""Draws a variant of each template: its sizes and distributions, and then its tests."""
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import combinations
