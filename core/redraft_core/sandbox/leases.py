@@ -102,8 +102,11 @@ def served() -> set[str]:
         _folder.cache_clear()
     for entry in os.scandir(_folder() / "servers"):
         with suppress(FileNotFoundError), Path(entry).open() as file:
-            # An empty one is still being locked, and an unlocked one is a killed server's.
-            if (listed := file.read().split()) and not try_lock(file.fileno(), shared=True):
+            if not (listed := file.read().split()):  # It is still being locked.
+                continue
+            if try_lock(file.fileno(), shared=True):
+                Path(entry).unlink()  # A killed server's, which every later lease would read.
+            else:
                 names.update(listed)
     return names
 

@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -95,6 +95,9 @@ async def test_a_killed_command_gives_back_its_cores_and_its_servers(names):
         waiting.cancel()
         holder.kill()
     assert await asyncio.wait_for(take_all(), 30) == [0, 1]
+    for file in leases._folder().glob("servers/*"):
+        with suppress(FileNotFoundError):
+            assert names[1] not in file.read_text()
 
 
 async def test_a_servers_cores_are_not_leased_until_it_ends(names):
