@@ -1,4 +1,3 @@
-import gc
 import os
 import signal
 import tempfile
@@ -13,6 +12,7 @@ from hypothesis import settings
 
 import apptainer_image as images
 from docker_engine import StandInEngine
+from redraft_core.base.allocator import rare_garbage_collection
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_graders.cpp.judge import Judge
 from support import ROOT, STAND_INS, MockEndpoint
@@ -37,11 +37,8 @@ _PLACES = {f"test_{name}": place for place, name in enumerate(_LONGEST.split())}
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    gc.disable()  # Imports leave no garbage, and looking for it takes a fifth of their time.
-    try:
+    with rare_garbage_collection():
         return (yield)
-    finally:
-        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -7,13 +7,15 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
 import pytest
 
 import faults
+import in_process
 from faults import is_check, outcome, recorded_stamps, stamp_of
 from redraft_core.chat.messages import Message
 from redraft_core.store.events import Observed, Opened
@@ -35,9 +37,12 @@ from support import (
 class Undisturbed:
     endpoint: MockEndpoint
     flags: list
+    respond: Callable
+    outcome: tuple = ()
+    stamps: Sequence = ()
+    start_up_seconds: float = 0
 
-    def __post_init__(self):
-        self.respond = self.endpoint.respond
+    def run(self):
         began, process = time.monotonic(), start(*self.command("undisturbed"))
         wait_for(lambda: self.endpoint.bodies or process.poll() is not None)
         self.start_up_seconds = time.monotonic() - began
@@ -59,15 +64,22 @@ class Undisturbed:
         paid_for = set(recorded_stamps(folder))
         self.endpoint.respond = self.respond
         self.asked()
-        redraft(*self.command(folder))
+        in_process.redraft(*self.command(folder))
         assert not paid_for.intersection(self.asked())
         assert outcome(folder) == self.outcome
         return True
 
 
+_FINISHED = {}
+
+
 def undisturbed(endpoint, workload=faults.research):
+    """Writes the workload's files here. Each workload is run only once for all tests."""
     flags, endpoint.respond = workload()
-    return Undisturbed(endpoint, flags)
+    if workload not in _FINISHED:
+        (first := Undisturbed(endpoint, flags, endpoint.respond)).run()
+        _FINISHED[workload] = first
+    return replace(_FINISHED[workload], endpoint=endpoint)
 
 
 def killed_at(run, folder, request, seconds):
@@ -160,7 +172,7 @@ def test_a_command_that_a_kill_cut_off_ends_and_is_not_run_again(endpoint):
     solution = example("solutions/reference.py")
     write = calling(("bash", {"command": f"cat log; cat > solution.py <<'E'\n{solution}\nE"}))
     endpoint.play(completion(), write, submit)
-    out, _ = redraft(*command, "--json")
+    out, _ = in_process.redraft(*command, "--json")
     interrupted, shown = (
         m["content"] for m in endpoint.bodies[-1]["messages"] if m["role"] == "tool"
     )
@@ -237,7 +249,7 @@ def test_an_endpoint_that_fails_a_third_of_its_requests(endpoint):
         return kinds[kind](json.dumps(reply))
 
     endpoint.respond = respond
-    redraft(*run.command("faulty"), "--timeout", 2, "--roles.judge.timeout", 2)
+    in_process.redraft(*run.command("faulty"), "--timeout", 2, "--roles.judge.timeout", 2)
     assert faulty.keys() == kinds.keys()
     assert outcome("faulty") == run.outcome
 
@@ -258,7 +270,7 @@ def test_cases_that_an_outage_failed_go_on_from_their_last_step(endpoint):
     run = undisturbed(endpoint)
     goes_away(run, after=20)
     retries = "--retries", 0, "--roles.judge.retries", 0
-    _, said = redraft(*run.command("run"), *retries, status=1)
+    _, said = in_process.redraft(*run.command("run"), *retries, status=1)
     assert "The same command retries them" in said
     with MockEndpoint() as run.endpoint:
         assert run.is_reached_by_resuming("run")
