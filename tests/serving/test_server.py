@@ -24,7 +24,8 @@ from redraft_train.data.rendering import IGNORED, Renderer
 from support import NumberTask, is_alive, wait_for
 from tiny_adapters import random_adapter
 
-ANY_PORT = ServeSettings(engine="transformers", port=0, cache_tokens=4096)
+# In float32, since bfloat16 breaks near ties otherwise than the model that it is compared with.
+ANY_PORT = ServeSettings(engine="transformers", port=0, cache_tokens=4096, cpu_dtype="float32")
 ORIGIN = Origin("weights", "random weights")
 TEMPLATE = {"reasoning_effort": "medium"}
 
@@ -85,7 +86,7 @@ async def test_a_batching_server_sees_what_training_saw_and_samples_as_asked(tmp
 async def test_a_hybrid_model_is_served_with_an_adapter_and_a_key(base, monkeypatch):
     monkeypatch.setenv("MY_KEY", "a-secret-for-this-test")
     model = served_model(str(random_adapter(Path("tiny"), base, size=0.3)))
-    exact = ANY_PORT.model_copy(update={"server_key_env": "MY_KEY", "cpu_dtype": "float32"})
+    exact = ANY_PORT.model_copy(update={"server_key_env": "MY_KEY"})
     async with serve(model, exact) as server:
         reply = await ask(server, [Message("user", "Go.")], temperature=0, api_key_env="MY_KEY")
         with pytest.raises(UsageError, match="401"):
