@@ -8,7 +8,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_names, query_gpus
 from redraft_core.sandbox.leases import Leases, core_names, serving_on
 from redraft_serving.layout import Layout
-from redraft_serving.planning import ENGINES
+from redraft_serving.planning import engine_for
 from redraft_serving.settings import ServeSettings
 
 MOST_CORES_PER_GPU = 8
@@ -19,7 +19,7 @@ def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], lis
     if sys.platform != "linux":
         return [], []
     free, count = Leases(core_names()).usable(), settings.server_cores
-    gpus = ENGINES[layout.engine].busy_gpus(layout)
+    gpus = engine_for(layout, settings).busy_gpus()
     if count is None and not gpus:
         count = 0
     elif count is None:

@@ -22,12 +22,16 @@ from redraft_serving.memory import AS_STORED, estimate
 from redraft_serving.model import GGUF_CONFIG, ServedModel, architecture, is_quantised
 from redraft_serving.settings import EngineName, ServeSettings, flags_in
 
-ENGINES: dict[EngineName, Engine] = {
-    "vllm": Vllm(),
-    "transformers": Transformers(),
-    "llama.cpp": LlamaCpp(),
+_ENGINES: dict[EngineName, type[Engine]] = {
+    "vllm": Vllm,
+    "transformers": Transformers,
+    "llama.cpp": LlamaCpp,
 }
 _FROM_THE_MODEL = "context_length", "tool_parser", "reasoning_parser"
+
+
+def engine_for(layout: Layout, settings: ServeSettings) -> Engine:
+    return _ENGINES[layout.engine](layout, settings)
 
 
 def plan_layout(
@@ -48,7 +52,7 @@ def plan_layout(
     is_plain = config and not is_quantised(config)
     precision = settings.quantization or ("bf16" if is_plain else AS_STORED)
     layout = Layout(engine, gpus, context, precision, estimate(config, tensors))
-    return ENGINES[engine].plan(layout, config, settings)
+    return engine_for(layout, settings).plan(config)
 
 
 def _choose_engine(config: dict[str, Any], has_gpus: bool, settings: ServeSettings) -> EngineName:
@@ -111,7 +115,7 @@ def describe(layout: Layout) -> str:
             f"transformers on this CPU takes {'twice ' * (layout.cpu_dtype == 'float32')}the bf16 "
             f"figures. This machine has {layout.host_gib:.0f} GiB."
         )
-    return "\n".join(lines + ENGINES[layout.engine].describe(layout))
+    return "\n".join(lines + _ENGINES[layout.engine].describe(layout))
 
 
 def layout_for(model: ServedModel, settings: ServeSettings) -> Layout:
@@ -133,5 +137,5 @@ def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) ->
         waived_checks=tuple(name for name, is_made in checks.items() if not is_made),
         models_own=tuple(name for name in _FROM_THE_MODEL if getattr(settings, name) is None),
     )
-    own = ENGINES[layout.engine].recorded(model, settings, layout)
+    own = engine_for(layout, settings).recorded(model)
     return structs.replace(model.origin, serving=structs.replace(serving, **own))

@@ -7,6 +7,7 @@ import signal
 import socket
 import tempfile
 import time
+from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -24,12 +25,12 @@ from redraft_core.store.run import now
 from redraft_serving.adapters import check_adapter
 from redraft_serving.crashes import START_MARK, explain_crash, last_lines
 from redraft_serving.devices import reserve_devices, split_cores
-from redraft_serving.engines.base import Launch
+from redraft_serving.engines.base import Command, Engine
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel, architecture
 from redraft_serving.planning import (
-    ENGINES,
     describe,
+    engine_for,
     layout_for,
     origin_under,
     plan_layout,
@@ -47,7 +48,7 @@ _KILL_AT_EOF = 'exec 3<&0 </dev/null; (trap "" TERM; read _ <&3; kill -9 0) & ex
 @dataclass(frozen=True)
 class Server:
     base_url: str
-    process: asyncio.subprocess.Process
+    process: Process
     log: Path
     probes: list[Probe] = field(default_factory=list)
 
@@ -87,7 +88,7 @@ def check_layout(layout: Layout, settings: ServeSettings) -> None:
     split_cores(layout, settings)
     if settings.check_memory:
         require_fit(layout)
-    ENGINES[layout.engine].require_installed(settings)
+    engine_for(layout, settings).require_installed()
 
 
 @asynccontextmanager
@@ -100,17 +101,15 @@ async def serve(
         check_adapter(model.adapter, model.folder)
     layout = layout_for(model, settings)
     check_layout(layout, settings)
-    port = free_port(settings.port, settings.host)
-    if ENGINES[layout.engine].describe(layout):
+    engine, port = engine_for(layout, settings), free_port(settings.port, settings.host)
+    if engine.describe(layout):
         notify(describe(layout))
     with Scratch() as scratch, _log_file(log) as log:
-        launch = Launch(
-            model, settings, layout, origin_under(model, settings, layout), port, scratch
-        )
-        async with _process(launch, log) as process:
+        command = engine.command(model, origin_under(model, settings, layout), port, scratch)
+        async with _process(engine, command, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
             async with server.watched():
-                probes = await _probe(server, model, settings, layout)
+                probes = await _probe(server, model, engine)
             notify(describe_probes(probes))
             if failed := [probe for probe in probes if probe.status == "failed"]:
                 await _refuse(server, failed[0], settings)
@@ -138,11 +137,9 @@ def _log_file(log: Path | None) -> Iterator[Path]:
 
 
 @asynccontextmanager
-async def _process(launch: Launch, log: Path) -> AsyncIterator[asyncio.subprocess.Process]:
-    engine = ENGINES[launch.layout.engine]
-    command = engine.command(launch)
+async def _process(engine: Engine, command: Command, log: Path) -> AsyncIterator[Process]:
     reader, writer = os.pipe()
-    with os.fdopen(writer, "wb"), reserve_devices(launch.layout, launch.settings) as pinned:
+    with os.fdopen(writer, "wb"), reserve_devices(engine.layout, engine.settings) as pinned:
         with os.fdopen(reader, "rb") as stdin, log.open("ab", buffering=0) as output:
             output.write(f"\n{START_MARK} {now()}\n".encode())
             process = await asyncio.create_subprocess_exec(
@@ -160,7 +157,7 @@ async def _process(launch: Launch, log: Path) -> AsyncIterator[asyncio.subproces
             await _stop(process, engine.stops_gently)
 
 
-async def _stop(process: asyncio.subprocess.Process, gently: bool) -> None:
+async def _stop(process: Process, gently: bool) -> None:
     """Wait for its children too, so that the next server finds the GPUs free."""
     try:
         if gently:
@@ -184,9 +181,7 @@ def _has_members(group: int) -> bool:
     return False
 
 
-async def _probe(
-    server: Server, model: ServedModel, settings: ServeSettings, layout: Layout
-) -> list[Probe]:
+async def _probe(server: Server, model: ServedModel, engine: Engine) -> list[Probe]:
     address, started, reports = server.base_url.removesuffix("/v1"), time.monotonic(), 0
     async with open_session() as session:  # With no proxy: the server is on this machine.
         session.headers["Connection"] = "close"  # Or the server may drop an idle one under a probe.
@@ -201,8 +196,8 @@ async def _probe(
                 reports += 1
                 notify(f"Starting for {waited:.0f} s: {''.join(last_lines(server.log, 1))[:200]}")
             await asyncio.sleep(0.2)
-        key = read_key(settings.server_key_env)
-        return await ENGINES[layout.engine].prober(session, address, key, model, settings).run()
+        key = read_key(engine.settings.server_key_env)
+        return await engine.prober(session, address, key, model, engine.settings).run()
 
 
 async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None:

@@ -15,7 +15,7 @@ from redraft_core.runner.sources import Connection, EndpointSource, ModelSource,
 from redraft_serving.devices import split_cores
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel
-from redraft_serving.planning import ENGINES, layout_for, origin_under
+from redraft_serving.planning import engine_for, layout_for, origin_under
 from redraft_serving.server import Server, check_serving, serve
 from redraft_serving.settings import ServeSettings
 from redraft_tasks.settings import RunSettings
@@ -114,7 +114,7 @@ def check_side_by_side(layouts: Iterable[tuple[str, Layout, ServeSettings]]) -> 
         if settings.port and settings.port == its_settings.port:
             raise UsageError(f"The servers of the {role} and the {other} need different ports.")
         fills_gpus = any(
-            ENGINES[each.engine].fills_gpus(own)
+            engine_for(each, own).fills_gpus()
             for each, own in ((layout, settings), (its_layout, its_settings))
         )
         shared = [gpu.number for gpu in layout.gpus_in_use if gpu in its_layout.gpus_in_use]
@@ -158,8 +158,9 @@ def _check_fields(
                 f"extra_body asks for the template's {key} to be {asked[key]!r}, and the model is "
                 f"trained for {template_kwargs[key]!r}. Set it alike in chat_template_kwargs there."
             )
-    ENGINES[layout.engine].check_extra_body(fields)
-    longest = ENGINES[layout.engine].context_limit(layout, serving)
+    engine = engine_for(layout, serving)
+    engine.check_extra_body(fields)
+    longest = engine.context_limit()
     if (endpoint.max_output_tokens or 0) >= longest:
         raise UsageError(
             f"max_output_tokens must be below the server's context of {longest} tokens. Lower it, "

@@ -56,7 +56,8 @@ def find_program(
     labels = next((each for each in _LANGUAGES if own in each), (own,) if own else ())
     other_labels = {*_COMMANDS_AND_LOGS, *(_SAMPLES if own else ())} - {*labels}
 
-    def is_not_a_program(block: _Block) -> bool:
+    def is_other(block: _Block) -> bool:
+        """A command, a log or sample data."""
         is_command = _COMMAND.match(block.code) and (own != "sh" or "\n" not in block.code.strip())
         return block.label in other_labels or bool(is_command)
 
@@ -67,7 +68,7 @@ def find_program(
         is_its_language = block.label in labels or (
             not block.label and (is_python(block.code) if own == "py" else is_marked(block))
         )
-        return not is_not_a_program(block), is_its_language, is_marked(block)
+        return not is_other(block), is_its_language, is_marked(block)
 
     def is_quoted(block: _Block) -> bool:
         return any(_without_comments(block.code) in _without_comments(each) for each in seen)
@@ -81,18 +82,13 @@ def find_program(
         for block in reversed(earlier):
             if len(block.code) > 2 * len(best.code) and not is_quoted(block):
                 best = block
-    if unclosed and (cut_off or unclosed.code.strip()) and not is_not_a_program(unclosed):
+    if unclosed and (cut_off or unclosed.code.strip()) and not is_other(unclosed):
         is_output = best.label and not unclosed.label and not _CODE.search(unclosed.code)
         if not (is_output and unclosed.code.strip()):
             return None
     if cut_off:
         announces_more = text.rstrip().endswith(":") and not unclosed
-        if (
-            is_not_a_program(best)
-            or (mark and not is_marked(best))
-            or is_quoted(best)
-            or announces_more
-        ):
+        if is_other(best) or (mark and not is_marked(best)) or is_quoted(best) or announces_more:
             return None
     return textwrap.dedent(best.code)
 

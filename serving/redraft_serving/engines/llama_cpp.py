@@ -22,18 +22,14 @@ from redraft_core.base.files import cache_folder, checksum, filling
 from redraft_core.base.processes import in_child, usable_cores
 from redraft_core.models.client import ORIGIN_TAG
 from redraft_core.models.http import read_key
+from redraft_core.models.origin import Origin
 from redraft_core.store.model_config import read_object, text_config
 from redraft_core.store.weights import fingerprint
-from redraft_serving.engines.base import Command, Engine, Launch
+from redraft_serving.engines.base import Command, Engine
 from redraft_serving.engines.gguf_conversion import convert
 from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel, setup_checksums
-from redraft_serving.probes import (
-    Failed,
-    NotShown,
-    Prober,
-    Probes,
-)
+from redraft_serving.probes import Failed, NotShown, Prober, Probes
 from redraft_serving.settings import MOST_TOKENS, GgufType, ServeSettings
 
 PROGRAM = "llama-server"
@@ -89,27 +85,27 @@ class LlamaProber(Prober):
 class LlamaCpp(Engine):
     prober = LlamaProber
 
-    def plan(self, layout: Layout, config: dict[str, Any], settings: ServeSettings) -> Layout:
+    def plan(self, config: dict[str, Any]) -> Layout:
         limit = text_config(config).get("max_position_embeddings") or MOST_TOKENS
-        longest = settings.context_length or min(settings.cache_tokens, limit)
-        return replace(super().plan(layout, config, settings), context_length=longest, memory=None)
+        longest = self.settings.context_length or min(self.settings.cache_tokens, limit)
+        return replace(super().plan(config), context_length=longest, memory=None)
 
-    def require_installed(self, settings: ServeSettings) -> None:
-        find_program(settings)
+    def require_installed(self) -> None:
+        find_program(self.settings)
 
-    def recorded(
-        self, model: ServedModel, settings: ServeSettings, layout: Layout
-    ) -> dict[str, Any]:
-        return {"quantization": None if settings.gguf_type == "f16" else settings.gguf_type}
+    def recorded(self, model: ServedModel) -> dict[str, Any]:
+        kind = self.settings.gguf_type
+        return {"quantization": None if kind == "f16" else kind}
 
-    def command(self, launch: Launch) -> Command:
+    def command(self, model: ServedModel, origin: Origin, port: int, scratch: Path) -> Command:
         # Its own variables could switch on tools that run outside any sandbox.
-        environment = {k: v for k, v in launch.environment().items() if not k.startswith("LLAMA_")}
+        inherited = self.environment(model, origin).items()
+        environment = {name: value for name, value in inherited if not name.startswith("LLAMA_")}
         # As variables, because a build that is too old for a flag would not start.
         environment |= {"LLAMA_ARG_CORS_ORIGINS": "localhost", "LLAMA_ARG_CACHE_RAM": "2048"}
-        if key := read_key(launch.settings.server_key_env):
+        if key := read_key(self.settings.server_key_env):
             environment["LLAMA_API_KEY"] = key
-        return Command(_words(launch), environment, launch.scratch)
+        return Command(_words(model, self.settings, origin, port), environment, scratch)
 
 
 def find_program(settings: ServeSettings) -> Path:
@@ -145,8 +141,7 @@ def gguf_file(model: ServedModel, kind: GgufType) -> Path:
     return file
 
 
-def _words(launch: Launch) -> list[str]:
-    model, settings, origin = launch.model, launch.settings, launch.origin
+def _words(model: ServedModel, settings: ServeSettings, origin: Origin, port: int) -> list[str]:
     program = find_program(settings)
     assert origin.serving
     slots, context = settings.slots, origin.serving.context_length or settings.cache_tokens
@@ -160,7 +155,7 @@ def _words(launch: Launch) -> list[str]:
         # It cannot be wrapped as the other engines are, so a tag tells clients what it serves.
         "--tags": ORIGIN_TAG + base64.urlsafe_b64encode(msgspec.json.encode(origin)).decode(),
         "--host": settings.host,
-        "--port": launch.port,
+        "--port": port,
         "--threads": threads,
         # Each slot has a context to itself, so that no request overflows because of another.
         "--parallel": slots,

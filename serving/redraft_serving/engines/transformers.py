@@ -11,18 +11,14 @@ from typing import Any
 from redraft_core.base.errors import UsageError
 from redraft_core.base.provenance import memory_bytes
 from redraft_core.chat.messages import Message
+from redraft_core.models.origin import Origin
 from redraft_core.store.checkpoint import require_train_extra
 from redraft_core.store.model_config import layer_types, read_object, text_config
-from redraft_serving.engines.base import Command, Engine, Launch
+from redraft_serving.engines.base import Command, Engine
 from redraft_serving.layout import Layout
 from redraft_serving.memory import GIB
 from redraft_serving.model import ServedModel
-from redraft_serving.probes import (
-    MiddlewareProber,
-    NotShown,
-    Turn,
-)
-from redraft_serving.settings import ServeSettings
+from redraft_serving.probes import MiddlewareProber, NotShown, Turn
 
 BLOCK_TOKENS = 16
 CPU_INFO = Path("/proc/cpuinfo")
@@ -60,35 +56,32 @@ class TransformersProber(MiddlewareProber):
 class Transformers(Engine):
     prober = TransformersProber
 
-    def plan(self, layout: Layout, config: dict[str, Any], settings: ServeSettings) -> Layout:
-        if (layout := super().plan(layout, config, settings)).gpus:
+    def plan(self, config: dict[str, Any]) -> Layout:
+        if (layout := super().plan(config)).gpus:
             return layout
-        dtype = settings.cpu_dtype or ("bfloat16" if _cpu_has_bfloat16() else "float32")
+        dtype = self.settings.cpu_dtype or ("bfloat16" if _cpu_has_bfloat16() else "float32")
         return replace(layout, host_gib=memory_bytes() / GIB, cpu_dtype=dtype)
 
-    def require_installed(self, settings: ServeSettings) -> None:
+    def require_installed(self) -> None:
         require_train_extra()
 
-    def recorded(
-        self, model: ServedModel, settings: ServeSettings, layout: Layout
-    ) -> dict[str, Any]:
-        return {"context_length": _longest_request(model, settings, layout)}
+    def recorded(self, model: ServedModel) -> dict[str, Any]:
+        return {"context_length": self._longest_request(model)}
 
-    def command(self, launch: Launch) -> Command:
-        model, settings, layout = launch.model, launch.settings, launch.layout
-        _link_model(model, launch.scratch)
+    def command(self, model: ServedModel, origin: Origin, port: int, scratch: Path) -> Command:
+        _link_model(model, scratch)
         words = [sys.executable, "-P", "-m", "redraft_serving.engines.transformers_server"]
-        words += ["serve", model.name, "--host", settings.host, "--port", str(launch.port)]
+        words += ["serve", model.name, "--host", self.settings.host, "--port", str(port)]
         words += ["--chat-template-kwargs", json.dumps(dict(model.template_kwargs))]
-        if layout.cpu_dtype:
-            words += ["--device", "cpu", "--dtype", layout.cpu_dtype]
-        longest = settings.context_length
+        if self.layout.cpu_dtype:
+            words += ["--device", "cpu", "--dtype", self.layout.cpu_dtype]
+        longest = self.settings.context_length
         if _is_batched(model):
-            cache, longest = _cache(settings), _longest_request(model, settings, layout)
+            cache, longest = self._cache_tokens, self._longest_request(model)
             words += ["--continuous-batching", "--cb-block-size", str(BLOCK_TOKENS)]
             words += ["--cb-max-batch-tokens", "256", "--cb-num-blocks", str(cache // BLOCK_TOKENS)]
         words += ["--max-model-len", str(longest)] if longest else []
-        return Command(words, launch.environment(), launch.scratch)
+        return Command(words, self.environment(model, origin), scratch)
 
     def check_extra_body(self, fields: Collection[str]) -> None:
         if fields:
@@ -97,23 +90,21 @@ class Transformers(Engine):
                 "Drop them with --extra-body '{}', or in a recipe with `extra_body: null`."
             )
 
-    def context_limit(self, layout: Layout, settings: ServeSettings) -> float:
-        cache = settings.context_length or settings.cache_tokens
-        return min(cache, layout.context_length or cache)
+    def context_limit(self) -> float:
+        cache = self.settings.context_length or self.settings.cache_tokens
+        return min(cache, self.layout.context_length or cache)
+
+    @property
+    def _cache_tokens(self) -> int:
+        return max(self.settings.cache_tokens, self.settings.context_length or 0)
+
+    def _longest_request(self, model: ServedModel) -> int | None:
+        context, cache = self.layout.context_length, self._cache_tokens
+        return min(cache, context or cache) if _is_batched(model) else context
 
 
 def _is_batched(model: ServedModel) -> bool:
     return "linear_attention" not in layer_types(read_object(model.folder / "config.json"))
-
-
-def _cache(settings: ServeSettings) -> int:
-    return max(settings.cache_tokens, settings.context_length or 0)
-
-
-def _longest_request(model: ServedModel, settings: ServeSettings, layout: Layout) -> int | None:
-    if not _is_batched(model):
-        return layout.context_length
-    return min(_cache(settings), layout.context_length or _cache(settings))
 
 
 def _link_model(model: ServedModel, scratch: Path) -> None:

@@ -13,9 +13,10 @@ import redraft_serving
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_core.chat.messages import Message
+from redraft_core.models.origin import Origin
 from redraft_core.store.model_config import read_object, text_config
 from redraft_serving.adapters import largest_rank
-from redraft_serving.engines.base import Command, Engine, Launch
+from redraft_serving.engines.base import Command, Engine
 from redraft_serving.layout import Layout
 from redraft_serving.memory import kv_heads
 from redraft_serving.model import ServedModel
@@ -113,30 +114,30 @@ class Vllm(Engine):
     prober = VllmProber
     stops_gently = True  # It has shared memory to remove.
 
-    def plan(self, layout: Layout, config: dict[str, Any], settings: ServeSettings) -> Layout:
-        return _spread(layout, text_config(config), settings)
+    def plan(self, config: dict[str, Any]) -> Layout:
+        return _spread(self.layout, text_config(config), self.settings)
 
-    def require_installed(self, settings: ServeSettings) -> None:
-        find_program(settings)
+    def require_installed(self) -> None:
+        find_program(self.settings)
 
-    def recorded(
-        self, model: ServedModel, settings: ServeSettings, layout: Layout
-    ) -> dict[str, Any]:
-        tool, reasoning = parsers(model, settings)
+    def recorded(self, model: ServedModel) -> dict[str, Any]:
+        tool, reasoning = parsers(model, self.settings)
         return {"tool_parser": tool, "reasoning_parser": reasoning}
 
-    def command(self, launch: Launch) -> Command:
-        program, environment = find_program(launch.settings), launch.environment() | ENVIRONMENT
+    def command(self, model: ServedModel, origin: Origin, port: int, scratch: Path) -> Command:
+        program = find_program(self.settings)
+        environment = self.environment(model, origin) | ENVIRONMENT
         # For the middleware, link this package alone: Redraft's libraries must not shadow vLLM's.
         package = Path(redraft_serving.__file__).parent
-        (launch.scratch / package.name).symlink_to(package)
+        (scratch / package.name).symlink_to(package)
         # It needs its own folder on PATH, to run ninja when it builds kernels.
-        for name, first in ("PYTHONPATH", launch.scratch), ("PATH", program.parent):
+        for name, first in ("PYTHONPATH", scratch), ("PATH", program.parent):
             environment[name] = os.pathsep.join(filter(None, [str(first), os.environ.get(name)]))
-        words = arguments(launch.model, launch.settings, launch.layout, launch.port)
+        words = arguments(model, self.settings, self.layout, port)
         return Command([str(program), *words], environment)
 
-    def describe(self, layout: Layout) -> list[str]:
+    @staticmethod
+    def describe(layout: Layout) -> list[str]:
         room, idle = layout.full_requests, len(layout.gpus) - len(layout.gpus_in_use)
         split = (
             f"vLLM, {layout.precision}, tensor parallel {layout.tensor_parallel}, "
@@ -145,11 +146,11 @@ class Vllm(Engine):
         )
         return [split, f"GPUs that stay idle: {idle}."] if idle else [split]
 
-    def busy_gpus(self, layout: Layout) -> int:
-        return len(layout.gpus_in_use)
+    def busy_gpus(self) -> int:
+        return len(self.layout.gpus_in_use)
 
-    def fills_gpus(self, settings: ServeSettings) -> bool:
-        return "--gpu-memory-utilization" not in flags_in(settings.vllm_args)
+    def fills_gpus(self) -> bool:
+        return "--gpu-memory-utilization" not in flags_in(self.settings.vllm_args)
 
 
 def find_program(settings: ServeSettings) -> Path:

@@ -13,7 +13,7 @@ from redraft_core.chat.messages import Message, Tool, from_openai
 from redraft_train.base_models import base_config, load_tokenizer
 from redraft_train.data.templating import chat_text, encode
 
-_PLACEHOLDER = "REPLY-MARK-7c1e"
+_MARK = "REPLY-MARK-7c1e"
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,8 @@ class ChatTokens:
         replies = [n for n, message in enumerate(messages) if message.role == "assistant"]
         first, latest = replies[0], replies[-1]
         calls = tuple(structs.replace(c, arguments="{}") for c in messages[latest].tool_calls)
-        shown = [
-            *messages[:first],
-            Message("assistant", _PLACEHOLDER, "", calls),
-            *messages[latest + 1 :],
-        ]
-        _, end, rest = self._render(shown, tools).partition(_PLACEHOLDER)[2].partition(self._end)
+        shown = [*messages[:first], Message("assistant", _MARK, "", calls), *messages[latest + 1 :]]
+        _, end, rest = self._render(shown, tools).partition(_MARK)[2].partition(self._end)
         if not end:
             raise UsageError(f"The chat template does not end a reply with {self._end}.")
         return encode(self.tokenizer, rest if last in self.stops else end + rest)

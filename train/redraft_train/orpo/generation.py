@@ -44,10 +44,7 @@ def _by_vllm(trainer: Any, llm: Any, requests: Sequence[SampleRequest]) -> list[
     shared["stop_token_ids"] = trainer.eos_token_ids
     outputs = llm.generate(
         [{"prompt_token_ids": request.prompt} for request in requests],
-        [
-            SamplingParams(max_tokens=request.most, seed=request.seed, **shared)
-            for request in requests
-        ],
+        [SamplingParams(max_tokens=each.most, seed=each.seed, **shared) for each in requests],
         use_tqdm=False,
     )
     return [list(output.outputs[0].token_ids) for output in outputs]

@@ -83,7 +83,7 @@ def terms(
 ) -> Terms:
     """For any trajectories whose advantages are known."""
     sampled = mask.bool()
-    with_skill = sampled & has_skill.bool()[:, None]
+    skilled = sampled & has_skill.bool()[:, None]
     import torch  # Not above, or `from redraft import *` would need it.
 
     logp = logp.to(torch.promote_types(logp.dtype, torch.float32))
@@ -95,19 +95,13 @@ def terms(
     def mean(values: Tensor, counts: Tensor) -> Tensor:
         return (values * counts).sum(1) / counts.sum(1).clamp(min=1)
 
-    row_advantage = advantage.to(logp.dtype)[:, None]
+    weight = advantage.to(logp.dtype)[:, None]
     ratio = (-gap_from(old_logp, sampled)).clamp(-_MOST_GAP, _MOST_GAP).exp()
-    policy = torch.maximum(-row_advantage * ratio, -row_advantage * ratio.clamp(1 - clip, 1 + clip))
-    policy = torch.where(
-        row_advantage < 0, torch.minimum(policy, -row_advantage * dual_clip), policy
-    )
-    ref_gap = gap_from(ref_logp, sampled).clamp(-_MOST_GAP, _MOST_GAP)
-    kl = (ref_gap.expm1() - ref_gap).clamp(max=_MOST_KL)
-    skill_gap = gap_from(skill_logp, with_skill)
-    gate = (
-        (gate_sharpness * skill_gap.detach()).sigmoid()
-        if gate_sharpness > 0
-        else with_skill.to(skill_gap)
-    )
-    distillation = mean(gate * skill_gap, with_skill)
-    return Terms(mean(policy, sampled), mean(kl, sampled), distillation, mean(gate, with_skill))
+    policy = torch.maximum(-weight * ratio, -weight * ratio.clamp(1 - clip, 1 + clip))
+    policy = torch.where(weight < 0, torch.minimum(policy, -weight * dual_clip), policy)
+    drift = gap_from(ref_logp, sampled).clamp(-_MOST_GAP, _MOST_GAP)
+    kl = (drift.expm1() - drift).clamp(max=_MOST_KL)
+    gap = gap_from(skill_logp, skilled)
+    gate = (gate_sharpness * gap.detach()).sigmoid() if gate_sharpness > 0 else skilled.to(gap)
+    distillation = mean(gate * gap, skilled)
+    return Terms(mean(policy, sampled), mean(kl, sampled), distillation, mean(gate, skilled))

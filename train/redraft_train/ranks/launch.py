@@ -177,10 +177,7 @@ def _accelerate(ranks: Ranks, host: str, port: str) -> list[str]:
 
 
 def _environment(ranks: Ranks, host: str, port: str) -> dict[str, str]:
-    defaults = {
-        "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(SAVE_SECONDS),
-        "PYTHONSAFEPATH": "1",
-    }
+    defaults = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": str(SAVE_SECONDS), "PYTHONSAFEPATH": "1"}
     if host == _LOOPBACK and sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
     alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
