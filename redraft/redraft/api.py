@@ -65,7 +65,7 @@ async def evaluate_async(
     if causes := [result.ending for result in results if result.status == "failed"]:
         said = f"{len(causes)} did not finish. The same call retries them. The first: {causes[0]}"
         raise Failure("cases", said)
-    report: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report_of(arms)))
+    report: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(report_of(arms).as_dict()))
     return report
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import ROLES, SUMMARISER
@@ -13,6 +13,7 @@ from redraft_core.runner.cases import Player
 from redraft_core.settings.presets import load_preset, shipped
 from redraft_core.store.run import TaskEntry
 from redraft_tasks.admission import AdmissionRules
+from redraft_tasks.reports import FamilyReport, RunView, describe_size
 from redraft_tasks.selection import TrackSettings
 from redraft_tasks.training import TrainingRules
 
@@ -48,6 +49,15 @@ class Track:
         return list(map(self.family.source_of, self.folders))
 
 
+class PublishedScore(NamedTuple):
+    """AREX-2's score on a track, which reports show beside ours."""
+
+    score: float
+    setting: str
+    column: int
+    """The track's place in the published table."""
+
+
 @dataclass(frozen=True)
 class TrackSpec:
     """A track that has a name. Its module is imported by `redraft list`, so keep that cheap."""
@@ -61,6 +71,7 @@ class TrackSpec:
     """Datasets are checked against its items, and nothing is trained on it."""
     fetched: Fetched = field(default=None, kw_only=True)
     """When `redraft download` takes it. `by task` takes --tasks, and no --source or --revision."""
+    published: PublishedScore | None = field(default=None, kw_only=True)
 
     def load(self, data: Path, settings: Any, runs: Path | None) -> Track:
         """`settings` are its family's. `runs` is the folder that its runs go to."""
@@ -86,6 +97,13 @@ class TrackSpec:
     def benchmark_ids(self) -> Sequence[str]:
         """Those that are known without the data, and distinct enough to be found in any name."""
         return ()
+
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        """Adds the track's own figures and warnings to those of its family."""
+
+    def describe(self, run: RunView) -> list[str]:
+        """The run's counterpart to `published.setting`. Empty if it had other data than that."""
+        return describe_size(run)
 
 
 @dataclass(frozen=True)
@@ -177,6 +195,9 @@ class Family(Generic[S]):
     def player(self) -> Player | None:
         """What plays a run's cases in place of the loop. Such a run cannot be regraded."""
         return None
+
+    def report(self, run: RunView) -> FamilyReport:
+        return FamilyReport()
 
     def benchmark_of(self, task: TaskEntry) -> str | None:
         """The benchmark that a task belongs to, whatever its run calls the track."""

@@ -1,11 +1,11 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from msgspec import structs
@@ -13,10 +13,8 @@ from msgspec import structs
 from redraft_core.base.files import differences
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
-from redraft_core.models.identity import OF_A_CHECKPOINT, changes
+from redraft_core.models.identity import OF_A_CHECKPOINT, WEIGHTS, changes
 from redraft_core.settings.traits import Trait, defining_values, fields_with
-from redraft_core.store.events import ROUNDS_SPENT
-from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
 from redraft_core.store.run import (
     Case,
     Change,
@@ -26,82 +24,36 @@ from redraft_core.store.run import (
     cases,
     prompted_otherwise,
     read_manifest,
-    reported_budgets,
 )
 from redraft_core.store.spent import Spent, total
 from redraft_eval.analysis.repricing import NewPrices
 from redraft_tasks.planning import unread_settings
+from redraft_tasks.registry import family_named, spec_named
+from redraft_tasks.reports import FamilyReport, RunView, agent_plays, is_checkpoint
 from redraft_tasks.settings import RunSettings
 
 _VARY = fields_with(RunSettings, Trait.VARIES_BY_ARM)
-Scores = dict[TaskEntry, float]
 
 
 @dataclass(eq=False)
-class Arm:
-    """One experiment's cases on a track. Unless a name says otherwise, at its largest budget."""
+class Arm(RunView):
+    """One side of a comparison: a run on one track, or several shards of such a run."""
 
-    folder: Path
-    manifest: Manifest
-    track: str
-    every_case: dict[Case, Result | None]
     settings: RunSettings
     run_prices: RunPrices
     shards: tuple["Arm", ...] = ()
-    """The runs that it pools, if they are several."""
-    _scores: dict[tuple[int, float | None], Scores] = field(default_factory=dict, init=False)
 
-    def __post_init__(self) -> None:
-        self.model, self.control = str(self.settings.model), self.settings.control
-        self.name = self.label = ", ".join(filter(None, [self.model, self.control]))
-        self._largest = max(self.manifest.own_budgets, key=self._progress)
-        self.planned = [case for case in self.every_case if case.budget == self._largest]
-        self.stored = self.stored_at(self._largest)
-        self.results = [result for _, result in self.stored]
-        self.by_task = _by_task(self.stored)
-        # Until an extension has reached every case, the earlier budget is the whole result.
-        reached = [result.budget for result in self.results if result.ending == ROUNDS_SPENT]
-        self.budget = min(reached, default=self._largest)
-        smaller = [n for n in reported_budgets(self.settings.rounds) if n < self.budget]
-        self.budgets = [*smaller, self.budget]
-
-    def stored_at(self, budget: int) -> list[tuple[Case, Result]]:
-        """The budget's own cases if it has any, or else those that it is read off."""
-        own = budget if budget in self.manifest.own_budgets else self._largest
-        return [(c, result) for c, result in self.every_case.items() if result and c.budget == own]
-
-    def scores(self, budget: int, unknown: float | None = None) -> Scores:
-        """Seeds are averaged first, because they are not independent tasks.
-
-        With `unknown`, that is the score of each case that a failure kept from its true one.
-        """
-
-        def score(result: Result) -> float:
-            if unknown is not None and is_unknown(result, budget):
-                return unknown
-            return result.score(budget)
-
-        if (budget, unknown) not in self._scores:
-            self._scores[budget, unknown] = {
-                task: fmean(map(score, results))
-                for task, results in _by_task(self.stored_at(budget)).items()
-                if task.is_scored
-            }
-        return self._scores[budget, unknown]
-
-    def finished(self) -> list[tuple[Case, Result]]:
-        """The scored cases whose rounds no failure has cut short."""
-        return [(c, r) for c, r in self.stored if c.task.is_scored and not r.is_lost(self.budget)]
-
-    def tallies(self) -> Counter[str]:
-        return sum((Counter(result.tallies) for result in self.results), Counter())
-
-    def grades(self) -> list[Verdict]:
-        """Of every valid candidate, selected or not."""
-        return [ended.grade for result in self.results for ended in result.rounds if ended.grade]
+    @cached_property
+    def own(self) -> FamilyReport:
+        """What its family and its track add to the report."""
+        family, spec = self.tasks[0].family, spec_named(self.track)
+        report = family_named(family).report(self)
+        if spec and spec.family == family:
+            spec.amend_report(self, report)
+        return report
 
     def controls(self, arms: Sequence["Arm"]) -> list[tuple["Arm", list[str]]]:
-        """The controls under this model's name, each with what keeps it from being compared."""
+        """The control runs of this model, each with the differences that rule out a comparison."""
         return [
             (other, self._mismatches(other))
             for other in arms
@@ -109,12 +61,12 @@ class Arm:
             if other.control and not self.control
         ]
 
-    def is_shard_beside(self, other: "Arm") -> bool:
-        """The two differ only in their tasks, and have none in common."""
-        ours, theirs = ({case.task for case in arm.planned} for arm in (self, other))
+    def pools_with(self, other: "Arm") -> bool:
+        """Whether the two differ only in their tasks, and have none in common."""
+        ours, theirs = self.tasks, other.tasks
         # A family's prompts are known only where both have tasks of it.
         families = {task.family for task in ours} & {task.family for task in theirs}
-        shared = _made_with(ours) & _made_with(theirs)
+        shared = _variants(ours) & _variants(theirs)
         return (
             self._identity() == other._identity()
             and not self.manifest.origin.is_learning  # Each step has other weights.
@@ -130,10 +82,6 @@ class Arm:
         own = {key: settings[key] for key in ("control", "seeds", "rounds")}
         facts = {"budget": run.budget, "track": self.track, "name": self.model, "data": data}
         return self._experiment() | own | facts
-
-    def _progress(self, budget: int) -> tuple[bool, bool, int]:
-        ended = [bool(result) for case, result in self.every_case.items() if case.budget == budget]
-        return all(ended), any(ended), budget
 
     def _mismatches(self, control: "Arm") -> list[str]:
         found = differences(self._experiment(), control._experiment())
@@ -163,24 +111,25 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
             by_track[case.task.track][case] = case.stored_result()
         arms += [Arm(folder, manifest, track, own, *priced) for track, own in by_track.items()]
     arms = _pooled(arms)
+    labels = {arm: arm.label for arm in arms}
     for arm in arms:
-        namesakes = [other for other in arms if other.name == arm.name]
+        namesakes = [other for other in arms if labels[other] == arm.label]
         repeats_a_track = len({other.track for other in namesakes}) < len(namesakes)
         agent = {AGENT: arm.manifest.served.get(AGENT, {})}
-        is_unlike = any(
+        is_other_model = any(
             other.manifest.origin.weights != arm.manifest.origin.weights
             or changes(agent, other.manifest.served)
             for other in namesakes
         )
-        if repeats_a_track or is_unlike:
-            arm.label = f"{arm.name} ({arm.folder})"
+        if repeats_a_track or is_other_model:
+            arm.label += f" ({arm.folder})"
     return arms
 
 
 def _pooled(arms: Sequence[Arm]) -> list[Arm]:
     groups: list[list[Arm]] = []
     for arm in arms:
-        fitting = [group for group in groups if all(map(arm.is_shard_beside, group))]
+        fitting = [group for group in groups if all(map(arm.pools_with, group))]
         if fitting:
             fitting[0].append(arm)
         else:
@@ -192,10 +141,8 @@ def _pool(shards: Sequence[Arm]) -> Arm:
     shards = sorted(shards, key=lambda shard: shard.settings.start_index)
     first, runs = shards[0], [shard.manifest for shard in shards]
 
-    def setting(run: Manifest) -> dict[str, Any]:
-        return {"commit": run.commit, "version": run.version, "machine": run.machine}
-
-    moves = [Change(run.started, differences(setting(runs[0]), setting(run))) for run in runs]
+    hosts = [{"commit": r.commit, "version": r.version, "machine": r.machine} for r in runs]
+    moves = [Change(runs[n].started, differences(hosts[0], host)) for n, host in enumerate(hosts)]
     manifest = structs.replace(
         runs[0],
         tasks=[task for run in runs for task in run.tasks],
@@ -205,56 +152,45 @@ def _pool(shards: Sequence[Arm]) -> Arm:
         pending=next((run.pending for run in runs if run.pending), None),
     )
     every_case = {case: result for shard in shards for case, result in shard.every_case.items()}
-    return Arm(
-        first.folder,
-        manifest,
-        first.track,
-        every_case,
-        first.settings,
-        first.run_prices,
-        tuple(shards),
-    )
+    return replace(first, manifest=manifest, every_case=every_case, shards=tuple(shards))
 
 
 def _compared(run: Manifest, free: Set[str]) -> dict[str, Any]:
-    unread = unread_settings((task.family for task in run.tasks), run.settings)
-    return defining_values(RunSettings, run.settings, free | unread)
+    """The settings that define the run, except those that are `free` to differ."""
+    settings = defining_values(RunSettings, run.settings, free | _unread(run))
+    for role, own in settings["roles"].items():
+        if is_checkpoint(run, role):  # Its name is only that of its folder.
+            facts = run.served.get(role, {})
+            own |= {"model": "a checkpoint", **{key: facts.get(key) for key in OF_A_CHECKPOINT}}
+    return settings
 
 
-def _made_with(tasks: Iterable[TaskEntry]) -> set[tuple[str, str, str | None, str | None]]:
+def _unread(run: Manifest) -> set[str]:
+    return unread_settings((task.family for task in run.tasks), run.settings)
+
+
+def _variants(tasks: Iterable[TaskEntry]) -> set[tuple[str | None, ...]]:
     return {(task.family, task.prompts, task.revision, task.image) for task in tasks}
-
-
-def is_unknown(result: Result, budget: int) -> bool:
-    """The case failed, or its grader broke."""
-    grade = result.selected_grade(budget)
-    return grade.status == JUDGE_ERROR if grade else result.is_lost(budget)
 
 
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:
     return total(each for result in results for each in result.spent[:rounds])
 
 
-def _by_task(stored: Sequence[tuple[Case, Result]]) -> dict[TaskEntry, list[Result]]:
-    grouped = defaultdict(list)
-    for case, result in stored:
-        grouped[case.task].append(result)
-    return dict(grouped)
-
-
-def unlike_conditions(one: Manifest, other: Manifest) -> list[str]:
-    """What but the model sets two models' runs of a track apart."""
+def differing_conditions(one: Manifest, other: Manifest) -> list[str]:
+    """What differs between two models' runs of a track, apart from the model."""
     servings = [run.origin.serving for run in (one, other)]
     free = _VARY - {"wording"} if prompted_otherwise(one, other) else _VARY
+    free = free | {"model"} | _unread(one) | _unread(other)
 
     def conditions(run: Manifest) -> dict[str, Any]:
         settings = _compared(run, free)
-        name = settings.pop("model")
         for role, own in settings["roles"].items():
-            if run.settings["roles"][role].get("checkpoint"):
-                own |= {key: run.served.get(role, {}).get(key) for key in OF_A_CHECKPOINT}
-            elif own["model"] == name:
-                own["model"] = "the agent's"
+            served = [{role: each.served.get(role, {})} for each in (one, other)]
+            is_same = all(WEIGHTS in each[role] for each in served) and not changes(*served)
+            if is_same or agent_plays(run, role):
+                kept = {key: value for key, value in own.items() if key not in OF_A_CHECKPOINT}
+                settings["roles"][role] = kept | {"model": "the same" if is_same else "the agent's"}
         settings["judge_prompt"] = run.grader
         if serving := run.origin.serving:
             facts = serving.defining() | {"vllm_args": serving.vllm_args}

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from redraft_core.base.console import counted
 from redraft_core.chat.roles import AGENT, REVIEWER
 from redraft_core.models.origin import shared_sources
+from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.record import CUT_OFF, TRUNCATED
 from redraft_core.store.run import MANIFEST
 from redraft_eval.analysis.arms import Arm
-from redraft_eval.analysis.harness import is_harness
-from redraft_eval.analysis.research import is_research
-from redraft_tasks.families.research.scoring import is_loosely_matched
-from redraft_tasks.family import COMPETITION, FLOOR, SCORER_FAULT
+from redraft_tasks.family import FLOOR, SCORER_FAULT
 
 
 def warnings(arm: Arm) -> Iterator[str]:
@@ -22,28 +20,26 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"shown at a budget of {arm.budget}, as that of {manifest.budget} is unfinished"
     elif manifest.earlier_budgets:
         yield f"extended from a budget of {counted(manifest.earlier_budgets[0], 'round')}"
-    smaller = [r for case, r in arm.every_case.items() if r and case.budget < arm.planned[0].budget]
+    smaller = [r for case, r in arm.every_case.items() if r and case.budget < arm.largest_budget]
     if failed := sum(result.status == "failed" for result in smaller):
         yield f"{counted(failed, 'failed case')} of smaller budgets counted as 0 there"
-    if seen := shared_sources(manifest.origin.trained_on, (c.task.source for c in arm.planned)):
+    if seen := shared_sources(manifest.origin.trained_on, (task.source for task in arm.tasks)):
         yield f"not held out: it was trained on tasks from {', '.join(seen[:5])}"
     if manifest.pending:
         yield "a regrade is pending, so these are the earlier grades; `redraft regrade` finishes it"
-    if is_loosely_matched(manifest):
-        yield "matched by a rule that takes 25 km for 2.5 km; `redraft regrade` corrects it"
-    if arm.planned[0].task.family == COMPETITION:
-        yield "the validation score that the agent states selects its submission, and is unchecked"
     if manifest.origin.is_learning:
         yield "not an evaluation: these are a training's episodes, and only some had any noise"
-    runs_code = settings.code_interpreter or not (is_research(arm) or is_harness(arm))
-    if settings.backend == "none" and runs_code:
+    for role, facts in manifest.served.items():
+        if role != AGENT and (stand_in := facts.get("stand_in")):
+            yield f"its {role} is a stand-in, so the scores mean little: {stand_in}"
+    if settings.backend == "none" and arm.own.runs_code:
         yield "ran without a sandbox, so candidates could reach the answers"
     if settings.network:
         yield "the agent's commands could use the network, and so look answers up"
     if settings.skills:
         how = "was given" if settings.skill_library else "could read"
         yield f"{how} the skills in {settings.skills}"
-    if lost := arm.tallies()["interrupted_calls"]:
+    if lost := arm.tallies["interrupted_calls"]:
         yield f"stopping the run cost the agent the results of {counted(lost, 'tool call')}"
     yield from _incomplete(arm)
     yield from _scorers(arm)
@@ -59,8 +55,20 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"its server changed during the run: {'; '.join(changed)}"
 
 
+def task_warnings(arm: Arm) -> Iterator[str]:
+    """About its tasks and their grading, including its family's own warnings."""
+    yield from (f"{task.id} has a known leak: {task.leak}" for task in arm.by_task if task.leak)
+    if shown := sum(task.feedback_is_grade for task in arm.by_task):
+        tasks = counted(shown, "task")
+        yield f"the agent sees the graded score on {tasks}, so its best submission counts"
+    yield from arm.own.warnings
+    if broken := sum(grade.status == JUDGE_ERROR for grade in arm.grades):
+        usual = f"a checker crashed, timed out or was misread on {counted(broken, 'submission')}"
+        yield arm.own.grader_warning or usual
+
+
 def _scorers(arm: Arm) -> Iterator[str]:
-    """What the trials of tasks that skipped admission found."""
+    """Faults of the scorers of tasks that skipped admission, and so were tried during the run."""
     for task, results in arm.by_task.items():
         found = [r.grade.details for result in results for r in result.rounds if r.grade]
         if fault := next((each[SCORER_FAULT] for each in found if SCORER_FAULT in each), None):
@@ -70,8 +78,8 @@ def _scorers(arm: Arm) -> Iterator[str]:
 
 
 def _incomplete(arm: Arm) -> Iterator[str]:
-    """Prompts and replies that were not whole."""
-    for name, count in sorted(arm.tallies().items()):
+    """Prompts that were truncated, and replies that were cut off."""
+    for name, count in sorted(arm.tallies.items()):
         if (role := name.removeprefix(TRUNCATED)) != name:
             then = "compacted" if arm.settings.compact_at else "counted as full (see --compact-at)"
             yield (

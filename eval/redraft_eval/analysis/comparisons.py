@@ -1,29 +1,26 @@
 """Paired differences: against the first budget, against the controls, and between runs."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
 from redraft_core.base.console import counted
 from redraft_core.base.files import differences
-from redraft_core.base.intervals import Interval, difference_interval, over_outcomes
+from redraft_core.base.intervals import Interval, over_outcomes
 from redraft_core.chat.roles import JUDGE
 from redraft_core.models.identity import changes
 from redraft_core.store.run import Result, TaskEntry
-from redraft_eval.analysis import harness
-from redraft_eval.analysis.arms import Arm, Scores, is_unknown, spent_by, unlike_conditions
-from redraft_tasks.families.harness.catalogue import HARNESSES
-from redraft_tasks.families.tools.settings import CLEAN, condition_of
+from redraft_eval.analysis.arms import Arm, differing_conditions, spent_by
+from redraft_tasks.reports import Scores, agent_plays, is_checkpoint, is_unknown
 
 Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
 _TOPICS = {
     "judge": r"roles\.judge|judge_prompt",
     "skills": r"skills",
     "tools": r"(search|pages|corpus|replay|allow_hosts|code_interpreter|network|actions|image) ",
-    "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
     "settings": "",
 }
 
@@ -34,7 +31,7 @@ class Difference(Struct):
     points: float
     interval: Interval
     is_clear: bool
-    """`widest_interval` leaves out 0."""
+    """Whether `widest_interval` leaves out 0."""
     tasks: int
     sources: int
     failed: int
@@ -42,10 +39,10 @@ class Difference(Struct):
     rounds: int
     """This run's budget in the comparison."""
     widest_interval: Interval
-    """However the cases that failed, or whose grader broke, would have ended."""
+    """Covers every way in which the cases that failed, or whose grader broke, could have ended."""
 
     @property
-    def rests_on_failures(self) -> bool:
+    def depends_on_failures(self) -> bool:
         low, high = self.interval
         return not (self.is_clear or low <= 0 <= high)
 
@@ -63,19 +60,18 @@ def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
             continue
         name, baseline = str(control.control), (control, arm.budget)
         yield _paired("control", name, (arm, arm.budget), baseline)
-        if name == "restart" and (rounds := _as_cheap(arm, control)):
+        if name == "restart" and (rounds := _equal_token_budget(arm, control)):
             yield _paired("equal_tokens", name, (arm, rounds), baseline)
-    for other in _rivals(arm, arms):
+    for other in _earlier_runs(arm, arms):
         rounds = _shared_budget(arm, other)
         yield _paired("run", other.label, (arm, rounds), (other, rounds))
-    clean, condition = condition_of(arm.track)
-    for other in arms if condition != CLEAN else ():
-        if (other.folder, other.track) == (arm.folder, clean):
-            yield _paired("noise", CLEAN, (arm, arm.budget), (other, arm.budget))
+    for other in arms:
+        if (other.folder, other.track) == (arm.folder, arm.own.clean_track):
+            yield _paired("noise", "clean", (arm, arm.budget), (other, arm.budget))
 
 
 def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Iterator[str]:
-    for name in dict.fromkeys(gap.against for gap in gaps if gap.rests_on_failures):
+    for name in dict.fromkeys(gap.against for gap in gaps if gap.depends_on_failures):
         yield f"its difference from {name} depends on how failed cases would have ended"
     for control, mismatches in arm.controls(arms):
         if mismatches:
@@ -83,14 +79,14 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
         elif not _shared_tasks(arm, control):
             yield f"not compared with {control.folder}, which has finished none of its tasks"
     for other in arms[: arms.index(arm)]:
-        if other.track == arm.track and harness.is_subset(arm) != harness.is_subset(other):
+        if other.track == arm.track and not _is_scored_alike(arm, other):
             yield f"not compared with {other.label}, as only one of them is a subset"
-    for other in _rivals(arm, arms):
+    for other in _earlier_runs(arm, arms):
         if not _shared_tasks(arm, other):
             yield f"not compared with {other.label}, as they have finished no task with equal data"
             continue
-        for topic, unlike in _unlike(other, arm).items():
-            yield f"not run as {other.label} was, in its {topic}: {'; '.join(unlike)}"
+        for topic, differing in _changes_by_topic(other, arm).items():
+            yield f"not run as {other.label} was, in its {topic}: {'; '.join(differing)}"
         rounds = _shared_budget(arm, other)
         if {arm.budget, other.budget} != {rounds}:
             yield (
@@ -102,16 +98,19 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
                 yield f"in that comparison, {each.label} is read off its run of {each.budget}"
 
 
-def _rivals(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
-    """The runs named before it, so that each pair is compared once."""
+def _earlier_runs(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
+    """The runs to compare it with: those named before it, so that each pair is compared once."""
     earlier = arms[: arms.index(arm)] if not arm.control else ()
-    # A plain mean over a subset is no difference between official scores.
     alike = (other for other in earlier if other.track == arm.track and not other.control)
-    return [other for other in alike if harness.is_subset(arm) == harness.is_subset(other)]
+    return [other for other in alike if _is_scored_alike(arm, other)]
+
+
+def _is_scored_alike(arm: Arm, other: Arm) -> bool:
+    return arm.own.is_unweighted_subset == other.own.is_unweighted_subset
 
 
 def _shared_budget(arm: Arm, other: Arm) -> int:
-    """Where they can, independent budgets are met at one that was run."""
+    """The largest budget to compare at. If possible, one that each independent run has had."""
     most = min(arm.budget, other.budget)
     own = [each.budgets for each in (arm, other) if each.settings.independent_budgets]
     return max((n for n in range(1, most + 1) if all(n in each for each in own)), default=most)
@@ -129,7 +128,7 @@ def _results(arm: Arm, rounds: int, tasks: set[tuple[str, str]]) -> list[Result]
     return [result for case, result in arm.stored_at(rounds) if _identity(case.task) in tasks]
 
 
-def _as_cheap(arm: Arm, control: Arm) -> int | None:
+def _equal_token_budget(arm: Arm, control: Arm) -> int | None:
     """The largest budget at which it spends no more than the control, on their common tasks."""
     shared = _shared_tasks(arm, control)
 
@@ -144,7 +143,7 @@ def _as_cheap(arm: Arm, control: Arm) -> int | None:
 
 
 def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | None:
-    """The first run at its budget, less the second at its own."""
+    """The first side's score minus the second's. A side is a run and a budget."""
     (arm, rounds), (other, its_rounds) = sides
 
     def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
@@ -154,12 +153,14 @@ def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | N
 
     if not (seen := gaps()):
         return None
-    points, interval = _mean_gap(arm, seen)
+    points, interval = arm.own.difference(seen)
     shared, widest = set(map(_identity, seen)), interval
     results = [(result, n) for of, n in sides for result in _results(of, n, shared)]
     if any(is_unknown(*each) for each in results):
         scale = [0, 100, *(result.score(n) for result, n in results)]
-        low, high = over_outcomes(lambda *u: _mean_gap(arm, gaps(*u))[1], min(scale), max(scale))
+        low, high = over_outcomes(
+            lambda *u: arm.own.difference(gaps(*u))[1], min(scale), max(scale)
+        )
         widest = min(low, interval[0]), max(high, interval[1])
     failed = {id(result) for result, n in results if result.is_lost(n)}
     counts = len(seen), len({task.source for task in seen}), len(failed)
@@ -167,36 +168,27 @@ def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | N
     return Difference(kind, against, points, interval, is_clear, *counts, rounds, widest)
 
 
-def _mean_gap(arm: Arm, gaps: Scores) -> tuple[float, Interval]:
-    if harness.is_harness(arm) and harness.is_whole(arm.track, gaps):
-        return harness.weighted(gaps, HARNESSES[arm.track].weights(), are_gaps=True)
-    values = list(gaps.values())
-    return fmean(values), difference_interval(values, [task.source for task in gaps])
-
-
-def _unlike(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
-    """By topic, what but the model differs."""
-    found: dict[str, list[str]] = {}
-    theirs, ours = ({case.task.id: case.task for case in each.planned} for each in (earlier, arm))
+def _changes_by_topic(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
+    """What differs between the runs, apart from the model."""
+    found: dict[str, list[str]] = defaultdict(list)
+    theirs, ours = ({task.id: task for task in each.tasks} for each in (earlier, arm))
     pairs = [(theirs[name], ours[name]) for name in theirs.keys() & ours.keys()]
     if changed := sum(old.checksum != new.checksum for old, new in pairs):
         found["data"] = [f"{counted(changed, 'task')} with other contents left out"]
     if apart := len(theirs.keys() ^ ours.keys()):
-        found.setdefault("data", []).append(f"{counted(apart, 'task')} of only one run left out")
-    unlike = unlike_conditions(earlier.manifest, arm.manifest)
-    if earlier.manifest.settings["roles"].get(JUDGE, {}).get("model") != earlier.model:
+        found["data"].append(f"{counted(apart, 'task')} of only one run left out")
+    differing = differing_conditions(earlier.manifest, arm.manifest)
+    # The settings cannot tell apart two judges that an endpoint served under one name.
+    if not (agent_plays(earlier.manifest, JUDGE) or is_checkpoint(earlier.manifest, JUDGE)):
         judge = {JUDGE: earlier.manifest.served.get(JUDGE, {})}
         found |= {JUDGE: other} if (other := changes(judge, arm.manifest.served)) else {}
     if all(servings := [each.manifest.origin.serving for each in (earlier, arm)]):
-        unlike += differences(*({"serve.version": each and each.version} for each in servings))
-    for change in unlike:
-        topic = next(topic for topic, start in _TOPICS.items() if re.match(start, change))
-        is_user = topic == "noise" and harness.is_harness(arm)
-        found.setdefault("user" if is_user else topic, []).append(change)
-    if harness.is_harness(arm):
-        if any(old.prompts != new.prompts for old, new in pairs):
-            found["harness"] = ["its code or prompts differ"]
-    elif any((old.prompts, old.image) != (new.prompts, new.image) for old, new in pairs):
-        topic = "skills" if "skills" in found else "tools"
-        found.setdefault(topic, []).append("the prompts, tools, skills, corpus or image differ")
+        differing += differences(*({"serve.version": each and each.version} for each in servings))
+    topics = [*arm.own.topics.items(), *_TOPICS.items()]
+    for change in differing:
+        found[next(topic for topic, start in topics if re.match(start, change))].append(change)
+    if any((old.prompts, old.image) != (new.prompts, new.image) for old, new in pairs):
+        usual = "the prompts, tools, skills, corpus or image differ"
+        topic, change = arm.own.prompt_change or ("skills" if "skills" in found else "tools", usual)
+        found[topic].append(change)
     return found

@@ -1,15 +1,14 @@
 """What each round budget scores, and what it costs."""
 
-from statistics import fmean
-
 from msgspec import Struct
 
-from redraft_core.base.intervals import Interval, mean_interval
+from redraft_core.base.intervals import Interval
 from redraft_core.chat.replies import Usage
 from redraft_core.chat.roles import AGENT, JUDGE
 from redraft_core.costs.prices import FREE, prices_for
 from redraft_core.store.spent import Spent, total
 from redraft_eval.analysis.arms import Arm, spent_by
+from redraft_tasks.reports import mean_score
 
 
 class Point(Struct):
@@ -28,7 +27,7 @@ class Point(Struct):
 
 
 class Spending(Struct):
-    """Of the cases that have ended, at all budgets, the judge included."""
+    """Totals over the cases that have ended, at all budgets, including the judge's."""
 
     usage: dict[str, Usage | None]
     """By role. None where an endpoint reported none."""
@@ -38,7 +37,7 @@ class Spending(Struct):
     prices: dict[str, float]
     """Those that apply, by the names of their settings."""
     unpriced: list[str]
-    """What a cost is missing."""
+    """The flags for the prices that are needed to complete `costs`."""
 
 
 def curve(arm: Arm) -> list[Point]:
@@ -48,16 +47,15 @@ def curve(arm: Arm) -> list[Point]:
 
 
 def _point(arm: Arm, rounds: int) -> Point:
-    scores, results = arm.scores(rounds), [result for _, result in arm.stored_at(rounds)]
+    results = [result for _, result in arm.stored_at(rounds)]
     spent = spent_by(results, rounds)
     return Point(
-        rounds=rounds,
-        score=fmean(scores.values()),
-        interval=mean_interval(list(scores.values()), [task.source for task in scores]),
+        rounds,
+        *mean_score(arm.scores(rounds)),
         tokens=spent.tokens,
         seconds=round(spent.seconds, 3),
-        cost=arm.run_prices.of(spent)
-        or None,  # A model that Redraft serves is not free, but unpriced.
+        # A model that Redraft serves has prices of 0, but its cost is unknown.
+        cost=arm.run_prices.of(spent) or None,
         cases=len(results),
         failed=sum(result.is_lost(rounds) for result in results),
         active=sum(len(result.spent) >= rounds for result in results),

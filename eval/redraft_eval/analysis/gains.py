@@ -1,4 +1,4 @@
-"""Reflection and endurance apart: how much a productive round gains, and how many there are."""
+"""Splits a gain into that of a productive round (reflection) and their number (endurance)."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,7 +12,7 @@ from redraft_eval.analysis.arms import Arm
 
 @dataclass(frozen=True)
 class ScoreHistory:
-    """One case's way to its score."""
+    """One case's scores, round by round."""
 
     selected: list[float]
     """The score after each round."""
@@ -54,7 +54,7 @@ class Gains(Struct):
     productive_rounds: float
     gain_per_productive_round: float | None
     selector_loss: float
-    """In rounds where the selector moved to a candidate with a lower grade."""
+    """The points lost in rounds where a candidate with a lower grade was selected."""
     last: float
     regressions: int
     recoveries: int
@@ -63,22 +63,22 @@ class Gains(Struct):
 
 
 def gains(arm: Arm) -> Gains | None:
-    courses = [ScoreHistory.of(result, arm.budget) for _, result in arm.finished()]
-    if not courses:
+    histories = [ScoreHistory.of(result, arm.budget) for _, result in arm.finished()]
+    if not histories:
         return None
-    steps = [step for course in courses for step in course.steps]
+    steps = [step for history in histories for step in history.steps]
     rises = [step for step in steps if step > 0]
-    regressions = [recovered for course in courses for recovered in course.regressions]
+    regressions = [recovered for history in histories for recovered in history.regressions]
     return Gains(
-        cases=len(courses),
-        first=fmean(course.selected[0] for course in courses),
-        productive_rounds=len(rises) / len(courses),
+        cases=len(histories),
+        first=fmean(history.selected[0] for history in histories),
+        productive_rounds=len(rises) / len(histories),
         gain_per_productive_round=fmean(rises) if rises else None,
-        selector_loss=sum(-step for step in steps if step < 0) / len(courses),
-        last=fmean(course.selected[-1] for course in courses),
+        selector_loss=sum(-step for step in steps if step < 0) / len(histories),
+        last=fmean(history.selected[-1] for history in histories),
         regressions=len(regressions),
         recoveries=sum(regressions),
-        selection_gap=fmean(course.selection_gap for course in courses),
+        selection_gap=fmean(history.selection_gap for history in histories),
     )
 
 

@@ -13,7 +13,6 @@ from redraft_core.loop.stopping import CAPS, stalled_after
 from redraft_core.store.run import Case, Result
 from redraft_core.store.spent import Spent
 from redraft_eval.analysis.arms import Arm
-from redraft_eval.analysis.outcomes import MEASURES, Outcome
 
 _PATIENCES = (1, 2, 3, 4, 6, 8, 12, 16)
 Rule = dict[str, float]
@@ -21,7 +20,7 @@ Array = np.ndarray[Any, Any]
 
 
 class Replay:
-    """Cases as arrays, by case and round."""
+    """Scores and spending as arrays, indexed by case and round."""
 
     def __init__(self, arm: Arm, cases: Sequence[tuple[Case, Result]]) -> None:
         self.tasks, self.budget = [case.task for case, _ in cases], arm.budget
@@ -31,17 +30,17 @@ class Replay:
         idle = [Spent()] * arm.budget
         spent = [[*map(arm.run_prices.measures, (r.spent + idle)[: arm.budget])] for r in results]
         totals = np.array(spent, dtype=float).cumsum(axis=1)  # None becomes NaN.
-        self.spent = {name: totals[:, :, n] for n, name in enumerate(MEASURES)}
+        self.spent = {cap.removeprefix("max_"): totals[:, :, n] for n, cap in enumerate(CAPS)}
         seeds = Counter(self.tasks)
         self._task_count = len(seeds)
         self._weights = np.array([1 / seeds[task] / len(seeds) for task in self.tasks])
         self._stalls: dict[tuple[int, float], Array] = {}
 
-    def knows(self, measure: str) -> bool:
+    def has_measured(self, measure: str) -> bool:
         return bool(self.spent[measure][:, -1].sum() > 0)
 
     def stops(self, rule: Rule, sooner: int = 0) -> Array:
-        """The last round that each case would have had, with caps so many rounds `sooner`."""
+        """The last round that each case would have had. Caps act `sooner` rounds early."""
         stops = np.full(len(self.tasks), self.budget)
         if "patience" in rule:
             key = int(rule["patience"]), rule.get("min_gain", 0)
@@ -49,9 +48,9 @@ class Replay:
                 stalls = [stalled_after(ranks, *key) or self.budget for ranks in self.ranks]
                 self._stalls[key] = np.array(stalls)
             stops = self._stalls[key]
-        for cap, measure in zip(CAPS, MEASURES, strict=True):
+        for cap, spent in zip(CAPS, self.spent.values(), strict=True):
             if cap in rule:
-                capped = (self.spent[measure] < rule[cap]).sum(axis=1) + 1
+                capped = (spent < rule[cap]).sum(axis=1) + 1
                 stops = np.minimum(stops, np.maximum(1, capped - sooner))
         return stops
 
@@ -63,26 +62,28 @@ class Replay:
         return float(self._losses(stops) @ self._weights)
 
     def risk(self, rule: Rule) -> float:
-        """The loss with one task more, as the best of many rules looks safer than it is.
+        """The mean loss with one pessimistic task added, since the best of many rules is lucky.
 
-        That task loses what the worst would under caps a round sooner, since a cap just past the
-        slowest case seen cuts off a slower one.
+        The added task loses as much as the worst case would if caps acted a round earlier, since
+        a cap just beyond the slowest case seen would cut off a slower one.
         """
         tasks, worst = self._task_count, self._losses(self.stops(rule, sooner=1)).max()
         return float(tasks * self.lost(self.stops(rule)) + max(0, worst)) / (tasks + 1)
 
-    def outcome(self, rule: Rule) -> Outcome:
+    def outcome(self, rule: Rule) -> dict[str, Any]:
         stops, by_task = self.stops(rule), defaultdict(list)
         for task, loss in zip(self.tasks, self._losses(stops), strict=True):
             by_task[task].append(loss)
         sources = [task.source for task in by_task]
-        return Outcome(
-            sources=len(set(sources)),
-            cases=len(self.tasks),
-            saved={name: self.saved(stops, name) for name in MEASURES if self.knows(name)},
-            lost=self.lost(stops),
-            interval=difference_interval([*map(fmean, by_task.values())], sources),
-        )
+        return {
+            "sources": len(set(sources)),
+            "cases": len(self.tasks),
+            "saved": {
+                name: self.saved(stops, name) for name in self.spent if self.has_measured(name)
+            },
+            "lost": self.lost(stops),
+            "interval": difference_interval([*map(fmean, by_task.values())], sources),
+        }
 
     def best_rule(self, measure: str, max_loss: float) -> Rule | None:
         def merit(rule: Rule) -> tuple[float, float, int]:
@@ -98,13 +99,13 @@ class Replay:
 
 
 def _candidates(replay: Replay, measure: str) -> list[Rule]:
-    """Their thresholds come from the picking half alone. Of equals, the first is taken."""
+    """The rules to try, with thresholds from these cases alone. On a tie, the first wins."""
     bests = (accumulate((r for r in ranks if r is not None), max) for ranks in replay.ranks)
     rises = [new - old for best in bests for old, new in pairwise(best) if 0 < new - old < 1e100]
     patiences = [n for n in reversed(_PATIENCES) if n < replay.budget]
     gains = [{}, *({"min_gain": gain} for gain in _thresholds(rises, 4))]
     stalls = [{"patience": n, **gain} for n in patiences for gain in gains]
-    cap = CAPS[MEASURES.index(measure)]
+    cap = f"max_{measure}"
     caps = [{cap: most} for most in reversed(_thresholds(replay.spent[measure].ravel(), 20))]
     return [stall | most for most, stall in product([{}, *caps], [{}, *stalls])]
 

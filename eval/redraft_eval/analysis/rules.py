@@ -1,11 +1,33 @@
 """Picks a stopping rule on half of a run's sources, and tries it on the others."""
 
+from msgspec import Struct
+
 from redraft_core.base.files import checksum
+from redraft_core.base.intervals import Interval
 from redraft_core.loop.stopping import as_flags
 from redraft_eval.analysis.arms import Arm
-from redraft_eval.analysis.outcomes import Stopping
 
 MAX_LOSS = 1.0
+
+
+class Outcome(Struct):
+    sources: int
+    cases: int
+    saved: dict[str, float]
+    """The share, from 0 to 1, of each measure that is known."""
+    lost: float
+    """In points. Negative where stopping would have raised the score."""
+    interval: Interval
+
+
+class Stopping(Struct, kw_only=True):
+    flags: str | None = None
+    why_none: str | None = None
+    measure: str | None = None
+    """What the rule was picked to save."""
+    max_loss: float
+    picked_on: Outcome | None = None
+    held_out: Outcome | None = None
 
 
 def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
@@ -14,18 +36,22 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         return None
     if own := arm.settings.stopping:
         return Stopping(max_loss=max_loss, why_none=f"it already stopped by {as_flags(own)}")
-    if not arm.grades():
+    if not arm.grades:
         return Stopping(max_loss=max_loss, why_none="it has no valid candidate")
     sources = sorted({case.task.source for case, _ in cases}, key=checksum)
     if len(sources) < 2:
         return Stopping(max_loss=max_loss, why_none="one source leaves none to try a rule on")
-    from redraft_eval.analysis.replay import Replay
+    from redraft_eval.analysis.replay import Replay  # It imports NumPy.
 
     picking, held_out = (
         Replay(arm, [pair for pair in cases if pair[0].task.source in half])
         for half in (set(sources[::2]), set(sources[1::2]))
     )
-    known = (m for m in ("cost", "tokens", "time") if picking.knows(m) and held_out.knows(m))
+    known = (
+        m
+        for m in ("cost", "tokens", "time")
+        if picking.has_measured(m) and held_out.has_measured(m)
+    )
     if not (measure := next(known, None)):
         return None
     if not (rule := picking.best_rule(measure, max_loss)):
@@ -35,6 +61,6 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         flags=as_flags(rule),
         measure=measure,
         max_loss=max_loss,
-        picked_on=picking.outcome(rule),
-        held_out=held_out.outcome(rule),
+        picked_on=Outcome(**picking.outcome(rule)),
+        held_out=Outcome(**held_out.outcome(rule)),
     )

@@ -1,4 +1,4 @@
-"""Scores against round budgets, with their proof, from run folders."""
+"""All figures of a report, as `report --json` prints them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,69 +8,73 @@ from typing import Any
 from msgspec import Struct, structs
 
 from redraft_core.base.files import FORMAT, checksum
-from redraft_core.base.intervals import Interval
 from redraft_core.settings.traits import defining_values
-from redraft_eval.analysis import (
-    benchmarks,
-    caveats,
-    comparisons,
-    curves,
-    harness,
-    research,
-    robustness,
-)
+from redraft_eval.analysis import caveats, comparisons, curves
 from redraft_eval.analysis.arms import Arm
-from redraft_eval.analysis.gains import Gains, Start, gains, start
-from redraft_eval.analysis.outcomes import Stopping
+from redraft_eval.analysis.gains import gains, start
 from redraft_eval.analysis.published import Published, published
 from redraft_eval.analysis.rules import MAX_LOSS, pick_rule
-from redraft_tasks.families.harness.catalogue import category_of
 from redraft_tasks.settings import RunSettings
 
-
-class Summary(Struct):
-    track: str
-    model: str
-    control: str | None
-    label: str
-    stand_in: str | None
-    cases: int
-    failed: int
-    unfinished: int
-    score: float | None
-    interval: Interval | None
-    sources: int
-    start: Start | None
-    valid_share: float | None
-    replies_cut_off: int
-    replies_malformed: int
-    curve: list[curves.Point]
-    independent_budgets: bool
-    """Otherwise the curve is read off one run, in which the agent knew its full budget."""
-    differences: list[comparisons.Difference]
-    gains: Gains | None
-    stopping: Stopping | None
-    spending: curves.Spending
-    metrics: dict[str, float]
-    """The mean raw metric of the selected candidates."""
-    endings: dict[str, int]
-    tallies: dict[str, int]
-    hours: float | None
-    """The mean time of a case, on its own clock."""
-    frontier: benchmarks.Frontier | None
-    medals: benchmarks.Medals | None
-    research: dict[str, float | None] | None
-    tools: robustness.Robustness | None
-    official: harness.Official | None
-    answers: list[dict[str, Any]] | None
-    warnings: list[str]
-    provenance: dict[str, Any]
+_FIGURES = "frontier", "medals", "research", "tools", "official", "answers"
+"""Keys that every result has in the JSON. They are null unless its family gives them."""
 
 
-class Report(Struct, kw_only=True):
-    format: int = FORMAT
+class Summary:
+    """One arm's figures. All attributes but `arm` and `own` are keys of the JSON, in this order."""
+
+    def __init__(self, arm: Arm, arms: Sequence[Arm], max_loss: float) -> None:
+        self.arm, self.own = arm, arm.own
+        own, results = arm.own, arm.results
+        curve = curves.curve(arm) if own.has_curve else []
+        played = [ended for result in results for ended in result.rounds if own.has_curve]
+        self.track = own.track_name or arm.track
+        self.model, self.control, self.label = arm.model, arm.control, arm.label
+        self.stand_in = arm.manifest.origin.stand_in
+        self.cases, self.failed = len(results), arm.failed
+        self.unfinished = sum(result is None for result in arm.every_case.values())
+        last = curve[-1] if curve else None
+        self.score = own.overall.success if own.overall else last.score if last else None
+        self.interval = final.interval if (final := own.overall or last) else None
+        self.sources = len({task.source for task in arm.scores(arm.budget)})
+        self.start = start(arm)
+        self.valid_share = fmean(ended.rank is not None for ended in played) if played else None
+        self.replies_cut_off = sum(result.replies_cut_off for result in results)
+        self.replies_malformed = sum(result.replies_malformed for result in results)
+        self.curve = curve
+        # If false, the curve is read off one run, in which the agent knew its full budget.
+        self.independent_budgets = arm.settings.independent_budgets
+        self.differences = comparisons.compare(arm, arms)
+        self.gains = gains(arm) if own.has_curve else None
+        self.stopping = pick_rule(arm, max_loss)
+        self.spending = curves.spending(arm)
+        self.metrics = _metrics(arm)
+        self.endings = dict(Counter(r.ending if r.status == "done" else "failed" for r in results))
+        self.tallies, self.hours = dict(arm.tallies), arm.hours
+        self.warnings = [
+            *caveats.warnings(arm),
+            *comparisons.warnings(arm, arms, self.differences),
+            *caveats.task_warnings(arm),
+        ]
+        self.provenance = _provenance(arm)
+
+    @property
+    def starred_label(self) -> str:
+        return self.arm.starred_label
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = {key: value for key, value in vars(self).items() if key not in ("arm", "own")}
+        last = {key: fields.pop(key) for key in ("warnings", "provenance")}
+        return fields | dict.fromkeys(_FIGURES) | self.own.figures | last
+
+
+class Report(Struct):
     results: list[Summary]
     published: list[Published]
+
+    def as_dict(self) -> dict[str, Any]:
+        results = [result.as_dict() for result in self.results]
+        return {"format": FORMAT, "results": results, "published": self.published}
 
     def by_track(self) -> dict[str, list[Summary]]:
         grouped = defaultdict(list)
@@ -88,79 +92,28 @@ class Report(Struct, kw_only=True):
 
 
 def report_of(arms: Sequence[Arm], max_loss: float = MAX_LOSS) -> Report:
-    results = [_summary(arm, arms, max_loss) for arm in arms]
-    return Report(results=results, published=published(arms))
+    return Report([Summary(arm, arms, max_loss) for arm in arms], published(arms))
 
 
-def _summary(arm: Arm, arms: Sequence[Arm], max_loss: float) -> Summary:
-    budget, results, curve = arm.budget, arm.results, curves.curve(arm)
-    played = [ended for result in results for ended in result.rounds]
+def _metrics(arm: Arm) -> dict[str, float]:
+    """The mean raw metric of the selected candidates."""
     metrics = defaultdict(list)
-    for grade in filter(None, (result.selected_grade(budget) for result in results)):
+    for grade in filter(None, (result.selected_grade(arm.budget) for result in arm.results)):
         if grade.metric and grade.value is not None:
             metrics[grade.metric].append(grade.value)
-    score, interval = (curve[-1].score, curve[-1].interval) if curve else (None, None)
-    if official := harness.official(arm):  # A harness has no rounds.
-        score, interval = official.pass_k[1].success, official.pass_k[1].interval
-        curve, played = [], []
-    gaps = comparisons.compare(arm, arms)
-    return Summary(
-        track=benchmarks.track_name(arm),
-        model=arm.model,
-        control=arm.control,
-        label=arm.label,
-        stand_in=arm.manifest.origin.stand_in,
-        cases=len(results),
-        failed=sum(result.status == "failed" for result in results),
-        unfinished=sum(result is None for result in arm.every_case.values()),
-        score=score,
-        interval=interval,
-        sources=len({task.source for task in arm.scores(budget)}),
-        start=start(arm),
-        valid_share=fmean(ended.rank is not None for ended in played) if played else None,
-        replies_cut_off=sum(result.replies_cut_off for result in results),
-        replies_malformed=sum(result.replies_malformed for result in results),
-        curve=curve,
-        independent_budgets=arm.settings.independent_budgets,
-        differences=gaps,
-        gains=None if harness.is_harness(arm) else gains(arm),
-        stopping=None if robustness.is_tool_use(arm) else pick_rule(arm, max_loss),
-        spending=curves.spending(arm),
-        metrics={metric: fmean(values) for metric, values in metrics.items()},
-        endings=dict(Counter(r.ending if r.status == "done" else "failed" for r in results)),
-        tallies=dict(arm.tallies()),
-        hours=fmean(result.seconds for result in results) / 3600 if results else None,
-        frontier=benchmarks.frontier(arm),
-        medals=benchmarks.medals(arm),
-        research=research.figures(arm),
-        tools=robustness.robustness(arm),
-        official=official,
-        answers=research.answers(arm),
-        warnings=[
-            *caveats.warnings(arm),
-            *comparisons.warnings(arm, arms, gaps),
-            *benchmarks.warnings(arm),
-            *research.warnings(arm),
-            *robustness.warnings(arm),
-            *harness.warnings(arm),
-        ],
-        provenance=_provenance(arm),
-    )
+    return {metric: fmean(values) for metric, values in metrics.items()}
 
 
-def _range(arm: Arm) -> list[int]:
-    if ends := [end for shard in arm.shards for end in _range(shard)]:
+def _task_range(arm: Arm) -> list[int]:
+    if ends := [end for shard in arm.shards for end in _task_range(shard)]:
         return [min(ends), max(ends)]
-    ids = {case.task.id for case in arm.planned}
-    # A harness takes the range in each category.
-    taken = max(Counter(map(category_of, ids)).values()) if harness.is_harness(arm) else len(ids)
-    return [arm.settings.start_index, arm.settings.start_index + taken]
+    first = arm.settings.start_index
+    return [first, first + (arm.own.range_length or len(arm.tasks))]
 
 
 def _provenance(arm: Arm) -> dict[str, Any]:
-    settings, serving = arm.manifest.settings, arm.manifest.origin.serving
-    tasks = list(dict.fromkeys(case.task for case in arm.planned))
-    shards = [{"run": str(shard.folder), "task_range": _range(shard)} for shard in arm.shards]
+    settings, serving, tasks = arm.manifest.settings, arm.manifest.origin.serving, arm.tasks
+    shards = [{"run": str(shard.folder), "task_range": _task_range(shard)} for shard in arm.shards]
     return {
         "run": str(arm.folder),
         "base_url": settings["base_url"],
@@ -168,7 +121,7 @@ def _provenance(arm: Arm) -> dict[str, Any]:
         "served": {role: facts for role, facts in arm.manifest.served.items() if facts},
         "serving": serving and structs.asdict(serving),
         **defining_values(RunSettings, settings, {"model", "control", "n", "start_index"}),
-        "task_range": _range(arm),
+        "task_range": _task_range(arm),
         "shards": shards,
         "task_ids": [task.id for task in tasks],
         "sources": sorted({task.source for task in tasks}),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from redraft_core.base.files import refuse_changes
 from redraft_core.store.run import MANIFEST, Manifest, read_manifest
-from redraft_eval.analysis.arms import unlike_conditions
+from redraft_eval.analysis.arms import differing_conditions
 from redraft_tasks.family import TasksByTrack
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
@@ -20,7 +20,7 @@ def check_like_earlier_models(
         if (run / MANIFEST).exists() and (other := read_manifest(run)).settings[
             "model"
         ] not in names:
-            refuse_changes(run, unlike_conditions(other, planned))
+            refuse_changes(run, differing_conditions(other, planned))
 
 
 async def check_services(runs: Sequence[tuple[RunSettings, TasksByTrack]]) -> None:

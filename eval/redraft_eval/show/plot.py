@@ -6,8 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -20,7 +19,7 @@ from redraft_eval.analysis.curves import Point
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import sentences
 
-# Okabe and Ito's, which people with colour blindness tell apart. The page has its own for the dark.
+# Okabe and Ito's palette, which suits colour blindness. The page's dark theme has its own.
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58900", "#56b4e9", "#7e57c2", "#777777"
 _INK, _GRID = "#444a53", "#e3e6ea"
 _LINES = {None: ("-", "o"), "restart": ("--", "s"), "blind": (":", "^")}
@@ -41,8 +40,7 @@ _STYLE: Any = {
 }
 
 
-@dataclass(frozen=True)
-class Panel:
+class Panel(NamedTuple):
     x_label: str
     x: Callable[[Point], float | None]
     shows_active: bool = False
@@ -59,7 +57,7 @@ def colour_numbers(report: Report) -> dict[str, int]:
 
 
 def figure_files(report: Report) -> dict[str, bytes]:
-    """One figure with a row for each track that has a curve, by its format."""
+    """One figure as PNG and as SVG, with a row for each track that has a curve."""
     curves = report.curves()
     tracks = {track: _panels(results) for track, results in curves.items()}
     columns, (width, height) = max(map(len, tracks.values())), _PANEL_INCHES
@@ -72,7 +70,7 @@ def figure_files(report: Report) -> dict[str, bytes]:
             for place, panel in enumerate(panels, 1):
                 lines = _draw(row.add_subplot(1, columns, place), panel, results, colours)
                 if place == 1:
-                    labels = [printable(sentences.starred(result)) for result in results]
+                    labels = [printable(result.starred_label) for result in results]
                     row.legend(lines, labels, loc="outside upper right", ncols=4, frameon=False)
             row.suptitle(printable(track), x=0.005, ha="left", weight="bold")
             notes = ["Bands are 95% intervals.", *sentences.method(results)]
@@ -80,13 +78,13 @@ def figure_files(report: Report) -> dict[str, bytes]:
             row.supxlabel(caption, x=0.005, ha="left", size=8, color=_INK, wrap=True)
         for kind in "png", "svg":
             figure.savefig(data := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None})
-            figure.set_layout_engine("none")  # Or it is worked out again.
+            figure.set_layout_engine("none")  # Or the next format repeats the layout.
             files[kind] = data.getvalue()
     return files
 
 
 def page_panels(results: Sequence[Summary], colours: dict[str, int]) -> Iterator[tuple[str, str]]:
-    """Each one's description, and its SVG in the page's colours. It holds no text but our own."""
+    """Each panel's description and SVG. No text from a run is in it, so it needs no escaping."""
     variables = {_INK: "--muted", _GRID: "--line"} | {c: f"--c{n}" for n, c in enumerate(COLOURS)}
     for panel in _panels(results):
         with _styled(), matplotlib.rc_context({"svg.fonttype": "none"}):
@@ -151,13 +149,13 @@ def _scale(axes: Axes, panel: Panel, points: Sequence[Point]) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     budgets = sorted({point.rounds for point in points})
     values = list(filter(None, map(panel.x, points)))
-    doubles = len(budgets) < budgets[-1] / 2 and max(values) > 8 * min(values)
-    if doubles:
+    is_logarithmic = len(budgets) < budgets[-1] / 2 and max(values) > 8 * min(values)
+    if is_logarithmic:
         axes.set_xscale("log")
         axes.xaxis.set_minor_locator(NullLocator())
     if panel.x_label == "Round budget":
         axes.set_xticks(budgets[:: math.ceil(len(budgets) / 10)])
-    elif doubles:
+    elif is_logarithmic:
         axes.xaxis.set_major_locator(
             LogLocator(subs=(1, 3) if max(values) < 300 * min(values) else (1,))
         )

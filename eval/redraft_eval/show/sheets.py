@@ -3,13 +3,12 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import structs
 
 from redraft_core.base.console import printable
 from redraft_core.store.spent import total
-from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import sentences, tables
 
@@ -31,7 +30,7 @@ def markdown(report: Report, plot: str | None) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Also against the links that renderers make of addresses, and against lists in lists."""
+    """Escapes markup, and text that a renderer would turn into a link or a nested list."""
     marks = r"[\\`*_\[\]|&~$#@]|:(?=//)|(?<=www)\.|^[-+]|(?<=\d)[.)](?= )"
     line = re.sub(marks, r"\\\g<0>", " ".join(printable(text).split()), flags=re.IGNORECASE)
     return line.replace("<", "&lt;").replace(">", "&gt;")
@@ -55,11 +54,13 @@ def _table(table: tables.Table, level: str) -> list[str]:
 def as_csv(rows: Iterable[Row]) -> str:
     text, rows = io.StringIO(), list(rows)
     if rows:
-        csv.writer(text).writerows([rows[0].keys(), *(map(_inert, row.values()) for row in rows)])
+        csv.writer(text).writerows(
+            [rows[0].keys(), *(map(_safe_cell, row.values()) for row in rows)]
+        )
     return text.getvalue()
 
 
-def _inert(value: object) -> object:
+def _safe_cell(value: object) -> object:
     """A spreadsheet would run text that begins like a formula, also after a `;` or a tab."""
     if isinstance(value, float):
         return round(value, 9)
@@ -71,30 +72,32 @@ def _inert(value: object) -> object:
 def curve_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
         for point in result.curve:
-            apart = {"independent_budgets": result.independent_budgets}
-            yield _naming(result) | _flat(structs.asdict(point)) | apart
+            independent = {"independent_budgets": result.independent_budgets}
+            yield _name_columns(result) | _flat(structs.asdict(point)) | independent
 
 
 def difference_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
-        yield from (_naming(result) | _flat(structs.asdict(gap)) for gap in result.differences)
+        yield from (
+            _name_columns(result) | _flat(structs.asdict(gap)) for gap in result.differences
+        )
 
 
-def tool_rows(report: Report) -> Iterator[Row]:
+def rate_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
-        found = result.tools or result.official
-        for name, rate in found.rates() if found else ():
-            yield _naming(result) | {"of": name} | _flat(structs.asdict(rate))
+        for name, rate in result.own.rates.rows.items() if result.own.rates else ():
+            yield _name_columns(result) | {"of": name} | _flat(structs.asdict(rate))
 
 
-def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
+def case_rows(report: Report) -> Iterator[Row]:
     """One for each case and budget."""
-    for summary, arm in zip(report.results, arms, strict=True):
+    for summary in report.results:
+        arm = summary.arm
         for rounds in arm.budgets:
             for case, result in arm.stored_at(rounds):
                 spent = total(result.spent[:rounds])
-                yield _naming(summary) | {
-                    "run": str(case.folder.parents[3]),  # Its own shard.
+                yield _name_columns(summary) | {
+                    "run": str(case.folder.parents[3]),  # The shard that holds it.
                     "task": case.task.id,
                     "source": case.task.source,
                     "seed": case.seed,
@@ -107,7 +110,7 @@ def case_rows(report: Report, arms: Sequence[Arm]) -> Iterator[Row]:
                 }
 
 
-def _naming(result: Summary) -> dict[str, object]:
+def _name_columns(result: Summary) -> dict[str, object]:
     names = {name: getattr(result, name) for name in ("track", "model", "control", "stand_in")}
     return names | {"run": result.provenance["run"]}
 

@@ -2,26 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from redraft_core.base.console import counted
-from redraft_eval.analysis.outcomes import MEASURES
-from redraft_eval.analysis.published import MODEL, SOURCE, TRACKS
-from redraft_eval.analysis.robustness import Rate, Robustness
+from redraft_eval.analysis.published import MODEL, SOURCE, published_scores
 from redraft_eval.analysis.summary import Report, Summary
-from redraft_eval.show.sentences import against, span, stand_ins, starred, verdict
-from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_eval.show.sentences import against, span, stand_ins, verdict
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
     """A cell's lines after the first are details."""
-    notes: list[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
     text_columns: int = 1
-    """The others hold figures."""
+    """How many columns hold text. The rest hold figures."""
 
 
 def amount(value: float | None) -> str:
@@ -33,8 +29,10 @@ def amount(value: float | None) -> str:
 def overview(report: Report) -> Table:
     by_model: dict[str, dict[str, Summary]] = defaultdict(dict)
     for result in report.results:
-        by_model[starred(result)][result.track] = result
-    tracks = list(dict.fromkeys([*(TRACKS if report.published else ()), *report.by_track()]))
+        by_model[result.starred_label][result.track] = result
+    tracks = list(
+        dict.fromkeys([*(published_scores() if report.published else ()), *report.by_track()])
+    )
     rows = [[label, *map(_cell, map(own.get, tracks))] for label, own in by_model.items()]
     notes = stand_ins(report.results)
     if published := {each.track: f"{each.score:.1f}" for each in report.published}:
@@ -57,78 +55,56 @@ def _cell(result: Summary | None) -> str:
         counted(result.cases, "case"),
         *(counted(p.rounds, "round") for p in result.curve[-1:]),
     ]
-    troubles = {"failed": result.failed, "unfinished": result.unfinished}
-    said = ", ".join(f"{count:,} {kind}" for kind, count in troubles.items() if count)
-    lines = [f"{result.score:.1f}", span(result.interval), ", ".join(facts), said]
+    counts = {"failed": result.failed, "unfinished": result.unfinished}
+    problems = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    lines = [f"{result.score:.1f}", span(result.interval), ", ".join(facts), problems]
     return "\n".join(filter(None, lines))
 
 
-def scores(results: Sequence[Summary]) -> Table:
-    if results[0].track.removesuffix("-subset") in HARNESSES:
-        return _by_category(results)
+def scores(results: Sequence[Summary]) -> Table | None:
+    if not results[0].own.has_curve:
+        return None
     budgets = sorted({point.rounds for result in results for point in result.curve})
     rows = []
     for result in results:
         by_budget = {point.rounds: f"{point.score:.1f}" for point in result.curve}
         valid = "-" if result.valid_share is None else f"{result.valid_share:.0%}"
         last = span(result.interval), valid, str(result.cases), str(result.failed)
-        rows.append([starred(result), *(by_budget.get(budget, "-") for budget in budgets), *last])
+        rows.append(
+            [result.starred_label, *(by_budget.get(budget, "-") for budget in budgets), *last]
+        )
     header = ["model", *map(str, budgets), "95% (last)", "valid", "cases", "failed"]
     return Table("The selected candidate's grade, by round budget", header, rows)
 
 
-def _by_category(results: Sequence[Summary]) -> Table:
+def rates(results: Sequence[Summary]) -> Table | None:
+    if not (tables := [(result, table) for result in results if (table := result.own.rates)]):
+        return None
     rows = [
-        _rate_row(result, name, rate)
-        for result in results
-        if result.official
-        for name, rate in result.official.rates()
+        [
+            *(result.starred_label, name, f"{rate.success:.1f}", span(rate.interval)),
+            *(f"{rate.episodes:,}", f"{rate.tasks:,}", f"{rate.failed:,}"),
+        ]
+        for result, table in tables
+        for name, rate in table.rows.items()
+        if name not in table.csv_only
     ]
-    header = ["model", "of", "success", "95%", "cases", "tasks", "failed"]
-    return Table("Success as the harness grades it", header, rows, text_columns=2)
-
-
-def _rate_row(result: Summary, name: str, rate: Rate) -> list[str]:
-    counts = f"{rate.episodes:,}", f"{rate.tasks:,}", f"{rate.failed:,}"
-    return [starred(result), name, f"{rate.success:.1f}", span(rate.interval), *counts]
+    first = tables[0][1]
+    notes = list(dict.fromkeys(note for _, table in tables for note in table.notes))
+    header = ["model", "of", "success", "95%", first.unit, "tasks", "failed"]
+    return Table(first.title, header, rows, notes, text_columns=2)
 
 
 def of_track(results: Sequence[Summary]) -> list[Table]:
-    makers = scores, robustness, _differences, _gains, _stopping, _spending
-    return [table for table in (make(results) for make in makers) if table.rows]
-
-
-def robustness(results: Sequence[Summary]) -> Table:
-    rows = [
-        _rate_row(result, name, rate)
-        for result in results
-        if result.tools
-        for name, rate in _rates(result.tools)
-    ]
-    notes = ["Each is a mean over tasks, not episodes. pass^k: k tries of a task all succeed."]
-    if any(result.tools and result.tools.recovery for result in results):
-        notes.append(
-            "Recovery: success among the episodes that met a fault, which are the longer ones. "
-            "An episode counts under each family that it met."
-        )
-    header = ["model", "of", "success", "95%", "episodes", "tasks", "failed"]
-    return Table("Success on tool tasks", header, rows, notes, text_columns=2)
-
-
-def _rates(found: Robustness) -> Iterator[tuple[str, Rate]]:
-    """With few enough rows to read."""
-    most = max(found.pass_k)
-    left_out = {f"pass^{k}" for k in found.pass_k if k.bit_count() > 1 and k != most}
-    if not 1 < len(found.by_environment) <= 10:
-        left_out |= {f"environment: {name}" for name in found.by_environment}
-    return ((name, rate) for name, rate in found.rates() if name not in left_out)
+    makers = scores, rates, _differences, _gains, _stopping, _spending
+    return [table for make in makers if (table := make(results)) and table.rows]
 
 
 def _differences(results: Sequence[Summary]) -> Table:
     header = ["model", "against", "verdict", "points", "95%", "rounds", "tasks", "sources"]
     rows = [
         [
-            *(starred(result), against(gap), verdict(gap), f"{gap.points:+z.1f}"),
+            *(result.starred_label, against(gap), verdict(gap), f"{gap.points:+z.1f}"),
             *(span(gap.interval), str(gap.rounds), f"{gap.tasks:,}", f"{gap.sources:,}"),
         ]
         for result in results
@@ -148,7 +124,7 @@ def _gains(results: Sequence[Summary]) -> Table:
     header += ["regressions", "recoveries", "best less selected"]
     rows = [
         [
-            *(starred(result), f"{gains.first:.1f}", f"{gains.productive_rounds:.2f}"),
+            *(result.starred_label, f"{gains.first:.1f}", f"{gains.productive_rounds:.2f}"),
             f"{gains.gain_per_productive_round:.1f}" if gains.gain_per_productive_round else "-",
             *(f"{gains.selector_loss:.1f}", f"{gains.last:.1f}", f"{gains.regressions:,}"),
             *(f"{gains.recoveries:,}", f"{gains.selection_gap:.1f}"),
@@ -168,11 +144,12 @@ def _gains(results: Sequence[Summary]) -> Table:
 
 
 def _stopping(results: Sequence[Summary]) -> Table:
-    header = ["model", "rule", "sources", "cases", "tokens saved", "cost saved", "time saved"]
+    measures = "tokens", "cost", "time"
+    header = ["model", "rule", "sources", "cases", *(f"{measure} saved" for measure in measures)]
     rows = [
         [
-            *(starred(result), str(rule.flags), f"{half.sources:,} {name}", f"{half.cases:,}"),
-            *(f"{half.saved[m]:.1%}" if m in half.saved else "-" for m in MEASURES),
+            *(result.starred_label, str(rule.flags), f"{half.sources:,} {name}", f"{half.cases:,}"),
+            *(f"{half.saved[m]:.1%}" if m in half.saved else "-" for m in measures),
             *(f"{half.lost:z.1f}", span(half.interval)),
         ]
         for result in results
@@ -190,7 +167,7 @@ def _stopping(results: Sequence[Summary]) -> Table:
 
 def _spending(results: Sequence[Summary]) -> Table:
     header = ["model", "for", "input tokens", "of them cached", "output tokens", "cost"]
-    rows = [[starred(result), *row] for result in results for row in _parts(result)]
+    rows = [[result.starred_label, *row] for result in results for row in _parts(result)]
     paid = {result.label: result.spending.prices.items() for result in results}
     notes = [
         f"{label} pays at {', '.join(f'{name} {value:g}' for name, value in prices)}."

@@ -17,14 +17,13 @@ def print_report(report: Report) -> None:
             console.print(printable(line), soft_wrap=True)
 
     for track, results in by_track.items():
-        show(*(f"{answer}\n" for answer in sentences.unscored_answers(results)))
-        if any(result.curve or not result.answers for result in results):
-            table = tables.scores(results)
-            show(f"Track {track}. {table.title}:")
-            console.print(_grid(table))
-        if (table := tables.robustness(results)).rows:
-            console.print(_grid(table))
-            show(*table.notes)
+        show(*(f"{answer}\n" for result in results for answer in result.own.answers))
+        shown = [table for table in (tables.scores(results), tables.rates(results)) if table]
+        if any(result.curve or not result.own.answers for result in results):
+            show(f"Track {track}. {shown[0].title}:")
+            for table in shown:
+                console.print(_grid(table))
+                show(*table.notes)
         show(*sentences.headlines(results))
         for question, answers in sentences.findings(results).items():
             show(question, *(f"  {answer}" for answer in answers))

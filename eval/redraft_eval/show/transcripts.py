@@ -1,6 +1,6 @@
-"""What the viewer lists, and a file for each entry, which the page loads when it is opened.
+"""The viewer's list of cases and rows, and a file for each, which it loads on demand.
 
-They are scripts, since a page that was opened from a disk may load nothing else.
+The files are scripts, since a page that was opened from a disk may load nothing else.
 """
 
 import re
@@ -34,9 +34,9 @@ from redraft_eval.analysis.gains import ScoreHistory
 
 FOLDER = "transcripts"
 LONGEST_INPUT = 20_000
-"""Of what a model was given. Its own words are never shortened."""
+"""In characters, for the messages that a model was given. Its replies are never shortened."""
 Shown = Literal["public", "all", "none"]
-_SHAPE = checksum_files([Path(__file__)])
+_CODE_VERSION = checksum_files([Path(__file__)])
 Object = dict[str, Any]
 
 
@@ -45,7 +45,7 @@ class Entry(Struct, omit_defaults=True):
     name: str
     facts: str
     marks: list[str]
-    """What it can be filtered by."""
+    """The tags that the viewer filters by."""
     score: float | None = None
     file: str | None = None
     withheld: Literal["private", "none"] | None = None
@@ -56,18 +56,18 @@ class _Origin(Struct, frozen=True):
 
 
 class _Labels(Struct):
-    """What `synth dataset` adds to a row. One that a user has added lacks them."""
+    """What `synth dataset` adds to a row. A row that a user has added lacks it."""
 
     reasons: list[str] = []
     origin: _Origin = _Origin()
 
 
 class Transcripts:
-    """A file is named by what it was made from, so only what has changed is written again."""
+    """A file's name is a checksum of its source, so only changed ones are written again."""
 
     def __init__(self, home: Path, shown: Shown) -> None:
         self._folder, self._shown = home / FOLDER, shown
-        if self._folder.is_symlink():  # A run from elsewhere could lead to any folder.
+        if self._folder.is_symlink():  # In a copied run, it could point anywhere.
             raise UsageError(f"{self._folder} is a link. Remove it, or use `report --save-path`.")
         self._holds_private = False
         self.entries: list[Entry] = []
@@ -106,7 +106,7 @@ class Transcripts:
                     advance()
 
     def remove_others(self) -> None:
-        """Among them any private ones that an earlier report was asked for."""
+        """Removes the files that earlier reports left, including any private ones."""
         kept = {entry.file for entry in self.entries}
         for path in self._folder.glob("*.js"):
             if re.fullmatch(r"[0-9a-f]{16}", path.stem) and path.stem not in kept:
@@ -125,7 +125,7 @@ class Transcripts:
             self._holds_private = True
             self._folder.mkdir(parents=True, exist_ok=True)
             mark_private(self._folder)
-        entry.file = checksum([_SHAPE, origin])
+        entry.file = checksum([_CODE_VERSION, origin])
         path = self._folder / f"{entry.file}.js"
         if not (path.exists() and path.stat().st_size):  # A power cut can leave one empty.
             write_whole(
@@ -148,18 +148,18 @@ def _stamp(path: Path) -> tuple[bytes, int, int]:
 def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
     name = case.task.id + f" · seed {case.seed}" * (arm.settings.seeds > 1)
     name += f" · budget {case.budget}" * arm.settings.independent_budgets
-    group = f"{arm.label}{'*' * bool(arm.manifest.origin.stand_in)} · {arm.track}"
+    group = f"{arm.starred_label} · {arm.track}"
     if result is None:
         return Entry(group, name, "unfinished", ["unfinished"])
-    # A failure's own words may quote the task.
+    # A failure's message may quote a private task.
     ending = result.ending.replace("_", " ") if result.status == "done" else "failed"
     budget = case.budget if arm.settings.independent_budgets else arm.budget
-    course, tokens = ScoreHistory.of(result, budget), total(result.spent).tokens
+    history, tokens = ScoreHistory.of(result, budget), total(result.spent).tokens
     marks = {
         f"ended: {ending}": True,
-        "gained after round 1": course.selected[-1] > course.selected[0],
-        "had a regression": bool(course.regressions),
-        "best candidate not selected": course.selection_gap > 0,
+        "gained after round 1": history.selected[-1] > history.selected[0],
+        "had a regression": bool(history.regressions),
+        "best candidate not selected": history.selection_gap > 0,
         "no valid candidate": not any(ended.grade for ended in result.rounds),
     }
     facts = f"{len(result.rounds)} of {counted(case.budget, 'round')}"

@@ -12,9 +12,9 @@ _SUMMARY = "score", "interval", "cases", "failed", "unfinished", "gains", "stopp
 
 
 def log_report(report: Report, project: str, folder: Path) -> None:
-    """A run for each model and track. Equal results go to the same one."""
+    """One W&B run for each model and track. Logging equal results again reuses it."""
     for result in report.results:
-        facts = msgspec.to_builtins(result)
+        facts = msgspec.to_builtins(result.as_dict())
         names = {key: facts[key] for key in ("track", "model", "control", "stand_in")}
         config = names | {
             k: v for k, v in result.provenance.items() if k not in ("task_ids", "sources")
@@ -25,5 +25,5 @@ def log_report(report: Report, project: str, folder: Path) -> None:
                 low, high = point.pop("interval")
                 run.log(point | {"low": low, "high": high})
             gaps = {f"against {against(g)}": msgspec.to_builtins(g) for g in result.differences}
-            own = {"official": facts["official"]} if result.official else {}
+            own = {key: facts[key] for key in result.own.figures if result.own.overall}
             run.summary.update({key: facts[key] for key in _SUMMARY} | gaps | own)

@@ -41,14 +41,17 @@ def show_report(
     own = [path / "dataset" for path in recipes if (path / "dataset/train.jsonl").is_file()]
     datasets = list(dict.fromkeys([*datasets, *own]))
     summary = report_of(arms, flags.max_loss)
-    (print_json if as_json else print_report)(summary)
+    if as_json:
+        print_json(summary.as_dict())
+    else:
+        print_report(summary)
     meanings = {}
     if datasets:
         from redraft_synth.dataset.weights import WITH_LOSS, WITHOUT_LOSS
 
         meanings = WITH_LOSS | WITHOUT_LOSS
     try:
-        page = write_report(folder, summary, arms, flags.transcripts, datasets, meanings)
+        page = write_report(folder, summary, flags.transcripts, datasets, meanings)
     except PermissionError as error:
         raise UsageError(f"Cannot write {error.filename}. Use `report --save-path`.") from None
     notify(f"Open {page} for {'scores, costs and trajectories' if arms else 'its rows'}.")

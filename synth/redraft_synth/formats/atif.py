@@ -31,12 +31,12 @@ from redraft_core.store.events import Replied
 from redraft_core.store.record import Trajectory, Turn, replay, select
 from redraft_core.store.run import Case, Manifest, Result, cases, find_runs, read_manifest
 from redraft_core.store.spent import Spent, by_round, on_judging, total
-from redraft_tasks.family import HARNESS
+from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 
 SCHEMA = "ATIF-v1.8"
 LISTING = "atif-files.txt"
-"""Names the files that are ours to replace."""
+"""Lists the files that an export wrote, which are the only ones that the next may replace."""
 NOTES = (
     "Each context of the case is one file, whose final_metrics cover its own steps. "
     "The first file's extra describes the whole case. What the agent saw is in the steps. "
@@ -62,7 +62,9 @@ class Export:
 
 def export_runs(source: Path, folder: Path, include_private: bool = False) -> Export:
     runs = {run: read_manifest(run) for run in find_runs([source])}
-    if foreign := [run for run, manifest in runs.items() if manifest.tasks[0].family == HARNESS]:
+    if foreign := [
+        run for run, manifest in runs.items() if family_named(manifest.tasks[0].family).player()
+    ]:
         raise UsageError(f"{foreign[0]} was played by a harness's agent, and has no export.")
     private = [run for run, manifest in runs.items() if manifest.is_private]
     if private and not include_private:
@@ -119,7 +121,7 @@ def _remove_earlier_export(folder: Path) -> None:
             for parent in (folder / name).parents[: len(Path(name).parts) - 1]:
                 if parent.is_dir() and not parent.is_symlink() and not any(parent.iterdir()):
                     parent.rmdir()
-    write_whole(listing, b"")  # In place of a link, and never through one.
+    write_whole(listing, b"")  # This replaces a link, and does not follow it.
 
 
 def _refuse_to_replace(path: Path) -> None:
@@ -152,19 +154,19 @@ class _Exporter:
         state, _ = replay(self.case.folder)
         manifest, last = self.manifest, len(state.contexts) - 1
         origin = {"stand_in": manifest.origin.stand_in, "weights": manifest.origin.weights}
-        agent = _known(
+        agent = _not_none(
             name="redraft",
             version=manifest.version,
             model_name=self.settings.model,
             tool_definitions=[tool.to_openai() for tool in state.tools] or None,
-            extra=_known(
+            extra=_not_none(
                 **origin, commit=manifest.commit, **self.settings.model_dump(include=_SETTINGS)
             ),
         )
         task = self.case.task
         but = ", but this task's feedback shows the same score." if task.feedback_is_grade else "."
         return [
-            _known(
+            _not_none(
                 schema_version=SCHEMA,
                 session_id=self.session,
                 trajectory_id=f"{self.session}-{index}",
@@ -189,10 +191,10 @@ class _Exporter:
         ]
 
     def _steps(self, state: Trajectory) -> list[list[Object]]:
-        # A turn holds the very message of its event, and equal messages may recur.
+        # Keyed by identity: a turn shares its event's message object, and equal messages recur.
         replies = {id(call.reply.message): call for _, call in state.calls}
         ended_at = {id(ended.message): ended.at for ended in state.rounds}
-        # Results follow in the order of the calls, which holds whatever the server's ids are.
+        # Results are matched to calls by their order, since a server's ids may repeat.
         waiting, taken = deque[tuple[Object, str]](), set[str]()
         contexts: list[list[Object]] = []
         for turns in state.contexts:
@@ -205,14 +207,14 @@ class _Exporter:
                     step, call_id = waiting.popleft()
                     result = {"source_call_id": call_id, "content": message.content}
                     results = step.setdefault("observation", {"results": []})["results"]
-                    results.append(_known(**result, extra=ending or None))
+                    results.append(_not_none(**result, extra=ending or None))
                     continue
                 if message.role == "assistant":
                     step = self._agent_step(turn, replies[id(message)], taken)
                 else:
                     # Every context opens with the system prompt and the brief.
                     is_copy = index < 2 and turns is not state.contexts[0]
-                    step = _known(
+                    step = _not_none(
                         timestamp=_timestamp(at) if at else None,
                         source=message.role,
                         message=message.content,
@@ -224,12 +226,12 @@ class _Exporter:
         return contexts
 
     def _agent_step(self, turn: Turn, call: Replied, taken: set[str]) -> Object:
-        return _known(
+        return _not_none(
             **self._reply(call),
             source="agent",
             tool_calls=[_tool_call(made, taken) for made in turn.message.tool_calls] or None,
             llm_call_count=1,
-            extra=_known(
+            extra=_not_none(
                 round=turn.round_number,
                 cut_off=turn.cut_off or None,
                 malformed=turn.malformed or None,
@@ -242,14 +244,14 @@ class _Exporter:
         if usage := call.reply.usage:
             # Not ATIF's cost_usd, since prices may be in any currency.
             cost = prices.of(usage) if prices else None
-            extra = _known(reasoning_tokens=usage.reasoning or None, cost=cost)
-            metrics = _known(
+            extra = _not_none(reasoning_tokens=usage.reasoning or None, cost=cost)
+            metrics = _not_none(
                 prompt_tokens=usage.prompt,
                 completion_tokens=usage.completion,
                 cached_tokens=usage.cached,
                 extra=extra or None,
             )
-        return _known(
+        return _not_none(
             timestamp=_timestamp(call.at),
             model_name=self.settings.endpoints.get(call.role, self.settings).model,
             message=call.reply.message.content,
@@ -298,11 +300,11 @@ def _tool_call(call: ToolCall, taken: set[str]) -> Object:
         unique = f"{unique or 'call'}-{len(taken)}"
     taken.add(unique)
     arguments = call.parsed()
-    extra = _known(
+    extra = _not_none(
         original_id=call.id if unique != call.id else None,
         raw_arguments=call.arguments if arguments is None else None,
     )
-    return _known(
+    return _not_none(
         tool_call_id=unique, function_name=call.name, arguments=arguments or {}, extra=extra or None
     )
 
@@ -317,12 +319,12 @@ def _final_metrics(steps: list[Object]) -> Object:
     }
     costs = [each.get("extra", {}).get("cost") for each in metrics]
     extra = {"total_cost": sum(costs)} if costs and None not in costs else None
-    return _known(**totals, total_steps=len(steps), extra=extra)
+    return _not_none(**totals, total_steps=len(steps), extra=extra)
 
 
 def _timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
-def _known(**fields: Any) -> Object:
+def _not_none(**fields: Any) -> Object:
     return {name: value for name, value in fields.items() if value is not None}

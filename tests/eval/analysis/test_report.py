@@ -1,4 +1,6 @@
 import asyncio
+import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from redraft_core.base.intervals import mean_interval
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Request, Usage
 from redraft_core.models.origin import Origin
+from redraft_core.models.settings import Role
 from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
 from redraft_core.store.run import find_runs
 from redraft_eval.analysis.arms import read_arms
@@ -26,6 +29,14 @@ class Slow(Drifter):
 
 async def run(name, *answers, weights=None, trained_on=(), **settings):
     await scripted_run(name, *answers, origin=Origin(weights, None, trained_on), **settings)
+
+
+@contextmanager
+def stored(folder):
+    """Yields a run's manifest, to be edited."""
+    manifest = json.loads((folder / "run.json").read_text())
+    yield manifest
+    (folder / "run.json").write_text(json.dumps(manifest))
 
 
 def report(**prices):
@@ -127,7 +138,7 @@ async def test_an_outage_in_a_control_is_named_beside_the_gain():
     await run("2", "1 90", *[lost] * 7, tasks=tasks, rounds=1, control="blind")
     finding = sentences.findings(report().results)["Is it reflection, or only more samples?"][0]
     assert finding.answer == "+78.8, no clear difference"
-    assert "7 failed cases counted as 0" in finding.proof
+    assert "7 failed cases counted as 0" in finding.evidence
 
 
 @pytest.mark.parametrize(("score", "is_clear"), [(90, True), (13, False)])
@@ -212,7 +223,7 @@ async def test_roles_are_priced_apart_and_the_judge_stays_off_the_curve():
 
     said = Reply(Message("assistant", "fine"), Usage(1000, 100, cached=500))
     task, judge = Judged(reviewed=True), {"judge": {"model": "j"}}
-    await run("1", "1 10", said, said, tasks=[task], rounds=1, roles=judge)
+    await run("1", "1 10", said, said, tasks=[task], rounds=1, roles=judge, search="serper")
     (result,) = report().results
     assert (result.curve[0].tokens, result.curve[0].cost) == (1115, None)
     assert list(result.spending.usage) == ["agent", "reviewer", "judge"]
@@ -282,7 +293,54 @@ def test_one_task_leaves_the_whole_scale_open(score):
 
 
 async def test_a_stand_ins_headline_figure_is_starred():
-    await simulated_run("runs/1", Drifter(), tasks=1, rounds=1)
-    (result,) = report().results
-    result.research = {"accuracy": 50.0}
-    assert sentences.headlines([result]) == ["m*: accuracy 50.0."]
+    stand_in = {"origin": Origin(stand_in="simulated agent"), "roles": {"judge": {"model": "j"}}}
+    folder = await scripted_run("1", "1 100", "1 0", track="browsecomp", rounds=1, **stand_in)
+    with stored(folder) as manifest:
+        for task in manifest["tasks"]:
+            task["family"] = "research"
+    assert sentences.headlines(report().results) == ["m*: accuracy 50.0."]
+
+
+async def test_a_run_of_an_unknown_family_is_reported_with_every_key():
+    with stored(await scripted_run("1", "1 20", "1 40", rounds=1)) as manifest:
+        for task in manifest["tasks"]:
+            task["family"] = "from-a-later-release"
+    (result,) = report().as_dict()["results"]
+    own = [
+        result[key] for key in ("frontier", "medals", "research", "tools", "official", "answers")
+    ]
+    assert (result["score"], own) == (30, [None] * 6)
+
+
+async def judged_by_checkpoint(name, own_weights, judge_folder, **judge):
+    folder = await scripted_run(
+        name, "1 50", tasks="a", rounds=1, model=name, origin=Origin(own_weights)
+    )
+    with stored(folder) as manifest:
+        role = Role(checkpoint=judge_folder).model_dump(mode="json")
+        manifest["settings"]["roles"]["judge"] = role
+        manifest["served"]["judge"] = {"quantization": "none", "engine": "transformers", **judge}
+
+
+async def test_a_role_that_a_stand_in_played_is_pointed_out():
+    await judged_by_checkpoint("1", "a", "tiny", weights="j", stand_in="random model")
+    (warning,) = report().results[0].warnings
+    assert warning == "its judge is a stand-in, so the scores mean little: random model"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "differ"),
+    [
+        (("here", "j"), ("there", "j"), False),
+        (("last", "j"), ("last", "k"), True),
+        (("here", "a"), ("here", "a"), False),
+        (("here", "a"), ("there", "b"), False),
+        (("1", "j"), ("2", "k"), True),
+    ],
+    ids=["moved", "same folder name", "the first agent", "each agent", "named as the agents"],
+)
+async def test_judges_that_are_checkpoints_are_told_apart_by_their_weights(first, second, differ):
+    for name, agent, (folder, judge) in ("1", "a", first), ("2", "b", second):
+        await judged_by_checkpoint(name, agent, folder, weights=judge)
+    expected = "not run as 1 was, in its judge: roles.judge.weights was 'j', now 'k'"
+    assert report().results[1].warnings == [expected] * differ

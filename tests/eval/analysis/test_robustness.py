@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +19,7 @@ async def test_pass_k_and_recovery_follow_their_definitions():
     agent = Script(*solving * 3, *trying, *solving, *idle * 3)
     await play("tasks", agent, seeds=4, concurrency=1, noise=1, faults="lost_reply")
     (result,) = report_of(read_arms([Path("run")])).results
-    found = result.tools
+    found = SimpleNamespace(**result.own.figures["tools"])
     assert [rate.success for rate in found.pass_k.values()] == pytest.approx([50, 25, 12.5, 0])
     assert found.pass_k[1].interval == result.interval
     assert (found.recovery.success, found.recovery.episodes) == ((75 + 100) / 2, 5)

@@ -6,7 +6,7 @@ from redraft_core.base.files import checksum
 from redraft_core.store.record import replay
 from redraft_eval.analysis.arms import read_arms
 from redraft_eval.analysis.replay import Replay
-from redraft_eval.analysis.rules import pick_rule
+from redraft_eval.analysis.rules import Outcome, pick_rule
 from simulated_runs import Drifter, scripted_run, simulated_run, summarise
 from support import calls
 
@@ -34,12 +34,12 @@ async def test_a_replayed_rule_scores_and_spends_what_a_run_with_its_flags_does(
                 replies["left"] = iter(replay(next(cases).folder)[0].calls)
             return next(replies["left"])[1].reply
 
-    cases = iter(whole.planned)
+    cases = iter(whole.every_case)
     await simulated_run("stopped", Repeater(), tasks=8, **PRICES, **rule)
     full, stopped = (
         result.curve[-1] for result in summarise([Path("whole"), Path("stopped")]).results
     )
-    outcome = Replay(whole, whole.finished()).outcome(rule)
+    outcome = Outcome(**Replay(whole, whole.finished()).outcome(rule))
     assert stopped.tokens < full.tokens
     assert outcome.lost == pytest.approx(full.score - stopped.score)
     assert outcome.saved["tokens"] == pytest.approx(1 - stopped.tokens / full.tokens)

@@ -220,7 +220,9 @@ async def test_a_redirect_is_seen_and_a_withheld_result_is_not(browse, endpoint,
     unseen = ["https://site.example/1", f"{web.address}/x"]
     done = finishing(GOLD, 99, evidences=[{"url": url} for url in seen_urls + unseen])
     result = await browse(SEARCH, visiting(seen_urls[1], unseen[1]), completion("Noted."), done)
-    assert [each["url"] for each in result.answers[0]["evidences"] if "unseen" in each] == unseen
+    assert [
+        each["url"] for each in result.own.figures["answers"][0]["evidences"] if "unseen" in each
+    ] == unseen
 
 
 async def test_long_pages_take_turns_and_are_each_fetched_once(browse, endpoint, web, monkeypatch):

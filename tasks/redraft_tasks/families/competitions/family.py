@@ -11,6 +11,7 @@ from redraft_core.store.run import TaskEntry
 from redraft_tasks.families.competitions.lite import LITE, MLE_LITE
 from redraft_tasks.family import COMPETITION
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
+from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.training import TrainingRules
 from redraft_tasks.workspace.settings import CodingSettings
 
@@ -47,6 +48,11 @@ class Competitions(FolderFamily[CodingSettings]):
         official = Mlebench(folder.absolute().parent)
         (competition,) = await official.prepared([folder.resolve().name])
         return await official.grade(competition, candidate)
+
+    def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.competitions.report import report
+
+        return report(run)
 
 
 FAMILY = Competitions(COMPETITION, CodingSettings)

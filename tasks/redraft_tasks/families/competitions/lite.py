@@ -8,8 +8,9 @@ from typing import Any
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure
 from redraft_core.base.files import read_text
-from redraft_tasks.family import COMPETITION, Track, TrackSpec
+from redraft_tasks.family import COMPETITION, PublishedScore, Track, TrackSpec
 from redraft_tasks.registry import family_named
+from redraft_tasks.reports import FamilyReport, RunView, describe_coding_run
 from redraft_tasks.selection import TrackSettings
 
 MLE_LITE = "mle-lite"
@@ -67,12 +68,23 @@ class MleLite(TrackSpec):
     def benchmark_ids(self) -> Sequence[str]:
         return LITE
 
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        if (count := len(run.by_task)) < len(LITE):
+            report.track_name = "mle-subset"
+            report.warnings.append(f"a subset, with only {count} of the {len(LITE)} competitions")
+
+    def describe(self, run: RunView) -> list[str]:
+        return describe_coding_run(run)
+
 
 SPEC = MleLite(
     MLE_LITE,
     "The 22 Kaggle competitions of MLE-bench Lite, scored by medals.",
     is_benchmark=True,
     fetched="by task",
+    published=PublishedScore(
+        81.8, "any-medal rate over 3 seeds, up to 12 h a task, with skills for each task", 1
+    ),
 )
 
 

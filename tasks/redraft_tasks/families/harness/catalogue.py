@@ -11,6 +11,7 @@ from redraft_core.base.errors import UsageError, suggest
 from redraft_core.chat.roles import JUDGE, USER
 from redraft_tasks.family import HARNESS, Track, TrackSpec
 from redraft_tasks.registry import family_named
+from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
 BFCL, TAU2 = "bfcl", "tau2"
@@ -36,6 +37,8 @@ class HarnessSpec(TrackSpec):
     """The harness's own names for several categories."""
     parts: Mapping[str, tuple[float, Mapping[str, float]]]
     """Each one's weight in the overall score, and its categories' weights within it."""
+    on_unusable: str
+    """A sentence on how the harness itself counts a reply that it cannot use."""
     roles: Mapping[str, str] = field(default_factory=dict)
     """Those besides the agent, each with the model that the harness itself would take."""
     runs_replies: bool = False
@@ -93,6 +96,15 @@ class HarnessSpec(TrackSpec):
         return {category for category, size in self.sizes.items() if counts[category] == size}
 
 
+class Bfcl(HarnessSpec):
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        memories = [task.source for task in run.scores(1) if task.id.startswith("memory")]
+        if len(set(memories)) < len(memories):
+            report.warnings.append(
+                "the intervals of the memory rows hold for these few scenarios, not for others"
+            )
+
+
 def category_of(task: str) -> str:
     return task.rpartition("_")[0]
 
@@ -112,7 +124,7 @@ _ALL_NON_LIVE = _SIMPLE | _SEVERAL | {"irrelevance": 240}
 _ALL_LIVE = _LIVE | {"live_irrelevance": 884, "live_relevance": 16}
 _DOMAINS = {"airline": 50, "retail": 114, "telecom": 114}
 
-BFCL_SPEC = HarnessSpec(
+BFCL_SPEC = Bfcl(
     BFCL,
     "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
     "BFCL_EVAL",
@@ -136,6 +148,7 @@ BFCL_SPEC = HarnessSpec(
         "web search": (20, _SEARCH),
         "memory": (20, _MEMORY),
     },
+    "BFCL grades the endpoint's refusal as the answer, which passes in irrelevance",
     runs_replies=True,
     defaults={"temperature": 0.001},  # The harness's own.
 )
@@ -149,6 +162,7 @@ TAU2_SPEC = HarnessSpec(
     _DOMAINS,
     {},
     {domain: (1, {domain: 1}) for domain in _DOMAINS},
+    "Here that is 0. `tau2 run` would retry and then leave them out, so it may show more",
     roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
     defaults={"temperature": 0},  # The harness's own.
 )

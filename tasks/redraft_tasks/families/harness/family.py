@@ -12,6 +12,7 @@ from redraft_core.models.settings import Role
 from redraft_core.runner.cases import Player
 from redraft_tasks.families.harness.catalogue import HarnessSpec
 from redraft_tasks.family import HARNESS, Family, Track
+from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
 _FIXED = {"rounds": (1,)}
@@ -84,6 +85,11 @@ class Harnesses(Family[TrackSettings]):
         from redraft_tasks.families.harness.player import HarnessPlayer
 
         return HarnessPlayer()
+
+    def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.harness.report import report
+
+        return report(run)
 
 
 FAMILY = Harnesses(HARNESS, TrackSettings)

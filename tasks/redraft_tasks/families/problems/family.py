@@ -13,6 +13,7 @@ from redraft_tasks.admission import AdmissionRules
 from redraft_tasks.families.problems.frontier import FRONTIER_CS, revision_of
 from redraft_tasks.family import PROBLEM
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
+from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.training import TrainingRules
 from redraft_tasks.workspace.settings import CodingSettings
 
@@ -64,6 +65,11 @@ class Problems(FolderFamily[CodingSettings]):
                 "Warning: the machine was busy, so a solution that watches the clock got less done."
             )
         return judgement
+
+    def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.problems.report import report
+
+        return report(run)
 
 
 FAMILY = Problems(PROBLEM, CodingSettings)

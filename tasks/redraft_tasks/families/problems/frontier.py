@@ -12,8 +12,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, claim, filling, read_text
 from redraft_core.store.run import MANIFEST, read_manifest
 from redraft_graders.cpp.problem import STATEMENT
-from redraft_tasks.family import PROBLEM, Track, TrackSpec
+from redraft_tasks.family import PROBLEM, PublishedScore, Track, TrackSpec
 from redraft_tasks.folders.finding import folder_track
+from redraft_tasks.reports import FamilyReport, RunView, describe_coding_run
 from redraft_tasks.selection import TrackSettings
 
 FRONTIER_CS = "frontier-cs"
@@ -68,12 +69,26 @@ class FrontierCs(TrackSpec):
             text = read_text(file).strip()
             yield file.parent.name, f"problem-{checksum(text)}", text
 
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        if not self.describe(run):
+            problems = f"the {SIZE} problems of commit {REVISION[:7]}"
+            report.warnings.append(f"not {problems}, so no published figure applies")
+
+    def describe(self, run: RunView) -> list[str]:
+        revisions = {task.revision for task in run.tasks} - {None, "unknown"}
+        if len(run.tasks) != SIZE and not all(is_at(each, REVISION) for each in revisions):
+            return []
+        return describe_coding_run(run, SIZE if revisions else None)
+
 
 SPEC = FrontierCs(
     FRONTIER_CS,
     "Open-ended C++ problems, scored by their own checkers.",
     is_benchmark=True,
     fetched="with --all",
+    published=PublishedScore(
+        70.7, "188 problems, from its authors' copy, 5 h each, an unreleased scaffold", 2
+    ),
 )
 
 

@@ -12,6 +12,7 @@ from redraft_core.models.roles import variable_if_set
 from redraft_core.store.run import MANIFEST
 from redraft_tasks.families.research.settings import ResearchTrackSettings
 from redraft_tasks.family import RESEARCH, Family, Track, TrackSpec
+from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.training import TrainingRules
 
 
@@ -80,6 +81,11 @@ class Research(Family[ResearchTrackSettings]):
         }
         for engine in filter(None, engines.values()):
             await engine.search("water", False)
+
+    def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.research.report import report
+
+        return report(run)
 
 
 FAMILY = Research(RESEARCH, ResearchTrackSettings)

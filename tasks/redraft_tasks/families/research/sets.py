@@ -2,23 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError, require_extra
 from redraft_core.base.files import checksum
+from redraft_core.chat.roles import JUDGE
+from redraft_tasks.families.research import report as figures
 from redraft_tasks.families.research.questions import Question, read_questions
 from redraft_tasks.families.research.scoring import QUESTIONS, GaiaScoring, Scoring, SetScoring
-from redraft_tasks.family import RESEARCH, Fetched, Track, TrackSpec
+from redraft_tasks.family import RESEARCH, Fetched, PublishedScore, Track, TrackSpec
 from redraft_tasks.registry import family_named
+from redraft_tasks.reports import FamilyReport, RunView, describe_size
 from redraft_tasks.selection import TrackSettings
 from redraft_tasks.web.parsers import LIBRARIES
 
 BROWSECOMP, HLE, GAIA, DEEPSEARCHQA = "browsecomp", "hle", "gaia", "deepsearchqa"
+_AS_PUBLISHED = "with an unnamed judge, and the live web of its day"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class QuestionSet(TrackSpec):
 
     family = RESEARCH
     scoring: type[Scoring] = Scoring
+    metrics: Callable[[RunView], figures.Metrics] = figures.accuracy
     needs_judge: bool = False
     prompt: str | None = None
     """In place of the family's brief. It must hold {question}."""
@@ -57,6 +62,12 @@ class QuestionSet(TrackSpec):
     def benchmark_items(self, data: Path) -> Iterator[tuple[str, str, str]]:
         for question in self.questions(data)[0]:
             yield question.id, f"question-{checksum(question.text)}", question.text
+
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        if run.scores(run.budget):
+            figures.add_metrics(run, report, self.metrics(run))
+        if not self.is_benchmark:  # A benchmark's answers stay out of reports.
+            figures.add_answers(run, report)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +124,20 @@ class Benchmark(QuestionSet):
             notify(f"Warning: {self.name} has {count} questions, and should have {self.size}.")
         return {"checksum": receipt.sha256, "questions": count}
 
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        super().amend_report(run, report)
+        if len(run.by_task) != self.size:
+            questions = counted(len(run.by_task), "question")
+            report.warnings.insert(0, f"{questions}, where the benchmark has {self.size}")
+
+    def describe(self, run: RunView) -> list[str]:
+        settings, judge = run.settings, self.needs_judge and run.settings.roles.get(JUDGE)
+        return [
+            *describe_size(run, self.size),
+            f"judged by {judge.model}" if judge else "exact match",
+            "a replayed web" if settings.replay else f"search by {settings.search}",
+        ]
+
     def _url(self, revision: str) -> str:
         if self.repository is None:
             return self.file
@@ -133,6 +158,7 @@ BROWSECOMP_SPEC = Benchmark(
     size=1266,
     file="https://openaipublic.blob.core.windows.net/simple-evals/browse_comp_test_set.csv",
     may_be_encrypted=True,
+    published=PublishedScore(84.0, f"accuracy, {_AS_PUBLISHED}", 3),
 )
 HLE_SPEC = Benchmark(
     HLE,
@@ -141,6 +167,8 @@ HLE_SPEC = Benchmark(
     repository="cais/hle",
     file="data/test-00000-of-00001.parquet",
     defaults={"code_interpreter": True},
+    metrics=figures.hle_metrics,
+    published=PublishedScore(52.6, f"accuracy on the text-only questions, {_AS_PUBLISHED}", 4),
 )
 GAIA_SPEC = Benchmark(
     GAIA,
@@ -150,6 +178,8 @@ GAIA_SPEC = Benchmark(
     file="2023/validation/metadata.parquet",
     ids_file=Path(__file__).with_name("gaia_ids.txt"),
     scoring=GaiaScoring,
+    metrics=figures.gaia_metrics,
+    published=PublishedScore(92.2, f"accuracy on 103 text-only questions, {_AS_PUBLISHED}", 5),
     needs_judge=False,
 )
 DEEPSEARCHQA_SPEC = Benchmark(
@@ -159,6 +189,8 @@ DEEPSEARCHQA_SPEC = Benchmark(
     repository="google/deepsearchqa",
     file="DSQA-full.csv",
     scoring=SetScoring,
+    metrics=figures.set_metrics,
+    published=PublishedScore(93.8, f"F1, {_AS_PUBLISHED}", 6),
     is_private=False,
 )
 BENCHMARKS = {s.name: s for s in (BROWSECOMP_SPEC, HLE_SPEC, GAIA_SPEC, DEEPSEARCHQA_SPEC)}

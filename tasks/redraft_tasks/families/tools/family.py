@@ -16,6 +16,7 @@ from redraft_tasks.families.tools.settings import CLEAN, Condition, ToolTrackSet
 from redraft_tasks.families.tools.training import ToolTraining
 from redraft_tasks.family import TOOLS, TasksByTrack
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
+from redraft_tasks.reports import FamilyReport, RunView
 
 if TYPE_CHECKING:
     from redraft_tasks.families.tools.mcp.sessions import Launcher
@@ -160,6 +161,11 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
         from redraft_tasks.families.tools.task import skill_text
 
         return skill_text(skills.get(cast("ToolTask", task).environment, ()))
+
+    def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.tools.report import report
+
+        return report(run)
 
 
 def launcher_for(name: str, server_files: Sequence[Path]) -> "Launcher":

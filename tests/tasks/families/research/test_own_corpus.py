@@ -73,7 +73,7 @@ async def test_an_address_that_the_case_never_saw_is_marked_and_counted(endpoint
     real, invented = ({"evidence": "So.", "url": f"corpus://{n}.md"} for n in ("ferry", "policy"))
     done = finishing(GOLD, 99, evidences=[real, invented, "See corpus://law.md."])
     result = await research(endpoint, searching("ferry"), done)
-    assert result.answers[0]["evidences"] == [
+    assert result.own.figures["answers"][0]["evidences"] == [
         real,
         invented | {"unseen": ["corpus://policy.md"]},
         {"evidence": "See corpus://law.md.", "unseen": ["corpus://law.md"]},
@@ -89,7 +89,9 @@ async def test_a_true_citation_is_not_marked_however_it_is_written(endpoint):
     done = finishing(GOLD, 99, evidences=evidences)
     result = await research(endpoint, searching("ferry"), visiting(f"{url}#yard"), NOTED, done)
     assert seen(endpoint)[-1].endswith("Noted.")
-    unseen = [each["unseen"] for each in result.answers[0]["evidences"] if "unseen" in each]
+    unseen = [
+        each["unseen"] for each in result.own.figures["answers"][0]["evidences"] if "unseen" in each
+    ]
     assert unseen == [[f"{url}x"], ["corpus://Ol"]]
 
 

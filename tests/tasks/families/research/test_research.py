@@ -52,7 +52,7 @@ async def test_each_tier_and_that_only_the_judge_sees_the_gold(endpoint, web):
 async def test_the_most_confident_answer_counts_and_the_last_round_is_not_reviewed(endpoint):
     replies = finishing(GOLD, 80), reviewing(), finishing("b", 80), reviewing(), finishing("c")
     result = await research(endpoint, *replies, rounds=3)
-    assert (result.score, result.research) == (100, {"exact_match": 100})
+    assert (result.score, result.own.figures["research"]) == (100, {"exact_match": 100})
     result = await research(endpoint, reviewing(), finishing("d", 81), rounds=4)
     assert [point.score for point in result.curve] == [100, 100, 100, 0]
 
@@ -253,7 +253,10 @@ async def test_an_agent_that_only_talks_still_gives_its_answer(endpoint):
 
 async def test_gaias_official_score_outlives_its_judge(endpoint, web):
     result = await research(endpoint, finishing(GOLD, 99), track="gaia", roles=judged_by(web))
-    assert (result.failed, result.research) == (0, {"exact_match": 100, "judged": None})
+    assert (result.failed, result.own.figures["research"]) == (
+        0,
+        {"exact_match": 100, "judged": None},
+    )
 
 
 @pytest.mark.parametrize(("model", "top_k"), [("m", 20), ("other", None)])

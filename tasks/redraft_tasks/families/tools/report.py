@@ -1,0 +1,111 @@
+"""Success on tool tasks: over repeated tries, and by fault, user and environment."""
+
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+from typing import get_args
+
+from redraft_core.base.console import counted
+from redraft_core.chat.roles import USER
+from redraft_core.store.outcomes import JUDGE_ERROR
+from redraft_core.store.run import Case, Result
+from redraft_tasks.families.tools.faults import FAULTS
+from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of
+from redraft_tasks.family import FAULT_TALLY, RULE_BASED_USER, USER_TALLY
+from redraft_tasks.reports import (
+    FamilyReport,
+    Rate,
+    RateTable,
+    RunView,
+    group_by_task,
+    has_passed,
+    mean_score,
+    pass_k_scores,
+)
+
+_SPLITS = tuple(f"/{split}" for split in get_args(Split))
+_MEANS = "Each is a mean over tasks, not episodes. pass^k: k tries of a task all succeed."
+_RECOVERY = (
+    "Recovery: success among the episodes that met a fault, which are the longer ones. "
+    "An episode counts under each family that it met."
+)
+
+
+def report(run: RunView) -> FamilyReport:
+    settings, (clean, condition) = run.settings, condition_of(run.track)
+    own = FamilyReport(
+        warnings=list(_warnings(run)),
+        clean_track=None if condition == CLEAN else clean,
+        topics={"noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user"},
+    )
+    if not run.results:
+        return own
+    if broken := [grade for grade in run.grades if grade.status == JUDGE_ERROR]:
+        said = f"could not be verified, and counted as 0: {broken[0].message}"
+        own.grader_warning = f"{counted(len(broken), 'episode')} {said}"
+
+    def by_tally(prefix: str, names: Iterable[str]) -> dict[str, Rate]:
+        met = {n: [(c, r) for c, r in run.stored if prefix + n in r.tallies] for n in names}
+        return {name: _success(episodes) for name, episodes in met.items() if episodes}
+
+    by_k = pass_k_scores(run)
+    pass_k = {k: Rate.of(*mean_score(by_k[k]), run.by_task.values()) for k in by_k}
+    faulty = [(c, r) for c, r in run.stored if any(k.startswith(FAULT_TALLY) for k in r.tallies)]
+    recovery = _success(faulty) if faulty else None
+    groups = {
+        "fault": by_tally(FAULT_TALLY, FAULTS),
+        "user": by_tally(USER_TALLY, sorted(settings.user_noise)),
+        "environment": {
+            source: _success((c, r) for c, r in run.stored if c.task.source == source)
+            for source in sorted({task.source for task in run.by_task})
+        },
+    }
+    calls, faults = run.tallies["tool_calls"], sum(run.tallies[FAULT_TALLY + f] for f in FAULTS)
+    user = None
+    own.conditions = [f"split {settings.split}", f"noise seed {settings.noise_seed}"]
+    if condition in ("tool-noise", "both"):
+        met = f"{faults:,} of {counted(calls, 'call')} met one"
+        own.conditions.append(f"faults {','.join(settings.faults)} at {settings.noise:g} ({met})")
+    if condition in ("user-noise", "both"):
+        user = settings.roles[USER].model if USER in settings.roles else RULE_BASED_USER
+        own.conditions.append(f"user {user}")
+    own.figures["tools"] = {
+        "condition": condition,
+        "pass_k": pass_k,
+        "recovery": recovery,
+        "tool_calls": calls,
+        "faults": faults,
+        **{f"by_{kind}": rates for kind, rates in groups.items()},
+        "user": user,
+    }
+    own.rates = _table(pass_k, recovery, groups)
+    return own
+
+
+def _table(
+    pass_k: dict[int, Rate], recovery: Rate | None, groups: dict[str, dict[str, Rate]]
+) -> RateTable:
+    rows = {f"pass^{k}": rate for k, rate in pass_k.items()}
+    rows |= {"recovery": recovery} if recovery else {}
+    rows |= {f"{kind}: {name}": rate for kind, own in groups.items() for name, rate in own.items()}
+    csv_only = {f"pass^{k}" for k in pass_k if k.bit_count() > 1 and k != max(pass_k)}
+    if not 1 < len(groups["environment"]) <= 10:
+        csv_only |= {f"environment: {name}" for name in groups["environment"]}
+    notes = [_MEANS, _RECOVERY] if recovery else [_MEANS]
+    return RateTable("Success on tool tasks", "episodes", rows, notes, csv_only)
+
+
+def _success(episodes: Iterable[tuple[Case, Result]]) -> Rate:
+    by_task = group_by_task(episodes)
+    scores = {task: 100 * fmean(map(has_passed, own)) for task, own in by_task.items()}
+    return Rate.of(*mean_score(scores), by_task.values())
+
+
+def _warnings(run: RunView) -> Iterator[str]:
+    if any(task.source.endswith(("/mining", "/selection")) for task in run.by_task):
+        yield "includes tasks for mining or selection, which skills and training may have seen"
+    if any(not task.source.endswith(_SPLITS) for task in run.by_task):
+        yield "includes tasks that name no split, so nothing kept them out of training"
+    if raised := [grade.details["raised"] for grade in run.grades if "raised" in grade.details]:
+        name, error = next(iter(raised[0].items()))
+        episodes = counted(len(raised), "episode")
+        yield f"in {episodes} a check failed by raising, such as {name}: {error}"
