@@ -45,6 +45,8 @@ needs_harbor = pytest.mark.skipif(
 
 
 class Reviewer:
+    max_tokens = 4096
+
     def prompt(self, candidate, transcript):
         return transcript
 
