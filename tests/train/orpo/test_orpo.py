@@ -220,10 +220,11 @@ def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
 def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkeypatch):
     read = Episodes._read
 
-    def losing(self, task, case, result, chat):
-        is_lost = (task.info.id, case.seed) in lost
-        failed = msgspec.structs.replace(result, status="failed", ending="sandbox: gone")
-        return read(self, task, case, failed if is_lost else result, chat)
+    def losing(self, task, case, chat):
+        if (task.info.id, case.seed) in lost:
+            failed = msgspec.structs.replace(case.result(), status="failed", ending="sandbox: gone")
+            case = SimpleNamespace(folder=case.folder, seed=case.seed, result=lambda: failed)
+        return read(self, task, case, chat)
 
     monkeypatch.setattr(Episodes, "_read", losing)
     lost = {("a", 0), ("b", 1)}
