@@ -13,6 +13,9 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*
 PACKAGES = ("core", "eval", "graders", "redraft", "serving", "synth", "tasks", "train")
 CODE_FOLDERS = (*PACKAGES, "benchmarks", "configs", "examples", "image", "scripts", ".ci")
 CODE_FILES = ("Makefile", "pyproject.toml", ".env.example")
+TOP_FOLDER = "|".join(map(re.escape, (*CODE_FOLDERS, "docs", "tests")))
+REPOSITORY_PATH = re.compile(rf"(?<![\w./~-])(?:{TOP_FOLDER})/[\w./*-]*")
+PLACEHOLDER = re.compile(r"/[A-Z_]+(?:[/.]|$)")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -39,6 +42,14 @@ def relative_links(page):
     return [unquote(target) for target in targets if target and not urlsplit(target).scheme]
 
 
+def repository_paths(page):
+    """Those in code spans and blocks, except patterns such as eval/MODEL/TRACK."""
+    kinds = "code_inline", "code_block", "fence"
+    code = "\n".join(token.content for token in tokens_of(page) if token.type in kinds)
+    paths = (path.rstrip("./") for path in REPOSITORY_PATH.findall(code))
+    return [path for path in paths if not PLACEHOLDER.search(path)]
+
+
 def exists(link, page):
     path, _, anchor = link.partition("#")
     target = (page.parent / path).resolve() if path else page
@@ -50,6 +61,17 @@ def exists(link, page):
 @each_page
 def test_links_lead_to_files_and_headings(page):
     assert [link for link in relative_links(page) if not exists(link, page)] == []
+
+
+@each_page
+def test_repository_paths_exist(page):
+    assert [path for path in repository_paths(page) if not any(ROOT.glob(path))] == []
+
+
+def test_repository_paths_are_told_from_other_paths(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("`pytest tests/a.py` `runs/tasks/b` `eval/MODEL` core/c\n\n    cat image/d\n")
+    assert repository_paths(page) == ["tests/a.py", "image/d"]
 
 
 @each_page
