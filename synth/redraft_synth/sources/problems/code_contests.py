@@ -5,7 +5,6 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -17,6 +16,7 @@ from pydantic.alias_generators import to_camel
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, well_formed
 from redraft_core.settings.base import explain
+from redraft_synth.admission.drafts import Files
 from redraft_synth.sources.problems.checkers import token_checker
 from redraft_synth.sources.problems.judged import JudgedProblem, ProblemReader, Test, example
 from redraft_tasks.admission import malformed, unsupported
@@ -107,11 +107,10 @@ def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
                 f"{path}, {place}: not a CodeContests problem. Each line must be a JSON object in "
                 "UTF-8, with `description`, `public_tests`, `private_tests` and `solutions`."
             )
-        yield title, partial(_problem, f"{path}, {place}", row)
+        yield title, partial(_files, f"{path}, {place}", row)
 
 
-@contextmanager
-def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
+def _files(place: str, values: Any, max_tests: int) -> Files:
     if not isinstance(values, dict):
         raise malformed(f"{place}: not a whole JSON object in UTF-8.")
     try:
@@ -128,7 +127,7 @@ def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
     unshown = (test.encoded() for test in row.public_tests if not is_shown(test))
     sites = _HUB_SITES if isinstance(values.get("solutions"), dict) else _PROTOBUF_SITES
     site = sites.get(str(row.source), row.source or "an unknown site")
-    yield JudgedProblem(
+    return JudgedProblem(
         description=well_formed(row.description),
         examples=[example(Input=question, Output=answer) for question, answer in unshown],
         samples=[test.encoded() for test in samples],
@@ -143,7 +142,7 @@ def _problem(place: str, values: Any) -> Iterator[JudgedProblem]:
             f"Problem: {row.name}; Source: {site}, through DeepMind's CodeContests; "
             "Licence: CC BY 4.0, and the site's own terms"
         ),
-    )
+    ).files(max_tests)
 
 
 def _shown_in(description: str) -> Callable[[_Test], bool]:

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, partial
 from os.path import lexists
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from redraft_core.base.files import well_formed
 from redraft_core.base.rows import excerpt
 from redraft_core.settings.yaml_files import parse_yaml
+from redraft_synth.admission.drafts import Files
 from redraft_synth.sources.problems.checkers import default_validator, wrapped_validator
 from redraft_synth.sources.problems.icpc_settings import PackageSettings
 from redraft_synth.sources.problems.judged import JudgedProblem, Test, example
@@ -34,10 +34,9 @@ _UNSUPPORTED = {
 }
 
 
-@contextmanager
-def read_package(path: Path) -> Iterator[JudgedProblem]:
+def package_files(path: Path, max_tests: int) -> Files:
     with opened(path) as package:
-        yield _Reader(package).problem()
+        return _Reader(package).problem().files(max_tests)
 
 
 class _Reader:

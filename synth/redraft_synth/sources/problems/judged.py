@@ -3,12 +3,12 @@
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 
 from redraft_core.base.files import checksum, unix_lines
 from redraft_core.chat.messages import shorten
+from redraft_synth.admission.drafts import Files
 from redraft_synth.sources.problems.folder import ProblemParts
 from redraft_tasks.admission import TaskRejected, malformed, unsupported
 
@@ -35,7 +35,7 @@ class JudgedProblem:
     memory_mib: int | None
     credit: str
 
-    def parts(self, max_tests: int) -> ProblemParts:
+    def files(self, max_tests: int) -> Files:
         seconds, memory = self.seconds or DEFAULT_SECONDS, self.memory_mib or DEFAULT_MEMORY_MIB
         if not (0.01 <= seconds <= MAX_SECONDS and memory <= MAX_MEMORY_MIB):
             raise unsupported(
@@ -65,7 +65,7 @@ class JudgedProblem:
             seconds=seconds,
             memory_mib=memory,
             credit=self.credit,
-        )
+        ).files()
 
     def _split(self, max_tests: int) -> tuple[list[Test], list[Test]]:
         seen: set[bytes] = set()
@@ -99,8 +99,8 @@ class JudgedProblem:
         return feedback, graded
 
 
-ProblemReader = Callable[[], AbstractContextManager[JudgedProblem]]
-"""Raises TaskRejected."""
+ProblemReader = Callable[[int], Files]
+"""Gives a task's files with at most so many tests. Raises TaskRejected."""
 
 
 def example(**parts: bytes) -> str:

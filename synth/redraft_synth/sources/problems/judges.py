@@ -8,7 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from redraft_core.base.errors import UsageError
-from redraft_synth.admission.drafts import Draft, Files
+from redraft_synth.admission.drafts import Draft
 from redraft_synth.sources.problems import code_contests, icpc, package
 from redraft_synth.sources.problems.judged import MIN_TESTS, ProblemReader
 
@@ -38,18 +38,13 @@ def _drafts(found: Found, max_tests: int) -> Iterator[Draft]:
         stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[-80:].strip("-") or "problem"
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
         taken.add(name := next(name for name in names if name not in taken))
-        yield Draft(name, partial(_files, read, max_tests))
-
-
-def _files(read: ProblemReader, max_tests: int) -> Files:
-    with read() as problem:
-        return problem.parts(max_tests).files()
+        yield Draft(name, partial(read, max_tests))
 
 
 def _problems(path: Path) -> Found:
     if package.is_package(path):
         name = path.resolve().name if path.is_dir() else path.stem
-        yield name, partial(icpc.read_package, path)
+        yield name, partial(icpc.package_files, path)
     elif not path.is_dir():
         yield from code_contests.problems(path)
     else:
@@ -57,7 +52,7 @@ def _problems(path: Path) -> Found:
             if package.is_package(inner):
                 place = inner.relative_to(path)
                 name = str(place if inner.is_dir() else place.with_suffix(""))
-                yield name, partial(icpc.read_package, inner)
+                yield name, partial(icpc.package_files, inner)
             else:
                 yield from code_contests.problems(inner)
 
