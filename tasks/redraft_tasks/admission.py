@@ -60,8 +60,6 @@ class AdmissionRules(Generic[T]):
     The standard checks score rubbish, the task's baseline and its reference solutions.
     """
 
-    has_own_scorer = False
-    """Each task brings its scorer, and is a `ProbedTask`."""
     rubbish_hint = range_hint = ""
     """Advice for a scorer that rewards rubbish, and for one that gives over 100."""
 

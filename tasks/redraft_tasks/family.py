@@ -132,6 +132,8 @@ class Family(Generic[S]):
     """The default of --baseline-first in rollouts."""
     runs_commands: ClassVar[bool] = True
     """Its cases wait for cores and GPUs, and not only for endpoints."""
+    probes_scorer: ClassVar[bool] = False
+    """Its tasks are `ProbedTask`s, which test their scorer unless admission has done so."""
     linked_folder: ClassVar[str | None] = None
     """A task's subfolder that may be a link to anywhere, because only sandboxes read it."""
 

@@ -41,8 +41,6 @@ class TrainingRules:
     """A candidate that the brief holds is the starting code, handed back."""
     invalid_is_worthless: bool = False
     """An invalid candidate never carries loss, even if a later gain builds on it."""
-    has_own_scorer: bool = False
-    """Each task brings its scorer, which may be unsound."""
     is_tabular: bool = False
     """A candidate cleans a table and fits a model, and all are scored on the same rows."""
     answer_pattern: str | None = None

@@ -13,11 +13,11 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Calibration, Verdict
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_tasks.admission import (
     SOLUTIONS,
-    AdmissionRules,
     Probe,
     TaskRejected,
     reject_if_malformed,
 )
+from redraft_tasks.family import Family
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.registry import family_named
@@ -51,9 +51,11 @@ async def admit(folder: Path, resources: TaskResources, settings: AdmissionSetti
         with reject_if_malformed():
             task = await resources.task(folder)
             admission.task = task.info.checksum
-            rules = family_named(task.info.family).admission
-            checks = _StandardChecks(task, rules, folder, settings, admission)
-            admission.calibration = await rules.calibrate(task, folder) or await checks.run()
+            family = family_named(task.info.family)
+            checks = _StandardChecks(task, family, folder, settings, admission)
+            admission.calibration = (
+                await family.admission.calibrate(task, folder) or await checks.run()
+            )
     except TaskRejected as rejection:
         admission.reason = rejection.reason
         admission.detail = str(rejection).replace(f"{folder}/", "").replace(str(folder), "the task")
@@ -72,7 +74,7 @@ def _scores(probe: Probe) -> tuple[float, float]:
 @dataclass(frozen=True)
 class _StandardChecks:
     task: Task
-    rules: AdmissionRules[Any]
+    family: Family[Any]
     folder: Path
     settings: AdmissionSettings
     admission: Admission
@@ -81,7 +83,7 @@ class _StandardChecks:
     async def run(self) -> Calibration:
         """Raises TaskRejected. The cheap checks come first."""
         baseline, references = self._solutions("baseline")[0], self._solutions("reference")
-        self.rules.check_leaks(self.task, references, self.settings.max_column_score)
+        self.family.admission.check_leaks(self.task, references, self.settings.max_column_score)
         await self._check_rubbish()
         reference, first = await self._check_references(references)
         low = await self._try("baseline", read_text(baseline))
@@ -96,7 +98,7 @@ class _StandardChecks:
                     f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
                     f"They must be {self.settings.min_gap:g} apart (--min-gap)."
                     + " The scorer may never look at the candidate."
-                    * (top == bottom and self.rules.has_own_scorer),
+                    * (top == bottom and self.family.probes_scorer),
                 )
         spread = await self._spread(reference, first)
         noise = max(spread, first.grade.details.get("standard_error", 0))
@@ -109,7 +111,7 @@ class _StandardChecks:
         raise TaskRejected(f"no_{role}", f"The folder {SOLUTIONS} has no file named {role}.")
 
     async def _check_rubbish(self) -> None:
-        if not self.rules.has_own_scorer:
+        if not self.family.probes_scorer:
             for name in ("empty", "garbage"):
                 probe = await self._try(name, RUBBISH[name])
                 self._refuse_rubbish(probe._replace(subject=f"the {name} candidate"))
@@ -129,7 +131,7 @@ class _StandardChecks:
             raise TaskRejected(
                 "accepts_garbage",
                 f"The scorer rewards rubbish: {probe.subject} scores {probe.highest:.1f}, and "
-                f"should get about 0 (--max-garbage).{self.rules.rubbish_hint}",
+                f"should get about 0 (--max-garbage).{self.family.admission.rubbish_hint}",
             )
 
     async def _check_references(self, references: list[Path]) -> tuple[str, Probe]:
@@ -141,7 +143,7 @@ class _StandardChecks:
                 probe = await self._try(path.stem, source, scratch)
                 if _fault(probe):
                     fault = fault or _fault(probe)
-                elif self.rules.is_exact(self.task) and min(_scores(probe)) < 100:
+                elif self.family.admission.is_exact(self.task) and min(_scores(probe)) < 100:
                     raise TaskRejected(
                         "reference_failed",
                         f"{path.name} scores {probe.seen:.1f} and {probe.grade.score:.1f}, not "
@@ -153,7 +155,7 @@ class _StandardChecks:
             if not working:
                 raise TaskRejected("reference_failed", f"The reference does not work: {fault}")
             source, first, scratch = working[0]
-            for probe, share in await self.rules.try_corrupted(self.task, scratch):
+            for probe, share in await self.family.admission.try_corrupted(self.task, scratch):
                 self._refuse_rubbish(probe, share * min(_scores(first)))
         return source, first
 
@@ -181,7 +183,7 @@ class _StandardChecks:
         highest = max(probe.highest, 100 * grade.details.get("highest_ratio", 0))
         if highest > 100 + 1e-6:
             said = f"'{name}' scores {highest:.1f}, and the top must be 100."
-            raise TaskRejected("out_of_range", said + self.rules.range_hint)
+            raise TaskRejected("out_of_range", said + self.family.admission.range_hint)
         return probe
 
 

@@ -177,11 +177,11 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
 def _judge_scorer(results: TaskResults, rules: TrainingRules) -> Scorer:
     """What a run shows of one task's scorer, where admission has not vouched for it."""
     grades = [ended.grade for _, result in results for ended in result.rounds if ended.grade]
-    if not grades or not rules.has_own_scorer:
+    if not grades or not family_named((task := results[0][0].task).family).probes_scorer:
         return Scorer()
     probed = (grade.details for grade in grades if FLOOR in grade.details)
     signs = [Scorer(each[FLOOR], each[SPREAD], each.get(SCORER_FAULT)) for each in probed]
-    if not results[0][0].task.calibration:
+    if not task.calibration:
         signs += rules.scorer_findings(results, was_probed=bool(signs))
     spread = max((sign.spread for sign in signs), default=0)
     floor = max((sign.floor + spread for sign in signs if sign.floor), default=0)
@@ -196,7 +196,7 @@ def _digest(entry: Entry, result: Result | None) -> bytes:
     facts: list[Any] = [entry.case.task, result and msgspec.to_builtins(result)]
     if result and not result.start:
         del facts[1]["start"]
-    if result and entry.rules.has_own_scorer:
+    if result and family_named(entry.case.task.family).probes_scorer:
         lowest = min((r.grade.score if r.grade else 0 for r in result.rounds), default=0)
         facts += [entry.scorer] * bool(entry.scorer.fault or lowest <= entry.scorer.floor)
     return hashlib.sha256(msgspec.json.encode(facts)).digest()[:8]

@@ -34,8 +34,6 @@ class FolderFamily(Family[S]):
 
     suffixes: ClassVar[Sequence[str]] = ()
     """Those that `redraft grade` accepts in a candidate's name. If empty, any."""
-    probes_scorer: ClassVar[bool] = False
-    """Its tasks are `ProbedTask`s, which test their scorer unless admission has done so."""
 
     def wanted(self, folders: dict[str, Path], settings: S, home: Path) -> dict[str, Path]:
         """Which of the tasks in `home` a run may take, if --tasks names none."""

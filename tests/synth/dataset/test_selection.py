@@ -147,3 +147,10 @@ async def test_a_dataset_is_checked_again_once_a_benchmark_is_at_hand():
     Path("hle.jsonl").write_text(json.dumps({"question": QUESTION, "answer": "a"}))
     with pytest.raises(UsageError, match="made without hle 0"):
         build(benchmark_data="hle=hle.jsonl")
+
+
+@pytest.mark.parametrize("family", ["custom", "of-a-later-release"])
+async def test_a_family_without_rules_of_its_own_gets_the_defaults(family):
+    await play(*map(submit, ("1 20", "2 60")), tasks=[task("a", family=family)], rounds=2)
+    build()
+    assert (fates(), rows()[0]["reasons"]) == (["kept"], ["first_valid", "gain"])

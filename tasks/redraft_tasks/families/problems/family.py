@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Problems(FolderFamily[CodingSettings]):
     suffixes = (".cpp", ".cc", ".cxx", ".c++")
     probes_scorer = True
-    training = TrainingRules(has_own_scorer=True, brief_shows_start=True, invalid_is_worthless=True)
+    training = TrainingRules(brief_shows_start=True, invalid_is_worthless=True)
 
     @property
     def admission(self) -> AdmissionRules[Any]:

@@ -31,7 +31,6 @@ _LAST_NUMBER = re.compile(r"(?m)(?<![\w.])-?\.?\d[\d.]*+(?:[eE][-+]?\d++)?+(?=[^
 
 
 class ScriptedAdmission(AdmissionRules[ScriptedTask]):
-    has_own_scorer = True
     rubbish_hint = " It must score the files in output/. Set `worst` to any floor that it has."
     range_hint = " Check `worst` and `best`."
 

@@ -26,7 +26,7 @@ class Scripted(FolderFamily[CodingSettings]):
     def training(self) -> TrainingRules:
         from redraft_tasks.families.scripted.training import ScriptedTraining
 
-        return ScriptedTraining(has_own_scorer=True, brief_shows_start=True)
+        return ScriptedTraining(brief_shows_start=True)
 
     def recognises(self, folder: Path) -> bool:
         return (folder / SPEC).exists()
