@@ -40,11 +40,8 @@ def checked_arguments(
         raise BadCall(PROMPTS("unknown_tool", names=list(tools) or ["none"]))
     if state.is_forced and task.submit and tool is not task.submit:
         raise BadCall(PROMPTS("answer_now", submit=task.submit.name))
-    if (
-        call.name in task.rules.exclusive_tools
-        and len(reply.message.tool_calls) > 1
-        and not state.is_forced
-    ):
+    is_alone = len(reply.message.tool_calls) <= 1
+    if call.name in task.rules.exclusive_tools and not (is_alone or state.is_forced):
         raise BadCall(PROMPTS("not_alone"))
     if tool is FINISH and not state.rounds_in_context:
         raise BadCall(PROMPTS("nothing_to_finish"))

@@ -9,12 +9,7 @@ from msgspec import Struct
 
 from redraft_core.chat.messages import Message, Tool
 from redraft_core.chat.replies import Ask
-from redraft_core.store.outcomes import (
-    Calibration,
-    Effect,
-    Feedback,
-    Verdict,
-)
+from redraft_core.store.outcomes import Calibration, Effect, Feedback, Verdict
 
 if TYPE_CHECKING:
     from redraft_core.store.record import Trajectory

@@ -97,14 +97,11 @@ class _Reader:
             terms = [_grouped(self.text(child, False)) for child in node.iter()]
             with suppress(IndexError):
                 return _FORMULAS[tag].format(*terms) + _DIGIT_BREAK
+        is_numbered = tag == "ol" and not node.attributes.keys() & {"reversed", "type"}
         pieces, number = [], _number(node, "start", 1)
         for child in node.iter(include_text=True):
             piece = self.text(child, is_verbatim)
-            if (
-                tag == "ol"
-                and child.tag == "li"
-                and not node.attributes.keys() & {"reversed", "type"}
-            ):
+            if is_numbered and child.tag == "li":
                 number = _number(child, "value", number)
                 piece, number = f"\n{number}. {piece.lstrip()}" if piece.strip() else "", number + 1
             pieces.append(piece)

@@ -100,16 +100,7 @@ def _fetch(name: str, cache: Path) -> str:
     return folder.name
 
 
-_COMMON_PACKAGES = (
-    "numpy",
-    "pandas",
-    "scipy",
-    "scikit-learn",
-    "xgboost",
-    "lightgbm",
-    "catboost",
-    "torch",
-)
+_COMMON = "numpy", "pandas", "scipy", "scikit-learn", "xgboost", "lightgbm", "catboost", "torch"
 _PRINT_VERSIONS = """
 import contextlib, importlib.metadata, sys
 print("Python %d.%d" % sys.version_info[:2], end="")
@@ -122,6 +113,6 @@ for name in sys.argv[1:]:
 async def installed_packages(sandbox: Sandbox, supplies: Path | None = None) -> str:
     """Which common packages the sandbox has, for the brief. An agent cannot guess that."""
     output = bytearray()
-    command = shell('exec "$@"', sandbox.python, "-c", _PRINT_VERSIONS, *_COMMON_PACKAGES)
+    command = shell('exec "$@"', sandbox.python, "-c", _PRINT_VERSIONS, *_COMMON)
     await run(sandbox, command, Limits(), Access(supplies=supplies), output.extend)
     return output.decode(errors="replace") or "no Python"

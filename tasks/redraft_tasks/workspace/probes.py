@@ -110,9 +110,8 @@ class ProbedTask(Task, ABC):
         if (fault or floor > NEGLIGIBLE) and not self._has_warned:
             self._has_warned = True
             note = f"Its scorer gives rubbish {floor:.1f}, and only what beats that is trained on."
-            notify(
-                f"Warning: task {self.info.id}: {f'{fault} It gives no rows.' if fault else note}"
-            )
+            note = f"{fault} It gives no rows." if fault else note
+            notify(f"Warning: task {self.info.id}: {note}")
         found = {FLOOR: floor, SPREAD: self.spread} | ({SCORER_FAULT: fault} if fault else {})
         return msgspec.structs.replace(grade, details=grade.details | found)
 

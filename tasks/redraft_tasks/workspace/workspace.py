@@ -266,15 +266,10 @@ class Workspace(Episode, ABC):
         """Run `script` with the path as $1."""
         if "\0" in path or len(path) > 4096:
             raise BadCall("That is not a valid path.")
-        resources, argv = self._resources, shell(script, path.removeprefix("~/"))
+        sandbox, limits = self._resources.sandbox, self._resources.limits
+        argv = shell(script, path.removeprefix("~/"))
         finished = await run(
-            resources.sandbox,
-            argv,
-            resources.limits,
-            self._access,
-            sink,
-            feed=feed,
-            output_bytes=most_bytes,
+            sandbox, argv, limits, self._access, sink, feed=feed, output_bytes=most_bytes
         )
         if finished.limit == "output_limit":
             raise BadCall(f"{path} is larger than {most_bytes // MIB} MiB.")

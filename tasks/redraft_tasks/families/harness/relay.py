@@ -109,10 +109,8 @@ def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
     """A harness cannot resume a case, so it starts again and is given the same replies."""
     calls = [call for _, call in state.calls if not call.unused]
     is_recorded = state.contexts and state.messages[-1].role == "user"
-    if (
-        calls and calls[-1].request and not is_recorded
-    ):  # The harness may have failed on this reply.
-        calls.pop()
+    if calls and calls[-1].request and not is_recorded:
+        calls.pop()  # The harness may have failed on this reply.
     known = {call.request: call.reply for call in calls if call.request}
     replies = {id(call.reply.message): call.reply for call in calls}
     for turns in state.contexts:

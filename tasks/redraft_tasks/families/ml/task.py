@@ -92,9 +92,8 @@ class MLEpisode(Episode):
         def invalid(error: str) -> Feedback:
             # scikit-learn's error says "Input" also where only a label is missing.
             facts = vars(attempt) | {"error": error, "unlabelled": folder.unlabelled}
-            return Feedback(
-                wording("feedback", **facts), error=re.sub(r"( on)? line \d+", "", error)
-            )
+            text = wording("feedback", **facts)
+            return Feedback(text, error=re.sub(r"( on)? line \d+", "", error))
 
         if attempt.error:
             return invalid(attempt.error)

@@ -173,9 +173,8 @@ class ScriptedEpisode(ProbedEpisode):
             work = scratch.resolve() / "work"
             await asyncio.to_thread(self._prepare, work, candidate)
             if spec.run:
-                result = await task.resources.execute(
-                    spec.run, spec.limits, Access(work, task.data)
-                )
+                access = Access(work, task.data)
+                result = await task.resources.execute(spec.run, spec.limits, access)
                 log, seconds = result.text, result.seconds
                 if result.finished.exit_code != 0:
                     return PROMPTS("run_failed"), log, seconds

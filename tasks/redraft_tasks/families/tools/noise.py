@@ -52,9 +52,8 @@ class Noise:
         (family,) = rng.choices(list(self.weights), list(self.weights.values()))
         groups = self.spec.alternatives
         has_alternative = any(tool in group and {*group} - down - {tool} for group in groups)
-        return (
-            _LOOKS_LIKE[OUTAGE] if family == OUTAGE and groups and not has_alternative else family
-        )
+        is_dead_end = family == OUTAGE and groups and not has_alternative
+        return _LOOKS_LIKE[OUTAGE] if is_dead_end else family
 
 
 def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:

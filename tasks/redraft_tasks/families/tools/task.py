@@ -16,11 +16,7 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
-from redraft_tasks.families.tools.environments.base import (
-    Environment,
-    calls_of,
-    require_same_results,
-)
+from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.folder import (
     Call,
@@ -154,7 +150,7 @@ class ToolEpisode(Episode):
         reply = await self._environment.verify(calls)
         if reply.stopped:
             raise Failure(JUDGE, f"the checks {reply.stopped}")
-        require_same_results(self._executed(), reply)
+        check_replay(self._executed(), reply)
         return verdict_of(reply)
 
     def counters(self) -> dict[str, int]:
@@ -181,10 +177,8 @@ class ToolEpisode(Episode):
         return _that_ran(self._actions())
 
     def _calls_in(self, candidate: str) -> list[Call] | None:
-        calls, known = (
-            parse_calls(json_or_none(candidate)),
-            {tool.name for tool in self._task.tools},
-        )
+        calls = parse_calls(json_or_none(candidate))
+        known = {tool.name for tool in self._task.tools}
         return calls if all(name in known for name, _ in calls or ()) else None
 
 

@@ -155,12 +155,10 @@ def _watch_searches() -> None:
             found = get_dict(self)
         except Exception as error:  # Its text holds the address, and so the key.
             raise SearchFailed(f"SerpAPI: {type(error).__name__}") from None
-        message = str(found.get("error", ""))
+        problem = str(found.get("error", ""))
         # The harness waits out a 429. A query that is empty or finds nothing is the model's own.
-        if message and not re.search(
-            "429|any results|missing query|unsupported", message, re.IGNORECASE
-        ):
-            redacted = message.replace(os.environ["SERPAPI_API_KEY"], "[key]")
+        if problem and not re.search("(?i)429|any results|missing query|unsupported", problem):
+            redacted = problem.replace(os.environ["SERPAPI_API_KEY"], "[key]")
             raise SearchFailed(f"SerpAPI: {redacted}")
         return found
 

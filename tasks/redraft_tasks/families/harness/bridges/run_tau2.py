@@ -31,12 +31,8 @@ def connect(http_client: Any) -> None:
 def describe(categories: list[str]) -> Object:
     tasks = []
     for domain in categories:
-        environment = registry.get_env_constructor(domain)()
-        shared = [
-            environment.get_policy(),
-            environment.get_db_hash(),
-            environment.get_user_db_hash(),
-        ]
+        env = registry.get_env_constructor(domain)()
+        shared = [env.get_policy(), env.get_db_hash(), env.get_user_db_hash()]
         for name, task in _cases(domain).items():
             data = [shared, task.model_dump(mode="json")]
             tasks.append({"id": name, "source": name, "data": data, "is_judged": _is_judged(task)})

@@ -44,6 +44,5 @@ def marked(evidences: Any, unseen: Collection[str]) -> Any:
         return [marked(each, unseen) for each in evidences]
     if not (found := [url for url in cited(evidences) if url in unseen]):
         return evidences
-    return (evidences if isinstance(evidences, dict) else {"evidence": evidences}) | {
-        "unseen": found
-    }
+    entry = evidences if isinstance(evidences, dict) else {"evidence": evidences}
+    return entry | {"unseen": found}

@@ -43,9 +43,8 @@ class LeakGuard:
         words = _words(folded)
         shared = len(self._ngrams.intersection(_ngrams(words)))
         # A search result shows only an excerpt of the question, and little else.
-        is_excerpt = len(words) >= SHORTEST_EXCERPT and shared >= SHARE * (
-            len(words) - NGRAM_WORDS + 1
-        )
+        ngrams = len(words) - NGRAM_WORDS + 1
+        is_excerpt = len(words) >= SHORTEST_EXCERPT and shared >= SHARE * ngrams
         return is_excerpt or shared >= SHARE * len(self._ngrams)
 
     def _lacks_its_words(self, folded: str) -> bool:

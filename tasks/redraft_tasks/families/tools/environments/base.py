@@ -1,4 +1,4 @@
-"""The state that an episode acts on. Any turn's is restored by playing the calls before it."""
+"""The state that an episode acts on. A turn's state is restored by repeating the earlier calls."""
 
 import json
 from collections.abc import Sequence
@@ -53,7 +53,8 @@ def as_error(spec: ToolSpec, tool: str, message: str) -> str:
     return fill(spec.error, tool=tool, message=quoted)
 
 
-def require_same_results(recorded: Sequence[Action], reply: WorkerReply) -> None:
+def check_replay(recorded: Sequence[Action], reply: WorkerReply) -> None:
+    """Raises Failure if a repeated call returned something other than the record has."""
     for at, (action, (text, _)) in enumerate(zip(recorded, reply.returns, strict=False)):
         forms = text, *reply.plain_texts[at : at + 1]
         if all(checksum(form) != action.effect.result for form in forms):
@@ -82,7 +83,7 @@ class PythonEnvironment(Environment):
             raise Failure(ENVIRONMENT, f"{spec.source} does not load: {reply.broken}")
         if reply.stopped:
             return ToolResult(as_error(spec, tool, f"The call {reply.stopped}."), True, None)
-        require_same_results(earlier, reply)
+        check_replay(earlier, reply)
         text, raised = reply.returns[-1]
         return ToolResult(as_error(spec, tool, text) if raised else text, raised, checksum(text))
 

@@ -70,6 +70,5 @@ async def _exchange(worker: Process, request: bytes) -> tuple[WorkerReply, bool]
     size, has_leftovers = map(int, (await worker.stdout.readline()).split())
     if size > LONGEST_REPLY:
         return WorkerReply(stopped="returned too much"), False
-    return msgspec.json.decode(
-        await worker.stdout.readexactly(size), type=WorkerReply
-    ), not has_leftovers
+    body = await worker.stdout.readexactly(size)
+    return msgspec.json.decode(body, type=WorkerReply), not has_leftovers

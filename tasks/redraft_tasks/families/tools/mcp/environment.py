@@ -14,7 +14,7 @@ from redraft_tasks.families.tools.environments.base import (
     ToolResult,
     as_error,
     calls_of,
-    require_same_results,
+    check_replay,
 )
 from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers, WorkerReply
 from redraft_tasks.families.tools.folder import Call, ToolFolder, as_raw
@@ -40,7 +40,7 @@ class McpEnvironment(Environment):
             await self._restart()
             for action in earlier:
                 await self._call(action.tool, action.arguments)
-                require_same_results(earlier, self._results)
+                check_replay(earlier, self._results)
         return await self._call(tool, arguments)
 
     async def verify(self, calls: Sequence[Call]) -> WorkerReply:
@@ -53,7 +53,7 @@ class McpEnvironment(Environment):
         reply = await self._workers.ask(
             folder.spec, checks=folder.checks, before=as_raw(self._before), after=as_raw(after)
         )
-        reply.state = self._without_volatile(json.dumps(after, sort_keys=True, ensure_ascii=False))
+        reply.state = self._stable(json.dumps(after, sort_keys=True, ensure_ascii=False))
         reply.returns += self._results.returns
         reply.plain_texts += self._results.plain_texts
         return reply
@@ -77,10 +77,9 @@ class McpEnvironment(Environment):
     async def _call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         assert self._session
         spec, sanitised = self._folder.spec, self._session.sanitised
+        coerced, _ = check_arguments(self._tools[tool], arguments)
         try:
-            result = await self._session.call(
-                tool, check_arguments(self._tools[tool], arguments)[0]
-            )
+            result = await self._session.call(tool, coerced)
             text, is_error = sanitised(result_text(result)), result.is_error
             plain = plain_texts(result)
         except MCPError as refusal:
@@ -90,12 +89,10 @@ class McpEnvironment(Environment):
         if is_error and not text.startswith(fill(spec.error.partition("{message}")[0], tool=tool)):
             text = as_error(spec, tool, text)
         self._calls.append((tool, arguments))
-        self._results.returns.append((stable := self._without_volatile(text), is_error))
-        self._results.plain_texts.append(
-            self._without_volatile(self._launcher.without_secrets(plain))
-        )
+        self._results.returns.append((stable := self._stable(text), is_error))
+        self._results.plain_texts.append(self._stable(self._launcher.without_secrets(plain)))
         return ToolResult(text, is_error, checksum(stable))
 
-    def _without_volatile(self, text: str) -> str:
+    def _stable(self, text: str) -> str:
         volatile = self._launcher.server.volatile
         return volatile.sub("", text) if volatile else text

@@ -124,10 +124,10 @@ class Launcher:
                 server.url, http_client=await stack.enter_async_context(http)
             )
         program, *words = (fill(word, **placeholders) for word in server.command or ())
-        parameters = StdioServerParameters(
+        launch = StdioServerParameters(
             command=program, args=words, env=self._secrets, cwd=self._home
         )
-        return stdio_client(parameters, log)
+        return stdio_client(launch, log)
 
 
 class Session:
