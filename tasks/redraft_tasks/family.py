@@ -20,8 +20,6 @@ from redraft_tasks.training import TrainingRules
 TABLE, PROBLEM, SCRIPTED, TOOLS = "table", "problem", "scripted", "tools"
 COMPETITION, RESEARCH, HARNESS = "competition", "research", "harness"
 
-FAULT_TALLY, USER_TALLY = "fault_", "user_"
-"""What a tool task's tallies of injected faults and of simulated users begin with."""
 RULE_BASED_USER = "rule-based stand-in"
 
 FLOOR, SPREAD, SCORER_FAULT = "floor", "spread", "scorer_fault"

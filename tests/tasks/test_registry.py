@@ -1,6 +1,7 @@
 """Families and tracks are known only through the registry."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from redraft_synth.dataset.settings import DatasetSettings
 from redraft_tasks.families import research
 from redraft_tasks.registry import FAMILIES, TRACKS, all_specs, family_named, family_of
 from research import QUESTION, finishing
-from support import write_files
+from support import ROOT, write_files
 
 TRIAL = """
 from redraft_core.store.outcomes import Verdict
@@ -38,6 +39,7 @@ SPEC = Benchmark(
     repository="someone/years",
     file="years.csv",
     scoring=Nearness,
+    metrics=lambda run: {"nearness": max(run.scores(run.budget).values())},
     needs_judge=False,
     prompt="Give the year alone. {question}",
     defaults={"plausible_at": 7},
@@ -61,7 +63,7 @@ def test_a_new_track_is_one_module_and_one_registry_line(monkeypatch, endpoint, 
     flags = "--model", "m", "--base-url", endpoint.url, "--corpus", "corpus", "--save-path", "run"
     for command in ("eval", "years", *flags), ("regrade", "run"), ("report", "run"):
         (result,) = json.loads(redraft(*command, "--json")[0])["results"]
-        assert (result["track"], result["score"]) == ("years", 90)
+        assert (result["score"], result["research"]) == (90, {"nearness": 90})
     assert f"Give the year alone. {QUESTION}" in str(endpoint.bodies[-1])
 
     recipe = Recipe.parse(load_preset("recipes", "tiny") | {"tracks": {"years": {}}})
@@ -91,3 +93,26 @@ def test_the_registry_has_each_under_its_own_name():
 def test_a_folder_belongs_to_the_first_family_that_recognises_it(name, files, family):
     found = family_of(write_files(Path(name), dict.fromkeys(files.split(), "")))
     assert (found and found.name) == family
+
+
+def test_only_a_familys_own_code_asks_which_family_or_track_it_has():
+    names = [*FAMILIES, *TRACKS]
+    quoted = "|".join(f'"{name}"' for name in names)
+    constants = "|".join(name.upper().replace("-", "_") for name in names)
+    named = rf"(?:{quoted}|\b(?:{constants})\b(?!\.))"
+    asks = re.compile(
+        rf"\.family(\.name)? (==|!=|in|not in) [^a-z]|isinstance\([\w.]+, [A-Z]\w*Task\)"
+        rf"|(family|kind|track|name)s?\)? (==|!=|in|not in) [({{]?{named}"
+        rf"|{named} (not )?in \w*(famil|kind|track|names)"
+    )
+    packages = "redraft", "core", "tasks", "graders", "synth", "train", "eval", "serving"
+    exempt = ROOT / "tasks/redraft_tasks/families", ROOT / "synth/redraft_synth/reflex"
+    found = [
+        f"{file.relative_to(ROOT)}: {line.strip()}"
+        for package in packages
+        for file in (ROOT / package).rglob("*.py")
+        if not any(map(file.is_relative_to, exempt))
+        for line in file.read_text().splitlines()
+        if asks.search(line)
+    ]
+    assert found == []

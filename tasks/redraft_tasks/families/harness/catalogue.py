@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.chat.roles import JUDGE, USER
 from redraft_tasks.family import HARNESS, Track, TrackSpec
-from redraft_tasks.registry import family_named
+from redraft_tasks.registry import family_named, spec_named
 from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
@@ -166,4 +166,7 @@ TAU2_SPEC = HarnessSpec(
     roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
     defaults={"temperature": 0},  # The harness's own.
 )
-HARNESSES = {BFCL: BFCL_SPEC, TAU2: TAU2_SPEC}
+
+
+def harness_named(track: str) -> HarnessSpec:
+    return cast(HarnessSpec, spec_named(track))

@@ -7,7 +7,12 @@ from typing import Any
 from redraft_core.base.console import counted
 from redraft_core.base.intervals import Interval, stratified
 from redraft_core.chat.roles import JUDGE, USER
-from redraft_tasks.families.harness.catalogue import CALLS_AS_TEXT, HARNESSES, UNUSABLE, category_of
+from redraft_tasks.families.harness.catalogue import (
+    CALLS_AS_TEXT,
+    UNUSABLE,
+    category_of,
+    harness_named,
+)
 from redraft_tasks.reports import (
     FamilyReport,
     Rate,
@@ -21,7 +26,7 @@ from redraft_tasks.reports import (
 
 
 def report(run: RunView) -> FamilyReport:
-    benchmark, scores = HARNESSES[run.track], run.scores(1)
+    benchmark, scores = harness_named(run.track), run.scores(1)
 
     def is_whole(scores: Scores) -> bool:
         return benchmark.whole_categories([task.id for task in scores]) == benchmark.sizes.keys()
@@ -65,7 +70,7 @@ def _weighted(
 
 def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, Rate]]:
     """The figures for the JSON, and the same as rows of a table."""
-    benchmark, by_k = HARNESSES[run.track], pass_k_scores(run)
+    benchmark, by_k = harness_named(run.track), pass_k_scores(run)
     whole = benchmark.whole_categories([task.id for task in by_k[1]])
     counts = Counter(category_of(task.id) for task in by_k[1])
 
@@ -98,7 +103,7 @@ def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, R
 
 
 def _warnings(run: RunView, is_whole: bool) -> Iterator[str]:
-    benchmark = HARNESSES[run.track]
+    benchmark = harness_named(run.track)
     if not is_whole:
         yield (
             f"a subset, with {counted(len(run.scores(1)), 'task')} where the benchmark has "

@@ -32,6 +32,7 @@ class QuestionSet(TrackSpec):
     family = RESEARCH
     scoring: type[Scoring] = Scoring
     metrics: Callable[[RunView], figures.Metrics] = figures.accuracy
+    """Names the figures in reports. The default suits only a `scoring` of right or wrong."""
     needs_judge: bool = False
     prompt: str | None = None
     """In place of the family's brief. It must hold {question}."""
@@ -193,4 +194,3 @@ DEEPSEARCHQA_SPEC = Benchmark(
     published=PublishedScore(93.8, f"F1, {_AS_PUBLISHED}", 6),
     is_private=False,
 )
-BENCHMARKS = {s.name: s for s in (BROWSECOMP_SPEC, HLE_SPEC, GAIA_SPEC, DEEPSEARCHQA_SPEC)}

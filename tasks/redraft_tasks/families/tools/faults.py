@@ -15,6 +15,8 @@ CORRUPTIONS = ("wrong", "incomplete", "misleading", "padded")
 HARD = (OUTAGE, LOST_REPLY, *CORRUPTIONS)
 """The faults that a retry does not solve."""
 FAULTS = (*TRANSIENT, *HARD)
+FAULT_PREFIX, USER_PREFIX = "fault_", "user_"
+"""How the names of a case's counters of injected faults and of simulated users begin."""
 _GROUPS = {"transient": TRANSIENT, "hard": HARD, "all": FAULTS} | {f: (f,) for f in FAULTS}
 
 

@@ -8,9 +8,9 @@ from redraft_core.base.console import counted
 from redraft_core.chat.roles import USER
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Case, Result
-from redraft_tasks.families.tools.faults import FAULTS
+from redraft_tasks.families.tools.faults import FAULT_PREFIX, FAULTS, USER_PREFIX
 from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of
-from redraft_tasks.family import FAULT_TALLY, RULE_BASED_USER, USER_TALLY
+from redraft_tasks.family import RULE_BASED_USER
 from redraft_tasks.reports import (
     FamilyReport,
     Rate,
@@ -49,17 +49,17 @@ def report(run: RunView) -> FamilyReport:
 
     by_k = pass_k_scores(run)
     pass_k = {k: Rate.of(*mean_score(by_k[k]), run.by_task.values()) for k in by_k}
-    faulty = [(c, r) for c, r in run.stored if any(k.startswith(FAULT_TALLY) for k in r.tallies)]
+    faulty = [(c, r) for c, r in run.stored if any(k.startswith(FAULT_PREFIX) for k in r.tallies)]
     recovery = _success(faulty) if faulty else None
     groups = {
-        "fault": by_tally(FAULT_TALLY, FAULTS),
-        "user": by_tally(USER_TALLY, sorted(settings.user_noise)),
+        "fault": by_tally(FAULT_PREFIX, FAULTS),
+        "user": by_tally(USER_PREFIX, sorted(settings.user_noise)),
         "environment": {
             source: _success((c, r) for c, r in run.stored if c.task.source == source)
             for source in sorted({task.source for task in run.by_task})
         },
     }
-    calls, faults = run.tallies["tool_calls"], sum(run.tallies[FAULT_TALLY + f] for f in FAULTS)
+    calls, faults = run.tallies["tool_calls"], sum(run.tallies[FAULT_PREFIX + f] for f in FAULTS)
     user = None
     own.conditions = [f"split {settings.split}", f"noise seed {settings.noise_seed}"]
     if condition in ("tool-noise", "both"):

@@ -18,6 +18,7 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, V
 from redraft_core.store.record import Trajectory
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
+from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX
 from redraft_tasks.families.tools.folder import (
     Call,
     ToolFolder,
@@ -28,7 +29,7 @@ from redraft_tasks.families.tools.folder import (
 from redraft_tasks.families.tools.noise import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.users import PROMPTS, User
-from redraft_tasks.family import FAULT_TALLY, TOOLS, USER_TALLY
+from redraft_tasks.family import TOOLS
 
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
@@ -155,9 +156,9 @@ class ToolEpisode(Episode):
 
     def counters(self) -> dict[str, int]:
         faults = (each.effect.fault for each in self._trajectory.actions)
-        counts = Counter(FAULT_TALLY + fault for fault in faults if fault)
+        counts = Counter(FAULT_PREFIX + fault for fault in faults if fault)
         counts["tool_calls"] = len(self._trajectory.actions)
-        return counts | Counter([USER_TALLY + self._user.kind] if self._user else [])
+        return counts | Counter([USER_PREFIX + self._user.kind] if self._user else [])
 
     async def close(self) -> None:
         await self._environment.close()

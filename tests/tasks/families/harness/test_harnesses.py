@@ -14,7 +14,7 @@ from redraft.recipes.plans import benchmark_plans, sampled
 from redraft.recipes.recipe import Recipe
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.record import replay
-from redraft_tasks.families.harness.catalogue import HARNESSES
+from redraft_tasks.families.harness.catalogue import BFCL_SPEC, TAU2_SPEC
 from running import stand_in_server
 from support import STAND_INS, completion, write_files
 
@@ -31,7 +31,7 @@ def install(script):
 def _stand_in(monkeypatch, tmp_path):
     Path("code").write_text("1")
     install(f'CODE={tmp_path}/code exec {sys.executable} {STAND_IN} "$@"')
-    for benchmark in HARNESSES.values():
+    for benchmark in BFCL_SPEC, TAU2_SPEC:
         monkeypatch.setenv(benchmark.variable, "env")
 
 
@@ -113,7 +113,7 @@ def test_the_whole_benchmark_is_weighed_and_compared_as_its_owners_do(evaluate, 
 
 
 def test_bfcls_weights():
-    bfcl = HARNESSES["bfcl"]
+    bfcl = BFCL_SPEC
     weights = bfcl.weights()
     assert (sum(bfcl.sizes.values()), sum(weights.values())) == (5106, pytest.approx(1))
     some = {"simple_java": 0.1 / 12, "parallel": 0.1 / 4, "live_parallel": 0.1 * 16 / 1351}
