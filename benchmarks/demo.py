@@ -45,8 +45,8 @@ def run_demo(folder, arguments):
     demo = psutil.Popen([REDRAFT, "demo", "--save-path", folder, *arguments])
     while demo.poll() is None:
         with suppress(psutil.Error):
-            family = [demo, *demo.children(recursive=True)]
-            peak = max(peak, sum(process.memory_info().rss for process in family))
+            processes = [demo, *demo.children(recursive=True)]
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
         time.sleep(0.25)
     if demo.returncode:
         sys.exit(demo.returncode)

@@ -30,9 +30,9 @@ REPEATS = 3
 
 async def measure(tasks, folder, noise):
     flags = {"model": "rule-based", "noise": noise, "seeds": 10, "split": "all"}
-    (work,) = track_plans({str(tasks): track_settings(str(tasks), flags, {}, "", False)})
+    (plan,) = track_plans({str(tasks): track_settings(str(tasks), flags, {}, "", False)})
     async with AsyncExitStack() as stack:
-        batch = CommandWiring(folder).batch(await work.open(stack), work.settings, folder)
+        batch = CommandWiring(folder).batch(await plan.open(stack), plan.settings, folder)
         began = time.monotonic()
         await run_all([batch])
         seconds = time.monotonic() - began
@@ -42,8 +42,8 @@ async def measure(tasks, folder, noise):
 
 async def main(home):
     settings = TaskSettings(environments="billing,rooms,warehouse")
-    async with TaskResources(RunSettings()) as opener:
-        await make_tasks(builtin_drafts(settings), opener, settings, home / "tasks")
+    async with TaskResources(RunSettings()) as resources:
+        await make_tasks(builtin_drafts(settings), resources, settings, home / "tasks")
     for noise in (0, 0.2):
         runs = [await measure(home / "tasks", home / f"{noise}-{n}", noise) for n in range(REPEATS)]
         (calls, episodes, _), seconds = runs[0], statistics.median(run[2] for run in runs)
