@@ -73,6 +73,17 @@ def test_shards_are_pooled_and_controls_compared_whatever_their_unread_settings(
     assert (pooled["cases"], "restart" in pooled["differences"][0]["against"]) == (2, True)
 
 
+def test_a_role_that_is_never_asked_may_have_any_model(evaluate, endpoint):
+    words = *write_questions(Path("data")), "--rounds", 1, "--n", 1, "--roles.user.model"
+    endpoint.respond = lambda body: finishing("a", 99) | {"model": body["model"]}
+    evaluate(*words, "first")
+    evaluate(*words, "second", "--seeds", 2)
+    evaluate(*words, "third", "--seeds", 2, "--start-index", 1, folder="shard")
+    (pooled,) = json.loads(redraft("report", "run", "shard", "--json")[0])["results"]
+    assert pooled["cases"] == 4
+    assert "reviewer" in evaluate(*words, "second", "--roles.reviewer.model", "r", status=2)
+
+
 def unread(*families, **settings):
     return unread_settings(families, RunSettings(**settings).model_dump())
 

@@ -13,6 +13,7 @@ from redraft_core.base.files import (
     refuse_changes,
 )
 from redraft_core.base.provenance import describe_machine, own_commit
+from redraft_core.models.identity import Facts
 from redraft_core.models.origin import Origin, origin_conflicts
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.settings.base import Settings
@@ -54,6 +55,7 @@ def plan_manifest(
         return new
     run = read_manifest(folder)
     new.origin = origin or run.origin
+    run.served = served_in_use(run, unread)
     if derived:
         wanted = {(task.track, task.id) for task in tasks}
         run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
@@ -71,6 +73,11 @@ def plan_manifest(
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
     run.origin = new.origin
     return run
+
+
+def served_in_use(run: Manifest, unread: Set[str]) -> dict[str, Facts]:
+    """What the run has recorded of the servers of those roles that its tasks ask."""
+    return {role: facts for role, facts in run.served.items() if f"roles.{role}" not in unread}
 
 
 def move_to(run: Manifest, machine: dict[str, Any], is_new: bool) -> None:

@@ -50,10 +50,12 @@ def defining(settings: Settings, **dump_options: Any) -> dict[str, Any]:
 def defining_values(
     kind: type[Settings], values: Mapping[str, Any], ignored: Set[str] = frozenset()
 ) -> dict[str, Any]:
-    """`defining`, for settings as they were stored."""
+    """`defining`, for stored settings. In `ignored`, KEY.NAME is one entry of a mapping."""
     kept = {}
     for key, value in values.items():
         field = kind.model_fields.get(key) or FieldInfo()
+        if isinstance(value, dict):
+            value = {name: own for name, own in value.items() if f"{key}.{name}" not in ignored}
         is_as_before = Trait.ADDED in field.metadata and _is_default(field, value)
         if not (key in ignored or Trait.OPERATIONAL in field.metadata or is_as_before):
             kept[key] = _compared(field, value)

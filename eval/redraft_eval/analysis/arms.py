@@ -13,7 +13,8 @@ from msgspec import structs
 from redraft_core.base.files import differences
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
-from redraft_core.models.identity import OF_A_CHECKPOINT, WEIGHTS, changes
+from redraft_core.models.identity import OF_A_CHECKPOINT, WEIGHTS, Facts, changes
+from redraft_core.runner.resuming import served_in_use
 from redraft_core.settings.traits import Trait, defining_values, fields_with
 from redraft_core.store.run import (
     Case,
@@ -46,11 +47,15 @@ class Arm(RunView):
     @cached_property
     def own(self) -> FamilyReport:
         """What its family and its track add to the report."""
-        family, spec = self.tasks[0].family, spec_named(self.track)
-        report = family_named(family).report(self)
-        if spec and spec.family == family:
+        family, spec = family_named(self.tasks[0].family), spec_named(self.track)
+        report = family.report(self)
+        if spec and family_named(spec.family) is family:  # Else a folder has the track's name.
             spec.amend_report(self, report)
         return report
+
+    @cached_property
+    def _served(self) -> dict[str, Facts]:
+        return served_in_use(self.manifest, _unread(self.manifest))
 
     def controls(self, arms: Sequence["Arm"]) -> list[tuple["Arm", list[str]]]:
         """The control runs of this model, each with the differences that rule out a comparison."""
@@ -70,7 +75,7 @@ class Arm(RunView):
         return (
             self._identity() == other._identity()
             and not self.manifest.origin.is_learning  # Each step has other weights.
-            and not changes(self.manifest.served, other.manifest.served)
+            and not changes(self._served, other.manifest.served)
             and not {task.id for task in ours} & {task.id for task in theirs}
             and families == {family for family, *_ in shared}
         )
@@ -85,7 +90,7 @@ class Arm(RunView):
 
     def _mismatches(self, control: "Arm") -> list[str]:
         found = differences(self._experiment(), control._experiment())
-        found += changes(self.manifest.served, control.manifest.served)
+        found += changes(self._served, control.manifest.served)
         if prompted_otherwise(self.manifest, control.manifest):
             found.append("the prompts, tools or corpus differ")
         return found
