@@ -147,47 +147,47 @@ class Rate(Struct):
 class RateTable(Struct):
     title: str
     unit: str
-    """What it calls episodes."""
+    """The heading of the column that counts episodes."""
     rows: dict[str, Rate]
     notes: Sequence[str] = ()
     csv_only: Collection[str] = ()
-    """The rows that would make it too long to read."""
+    """The rows that would make the printed table too long."""
 
 
 @dataclass(kw_only=True)
 class FamilyReport:
-    """The defaults add nothing to a report."""
+    """What a family and a track add to a report. The defaults add nothing."""
 
     figures: dict[str, Any] = field(default_factory=dict)
     """Further keys of the result in `report --json`."""
     headlines: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
-    """The settings and hardware that its scores depend on."""
+    """The settings and hardware that the scores depend on, for the section on provenance."""
     answers: list[str] = field(default_factory=list)
     """Printed in full, for the tasks that have no score."""
     rates: RateTable | None = None
     track_name: str | None = None
-    """Replaces the track's, as for a subset of a benchmark."""
+    """The name to show if it is not the track's, as for a subset of a benchmark."""
     has_curve: bool = True
     """Without a curve over rounds, `overall` is the score and `rates` the main table."""
     overall: Rate | None = None
     runs_code: bool = True
-    """Whether its agent could reach the answers if there were no sandbox."""
+    """Whether the agent could reach the answers if there were no sandbox."""
     grader_warning: str | None = None
     """Replaces the usual warning that a grader broke."""
     range_length: int | None = None
-    """The --n that selects its tasks, if that is not their number."""
+    """The --n that selects the run's tasks, if that is not their number."""
     difference: Callable[[Scores], tuple[float, Interval]] = mean_difference
     """Turns the differences between two runs on each task into one."""
     is_unweighted_subset: bool = False
-    """Its score is a plain mean, which is not compared with the benchmark's weighted one."""
+    """The score is a plain mean, which is not compared with the benchmark's weighted one."""
     clean_track: str | None = None
-    """The track with the same tasks and no noise, which it is compared with."""
+    """The track to compare with, which has the same tasks without noise."""
     topics: Mapping[str, str] = field(default_factory=dict)
     """Headings for what differs between two runs, each with a pattern for its settings."""
     prompt_change: tuple[str, str] | None = None
-    """The heading and words for a change of its prompts, in place of the usual ones."""
+    """The heading and words for a change of the prompts, in place of the usual ones."""
 
 
 def has_passed(result: Result) -> bool:
@@ -197,11 +197,9 @@ def has_passed(result: Result) -> bool:
 def pass_k_scores(run: RunView) -> dict[int, Scores]:
     """By k, the chance that k tries of a task all pass, up to the k that every task has had."""
     tries = {task: own for task, own in run.by_task.items() if task.is_scored}
+    passes = {task: sum(map(has_passed, own)) for task, own in tries.items()}
     return {
-        k: {
-            t: 100 * comb(sum(map(has_passed, own)), k) / comb(len(own), k)
-            for t, own in tries.items()
-        }
+        k: {task: 100 * comb(passes[task], k) / comb(len(own), k) for task, own in tries.items()}
         for k in range(1, min(map(len, tries.values())) + 1)
     }
 
@@ -213,11 +211,8 @@ def describe_size(run: RunView, whole: int | None = None) -> list[str]:
 
 def describe_coding_run(run: RunView, whole: int | None = None) -> list[str]:
     limit = f"{run.settings.hours:g} h a task" if run.settings.hours else "no time limit"
-    return [
-        *describe_size(run, whole),
-        limit,
-        "with skills" if run.settings.skills else "no skills",
-    ]
+    skills = "with skills" if run.settings.skills else "no skills"
+    return [*describe_size(run, whole), limit, skills]
 
 
 def coding_conditions(run: RunView) -> list[str]:

@@ -47,11 +47,8 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         Replay(arm, [pair for pair in cases if pair[0].task.source in half])
         for half in (set(sources[::2]), set(sources[1::2]))
     )
-    known = (
-        m
-        for m in ("cost", "tokens", "time")
-        if picking.has_measured(m) and held_out.has_measured(m)
-    )
+    measures = "cost", "tokens", "time"
+    known = (m for m in measures if picking.has_measured(m) and held_out.has_measured(m))
     if not (measure := next(known, None)):
         return None
     if not (rule := picking.best_rule(measure, max_loss)):

@@ -344,3 +344,13 @@ async def test_judges_that_are_checkpoints_are_told_apart_by_their_weights(first
         await judged_by_checkpoint(name, agent, folder, weights=judge)
     expected = "not run as 1 was, in its judge: roles.judge.weights was 'j', now 'k'"
     assert report().results[1].warnings == [expected] * differ
+
+
+@pytest.mark.parametrize(("folder", "weights", "is_agent"), [("u", "a", True), ("m", "u", False)])
+async def test_a_checkpoint_that_plays_the_user_is_known_by_its_weights(folder, weights, is_agent):
+    await run("1", "1 100", tasks=["retail_1"], track="tau2", rounds=1, weights="a")
+    with stored(Path("runs/1")) as manifest:
+        manifest["tasks"][0]["family"] = "harness"
+        manifest["settings"]["roles"]["user"] = Role(checkpoint=folder).model_dump(mode="json")
+        manifest["served"]["user"] = {"weights": weights}
+    assert ("also played the user" in str(report().results[0].warnings)) == is_agent

@@ -104,6 +104,7 @@ def test_a_lone_point_gets_no_plot_and_loads_no_numerical_library():
     assert "0.0 to 100.0" in printed
     assert "redraft_eval.show.page" in imports
     assert not re.findall(r"\| +(numpy|scipy|pandas|matplotlib|sklearn|statsmodels)\b", imports)
+    assert not re.findall(r"redraft_tasks\.families\.\w+\.(report|task)\b", imports)
     assert not list(Path("runs").glob("curve.*"))
     page = Path("runs/report.html").read_text()
     assert ("<figure" in page, "40.0" in page) == (False, True)
