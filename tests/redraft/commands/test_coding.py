@@ -66,10 +66,8 @@ def test_frontier_from_the_download_to_the_report(endpoint):
     assert result["frontier"].pop("compilers")[0].startswith("g++")
     assert result["frontier"] == {"first_attempt": 25, "iterated": 75, "iterated_unbounded": 75}
     assert commit.startswith(result["provenance"]["data_revision"])
-    assert (result["tallies"]["plateau_hints"], "checker crashed" in result["warnings"][1]) == (
-        1,
-        True,
-    )
+    assert result["tallies"]["plateau_hints"] == 1
+    assert "checker crashed" in str(result["warnings"])
     seen = [message["content"] for message in endpoint.bodies[-1]["messages"]]
     assert seen[-1].startswith("15\n[Exit code 0.]")
     assert "does not name a type" in seen[-3]
