@@ -26,7 +26,6 @@ from redraft_core.settings.presets import load_preset
 from redraft_train.installed import CONVOLUTION_KERNEL, DELTA_RULE_KERNEL
 from redraft_train.plan.activations import Activations
 from redraft_train.plan.architecture import empty_model, read_architecture
-from redraft_train.plan.flops import training_flops
 from redraft_train.plan.hardware import Hardware
 from redraft_train.plan.needs import Needs
 from redraft_train.settings import SftSettings
@@ -186,7 +185,7 @@ def flops():
             by_operation = counter.get_flop_counts()["Global"]
             counted = sum(n for op, n in by_operation.items() if "conv" not in str(op)) - masked
             label = f"4 layers of the {name}, LoRA rank {rank}, {length} tokens"
-            report(label, training_flops(config, rank)(length), counted, "TFLOP")
+            report(label, sizes.training_flops([length], rank), counted, "TFLOP")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,9 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.provenance import cgroup_limits
 from redraft_core.settings.presets import load_preset
 from redraft_core.store.model_config import known_config
+from redraft_train.plan.architecture import read_architecture
 from redraft_train.plan.estimate import make_plan
-from redraft_train.plan.flops import peak_flops, training_flops
-from redraft_train.plan.hardware import GIB, Hardware, described, this_machine
+from redraft_train.plan.hardware import GIB, Hardware, described, peak_flops, this_machine
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings
 from support import write_files
@@ -223,10 +223,9 @@ def test_bad_flags_are_named(flags, said):
 
 
 def test_flops_of_lora_leave_out_the_frozen_weights_gradients():
-    config = known_config("Qwen/Qwen3-8B")
-    full, lora = training_flops(config, 0), training_flops(config, 1)
-    assert lora(1) / full(1) == pytest.approx(2 / 3, abs=0.001)
-    assert full(2000) - 2 * full(1000) == 36 * 6 * 4096 * 2 * 1000**2
+    flops = read_architecture(known_config("Qwen/Qwen3-8B")).training_flops
+    assert flops([1], lora_rank=1) / flops([1], lora_rank=0) == pytest.approx(2 / 3, abs=0.001)
+    assert flops([2000], 0) - flops([1000, 1000], 0) == 36 * 6 * 4096 * 2 * 1000**2
 
 
 def test_gpu_names_as_the_driver_gives_them():

@@ -1,6 +1,7 @@
 """A model's sizes, read from the real modules on the meta device."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -53,6 +54,20 @@ class Architecture:
         """The size of each tensor that is trained."""
         adapters = tuple(lora_rank * side for linear in self.linears for side in linear)
         return adapters if lora_rank else self.tensors
+
+    def training_flops(self, lengths: Sequence[int], lora_rank: int) -> int:
+        """Of the forward and backward passes over these sequences, without recomputation."""
+        # A product costs 2 forward, 2 for its input's gradient and 2 for a trained weight's.
+        per_token = 6 * self.multiplied
+        if lora_rank:
+            per_token = 4 * self.multiplied + 6 * sum(self.trained(lora_rank))
+        if delta := self.delta:
+            # A token reads the state with its key, writes it, and reads it with its query.
+            state = delta.value_heads * delta.key_size * delta.value_size
+            per_token += self.delta_layers * 3 * 6 * state
+        # Scores and their weighted sum, over the causal half of the pairs.
+        per_pair = self.attention_layers * 6 * self.queries
+        return per_token * sum(lengths) + per_pair * sum(length**2 for length in lengths)
 
 
 def read_architecture(config: dict[str, Any]) -> Architecture:

@@ -1,6 +1,5 @@
 """The plan of a training: what it needs, whether that is there, and how long it takes."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import ceil
 from typing import Any
@@ -14,8 +13,7 @@ from redraft_train.data.batches import count_steps
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.advice import advise, longest_fitting
 from redraft_train.plan.architecture import Architecture, read_architecture
-from redraft_train.plan.flops import peak_flops, training_flops
-from redraft_train.plan.hardware import GIB, Hardware
+from redraft_train.plan.hardware import GIB, Hardware, peak_flops
 from redraft_train.plan.needs import Needs, Parts
 from redraft_train.settings import SftSettings, TrainSettings
 
@@ -94,10 +92,10 @@ def make_plan(
     needs = Needs(model, settings, hardware, length, _base_bytes(config, model), saves)
     gpu_hours = None
     if peak := peak_flops(hardware.gpu_name or ""):
-        flops = epochs * _flops(config, settings.lora_rank, lengths)
+        flops = epochs * model.training_flops(lengths, settings.lora_rank)
         if isinstance(settings, OrpoSettings):  # A forward pass is a third of a full one.
             passes = bool(settings.kl_weight) + bool(settings.distillation_weight)
-            flops += passes * _flops(config, 0, lengths) / 3
+            flops += passes * model.training_flops(lengths, lora_rank=0) / 3
         gpu_hours = flops / (peak * mfu) / 3600
         notes.append(f"Hours assume {mfu:.0%} of {peak / 1e12:,.0f} TFLOPS a GPU (--mfu).")
     return Plan(
@@ -126,11 +124,6 @@ def make_plan(
         refusals=tuple(_refusals(model, settings, hardware)),
         notes=tuple(notes),
     )
-
-
-def _flops(config: dict[str, Any], lora_rank: int, lengths: Sequence[int]) -> float:
-    of_one = training_flops(config, lora_rank)
-    return sum(count * of_one(length) for length, count in Counter(lengths).items())
 
 
 def _total(parts: Parts) -> float:

@@ -1,6 +1,7 @@
 """The machines that a plan is for: this one, or those that the user describes."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,18 @@ GIB = 2**30
 _USABLE_SHARE = 0.99
 """GPU memory is sold in binary units, and the driver keeps some: "80 GB" leaves 79.2 GiB."""
 USUAL_GPUS, _USUAL_GPU_GB, _USUAL_GPU, _USUAL_HOST_GIB_PER_GPU = 8, 80, "H100", 128
+PEAK_TFLOPS = {
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200 NVL": 835,
+    "H200": 989,
+    "GH200": 989,
+    "B200": 2250,
+    "A100": 312,
+    "L40S": 362,
+}
+"""NVIDIA's figures for dense bf16. A variant comes before its family."""
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
@@ -44,6 +57,12 @@ class Hardware(Struct, frozen=True, kw_only=True):
     @property
     def on_cpu(self) -> bool:
         return self.gpu_memory_gib is None
+
+
+def peak_flops(gpu_name: str) -> float | None:
+    words = set(re.findall(r"[a-z0-9]+", gpu_name.lower()))
+    known = (peak for name, peak in PEAK_TFLOPS.items() if words >= set(name.lower().split()))
+    return next((peak * 1e12 for peak in known), None)
 
 
 def described(

@@ -17,7 +17,8 @@ from redraft_train.data.batches import Step, group_sequences, micro_batches, ste
 from redraft_train.data.collation import FILLER, Batch, packed, padded
 from redraft_train.data.rendering import IGNORED
 from redraft_train.data.tokens import Split
-from redraft_train.plan.flops import peak_flops, training_flops
+from redraft_train.plan.architecture import read_architecture
+from redraft_train.plan.hardware import peak_flops
 from redraft_train.settings import SftSettings
 
 _GPU_PADDING = 64
@@ -35,7 +36,7 @@ class Trainer(BaseTrainer):
         callbacks: Sequence[Any] = (),
     ) -> None:
         self._settings, self._splits, self._steps = settings, splits, steps
-        self._flops = training_flops(model.config.to_dict(), settings.lora_rank)
+        self._architecture = read_architecture(model.config.to_dict())
         self._scored: torch.Tensor
         self._clock = _Clock()
         add_fused_lm_head(model)  # Computes the loss in tiles, without the full logits.
@@ -118,7 +119,8 @@ class Trainer(BaseTrainer):
     def _measures(self, step: Step) -> dict[str, float]:
         split, seconds = self._splits["train"], self._clock.seconds
         numbers = [n for group in step for n in group]
-        tokens = positions = sum(split.lengths[n] for n in numbers)
+        lengths = [split.lengths[n] for n in numbers]
+        tokens = positions = sum(lengths)
         if not self._settings.packing:
             batches = filter(None, micro_batches(step, self._settings))
             widths = [(len(b), max(split.lengths[n] for (n,) in b)) for b in batches]
@@ -133,7 +135,7 @@ class Trainer(BaseTrainer):
         if self.args.device.type == "cuda":
             measures["peak_memory_gib"] = torch.cuda.max_memory_allocated() / 2**30
             if peak := peak_flops(torch.cuda.get_device_name()):
-                flops = sum(self._flops(split.lengths[n]) for n in numbers)
+                flops = self._architecture.training_flops(lengths, self._settings.lora_rank)
                 measures["mfu"] = flops / (seconds * peak * self.args.world_size)
         return measures
 

@@ -14,8 +14,14 @@ from redraft_core.settings.base import Settings
 from redraft_core.store.checkpoint import require_train_extra
 from redraft_train.installed import visible_gpus
 from redraft_train.plan.estimate import ASSUMED_MFU, make_plan
-from redraft_train.plan.flops import PEAK_TFLOPS, peak_flops
-from redraft_train.plan.hardware import USUAL_GPUS, Hardware, described, this_machine
+from redraft_train.plan.hardware import (
+    PEAK_TFLOPS,
+    USUAL_GPUS,
+    Hardware,
+    described,
+    peak_flops,
+    this_machine,
+)
 from redraft_train.plan.text import describe
 from redraft_train.settings import SftSettings, TrainSettings
 
