@@ -60,7 +60,7 @@ from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
-from redraft_train.orpo.planning import tasks_for
+from redraft_train.orpo.tasks import tasks_for
 from redraft_train.ranks.launch import Ranks
 from redraft_train.sft import Rows
 from redraft_train.training import TrainingData

@@ -28,9 +28,8 @@ from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
 from redraft_train.orpo.episodes import Episodes
 from redraft_train.orpo.generation import SampleRequest, open_generation
-from redraft_train.orpo.planning import tasks_for
 from redraft_train.orpo.policy import tokens_of
-from redraft_train.orpo.tasks import tasks_of_step
+from redraft_train.orpo.tasks import tasks_for, tasks_of_step
 from redraft_train.orpo_settings import OrpoSettings
 from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import described

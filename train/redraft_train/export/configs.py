@@ -1,4 +1,4 @@
-"""The small files that tell a loader how to use the weights."""
+"""The small files of an export: those that tell a loader how to use the weights, and its card."""
 
 import json
 import re
@@ -6,12 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.base.errors import UsageError
+from redraft_core.base.prompts import Prompts
+from redraft_core.store.checkpoint import CheckpointInfo
 from redraft_core.store.model_config import read_object, text_config
 from redraft_core.store.weights import INDEX
 from redraft_train.export.source import Lora
 
 _GENERATION = "generation_config.json"
 _CHECKSUM = re.compile(r"[0-9a-f]{40}")
+_CARD_TEMPLATE = Prompts(Path(__file__).with_name("card.yaml"))
+_SHOWN_SEPARATELY = ("steps", "planned_steps")
 _COPIED = (
     "tokenizer*",
     "vocab.*",
@@ -89,6 +93,23 @@ def adapter_config(base: str, lora: Lora, modules: list[str]) -> bytes:
         "inference_mode": True,
     }
     return _encode(config)
+
+
+def model_card(info: CheckpointInfo, base: Path, hub_name: str | None, adapter: bool) -> bytes:
+    """It may be published, so it names no path of this machine."""
+    counts = {
+        k: v for k, v in info.training.items() if type(v) is int and k not in _SHOWN_SEPARATELY
+    }
+    card = _CARD_TEMPLATE(
+        "card",
+        info=info,
+        training=info.training,
+        counts=counts,
+        base=hub_name or base.name,
+        hub_name=hub_name,
+        adapter=adapter,
+    )
+    return card.encode() + b"\n"
 
 
 def _encode(config: dict[str, Any]) -> bytes:

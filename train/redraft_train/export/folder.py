@@ -22,7 +22,6 @@ from redraft_core.base.files import (
 from redraft_core.store.checkpoint import ADAPTER_CONFIG, INFO, CheckpointInfo, read_info
 from redraft_core.store.weights import fingerprint
 from redraft_train.export import configs
-from redraft_train.export.card import model_card
 from redraft_train.export.source import LOG, Source, find_source
 
 if TYPE_CHECKING:
@@ -121,7 +120,7 @@ def _write(
         write_whole(destination / name, content)
     merged = _update_kept(unfinished) if source.lora and not adapter else {}
     info = structs.replace(info, weights=fingerprint(destination), training=info.training | merged)
-    write_whole(destination / _CARD, model_card(info, base, source.hub_name, adapter))
+    write_whole(destination / _CARD, configs.model_card(info, base, source.hub_name, adapter))
     write_whole(destination / config_name, config)
     write_json(destination / INFO, info)
     return info

@@ -12,14 +12,18 @@ from typing import NamedTuple
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import checksum
+from redraft_core.base.files import LIBRARY, checksum
 from redraft_core.chat.roles import USER
 from redraft_core.loop.task import Task
+from redraft_core.models.settings import Sampling
 from redraft_core.runner.batch import entry_of
 from redraft_core.settings.traits import defining
+from redraft_core.store.checkpoint import read_info
+from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import benchmark_of, find_track, open_track
+from redraft_tasks.track_defaults import over_track_defaults
+from redraft_tasks.tracks import benchmark_of, by_kind, family_of_track, find_track, open_track
 from redraft_train.data.templating import check_template_kwargs
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Contents, Job, numbered, saved_steps
 from redraft_train.orpo.chat_tokens import reading_tokenizer
@@ -123,3 +127,38 @@ class Tasks:
             )
         skills = family_named(tasks[0].info.family).read_skills(tasks, self.library)
         return {name: list(own) for name, own in skills.items() if own}
+
+
+def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:
+    for folder in folders:
+        if not folder.is_dir():
+            raise UsageError(f"There is no folder {folder}. ORPO takes folders of training tasks.")
+    names = (str(name) for folder in folders for name in by_kind(folder.resolve()))
+    tracks = {name: _episode_settings(name, settings) for name in names}
+    refuse_equal_names(find_track(*each) for each in tracks.items())
+    library = library / LIBRARY if library and library.is_dir() else library
+    return Tasks(tracks, library, _like_its_base(settings))
+
+
+def _episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
+    given = RunSettings.parse(settings.rollouts.model_dump(exclude_unset=True))
+    if not (family_of_track(track).reads("noise") and settings.noisy_share):
+        kept: dict[str, object] = {"split": given.split, "mcp": given.mcp, "roles": {}}
+        given = given.without_tool_settings().model_copy(update=kept)
+    elif not (given.noise or given.user_noise):
+        if "noise" in given.model_fields_set:
+            raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")
+        given = given.model_copy(update={"noise": given.USUAL_NOISE})
+    fixed = {"compact_at": 0, "seeds": settings.group_size, **settings.sampled_with}
+    if "concurrency" not in given.model_fields_set:
+        fixed["concurrency"] = settings.batch_size
+    return over_track_defaults(track, given, "rollouts", False).model_copy(update=fixed)
+
+
+def _like_its_base(settings: OrpoSettings) -> OrpoSettings:
+    """A checkpoint of ours keeps the template arguments and sampling that it was trained for."""
+    if not (info := read_info(Path(settings.base_model).expanduser())):
+        return settings
+    own = {"template_kwargs": info.template_kwargs, "sampling": Sampling.parse(info.sampling)}
+    unset = own.keys() - settings.model_fields_set
+    return settings.model_copy(update={key: own[key] for key in unset})

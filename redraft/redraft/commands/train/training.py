@@ -91,7 +91,7 @@ def orpo(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    from redraft_train.orpo.planning import tasks_for
+    from redraft_train.orpo.tasks import tasks_for
 
     settings = training_settings(preset, overrides, base_model, max_length, is_orpo=True)
     assert isinstance(settings, OrpoSettings)
