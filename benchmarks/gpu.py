@@ -76,7 +76,8 @@ def measure(settings: SftSettings, timed_steps: int, folder: Path) -> dict[str, 
     arguments = training_arguments(settings, len(steps), 1, DTYPE, folder)
     with ExitStack() as stack:
         model = random_model(config)
-        trainer = Trainer(model, arguments, settings, splits, steps, [StepLog(stack)])
+        trainer = Trainer(model, arguments, settings, splits, steps)
+        trainer.add_callback(StepLog(stack))
         trainer.train()
     timed, peak = trainer.state.log_history[WARM_UP_STEPS:], peak_gib()
     seconds = sum(step["seconds"] for step in timed)

@@ -20,7 +20,7 @@ from redraft_train.data.tokens import (
     trained_lengths,
 )
 from redraft_train.job import TOKENS, Contents, Job
-from redraft_train.ranks.launch import Ranks
+from redraft_train.ranks.launch import ONE_NODE, Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.training import check_gpus, check_settings, train
 
@@ -66,7 +66,7 @@ class Rows:
 
 
 def fine_tune(
-    dataset: Path, settings: SftSettings, folder: Path, ranks: Ranks | None = None
+    dataset: Path, settings: SftSettings, folder: Path, ranks: Ranks = ONE_NODE
 ) -> CheckpointInfo:
     return train(Rows(dataset, settings), folder, ranks)
 

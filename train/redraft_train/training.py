@@ -38,6 +38,7 @@ from redraft_train.plan.estimate import make_plan
 from redraft_train.plan.hardware import this_machine
 from redraft_train.plan.text import describe
 from redraft_train.ranks.launch import (
+    ONE_NODE,
     Ranks,
     forget_failure,
     is_under_launcher,
@@ -62,14 +63,14 @@ class TrainingData(Protocol):
     def prepare(self, folder: Path, begun: Job | None) -> Contents: ...
 
 
-def train(data: TrainingData, folder: Path, ranks: Ranks | None = None) -> CheckpointInfo:
+def train(data: TrainingData, folder: Path, ranks: Ranks = ONE_NODE) -> CheckpointInfo:
     """Run by the lead process. Raises KeyboardInterrupt once a termination has saved its step."""
     settings = data.settings
     _begun_job(folder, settings, data.checksum)
     if info := read_info(folder):
         return info
     check_settings(settings)
-    ranks, is_new = (ranks or Ranks()).resolved(settings), not folder.exists()
+    ranks, is_new = ranks.resolved(settings), not folder.exists()
     try:
         with claim(folder):
             # Other nodes may have begun their logs.
@@ -168,8 +169,9 @@ def _prepare(data: TrainingData, folder: Path, ranks: Ranks) -> None:
     # Or a base that cannot be written back would fail only once it is trained.
     tensors = empty_model(read_object(base / "config.json")).state_dict()
     match_weights(base, {name: tuple(tensor.shape) for name, tensor in tensors.items()})
-    copied_files(base)
+    copied_files(base)  # Refuses a base without its tokenizer.
     earlier = read_info(base)  # What the base has seen is not held out either.
+    stand_ins = filter(None, [base_label(settings.base_model), contents.stand_in])
     job = Job(
         method="orpo" if isinstance(settings, OrpoSettings) else "sft",
         settings=settings.model_dump(mode="json"),
@@ -179,8 +181,7 @@ def _prepare(data: TrainingData, folder: Path, ranks: Ranks) -> None:
         ranks=ranks.total,
         dtype=dtype,
         steps=contents.steps,
-        stand_in="; ".join(filter(None, [base_label(settings.base_model), contents.stand_in]))
-        or None,
+        stand_in="; ".join(stand_ins) or None,
         trained_on=tuple(sorted({*contents.trained_on, *(earlier.trained_on if earlier else ())})),
         counts=contents.counts,
         tracks=contents.tracks,

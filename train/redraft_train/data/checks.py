@@ -45,9 +45,8 @@ def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings)
     for split, given in splits.items():
         repeats = given.get("repeated_tokens", 0)
         is_cheap = split != "train" or repeats < _TOLERATED_REPEATS * given["tokens"]
-        for finding in _findings(
-            {**given, "repeated_tokens": 0 if is_cheap else repeats}, settings
-        ):
+        counts = {**given, "repeated_tokens": 0} if is_cheap else given
+        for finding in _findings(counts, settings):
             notify(f"Warning: in {split}.jsonl, {finding}")
 
 

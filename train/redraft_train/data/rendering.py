@@ -100,10 +100,8 @@ class Renderer:
         before = self._text([*history, probe], row, ask=False).rpartition(_PROBE)[0]
         lead = before.removeprefix(self._text(history, row, ask=True))
         tokens = self._tokens(lead)
-        return next(
-            (n for n, pair in enumerate(zip(tokens, reply, strict=False)) if pair[0] != pair[1]),
-            len(tokens),
-        )
+        pairs = enumerate(zip(tokens, reply, strict=False))
+        return next((n for n, (expected, found) in pairs if expected != found), len(tokens))
 
     def _for_template(self, message: Message) -> dict[str, Any]:
         rendered = message.to_template()
@@ -161,8 +159,7 @@ class Renderer:
         return end if is_clean else None
 
     def _text(self, chat: Chat, row: Row, ask: bool) -> str:
-        template = self.tokenizer, self.template_kwargs
-        return chat_text(*template, chat, row.tools, ask=ask, place=row.place)
+        return chat_text(self.tokenizer, self.template_kwargs, chat, row.tools, ask, row.place)
 
 
 def _shown(chat: Chat, position: int, dropped: int) -> Chat:

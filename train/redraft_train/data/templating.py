@@ -19,7 +19,6 @@ def chat_text(
     template_kwargs: Mapping[str, Any],
     chat: Chat,
     tools: Iterable[dict[str, Any]],
-    *,
     ask: bool,
     place: str,
 ) -> str:

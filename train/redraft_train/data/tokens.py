@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -132,7 +132,7 @@ def trained_lengths(split: Split, settings: SftSettings) -> list[int]:
 
 
 def _render_all(
-    renderer: Renderer, rows: Iterator[Row], advance: Any
+    renderer: Renderer, rows: Iterator[Row], advance: Callable[[], None]
 ) -> Iterator[tuple[list[Tokens], Counter[str]]]:
     while some := list(islice(rows, _ROWS_AT_ONCE)):
         for rendered in in_forks(partial(_render, renderer, some), len(some)):

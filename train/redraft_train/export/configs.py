@@ -34,12 +34,10 @@ def copied_files(base: Path) -> dict[str, bytes]:
     """The base's tokenizer, chat template, processors and licence."""
     paths = [path for pattern in _COPIED for path in base.glob(pattern) if path.is_file()]
     names = {path.name for path in paths}
-    has_template = "chat_template.jinja" in names or "chat_template" in read_object(
-        base / "tokenizer_config.json"
-    )
-    if not has_template or not any(
-        n.endswith((".model", "tokenizer.json", "vocab.json")) for n in names
-    ):
+    config = base / "tokenizer_config.json"
+    has_template = "chat_template.jinja" in names or "chat_template" in read_object(config)
+    has_vocabulary = any(n.endswith((".model", "tokenizer.json", "vocab.json")) for n in names)
+    if not (has_template and has_vocabulary):
         raise UsageError(f"{base} lacks its tokenizer or its chat template. Copy all its files.")
     for path in paths:
         # An export may be published. The hub's cache links to files named by their checksum.

@@ -13,7 +13,8 @@ from redraft_train.settings import TrainSettings
 
 
 def check(settings: TrainSettings, folder: Path) -> str:
-    _try_writing(folder := folder.resolve())
+    folder = folder.resolve()
+    _try_writing(folder)
     room = this_machine(0, 1, folder).disk_gib
     # The files are the same on any number of GPUs of any size.
     plan = make_plan(settings, replace(described(), disk_gib=room))

@@ -47,7 +47,8 @@ class ChatTokens:
             offered = [tool.to_openai() for tool in tools] if casts else None
             with suppress(RecursionError, UnicodeError):
                 parsed = parse_response(self.tokenizer, sampled, prefix=prompt, tools=offered)
-                json.encode(message := from_openai(parsed | {"role": "assistant"}))
+                message = from_openai(parsed | {"role": "assistant"})
+                json.encode(message)  # Raises if the record could not store it.
                 return message
         text = self.tokenizer.decode(sampled, skip_special_tokens=True)
         return from_openai({"role": "assistant", "content": text})
@@ -58,8 +59,9 @@ class ChatTokens:
 
     def _render(self, messages: Sequence[Message], tools: Sequence[Tool]) -> str:
         chat, offered = [m.to_template() for m in messages], [tool.to_openai() for tool in tools]
-        template = self.tokenizer, self.template_kwargs
-        return chat_text(*template, chat, offered, ask=True, place="An episode")
+        return chat_text(
+            self.tokenizer, self.template_kwargs, chat, offered, ask=True, place="An episode"
+        )
 
 
 def reading_tokenizer(base_model: str, needs_calls: bool) -> Any:

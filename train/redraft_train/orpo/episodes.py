@@ -12,6 +12,7 @@ from contextlib import (
     nullcontext,
 )
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,9 +57,9 @@ class ScoredEpisode(NamedTuple):
     """NaN if the episode was lost."""
     is_noisy: bool
     skill_prompt: list[int] | None = None
-    trouble: str = ""
-    may_pass: bool = False
-    """The trouble is one that a resume tries again."""
+    why_lost: str = ""
+    has_failed: bool = False
+    """It was lost to a failure, which a resume tries again."""
 
 
 @dataclass(eq=False)
@@ -99,22 +100,19 @@ class Episodes:
         for each in tasks_of_step(self.tasks, step, settings):
             by_track[each.track].append(each)
         name = f"{EPISODES_PREFIX}{step + 1}"
+        origin = Origin(stand_in=self.job.stand_in, is_learning=True)
+
+        def policy(max_reply: int | None, case: Case, state: Trajectory) -> Model:
+            seed = checksum([settings.seed, step, case.task.track, case.task.id, case.seed])
+            return Policy(state, chat, sampler, settings.max_length, max_reply, seed)
+
         planned: list[tuple[Batch, Case]] = []
         for track, chosen in by_track.items():
             own = chosen[0].settings.model_copy(update={"model": name})
             tasks = [self._with_noise(each.task, own, step) for each in chosen]
             home = self.folder / name / track
-            origin = Origin(stand_in=self.job.stand_in, is_learning=True)
-
-            def policy(
-                case: Case, state: Trajectory, most: int | None = own.max_output_tokens
-            ) -> Model:
-                seed = checksum([settings.seed, step, case.task.track, case.task.id, case.seed])
-                return Policy(state, chat, sampler, settings.max_length, most, seed)
-
-            run = plan_batch(
-                {track: tasks}, own, home, {**self.roles, AGENT: _PolicySource(policy, origin)}
-            )
+            agent = _PolicySource(partial(policy, own.max_output_tokens), origin)
+            run = plan_batch({track: tasks}, own, home, {**self.roles, AGENT: agent})
             if is_lead:
                 run.save()
             planned += [(run, case) for case in cases(home, run.manifest)]
@@ -136,18 +134,18 @@ class Episodes:
         family = family_named(task.info.family)
         is_noisy = family.reads("noise") and case.seed >= self._clean_episodes
         if why := _why_lost(result, bool(turns)):
-            filler, may_pass = [chat.stops[0]], result.status == "failed"
-            trouble = f"{task.info.id}: {why}"
-            return ScoredEpisode(filler, filler, [0], math.nan, is_noisy, None, trouble, may_pass)
+            filler, has_failed = [chat.stops[0]], result.status == "failed"
+            why = f"{task.info.id}: {why}"
+            return ScoredEpisode(filler, filler, [0], math.nan, is_noisy, None, why, has_failed)
         ids = joined(turns)
         mask = [bit for each in turns for bit in [0] * len(each.given) + [1] * len(each.sampled)]
-        start, taught = len(turns[0].given), None
+        start, skill_prompt = len(turns[0].given), None
         if skills := family.skill_prompt(task, self.job.skills):
             system, *rest = takewhile(lambda m: m.role != "assistant", trajectory.messages)
             system = Message("system", system.content + skills)
-            taught = chat.opening([system, *rest], trajectory.tools)
+            skill_prompt = chat.opening([system, *rest], trajectory.tools)
         reward = result.score(result.budget) / 100
-        return ScoredEpisode(ids[:start], ids[start:], mask[start:], reward, is_noisy, taught)
+        return ScoredEpisode(ids[:start], ids[start:], mask[start:], reward, is_noisy, skill_prompt)
 
 
 def _why_lost(result: Result, has_replied: bool) -> str | None:
@@ -166,7 +164,7 @@ def open_episodes(
     tracks = {place: RunSettings.parse(each) for place, each in job.tracks.items()}
 
     @asynccontextmanager
-    async def opened() -> AsyncIterator[tuple[list[TrainingTask], dict[str, ModelSource]]]:
+    async def opened(portal: BlockingPortal) -> AsyncIterator[Episodes]:
         _keep_to_own_cores()
         async with AsyncExitStack() as stack:
             roles: dict[str, ModelSource] = {}
@@ -177,10 +175,14 @@ def open_episodes(
                     Watched(client, Watcher(USER, Server({}, client), {})),
                     await client.origin() if served else None,
                 )
-            yield await open_training_tasks(tracks, stack), roles
+            tasks = await open_training_tasks(tracks, stack)
+            yield Episodes(job, settings, folder / EPISODES, tokenizer, tasks, roles, portal)
 
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opened()) as parts:
-        yield Episodes(job, settings, folder / EPISODES, tokenizer, *parts, portal)
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(opened(portal)) as ready,
+    ):
+        yield ready
 
 
 def _keep_to_own_cores() -> None:

@@ -13,7 +13,7 @@ from trl.trainer.utils import pad
 
 class SampleRequest(NamedTuple):
     prompt: list[int]
-    most: int
+    max_tokens: int
     seed: int
     """One for each request, so that a reply depends neither on its batch nor on its rank."""
 
@@ -44,7 +44,7 @@ def _by_vllm(trainer: Any, llm: Any, requests: Sequence[SampleRequest]) -> list[
     shared["stop_token_ids"] = trainer.eos_token_ids
     outputs = llm.generate(
         [{"prompt_token_ids": request.prompt} for request in requests],
-        [SamplingParams(max_tokens=each.most, seed=each.seed, **shared) for each in requests],
+        [SamplingParams(max_tokens=each.max_tokens, seed=each.seed, **shared) for each in requests],
         use_tqdm=False,
     )
     return [list(output.outputs[0].token_ids) for output in outputs]
@@ -63,7 +63,7 @@ def _in_process(trainer: Any, model: Any, requests: Sequence[SampleRequest]) -> 
 
     prompts = [torch.tensor(request.prompt) for request in requests]
     config = GenerationConfig(
-        max_new_tokens=max(request.most for request in requests),
+        max_new_tokens=max(request.max_tokens for request in requests),
         do_sample=False,  # It takes what `choose` marks.
         repetition_penalty=1.0,
         eos_token_id=stops,
@@ -80,7 +80,8 @@ def _in_process(trainer: Any, model: Any, requests: Sequence[SampleRequest]) -> 
             logits_processor=[choose],
             synced_gpus=False,
         )[:, padded.shape[1] :].tolist()
-    ends = (next((n + 1 for n, token in enumerate(row) if token in stops), None) for row in rows)
-    return [
-        row[:end][: request.most] for row, end, request in zip(rows, ends, requests, strict=True)
-    ]
+    replies = []
+    for row, request in zip(rows, requests, strict=True):
+        end = next((n + 1 for n, token in enumerate(row) if token in stops), len(row))
+        replies.append(row[: min(end, request.max_tokens)])
+    return replies

@@ -17,18 +17,18 @@ from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.generation import Generate, SampleRequest
 
 _QUIET_SECONDS = 0.25
+"""A batch is sampled once no new request has come for this long."""
 
 
 class Sampler:
     """Episodes run in another thread, where no time limit on a tool runs out during a batch."""
 
     def __init__(self) -> None:
-        self._waiting: queue.SimpleQueue[tuple[SampleRequest, Future[list[int]]]] = (
-            queue.SimpleQueue()
-        )
+        self._waiting = queue.SimpleQueue[tuple[SampleRequest, Future[list[int]]]]()
 
     async def sample(self, request: SampleRequest) -> list[int]:
-        self._waiting.put((request, reply := Future[list[int]]()))
+        reply = Future[list[int]]()
+        self._waiting.put((request, reply))
         with clock.stopped():
             return await asyncio.wrap_future(reply)
 
@@ -69,19 +69,16 @@ class Policy:
     seed: str
 
     async def answer(self, request: Request) -> Reply:
-        earlier, shown = tokens_of(self.trajectory), (request.messages, request.tools)
-        given = (
-            self.chat.bridge(*shown, earlier[-1].sampled[-1])
-            if earlier
-            else self.chat.opening(*shown)
-        )
+        if earlier := tokens_of(self.trajectory):
+            given = self.chat.bridge(request.messages, request.tools, earlier[-1].sampled[-1])
+        else:
+            given = self.chat.opening(request.messages, request.tools)
         prompt = joined(earlier) + given
         if (room := self.max_length - len(prompt)) < 1:
             raise ContextOverflow
+        max_tokens = min(room, self.max_reply or room)
         seed = seed_from(self.seed, len(earlier))
-        sampled = await self.sampler.sample(
-            SampleRequest(prompt, min(room, self.max_reply or room), seed)
-        )
+        sampled = await self.sampler.sample(SampleRequest(prompt, max_tokens, seed))
         message = self.chat.read(prompt, sampled, request.tools)
         usage, is_cut_off = Usage(len(prompt), len(sampled)), sampled[-1] not in self.chat.stops
         return Reply(message, usage, is_cut_off, Tokens(given, sampled))

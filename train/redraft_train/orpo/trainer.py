@@ -105,12 +105,13 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             options = dict(self.args.activation_checkpointing_kwargs)
             self.model.activation_checkpointing_enable(options, offload=options.pop("offload"))
         summaries = [
-            (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.trouble, p.may_pass)
+            (p.reward, p.is_noisy, bool(p.skill_prompt), sum(p.mask), p.why_lost, p.has_failed)
             for p in played
         ]
         gathered = chain.from_iterable(zip(*gather_object([summaries]), strict=True))
-        rewards, noisy, has_skill, sampled, troubles, may_pass = zip(*gathered, strict=True)
-        self._check_lost_episodes(list(filter(None, troubles)), sum(may_pass))
+        rewards, noisy, has_skill, sampled, why_lost, has_failed = zip(*gathered, strict=True)
+        lost = list(filter(None, why_lost))
+        self._check_lost_episodes(lost, sum(has_failed))
         groups = torch.tensor(rewards, dtype=torch.float64).view(-1, self._settings.group_size)
         found, differing = torch.zeros_like(groups), 0
         for group, row in zip(groups, found, strict=True):
@@ -118,10 +119,10 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
             if len(group[counted].unique()) > 1:
                 row[counted] = advantages(group[counted])
                 differing += 1
-        self._counted, self._with_skill = len(rewards) - sum(map(bool, troubles)), sum(has_skill)
+        self._counted, self._with_skill = len(rewards) - len(lost), sum(has_skill)
         self._outcome = _mean_rewards(rewards, noisy) | {
             "differing_groups": differing / len(groups),
-            "lost_episodes": len(rewards) - self._counted,
+            "lost_episodes": len(lost),
             "sampled_tokens": sum(sampled),
         }
         own = found.flatten()[self.args.process_index :: self.args.world_size]
@@ -134,15 +135,15 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         }
         return batch | {name: each.to(self.accelerator.device) for name, each in added.items()}
 
-    def _check_lost_episodes(self, troubles: Sequence[str], failed: int) -> None:
+    def _check_lost_episodes(self, lost: Sequence[str], failed: int) -> None:
         """A lost episode gets no reward. Stopping helps only where a resume might do better."""
-        size, example = self._settings.batch_size, next(iter(troubles), "").rstrip(".")
-        message = f"{len(troubles)} of {size} episodes were lost, such as {example}."
+        size, example = self._settings.batch_size, next(iter(lost), "").rstrip(".")
+        message = f"{len(lost)} of {size} episodes were lost, such as {example}."
         if failed > max(1, MOST_FAILED * size):
             raise Failure("training", f"{message} The same command resumes.")
-        if len(troubles) == size:
+        if len(lost) == size:
             raise Failure("training", f"{message} Mend the tasks, or raise max_length.")
-        if troubles and self.args.process_index == 0:
+        if lost and self.args.process_index == 0:
             notify(f"Warning: {message}")
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
@@ -181,10 +182,8 @@ class OrpoTrainer(GRPOTrainer, BaseTrainer):  # type: ignore[misc]
         self, model: Any, ids: Any, mask: Any, kept: int, batch_size: int | None = None, **_: Any
     ) -> tuple[Any, None, None]:
         """TRL pads to the longest episode of the rank. Each micro-batch needs only its own."""
-        found = []
-        for rows, shown in zip(
-            *(each.split(batch_size or len(ids)) for each in (ids, mask)), strict=True
-        ):
+        found, size = [], batch_size or len(ids)
+        for rows, shown in zip(ids.split(size), mask.split(size), strict=True):
             used = shown.any(0).nonzero()
             start, end = int(used[0]), int(used[-1]) + 1
             # TRL's multiple bounds the shapes that a GPU's attention keeps a graph for.

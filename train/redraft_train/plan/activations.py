@@ -58,9 +58,8 @@ class Activations:
         kept = self._layer_frame(projections=4) + self._inputs(values)
         kept += copies * self.computed * convolved
         # The gated norm: its input, its gate before and after SiLU, and the scaled result.
-        kept += values * (
-            3 * FP32 + self.stored + (0 if self.settings.lora_rank else self.computed)
-        )
+        scaled = 0 if self.settings.lora_rank else self.computed
+        kept += values * (3 * FP32 + self.stored + scaled)
         if DELTA_RULE_KERNEL in self.hardware.missing_kernels:
             return kept + self._unfused_delta_rule(delta)
         return kept + self.computed * (convolved + delta.value_heads * _DELTA_CHUNK)
@@ -82,8 +81,10 @@ class Activations:
         hidden = self.model.hidden
         per_token = self._norm(hidden) + hidden * (FP32 + 2 * self.stored)
         tile = min(tokens, _TILE_TOKENS) * self.computed
-        copies = _UNFUSED_TILES * min(self.model.vocabulary, _TILE_VOCABULARY)
-        return tokens * per_token + tile * (_TILE_VOCABULARY + self.hardware.on_cpu * copies)
+        columns = _TILE_VOCABULARY
+        if self.hardware.on_cpu:
+            columns += _UNFUSED_TILES * min(self.model.vocabulary, _TILE_VOCABULARY)
+        return tokens * per_token + tile * columns
 
     def _layer_frame(self, projections: int) -> int:
         """Both norms, the input of the token mixer's `projections`, and the MLP."""

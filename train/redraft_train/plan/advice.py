@@ -17,6 +17,7 @@ _LENGTH_STEP, _NO_STATED_CONTEXT = 256, 2**20
 _GPUS_PER_NODE, _MOST_GPUS = 8, 64
 _MOST_OFFERS = 3
 _USEFUL_LENGTH, _WORTHWHILE = 8192, 1.25
+_LORA_CAVEAT = "; LoRA wants a higher learning_rate than all weights do"
 
 Change = dict[str, Any]
 _SHARDINGS: tuple[Change, ...] = {}, {"zero_stage": 3}
@@ -46,8 +47,10 @@ def _changed(needs: Needs, change: Change) -> Needs:
 def _offer(needs: Needs, change: Change, *flags: str) -> str:
     sets = (f"--set {key}={str(value).lower()}" for key, value in change.items())
     gpu, host = needs.totals["GPU memory"] / GIB, needs.totals["host memory"] / GIB
-    memory = f"{gpu:.1f} GiB a GPU, " * (not needs.hardware.on_cpu) + f"{host:.0f} GiB on the host"
-    caveat = "; LoRA wants a higher learning_rate than all weights do" * ("lora_rank" in change)
+    memory = f"{host:.0f} GiB on the host"
+    if not needs.hardware.on_cpu:
+        memory = f"{gpu:.1f} GiB a GPU, {memory}"
+    caveat = _LORA_CAVEAT if "lora_rank" in change else ""
     return f"{' '.join((*flags, *sets))} ({memory}{caveat})"
 
 
@@ -99,9 +102,9 @@ def _shorter_sequences(needs: Needs) -> Iterator[str]:
     same_training = [option for option in options if "lora_rank" not in option[1]]
     for choice in options[:1], same_training, options:
         length, change = max(choice, key=lambda option: option[0])
-        if offered * _WORTHWHILE < length < needs.length and not (
-            offered and "lora_rank" in change
-        ):
+        if offered and "lora_rank" in change:  # LoRA is only the last resort.
+            continue
+        if offered * _WORTHWHILE < length < needs.length:
             offered, change = length, change | {"max_length": length}
             yield _offer(_changed(needs, change), change)
 
@@ -119,7 +122,8 @@ def _more_gpus(needs: Needs) -> Iterator[str]:
     for larger, change in chain(options, shortened):
         if not (changed := _changed(larger, change)).short_of:
             gpus, nodes = larger.hardware.gpus, larger.hardware.nodes
-            yield _offer(changed, change, f"--gpus {gpus}", *[f"--nodes {nodes}"] * (nodes > 1))
+            flags = f"--gpus {gpus} --nodes {nodes}" if nodes > 1 else f"--gpus {gpus}"
+            yield _offer(changed, change, flags)
             return
 
 

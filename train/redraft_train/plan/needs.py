@@ -65,8 +65,8 @@ class Needs:
     @cached_property
     def saved_step(self) -> float:
         """Float32 weights and Adam's moments. ZeRO-2 adds the weights as they are used."""
-        copies = self.settings.zero_stage == 2
-        return self._trained * (FP32 + _ADAM + copies * self._activations.computed)
+        as_used = self._activations.computed if self.settings.zero_stage == 2 else 0
+        return self._trained * (FP32 + _ADAM + as_used)
 
     @cached_property
     def disk(self) -> Parts:
@@ -113,12 +113,12 @@ class Needs:
         """ORPO's reference is the base again, unless it is the model without its adapter."""
         settings = self.settings
         if not isinstance(settings, OrpoSettings) or settings.lora_rank or not settings.kl_weight:
-            return self._lasting()
+            return self._training_state()
         reference = self.model.parameters * self._activations.stored
         shares = self.hardware.ranks if settings.zero_stage == 3 else 1
-        return self._lasting() | {"reference": reference / shares}
+        return self._training_state() | {"reference": reference / shares}
 
-    def _lasting(self) -> Parts:
+    def _training_state(self) -> Parts:
         settings, stored = self.settings, self._activations.stored
         adapters = self._trained if settings.lora_rank else 0
         if not settings.zero_stage:
@@ -158,7 +158,7 @@ class Needs:
         head = sizes.head(tokens)
         if not settings.lora_rank:
             # Summed in float32 and then cast, or cast to float32 for the reduction.
-            head += model.vocabulary * model.hidden * (FP32 + (sizes.stored == BF16) * BF16)
+            head += model.vocabulary * model.hidden * (FP32 + (BF16 if sizes.stored == BF16 else 0))
         peaks: list[Parts] = [
             {"activations": kept, "cast_weights": casts, "loss": head},
             {"activations": kept, "cast_weights": casts, "layer": layer},
@@ -167,9 +167,8 @@ class Needs:
             peaks.append({"update": FP32 * max(self._sub_groups())})
         if isinstance(settings, OrpoSettings) and (memory := self.hardware.gpu_memory_gib):
             # To merge an adapter for vLLM, TRL gathers all of ZeRO-3's shards at once.
-            whole = (
-                BF16 * model.parameters if settings.lora_rank and settings.zero_stage == 3 else 0
-            )
+            is_gathered = settings.lora_rank and settings.zero_stage == 3
+            whole = BF16 * model.parameters if is_gathered else 0
             peaks.append({"generation": settings.generation_share * memory * GIB + whole})
         return peaks
 

@@ -97,9 +97,9 @@ def _one_layer_of_each_kind(config: Any) -> Any:
     config = copy.deepcopy(config.get_text_config())
     kinds = list(dict.fromkeys(getattr(config, "layer_types", None) or ()))
     config.update({"vocab_size": 256, "intermediate_size": 64, "pad_token_id": None})
-    config.update(
-        {"num_hidden_layers": len(kinds) or 1} | ({"layer_types": kinds} if kinds else {})
-    )
+    config.num_hidden_layers = len(kinds) or 1
+    if kinds:
+        config.layer_types = kinds
     dtype = torch.bfloat16 if torch.cuda.is_available() else torch.float32
     return transformers.AutoModelForCausalLM.from_config(
         config, dtype=dtype, attn_implementation=attention_kernel()

@@ -41,7 +41,7 @@ class Ranks:
 
     def resolved(self, settings: TrainSettings, visible: int | None = None) -> "Ranks":
         """`visible` is the number of this machine's GPUs, if it has been counted already."""
-        ranks = self._of_launcher() or self._of_flags(settings, visible)
+        ranks = self._of_launcher() if is_under_launcher() else self._of_flags(settings, visible)
         settings.accumulation(ranks.total)
         return ranks
 
@@ -54,9 +54,7 @@ class Ranks:
         """The one process that prepares the job and exports its result."""
         return os.environ["RANK"] == "0" if is_under_launcher() else self.node_rank == 0
 
-    def _of_launcher(self) -> "Ranks | None":
-        if not is_under_launcher():
-            return None
+    def _of_launcher(self) -> "Ranks":
         total = int(os.environ["WORLD_SIZE"])
         gpus = int(os.environ.get("LOCAL_WORLD_SIZE") or min(total, visible_gpus() or total))
         if self.gpus not in (None, gpus) or self.nodes not in (1, total // gpus):
@@ -80,6 +78,10 @@ class Ranks:
         if not self.gpus and gpus < visible:
             notify(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
         return replace(self, gpus=gpus)
+
+
+ONE_NODE = Ranks()
+"""This machine alone, with as many of its GPUs as can share a batch."""
 
 
 def is_under_launcher() -> bool:
@@ -202,10 +204,10 @@ def signal_process_tree(process: "subprocess.Popen[bytes]", *signals: signal.Sig
         return
     launcher = psutil.Process(process.pid)
     members = [*launcher.children(recursive=True), launcher]
-    for sign in signals:
+    for number in signals:
         for member in members:
             with suppress(psutil.NoSuchProcess):
-                member.send_signal(sign)
+                member.send_signal(number)
         with suppress(subprocess.TimeoutExpired):  # Inside a stuck driver, even a kill waits.
             process.wait(_EXIT_SECONDS)
 
@@ -218,6 +220,7 @@ def _explain_exit(log: Path, status: int) -> str:
 
 
 def _raise(message: str, log: Path) -> None:
-    if message.startswith(usage := f"{UsageError.__name__}: "):
+    usage = f"{UsageError.__name__}: "  # As `record_failure` wrote it.
+    if message.startswith(usage):
         raise UsageError(message.removeprefix(usage))
     raise Failure("training", f"{message}\nThe ranks' output is in {log}.")

@@ -72,7 +72,8 @@ def _train(job: Job, folder: Path, is_lead: bool) -> None:
     arguments = training_arguments(
         settings, job.steps, job.ranks, job.dtype, unfinished_saves(folder)
     )
-    *_, resume = None, *saved_steps(folder).values()
+    saved = saved_steps(folder)
+    resume = saved[max(saved)] if saved else None
     notify_on_lead(f"Resuming from {resume.name}." if resume else "Loading the model.")
     with ExitStack() as stack:
         logs_to_wandb = is_lead and settings.wandb_project

@@ -33,7 +33,6 @@ class Trainer(BaseTrainer):
         settings: SftSettings,
         splits: Mapping[str, Split],
         steps: Sequence[Step],
-        callbacks: Sequence[Any] = (),
     ) -> None:
         self._settings, self._splits, self._steps = settings, splits, steps
         self._architecture = read_architecture(model.config.to_dict())
@@ -41,9 +40,7 @@ class Trainer(BaseTrainer):
         self._clock = _Clock()
         add_fused_lm_head(model)  # Computes the loss in tiles, without the full logits.
         model.base_model.register_forward_hook(self._keep_scored_positions)
-        super().__init__(
-            _with_lora(model, settings), arguments, callbacks=[self._clock, *callbacks]
-        )
+        super().__init__(_with_lora(model, settings), arguments, callbacks=[self._clock])
         self.remove_callback(transformers.PrinterCallback)
         self.loss_is_scaled_for_ga = True
 
@@ -59,12 +56,11 @@ class Trainer(BaseTrainer):
         """The mean over all supervised tokens of the validation split, each counted once."""
         split, settings = self._splits["validation"], self._settings
         groups = group_sequences(split.lengths, settings)
+        steps = steps_by_length(groups, split.lengths, settings.batch_size)
         total = torch.zeros((), dtype=torch.float64, device=self.args.device)
         self.model_wrapped.eval()
         with torch.no_grad():
-            for inputs in self._loader(
-                split, steps_by_length(groups, split.lengths, settings.batch_size)
-            ):
+            for inputs in self._loader(split, steps):
                 del inputs["supervised_in_step"]
                 total += self._summed_loss(self.model_wrapped, self._prepare_inputs(inputs))
         if self.args.world_size > 1:
@@ -117,7 +113,7 @@ class Trainer(BaseTrainer):
         return _GPU_PADDING if self.args.device.type == "cuda" else 1
 
     def _measures(self, step: Step) -> dict[str, float]:
-        split, seconds = self._splits["train"], self._clock.seconds
+        split, seconds = self._splits["train"], time.perf_counter() - self._clock.began
         numbers = [n for group in step for n in group]
         lengths = [split.lengths[n] for n in numbers]
         tokens = positions = sum(lengths)
@@ -144,11 +140,7 @@ class _Clock(transformers.TrainerCallback):  # type: ignore[misc]
     """Times a step, without the validation and the save after it."""
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self._began = time.perf_counter()
-
-    @property
-    def seconds(self) -> float:
-        return time.perf_counter() - self._began
+        self.began = time.perf_counter()
 
 
 def _with_lora(model: Any, settings: SftSettings) -> Any:
