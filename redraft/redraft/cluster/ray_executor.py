@@ -98,17 +98,17 @@ class RayExecutor:
 
     def _start_workers(self) -> None:
         """A worker for each node that has none, unless Ray was told that it has no CPUs."""
+        work, home = self._work, Path.cwd()
         for node in ray.nodes():
             name = node["NodeID"]
             is_wanted = node["Alive"] and node["Resources"].get("CPU") and name not in self._workers
             if is_wanted and self._deaths[name] < MOST_DEATHS:
                 kind = ray.remote(Node).options(
                     num_cpus=0,  # Commands lease their own cores.
-                    max_concurrency=2 * self._work.settings.concurrency + 8,
+                    max_concurrency=2 * work.settings.concurrency + 8,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
                 )
-                settings, folder, sources, *_ = self._work
-                actor = kind.remote(self._plan, settings, folder, sources, Path.cwd())
+                actor = kind.remote(self._plan, work.settings, work.folder, work.sources, home)
                 self._workers[name] = _Worker(name, node["NodeManagerHostname"], actor)
 
     def _replace(self, worker: _Worker, error: Exception) -> None:
@@ -127,7 +127,7 @@ class RayExecutor:
                 machines[worker.node] = await worker.actor.machine.remote()
             except RayError as error:
                 self._replace(worker, error)
-        self._least_busy()
+        self._least_busy()  # Fails if no node is left.
         processors = sorted({machine["processor"] for machine in machines.values()})
         if len(processors) > 1:
             notify("Warning: the nodes' processors differ, and a timed program's score with them.")

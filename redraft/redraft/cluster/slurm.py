@@ -34,15 +34,9 @@ class Jobs(Struct, kw_only=True):
     jobs: list[Job]
 
 
-def with_checks(stages: Sequence[Stage]) -> list[Stage]:
-    """Add a first job that checks all stages, or a late one could fail when all is paid for."""
-    is_needed = len(stages) > 1 and stages[-1] in GPU_STAGES
-    return ["checks", *stages] if is_needed else list(stages)
-
-
 def sbatch_options(job: JobSettings, stage: Stage) -> dict[str, Any]:
     """As submitit names them."""
-    is_whole = job.cpus is None
+    is_whole = job.cpus is None  # The job takes its nodes whole.
     warning = f"{WARNING_SIGNAL}@{math.ceil(60 * job.save_minutes)}"
     further = {"requeue": True, "kill-on-invalid-dep": "yes", "signal": warning, **job.options}
     further = {key: value for key, value in further.items() if value is not False}
@@ -108,22 +102,21 @@ def submit(
     from redraft.cluster.slurm_job import StageJob
 
     text = recipe_text(preset)
-    write_whole(copy := folder / SLURM / f"recipe-{checksum(text)}.yaml", text.encode())
+    copy = folder / SLURM / f"recipe-{checksum(text)}.yaml"
+    write_whole(copy, text.encode())
     for name in load_dotenv():  # Slurm stores a job's environment. Each job reads .env itself.
         os.environ.pop(name, None)
+    if len(stages) > 1 and stages[-1] in GPU_STAGES:
+        # A first job checks all stages, or a late one could fail when all is paid for.
+        stages = ["checks", *stages]
+    recipe = f"./{os.path.relpath(copy)}"
     jobs: list[Job] = []
     for stage in stages:
         asked = settings.of(stage)
         executor = submitit.SlurmExecutor(folder / SLURM / stage, max_num_timeout=asked.requeues)
         after = f"afterok:{jobs[-1].id}" if jobs else None
         executor.update_parameters(**sbatch_options(asked, stage), dependency=after)
-        words = [
-            "run",
-            f"./{os.path.relpath(copy)}",
-            *flags,
-            f"--save-path={folder}",
-            f"--stage={stage}",
-        ]
+        words = ["run", recipe, *flags, f"--save-path={folder}", f"--stage={stage}"]
         nodes = settings.of("train").nodes if stage == "checks" else asked.nodes
         try:
             job = executor.submit(StageJob(words, nodes, 60 * asked.save_minutes))

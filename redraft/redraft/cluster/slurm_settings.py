@@ -77,11 +77,8 @@ class JobSettings(Settings):
             if not re.fullmatch(r"[a-z][a-z-]+", key):
                 raise ValueError(f"'{key}' is no long option of sbatch.")
             if key in _RESERVED_OPTIONS:
-                raise ValueError(
-                    f"'{key}' is Redraft's to set"
-                    + f": use {_RESERVED_OPTIONS[key]}" * bool(_RESERVED_OPTIONS[key])
-                    + "."
-                )
+                instead = f": use {_RESERVED_OPTIONS[key]}" if _RESERVED_OPTIONS[key] else ""
+                raise ValueError(f"'{key}' is Redraft's to set{instead}.")
         return named
 
     @model_validator(mode="after")

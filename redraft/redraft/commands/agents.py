@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.commands.flags import arex as arex_flags
-from redraft.commands.flags.run import RunFlags
+from redraft.commands.flags.common import AsFlags
+from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
     ServeFlags,
@@ -17,8 +18,9 @@ from redraft.commands.flags.serving import (
     serving_from,
     teacher_from,
 )
-from redraft.commands.output import AsFlags, DryRun, Json, SavePath, output_folder, print_json
-from redraft.commands.reporting import raise_for_failures, show_report
+from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json
+from redraft.commands.report import raise_for_failures, show_report
+from redraft.settings.environment import values_of
 from redraft.settings.tracks import Plan, plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import RecipeServe
@@ -42,11 +44,6 @@ Tracks = Annotated[
         "have other defaults than those below: see --dry-run."
     ),
 ]
-Config = Annotated[
-    Path | None, Parameter(help="A YAML file of these settings, which flags override.")
-]
-
-
 Roles = Annotated[arex_flags.RoleFlags | None, AsFlags]
 
 
@@ -69,7 +66,7 @@ def evaluate(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    given = _given(flags, role_flags)
+    given = merge(arex_flags.from_flags(role_flags), values_of(flags))
     if dry_run:
         warn_of_missing_harnesses(tracks)
     refuse_an_endpoint_too(bool(checkpoint), given)
@@ -104,17 +101,17 @@ def rollouts(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    plans, given = {}, _given(flags, role_flags)
+    given = merge(arex_flags.from_flags(role_flags), values_of(flags))
     if checkpoint and teachers:
         raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
     own = teacher_from(checkpoint, serve, given)
     pool = read_teachers(teachers) if teachers else {"": own}
+    plans = {}
     for subfolder, teacher in pool.items():
+        plan = plan_tracks(tracks, given | overrides(teacher, subfolder), config, False)
         plans[subfolder] = {
             name: for_rollouts(settings, family_of_track(name).wants_baseline)
-            for name, settings in plan_tracks(
-                tracks, given | overrides(teacher, subfolder), config, False
-            ).items()
+            for name, settings in plan.items()
         }
     runs = [pair for plan in plans.values() for pair in plan.items()]
     refuse_unused(serve, bool(checkpoint), (settings for _, settings in runs))
@@ -138,12 +135,6 @@ async def _roll_out(
         models = {name: own[0].settings.model for name, own in found.items()}
         served = {name: wiring.teacher(pool[name], models[name], folder / name) for name in pool}
         await roll_out(found, served, folder, wiring)
-
-
-def _given(flags: RunFlags, roles: Roles) -> dict[str, Any]:
-    return merge(
-        arex_flags.from_flags(roles), flags.model_dump(exclude_unset=True) if flags else {}
-    )
 
 
 def _one_or_all(shown: list[dict[str, Any]]) -> object:

@@ -10,18 +10,10 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from redraft.commands.flags.common import BackendFlag, Gpus, Image, MainAddress, NodeRank, Nodes
-from redraft.commands.output import (
-    RUNS,
-    AsFlags,
-    Assignments,
-    DryRun,
-    Json,
-    print_json,
-    print_result,
-)
+from redraft.commands.flags.common import AsFlags, Assignments, BackendFlag, Image, only_given
+from redraft.commands.output import RUNS, DryRun, Json, print_json, print_result
 from redraft.commands.train.presets import training_settings
-from redraft.settings.environment import resolve
+from redraft.settings.environment import resolve, values_of
 from redraft.wiring.served import served_model
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.loop.calls import READ_SKILL
@@ -45,7 +37,7 @@ from redraft_tasks.families.ml.runner import Runner
 from redraft_tasks.settings import RunSettings
 from redraft_train.base_models import RANDOM_MODEL
 from redraft_train.node.checks import Node, Skipped
-from redraft_train.ranks.launch import Ranks
+from redraft_train.ranks.launch import ONE_NODE, Ranks
 from redraft_train.settings import SftSettings
 from redraft_train.sft import fine_tune
 
@@ -80,10 +72,7 @@ def doctor(
     save_path: Annotated[
         Path | None, _GPU_FLAG, Parameter(help=f"Where it will be saved. Default: {RUNS}.")
     ] = None,
-    gpus: Annotated[Gpus, _GPU_FLAG] = None,
-    nodes: Annotated[Nodes, _GPU_FLAG] = 1,
-    node_rank: Annotated[NodeRank, _GPU_FLAG] = 0,
-    main_address: Annotated[MainAddress, _GPU_FLAG] = None,
+    ranks: Annotated[Ranks, AsFlags, _GPU_FLAG] = ONE_NODE,
     time_limit: Annotated[
         int | None,
         _GPU_FLAG,
@@ -92,11 +81,9 @@ def doctor(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> int:
-    given = flags.model_dump(exclude_unset=True) if flags else {}
-    given |= {key: value for key, value in (("backend", backend), ("image", image)) if value}
-    ranks = Ranks(gpus, nodes, node_rank, main_address)
+    given = values_of(flags) | only_given(backend=backend, image=image)
     if not gpu:
-        if preset or overrides or save_path or time_limit is not None or ranks != Ranks():
+        if preset or overrides or save_path or time_limit is not None or ranks != ONE_NODE:
             raise UsageError("Those flags describe a training on GPUs. Add --gpu.")
         return _check_pipeline(resolve(RunSettings, given), dry_run, json)
     if given:
@@ -105,9 +92,8 @@ def doctor(
     settings = training_settings(preset or _PRESET, overrides, None, None)
     node = Node(settings, ranks, save_path or RUNS, time_limit)
     if dry_run:
-        print_json(
-            {"save_path": node.folder, "gpus": gpus, "nodes": nodes, **settings.model_dump()}
-        )
+        shown = {"save_path": node.folder, "gpus": ranks.gpus, "nodes": ranks.nodes}
+        print_json(shown | settings.model_dump())
         return 0
     require_train_extra()
     return _report(node.checks(), json)
@@ -184,9 +170,8 @@ async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:
     write_files(scratch / "task", builtin_table_files("iris", 0, 0))
     async with Runner(sandbox) as runner:
         task = TaskFolder(scratch / "task")
-        attempt = await runner.attempt(
-            task, _TRIAL_CANDIDATE.format(answers=str(task.path / PRIVATE))
-        )
+        candidate = _TRIAL_CANDIDATE.format(answers=str(task.path / PRIVATE))
+        attempt = await runner.attempt(task, candidate)
     if problem := attempt.error or task.grade(attempt.submission).message:
         raise Failure("the trial candidate", problem)
     return "A candidate ran and was graded, with no network and no path to the answers."

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.output import Assignments, DryRun, Json, print_json, print_result
+from redraft.commands.flags.common import Assignments
+from redraft.commands.output import DryRun, Json, print_json, print_result
 from redraft.settings.environment import resolve
 from redraft.wiring import arex
 from redraft_core.base.console import notify

@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from rich import box
 from rich.table import Table
 
-from redraft.commands.flags.common import BackendFlag, Image
+from redraft.commands.flags.common import BackendFlag, Image, only_given
 from redraft.commands.output import Json, print_result
 from redraft.settings.environment import resolve
 from redraft_core.base.console import printable, table_console
@@ -32,8 +32,7 @@ def grade(
     mcp: Annotated[Path | None, Parameter(help="The file of the task's MCP server.")] = None,
     json: Json = False,
 ) -> int:
-    flags = {"backend": backend, "image": image, "mcp": mcp}
-    settings = resolve(RunSettings, {key: value for key, value in flags.items() if value})
+    settings = resolve(RunSettings, only_given(backend=backend, image=image, mcp=mcp))
     if not isinstance(family := family_of(task), FolderFamily):
         raise UsageError(f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}.")
     if family.suffixes and candidate.suffix.lower() not in family.suffixes:

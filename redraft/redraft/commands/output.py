@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated
 
@@ -23,11 +23,6 @@ Json = Annotated[bool, Parameter(help="Print the result as JSON.", show_default=
 DryRun = Annotated[
     bool, Parameter(help="Print the resolved settings and contact nothing.", show_default=False)
 ]
-Assignments = Annotated[
-    tuple[str, ...],
-    Parameter(name="--set", help="KEY=VALUE, to override one setting.", show_default=False),
-]
-AsFlags = Parameter(name="*")
 
 
 def print_json(value: object) -> None:
@@ -66,12 +61,9 @@ def output_folder(save_path: Path | None, *command: object) -> Iterator[Path]:
 
 def _new_folder() -> Path:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    attempts = count(1)
-    folder = RUNS / stamp
+    names = chain([stamp], (f"{stamp}-{n}" for n in count(1)))
     while True:
-        try:
+        with suppress(FileExistsError):
+            folder = RUNS / next(names)
             folder.mkdir(parents=True)
-        except FileExistsError:
-            folder = RUNS / f"{stamp}-{next(attempts)}"
-        else:
             return folder

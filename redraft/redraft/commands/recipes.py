@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.common import BackendFlag, Gpus, MainAddress, NodeRank, Nodes
+from redraft.commands.flags.common import AsFlags, Assignments, BackendFlag, only_given
 from redraft.commands.output import (
     RUNS,
-    Assignments,
     DryRun,
     Json,
     SavePath,
@@ -17,7 +16,7 @@ from redraft.commands.output import (
     print_json,
     print_result,
 )
-from redraft.commands.reporting import raise_for_failures, show_report
+from redraft.commands.report import raise_for_failures, show_report
 from redraft.commands.synth.dataset import show_dataset
 from redraft.recipes.plans import track_plan
 from redraft.recipes.recipe import Recipe
@@ -30,7 +29,7 @@ from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_tasks.track_defaults import warn_of_missing_harnesses
-from redraft_train.ranks.launch import Ranks
+from redraft_train.ranks.launch import ONE_NODE, Ranks
 
 if TYPE_CHECKING:
     from redraft.recipes.pipeline import Pipeline
@@ -66,17 +65,15 @@ def run(
             show_default=False,
         ),
     ] = False,
-    gpus: Gpus = None,
-    nodes: Nodes = 1,
-    node_rank: NodeRank = 0,
-    main_address: MainAddress = None,
+    ranks: Annotated[Ranks, AsFlags] = ONE_NODE,
     backend: BackendFlag = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    flags = assignments(overrides) | ({"backend": backend} if backend else {})
-    resolved = resolve(Recipe, flags, preset := load_preset("recipes", recipe), recipe)
+    flags = assignments(overrides) | only_given(backend=backend)
+    preset = load_preset("recipes", recipe)
+    resolved = resolve(Recipe, flags, preset, recipe)
     if stage and until:
         raise UsageError("Give --stage or --until, and not both.")
     if (last := stage or until) not in (None, *resolved.stages()):
@@ -93,12 +90,12 @@ def run(
         raise UsageError(f"{flag} needs --save-path, by which a later command carries on.")
     from redraft.recipes.pipeline import Pipeline
 
-    ranks = Ranks(gpus, nodes, node_rank, main_address)
     stages = (last,) if last and (stage or last == "checks") else resolved.stages(until)[1:]
     if slurm and save_path:
-        if ranks != Ranks():
+        if ranks != ONE_NODE:
             raise UsageError("With --slurm, the recipe's slurm.gpus and slurm.nodes set the ranks.")
-        words = [f"--set={each}" for each in overrides] + ["--pilot"] * pilot
+        words = [f"--set={each}" for each in overrides]
+        words += ["--pilot"] if pilot else []
         words += [f"--backend={backend}"] if backend else []
         _submit(Pipeline(resolved, save_path, pilot), stages, preset, words, json)
         return
@@ -106,7 +103,7 @@ def run(
         Pipeline(resolved, save_path or RUNS / "new", pilot, ranks).check(resolved.stages(), True)
         print_result(json, {"stage": last, "path": save_path}, "All checks passed.")
         return
-    if (nodes > 1 or node_rank) and stage not in TRAINING_STAGES:
+    if (ranks.nodes > 1 or ranks.node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
     settings = defining(resolved, exclude={"pilot", "max_lost_share", "slurm"})
     command = settings, pilot and resolved.pilot.train_tasks
@@ -115,7 +112,7 @@ def run(
         if resolved.expected_minutes and not pilot:
             notify(_expected_time(pipeline, stages, bool(overrides)))
         pipeline.run(stages)
-        if not node_rank:
+        if not ranks.node_rank:
             _show(pipeline, resolved.stages(last), bool(stage), json)
 
 
@@ -123,10 +120,10 @@ def _expected_time(pipeline: "Pipeline", stages: Sequence[Stage], is_changed: bo
     known, is_done = pipeline.recipe.expected_minutes, pipeline.status.is_done
     left = {stage: known[stage] for stage in dropwhile(is_done, stages) if stage in known}
     parts = ", ".join(f"{stage} {minutes}" for stage, minutes in left.items()) or "all is done"
+    caveat = " without your --set" if is_changed else ""
     return (
         f"Expected time: about {sum(left.values())} minutes ({parts}), as measured on two "
-        f"CPU cores{' without your --set' * is_changed}. Downloads are extra. If it is stopped, "
-        "the same command resumes."
+        f"CPU cores{caveat}. Downloads are extra. If it is stopped, the same command resumes."
     )
 
 
@@ -146,9 +143,7 @@ def _submit(
     left = list(dropwhile(pipeline.status.is_done, stages)) or stages[-1:]
     check_before_queueing(pipeline.recipe, left)
     with pipeline.claimed():
-        jobs = slurm.submit(
-            preset, words, slurm.with_checks(left), pipeline.recipe.slurm, pipeline.root
-        )
+        jobs = slurm.submit(preset, words, left, pipeline.recipe.slurm, pipeline.root)
     lines = [f"{job.stage:<12}job {job.id:<10}{job.log}" for job in jobs]
     print_result(json, {"path": pipeline.root, "jobs": jobs}, "\n".join(lines))
     notify(
@@ -180,9 +175,8 @@ def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json:
     elif last == "dataset" and (card := read_card(folder / "dataset")):
         show_dataset(card, folder / "dataset", json)
     else:
-        print_result(
-            json, {"stage": last, "path": pipeline.root}, f"{last}: done in {pipeline.root}"
-        )
+        root = pipeline.root
+        print_result(json, {"stage": last, "path": root}, f"{last}: done in {root}")
 
 
 def _show_projection(

@@ -9,8 +9,9 @@ from cyclopts import Parameter
 from pydantic import Field, PositiveFloat
 
 from redraft.commands.flags import arex as arex_flags
-from redraft.commands.output import AsFlags, DryRun, Json, print_json
-from redraft.commands.reporting import show_report
+from redraft.commands.flags.common import AsFlags
+from redraft.commands.output import DryRun, Json, print_json
+from redraft.commands.report import show_report
 from redraft.wiring import arex
 from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring

@@ -8,7 +8,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.commands.output import AsFlags, DryRun, Json, print_json, print_result
+from redraft.commands.flags.common import AsFlags
+from redraft.commands.output import DryRun, Json, print_json, print_result
 from redraft.settings.environment import resolve
 from redraft.wiring.served import served_model
 from redraft_core.base.console import notify

@@ -7,10 +7,7 @@ from typing import Any, TypeVar
 
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.settings.base import Settings
-from redraft_core.settings.presets import (
-    _nested,
-    merge,
-)
+from redraft_core.settings.presets import _nested, merge
 
 PREFIX = "REDRAFT_"
 S = TypeVar("S", bound=Settings)
@@ -37,12 +34,18 @@ def _require_known(variable: str, key: str) -> None:
         raise UsageError(f"The variable {variable} is unknown. {suggest(variable, known)}")
 
 
+def values_of(flags: Settings | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those that the user gave, without the defaults."""
+    if isinstance(flags, Settings):
+        return flags.model_dump(exclude_unset=True)
+    return dict(flags or {})
+
+
 def resolve(
     kind: type[S],
     flags: Settings | Mapping[str, Any] | None,
     preset: Mapping[str, Any] | None = None,
     origin: object = "Settings",
 ) -> S:
-    given = flags.model_dump(exclude_unset=True) if isinstance(flags, Settings) else flags
-    layers = [preset or {}, _from_environment(kind), given or {}]
+    layers = [preset or {}, _from_environment(kind), values_of(flags)]
     return kind.parse(reduce(merge, layers, {}), origin)

@@ -214,10 +214,10 @@ def test_the_disk_must_hold_two_steps_and_the_export(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ({"gpus": 2}, "Add --gpu"),
+        ({"ranks": Ranks(gpus=2)}, "Add --gpu"),
         ({"gpu": True, "image": "mine"}, "--image"),
-        ({"gpu": True, "nodes": 2}, "--main-address"),
-        ({"gpu": True, "gpus": 3}, "batch_size"),
+        ({"gpu": True, "ranks": Ranks(nodes=2)}, "--main-address"),
+        ({"gpu": True, "ranks": Ranks(gpus=3)}, "batch_size"),
         ({"gpu": True, "time_limit": 0}, "--time-limit"),
         ({"gpu": True, "preset": "qwen3.8-27b-ful"}, "Did you mean"),
     ],

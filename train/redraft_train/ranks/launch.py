@@ -34,10 +34,13 @@ _LOOPBACK = "127.0.0.1"
 @dataclass(frozen=True)
 class Ranks:
     gpus: int | None = None
-    """On each node. Without a GPU, this many ranks run on the CPU."""
+    """GPUs on each node, or else CPU ranks. Default: all GPUs."""
     nodes: int = 1
+    """Machines, on each of which you run this command."""
     node_rank: int = 0
+    """This machine's number, from 0."""
     main_address: str | None = None
+    """HOST:PORT at which the other nodes reach node 0."""
 
     def resolved(self, settings: TrainSettings, visible: int | None = None) -> "Ranks":
         """`visible` is the number of this machine's GPUs, if it has been counted already."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Group, Parameter
@@ -44,6 +45,9 @@ def _as_flags(*hidden: str) -> Parameter:
     return Parameter(name="*", group=Group(_RUN, help_formatter=partial(_by_topic, hidden)))
 
 
+Config = Annotated[
+    Path | None, Parameter(help="A YAML file of these settings, which flags override.")
+]
 RunFlags = Annotated[RunSettings | None, _as_flags()]
 ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""

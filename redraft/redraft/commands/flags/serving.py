@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.settings.environment import resolve
+from redraft.settings.environment import resolve, values_of
 from redraft.wiring.own_server import RecipeServe
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.errors import UsageError
@@ -29,7 +29,7 @@ class _Serving(Settings):
 
 
 def serving_from(flags: RecipeServe | None) -> RecipeServe:
-    return resolve(_Serving, {"serve": flags.model_dump(exclude_unset=True) if flags else {}}).serve
+    return resolve(_Serving, {"serve": values_of(flags)}).serve
 
 
 def teacher_from(checkpoint: str | None, flags: ServeFlags, given: Mapping[str, Any]) -> Teacher:
@@ -39,9 +39,9 @@ def teacher_from(checkpoint: str | None, flags: ServeFlags, given: Mapping[str, 
 
 
 def refuse_an_endpoint_too(is_served: bool, given: Mapping[str, Any]) -> None:
-    for key in sorted(given.keys() & NO_ENDPOINT.keys()) if is_served else ():
+    if is_served and (keys := given.keys() & NO_ENDPOINT.keys()):
         raise UsageError(
-            f"--{key.replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
+            f"--{min(keys).replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
             "starts its own. Give one of them."
         )
 

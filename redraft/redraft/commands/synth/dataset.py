@@ -6,15 +6,8 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from redraft.commands.output import (
-    AsFlags,
-    DryRun,
-    Json,
-    SavePath,
-    output_folder,
-    print_json,
-    print_result,
-)
+from redraft.commands.flags.common import AsFlags
+from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import resolve
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.traits import defining

@@ -9,12 +9,11 @@ from typing import Annotated, Any
 import msgspec
 from cyclopts import Parameter
 
-from redraft.commands.agents import Config
-from redraft.commands.flags.run import ToolRunFlags
+from redraft.commands.flags.run import Config, ToolRunFlags
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, serving_from, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
-from redraft.settings.environment import resolve
+from redraft.settings.environment import resolve, values_of
 from redraft.settings.tracks import track_settings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, check_can_serve, endpoint_of
 from redraft.wiring.teachers import Teacher, overrides, read_teachers
@@ -69,18 +68,18 @@ def skills(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    own = _own(checkpoint, serve, flags)
+    own = teacher_from(checkpoint, serve, values_of(flags))
     if checkpoint and teachers:
         raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
     shared = _policy(track, flags, own, config)
     if shared.skills or shared.split != "mining" or shared.tasks:
         raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
-    endpoints = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
+    members = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
-        endpoints = dict(read_teachers(teachers)) if teachers else {"policy": own}
+        members = dict(read_teachers(teachers)) if teachers else {"policy": own}
     pool = {
         name: _policy(track, flags, each, config, name if teachers else "")
-        for name, each in endpoints.items()
+        for name, each in members.items()
     }
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
 
@@ -99,7 +98,7 @@ def skills(
         runs = folder / "rollouts"
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             policies = {
-                name: (each, wiring.teacher(endpoints[name], each.model, runs / name))
+                name: (each, wiring.teacher(members[name], each.model, runs / name))
                 for name, each in pool.items()
             }
             parts = policies, settings, folder, runs, max_lost_share, wiring
@@ -133,7 +132,7 @@ def resft(
     json: Json = False,
 ) -> None:
     track = _tool_track(tasks)
-    own = _own(checkpoint, serve, flags)
+    own = teacher_from(checkpoint, serve, values_of(flags))
     policy = _policy(track, flags, own, config)
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
@@ -141,10 +140,8 @@ def resft(
         raise UsageError("No dataset takes the evaluation split. Drop --split.")
     model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
     policy = policy.model_copy(update={"skills": None, "model": model})
-    settings, rows = (
-        with_analyzer(resolve(ResftSettings, sampling), [policy]),
-        resolve(DatasetSettings, dataset),
-    )
+    settings = with_analyzer(resolve(ResftSettings, sampling), [policy])
+    rows = resolve(DatasetSettings, dataset)
     if shares_cap := not rows.spending_cap:
         rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
 
@@ -187,14 +184,10 @@ def _tool_track(folder: Path) -> str:
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
 
-def _own(checkpoint: str | None, serve: ServeFlags, flags: ToolRunFlags) -> Teacher:
-    return teacher_from(checkpoint, serve, flags.model_dump(exclude_unset=True) if flags else {})
-
-
 def _policy(
-    track: str, flags: ToolRunFlags, endpoint: Teacher, config: Path | None, name: str = ""
+    track: str, flags: ToolRunFlags, teacher: Teacher, config: Path | None, name: str = ""
 ) -> RunSettings:
-    given = (flags.model_dump(exclude_unset=True) if flags else {}) | overrides(endpoint, name)
+    given = values_of(flags) | overrides(teacher, name)
     file = read_yaml(config) if config else {}
     usual: dict[str, Any] = {"seeds": SEEDS}
     if "user_noise" not in given | file:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, refuse_unused, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
-from redraft.settings.environment import resolve
+from redraft.settings.environment import resolve, values_of
 from redraft.wiring.teachers import Teacher, overrides
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
@@ -70,10 +70,14 @@ class Sources(Settings):
 
     def narrowed(self, settings: TaskSettings) -> TaskSettings:
         """A kind that is named has all its sources, unless its own flag names some."""
-        every = {"tables": [*TABLES], "families": [*TEMPLATES], "environments": [*ENVIRONMENTS]}
-        keys = dict(zip(("tables", "problems", "tools"), every, strict=True))
-        wanted = [keys[kind] for kind in self.builtin or ()]
-        return settings.model_copy(update={k: getattr(settings, k) or (*every[k],) for k in wanted})
+        every = {
+            "tables": {"tables": settings.tables or tuple(TABLES)},
+            "problems": {"families": settings.families or tuple(TEMPLATES)},
+            "tools": {"environments": settings.environments or tuple(ENVIRONMENTS)},
+        }
+        for kind in self.builtin or ():
+            settings = settings.model_copy(update=every[kind])
+        return settings
 
 
 class TeacherFlags(Endpoint):
@@ -113,18 +117,14 @@ def tasks(
 
         refuse_a_key(source.from_repo)  # Before a dry run prints it.
     settings = source.narrowed(resolve(TaskSettings, flags))
-    given = teacher.model_dump(exclude_unset=True) if teacher else {}
+    given = values_of(teacher)
     refuse_unused(serve, bool(checkpoint))
     if checkpoint and not source.needs_teacher:
         raise UsageError("--checkpoint goes with --from-repo or --rewrite or --from-tool-list.")
-    given |= overrides(own := teacher_from(checkpoint, serve, given))
+    own = teacher_from(checkpoint, serve, given)
+    given |= overrides(own)
     preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})
-    fixed: dict[str, Any] = {
-        "rounds": source.repairs + 1,
-        "seeds": 1,
-        "actions": "tools",
-        "control": None,
-    }
+    fixed = {"rounds": source.repairs + 1, "seeds": 1, "actions": "tools", "control": None}
     fixed |= {"mcp": [source.from_mcp]} if source.from_mcp else {}
     run = resolve(RunSettings, given | fixed, preset, config or "Settings")
     is_named = checkpoint or (run.model and run.base_url and not run.is_rule_based)
@@ -212,26 +212,30 @@ async def _make(
     from redraft_tasks.folders.resources import TaskResources
 
     drafts, failed, home = _drafts(source, settings, table), 0, folder / AUTHORING
-    async with TaskResources(run) as opener:
+    runs = home / "runs"
+    async with TaskResources(run) as resources:
         if source.from_mcp:
-            drafts = await mcp_drafts(source.from_mcp, opener)
+            drafts = await mcp_drafts(source.from_mcp, resources)
         if source.needs_teacher:
             work: Sequence[Assignment]
             if source.from_tool_list:
                 count = settings.variants or TASKS_EACH
-                work = [FromToolList(source.from_tool_list, count, home, opener, settings)]
+                work = [FromToolList(source.from_tool_list, count, home, resources, settings)]
             elif source.from_repo:
-                work, drafts = repository_assignments(source.from_repo, home, opener, settings), []
+                work, drafts = (
+                    repository_assignments(source.from_repo, home, resources, settings),
+                    [],
+                )
             else:
-                work, drafts = rewriting_assignments(drafts, home, opener, settings)
+                work, drafts = rewriting_assignments(drafts, home, resources, settings)
             if work:
                 async with CommandWiring(home / "logs") as wiring:
-                    served = wiring.teacher(teacher, run.model, runs := home / "runs")
+                    served = wiring.teacher(teacher, run.model, runs)
                     batch = wiring.batch({"assignments": work}, run, runs / work[0].info.id, served)
                     await run_all([batch])
                 notify(f"The teacher's work is recorded in {batch.folder}.")
                 drafts, failed = [*drafts, *written_drafts(batch)], len(batch.failed())
-        return await make_tasks(drafts, opener, settings, folder), failed
+        return await make_tasks(drafts, resources, settings, folder), failed
 
 
 def _show(decided: Mapping[str, Admission], folder: Path, as_json: bool) -> None:

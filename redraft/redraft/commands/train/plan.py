@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from cyclopts import Parameter
 from pydantic import Field, field_validator, model_validator
 
-from redraft.commands.flags.common import BaseModel, MaxLength, Preset
-from redraft.commands.output import RUNS, AsFlags, Assignments, Json, print_result
+from redraft.commands.flags.common import AsFlags, Assignments, BaseModel, MaxLength, Preset
+from redraft.commands.output import RUNS, Json, print_result
 from redraft.commands.train.presets import training_settings
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.base import Settings

@@ -6,24 +6,8 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from redraft.commands.flags.common import (
-    BaseModel,
-    Gpus,
-    MainAddress,
-    MaxLength,
-    NodeRank,
-    Nodes,
-    Preset,
-)
-from redraft.commands.output import (
-    Assignments,
-    DryRun,
-    Json,
-    SavePath,
-    output_folder,
-    print_json,
-    print_result,
-)
+from redraft.commands.flags.common import AsFlags, Assignments, BaseModel, MaxLength, Preset
+from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.commands.train.presets import training_settings
 from redraft.wiring.training import train_or_follow
 from redraft_core.base.console import notify
@@ -33,10 +17,19 @@ from redraft_train.data.preview import show_row
 from redraft_train.data.tokens import make_renderer
 from redraft_train.job import definition
 from redraft_train.orpo_settings import OrpoSettings
-from redraft_train.ranks.launch import Ranks, is_under_launcher
+from redraft_train.ranks.launch import ONE_NODE, Ranks, is_under_launcher
 from redraft_train.settings import SftSettings
 from redraft_train.sft import Rows
 from redraft_train.training import TrainingData
+
+_SFT_FIGURES = (
+    "Supervised tokens in an epoch: {supervised_tokens:,}.\n"
+    "Loss: {first_loss:.3f} on the first batch, {last_loss:.3f} on the last"
+)
+_ORPO_FIGURES = (
+    "Mean reward: {first_reward:.3f} on the first batch, {last_reward:.3f} on the last. "
+    "Those are different training tasks, so measure the gain with `redraft eval`"
+)
 
 
 def sft(
@@ -47,10 +40,7 @@ def sft(
     base_model: BaseModel = None,
     max_length: MaxLength = None,
     overrides: Assignments = (),
-    gpus: Gpus = None,
-    nodes: Nodes = 1,
-    node_rank: NodeRank = 0,
-    main_address: MainAddress = None,
+    ranks: Annotated[Ranks, AsFlags] = ONE_NODE,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     row: Annotated[int, Parameter(help="The row whose loss mask --dry-run shows.")] = 1,
@@ -60,12 +50,12 @@ def sft(
     if not isinstance(settings, SftSettings):
         raise UsageError(f"{preset} is for `redraft train orpo`.")
     if dry_run:
-        print_json({"dataset": dataset, "gpus": gpus, "nodes": nodes, **settings.model_dump()})
+        given = {"dataset": dataset, "gpus": ranks.gpus, "nodes": ranks.nodes}
+        print_json(given | settings.model_dump())
         _preview(dataset, row, settings)
         return
     if not dataset:
         raise UsageError("Give --dataset, a folder with train.jsonl.")
-    ranks = Ranks(gpus, nodes, node_rank, main_address)
     _train(Rows(dataset, settings), dataset, ranks, save_path, json)
 
 
@@ -83,10 +73,7 @@ def orpo(
     base_model: BaseModel = None,
     max_length: MaxLength = None,
     overrides: Assignments = (),
-    gpus: Gpus = None,
-    nodes: Nodes = 1,
-    node_rank: NodeRank = 0,
-    main_address: MainAddress = None,
+    ranks: Annotated[Ranks, AsFlags] = ONE_NODE,
     save_path: SavePath = None,
     dry_run: DryRun = False,
     json: Json = False,
@@ -95,36 +82,32 @@ def orpo(
 
     settings = training_settings(preset, overrides, base_model, max_length, is_orpo=True)
     assert isinstance(settings, OrpoSettings)
-    material = tasks_for(train_tasks, skills, settings)
+    data = tasks_for(train_tasks, skills, settings)
     if dry_run:
-        played = {name: each.model_dump(mode="json") for name, each in material.tracks.items()}
-        given = {"tracks": played, "skills": skills, "gpus": gpus, "nodes": nodes}
-        print_json(given | material.settings.model_dump(mode="json", exclude={"rollouts"}))
+        played = {name: each.model_dump(mode="json") for name, each in data.tracks.items()}
+        given = {"tracks": played, "skills": skills, "gpus": ranks.gpus, "nodes": ranks.nodes}
+        print_json(given | data.settings.model_dump(mode="json", exclude={"rollouts"}))
         return
     if not train_tasks:
         raise UsageError("Give --train-tasks, one or more folders from `redraft synth tasks`.")
-    ranks = Ranks(gpus, nodes, node_rank, main_address)
-    _train(material, (train_tasks, skills), ranks, save_path, json)
+    _train(data, (train_tasks, skills), ranks, save_path, json)
 
 
 def _train(
-    material: TrainingData, inputs: object, ranks: Ranks, save_path: Path | None, json: bool
+    data: TrainingData, inputs: object, ranks: Ranks, save_path: Path | None, json: bool
 ) -> None:
     if not save_path and (ranks.nodes > 1 or is_under_launcher()):
         raise UsageError("Give --save-path, a folder that all ranks share.")
-    with output_folder(save_path, inputs, definition(material.settings, "")) as folder:
-        info = train_or_follow(material, folder, ranks)
+    with output_folder(save_path, inputs, definition(data.settings, "")) as folder:
+        info = train_or_follow(data, folder, ranks)
     if not info:
         return
-    figures = (
-        "Mean reward: {first_reward:.3f} on the first batch, {last_reward:.3f} on the last. Those "
-        "are different training tasks, so measure the gain with `redraft eval`"
-        if "first_reward" in info.training
-        else "Supervised tokens in an epoch: {supervised_tokens:,}.\nLoss: {first_loss:.3f} on the "
-        "first batch, {last_loss:.3f} on the last"
-    ) + ", {validation_loss:.3f} on validation" * ("validation_loss" in info.training)
-    text = f"The checkpoint is in {folder}. Steps: {info.training['steps']}. "
-    text += f"{figures.format(**info.training)}.\nServe it with: redraft serve {folder}"
+    training = info.training
+    figures = _ORPO_FIGURES if "first_reward" in training else _SFT_FIGURES
+    if "validation_loss" in training:
+        figures += ", {validation_loss:.3f} on validation"
+    text = f"The checkpoint is in {folder}. Steps: {training['steps']}. "
+    text += f"{figures.format(**training)}.\nServe it with: redraft serve {folder}"
     text += f"\nNote: {info.stand_in}." if info.stand_in else ""
     print_result(json, {"path": folder, **msgspec.structs.asdict(info)}, text)
 
