@@ -46,13 +46,14 @@ async def evaluate_async(
     tasks: Sequence[Task] | PathLike, /, save_path: PathLike, **settings: Any
 ) -> dict[str, Any]:
     """`evaluate`, on the running event loop."""
-    runs = [folder := Path(save_path)]
+    folder = Path(save_path)
     named = settings.pop("checkpoint", None) or ()
     checkpoints = list(map(str, [named] if isinstance(named, str | os.PathLike) else named))
     serving = RecipeServe.parse(settings.pop("serve", None) or {}, "serve")
-    for key in sorted(settings.keys() & NO_ENDPOINT.keys()) if checkpoints else ():
-        raise UsageError(f"{key} is for an endpoint, and checkpoint starts its own. Give one.")
-    settings |= NO_ENDPOINT if checkpoints else {}
+    if checkpoints:
+        if key := min(settings.keys() & NO_ENDPOINT.keys(), default=None):
+            raise UsageError(f"{key} is for an endpoint, and checkpoint starts its own. Give one.")
+        settings |= NO_ENDPOINT
     if isinstance(tasks, str | os.PathLike):
         plans = track_plans(plan_tracks([os.fspath(tasks)], settings, None), folder)
         runs = await evaluate_tracks(plans, folder, checkpoints, serving)
@@ -60,6 +61,7 @@ async def evaluate_async(
         raise UsageError("Give the tasks as a list, even if there is one.")
     else:
         await _run_own(list(tasks), settings, folder, checkpoints, serving)
+        runs = [folder]
     arms = read_arms(runs)
     results = (result for arm in arms for result in arm.every_case.values() if result)
     if causes := [result.ending for result in results if result.status == "failed"]:
@@ -83,7 +85,8 @@ async def _run_own(
     settings, tracks = _own_settings(given), by_track(tasks)
     if settings.actions == "reply" and (tooled := [task.id for task in tasks if task.tools]):
         raise UsageError(f"Task {tooled[0]} has tools, which actions='reply' would not offer.")
-    for name in sorted(set(settings.tasks) - (ids := {task.id for task in tasks})):
+    ids = {task.id for task in tasks}
+    for name in sorted(set(settings.tasks) - ids):
         raise UsageError(f"There is no task '{name}'. {suggest(name, ids)}")
     chosen = {}
     for track, own in tracks.items():

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.common import Assignments
+from redraft.commands.flags.common import Assignments, only_given
 from redraft.commands.output import DryRun, Json, print_json, print_result
 from redraft.settings.environment import resolve
 from redraft.wiring import arex
@@ -23,6 +23,8 @@ from redraft_tasks.tracks import family_of_track
 from redraft_tasks.workspace.dependencies import stage_dependencies, staging_folder
 
 Plan = dict[str, Any]
+Supplies = dict[Path, RunSettings]
+"""The settings that name packages or pretrained models, by the folder that stages those."""
 
 
 def download(
@@ -46,12 +48,13 @@ def download(
     if recipe:
         if names or every or only_list or data_root or tasks or revision or source:
             raise UsageError("With --recipe, change what is fetched through --set.")
-        _for_recipe(recipe, overrides, force, dry_run, json)
+        plans, supplies = _for_recipe(recipe, overrides)
+        _fetch_all(plans, supplies, None, force, dry_run, json)
         return
     if names and every:
         raise UsageError("Name tracks or give --all, and not both.")
-    flags = {key: value for key, value in (("data_root", data_root), ("tasks", tasks)) if value}
-    settings = resolve(RunSettings, assignments(overrides) | flags, arex.from_environment())
+    flags = assignments(overrides) | only_given(data_root=data_root, tasks=tasks)
+    settings = resolve(RunSettings, flags, arex.from_environment())
     usual = [*_fetched("by default"), *(_fetched("with --all") if every else [])]
     usual = _fetched() if only_list else usual
     supplies = {} if only_list else _supplies([settings])
@@ -89,9 +92,7 @@ def _refuse_idle_flags(
         raise UsageError(f"--tasks is for {listed}. The other tracks come whole.")
 
 
-def _for_recipe(
-    name: str, overrides: Sequence[str], force: bool, dry_run: bool, json: bool
-) -> None:
+def _for_recipe(name: str, overrides: Sequence[str]) -> tuple[dict[str, Plan], Supplies]:
     from redraft.recipes.plans import track_plan
     from redraft.recipes.recipe import Recipe
     from redraft_serving.model import is_gguf
@@ -108,16 +109,16 @@ def _for_recipe(
             plans[track] = _track_plan(track, None, None, settings)
     runs = [*recipe.rollout_settings().values(), *tracks.values()]
     runs += [recipe.held_out_settings()] if recipe.eval_tasks else []
-    _fetch_all(plans, _supplies(runs), None, force, dry_run, json)
+    return plans, _supplies(runs)
 
 
-def _supplies(runs: Sequence[RunSettings]) -> dict[Path, RunSettings]:
+def _supplies(runs: Sequence[RunSettings]) -> Supplies:
     return {folder: each for each in runs if (folder := staging_folder(each))}
 
 
 def _fetch_all(
     plans: dict[str, Plan],
-    supplies: dict[Path, RunSettings],
+    supplies: Supplies,
     source: str | None,
     force: bool,
     dry_run: bool,

@@ -58,34 +58,31 @@ def regrade(
     if serve:
         judge["serve"] = serve.model_dump(mode="json", exclude_unset=True)
     prices = spending.model_dump(exclude_none=True) if spending else {}
-    plan = [
-        (folder.absolute(), *_settings(folder, judge, prices, judge_prompt_file, data_path))
+    plan = {
+        folder.absolute(): _settings(folder, judge, prices, judge_prompt_file, data_path)
         for folder in find_runs([run])
-    ]
+    }
     if len(plan) > 1 and (judge_prompt_file or data_path):
-        raise UsageError(
-            f"A prompt or data file is for one track. Name its run, such as {plan[0][0]}."
-        )
+        first = next(iter(plan))
+        raise UsageError(f"A prompt or data file is for one track. Name its run, such as {first}.")
     if dry_run:
-        print_json({str(folder): each.model_dump(mode="json") for folder, each, _ in plan})
+        print_json({str(folder): each.model_dump(mode="json") for folder, each in plan.items()})
         return
     # The runs of one command shared their cap.
-    meters = {
-        settings.spending_cap: SpendingMeter(settings.spending_cap) for _, settings, _ in plan
-    }
-    if any(_pays_its_judge(settings) for _, settings, _ in plan):
-        for folder, settings, _ in plan:
+    meters = {each.spending_cap: SpendingMeter(each.spending_cap) for each in plan.values()}
+    if any(map(_pays_its_judge, plan.values())):
+        for folder, settings in plan.items():
             meters[settings.spending_cap].count(folder, settings)
 
     def regrade_all(may_repeat: bool) -> int:
         count = 0
-        for folder, settings, location in plan:
+        for folder, settings in plan.items():
+            location = read_manifest(folder).location
+            assert location
+            meter = meters[settings.spending_cap] if _pays_its_judge(settings) else SpendingMeter()
             # The run's paths are relative to where it was made.
             with chdir(location.working_folder if Path(location.working_folder).is_dir() else "."):
                 track = _track(location, settings, bool(data_path))
-                meter = (
-                    meters[settings.spending_cap] if _pays_its_judge(settings) else SpendingMeter()
-                )
                 count += asyncio.run(_regrade(folder, track, settings, meter, may_repeat))
         return count
 
@@ -93,7 +90,7 @@ def regrade(
     if len(plan) == 1 or not regrade_all(may_repeat=False):
         regrade_all(may_repeat=True)
     failed = show_report([run], run, json)
-    if pending := [folder for folder, _, _ in plan if read_manifest(folder).pending]:
+    if pending := [folder for folder in plan if read_manifest(folder).pending]:
         raise Failure(
             JUDGE,
             f"the regrade of {pending[0]} is not complete, so the earlier grading stands. "
@@ -110,7 +107,7 @@ def _settings(
     prices: dict[str, Any],
     prompt_file: Path | None,
     data_path: Path | None,
-) -> tuple[RunSettings, Location]:
+) -> RunSettings:
     manifest = read_manifest(folder)
     if (family := family_named(manifest.tasks[0].family)).player():
         raise UsageError(f"{folder} was graded by its harness, which cannot grade it again.")
@@ -119,9 +116,10 @@ def _settings(
             f"{folder} holds tasks that no model judges: a recipe's own, or a Python family's. "
             "Name the run of a research track, such as a recipe's eval/tuned/gaia."
         )
-    values: dict[str, Any] = settings_to_regrade(manifest) | (
-        {"data_path": data_path.absolute()} if data_path else {}
-    )
+    values = dict(settings_to_regrade(manifest))
+    is_first_judge = JUDGE not in values["roles"]
+    if data_path:
+        values["data_path"] = data_path.absolute()
     if JUDGE in family.roles:
         stored = values["roles"].get(JUDGE, {})
         given = arex.from_environment().get("roles", {}).get(JUDGE, {}) | flags
@@ -139,8 +137,7 @@ def _settings(
         raise UsageError(f"There is no role '{role}'. {suggest(role, ROLES)}")
     roles = {role: own for role, own in prices.get("roles", {}).items() if role in values["roles"]}
     settings = RunSettings.parse(merge(values, prices | {"roles": roles}), folder)
-    is_first_judge = JUDGE not in settings_to_regrade(manifest)["roles"]
-    return with_complete_roles(settings) if is_first_judge else settings, manifest.location
+    return with_complete_roles(settings) if is_first_judge else settings
 
 
 def _track(location: Location, settings: RunSettings, has_moved: bool) -> str | Path:

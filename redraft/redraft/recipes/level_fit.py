@@ -41,7 +41,7 @@ def level_fits(run: Path) -> list[LevelFit]:
 
 def _fit(model: str, track: str, level: Level, played: Sequence[tuple[Result, float]]) -> LevelFit:
     """`played` has each case's result, and the grade of its task's reference solution."""
-    climbs = fmean(result.score(result.budget) >= top / 2 for result, top in played) >= 0.5
+    reaches_half = fmean(result.score(result.budget) >= top / 2 for result, top in played) >= 0.5
     starts_on_top = fmean(result.score(1) >= 0.9 * top for result, top in played) > 0.75
     valid = [each.rank is not None for result, _ in played for each in result.rounds]
     return LevelFit(
@@ -52,7 +52,7 @@ def _fit(model: str, track: str, level: Level, played: Sequence[tuple[Result, fl
         valid_share=fmean(valid or [0]),
         first=fmean(result.score(1) for result, _ in played),
         last=fmean(result.score(result.budget) for result, _ in played),
-        fit="too easy" if starts_on_top else "fits" if climbs else "too hard",
+        fit="too easy" if starts_on_top else "fits" if reaches_half else "too hard",
     )
 
 

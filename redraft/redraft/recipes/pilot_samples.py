@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from msgspec import Struct
-from scipy.special import stdtrit
 
+from redraft_core.base.intervals import student_factor
 from redraft_core.chat.replies import Usage
 from redraft_core.store.record import Trajectory, replay
 from redraft_core.store.run import Case, Manifest, cases
@@ -64,7 +64,7 @@ class Sample:
         mean = fmean(means)
         if len(means) < 2:
             return Estimate(mean, 0, None).times(self.planned)
-        half = float(stdtrit(len(means) - 1, 0.975)) * stdev(means) / math.sqrt(len(means))
+        half = student_factor(len(means) - 1) * stdev(means) / math.sqrt(len(means))
         return Estimate(mean, max(0, mean - half), mean + half).times(self.planned)
 
     @property

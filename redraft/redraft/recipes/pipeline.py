@@ -61,7 +61,7 @@ from redraft_tasks.settings import RunSettings
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
 from redraft_train.orpo.tasks import tasks_for
-from redraft_train.ranks.launch import Ranks
+from redraft_train.ranks.launch import ONE_NODE, Ranks
 from redraft_train.sft import Rows
 from redraft_train.training import TrainingData
 
@@ -76,7 +76,7 @@ class Pipeline:
     recipe: Recipe
     root: Path
     is_pilot: bool = False
-    ranks: Ranks = field(default_factory=Ranks)
+    ranks: Ranks = ONE_NODE
     eval_runs: list[Path] = field(default_factory=list)
 
     @property
@@ -151,7 +151,7 @@ class Pipeline:
             orpo.require_enough(sum(len(track.folders) for track in self.all_rollouts().tracks))
 
     def rollouts(self) -> None:
-        self._wired(self._roll_out)
+        self._with_wiring(self._roll_out)
 
     def mining(self) -> None:
         recipe, home, pool = self.recipe, self.folder / "skills", self.recipe.rollout_settings()
@@ -164,7 +164,7 @@ class Pipeline:
             return
         selection = selection_tracks(recipe, self.root / "tasks")
         parts = settings, home, self.folder / "rollouts", recipe.max_lost_share
-        found = self._wired(
+        found = self._with_wiring(
             lambda wiring: mine_skills(
                 self.all_rollouts(), selection, self._teachers(wiring), *parts, wiring
             )
@@ -192,7 +192,7 @@ class Pipeline:
                 own=folder / "rollouts" / name,
             )
 
-        runs = [str(run.relative_to(folder)) for run in self._wired(sample)]
+        runs = [str(run.relative_to(folder)) for run in self._with_wiring(sample)]
         write_whole(folder / RECOVERIES, "\n".join(runs).encode())
 
     def dataset(self) -> None:
@@ -206,9 +206,9 @@ class Pipeline:
         self._train(Rows(self.folder / "dataset", self.recipe.train), self.folder / "checkpoint")
 
     def orpo(self) -> None:
-        recipe, source = self.recipe, self.recipe.train_tasks
+        recipe = self.recipe
         settings = recipe.orpo_settings(str(self.folder / "checkpoint"))
-        folders = [source.path or self.root / "tasks" / TRAINING, *source.also]
+        folders = recipe.train_tasks.folders(self.root / "tasks" / TRAINING)
         tasks = tasks_for(folders, self.folder / "skills" if recipe.mining else None, settings)
         self._train(tasks, self.folder / REINFORCED)
 
@@ -222,13 +222,13 @@ class Pipeline:
         plans = self.all_evaluations()
         if self.is_pilot:
             plans = [sampled_once(work, self.recipe.pilot.eval_tasks) for work in plans]
-        places = self.folder / "eval", self.folder / "logs"
+        runs, logs = self.folder / "eval", self.folder / "logs"
         models = {str(job.base()): base, str(checkpoint): tuned}
         if self.recipe.orpo:
             reinforced = str(self.folder / REINFORCED)
             models[reinforced] = served_model(reinforced, REINFORCED)
         self.eval_runs = asyncio.run(
-            evaluate_models(models, plans, self.recipe.serve, *places, [TUNED, REINFORCED])
+            evaluate_models(models, plans, self.recipe.serve, runs, logs, [TUNED, REINFORCED])
         )
 
     def _check_against_new_benchmarks(self) -> None:
@@ -237,8 +237,8 @@ class Pipeline:
         if card and card.decontamination != check_inputs(dataset_settings(self.recipe)).checked:
             self.dataset()
 
-    def _train(self, material: TrainingData, folder: Path) -> None:
-        in_child("training", partial(train_or_follow, material, folder, self.ranks))
+    def _train(self, data: TrainingData, folder: Path) -> None:
+        in_child("training", partial(train_or_follow, data, folder, self.ranks))
 
     def _store_recipe(self, folder: Path) -> None:
         recipe = self.recipe.model_dump(mode="json", exclude={"slurm"})
@@ -247,14 +247,13 @@ class Pipeline:
     async def _make_tasks(self) -> None:
         recipe, home = self.recipe, self.root / "tasks"
         may_grow = read_card(self.root / "dataset") is None
-        async with TaskResources(
-            recipe.rollouts.model_copy(update={"backend": recipe.backend})
-        ) as opener:
-            await _builtin_tasks(recipe.train_tasks, opener, home / TRAINING, may_grow)
+        settings = recipe.rollouts.model_copy(update={"backend": recipe.backend})
+        async with TaskResources(settings) as resources:
+            await _builtin_tasks(recipe.train_tasks, resources, home / TRAINING, may_grow)
             if recipe.eval_tasks:
-                await _builtin_tasks(recipe.eval_tasks, opener, home / HELD_OUT, True)
+                await _builtin_tasks(recipe.eval_tasks, resources, home / HELD_OUT, True)
 
-    def _wired(self, work: Callable[[CommandWiring], Awaitable[T]]) -> T:
+    def _with_wiring(self, work: Callable[[CommandWiring], Awaitable[T]]) -> T:
         async def run() -> T:
             async with CommandWiring(self.folder / "logs", self.recipe.rollouts.serve) as wiring:
                 return await work(wiring)
@@ -279,9 +278,8 @@ class Pipeline:
                 wiring.batch(tasks, settings, self.folder / "rollouts" / name, served, plan)
                 for name, (settings, served) in self._teachers(wiring).items()
             ]
-            await complete(
-                batches, self.recipe.max_lost_share, dataset if read_card(dataset) else None
-            )
+            made = dataset if read_card(dataset) else None
+            await complete(batches, self.recipe.max_lost_share, made)
 
 
 @contextmanager
@@ -293,7 +291,7 @@ def _stage(name: Stage) -> Iterator[None]:
 
 
 async def _builtin_tasks(
-    source: TaskSource, opener: TaskResources, folder: Path, may_grow: bool
+    source: TaskSource, resources: TaskResources, folder: Path, may_grow: bool
 ) -> None:
     if source.path:
         return
@@ -303,5 +301,5 @@ async def _builtin_tasks(
         new = wanted - have - {path.name for path in (folder / REJECTED).glob("*")}
         changes += [f"{name} is new since the dataset" for name in sorted(new)]
     refuse_changes(folder, changes)
-    decided = await make_tasks(builtin_drafts(source), opener, source, folder)
+    decided = await make_tasks(builtin_drafts(source), resources, source, folder)
     notify(describe_decisions(decided, folder))

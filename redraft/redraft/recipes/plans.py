@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.recipes.recipe import Recipe, TaskSource, TrackSection
+from redraft.recipes.recipe import Recipe, TrackSection
 from redraft_core.base.errors import UsageError
 from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.settings import DatasetSettings
@@ -21,25 +21,32 @@ TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforc
 T = TypeVar("T")
 
 
-def own_tracks(source: TaskSource, settings: RunSettings) -> list[Track]:
-    return _tracks([*filter(None, [source.path]), *source.also], settings)
+def tracks_in(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
+    tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
+    refuse_equal_names(tracks)
+    if len({track.family.has_rounds for track in tracks}) > 1:
+        raise UsageError(
+            "Tool tasks have one round, and so cannot share a recipe's run with other kinds. Train "
+            "on both through dataset.mix, and evaluate the others under tracks."
+        )
+    return tracks
 
 
 def rollout_plan(recipe: Recipe, tasks: Path) -> RunPlan:
     """Under the first teacher's settings. The others differ in their endpoint alone."""
     settings = next(iter(recipe.rollout_settings().values()))
-    return RunPlan("", _all_tracks(recipe.train_tasks, tasks / TRAINING, settings), settings)
+    return RunPlan("", tracks_in(recipe.train_tasks.folders(tasks / TRAINING), settings), settings)
 
 
 def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
-    return _all_tracks(recipe.train_tasks, tasks / TRAINING, RunSettings(split="selection"))
+    return tracks_in(recipe.train_tasks.folders(tasks / TRAINING), RunSettings(split="selection"))
 
 
 def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
     plans = benchmark_plans(recipe, runs)
     if recipe.eval_tasks:
         settings = recipe.held_out_settings()
-        tracks = _all_tracks(recipe.eval_tasks, tasks / HELD_OUT, settings)
+        tracks = tracks_in(recipe.eval_tasks.folders(tasks / HELD_OUT), settings)
         # A run stays where it began, also when tracks are added or dropped.
         is_alone = not plans and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
@@ -56,10 +63,8 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
         for name in map(str, by_kind(typed)):
             if name in resolved:
                 raise UsageError(f"tracks names {name} twice.")
-            own = recipe.tracks[typed]
-            refuse_unfit(
-                [name], {k: own[k] for k in own.keys() - {"serve", "controls"}}, "Settings"
-            )
+            own = {k: v for k, v in recipe.tracks[typed].items() if k not in ("serve", "controls")}
+            refuse_unfit([name], own, "Settings")
             given = section.run_settings(recipe.backend)
             resolved[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
     return resolved
@@ -97,10 +102,8 @@ def sampled(plan: RunPlan, size: int) -> RunPlan:
             raise UsageError(
                 f"--pilot cannot sample {track.name}. Use --set tracks.{track.name}=false."
             )
-        by_source = [
-            folder for _, folder in sorted(zip(track.sources(), track.folders, strict=True))
-        ]
-        by_level = ([f for f in by_source if level_of(f.name) == level] for level in LEVELS)
+        by_source = sorted(zip(track.sources(), track.folders, strict=True))
+        by_level = ([f for _, f in by_source if level_of(f.name) == level] for level in LEVELS)
         folders = [folder for each in by_level for folder in _spread(each, size)]
         tracks.append(replace(track, folders=folders, rows=_spread(track.rows, size)))
     return replace(plan, tracks=tracks)
@@ -114,18 +117,3 @@ def sampled_once(plan: RunPlan, size: int) -> RunPlan:
 def _spread(items: Sequence[T], size: int) -> list[T]:
     size = min(size, len(items))
     return [items[(2 * n + 1) * len(items) // (2 * size)] for n in range(size)]
-
-
-def _all_tracks(source: TaskSource, builtin: Path, settings: RunSettings) -> list[Track]:
-    return _tracks([source.path or builtin, *source.also], settings)
-
-
-def _tracks(folders: Sequence[Path], settings: RunSettings) -> list[Track]:
-    tracks = [find_track(name, settings) for folder in folders for name in by_kind(folder)]
-    refuse_equal_names(tracks)
-    if len({track.family.has_rounds for track in tracks}) > 1:
-        raise UsageError(
-            "Tool tasks have one round, and so cannot share a recipe's run with other kinds. Train "
-            "on both through dataset.mix, and evaluate the others under tracks."
-        )
-    return tracks

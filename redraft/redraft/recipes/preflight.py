@@ -12,8 +12,8 @@ from redraft.recipes.plans import (
     REINFORCED,
     benchmark_plans,
     dataset_settings,
-    own_tracks,
     sampled_once,
+    tracks_in,
 )
 from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.stage_names import Stage
@@ -94,10 +94,10 @@ def check_recipe(
         check_inputs(dataset_settings(recipe))
         analyses = filter(None, [recipe.mining, recipe.resft])
         check_can_serve(recipe.dataset.reviewer.endpoint(), *(each.analyzer for each in analyses))
-        for name, teacher in teachers.items():
-            meter.count(folder / "rollouts" / name, teacher)
+        for name, settings in teachers.items():
+            meter.count(folder / "rollouts" / name, settings)
             if recipe.train:
-                check_contexts_fit(teacher, recipe.train)
+                check_contexts_fit(settings, recipe.train)
     # Training makes its own plan first, which is early enough after rollouts that were free.
     is_free = all(each.is_rule_based for each in teachers.values()) and not recipe.tracks
     if recipe.train and must_train and not is_free:
@@ -109,14 +109,14 @@ def check_recipe(
         chosen = [sampled_once(plan, size) for plan in plans] if is_pilot else plans
         asyncio.run(_check_evaluation(recipe, chosen, folder / "eval"))
     asked = recipe.every_teacher() if must_teach and not meter.is_at_cap else {}
-    reasons = []
-    for name, named in asked.items():
-        if named.checkpoint:
-            reasons.append(_served_teacher_reasons(named, teachers[name]))
+    has_reasoning = False
+    for name, teacher in asked.items():
+        if teacher.checkpoint:
+            has_reasoning |= _check_served_teacher(teacher, teachers[name])
         else:
-            reasons.append(asyncio.run(_teacher_reasons(teachers[name], recipe)))
+            has_reasoning |= asyncio.run(_check_teacher(teachers[name], recipe))
     if recipe.train and must_train:
-        check_base_model(recipe.train, recipe.rollouts.actions == "tools", any(reasons))
+        check_base_model(recipe.train, recipe.rollouts.actions == "tools", has_reasoning)
 
 
 def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
@@ -185,7 +185,7 @@ def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan]) -> None:
 
 def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
     """The source of each task, before any is made."""
-    own = [source for track in own_tracks(tasks, settings) for source in track.sources()]
+    own = [source for track in tracks_in(tasks.folders(), settings) for source in track.sources()]
     if tasks.path:
         return own
     planned = tasks.builtin_tasks()
@@ -220,17 +220,17 @@ def _check_training_fits(train: TrainSettings, folder: Path, ranks: Ranks) -> No
 
 
 async def _check_evaluation(recipe: Recipe, plans: Sequence[RunPlan], folder: Path) -> None:
-    assert recipe.train
+    train = recipe.train
+    assert train
     held_out = [recipe.held_out_settings()] if recipe.eval_tasks else []
     runs = [(plan.settings, serving_of(plan, recipe.serve)) for plan in plans]
     runs += [(settings, recipe.serve) for settings in held_out]
     outside: list[Use] = []
     for settings, serving in runs:
         read_skills(settings.skill_folder)
-        SpendingMeter(settings.spending_cap).count(folder, served := as_served(settings, BASE))
-        outside += _check_servers(
-            recipe.train.base_model, recipe.train.template_kwargs, served, serving
-        )
+        served = as_served(settings, BASE)
+        SpendingMeter(settings.spending_cap).count(folder, served)  # Refuses a role without prices.
+        outside += _check_servers(train.base_model, train.template_kwargs, served, serving)
     async with AsyncExitStack() as stack:
         opened = [(plan.settings, await _opened(plan, stack)) for plan in plans]
         await ENDPOINTS.check(outside)
@@ -241,20 +241,14 @@ def _check_servers(
     checkpoint: str, template_kwargs: Mapping[str, Any], run: RunSettings, serving: ServeSettings
 ) -> list[Use]:
     """Checks the roles that Redraft would serve, and returns those that have an endpoint."""
-    apart = _check_served_roles(run, serving)
+    apart = {role: own for role, own in run.roles.items() if own.checkpoint}
+    for role, own in apart.items():
+        CommandWiring(Path(), serving).source(own)  # Finds its weights.
+        check_requests(str(own.checkpoint), {}, [Use(role, run)], serving_for(own, serving))
     uses = [Use(role, run) for role in run.endpoints if role not in apart]
-    check_requests(
-        checkpoint, template_kwargs, [u for u in uses if not u.endpoint.base_url], serving
-    )
+    with_the_agent = [use for use in uses if not use.endpoint.base_url]
+    check_requests(checkpoint, template_kwargs, with_the_agent, serving)
     return [use for use in uses if use.endpoint.base_url]
-
-
-def _check_served_roles(run: RunSettings, usual: ServeSettings | None) -> set[str]:
-    served = {role: own for role, own in run.roles.items() if own.checkpoint}
-    for role, own in served.items():
-        CommandWiring(Path(), usual).source(own)  # Finds its weights.
-        check_requests(str(own.checkpoint), {}, [Use(role, run)], serving_for(own, usual))
-    return set(served)
 
 
 async def _opened(plan: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
@@ -267,8 +261,8 @@ async def _opened(plan: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
         ) from None
 
 
-def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
-    """Check that it can be served. Whether it will reason is read off its chat template."""
+def _check_served_teacher(teacher: Teacher, settings: RunSettings) -> bool:
+    """Check that it can be served, and tell from its chat template whether it will reason."""
     assert teacher.checkpoint
     serving = teacher.serve or RecipeServe()
     _check_servers(teacher.checkpoint, {}, as_served(settings, str(settings.model)), serving)
@@ -285,7 +279,7 @@ def _served_teacher_reasons(teacher: Teacher, settings: RunSettings) -> bool:
     return "<think>" in chat_template(locate_model(teacher.checkpoint, weights=False))
 
 
-async def _teacher_reasons(teacher: RunSettings, recipe: Recipe) -> bool:
+async def _check_teacher(teacher: RunSettings, recipe: Recipe) -> bool:
     """Check the teacher's endpoint, and tell whether its replies come with reasoning."""
     with_tools = teacher.actions == "tools"
     if teacher.is_rule_based:

@@ -259,11 +259,13 @@ def _growth(
     for run, samples in enumerate(by_teacher, 1):
 
         def size(case: Case, spent: CaseUsage, run: int = run) -> float:
-            return spent.context_size * ((run, case.task.track, case.task.id, case.seed) in kept)
+            is_kept = (run, case.task.track, case.task.id, case.seed) in kept
+            return spent.context_size if is_kept else 0
 
         totals += [sample.total(size) for sample in samples if sample.by_task]
         for case, spent in (each for s in samples for task in s.by_task for each in task):
-            trained += size(case, spent) * (case.task.source not in card.validation_sources)
+            if case.task.source not in card.validation_sources:
+                trained += size(case, spent)
     sources = Counter(source for track in plan.tracks for source in track.sources())
     validating = sum(sources[each] for each in held_out_sources(set(sources), pilot.recipe.dataset))
     whole = sum_of(totals)

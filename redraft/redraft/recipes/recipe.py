@@ -52,10 +52,14 @@ class TaskSource(TaskSettings):
     also: Annotated[tuple[Path, ...], BeforeValidator(split_commas)] = ()
     """Folders of your own tasks, beside the others."""
 
+    def folders(self, builtin: Path | None = None) -> list[Path]:
+        """`builtin` is where its built-in tasks are made. Without it, only the user's folders."""
+        return [folder for folder in (self.path or builtin, *self.also) if folder]
+
     @property
     def task_families(self) -> set[Family[Any]]:
         """Those of its folders, and that of its built-in environments."""
-        paths = filter(None, [self.path, *self.also])
+        paths = self.folders()
         found: set[Family[Any]] = {own for path in paths for own in task_folders(path).values()}
         return found | ({family_named(TOOLS)} if self.environments and not self.path else set())
 

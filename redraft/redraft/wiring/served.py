@@ -13,12 +13,7 @@ from msgspec import structs
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import (
-    cache_folder,
-    checksum,
-    checksum_files,
-    write_whole,
-)
+from redraft_core.base.files import cache_folder, checksum, checksum_files, write_whole
 from redraft_core.base.processes import in_child
 from redraft_core.models.origin import Origin
 from redraft_core.models.settings import Sampling
@@ -45,7 +40,8 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
     if info and not is_as_exported:  # As after quantising it.
         notify(f"Note: the weights in {folder} have changed since its {INFO} was written.")
     if (named := base_of(folder)) is not None:
-        whole = _base(folder, base := base or named, info)
+        base = base or named
+        whole = _base(folder, base, info)
         check_adapter(folder, whole)
         config = read_object(folder / ADAPTER_CONFIG)
         scale = config.get("lora_alpha"), bool(config.get("use_rslora"))
@@ -94,9 +90,8 @@ def _check_is_whole(folder: Path) -> None:
         return
     names = cache_folder() / f"tensor-names-{checksum(config)}.txt"
     if not names.exists():  # In a child, or this process would hold PyTorch for days.
-        write_whole(
-            names, in_child("check of the weights", partial(_tensor_names, config)).encode()
-        )
+        listed = in_child("check of the weights", partial(_tensor_names, config))
+        write_whole(names, listed.encode())
     if missing := missing_weights(folder, names.read_text().split()):
         raise UsageError(
             f"{folder} lacks {len(missing)} tensors that its config.json calls for, such as "

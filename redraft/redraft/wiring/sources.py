@@ -129,11 +129,10 @@ def _running_source(endpoint: Endpoint) -> ModelSource:
 def _require_teachable(tracks: TasksByTrack, model: str) -> None:
     from redraft_synth.rollouts.teacher import can_teach
 
-    if odd := [
-        task.info.id for own in tracks.values() for task in own if not can_teach(task, model)
-    ]:
-        others = "ML tasks on tables, the built-in problems and " * (model == RULE_BASED)
+    tasks = (task for own in tracks.values() for task in own)
+    if unknown := [task.info.id for task in tasks if not can_teach(task, model)]:
+        others = "ML tasks on tables, the built-in problems and " if model == RULE_BASED else ""
         raise UsageError(
             f"The {model} teacher knows only {others}the built-in tool environments, "
-            f"and not {odd[0]}. Give --model and --base-url."
+            f"and not {unknown[0]}. Give --model and --base-url."
         )
