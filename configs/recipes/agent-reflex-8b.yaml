@@ -4,13 +4,14 @@ train_tasks:
 eval_tasks:
   environments: [billing, rooms, warehouse]  # Their evaluation split.
 teachers:
-  # Serve it yourself, and set its base_url. Add stronger and weaker models for the pool.
+  # Set its base_url. Or have Redraft serve it: set its checkpoint, and its model to null.
+  # Add stronger and weaker models for the pool.
   policy: {model: Qwen/Qwen3-8B}
 rollouts:
   seeds: 8
   noise: 0.2
   concurrency: 64
-mining: {}  # Set analyzer.model and analyzer.base_url.
+mining: {}  # Set analyzer.checkpoint, or analyzer.model and analyzer.base_url.
 resft:
   policy: policy
 train:

@@ -56,7 +56,10 @@ def skills(
     mining: Annotated[SkillSettings | None, Parameter(name="*", group="Mining")] = None,
     teachers: Annotated[
         Path | None,
-        Parameter(help="A YAML file of the pool's endpoints. Default: three rule-based policies."),
+        Parameter(
+            help="A YAML file of the pool's endpoints or checkpoints. "
+            "Default: three rule-based policies."
+        ),
     ] = None,
     checkpoint: Checkpoint = None,
     flags: ToolRunFlags = None,

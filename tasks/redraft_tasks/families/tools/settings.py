@@ -39,7 +39,7 @@ class ToolSettings(Settings):
     noise_seed: NonNegativeInt = 0
     """Another one gives other faults and users."""
     user_noise: Annotated[tuple[UserKind, ...], Commas] = ()
-    """The simulated users to draw from. They are rule-based, unless --roles.user.model is set."""
+    """Simulated users to draw from. Rule-based, unless --roles.user has a model or checkpoint."""
     conditions: Annotated[tuple[Condition, ...], Commas] = ()
     """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
     split: Split | Literal["all"] | None = None
