@@ -21,7 +21,7 @@ from redraft.wiring.teachers import Teacher, Teachers, for_rollouts, overrides
 from redraft_core.base.errors import suggest
 from redraft_core.loop.settings import Control
 from redraft_core.models.roles import with_complete_roles, without_judge
-from redraft_core.models.settings import NO_ENDPOINT
+from redraft_core.models.settings import NO_ENDPOINT, Servable
 from redraft_core.sandbox.settings import Backend
 from redraft_core.settings.base import Settings, explain, split_commas
 from redraft_core.settings.presets import merge
@@ -275,6 +275,16 @@ class Recipe(Settings):
             shared = self.rollouts.model_dump(include=inherited, exclude_unset=True)
             teachers[name] = Teacher.parse(merge(shared, own.model_dump(exclude_unset=True)))
         return teachers
+
+    def checkpoints(self) -> list[str]:
+        """Those that it serves in any role, apart from the models that it trains."""
+        runs: list[RunSettings] = [self.rollouts, *self.track_sections().values()]
+        runs += [self.held_out_settings()] if self.eval_tasks else []
+        runs += [self.orpo.rollouts] if self.orpo else []
+        roles: list[Servable | Teacher] = [*self.every_teacher().values(), self.dataset.reviewer]
+        roles += [role for run in runs for role in run.roles.values()]
+        roles += [analysis.analyzer for analysis in (self.mining, self.resft) if analysis]
+        return [role.checkpoint for role in roles if role.checkpoint]
 
     def rollout_settings(self) -> dict[str, RunSettings]:
         """For each teacher, by the name of its subfolder."""

@@ -67,6 +67,23 @@ def test_a_recipes_download_names_its_weights_tracks_and_supplies():
     assert plans[supplies]["packages"] == ["timm"]
 
 
+@pytest.mark.parametrize(
+    ("recipe", "role"),
+    [
+        ("arex2-27b", "tracks.hle.roles.judge"),
+        ("agent-reflex-8b", "rollouts.roles.user"),
+        ("agent-reflex-8b", "eval.roles.user"),
+        ("agent-reflex-8b", "orpo.rollouts.roles.user"),
+        ("agent-reflex-8b", "mining.analyzer"),
+        ("agent-reflex-8b", "resft.analyzer"),
+        ("agent-reflex-8b", "dataset.reviewer"),
+    ],
+)
+def test_a_recipes_download_includes_the_checkpoint_of_any_role(recipe, role):
+    words = "download", "--recipe", recipe, "--set", f"{role}.checkpoint=owner/model", "--dry-run"
+    assert json.loads(redraft(*words)[0])["owner/model"] == {"kind": "weights"}
+
+
 def test_the_hub_is_never_asked_for_staged_weights(monkeypatch):
     asked, snapshot = [], Path("snapshot").absolute()
     snapshot.mkdir()
