@@ -69,10 +69,8 @@ class Job(Struct, frozen=True, kw_only=True):
         return definition(self.parsed, self.data_checksum)
 
     def base(self) -> Path:
-        is_in_place = Path(self.base_folder).is_dir()
-        return same_base(
-            self.base_folder if is_in_place else self.parsed.base_model, self.base_weights
-        )
+        name = self.base_folder if Path(self.base_folder).is_dir() else self.parsed.base_model
+        return same_base(name, self.base_weights)
 
 
 def definition(settings: TrainSettings, data_checksum: str) -> dict[str, Any]:

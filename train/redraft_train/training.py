@@ -156,10 +156,8 @@ def _prepare(data: TrainingData, folder: Path, ranks: Ranks) -> None:
     dtype: Precision = "bfloat16" if visible_gpus() else "float32"
     if begun:
         # ZeRO's shards fit only the ranks that wrote them.
-        before = {
-            "dtype": begun.dtype,
-            "ranks": begun.ranks if settings.zero_stage else ranks.total,
-        }
+        ranks_before = begun.ranks if settings.zero_stage else ranks.total
+        before = {"dtype": begun.dtype, "ranks": ranks_before}
         refuse_changes(folder, differences(before, {"dtype": dtype, "ranks": ranks.total}))
     else:
         shutil.rmtree(folder / data.scratch, ignore_errors=True)

@@ -75,12 +75,8 @@ def evaluate(
     serving = serving_from(serve)
     if dry_run:
         shown = _shown(plan.items())
-        served = {
-            "checkpoints": checkpoint,
-            "serve": serving.model_dump(mode="json"),
-            "tracks": shown,
-        }
-        print_json(served if checkpoint else _one_or_all(shown))
+        served = {"checkpoints": checkpoint, "serve": serving.model_dump(mode="json")}
+        print_json(served | {"tracks": shown} if checkpoint else _one_or_all(shown))
         return
     with output_folder(save_path, _command(plan.items()), *filter(None, [checkpoint])) as folder:
         asyncio.run(evaluate_tracks(track_plans(plan, folder), folder, checkpoint, serving))

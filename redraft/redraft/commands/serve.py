@@ -45,21 +45,16 @@ def serve(
     if dry_run:
         layout = plan_layout(*architecture(base_model or checkpoint, offline=True), settings)
         notify(describe(layout))
-        refusal = None
+        refusals = []
         try:
             if not (layout.memory or is_gguf(checkpoint)) and checkpoint != RANDOM_MODEL:
                 locate_model(checkpoint, weights=False, offline=True)
             server.check_layout(layout, settings)
         except UsageError as error:
-            refusal = str(error).replace(f"\n{describe(layout)}\n", " ")
-            notify(f"As things are here: {refusal}")
-        shown = {
-            "checkpoint": checkpoint,
-            "name": name,
-            **settings.model_dump(),
-            "refusals": [refusal] if refusal else [],
-        }
-        print_json(shown | {"layout": asdict(layout) | {"fits": layout.fits}})
+            refusals.append(str(error).replace(f"\n{describe(layout)}\n", " "))
+            notify(f"As things are here: {refusals[0]}")
+        shown = {"checkpoint": checkpoint, "name": name, **settings.model_dump()}
+        print_json(shown | {"refusals": refusals, "layout": asdict(layout) | {"fits": layout.fits}})
         return
     server.check_serving(base_model or checkpoint, settings)  # Before any weights are fetched.
     model = served_model(checkpoint, name, base_model)

@@ -4,14 +4,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PositiveInt,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PositiveInt, ValidationError, field_validator, model_validator
 
 from redraft.cluster.slurm_settings import SlurmSettings
 from redraft.stage_names import STAGES, Stage
@@ -23,7 +16,7 @@ from redraft_core.loop.settings import Control
 from redraft_core.models.roles import with_complete_roles, without_judge
 from redraft_core.models.settings import NO_ENDPOINT, Servable
 from redraft_core.sandbox.settings import Backend
-from redraft_core.settings.base import Settings, explain, split_commas
+from redraft_core.settings.base import Commas, Settings, explain
 from redraft_core.settings.presets import merge
 from redraft_core.settings.traits import ComparedAs, Trait, defining_values
 from redraft_serving.settings import ServeSettings
@@ -49,7 +42,7 @@ _SHARED_WITH_ORPO = {
 class TaskSource(TaskSettings):
     path: Path | None = None
     """A folder of your own tasks, in place of the built-in ones."""
-    also: Annotated[tuple[Path, ...], BeforeValidator(split_commas)] = ()
+    also: Annotated[tuple[Path, ...], Commas] = ()
     """Folders of your own tasks, beside the others."""
 
     def folders(self, builtin: Path | None = None) -> list[Path]:
@@ -78,7 +71,7 @@ class RecipeRollouts(OwnServer, RunSettings):
 
 
 class RecipeEval(RunSettings):
-    controls: Annotated[tuple[Control, ...], BeforeValidator(split_commas)] = ("restart", "blind")
+    controls: Annotated[tuple[Control, ...], Commas] = ("restart", "blind")
 
     def run_settings(self, backend: Backend) -> RunSettings:
         """What is unset here stays unset."""

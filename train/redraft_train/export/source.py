@@ -93,11 +93,8 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     require_present(folder)
     fixed = job.definition
     del fixed["base_model"]  # It may be a path. The fingerprint says which model it is.
-    defined_by = {
-        "data_checksum": fixed.pop("data_checksum"),
-        "dtype": job.dtype,
-        "settings": fixed,
-    }
+    data_checksum = fixed.pop("data_checksum")
+    defined_by = {"data_checksum": data_checksum, "dtype": job.dtype, "settings": fixed}
     info = CheckpointInfo(
         base_model=settings.base_model,
         base_weights=job.base_weights,

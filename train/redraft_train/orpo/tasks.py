@@ -68,9 +68,7 @@ class Tasks:
 
     @cached_property
     def checksum(self) -> str:
-        tasks = [
-            (each.track, each.task.info.checksum, each.task.info.prompts) for each in self._opened
-        ]
+        tasks = [(track, task.info.checksum, task.info.prompts) for track, task, _ in self._opened]
         played = [defining(each, mode="json") for each in self.tracks.values()]
         return checksum([tasks, played, self._skills])
 
@@ -103,7 +101,8 @@ class Tasks:
 
         opened = asyncio.run(open_all())
         for track, task, _ in opened:
-            if name := benchmark_of(entry := entry_of(track, task)):
+            entry = entry_of(track, task)
+            if name := benchmark_of(entry):
                 raise UsageError(
                     f"{entry.id} belongs to the benchmark {name}, and is not trained on."
                 )

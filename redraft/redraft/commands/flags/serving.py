@@ -41,8 +41,8 @@ def teacher_from(checkpoint: str | None, flags: ServeFlags, given: Mapping[str, 
 def refuse_an_endpoint_too(is_served: bool, given: Mapping[str, Any]) -> None:
     if is_served and (keys := given.keys() & NO_ENDPOINT.keys()):
         raise UsageError(
-            f"--{min(keys).replace('_', '-')} is for an endpoint that already runs, and --checkpoint "
-            "starts its own. Give one of them."
+            f"--{min(keys).replace('_', '-')} is for an endpoint that already runs, and "
+            "--checkpoint starts its own. Give one of them."
         )
 
 

@@ -60,12 +60,12 @@ class Machines(Settings):
         """This machine, unless it lacks the GPUs or a flag describes another."""
         elsewhere = self.gpu_memory or self.host_memory
         if not elsewhere and (here := visible_gpus()) >= (self.gpus or 1):
-            gpus = self.gpus or settings.usable_gpus(here, self.nodes)
-            return this_machine(gpus, self.nodes, RUNS)
+            taken = self.gpus or settings.usable_gpus(here, self.nodes)
+            return this_machine(taken, self.nodes, RUNS)
         usable = settings.usable_gpus(USUAL_GPUS, self.nodes)
-        gpus_unless_usual = self.gpus or (usable if usable < USUAL_GPUS else None)
-        sizes = self.gpu_memory, self.gpu_name, self.host_memory
-        return described(gpus_unless_usual, self.nodes, *sizes)
+        # None for the usual number, which the plan then lists as assumed.
+        gpus = self.gpus or (usable if usable < USUAL_GPUS else None)
+        return described(gpus, self.nodes, self.gpu_memory, self.gpu_name, self.host_memory)
 
 
 def plan(
