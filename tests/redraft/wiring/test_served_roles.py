@@ -203,6 +203,15 @@ def test_one_checkpoint_mines_its_own_episodes_on_one_server(servers):
     assert servers.names() == ["small"]
 
 
+@pytest.mark.parametrize("command", [("skills",), ("resft", "--skills", "skills.jsonl")])
+def test_serve_flags_are_refused_unless_a_policy_or_the_analyzer_is_served(command):
+    write_builtin("tasks", count=8)
+    Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": ["Check first."]}))
+    words = "synth", command[0], "tasks", *command[1:], *NO_VLLM, "--dry-run"
+    assert "go with --checkpoint" in redraft(*words, status=2)[1]
+    redraft(*words, "--analyzer.checkpoint", "large")
+
+
 def test_the_simulated_user_and_the_teacher_that_writes_tasks_are_served(servers):
     servers.respond = lambda body: completion("Thanks.")
     write_builtin("tasks", count=8)

@@ -10,7 +10,13 @@ import msgspec
 from cyclopts import Parameter
 
 from redraft.commands.flags.run import Config, ToolRunFlags
-from redraft.commands.flags.serving import Checkpoint, ServeFlags, serving_from, teacher_from
+from redraft.commands.flags.serving import (
+    Checkpoint,
+    ServeFlags,
+    refuse_unused,
+    serving_from,
+    teacher_from,
+)
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.recipes.recipe import MOST_LOST, LostShare
 from redraft.settings.environment import resolve, values_of
@@ -85,6 +91,7 @@ def skills(
         for name, each in members.items()
     }
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
+    refuse_unused(serve, bool(checkpoint or settings.analyzer.checkpoint), pool.values())
 
     def resolved(dump: Callable[..., dict[str, Any]]) -> dict[str, Any]:
         policies = {name: dump(each, mode="json") for name, each in pool.items()}
@@ -144,6 +151,7 @@ def resft(
     model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
     policy = policy.model_copy(update={"skills": None, "model": model})
     settings = with_analyzer(resolve(ResftSettings, sampling), [policy])
+    refuse_unused(serve, bool(checkpoint or settings.analyzer.checkpoint), [policy])
     rows = resolve(DatasetSettings, dataset)
     if shares_cap := not rows.spending_cap:
         rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
