@@ -19,7 +19,7 @@ Checkpoint = Annotated[
         "served while it is needed."
     ),
 ]
-ServeFlags = Annotated[RecipeServe | None, Parameter(group="Serving a checkpoint")]
+ServeFlags = Annotated[RecipeServe | None, Parameter(group="With a checkpoint")]
 
 
 class _Serving(Settings):
