@@ -81,6 +81,7 @@ def test_a_recipes_download_names_its_weights_tracks_and_supplies():
 )
 def test_a_recipes_download_includes_the_checkpoint_of_any_role(recipe, role):
     words = "download", "--recipe", recipe, "--set", f"{role}.checkpoint=owner/model", "--dry-run"
+    words += ("--set", "rollouts.user_noise=plain") if role == "rollouts.roles.user" else ()
     assert json.loads(redraft(*words)[0])["owner/model"] == {"kind": "weights"}
 
 

@@ -107,11 +107,11 @@ def test_a_teachers_name_is_one_visible_folder(name):
 
 
 @pytest.mark.parametrize("name", ["../other", "/other", ".."])
-def test_a_roster_names_no_folder_outside_its_own(name):
+async def test_an_index_of_checkpoints_names_no_folder_outside_its_own(name):
     entry = {"checkpoint": "c", "weights": None, "is_tuned": True, "settings": {}}
     Path(INDEX).write_text(json.dumps({"format": 1, "models": {name: entry}}))
     with pytest.raises(UsageError, match="is damaged"):
-        evaluate_checkpoints(["c"], [], ServeSettings(), Path())
+        await evaluate_checkpoints(["c"], [], ServeSettings(), Path())
 
 
 def test_a_track_is_the_same_under_arexs_name_for_it():
