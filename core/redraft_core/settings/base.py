@@ -1,19 +1,12 @@
-"""Checked settings, and the YAML files that hold them."""
+"""The base class of all settings, and the wording of their errors."""
 
 import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 import pydantic
-from pydantic import (
-    BeforeValidator,
-)
 
 from redraft_core.base.errors import UsageError, suggest
-from redraft_core.settings.yaml_files import (
-    _Loader,
-    _plain_number,
-)
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 """A model on Hugging Face, as OWNER/NAME."""
@@ -60,14 +53,4 @@ def split_commas(value: Any) -> Any:
     return [part.strip() for item in items for part in str(item).split(",") if part.strip()]
 
 
-# YAML 1.1 reads 1e-3 as text.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
-)
-
-
-for _kind in ("int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", _plain_number)
-
-
-Commas = BeforeValidator(split_commas)
+Commas = pydantic.BeforeValidator(split_commas)

@@ -65,6 +65,14 @@ def _plain_number(loader: _Loader, node: yaml.ScalarNode) -> Any:
     return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:int", _plain_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _plain_number)
+# YAML 1.1 reads 1e-3 as text.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
 def parse_yaml(text: str, origin: object) -> Any:
     try:
         return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)

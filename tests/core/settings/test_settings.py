@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,3 +90,13 @@ def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(flags):
     out, err = redraft("eval", "task", "--dry-run", *flags, status=2)
     assert flags[0] in err
     assert "SECRET" not in out + err
+
+
+def test_the_yaml_reader_sets_its_own_rules_for_numbers():
+    """In a new process, which has imported nothing else."""
+    code = (
+        "from redraft_core.settings.yaml_files import parse_yaml\n"
+        "print(parse_yaml('[1e-3, 0123, 12:00:00]', 'test'))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.strip() == "[0.001, '0123', '12:00:00']"
