@@ -59,13 +59,14 @@ class RunPrices:
 
     @cached_property
     def gpus(self) -> int:
+        """How many the run holds, or 0 if that is unknown."""
         settings, serving = self.settings, self.serving
-        is_on_gpus = serving and serving.engine == "vllm"
-        served = serving.tensor_parallel * serving.data_parallel if serving and is_on_gpus else 0
-        served *= len(settings.addresses) or 1
         # The run does not record how many GPUs the servers of other roles hold.
-        is_known = served and not any(role.checkpoint for role in settings.roles.values())
-        return settings.gpu_count or (served + settings.command_gpus if is_known else 0)
+        serves_others = any(role.checkpoint for role in settings.roles.values())
+        if settings.gpu_count or serves_others or not serving or serving.engine != "vllm":
+            return settings.gpu_count or 0
+        replicas = len(settings.addresses) or 1
+        return replicas * serving.tensor_parallel * serving.data_parallel + settings.command_gpus
 
     def of(self, spent: Spent) -> float | None:
         """None if any part is unknown."""

@@ -1,7 +1,7 @@
 """What a command's model calls have cost, and the cap that stops them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,15 +57,12 @@ class SpendingMeter:
         self._by_run[folder] = 0
         if any(prices_for(settings, role) not in (None, FREE) for role in settings.endpoints):
             for call in _recorded_calls(folder):
-                self.charge(folder, settings, call.role, call.reply)
-
-    def charge(self, folder: Path, settings: ModelSettings, role: str, reply: Reply) -> None:
-        self.pay(folder, prices_for(settings, role), reply, role)
+                self.pay(folder, prices_for(settings, call.role), call.reply, call.role)
 
     def pay(
         self, folder: Path, prices: Prices | None, reply: Reply, role: str, flags: str = ""
     ) -> None:
-        """`flags` set the prices, where that is not as in a run."""
+        """`flags` names the flags that set these prices, if they are not a run's usual ones."""
         if prices and (usage := usage_of(reply)):
             self._by_run[folder] += prices.of(usage)
         elif prices != FREE and self.cap is not None:
@@ -90,22 +87,16 @@ class SpendingMeter:
 class Metered:
     """A model that charges each reply to the meter, and raises CapReached at the cap."""
 
-    meter: SpendingMeter
-    folder: Path
-    settings: ModelSettings
-    role: str
     model: Model
-
-    def __post_init__(self) -> None:
-        self._is_charged = self.meter.cap is not None or bool(prices_for(self.settings, self.role))
+    meter: SpendingMeter
+    pay: Callable[[Reply], None]
 
     async def answer(self, request: Request) -> Reply:
         if self.meter.is_at_cap:
             raise CapReached
         reply = await self.model.answer(request)
         self.meter.replies += 1
-        if self._is_charged:
-            self.meter.charge(self.folder, self.settings, self.role, reply)
+        self.pay(reply)
         return reply
 
 

@@ -1,10 +1,12 @@
 """Every reply of a run is charged to the spending meter, and must come from the same model."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from redraft_core.base.files import refuse_changes
 from redraft_core.chat.replies import Model
+from redraft_core.costs.prices import prices_for
 from redraft_core.costs.spending import Metered, SpendingMeter
 from redraft_core.models.identity import Facts, Watched, Watcher, changes
 from redraft_core.models.settings import ModelSettings
@@ -29,11 +31,15 @@ def guarded(
         role: Watcher(role, server, served.setdefault(role, {}), save)
         for role, server in servers.items()
     }
+    payers = {
+        role: partial(meter.pay, folder, prices_for(settings, role), role=role)
+        for role in connections
+    }
 
     def models_for(case: Case, past: Trajectory) -> dict[str, Model]:
         models: dict[str, Model] = {}
         for role, connection in connections.items():
-            model = Metered(meter, folder, settings, role, connection.model_for(case, past))
+            model = Metered(connection.model_for(case, past), meter, payers[role])
             models[role] = Watched(model, watchers[role]) if role in watchers else model
         return models
 
