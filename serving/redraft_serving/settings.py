@@ -5,10 +5,10 @@ import re
 import shlex
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
 from redraft_core.models.settings import key_variable
-from redraft_core.settings.base import Settings, split_commas
+from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
 
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -40,7 +40,7 @@ class ServeSettings(Settings):
     """The IP address to listen on. Any but loopback needs server_key_env."""
     port: Annotated[Port, Trait.OPERATIONAL] = 8000
     """The port to listen on. 0 takes a free one."""
-    server_key_env: str | None = None
+    server_key_env: Annotated[str | None, AfterValidator(key_variable)] = None
     """The name of the environment variable that holds the key that requests must bring."""
     context_length: Annotated[int, Field(ge=256, le=MOST_TOKENS)] | None = None
     """The longest request in tokens, with its reply. Unset, the model's own limit."""
@@ -54,7 +54,7 @@ class ServeSettings(Settings):
     """How the weights are stored when a checkpoint is converted for llama.cpp. Unset, f16."""
     llama_program: Annotated[str | None, Trait.OPERATIONAL] = None
     """The path of `llama-server`. Unset, the one on PATH."""
-    server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(split_commas)] = ()
+    server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
     """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
     server_cores: Annotated[NonNegativeInt | None, Trait.OPERATIONAL] = None
     """Cores that no case may use. Unset, up to 8 for each of vLLM's GPUs. 0 shares all."""
@@ -76,11 +76,6 @@ class ServeSettings(Settings):
     """Refuse to start a server that the memory estimate says will not fit, unless `=false`."""
     check_probes: bool = True
     """Stop a server that fails a probe. With `=false`, reports carry a warning instead."""
-
-    @field_validator("server_key_env")
-    @classmethod
-    def _names_a_variable(cls, name: str | None) -> str | None:
-        return key_variable(name)
 
     @field_validator("host")
     @classmethod

@@ -19,15 +19,7 @@ from redraft_core.models.apis.refusals import affects_every_case
 from redraft_core.models.apis.streams import BrokenStream
 from redraft_core.models.apis.wire import Wire, require_output, window_in, within_window
 from redraft_core.models.connection import Connection
-from redraft_core.models.http import (
-    CONNECT_SECONDS,
-    Refusal,
-    Retrier,
-    open_session,
-    quote,
-    read_key,
-    retrying,
-)
+from redraft_core.models.http import Refusal, Retrier, quote, read_key, retrying
 from redraft_core.models.origin import Origin, origin_conflicts
 from redraft_core.models.replicas import Replica, Replicas
 from redraft_core.models.settings import RULE_BASED, RULE_BASED_POLICIES, Endpoint
@@ -55,23 +47,20 @@ class ChatClient:
         if not endpoint.model or not endpoint.base_url:
             missing = "--base-url" if endpoint.model else "--model"
             is_near = str(endpoint.model).startswith(RULE_BASED[:4])
-            hint = f" The stand-ins are {', '.join(RULE_BASED_POLICIES)}." * is_near
+            hint = f" The stand-ins are {', '.join(RULE_BASED_POLICIES)}." if is_near else ""
             raise UsageError(f"No endpoint to ask: {missing} is not set.{hint}")
         self.endpoint = endpoint
-        self._url = endpoint.base_url
         self._replicas = Replicas(endpoint.addresses)
         self._origin: Origin | None = None
         self._window: int | None = None
         """Known once the model's listing has been read, as it is before every run."""
         self._wire = WIRES[endpoint.api]
         self._key = read_key(endpoint.api_key_env)
-        self._retrier = Retrier(self._url, endpoint.retries)
+        self._retrier = Retrier(endpoint.base_url, endpoint.retries)
 
     async def __aenter__(self) -> Self:
-        addresses = self.endpoint.addresses
-        self._connections = {
-            url: Connection(url, open_session(url), self._key) for url in addresses
-        }
+        addresses, timeout = self.endpoint.addresses, self.endpoint.timeout
+        self._connections = {url: Connection(url, self._key, timeout) for url in addresses}
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -82,12 +71,12 @@ class ChatClient:
         body, wire = self._body(request), self._wire_for(request)
 
         async def post(replica: Replica) -> Reply:
-            must_ask = replica.has_failed and self._origin
-            if must_ask and self._differences(await self._origin_at(replica.url)):
+            may_have_changed = replica.has_failed and self._origin
+            if may_have_changed and self._differences(await self._origin_at(replica.url)):
                 raise Refusal(None, f"{replica.url} is down, or now serves another model")
             connection = self._connections[replica.url]
             try:
-                reply = await connection.ask(wire, body, request.tools, self.endpoint.timeout)
+                reply = await connection.ask(wire, body, request.tools)
             except Refusal as refusal:
                 await self._stop_if_permanent(connection, refusal)
                 raise
@@ -96,16 +85,15 @@ class ChatClient:
             return reply
 
         send_with_retries = partial(self._retrier.send, partial(self._replicas.send, post))
-
         try:
             try:
                 reply = await send_with_retries()
             except ContextOverflow:
                 # Without an output limit the server grants what is left of its window.
-                if not [
-                    body.pop(field) for field in self._wire.OUTPUT_LIMIT_FIELDS if field in body
-                ]:
+                if body.keys().isdisjoint(self._wire.OUTPUT_LIMIT_FIELDS):
                     raise
+                for field in self._wire.OUTPUT_LIMIT_FIELDS:
+                    body.pop(field, None)
                 reply = await send_with_retries()
         except Refusal as refusal:
             kind = Rejected if refusal.status in (400, 403, 422) else Failure
@@ -128,16 +116,16 @@ class ChatClient:
 
     async def probe(self, request: Request) -> Reply | None:
         """None if the server refuses it. An outage is waited out, since it tells nothing."""
-        connection = self._connections[min(self._replicas.all, key=lambda r: r.has_failed).url]
+        connection = self._connections[self._replicas.first_working().url]
         # Not 500, with which llama.cpp refuses what its template cannot hold.
-        passing = None, 408, 429, 502, 503, 504
-        ask = partial(connection.ask, self._wire, self._body(request), (), self.endpoint.timeout)
+        transient = None, 408, 429, 502, 503, 504
+        ask = partial(connection.ask, self._wire, self._body(request), ())
         try:
-            reply: Reply = await retrying(self.endpoint.retries, only=passing)(ask)
+            reply: Reply = await retrying(self.endpoint.retries, only=transient)(ask)
         except (Rejected, ContextOverflow):
             return None
         except Refusal as refusal:
-            if refusal.status not in passing:
+            if refusal.status not in transient:
                 return None
             raise UsageError(
                 f"{connection.url}: {str(refusal).rstrip('.')}. Its chat template could not be "
@@ -149,20 +137,18 @@ class ChatClient:
         """What `redraft serve` says of the model. Other servers say nothing."""
         if len(self._replicas.all) > 1:
             return self._origin  # As `check` found it.
-        return await self._origin_at(self._url)
+        return await self._origin_at(self._replicas.all[0].url)
 
     async def listing(self) -> dict[str, Any]:
         """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
-        return await self._listing_at(min(self._replicas.all, key=lambda r: r.has_failed).url)
+        return await self._listing_at(self._replicas.first_working().url)
 
     async def _stop_if_permanent(self, connection: Connection, refusal: Refusal) -> None:
         """Stops the run if every other case would fail the same way."""
         is_permanent = affects_every_case(refusal)
         if is_permanent is None:  # A harmless request tells whether the content was the cause.
             try:
-                await connection.ask(
-                    self._wire, self._body(Request([GREETING])), (), self.endpoint.timeout
-                )
+                await connection.ask(self._wire, self._body(Request([GREETING])), ())
             except (Refusal, Rejected, ContextOverflow) as second:
                 is_permanent = getattr(second, "status", None) == refusal.status
         if is_permanent:
@@ -187,7 +173,7 @@ class ChatClient:
         """Gives up streaming if only a plain reply comes, or only a plain one counts its tokens."""
         body = self._body(Request([GREETING], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))
-        ask = partial(briefly, connection.ask, self._wire, body, tools, self.endpoint.timeout)
+        ask = partial(briefly, connection.ask, self._wire, body, tools)
         streamed: Reply | Refusal
         for _ in range(2):  # Any stream may break once.
             try:
@@ -200,12 +186,14 @@ class ChatClient:
                     raise
                 streamed = refusal  # The error names no field, so streaming may be its cause.
             break
-        if isinstance(streamed, Reply) and (_is_counted(streamed) or not connection.has_streamed):
+        if isinstance(streamed, Reply) and (
+            _has_token_count(streamed) or not connection.has_streamed
+        ):
             return streamed
         connection.may_stream = False
         with suppress(Refusal):
             plain: Reply = await ask()
-            if _is_counted(plain) or isinstance(streamed, Refusal):
+            if _has_token_count(plain) or isinstance(streamed, Refusal):
                 return plain
         connection.may_stream = True
         if isinstance(streamed, Refusal):
@@ -228,7 +216,7 @@ class ChatClient:
         return listed_origin(await self._listing_at(url))
 
     async def _listing_at(self, url: str) -> dict[str, Any]:
-        models = await self._served_models(url)
+        models = await self._connections[url].served_models()
         # llama.cpp has one model, which answers to any name.
         name = next(iter(models)) if len(models) == 1 else self.endpoint.model
         entry = models.get(str(name), {})
@@ -268,7 +256,7 @@ class ChatClient:
         is_chat = self._wire is chat_api
         if is_chat and re.search(r"v1/responses|responses API", refusal.detail, re.IGNORECASE):
             return "Use --api responses, or for another role, end its base_url in /responses."
-        models = await self._served_models(url)
+        models = await self._connections[url].served_models()
         if models and self.endpoint.model not in models:
             wanted = str(self.endpoint.model)
             return f"It has no model '{wanted}'. {quote(suggest(wanted, models), self._key)}"
@@ -283,12 +271,6 @@ class ChatClient:
             return "Check the server's log or your quota, and try again."
         return "Check the model's name and base_url, which usually ends in /v1."
 
-    async def _served_models(self, url: str) -> dict[str, dict[str, Any]]:
-        with suppress(Refusal, ValueError, LookupError, TypeError):
-            listed = await self._connections[url].get("/models", CONNECT_SECONDS)
-            return {str(model["id"]): model for model in listed["data"]}
-        return {}
 
-
-def _is_counted(reply: Reply) -> bool:
+def _has_token_count(reply: Reply) -> bool:
     return bool(reply.usage and reply.usage.prompt)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import aiohttp
 import msgspec
 
 from redraft_core.base.nesting import decode_json
@@ -22,14 +21,23 @@ from redraft_core.models.apis.refusals import (
 )
 from redraft_core.models.apis.streams import BrokenStream, StreamReader
 from redraft_core.models.apis.wire import Wire
-from redraft_core.models.http import HungUp, Refusal, SentOnce, quote, send
+from redraft_core.models.http import (
+    CONNECT_SECONDS,
+    HungUp,
+    Refusal,
+    SentOnce,
+    open_session,
+    quote,
+    send,
+)
 
 
 class Connection:
-    """To one address, and what has been learned of how it streams."""
+    """Sends requests to one address, and remembers which form of streaming it accepts."""
 
-    def __init__(self, url: str, session: aiohttp.ClientSession, key: str) -> None:
-        self.url, self._session, self._key = url, session, key
+    def __init__(self, url: str, key: str, timeout: float) -> None:
+        self.url, self._key, self._timeout = url, key, timeout
+        self._session = open_session(url)
         self._headers = {"Content-Type": "application/json"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
@@ -41,32 +49,30 @@ class Connection:
     async def close(self) -> None:
         await self._session.close()
 
-    async def get(self, path: str, seconds: float) -> Any:
-        url = self.url + path
-        return decode_json(
-            await send(self._session, url, seconds, self._key, headers=self._headers)
-        )
+    async def served_models(self) -> dict[str, dict[str, Any]]:
+        """The entries of /v1/models by name, or none if they cannot be read."""
+        url = f"{self.url}/models"
+        with suppress(Refusal, ValueError, LookupError, TypeError):
+            raw = await send(self._session, url, CONNECT_SECONDS, self._key, headers=self._headers)
+            return {str(model["id"]): model for model in decode_json(raw)["data"]}
+        return {}
 
-    async def ask(
-        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
-    ) -> Reply:
+    async def ask(self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool]) -> Reply:
         """Raises Refusal, Rejected or ContextOverflow."""
         try:
-            return await self._ask(wire, body, tools, seconds)
+            return await self._ask(wire, body, tools)
         except HungUp:
             if not self.has_streamed:
                 raise
             # llama.cpp hangs up after each stream, when the next request may be on its way.
-            return await self._ask(wire, body, tools, seconds)
+            return await self._ask(wire, body, tools)
 
-    async def _ask(
-        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
-    ) -> Reply:
+    async def _ask(self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool]) -> Reply:
         may_stream = self.may_stream and body.get("stream", True)
         forms = wire.STREAM_FORMS if may_stream else ()
         for at in range(self._refused_forms, len(forms)):
             try:
-                reply = await self._post(wire, forms[at] | body, tools, seconds)
+                reply = await self._post(wire, forms[at] | body, tools)
             except Refusal as refusal:
                 # If streaming has worked before, it is not the cause.
                 if self.has_streamed or not is_about_streaming(refusal):
@@ -74,17 +80,15 @@ class Connection:
             else:
                 self._refused_forms = at
                 return reply
-        reply = await self._post(wire, body, tools, seconds)
+        reply = await self._post(wire, body, tools)
         self._refused_forms = max(self._refused_forms, len(forms))
         return reply
 
-    async def _post(
-        self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool], seconds: float
-    ) -> Reply:
-        reader, data = StreamReader(wire.assembly()), SentOnce(msgspec.json.encode(body))
+    async def _post(self, wire: Wire, body: dict[str, Any], tools: Sequence[Tool]) -> Reply:
+        reader, data = StreamReader(wire.ASSEMBLY()), SentOnce(msgspec.json.encode(body))
         url, options = self.url + wire.PATH, {"data": data, "headers": self._headers}
         try:
-            raw = await send(self._session, url, seconds, self._key, reader.read, **options)
+            raw = await send(self._session, url, self._timeout, self._key, reader.read, **options)
             output_limit = min(body.get(field, math.inf) for field in wire.OUTPUT_LIMIT_FIELDS)
             reply = read_reply(wire, raw, tools, output_limit)
         except Refusal as refusal:

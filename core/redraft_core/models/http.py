@@ -43,7 +43,7 @@ class Refusal(Exception):
         self.detail = detail
         self.wait = wait
         self.whole = (whole or detail)[:LONGEST_ERROR]
-        """To tell what it means. It is never shown, since it may hold the key."""
+        """The longer text, for classifying the error. It may hold the key, so it is not shown."""
 
     def __str__(self) -> str:
         return f"HTTP {self.status}: {self.detail}" if self.status else self.detail
@@ -59,7 +59,7 @@ class Refusal(Exception):
         return self.status in (None, 200) or (self.status or 0) >= 500
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.is_outage or (self.status in (408, 409, 429) and not self.is_about_credit)
 
 
@@ -244,7 +244,7 @@ def retrying(retries: int, only: Sequence[int | None] | None = None) -> tenacity
         if not isinstance(error, Refusal):
             return False
         if only is None:
-            return error.may_pass
+            return error.is_transient
         return error.status in only and (error.wait or 0) <= CONNECT_SECONDS
 
     def wait(state: tenacity.RetryCallState) -> float:

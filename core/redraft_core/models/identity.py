@@ -14,12 +14,12 @@ from redraft_core.models.origin import Origin
 Facts = dict[str, str]
 """What a server says of its model: the name in its replies, and what it lists."""
 NAME, WEIGHTS = "model", "weights"
-OF_A_CHECKPOINT = WEIGHTS, "quantization"
+_CHECKPOINT_KEYS = WEIGHTS, "quantization"
 """What tells one checkpoint from another, where Redraft serves it."""
 TRUSTED_SECONDS = 10
 """How long a listing is believed. A server takes longer to start with other weights."""
-_OF_THE_WEIGHTS = "n_params", "size", "n_vocab", "n_embd"
-"""In llama.cpp's `meta`, which also holds settings, such as the context's size."""
+_WEIGHT_KEYS = "n_params", "size", "n_vocab", "n_embd"
+"""The keys of llama.cpp's `meta` that describe the weights, and not the server's settings."""
 
 
 class Client(Protocol):
@@ -40,12 +40,12 @@ class Server:
 
 
 def changes(before: Mapping[str, Facts], now: Mapping[str, Facts]) -> list[str]:
-    """Both are by role. What either side does not know is no change."""
+    """Both are by role. A fact that only one side has does not count as a change."""
     found = []
     for role, old in before.items():
         new = now.get(role, {})
         # A server of Redraft's may load the same weights from a new folder at each start.
-        known = OF_A_CHECKPOINT if WEIGHTS in old and WEIGHTS in new else old
+        known = _CHECKPOINT_KEYS if WEIGHTS in old and WEIGHTS in new else old
         keys = [key for key in known if key in old and key in new]
         found += differences(*({role: {key: side[key] for key in keys}} for side in (old, new)))
     return [f"at the endpoint, {change}" for change in found]
@@ -66,7 +66,7 @@ class Watcher:
     def __init__(
         self, role: str, server: Server, facts: Facts, save: Callable[[], None] = lambda: None
     ) -> None:
-        """`facts` takes in what the server says now, and `save` is called if it gains more."""
+        """`facts` is updated in place from the server. `save` is called after any later update."""
         self._role, self._server, self._save = role, server, save
         self._facts = facts
         facts.update(server.facts)
@@ -110,7 +110,7 @@ async def _listed(client: Client) -> Facts:
     origin = await client.origin()
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     said = {WEIGHTS: origin.weights if origin else None, "root": entry.get("root")}
-    return _known(said | {key: meta.get(key) for key in _OF_THE_WEIGHTS})
+    return _known(said | {key: meta.get(key) for key in _WEIGHT_KEYS})
 
 
 def _known(said: Mapping[str, Any]) -> Facts:

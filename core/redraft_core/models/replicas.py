@@ -57,6 +57,9 @@ class Replicas:
     def __init__(self, urls: Sequence[str]) -> None:
         self.all = [Replica(url) for url in urls]
 
+    def first_working(self) -> Replica:
+        return min(self.all, key=lambda replica: replica.has_failed)
+
     async def send(self, request: Callable[[Replica], Awaitable[T]]) -> T:
         """Moves on at once from one that fails, while there is another that has not."""
         if len(self.all) == 1:

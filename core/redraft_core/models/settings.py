@@ -1,4 +1,4 @@
-"""What defines an endpoint and a run."""
+"""The settings of each role's model."""
 
 import re
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -72,7 +73,7 @@ class Endpoint(TokenPrices, Sampling):
     """OpenAI's chat completions, or its Responses API."""
     tool_format: Annotated[Literal["text"] | None, Trait.ADDED] = None
     """`text` writes tools, calls and results into the messages, if the template loses them."""
-    api_key_env: Annotated[str | None, Trait.OPERATIONAL] = None
+    api_key_env: Annotated[str | None, AfterValidator(key_variable), Trait.OPERATIONAL] = None
     """The name of the environment variable that holds the key."""
     max_output_tokens: PositiveInt | None = None
     """Longest reply, sent as `max_tokens` to chat completions."""
@@ -99,11 +100,6 @@ class Endpoint(TokenPrices, Sampling):
         each = " ".join(split_commas(urls)).split() or [""]
         return ",".join(dict.fromkeys(map(_plain_address, each)))
 
-    @field_validator("api_key_env")
-    @classmethod
-    def _variable_name(cls, name: str | None) -> str | None:
-        return key_variable(name)
-
     @field_validator("extra_body")
     @classmethod
     def _request_fields(cls, fields: Any) -> dict[str, Any] | None:
@@ -113,14 +109,14 @@ class Endpoint(TokenPrices, Sampling):
             raise ValueError(f"is not valid JSON: {error}.") from None
         if fields is not None and not isinstance(fields, dict):
             raise ValueError('must be a JSON object, such as {"top_k": 20}.')
-        for key in fields or ():
+        for key, value in (fields or {}).items():
             if str(key).lower().replace("-", "_") in ("api_key", "authorization"):
                 raise ValueError("is stored, so it may hold no key. Use api_key_env.")
             if key == "seed":
                 raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
             if key in ("model", "messages", "input", "tools", "background", "n"):
                 raise ValueError(f"'{key}' is Redraft's to set.")
-            if key == "stream" and not isinstance((fields or {})[key], bool):
+            if key == "stream" and not isinstance(value, bool):
                 raise ValueError("'stream' must be true or false.")
             if key in ("previous_response_id", "conversation"):
                 raise ValueError(f"'{key}' would repeat the history, which every request holds.")

@@ -11,6 +11,7 @@ from redraft_core.chat.replies import Reply, Request, holds_hidden_reasoning
 from redraft_core.models.apis.deltas import ChatDeltas
 from redraft_core.models.apis.histories import repaired_messages
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish
+from redraft_core.models.apis.streams import Assembly
 from redraft_core.models.apis.wire import counted_reply
 
 PATH = "/chat/completions"
@@ -21,6 +22,7 @@ STREAM_FORMS: tuple[dict[str, Any], ...] = (
     {"stream": True, "stream_options": {"include_usage": True}},
     {"stream": True},
 )
+ASSEMBLY: type[Assembly] = ChatDeltas
 _OPAQUE_FIELDS = (
     "extra_content",  # Gemini
     "reasoning_details",  # OpenRouter
@@ -28,10 +30,6 @@ _OPAQUE_FIELDS = (
     "reasoning_items",
     "provider_specific_fields",
 )
-
-
-def assembly() -> ChatDeltas:
-    return ChatDeltas()
 
 
 def write(request: Request) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Puts the events of each wire format together."""
+"""Joins the events of a stream into one reply, for each wire format."""
 
 import json
 from collections import defaultdict

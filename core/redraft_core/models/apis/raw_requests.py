@@ -1,8 +1,8 @@
 """Chat completions on behalf of another program, whose messages and replies stay as they are.
 
-A benchmark's harness must meet the endpoint as it is. So no call is recovered from a reply's
-text, and no broken argument is mended. Only an empty turn or a repeated call id is, as it is sent,
-since a score must not depend on which of those a server tolerates.
+A benchmark's harness must see the endpoint's own behaviour, so no call is recovered from a reply's
+text and no broken argument is repaired. Only empty turns and repeated call ids are repaired when
+they are sent, since a score must not depend on which of those a server tolerates.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from redraft_core.models.apis.histories import repaired_messages
 
 PATH, REPLY_NAME = chat_api.PATH, chat_api.REPLY_NAME
 OUTPUT_LIMIT_FIELDS, DEFAULTS = chat_api.OUTPUT_LIMIT_FIELDS, chat_api.DEFAULTS
-STREAM_FORMS, assembly = chat_api.STREAM_FORMS, chat_api.assembly
+STREAM_FORMS, ASSEMBLY = chat_api.STREAM_FORMS, chat_api.ASSEMBLY
 
 
 class RawRequest(Request, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ from redraft_core.chat.replies import Reply, Request
 from redraft_core.models.apis.deltas import ResponseEvents
 from redraft_core.models.apis.histories import repaired_items
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish
+from redraft_core.models.apis.streams import Assembly
 from redraft_core.models.apis.wire import counted_reply
 from redraft_core.models.http import Refusal
 
@@ -21,10 +22,7 @@ REPLY_NAME = "a Responses API reply"
 OUTPUT_LIMIT_FIELDS: tuple[str, ...] = ("max_output_tokens",)
 DEFAULTS: dict[str, Any] = {"store": False, "include": ["reasoning.encrypted_content"]}
 STREAM_FORMS: tuple[dict[str, Any], ...] = ({"stream": True},)
-
-
-def assembly() -> ResponseEvents:
-    return ResponseEvents()
+ASSEMBLY: type[Assembly] = ResponseEvents
 
 
 def write(request: Request) -> dict[str, Any]:

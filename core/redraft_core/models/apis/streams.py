@@ -28,7 +28,7 @@ class Assembly(Protocol):
     is_over: bool
     """Nothing that follows can matter."""
     is_closed: bool
-    """What follows the reply's last token has come too."""
+    """The events after the reply's last token, such as its usage, have arrived too."""
 
     def add(self, event: Any, length: int) -> None: ...
 

@@ -25,8 +25,7 @@ class Wire(Protocol):
     """Fields that extra_body may override."""
     STREAM_FORMS: tuple[dict[str, Any], ...]
     """The fields that ask for a stream. A server that refuses one form is given the next."""
-
-    def assembly(self) -> Assembly: ...
+    ASSEMBLY: type[Assembly]
 
     def write(self, request: Request) -> dict[str, Any]: ...
 
