@@ -4,6 +4,7 @@ It keeps no state of its own, so resuming a case is the same as running it.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from redraft_core.base import clock
@@ -52,32 +53,27 @@ class Strategy(Protocol):
         """The next round's context, which the loop records. None continues the conversation."""
 
 
+@dataclass(eq=False)
 class Loop:
-    def __init__(
-        self,
-        task: Task,
-        models: Mapping[str, Model],
-        settings: LoopSettings,
-        record: Record,
-        strategy: Strategy,
-        prices: RunPrices,
-        skills: Mapping[str, Skill] | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.task = task
-        self.models = models
-        self.settings = settings
-        self.record = record
-        self.skills = skills or {}
-        self.state = record.trajectory
-        self.strategy, self.seed = strategy, seed
-        self.budget = Budget(self.state, settings, task.rules.must_answer, prices)
+    task: Task
+    models: Mapping[str, Model]
+    settings: LoopSettings
+    record: Record
+    strategy: Strategy
+    prices: RunPrices
+    skills: Mapping[str, Skill] | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        task, settings = self.task, self.settings
+        self.state = self.record.trajectory
+        self.budget = Budget(self.state, settings, task.rules.must_answer, self.prices)
         self.tools = offered_tools(task, settings)
         self.submit_name = task.submit.name if task.submit and self.tools else None
         # If a review is the task's feedback, `blind` only skips the review.
         self.is_blind = settings.control == "blind" and task.reviewer is None
-        self.episode = task.open(record.folder, self.ask)
-        self.episode.attach(self.state, seed)
+        self.episode = task.open(self.record.folder, self.ask)
+        self.episode.attach(self.state, self.seed)
         self._replayable = {key: [*said] for key, said in self.state.side_replies.items()}
 
     async def run(self) -> None:
@@ -220,7 +216,7 @@ class Loop:
         self, call: ToolCall, arguments: dict[str, Any]
     ) -> str | tuple[str, Effect]:
         if self.tools[call.name] is READ_SKILL:
-            if skill := self.skills.get(arguments["name"]):
+            if self.skills and (skill := self.skills.get(arguments["name"])):
                 return skill.text
             raise BadCall(PROMPTS("unknown_skill"))
         if self.task.rules.tools_can_repeat:

@@ -33,7 +33,7 @@ def entry_of(track: str, task: Task, prompts: str = "") -> TaskEntry:
 
 @dataclass(eq=False)
 class Batch:
-    """Making one writes nothing, and refuses to change a stored experiment."""
+    """Creating one writes nothing, and raises UsageError if it contradicts the stored run."""
 
     tracks: InitVar[Mapping[str, Sequence[Task]]]
     settings: BatchSettings
@@ -54,13 +54,11 @@ class Batch:
         self.origin = self.sources[AGENT].origin
         self._recorded = self.settings
         self.skills = read_skills(self.settings.skill_folder)
-        self.tasks = {
-            entry_of(
-                track, task, checksum([PROMPTS.checksum, task.info.prompts, self.skills])
-            ): task
-            for track, tasks in tracks.items()
-            for task in tasks
-        }
+        self.tasks: dict[TaskEntry, Task] = {}
+        for track, tasks in tracks.items():
+            for task in tasks:
+                prompts = checksum([PROMPTS.checksum, task.info.prompts, self.skills])
+                self.tasks[entry_of(track, task, prompts)] = task
         self.size = len(self.tasks) * self.settings.cases_per_task
         self.manifest = self.plan()
 
@@ -115,7 +113,7 @@ class Batch:
                 role: await stack.enter_async_context(self.sources[role].open(self.use_of(role)))
                 for role in sorted(self.sources, key=lambda r: self.sources[r].starts_a_server)
             }
-            self._take_note_of(connections)
+            self._record_agents_server(connections)
             yield connections
 
     async def run_case(self, case: Case, models_for: ModelsFor) -> Result:
@@ -134,7 +132,7 @@ class Batch:
                 if state.ending and state.budget == case.budget:
                     await self.run_case(case, lambda *_: {})
 
-    def _take_note_of(self, connections: Mapping[str, Connection]) -> None:
+    def _record_agents_server(self, connections: Mapping[str, Connection]) -> None:
         """The run records what the agent's server says of itself, and where it listens."""
         agent = connections[AGENT]
         self.origin = agent.origin or self.origin

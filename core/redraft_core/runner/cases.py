@@ -63,7 +63,7 @@ async def play_and_grade(case: Case, loop: Loop, play: Player) -> Result:
     finally:
         await loop.episode.close()
     settled_before = earlier.settled_budget if earlier else 0
-    spent = by_round(state, loop.episode.searches(), loop.budget.prices.at_once)
+    spent = by_round(state, loop.episode.searches(), loop.prices.at_once)
     if before:  # Earlier rounds keep the concurrency that they were played at.
         spent[: len(before.rounds)] = before.spent[: len(before.rounds)]
     return Result(

@@ -74,7 +74,7 @@ async def regrade(
         connections = {}
         if judge:
             use = Use(JUDGE, settings)
-            await judge.check([use] * judge.starts_a_server)
+            await judge.check([use] if judge.starts_a_server else [])
             connections[JUDGE] = connection = await stack.enter_async_context(judge.open(use))
             facts |= connection.server.facts if connection.server else {}
         stack.enter_context(claim(folder, MANIFEST))
@@ -111,7 +111,8 @@ class _Grading:
                 for name, was in old.checksums.items()
                 if checksums.get(name, was) != was
             ]
-            found += ["the judge's prompt or the rule of matching"] * (grader != old.grader)
+            if grader != old.grader:
+                found.append("the judge's prompt or the rule of matching")
             return found + changes({JUDGE: old.judge}, {JUDGE: judge})
 
         changed, pending = changed_since(self._as_regrade()), run.pending

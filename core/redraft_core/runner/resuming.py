@@ -8,10 +8,7 @@ from typing import Any
 from msgspec import structs
 
 from redraft_core.base.console import counted
-from redraft_core.base.files import (
-    differences,
-    refuse_changes,
-)
+from redraft_core.base.files import differences, refuse_changes
 from redraft_core.base.provenance import describe_machine, own_commit
 from redraft_core.models.identity import Facts
 from redraft_core.models.origin import Origin, origin_conflicts
@@ -60,15 +57,16 @@ def plan_manifest(
         wanted = {(task.track, task.id) for task in tasks}
         run.tasks = [task for task in run.tasks if (task.track, task.id) in wanted]
     conflicts = _conflicts(type(given), unread, run, new) + origin_conflicts(run.origin, new.origin)
-    refuse_changes(folder, conflicts, note=_on_corrected_prompts(run, new))
+    refuse_changes(folder, conflicts, note=_note_on_prompts(run, new))
     if new.budget > run.budget and not settings["independent_budgets"]:
         run.earlier_budgets.append(run.budget)
     sources = {(task.track, task.id): task.source for task in tasks}
     moved = [task.id for task in run.tasks if task.source != sources[task.track, task.id]]
-    changed = [
-        f"the source of {counted(len(moved), 'task')} changed, such as {n}" for n in moved[:1]
-    ]
-    if changed := changed + differences(_changeable(run), _changeable(new)):
+    changed = differences(_changeable(run), _changeable(new))
+    if moved:
+        count = counted(len(moved), "task")
+        changed.insert(0, f"the source of {count} changed, such as {moved[0]}")
+    if changed:
         run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
     run.origin = new.origin
@@ -80,7 +78,7 @@ def served_in_use(run: Manifest, unread: Set[str]) -> dict[str, Facts]:
     return {role: facts for role, facts in run.served.items() if f"roles.{role}" not in unread}
 
 
-def move_to(run: Manifest, machine: dict[str, Any], is_new: bool) -> None:
+def record_machine(run: Manifest, machine: dict[str, Any], is_new: bool) -> None:
     if not is_new and (changed := differences({"machine": run.machine}, {"machine": machine})):
         run.changes.append(Change(now(), changed))
     run.machine = machine
@@ -93,7 +91,7 @@ def _changeable(run: Manifest) -> dict[str, Any]:
     return run.settings | facts | code
 
 
-def _on_corrected_prompts(old: Manifest, new: Manifest) -> str:
+def _note_on_prompts(old: Manifest, new: Manifest) -> str:
     is_of_first_release = "wording" not in old.settings
     if not (is_of_first_release and prompted_otherwise(old, new)):
         return ""

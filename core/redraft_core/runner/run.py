@@ -20,7 +20,7 @@ from redraft_core.costs.spending import CapReached, SpendingMeter
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.executors import PlayCase, Work
 from redraft_core.runner.guards import guarded
-from redraft_core.runner.resuming import move_to
+from redraft_core.runner.resuming import record_machine
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.sources import Connection, EndpointSource
 from redraft_core.store.run import MANIFEST, Case
@@ -30,7 +30,7 @@ FAILURES_SHOWN = 3
 MOST_RESTARTS = 5
 """Of a server that crashes, within one run."""
 START_GAP_SECONDS = 0.003
-"""Cases that start together stay in step, and then all wait for this process at once."""
+"""Staggers the first cases. Started together, their replies would all arrive at the same time."""
 
 
 def meter_for(batches: Sequence[Batch]) -> SpendingMeter:
@@ -68,10 +68,8 @@ async def run_share(share: Sequence[tuple[Batch, Case]], attempts: int) -> None:
     async with AsyncExitStack() as stack:
         for batch in dict(share):
             connections = await stack.enter_async_context(batch.connected())
-            work_of_batch = _work(batch, connections, meter)
-            plays[batch] = (
-                await stack.enter_async_context(batch.executor.open(work_of_batch))
-            ).play
+            workers = batch.executor.open(_work(batch, connections, meter))
+            plays[batch] = (await stack.enter_async_context(workers)).play
         await for_each(share, work, min(len(share), share[0][0].settings.concurrency))
 
 
@@ -113,7 +111,8 @@ async def _check_sources(batches: Sequence[Batch]) -> None:
     for batch in batches:
         for role, source in batch.sources.items():
             uses[source].append(batch.use_of(role))
-    for source in sorted(uses, key=lambda source: not source.starts_a_server):  # Those are free.
+    # Checkpoints come first, since checking one needs no paid request.
+    for source in sorted(uses, key=lambda source: not source.starts_a_server):
         await source.check(uses[source])
 
 
@@ -144,11 +143,12 @@ async def _run(batch: Batch, connections: Mapping[str, Connection], meter: Spend
         play = work.play_here
         if queue := batch.unfinished():  # A machine that only reads a run is not recorded.
             play, machine = await stack.enter_async_context(batch.executor.open(work))
-            move_to(batch.manifest, machine, is_new)
+            record_machine(batch.manifest, machine, is_new)
         batch.save()
         if batch.manifest.is_private:
             mark_private(folder)
-        label = f"of {folder.parent.name}/{folder.name}".replace(" .", " ") * batch.is_derived
+        name = f"{folder.parent.name}/{folder.name}".removeprefix(".")
+        label = f"of {name}" if batch.is_derived else ""
         if not await play_queue(queue, play, batch.settings, meter, batch.size, label):
             meter.stop_if_at_cap()
 
@@ -165,8 +165,7 @@ def _work(batch: Batch, connections: Mapping[str, Connection], meter: SpendingMe
 
 def _check_prices(batch: Batch) -> None:
     settings = batch.settings
-    usage = dict.fromkeys(settings.endpoints.keys() - {JUDGE}, Usage(1, 1))
-    some = Spent({**usage}, 1, 1, 1)
+    some = Spent({role: Usage(1, 1) for role in settings.endpoints.keys() - {JUDGE}}, 1, 1, 1)
     if settings.max_cost and not batch.prices.of(some):
         lacking = "; ".join(batch.prices.lacking(some))
         raise UsageError(

@@ -48,13 +48,13 @@ async def check_agent(
     if (is_harness and TOOL_LIST in lost) or (lost == [SYSTEM] and not is_text):
         notify(f"Warning: {said} The scores will reflect that.")
         return reply
-    ways = (
-        []
-        if is_text or is_harness
-        else ["use --tool-format text, which writes tool use into plain messages"]
-    )
-    if not task or (task.submit and not task.rules.must_answer):
-        ways.append("use --actions reply" + " where a task takes a program" * (not task))
+    ways = []
+    if not (is_text or is_harness):
+        ways.append("use --tool-format text, which writes tool use into plain messages")
+    if not task:
+        ways.append("use --actions reply where a task takes a program")
+    elif task.submit and not task.rules.must_answer:
+        ways.append("use --actions reply")
     ways.append("give the server another template")
     raise UsageError(f"{said} To go on, {', or '.join(ways)}.")
 

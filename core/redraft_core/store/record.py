@@ -40,6 +40,8 @@ EVENTS = "events.jsonl"
 TRUNCATED, CUT_OFF = "truncated_prompts_", "cut_off_replies_"
 """What the names of these counters begin with. The role follows."""
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Event)
+_Grading = tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]
+"""The judge's calls under one grading, and the `side_replies` that go with them."""
 
 
 def select(rounds: Sequence[Scored]) -> int | None:
@@ -79,10 +81,7 @@ class Trajectory:
     """The agent's and the reviewer's calls, which `max_calls` limits."""
     counters: Counter[str] = field(default_factory=Counter)
     grading: int = 0
-    other_gradings: dict[int, tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]] = field(
-        default_factory=dict
-    )
-    """The judge's calls and the `side_replies` of each."""
+    other_gradings: dict[int, _Grading] = field(default_factory=dict)
 
     last_reply: Turn = field(default_factory=lambda: Turn(Message("assistant"), 0))
     opening_tokens: int = 0
@@ -166,11 +165,8 @@ class Trajectory:
                 self._add(event.message)
             case Scored():
                 is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
-                if (
-                    is_prose
-                    and not event.by_plain_reply
-                    and (event.candidate is None or self.tools)
-                ):
+                lacks_an_action = event.candidate is None or self.tools
+                if is_prose and lacks_an_action and not event.by_plain_reply:
                     self._mark_last_reply_malformed()
                 self._add(event.message)
                 self.rounds.append(event)

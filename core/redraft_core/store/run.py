@@ -10,11 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from redraft_core.base.errors import UsageError, require_utf8
-from redraft_core.base.files import (
-    FORMAT,
-    read_derived,
-    read_json,
-)
+from redraft_core.base.files import FORMAT, read_derived, read_json
 from redraft_core.models.identity import Facts
 from redraft_core.models.origin import Origin
 from redraft_core.store.events import ROUNDS_SPENT
@@ -132,10 +128,9 @@ class Result(Struct, frozen=True, kw_only=True):
     """The grade of the starting code, if the task has any."""
 
     def __post_init__(self) -> None:
-        if any(
-            r.selected is not None and not 0 < r.selected <= n for n, r in enumerate(self.rounds, 1)
-        ):
-            raise ValueError("a round selects one that has not been played")
+        for number, played in enumerate(self.rounds, 1):
+            if played.selected is not None and not 0 < played.selected <= number:
+                raise ValueError("a round selects one that has not been played")
 
     def is_lost(self, budget: int) -> bool:
         """A failure costs only the budgets whose rounds were not all played and graded."""
@@ -213,11 +208,9 @@ def find_runs(paths: Sequence[Path], stage: str = "eval") -> list[Path]:
 
 
 def cases(folder: Path, manifest: Manifest) -> Iterator[Case]:
-    settings = manifest.settings
-    for task, seed, budget in product(
-        manifest.tasks, range(settings["seeds"]), manifest.own_budgets
-    ):
-        name = f"seed-{seed}" + f"-rounds-{budget}" * settings["independent_budgets"]
+    seeds, is_split = range(manifest.settings["seeds"]), manifest.settings["independent_budgets"]
+    for task, seed, budget in product(manifest.tasks, seeds, manifest.own_budgets):
+        name = f"seed-{seed}-rounds-{budget}" if is_split else f"seed-{seed}"
         place = folder.joinpath("cases", task.track, task.id, name)
         yield Case(task, seed, place, manifest.grading, budget)
 
