@@ -7,19 +7,17 @@ from contextlib import contextmanager
 from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_names, query_gpus
 from redraft_core.sandbox.leases import Leases, core_names, serving_on
-from redraft_serving.layout import Layout
-from redraft_serving.planning import engine_for
-from redraft_serving.settings import ServeSettings
+from redraft_serving.engines.base import Engine
 
 MOST_CORES_PER_GPU = 8
 
 
-def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], list[int]]:
+def split_cores(engine: Engine) -> tuple[list[int], list[int]]:
     """The server's cores, and those left for cases. With none of its own, it shares all."""
     if sys.platform != "linux":
         return [], []
-    free, count = Leases(core_names()).usable(), settings.server_cores
-    gpus = engine_for(layout, settings).busy_gpus()
+    free, count = Leases(core_names()).usable(), engine.settings.server_cores
+    gpus = engine.busy_gpus()
     if count is None and not gpus:
         count = 0
     elif count is None:
@@ -33,12 +31,12 @@ def split_cores(layout: Layout, settings: ServeSettings) -> tuple[list[int], lis
 
 
 @contextmanager
-def reserve_devices(layout: Layout, settings: ServeSettings) -> Iterator[list[str]]:
+def reserve_devices(engine: Engine) -> Iterator[list[str]]:
     """Yields what the server's command must begin with."""
     if sys.platform != "linux":
         yield []
         return
-    cores, _ = split_cores(layout, settings)
-    gpus = gpu_names([int(gpu.number) for gpu in layout.gpus_in_use if gpu.number.isdigit()])
+    cores, _ = split_cores(engine)
+    gpus = gpu_names([int(gpu.number) for gpu in engine.layout.gpus_in_use if gpu.number.isdigit()])
     with serving_on([*map(core_names().__getitem__, cores), *gpus.values()]):
         yield ["taskset", "-c", ",".join(map(str, cores))] if cores else []

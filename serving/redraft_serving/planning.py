@@ -111,19 +111,20 @@ def describe(layout: Layout) -> str:
     else:
         lines.append("There is no memory estimate for this model.")
     if layout.host_gib:
+        need = "twice the bf16 figures" if layout.cpu_dtype == "float32" else "the bf16 figures"
         lines.append(
-            f"transformers on this CPU takes {'twice ' * (layout.cpu_dtype == 'float32')}the bf16 "
-            f"figures. This machine has {layout.host_gib:.0f} GiB."
+            f"transformers on this CPU takes {need}. This machine has {layout.host_gib:.0f} GiB."
         )
     return "\n".join(lines + _ENGINES[layout.engine].describe(layout))
 
 
-def layout_for(model: ServedModel, settings: ServeSettings) -> Layout:
-    return plan_layout(*architecture(str(model.folder)), settings)
+def plan_engine(checkpoint: str, settings: ServeSettings) -> Engine:
+    return engine_for(plan_layout(*architecture(checkpoint), settings), settings)
 
 
-def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) -> Origin:
+def origin_under(model: ServedModel, engine: Engine) -> Origin:
     """All but the engine's version, which the middleware adds."""
+    layout, settings = engine.layout, engine.settings
     checks = {"memory": settings.check_memory, "probes": settings.check_probes}
     serving = Serving(
         layout.engine,
@@ -137,5 +138,4 @@ def origin_under(model: ServedModel, settings: ServeSettings, layout: Layout) ->
         waived_checks=tuple(name for name, is_made in checks.items() if not is_made),
         models_own=tuple(name for name in _FROM_THE_MODEL if getattr(settings, name) is None),
     )
-    own = engine_for(layout, settings).recorded(model)
-    return structs.replace(model.origin, serving=structs.replace(serving, **own))
+    return structs.replace(model.origin, serving=structs.replace(serving, **engine.recorded(model)))

@@ -27,15 +27,8 @@ from redraft_serving.crashes import START_MARK, explain_crash, last_lines
 from redraft_serving.devices import reserve_devices, split_cores
 from redraft_serving.engines.base import Command, Engine
 from redraft_serving.layout import Layout
-from redraft_serving.model import ServedModel, architecture
-from redraft_serving.planning import (
-    describe,
-    engine_for,
-    layout_for,
-    origin_under,
-    plan_layout,
-    require_fit,
-)
+from redraft_serving.model import ServedModel
+from redraft_serving.planning import describe, engine_for, origin_under, plan_engine, require_fit
 from redraft_serving.probes import Probe, describe_probes
 from redraft_serving.settings import LOOPBACK, ServeSettings
 
@@ -73,7 +66,7 @@ class Server:
 
 def check_serving(checkpoint: str, settings: ServeSettings) -> Layout:
     """Raise UsageError if `checkpoint` could not be served here. No weights are needed."""
-    layout = plan_layout(*architecture(checkpoint), settings)
+    layout = plan_engine(checkpoint, settings).layout
     check_layout(layout, settings)
     free_port(settings.port, settings.host)
     return layout
@@ -85,10 +78,11 @@ def check_layout(layout: Layout, settings: ServeSettings) -> None:
             f"Anyone who reaches {settings.host} could use the model. Put a key in an environment "
             "variable, and name that with --server-key-env."
         )
-    split_cores(layout, settings)
+    engine = engine_for(layout, settings)
+    split_cores(engine)
     if settings.check_memory:
         require_fit(layout)
-    engine_for(layout, settings).require_installed()
+    engine.require_installed()
 
 
 @asynccontextmanager
@@ -99,13 +93,13 @@ async def serve(
         raise UsageError(f"'{model.name}' cannot name a model. Give a plain one with --name.")
     if model.adapter:
         check_adapter(model.adapter, model.folder)
-    layout = layout_for(model, settings)
-    check_layout(layout, settings)
-    engine, port = engine_for(layout, settings), free_port(settings.port, settings.host)
-    if engine.describe(layout):
-        notify(describe(layout))
+    engine = plan_engine(str(model.folder), settings)
+    check_layout(engine.layout, settings)
+    port = free_port(settings.port, settings.host)
+    if engine.describe(engine.layout):
+        notify(describe(engine.layout))
     with Scratch() as scratch, _log_file(log) as log:
-        command = engine.command(model, origin_under(model, settings, layout), port, scratch)
+        command = engine.command(model, origin_under(model, engine), port, scratch)
         async with _process(engine, command, log) as process:
             server = Server(f"http://{_reachable(settings)}:{port}/v1", process, log)
             async with server.watched():
@@ -139,11 +133,11 @@ def _log_file(log: Path | None) -> Iterator[Path]:
 @asynccontextmanager
 async def _process(engine: Engine, command: Command, log: Path) -> AsyncIterator[Process]:
     reader, writer = os.pipe()
-    with os.fdopen(writer, "wb"), reserve_devices(engine.layout, engine.settings) as pinned:
+    with os.fdopen(writer, "wb"), reserve_devices(engine) as pinned:
         with os.fdopen(reader, "rb") as stdin, log.open("ab", buffering=0) as output:
             output.write(f"\n{START_MARK} {now()}\n".encode())
             process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _KILL_AT_EOF, "sh", *pinned, *command.words),
+                *("/bin/sh", "-c", _KILL_AT_EOF, "sh", *pinned, *command.argv),
                 cwd=command.folder,
                 env=command.environment,
                 stdin=stdin,

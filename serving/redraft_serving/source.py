@@ -1,6 +1,6 @@
 """A checkpoint as the model of any role in a run. Its server starts when a run first needs it."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -13,9 +13,9 @@ from redraft_core.models.identity import facts_of
 from redraft_core.models.settings import Endpoint, Sampling
 from redraft_core.runner.sources import Connection, EndpointSource, ModelSource, Use
 from redraft_serving.devices import split_cores
-from redraft_serving.layout import Layout
+from redraft_serving.engines.base import Engine
 from redraft_serving.model import ServedModel
-from redraft_serving.planning import engine_for, layout_for, origin_under
+from redraft_serving.planning import engine_for, origin_under, plan_engine
 from redraft_serving.server import Server, check_serving, serve
 from redraft_serving.settings import ServeSettings
 from redraft_tasks.settings import RunSettings
@@ -73,8 +73,8 @@ class CheckpointSource(ModelSource):
 
     def __init__(self, model: ServedModel, settings: ServeSettings, servers: Servers) -> None:
         self.model, self.settings, self._servers = model, settings, servers
-        self.layout = layout_for(model, settings)
-        self.origin = origin_under(model, settings, self.layout)
+        self.engine = plan_engine(str(model.folder), settings)
+        self.origin = origin_under(model, self.engine)
         self._requests: list[Endpoint] = []
 
     async def check(self, uses: Sequence[Use]) -> None:
@@ -88,14 +88,12 @@ class CheckpointSource(ModelSource):
         async with self._servers.use(model, self.settings) as server:
             key = self.settings.server_key_env
             place = {"model": model.name, "base_url": server.base_url, "api_key_env": key}
-            endpoint = Endpoint.parse(use.endpoint.model_dump(include=_ENDPOINT) | place)
+            asked = use.endpoint.model_dump(include=set(Endpoint.model_fields))
+            endpoint = Endpoint.parse(asked | place)
             async with EndpointSource(endpoint).open(use) as connection:
                 if connection.server and getattr(use.endpoint, "checkpoint", None):
                     connection.server.facts |= facts_of(self.origin)
                 yield connection
-
-
-_ENDPOINT = set(Endpoint.model_fields)
 
 
 def _with_sampling(model: ServedModel, requests: Sequence[Endpoint]) -> ServedModel:
@@ -108,17 +106,14 @@ def _with_sampling(model: ServedModel, requests: Sequence[Endpoint]) -> ServedMo
     return replace(model, sampling=sampling, sampling_is_fixed=is_fixed)
 
 
-def check_side_by_side(layouts: Iterable[tuple[str, Layout, ServeSettings]]) -> None:
+def check_side_by_side(engines: Mapping[str, Engine]) -> None:
     """Takes one role for each server that a run needs. vLLM fills its GPUs, unless told not to."""
-    for (role, layout, settings), (other, its_layout, its_settings) in combinations(layouts, 2):
-        if settings.port and settings.port == its_settings.port:
+    for (role, first), (other, second) in combinations(engines.items(), 2):
+        if first.settings.port and first.settings.port == second.settings.port:
             raise UsageError(f"The servers of the {role} and the {other} need different ports.")
-        fills_gpus = any(
-            engine_for(each, own).fills_gpus()
-            for each, own in ((layout, settings), (its_layout, its_settings))
-        )
-        shared = [gpu.number for gpu in layout.gpus_in_use if gpu in its_layout.gpus_in_use]
-        if fills_gpus and shared:
+        taken = second.layout.gpus_in_use
+        shared = [gpu.number for gpu in first.layout.gpus_in_use if gpu in taken]
+        if shared and (first.fills_gpus() or second.fills_gpus()):
             raise UsageError(
                 f"The servers of the {role} and the {other} would both take GPU {shared[0]}. Give "
                 f"each its own, with serve.server_gpu_ids and roles.{role}.serve.server_gpu_ids."
@@ -129,9 +124,9 @@ def check_requests(
     checkpoint: str, template_kwargs: Mapping[str, Any], uses: Sequence[Use], serving: ServeSettings
 ) -> None:
     """That the model can be served here, and could answer in these runs. No weights are needed."""
-    layout = check_serving(checkpoint, serving)
-    taken = {gpu.number for gpu in layout.gpus_in_use}
-    own_cores, other_cores = split_cores(layout, serving)
+    engine = engine_for(check_serving(checkpoint, serving), serving)
+    taken = {gpu.number for gpu in engine.layout.gpus_in_use}
+    own_cores, other_cores = split_cores(engine)
     runs = [use.settings for use in uses if isinstance(use.settings, RunSettings)]
     if own_cores and any(run.cpus > len(other_cores) for run in runs):
         notify(
@@ -144,12 +139,10 @@ def check_requests(
             "Keep the server to the others with serve.server_gpu_ids."
         )
     for use in uses:
-        _check_fields(use.endpoint, template_kwargs, layout, serving)
+        _check_fields(use.endpoint, template_kwargs, engine)
 
 
-def _check_fields(
-    endpoint: Endpoint, template_kwargs: Mapping[str, Any], layout: Layout, serving: ServeSettings
-) -> None:
+def _check_fields(endpoint: Endpoint, template_kwargs: Mapping[str, Any], engine: Engine) -> None:
     fields = {key: v for key, v in (endpoint.extra_body or {}).items() if v is not None}
     asked = fields.pop("chat_template_kwargs", {})
     for key in sorted(asked.keys() & template_kwargs.keys()):
@@ -158,7 +151,6 @@ def _check_fields(
                 f"extra_body asks for the template's {key} to be {asked[key]!r}, and the model is "
                 f"trained for {template_kwargs[key]!r}. Set it alike in chat_template_kwargs there."
             )
-    engine = engine_for(layout, serving)
     engine.check_extra_body(fields)
     longest = engine.context_limit()
     if (endpoint.max_output_tokens or 0) >= longest:

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from msgspec import Struct, structs
 
@@ -92,13 +91,11 @@ class Judge:
 
     async def judge(self, problem: Problem, source: str) -> Judgement:
         """Raises Failure if no case can be judged at all."""
-        facts: dict[str, Any] = {
-            "problem_checksum": problem.checksum,
-            "compiler": self.toolchain.version,
-        }
+        compiler = self.toolchain.version
+        judgement = partial(Judgement, problem_checksum=problem.checksum, compiler=compiler)
 
         def refusal(status: str, message: str) -> Judgement:
-            return Judgement(status=status, message=message, cases=[], **facts)
+            return judgement(status=status, message=message, cases=[])
 
         if not source.strip():
             return refusal("invalid_submission", "The source file is empty.")
@@ -117,12 +114,11 @@ class Judge:
                 for case in problem.cases
             ]
         faults = [f"{c.status} on case {c.name}" for c in cases if c.status in CHECKER_FAULTS]
-        return Judgement(
+        return judgement(
             status=JUDGE_ERROR if faults else "ok",
             message=f"{', '.join(faults)}." if faults else None,
             was_busy=any(c.waited_seconds > BUSY_SHARE * max(c.wall_seconds, 1) for c in cases),
             cases=cases,
-            **facts,
         ).scored_on(slice(None))
 
     async def _check(self, case: TestCase, solution: Path, checker: Path, at: Path) -> CaseResult:

@@ -84,4 +84,4 @@ class Checkpoints:
 
     def check_side_by_side(self, sources: Mapping[str, ModelSource]) -> None:
         roles = {s: role for role, s in sources.items() if isinstance(s, CheckpointSource)}
-        check_side_by_side((role, each.layout, each.settings) for each, role in roles.items())
+        check_side_by_side({role: each.engine for each, role in roles.items()})

@@ -23,7 +23,7 @@ _VLLM_ONLY = ("tensor_parallel", "data_parallel", "quantization", "tool_parser",
 
 
 class Command(NamedTuple):
-    words: list[str]
+    argv: list[str]
     environment: dict[str, str]
     folder: Path | None = None
     """The working folder."""

@@ -105,7 +105,7 @@ class LlamaCpp(Engine):
         environment |= {"LLAMA_ARG_CORS_ORIGINS": "localhost", "LLAMA_ARG_CACHE_RAM": "2048"}
         if key := read_key(self.settings.server_key_env):
             environment["LLAMA_API_KEY"] = key
-        return Command(_words(model, self.settings, origin, port), environment, scratch)
+        return Command(_argv(model, self.settings, origin, port), environment, scratch)
 
 
 def find_program(settings: ServeSettings) -> Path:
@@ -141,7 +141,7 @@ def gguf_file(model: ServedModel, kind: GgufType) -> Path:
     return file
 
 
-def _words(model: ServedModel, settings: ServeSettings, origin: Origin, port: int) -> list[str]:
+def _argv(model: ServedModel, settings: ServeSettings, origin: Origin, port: int) -> list[str]:
     program = find_program(settings)
     assert origin.serving
     slots, context = settings.slots, origin.serving.context_length or settings.cache_tokens
