@@ -123,7 +123,7 @@ def check_side_by_side(engines: Mapping[str, Engine]) -> None:
 def check_requests(
     checkpoint: str, template_kwargs: Mapping[str, Any], uses: Sequence[Use], serving: ServeSettings
 ) -> None:
-    """That the model can be served here, and could answer in these runs. No weights are needed."""
+    """Raises UsageError unless the model can be served here for these runs. It needs no weights."""
     engine = engine_for(check_serving(checkpoint, serving), serving)
     taken = {gpu.number for gpu in engine.layout.gpus_in_use}
     own_cores, other_cores = split_cores(engine)

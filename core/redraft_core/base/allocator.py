@@ -16,7 +16,7 @@ OBJECTS_PER_COLLECTION = 20_000
 def rare_garbage_collection() -> Iterator[None]:
     """Imports and runs make many objects that last, which Python would scan again and again."""
     usual = gc.get_threshold()
-    # Otherwise the collector is off, or is tuned already, and whoever tuned it will restore it.
+    # A collector that is off, or that an outer caller has tuned and will restore, is left alone.
     if is_ours := 0 < usual[0] < OBJECTS_PER_COLLECTION:
         gc.set_threshold(OBJECTS_PER_COLLECTION)
     try:
@@ -27,7 +27,7 @@ def rare_garbage_collection() -> Iterator[None]:
 
 
 def resist_gpu_fragmentation() -> None:
-    """Batches of ever new lengths leave gaps. Call it before the first tensor goes to a GPU."""
+    """Batches of varying length fragment GPU memory. Call it before any tensor goes to a GPU."""
     if "PYTORCH_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 

@@ -27,6 +27,7 @@ class Clock:
         _current.set(self)
 
     def lap(self) -> float:
+        """The seconds since the last lap, less any that were refunded."""
         began, self._lap_began = self._lap_began, time.monotonic()
         return round(1000 * max(0.0, self._lap_began - began)) / 1000  # Quicker than round(x, 3).
 

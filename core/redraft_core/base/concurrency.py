@@ -29,7 +29,7 @@ async def for_each(
 
 @asynccontextmanager
 async def task_group() -> AsyncIterator[asyncio.TaskGroup]:
-    """One that raises the first error itself, and not a group of errors."""
+    """A TaskGroup that raises its first error, and not an ExceptionGroup."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

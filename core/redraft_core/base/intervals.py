@@ -16,7 +16,7 @@ _Clusters = list[tuple[float, float]]
 ENOUGH_SOURCES = 10
 """With fewer sources, an interval holds only for those sources, and not for new ones."""
 _RARE_GAP = 25
-"""In points. Without it, a small steady gain passes for clear when a rare crash goes unseen."""
+"""In points, the least gap that is allowed for. The sample may have missed a rare crash."""
 
 
 def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
@@ -28,7 +28,7 @@ def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None)
 
 def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
     """The widest gap that a cluster shows may also occur the other way round."""
-    return _of_gaps(_clusters(gaps, sources), max(100, *map(abs, gaps)))
+    return _gap_interval(_clusters(gaps, sources), max(100, *map(abs, gaps)))
 
 
 def over_outcomes(
@@ -58,14 +58,14 @@ def stratified(
     # The strata are fixed, so the spread between them is not sampling error, and is removed.
     # A small stratum would understate its own spread, so its values stay as they are.
     levelled = [
-        value - (means[stratum] - centre) * (len(members[stratum]) >= ENOUGH_SOURCES)
+        value - (means[stratum] - centre) if len(members[stratum]) >= ENOUGH_SOURCES else value
         for value, stratum in zip(values, strata, strict=True)
     ]
     each = [weights[stratum] / len(members[stratum]) for stratum in strata]
     shift = centre - fmean(levelled, each)
     clusters = _clusters([value + shift for value in levelled], sources, each)
     if are_gaps:
-        return centre, _of_gaps(clusters, 100)
+        return centre, _gap_interval(clusters, 100)
     low, high = _padded(clusters, 0, 100)
     return centre, (max(0, low), min(100, high))
 
@@ -87,10 +87,10 @@ def student_factor(freedom: float) -> float:
     return math.sqrt(freedom) * math.tan(angle)
 
 
-def _of_gaps(clusters: _Clusters, most: float) -> Interval:
+def _gap_interval(clusters: _Clusters, most: float) -> Interval:
     usual = fmean([size for size, _ in clusters])
     seen = max(abs(total) / max(size, usual) for size, total in clusters)
-    widest = max(seen, _RARE_GAP) if seen else 100  # With no gap, it may be right against wrong.
+    widest = max(seen, _RARE_GAP) if seen else 100  # All ties may be of 0-or-100 scores.
     low, high = _padded(clusters, -widest, widest)
     return max(-most, low), min(most, high)
 

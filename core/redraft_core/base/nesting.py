@@ -15,7 +15,7 @@ class TooDeep(ValueError):
 
 
 def shallow(value: T) -> T:
-    """Raises TooDeep."""
+    """Returns `value`, or raises TooDeep if its lists and dictionaries nest too deeply."""
     level: list[Any] = [value]
     for _ in range(MOST_LEVELS + 1):
         if not (level := [each for each in level if isinstance(each, dict | list)]):

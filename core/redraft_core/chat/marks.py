@@ -73,4 +73,4 @@ def marks_in(fields: Fields) -> list[bool]:
         with suppress(ValueError):  # As text too, since a spreadsheet may have saved it.
             outcomes.append(float(_BOOLEANS.get(text := str(fields[key]).lower(), text)))
     is_rejected = fields.get("chosen") is False or fields.get("rejected") is True
-    return [value > 0 for value in (*marks.values(), *outcomes)] + [False] * is_rejected
+    return [value > 0 for value in (*marks.values(), *outcomes)] + ([False] if is_rejected else [])

@@ -21,7 +21,7 @@ _TAG = re.compile(
     r"(?<!`)(?:</?(?:\w+:)?tool_call>|<function=|<function_calls>|\[TOOL_CALLS]|<\|python_tag\|>"
     r"|<[|\uff5c]tool[_\u2581]call)"
 )
-"""Qwen's, and those of other families, whose calls only a server's parser can read."""
+"""The tags of a call: Qwen's, and those of families that only a server's parser can read."""
 _NAME = re.compile(r"""(?:<function=|name["']?\s*[:=]\s*["']|<tool_call>\s*)([\w-]{1,64})""", re.A)
 
 
@@ -65,7 +65,7 @@ def _between(found: list[re.Match[str]], text: str, is_alone: bool) -> dict[int,
 
 
 def unreadable_call(markup: str) -> ToolCall:
-    """It begins with a tag, so as arguments it is never an object."""
+    """A call that the loop will refuse: its arguments are the markup, which is no JSON object."""
     name = _NAME.search(markup)
     return ToolCall("call_0", name[1] if name else "unreadable", markup)
 

@@ -28,7 +28,7 @@ _PARTS = {
 _ARGUMENTS = ("arguments", "parameters", "args", "input")
 _OPEN, _CLOSE = "<think>", "</think>"
 _ENDS_A_THOUGHT = re.compile(r"""(?<![ `'"(])</think>|</think>\r?\n""")
-"""Unlike a tag that a sentence or a program only mentions."""
+"""A tag that closes reasoning, and not one that a sentence or a program only mentions."""
 
 
 @dataclass

@@ -22,7 +22,7 @@ class Budget:
 
     @property
     def is_late(self) -> bool:
-        """An agent that must answer still may, after the deadline."""
+        """Past the deadline. An agent that must answer is never late, so that it still can."""
         return self.state.seconds >= self.settings.seconds and not self.must_answer
 
     @property
@@ -34,7 +34,7 @@ class Budget:
 
     @property
     def is_last_chance(self) -> bool:
-        """Only what is kept back for an answer is left."""
+        """Only the calls that are reserved for a final answer are left, or the time is up."""
         in_round = _is_nearly_spent(self.state.calls_in_round, self.settings.calls_per_round)
         return self.must_answer and bool(in_round or self._nearly_spent())
 
@@ -43,13 +43,17 @@ class Budget:
             return "time_spent"
         if self.state.counted_calls >= (self.settings.max_calls or math.inf):
             return "calls_spent"
-        if self.state.rounds and not self.state.calls_in_round and (part := self._stopping_part()):
-            return STOPPED_BY + part
+        if (
+            self.state.rounds
+            and not self.state.calls_in_round
+            and (name := self._stopping_setting())
+        ):
+            return STOPPED_BY + name
         is_between_rounds = self.state.awaits_strategy and not self.state.calls_in_round
         return self._nearly_spent() if self.must_answer and is_between_rounds else None
 
-    def _stopping_part(self) -> str | None:
-        """From whole rounds alone, so that a replay of the rule stops where the loop would."""
+    def _stopping_setting(self) -> str | None:
+        """The setting that stops the case, if any. Only whole rounds count, as in a report."""
         state, rule = self.state, self.settings.stopping
         if not rule:
             return None

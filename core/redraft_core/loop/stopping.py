@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveI
 from redraft_core.settings.base import Settings
 
 STOPPED_BY = "stopped_by_"
-"""With a setting's name, the ending of a case that it stopped."""
+"""A stopped case's ending is this prefix, followed by the name of the setting that stopped it."""
 CAPS = ("max_tokens", "max_cost", "max_time")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 

@@ -14,7 +14,7 @@ from redraft_core.models.origin import Origin
 Facts = dict[str, str]
 """What a server says of its model: the name in its replies, and what it lists."""
 NAME, WEIGHTS = "model", "weights"
-_CHECKPOINT_KEYS = WEIGHTS, "quantization"
+CHECKPOINT_KEYS = WEIGHTS, "quantization"
 """What tells one checkpoint from another, where Redraft serves it."""
 TRUSTED_SECONDS = 10
 """How long a listing is believed. A server takes longer to start with other weights."""
@@ -45,7 +45,7 @@ def changes(before: Mapping[str, Facts], now: Mapping[str, Facts]) -> list[str]:
     for role, old in before.items():
         new = now.get(role, {})
         # A server of Redraft's may load the same weights from a new folder at each start.
-        known = _CHECKPOINT_KEYS if WEIGHTS in old and WEIGHTS in new else old
+        known = CHECKPOINT_KEYS if WEIGHTS in old and WEIGHTS in new else old
         keys = [key for key in known if key in old and key in new]
         found += differences(*({role: {key: side[key] for key in keys}} for side in (old, new)))
     return [f"at the endpoint, {change}" for change in found]

@@ -1,7 +1,7 @@
 """Grades a run's candidates again, without the agent.
 
 With the same judge, a regrade first finishes what that judge has left undone. A new grading is kept
-beside the standing one, and replaces it only when it is complete.
+beside the standing one, which is the one that reports show, and replaces it only when complete.
 """
 
 from collections.abc import Sequence
@@ -146,7 +146,7 @@ class _Grading:
 
     async def grade(self, case: Case, models_for: ModelsFor) -> Result:
         case.refuse_links()
-        self._rename_standing_result(case)  # A kill may have left it under the name needed now.
+        self._rename_standing_result(case)  # A killed regrade may have left it as REGRADED.
         if self._is_pending and _lacks_a_verdict(case):  # Or its rounds would count as graded.
             Record(case.folder).append(Regraded(case.grading))
             (case.folder / REGRADED).unlink()

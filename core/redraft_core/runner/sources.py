@@ -27,7 +27,7 @@ class Use(NamedTuple):
     role: str
     settings: BatchSettings
     task: Task | None = None
-    """The one that needs the most of a chat template."""
+    """The chat template is checked for this task. Of a run's tasks, it is the most demanding."""
     writes_own_requests: bool = False
     """A harness plays the cases, so Redraft cannot change the format of their tool calls."""
 

@@ -39,7 +39,7 @@ class Leases:
         try:
             with clock.stopped():
                 async with self._turn:
-                    while not await self._gather(count, locks):
+                    while not await self._acquire(count, locks):
                         _unlock(locks)  # Or two commands could each wait for the other's.
                         await asyncio.sleep(2 * POLL_SECONDS)
                     self._held.update(locks)
@@ -59,9 +59,9 @@ class Leases:
             )
         return usable
 
-    async def _gather(self, count: int, locks: dict[int, int]) -> bool:
+    async def _acquire(self, count: int, locks: dict[int, int]) -> bool:
         """Tries for about a second. A `.next` lock keeps a busy command from taking every turn."""
-        places: dict[int, int] = {}
+        queued: dict[int, int] = {}
         try:
             for _ in range(random.randint(50, 150)):
                 usable = self.usable()
@@ -69,7 +69,7 @@ class Leases:
                 for device in usable:
                     if len(locks) < wanted and device not in self._held and device not in locks:
                         name = self._names[device]
-                        if device in places or _lock(places, device, f"{name}.next"):
+                        if device in queued or _lock(queued, device, f"{name}.next"):
                             _lock(locks, device, name)
                 if len(locks) >= wanted:
                     return True
@@ -79,7 +79,7 @@ class Leases:
                         await self._returned.wait()
             return False
         finally:
-            _unlock(places)
+            _unlock(queued)
 
 
 @contextmanager

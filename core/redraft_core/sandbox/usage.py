@@ -76,7 +76,7 @@ def _unnamed_files(members: Processes) -> Iterator[os.stat_result]:
 
 
 def _folder_sizes(members: Processes, folders: Sequence[str]) -> dict[int, int]:
-    """By device. The first process is the one that made the sandbox, and stays outside it."""
+    """Bytes used, by device. The first process is skipped, since it stays outside the sandbox."""
     for member in members[1:]:
         with suppress(OSError):
             paths = [Path(f"/proc/{member.pid}/root{folder}") for folder in folders]

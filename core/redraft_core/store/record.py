@@ -312,6 +312,6 @@ class Record:
 
 
 def _require_room(folder: Path) -> None:
-    """A line may still fit into the record's last block."""
+    """Raises if the disk is full. Appending may not, as a line can fit the record's last block."""
     write_whole(probe := folder / ".room", os.urandom(2**20))
     probe.unlink()

@@ -13,7 +13,7 @@ from msgspec import structs
 from redraft_core.base.files import differences
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
-from redraft_core.models.identity import OF_A_CHECKPOINT, WEIGHTS, Facts, changes
+from redraft_core.models.identity import CHECKPOINT_KEYS, WEIGHTS, Facts, changes
 from redraft_core.runner.resuming import served_in_use
 from redraft_core.settings.traits import Trait, defining_values, fields_with
 from redraft_core.store.run import (
@@ -166,7 +166,7 @@ def _compared(run: Manifest, free: Set[str]) -> dict[str, Any]:
     for role, own in settings["roles"].items():
         if is_checkpoint(run, role):  # Its name is only that of its folder.
             facts = run.served.get(role, {})
-            own |= {"model": "a checkpoint", **{key: facts.get(key) for key in OF_A_CHECKPOINT}}
+            own |= {"model": "a checkpoint", **{key: facts.get(key) for key in CHECKPOINT_KEYS}}
     return settings
 
 
@@ -194,7 +194,7 @@ def differing_conditions(one: Manifest, other: Manifest) -> list[str]:
             served = [{role: each.served.get(role, {})} for each in (one, other)]
             is_same = all(WEIGHTS in each[role] for each in served) and not changes(*served)
             if is_same or agent_plays(run, role):
-                kept = {key: value for key, value in own.items() if key not in OF_A_CHECKPOINT}
+                kept = {key: value for key, value in own.items() if key not in CHECKPOINT_KEYS}
                 settings["roles"][role] = kept | {"model": "the same" if is_same else "the agent's"}
         settings["judge_prompt"] = run.grader
         if serving := run.origin.serving:

@@ -30,7 +30,7 @@ BINARY = "a"
 # Officially 512 MiB. The precompiled header is mapped on top of that.
 SOLUTION_BUILD = RunLimits(cpu_seconds=10, memory_bytes=640 * MIB)
 TRUSTED_BUILD = Limits(seconds=600, memory_mib=4096, disk_mib=1024)
-# Where g++ cannot use the precompiled header, it reads the one beside it, and so the real one.
+# If g++ cannot use the precompiled header, it reads this stdc++.h, which includes the system's.
 _HEADERS = {"all.h": b"#include <bits/stdc++.h>\n", "stdc++.h": b"#include_next <bits/stdc++.h>\n"}
 
 

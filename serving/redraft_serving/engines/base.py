@@ -65,7 +65,7 @@ class Engine(ABC):
         return []
 
     def busy_gpus(self) -> int:
-        """For how many GPUs it needs cores to itself."""
+        """The number of GPUs for which it needs dedicated CPU cores."""
         return 0
 
     def fills_gpus(self) -> bool:

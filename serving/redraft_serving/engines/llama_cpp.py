@@ -34,7 +34,7 @@ from redraft_serving.settings import MOST_TOKENS, GgufType, ServeSettings
 
 PROGRAM = "llama-server"
 _CONVERSION = 1
-"""Raise it when a checkpoint would be converted differently, so that the cache is made anew."""
+"""A version. Increase it when the conversion changes, so that cached files are made anew."""
 _SAMPLING = {
     "temperature": ("--temp", 1),
     "top_k": ("--top-k", 0),

@@ -30,7 +30,7 @@ class _Engine(ABC):
         try:
             hits = await self._retrier.send(lambda: self._hits(query, is_scholarly))
         except Refusal as refusal:
-            if refusal.may_pass:
+            if refusal.is_transient:
                 raise Failure("search", f"{self.name}: {refusal}") from None
             is_about_money = refusal.is_about_credit or "credit" in refusal.detail.lower()
             if refusal.status in (400, 413, 414, 422) and not is_about_money:

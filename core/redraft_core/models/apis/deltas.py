@@ -15,7 +15,7 @@ _BLOCK_LISTS = "reasoning_details", "thinking_blocks"
 _BLOCK_TEXTS = "text", "summary", "thinking"
 _LAST_EVENTS = "response.completed", "response.incomplete", "response.failed", "response.done"
 _LEAST_BYTES = 32
-"""What any event counts for, so that an endless stream reaches the limit on size."""
+"""Every event adds this to the size, so that an endless stream of empty ones is stopped."""
 
 
 class ChatDeltas:

@@ -108,7 +108,7 @@ def raise_for_finish(reason: Any) -> None:
 
 
 def is_overflow(refusal: Refusal) -> bool:
-    status, words = refusal.status or 0, _words(refusal)
+    status, words = refusal.status or 0, _text_of(refusal)
     if not (status in (400, 413, 422) or (status >= 500 and _EXCESS.search(words))):
         return False
     return bool(OVERFLOW.search(words)) and not _RATE_LIMIT.search(words)
@@ -116,7 +116,7 @@ def is_overflow(refusal: Refusal) -> bool:
 
 def affects_every_case(refusal: Refusal) -> bool | None:
     """Whether the key, its credit or the model is gone. None if the words do not tell."""
-    status, words = refusal.status or 0, _words(refusal)
+    status, words = refusal.status or 0, _text_of(refusal)
     if status in (401, 402) or refusal.is_about_credit:
         return True
     if not 400 <= status < 500 or _CONTENT.search(words):
@@ -135,11 +135,11 @@ def affects_every_case(refusal: Refusal) -> bool | None:
 
 def is_unreadable_call(refusal: Refusal) -> bool:
     """llama.cpp and Ollama report a call that the model broke as their own failure."""
-    return refusal.status == 500 and bool(_UNREADABLE.search(_words(refusal)))
+    return refusal.status == 500 and bool(_UNREADABLE.search(_text_of(refusal)))
 
 
 def is_about_streaming(refusal: Refusal) -> bool:
-    words = _words(refusal)
+    words = _text_of(refusal)
     is_about_a_field = refusal.status in (400, 422) or _UNSUPPORTED.search(words)
     return bool(refusal.status and is_about_a_field and _STREAM.search(words))
 
@@ -152,7 +152,7 @@ def _status(error: Mapping[str, Any], words: str) -> int:
     return next((status for pattern, status in _STATUS_OF_WORDS if pattern.search(words)), usual)
 
 
-def _words(refusal: Refusal) -> str:
+def _text_of(refusal: Refusal) -> str:
     with suppress(ValueError):
         return " ".join(_strings(decode_json(refusal.whole)))
     return refusal.whole

@@ -11,7 +11,7 @@ import msgspec
 from redraft_core.models.http import LARGEST_REPLY_MIB, Refusal, TooLarge, read_whole
 
 _FIRST_LETTERS = b"d", b"e", b":", b"i", b"r"
-"""Of data, event, a comment, id and retry. Content types are too often wrong to go by."""
+"""A stream begins with data, event, a comment, id or retry. Its content type is often wrong."""
 _decode = msgspec.json.Decoder().decode
 
 

@@ -148,7 +148,7 @@ def _find(image: str) -> Path:
 
 
 def _reachable(path: Path) -> Path:
-    """Unlike bubblewrap, Apptainer opens what it mounts with the container's rights."""
+    """Refuses a path that the container's user, who opens Apptainer's mounts, cannot reach."""
     path = path.resolve()
     for folder in path.parents if os.geteuid() == 0 else ():
         facts = folder.stat()
