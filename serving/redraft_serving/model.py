@@ -84,10 +84,6 @@ def _can_be_a_path(name: str) -> bool:
     return True
 
 
-def local_tensors(folder: Path) -> dict[str, StoredTensor]:
-    return stored_tensors(folder) if any(folder.glob("*.safetensors")) else {}
-
-
 def architecture(
     checkpoint: str, offline: bool = False
 ) -> tuple[dict[str, Any], dict[str, StoredTensor]]:
@@ -96,5 +92,8 @@ def architecture(
         return GGUF_CONFIG, {}
     name = base_of(Path(checkpoint).expanduser()) or checkpoint
     if (folder := Path(name).expanduser()).is_dir():
-        return known_config(name) or {}, local_tensors(folder)
-    return (known_config(name) or {} if offline or "/" not in name else find_config(name)), {}
+        has_weights = any(folder.glob("*.safetensors"))
+        return known_config(name) or {}, stored_tensors(folder) if has_weights else {}
+    if offline or "/" not in name:
+        return known_config(name) or {}, {}
+    return find_config(name), {}

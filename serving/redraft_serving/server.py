@@ -9,7 +9,7 @@ import tempfile
 import time
 from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_address
 from pathlib import Path
@@ -119,15 +119,13 @@ def _log_file(log: Path | None) -> Iterator[Path]:
         return
     descriptor, name = tempfile.mkstemp(".log", "redraft-serve-")
     os.close(descriptor)
-    has_failed = False
-    try:
-        yield Path(name)
-    except Failure:
-        has_failed = True
-        raise
-    finally:
-        if not has_failed:
-            Path(name).unlink(missing_ok=True)
+    with ExitStack() as cleanup:
+        cleanup.callback(Path(name).unlink, missing_ok=True)
+        try:
+            yield Path(name)
+        except Failure:
+            cleanup.pop_all()
+            raise
 
 
 @asynccontextmanager

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -184,6 +185,7 @@ class Sandbox(ABC):
     @abstractmethod
     async def start(self, argv: Sequence[str], limits: Limits, access: Access) -> Process: ...
 
+    @cached_property
     def package_folders(self) -> set[Path]:
         """Where the Python installations that it shows keep their packages."""
         folders = set(map(Path, site.getsitepackages()))

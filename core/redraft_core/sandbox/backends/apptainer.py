@@ -83,15 +83,12 @@ class Apptainer(Sandbox):
         self.image = _identity(self._file)
         self._environment = {k: v for k, v in os.environ.items() if k in _INHERITED_VARIABLES}
         self._counts_processes = False
-        self._package_folders = set(map(Path, self._run_trial().splitlines()))
+        self.package_folders = set(map(Path, self._run_trial().splitlines()))
         self._counts_processes = True
         try:
             self._run_trial()
         except UsageError:  # No user namespaces. The limit is then polled alone.
             self._counts_processes = False
-
-    def package_folders(self) -> set[Path]:
-        return self._package_folders
 
     def check_gpu(self, index: int) -> None:
         self._run_trial([index])

@@ -77,10 +77,7 @@ class Docker(Sandbox):
         is_rootless = "name=rootless" in (engine.get("SecurityOptions") or ())
         self._ids = (0, 0) if is_rootless else ids
         self._groups = os.getgroups() if os.geteuid() and not is_rootless else []
-        self._package_folders = set(map(Path, self._run_trial().splitlines()))
-
-    def package_folders(self) -> set[Path]:
-        return self._package_folders
+        self.package_folders = set(map(Path, self._run_trial().splitlines()))
 
     def check_gpu(self, index: int) -> None:
         self._run_trial([index])
