@@ -97,7 +97,7 @@ def export_runs(source: Path, folder: Path, include_private: bool = False) -> Ex
 
 def _exporters(run: Path, manifest: Manifest) -> Iterator["_Exporter"]:
     settings, found = RunSettings.model_validate(manifest.settings), list(cases(run, manifest))
-    run_prices = RunPrices(settings, len(found), manifest.origin.serving)
+    run_prices = settings.run_prices(len(found), manifest.origin.serving)
     identity = [run.resolve().name, manifest.started, settings.model, settings.control]
     for case in found:
         session = checksum([*identity, case.task.track, case.task.id, case.folder.name])

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -58,6 +59,12 @@ class Judged(NumberTask):
     async def grade(self, round_number, candidate):
         await self.ask("judge", Request([Message("user", candidate)]))
         return await super().grade(round_number, candidate)
+
+
+class Slow(NumberTask):
+    async def feedback(self, round_number, candidate):
+        await asyncio.sleep(0.02)
+        return await super().feedback(round_number, candidate)
 
 
 def says(text):
@@ -221,6 +228,15 @@ async def test_a_run_in_progress_with_a_failed_case():
     extra = json.loads((RUN / "atif" / FIRST).read_text())["extra"]
     assert (extra["status"], extra["failure"]) == ("failed", "endpoint: gone")
     assert extra["unseen_by_agent"]["score"] is None
+
+
+async def test_a_failed_case_shares_its_gpu_only_with_the_cases_that_run_at_once():
+    replies = submit("1 10"), Failure("endpoint", "gone"), submit("1 10"), submit("2 20")
+    await play(*replies, tasks=[Slow("a"), "b"], rounds=2, gpu_hour_price=3600, gpu_count=1)
+    extra = exported()[0]["extra"]
+    assert extra["status"] == "failed"
+    assert extra["spent"]["cost"] == pytest.approx(extra["spent"]["seconds"])
+    assert extra["spent"]["cost"] > 0
 
 
 async def test_a_private_run_is_exported_only_when_asked_for():
