@@ -81,6 +81,7 @@ class Arm(RunView):
         )
 
     def _identity(self) -> dict[str, Any]:
+        """What the shards of one run must have in common."""
         run, settings = self.manifest, self.manifest.settings
         home = run.location.working_folder if run.location else ""
         data = settings["data_path"] and os.path.normpath(Path(home, settings["data_path"]))
@@ -104,17 +105,19 @@ class Arm(RunView):
 
 
 def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm]:
-    arms, prices = [], prices or NewPrices()
+    prices = prices or NewPrices()
     manifests = [read_manifest(folder) for folder in runs]
     prices.check_roles(manifests)
+    arms = []
     for folder, manifest in zip(runs, manifests, strict=True):
         planned = list(cases(folder, manifest))
         settings = prices.over(manifest)
-        priced = settings, settings.run_prices(len(planned), manifest.origin.serving)
+        run_prices = settings.run_prices(len(planned), manifest.origin.serving)
         by_track: dict[str, dict[Case, Result | None]] = defaultdict(dict)
         for case in planned:
             by_track[case.task.track][case] = case.stored_result()
-        arms += [Arm(folder, manifest, track, own, *priced) for track, own in by_track.items()]
+        for track, results in by_track.items():
+            arms.append(Arm(folder, manifest, track, results, settings, run_prices))
     arms = _pooled(arms)
     labels = {arm: arm.label for arm in arms}
     for arm in arms:
@@ -139,7 +142,7 @@ def _pooled(arms: Sequence[Arm]) -> list[Arm]:
             fitting[0].append(arm)
         else:
             groups.append([arm])
-    return [_pool(group) if group[1:] else group[0] for group in groups]
+    return [_pool(group) if len(group) > 1 else group[0] for group in groups]
 
 
 def _pool(shards: Sequence[Arm]) -> Arm:

@@ -82,10 +82,10 @@ def _incomplete(arm: Arm) -> Iterator[str]:
     for name, count in sorted(arm.tallies.items()):
         if (role := name.removeprefix(TRUNCATED)) != name:
             then = "compacted" if arm.settings.compact_at else "counted as full (see --compact-at)"
+            context = f" and the context was {then}" if role == AGENT else ""
             yield (
                 f"the server silently truncated {counted(count, 'prompt')} of the {role}, so "
-                f"those replies were not used{f' and the context was {then}' * (role == AGENT)}. "
-                "Give the server a longer context"
+                f"those replies were not used{context}. Give the server a longer context"
             )
         elif (role := name.removeprefix(CUT_OFF)) != name:
             limit = "--review-tokens" if role == REVIEWER else "its max_output_tokens"

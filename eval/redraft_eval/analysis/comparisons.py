@@ -181,7 +181,8 @@ def _changes_by_topic(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
     # The settings cannot tell apart two judges that an endpoint served under one name.
     if not (agent_plays(earlier.manifest, JUDGE) or is_checkpoint(earlier.manifest, JUDGE)):
         judge = {JUDGE: earlier.manifest.served.get(JUDGE, {})}
-        found |= {JUDGE: other} if (other := changes(judge, arm.manifest.served)) else {}
+        if judge_changes := changes(judge, arm.manifest.served):
+            found[JUDGE] = judge_changes
     if all(servings := [each.manifest.origin.serving for each in (earlier, arm)]):
         differing += differences(*({"serve.version": each and each.version} for each in servings))
     topics = [*arm.own.topics.items(), *_TOPICS.items()]

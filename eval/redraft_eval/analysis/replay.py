@@ -88,14 +88,13 @@ class Replay:
     def best_rule(self, measure: str, max_loss: float) -> Rule | None:
         def merit(rule: Rule) -> tuple[float, float, int]:
             saved, risk = self.saved(self.stops(rule), measure), round(self.risk(rule), 9)
-            return round(saved, 9) * (risk <= max_loss), -risk, -len(rule)
+            return round(saved, 9) if risk <= max_loss else 0, -risk, -len(rule)
 
         rule = max(_candidates(self, measure), key=merit)
         return rule if merit(rule)[0] else None
 
     def _losses(self, stops: Array) -> Array:
-        losses: Array = self.scores[:, -1] - _at(self.scores, stops)
-        return losses
+        return np.asarray(self.scores[:, -1] - _at(self.scores, stops))
 
 
 def _candidates(replay: Replay, measure: str) -> list[Rule]:
@@ -119,5 +118,5 @@ def _thresholds(values: Sequence[float] | Array, parts: int) -> list[float]:
 
 
 def _at(by_round: Array, stops: Array) -> Array:
-    picked: Array = by_round[np.arange(len(stops)), stops - 1]
-    return picked
+    """Each case's value in the round where it stops."""
+    return np.asarray(by_round[np.arange(len(stops)), stops - 1])

@@ -18,13 +18,14 @@ from redraft_tasks.settings import RunSettings
 
 _FIGURES = "frontier", "medals", "research", "tools", "official", "answers"
 """Keys that every result has in the JSON. They are null unless its family gives them."""
+_NOT_IN_JSON = "arm", "own", "starred_label"
 
 
 class Summary:
-    """One arm's figures. All attributes but `arm` and `own` are keys of the JSON, in this order."""
+    """One arm's figures. Its attributes are the keys of the JSON, in this order."""
 
     def __init__(self, arm: Arm, arms: Sequence[Arm], max_loss: float) -> None:
-        self.arm, self.own = arm, arm.own
+        self.arm, self.own, self.starred_label = arm, arm.own, arm.starred_label
         own, results = arm.own, arm.results
         curve = curves.curve(arm) if own.has_curve else []
         played = [ended for result in results for ended in result.rounds if own.has_curve]
@@ -58,12 +59,8 @@ class Summary:
         ]
         self.provenance = _provenance(arm)
 
-    @property
-    def starred_label(self) -> str:
-        return self.arm.starred_label
-
     def as_dict(self) -> dict[str, Any]:
-        fields = {key: value for key, value in vars(self).items() if key not in ("arm", "own")}
+        fields = {key: value for key, value in vars(self).items() if key not in _NOT_IN_JSON}
         last = {key: fields.pop(key) for key in ("warnings", "provenance")}
         return fields | dict.fromkeys(_FIGURES) | self.own.figures | last
 

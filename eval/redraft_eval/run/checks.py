@@ -17,9 +17,8 @@ def check_like_earlier_models(
 ) -> None:
     """The runs of the models in `names` are resumed, which has its own check."""
     for run in sorted(arm / track for arm in folder.glob("*")):
-        if (run / MANIFEST).exists() and (other := read_manifest(run)).settings[
-            "model"
-        ] not in names:
+        other = read_manifest(run) if (run / MANIFEST).exists() else None
+        if other and other.settings["model"] not in names:
             refuse_changes(run, differing_conditions(other, planned))
 
 

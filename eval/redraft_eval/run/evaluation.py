@@ -27,14 +27,13 @@ async def evaluate(
     """Returns the runs. Without `models`, the plans' settings name the endpoint to evaluate."""
     async with AsyncExitStack() as stack:
         if not models:
-            await run_all(batches := await one_batch_each(plans, folder, "", wiring, stack))
+            batches = await one_batch_each(plans, folder, "", wiring, stack)
+            await run_all(batches)
             return [batch.folder for batch in batches]
         opened = [await plan.open(stack) for plan in plans]
-        names, order, waiting = (
-            [model.name for model in models],
-            dict[Batch, tuple[int, bool]](),
-            [],
-        )
+        names = [model.name for model in models]
+        order: dict[Batch, tuple[int, bool]] = {}
+        unfinished = []
         for model in models:
             for number, (plan, tasks) in enumerate(zip(plans, opened, strict=True)):
                 controls = plan.settings.control, *(plan.controls if model.has_controls else ())
@@ -44,10 +43,10 @@ async def evaluate(
                     batch = wiring.batch(tasks, settings, place, model.source_for(plan), plan)
                     if batch.unfinished():
                         check_like_earlier_models(batch.manifest, folder, plan.name, names)
-                        waiting.append((settings, tasks))
+                        unfinished.append((settings, tasks))
                     # Track by track, so that the models meet nearly the same web. A tuned one goes
                     # first, since it is the one that may not load.
                     order[batch] = number, not model.is_tuned
-        await check_services(waiting)
+        await check_services(unfinished)
         await run_all(sorted(order, key=order.__getitem__))
         return [batch.folder for batch in order]

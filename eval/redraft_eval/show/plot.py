@@ -156,9 +156,8 @@ def _scale(axes: Axes, panel: Panel, points: Sequence[Point]) -> None:
     if panel.x_label == "Round budget":
         axes.set_xticks(budgets[:: math.ceil(len(budgets) / 10)])
     elif is_logarithmic:
-        axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 3) if max(values) < 300 * min(values) else (1,))
-        )
+        ticks_in_a_decade = (1, 3) if max(values) < 300 * min(values) else (1,)
+        axes.xaxis.set_major_locator(LogLocator(subs=ticks_in_a_decade))
     else:
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.set_xlim(left=0)

@@ -37,7 +37,7 @@ def verdict(gap: Difference) -> str:
 
 
 def against(gap: Difference) -> str:
-    return gap.against + ", for no more tokens" * (gap.kind == "equal_tokens")
+    return f"{gap.against}, for no more tokens" if gap.kind == "equal_tokens" else gap.against
 
 
 def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
@@ -58,17 +58,16 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 
 def _gap(result: Summary, gap: Difference) -> Finding:
     has_budget = gap.kind in ("run", "equal_tokens") and result.own.has_curve
-    at = f" at {counted(gap.rounds, 'round')}" * has_budget
-    return Finding(
-        f"{result.starred_label}{at} against {against(gap)}",
-        f"{gap.points:+z.1f}, {verdict(gap)}",
-        f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
-        + f", and true of their {counted(gap.sources, 'source')} only"
-        * (gap.sources < ENOUGH_SOURCES <= result.sources)
-        + f"; {counted(gap.failed, 'failed case')} counted as 0" * bool(gap.failed)
-        + f"; {span(gap.widest_interval)} whatever the failures hid"
-        * (gap.widest_interval != gap.interval),
-    )
+    at = f" at {counted(gap.rounds, 'round')}" if has_budget else ""
+    evidence = f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
+    if gap.sources < ENOUGH_SOURCES <= result.sources:
+        evidence += f", and true of their {counted(gap.sources, 'source')} only"
+    if gap.failed:
+        evidence += f"; {counted(gap.failed, 'failed case')} counted as 0"
+    if gap.widest_interval != gap.interval:
+        evidence += f"; {span(gap.widest_interval)} whatever the failures hid"
+    subject = f"{result.starred_label}{at} against {against(gap)}"
+    return Finding(subject, f"{gap.points:+z.1f}, {verdict(gap)}", evidence)
 
 
 def _reflection(result: Summary) -> Iterator[Finding]:
@@ -86,14 +85,14 @@ def _stopping(result: Summary) -> Iterator[Finding]:
         yield Finding(result.starred_label, "no rule", str(stopping.why_none))
         return
     saved = f"{outcome.saved[str(stopping.measure)]:.0%} of the {stopping.measure}"
-    yield Finding(
-        f"{result.starred_label} with {stopping.flags}",
-        f"saves {saved} and loses {outcome.lost:z.1f} points"
-        + f", more than the {stopping.max_loss:g} allowed"
-        * (round(outcome.lost, 1) > stopping.max_loss),
-        f"95%: {span(outcome.interval)}; on {counted(outcome.sources, 'source')} that it was not "
-        f"picked on{', which alone it holds for' * (outcome.sources < ENOUGH_SOURCES)}",
-    )
+    answer = f"saves {saved} and loses {outcome.lost:z.1f} points"
+    if round(outcome.lost, 1) > stopping.max_loss:
+        answer += f", more than the {stopping.max_loss:g} allowed"
+    sources = counted(outcome.sources, "source")
+    evidence = f"95%: {span(outcome.interval)}; on {sources} that it was not picked on"
+    if outcome.sources < ENOUGH_SOURCES:
+        evidence += ", which alone it holds for"
+    yield Finding(f"{result.starred_label} with {stopping.flags}", answer, evidence)
 
 
 def headlines(results: Sequence[Summary]) -> list[str]:
@@ -119,7 +118,7 @@ def _cautions(result: Summary) -> Iterator[str]:
         yield f"{counted(result.unfinished, 'unfinished case')} left out, which favours quick ones"
     if result.failed:
         is_partly = any(point.failed < result.failed for point in result.curve)
-        where = ", except at the budgets finished before the failure" * is_partly
+        where = ", except at the budgets finished before the failure" if is_partly else ""
         yield f"{counted(result.failed, 'failed case')} counted as 0{where}. Rerun to retry"
     if result.replies_cut_off:
         yield f"{counted(result.replies_cut_off, 'reply')} hit the length limit"
@@ -127,7 +126,7 @@ def _cautions(result: Summary) -> Iterator[str]:
         yield f"{counted(result.replies_malformed, 'reply')} held no usable action"
     for ending, count in result.endings.items():
         if ending in _CUT_SHORT:
-            flat = ", and stayed flat" * result.own.has_curve
+            flat = ", and stayed flat" if result.own.has_curve else ""
             yield f"{counted(count, 'case')} ran out of {_CUT_SHORT[ending]}{flat}"
         elif ending.startswith(STOPPED_BY):
             part = ending.removeprefix(STOPPED_BY).replace("_", "-")
@@ -173,13 +172,12 @@ def _provenance(result: Summary) -> Iterator[str]:
         yield f"{result.label}: pooled from {', '.join(shards)}."
     known = run["temperature"], serving and serving["temperature"], "unset"
     temperature = next(each for each in known if each is not None)
+    weights = f"weights {run['weights']}, " if run["weights"] else ""
+    calls = "" if result.own.overall else f"calls a round {run['calls_per_round']}, "
     yield (
-        f"{result.label}: {run['base_url'] or 'in process'}, "
-        + (f"weights {run['weights']}, " if run["weights"] else "")
-        + f"actions {run['actions']}, temperature {temperature}, "
-        f"reply limit {run['max_output_tokens'] or 'unset'}, "
-        + f"calls a round {run['calls_per_round']}, " * (not result.own.overall)
-        + f"seeds {run['seeds']}, Redraft {run['commit'] or run['version']}."
+        f"{result.label}: {run['base_url'] or 'in process'}, {weights}actions {run['actions']}, "
+        f"temperature {temperature}, reply limit {run['max_output_tokens'] or 'unset'}, "
+        f"{calls}seeds {run['seeds']}, Redraft {run['commit'] or run['version']}."
     )
     for role, facts in run["served"].items():
         if WEIGHTS not in facts:

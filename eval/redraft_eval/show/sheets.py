@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from redraft_core.base.console import printable
 from redraft_core.store.spent import total
@@ -43,7 +43,8 @@ def _list(items: Iterable[str]) -> str:
 def _table(table: tables.Table, level: str) -> list[str]:
     def cell(text: str) -> str:
         first, *details = text.split("\n")
-        return "-" if text == "-" else _escaped(first + f" ({'; '.join(details)})" * bool(details))
+        line = f"{first} ({'; '.join(details)})" if details else first
+        return "-" if text == "-" else _escaped(line)
 
     sides = [":--" if n < table.text_columns else "--:" for n in range(len(table.header))]
     header, *rows = (list(map(cell, row)) for row in (table.header, *table.rows))
@@ -71,22 +72,21 @@ def _safe_cell(value: object) -> object:
 
 def curve_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
+        independent = {"independent_budgets": result.independent_budgets}
         for point in result.curve:
-            independent = {"independent_budgets": result.independent_budgets}
-            yield _name_columns(result) | _flat(structs.asdict(point)) | independent
+            yield _name_columns(result) | _columns(point) | independent
 
 
 def difference_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
-        yield from (
-            _name_columns(result) | _flat(structs.asdict(gap)) for gap in result.differences
-        )
+        for gap in result.differences:
+            yield _name_columns(result) | _columns(gap)
 
 
 def rate_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
         for name, rate in result.own.rates.rows.items() if result.own.rates else ():
-            yield _name_columns(result) | {"of": name} | _flat(structs.asdict(rate))
+            yield _name_columns(result) | {"of": name} | _columns(rate)
 
 
 def case_rows(report: Report) -> Iterator[Row]:
@@ -115,9 +115,10 @@ def _name_columns(result: Summary) -> dict[str, object]:
     return names | {"run": result.provenance["run"]}
 
 
-def _flat(fields: dict[str, object]) -> dict[str, object]:
+def _columns(figures: Struct) -> dict[str, object]:
+    """One for each field, and two for an interval."""
     flat: dict[str, object] = {}
-    for name, value in fields.items():
+    for name, value in structs.asdict(figures).items():
         if isinstance(value, tuple):
             kind = name.removesuffix("interval")
             flat |= {f"{kind}low": value[0], f"{kind}high": value[1]}

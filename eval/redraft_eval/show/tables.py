@@ -30,9 +30,8 @@ def overview(report: Report) -> Table:
     by_model: dict[str, dict[str, Summary]] = defaultdict(dict)
     for result in report.results:
         by_model[result.starred_label][result.track] = result
-    tracks = list(
-        dict.fromkeys([*(published_scores() if report.published else ()), *report.by_track()])
-    )
+    published_tracks = published_scores() if report.published else {}
+    tracks = list(published_tracks | report.by_track())
     rows = [[label, *map(_cell, map(own.get, tracks))] for label, own in by_model.items()]
     notes = stand_ins(report.results)
     if published := {each.track: f"{each.score:.1f}" for each in report.published}:
@@ -43,21 +42,19 @@ def overview(report: Report) -> Table:
         f"Here: {'; or '.join(each.our_settings) or 'not run'}."
         for each in report.published
     ]
-    return Table(
-        "Scores at the largest budget, with 95% intervals", ["model", *tracks], rows, notes
-    )
+    title = "Scores at the largest budget, with 95% intervals"
+    return Table(title, ["model", *tracks], rows, notes)
 
 
 def _cell(result: Summary | None) -> str:
     if result is None or result.score is None:
         return "-"
-    facts = [
-        counted(result.cases, "case"),
-        *(counted(p.rounds, "round") for p in result.curve[-1:]),
-    ]
+    size = counted(result.cases, "case")
+    if result.curve:
+        size += f", {counted(result.curve[-1].rounds, 'round')}"
     counts = {"failed": result.failed, "unfinished": result.unfinished}
     problems = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    lines = [f"{result.score:.1f}", span(result.interval), ", ".join(facts), problems]
+    lines = [f"{result.score:.1f}", span(result.interval), size, problems]
     return "\n".join(filter(None, lines))
 
 
@@ -70,9 +67,8 @@ def scores(results: Sequence[Summary]) -> Table | None:
         by_budget = {point.rounds: f"{point.score:.1f}" for point in result.curve}
         valid = "-" if result.valid_share is None else f"{result.valid_share:.0%}"
         last = span(result.interval), valid, str(result.cases), str(result.failed)
-        rows.append(
-            [result.starred_label, *(by_budget.get(budget, "-") for budget in budgets), *last]
-        )
+        cells = [by_budget.get(budget, "-") for budget in budgets]
+        rows.append([result.starred_label, *cells, *last])
     header = ["model", *map(str, budgets), "95% (last)", "valid", "cases", "failed"]
     return Table("The selected candidate's grade, by round budget", header, rows)
 

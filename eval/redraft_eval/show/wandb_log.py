@@ -15,10 +15,8 @@ def log_report(report: Report, project: str, folder: Path) -> None:
     """One W&B run for each model and track. Logging equal results again reuses it."""
     for result in report.results:
         facts = msgspec.to_builtins(result.as_dict())
-        names = {key: facts[key] for key in ("track", "model", "control", "stand_in")}
-        config = names | {
-            k: v for k, v in result.provenance.items() if k not in ("task_ids", "sources")
-        }
+        config = {key: facts[key] for key in ("track", "model", "control", "stand_in")}
+        config |= {k: v for k, v in result.provenance.items() if k not in ("task_ids", "sources")}
         name = f"{result.label} on {result.track}"
         with wandb_run(project, name, [facts], config, folder, "rounds") as run:
             for point in facts["curve"]:
