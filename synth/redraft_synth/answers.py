@@ -1,11 +1,9 @@
 """Reads the JSON that a model was asked to answer with."""
 
-import json
 from typing import TypeVar
 
 import msgspec
 
-from redraft_core.base.files import well_formed
 from redraft_core.chat.messages import json_objects
 
 A = TypeVar("A", bound=msgspec.Struct)
@@ -16,8 +14,7 @@ def read_answer(said: str, kind: type[A]) -> A | str:
     problem = "It holds no JSON object"
     for found in reversed(list(json_objects(said))):
         try:
-            whole = json.loads(well_formed(json.dumps(found, ensure_ascii=False)))
-            return msgspec.convert(whole, kind, strict=False)
-        except (msgspec.ValidationError, RecursionError) as error:
+            return msgspec.convert(found, kind, strict=False)
+        except msgspec.ValidationError as error:
             problem = str(error)
     return problem

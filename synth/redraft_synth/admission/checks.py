@@ -11,12 +11,7 @@ from redraft_core.loop.task import Task
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration, Verdict
 from redraft_synth.admission.settings import AdmissionSettings
-from redraft_tasks.admission import (
-    SOLUTIONS,
-    Probe,
-    TaskRejected,
-    reject_if_malformed,
-)
+from redraft_tasks.admission import SOLUTIONS, Probe, TaskRejected, reject_if_malformed
 from redraft_tasks.family import Family
 from redraft_tasks.folders.admitted import ADMISSION, Admission, read_admission
 from redraft_tasks.folders.resources import TaskResources, try_candidate
@@ -53,9 +48,8 @@ async def admit(folder: Path, resources: TaskResources, settings: AdmissionSetti
             admission.task = task.info.checksum
             family = family_named(task.info.family)
             checks = _StandardChecks(task, family, folder, settings, admission)
-            admission.calibration = (
-                await family.admission.calibrate(task, folder) or await checks.run()
-            )
+            calibration = await family.admission.calibrate(task, folder)
+            admission.calibration = calibration or await checks.run()
     except TaskRejected as rejection:
         admission.reason = rejection.reason
         admission.detail = str(rejection).replace(f"{folder}/", "").replace(str(folder), "the task")
@@ -89,20 +83,22 @@ class _StandardChecks:
         low = await self._try("baseline", read_text(baseline))
         if fault := _fault(low):
             raise TaskRejected("baseline_failed", f"The baseline does not work: {fault}")
-        for side, top, bottom in zip(
-            ("feedback", "grade"), _scores(first), _scores(low), strict=True
-        ):
-            if top - bottom < self.settings.min_gap:
-                raise TaskRejected(
-                    "no_headroom",
-                    f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
-                    f"They must be {self.settings.min_gap:g} apart (--min-gap)."
-                    + " The scorer may never look at the candidate."
-                    * (top == bottom and self.family.probes_scorer),
-                )
+        self._check_headroom(first, low)
         spread = await self._spread(reference, first)
         noise = max(spread, first.grade.details.get("standard_error", 0))
         return Calibration(first.grade.score, round(noise, 6))
+
+    def _check_headroom(self, reference: Probe, baseline: Probe) -> None:
+        sides = zip(("feedback", "grade"), _scores(reference), _scores(baseline), strict=True)
+        for side, top, bottom in sides:
+            if top - bottom < self.settings.min_gap:
+                said = (
+                    f"In the {side}, the reference scores {top:.1f} and the baseline {bottom:.1f}. "
+                    f"They must be {self.settings.min_gap:g} apart (--min-gap)."
+                )
+                if top == bottom and self.family.probes_scorer:
+                    said += " The scorer may never look at the candidate."
+                raise TaskRejected("no_headroom", said)
 
     def _solutions(self, role: str) -> list[Path]:
         found = filter(Path.is_file, (self.folder / SOLUTIONS).glob(f"{role}*"))

@@ -59,8 +59,7 @@ def _write(path: Path, content: str | bytes | Path) -> None:
 
 
 def written_files(folder: Path, most_mib: int) -> dict[str, Path]:
-    """What a model wrote. A link could lead to any file of the user's, and a sparse file fill
-    the disk once it is copied."""
+    """What a model wrote. Links could lead to the user's files, and sparse files fill the disk."""
     files = plain_files(folder, follow_links=False)
     facts = {name: path.lstat() for name, path in files.items()}
     if linked := [name for name, each in facts.items() if each.st_nlink > 1]:

@@ -80,18 +80,14 @@ async def _place(
             return earlier
     if kept.exists():
         refuse_changes(folder, [f"{draft.name} was not admitted under these thresholds"])
-    admission = (
-        admission
-        or stored_decision(work, digest, settings)
-        or await admit(work, resources, settings)
-    )
-    if (
-        not admission.reason
-        and (original := names.setdefault(admission.task, draft.name)) != draft.name
-    ):
-        admission.reason, admission.detail = "duplicate", f"It is the same task as {original}."
-        admission.calibration = None
-        write_json(work / ADMISSION, admission)
+    admission = admission or stored_decision(work, digest, settings)
+    admission = admission or await admit(work, resources, settings)
+    if not admission.reason:
+        original = names.setdefault(admission.task, draft.name)
+        if original != draft.name:
+            admission.reason, admission.detail = "duplicate", f"It is the same task as {original}."
+            admission.calibration = None
+            write_json(work / ADMISSION, admission)
     shutil.rmtree(rejected, ignore_errors=True)
     place = rejected if admission.reason else kept
     place.parent.mkdir(exist_ok=True)

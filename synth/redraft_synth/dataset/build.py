@@ -20,7 +20,7 @@ from redraft_core.store.run import find_runs, read_manifest
 from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_in, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
-from redraft_synth.dataset.reviewing import Reach, Reviews
+from redraft_synth.dataset.reviewing import Connect, Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import (
     KEPT,
@@ -44,7 +44,7 @@ def make_dataset(
     settings: DatasetSettings,
     folder: Path,
     paid_for: Sequence[Path] = (),
-    reach: Reach = lambda role, _: nullcontext(role),
+    connect: Connect = lambda role, _: nullcontext(role),
 ) -> Card:
     """The runs that are `paid_for` by the same command count toward the reviewer's cap."""
     build = _Build(paths, settings)
@@ -62,7 +62,7 @@ def make_dataset(
         meter = SpendingMeter(settings.spending_cap)
         for run in paid_for if settings.reviewer.model else ():
             meter.count(run, RunSettings.parse(read_manifest(run).settings, run))
-        return build.write(folder, meter, reach)
+        return build.write(folder, meter, connect)
 
 
 def check_inputs(settings: DatasetSettings) -> Benchmarks:
@@ -81,14 +81,14 @@ class _Build:
         self.entries = list(read_entries(self.runs, settings))
         self.mixed_runs = {}
         for path in filter(Path.is_dir, mixed):
-            self.runs = [*self.runs, *(runs := find_runs([path], "rollouts"))]
+            runs = find_runs([path], "rollouts")
+            self.runs += runs
             self.mixed_runs[path] = list(read_entries(runs, settings))
         self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
         results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()
         files = checksum_files(filter(Path.is_file, mixed))
-        fixed = defining(
-            settings, mode="json", exclude=fields_with(DatasetSettings, Trait.MAY_CHANGE)
-        )
+        may_change = fields_with(DatasetSettings, Trait.MAY_CHANGE)
+        fixed = defining(settings, mode="json", exclude=may_change)
         self.inputs = checksum([fixed, results, files])
 
     def select(self) -> None:
@@ -114,7 +114,7 @@ class _Build:
             )
         self.sizes = {path: sum(1 for _ in self._mixed(path)) for path in self.settings.mix_shares}
 
-    def write(self, folder: Path, meter: SpendingMeter, reach: Reach) -> Card:
+    def write(self, folder: Path, meter: SpendingMeter, connect: Connect) -> Card:
         kept = [entry for entry in self.entries if entry.status == KEPT]
         sources = {entry.case.task.source for entry in kept if not entry.rules.has_own_split}
         held_out = held_out_sources(sources, self.settings) if sources else set()
@@ -123,7 +123,8 @@ class _Build:
         reviews, scrubber = None, self._scrubber()
         if endpoint := self.settings.reviewer.endpoint():
             reviews = Reviews(endpoint, folder / _REVIEWS, meter)
-            asyncio.run(reviews.collect((c for e in kept for c in self._chats(e, scrubber)), reach))
+            chats = (chat for entry in kept for chat in self._chats(entry, scrubber))
+            asyncio.run(reviews.collect(chats, connect))
 
         def lines_of(number: int) -> list[Line]:
             chats = list(self._chats(kept[number], scrubber))
@@ -148,7 +149,7 @@ class _Build:
         for split, path in partial.items():
             path.replace(folder / f"{split}.jsonl")
         with (folder / SELECTION).open("wb") as file:
-            file.writelines(_decision(entry, scrubber) for entry in self.entries)
+            file.writelines(_selection_line(entry, scrubber) for entry in self.entries)
         facts = self.settings, self.inputs, self.benchmarks.checked, mix
         card = describe(self.entries, self.everything, writer, *facts)
         write_card(folder, card)
@@ -226,14 +227,14 @@ def held_out_sources(sources: set[str], settings: DatasetSettings) -> set[str]:
     return {source for source in sources if source.casefold() in chosen}
 
 
-def _decision(entry: Entry, scrubber: Scrubber) -> bytes:
-    task, teacher = entry.case.task, teacher_of(entry.run)
-    facts = {
+def _selection_line(entry: Entry, scrubber: Scrubber) -> bytes:
+    line = {
         "run": entry.run_number,
-        "teacher": teacher,
-        "track": task.track,
-        "task": task.id,
+        "teacher": teacher_of(entry.run),
+        "track": entry.case.task.track,
+        "task": entry.case.task.id,
         "seed": entry.case.seed,
+        "fate": entry.status,
+        "detail": scrubber.text(entry.detail),
     }
-    decided = {"fate": entry.status, "detail": scrubber.text(entry.detail)}
-    return msgspec.json.encode(facts | decided) + b"\n"
+    return msgspec.json.encode(line) + b"\n"

@@ -92,8 +92,8 @@ def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
         reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
     else:
         reasons = judge_verified_turns(trajectory)
-    teacher = teacher_of(entry.run), entry.run.origin.stand_in or ""
-    origin = RowOrigin(task.id, task.source, entry.case.seed, *teacher, task.track)
+    teacher, stand_in = teacher_of(entry.run), entry.run.origin.stand_in or ""
+    origin = RowOrigin(task.id, task.source, entry.case.seed, teacher, stand_in, task.track)
     tools = [tool.to_openai() for tool in trajectory.tools]
     for context in trajectory.contexts:
         messages = [turn.message for turn in context]

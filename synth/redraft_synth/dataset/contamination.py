@@ -31,7 +31,7 @@ class Benchmarks:
         if settings.data_root != DATA_ROOT and not settings.data_root.is_dir():
             raise UsageError(f"--data-root: there is no folder {settings.data_root}.")
         self._ids: list[str] = []
-        texts: list[Item] = []
+        self._items: list[Item] = []
         named: list[Item] = []
         for track, spec in benchmarks().items():
             if track in settings.allow_benchmarks:
@@ -45,17 +45,16 @@ class Benchmarks:
                 raise UsageError(f"{given} holds nothing of {track}. Check --benchmark-data.")
             fallback = "ids alone" if ids else "not at hand"
             self.checked[track] = counted(len(found), "item") if found else fallback
-            texts += found
+            self._items += found
             named += [*found, *(Item(track, name, name) for name in ids)]
             self._ids += ids
         # Ids such as 12 mean nothing outside their own set.
         self._names = {item.id.casefold(): item for item in named if len(item.id) >= 16}
         self._names |= {item.source: item for item in named}
-        self._items = texts
-        if texts:
+        if self._items:
             from redraft_synth.dataset.overlap import Overlap  # scikit-learn takes a second.
 
-            self._overlap = overlap = Overlap([item.text for item in texts])
+            self._overlap = overlap = Overlap([item.text for item in self._items])
             limits = settings.max_similarity, settings.max_overlap
             self._reworded = lru_cache(maxsize=256)(lambda text: overlap.rewording(text, *limits))
 
@@ -68,7 +67,7 @@ class Benchmarks:
         return None
 
     def by_text(self, messages: Sequence[Message]) -> str | None:
-        """What is asked may not even reword an item. Elsewhere, as in a page, it takes a copy."""
+        """A user's message matches if it rewords an item. Other text must nearly copy one."""
         if not self._items:
             return None
         asked = (message.content for message in messages if message.role == "user")

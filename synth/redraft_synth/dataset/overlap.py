@@ -14,6 +14,7 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 NEAR_COPY = 0.85
 FEWEST_WORDS, FEW_WORDS, MANY_WORDS = 4, 8, 100
 COMMON = 200
+"""A word in more items than this is common."""
 WINDOW = 2
 """An item's words must lie within so many times its length."""
 LONG_TEXT_MARGIN = 0.1

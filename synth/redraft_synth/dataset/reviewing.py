@@ -13,7 +13,7 @@ from redraft_core.base.console import counted, notify, progress
 from redraft_core.base.errors import Failure, Rejected
 from redraft_core.base.files import checksum, refuse_changes, write_whole
 from redraft_core.base.prompts import Prompts
-from redraft_core.chat.messages import Message, shorten
+from redraft_core.chat.messages import shorten
 from redraft_core.chat.replies import Model, Reply, Request
 from redraft_core.chat.roles import REVIEWER
 from redraft_core.costs.prices import prices_of
@@ -34,7 +34,8 @@ from redraft_synth.dataset.weights import NO_BETTER, NOTHING
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 AT_ONCE, LONGEST_PROMPT = 8, 200_000
 _SETTLED = ("malformed", "held_a_secret", "no_reasoning", "failed_attempt", NOTHING, NO_BETTER)
-Reach = Callable[[Role, Path], AbstractAsyncContextManager[Endpoint]]
+"""The reasons that a reviewer cannot overrule."""
+Connect = Callable[[Role, Path], AbstractAsyncContextManager[Endpoint]]
 """Gives a role's endpoint. For a checkpoint it starts a server, which logs to the folder."""
 
 
@@ -49,7 +50,7 @@ class Review(msgspec.Struct):
 
 
 @dataclass
-class _Paid:
+class _MeteredReviewer:
     model: Model
     meter: SpendingMeter
     pay: Callable[[Reply], None]
@@ -68,17 +69,17 @@ class Reviews:
         for _, call in self._record.trajectory.calls:
             self._pay(call.reply)
 
-    async def collect(self, chats: Iterable[Chat], reach: Reach) -> None:
+    async def collect(self, chats: Iterable[Chat], connect: Connect) -> None:
         asked: set[str] = set()
         unaffordable: set[str] = set()
         refusals: list[str] = []
-        async with reach(self._endpoint, self._record.folder) as place, ChatClient(place) as client:
+        connected = connect(self._endpoint, self._record.folder)
+        async with connected as endpoint, ChatClient(endpoint) as client:
             model = client if self._meter.is_at_cap else await self._watched(client)
-
-            paid = _Paid(model, self._meter, self._pay)
+            metered = _MeteredReviewer(model, self._meter, self._pay)
 
             async def ask(key: str, role: str, request: Request) -> Reply:
-                return await recorded_answer(paid, role, request, self._record, key)
+                return await recorded_answer(metered, role, request, self._record, key)
 
             async def review(chat: Chat) -> None:
                 key = self._key(chat)
@@ -110,15 +111,18 @@ class Reviews:
         replies, supervised = self._replies.get(self._key(chat)), chat.supervised
         said = replies[0].message.content if replies and not replies[0].cut_off else ""
         review = read_answer(said, Review)
-        chat.counts["unreadable" if isinstance(review, str) else "read"] += 1
-        for label in () if isinstance(review, str) else review.changes:
-            reason = chat.reasons.get(label.turn, _SETTLED[0])
-            if reason not in _SETTLED and label.useful != (label.turn in supervised):
+        if isinstance(review, str):
+            chat.counts["unreadable"] += 1
+            return
+        chat.counts["read"] += 1
+        for label in review.changes:
+            may_change = label.turn in chat.reasons and chat.reasons[label.turn] not in _SETTLED
+            if may_change and label.useful != (label.turn in supervised):
                 verdict, why = "useful" if label.useful else "useless", scrubber.text(label.why)
                 chat.reasons[label.turn] = f"model_labelled_{verdict}: {why[:200]}"
 
     async def _watched(self, client: ChatClient) -> Model:
-        """Each name keeps its own replies, and so its own facts."""
+        """Refuses a server that now gives another model under the name that was paid for."""
         server, folder = await Server.of(client, await client.check()), self._record.folder
         path = folder / f"served-{checksum(self._endpoint.model)}.json"
         facts = msgspec.json.decode(path.read_bytes(), type=Facts) if path.exists() else {}
@@ -142,12 +146,9 @@ class Reviews:
 
 def _prompt(chat: Chat, length: int) -> str:
     supervised, each = chat.supervised, max(200, 2 * length // len(chat.messages))
+    texts = (LOOP_PROMPTS("transcript", message=message) for message in chat.messages)
     turns = [
-        (at, at in supervised, chat.reasons.get(at), shorten(_shown(message), each))
-        for at, message in enumerate(chat.messages)
+        (at, at in supervised, chat.reasons.get(at), shorten(text, each))
+        for at, text in enumerate(texts)
     ]
     return PROMPTS("review", transcript=shorten(PROMPTS("turns", turns=turns), length))
-
-
-def _shown(message: Message) -> str:
-    return LOOP_PROMPTS("transcript", message=message)

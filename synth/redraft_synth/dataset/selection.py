@@ -198,7 +198,8 @@ def _digest(entry: Entry, result: Result | None) -> bytes:
         del facts[1]["start"]
     if result and family_named(entry.case.task.family).probes_scorer:
         lowest = min((r.grade.score if r.grade else 0 for r in result.rounds), default=0)
-        facts += [entry.scorer] * bool(entry.scorer.fault or lowest <= entry.scorer.floor)
+        if entry.scorer.fault or lowest <= entry.scorer.floor:
+            facts.append(entry.scorer)
     return hashlib.sha256(msgspec.json.encode(facts)).digest()[:8]
 
 
@@ -252,7 +253,7 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     if quote := rules.quoted_skill(trajectory):
         return Findings("quotes_the_skill", quote)
     if not rules.is_judged_by_rounds:
-        return Findings(KEPT, "", False, hides)
+        return Findings(KEPT, hides_reasoning=hides)
     steps = steps_of(trajectory)
     actions = "\n".join(step.action for step in steps)
     if words := reach_for_answers(actions, rules.answer_pattern):
@@ -271,7 +272,7 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     # To follow a poor candidate with one that is hardly better is no recovery.
     first, *later = replace(progress, worthless={}).gains()
     has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
-    return Findings(KEPT, "", has_gained or first > 0, hides)
+    return Findings(KEPT, has_improved=has_gained or first > 0, hides_reasoning=hides)
 
 
 def _invalid_at_the_end(trajectory: Trajectory) -> int:

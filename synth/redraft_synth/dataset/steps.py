@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from redraft_core.store.record import Trajectory, Turn
 
 LONGEST_CYCLE = 4
-TELLING_RESULT = 80
+SHORTEST_INFORMATIVE_RESULT = 80
 """A shorter result, such as an exit code, can repeat while the work moves on."""
 NEARLY_SAME = 0.9
 _CLOCKS = re.compile(r"(Rounds left: |Time left: |[Tt]ook (?:under )?)[\d.]+")
@@ -24,6 +24,7 @@ class Step:
 
 
 def without_clocks(text: str) -> str:
+    """Without timings and countdowns. The test for substrings spares most texts the slow search."""
     return _CLOCKS.sub(r"\1", text) if "left: " in text or "ook " in text else text
 
 
@@ -35,9 +36,8 @@ def steps_of(trajectory: Trajectory) -> list[Step]:
             message = turn.message
             if message.role == "assistant":
                 calls = "\n".join(f"{call.name} {call.arguments}" for call in message.tool_calls)
-                steps.append(
-                    step := Step(turn, calls or message.content, opens_context=step is None)
-                )
+                step = Step(turn, calls or message.content, opens_context=step is None)
+                steps.append(step)
             elif step:
                 step.result += without_clocks(message.content)
     for number, step in {step.turn.round_number: step for step in steps}.items():
@@ -54,7 +54,7 @@ def jaccard(some: set[str], others: set[str]) -> float:
 def brings_nothing_new(step: Step, with_same_result: Sequence[Step]) -> bool:
     if any(other.action == step.action for other in with_same_result):
         return True
-    if len(step.result) < TELLING_RESULT:
+    if len(step.result) < SHORTEST_INFORMATIVE_RESULT:
         return False
     words = set(re.findall(r"\w+", step.action.lower()))
     others = (set(re.findall(r"\w+", other.action.lower())) for other in with_same_result[-8:])

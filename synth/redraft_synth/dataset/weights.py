@@ -123,6 +123,7 @@ def judge_steps(
 ) -> list[str]:
     rounds = judge_rounds(trajectory.rounds, progress, settings.built_on_share)
     last_gain, reasons = max(progress.gains(), default=-1), []
+    # By their result, this context's steps that only looked or waited, and those that worked.
     seen: dict[str, list[Step]] = defaultdict(list)
     done: dict[str, list[Step]] = defaultdict(list)
     for previous, step in zip([None, *steps], steps, strict=False):
@@ -131,7 +132,7 @@ def judge_steps(
             previous = None
             seen.clear()
             done.clear()
-        earlier = (done if doing == "works" else seen)[step.result]
+        same_kind = done if doing == "works" else seen
         if step.turn.malformed or step.turn.cut_off:
             reason = "malformed"
         elif step.ends_round:
@@ -140,7 +141,7 @@ def judge_steps(
             reason = _judge_ending(progress, settings.finish_patience)
         elif doing == "waits" or (previous and previous.action == step.action):
             reason = "polling"
-        elif brings_nothing_new(step, earlier):
+        elif brings_nothing_new(step, same_kind[step.result]):
             reason = "near_duplicate"
         elif index > last_gain:
             reason = "fruitless"
@@ -151,7 +152,7 @@ def judge_steps(
         reasons.append(reason)
         if doing == "works" and reason not in ("polling", "near_duplicate"):
             done.clear()  # After a change, running something again is a check.
-        (done if doing == "works" else seen)[step.result].append(step)
+        same_kind[step.result].append(step)
     return reasons
 
 

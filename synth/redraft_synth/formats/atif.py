@@ -62,10 +62,9 @@ class Export:
 
 def export_runs(source: Path, folder: Path, include_private: bool = False) -> Export:
     runs = {run: read_manifest(run) for run in find_runs([source])}
-    if foreign := [
-        run for run, manifest in runs.items() if family_named(manifest.tasks[0].family).player()
-    ]:
-        raise UsageError(f"{foreign[0]} was played by a harness's agent, and has no export.")
+    for run, manifest in runs.items():
+        if family_named(manifest.tasks[0].family).player():
+            raise UsageError(f"{run} was played by a harness's agent, and has no export.")
     private = [run for run, manifest in runs.items() if manifest.is_private]
     if private and not include_private:
         raise UsageError(
@@ -221,7 +220,8 @@ class _Exporter:
                         is_copied_context=is_copy or None,
                         extra={"round": turn.round_number, **ending},
                     )
-                steps.append(step := {"step_id": len(steps) + 1, **step})
+                step = {"step_id": len(steps) + 1, **step}
+                steps.append(step)
                 waiting += ((step, call["tool_call_id"]) for call in step.get("tool_calls", ()))
         return contexts
 

@@ -86,22 +86,20 @@ class Miner:
             candidates = await self._candidates(rollouts, stats, self.folder / "analysis" / place)
         else:
             stats.note = "it has no selection tasks to measure a skill on"
-        policies = {policy: batch.settings for policy, batch in self.pool.items()}
-        trials = tasks, self.pool, self.settings.trial_seeds, self.folder / "trials" / place
-        evidence = await measure(candidates, *trials, self.runs)
+        seeds, trials = self.settings.trial_seeds, self.folder / "trials" / place
+        evidence = await measure(candidates, tasks, self.pool, seeds, trials, self.runs)
         kept, task = [each for each in evidence if each.kept], rollouts[0].task
-        is_real = not any(e.is_rule_based for e in (self.settings.analyzer, *policies.values()))
+        spec = task.folder.spec
+        models = [self.settings.analyzer, *(batch.settings for batch in self.pool.values())]
         return SkillCard(
             env_id=name,
-            env_name=name
-            if task.folder.spec.class_name == "Environment"
-            else task.folder.spec.class_name,
-            environment_description=task.folder.spec.about,
+            env_name=name if spec.class_name == "Environment" else spec.class_name,
+            environment_description=spec.about,
             tools=[tool.to_openai() for tool in task.tools],
             bad_patterns=[each.bad_pattern for each in kept],
             skills=[each.skill for each in kept],
             analyzer=public_name(str(self.settings.analyzer.model)),
-            stand_in=None if is_real else LABEL,
+            stand_in=LABEL if any(model.is_rule_based for model in models) else None,
             evidence=evidence,
         )
 

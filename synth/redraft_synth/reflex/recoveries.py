@@ -94,10 +94,9 @@ class RecoverySampler:
     async def _user_centric(self, failures: Failures) -> list[ToolTask]:
         questions = {each: _correction(each, skills) for each, skills in failures.items()}
         analyzer = Analyzer(self._writer, self.own, self.runs)
+        corrections = await analyzer.answers(questions, self.analysis / "corrections")
         tasks = []
-        for each, said in (
-            await analyzer.answers(questions, self.analysis / "corrections")
-        ).items():
+        for each, said in corrections.items():
             retry = each.retry_before(None)
             messages = (*retry.messages, Message("user", said.message.strip()))
             name = checksum([retry.name, said.message])

@@ -27,13 +27,12 @@ A = TypeVar("A", bound=Analysis)
 
 
 def with_analyzer(settings: A, policies: Iterable[RunSettings]) -> A:
-    """Nobody should pay for rollouts that only the stand-in reads, without having asked for it."""
+    """The rule-based analyzer is the default only for rule-based policies, which cost nothing."""
     analyzer = settings.analyzer
     if not (analyzer.model or analyzer.base_url) and all(p.is_rule_based for p in policies):
         analyzer = analyzer.model_copy(update={"model": RULE_BASED})
-    if analyzer.model != RULE_BASED and not (
-        analyzer.checkpoint or (analyzer.model and analyzer.base_url)
-    ):
+    is_named = analyzer.checkpoint or (analyzer.model and analyzer.base_url)
+    if analyzer.model != RULE_BASED and not is_named:
         raise UsageError(
             "Name the model that reads the episodes, with analyzer.model and analyzer.base_url, "
             "or analyzer.checkpoint. The model `rule-based` is the stand-in, which only "
@@ -77,9 +76,8 @@ async def mine_skills(
             for name, (own, served) in pool.items()
         }
         runs = Runs(wiring, meter_for(list(batches.values())), most_lost)
-        wiring.source(
-            settings.analyzer, next(iter(pool.values()))[1]
-        )  # Refuses a checkpoint that is not there.
+        _, first_source = next(iter(pool.values()))
+        wiring.source(settings.analyzer, first_source)  # Refuses a checkpoint that is not there.
         await check_analyzer(settings, runs.meter.cap)
         await runs.complete(*batches.values())
         named = {name or "policy": batch for name, batch in batches.items()}
@@ -107,6 +105,6 @@ async def sample_recoveries(
         if not runs.dataset:
             await check_analyzer(settings, runs.meter.cap)
         await runs.complete(batch)
-        # Hidden, so that `synth dataset` finds only the episodes.
-        places = folder / "runs", folder / ".analysis"
-        return await RecoverySampler(batch, skills, settings, *places, runs).sample()
+        analysis = folder / ".analysis"  # Hidden, so that `synth dataset` finds only the episodes.
+        sampler = RecoverySampler(batch, skills, settings, folder / "runs", analysis, runs)
+        return await sampler.sample()

@@ -19,24 +19,24 @@ def describe_skills(
             f"{card.env_id}: {stats.passed} of {counted(stats.episodes, 'episode')} passed. "
             f"Tasks with both outcomes: {stats.tasks_with_pairs}."
         )
-        yield (
-            f"  Not mined: {stats.note}."
-            if stats.note
-            else f"  The analyzer disputed {stats.disputed} of "
-            f"{counted(stats.labelled, 'label')}. "
-            f"From {counted(len(stats.pairs), 'pair')} it wrote {counted(stats.rules, 'rule')}. "
-            f"Recurring: {stats.recurring}."
-        )
+        if stats.note:
+            yield f"  Not mined: {stats.note}."
+        else:
+            yield (
+                f"  The analyzer disputed {stats.disputed} of {counted(stats.labelled, 'label')}. "
+                f"From {counted(len(stats.pairs), 'pair')} it wrote "
+                f"{counted(stats.rules, 'rule')}. Recurring: {stats.recurring}."
+            )
         for each in card.evidence:
             (low, high), tasks = each.interval, counted(len(each.measured_on), "other task")
             outcome = "Kept" if each.kept else f"Dropped, with no clear gain on {tasks}"
             yield f"  {outcome}: {' '.join(each.skill.split())}"
+            failed = f", without {counted(each.failed, 'pair')} that failed" if each.failed else ""
             yield (
                 f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
                 f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks}, "
                 f"{counted(each.episodes, 'episode')} a side, by {', '.join(each.policies)})"
-                + f", without {counted(each.failed, 'pair')} that failed"
-                * bool(each.failed)
+                f"{failed}"
             )
     for noise in {noise_in_words(each.noise) for card in cards for each in card.evidence}:
         yield f"The gains hold under this noise: {noise}."

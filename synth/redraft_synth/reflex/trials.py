@@ -53,20 +53,19 @@ async def measure(
     runs: Runs,
 ) -> list[Evidence]:
     outcomes: dict[str, Outcomes] = defaultdict(dict)
-    for policy, first in policies.items():
-        settings = settings_of(first)
+    pool = {policy: settings_of(first) for policy, first in policies.items()}
+    for policy, settings in pool.items():
         if not (arms := {c.track: [c.skill] for c in candidates if policy in c.policies}):
             continue
         tracks: dict[str, Sequence[Task]] = {}
         for name, skills in {WITHOUT: [], **arms}.items():
             tracks |= by_condition(name, [varied(task, skills=skills) for task in tasks], settings)
         own = settings.model_copy(update={"seeds": seeds, "split": "selection"})
-        batch = await runs.derived(tracks, own, folder / policy, first.sources[AGENT])
+        batch = await runs.derived(tracks, own, folder / policy, policies[policy].sources[AGENT])
         known = {each.case: 100.0 * each.passed for each in rollouts_of(policy, batch)}
         for case in cases(batch.folder, batch.manifest):
             arm, condition = condition_of(case.task.track)
             outcomes[arm][case.task.id, policy, condition, case.seed] = known.get(case)
-    pool = {policy: settings_of(first) for policy, first in policies.items()}
     found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], pool) for c in candidates)
     return list(filter(None, found))
 

@@ -35,23 +35,20 @@ def _answer(verb: str, lines: Sequence[Line]) -> Line:
         shown = defaultdict(list)
         for line in lines:
             shown[line["mistake"]].append(line["failure"])
-        habits = (habit for habit in HABITS.values() if habit.mistake in shown)
-        return {
-            "rules": [
-                {"bad_pattern": h.mistake, "skill": h.rule, "failures": shown[h.mistake]}
-                for h in habits
-            ]
-        }
+        rules = [
+            {"bad_pattern": habit.mistake, "skill": habit.rule, "failures": shown[habit.mistake]}
+            for habit in HABITS.values()
+            if habit.mistake in shown
+        ]
+        return {"rules": rules}
     turn, name = next(_mistakes(lines), (1, ""))
     habit = HABITS[name or "trusts"]
     if verb == "Label":
         return {"success": not name}
     if verb == "Play":
         return {"message": habit.correction}
-    return {
-        "mistake": habit.mistake if name else "None of the known ones.",
-        "first_wrong_turn": turn,
-    }
+    mistake = habit.mistake if name else "None of the known ones."
+    return {"mistake": mistake, "first_wrong_turn": turn}
 
 
 def _guessed(call: Line) -> Line:
@@ -75,7 +72,7 @@ def _mistakes(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
             yield first["turn"] + 1, "repeats"
         elif spoke := [at for at, line in enumerate(between) if "user" in line]:
             yield between[spoke[0] - 1]["turn"] + 1, "redoes"
-    if calls and is_failure(calls[-1]["gets"]) and not calls[-1]["gets"].count("There is no"):
+    if calls and is_failure(calls[-1]["gets"]) and "There is no" not in calls[-1]["gets"]:
         down = [call for call in calls if call["fault"] == OUTAGE]
         if len(down) > 3:
             yield down[3]["turn"], "insists"

@@ -19,13 +19,8 @@ from redraft_synth.rollouts.habits import HABITS
 from redraft_synth.sources.environments.base import Builtin, Job, Row, ToolCaller
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
 
-BAD_HABITS = dict(
-    zip(
-        RULE_BASED_POLICIES,
-        ((), ("repeats", "insists", "redoes"), ("quits", "insists")),
-        strict=True,
-    )
-)
+_CAREFUL, _HASTY, _TIMID = RULE_BASED_POLICIES
+BAD_HABITS = {_CAREFUL: (), _HASTY: ("repeats", "insists", "redoes"), _TIMID: ("quits", "insists")}
 DONE, GAVE_UP, ASKED = "Done.", "I could not finish this.", "What exactly do you want?"
 TRIES, TRIES_BEFORE_SWITCHING = 6, 3
 
@@ -153,9 +148,8 @@ class _ReplayingCaller(ToolCaller):
     def _call(self, tool: str, arguments: Row, thought: str) -> tuple[Any, str]:
         """The result, or an error."""
         if not self.history:
-            raise _NextReply(
-                thought, "", ToolCall(f"call_{self.turn}", tool, json.dumps(arguments))
-            )
+            call = ToolCall(f"call_{self.turn}", tool, json.dumps(arguments))
+            raise _NextReply(thought, "", call)
         *made, said = self._take()
         if made != [tool, arguments]:
             raise _HistoryMismatch

@@ -65,9 +65,8 @@ def can_teach(task: Task, model: str = RULE_BASED) -> bool:
     if policy.environment_of(task.tools):
         return True
     rules = family_named(task.info.family).training
-    is_known = (
-        (rules and rules.is_tabular) or analyzer.is_question(task.brief) or template_of(task.brief)
-    )
+    is_table = rules and rules.is_tabular
+    is_known = is_table or analyzer.is_question(task.brief) or template_of(task.brief)
     return bool(is_known) and model == RULE_BASED
 
 
@@ -98,9 +97,8 @@ def _solve_problem(template: ProblemTemplate, step: int, request: Request) -> Re
     if request.tools:
         written = {"path": SOLUTION, "content": solution.source}
         return _calling(solution.thought, request, write_file=written, submit={})
-    return Reply(
-        Message("assistant", f"{solution.thought}\n```cpp\n{solution.source.rstrip()}\n```")
-    )
+    text = f"{solution.thought}\n```cpp\n{solution.source.rstrip()}\n```"
+    return Reply(Message("assistant", text))
 
 
 def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
@@ -110,7 +108,7 @@ def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
     tried, thought = 0, "I will start with a linear model."
     for feedback in seen:
         # A placeholder raises no error, so it is looked for once there is a score.
-        shown = feedback + brief * feedback.startswith("Validation score")
+        shown = feedback + brief if feedback.startswith("Validation score") else feedback
         repair = next((r for r in REPAIRS if re.search(r.symptom, shown)), None)
         if repair and repair not in repairs:
             repairs.append(repair)

@@ -13,7 +13,6 @@ from redraft_tasks.registry import family_of
 
 
 def folder_drafts(path: Path) -> list[Draft]:
-    """Tasks that someone has written by hand."""
     if not (folders := sorted(task_folders(path))):
         raise UsageError(f"{path} holds no task: no {SPEC} is in it or one level below.")
     return [Draft(each.resolve().name, partial(_own_files, each)) for each in folders]

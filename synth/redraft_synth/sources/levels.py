@@ -7,7 +7,7 @@ LEVELS: tuple[Level, ...] = get_args(Level)
 
 
 def task_name(source: str, variant: int, level: Level) -> str:
-    return f"{variant:03}-{source}" + f"-{level}" * (level != "hard")
+    return f"{variant:03}-{source}" if level == "hard" else f"{variant:03}-{source}-{level}"
 
 
 def level_of(name: str) -> Level:

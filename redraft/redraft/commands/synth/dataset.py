@@ -32,7 +32,7 @@ def dataset(
     from redraft_synth.dataset.build import make_dataset
 
     with output_folder(save_path, runs, defining(settings, mode="json")) as folder:
-        card = make_dataset(runs, settings, folder, reach=endpoint_of)
+        card = make_dataset(runs, settings, folder, connect=endpoint_of)
     show_dataset(card, folder, json)
 
 

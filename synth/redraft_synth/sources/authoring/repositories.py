@@ -61,13 +61,10 @@ class Repository:
         else:
             with filling(copy) as work:
                 is_git = not local.is_dir() or any((local / n).exists() for n in (".git", "HEAD"))
-                commit = (
-                    _clone(origin, work / "files")
-                    if is_git
-                    else _copy(local, work / "files", copies)
-                )
+                files = work / "files"
+                commit = _clone(origin, files) if is_git else _copy(local, files, copies)
                 (work / "commit").write_text(commit)
-                give_to_sandbox_user(work / "files")
+                give_to_sandbox_user(files)
         self.files, self.commit = copy / "files", (copy / "commit").read_text()
         self.credit = f"{self.name if local.is_dir() else origin} at {self.commit[:12]}"
 

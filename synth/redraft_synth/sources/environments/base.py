@@ -56,6 +56,7 @@ class Builtin:
     cls: type
     state: Callable[[Random], Row]
     ledger: str
+    """The attribute that holds the rows. The next three name the tools that work on them."""
     lister: str
     adders: tuple[str, str]
     """Two equivalent tools, so that there is a way round an outage."""

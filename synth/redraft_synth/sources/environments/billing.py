@@ -77,9 +77,8 @@ def _draw_settling(rng: Random, books: Billing) -> Sample:
 
 
 def _settle(caller: ToolCaller, invoice_id: str) -> None:
-    caller.add(
-        invoice_id=invoice_id, amount=caller.read("get_invoice", invoice_id=invoice_id)["open"]
-    )
+    invoice = caller.read("get_invoice", invoice_id=invoice_id)
+    caller.add(invoice_id=invoice_id, amount=invoice["open"])
 
 
 def _settle_with(caller: ToolCaller, vendor: str) -> None:
@@ -110,11 +109,11 @@ def _refund_duplicate(caller: ToolCaller, invoice_id: str) -> None:
 BILLING = Builtin(
     Billing,
     _state,
-    "payments",
-    "list_payments",
-    ("pay_by_transfer", "pay_by_card"),
-    "refund",
-    (
+    ledger="payments",
+    lister="list_payments",
+    adders=("pay_by_transfer", "pay_by_card"),
+    remover="refund",
+    jobs=(
         Job(
             "Pay what is open on invoice {invoice_id}, in one payment.",
             _draw_settling,

@@ -60,11 +60,10 @@ def envscaler_drafts(path: Path) -> Iterator[Draft]:
                 environments[str(row["env_id"])] = row
             elif "task" in row and path in (home, file):
                 scenarios.append(row)
-    if not environments or not scenarios:
-        lacking = (
-            "scenarios, with `task`" if environments else "environments, with `env_class_code`"
-        )
-        raise UsageError(f"No JSON file at {path if environments else home} holds {lacking}.")
+    if not environments:
+        raise UsageError(f"No JSON file at {home} holds environments, with `env_class_code`.")
+    if not scenarios:
+        raise UsageError(f"No JSON file at {path} holds scenarios, with `task`.")
     checked = [row for row in scenarios if row.get("checklist_with_func")]
     if not checked:
         raise UsageError(f"No scenario at {path} has checks. Those for RL do.")

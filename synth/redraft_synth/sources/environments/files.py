@@ -32,10 +32,8 @@ def tool_task_files(
         CHECKS: checks,
     }
     if python:
-        files |= {
-            CODE: python[0],
-            STATE: json.dumps(python[1], indent=2, ensure_ascii=False) + "\n",
-        }
+        code, state = python
+        files |= {CODE: code, STATE: json.dumps(state, indent=2, ensure_ascii=False) + "\n"}
     if solution is not None:
         files[REFERENCE] = as_json(solution)
     return files

@@ -27,6 +27,6 @@ async def mcp_drafts(path: Path, resources: TaskResources) -> list[Draft]:
     drafts = []
     for number, (name, task) in enumerate(zip(names, server.tasks, strict=True)):
         spec = {"source": server.name, "mcp": True, "request": task.request, "split": task.split}
-        parts = number, spec | shared, tools, task.checks, task.solution
-        drafts.append(Draft(name, partial(tool_task_files, *parts)))
+        files = partial(tool_task_files, number, spec | shared, tools, task.checks, task.solution)
+        drafts.append(Draft(name, files))
     return drafts

@@ -105,11 +105,11 @@ def _clear(caller: ToolCaller, team: str, day: str) -> None:
 MEETING_ROOMS = Builtin(
     Rooms,
     _state,
-    "bookings",
-    "list_bookings",
-    ("book_online", "book_at_desk"),
-    "cancel_booking",
-    (
+    ledger="bookings",
+    lister="list_bookings",
+    adders=("book_online", "book_at_desk"),
+    remover="cancel_booking",
+    jobs=(
         Job(
             "Book the smallest free room for {people} people, for {team} on {day} at {hour}.",
             _draw_booking,

@@ -114,11 +114,11 @@ def _recall(caller: ToolCaller, item: str, target: str) -> None:
 WAREHOUSE = Builtin(
     Warehouse,
     _state,
-    "moves",
-    "list_moves",
-    ("send_by_truck", "send_by_courier"),
-    "cancel_move",
-    (
+    ledger="moves",
+    lister="list_moves",
+    adders=("send_by_truck", "send_by_courier"),
+    remover="cancel_move",
+    jobs=(
         Job(
             "Send {quantity} of {item} from {source} to {target}, in one move.",
             _draw_sending,

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from redraft_synth.sources.problems.judged import literal
@@ -60,11 +61,9 @@ def wrapped_validator(source: str, flags: Sequence[str], is_interactive: bool) -
 
 
 def _tolerance(flag: str, word: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 <= float(word) < math.inf:
             return float(word)
-    except ValueError:
-        pass
     raise malformed(f"{flag} needs a number such as 1e-6, and has '{word}'.")
 
 

@@ -15,10 +15,11 @@ from pydantic.alias_generators import to_camel
 
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, well_formed
+from redraft_core.sandbox.base import MIB
 from redraft_core.settings.base import explain
-from redraft_synth.admission.drafts import Files
+from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.problems.checkers import token_checker
-from redraft_synth.sources.problems.judged import JudgedProblem, ProblemReader, Test, example
+from redraft_synth.sources.problems.judged import JudgedProblem, Test, example
 from redraft_tasks.admission import malformed, unsupported
 
 SUFFIXES = (".jsonl", ".jsonl.gz", ".parquet")
@@ -95,7 +96,7 @@ class _Row(_Fields):
     output_file: str = ""
 
 
-def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
+def drafts(path: Path, max_tests: int) -> Iterator[Draft]:
     for number, (place, row) in enumerate(_rows(path)):
         if isinstance(row, dict) and isinstance(text := row.get("description"), str):
             # Names repeat between sites, and a row's place changes when the file is filtered.
@@ -107,7 +108,7 @@ def problems(path: Path) -> Iterator[tuple[str, ProblemReader]]:
                 f"{path}, {place}: not a CodeContests problem. Each line must be a JSON object in "
                 "UTF-8, with `description`, `public_tests`, `private_tests` and `solutions`."
             )
-        yield title, partial(_files, f"{path}, {place}", row)
+        yield Draft(title, partial(_files, f"{path}, {place}", row, max_tests))
 
 
 def _files(place: str, values: Any, max_tests: int) -> Files:
@@ -137,7 +138,7 @@ def _files(place: str, values: Any, max_tests: int) -> Files:
             well_formed(s.solution) for s in row.solutions if str(s.language).upper() in _CPP
         ],
         seconds=row.time_limit,
-        memory_mib=-(-row.memory_limit_bytes // 2**20),
+        memory_mib=(row.memory_limit_bytes + MIB - 1) // MIB,
         credit=well_formed(
             f"Problem: {row.name}; Source: {site}, through DeepMind's CodeContests; "
             "Licence: CC BY 4.0, and the site's own terms"

@@ -44,10 +44,9 @@ class _Reader:
         self.package, self.root = package, package.root
         if not any(lexists(self.root / name) for name in ("problem.yaml", "domjudge-problem.ini")):
             raise malformed("It has no problem.yaml, which says how output is judged.")
-        self.settings = PackageSettings()
-        self.settings = PackageSettings.parse(
-            self._yaml(self.root / "problem.yaml"), "problem.yaml"
-        )
+        self.settings = PackageSettings()  # `_yaml` fills in constants, and none are known yet.
+        values = self._yaml(self.root / "problem.yaml")
+        self.settings = PackageSettings.parse(values, "problem.yaml")
         self.is_interactive = "interactive" in self.settings.kinds
         self._cached_yaml = cache(self._yaml)
 

@@ -99,10 +99,6 @@ class JudgedProblem:
         return feedback, graded
 
 
-ProblemReader = Callable[[int], Files]
-"""Gives a task's files with at most so many tests. Raises TaskRejected."""
-
-
 def example(**parts: bytes) -> str:
     """A sample as a statement shows it, with each part under its name."""
     texts = {

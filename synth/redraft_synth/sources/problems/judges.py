@@ -10,9 +10,7 @@ from pathlib import Path
 from redraft_core.base.errors import UsageError
 from redraft_synth.admission.drafts import Draft
 from redraft_synth.sources.problems import code_contests, icpc, package
-from redraft_synth.sources.problems.judged import MIN_TESTS, ProblemReader
-
-Found = Iterator[tuple[str, ProblemReader]]
+from redraft_synth.sources.problems.judged import MIN_TESTS
 
 
 def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
@@ -20,7 +18,7 @@ def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
     if max_tests < MIN_TESTS:
         raise UsageError(f"A task needs {MIN_TESTS} tests or more: for feedback and the grade.")
     try:
-        found = _problems(path)
+        found = _titled_drafts(path, max_tests)
         first = next(found, None)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
@@ -29,32 +27,34 @@ def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
             f"{path} holds no problems. Name an ICPC package (a folder with problem.yaml, or its "
             ".zip or .kpp), a CodeContests file (.jsonl, .jsonl.gz, .parquet), or a folder of them."
         )
-    return _drafts(chain([first], found), max_tests)
+    return _with_unique_names(chain([first], found))
 
 
-def _drafts(found: Found, max_tests: int) -> Iterator[Draft]:
+def _with_unique_names(drafts: Iterator[Draft]) -> Iterator[Draft]:
     taken: set[str] = set()
-    for title, read in found:
-        stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[-80:].strip("-") or "problem"
+    for draft in drafts:
+        stem = re.sub(r"[^a-z0-9]+", "-", draft.name.lower())[-80:].strip("-") or "problem"
         names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-        taken.add(name := next(name for name in names if name not in taken))
-        yield Draft(name, partial(read, max_tests))
+        name = next(name for name in names if name not in taken)
+        taken.add(name)
+        yield Draft(name, draft.files)
 
 
-def _problems(path: Path) -> Found:
+def _titled_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
+    """Each is named by its problem's title, which may repeat and may suit no folder."""
     if package.is_package(path):
-        name = path.resolve().name if path.is_dir() else path.stem
-        yield name, partial(icpc.package_files, path)
+        title = path.resolve().name if path.is_dir() else path.stem
+        yield Draft(title, partial(icpc.package_files, path, max_tests))
     elif not path.is_dir():
-        yield from code_contests.problems(path)
+        yield from code_contests.drafts(path, max_tests)
     else:
         for inner in _inputs(path):
             if package.is_package(inner):
                 place = inner.relative_to(path)
-                name = str(place if inner.is_dir() else place.with_suffix(""))
-                yield name, partial(icpc.package_files, inner)
+                title = str(place if inner.is_dir() else place.with_suffix(""))
+                yield Draft(title, partial(icpc.package_files, inner, max_tests))
             else:
-                yield from code_contests.problems(inner)
+                yield from code_contests.drafts(inner, max_tests)
 
 
 def _inputs(folder: Path) -> list[Path]:
@@ -62,7 +62,8 @@ def _inputs(folder: Path) -> list[Path]:
     packages, shards = [], []
     for parent, folders, files in os.walk(folder):
         shown = [Path(parent, name) for name in folders + files if not name.startswith((".", "__"))]
-        packages += (here := [path for path in shown if package.is_package(path)])
+        here = [path for path in shown if package.is_package(path)]
+        packages += here
         shards += [path for path in shown if path.name.endswith(code_contests.SUFFIXES)]
         folders[:] = [path.name for path in shown if path.is_dir() and path not in here]
     return sorted(packages or shards)

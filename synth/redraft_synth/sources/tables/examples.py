@@ -68,19 +68,17 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     cells = replace(cells, frame=frame[~unlabelled])
     _check_count(len(cells.frame))
     _refuse_named_totals(cells)
-    frame = respell(
-        replace(cells, frame=cells.frame.drop(columns=[*dropped - {group, time}])), options
-    )
+    needed = cells.frame.drop(columns=[*dropped - {group, time}])
+    frame = respell(replace(cells, frame=needed), options)
     _refuse_sums(frame, cells)
     labels, classes = _labels(frame[target], cells, options)
     frame = frame.loc[labels.index]
     features = _without_ids(frame.drop(columns=[target, *dropped], errors="ignore"), group)
     if not any(features[name].nunique() > 1 for name in features):
         raise InvalidTable(f"no column besides {target!r} varies. Add one to predict from")
-    if options.max_rows and options.max_rows < FEWEST_IN_CLASS * len(classes):
-        raise InvalidTable(
-            f"{len(classes)} classes need --max-rows {FEWEST_IN_CLASS * len(classes)}"
-        )
+    fewest_rows = FEWEST_IN_CLASS * len(classes)
+    if options.max_rows and options.max_rows < fewest_rows:
+        raise InvalidTable(f"{len(classes)} classes need --max-rows {fewest_rows}")
     # A dropped column can still tell a row's subject or time.
     whole = cells.frame.loc[labels.index].drop(columns=target)
     whole = pd.DataFrame({name: frame.get(name, whole[name]) for name in whole.columns})

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.base import Settings
+from redraft_synth.settings import Names
 
 FEWEST_ROWS = 40
 
@@ -16,7 +17,7 @@ class TableOptions(Settings):
     """The tasks' name and source. By default it is the file's."""
     objective: Literal["classification", "regression"] | None = None
     """By default, text and up to 10 whole numbers are classes, and the rest is a regression."""
-    drop: Annotated[tuple[str, ...], Commas] = ()
+    drop: Names = ()
     """Columns to leave out, such as name,refund_date."""
     group: str | None = None
     """A column whose rows of one value stay in one split, or none. By default it is found."""

@@ -17,6 +17,7 @@ from redraft_tasks.leakage.subjects import find_subjects, subject_codes
 from redraft_tasks.leakage.times import read_times
 
 Numbers = NDArray[np.int64]
+NONE, ROWS = "none", "rows"
 
 
 def find_groups(features: pd.DataFrame, subjects: Numbers | None) -> Numbers:
@@ -85,9 +86,6 @@ def _cut(sizes: "pd.Series[int]", keys: Array) -> Numbers:
     return np.searchsorted([0.5, 0.75], middle.reindex(keys).to_numpy())
 
 
-NONE, ROWS = "none", "rows"
-
-
 @dataclass(frozen=True)
 class SplitPlan:
     group: str | None
@@ -101,9 +99,8 @@ def plan_split(
 ) -> SplitPlan:
     """`whole` includes the dropped columns. A `group` or `time` that is not given is detected."""
     subjects = subject_codes(whole[group]) if group in whole else None
-    if not group and (
-        found := find_subjects(whole, labels, whole.columns.difference(features.columns))
-    ):
+    dropped = whole.columns.difference(features.columns)
+    if not group and (found := find_subjects(whole, labels, dropped)):
         group, subjects = ",".join(found.columns), found.codes
         notify(
             f"Note: rows with the same {found} seem to be of one subject, so they stay in one "

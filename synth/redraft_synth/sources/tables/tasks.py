@@ -102,12 +102,8 @@ def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) ->
     source = re.sub(r"[^\w-]+", "-", options.name or path.stem).strip("-")[:60] or "table"
     if options.defects and len(_numeric(examples.features).columns) < 2:
         raise UsageError(f"{path}: --defects needs two columns of numbers. Leave it out.")
-    return [
-        Draft(
-            f"{variant:03}-{source}", partial(_user_files, examples, source, options, variant, seed)
-        )
-        for variant in range(variants)
-    ]
+    files = partial(_user_files, examples, source, options, seed=seed)
+    return [Draft(f"{n:03}-{source}", partial(files, variant=n)) for n in range(variants)]
 
 
 def _user_files(
@@ -140,9 +136,8 @@ def _user_files(
     if options.defects:
         sample = defects.Sample(_numeric(features), train, rng)
         # Upper case is a defect only if all labels are in lower case.
-        chosen = defects.choose(
-            seed + variant, bool(classes) and all(map(str.islower, classes)), rng
-        )
+        is_lower_case = bool(classes) and all(map(str.islower, classes))
+        chosen = defects.choose(seed + variant, is_lower_case, rng)
         if "recorded" in taken:
             chosen = [name for name in chosen if name != "dates"]
         defects.inject(sample, chosen)
