@@ -40,7 +40,7 @@ def test_lower_levels_of_an_environment_have_fewer_jobs(name):
     def jobs(level):
         specs = (environment_files(name, n, 0, level)["task.yaml"] for n in range(16))
         requests = [yaml.safe_load(spec)["request"] for spec in specs]
-        return {job.request for job in ENVIRONMENTS[name].jobs if any(map(job.gaps_in, requests))}
+        return {job.request for job in ENVIRONMENTS[name].jobs if any(map(job.slots_in, requests))}
 
     assert set() < jobs("easy") < jobs("medium") < jobs("hard")
 
