@@ -60,7 +60,7 @@ async def test_calls_in_flight_are_recorded_and_a_higher_cap_resumes(endpoint):
     assert (await run(1)).unfinished() == []
 
 
-async def test_runs_share_a_purse_and_earlier_records_count_at_the_present_prices():
+async def test_runs_share_a_cap_and_earlier_records_count_at_the_present_prices():
     await run_with(plan("second", input_price=None, output_price=None), script(3))
     with next(Path().rglob("events.jsonl")).open("a") as record:
         record.write('{"event":"replied","role":"ag')

@@ -94,7 +94,7 @@ async def test_independent_budgets_each_tell_the_agent_their_own_and_can_be_adde
         await run(rounds="2,4", **flags)
 
 
-def test_a_tariff_prices_cached_tokens_searches_and_a_share_of_the_gpus():
+def test_prices_cover_cached_tokens_searches_and_a_share_of_the_gpus():
     spent = Spent({"agent": Usage(3_000_000, 1_000_000, cached=2_000_000)}, 10, 7200, 1800)
 
     def run_prices(serving=None, **prices):

@@ -35,9 +35,9 @@ def response(text):
 
 @pytest.mark.parametrize("api", ["chat", "responses"])
 async def test_a_run_sends_plain_messages_and_records_calls(endpoint, tmp_path, api):
-    field, notify = ("messages", completion) if api == "chat" else ("input", response)
+    field, reply_with = ("messages", completion) if api == "chat" else ("input", response)
     first = f"I look.\n{tagged(LOOK)}\n{tagged(LOOK)}\n{INVENTED}\n{tagged(SUBMIT)}"
-    endpoint.respond = lambda body: notify(tagged(SUBMIT) if len(body[field]) > 2 else first)
+    endpoint.respond = lambda body: reply_with(tagged(SUBMIT) if len(body[field]) > 2 else first)
     settings = RunSettings(model="m", base_url=endpoint.url, api=api, tool_format="text", rounds=1)
     batch = wired_batch({"numbers": [NumberTask()]}, settings, tmp_path / "run")
     await run_all([batch])

@@ -112,12 +112,12 @@ def write_wheel(version):
 
 def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment():
     async def use(**given):
-        async with TaskResources(RunSettings(packages="throwkit>=1,<3", **given)) as opener:
-            task, bench = await opener.task(folder), opener.workspaces
+        async with TaskResources(RunSettings(packages="throwkit>=1,<3", **given)) as resources:
+            task, workspaces = await resources.task(folder), resources.workspaces
             command = (
                 "python -c 'import throwkit as t; print(t.VERSION)'; touch /supplies/packages/x"
             )
-            return task, (await bench.execute(command, bench.limits, Access())).text
+            return task, (await workspaces.execute(command, workspaces.limits, Access())).text
 
     folder, local = write_scripted("task"), {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(Path.cwd())}
     with pytest.raises(UsageError, match="have not been staged"):

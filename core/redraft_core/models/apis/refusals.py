@@ -96,7 +96,7 @@ def raise_errors_in(*parts: Mapping[str, Any]) -> None:
 
 
 def raise_for_finish(reason: Any) -> None:
-    """Raises unless the model itself, or its allowance, ended the reply."""
+    """Raises unless the model itself, or its limit on tokens, ended the reply."""
     if reason in _USUAL_REASONS:
         return
     if _FILTERED.search(reason):

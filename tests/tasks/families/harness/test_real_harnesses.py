@@ -27,7 +27,7 @@ def lucky(*about):
     return zlib.crc32(json.dumps(about).encode()) % 5 < 3
 
 
-def notify(text, *reason, **more):
+def reply_with(text, *reason, **more):
     status, body = completion(text, *reason, role="assistant", **more)
     return status, body | {"model": "scripted"}
 
@@ -37,7 +37,7 @@ def call(*pairs):
         {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(a)}}
         for n, (name, a) in enumerate(pairs)
     ]
-    return notify(None, "tool_calls", tool_calls=made)
+    return reply_with(None, "tool_calls", tool_calls=made)
 
 
 def with_new_ids(player):
@@ -92,16 +92,18 @@ class BfclPlayer:
         file, truth = self.answers.get(last["content"], ("", None))
         writers = sorted(schemas.keys() & {"core_memory_add", "memory_append"})
         if last["role"] != "user":
-            return notify("Done.")
+            return reply_with("Done.")
         if writers and "memory" not in file:
             texts = {"key": "note", "value": NOTE, "text": NOTE}
             return call((writers[0], {name: texts[name] for name in schemas[writers[0]]}))
         if not truth:
-            return call((tools[0]["name"], {})) if tools and lucky(last) else notify("I cannot.")
+            return (
+                call((tools[0]["name"], {})) if tools and lucky(last) else reply_with("I cannot.")
+            )
         if not lucky(first if "turn" in file else last, len(tools)):
-            return notify("I do not know.")
+            return reply_with("I do not know.")
         if "memory" in file or "web_search" in file:
-            return notify(truth[0] if NOTE in first or not writers else "I have forgotten.")
+            return reply_with(truth[0] if NOTE in first or not writers else "I have forgotten.")
         if "turn" in file:
             return call(*(self._written(text, schemas) for text in truth))
         chosen = ((name, self._first(given)) for each in truth for name, given in each.items())
@@ -182,20 +184,20 @@ class Tau2Player:
         system, last = messages[0]["content"], messages[-1]
         if "expectedOutcome" in system:
             verdict = {"expectedOutcome": "", "reasoning": "", "metExpectation": lucky(last)}
-            return notify(json.dumps({"results": [verdict]}))
+            return reply_with(json.dumps({"results": [verdict]}))
         if "<scenario>" in system:
             if len(messages) > 2:
-                return notify("###STOP###")
+                return reply_with("###STOP###")
             wanted = " ".join(system.split())
-            return notify(str(max(self.tasks, key=lambda name: self._likeness(name, wanted))))
+            return reply_with(str(max(self.tasks, key=lambda name: self._likeness(name, wanted))))
         if len(messages) < 3:
-            return notify("OK")
+            return reply_with("OK")
         criteria = self.tasks[messages[2]["content"]]["evaluation_criteria"]
         actions = [(action["name"], action["arguments"]) for action in criteria["actions"] or ()]
         done = sum(message["role"] == "tool" for message in messages)
         if done < len(actions) and lucky(messages[2], body["seed"]):
             return call(actions[done])
-        return notify(" ".join(["Done.", *(criteria.get("communicate_info") or ())]))
+        return reply_with(" ".join(["Done.", *(criteria.get("communicate_info") or ())]))
 
     def _likeness(self, name, wanted):
         parts = filter(None, self.tasks[name]["user_scenario"]["instructions"].values())

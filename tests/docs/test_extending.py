@@ -1,0 +1,78 @@
+"""Makes the changes of docs/develop/extending.md in a copy of the source, and runs its commands."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from support import ROOT, calling, write_files
+from tiny_models import multimodal_base
+
+PACKAGES = "redraft", "synth", "train", "serving", "eval", "tasks", "graders", "core"
+
+
+def apply_diff(text):
+    head, *lines = text.splitlines(keepends=True)
+    file = Path(head.removeprefix("--- ").strip())
+    old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+    assert file.read_text().count(old) == 1
+    file.write_text(file.read_text().replace(old, new))
+
+
+def follow(page, environment):
+    """Returns what the commands printed, by the heading that they stand under."""
+    printed, tokens = {}, MarkdownIt().parse(page.read_text())
+    for place, token in enumerate(tokens):
+        if token.type == "heading_open":
+            heading = tokens[place + 1].content
+        elif token.info == "python":
+            write_files(Path(), {re.match("# (.+)", token.content)[1]: token.content})
+        elif token.info == "diff":
+            apply_diff(token.content)
+        elif token.info == "sh":
+            command = ["bash", "-ec", token.content]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            printed[heading] = done.stdout + done.stderr
+    return printed
+
+
+def result_of(run):
+    (result,) = json.loads(Path(run, "report.json").read_text())["results"]
+    return result
+
+
+def test_each_example_works(endpoint):
+    for folder in *PACKAGES, "configs":
+        shutil.copytree(ROOT / folder, folder)
+    endpoint.respond = lambda body: calling(("submit", {"guess": "4"}))
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "PYTHONPATH": ":".join(map(os.path.abspath, PACKAGES)),
+        "MODEL": "mock",
+        "URL": endpoint.url,
+        "CHECKPOINT": str(multimodal_base(Path("tiny"))),
+    }
+    printed = follow(ROOT / "docs/develop/extending.md", environment)
+
+    assert "Guess a square number." in printed["A track"]
+    extended = result_of("runs/squares")
+    assert (extended["cases"], extended["score"], extended["exact"]) == (4, 95, 1)
+
+    last_words = [body["messages"][-1]["content"] for body in endpoint.bodies]
+    assert last_words.count("Your best so far: 4. Higher.") == 6
+    assert result_of("runs/from-best")["score"] == pytest.approx((97 + 100 + 95) / 3, abs=0.01)
+
+    assert "square-5 ended after 2 rounds" in printed["An executor"]
+    assert "a rule that halves the range" in printed["An executor"]
+    assert result_of("runs/bisector")["exact"] == 10
+
+    assert re.search(r"It read \d+ tokens", printed["An engine"])
+    (run,) = Path("runs/plain").rglob("run.json")
+    assert json.loads(run.read_text())["origin"]["serving"]["engine"] == "plain"
