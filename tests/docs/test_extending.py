@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from redraft_train.base_models import RANDOM_MODEL, find_base
 from support import ROOT, calling, write_files
-from tiny_models import multimodal_base
 
 PACKAGES = "redraft", "synth", "train", "serving", "eval", "tasks", "graders", "core"
 
@@ -57,7 +57,7 @@ def test_each_example_works(endpoint):
         "PYTHONPATH": ":".join(map(os.path.abspath, PACKAGES)),
         "MODEL": "mock",
         "URL": endpoint.url,
-        "CHECKPOINT": str(multimodal_base(Path("tiny"))),
+        "CHECKPOINT": str(find_base(RANDOM_MODEL)),
     }
     printed = follow(ROOT / "docs/develop/extending.md", environment)
 

@@ -43,11 +43,12 @@ def relative_links(page):
 
 
 def repository_paths(page):
-    """Those in code spans and blocks, except patterns such as eval/MODEL/TRACK."""
+    """Those in code, except patterns such as eval/MODEL/TRACK and files that an example adds."""
     kinds = "code_inline", "code_block", "fence"
     code = "\n".join(token.content for token in tokens_of(page) if token.type in kinds)
     paths = (path.rstrip("./") for path in REPOSITORY_PATH.findall(code))
-    return [path for path in paths if not PLACEHOLDER.search(path)]
+    added = re.findall(r"```python\n# (\S+)\n", page.read_text())
+    return [path for path in paths if not (PLACEHOLDER.search(path) or path in added)]
 
 
 def exists(link, page):

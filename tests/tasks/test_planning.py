@@ -75,7 +75,7 @@ def test_shards_are_pooled_and_controls_compared_whatever_their_unread_settings(
 
 def test_a_role_that_is_never_asked_may_have_any_model(evaluate, endpoint):
     words = *write_questions(Path("data")), "--rounds", 1, "--n", 1, "--roles.user.model"
-    endpoint.respond = lambda body: finishing("a", 99) | {"model": body["model"]}
+    endpoint.respond = lambda body: (200, finishing("a", 99)[1] | {"model": body["model"]})
     evaluate(*words, "first")
     evaluate(*words, "second", "--seeds", 2)
     evaluate(*words, "third", "--seeds", 2, "--start-index", 1, folder="shard")
