@@ -1,4 +1,4 @@
-"""Whatever a recipe, a list of teachers or a roster holds, it is read or refused with a message."""
+"""Recipes, lists of teachers and indexes of checkpoints are read, or refused with a message."""
 
 import json
 import shlex
