@@ -13,7 +13,7 @@ import msgspec
 from redraft.settings.environment import resolve
 from redraft.settings.tracks import plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
-from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.own_server import OwnServer, OwnServeSettings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.models.roles import with_complete_roles
@@ -49,7 +49,7 @@ async def evaluate_async(
     folder = Path(save_path)
     named = settings.pop("checkpoint", None) or ()
     checkpoints = list(map(str, [named] if isinstance(named, str | os.PathLike) else named))
-    serving = RecipeServe.parse(settings.pop("serve", None) or {}, "serve")
+    serving = OwnServeSettings.parse(settings.pop("serve", None) or {}, "serve")
     if checkpoints:
         if key := min(settings.keys() & NO_ENDPOINT.keys(), default=None):
             raise UsageError(f"{key} is for an endpoint, and checkpoint starts its own. Give one.")
@@ -76,7 +76,7 @@ async def _run_own(
     given: Mapping[str, Any],
     folder: Path,
     checkpoints: Sequence[str],
-    serving: RecipeServe,
+    serving: OwnServeSettings,
 ) -> None:
     if checkpoints[1:]:
         raise UsageError("Your own tasks take one checkpoint for each save_path.")

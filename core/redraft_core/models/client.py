@@ -18,7 +18,7 @@ from redraft_core.models.apis import chat_api, raw_requests, responses_api
 from redraft_core.models.apis.refusals import affects_every_case
 from redraft_core.models.apis.streams import BrokenStream
 from redraft_core.models.apis.wire import Wire, require_output, window_in, within_window
-from redraft_core.models.connection import Connection
+from redraft_core.models.connection import HttpConnection
 from redraft_core.models.http import Refusal, Retrier, quote, read_key, retrying
 from redraft_core.models.origin import Origin, origin_conflicts
 from redraft_core.models.replicas import Replica, Replicas
@@ -60,7 +60,7 @@ class ChatClient:
 
     async def __aenter__(self) -> Self:
         addresses, timeout = self.endpoint.addresses, self.endpoint.timeout
-        self._connections = {url: Connection(url, self._key, timeout) for url in addresses}
+        self._connections = {url: HttpConnection(url, self._key, timeout) for url in addresses}
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -143,7 +143,7 @@ class ChatClient:
         """The model's entry in /v1/models, or {}. Of replicas, the first that is up is asked."""
         return await self._listing_at(self._replicas.first_working().url)
 
-    async def _stop_if_permanent(self, connection: Connection, refusal: Refusal) -> None:
+    async def _stop_if_permanent(self, connection: HttpConnection, refusal: Refusal) -> None:
         """Stops the run if every other case would fail the same way."""
         is_permanent = affects_every_case(refusal)
         if is_permanent is None:  # A harmless request tells whether the content was the cause.
@@ -169,7 +169,7 @@ class ChatClient:
         finally:
             notice.cancel()
 
-    async def _first_reply(self, connection: Connection, tools: Sequence[Tool]) -> Reply:
+    async def _first_reply(self, connection: HttpConnection, tools: Sequence[Tool]) -> Reply:
         """Gives up streaming if only a plain reply comes, or only a plain one counts its tokens."""
         body = self._body(Request([GREETING], tools))
         briefly = retrying(min(2, self.endpoint.retries), only=(429, 500, 502, 503, 504))

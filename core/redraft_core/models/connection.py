@@ -32,7 +32,7 @@ from redraft_core.models.http import (
 )
 
 
-class Connection:
+class HttpConnection:
     """Sends requests to one address, and remembers which form of streaming it accepts."""
 
     def __init__(self, url: str, key: str, timeout: float) -> None:

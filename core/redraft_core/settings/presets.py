@@ -52,8 +52,8 @@ def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _nested(path: Sequence[str], value: Any) -> dict[str, Any]:
-    return {path[0]: _nested(path[1:], value) if path[1:] else value}
+def nested(path: Sequence[str], value: Any) -> dict[str, Any]:
+    return {path[0]: nested(path[1:], value) if path[1:] else value}
 
 
 def assignments(pairs: Sequence[str]) -> dict[str, Any]:
@@ -63,5 +63,5 @@ def assignments(pairs: Sequence[str]) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not equals:
             raise UsageError("--set takes KEY=VALUE, such as --set eval.rounds=8.")
-        layers.append(_nested(key.strip().split("."), parse_yaml(value, f"--set {key}")))
+        layers.append(nested(key.strip().split("."), parse_yaml(value, f"--set {key}")))
     return reduce(merge, layers, {})

@@ -23,7 +23,7 @@ from redraft.commands.report import raise_for_failures, show_report
 from redraft.settings.environment import values_of
 from redraft.settings.tracks import Plan, plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
-from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.own_server import OwnServeSettings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft.wiring.teachers import Teacher, for_rollouts, overrides, read_teachers
 from redraft_core.base.console import notify
@@ -122,7 +122,7 @@ def rollouts(
 
 
 async def _roll_out(
-    plans: Mapping[str, Plan], pool: Mapping[str, Teacher], folder: Path, serving: RecipeServe
+    plans: Mapping[str, Plan], pool: Mapping[str, Teacher], folder: Path, serving: OwnServeSettings
 ) -> None:
     from redraft_synth.rollouts.run import roll_out
 

@@ -13,7 +13,7 @@ from redraft.commands.flags.common import AsFlags
 from redraft.commands.output import DryRun, Json, print_json
 from redraft.commands.report import show_report
 from redraft.wiring import arex
-from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.own_server import OwnServeSettings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import JUDGE, ROLES
@@ -47,7 +47,7 @@ def regrade(
         Path | None, Parameter(help="Replaces the judge's prompt.")
     ] = None,
     data_path: Annotated[Path | None, Parameter(help="The data, if it has moved.")] = None,
-    serve: Annotated[RecipeServe | None, Parameter(group="With --judge-checkpoint")] = None,
+    serve: Annotated[OwnServeSettings | None, Parameter(group="With --judge-checkpoint")] = None,
     spending: Annotated[SpendingFlags | None, AsFlags] = None,
     dry_run: DryRun = False,
     json: Json = False,

@@ -163,10 +163,10 @@ class Pipeline:
             refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
             return
         selection = selection_tracks(recipe, self.root / "tasks")
-        parts = settings, home, self.folder / "rollouts", recipe.max_lost_share
+        plan, runs, most_lost = self.all_rollouts(), self.folder / "rollouts", recipe.max_lost_share
         found = self._with_wiring(
             lambda wiring: mine_skills(
-                self.all_rollouts(), selection, self._teachers(wiring), *parts, wiring
+                plan, selection, self._teachers(wiring), settings, home, runs, most_lost, wiring
             )
         )
         write_whole(stamp, checksum(defining(settings)).encode())

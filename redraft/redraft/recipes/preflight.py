@@ -18,7 +18,7 @@ from redraft.recipes.plans import (
 from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.stage_names import Stage
 from redraft.wiring.checkpoints import serving_for, serving_of
-from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.own_server import OwnServeSettings
 from redraft.wiring.sources import CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.console import notify
@@ -264,7 +264,7 @@ async def _opened(plan: RunPlan, stack: AsyncExitStack) -> TasksByTrack:
 def _check_served_teacher(teacher: Teacher, settings: RunSettings) -> bool:
     """Check that it can be served, and tell from its chat template whether it will reason."""
     assert teacher.checkpoint
-    serving = teacher.serve or RecipeServe()
+    serving = teacher.serve or OwnServeSettings()
     _check_servers(teacher.checkpoint, {}, as_served(settings, str(settings.model)), serving)
     if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
         notify(

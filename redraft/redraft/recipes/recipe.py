@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt, ValidationError, field_validator, model
 from redraft.cluster.slurm_settings import SlurmSettings
 from redraft.stage_names import STAGES, Stage
 from redraft.wiring import arex
-from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.own_server import OwnServer, OwnServeSettings
 from redraft.wiring.teachers import Teacher, Teachers, for_rollouts, overrides
 from redraft_core.base.errors import suggest
 from redraft_core.loop.settings import Control
@@ -80,7 +80,7 @@ class RecipeEval(RunSettings):
 
 
 class TrackSection(RecipeEval):
-    serve: RecipeServe
+    serve: OwnServeSettings
 
 
 def _defining_by_track(tracks: dict[str, Any]) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class Recipe(Settings):
     """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
     orpo: RecipeOrpo | None = None
     """Reinforce the fine-tuned model on the training tasks."""
-    serve: RecipeServe = RecipeServe()
+    serve: OwnServeSettings = OwnServeSettings()
     eval: RecipeEval = RecipeEval()
     tracks: Annotated[dict[str, dict[str, Any]], ComparedAs(_defining_by_track)] = Field(
         default_factory=dict

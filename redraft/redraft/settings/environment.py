@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.settings.base import Settings
-from redraft_core.settings.presets import _nested, merge
+from redraft_core.settings.presets import merge, nested
 
 PREFIX = "REDRAFT_"
 S = TypeVar("S", bound=Settings)
@@ -19,7 +19,7 @@ def _from_environment(kind: type[Settings]) -> dict[str, Any]:
         if variable.startswith(PREFIX) and value:
             path = variable.removeprefix(PREFIX).lower().split("__")
             if path[0] in kind.model_fields:
-                layers.append(_nested(path, value))
+                layers.append(nested(path, value))
             else:
                 _require_known(variable, path[0])
     return reduce(merge, layers, {})

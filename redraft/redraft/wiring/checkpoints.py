@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import chain, count
 from pathlib import Path
 
-from redraft.wiring.own_server import OwnServer, RecipeServe
+from redraft.wiring.own_server import OwnServer, OwnServeSettings
 from redraft.wiring.served import address_of, served_alike, served_model
 from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import Role
@@ -23,7 +23,7 @@ def serving_for(role: Role, usual: ServeSettings | None) -> ServeSettings:
     """A role's server has its own settings, but runs on the engine of the command's own."""
     shared = usual.model_dump(include=_OF_THIS_MACHINE, exclude_unset=True) if usual else {}
     own = {key.replace("-", "_"): value for key, value in (role.serve or {}).items()}
-    return RecipeServe.parse(shared | own, f"The server of {role.checkpoint}")
+    return OwnServeSettings.parse(shared | own, f"The server of {role.checkpoint}")
 
 
 def serving_of(plan: RunPlan, usual: ServeSettings) -> ServeSettings:
@@ -46,7 +46,7 @@ class Checkpoints:
         return source
 
     def of_teacher(self, own: OwnServer, name: str | None, runs: Path) -> ModelSource:
-        checkpoint, serving = str(own.checkpoint), own.serve or RecipeServe()
+        checkpoint, serving = str(own.checkpoint), own.serve or OwnServeSettings()
         if not (any(runs.glob("cases")) or any(runs.glob("*/cases"))):  # Before any download.
             check_serving(checkpoint, serving)
         return self.source(checkpoint, served_model(checkpoint, name), serving)

@@ -10,7 +10,7 @@ from redraft_core.settings.traits import Trait
 from redraft_serving.settings import Port, ServeSettings
 
 
-class RecipeServe(ServeSettings):
+class OwnServeSettings(ServeSettings):
     port: Annotated[Port, Trait.OPERATIONAL] = 0
     """0 takes a free one."""
 
@@ -20,7 +20,7 @@ class OwnServer(Settings):
 
     checkpoint: Annotated[str | None, Trait.ADDED] = None
     """A checkpoint, a GGUF file or a Hugging Face model, in place of an endpoint."""
-    serve: Annotated[RecipeServe | None, Trait.ADDED] = None
+    serve: Annotated[OwnServeSettings | None, Trait.ADDED] = None
     """How a checkpoint is served."""
 
     @model_validator(mode="after")

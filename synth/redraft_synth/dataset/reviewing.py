@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from redraft_core.chat.messages import shorten
 from redraft_core.chat.replies import Model, Reply, Request
 from redraft_core.chat.roles import REVIEWER
 from redraft_core.costs.prices import prices_of
-from redraft_core.costs.spending import CapReached, SpendingMeter
+from redraft_core.costs.spending import CapReached, Metered, SpendingMeter
 from redraft_core.loop.contexts import ask_about
 from redraft_core.loop.prompts import PROMPTS as LOOP_PROMPTS
 from redraft_core.loop.truncation import recorded_answer
@@ -49,19 +48,6 @@ class Review(msgspec.Struct):
     changes: list[_Label]
 
 
-@dataclass
-class _MeteredReviewer:
-    model: Model
-    meter: SpendingMeter
-    pay: Callable[[Reply], None]
-
-    async def answer(self, request: Request) -> Reply:
-        if self.meter.is_at_cap:
-            raise CapReached
-        self.pay(reply := await self.model.answer(request))
-        return reply
-
-
 class Reviews:
     def __init__(self, endpoint: Role, folder: Path, meter: SpendingMeter) -> None:
         self._endpoint, self._record, self._meter = endpoint, Record(folder), meter
@@ -76,7 +62,7 @@ class Reviews:
         connected = connect(self._endpoint, self._record.folder)
         async with connected as endpoint, ChatClient(endpoint) as client:
             model = client if self._meter.is_at_cap else await self._watched(client)
-            metered = _MeteredReviewer(model, self._meter, self._pay)
+            metered = Metered(model, self._meter, self._pay)
 
             async def ask(key: str, role: str, request: Request) -> Reply:
                 return await recorded_answer(metered, role, request, self._record, key)

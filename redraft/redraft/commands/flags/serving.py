@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.settings.environment import resolve, values_of
-from redraft.wiring.own_server import RecipeServe
+from redraft.wiring.own_server import OwnServeSettings
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import NO_ENDPOINT, ModelSettings
@@ -19,16 +19,16 @@ Checkpoint = Annotated[
         "served while it is needed."
     ),
 ]
-ServeFlags = Annotated[RecipeServe | None, Parameter(group="With a checkpoint")]
+ServeFlags = Annotated[OwnServeSettings | None, Parameter(group="With a checkpoint")]
 
 
 class _Serving(Settings):
     """Under the name that a recipe gives it, as several of its keys are also a run's."""
 
-    serve: RecipeServe = RecipeServe()
+    serve: OwnServeSettings = OwnServeSettings()
 
 
-def serving_from(flags: RecipeServe | None) -> RecipeServe:
+def serving_from(flags: OwnServeSettings | None) -> OwnServeSettings:
     return resolve(_Serving, {"serve": values_of(flags)}).serve
 
 

@@ -111,8 +111,9 @@ def skills(
                 name: (each, wiring.teacher(members[name], each.model, runs / name))
                 for name, each in pool.items()
             }
-            parts = policies, settings, folder, runs, max_lost_share, wiring
-            return await mine_skills(plan, selection, *parts)
+            return await mine_skills(
+                plan, selection, policies, settings, folder, runs, max_lost_share, wiring
+            )
 
     with output_folder(save_path, track, resolved(defining)) as folder, claim(folder, _STARTED):
         (folder / _STARTED).touch()
@@ -170,8 +171,9 @@ def resft(
     async def sample(folder: Path) -> list[Path]:
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             served = wiring.teacher(own, policy.model, folder / "runs")
-            parts = library, settings, folder, max_lost_share, wiring, folder
-            return await sample_recoveries(plan, served, *parts)
+            return await sample_recoveries(
+                plan, served, library, settings, folder, max_lost_share, wiring, dataset=folder
+            )
 
     with output_folder(save_path, track, resolved(defining)) as folder:
         with claim(folder, STARTED):
