@@ -20,7 +20,6 @@ from redraft_synth.reflex.questions import (
 from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_synth.reflex.settings import ResftSettings
-from redraft_tasks.families.tools.conditions import varied
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.families.tools.training import quote_of
 from redraft_tasks.settings import RunSettings
@@ -81,13 +80,15 @@ class RecoverySampler:
         analyzer = Analyzer(self.settings.analyzer, self.own, self.runs)
         found = await analyzer.answers(questions, self.analysis / "diagnoses")
         return [
-            varied(each.task, skills=failures[each], retry=each.retry_before(at.first_wrong_turn))
+            each.task.with_changes(
+                skills=failures[each], retry=each.retry_before(at.first_wrong_turn)
+            )
             for each, at in found.items()
         ]
 
     async def _skill_recovery(self, failures: Failures) -> list[ToolTask]:
         return [
-            varied(each.task, skills=skills, retry=each.retry_before(1))
+            each.task.with_changes(skills=skills, retry=each.retry_before(1))
             for each, skills in failures.items()
         ]
 
@@ -100,7 +101,7 @@ class RecoverySampler:
             retry = each.retry_before(None)
             messages = (*retry.messages, Message("user", said.message.strip()))
             name = checksum([retry.name, said.message])
-            tasks.append(varied(each.task, retry=replace(retry, name=name, messages=messages)))
+            tasks.append(each.task.with_changes(retry=replace(retry, name=name, messages=messages)))
         return tasks
 
 

@@ -17,7 +17,7 @@ from redraft_synth.reflex.mining import Miner, MiningStats, require_disjoint, re
 from redraft_synth.reflex.recoveries import OWN, RecoverySampler
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
-from redraft_tasks.families.tools.conditions import skills_for
+from redraft_tasks.families.tools.skills import skills_for
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.family import TasksByTrack, Track
 from redraft_tasks.planning import RunPlan, Wiring

@@ -18,7 +18,7 @@ from redraft_core.store.library import Evidence
 from redraft_core.store.run import cases
 from redraft_synth.reflex.rollouts import rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
-from redraft_tasks.families.tools.conditions import by_condition, varied
+from redraft_tasks.families.tools.family import FAMILY
 from redraft_tasks.families.tools.settings import condition_of
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
@@ -59,7 +59,8 @@ async def measure(
             continue
         tracks: dict[str, Sequence[Task]] = {}
         for name, skills in {WITHOUT: [], **arms}.items():
-            tracks |= by_condition(name, [varied(task, skills=skills) for task in tasks], settings)
+            skilled = [task.with_changes(skills=skills) for task in tasks]
+            tracks |= FAMILY.by_condition(name, skilled, settings)
         own = settings.model_copy(update={"seeds": seeds, "split": "selection"})
         batch = await runs.derived(tracks, own, folder / policy, policies[policy].sources[AGENT])
         known = {each.case: 100.0 * each.passed for each in rollouts_of(policy, batch)}

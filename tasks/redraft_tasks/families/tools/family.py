@@ -1,7 +1,6 @@
 """One conversation in which the agent serves a user's request through an environment's tools."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -12,7 +11,12 @@ from redraft_core.base.files import SPEC
 from redraft_core.chat.roles import SUMMARISER, USER
 from redraft_core.loop.task import Task
 from redraft_tasks.admission import AdmissionRules
-from redraft_tasks.families.tools.settings import CLEAN, Condition, ToolTrackSettings, condition_of
+from redraft_tasks.families.tools.settings import (
+    CLEAN,
+    SUFFIXES,
+    ToolTrackSettings,
+    condition_of,
+)
 from redraft_tasks.families.tools.training import ToolTraining
 from redraft_tasks.family import TOOLS, TasksByTrack
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
@@ -49,31 +53,24 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
             )
         if settings.budget > 1 and "rounds" in settings.model_fields_set:
             notify("Note: tool tasks have one round, since nothing may tell the agent how it did.")
-        noises: dict[Condition, object] = {
-            "tool-noise": settings.noise,
-            "user-noise": settings.user_noise,
-        }
-        given = [name for name, is_set in noises.items() if is_set]
-        possible: list[Condition] = [CLEAN, *given]
-        if settings.noise and settings.user_noise:
-            possible.append("both")
-        for condition in {*settings.conditions} - {*possible}:
-            flags = {"tool-noise": "--noise", "user-noise": "--user-noise"}
-            lacking = [flags[n] for n in noises if n not in given and condition in (n, "both")]
-            raise UsageError(f"The condition {condition} needs {' and '.join(lacking)}.")
+        tools = [] if settings.noise else ["--noise"]
+        users = [] if settings.user_noise else ["--user-noise"]
+        lacking_flags = {CLEAN: [], "tool-noise": tools, "user-noise": users, "both": tools + users}
+        possible = [each for each, flags in lacking_flags.items() if not flags]
+        for condition in settings.conditions:
+            if flags := lacking_flags[condition]:
+                raise UsageError(f"The condition {condition} needs {' and '.join(flags)}.")
         if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
             rate = error_rate(settings.fault_logs) if settings.fault_logs else settings.USUAL_NOISE
             raise UsageError(f"--faults and --fault-logs need a rate, such as --noise {rate:.2g}.")
-        user = settings.roles.get(USER)
-        if user and not settings.user_noise:
+        if USER in settings.roles and not settings.user_noise:
             raise UsageError("The role `user` needs --user-noise, such as --user-noise plain.")
-        usual = [CLEAN, *given] if is_evaluation else possible[-1:]
+        usual = [each for each in possible if each != "both"] if is_evaluation else possible[-1:]
+        chosen = settings.conditions or usual
         decided: dict[str, Any] = {
             "rounds": (1,),
             "compact_at": 0,
-            "conditions": tuple(
-                each for each in possible if each in (settings.conditions or usual)
-            ),
+            "conditions": tuple(each for each in possible if each in chosen),
             "split": settings.split or ("evaluation" if is_evaluation else "mining"),
             "roles": {r: e for r, e in settings.roles.items() if r != USER or not e.is_rule_based},
         }
@@ -122,24 +119,24 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
     async def open_tasks(
         self, folders: Sequence[Path], settings: ToolTrackSettings, resources: TaskResources
     ) -> Sequence[Task]:
-        from redraft_tasks.families.tools.conditions import skills_for, varied
-
         tasks = cast("list[ToolTask]", await super().open_tasks(folders, settings, resources))
-        for name, task in {
-            task.environment: task for task in tasks if task.folder.spec.mcp
-        }.items():
+        by_server = {task.environment: task for task in tasks if task.folder.spec.mcp}
+        for name, task in by_server.items():
             await _check_server(task, resources.shared(launcher_for, name, settings.mcp))
         if not (path := settings.skill_library):
             return tasks
-        skills = skills_for(tasks, path)
-        return [varied(task, skills=skills[task.environment]) for task in tasks]
+        skills = self.read_skills(tasks, path)
+        return [task.with_changes(skills=skills[task.environment]) for task in tasks]
 
     def by_condition(
         self, track: str, tasks: Sequence[Task], settings: ToolTrackSettings
     ) -> TasksByTrack:
-        from redraft_tasks.families.tools.conditions import by_condition
-
-        return by_condition(track, tasks, settings)
+        """Each condition is a track of its own, so that reports compare like with like."""
+        own = cast("list[ToolTask]", tasks)
+        return {
+            track + SUFFIXES[condition]: [task.under(condition, settings) for task in own]
+            for condition in settings.conditions or [CLEAN]
+        }
 
     def without_condition(self, track: str) -> str:
         return condition_of(track)[0]
@@ -147,13 +144,11 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
     def with_noise(
         self, task: Task, settings: ToolTrackSettings, seed: int, clean_seeds: int
     ) -> Task:
-        from redraft_tasks.families.tools.conditions import under, varied
-
-        (noisy,) = under([task], settings.conditions[0], settings)
-        return varied(noisy, noise=replace(noisy.noise, seed=seed, clean_seeds=clean_seeds))
+        settings = settings.model_copy(update={"noise_seed": seed})
+        return cast("ToolTask", task).under(settings.conditions[0], settings, clean_seeds)
 
     def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
-        from redraft_tasks.families.tools.conditions import skills_for
+        from redraft_tasks.families.tools.skills import skills_for
 
         return skills_for(cast("list[ToolTask]", tasks), library)
 

@@ -3,22 +3,22 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from redraft_core.base.errors import Failure
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Ask
-from redraft_core.chat.roles import JUDGE
+from redraft_core.chat.roles import JUDGE, USER
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
 from redraft_core.store.record import Trajectory
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
-from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX
+from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
 from redraft_tasks.families.tools.folder import (
     Call,
     ToolFolder,
@@ -28,6 +28,7 @@ from redraft_tasks.families.tools.folder import (
 )
 from redraft_tasks.families.tools.noise import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
+from redraft_tasks.families.tools.settings import Condition, ToolTrackSettings
 from redraft_tasks.families.tools.users import PROMPTS, User
 from redraft_tasks.family import TOOLS
 
@@ -91,6 +92,25 @@ class ToolTask(Task):
     def open(self, folder: Path, ask: Ask) -> "ToolEpisode":
         return ToolEpisode(self, ask)
 
+    def with_changes(self, **changes: Any) -> Self:
+        other = replace(self, **changes)
+        other.info.calibration = self.info.calibration
+        return other
+
+    def under(
+        self, condition: Condition, settings: ToolTrackSettings, clean_seeds: int = 0
+    ) -> Self:
+        """A copy that meets the noise which the settings give to this condition."""
+        noise = NoiseConfig(
+            chance=settings.noise if condition in ("tool-noise", "both") else 0,
+            weights=fault_weights(settings.faults),
+            users=sorted(set(settings.user_noise)) if condition in ("user-noise", "both") else (),
+            user_is_model=USER in settings.roles,
+            seed=settings.noise_seed,
+            clean_seeds=clean_seeds,
+        )
+        return self.with_changes(noise=noise)
+
 
 class ToolEpisode(Episode):
     def __init__(self, task: ToolTask, ask: Ask) -> None:
@@ -143,12 +163,10 @@ class ToolEpisode(Episode):
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         # A candidate that no agent made gets the same argument checks as an agent's calls.
-        ran = calls_of(self._executed())
+        environment, ran = self._environment, calls_of(self._executed())
         given = self._calls_in(candidate) or []
-        calls = [
-            call for call in given if call in ran or not self._environment.argument_error(*call)
-        ]
-        reply = await self._environment.verify(calls)
+        calls = [call for call in given if call in ran or not environment.argument_error(*call)]
+        reply = await environment.verify(calls)
         if reply.stopped:
             raise Failure(JUDGE, f"the checks {reply.stopped}")
         check_replay(self._executed(), reply)
@@ -198,10 +216,8 @@ def verdict_of(reply: WorkerReply) -> Verdict:
         return Verdict(JUDGE_ERROR, 0.0, message=f"The environment or its checks broke: {problem}")
     goals = [holds for held, holds in reply.checks.values() if not held]
     if not goals:
-        reason = (
-            "Every check holds from the start" if reply.checks else "There is no check_ function"
-        )
-        return Verdict(JUDGE_ERROR, 0.0, message=f"{reason}, so doing nothing would pass.")
+        why = "Every check holds from the start" if reply.checks else "There is no check_ function"
+        return Verdict(JUDGE_ERROR, 0.0, message=f"{why}, so doing nothing would pass.")
     failed = [name for name, (_, holds) in reply.checks.items() if not holds]
     has_harmed = any(reply.checks[name][0] for name in failed)
     progress = 0.0 if has_harmed else sum(goals) / len(goals)
