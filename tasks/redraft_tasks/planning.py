@@ -135,8 +135,7 @@ def _place(track: Track, home: Path, is_one_of_several: bool) -> tuple[Track, Pa
         return track, home / track.name
     if (home / MANIFEST).exists():
         earlier = read_manifest(home).tasks[0].track
-        if (
-            track.name == f"{earlier}-{track.family.name}"
-        ):  # Its folder has since gained another kind.
+        # The tasks' folder has since gained another kind of task, which changed the track's name.
+        if track.name == f"{earlier}-{track.family.name}":
             return replace(track, name=earlier), home
     return track, home

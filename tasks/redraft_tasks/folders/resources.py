@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from redraft_core.base.concurrency import for_each
 from redraft_core.base.console import notify, progress
@@ -91,32 +91,26 @@ async def try_candidate(
         await episode.close()
 
 
-class TaskResources:
+class TaskResources(AsyncExitStack):
     """`settings` must have the groups of every family whose tasks it is to open."""
 
     def __init__(self, settings: TrackSettings, track: str = "") -> None:
         from redraft_core.sandbox.choice import make_sandbox
 
+        super().__init__()
         self.settings, self.track = settings, track
         self.sandbox = make_sandbox(settings.backend, settings.image)
-        self._started = AsyncExitStack()
         self._shared: dict[Hashable, Any] = {}
         self._judge: Judge | None = None
         self._preparing = asyncio.Lock()
         self._installed: dict[Path | None, str] = {}
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._started.aclose()
 
     def shared(self, make: Callable[..., T], *arguments: Hashable) -> T:
         """`make(*arguments)`, called only once. Its `close`, if it has one, is awaited on exit."""
         if (key := (make, arguments)) not in self._shared:
             self._shared[key] = make(*arguments)
             if close := getattr(self._shared[key], "close", None):
-                self._started.push_async_callback(close)
+                self.push_async_callback(close)
         return cast(T, self._shared[key])
 
     @cached_property

@@ -38,9 +38,8 @@ def leaking_column(
             values = np.where(filled, values[codes], np.nan)
             if (score := column_score(values, ordered, truth, known, numeric)) >= most:
                 return name, f"{said}: alone it scores {score:.0f}."
-            if (numeric or score > 50) and _is_near_copy(
-                values, ordered, truth, known, numeric, most
-            ):
+            may_be_copy = numeric or score > 50
+            if may_be_copy and _is_near_copy(values, ordered, truth, known, numeric, most):
                 return name, f"{said}: in nearly all rows it is a copy or a recoding of it."
         if not numeric and (row := _marked_class(filled, truth, known, most)) is not None:
             return name, (
@@ -60,11 +59,8 @@ def _is_near_copy(
         return True
     classes, distinct = pd.factorize(truth)
     is_coarse = not numeric or len(distinct) <= len(truth) / 10
-    return (
-        is_coarse
-        and 1 < len(distinct) <= MOST_CLASSES
-        and copies_classes(values, ordered, classes, known)
-    )
+    has_classes = is_coarse and 1 < len(distinct) <= MOST_CLASSES
+    return has_classes and copies_classes(values, ordered, classes, known)
 
 
 def _is_enough(rows: Array) -> bool:

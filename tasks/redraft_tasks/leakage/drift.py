@@ -61,18 +61,17 @@ def find_drift(table: pd.DataFrame, labels: Labels, subjects: Array | None) -> T
 def _drift(times: Array, labels: Labels, subjects: Array | None) -> float:
     pairs = neighbours(times)
     is_in_order = monotonic_share(times) >= IN_ORDER
-    if _is_sorted(labels, np.append(pairs[0], pairs[1][-1])) and (
-        labels.classes or not is_in_order
-    ):
+    rows_by_time = np.append(pairs[0], pairs[1][-1])
+    if _is_sorted(labels, rows_by_time) and (labels.classes or not is_in_order):
         return 0  # The date follows from the label, which is a leak of another kind.
     if subjects is not None:
         pairs = pairs_where(pairs, subjects[pairs[0]] != subjects[pairs[1]])
     similarity = labels.similarity(pairs)
     if is_in_order and subjects is None:
-        return similarity * is_significant(similarity, pairs, DRIFT_IN_ORDER)
+        return similarity if is_significant(similarity, pairs, DRIFT_IN_ORDER) else 0
     # Unsorted, it may be a date of birth, whose steady effect is there to be learnt.
     rest = labels.residual_of_fit(cubic_terms(times)).similarity(pairs)
-    return similarity * is_significant(min(similarity, rest), pairs, DRIFT_UNSORTED)
+    return similarity if is_significant(min(similarity, rest), pairs, DRIFT_UNSORTED) else 0
 
 
 def _drift_in_series(table: pd.DataFrame, times: Array, labels: Labels) -> float:
@@ -85,10 +84,8 @@ def _drift_in_series(table: pd.DataFrame, times: Array, labels: Labels) -> float
         pairs = pairs_where((rows[:-1], rows[1:]), np.diff(codes[rows]) == 0)
         if np.count_nonzero(times[pairs[0]] == times[pairs[1]]) / len(rows) > MOST_TIES:
             continue  # A series has one row at a time.
-        trends = np.hstack(
-            [cubic_terms(times) * (codes == n)[:, None] for n in range(codes.max() + 1)]
-        )
-        similarity = labels.residual_of_fit(trends).similarity(pairs)
+        trends = [cubic_terms(times) * (codes == n)[:, None] for n in range(codes.max() + 1)]
+        similarity = labels.residual_of_fit(np.hstack(trends)).similarity(pairs)
         if is_significant(similarity, pairs, DRIFT_IN_SERIES):
             return similarity
     return 0

@@ -26,9 +26,8 @@ def copies_classes(values: Array, ordered: bool, truth: Array, known: Array) -> 
     if right.mean() < 1 - MOST_CHANGED or recall < 1 - 1.5 * MOST_CHANGED:
         return False
     if len(np.unique(values)) == len(np.unique(truth)) == 2:
-        return (
-            not right.all()
-        )  # A binary column has no boundary to err at, so a single error will do.
+        # A binary column has no boundary to err at, so a single error will do.
+        return not right.all()
     confused = np.unique(np.sort([truth[~right], guess[~right]], 0), axis=1, return_counts=True)[1]
     if truth.max() > 1 and right.mean() < 0.975 and confused.max() >= 0.7 * confused.sum():
         return False  # Two of the classes meet, as in a measurement that was cut into levels.

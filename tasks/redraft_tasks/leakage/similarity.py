@@ -94,9 +94,8 @@ def as_numbers(cells: "pd.Series[str]") -> Array | None:
         texts = texts.str.replace(f"^{_MEASURE}$", r"\1", regex=True).str.replace(",", ".")
     numbers = pd.to_numeric(texts, errors="coerce").to_numpy(float)[codes]
     is_number = np.isfinite(numbers)
-    return (
-        np.where(is_number, numbers, np.nan) if 2 * is_number.sum() > (cells != "").sum() else None
-    )
+    is_mostly_numbers = 2 * is_number.sum() > (cells != "").sum()
+    return np.where(is_number, numbers, np.nan) if is_mostly_numbers else None
 
 
 def words_in(name: str) -> list[str]:

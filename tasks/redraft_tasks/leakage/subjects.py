@@ -72,11 +72,8 @@ def find_subjects(
         return None
     # Of groupings that explain the labels about equally, take the coarsest.
     similarity = [labels.similarity(_pairs_within(each.codes)) for each in found]
-    close = [
-        each
-        for each, own in zip(found, similarity, strict=True)
-        if own >= max(similarity) - NEARLY_BEST
-    ]
+    least = max(similarity) - NEARLY_BEST
+    close = [each for each, own in zip(found, similarity, strict=True) if own >= least]
     return min(close, key=lambda each: (not _name_score(each.columns[0]), each.codes.max()))
 
 
@@ -129,10 +126,8 @@ class _Search:
     def names_subjects(self, name: str, is_dropped: bool) -> bool:
         codes, name_score = self.codes[name], _name_score(name)
         sizes = np.bincount(codes)
-        is_plausible = len(sizes) >= FEWEST_IF_NAMED and sizes.max() <= LARGEST_IF_NAMED * len(
-            codes
-        )
-        if name_score == 2 and is_plausible:
+        is_spread = sizes.max() <= LARGEST_IF_NAMED * len(codes)
+        if name_score == 2 and len(sizes) >= FEWEST_IF_NAMED and is_spread:
             return True
         if not self._can_split(codes):
             return False
@@ -146,9 +141,8 @@ class _Search:
                 return True
             gain = _gain(self.labels, codes, self.table[name])
             constant = sum(share > CONSTANT for share in self._constancy(pairs).values()) - 1
-            is_like_an_id = is_regular or (
-                constant >= 2 and (is_panel(codes) or within > VERY_STRONG)
-            )
+            has_own_facts = constant >= 2 and (is_panel(codes) or within > VERY_STRONG)
+            is_like_an_id = is_regular or has_own_facts
             # A few values are more often categories, such as regions, and so need more evidence.
             is_clear = gain >= GAIN_IF_FEW and within > VERY_STRONG
             if is_like_an_id and (gain >= GAIN_IF_MANY if is_many else is_clear):

@@ -25,6 +25,7 @@ SNIPPET_LENGTH = 300
 PASSAGE_LENGTH, MOST_PLACES, MOST_WORDS = 2 * SNIPPET_LENGTH, 30, 12
 _INDEX_VERSION = 2
 _UNREAD = "unread.json"
+_SEARCHED = "title", "text"
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = rf"[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
@@ -41,7 +42,7 @@ def _analyzer() -> Any:
 def _open_index(folder: Path) -> tantivy.Index:
     schema = tantivy.SchemaBuilder()
     schema.add_text_field("url", stored=True, tokenizer_name="raw")
-    for name in ("title", "text"):
+    for name in _SEARCHED:
         schema.add_text_field(name, stored=True, tokenizer_name="words")
     index = tantivy.Index(schema.build(), str(folder))
     index.register_tokenizer("words", _analyzer())
@@ -85,13 +86,8 @@ class Corpus:
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         # Word by word, so that nothing in a query is taken for the index's own syntax.
         words, schema = dict.fromkeys(self._analyzer.analyze(query[:2000])), self._index.schema
-        parsed = tantivy.Query.boolean_query(
-            [
-                (tantivy.Occur.Should, tantivy.Query.term_query(schema, field, word))
-                for word in words
-                for field in ("title", "text")
-            ]
-        )
+        terms = (tantivy.Query.term_query(schema, f, word) for word in words for f in _SEARCHED)
+        parsed = tantivy.Query.boolean_query([(tantivy.Occur.Should, term) for term in terms])
         found = await asyncio.to_thread(self._searcher.search, parsed, RESULTS_PER_QUERY, False)
         # Making snippets holds the GIL, so searches take turns and yield to the event loop.
         async with self._lock:
@@ -185,7 +181,5 @@ async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> 
 
 def _add(writer: tantivy.IndexWriter, url: str, title: str, text: str) -> None:
     for part in range(1, math.ceil(len(text) / PART_LENGTH) + 1):
-        piece = part_of(url, text, part).text
-        writer.add_document(
-            tantivy.Document(url=str(PartAddress(url, part)), title=title, text=piece)
-        )
+        address, piece = str(PartAddress(url, part)), part_of(url, text, part).text
+        writer.add_document(tantivy.Document(url=address, title=title, text=piece))

@@ -80,9 +80,9 @@ class Searxng(_Engine):
     async def _hits(self, query: str, is_scholarly: bool) -> list[Hit]:
         if not (words := _plain_words(query)):
             return []
-        params = {"q": words, "format": "json"} | (
-            {"categories": "science"} if is_scholarly else {}
-        )
+        params = {"q": words, "format": "json"}
+        if is_scholarly:
+            params["categories"] = "science"
         results, reply = await self._results(self._url, "results", params=params)
         # Nearly always some engine fails to answer. A query sure to have hits shows if all do.
         silent = not results and reply.get("unresponsive_engines")

@@ -77,12 +77,11 @@ class _Reader:
     def _content(self, node: LexborNode, tag: str, is_verbatim: bool) -> str:
         if tag in ("table", "thead", "tbody", "tfoot") or _attribute(node, "role") == "rowgroup":
             above: dict[int, tuple[str, int]] = {}
-            return "\n".join(
-                [
-                    self._row(child, above) if child.tag == "tr" else self.text(child, False)
-                    for child in node.iter(include_text=True)
-                ]
-            )
+            rows = [
+                self._row(child, above) if child.tag == "tr" else self.text(child, False)
+                for child in node.iter(include_text=True)
+            ]
+            return "\n".join(rows)
         if tag == "mtr" or _attribute(node, "role") == "row":
             return self._row(node, {})
         if tag == "img" and (alt := _attribute(node, "alt")):

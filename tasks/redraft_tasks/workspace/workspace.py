@@ -177,9 +177,8 @@ class Workspace(Episode, ABC):
 
     async def reset(self) -> None:
         script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
-        await run(
-            self._resources.sandbox, script, self._resources.limits, Access(self._folder), len
-        )
+        sandbox, limits = self._resources.sandbox, self._resources.limits
+        await run(sandbox, script, limits, Access(self._folder), len)
         if any(self._folder.iterdir()):
             raise Failure("sandbox", f"{self._folder} could not be emptied")
         for candidate in self._visible.iterdir():

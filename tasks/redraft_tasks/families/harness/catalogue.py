@@ -14,14 +14,13 @@ from redraft_tasks.registry import family_named, spec_named
 from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
-BFCL, TAU2 = "bfcl", "tau2"
 UNUSABLE = "unusable_reply"
 """The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
 CALLS_AS_TEXT = "calls_as_text"
 """The tally of replies with a tool call that the server did not parse."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HarnessSpec(TrackSpec):
     """Its bridge is the module `bridges/run_NAME.py`."""
 
@@ -29,6 +28,7 @@ class HarnessSpec(TrackSpec):
     variable: str
     """The environment variable that names the installation."""
     set_up: str
+    """What to set that variable to, in words."""
     checked: str
     """The start of the revision on which Redraft's figures equalled the harness's own."""
     sizes: Mapping[str, int]
@@ -125,13 +125,14 @@ _ALL_LIVE = _LIVE | {"live_irrelevance": 884, "live_relevance": 16}
 _DOMAINS = {"airline": 50, "retail": 114, "telecom": 114}
 
 BFCL_SPEC = Bfcl(
-    BFCL,
+    "bfcl",
     "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
-    "BFCL_EVAL",
-    "a virtual environment of its own, with `pip install bfcl-eval==2026.3.23 soundfile` done",
-    "bfcl-eval 2026.3.23",
-    _ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
-    {
+    variable="BFCL_EVAL",
+    set_up="a virtual environment of its own, "
+    "with `pip install bfcl-eval==2026.3.23 soundfile` done",
+    checked="bfcl-eval 2026.3.23",
+    sizes=_ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
+    groups={
         "non_live": [*_ALL_NON_LIVE],
         "live": [*_ALL_LIVE],
         "single_turn": [*_ALL_NON_LIVE, *_ALL_LIVE],
@@ -140,7 +141,7 @@ BFCL_SPEC = Bfcl(
         "memory": [*_MEMORY],
         "agentic": [*_SEARCH, *_MEMORY],
     },
-    {
+    parts={
         "non-live": (10, dict.fromkeys(_SIMPLE, 1) | dict.fromkeys(_SEVERAL, 3)),
         "live": (10, _LIVE),
         "irrelevance": (10, {"irrelevance": 1, "live_irrelevance": 1}),
@@ -148,21 +149,21 @@ BFCL_SPEC = Bfcl(
         "web search": (20, _SEARCH),
         "memory": (20, _MEMORY),
     },
-    "BFCL grades the endpoint's refusal as the answer, which passes in irrelevance",
+    on_unusable="BFCL grades the endpoint's refusal as the answer, which passes in irrelevance",
     runs_replies=True,
     defaults={"temperature": 0.001},  # The harness's own.
 )
 TAU2_SPEC = HarnessSpec(
-    TAU2,
+    "tau2",
     "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
-    "TAU2_BENCH",
-    "your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
+    variable="TAU2_BENCH",
+    set_up="your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
     "(PyPI's `tau2` is an unrelated package)",
-    "tau2-bench 1.0.1 at a2c0247",
-    _DOMAINS,
-    {},
-    {domain: (1, {domain: 1}) for domain in _DOMAINS},
-    "Here that is 0. `tau2 run` would retry and then leave them out, so it may show more",
+    checked="tau2-bench 1.0.1 at a2c0247",
+    sizes=_DOMAINS,
+    groups={},
+    parts={domain: (1, {domain: 1}) for domain in _DOMAINS},
+    on_unusable="Here that is 0. `tau2 run` would retry and then leave them out, so it may show more",
     roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
     defaults={"temperature": 0},  # The harness's own.
 )

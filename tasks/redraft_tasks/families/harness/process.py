@@ -20,7 +20,6 @@ from redraft_tasks.families.harness.sandbox import HarnessSandbox, model_cache
 Object = dict[str, Any]
 Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
 """From a chat completion's request to the status and body of its response."""
-Inboxes = dict[int, asyncio.Queue[Object]]
 PARTY = "harness"
 _JOB_SERVER = Path(__file__).with_name("bridges") / "job_server.py"
 # BFCL evaluates what a model writes, so the process gets no variable that it does not need.
@@ -53,7 +52,7 @@ class Harness:
         if data := self._env.get("TAU2_DATA_DIR"):
             self._env["TAU2_DATA_DIR"] = str(Path(data).absolute())
         self._jobs, self._starting = count(), asyncio.Lock()
-        self._inboxes: Inboxes = {}
+        self._inboxes: dict[int, asyncio.Queue[Object]] = {}
         self._reader: asyncio.Task[None] | None = None
         self._sandbox: HarnessSandbox | None = None
 

@@ -57,9 +57,8 @@ def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array)
             f"each in one split, as --group {subjects.columns[0]!r} does. If that is meant, pass "
             "--group none, or write `group: none` in task.yaml."
         )
-    timeline = (
-        None if spec.time else find_drift(table, encoded, subjects.codes if subjects else None)
-    )
+    codes = subjects.codes if subjects else None
+    timeline = None if spec.time else find_drift(table, encoded, codes)
     if timeline and (timeline.times[~known] < timeline.times[known].max()).mean() > MOST_SHARED:
         return (
             f"The label drifts with {timeline.column!r}, and scored rows lie among the training "

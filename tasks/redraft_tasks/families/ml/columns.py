@@ -39,13 +39,14 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
 
 def _summary(column: "pd.Series[Any]") -> str:
     known = column.dropna()
-    if pd.api.types.is_any_real_numeric_dtype(column) and len(known):
+    if known.empty:
+        return "empty" + _missing(column)
+    if pd.api.types.is_any_real_numeric_dtype(column):
         return f"{_number(known.min())} to {_number(known.max())}{_missing(column)}"
+    if pd.api.types.infer_dtype(known) == "boolean":
+        return "booleans" + _missing(column)
     examples = ", ".join(map(_quoted, known.value_counts().index[:MOST_EXAMPLES]))
-    kind = (
-        "booleans" if pd.api.types.infer_dtype(known) == "boolean" else f"text such as {examples}"
-    )
-    return (kind if len(known) else "empty") + _missing(column)
+    return f"text such as {examples}{_missing(column)}"
 
 
 def _number(value: float) -> str:
@@ -56,7 +57,7 @@ def _number(value: float) -> str:
 def _listed(labels: list[str]) -> str:
     are_numbers = all(re.fullmatch(r"0|-?[1-9]\d*", label) for label in labels)
     shown = ", ".join(label if are_numbers else repr(label) for label in labels[:MOST_LABELS])
-    return shown + " and y_train's other labels" * (len(labels) > MOST_LABELS)
+    return shown + (" and y_train's other labels" if len(labels) > MOST_LABELS else "")
 
 
 def _missing(column: "pd.Series[Any]") -> str:
@@ -65,4 +66,4 @@ def _missing(column: "pd.Series[Any]") -> str:
 
 def _quoted(value: object) -> str:
     text = str(value)
-    return repr(text[:LONGEST_VALUE] + "..." * (len(text) > LONGEST_VALUE))
+    return repr(text[:LONGEST_VALUE] + "..." if len(text) > LONGEST_VALUE else text)

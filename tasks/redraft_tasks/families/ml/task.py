@@ -23,7 +23,6 @@ from redraft_tasks.selection import TrackSettings
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHORT = Prompts(Path(__file__).with_name("short.yaml"))
 """Asks for an estimator alone, which a tiny model can write in a few tokens."""
-SUBMIT = text_tool("submit", PROMPTS("submit_tool"), "code")
 _METRICS = {"balanced_accuracy": "balanced accuracy", "r2": "R2"}
 _SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does anything worse."
 

@@ -1,7 +1,7 @@
 """C++ problems that a judge scores on test cases."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
@@ -19,18 +19,19 @@ from redraft_tasks.workspace.settings import CodingSettings
 
 if TYPE_CHECKING:
     from redraft_graders.cpp.judge import Judgement
+    from redraft_tasks.families.problems.task import ProblemTask
+
+
+class ProblemAdmission(AdmissionRules["ProblemTask"]):
+    def is_exact(self, task: "ProblemTask") -> bool:
+        return task.problem.spec.exact
 
 
 class Problems(FolderFamily[CodingSettings]):
     suffixes = (".cpp", ".cc", ".cxx", ".c++")
     probes_scorer = True
     training = TrainingRules(brief_shows_start=True, invalid_is_worthless=True)
-
-    @property
-    def admission(self) -> AdmissionRules[Any]:
-        from redraft_tasks.families.problems.admission import ProblemAdmission
-
-        return ProblemAdmission()
+    admission = ProblemAdmission()
 
     def recognises(self, folder: Path) -> bool:
         return is_problem(folder)

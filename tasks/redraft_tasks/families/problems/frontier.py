@@ -160,11 +160,8 @@ def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> st
         (folder / ".git" / "index.lock").unlink(missing_ok=True)  # Left by a kill.
         (folder / ".git" / "shallow.lock").unlink(missing_ok=True)
         git("init", "--quiet")
-        git(
-            "config",
-            "remote.origin.url",
-            str(Path(source).resolve()) if Path(source).exists() else source,
-        )
+        origin = str(Path(source).resolve()) if Path(source).exists() else source
+        git("config", "remote.origin.url", origin)
         git("sparse-checkout", "set", "--no-cone", *_NEEDED)
         git("fetch", "--quiet", "--depth=1", "--filter=blob:none", "--", "origin", revision)
         is_whole = bool((folder / _MARK).read_text())

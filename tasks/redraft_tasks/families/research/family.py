@@ -22,7 +22,7 @@ class Research(Family[ResearchTrackSettings]):
 
     @property
     def training(self) -> TrainingRules:
-        from redraft_tasks.families.research.training import ResearchTraining
+        from redraft_tasks.families.research.scoring import ResearchTraining
 
         return ResearchTraining(if_below_100="wrong_answer", ranks_are_confidence=True)
 
@@ -72,13 +72,11 @@ class Research(Family[ResearchTrackSettings]):
                 "Warning: only one of HTTP_PROXY and HTTPS_PROXY is set. Without a network, pages "
                 "of the other kind would look dead to the agent."
             )
-        engines = {
-            (settings.search, settings.searxng_url): cast(
-                ResearchTask, task
-            ).resources.sources.search
-            for settings, (task, *_) in runs
-            if not settings.corpus
-        }
+        engines = {}
+        for settings, tasks in runs:
+            if not settings.corpus:
+                sources = cast(ResearchTask, tasks[0]).resources.sources
+                engines[settings.search, settings.searxng_url] = sources.search
         for engine in filter(None, engines.values()):
             await engine.search("water", False)
 

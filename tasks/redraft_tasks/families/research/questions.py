@@ -4,7 +4,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
@@ -89,9 +88,8 @@ def _first(fields: Mapping[str, Any], names: tuple[str, ...], where: str) -> str
 def _decrypted(text: str, canary: str, where: str) -> str:
     key = cycle(hashlib.sha256(canary.encode()).digest())
     try:
-        return bytes(
-            a ^ b for a, b in zip(base64.b64decode(text, validate=True), key, strict=False)
-        ).decode()
+        encrypted = base64.b64decode(text, validate=True)
+        return bytes(a ^ b for a, b in zip(encrypted, key, strict=False)).decode()
     except ValueError:
         raise UsageError(f"{where}: the text does not decrypt with its canary.") from None
 
@@ -118,9 +116,8 @@ def _parquet_rows(path: Path) -> Rows:
     try:
         table = parquet.ParquetFile(path)
         columns = [name for name in table.schema_arrow.names if name.lower() in _READ]
-        rows = (
-            row for batch in table.iter_batches(64, columns=columns) for row in batch.to_pylist()
-        )
+        batches = table.iter_batches(64, columns=columns)
+        rows = (row for batch in batches for row in batch.to_pylist())
         yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
     except (ValueError, OSError) as error:
         raise UsageError(f"{path} is damaged: {error}") from None
@@ -129,9 +126,10 @@ def _parquet_rows(path: Path) -> Rows:
 def _table_rows(path: Path, text: str) -> Rows:
     for column in _QUESTION:
         try:
-            with suppress(NoHeader):
-                _, header, rows = split_table(text, column, strict=True)
-                break
+            _, header, rows = split_table(text, column, strict=True)
+            break
+        except NoHeader:
+            continue
         except InvalidTable as invalid:
             raise UsageError(f"{path}: {invalid}.") from None
     else:

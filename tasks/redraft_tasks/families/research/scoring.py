@@ -16,6 +16,7 @@ from redraft_graders.answers.strict import STRICT_MATCH, matches_strictly
 from redraft_tasks.families.research.questions import Question
 from redraft_tasks.families.research.settings import ResearchTrackSettings
 from redraft_tasks.family import RESEARCH
+from redraft_tasks.training import TrainingRules
 
 QUESTIONS = "questions"
 
@@ -32,6 +33,15 @@ def is_loosely_matched(run: Manifest) -> bool:
     """The first release matched a user's own answers by GAIA's rule."""
     own = (task for task in run.tasks if (task.track, task.family) == (QUESTIONS, RESEARCH))
     return not run.grader and any(task.is_scored for task in own)
+
+
+class ResearchTraining(TrainingRules):
+    def check_run(self, run: Manifest, folder: Path) -> None:
+        if is_loosely_matched(run):
+            raise UsageError(
+                f"{folder} was graded by a rule that has been corrected, and that took 25 km for "
+                f"2.5 km. First run `redraft regrade {folder}`."
+            )
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from redraft_tasks.reports import FamilyReport, RunView, describe_size
 from redraft_tasks.selection import TrackSettings
 from redraft_tasks.web.parsers import LIBRARIES
 
-BROWSECOMP, HLE, GAIA, DEEPSEARCHQA = "browsecomp", "hle", "gaia", "deepsearchqa"
 _AS_PUBLISHED = "with an unnamed judge, and the live web of its day"
 
 
@@ -45,7 +44,7 @@ class QuestionSet(TrackSpec):
         questions, revision = self.questions(data)
         by_id = {question.id: question for question in questions}
         chosen = [by_id[each] for each in settings.choose(self.name, list(by_id))]
-        return Track(self.name, family_named(RESEARCH), (), chosen, revision, self)
+        return Track(self.name, family_named(RESEARCH), rows=chosen, revision=revision, spec=self)
 
     def questions(self, data: Path) -> tuple[list[Question], str | None]:
         """Those in a file or a download's folder, and the revision of the download."""
@@ -154,7 +153,7 @@ QUESTIONS_SPEC = QuestionSet(
     QUESTIONS, "Your own questions, from the CSV or JSONL file in --data-path."
 )
 BROWSECOMP_SPEC = Benchmark(
-    BROWSECOMP,
+    "browsecomp",
     "Facts that are hard to find on the web, by judged accuracy.",
     size=1266,
     file="https://openaipublic.blob.core.windows.net/simple-evals/browse_comp_test_set.csv",
@@ -162,7 +161,7 @@ BROWSECOMP_SPEC = Benchmark(
     published=PublishedScore(84.0, f"accuracy, {_AS_PUBLISHED}", 3),
 )
 HLE_SPEC = Benchmark(
-    HLE,
+    "hle",
     "The text-only part of Humanity's Last Exam, by judged accuracy.",
     size=2158,
     repository="cais/hle",
@@ -172,7 +171,7 @@ HLE_SPEC = Benchmark(
     published=PublishedScore(52.6, f"accuracy on the text-only questions, {_AS_PUBLISHED}", 4),
 )
 GAIA_SPEC = Benchmark(
-    GAIA,
+    "gaia",
     "103 text-only questions of GAIA's validation set, by exact match.",
     size=103,
     repository="gaia-benchmark/GAIA",
@@ -184,7 +183,7 @@ GAIA_SPEC = Benchmark(
     needs_judge=False,
 )
 DEEPSEARCHQA_SPEC = Benchmark(
-    DEEPSEARCHQA,
+    "deepsearchqa",
     "Questions whose answer is often a set, by judged F1.",
     size=900,
     repository="google/deepsearchqa",

@@ -75,14 +75,13 @@ class ResearchResources:
 async def open_resources(
     track: QuestionSet, revision: str | None, settings: ResearchTrackSettings, only_grades: bool
 ) -> AsyncIterator[ResearchResources]:
-    if only_grades:
-        yield ResearchResources(
-            track, revision, settings, track.scoring.of(track.name, track.needs_judge, settings)
-        )
-        return
-    if settings.actions != "tools":
+    if not only_grades and settings.actions != "tools":
         raise UsageError("Research needs tools, and so --actions tools.")
-    scoring, file = track.scoring.of(track.name, track.needs_judge, settings), settings.prompt_file
+    scoring = track.scoring.of(track.name, track.needs_judge, settings)
+    if only_grades:
+        yield ResearchResources(track, revision, settings, scoring)
+        return
+    file = settings.prompt_file
     prompt = read_prompt(file, "question") if file else track.prompt or PROMPTS("brief")
     async with AsyncExitStack() as stack:
         interpreter = None

@@ -19,9 +19,8 @@ class ToolAdmission(AdmissionRules[ToolTask]):
     async def calibrate(self, task: ToolTask, folder: Path) -> Calibration:
         idle = await _play(task, [])
         if (verdict := verdict_of(idle)).status == JUDGE_ERROR:
-            raise TaskRejected(
-                "nothing_to_do" if idle.checks else "malformed", str(verdict.message)
-            )
+            reason = "nothing_to_do" if idle.checks else "malformed"
+            raise TaskRejected(reason, str(verdict.message))
         calls = _reference(task, folder) if (folder / REFERENCE).exists() else []
         first = await _play(task, calls) if calls else idle
         if calls and not (verdict := verdict_of(first)).score:
@@ -30,26 +29,24 @@ class ToolAdmission(AdmissionRules[ToolTask]):
             why = verdict.message or f"It fails {', '.join(verdict.details['failed'])}."
             raise TaskRejected("reference_failed", why + "".join(errors[:1]))
         if await _play(task, calls) != first:
-            fix = "Mend its `reset`, or match times with `volatile`." * task.folder.spec.mcp
-            raise TaskRejected(
-                "flaky", f"The same calls give other results or another state. {fix}".strip()
-            )
+            detail = "The same calls give other results or another state."
+            if task.folder.spec.mcp:
+                detail += " Mend its `reset`, or match times with `volatile`."
+            raise TaskRejected("flaky", detail)
         return Calibration(100, 0)
 
 
 def _reference(task: ToolTask, folder: Path) -> list[Call]:
     if not (calls := parse_calls(read_value(folder / REFERENCE))):
         raise malformed("The solution must list calls, each with `name` and `arguments`.")
-    for name in {name for name, _ in calls} - {tool.name for tool in task.tools}:
-        raise TaskRejected(
-            "reference_failed", f"The solution calls {name}, which is not among the tools."
-        )
+    if unknown := {name for name, _ in calls} - {tool.name for tool in task.tools}:
+        detail = f"The solution calls {min(unknown)}, which is not among the tools."
+        raise TaskRejected("reference_failed", detail)
     environment = task.make_environment()
     for name, arguments in calls:
         if fault := environment.argument_error(name, arguments):
-            raise TaskRejected(
-                "reference_failed", f"The solution breaks the schema of {name}: {fault}."
-            )
+            detail = f"The solution breaks the schema of {name}: {fault}."
+            raise TaskRejected("reference_failed", detail)
     return calls
 
 

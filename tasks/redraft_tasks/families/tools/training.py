@@ -22,11 +22,10 @@ class ToolTraining(TrainingRules):
         system, request, *later = trajectory.messages
         tools = (tool.description for tool in trajectory.tools)
         public = "\n".join([system.content.removesuffix(skill), request.content, *tools])
-        replies = (m for m in later if m.role == "assistant")
-        parts = (
-            (m.content, m.reasoning, *(str(c.parsed()) for c in m.tool_calls)) for m in replies
-        )
-        return quote_of(skill, map("\n".join, parts), public)
+        texts = []
+        for reply in (message for message in later if message.role == "assistant"):
+            texts += [reply.content, reply.reasoning, *(str(c.parsed()) for c in reply.tool_calls)]
+        return quote_of(skill, texts, public)
 
 
 def _ngrams(text: str, length: int) -> set[tuple[str, ...]]:
@@ -40,8 +39,9 @@ def quote_of(skill: str, texts: Iterable[str], public: str = "") -> str | None:
     if (mention := _MENTION.search(said)) and not _MENTION.search(public):
         return mention[0]
     for line in skill.splitlines():
-        if (length := min(WORDS_IN_A_ROW, len(_WORD.findall(line)))) >= 3 and (
-            shared := (_ngrams(line, length) & _ngrams(said, length)) - _ngrams(public, length)
-        ):
+        length = min(WORDS_IN_A_ROW, len(_WORD.findall(line)))
+        if length < 3:
+            continue
+        if shared := (_ngrams(line, length) & _ngrams(said, length)) - _ngrams(public, length):
             return " ".join(min(shared))
     return None

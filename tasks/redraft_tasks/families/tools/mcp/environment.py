@@ -36,18 +36,11 @@ class McpEnvironment(Environment):
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
     ) -> ToolResult:
-        if not self._is_at(calls_of(earlier)):
-            await self._restart()
-            for action in earlier:
-                await self._call(action.tool, action.arguments)
-                check_replay(earlier, self._results)
+        await self._restore(calls_of(earlier), earlier)
         return await self._call(tool, arguments)
 
     async def verify(self, calls: Sequence[Call]) -> WorkerReply:
-        if not self._is_at(calls):
-            await self._restart()
-            for call in calls:
-                await self._call(*call)
+        await self._restore(calls)
         assert self._session
         folder, after = self._folder, await self._session.state()
         reply = await self._workers.ask(
@@ -66,13 +59,16 @@ class McpEnvironment(Environment):
         if session:
             await session.__aexit__()
 
-    def _is_at(self, calls: Sequence[Call]) -> bool:
-        return self._session is not None and self._calls == list(calls)
-
-    async def _restart(self) -> None:
+    async def _restore(self, calls: Sequence[Call], recorded: Sequence[Action] = ()) -> None:
+        """Bring a session to the state after `calls`, whose results must match `recorded`."""
+        if self._session and self._calls == list(calls):
+            return
         await self.close()
         self._session = await Session(self._launcher, self._folder.path.name).__aenter__()
         self._calls, self._results, self._before = [], WorkerReply(), await self._session.state()
+        for call in calls:
+            await self._call(*call)
+            check_replay(recorded, self._results)
 
     async def _call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         assert self._session

@@ -120,9 +120,8 @@ class Launcher:
             token = self._secrets.get(server.api_key_env or "")
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             http = httpx2.AsyncClient(headers=headers, timeout=None)
-            return streamable_http_client(
-                server.url, http_client=await stack.enter_async_context(http)
-            )
+            await stack.enter_async_context(http)
+            return streamable_http_client(server.url, http_client=http)
         program, *words = (fill(word, **placeholders) for word in server.command or ())
         launch = StdioServerParameters(
             command=program, args=words, env=self._secrets, cwd=self._home
