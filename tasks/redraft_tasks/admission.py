@@ -44,6 +44,8 @@ def reject_if_malformed() -> Iterator[None]:
 
 
 class Probe(NamedTuple):
+    """How a task's scorer scored a trial input, such as rubbish, which `subject` names."""
+
     subject: str
     seen: float
     """The score in the feedback."""

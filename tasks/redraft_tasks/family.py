@@ -33,7 +33,7 @@ Fetched = Literal["by default", "with --all", "by name", "by task"] | None
 
 @dataclass(frozen=True)
 class Track:
-    """The tasks that the settings choose: folders, or rows of a file. A harness has its own."""
+    """The chosen tasks, as folders or rows of a file. A harness lists its tasks when it opens."""
 
     name: str
     family: "Family[Any]"
@@ -64,7 +64,7 @@ class TrackSpec:
     about: str
     family: ClassVar[str]
     defaults: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
-    """Settings, over those of its family."""
+    """Default settings, which override its family's."""
     is_benchmark: bool = field(default=False, kw_only=True)
     """Datasets are checked against its items, and nothing is trained on it."""
     fetched: Fetched = field(default=None, kw_only=True)
@@ -93,7 +93,7 @@ class TrackSpec:
         return ()
 
     def benchmark_ids(self) -> Sequence[str]:
-        """Those that are known without the data, and distinct enough to be found in any name."""
+        """Item ids that are known without the data, and distinct enough to search names for."""
         return ()
 
     def amend_report(self, run: RunView, report: FamilyReport) -> None:
@@ -114,7 +114,7 @@ class Family(Generic[S]):
     name: str
     """As `run.json` stores it."""
     settings: type[S]
-    """It inherits the groups that the family reads."""
+    """A class that inherits from each group of settings that the family reads."""
 
     ignores: ClassVar[Set[str]] = frozenset()
     """Single settings of those groups that cannot change its results."""
@@ -123,9 +123,9 @@ class Family(Generic[S]):
     records_unread: ClassVar[bool] = True
     """Whether `run.json` keeps the values that the user gave to settings that it does not read."""
     roles: ClassVar[Set[str]] = {SUMMARISER}
-    """Those that its cases may ask, besides the agent."""
+    """The roles whose models its cases may call, besides the agent."""
     has_rounds: ClassVar[bool] = True
-    """Otherwise a case is one attempt without feedback, for which no control exists."""
+    """If False, a case is one attempt without feedback, and so has no control run."""
     wants_baseline: ClassVar[bool] = True
     """The default of --baseline-first in rollouts."""
     runs_commands: ClassVar[bool] = True
@@ -148,11 +148,12 @@ class Family(Generic[S]):
         return setting in self.settings.model_fields and setting not in self.ignores
 
     def narrow(self, settings: TrackSettings) -> S:
+        """A copy that holds only the groups which this family reads."""
         own = {key: getattr(settings, key) for key in self.settings.model_fields}
         return self.settings.model_construct(settings.model_fields_set & own.keys(), **own)
 
     def unused(self, stored: Mapping[str, Any]) -> set[str]:
-        """What else cannot change the results of a run that has the `stored` settings."""
+        """Settings that the family can read, but a run with the `stored` values never uses."""
         roles = self.roles - (set() if stored["compact_at"] else {SUMMARISER})
         return {f"roles.{role}" for role in ROLES - roles}
 
@@ -162,7 +163,7 @@ class Family(Generic[S]):
     def refuse_unfit(
         self, specs: Sequence[Any], given: TrackSettings, roles: Collection[str]
     ) -> None:
-        """`given` has all groups. It and `roles` were set for these tracks of the family alone."""
+        """Raises UsageError for a setting (of any group) or role that these tracks cannot use."""
 
     def resolve(self, settings: S, spec: Any, is_evaluation: bool) -> S:
         """Decides what was left open, so that the run records it, and refuses what cannot run."""
@@ -178,7 +179,7 @@ class Family(Generic[S]):
     def open(
         self, track: Track, settings: S, only_grades: bool
     ) -> AbstractAsyncContextManager[Sequence[Task]]:
-        """Entering raises whatever would stop one of the tasks."""
+        """Entering it raises if any of the tasks cannot be worked on."""
         raise UsageError(f"Redraft cannot open the tasks of {track.name}.")
 
     def by_condition(self, track: str, tasks: Sequence[Task], settings: S) -> TasksByTrack:
@@ -186,7 +187,7 @@ class Family(Generic[S]):
         return {track: tasks}
 
     def without_condition(self, track: str) -> str:
-        """The name that `by_condition` was given."""
+        """Undoes `by_condition`: the track's name without its condition."""
         return track
 
     async def check_services(self, runs: Sequence[tuple[S, Sequence[Task]]]) -> None:
@@ -208,7 +209,7 @@ class Family(Generic[S]):
         return task
 
     def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
-        """What a mined library holds for these tasks. It is asked only if noise is read."""
+        """A mined library's skills for these tasks. Only for a family that reads `noise`."""
         return {}
 
     def skill_prompt(self, task: Task, skills: Mapping[str, Sequence[str]]) -> str:

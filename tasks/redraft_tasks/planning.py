@@ -31,7 +31,7 @@ class RunPlan:
     settings: RunSettings
     location: Location | None = None
     controls: Sequence[Control] = ()
-    """Each makes a further run of a model under study."""
+    """Each adds a control run for every model that is evaluated."""
     serving: Settings | None = None
     """How a checkpoint is served for these tracks, if not as for the others."""
 
@@ -58,7 +58,7 @@ class Wiring(Protocol):
         plan: RunPlan | None = None,
         is_derived: bool = False,
     ) -> Batch:
-        """Without `agent`, the settings name its endpoint. Tasks of no `plan` are played here."""
+        """Without `agent`, the settings name its endpoint. Without `plan`, Ray is not used."""
 
 
 def plan_batch(
@@ -90,7 +90,7 @@ def unread_settings(families: Iterable[str], stored: Mapping[str, Any]) -> set[s
 
 
 def track_plans(settings: Mapping[str, RunSettings], runs: Path | None = None) -> list[RunPlan]:
-    """One for each track's name or folder."""
+    """One plan for each key of `settings`, which is a track's name or a folder."""
     tracks = {name: find_track(name, own, runs) for name, own in settings.items()}
     refuse_equal_names(tracks.values())
     return [

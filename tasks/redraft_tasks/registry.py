@@ -34,7 +34,7 @@ TRACKS = {
 
 
 def family_named(name: str) -> Family[Any]:
-    """One that is not listed, such as a later release's, gets the defaults."""
+    """An unknown name, as in a run by a later release, gets a family with default rules."""
     family: Family[Any] = _load(FAMILIES[name]) if name in FAMILIES else Family(name, TrackSettings)
     return family
 

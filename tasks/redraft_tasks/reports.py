@@ -30,7 +30,7 @@ class RunView:
     track: str
     every_case: dict[Case, Result | None]
     settings: Any
-    """All groups. A family reads only its own."""
+    """The run's `RunSettings`, of which a family reads only its own groups."""
 
     def __post_init__(self) -> None:
         self.model, self.control = str(self.settings.model), self.settings.control
@@ -43,7 +43,7 @@ class RunView:
         self.by_task = group_by_task(self.stored)
         self.failed = sum(result.status == "failed" for result in self.results)
         self.tallies = sum((Counter(result.tallies) for result in self.results), Counter[str]())
-        # Of every valid candidate, selected or not.
+        # The grades of all valid candidates, selected or not.
         self.grades = [each.grade for r in self.results for each in r.rounds if each.grade]
         # Until an extension has reached every case, the earlier budget is the whole result.
         reached = [result.budget for result in self.results if result.ending == ROUNDS_SPENT]
@@ -53,7 +53,7 @@ class RunView:
 
     @property
     def starred_label(self) -> str:
-        return self.label + "*" * bool(self.manifest.origin.stand_in)
+        return f"{self.label}*" if self.manifest.origin.stand_in else self.label
 
     @property
     def hours(self) -> float | None:
@@ -61,7 +61,7 @@ class RunView:
         return fmean(result.seconds for result in self.results) / 3600 if self.results else None
 
     def stored_at(self, budget: int) -> list[tuple[Case, Result]]:
-        """The cases that were run at this budget, or else the longer ones that it is read off."""
+        """The cases run at this budget, or else the longest, whose first rounds stand for it."""
         own = budget if budget in self.manifest.own_budgets else self.largest_budget
         return [(c, result) for c, result in self.every_case.items() if result and c.budget == own]
 
@@ -179,7 +179,7 @@ class FamilyReport:
     range_length: int | None = None
     """The --n that selects the run's tasks, if that is not their number."""
     difference: Callable[[Scores], tuple[float, Interval]] = mean_difference
-    """Turns the differences between two runs on each task into one."""
+    """Averages the differences between two runs on each task, with an interval."""
     is_unweighted_subset: bool = False
     """The score is a plain mean, which is not compared with the benchmark's weighted one."""
     clean_track: str | None = None

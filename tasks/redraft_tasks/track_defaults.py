@@ -17,7 +17,7 @@ from redraft_tasks.tracks import family_of_track
 def over_track_defaults(
     name: str, given: RunSettings, origin: object, is_evaluation: bool = True
 ) -> RunSettings:
-    """What `given` leaves unset is the track's own."""
+    """`given`, with the track's defaults for all that it leaves unset."""
     family, spec = family_of_track(name), spec_named(name)
     defaults = merge(family.defaults(family.narrow(given)), spec.defaults if spec else {})
     values = given.model_dump(exclude_unset=True)
@@ -30,7 +30,7 @@ def over_track_defaults(
 def over_family_defaults(
     family: Family[Any], settings: RunSettings, given: Set[str], is_evaluation: bool
 ) -> RunSettings:
-    """For a recipe's own tasks. The keys in `given` are the user's."""
+    """Fills in the family's defaults for a recipe's tasks, except for the keys in `given`."""
     defaults = RunSettings.parse(family.defaults(family.narrow(settings)))
     usual = defaults.model_dump(include=defaults.model_fields_set - given)
     settings = _resolved(settings.model_copy(update=usual), family, None, is_evaluation)
@@ -40,7 +40,7 @@ def over_family_defaults(
 def refuse_unfit(
     names: Sequence[str], given: Mapping[str, Any], origin: object, roles: Collection[str] = ()
 ) -> None:
-    """Unless the tracks are of one family, what does not fit one may be meant for another."""
+    """Checks only tracks of one family. In a mix, a setting may be meant for another track."""
     specs = list(filter(None, map(spec_named, names)))
     if len(specs) == len(names) and len({spec.family for spec in specs}) == 1:
         family = family_named(specs[0].family)
@@ -49,7 +49,7 @@ def refuse_unfit(
 
 
 def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
-    """For a command that does not load them."""
+    """For a command that would not otherwise notice, because it opens no track."""
     for spec in filter(None, map(spec_named, sorted(set(tracks)))):
         try:
             spec.check_installed()

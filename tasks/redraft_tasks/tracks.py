@@ -15,7 +15,7 @@ from redraft_tasks.settings import RunSettings
 
 
 def benchmark_of(task: TaskEntry) -> str | None:
-    """Also where the run named a checkout's folder, and not the track."""
+    """The benchmark that a task is from, even if the run named its folder and not the track."""
     spec = spec_named(task.track)
     by_name = task.track if spec and spec.is_benchmark else None
     return family_named(task.family).benchmark_of(task) or by_name
@@ -29,7 +29,7 @@ def by_kind(name: str | Path) -> list[str | Path]:
 
 
 def family_of_track(name: str) -> Family[Any]:
-    """A named track's is known without its data."""
+    """For a named track, this needs none of its data."""
     spec = spec_named(name)
     return family_named(spec.family) if spec else find_track(name, RunSettings()).family
 
@@ -42,8 +42,9 @@ def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None
     if spec := spec_named(name):
         data = settings.data_path or settings.data_root / name
         return spec.load(data, family_named(spec.family).narrow(settings), runs)
-    path, (head, _, only) = Path(name), str(name).rpartition(":")
-    path, only = (Path(head), only) if only in FAMILIES and not path.exists() else (path, "")
+    folder, _, kind = str(name).rpartition(":")
+    has_kind = kind in FAMILIES and not Path(name).exists()
+    path, only = (Path(folder), kind) if has_kind else (Path(name), "")
     if not path.is_dir():
         raise UsageError(
             f"There is no folder {name}, and no such track. {suggest(str(name), TRACKS)}"
@@ -54,7 +55,7 @@ def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None
 def open_track(
     track: Track, settings: RunSettings, only_grades: bool = False
 ) -> AbstractAsyncContextManager[Sequence[Task]]:
-    """Whatever would stop one of its tasks stops this."""
+    """Raises, at once or on entering, if any of its tasks cannot be worked on."""
     family, has_noise = track.family, settings.noise or settings.user_noise
     if (settings.skill_library or has_noise) and not family.reads("noise"):
         raise UsageError(

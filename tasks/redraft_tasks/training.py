@@ -15,7 +15,7 @@ TaskResults = Sequence[tuple[Case, Result]]
 
 
 class Scorer(NamedTuple):
-    """What is known against a task's scorer."""
+    """The faults that were found in a task's scorer."""
 
     floor: float = 0
     """The grade that rubbish gets."""
@@ -32,11 +32,11 @@ class TrainingRules:
     if_below_100: str | None = None
     """Set if only a full grade is worth learning from: why any other trajectory is dropped."""
     is_judged_by_rounds: bool = True
-    """Otherwise an episode passes or fails whole, and all its well-formed turns carry loss."""
+    """If False, an episode passes or fails whole, and all its well-formed turns carry loss."""
     ranks_are_points: bool = True
-    """Otherwise they are a raw metric, to which margins and floors in points do not apply."""
+    """If False, ranks are a raw metric, to which margins and floors in points do not apply."""
     ranks_are_confidence: bool = False
-    """They are the agent's own, and it may hand in an answer again to confirm it."""
+    """Ranks are the agent's own confidence, and it may hand in an answer again to confirm it."""
     brief_shows_start: bool = False
     """A candidate that the brief holds is the starting code, handed back."""
     invalid_is_worthless: bool = False

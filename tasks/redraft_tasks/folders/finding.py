@@ -35,7 +35,7 @@ def folder_track(
         )
     if len(kinds) > 1:
         raise UsageError(f"{path} holds tasks of several kinds. Name one, as {path}:{min(kinds)}.")
-    name = spec.name if spec else f"{path.resolve().name}{only and '-'}{only}"
+    name = spec.name if spec else path.resolve().name + (f"-{only}" if only else "")
     family = next(iter(inner.values()))
     by_name = {folder.name: folder for folder in ([path.resolve()] if path in inner else inner)}
     if path not in inner and not settings.tasks:

@@ -33,7 +33,7 @@ class FolderFamily(Family[S]):
     """A family in which each task is a folder."""
 
     suffixes: ClassVar[Sequence[str]] = ()
-    """Those that `redraft grade` accepts in a candidate's name. If empty, any."""
+    """The file suffixes that `redraft grade` accepts for a candidate. If empty, any."""
 
     def wanted(self, folders: dict[str, Path], settings: S, home: Path) -> dict[str, Path]:
         """Which of the tasks in `home` a run may take, if --tasks names none."""
@@ -92,7 +92,7 @@ async def try_candidate(
 
 
 class TaskResources(AsyncExitStack):
-    """`settings` must have the groups of every family whose tasks it is to open."""
+    """What the tasks that it opens share. `settings` needs the groups of all their families."""
 
     def __init__(self, settings: TrackSettings, track: str = "") -> None:
         from redraft_core.sandbox.choice import make_sandbox
@@ -121,7 +121,7 @@ class TaskResources(AsyncExitStack):
         return WorkspaceResources(self.sandbox, self.settings)
 
     async def task(self, folder: Path) -> Task:
-        """Any but a competition. Raises UsageError if it cannot be worked on."""
+        """Opens a task of any family but competitions. Raises UsageError if it is unusable."""
         from redraft_tasks.workspace.probes import NEGLIGIBLE, ProbedTask
 
         refuse_links_out(folder)

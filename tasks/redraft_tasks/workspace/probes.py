@@ -57,7 +57,7 @@ class ProbedTask(Task, ABC):
         self._start_grade: Verdict | None = None
         self._rubbish: list[Probe] | None = None
         self.spread = 0.0
-        self._has_repeated = self._has_warned = False
+        self._has_rescored = self._has_warned = False
 
     @abstractmethod
     def open(self, folder: Path, ask: Ask) -> "ProbedEpisode": ...
@@ -98,9 +98,9 @@ class ProbedTask(Task, ABC):
         """`grade`, with the faults that the probes found in its scorer."""
         probes = await self.rubbish()
         async with self._lock:  # A scorer may reject rubbish and still be random otherwise.
-            if grade.score and not self._has_repeated:
+            if grade.score and not self._has_rescored:
                 self.spread = max(self.spread, spread_of(await episode.rescore(round_number)))
-                self._has_repeated = True
+                self._has_rescored = True
         floor = max(probe.grade.score for probe in probes)
         # Empty output may mean "use the defaults", which even a sound scorer can score well.
         top = max((t for t in probes if "empty" not in t.subject), key=lambda t: t.highest)

@@ -58,6 +58,7 @@ def _medals(run: RunView) -> Medals:
         return Medals(len(tasks), 0)
 
     def rates(holds: Callable[[Verdict], object], among: set[TaskEntry] = tasks) -> list[float]:
+        """For each seed, the percentage of the tasks whose grade passes the test."""
         return [100 * fmean(bool((g := seed[t]) and holds(g)) for t in among) for seed in seeds]
 
     def mean_with(key: str, value: object) -> float:

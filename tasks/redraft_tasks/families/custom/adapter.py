@@ -37,7 +37,8 @@ def by_track(tasks: Sequence[api.Task]) -> dict[str, dict[str, Task]]:
     tracks: dict[str, dict[str, Task]] = {}
     for task in tasks:
         if not isinstance(task, api.Task):
-            fix = " Give one track or folder, not a list." * isinstance(task, str | PathLike)
+            is_name = isinstance(task, str | PathLike)
+            fix = " Give one track or folder, not a list." if is_name else ""
             raise UsageError(f"A {type(task).__name__} is not a redraft.Task.{fix}")
         for method in ("call", "feedback", "grade"):
             if not iscoroutinefunction(getattr(task, method)):

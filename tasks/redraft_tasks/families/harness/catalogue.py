@@ -36,11 +36,11 @@ class HarnessSpec(TrackSpec):
     groups: Mapping[str, Sequence[str]]
     """The harness's own names for several categories."""
     parts: Mapping[str, tuple[float, Mapping[str, float]]]
-    """Each one's weight in the overall score, and its categories' weights within it."""
+    """By part of the benchmark: its weight overall, and its categories' weights within it."""
     on_unusable: str
     """A sentence on how the harness itself counts a reply that it cannot use."""
     roles: Mapping[str, str] = field(default_factory=dict)
-    """Those besides the agent, each with the model that the harness itself would take."""
+    """The roles besides the agent, each with the model that the harness itself would use."""
     runs_replies: bool = False
     """It executes what the model wrote, and so needs a sandbox."""
 
@@ -69,7 +69,7 @@ class HarnessSpec(TrackSpec):
         raise UsageError(f"{self.variable} is {place}, where there is no Python. {fix}")
 
     def chosen_categories(self, words: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        """From --tasks. Each has the tasks that are named in it, or none if all are meant."""
+        """The categories in --tasks, each with its named tasks, or with () if all are meant."""
         whole, single = set[str](), []
         for word in words or self.sizes:
             if word in self.sizes or word in self.groups:

@@ -79,7 +79,7 @@ def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, R
         return Rate.of(*_weighted(by_k[k], weights), tries)
 
     def named(name: str, rates: dict[int, Rate]) -> dict[str, Rate]:
-        return {name + f", pass^{k}" * (len(rates) > 1): rate for k, rate in rates.items()}
+        return {f"{name}, pass^{k}" if len(rates) > 1 else name: rate for k, rate in rates.items()}
 
     # Until every task has a result, the overall score is a plain mean over those that have.
     overall = {k: rate(k, benchmark.weights() if is_whole else counts) for k in by_k}
@@ -89,7 +89,7 @@ def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, R
         if len(within) > 1 and whole >= within.keys()
     }
     categories = {
-        name + "-subset" * (name not in whole): {k: rate(k, {name: 1}) for k in by_k}
+        name if name in whole else f"{name}-subset": {k: rate(k, {name: 1}) for k in by_k}
         for name in benchmark.sizes
         if name in counts
     }

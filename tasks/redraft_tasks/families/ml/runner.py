@@ -41,9 +41,9 @@ class Attempt:
 class Runner:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        harness = Path(__file__).with_name("in_sandbox.py").read_text()
+        program = Path(__file__).with_name("in_sandbox.py").read_text()
         tables = [folder / name for folder in sandbox.package_folders for name in _SHIPPED_TABLES]
-        self._workers = Workers(sandbox, harness, tables)
+        self._workers = Workers(sandbox, program, tables)
 
     async def __aenter__(self) -> Self:
         return self

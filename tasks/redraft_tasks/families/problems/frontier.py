@@ -24,7 +24,9 @@ FIRST_REVISION = "4d508c1954766e0dda0347e1f14946978ef6b761"
 """The first release's, with 156 problems and few of their tests."""
 PROBLEMS = Path("algorithmic/problems")
 _NEEDED = (f"/{PROBLEMS}/", "/algorithmic/judge/include/")
-_MARK, _EARLIER = ".git/redraft", ".earlier"
+_MARK = ".git/redraft"
+"""A file that tells our download from other checkouts. It is empty until the download is whole."""
+_EARLIER = ".earlier"
 _ALWAYS_BROKEN = {
     "11": "the official judge scores no right path, though Redraft does",
     "22": "any valid answer earns full marks here, and none officially",
@@ -166,7 +168,7 @@ def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> st
         git("fetch", "--quiet", "--depth=1", "--filter=blob:none", "--", "origin", revision)
         is_whole = bool((folder / _MARK).read_text())
         if is_whole and git("rev-parse", "HEAD") != git("rev-parse", "FETCH_HEAD^{commit}"):
-            _keep(folder)
+            _keep_copy(folder)
             (folder / _MARK).write_text("")
             is_whole = False
         git("checkout", "--quiet", "--detach", *([] if is_whole else ["--force"]), "FETCH_HEAD")
@@ -179,8 +181,8 @@ def download(folder: Path, source: str = SOURCE, revision: str = REVISION) -> st
         return tree
 
 
-def _keep(checkout: Path) -> None:
-    """Copy it as it is, for the runs that began on it."""
+def _keep_copy(checkout: Path) -> None:
+    """Keep a copy of the checkout, for the runs that began on its revision."""
     kept = checkout / _EARLIER / str(provenance.commit_of(checkout))
     if not kept.exists():
         with filling(kept) as copy:

@@ -16,7 +16,7 @@ from redraft_core.base.files import FORMAT, claim, read_derived, read_json, writ
 from redraft_core.models.http import open_session, proxy_for, read_key, refusal_for
 from redraft_core.sandbox.base import MIB
 
-RECEIPT = "source.json"
+SOURCE_FILE = "source.json"
 LARGEST_MIB = 4096
 
 
@@ -32,17 +32,17 @@ class DownloadSource(Struct, kw_only=True):
 
 def downloaded(name: str, folder: Path) -> tuple[Path, str]:
     """The file of an intact download, and its revision."""
-    if not (folder / RECEIPT).is_file():
+    if not (folder / SOURCE_FILE).is_file():
         raise UsageError(
             f"{folder} is neither a file nor a download. Run `redraft download {name}`, "
             "or name a prepared file with --data-path."
         )
-    receipt = read_json(folder / RECEIPT, DownloadSource)
-    if not _is_intact(folder, receipt):
+    stored = read_json(folder / SOURCE_FILE, DownloadSource)
+    if not _is_intact(folder, stored):
         raise UsageError(
-            f"{folder / receipt.file} has changed. Run `redraft download {name}` again."
+            f"{folder / stored.file} has changed. Run `redraft download {name}` again."
         )
-    return folder / receipt.file, receipt.commit or receipt.sha256[:16]
+    return folder / stored.file, stored.commit or stored.sha256[:16]
 
 
 def download(
@@ -56,12 +56,12 @@ def download(
 ) -> DownloadSource:
     """The file stays as it is published, and becomes `target` only once `read` accepts it."""
     with claim(folder := target.parent):
-        receipt = read_derived(folder / RECEIPT, DownloadSource, "The file is fetched again.")
-        if receipt and not force:
+        stored = read_derived(folder / SOURCE_FILE, DownloadSource, "The file is fetched again.")
+        if stored and not force:
             # A query may choose the file, but is never stored, so it cannot be compared.
-            is_same = (receipt.revision, receipt.source) == (revision, url)
-            if is_same and _is_intact(folder, receipt):
-                return receipt
+            is_same = (stored.revision, stored.source) == (revision, url)
+            if is_same and _is_intact(folder, stored):
+                return stored
         partial = folder / f".partial-{target.name}"
         try:
             commit = asyncio.run(_fetch(url, partial, repository))
@@ -72,12 +72,12 @@ def download(
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-        facts = {"file": target.name, "source": _shown(url), "sha256": _sha256(target)}
-        receipt = DownloadSource(
+        facts = {"file": target.name, "source": _without_query(url), "sha256": _sha256(target)}
+        stored = DownloadSource(
             revision=revision, commit=commit, questions=count, format=FORMAT, **facts
         )
-        write_json(folder / RECEIPT, receipt)
-        return receipt
+        write_json(folder / SOURCE_FILE, stored)
+        return stored
 
 
 def _sha256(path: Path) -> str:
@@ -85,12 +85,12 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _is_intact(folder: Path, receipt: DownloadSource) -> bool:
-    return (folder / receipt.file).is_file() and _sha256(folder / receipt.file) == receipt.sha256
+def _is_intact(folder: Path, stored: DownloadSource) -> bool:
+    return (folder / stored.file).is_file() and _sha256(folder / stored.file) == stored.sha256
 
 
-def _shown(url: str) -> str:
-    """A query may hold a key."""
+def _without_query(url: str) -> str:
+    """For messages and files, since a query may hold a key."""
     return url.partition("?")[0]
 
 
@@ -109,18 +109,20 @@ async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
                     f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
                 )
             if response.status == 404:
-                raise UsageError(f"{_shown(url)} does not exist. Check --revision and --source.")
+                raise UsageError(
+                    f"{_without_query(url)} does not exist. Check --revision and --source."
+                )
             if response.status != 200:
-                raise Failure("download", f"{_shown(url)} answered {response.status}")
+                raise Failure("download", f"{_without_query(url)} answered {response.status}")
             total = (response.content_length or 0) // MIB
             with path.open("wb") as file, progress("MiB", total) as advance:
                 async for chunk in response.content.iter_chunked(MIB):
                     if max(total, file.tell() // MIB) > LARGEST_MIB:
-                        raise UsageError(f"{_shown(url)} is larger than {LARGEST_MIB} MiB.")
+                        raise UsageError(f"{_without_query(url)} is larger than {LARGEST_MIB} MiB.")
                     if file.tell() // MIB < (file.tell() + len(chunk)) // MIB:
                         advance()
                     file.write(chunk)
             return (*response.history, response)[0].headers.get("X-Repo-Commit")
     except (aiohttp.ClientError, TimeoutError) as error:
         said = re.sub(r"\?[^\s'\"]+", "", str(refusal_for(error, token)))
-        raise Failure("download", f"{_shown(url)}: {said}") from None
+        raise Failure("download", f"{_without_query(url)}: {said}") from None

@@ -49,7 +49,7 @@ class Scoring:
     """Right or wrong, by the judge if there is one, and else by a strict match."""
 
     prompt: str | None
-    """The judge's, if there is one."""
+    """The judge's prompt, or None without a judge."""
     judge_template: ClassVar[str] = "single"
     rule: ClassVar[str | None] = STRICT_MATCH
     """Runs without a judge store this name, and resume under another only after a regrade."""

@@ -34,7 +34,7 @@ class QuestionSet(TrackSpec):
     """Names the figures in reports. The default suits only a `scoring` of right or wrong."""
     needs_judge: bool = False
     prompt: str | None = None
-    """In place of the family's brief. It must hold {question}."""
+    """Replaces the family's brief. It must hold {question}."""
     is_private: bool = False
     """Its text may not be published."""
 
@@ -47,7 +47,7 @@ class QuestionSet(TrackSpec):
         return Track(self.name, family_named(RESEARCH), rows=chosen, revision=revision, spec=self)
 
     def questions(self, data: Path) -> tuple[list[Question], str | None]:
-        """Those in a file or a download's folder, and the revision of the download."""
+        """The questions in a file or a download's folder, and the download's revision."""
         _require_research_extra()
         if data.is_file() or not self.fetched:
             return self.read(data), None
@@ -119,10 +119,10 @@ class Benchmark(QuestionSet):
             )
         revision, target = plan["revision"], plan["path"] / self.file.rpartition("/")[2]
         url, repository = (source, None) if source else (self._url(revision), self.repository)
-        receipt = download(self.name, url, target, repository, revision, force, self.read)
-        if (count := receipt.questions) != self.size:
+        stored = download(self.name, url, target, repository, revision, force, self.read)
+        if (count := stored.questions) != self.size:
             notify(f"Warning: {self.name} has {count} questions, and should have {self.size}.")
-        return {"checksum": receipt.sha256, "questions": count}
+        return {"checksum": stored.sha256, "questions": count}
 
     def amend_report(self, run: RunView, report: FamilyReport) -> None:
         super().amend_report(run, report)

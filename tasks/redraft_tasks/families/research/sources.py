@@ -21,7 +21,7 @@ from redraft_tasks.web.extraction import Extractor
 from redraft_tasks.web.pages import Direct, Jina
 
 MOST_AT_ONCE = 256
-"""Of searches, and of visits. Each has a connection, and a case may ask for ten at a time."""
+"""The limit for searches, and for visits. Each takes a connection, and one call may make ten."""
 _PLAIN_ADDRESS = re.compile(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?(/[^?#\s]*)?")
 
 
@@ -32,7 +32,7 @@ class Sources:
     corpus_checksum: str | None = None
     replay: Path | None = None
     is_corpus: bool = False
-    """Or the replay of one."""
+    """Whether a corpus is searched, or was in the run that is replayed."""
     unsearched: Sequence[str] = ()
     """The files of the corpus that could not be read."""
     searching: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MOST_AT_ONCE))

@@ -118,7 +118,7 @@ def find_exposure(task: ScriptedFolder, references: Sequence[Path]) -> str | Non
 
 
 def _text(file: Path) -> str:
-    """None of a binary file: to seek each of thousands of masks in each image would take days."""
+    """Empty for a binary file: seeking thousands of secret masks in each image would take days."""
     text = read_text(file) if file.stat().st_size <= LARGEST_TEXT else ""
     return "" if "\0" in text else text
 

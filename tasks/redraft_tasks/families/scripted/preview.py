@@ -19,7 +19,7 @@ def preview_files(task: ScriptedFolder) -> Iterator[str]:
         # Files near the top say more than those deep in the tree.
         files.sort(key=lambda file: len(file.parts))
         for file in files[:MOST_FILES]:
-            yield _shown(file, file.relative_to(root), LONGEST_OTHER * (part == WORKSPACE))
+            yield _shown(file, file.relative_to(root), LONGEST_OTHER if part == WORKSPACE else 0)
         if more := len(files[MOST_FILES:]):
             yield f"The {part} has {more} more files."
     if start.is_file():

@@ -20,7 +20,7 @@ class ScriptedTraining(TrainingRules):
     def scorer_findings(self, results: TaskResults, was_probed: bool) -> Iterator[Scorer]:
         if not was_probed:
             yield from _signs_in_candidates(results)
-        yield from _signs_in_outputs(results, FEWEST_TIES - (not was_probed))
+        yield from _signs_in_outputs(results, FEWEST_TIES if was_probed else FEWEST_TIES - 1)
 
 
 def _graded(results: TaskResults) -> Iterator[tuple[Path, int, Probe]]:

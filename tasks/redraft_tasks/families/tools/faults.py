@@ -9,7 +9,7 @@ TRANSIENT = (
     *("timeout", "rate_limit", "auth_permission", "not_found", "invalid_input"),
     *("server_unavailable", "connection", "execution_failure"),
 )
-"""Agent-Reflex's eight, in its order. The tool does not run, and a retry is a fresh draw."""
+"""Agent-Reflex's eight families, in order. The tool does not run, and a retry is a fresh draw."""
 OUTAGE, LOST_REPLY = "outage", "lost_reply"
 CORRUPTIONS = ("wrong", "incomplete", "misleading", "padded")
 HARD = (OUTAGE, LOST_REPLY, *CORRUPTIONS)

@@ -23,7 +23,7 @@ Call = tuple[str, dict[str, Any]]
 
 
 class ToolSpec(TaskFile):
-    """`source` names the environment."""
+    """A tool task's `task.yaml`, in which `source` names the environment."""
 
     request: str
     about: str = ""

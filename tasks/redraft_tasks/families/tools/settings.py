@@ -57,13 +57,13 @@ class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):
 
 
 def noise_in_words(stored: Mapping[str, Any]) -> str:
-    """From settings as a run or a skill library keeps them."""
+    """Describes the noise in settings, as a run or a skill library stores them."""
     tools = f"{stored['noise']:g} of {','.join(stored['faults'])}" if stored["noise"] else ""
     users = f"{','.join(stored['user_noise'])} users" if stored["user_noise"] else ""
     return "; ".join(filter(None, [tools, users])) or "none"
 
 
 def condition_of(track: str) -> tuple[str, Condition]:
-    """The name of the clean track, too."""
+    """Splits a recorded track's name into the clean track's name and the condition."""
     found = next((c for c, end in SUFFIXES.items() if end and track.endswith(end)), CLEAN)
     return track.removesuffix(SUFFIXES[found]), found

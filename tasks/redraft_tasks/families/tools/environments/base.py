@@ -16,6 +16,10 @@ ENVIRONMENT = "environment"
 """The party named in a Failure that an environment causes."""
 STABLE_FOLDER = "/redraft-episode"
 """What the agent and the checks see of the folder around `{data}`, which is new in each session."""
+_FOLDER_IS_GONE = (
+    ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
+    "remove the case's folder to start it afresh"
+)
 
 
 class ToolResult(NamedTuple):
@@ -58,10 +62,7 @@ def check_replay(recorded: Sequence[Action], reply: WorkerReply) -> None:
     for at, (action, (text, _)) in enumerate(zip(recorded, reply.returns, strict=False)):
         forms = text, *reply.plain_texts[at : at + 1]
         if all(checksum(form) != action.effect.result for form in forms):
-            on_folder = (
-                ". If an earlier Redraft recorded this result, it holds a folder that is gone: "
-                "remove the case's folder to start it afresh"
-            ) * (STABLE_FOLDER in text)
+            on_folder = _FOLDER_IS_GONE if STABLE_FOLDER in text else ""
             raise Failure(
                 ENVIRONMENT,
                 f"the state cannot be restored, as {action.tool} now returns something else. Where "
