@@ -163,7 +163,8 @@ TAU2_SPEC = HarnessSpec(
     sizes=_DOMAINS,
     groups={},
     parts={domain: (1, {domain: 1}) for domain in _DOMAINS},
-    on_unusable="Here that is 0. `tau2 run` would retry and then leave them out, so it may show more",
+    on_unusable="Here that is 0. "
+    "`tau2 run` would retry and then leave them out, so it may show more",
     roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
     defaults={"temperature": 0},  # The harness's own.
 )

@@ -72,7 +72,7 @@ def download(
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-        facts = {"file": target.name, "source": _without_query(url), "sha256": _sha256(target)}
+        facts = {"file": target.name, "source": _redacted(url), "sha256": _sha256(target)}
         stored = DownloadSource(
             revision=revision, commit=commit, questions=count, format=FORMAT, **facts
         )
@@ -89,8 +89,8 @@ def _is_intact(folder: Path, stored: DownloadSource) -> bool:
     return (folder / stored.file).is_file() and _sha256(folder / stored.file) == stored.sha256
 
 
-def _without_query(url: str) -> str:
-    """For messages and files, since a query may hold a key."""
+def _redacted(url: str) -> str:
+    """Without its query, which may hold a key."""
     return url.partition("?")[0]
 
 
@@ -109,20 +109,18 @@ async def _fetch(url: str, path: Path, repository: str | None) -> str | None:
                     f"{repository} is gated. Accept its terms on Hugging Face, and set HF_TOKEN."
                 )
             if response.status == 404:
-                raise UsageError(
-                    f"{_without_query(url)} does not exist. Check --revision and --source."
-                )
+                raise UsageError(f"{_redacted(url)} does not exist. Check --revision and --source.")
             if response.status != 200:
-                raise Failure("download", f"{_without_query(url)} answered {response.status}")
+                raise Failure("download", f"{_redacted(url)} answered {response.status}")
             total = (response.content_length or 0) // MIB
             with path.open("wb") as file, progress("MiB", total) as advance:
                 async for chunk in response.content.iter_chunked(MIB):
                     if max(total, file.tell() // MIB) > LARGEST_MIB:
-                        raise UsageError(f"{_without_query(url)} is larger than {LARGEST_MIB} MiB.")
+                        raise UsageError(f"{_redacted(url)} is larger than {LARGEST_MIB} MiB.")
                     if file.tell() // MIB < (file.tell() + len(chunk)) // MIB:
                         advance()
                     file.write(chunk)
             return (*response.history, response)[0].headers.get("X-Repo-Commit")
     except (aiohttp.ClientError, TimeoutError) as error:
         said = re.sub(r"\?[^\s'\"]+", "", str(refusal_for(error, token)))
-        raise Failure("download", f"{_without_query(url)}: {said}") from None
+        raise Failure("download", f"{_redacted(url)}: {said}") from None

@@ -11,12 +11,7 @@ from redraft_core.base.files import SPEC
 from redraft_core.chat.roles import SUMMARISER, USER
 from redraft_core.loop.task import Task
 from redraft_tasks.admission import AdmissionRules
-from redraft_tasks.families.tools.settings import (
-    CLEAN,
-    SUFFIXES,
-    ToolTrackSettings,
-    condition_of,
-)
+from redraft_tasks.families.tools.settings import CLEAN, SUFFIXES, ToolTrackSettings, condition_of
 from redraft_tasks.families.tools.training import ToolTraining
 from redraft_tasks.family import TOOLS, TasksByTrack
 from redraft_tasks.folders.resources import FolderFamily, TaskResources

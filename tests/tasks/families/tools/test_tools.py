@@ -206,6 +206,7 @@ async def test_a_published_library_is_found_by_id_or_class_name():
         ({"noise": 0.1, "faults": "timeout=-1"}, "from 0 up"),
         ({"noise": 0.1, "faults": "all=0"}, "above 0"),
         ({"conditions": "both", "noise": 0.1}, "both needs --user-noise"),
+        ({"conditions": "both,tool-noise,user-noise"}, "both needs --noise and --user-noise"),
         ({"split": "mining"}, "No task in tasks is in the split"),
         ({"skills": "tasks/a/tools.json"}, "not a line of a skill library"),
     ],
