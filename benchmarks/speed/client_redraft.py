@@ -1,5 +1,6 @@
 """Redraft through its Python API, up to the score with its interval."""
 
+import gc
 import os
 import sys
 import time
@@ -24,6 +25,7 @@ class Looking(redraft.Task):
         return redraft.Verdict(0)
 
 
+gc.collect()  # Or scanning the imports would fall into some runs and not into others.
 began = time.process_time()
 tasks = [Looking(str(number), f"Look around, case {number}.") for number in range(cases)]
 evaluate(tasks, folder, model="mock", base_url=url, rounds=1, calls_per_round=10**6, concurrency=64)
