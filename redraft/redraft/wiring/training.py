@@ -5,13 +5,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from redraft.wiring.checkpoints import serving_for
-from redraft.wiring.sources import HIDDEN_LOGS, endpoint_of
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, endpoint_of
 from redraft_core.base.errors import UsageError
+from redraft_core.base.files import refuse_changes
 from redraft_core.chat.roles import USER
+from redraft_core.models.identity import changes, facts_of
 from redraft_core.models.settings import Role
 from redraft_core.store.checkpoint import CheckpointInfo, read_info
+from redraft_core.store.run import MANIFEST, read_manifest
 from redraft_serving.gpus import usable_gpus
 from redraft_serving.server import check_serving
+from redraft_train.job import EPISODES
 from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
 from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.training import TrainingData, check_settings, follow, train
@@ -25,6 +29,7 @@ def train_or_follow(data: TrainingData, folder: Path, ranks: Ranks) -> Checkpoin
         if user and user.checkpoint and not read_info(folder):
             check_settings(settings)
             _check_room(user, ranks.resolved(settings))
+            _refuse_other_weights(user, folder)
             from anyio.from_thread import start_blocking_portal
 
             # In another thread, since the training needs this one for its signals.
@@ -50,3 +55,13 @@ def _check_room(user: Role, ranks: Ranks) -> None:
             "The user's checkpoint needs a GPU that the training does not take. Lower --gpus, and "
             "name the others in rollouts.roles.user.serve.server_gpu_ids."
         )
+
+
+def _refuse_other_weights(user: Role, folder: Path) -> None:
+    """Each step is a run of its own, so the runner would not notice a change between two."""
+    served = (
+        read_manifest(file.parent).served for file in folder.glob(f"{EPISODES}/*/*/{MANIFEST}")
+    )
+    if before := next((each for each in served if USER in each), None):
+        now = facts_of(CommandWiring(folder).source(user).origin)
+        refuse_changes(folder, changes(before, {USER: now}))

@@ -22,7 +22,9 @@ from redraft.wiring.training import train_or_follow
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.settings.presets import load_preset, merge
+from redraft_core.store.checkpoint import INFO
 from redraft_core.store.record import replay
+from redraft_serving.source import CheckpointSource
 from redraft_train.base_models import RANDOM_MODEL, load_tokenizer
 from redraft_train.job import saved_steps
 from redraft_train.orpo.chat_tokens import ChatTokens, reading_tokenizer
@@ -261,16 +263,25 @@ def test_a_checkpoint_plays_the_user_and_is_served_for_the_whole_training(
     @asynccontextmanager
     async def serve(model, settings, log):
         starts.append(model.name)
+        origin = CheckpointSource(model, settings, None).origin
+        listed = {"id": model.name, "redraft": msgspec.to_builtins(origin)}
+        endpoint.get = lambda path: (200, {"data": [listed]})
         yield stand_in_server(endpoint.url)
 
     monkeypatch.setattr("redraft_serving.source.serve", serve)
-    rollouts = {"user_noise": "vague", "roles": {"user": {"checkpoint": str(home / "warm")}}}
+    shutil.copytree(home / "warm", "warm")
+    rollouts = {"user_noise": "vague", "roles": {"user": {"checkpoint": "warm"}}}
     settings = OrpoSettings.parse(settings_of(home, rollouts=rollouts))
-    train_or_follow(
-        tasks_for([home / "tasks"], home / "skills.jsonl", settings), Path("out"), Ranks()
-    )
+    tasks = tasks_for([home / "tasks"], home / "skills.jsonl", settings)
+    train_or_follow(tasks, Path("out"), Ranks())
     assert (starts, len(logged("out", "reward"))) == (["warm"], 2)
     assert {body["model"] for body in endpoint.bodies[1:]} == {"warm"}
+
+    Path("out", INFO).unlink()  # As if it had been stopped.
+    shutil.copy("out/model.safetensors", "warm")
+    with pytest.raises(UsageError, match=r"user.*weights"):
+        train_or_follow(tasks, Path("out"), Ranks())
+    assert starts == ["warm"]
 
 
 def test_tasks_of_other_families_are_played_over_rounds_beside_tool_tasks(home):
