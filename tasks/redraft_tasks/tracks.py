@@ -16,9 +16,9 @@ from redraft_tasks.settings import RunSettings
 
 def benchmark_of(task: TaskEntry) -> str | None:
     """The benchmark that a task is from, even if the run named its folder and not the track."""
-    spec = spec_named(task.track)
-    by_name = task.track if spec and spec.is_benchmark else None
-    return family_named(task.family).benchmark_of(task) or by_name
+    family = family_named(task.family)
+    spec = spec_named(family.without_condition(task.track))
+    return family.benchmark_of(task) or (spec.name if spec and spec.is_benchmark else None)
 
 
 def by_kind(name: str | Path) -> list[str | Path]:

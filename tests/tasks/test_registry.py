@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,9 @@ from redraft_core.settings.presets import load_preset
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_tasks.families import research
+from redraft_tasks.family import TrackSpec
 from redraft_tasks.registry import FAMILIES, TRACKS, all_specs, family_named, family_of
+from redraft_tasks.tracks import benchmark_of
 from research import QUESTION, finishing
 from support import ROOT, write_files
 
@@ -70,6 +73,13 @@ def test_a_new_track_is_one_module_and_one_registry_line(monkeypatch, endpoint, 
     assert track_plan(recipe)["years"][0].plausible_at == 7
     assert "years 0" in Benchmarks(DatasetSettings()).by_text([Message("user", QUESTION)])
     assert "years" in redraft("synth", "dataset", "run", "--save-path", "rows", status=2)[1]
+
+
+def test_a_benchmark_is_known_under_each_of_its_conditions(monkeypatch):
+    bills = TrackSpec("bills", "Tool tasks.", is_benchmark=True)
+    monkeypatch.setattr("redraft_tasks.tracks.spec_named", {"bills": bills}.get)
+    for track in "bills", "bills+tool-noise":
+        assert benchmark_of(SimpleNamespace(track=track, family="tools")) == "bills"
 
 
 def test_the_registry_has_each_under_its_own_name():

@@ -9,13 +9,13 @@ from typing import Any, Protocol, Self
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import differences
 from redraft_core.chat.replies import Model, Reply, Request
-from redraft_core.models.origin import Origin
+from redraft_core.models.origin import Origin, Serving
 
 Facts = dict[str, str]
 """What a server says of its model: the name in its replies, and what it lists."""
 NAME, WEIGHTS = "model", "weights"
-CHECKPOINT_KEYS = WEIGHTS, "quantization"
-"""What tells one checkpoint from another, where Redraft serves it."""
+CHECKPOINT_KEYS = WEIGHTS, *Serving("").defining()
+"""What tells one checkpoint, as Redraft serves it, from another."""
 TRUSTED_SECONDS = 10
 """How long a listing is believed. A server takes longer to start with other weights."""
 _WEIGHT_KEYS = "n_params", "size", "n_vocab", "n_embd"
@@ -55,9 +55,8 @@ def facts_of(origin: Origin | None) -> Facts:
     """What is known of a checkpoint before its server starts."""
     if not (origin and origin.serving):
         return {}
-    serving = origin.serving
-    known = {WEIGHTS: origin.weights, "quantization": serving.quantization or "none"}
-    return _known(known | {"engine": serving.engine, "stand_in": origin.stand_in})
+    serving = {key: value or "none" for key, value in origin.serving.defining().items()}
+    return _known({WEIGHTS: origin.weights, **serving, "stand_in": origin.stand_in})
 
 
 class Watcher:

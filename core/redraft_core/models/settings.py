@@ -20,7 +20,7 @@ from redraft_core.base.errors import suggest
 from redraft_core.base.nesting import decode_json
 from redraft_core.chat.roles import AGENT, ROLES
 from redraft_core.settings.base import Settings, split_commas
-from redraft_core.settings.traits import Trait
+from redraft_core.settings.traits import ComparedAs, Trait
 
 RULE_BASED = "rule-based"
 """The name of the embedded teacher, which costs nothing."""
@@ -137,8 +137,8 @@ class Endpoint(TokenPrices, Sampling):
 class Servable(Settings):
     """Lets a checkpoint take the place of an endpoint."""
 
-    # The run records the weights' checksum, so the folder may move.
-    checkpoint: Annotated[str | None, Trait.OPERATIONAL] = None
+    # The run records the weights' checksum and how they were served, so the folder may move.
+    checkpoint: Annotated[str | None, Trait.ADDED, ComparedAs(bool)] = None
     """A checkpoint, GGUF file or Hugging Face model, which is served while the role needs it."""
     serve: Annotated[dict[str, Any] | None, Trait.OPERATIONAL] = None
     """How that is served, with the keys of `redraft serve`, such as serve.server_gpu_ids."""
@@ -149,6 +149,8 @@ class Servable(Settings):
         if not (isinstance(values, dict) and values.get("checkpoint")):
             return values
         name = Path(str(values["checkpoint"])).name.removesuffix(".gguf") or "checkpoint"
+        if values.get("model") not in (None, name):
+            raise ValueError(_two_sources("model"))
         return values | FREE_PRICES | {"model": name}
 
     @model_validator(mode="after")
@@ -164,10 +166,14 @@ class Role(Servable, Endpoint):
 def refuse_endpoint_keys(settings: Any, ignored: Collection[str] = ()) -> None:
     for key, unset in NO_ENDPOINT.items() if settings.checkpoint else ():
         if key not in ignored and getattr(settings, key, unset) != unset:
-            raise ValueError(
-                f"{key} is for an endpoint that already runs, and checkpoint starts its own. "
-                "Set one of them to null."
-            )
+            raise ValueError(_two_sources(key))
+
+
+def _two_sources(key: str) -> str:
+    return (
+        f"{key} is for an endpoint that already runs, and checkpoint starts its own. "
+        "Give one of them, or set the other to null."
+    )
 
 
 class ModelSettings(Endpoint):

@@ -95,7 +95,8 @@ class Batch:
             note = f"After `redraft regrade {self.folder}`, it resumes."
             refuse_changes(self.folder, [what], note=note)
         for role, own in self.settings.roles.items():
-            if own.checkpoint and (facts := facts_of(self.sources[role].origin)):
+            source = self.sources.get(role)
+            if own.checkpoint and source and (facts := facts_of(source.origin)):
                 refuse_changes(self.folder, changes(manifest.served, {role: facts}))
                 manifest.served.setdefault(role, {}).update(facts)
         manifest.location, manifest.grader = self.location, grader
@@ -146,7 +147,9 @@ class Batch:
         if self.sources[AGENT].starts_a_server:
             moved = {"base_url": address}
             roles = {
-                role: own.model_copy(update=moved if is_there[role] and not own.checkpoint else {})
+                role: own.model_copy(
+                    update=moved if is_there.get(role) and not own.checkpoint else {}
+                )
                 for role, own in self.settings.roles.items()
             }
             self._recorded = self.settings.model_copy(update=moved | {"roles": roles})

@@ -54,8 +54,12 @@ class Arm(RunView):
         return report
 
     @cached_property
+    def unread(self) -> set[str]:
+        return _unread(self.manifest)
+
+    @cached_property
     def _served(self) -> dict[str, Facts]:
-        return served_in_use(self.manifest, _unread(self.manifest))
+        return served_in_use(self.manifest, self.unread)
 
     def controls(self, arms: Sequence["Arm"]) -> list[tuple["Arm", list[str]]]:
         """The control runs of this model, each with the differences that rule out a comparison."""
@@ -197,7 +201,7 @@ def differing_conditions(one: Manifest, other: Manifest) -> list[str]:
             served = [{role: each.served.get(role, {})} for each in (one, other)]
             is_same = all(WEIGHTS in each[role] for each in served) and not changes(*served)
             if is_same or agent_plays(run, role):
-                kept = {key: value for key, value in own.items() if key not in CHECKPOINT_KEYS}
+                kept = {key: own[key] for key in own.keys() - {"checkpoint", *CHECKPOINT_KEYS}}
                 settings["roles"][role] = kept | {"model": "the same" if is_same else "the agent's"}
         settings["judge_prompt"] = run.grader
         if serving := run.origin.serving:

@@ -34,7 +34,7 @@ def warnings(arm: Arm) -> Iterator[str]:
             yield f"its {role} is a stand-in, so the scores mean little: {stand_in}"
     if settings.backend == "none" and arm.own.runs_code:
         yield "ran without a sandbox, so candidates could reach the answers"
-    if settings.network:
+    if settings.network and "network" not in arm.unread:
         yield "the agent's commands could use the network, and so look answers up"
     if settings.skills:
         how = "was given" if settings.skill_library else "could read"

@@ -13,8 +13,8 @@ from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
     ServeFlags,
+    check_serve_flags,
     refuse_an_endpoint_too,
-    refuse_unused,
     serving_from,
     teacher_from,
 )
@@ -66,12 +66,12 @@ def evaluate(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    given = merge(arex_flags.from_flags(role_flags), values_of(flags))
+    given = _given(role_flags, flags)
     if dry_run:
         warn_of_missing_harnesses(tracks)
     refuse_an_endpoint_too(bool(checkpoint), given)
     plan = plan_tracks(tracks, given | (NO_ENDPOINT if checkpoint else {}), config)
-    refuse_unused(serve, bool(checkpoint), plan.values())
+    check_serve_flags(serve, bool(checkpoint), plan.values())
     serving = serving_from(serve)
     if dry_run:
         shown = _shown(plan.items())
@@ -97,7 +97,7 @@ def rollouts(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    given = merge(arex_flags.from_flags(role_flags), values_of(flags))
+    given = _given(role_flags, flags)
     if checkpoint and teachers:
         raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
     own = teacher_from(checkpoint, serve, given)
@@ -110,10 +110,13 @@ def rollouts(
             for name, settings in plan.items()
         }
     runs = [pair for plan in plans.values() for pair in plan.items()]
-    refuse_unused(serve, bool(checkpoint), (settings for _, settings in runs))
+    check_serve_flags(serve, bool(checkpoint), (settings for _, settings in runs))
     if dry_run:
-        served = {n: each.model_dump(include={"checkpoint", "serve"}) for n, each in pool.items()}
-        shown = [each | served[name] for name in pool for each in _shown(plans[name].items())]
+        shown = [
+            each | teacher.how_served()
+            for name, teacher in pool.items()
+            for each in _shown(plans[name].items())
+        ]
         print_json(_one_or_all(shown))
         return
     with output_folder(save_path, _command(runs)) as folder:
@@ -131,6 +134,17 @@ async def _roll_out(
         models = {name: own[0].settings.model for name, own in found.items()}
         served = {name: wiring.teacher(pool[name], models[name], folder / name) for name in pool}
         await roll_out(found, served, folder, wiring)
+
+
+def _given(role_flags: Roles, flags: RunFlags) -> dict[str, Any]:
+    short, full = arex_flags.from_flags(role_flags), values_of(flags)
+    for role, own in short.get("roles", {}).items():
+        for key, value in own.items():
+            if (other := full.get("roles", {}).get(role, {}).get(key, value)) != value:
+                raise UsageError(
+                    f"The flags give the {role} two values of {key}: {value}, {other}."
+                )
+    return merge(short, full)
 
 
 def _one_or_all(shown: list[dict[str, Any]]) -> object:

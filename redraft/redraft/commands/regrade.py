@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat
 
 from redraft.commands.flags import arex as arex_flags
 from redraft.commands.flags.common import AsFlags
+from redraft.commands.flags.serving import serving_from
 from redraft.commands.output import DryRun, Json, print_json
 from redraft.commands.report import show_report
 from redraft.wiring import arex
@@ -65,6 +66,9 @@ def regrade(
     if len(plan) > 1 and (judge_prompt_file or data_path):
         first = next(iter(plan))
         raise UsageError(f"A prompt or data file is for one track. Name its run, such as {first}.")
+    judges = (each.roles[JUDGE] for each in plan.values() if JUDGE in each.roles)
+    if serve and not any(each.checkpoint for each in judges):
+        raise UsageError("The --serve flags go with --judge-checkpoint.")
     if dry_run:
         print_json({str(folder): each.model_dump(mode="json") for folder, each in plan.items()})
         return
@@ -158,6 +162,7 @@ async def _regrade(
     async with AsyncExitStack() as stack:
         tasks = await stack.enter_async_context(open_track(track, settings, only_grades=True))
         settings = settings.model_copy(update={"skills": None})
-        wiring = await stack.enter_async_context(CommandWiring(folder / HIDDEN_LOGS))
+        wiring = CommandWiring(folder / HIDDEN_LOGS, serving_from(None))
+        await stack.enter_async_context(wiring)
         judge = wiring.source(settings.roles[JUDGE]) if JUDGE in settings.roles else None
         return await regrading.regrade(tasks, settings, folder, judge, meter, may_repeat)

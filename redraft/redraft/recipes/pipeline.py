@@ -28,8 +28,9 @@ from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.recipes.stages import StageStatus
 from redraft.stage_names import Stage
 from redraft.wiring.comparison import evaluate_models
+from redraft.wiring.datasets import build_dataset
 from redraft.wiring.served import served_alike, served_model
-from redraft.wiring.sources import CommandWiring, endpoint_of
+from redraft.wiring.sources import CommandWiring
 from redraft.wiring.training import train_or_follow
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
@@ -49,7 +50,7 @@ from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_core.store.run import RECIPE
 from redraft_synth.admission.making import REJECTED, describe_decisions, make_tasks
-from redraft_synth.dataset.build import check_inputs, make_dataset
+from redraft_synth.dataset.build import check_inputs
 from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.rollouts.run import complete
@@ -199,7 +200,8 @@ class Pipeline:
         runs = self.rollout_runs
         if self.recipe.resft:
             runs = [self.folder / run for run in read_text(self.folder / RECOVERIES).splitlines()]
-        make_dataset(runs, dataset_settings(self.recipe), self.folder / "dataset", (), endpoint_of)
+        settings, serving = dataset_settings(self.recipe), self.recipe.rollouts.serve
+        build_dataset(runs, settings, self.folder / "dataset", serving)
 
     def training(self) -> None:
         assert self.recipe.train

@@ -17,8 +17,8 @@ from redraft.recipes.plans import (
 )
 from redraft.recipes.recipe import Recipe, TaskSource
 from redraft.stage_names import Stage
-from redraft.wiring.checkpoints import serving_for, serving_of
-from redraft.wiring.own_server import OwnServeSettings
+from redraft.wiring.checkpoints import serving_of
+from redraft.wiring.own_server import OwnServeSettings, serving_for
 from redraft.wiring.sources import CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.console import notify
@@ -93,7 +93,8 @@ def check_recipe(
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
         check_inputs(dataset_settings(recipe))
         analyses = filter(None, [recipe.mining, recipe.resft])
-        check_can_serve(recipe.dataset.reviewer.endpoint(), *(each.analyzer for each in analyses))
+        roles = recipe.dataset.reviewer.endpoint(), *(each.analyzer for each in analyses)
+        check_can_serve(*roles, serving=recipe.rollouts.serve)
         for name, settings in teachers.items():
             meter.count(folder / "rollouts" / name, settings)
             if recipe.train:

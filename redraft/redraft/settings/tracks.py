@@ -50,13 +50,16 @@ def track_settings(
     is_evaluation: bool = True,
 ) -> RunSettings:
     file = merge(file, arex.from_environment())
-    # A role's checkpoint replaces the endpoint that the file or the environment gives it.
-    roles = {role: NO_ENDPOINT for role, own in flags.get("roles", {}).items() if _is_served(own)}
+    roles = {role: _replaced_by(own) for role, own in flags.get("roles", {}).items()}
     flags = merge({"roles": roles}, flags) if roles else flags
     return over_track_defaults(
         name, resolve(RunSettings, flags, file, origin), origin, is_evaluation
     )
 
 
-def _is_served(role: object) -> bool:
-    return isinstance(role, dict) and bool(role.get("checkpoint"))
+def _replaced_by(role: object) -> Mapping[str, Any]:
+    """A checkpoint among the flags replaces the endpoint from elsewhere, and the reverse."""
+    given = role if isinstance(role, dict) else {}
+    if given.get("checkpoint"):
+        return NO_ENDPOINT
+    return {"checkpoint": None, "serve": None} if given.get("base_url") else {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import chain, count
 from pathlib import Path
 
-from redraft.wiring.own_server import OwnServer, OwnServeSettings
+from redraft.wiring.own_server import OwnServer, OwnServeSettings, serving_for
 from redraft.wiring.served import address_of, served_alike, served_model
 from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import Role
@@ -15,15 +15,6 @@ from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
 from redraft_serving.source import CheckpointSource, Servers, check_side_by_side
 from redraft_tasks.planning import RunPlan
-
-_OF_THIS_MACHINE = {"engine", "llama_program", "vllm_program", "host", "server_key_env"}
-
-
-def serving_for(role: Role, usual: ServeSettings | None) -> ServeSettings:
-    """A role's server has its own settings, but runs on the engine of the command's own."""
-    shared = usual.model_dump(include=_OF_THIS_MACHINE, exclude_unset=True) if usual else {}
-    own = {key.replace("-", "_"): value for key, value in (role.serve or {}).items()}
-    return OwnServeSettings.parse(shared | own, f"The server of {role.checkpoint}")
 
 
 def serving_of(plan: RunPlan, usual: ServeSettings) -> ServeSettings:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 from redraft_core.base.errors import UsageError, require_extra
 from redraft_core.chat.roles import AGENT, REVIEWER
+from redraft_core.models.identity import Facts, facts_of
 from redraft_core.models.origin import Origin
 from redraft_core.models.roles import as_served
 from redraft_core.models.settings import RULE_BASED, Endpoint, Role
@@ -16,7 +17,7 @@ from redraft_core.runner.batch import Batch
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.sources import ENDPOINTS, GivenModel, ModelSource, Use
 from redraft_tasks.family import TasksByTrack
-from redraft_tasks.planning import RunPlan, plan_batch
+from redraft_tasks.planning import RunPlan, plan_batch, unread_settings
 from redraft_tasks.settings import RunSettings
 
 # Serving and synthesis are imported where they are used, since most commands need neither.
@@ -77,7 +78,13 @@ class CommandWiring:
         elif settings.is_rule_based:
             _require_teachable(tasks, str(settings.model))
             settings = settings.model_copy(update={"base_url": None})
-        sources = {role: self.source(own, agent) for role, own in settings.roles.items()}
+        families = (task.info.family for own in tasks.values() for task in own)
+        unread = unread_settings(families, settings.model_dump())
+        sources = {
+            role: self.source(own, agent)
+            for role, own in settings.roles.items()
+            if f"roles.{role}" not in unread
+        }
         sources[AGENT] = agent or _running_source(settings)
         if self._checkpoints:
             self._checkpoints.check_side_by_side(sources)
@@ -93,11 +100,18 @@ class CommandWiring:
         return batch
 
 
-def check_can_serve(*roles: Role | None) -> None:
+def check_can_serve(*roles: Role | None, serving: "ServeSettings | None" = None) -> None:
     """For checkpoints that only a late stage will need. It fetches their weights."""
     for role in filter(None, roles):
         if role.checkpoint:
-            asyncio.run(CommandWiring(Path()).source(role).check([_sole_use(role)]))
+            asyncio.run(CommandWiring(Path(), serving).source(role).check([_sole_use(role)]))
+
+
+def checkpoint_facts(role: Role | None, serving: "ServeSettings | None" = None) -> Facts:
+    """Its weights, and how they would be served. Nothing is known of an endpoint."""
+    if not (role and role.checkpoint):
+        return {}
+    return facts_of(CommandWiring(Path(), serving).source(role).origin)
 
 
 def _sole_use(role: Role) -> Use:
@@ -105,12 +119,14 @@ def _sole_use(role: Role) -> Use:
 
 
 @asynccontextmanager
-async def endpoint_of(role: Role, logs: Path) -> AsyncIterator[Endpoint]:
+async def endpoint_of(
+    role: Role, logs: Path, serving: "ServeSettings | None" = None
+) -> AsyncIterator[Endpoint]:
     """For a model that is asked outside a run. A checkpoint is served meanwhile."""
     if not role.checkpoint:
         yield role
         return
-    async with CommandWiring(logs) as wiring:
+    async with CommandWiring(logs, serving) as wiring:
         source, use = wiring.source(role), _sole_use(role)
         await source.check([use])
         async with source.open(use) as connection:

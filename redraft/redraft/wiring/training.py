@@ -4,18 +4,19 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
-from redraft.wiring.checkpoints import serving_for
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, endpoint_of
+from redraft.wiring.own_server import serving_for
+from redraft.wiring.sources import HIDDEN_LOGS, checkpoint_facts, endpoint_of
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import refuse_changes
 from redraft_core.chat.roles import USER
-from redraft_core.models.identity import changes, facts_of
+from redraft_core.models.identity import changes
 from redraft_core.models.settings import Role
 from redraft_core.store.checkpoint import CheckpointInfo, read_info
 from redraft_core.store.run import MANIFEST, read_manifest
 from redraft_serving.gpus import usable_gpus
 from redraft_serving.server import check_serving
-from redraft_train.job import EPISODES
+from redraft_train.job import EPISODES, read_job
+from redraft_train.orpo.tasks import Tasks
 from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
 from redraft_train.ranks.launch import Ranks, is_under_launcher
 from redraft_train.training import TrainingData, check_settings, follow, train
@@ -23,6 +24,8 @@ from redraft_train.training import TrainingData, check_settings, follow, train
 
 def train_or_follow(data: TrainingData, folder: Path, ranks: Ranks) -> CheckpointInfo | None:
     """Only the lead gets the checkpoint."""
+    if isinstance(data, Tasks) and (begun := read_job(folder)):
+        data = data.resuming(begun)
     settings = data.settings
     user = settings.rollouts.roles.get(USER) if isinstance(settings, OrpoSettings) else None
     with ExitStack() as stack:
@@ -63,5 +66,4 @@ def _refuse_other_weights(user: Role, folder: Path) -> None:
         read_manifest(file.parent).served for file in folder.glob(f"{EPISODES}/*/*/{MANIFEST}")
     )
     if before := next((each for each in served if USER in each), None):
-        now = facts_of(CommandWiring(folder).source(user).origin)
-        refuse_changes(folder, changes(before, {USER: now}))
+        refuse_changes(folder, changes(before, {USER: checkpoint_facts(user)}))

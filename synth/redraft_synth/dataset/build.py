@@ -14,6 +14,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, checksum_files, claim, mark_private, refuse_changes
 from redraft_core.base.processes import in_forks
 from redraft_core.costs.spending import SpendingMeter
+from redraft_core.models.identity import Facts
 from redraft_core.settings.traits import Trait, defining, fields_with
 from redraft_core.store.dataset import CARD, SPLITS, Card, Mixed, read_card, read_rows
 from redraft_core.store.run import find_runs, read_manifest
@@ -45,9 +46,13 @@ def make_dataset(
     folder: Path,
     paid_for: Sequence[Path] = (),
     connect: Connect = lambda role, _: nullcontext(role),
+    reviewer: Facts | None = None,
 ) -> Card:
-    """The runs that are `paid_for` by the same command count toward the reviewer's cap."""
-    build = _Build(paths, settings)
+    """The runs that are `paid_for` by the same command count toward the reviewer's cap.
+
+    `reviewer` describes its weights, if it is a checkpoint.
+    """
+    build = _Build(paths, settings, reviewer or {})
     if card := read_card(folder):
         cause = "the runs or settings differ, or Redraft has corrected its rules (see CHANGELOG.md)"
         refuse_changes(folder, [] if card.inputs == build.inputs else [cause], f"its {CARD}")
@@ -74,8 +79,8 @@ def check_inputs(settings: DatasetSettings) -> Benchmarks:
 
 
 class _Build:
-    def __init__(self, paths: Sequence[Path], settings: DatasetSettings) -> None:
-        self.settings = settings
+    def __init__(self, paths: Sequence[Path], settings: DatasetSettings, reviewer: Facts) -> None:
+        self.settings, self.reviewer = settings, reviewer
         self.benchmarks, mixed = check_inputs(settings), settings.mix_shares
         self.runs = find_runs(paths, "rollouts")
         self.entries = list(read_entries(self.runs, settings))
@@ -89,6 +94,7 @@ class _Build:
         files = checksum_files(filter(Path.is_file, mixed))
         may_change = fields_with(DatasetSettings, Trait.MAY_CHANGE)
         fixed = defining(settings, mode="json", exclude=may_change)
+        fixed["reviewer"] |= reviewer
         self.inputs = checksum([fixed, results, files])
 
     def select(self) -> None:
@@ -152,6 +158,7 @@ class _Build:
             file.writelines(_selection_line(entry, scrubber) for entry in self.entries)
         facts = self.settings, self.inputs, self.benchmarks.checked, mix
         card = describe(self.entries, self.everything, writer, *facts)
+        card.settings["reviewer"] |= self.reviewer
         write_card(folder, card)
         return card
 

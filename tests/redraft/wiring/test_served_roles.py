@@ -21,6 +21,7 @@ from tool_tasks import rule_based_reply, write_builtin
 NO_VLLM = "--serve.engine", "vllm", "--serve.vllm-program", "true"
 QUESTIONS = "questions", "--data-path", "q.jsonl", "--corpus", "corpus", "--profile", "default"
 QUESTIONS += "--rounds", 1, "--save-path", "run", "--json"
+REVIEWED = "synth", "dataset", "run", "--reviewer.model", "r"
 
 
 def write_checkpoint(folder, weights=None):
@@ -139,8 +140,56 @@ def test_a_regrade_goes_from_an_endpoint_to_a_checkpoint_and_back(servers, endpo
 
     assert regrade("--judge-checkpoint", "strict", *NO_VLLM) == 0
     assert regrade() == 0
+    assert "starts its own" in redraft("regrade", "run", "--judge-model", "j", status=2)[1]
     assert regrade(*outside) == 100
     assert servers.names() == ["strict", "strict"]
+    assert "go with --judge-checkpoint" in redraft("regrade", "run", *NO_VLLM, status=2)[1]
+
+
+def test_a_resume_refuses_a_judge_that_is_served_otherwise_or_is_an_endpoint(servers, endpoint):
+    endpoint.respond = researching
+    agent, judge = ("--model", "m", "--base-url", endpoint.url), ("--judge-checkpoint", "large")
+    evaluate(*agent, *judge, "--roles.judge.serve.context-length", 3000)
+    shorter = "--roles.judge.serve.context-length", 500
+    assert "judge.context_length was '3000'" in evaluate(*agent, *judge, *shorter, status=2)
+    namesake = "--judge-model", "large", "--judge-base-url", endpoint.url
+    assert "judge.checkpoint" in redraft("eval", *QUESTIONS, *agent, *namesake, status=2)[1]
+    assert len(servers) == 1
+
+
+def test_flags_replace_a_files_checkpoint_by_an_endpoint(servers, endpoint):
+    Path("own.yaml").write_text("roles: {judge: {checkpoint: large, serve: {slots: 2}}}")
+    flags = "--config", "own.yaml", "--judge-model", "j", "--judge-base-url", endpoint.url
+    judge = json.loads(redraft("eval", *QUESTIONS, *flags, "--dry-run")[0])["roles"]["judge"]
+    assert (judge["model"], judge["checkpoint"]) == ("j", None)
+
+
+def test_a_role_that_is_never_asked_gets_no_server(servers):
+    write_builtin("tasks", count=8)
+    flags = "--model", "rule-based", "--n", 1, "--roles.reviewer.checkpoint", "absent"
+    assert "use the network" not in redraft("eval", "tasks", *flags, "--network")[0]
+    assert not servers
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (
+            ("eval", *QUESTIONS, "--judge-checkpoint", "large", "--serve.server-gpu-ids", 3),
+            "Use --roles.judge.serve.server-gpu-ids",
+        ),
+        (
+            ("eval", *QUESTIONS, "--judge-checkpoint", "large", "--roles.judge.serve.slot", 2),
+            "'slots'",
+        ),
+        (
+            (*REVIEWED, "--reviewer.base-url", "http://127.0.0.1:9", "--reviewer.serve.slots", 2),
+            "goes with reviewer.checkpoint",
+        ),
+    ],
+)
+def test_a_dry_run_refuses_settings_that_reach_no_server(servers, words, message):
+    assert message in redraft(*words, "--dry-run", status=2)[1]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +199,8 @@ def test_a_regrade_goes_from_an_endpoint_to_a_checkpoint_and_back(servers, endpo
             ("--judge-checkpoint", "large", "--judge-base-url", "http://127.0.0.1:9/v1"),
             "starts its own",
         ),
+        (("--judge-checkpoint", "large", "--judge-model", "other"), "starts its own"),
+        (("--judge-checkpoint", "large", "--roles.judge.checkpoint", "strict"), "two values"),
         (("--judge-checkpoint", "absent"), "absent"),
         (("--roles.judge.serve.slots", 2), "goes with roles.judge.checkpoint"),
         (("--judge-checkpoint", "large", "--roles.judge.serve.slot", 2), "'slots'"),
@@ -176,12 +227,6 @@ def test_the_policy_the_analyzer_and_the_datasets_reviewer_are_served(servers):
     Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": ["Check first."]}))
     command = "synth", "resft", "tasks", "--skills", "skills.jsonl", "--checkpoint", "small"
     command += "--analyzer.checkpoint", "large", "--dataset.reviewer.checkpoint", "strict"
-    command += (
-        "--dataset.reviewer.serve.engine",
-        "vllm",
-        "--dataset.reviewer.serve.vllm-program",
-        "true",
-    )
     command += *NO_VLLM, "--noise", 0.6, "--faults", "lost_reply", "--seeds", 2
     command += "--strategies", "self-reflection", "--save-path", "out", "--json"
     card = json.loads(redraft(*command)[0])
@@ -189,6 +234,9 @@ def test_the_policy_the_analyzer_and_the_datasets_reviewer_are_served(servers):
     assert card["reviews"]["read"] > 0
     redraft(*command)
     assert len(servers) == 4
+    assert card["settings"]["reviewer"].keys() >= {"weights", "quantization"}
+    write_checkpoint("strict", "retrained")
+    assert "settings differ" in redraft(*command, status=2)[1]
 
 
 def test_one_checkpoint_mines_its_own_episodes_on_one_server(servers):
@@ -210,6 +258,8 @@ def test_serve_flags_are_refused_unless_a_policy_or_the_analyzer_is_served(comma
     words = "synth", command[0], "tasks", *command[1:], *NO_VLLM, "--dry-run"
     assert "go with --checkpoint" in redraft(*words, status=2)[1]
     redraft(*words, "--analyzer.checkpoint", "large")
+    shown = redraft(*words, "--checkpoint", "./mine", "--analyzer.model", "rule-based")[0]
+    assert ('"./mine"' in shown, '"vllm"' in shown) == (True, True)
 
 
 def test_the_simulated_user_and_the_teacher_that_writes_tasks_are_served(servers):

@@ -216,6 +216,8 @@ def test_two_ranks_give_the_update_of_one(home, alone, zero_stage, is_killed):
         assert logged("two", key) == pytest.approx(logged(alone, key), rel=2e-3, abs=1e-5)
     assert_same_update(home, alone, "two")
     assert "different experiment" in redraft(*command, "--set", "gate_sharpness=0", status=2)[1]
+    redraft(*command, "--set", "rollouts.accept_at=50")  # Tool tasks do not read it.
+    assert "noise_seed" in redraft(*command, "--set", "rollouts.noise_seed=9", status=2)[1]
 
 
 def test_lost_episodes_are_no_reward_and_too_many_stop_the_training(home, monkeypatch):
@@ -276,6 +278,11 @@ def test_a_checkpoint_plays_the_user_and_is_served_for_the_whole_training(
     train_or_follow(tasks, Path("out"), Ranks())
     assert (starts, len(logged("out", "reward"))) == (["warm"], 2)
     assert {body["model"] for body in endpoint.bodies[1:]} == {"warm"}
+
+    unread = OrpoSettings.parse(settings_of(home, rollouts=rollouts | {"accept_at": 50}))
+    assert train_or_follow(
+        tasks_for([home / "tasks"], home / "skills.jsonl", unread), Path("out"), Ranks()
+    )
 
     Path("out", INFO).unlink()  # As if it had been stopped.
     shutil.copy("out/model.safetensors", "warm")

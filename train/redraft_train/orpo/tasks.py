@@ -72,6 +72,20 @@ class Tasks:
         played = [defining(each, mode="json") for each in self.tracks.values()]
         return checksum([tasks, played, self._skills])
 
+    def resuming(self, begun: Job) -> "Tasks":
+        """With the job's own values for what the tasks do not read, since its checksum has them."""
+        if not isinstance(earlier := begun.parsed, OrpoSettings):
+            return self
+        tracks, unread_by_all = dict(self.tracks), set(RunSettings.model_fields)
+        for place, own in self.tracks.items():
+            family = family_of_track(place)
+            unread = {key for key in RunSettings.model_fields if not family.reads(key)}
+            unread_by_all &= unread
+            if place in begun.tracks:
+                tracks[place] = _with_values(own, RunSettings.parse(begun.tracks[place]), unread)
+        rollouts = _with_values(self.settings.rollouts, earlier.rollouts, unread_by_all)
+        return Tasks(tracks, self.library, self.settings.model_copy(update={"rollouts": rollouts}))
+
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
         settings, tasks = self.settings, [each.task for each in self._opened]
         tokenizer = reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
@@ -126,6 +140,10 @@ class Tasks:
             )
         skills = family_named(tasks[0].info.family).read_skills(tasks, self.library)
         return {name: list(own) for name, own in skills.items() if own}
+
+
+def _with_values(settings: RunSettings, source: RunSettings, keys: set[str]) -> RunSettings:
+    return settings.model_copy(update={key: getattr(source, key) for key in keys})
 
 
 def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSettings) -> Tasks:

@@ -25,6 +25,7 @@ _TOPICS = {
     **{topic: set(group.model_fields) for topic, group in FAMILY_GROUPS.items()},
     "Other roles": {"roles"},
 }
+_TOPICS[CODING] |= {"baseline_first"}
 
 
 def _by_topic(

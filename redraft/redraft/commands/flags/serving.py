@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.settings.environment import resolve, values_of
-from redraft.wiring.own_server import OwnServeSettings
+from redraft.wiring.own_server import SHARED_BY_ROLES, OwnServeSettings, serving_for
 from redraft.wiring.teachers import Teacher
 from redraft_core.base.errors import UsageError
-from redraft_core.models.settings import NO_ENDPOINT, ModelSettings
+from redraft_core.models.settings import NO_ENDPOINT, ModelSettings, Servable
 from redraft_core.settings.base import Settings
 
 Checkpoint = Annotated[
@@ -46,6 +46,24 @@ def refuse_an_endpoint_too(is_served: bool, given: Mapping[str, Any]) -> None:
         )
 
 
-def refuse_unused(flags: ServeFlags, is_served: bool, runs: Iterable[ModelSettings] = ()) -> None:
-    if flags and not (is_served or any(r.checkpoint for run in runs for r in run.roles.values())):
-        raise UsageError("The --serve flags go with --checkpoint.")
+def check_serve_flags(
+    flags: ServeFlags, is_served: bool, runs: Iterable[ModelSettings] = (), **others: Servable
+) -> None:
+    """Refuses server settings that would reach no server. `others` are roles outside the runs."""
+    roles = {f"roles.{role}": own for run in runs for role, own in run.roles.items()} | others
+    for name, own in roles.items():
+        if own.serve and not own.checkpoint:
+            raise UsageError(f"{name}.serve goes with {name}.checkpoint.")
+        serving_for(own, None)
+    if not flags or is_served:
+        return
+    served = [name for name, own in roles.items() if own.checkpoint]
+    if not served:
+        raise UsageError(
+            "The --serve flags go with --checkpoint. In a file, a teacher has its own `serve`."
+        )
+    for key in sorted(flags.model_fields_set - SHARED_BY_ROLES):
+        flag = key.replace("_", "-")
+        raise UsageError(
+            f"--serve.{flag} is for the server of --checkpoint. Use --{served[0]}.serve.{flag}."
+        )

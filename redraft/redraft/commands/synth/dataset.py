@@ -7,6 +7,7 @@ import msgspec
 from cyclopts import Parameter
 
 from redraft.commands.flags.common import AsFlags
+from redraft.commands.flags.serving import check_serve_flags, serving_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import resolve
 from redraft_core.base.errors import UsageError
@@ -25,14 +26,14 @@ def dataset(
     if not runs:
         raise UsageError("Name a run: `redraft synth dataset RUN`.")
     settings = resolve(DatasetSettings, flags)
+    check_serve_flags(None, False, reviewer=settings.reviewer)
     if dry_run:
         print_json(settings.model_dump(mode="json"))
         return
-    from redraft.wiring.sources import endpoint_of
-    from redraft_synth.dataset.build import make_dataset
+    from redraft.wiring.datasets import build_dataset
 
     with output_folder(save_path, runs, defining(settings, mode="json")) as folder:
-        card = make_dataset(runs, settings, folder, connect=endpoint_of)
+        card = build_dataset(runs, settings, folder, serving_from(None))
     show_dataset(card, folder, json)
 
 

@@ -13,7 +13,7 @@ from redraft.commands.flags.run import Config, ToolRunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
     ServeFlags,
-    refuse_unused,
+    check_serve_flags,
     serving_from,
     teacher_from,
 )
@@ -21,7 +21,8 @@ from redraft.commands.output import DryRun, Json, SavePath, output_folder, print
 from redraft.recipes.recipe import MOST_LOST, LostShare
 from redraft.settings.environment import resolve, values_of
 from redraft.settings.tracks import track_settings
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, check_can_serve, endpoint_of
+from redraft.wiring.datasets import build_dataset
+from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher, overrides, read_teachers
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import LIBRARY, claim
@@ -33,7 +34,7 @@ from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.dataset import json_lines
 from redraft_core.store.library import SkillCard
 from redraft_core.store.run import MANIFEST
-from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs, make_dataset
+from redraft_synth.dataset.build import SELECTION, STARTED, check_inputs
 from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.mining import MiningStats
@@ -91,14 +92,17 @@ def skills(
         for name, each in members.items()
     }
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
-    refuse_unused(serve, bool(checkpoint or settings.analyzer.checkpoint), pool.values())
+    check_serve_flags(serve, bool(checkpoint), pool.values(), analyzer=settings.analyzer)
 
     def resolved(dump: Callable[..., dict[str, Any]]) -> dict[str, Any]:
         policies = {name: dump(each, mode="json") for name, each in pool.items()}
         return {"teachers": policies, **dump(settings, mode="json")}
 
     if dry_run:
-        print_json(resolved(Settings.model_dump))
+        shown = resolved(Settings.model_dump)
+        for name, each in members.items():
+            shown["teachers"][name] |= each.how_served()
+        print_json(shown)
         return
     plan = RunPlan("", [find_track(track, shared)], shared)
     # --n and --start-index choose among the mining tasks alone.
@@ -152,8 +156,9 @@ def resft(
     model = policy.model or (None if policy.base_url else RULE_BASED_POLICIES[1])
     policy = policy.model_copy(update={"skills": None, "model": model})
     settings = with_analyzer(resolve(ResftSettings, sampling), [policy])
-    refuse_unused(serve, bool(checkpoint or settings.analyzer.checkpoint), [policy])
     rows = resolve(DatasetSettings, dataset)
+    others = {"analyzer": settings.analyzer, "dataset.reviewer": rows.reviewer}
+    check_serve_flags(serve, bool(checkpoint), [policy], **others)
     if shares_cap := not rows.spending_cap:
         rows = DatasetSettings.parse(rows.model_dump() | {"spending_cap": policy.spending_cap})
 
@@ -162,11 +167,13 @@ def resft(
         return dump(settings, mode="json") | {"skills": str(library)} | parts
 
     if dry_run:
-        print_json(resolved(Settings.model_dump))
+        shown = resolved(Settings.model_dump)
+        shown["policy"] |= own.how_served()
+        print_json(shown)
         return
     plan = RunPlan("", [find_track(track, policy)], policy)
     check_inputs(rows)
-    check_can_serve(rows.reviewer.endpoint())
+    check_can_serve(rows.reviewer.endpoint(), serving=serving_from(serve))
 
     async def sample(folder: Path) -> list[Path]:
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
@@ -180,7 +187,7 @@ def resft(
             (folder / STARTED).touch()
             runs = asyncio.run(sample(folder))
         paid_for = [run.parent for run in folder.glob(f"*/*/{MANIFEST}") if shares_cap]
-        card = make_dataset(runs, rows, folder, paid_for, endpoint_of)
+        card = build_dataset(runs, rows, folder, serving_from(serve), paid_for)
     fates = _fates(runs, folder)
     lines = [
         f"{name}: {', '.join(f'{count} {fate}' for fate, count in own.most_common())}."

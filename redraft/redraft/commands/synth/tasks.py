@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from redraft.commands.flags.serving import Checkpoint, ServeFlags, refuse_unused, teacher_from
+from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import resolve, values_of
 from redraft.wiring.teachers import Teacher, overrides
@@ -118,7 +118,7 @@ def tasks(
         refuse_a_key(source.from_repo)  # Before a dry run prints it.
     settings = source.narrowed(resolve(TaskSettings, flags))
     given = values_of(teacher)
-    refuse_unused(serve, bool(checkpoint))
+    check_serve_flags(serve, bool(checkpoint))
     if checkpoint and not source.needs_teacher:
         raise UsageError("--checkpoint goes with --from-repo or --rewrite or --from-tool-list.")
     own = teacher_from(checkpoint, serve, given)
@@ -134,7 +134,9 @@ def tasks(
         )
     parts: dict[str, Settings] = {"source": source, "tasks": settings, "table": table, "run": run}
     if dry_run:
-        print_json({name: each.model_dump(mode="json") for name, each in parts.items()})
+        shown = {name: each.model_dump(mode="json") for name, each in parts.items()}
+        shown["run"] |= own.how_served()
+        print_json(shown)
         return
     command = {name: defining(each, mode="json") for name, each in parts.items()}
     with output_folder(save_path, command) as folder:
