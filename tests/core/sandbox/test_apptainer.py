@@ -17,7 +17,7 @@ from support import descendants, is_alive, wait_for
 
 SLEEPER = """
 import asyncio
-from redraft_core.sandbox.backends import make_sandbox
+from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.base import Access, Limits
 from redraft_core.sandbox.commands import run, shell
 script, tell = shell("setsid sleep 600 & echo; sleep 600"), lambda _: print(flush=True)
