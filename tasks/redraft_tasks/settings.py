@@ -7,11 +7,11 @@ from redraft_tasks.families.research.settings import ResearchSettings, ResearchT
 from redraft_tasks.families.tools.settings import ToolSettings, ToolTrackSettings
 from redraft_tasks.workspace.settings import CodingSettings, WorkspaceSettings
 
-CODING, RESEARCH = "Coding tasks", "Research"
+CODING, RESEARCH, TOOLS = "Coding tasks", "Research", "Tool tasks"
 FAMILY_GROUPS: dict[str, type[Settings]] = {
     CODING: WorkspaceSettings,
     RESEARCH: ResearchSettings,
-    "Tool tasks": ToolSettings,
+    TOOLS: ToolSettings,
 }
 """By their headings in --help."""
 

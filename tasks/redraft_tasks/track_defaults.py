@@ -15,10 +15,12 @@ from redraft_tasks.tracks import family_of_track
 
 
 def over_track_defaults(
-    name: str, given: RunSettings, origin: object, is_evaluation: bool = True
+    track: str | Family[Any], given: RunSettings, origin: object, is_evaluation: bool = True
 ) -> RunSettings:
-    """`given`, with the track's defaults for all that it leaves unset."""
-    family, spec = family_of_track(name), spec_named(name)
+    """`given`, with the defaults of a track, or of a family, for all that it leaves unset."""
+    family, spec = (
+        (family_of_track(track), spec_named(track)) if isinstance(track, str) else (track, None)
+    )
     defaults = merge(family.defaults(family.narrow(given)), spec.defaults if spec else {})
     values = given.model_dump(exclude_unset=True)
     values = {key: values[key] for key in values if family.records_unread or family.reads(key)}

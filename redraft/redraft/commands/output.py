@@ -37,17 +37,17 @@ def print_result(as_json: bool, value: object, text: str) -> None:
 
 
 @contextmanager
-def output_folder(save_path: Path | None, *command: object) -> Iterator[Path]:
-    """`save_path`, or else a new folder, which the same `command` reuses until it finishes."""
+def output_folder(save_path: Path | None, *command: object, runs: Path = RUNS) -> Iterator[Path]:
+    """`save_path`, or a new folder in `runs`, which the same `command` reuses until it finishes."""
     if save_path:
         yield save_path
         return
-    bookmark = RUNS / ".unfinished" / checksum(repr(command))
-    if bookmark.exists() and (RUNS / bookmark.read_text()).exists():
-        folder = RUNS / bookmark.read_text()
+    bookmark = runs / ".unfinished" / checksum(repr(command))
+    if bookmark.exists() and (runs / bookmark.read_text()).exists():
+        folder = runs / bookmark.read_text()
         notify(f"Resuming {folder}.")
     else:
-        folder = _new_folder()
+        folder = _new_folder(runs)
         write_whole(bookmark, folder.name.encode())
     try:
         yield folder
@@ -59,11 +59,11 @@ def output_folder(save_path: Path | None, *command: object) -> Iterator[Path]:
     bookmark.unlink(missing_ok=True)
 
 
-def _new_folder() -> Path:
+def _new_folder(runs: Path) -> Path:
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     names = chain([stamp], (f"{stamp}-{n}" for n in count(1)))
     while True:
         with suppress(FileExistsError):
-            folder = RUNS / next(names)
+            folder = runs / next(names)
             folder.mkdir(parents=True)
             return folder

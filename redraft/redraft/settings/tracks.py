@@ -10,6 +10,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.settings.presets import merge
 from redraft_core.settings.yaml_files import read_yaml
+from redraft_tasks.family import Family
 from redraft_tasks.registry import TRACKS
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
@@ -43,7 +44,7 @@ def plan_tracks(
 
 
 def track_settings(
-    name: str,
+    track: str | Family[Any],
     flags: Mapping[str, Any],
     file: Mapping[str, Any],
     origin: object,
@@ -53,7 +54,7 @@ def track_settings(
     roles = {role: _replaced_by(own) for role, own in flags.get("roles", {}).items()}
     flags = merge({"roles": roles}, flags) if roles else flags
     return over_track_defaults(
-        name, resolve(RunSettings, flags, file, origin), origin, is_evaluation
+        track, resolve(RunSettings, flags, file, origin), origin, is_evaluation
     )
 
 

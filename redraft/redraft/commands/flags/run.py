@@ -10,7 +10,7 @@ from cyclopts import Group, Parameter
 from redraft_core.costs.settings import OtherPrices
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.models.settings import Endpoint, TokenPrices
-from redraft_tasks.settings import CODING, FAMILY_GROUPS, RESEARCH, RunSettings
+from redraft_tasks.settings import CODING, FAMILY_GROUPS, RESEARCH, TOOLS, RunSettings
 
 if TYPE_CHECKING:
     from cyclopts.help import HelpPanel
@@ -52,3 +52,4 @@ Config = Annotated[
 RunFlags = Annotated[RunSettings | None, _as_flags()]
 ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""
+CodingRunFlags = Annotated[RunSettings | None, _as_flags(RESEARCH, TOOLS)]

@@ -1,0 +1,99 @@
+"""`solve`: the agent works on the user's own folder, table or task."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from redraft.commands.flags.run import CodingRunFlags, Config
+from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
+from redraft.commands.output import RUNS, DryRun, Json, output_folder, print_json, print_result
+from redraft.settings.environment import values_of
+from redraft.settings.tracks import track_settings
+from redraft.solve.problem import Problem, Solution
+from redraft.solve.settings import ProblemFlags
+from redraft.solve.solving import solve_problem
+from redraft.wiring.teachers import overrides
+from redraft_core.base.console import counted
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.settings.traits import defining
+from redraft_core.settings.yaml_files import read_yaml
+from redraft_core.store.spent import total
+from redraft_eval.analysis.arms import read_arms
+
+
+def solve(
+    path: Annotated[Path, Parameter(help="A folder of code, a table, or a task's folder.")],
+    /,
+    *,
+    what: Annotated[ProblemFlags | None, Parameter(name="*", group="The problem")] = None,
+    checkpoint: Checkpoint = None,
+    flags: CodingRunFlags = None,
+    serve: ServeFlags = None,
+    config: Config = None,
+    save_path: Annotated[
+        Path | None,
+        Parameter(
+            help="Where the output goes, and is resumed. Default: runs/TIMESTAMP, or from within "
+            "the folder, ~/.local/share/redraft/runs/TIMESTAMP."
+        ),
+    ] = None,
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    problem, given = _problem(path, what or ProblemFlags()), values_of(flags)
+    server, file = teacher_from(checkpoint, serve, given), read_yaml(config) if config else {}
+    settings = track_settings(problem.family, given | overrides(server), file, config or "Settings")
+    check_serve_flags(serve, bool(checkpoint), [settings])
+    if dry_run:
+        print_json(problem.describe() | settings.model_dump(mode="json") | server.how_served())
+        return
+    command = problem.describe(), defining(settings), checkpoint
+    with output_folder(save_path, *command, runs=_runs_outside(path)) as run:
+        solution = asyncio.run(solve_problem(problem, settings, server, run))
+        _show(solution, run, json)
+        if solution.refusal:
+            raise Failure("solve", solution.refusal)
+
+
+def _problem(path: Path, flags: ProblemFlags) -> Problem:
+    if not path.exists():
+        raise UsageError(f"There is no file or folder {path}.")
+    raise UsageError(f"{path} is no task. Give --run and --metric, and --minimize or --maximize.")
+
+
+def _runs_outside(path: Path) -> Path:
+    if not RUNS.resolve().is_relative_to(path.resolve()):
+        return RUNS
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "redraft", RUNS)
+
+
+def _show(solution: Solution, run: Path, as_json: bool) -> None:
+    (arm,) = read_arms([run])
+    results = list(filter(None, arm.every_case.values()))
+    spent = total(part for result in results for part in result.spent)
+    rounds, cost = sum(len(result.rounds) for result in results), arm.run_prices.of(spent)
+    used = [
+        counted(rounds, "round"),
+        spent.tokens and counted(spent.tokens, "token"),
+        f"{spent.seconds / 60:.1f} min",
+        cost and f"{cost:.4g} at your prices",
+    ]
+    stand_in = arm.manifest.origin.stand_in
+    lines = [
+        *solution.lines,
+        ("Cost", ", ".join(part for part in used if isinstance(part, str))),
+        *([("Stand-in", stand_in)] if stand_in else []),
+        *((name.capitalize(), str(file)) for name, file in solution.files.items()),
+        ("Run", str(run)),
+    ]
+    width = max(len(label) for label, _ in lines) + 2
+    facts = {
+        **{key: getattr(solution, key) for key in ("baseline", "best", "improved", "files")},
+        **solution.facts,
+        **{"rounds": rounds, "tokens": spent.tokens, "cost": cost, "stand_in": stand_in},
+        "run": run,
+    }
+    print_result(as_json, facts, "\n".join(label.ljust(width) + text for label, text in lines))

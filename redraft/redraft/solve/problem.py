@@ -1,0 +1,66 @@
+"""What `solve` needs from each kind of input, and what it gives back."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from redraft_core.store.outcomes import Feedback
+from redraft_core.store.record import replay, select
+from redraft_core.store.run import MANIFEST, Case, cases, read_manifest
+from redraft_tasks.family import Family
+from redraft_tasks.planning import RunPlan
+from redraft_tasks.settings import RunSettings
+
+TASK = ".task"
+"""The folder, within a run, of the task that `solve` made for it."""
+
+
+class Best(NamedTuple):
+    """The candidate whose feedback ranks highest."""
+
+    case: Case
+    round_number: int
+    candidate: str
+    feedback: Feedback
+
+
+class Solution(NamedTuple):
+    baseline: float | None
+    best: float | None
+    """In the user's own metric. Without a real gain, it is the baseline."""
+    improved: bool
+    files: Mapping[str, Path]
+    facts: Mapping[str, Any]
+    """Further keys for --json."""
+    lines: Sequence[tuple[str, str]]
+    """What is printed, each with a label."""
+    refusal: str | None = None
+    """What was asked for and could not be done. The command then ends with status 1."""
+
+
+class Problem(Protocol):
+    @property
+    def family(self) -> Family[Any]: ...
+
+    def describe(self) -> dict[str, Any]:
+        """For --dry-run, and to find the command's unfinished run."""
+
+    async def plan(self, run: Path, settings: RunSettings) -> RunPlan:
+        """Makes the task under `run / TASK`, or checks the one that is there. It asks no model."""
+
+    def keep(self, run: Path, best: Best) -> Path | None:
+        """After Ctrl-C: saves the best so far, at once. None if it is no better than the start."""
+
+    async def conclude(self, run: Path, best: Best | None, settings: RunSettings) -> Solution:
+        """Writes the files that the user takes home, once the rounds are graded."""
+
+
+def best_of(run: Path) -> Best | None:
+    """Over all seeds. It reads the records, so a run need not have ended."""
+    found = []
+    for case in cases(run, read_manifest(run)) if (run / MANIFEST).exists() else ():
+        rounds = replay(case.folder)[0].rounds
+        if number := select(rounds):
+            ended = rounds[number - 1]
+            found.append(Best(case, number, ended.candidate or "", ended.feedback))
+    return max(found, key=lambda best: best.feedback.rank or 0, default=None)
