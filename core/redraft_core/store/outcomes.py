@@ -14,6 +14,9 @@ class Feedback(Struct, frozen=True, omit_defaults=True):
     stop: bool = False
     error: str | None = None
     """What made the candidate invalid, without the details that vary between repeats."""
+    metric: str | None = None
+    value: float | None = None
+    """The measurement behind `rank`, in the task's own `metric`. Only people are shown it."""
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):
