@@ -10,6 +10,7 @@ from redraft_tasks.selection import TrackSettings
 
 FAMILIES = {
     "custom": "custom.family:FAMILY",
+    "repository": "repository.family:FAMILY",
     "research": "research.family:FAMILY",
     "harness": "harness.family:FAMILY",
     "competition": "competitions.family:FAMILY",

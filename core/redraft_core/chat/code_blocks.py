@@ -39,9 +39,11 @@ _COMMAND = re.compile(r"\s*+(\$ |>>> |\./|(python3?|pip3?|g\+\+|gcc|bash|sh|node
 _CODE = re.compile(r"(?m)^\s*+(import|from|def|class|using|int|#include)\b|[;{(]| = ")
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     label: str
     code: str
+    heading: str
+    """The last words before it."""
 
 
 def find_program(
@@ -56,24 +58,24 @@ def find_program(
     labels = next((each for each in _LANGUAGES if own in each), (own,) if own else ())
     other_labels = {*_COMMANDS_AND_LOGS, *(_SAMPLES if own else ())} - {*labels}
 
-    def is_other(block: _Block) -> bool:
+    def is_other(block: Block) -> bool:
         """A command, a log or sample data."""
         is_command = _COMMAND.match(block.code) and (own != "sh" or "\n" not in block.code.strip())
         return block.label in other_labels or bool(is_command)
 
-    def is_marked(block: _Block) -> bool:
+    def is_marked(block: Block) -> bool:
         return bool(mark and re.search(mark, block.code))
 
-    def rank(block: _Block) -> tuple[bool, bool, bool]:
+    def rank(block: Block) -> tuple[bool, bool, bool]:
         is_its_language = block.label in labels or (
             not block.label and (is_python(block.code) if own == "py" else is_marked(block))
         )
         return not is_other(block), is_its_language, is_marked(block)
 
-    def is_quoted(block: _Block) -> bool:
+    def is_quoted(block: Block) -> bool:
         return any(_without_comments(block.code) in _without_comments(each) for each in seen)
 
-    blocks, unclosed = _blocks(text)
+    blocks, unclosed = read_blocks(text)
     if not (blocks := [block for block in blocks if block.code.strip()]):
         return None
     most = max(map(rank, blocks))
@@ -99,36 +101,36 @@ def is_shown(program: str, text: str) -> bool:
     def lines(code: str) -> list[str]:
         return [line.rstrip() for line in code.splitlines() if line.strip()]
 
-    return any(lines(block.code) == lines(program) for block in _blocks(text)[0])
+    return any(lines(block.code) == lines(program) for block in read_blocks(text)[0])
 
 
-def _blocks(text: str) -> tuple[list[_Block], _Block | None]:
+def read_blocks(text: str) -> tuple[list[Block], Block | None]:
     """The closed blocks, and any that was left open."""
-    blocks, fence, label = [], "", ""
+    blocks, fence, label, heading = [], "", "", ""
     lines: list[str] = []
 
     def close_at_a_lines_end() -> bool:
         """Some models put the closing fence at the end of the last line of code."""
         code, closed, _ = "\n".join([*lines, ""]).rpartition(f"{fence}\n")
         if closed:
-            blocks.append(_Block(label, code))
+            blocks.append(Block(label, code, heading))
         return bool(closed)
 
     for line in text.replace("\r\n", "\n").split("\n"):
         bare = line.strip()
         is_fence = bool(fence) and bare.startswith(fence)
         if is_fence and not bare.strip(fence[0]):
-            blocks.append(_Block(label, "\n".join(lines)))
-            fence = ""
+            blocks.append(Block(label, "\n".join(lines), heading))
+            fence = heading = ""
         elif fence and not (is_fence and close_at_a_lines_end()):
             lines.append(line)
         elif opening := _OPENING_FENCE.fullmatch(bare):
             fence, label = opening[1] or opening[3], (opening[2] or opening[4] or "").lower()
-            lines = []
+            lines, heading = [], bare.partition(fence)[0].strip() or heading
         else:
-            fence = ""
+            fence, heading = "", bare or heading
     is_open = fence and not close_at_a_lines_end()
-    return blocks, _Block(label, "\n".join(lines)) if is_open else None
+    return blocks, Block(label, "\n".join(lines), heading) if is_open else None
 
 
 def is_python(code: str) -> bool:

@@ -164,15 +164,21 @@ class Loop:
             await self._pass_to_user(words)
             return
         rules, cut_off = self.task.rules, self.state.last_reply.cut_off
+        reminder = ""
         if not (self.tools or is_plain):
             seen = [turn.message.content for turn in self.state.contexts[-1][:-1]]
             code = find_program(
                 message.content, rules.suffix, rules.candidate_pattern, cut_off, seen
             )
-            if code:
+            try:
+                code = await self.episode.candidate_in(message.content, cut_off, code or None)
+            except BadCall as refusal:
+                code, reminder = None, str(refusal)
+            if code is not None:
                 await self._end_round(code)
                 return
-        reminder = PROMPTS("no_action", submit=self.submit_name, cut_off=cut_off, is_plain=is_plain)
+        facts = {"submit": self.submit_name, "cut_off": cut_off, "is_plain": is_plain}
+        reminder = reminder or PROMPTS("no_action", **facts)
         if self.budget.round_is_spent or (self.state.is_forced and words):
             await self._end_round(await self.episode.unsubmitted_work(words), otherwise=reminder)
         else:

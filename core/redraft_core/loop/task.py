@@ -60,6 +60,10 @@ class Episode(Protocol):
         """What a call of `submit` hands in. Raises BadCall."""
         return str(next(iter(arguments.values())))
 
+    async def candidate_in(self, reply: str, cut_off: bool, program: str | None) -> str | None:
+        """Without tools: what a reply hands in, if not the `program` in it. Raises BadCall."""
+        return program
+
     async def unsubmitted_work(self, last_words: str = "") -> str | None:
         """Work that was never handed in, for when a budget runs out."""
         return None

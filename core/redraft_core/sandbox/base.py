@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import site
+import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -46,6 +48,19 @@ class Limits(Settings):
 
 
 @dataclass(frozen=True)
+class Project:
+    """A user's own environment on this machine. A container has its image's, and ignores this."""
+
+    home: Path
+    """The path that the workspace gets, so that paths stored in the environment still hold."""
+    mounts: Mapping[Path, Path]
+    """Read-only files and folders, by their paths in the sandbox."""
+    path: Sequence[Path]
+    """The folders that come first on PATH."""
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Access:
     """What a process may reach, beyond the system's programs."""
 
@@ -63,6 +78,7 @@ class Access:
     """A read-only folder with Python's `packages` and Hugging Face's `models`."""
     is_full: bool = False
     """The workspace has passed its limit, so files can be read and deleted but not written."""
+    project: Project | None = None
 
     @property
     def cpu_list(self) -> str:
@@ -87,6 +103,8 @@ class Access:
             str(len(self.cores) or 1),
         )
         places = {"HOME": home, "TMPDIR": "/tmp" if self.workspace else home}
+        if self.project:
+            places["HOME"] = "/tmp"  # Or tools' caches would count as changes to the project.
         if self.workspace:
             places["PYTHONUNBUFFERED"] = "1"  # Or a command that is stopped would lose its log.
         if self.supplies:
@@ -100,6 +118,34 @@ class Access:
             self.workspace.chmod(0o755)  # An earlier command may have locked itself out.
             if os.geteuid() == 0:
                 os.chown(self.workspace, NOBODY, NOBODY)
+            for name, path in self.read_only.items() if self.project else ():
+                _clear_mount_point(self.workspace, Path(name), path.is_dir())
+
+
+def _clear_mount_point(workspace: Path, name: Path, is_folder: bool) -> None:
+    """A command can move a mount point's parent away, and put a link or a file in its place."""
+    for part in (*reversed(name.parents[:-1]), name):
+        place, needs_folder = workspace / part, is_folder or part != name
+        if place.is_symlink() or (place.exists() and place.is_dir() != needs_folder):
+            remove(place)
+        if part != name:
+            place.mkdir(exist_ok=True)
+            place.chmod(0o755)
+            if os.geteuid() == 0:
+                os.chown(place, NOBODY, NOBODY)
+
+
+def remove(path: Path) -> None:
+    """A file, link or folder that model-written code may have locked, or nested deeply."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    # Not as TemporaryDirectory does: before Python 3.11.8, it follows links as it unlocks folders.
+    try:
+        shutil.rmtree(path)
+    except (OSError, RecursionError):
+        subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
+        subprocess.run(["rm", "-rf", path], capture_output=True)
 
 
 class Process:

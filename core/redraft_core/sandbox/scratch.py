@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import socket
-import subprocess
 import tempfile
 import time
 import weakref
@@ -13,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from redraft_core.sandbox.base import NOBODY
+from redraft_core.sandbox.base import NOBODY, remove
 from redraft_core.sandbox.leases import try_lock
 
 YOUNG_SECONDS = 60
@@ -53,17 +52,8 @@ class Scratch:
 
 def _release(folder: Path, lock: int, owner: int) -> None:
     if os.getpid() == owner:  # And not a fork.
-        _remove(folder)
+        remove(folder)
     os.close(lock)
-
-
-def _remove(folder: Path) -> None:
-    # Not as TemporaryDirectory does: before Python 3.11.8, it follows links as it unlocks folders.
-    try:
-        shutil.rmtree(folder)
-    except (OSError, RecursionError):  # Model-written code has locked it, or nested it deeply.
-        subprocess.run(["chmod", "-R", "u+rwX", folder], capture_output=True)
-        subprocess.run(["rm", "-rf", folder], capture_output=True)
 
 
 @cache
@@ -76,6 +66,6 @@ def _sweep(parent: str, prefix: str) -> None:
                 facts = os.fstat(lock)
                 was_locked = time.time() - facts.st_mtime > YOUNG_SECONDS or any(folder.iterdir())
                 if facts.st_uid in owners and was_locked and try_lock(lock):
-                    _remove(folder)
+                    remove(folder)
             finally:
                 os.close(lock)

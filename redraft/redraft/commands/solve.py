@@ -61,6 +61,10 @@ def solve(
 def _problem(path: Path, flags: ProblemFlags) -> Problem:
     if not path.exists():
         raise UsageError(f"There is no file or folder {path}.")
+    if flags.run is not None:
+        from redraft.solve.folder import FolderProblem
+
+        return FolderProblem(path, flags)
     raise UsageError(f"{path} is no task. Give --run and --metric, and --minimize or --maximize.")
 
 

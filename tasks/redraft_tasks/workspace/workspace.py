@@ -100,8 +100,10 @@ class WorkspaceResources:
                 "links that lead out of it; the folder itself may be a link."
             )
 
-    async def execute(self, command: str, limits: Limits, access: Access) -> CommandResult:
-        """Run a command in a workspace, on cores and a GPU of its own."""
+    async def execute(
+        self, command: str, limits: Limits, access: Access, sink: Callable[[bytes], object] = len
+    ) -> CommandResult:
+        """Run a command in a workspace, on cores and a GPU of its own. `sink` gets all output."""
         output = _HeadAndTail()
         access = replace(access, network=self.settings.network, supplies=self.supplies)
         async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
@@ -111,7 +113,7 @@ class WorkspaceResources:
                 shell('eval "$(cat)" </dev/null 2>&1'),  # A long script is too big for argv.
                 limits,
                 replace(access, cores=cores, gpus=gpus),
-                output.add,
+                lambda chunk: (output.add(chunk), sink(chunk)),
                 feed=command.encode(),
                 workspace_bytes=self.limits.disk_mib * MIB,
             )

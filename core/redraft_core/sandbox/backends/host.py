@@ -16,6 +16,7 @@ from redraft_core.sandbox.base import (
     HOME,
     NOBODY,
     OWN_USER_NAMESPACE,
+    SUPPLIES,
     Access,
     Limits,
     Process,
@@ -37,12 +38,20 @@ _FOR_GPUS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
 
 
 def _on_host(
-    argv: Sequence[str], limits: Limits, access: Access, home: str, *variables: str
+    argv: Sequence[str], limits: Limits, access: Access, home: str, folder: str, *variables: str
 ) -> list[str]:
-    """A command that runs `argv` under the limits, in a clean environment."""
-    path = f"PATH={Path(sys.executable).parent}:{SYSTEM_PATH}"
+    """A command that runs `argv` in `folder`, under the limits and in a clean environment."""
+    path = [Path(sys.executable).parent, SYSTEM_PATH]
+    if project := access.project:
+        path = [*project.path, *reversed(path)]
+        variables += tuple(f"{name}={value}" for name, value in project.variables.items())
+    variables += (f"PATH={':'.join(map(str, path))}",)
     limited = under_limits(argv, limits, access, home)
-    return ["/usr/bin/env", "-i", "-C", home, path, *variables, *limited]
+    return ["/usr/bin/env", "-i", "-C", folder, *variables, *limited]
+
+
+def _home(access: Access) -> str:
+    return str(access.project.home) if access.project else HOME
 
 
 class Bubblewrap(Sandbox):
@@ -103,21 +112,24 @@ class Bubblewrap(Sandbox):
         else:
             command += ["--unshare-user", "--uid", nobody, "--gid", nobody, "--"]
         command += ["prlimit", f"--nproc={limits.processes}", "--"]
-        return command + _on_host(argv, limits, access, HOME)
+        return command + _on_host(argv, limits, access, HOME, _home(access))
 
     def _mounts(self, limits: Limits, access: Access) -> list[str]:
         mounts: list[str] = []
         size = ["--size", str(limits.scratch_bytes)] if self._can_size else []
         for scratch in access.scratch_folders:
             mounts += [*size, "--perms", "1777", "--tmpfs", scratch]
-        if access.workspace:
-            mounts += ["--bind", str(access.workspace), HOME]
         extra = [*(_FOR_NETWORK if access.network else ()), *(["/sys"] if access.gpus else ())]
-        for path in (*self._shown, *filter(Path.exists, map(Path, extra))):
-            mounts += ["--perms", "755", "--dir", str(path.parent)]
-            mounts += ["--ro-bind", str(path), str(path)]
+        system = {path: path for path in (*self._shown, *filter(Path.exists, map(Path, extra)))}
+        for place, path in (system | dict(access.project.mounts if access.project else {})).items():
+            mounts += ["--perms", "755", "--dir", str(place.parent)]
+            mounts += ["--ro-bind", str(path), str(place)]
+        if access.workspace:
+            mounts += ["--perms", "755", "--dir", _home(access)]
+            mounts += ["--bind", str(access.workspace), _home(access)]
         for inside, path in access.mounts.items():
-            mounts += ["--ro-bind", str(path), inside]
+            own = _home(access) + inside.removeprefix(HOME) if inside != SUPPLIES else inside
+            mounts += ["--ro-bind", str(path), own]
         for device in (*_FOR_GPUS, *map(gpu_device, access.gpus)) if access.gpus else ():
             mounts += ["--dev-bind-try", device, device]
         # Links such as /lib show one folder under several names, and each must be covered.
@@ -140,7 +152,9 @@ class Unconfined(Sandbox):
         home = access.workspace or Path(tempfile.mkdtemp(dir=self._scratch.path))
         for name, path in access.read_only.items():
             with suppress(FileExistsError):
+                (home / name).parent.mkdir(parents=True, exist_ok=True)
                 (home / name).symlink_to(path.absolute())
         gpus = f"CUDA_VISIBLE_DEVICES={','.join(map(str, access.gpus))}"
-        command = _on_host(argv, limits, access, str(home.absolute()), gpus)
+        folder = str(home.absolute())
+        command = _on_host(argv, limits, access, folder, folder, gpus)
         return await Process.start(command, limits)

@@ -1,0 +1,114 @@
+"""Tells code, data, tests, build products and keys apart, mostly by their names."""
+
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+COMPILED = {".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".cu", ".cuh", ".f90", ".f", ".s"}
+COMPILED |= {".rs", ".go", ".java", ".kt", ".scala", ".cs", ".swift", ".zig", ".hs", ".ml", ".pyx"}
+_SCRIPTS = {".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".rb", ".pl"}
+_SCRIPTS |= {".php", ".lua", ".r", ".jl", ".m", ".sql", ".ipynb", ".inc", ".cmake", ".mk"}
+OUTPUT_FOLDERS = re.compile(r"(_?|cmake-)build([-_.].*)?|dist|target|obj|bin|out(puts?)?|logs?|tmp")
+_CACHE = re.compile(
+    r"(^|/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.hypothesis|\.tox|\.nox|\.coverage|\.DS_Store)"
+    r"(/|$)|\.py[co]$"
+)
+_SECRET = re.compile(
+    r"\.env(rc|\.(?!example|sample|template).*)?|.*\.(env|p12|pfx|jks|keystore|ppk)|\.(git|hg|svn)"
+    r"|\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|pypirc|condarc|pgpass|git-?credentials)"
+    r"|\.gitconfig|pip\.conf|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json|.*\.key"
+    r"|\.?(credentials?|secrets?|(\w+[-_])?api[-_]?keys?|(hf|access|auth)[-_]token)"
+    r"(\.(json|ya?ml|toml|ini|txt|cfg))?",
+    re.IGNORECASE,
+)
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
+_DATA = re.compile(
+    r"(^|/)(data|datasets?|inputs?|corpus|golden|expected)/"
+    r"|(^|[/_-])(data|inputs?|corpus|golden|expected|answers?|labels?|truth|cases)([_.-][^/]*)?$"
+    r"|\.(csv|tsv|jsonl|parquet|arrow|np[yz]|pkl|h5|dat|db|sqlite3?|gz|zip|in|ans)$",
+    re.IGNORECASE,
+)
+_TEST = re.compile(
+    r"(^|/)(tests?|__tests__|specs?|testdata|fixtures|bench(es|marks?)?|\.github)/"
+    r"|(^|[/_.-])(tests?|bench(marks?)?|h[eo]ld[_-]?out)([_.-][^/]*)?$|\.spec\.\w+$|Tests?\.\w+$"
+    r"|(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|setup\.cfg|pyproject\.toml"
+    r"|(jest|vitest)\.config\.\w+|\.git(ignore|attributes|modules))$"
+)
+_HELD_OUT = re.compile(r"(^|[/_.-])h[eo]ld[_-]?out", re.IGNORECASE)
+
+
+def suffix_of(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def is_code(name: str) -> bool:
+    return (suffix := suffix_of(name)) in COMPILED or suffix in _SCRIPTS
+
+
+def is_data(name: str) -> bool:
+    is_template = name.endswith(".in") and "." in name[:-3].rpartition("/")[2]  # config.h.in
+    return bool(_DATA.search(name)) and not (is_code(name) or is_template)
+
+
+def is_test(name: str) -> bool:
+    """Benchmarks and the configuration of tests count too."""
+    return bool(_TEST.search(name))
+
+
+def is_documentation(name: str) -> bool:
+    is_legal = re.search(r"(^|/)(LICEN[CS]E|COPYING|NOTICE|AUTHORS|README|CHANGE(S|LOG))", name)
+    return suffix_of(name) in (".md", ".rst") or bool(is_legal and not is_code(name))
+
+
+def sounds_held_out(name: str) -> bool:
+    return bool(_HELD_OUT.search(name))
+
+
+def is_cache(name: str) -> bool:
+    return bool(_CACHE.search(name))
+
+
+def is_secret(path: Path) -> bool:
+    may_hold_a_key = path.suffix in (".pem", ".json", "")
+    return bool(
+        _SECRET.fullmatch(path.name) or (may_hold_a_key and _PRIVATE_KEY.search(_head(path)))
+    )
+
+
+def is_binary_product(path: Path) -> bool:
+    return not is_code(path.name) and _head(path).startswith((b"\x7fELF", b"!<arch>", b"\xca\xfe"))
+
+
+def is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+def is_within(name: str, places: Collection[str]) -> bool:
+    """Whether it is one of them, or lies in one."""
+    while name and name not in places:
+        name = name.rpartition("/")[0]
+    return bool(name)
+
+
+def matches(name: str, globs: Iterable[str]) -> bool:
+    """As in git, `*` also matches `/`, and a folder stands for all that it holds."""
+    forms = (form for glob in globs for form in (glob, glob.replace("**/", "")))
+    return any(
+        is_within(name, [form]) or fnmatchcase(name, form) or fnmatchcase(name, f"{form}/*")
+        for form in forms
+    )
+
+
+def some_of(names: Collection[str], most: int = 6) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(sorted(names, key=lambda name: (name.count("/"), name))[:most]) + more
+
+
+def _head(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                return file.read(2048)
+    return b""

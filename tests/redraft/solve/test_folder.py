@@ -1,0 +1,1 @@
+"""`redraft solve` on a folder, with a scripted endpoint."""
