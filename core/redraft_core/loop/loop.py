@@ -146,7 +146,8 @@ class Loop:
         extra = "\n\n" + PROMPTS("skills", skills=self.skills) if self.skills else ""
         messages = Message("system", system.content + extra + opening.skill), *rest
         tools, budget = tuple(self.tools.values()), self.settings.budget
-        return Opened(messages, tools, budget, opening.skill, opening.reasons)
+        start = self.episode.start_feedback()
+        return Opened(messages, tools, budget, opening.skill, opening.reasons, start)
 
     def _usual_opening(self) -> Opening:
         system = PROMPTS("system", settings=self.settings, submit=self.submit_name)

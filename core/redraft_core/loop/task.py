@@ -76,6 +76,10 @@ class Episode(Protocol):
         """The number of web searches so far, which may have a price."""
         return 0
 
+    def start_feedback(self) -> Feedback | None:
+        """The rank and value of the starting code, if it has been measured, for the live view."""
+        return None
+
     async def grade_start(self) -> Verdict | None:
         """The grade of the code that the agent was given to start from, if there is any."""
         return None

@@ -32,6 +32,8 @@ class Opened(_Event, frozen=True):
     """The end of the system message, which datasets leave out."""
     reasons: dict[int, str] = {}
     """By position, why datasets give or deny loss to the replies that an earlier case made."""
+    start: Feedback | None = None
+    """How the starting code measures, where the task knows. Only people are shown it."""
 
 
 class Compacted(_Event, frozen=True):
