@@ -22,6 +22,7 @@ FORMAT = 1
 SPEC = "task.yaml"
 LIBRARY = "skills.jsonl"
 PRIVATE = "PRIVATE.txt"
+LOCK = ".lock"
 
 T = TypeVar("T")
 
@@ -153,7 +154,7 @@ def claim(folder: Path, marker: str | None = None) -> Iterator[None]:
     """Lock `folder`. With `marker`, it must be empty or hold a file of that name."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / ".lock").acquire(timeout=0)
+        lock = filelock.FileLock(folder / LOCK).acquire(timeout=0)
     except filelock.Timeout:
         raise UsageError(
             f"Another command is working in {folder}. Wait for it, or use another --save-path."

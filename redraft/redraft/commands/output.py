@@ -12,7 +12,7 @@ from cyclopts import Parameter
 
 from redraft_core.base.console import notify, printable
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import checksum, write_whole
+from redraft_core.base.files import LOCK, checksum, claim, write_whole
 
 RUNS = Path("runs")
 
@@ -53,6 +53,9 @@ def output_folder(save_path: Path | None, *command: object, runs: Path = RUNS) -
         yield folder
     except UsageError:
         with suppress(OSError):  # Only an empty folder goes.
+            if [path.name for path in folder.iterdir()] == [LOCK]:
+                with claim(folder):
+                    (folder / LOCK).unlink()
             folder.rmdir()
             bookmark.unlink()
         raise

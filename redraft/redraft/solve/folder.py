@@ -137,8 +137,14 @@ def _verdict(spec: Spec, best: Best | None, again: Confirmation | None) -> str:
         return f"No gain: {found}, but the holdout command {again.holdout.error}."
     if not again.is_gain(spec):
         return f"No gain: {found}, but the holdout does not confirm it."
-    share = f" ({(value - start) / abs(start):+.1%})" if start else ""
-    return f"{spec.metric} {value:.6g}{share}, from round {best.round_number}"
+    return f"{spec.metric} {value:.6g}{_change(start, value)}, from round {best.round_number}"
+
+
+def _change(start: float, value: float) -> str:
+    low, high = sorted([start, value])
+    if 0 < 2 * low <= high:
+        return f" ({high / low:,.1f} times {'lower' if value < start else 'higher'})"
+    return f" ({100 * (value - start) / abs(start):+.3g}%)" if start else ""
 
 
 def _spec_of(home: Path, flags: ProblemFlags) -> Spec:

@@ -105,6 +105,11 @@ class WorkspaceResources:
     ) -> CommandResult:
         """Run a command in a workspace, on cores and a GPU of its own. `sink` gets all output."""
         output = _HeadAndTail()
+
+        def keep(chunk: bytes) -> None:
+            output.add(chunk)
+            sink(chunk)
+
         access = replace(access, network=self.settings.network, supplies=self.supplies)
         async with self.gpus.take() as gpus, self.sandbox.cores.take(self.cores) as cores:
             began = time.monotonic()
@@ -113,7 +118,7 @@ class WorkspaceResources:
                 shell('eval "$(cat)" </dev/null 2>&1'),  # A long script is too big for argv.
                 limits,
                 replace(access, cores=cores, gpus=gpus),
-                lambda chunk: (output.add(chunk), sink(chunk)),
+                keep,
                 feed=command.encode(),
                 workspace_bytes=self.limits.disk_mib * MIB,
             )

@@ -32,20 +32,27 @@ def with_scripts(command: str, home: Path) -> str:
     return "\n".join([command, *(re.sub(r"(?m)^\s*#.*", "", text) for text in texts)])
 
 
-def named_by(command: str, home: Path) -> set[str]:
-    """What a script compiles is the user's program, and is not counted."""
-    indirect = _paths_in(with_scripts(command, home), home)
-    scripts = {name for name in indirect if kinds.suffix_of(name) not in kinds.COMPILED}
-    return _paths_in(command, home) | scripts
+def used_by(command: str, home: Path) -> set[str]:
+    """What it names, and what its shell scripts name."""
+    return _paths_in(with_scripts(command, home), home)
 
 
-def held_out_of(spec: Spec, contents: Contents, by_run: set[str], by_holdout: set[str]) -> set[str]:
+def named_by(command: str, spec: Spec) -> set[str]:
+    """Code that only its shell scripts name is the user's program, unless it prints the metric."""
+    home, metric = Path(spec.folder), re.compile(rf"{re.escape(spec.metric)}\s*[:=]")
+    code = filter(kinds.is_code, used_by(command, home))
+    return _paths_in(command, home) | {n for n in code if metric.search(_text_of(home / n))}
+
+
+def held_out_of(holdout: str, spec: Spec, contents: Contents) -> set[str]:
     """What the holdout command names or its scripts quote, and nothing else has a use for."""
     home, names = contents.home, [*contents.copied, *contents.inside_read_only]
+    needed = {*used_by(spec.run, home), *spec.read_only, *spec.edit}
+    data = (name for name in used_by(holdout, home) if not kinds.is_code(name))
+    by_holdout = {*named_by(holdout, spec), *data}
 
     def is_needed(name: str) -> bool:
-        is_edited = name in spec.edit
-        return is_edited or any(kinds.is_within(other, [name]) for other in (*by_run, *spec.edit))
+        return any(kinds.is_within(other, [name]) for other in needed)
 
     def holds_the_program(name: str) -> bool:
         inner = (each for each in contents.copied if each.startswith(f"{name}/"))
@@ -58,7 +65,7 @@ def held_out_of(spec: Spec, contents: Contents, by_run: set[str], by_holdout: se
     for name in filter(kinds.is_code, contents.copied.keys() - own) if quoted else ():
         other = _text_of(home / name)
         quoted = {each for each in quoted if each not in other}
-    arguments = set(words_of(spec.holdout or "")) - set(words_of(with_scripts(spec.run, home)))
+    arguments = set(words_of(holdout)) - set(words_of(with_scripts(spec.run, home)))
     for name in (*contents.folders, *contents.read_only, *names):
         path = PurePosixPath(name)
         is_its_data = path.name in quoted or (path.stem in arguments and kinds.is_data(name))

@@ -59,8 +59,8 @@ class Contents:
     def _stays_out(self, name: str) -> bool:
         path = self.home / name
         is_a_run = (path / MANIFEST).exists() and (path / "cases").is_dir()
-        is_secret = kinds.is_secret(path) and not kinds.is_environment(path)  # Some are `.env`.
-        return is_secret or is_a_run or path == self._run or kinds.matches(name, self._leave_out)
+        is_unwanted = is_a_run or path == self._run or kinds.matches(name, self._leave_out)
+        return is_unwanted or kinds.is_secret(path)
 
     def _read(self, parent: str) -> None:
         for entry in sorted(os.scandir(self.home / parent), key=lambda entry: entry.name):

@@ -71,10 +71,9 @@ def is_cache(name: str) -> bool:
 
 
 def is_secret(path: Path) -> bool:
-    may_hold_a_key = path.suffix in (".pem", ".json", "")
-    return bool(
-        _SECRET.fullmatch(path.name) or (may_hold_a_key and _PRIVATE_KEY.search(_head(path)))
-    )
+    if _SECRET.fullmatch(path.name):
+        return not is_environment(path)  # Some are named `.env`.
+    return path.suffix in (".pem", ".json", "") and bool(_PRIVATE_KEY.search(_head(path)))
 
 
 def is_binary_product(path: Path) -> bool:

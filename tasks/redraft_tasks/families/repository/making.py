@@ -10,7 +10,7 @@ from redraft_core.base.console import counted, notify, progress
 from redraft_core.base.errors import UsageError, require_utf8
 from redraft_core.base.files import checksum, checksum_files, filling
 from redraft_tasks.families.repository import kinds
-from redraft_tasks.families.repository.commands import held_out_of, named_by
+from redraft_tasks.families.repository.commands import held_out_of, named_by, used_by
 from redraft_tasks.families.repository.contents import Contents
 from redraft_tasks.families.repository.git import Git, prefix_of
 from redraft_tasks.families.repository.measuring import Measurement, Measurer, open_measurer
@@ -28,22 +28,21 @@ async def make_task(spec: Spec, folder: Path, settings: CodingSettings) -> None:
             ".gitignore, or raise --disk-gib."
         )
     with filling(folder) as partial:
-        snapshot = _take_snapshot(spec, contents, partial / FILES)
+        snapshot = take_snapshot(spec, contents, partial / FILES)
         async with open_measurer(partial, spec, snapshot, settings) as measurer:
             _describe(measurer)
             write_task(partial, spec, snapshot, await _measure_start(measurer))
 
 
-def _take_snapshot(spec: Spec, contents: Contents, files: Path) -> Snapshot:
+def take_snapshot(spec: Spec, contents: Contents, files: Path) -> Snapshot:
     home = contents.home
-    by_run = named_by(spec.run, home) | set(spec.read_only)
-    by_holdout = named_by(spec.holdout, home) if spec.holdout else set()
-    for name in sorted(by_run | by_holdout):
+    commands = list(filter(None, [spec.run, spec.holdout]))
+    for name in sorted(set(spec.read_only).union(*(used_by(each, home) for each in commands))):
         # Such as /tmp/out, which a command writes, or what every sandbox has.
         is_own = name.startswith(("/usr/bin", "/usr/lib")) or _is_temporary_output(name, spec)
         if name in spec.read_only or (name.startswith("/") and not is_own):
             contents.show(name)
-    held_out = held_out_of(spec, contents, by_run, by_holdout) if spec.holdout else set()
+    held_out = held_out_of(spec.holdout, spec, contents) if spec.holdout else set()
     unseen = {*contents.left_out, *contents.emptied}
     held_out = {name for name in held_out if not kinds.is_within(name, unseen)}
     apart = held_out | set(contents.read_only)
@@ -68,7 +67,7 @@ def _take_snapshot(spec: Spec, contents: Contents, files: Path) -> Snapshot:
         held_out=sorted(held_out),
         left_out=sorted(set(contents.left_out)),
         emptied=sorted(emptied),
-        named=sorted(by_run | by_holdout),
+        named=sorted({name for each in commands for name in named_by(each, spec)}),
     )
 
 
@@ -101,9 +100,7 @@ def _describe(measurer: Measurer) -> None:
         )
     notify(f"The agent may change {counted(len(editable), 'file')}: {kinds.some_of(editable)}.")
     if own := [name for name in snapshot.named if name in editable]:
-        notify(
-            f"Note: the command names {kinds.some_of(own)}. Check that the patch is fair."
-        )
+        notify(f"Note: the command names {kinds.some_of(own)}. Check that the patch is fair.")
     for line in _unseen(snapshot):
         notify(line)
 

@@ -13,12 +13,13 @@ _DIFF = re.compile(r"(?m)^(diff --git |--- \S.*\n\+\+\+ \S)")
 _EDIT = re.compile(r"(?ms)^<{5,} SEARCH *\n(.*?)^={5,} *\n(.*?)^>{5,} REPLACE")
 _DELETE = re.compile(r"(?m)^DELETE:? +`?([^`\n]+?)`? *$")
 _NAME = r"[\w./-]*\w\.[A-Za-z]\w*|[\w./-]*Makefile"
-_HEADING = re.compile(rf"(?i)\W*?(?:file(?:name)?:?\W+?)?({_NAME})\W*")
 _COMMANDS_AND_LOGS = {"bash", "sh", "shell", "console", "output", "text", "log"}
 
 
 def make_changes(reply: str, folder: Path, git: Git, only: str | None) -> bool:
     """Tells whether there were any. `only` is the file that a block without a name must mean."""
+    if "```" not in reply:  # Edits have marks of their own, so models often leave the fence out.
+        reply = _EDIT.sub(lambda edit: f"```\n{edit[0]}\n```", reply)
     blocks, unclosed = read_blocks(reply)
     if unclosed:
         raise BadCall(PROMPTS("unclosed"))
@@ -53,16 +54,17 @@ def _follow(block: Block, folder: Path, git: Git, only: str | None) -> bool:
 
 
 def _name_of(block: Block, folder: Path) -> str | None:
-    """From the line above the block, or from a comment in its first line."""
+    """From the line above the block, or else from a comment in its first line."""
     first = block.code.partition("\n")[0]
-    lines = block.heading, first if re.match(r"#|//|/\*", first) else ""
-    for found in filter(None, map(_HEADING.fullmatch, lines)):
-        return found[1]
-    words = (word.strip("`*:\"'#") for word in block.heading.split())
-    known = {w for w in words if w and len(w) < 255 and "\0" not in w and (folder / w).is_file()}
-    # In a sentence, the name may be that of a file which the block only quotes a part of.
-    is_clear = len(known) == 1 and (_EDIT.search(block.code) or len(block.heading.split()) == 1)
-    return known.pop() if is_clear else None
+    for line in (block.heading, first if re.match(r"#|//|/\*|\S+$", first) else ""):
+        names = re.findall(_NAME, line[:300])
+        known = {name for name in names if len(name) < 255 and (folder / name).is_file()}
+        words = set(re.findall(r"[\w./-]+", line.lower())) - {"file", "filename", "new", "//", "/"}
+        if len(names) == len(words) == 1 and (known or kinds.is_code(names[0]) or ":" not in line):
+            return str(names[0])
+        if len(known) == 1 and line is block.heading and line.endswith((":", ":**")):
+            return str(known.pop())
+    return None
 
 
 def _path(folder: Path, name: str) -> Path:

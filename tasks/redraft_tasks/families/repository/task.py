@@ -136,6 +136,9 @@ class RepositoryEpisode(Workspace):
         )
         return Feedback(text, spec.points(start.value, value), metric=spec.metric, value=value)
 
+    def start_feedback(self) -> Feedback:
+        return Feedback("", 0, metric=self._spec.metric, value=self._start.value)
+
     async def grade_start(self) -> Verdict:
         start = self._start
         return self._verdict(0, start.value if start.holdout is None else start.holdout)
@@ -174,7 +177,7 @@ class RepositoryEpisode(Workspace):
 
     def _patch(self) -> str:
         measurer, changes = self._measurer, self._copy.changes()
-        kept, self._left_out = [], []
+        kept, self._left_out = list[str](), []
         try:
             for name in self._meant(list(changes)):
                 is_plain = not (facts := changes[name]) or stat.S_ISREG(facts.st_mode)
