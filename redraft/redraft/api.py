@@ -14,7 +14,7 @@ from redraft.settings.environment import resolve
 from redraft.settings.tracks import plan_tracks
 from redraft.wiring.evaluation import evaluate_tracks
 from redraft.wiring.own_server import OwnServer, OwnServeSettings
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
+from redraft.wiring.sources import HIDDEN_LOGS, SHOWS_LIVE_VIEW, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.models.roles import with_complete_roles
 from redraft_core.models.settings import NO_ENDPOINT
@@ -46,7 +46,16 @@ async def evaluate_async(
     tasks: Sequence[Task] | PathLike, /, save_path: PathLike, **settings: Any
 ) -> dict[str, Any]:
     """`evaluate`, on the running event loop."""
-    folder = Path(save_path)
+    before = SHOWS_LIVE_VIEW.set(False)
+    try:
+        return await _evaluate(tasks, Path(save_path), settings)
+    finally:
+        SHOWS_LIVE_VIEW.reset(before)
+
+
+async def _evaluate(
+    tasks: Sequence[Task] | PathLike, folder: Path, settings: dict[str, Any]
+) -> dict[str, Any]:
     named = settings.pop("checkpoint", None) or ()
     checkpoints = list(map(str, [named] if isinstance(named, str | os.PathLike) else named))
     serving = OwnServeSettings.parse(settings.pop("serve", None) or {}, "serve")

@@ -126,6 +126,8 @@ class Family(Generic[S]):
     """The roles whose models its cases may call, besides the agent."""
     has_rounds: ClassVar[bool] = True
     """If False, a case is one attempt without feedback, and so has no control run."""
+    rank_name: ClassVar[str | None] = "rank"
+    """What the live view calls the rank of a feedback that has no value. None hides it."""
     wants_baseline: ClassVar[bool] = True
     """The default of --baseline-first in rollouts."""
     runs_commands: ClassVar[bool] = True

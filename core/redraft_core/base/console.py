@@ -5,13 +5,16 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.live import Live
 
 LOG_INTERVAL_SECONDS = 20
 _stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -59,6 +62,37 @@ def stop_on_hang_up() -> None:
 
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, hang_up)
+
+
+class Screen:
+    """Lines at the foot of the terminal, drawn anew in place. Notices and bars go around them."""
+
+    def __init__(self, live: "Live") -> None:
+        self._live, self._drawn = live, (0, 0)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height that the lines may take. Two rows are left for bars."""
+        width, height = _stderr.size
+        return width, max(1, height - 2)
+
+    def draw(self, lines: Sequence[Text]) -> None:
+        if any(drawn > room for drawn, room in zip(self._drawn, _stderr.size, strict=True)):
+            _stderr.clear()  # The window has shrunk, and nothing tells where the old lines went.
+        self._drawn = max(line.cell_len for line in lines), len(lines)
+        self._live.update(Text("\n").join(lines), refresh=True)
+
+
+@contextmanager
+def screen() -> Iterator[Screen | None]:
+    """None unless stderr is a terminal that can show one."""
+    if not (_stderr.is_interactive and _stderr.is_terminal and _stderr.encoding.startswith("utf")):
+        yield None
+        return
+    from rich.live import Live
+
+    with Live(console=_stderr, auto_refresh=False, redirect_stdout=False) as live:
+        yield Screen(live)
 
 
 @contextmanager

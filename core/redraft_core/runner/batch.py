@@ -1,7 +1,7 @@
 """The cases of one run, with the sources of their models and the place where they are played."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence, Set
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, InitVar, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,8 @@ class Batch:
     """The settings that none of the tasks read. They may change when the run resumes."""
     is_derived: bool = False
     """The tasks follow from other runs, and so may be dropped when those grow."""
+    view: Callable[[Path], AbstractContextManager[None]] | None = None
+    """Shows the run while its cases are played, in place of a progress bar."""
 
     def __post_init__(self, tracks: Mapping[str, Sequence[Task]]) -> None:
         self.sources = self.sources or dict.fromkeys(self.settings.endpoints, ENDPOINTS)

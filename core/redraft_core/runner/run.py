@@ -5,7 +5,7 @@ The same call starts, resumes or extends a run, and retries its failed cases.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from functools import partial
 from itertools import takewhile
 
@@ -23,6 +23,7 @@ from redraft_core.runner.guards import guarded
 from redraft_core.runner.resuming import record_machine
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.sources import Connection, EndpointSource
+from redraft_core.store.heartbeat import beating
 from redraft_core.store.run import MANIFEST, Case
 from redraft_core.store.spent import Spent
 
@@ -79,9 +80,12 @@ async def play_queue(
     settings: BatchSettings,
     meter: SpendingMeter,
     total: int,
-    label: str = "",
+    label: str | None = "",
 ) -> bool:
-    """Shows progress toward `total` cases. Tells whether all were played within the cap."""
+    """Tells whether all were played within the cap.
+
+    Unless `label` is None, it shows progress toward `total` cases.
+    """
     left, failed = len(queue), 0
 
     async def work(case: Case) -> None:
@@ -95,12 +99,14 @@ async def play_queue(
             failed += 1
             if failed <= FAILURES_SHOWN:
                 notify(f"Task {case.task.id} failed: {result.ending}")
-        advance()
+        if advance:
+            advance()
 
-    label = " ".join(filter(None, [settings.model, settings.control, "cases", label]))
+    name = " ".join(filter(None, [settings.model, settings.control, "cases", label]))
+    bar = nullcontext(None) if label is None else progress(name, total, total - len(queue))
     at_once = min(settings.concurrency, len(queue))
     raise_file_limit(at_once)
-    with rare_garbage_collection(), progress(label, total, total - len(queue)) as advance:
+    with rare_garbage_collection(), bar as advance:
         affordable = takewhile(lambda _: not meter.is_at_cap, queue)
         await for_each(affordable, work, at_once, START_GAP_SECONDS)
     return not left
@@ -144,11 +150,15 @@ async def _run(batch: Batch, connections: Mapping[str, Connection], meter: Spend
         if queue := batch.unfinished():  # A machine that only reads a run is not recorded.
             play, machine = await stack.enter_async_context(batch.executor.open(work))
             record_machine(batch.manifest, machine, is_new)
+            stack.enter_context(beating(folder))
         batch.save()
         if batch.manifest.is_private:
             mark_private(folder)
         name = f"{folder.parent.name}/{folder.name}".removeprefix(".")
-        label = f"of {name}" if batch.is_derived else ""
+        label: str | None = f"of {name}" if batch.is_derived else ""
+        if queue and batch.view:
+            stack.enter_context(batch.view(folder))
+            label = None
         if not await play_queue(queue, play, batch.settings, meter, batch.size, label):
             meter.stop_if_at_cap()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -16,6 +17,7 @@ from redraft_core.models.settings import RULE_BASED, Endpoint, Role
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.sources import ENDPOINTS, GivenModel, ModelSource, Use
+from redraft_eval.live.view import shown
 from redraft_tasks.family import TasksByTrack
 from redraft_tasks.planning import RunPlan, plan_batch, unread_settings
 from redraft_tasks.settings import RunSettings
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 HIDDEN_LOGS = ".logs"
 """For the servers' logs, where a run needs its folder to be empty when it begins."""
+SHOWS_LIVE_VIEW = ContextVar("shows_live_view", default=True)
+"""The Python API shows only a progress bar, since the terminal is its caller's."""
 
 
 @dataclass
@@ -92,6 +96,8 @@ class CommandWiring:
         batch = plan_batch(
             tasks, settings, folder, sources, location=location, is_derived=is_derived
         )
+        if SHOWS_LIVE_VIEW.get() and not is_derived:
+            batch.view = shown
         if settings.ray and plan and not batch.player:
             require_extra("cluster", "Runs with --ray", "ray")
             from redraft.cluster.ray_executor import RayExecutor

@@ -32,6 +32,7 @@ T = TypeVar("T")
 class FolderFamily(Family[S]):
     """A family in which each task is a folder."""
 
+    rank_name: ClassVar[str | None] = "score"
     suffixes: ClassVar[Sequence[str]] = ()
     """The file suffixes that `redraft grade` accepts for a candidate. If empty, any."""
 

@@ -18,6 +18,7 @@ from redraft_tasks.workspace.settings import CodingSettings
 
 class Competitions(FolderFamily[CodingSettings]):
     suffixes = (".csv",)
+    rank_name = None
     training = TrainingRules(ranks_are_points=False)
 
     def recognises(self, folder: Path) -> bool:

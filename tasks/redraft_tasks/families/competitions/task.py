@@ -101,7 +101,8 @@ class CompetitionEpisode(Workspace):
         text, score = PROMPTS("valid", score=submitted.validation_score), submitted.validation_score
         if score is None:  # Selected only if no other valid file has a validation score.
             return Feedback(text, -sys.float_info.max)
-        return Feedback(text, -score if self._task.competition.is_lower_better else score)
+        rank = -score if self._task.competition.is_lower_better else score
+        return Feedback(text, rank, metric="claimed score", value=score)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         path = self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)

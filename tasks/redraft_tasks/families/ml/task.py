@@ -104,7 +104,9 @@ class MLEpisode(Episode):
         write_whole(self._submission(round_number), attempt.submission.encode())
         raw = {"metric": _METRICS[folder.spec.metric], "value": measured.value}
         text = wording("feedback", score=measured.score, **raw, **vars(attempt))
-        return Feedback(text, measured.rank)
+        return Feedback(
+            text, measured.rank, metric=_METRICS[folder.spec.metric], value=measured.value
+        )
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         try:

@@ -19,6 +19,7 @@ from redraft_tasks.training import TrainingRules
 class Research(Family[ResearchTrackSettings]):
     roles = frozenset({SUMMARISER, REVIEWER, JUDGE})
     wants_baseline = runs_commands = False
+    rank_name = "confidence"
 
     @property
     def training(self) -> TrainingRules:

@@ -154,7 +154,8 @@ class ScriptedEpisode(ProbedEpisode):
         if verdict.value is None:
             return Feedback(text_for(verdict.message), error=verdict.message)
         text = text_for(None, score=verdict.score, metric=spec.metric, value=verdict.value)
-        return Feedback(text, max(LOWEST_RANK, spec.points(verdict.value)))
+        rank = max(LOWEST_RANK, spec.points(verdict.value))
+        return Feedback(text, rank, metric=spec.metric, value=verdict.value)
 
     async def raw_grade(self, round_number: int) -> Verdict:
         outputs = outputs_of(self._case_folder, round_number)

@@ -1,0 +1,123 @@
+"""Follows one case's record as it grows, and keeps only what the view shows."""
+
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec import structs
+
+from redraft_core.chat.messages import ToolCall
+from redraft_core.chat.roles import AGENT, JUDGE
+from redraft_core.store import events
+from redraft_core.store.outcomes import Feedback
+from redraft_core.store.record import EVENTS
+from redraft_core.store.run import RESULT, Case, Result
+from redraft_core.store.spent import Spent, total, usage_of
+
+STEPS_KEPT, LONGEST_TEXT = 5, 300
+_decoder = msgspec.json.Decoder(events.Event)
+
+
+class Step(NamedTuple):
+    """A call, the agent's words, or with neither, the end of the round."""
+
+    round_number: int
+    call: ToolCall | None = None
+    words: str = ""
+
+
+class FollowedCase:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.result: Result | None = None
+        self.result_at = 0.0
+        self.start: Feedback | None = None
+        self.rounds: list[Feedback] = []
+        self.steps = deque[Step](maxlen=STEPS_KEPT)
+        self.unanswered = deque[ToolCall]()
+        self.tools: set[str] = set()
+        self.last: events.Event | None = None
+        self.failure: events.Failed | None = None
+        """Until the agent goes on."""
+        self.has_ended = self.is_damaged = False
+        self._counted, self._uncounted = Spent(), list[Spent]()
+        self._offset, self._searches, self._seconds = 0, 0, 0.0
+        self._record, self._result = case.folder / EVENTS, case.folder / RESULT
+
+    @property
+    def is_done(self) -> bool:
+        return self.result is not None and self.result.status == "done"
+
+    @property
+    def best(self) -> int | None:
+        """The round that the selector would pick."""
+        ranks = {n: each.rank for n, each in enumerate(self.rounds, 1) if each.rank is not None}
+        return max(ranks, key=ranks.__getitem__, default=None)
+
+    def spent(self, at_once: int) -> Spent:
+        """With the judge's tokens. Searches are known at the end of each round."""
+        if self.is_done:
+            return self._counted
+        return Spent(self._counted.usage, self._searches, self._seconds, self._seconds / at_once)
+
+    def update(self, keeps_history: bool) -> None:
+        """Without `keeps_history`, a case that is done needs only its result."""
+        if self.is_done:
+            return
+        with suppress(OSError):
+            if (written := self._result.stat().st_mtime) != self.result_at:
+                self.result, self.result_at = self.case.result(), written
+        if keeps_history or not self.is_done:
+            self._read_on()
+        if self.result and self.is_done:
+            self._counted = total([*self.result.spent, Spent(self.result.judging.usage)])
+            if not keeps_history:
+                self.steps.clear()
+                self.last, self.rounds = None, []
+
+    def _read_on(self) -> None:
+        with suppress(OSError), self._record.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):  # It is being written, or a resume will drop it.
+                    break
+                try:
+                    self._apply(_decoder.decode(line))
+                except (ValueError, RecursionError):
+                    self.is_damaged = True  # A network's disk may yet mend it.
+                    break
+                self._offset, self.is_damaged = self._offset + len(line), False
+        if self._uncounted:
+            self._counted, self._uncounted = total([self._counted, *self._uncounted]), []
+
+    def _apply(self, event: events.Event) -> None:
+        self.last, number = event, len(self.rounds) + 1
+        if isinstance(event, events.Failed):
+            self.failure = event
+            return
+        if isinstance(event, events.Replied):
+            self._uncounted.append(Spent({event.role: usage_of(event.reply)}))
+            if event.role == JUDGE:
+                return
+        self.failure, self._seconds = None, self._seconds + event.seconds
+        match event:
+            case events.Replied(role=role, request=None, unused=None) if role == AGENT:
+                message = event.reply.message
+                self.unanswered = deque(message.tool_calls)
+                if words := message.content.partition("```")[0].strip()[:LONGEST_TEXT]:
+                    self.steps.append(Step(number, words=words))
+            case events.Opened():
+                self.start, self.tools = event.start, {tool.name for tool in event.tools}
+                self.unanswered.clear()
+            case events.Observed() | events.Compacted() if event.message and self.unanswered:
+                self.steps.append(Step(number, self.unanswered.popleft()))
+            case events.Scored(feedback=feedback):
+                if self.unanswered:
+                    self.unanswered.popleft()
+                self.rounds.append(structs.replace(feedback, text=feedback.text[:LONGEST_TEXT]))
+                self.steps.append(Step(number))
+                self._searches = event.searches
+            case events.Ended() | events.Extended():
+                self.has_ended = isinstance(event, events.Ended)
+                self.unanswered.clear()

@@ -1,0 +1,170 @@
+"""The view's phrases, for the terminal and for plain lines alike."""
+
+import math
+import time
+
+from redraft_core.base.console import counted
+from redraft_core.chat.messages import ToolCall
+from redraft_core.chat.roles import AGENT
+from redraft_core.store.events import Replied
+from redraft_core.store.outcomes import Feedback
+from redraft_eval.live.cases import LONGEST_TEXT, FollowedCase
+from redraft_eval.live.runs import FollowedRun, Grades
+
+NO_RANK = -1e11
+"""Families rank a valid candidate that has no figure below this."""
+_SHOWN_ARGUMENTS = "command", "query", "url", "path", "answer", "code"
+
+
+def plain(text: str) -> str:
+    """One line, without anything that could drive a terminal, move the cursor or hide."""
+    line = " ".join(text[:LONGEST_TEXT].split())
+    return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
+
+
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value:z.{digits}g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(int(max(0, seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours // 24}d {hours % 24}h" if hours >= 48 else f"{hours}h {minutes:02}m"
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def figure(run: FollowedRun, feedback: Feedback) -> float | None:
+    """The task's own measurement, or else the rank, where that means something to a person."""
+    if feedback.rank is None or feedback.value is not None:
+        value = feedback.value if feedback.rank is not None else None
+        return value if value is not None and math.isfinite(value) else None
+    lowest = 0 if run.family.rank_name == "confidence" else NO_RANK
+    return feedback.rank if run.family.rank_name and feedback.rank >= lowest else None
+
+
+def measured(run: FollowedRun, feedback: Feedback) -> str:
+    if feedback.rank is None:
+        return "not valid"
+    if (value := figure(run, feedback)) is None:
+        return "valid"
+    name = run.family.rank_name if feedback.value is None else feedback.metric
+    return f"{plain(name or 'value')} {number(value)}"
+
+
+def outcome(run: FollowedRun, feedback: Feedback) -> str:
+    """With the reason why a candidate is not valid."""
+    if feedback.rank is None and not run.manifest.is_private:
+        return f"not valid: {plain(feedback.error or feedback.text)}"
+    return measured(run, feedback)
+
+
+def best(run: FollowedRun, case: FollowedCase) -> tuple[str, str]:
+    """The figure, and what is to be said of it."""
+    start = case.start if case.start and case.start.rank is not None else None
+    if not (chosen := case.best):
+        return (measured(run, start), "at the start") if start else ("", "no valid candidate")
+    found, where = case.rounds[chosen - 1], f"in round {chosen}"
+    if start and (found.rank or 0) <= (start.rank or 0):
+        return measured(run, start), "at the start, which no round has beaten"
+    if start and start.value is not None and found.value is not None:
+        side = "below" if found.value < start.value else "above"
+        share = 100 * abs(found.value / start.value - 1) if start.value > 0 <= found.value else 0
+        by = f"{number(share, 3)}% " if share else ""
+        where += f", {by}{side} the start's {number(start.value)}"
+    return measured(run, found), where
+
+
+def caveat(run: FollowedRun) -> str:
+    """What the best so far is, and is not."""
+    if run.family.rank_name == "confidence":
+        return "The agent's own estimate, which nothing has checked."
+    if all(task.feedback_is_grade for task in run.manifest.tasks):
+        return "Feedback, which on this task is also the grade."
+    return "Feedback that the agent sees. The final result may differ."
+
+
+def call_parts(run: FollowedRun, case: FollowedCase, call: ToolCall) -> tuple[str, str]:
+    """The tool, and the gist of its arguments."""
+    if run.manifest.is_private:  # Even a name is the model's text, unless the task offers it.
+        return (plain(call.name) if call.name in case.tools else "a tool"), ""
+    given = call.parsed() or {}
+    known = [given[key] for key in _SHOWN_ARGUMENTS if given.get(key)]
+    values = known[:1] or list(given.values())
+    parts = [part for value in values for part in (value if isinstance(value, list) else [value])]
+    return plain(call.name), plain(", ".join(str(part)[:LONGEST_TEXT] for part in parts[:9]))
+
+
+def doing(run: FollowedRun, case: FollowedCase) -> tuple[str, str]:
+    """What follows the last step that the record holds."""
+    last = case.last
+    if case.is_damaged:
+        return "unknown", "its record is damaged"
+    if case.has_ended:
+        return "grading", ""
+    if case.unanswered:
+        name, gist = call_parts(run, case, case.unanswered[0])
+        return ("measuring the candidate", "") if name == "submit" else (name, gist)
+    is_the_agents = isinstance(last, Replied) and last.role == AGENT and not last.request
+    if is_the_agents and run.settings.actions == "reply":
+        return "measuring the candidate", ""
+    return ("waiting for the model" if last else "starting"), ""
+
+
+def waited(run: FollowedRun, case: FollowedCase) -> float:
+    """The seconds since the case's last step, or since the command took up the run."""
+    return time.time() - max(case.last.at if case.last else 0, run.since or 0)
+
+
+def round_of(case: FollowedCase) -> int:
+    return min(len(case.rounds) + (not case.has_ended), case.case.budget)
+
+
+def name_of(run: FollowedRun, case: FollowedCase) -> str:
+    own, settings = case.case, run.settings
+    parts = [f"{own.task.track}/" * (len(run.tracks) > 1) + own.task.id] * (not run.has_one_task)
+    parts += [f"seed {own.seed}"] * (settings.seeds > 1)
+    parts += [counted(own.budget, "round")] * settings.independent_budgets
+    return plain(", ".join(parts) or own.task.id)
+
+
+def title(run: FollowedRun) -> tuple[str, str]:
+    """What is worked on, and by whom."""
+    subject = run.manifest.tasks[0].id if run.has_one_task else ", ".join(run.tracks)
+    model = ", ".join(filter(None, [run.settings.model, run.settings.control]))
+    return plain(subject), plain(model) + " (stand-in)" * bool(run.manifest.origin.stand_in)
+
+
+def spending(run: FollowedRun) -> str:
+    tokens, cap = run.spent.tokens, run.settings.spending_cap
+    said = "tokens not reported" if tokens is None else counted(tokens, "token")
+    if run.cost:
+        said += f", {run.cost:,.2f}" if run.cost >= 1 else f", {run.cost:.2g}"
+        said += " at your prices" + (f" (cap {cap:g})" if cap else "")
+    return said
+
+
+def count(run: FollowedRun) -> str:
+    failed = f", {len(run.failed):,} failed" if run.failed else ""
+    return f"{run.done:,} of {counted(len(run.cases), 'case')} done{failed}"
+
+
+def grade(run: FollowedRun, grades: Grades) -> tuple[str, str]:
+    """Without rounds it is a count, since a benchmark may weight its own score."""
+    track = f"{plain(grades.track)}: " * (len(run.tracks) > 1)
+    of = counted(grades.cases, "case") + " that ended" * (run.state != "finished")
+    if not run.family.has_rounds:
+        return f"{track}{grades.passed:,} passed", f"of {of}"
+    at = f" at {counted(max(grades.curve), 'round')}"
+    return f"{track}{grades.mean:.1f}", f"of 100{at}, over {of}" if run.cases[1:] else "of 100"
+
+
+def ending(run: FollowedRun) -> str:
+    """Of a run that is not at work."""
+    if run.state == "stopped":
+        ago = duration(time.time() - run.active_at)
+        return f"Not running. Its last step was {ago} ago, and the same command resumes it."
+    if run.failed and (failure := run.failed[0].failure):
+        detail = "" if run.manifest.is_private else f": {plain(failure.detail)}"
+        return f"The same command retries what failed ({plain(failure.party)}{detail})."
+    return ""
