@@ -11,6 +11,8 @@ from functools import cache
 from typing import IO, TYPE_CHECKING
 
 from rich.console import Console
+from rich.control import Control
+from rich.segment import ControlType
 from rich.text import Text
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ class Screen:
     """Lines at the foot of the terminal, drawn anew in place. Notices and bars go around them."""
 
     def __init__(self, live: "Live") -> None:
-        self._live, self._drawn = live, (0, 0)
+        self._live, self._widths = live, list[int]()
 
     @property
     def size(self) -> tuple[int, int]:
@@ -77,9 +79,12 @@ class Screen:
         return width, max(1, height - 2)
 
     def draw(self, lines: Sequence[Text]) -> None:
-        if any(drawn > room for drawn, room in zip(self._drawn, _stderr.size, strict=True)):
-            _stderr.clear()  # The window has shrunk, and nothing tells where the old lines went.
-        self._drawn = max(line.cell_len for line in lines), len(lines)
+        # A window that has narrowed has wrapped the last lines, and rich would erase too few rows.
+        width = _stderr.width
+        wrapped = sum((drawn - 1) // width for drawn in self._widths if drawn)
+        erase = Control((ControlType.ERASE_IN_LINE, 2), (ControlType.CURSOR_UP, 1))
+        _stderr.control(*[erase] * wrapped)
+        self._widths = [line.cell_len for line in lines]
         self._live.update(Text("\n").join(lines), refresh=True)
 
 
@@ -121,6 +126,7 @@ def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[
         bars.TextColumn("{task.fields[note]}", markup=False),
         console=_stderr,
         redirect_stdout=False,
+        transient=total is None,  # It would stay on the screen as if it had not ended.
     ) as bar:
         task = bar.add_task(printable(label), total=total, completed=done, note="")
         yield lambda note="": bar.update(task, advance=1, note=note)

@@ -59,6 +59,11 @@ class Summary:
         ]
         self.provenance = _provenance(arm)
 
+    @property
+    def has_statistics(self) -> bool:
+        """One task gives an interval of 0 to 100, which only the JSON and the sheets hold."""
+        return len(self.arm.scores(self.arm.budget)) > 1
+
     def as_dict(self) -> dict[str, Any]:
         fields = {key: value for key, value in vars(self).items() if key not in _NOT_IN_JSON}
         last = {key: fields.pop(key) for key in ("warnings", "provenance")}

@@ -23,7 +23,8 @@ def chart(
     """
     width, height = size
     low, high = _range(list(line.values()), [v for v in marks.values() if v is not None])
-    ends = {height - 1: label(low), 0: label(high)} if low < high else {}
+    height = height if low < high else 1
+    ends = {height - 1: label(low), 0: label(high)}
     margin = max(8, len(label(low)) + 1, len(label(high)) + 1)
     room = width - margin - 4 - len(str(span[-1])) // 2
     step = room / max(1, len(span) - 1)
@@ -34,11 +35,9 @@ def chart(
         return 2 + round(step * (number - span[0]))
 
     def row(value: float) -> int:
-        return round((height - 1) * (high - value) / (high - low))
+        share = (high / 2 - value / 2) / (high / 2 - low / 2 or 1)  # Halves cannot overflow.
+        return round((height - 1) * min(max(share, -1), 2))
 
-    if not ends:  # A flat line needs no height.
-        low, high, height, ends = low - 1, low, 1, {0: label(low)}
-        row = lambda value: 0 if value == high else -1 if value > high else 1  # noqa: E731
     cells = [[(" ", "")] * length for _ in range(height)] + [[("─", FAINT)] * length]
     for number, value in marks.items():
         if value is None:
@@ -72,11 +71,9 @@ def sparkline(values: Sequence[float | None], most: int) -> str:
 
 
 def _range(line: Sequence[float], marks: Sequence[float]) -> tuple[float, float]:
-    """It leaves out marks so far off that they would flatten the line."""
-    low, high = min(line), max(line)
-    reach = (high - low) / 2 or float("inf")
-    near = [low, high, *(mark for mark in marks if low - reach <= mark <= high + reach)]
-    return min(near), max(near)
+    """The line's own, which a poor candidate must not flatten, unless it is flat anyway."""
+    values = line if min(line) < max(line) else [*line, *marks]
+    return min(values), max(values)
 
 
 def _draw(cells: list[list[tuple[str, str]]], rows: Mapping[int, int]) -> None:

@@ -32,6 +32,7 @@ def frame(followed: FollowedFolder, width: int, height: int, is_last: bool = Fal
             lines.append(_spinning("Waiting for the next run"))
     if len(lines) > height:
         lines = [line for line in lines if line]
+        lines[height - 1 :] = lines[height - 1 :][-1:] if height > 2 else lines[height - 1 :]
     for line in lines:
         line.rstrip()  # Or it would wrap sooner when the window narrows.
         line.truncate(max(1, width), overflow="ellipsis")
@@ -45,7 +46,7 @@ def _one_case(run: FollowedRun, width: int, height: int, is_last: bool) -> list[
     if has_rounds and is_at_work:
         state = f"round {words.round_of(case)} of {case.case.budget}"
     elif has_rounds:
-        state += f" after {len(case.rounds)} of {counted(case.case.budget, 'round')}"
+        state += f" after {counted(len(case.rounds), 'round')}"
     seconds = run.spent.seconds + (words.waited(run, case) if is_at_work else 0)
     top = [_heading(run, f"{state} · {words.duration(seconds)}", width)]
     if has_rounds:
@@ -121,7 +122,7 @@ def _many_cases(run: FollowedRun, width: int, height: int, is_last: bool) -> lis
     if run.since and run.state == "running":
         left = run.seconds_left()
         state = words.duration(time.time() - run.since)
-        state += f" · about {words.duration(left)} left" if left else ""
+        state += f" · about {words.duration(left)} left" if left and width >= 49 else ""
     top = [
         _heading(run, state, width),
         _labelled("Cases", _bar(run, min(24, width - 48)), words.count(run)),

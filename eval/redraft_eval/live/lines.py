@@ -44,7 +44,7 @@ class Log:
         rounds, budget = run.cases[0].rounds, run.cases[0].case.budget
         for number, feedback in enumerate(rounds[self._rounds :], self._rounds + 1):
             if number % -(-budget // MOST_ROUNDS) == 0:
-                yield f"round {number} of {budget} gave {words.outcome(run, feedback)}"
+                yield f"round {number} of {budget}, {words.outcome(run, feedback)}"
         self._rounds = len(rounds)
 
     def _status(self, is_last: bool) -> str:

@@ -113,7 +113,7 @@ class FollowedRun:
         if self._graded == (mark := (self.done, self.failed)):
             return
         self._graded, self.grades = mark, list[Grades]()
-        failed = set(self.failed)
+        failed = set(self.failed if self.done else ())  # Failures alone are no grade.
         for track in self.tracks:
             results = {
                 each.case: each.result if each.is_done or each in failed else None

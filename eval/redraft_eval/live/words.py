@@ -152,10 +152,11 @@ def count(run: FollowedRun) -> str:
 def grade(run: FollowedRun, grades: Grades) -> tuple[str, str]:
     """Without rounds it is a count, since a benchmark may weight its own score."""
     track = f"{plain(grades.track)}: " * (len(run.tracks) > 1)
-    of = counted(grades.cases, "case") + " that ended" * (run.state != "finished")
+    of = counted(grades.cases, "case" if run.state == "finished" else "ended case")
     if not run.family.has_rounds:
         return f"{track}{grades.passed:,} passed", f"of {of}"
     at = f" at {counted(max(grades.curve), 'round')}"
+    of += ", with failed ones as 0" * bool(run.failed)
     return f"{track}{grades.mean:.1f}", f"of 100{at}, over {of}" if run.cases[1:] else "of 100"
 
 

@@ -73,7 +73,7 @@ def figure_files(report: Report) -> dict[str, bytes]:
                     labels = [printable(result.starred_label) for result in results]
                     row.legend(lines, labels, loc="outside upper right", ncols=4, frameon=False)
             row.suptitle(printable(track), x=0.005, ha="left", weight="bold")
-            notes = ["Bands are 95% intervals.", *sentences.method(results)]
+            notes = [*sentences.bands(results), *sentences.method(results)]
             caption = printable("\n".join([" ".join(notes), *sentences.stand_ins(results)]))
             row.supxlabel(caption, x=0.005, ha="left", size=8, color=_INK, wrap=True)
         for kind in "png", "svg":
@@ -115,8 +115,9 @@ def _panels(results: Sequence[Summary]) -> list[Panel]:
         Panel("Tokens a case", lambda p: p.tokens and p.tokens / p.cases),
         Panel(f"{unit} a case", lambda p: p.seconds / seconds / p.cases),
         Panel("Cost of a case", lambda p: p.cost and p.cost / p.cases),
-        Panel("Round budget", lambda p: p.rounds, shows_active=True),
     ]
+    if any(point.cases > 1 for point in points):
+        panels.append(Panel("Round budget", lambda p: p.rounds, shows_active=True))
     return [panel for panel in panels if any(map(panel.x, points))]
 
 
@@ -133,7 +134,7 @@ def _draw(
         marks: Any = {"ms": 6, "mfc": "none"} if result.control else {"ms": 4, "zorder": 3}
         marks["markevery"] = max(1, len(points) // 12)
         lines += axes.plot(x, y, ls=dashes, marker=marker, color=colour, clip_on=False, **marks)
-        if not panel.shows_active:
+        if result.has_statistics and not panel.shows_active:
             low, high = ([point.interval[end] for point in points] for end in (0, 1))
             if len(set(x)) == 1:  # A band would have no width.
                 axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=3)

@@ -26,6 +26,10 @@ def span(interval: Interval | None) -> str:
     return f"{interval[0]:z.1f} to {interval[1]:z.1f}" if interval else "-"
 
 
+def bands(results: Sequence[Summary]) -> list[str]:
+    return ["Bands are 95% intervals."] if any(r.has_statistics for r in results) else []
+
+
 def stand_ins(results: Sequence[Summary]) -> list[str]:
     return list(dict.fromkeys(f"* {r.model}: {r.stand_in}." for r in results if r.stand_in))
 
@@ -60,18 +64,24 @@ def _gap(result: Summary, gap: Difference) -> Finding:
     has_budget = gap.kind in ("run", "equal_tokens") and result.own.has_curve
     at = f" at {counted(gap.rounds, 'round')}" if has_budget else ""
     evidence = f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
+    subject = f"{result.starred_label}{at} against {against(gap)}"
+    if gap.tasks == 1:
+        failed = f"; {counted(gap.failed, 'failed case')} counted as 0" if gap.failed else ""
+        return Finding(subject, f"{gap.points:+z.1f}", f"on one task, so it may be chance{failed}")
     if gap.sources < ENOUGH_SOURCES <= result.sources:
         evidence += f", and true of their {counted(gap.sources, 'source')} only"
     if gap.failed:
         evidence += f"; {counted(gap.failed, 'failed case')} counted as 0"
     if gap.widest_interval != gap.interval:
         evidence += f"; {span(gap.widest_interval)} whatever the failures hid"
-    subject = f"{result.starred_label}{at} against {against(gap)}"
     return Finding(subject, f"{gap.points:+z.1f}, {verdict(gap)}", evidence)
 
 
 def _reflection(result: Summary) -> Iterator[Finding]:
     gaps = [gap for gap in result.differences if gap.kind not in ("run", "noise")]
+    if not result.has_statistics:  # The curve already shows the gain over round 1.
+        yield from (_gap(result, gap) for gap in gaps if gap.kind != "rounds")
+        return
     yield from (_gap(result, gap) for gap in gaps)
     if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
         why = "it takes a run with --control restart, and the same rounds and settings"
@@ -79,7 +89,7 @@ def _reflection(result: Summary) -> Iterator[Finding]:
 
 
 def _stopping(result: Summary) -> Iterator[Finding]:
-    if not (stopping := result.stopping):
+    if not ((stopping := result.stopping) and result.has_statistics):
         return
     if not (outcome := stopping.held_out):
         yield Finding(result.starred_label, "no rule", str(stopping.why_none))
@@ -149,13 +159,15 @@ def curve_kind(results: Sequence[Summary]) -> str:
 
 def method(results: Sequence[Summary]) -> list[str]:
     notes = [curve_kind(results)]
-    counts = sorted({result.sources for result in results if result.score is not None})
+    counts = sorted({result.sources for result in results if result.has_statistics})
     if few := [str(count) for count in counts if count < ENOUGH_SOURCES]:
         noun, them = ("source", "that") if few == ["1"] else ("sources", "those")
         notes.append(f"With {' or '.join(few)} {noun}, an interval holds for {them} {noun} only.")
     if many := [f"{count:,}" for count in counts if count >= ENOUGH_SOURCES]:
         each = f"each of {' or '.join(many)} sources"
         notes.append(f"Intervals count all seeds and variants of {each} as one.")
+    if any(result.score is not None and not result.has_statistics for result in results):
+        notes.append("One task is too few for an interval.")
     return list(filter(None, notes))
 
 

@@ -42,7 +42,8 @@ def overview(report: Report) -> Table:
         f"Here: {'; or '.join(each.our_settings) or 'not run'}."
         for each in report.published
     ]
-    title = "Scores at the largest budget, with 95% intervals"
+    has_intervals = any(result.has_statistics for result in report.results)
+    title = "Scores at the largest budget" + ", with 95% intervals" * has_intervals
     return Table(title, ["model", *tracks], rows, notes)
 
 
@@ -54,8 +55,18 @@ def _cell(result: Summary | None) -> str:
         size += f", {counted(result.curve[-1].rounds, 'round')}"
     counts = {"failed": result.failed, "unfinished": result.unfinished}
     problems = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    lines = [f"{result.score:.1f}", span(result.interval), size, problems]
+    interval = span(result.interval) if result.has_statistics else ""
+    lines = [f"{result.score:.1f}", interval, size, problems]
     return "\n".join(filter(None, lines))
+
+
+def _without_empty(table: Table, heading: str) -> Table:
+    """Without the column of this heading, if it holds nothing."""
+    at = table.header.index(heading)
+    if any(row[at] != "-" for row in table.rows):
+        return table
+    header, *rows = (row[:at] + row[at + 1 :] for row in (table.header, *table.rows))
+    return table._replace(header=header, rows=rows)
 
 
 def scores(results: Sequence[Summary]) -> Table | None:
@@ -66,11 +77,13 @@ def scores(results: Sequence[Summary]) -> Table | None:
     for result in results:
         by_budget = {point.rounds: f"{point.score:.1f}" for point in result.curve}
         valid = "-" if result.valid_share is None else f"{result.valid_share:.0%}"
-        last = span(result.interval), valid, str(result.cases), str(result.failed)
+        interval = span(result.interval if result.has_statistics else None)
+        last = interval, valid, str(result.cases), str(result.failed)
         cells = [by_budget.get(budget, "-") for budget in budgets]
         rows.append([result.starred_label, *cells, *last])
     header = ["model", *map(str, budgets), "95% (last)", "valid", "cases", "failed"]
-    return Table("The selected candidate's grade, by round budget", header, rows)
+    table = Table("The selected candidate's grade, by round budget", header, rows)
+    return _without_empty(table, "95% (last)")
 
 
 def rates(results: Sequence[Summary]) -> Table | None:
@@ -78,7 +91,8 @@ def rates(results: Sequence[Summary]) -> Table | None:
         return None
     rows = [
         [
-            *(result.starred_label, name, f"{rate.success:.1f}", span(rate.interval)),
+            *(result.starred_label, name, f"{rate.success:.1f}"),
+            span(rate.interval if result.has_statistics else None),
             *(f"{rate.episodes:,}", f"{rate.tasks:,}", f"{rate.failed:,}"),
         ]
         for result, table in tables
@@ -88,7 +102,7 @@ def rates(results: Sequence[Summary]) -> Table | None:
     first = tables[0][1]
     notes = list(dict.fromkeys(note for _, table in tables for note in table.notes))
     header = ["model", "of", "success", "95%", first.unit, "tasks", "failed"]
-    return Table(first.title, header, rows, notes, text_columns=2)
+    return _without_empty(Table(first.title, header, rows, notes, text_columns=2), "95%")
 
 
 def of_track(results: Sequence[Summary]) -> list[Table]:
@@ -105,6 +119,7 @@ def _differences(results: Sequence[Summary]) -> Table:
         ]
         for result in results
         for gap in result.differences
+        if gap.tasks > 1
     ]
     note = (
         "On the tasks that both have finished. Each row alone errs about one time in twenty, and "

@@ -101,7 +101,7 @@ def test_a_lone_point_gets_no_plot_and_loads_no_numerical_library():
     asyncio.run(scripted_run("1", "1 40", tasks="a", rounds=1))
     Path("runs/curve.png").write_text("An earlier report's.")
     printed, imports = support.redraft("report", "runs", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "0.0 to 100.0" in printed
+    assert "One task is too few for an interval." in printed
     assert "redraft_eval.show.page" in imports
     assert not re.findall(r"\| +(numpy|scipy|pandas|matplotlib|sklearn|statsmodels)\b", imports)
     assert not re.findall(r"redraft_tasks\.families\.\w+\.(report|task)\b", imports)

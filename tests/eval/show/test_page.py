@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -29,6 +30,8 @@ def home(tmp_path_factory):
         asyncio.run(simulated_run("runs/2", Drifter(), tasks=210, rounds=3, track="drift"))
         redraft("synth", "dataset", "runs/2", "--save-path", "data")
         redraft("report", "runs", "data", "--save-path", "out")
+        asyncio.run(scripted_run("../lone/a", "1 10", "3 60", "2 70", tasks="a", rounds=3))
+        asyncio.run(scripted_run("../lone/b", "1 10", "99 40", tasks="a", rounds=3, model="n"))
     return home
 
 
@@ -57,13 +60,28 @@ def test_a_case_loads_on_demand_and_shows_each_round_with_its_diff(page):
     assert len(page.requests_made) == 1
     page.get_by_role("button", name="<b>a").click()
     case = page.locator("#case")
-    expect(case).to_contain_text("rank 1")
+    expect(case.locator("[aria-current]")).to_have_text("Round 2grade 20.0 · selected")
     assert len(page.requests_made) == 2
-    case.get_by_role("button", name="Round 2 grade 20.0 · selected").click()
     assert case.locator("del").all_text_contents() == ["- 1 70", "- old"]
     assert case.locator("ins").all_text_contents() == ["+ 2 20", f"+ new {MARKUP}"]
     assert case.locator(".thought").text_content() == f"why {MARKUP}"
     expect(case).to_contain_text("Calls submit")
+    case.get_by_role("button", name="Round 1").click()
+    expect(case).to_contain_text("rank 1")
+
+
+def test_a_report_of_one_task_opens_its_case_and_shows_no_empty_statistics(browser, home):
+    out, _ = redraft("report", home / "lone", "--save-path", "out")
+    page = browser.new_page()
+    page.goto(Path("out/report.html").resolve().as_uri())
+    for text in out, page.locator("main").inner_text(), Path("out/report.md").read_text():
+        assert "60.0" in text
+        assert "on one task, so it may be chance" in text
+        assert not re.search(r"95%|100\.0|no clear|no rule|Paired", text)
+    redraft("report", home / "lone/a", "--save-path", "out")
+    page.reload()
+    expect(page.locator("#case [aria-current]")).to_have_text("Round 2grade 60.0 · selected")
+    expect(page.locator("#list")).to_be_hidden()
 
 
 def test_filters_narrow_and_order_the_list(page):

@@ -66,7 +66,7 @@ function open(entry) {
 function showTranscript(loaded) {
   if (loaded.file !== chosen?.file) return;
   transcript = loaded;
-  showRound(0);
+  showRound((loaded.selected ?? 1) - 1);
 }
 
 function showRound(number, takesFocus = false) {
@@ -201,3 +201,7 @@ for (const [id, values] of [["group", entries.map((entry) => entry.group)], ["ma
   for (const value of new Set(values)) byId(id).append(new Option(value, value));
 for (const id of ["name", "group", "mark", "order"]) byId(id).oninput = filter;
 filter();
+if (entries.length === 1) {
+  byId("viewer").classList.add("lone");
+  open(entries[0]);
+}
