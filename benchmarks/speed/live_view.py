@@ -67,9 +67,7 @@ async def measure(cases, calls):
                 taken[is_shown].append(await cpu_seconds(url, is_shown, is_terminal))
             bar, view = (1000 * statistics.median(each) / cases / calls for each in taken.values())
             where = "a terminal" if is_terminal else "a log"
-            print(
-                f"{cases} x {calls} calls, {where}: {bar:.3f} ms with a bar, {view:.3f} with the view"
-            )
+            print(f"A call in {where}: {bar:.3f} ms with a bar, {view:.3f} ms with the view")
 
 
 with tempfile.TemporaryDirectory() as scratch:

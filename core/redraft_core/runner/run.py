@@ -150,7 +150,7 @@ async def _run(batch: Batch, connections: Mapping[str, Connection], meter: Spend
         if queue := batch.unfinished():  # A machine that only reads a run is not recorded.
             play, machine = await stack.enter_async_context(batch.executor.open(work))
             record_machine(batch.manifest, machine, is_new)
-            stack.enter_context(beating(folder))
+        stack.enter_context(beating(folder))
         batch.save()
         if batch.manifest.is_private:
             mark_private(folder)
