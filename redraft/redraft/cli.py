@@ -41,6 +41,7 @@ _ORPO = (
 _DOCTOR = "Try out the sandbox, the graders, training and an endpoint, or a GPU node."
 _add(app, 0, "recipes:demo", "Run the whole pipeline on a CPU, with no key.")
 _add(app, 0, "solve:solve", "Improve your own folder, table or task, and keep the result.")
+_add(app, 0, "ask:ask", "Answer a question from the web or your documents, with checked sources.")
 _add(app, 1, "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate.")
 _add(_synth, 0, "synth.tasks:tasks", "Make tasks, and admit them by running them.")
 _add(_synth, 1, "agents:rollouts", "Have a teacher work on tasks.")

@@ -12,16 +12,14 @@ from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_f
 from redraft.commands.output import RUNS, DryRun, Json, output_folder, print_json, print_result
 from redraft.settings.environment import values_of
 from redraft.settings.tracks import track_settings
+from redraft.solve.cost import cost_of
 from redraft.solve.problem import Problem, Solution
 from redraft.solve.settings import ProblemFlags
 from redraft.solve.solving import solve_problem
 from redraft.wiring.teachers import overrides
-from redraft_core.base.console import counted
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.settings.traits import defining
 from redraft_core.settings.yaml_files import read_yaml
-from redraft_core.store.spent import total
-from redraft_eval.analysis.arms import read_arms
 
 
 def solve(
@@ -75,21 +73,10 @@ def _runs_outside(path: Path) -> Path:
 
 
 def _show(solution: Solution, run: Path, as_json: bool) -> None:
-    (arm,) = read_arms([run])
-    results = list(filter(None, arm.every_case.values()))
-    spent = total(part for result in results for part in result.spent)
-    rounds, cost = sum(len(result.rounds) for result in results), arm.run_prices.of(spent)
-    used = [
-        counted(rounds, "round"),
-        spent.tokens and counted(spent.tokens, "token"),
-        f"{spent.seconds / 60:.1f} min",
-        cost and f"{cost:.4g} at your prices",
-    ]
-    stand_in = arm.manifest.origin.stand_in
+    used, cost_lines = cost_of(run)
     lines = [
         *solution.lines,
-        ("Cost", ", ".join(part for part in used if isinstance(part, str))),
-        *([("Stand-in", stand_in)] if stand_in else []),
+        *cost_lines,
         *((name.capitalize(), str(file)) for name, file in solution.files.items()),
         ("Run", str(run)),
     ]
@@ -97,7 +84,7 @@ def _show(solution: Solution, run: Path, as_json: bool) -> None:
     facts = {
         **{key: getattr(solution, key) for key in ("baseline", "best", "improved", "files")},
         **solution.facts,
-        **{"rounds": rounds, "tokens": spent.tokens, "cost": cost, "stand_in": stand_in},
+        **used,
         "run": run,
     }
     print_result(as_json, facts, "\n".join(label.ljust(width) + text for label, text in lines))

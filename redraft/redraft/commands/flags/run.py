@@ -53,3 +53,4 @@ RunFlags = Annotated[RunSettings | None, _as_flags()]
 ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""
 CodingRunFlags = Annotated[RunSettings | None, _as_flags(RESEARCH, TOOLS)]
+ResearchRunFlags = Annotated[RunSettings | None, _as_flags(CODING, TOOLS)]

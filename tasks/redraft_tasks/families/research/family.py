@@ -55,10 +55,14 @@ class Research(Family[ResearchTrackSettings]):
     async def open(
         self, track: Track, settings: ResearchTrackSettings, only_grades: bool
     ) -> AsyncIterator[Sequence[Task]]:
+        from redraft_tasks.families.research.asking.task import AskedQuestion, AskedTask
         from redraft_tasks.families.research.task import ResearchTask, open_resources
 
         async with open_resources(track.spec, track.revision, settings, only_grades) as resources:
-            yield [ResearchTask(question, resources) for question in track.rows]
+            yield [
+                (AskedTask if isinstance(row, AskedQuestion) else ResearchTask)(row, resources)
+                for row in track.rows
+            ]
 
     async def check_services(
         self, runs: Sequence[tuple[ResearchTrackSettings, Sequence[Task]]]

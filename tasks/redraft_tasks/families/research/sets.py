@@ -48,7 +48,7 @@ class QuestionSet(TrackSpec):
 
     def questions(self, data: Path) -> tuple[list[Question], str | None]:
         """The questions in a file or a download's folder, and the download's revision."""
-        _require_research_extra()
+        require_research_extra()
         if data.is_file() or not self.fetched:
             return self.read(data), None
         from redraft_tasks.families.research.download import downloaded
@@ -112,7 +112,7 @@ class Benchmark(QuestionSet):
     def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
         from redraft_tasks.families.research.download import download
 
-        _require_research_extra()
+        require_research_extra()
         if source and re.match(r"\w+://[^/]*@", source):
             raise UsageError(
                 "--source must hold no login. For a hub, set HF_ENDPOINT and HF_TOKEN."
@@ -145,7 +145,7 @@ class Benchmark(QuestionSet):
         return f"{hub}/datasets/{self.repository}/resolve/{quote(revision, safe='')}/{self.file}"
 
 
-def _require_research_extra() -> None:
+def require_research_extra() -> None:
     require_extra("research", "The research tracks", "tantivy", *LIBRARIES)
 
 

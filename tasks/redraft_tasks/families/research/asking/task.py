@@ -1,0 +1,120 @@
+"""A research task whose answers are checked against the pages that the agent read."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from redraft_core.base.errors import UsageError
+from redraft_core.base.files import checksum
+from redraft_core.base.prompts import Prompts
+from redraft_core.chat.messages import text_tool
+from redraft_core.chat.replies import Ask
+from redraft_core.loop.calls import UPDATE_CONTEXT
+from redraft_core.store.outcomes import Feedback
+from redraft_tasks.families.research.answers import Answer
+from redraft_tasks.families.research.asking.evidence import CheckedAnswer, checked
+from redraft_tasks.families.research.questions import LONGEST_QUESTION, Question
+from redraft_tasks.families.research.sets import QUESTIONS_SPEC, require_research_extra
+from redraft_tasks.families.research.task import (
+    ANSWER,
+    VISIT,
+    ResearchEpisode,
+    ResearchResources,
+    ResearchTask,
+)
+from redraft_tasks.family import RESEARCH, Track
+from redraft_tasks.registry import family_named
+from redraft_tasks.web.parts import PartAddress
+
+PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
+SHORT_PAGE = 4000
+"""Characters up to which a page is shown whole. An extract would save little, and may misquote."""
+_READ = "pages_read"
+_TEXT = {"type": "string"}
+_EVIDENCE = {"evidence": _TEXT | {"description": PROMPTS("evidence")}, "url": _TEXT}
+_VISIT = text_tool(
+    VISIT.name, PROMPTS("visit_tool"), url=VISIT.arguments["url"], goal=_TEXT | {"default": ""}
+)
+_ANSWER = text_tool(
+    ANSWER.name,
+    PROMPTS("finish_tool"),
+    "answer",
+    evidences={
+        "type": "array",
+        "items": {"type": "object", "properties": _EVIDENCE},
+        "default": [],
+    },
+    confidence=ANSWER.arguments["confidence"],
+)
+
+
+@dataclass(frozen=True)
+class AskedQuestion(Question):
+    """It has no reference answer, and its sources are checked."""
+
+
+def asked_track(text: str) -> Track:
+    require_research_extra()
+    if not (text := text.strip()):
+        raise UsageError("The question is empty.")
+    if len(text) > LONGEST_QUESTION:
+        raise UsageError(f"A question may have {LONGEST_QUESTION:,} characters.")
+    name = "-".join(re.findall(r"\w+", text.lower())[:6])[:60] or "question"
+    rows = [AskedQuestion(name, text, None)]
+    return Track(QUESTIONS_SPEC.name, family_named(RESEARCH), rows=rows, spec=QUESTIONS_SPEC)
+
+
+class AskedTask(ResearchTask):
+    submit = _ANSWER
+
+    def __init__(self, question: Question, resources: ResearchResources) -> None:
+        super().__init__(question, resources)
+        self.info.prompts = checksum([self.info.prompts, PROMPTS.checksum])
+        if not resources.settings.prompt_file:
+            is_corpus = resources.sources.is_corpus
+            self.brief = PROMPTS("brief", question=question.text, is_corpus=is_corpus)
+        # Rounds are short, so compaction is enough.
+        self.tools = [_VISIT if t is VISIT else t for t in self.tools if t is not UPDATE_CONTEXT]
+
+    def open(self, folder: Path, ask: Ask) -> "AskedEpisode":
+        return AskedEpisode(self, folder, ask)
+
+
+class AskedEpisode(ResearchEpisode):
+    async def candidate(self, arguments: dict[str, Any]) -> str:
+        return await self._checked(await super().candidate(arguments))
+
+    async def unsubmitted_work(self, last_words: str = "") -> str | None:
+        work = await super().unsubmitted_work(last_words)
+        return work and await self._checked(work)
+
+    async def feedback(self, round_number: int, candidate: str) -> Feedback:
+        usual = await super().feedback(round_number, candidate)
+        answer = CheckedAnswer.read(candidate)
+        confidence = answer.confidence or 0
+        return structs.replace(
+            usual,
+            text=PROMPTS("answered", recorded=usual.text, answer=answer),
+            # However sure the model is, an answer without a quotation ranks below all with one.
+            rank=max(confidence, 1) if answer.is_quoted else confidence / 1000,
+            stop=usual.stop and answer.is_quoted,
+        )
+
+    async def _checked(self, candidate: str) -> str:
+        # The store holds them, so nothing is fetched again.
+        pages = {url: await self._browser.visit(url) for url in self._browser.store.asked(_READ)}
+        return str(await asyncio.to_thread(checked, Answer.read(candidate), pages))
+
+    async def _read(self, url: str, goal: str) -> str:
+        shown = await super()._read(url, goal or self._question.text)
+        self._browser.store.note(_READ, str(PartAddress.of(url)._replace(start=0)))
+        return shown
+
+    async def _extract(self, url: str, goal: str, text: str) -> tuple[str, int]:
+        if len(text) <= SHORT_PAGE:
+            return text, len(text)
+        return await super()._extract(url, goal, text)
