@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from textwrap import shorten
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -100,6 +101,7 @@ def _show(
         "confidence": answer.confidence,
         "sources": answer.evidences,
         "left_out": {"addresses": len(answer.unread), "quotations": len(answer.unverified)},
+        "unverified_in_answer": answer.unverified_in_text,
         "pages_read": answer.pages_read,
         "is_final": is_final,
         **used,
@@ -123,6 +125,9 @@ def _support(answer: CheckedAnswer) -> list[tuple[str, str]]:
     if not answer.is_quoted:
         what = "quotation from a page" if answer.pages_read else "page was read, so nothing"
         lines.append(("Warning", f"No {what} supports this answer."))
+    for words in answer.unverified_in_text:
+        start = shorten(words, 40, placeholder=" ...")
+        lines.append(("Warning", f"The answer quotes words that no page read has: {start}"))
     if answer.unread:
         lines.append(("Left out", f"{counted(len(answer.unread), 'source')} that it never read"))
     if wrong := len(answer.unverified):

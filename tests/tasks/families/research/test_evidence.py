@@ -86,3 +86,10 @@ def test_a_page_that_was_read_stays_a_source_without_the_words_that_it_lacks():
     assert answer.evidences == [Source("corpus://my notes.txt", None), YARD, Source("17", None)]
     assert answer.unread == ["https://a.example/newer", "https://b.example/x"]
     assert answer.unverified == ["Its arms show a swan."]
+
+
+def test_quotations_within_the_answer_are_checked_too():
+    text = 'The "Old Yard" shut: "The yard closed in 1979", and "it was never opened again".'
+    answer = checked(Answer(text), PAGES)
+    assert answer.evidences == [Source(YARD.url, "The yard closed in 1979")]
+    assert (answer.answer, answer.unverified_in_text) == (text, ["it was never opened again"])

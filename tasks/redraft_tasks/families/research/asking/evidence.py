@@ -1,18 +1,21 @@
 """Checks the evidence of an answer against the pages that the agent read."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from redraft_core.base.nesting import decode_json
 from redraft_tasks.families.research.answers import Answer
-from redraft_tasks.families.research.asking.quotations import PageText
+from redraft_tasks.families.research.asking.quotations import IN_QUOTES, PageText
 from redraft_tasks.families.research.browsing.citations import cited, normalise_url, refers_to
 from redraft_tasks.web.documents import Page
 from redraft_tasks.web.parts import PartAddress
 
+T = TypeVar("T")
 MOST_CLAIMS = 50
+LONGEST_NAME = 4
+"""In an answer, more words than this between quotation marks are taken for a quotation."""
 _QUOTATION_KEYS = "evidence", "quote", "quotation", "text"
 
 
@@ -30,6 +33,8 @@ class CheckedAnswer(Answer):
     """Addresses that were cited, but never read."""
     unverified: Sequence[str] = ()
     """Quotations that no page has."""
+    unverified_in_text: Sequence[str] = ()
+    """The same within the answer itself, which is never altered."""
     pages_read: Sequence[str] = ()
 
     @classmethod
@@ -50,26 +55,42 @@ def checked(given: Answer, pages: Mapping[str, Page]) -> CheckedAnswer:
     """`pages` are by the address that the agent asked for."""
     addresses = {asked: PartAddress.of(page.url).document for asked, page in pages.items()}
     claims = list(_claims(given.evidences))[:MOST_CLAIMS]
-    passages: list[dict[str, str]] = [{} for _ in claims]
-    for asked, page in pages.items():
-        text = PageText(page.text)
-        for claim, found in zip(claims, passages, strict=True):
-            if passage := text.passage(claim.words):
-                found.setdefault(addresses[asked], passage)
-    sources, unread, unverified = [], [], []
-    in_the_answer = _Claim(list(cited(given.answer)), "")
-    for claim, found in zip([*claims, in_the_answer], [*passages, {}], strict=True):
+    in_text = [w for w in IN_QUOTES.findall(given.answer) if len(w.split()) > LONGEST_NAME]
+    in_answer = [_Claim(list(cited(given.answer)), ""), *(_Claim([], w) for w in in_text)]
+    passages = _passages({claim.words for claim in claims + in_answer}, pages)
+    sources, unread = [], []
+    for claim in claims + in_answer:
         meant = {url: _page_meant(url, addresses) for url in claim.urls}
-        unread += [url for url, page_url in meant.items() if not page_url]
-        named = list(filter(None, meant.values()))
+        unread += [url for url, page in meant.items() if not page]
+        named, found = list(filter(None, meant.values())), passages[claim.words]
         # A true quotation under a wrong address belongs to the page that has it.
         holders = [url for url in named if url in found] or list(found)[:1]
         sources += [Source(url, found.get(url)) for url in holders or named]
-        unverified += [claim.words] if claim.words and not found else []
     quoted = {source.url for source in sources if source.quote}
-    sources = [source for source in sources if source.quote or source.url not in quoted]
-    lists: Any = (sources, unread, unverified, addresses.values())
-    return CheckedAnswer(given.answer, given.confidence, *([*dict.fromkeys(x)] for x in lists))
+    return CheckedAnswer(
+        given.answer,
+        given.confidence,
+        _distinct(source for source in sources if source.quote or source.url not in quoted),
+        unread=_distinct(unread),
+        unverified=_distinct(words for _, words in claims if words and not passages[words]),
+        unverified_in_text=_distinct(words for words in in_text if not passages[words]),
+        pages_read=_distinct(addresses.values()),
+    )
+
+
+def _distinct(items: Iterable[T]) -> list[T]:
+    return list(dict.fromkeys(items))
+
+
+def _passages(quotations: set[str], pages: Mapping[str, Page]) -> dict[str, dict[str, str]]:
+    """For each quotation, the pages that have it, with their own wording."""
+    found: dict[str, dict[str, str]] = {words: {} for words in quotations}
+    for page in pages.values():
+        text = PageText(page.text)
+        for words in quotations:
+            if passage := text.passage(words):
+                found[words].setdefault(PartAddress.of(page.url).document, passage)
+    return found
 
 
 def _claims(evidence: Any) -> Iterator[_Claim]:

@@ -15,7 +15,7 @@ _TOKEN = re.compile(
 _FOOTNOTE = re.compile(r"\^\[[^\[\]]{1,20}\]")
 _LINK = re.compile(r"\[([^\[\]]{0,500})\]\((?:[^()\s]|\([^()\s]*\)){0,2000}+\)")
 _OMISSION = re.compile(r"\.\.\.|\u2026")
-_IN_QUOTES = re.compile(r'["\u201c]([^"\u201c\u201d]+)["\u201d]')
+IN_QUOTES = re.compile(r'["\u201c]([^"\u201c\u201d]+)["\u201d]')
 _MINUS = str.maketrans("\u2212\u2013", "--")
 
 
@@ -30,7 +30,7 @@ class PageText:
     def passage(self, quotation: str) -> str | None:
         """The page's text that it copies, also if the model put words of its own around it."""
         whole = _plain(quotation)
-        for words in (whole, *_IN_QUOTES.findall(whole)):
+        for words in (whole, *IN_QUOTES.findall(whole)):
             if found := self._find(words):
                 return found
         return None

@@ -21,6 +21,7 @@ from redraft_tasks.families.research.questions import LONGEST_QUESTION, Question
 from redraft_tasks.families.research.sets import QUESTIONS_SPEC, require_research_extra
 from redraft_tasks.families.research.task import (
     ANSWER,
+    SEARCH,
     VISIT,
     ResearchEpisode,
     ResearchResources,
@@ -34,6 +35,7 @@ PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHORT_PAGE = 4000
 """Characters up to which a page is shown whole. An extract would save little, and may misquote."""
 _READ = "pages_read"
+_ADVICE = {SEARCH.name: PROMPTS("after_search"), VISIT.name: PROMPTS("after_visit")}
 _TEXT = {"type": "string"}
 _EVIDENCE = {"evidence": _TEXT | {"description": PROMPTS("evidence")}, "url": _TEXT}
 _VISIT = text_tool(
@@ -85,6 +87,11 @@ class AskedTask(ResearchTask):
 
 
 class AskedEpisode(ResearchEpisode):
+    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
+        result = await super().call(tool, arguments)
+        advice = _ADVICE.get(tool)
+        return f"{result}\n\n{advice}" if advice else result
+
     async def candidate(self, arguments: dict[str, Any]) -> str:
         return await self._checked(await super().candidate(arguments))
 
