@@ -34,6 +34,8 @@ from redraft_tasks.web.parts import PartAddress
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHORT_PAGE = 4000
 """Characters up to which a page is shown whole. An extract would save little, and may misquote."""
+UNQUOTED_PENALTY = 200
+"""However sure the model is, an answer without a quotation ranks below all that have one."""
 _READ = "pages_read"
 _ADVICE = {SEARCH.name: PROMPTS("after_search"), VISIT.name: PROMPTS("after_visit")}
 _TEXT = {"type": "string"}
@@ -102,12 +104,12 @@ class AskedEpisode(ResearchEpisode):
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         usual = await super().feedback(round_number, candidate)
         answer = CheckedAnswer.read(candidate)
-        confidence = answer.confidence or 0
         return structs.replace(
             usual,
             text=PROMPTS("answered", recorded=usual.text, answer=answer),
-            # However sure the model is, an answer without a quotation ranks below all with one.
-            rank=max(confidence, 1) if answer.is_quoted else confidence / 1000,
+            rank=(usual.rank or 0) - (0 if answer.is_quoted else UNQUOTED_PENALTY),
+            metric="confidence" if answer.is_quoted else "unsupported confidence",
+            value=answer.confidence,
             stop=usual.stop and answer.is_quoted,
         )
 
