@@ -42,6 +42,8 @@ def test_only_pages_that_were_read_are_sources_and_only_their_words_are_quoted(e
     assert said == json.loads(Path("run/answer.json").read_text())
     assert QUESTION in seen(endpoint)[1]
     assert FERRIES in seen(endpoint)[3]
+    assert seen(endpoint)[3].endswith(f'{{"url": ["{YARDS}"]}}.')
+    assert "`finish`" in seen(endpoint)[5]
     assert not {"top_k", "temperature", "max_tokens"} & endpoint.bodies[-1].keys()
 
     out, _ = redraft(*command(endpoint, "--save-path", "run"))  # It has no reply left to ask for.
@@ -118,6 +120,14 @@ def test_a_failed_endpoint_leaves_the_best_so_far(endpoint):
     assert "1978" in out
     assert "best answer so far" in out
     assert "The same command goes on" in err
+
+
+def test_a_plain_reply_is_checked_like_any_answer(endpoint):
+    words = f'1979. "{CLOSED}" "Its owner then went to sea."\n**Confidence:** 80%'
+    endpoint.play(completion(), VISIT, *[completion(words)] * 3)
+    out, _ = redraft(*command(endpoint, "--rounds", 1))
+    assert f"Confidence  80 of 100, as the model rates it\nSource      {YARDS}" in out
+    assert "quotes words that no page read has: Its owner then went to sea." in out
 
 
 def test_a_model_that_never_answers_gives_no_answer(endpoint):

@@ -13,11 +13,14 @@ brief: |-
 
   Begin with one call of `search`, and nothing else.
 # Small models lose sight of the brief, so each result says what can follow it.
-after_search: >-
-  These are only excerpts, and cannot be cited. Call `visit` with the address of a result that helps.
-after_visit: >-
-  If a fact is still missing, call `search` for it. Otherwise call `finish`, with `answer`,
-  `evidences` and `confidence`.
+before_reading: >-
+  {% if url %}A search result is only an excerpt, and cannot be cited. Call `visit` with the address of
+  one that helps, exactly as it is given, such as {"url": ["{{ url }}"]}.
+  {%- else %}No result is left to read. Call `search` with other words, or `finish`.{% endif %}
+after_reading: >-
+  If a fact is still missing, call `search` for it. Otherwise call the tool `finish` with
+  {"answer": "...", "evidences": [{"evidence": "a sentence of the page", "url": "its address"}],
+  "confidence": "0 to 100"}.
 visit_tool: Read pages or documents. Of a long one you get what bears on `goal`.
 finish_tool: >-
   Give your answer, quotations that support it, and your confidence from 0 to 100. It ends the round,

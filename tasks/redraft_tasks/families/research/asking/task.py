@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import structs
 
 from redraft_core.base.errors import UsageError
@@ -15,7 +16,7 @@ from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop.calls import UPDATE_CONTEXT
 from redraft_core.store.outcomes import Feedback
-from redraft_tasks.families.research.answers import Answer
+from redraft_tasks.families.research.answers import Answer, read_confidence
 from redraft_tasks.families.research.asking.evidence import CheckedAnswer, checked
 from redraft_tasks.families.research.questions import LONGEST_QUESTION, Question
 from redraft_tasks.families.research.sets import QUESTIONS_SPEC, require_research_extra
@@ -29,6 +30,7 @@ from redraft_tasks.families.research.task import (
 )
 from redraft_tasks.family import RESEARCH, Track
 from redraft_tasks.registry import family_named
+from redraft_tasks.web.documents import Hit
 from redraft_tasks.web.parts import PartAddress
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -37,7 +39,8 @@ SHORT_PAGE = 4000
 UNQUOTED_PENALTY = 200
 """However sure the model is, an answer without a quotation ranks below all that have one."""
 _READ = "pages_read"
-_ADVICE = {SEARCH.name: PROMPTS("after_search"), VISIT.name: PROMPTS("after_visit")}
+_STATED = re.compile(r"(?im)^\W{0,5}confidence\W{0,3}:[ *\"]{0,5}(\d.{0,12})")
+"""The line of a plain reply that gives its confidence."""
 _TEXT = {"type": "string"}
 _EVIDENCE = {"evidence": _TEXT | {"description": PROMPTS("evidence")}, "url": _TEXT}
 _VISIT = text_tool(
@@ -89,17 +92,25 @@ class AskedTask(ResearchTask):
 
 
 class AskedEpisode(ResearchEpisode):
+    _reads = 0
+
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        result = await super().call(tool, arguments)
-        advice = _ADVICE.get(tool)
-        return f"{result}\n\n{advice}" if advice else result
+        before, result = self._reads, await super().call(tool, arguments)
+        if self._reads > before:
+            return f"{result}\n\n{PROMPTS('after_reading')}"
+        if tool in (SEARCH.name, VISIT.name):
+            return f"{result}\n\n{PROMPTS('before_reading', url=await self._unread_hit())}"
+        return result
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
         return await self._checked(await super().candidate(arguments))
 
     async def unsubmitted_work(self, last_words: str = "") -> str | None:
-        work = await super().unsubmitted_work(last_words)
-        return work and await self._checked(work)
+        if not last_words:
+            return None
+        stated = _STATED.search(last_words)
+        confidence = read_confidence(stated[1]) if stated else None
+        return await self._checked(str(Answer(last_words, confidence)))
 
     async def feedback(self, round_number: int, candidate: str) -> Feedback:
         usual = await super().feedback(round_number, candidate)
@@ -113,6 +124,17 @@ class AskedEpisode(ResearchEpisode):
             stop=usual.stop and answer.is_quoted,
         )
 
+    async def _unread_hit(self) -> str | None:
+        """The top result, of the latest searches, that the agent has not tried to visit."""
+        store = self._browser.store
+        tried = set(store.asked("visits"))
+        for query in reversed(store.asked("searches")):
+            body = await store.get("searches", query)
+            hits = msgspec.json.decode(body or b"[]", type=list[Hit] | str)  # Or why it failed.
+            if isinstance(hits, list) and (urls := [h.url for h in hits if h.url not in tried]):
+                return urls[0]
+        return None
+
     async def _checked(self, candidate: str) -> str:
         # The store holds them, so nothing is fetched again.
         pages = {url: await self._browser.visit(url) for url in self._browser.store.asked(_READ)}
@@ -121,6 +143,7 @@ class AskedEpisode(ResearchEpisode):
     async def _read(self, url: str, goal: str) -> str:
         shown = await super()._read(url, goal or self._question.text)
         self._browser.store.note(_READ, str(PartAddress.of(url)._replace(start=0)))
+        self._reads += 1
         return shown
 
     async def _extract(self, url: str, goal: str, text: str) -> tuple[str, int]:
