@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.run import Config, ResearchRunFlags
+from redraft.commands.flags.run import FOR_MANY_QUESTIONS, AskFlags, Config
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import values_of
@@ -32,7 +32,6 @@ from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 
 ANSWER_FILE = "answer.json"
-_FOR_EVAL = {"data_path", "tasks", "n", "start_index", "shuffle", "judge_prompt_file"}
 _NO_SEARCH = (
     "There is nothing to search. For your own documents, give --corpus FOLDER. For the web, set "
     "SERPER_API_KEY, or give --searxng-url."
@@ -44,7 +43,7 @@ def ask(
     /,
     *,
     checkpoint: Checkpoint = None,
-    flags: ResearchRunFlags = None,
+    flags: AskFlags = None,
     serve: ServeFlags = None,
     config: Config = None,
     save_path: SavePath = None,
@@ -74,7 +73,7 @@ def ask(
 
 
 def _settings(track: str, given: Mapping[str, Any], config: Path | None) -> RunSettings:
-    for name in sorted(given.keys() & _FOR_EVAL):
+    for name in sorted(given.keys() & FOR_MANY_QUESTIONS):
         raise UsageError(f"--{name.replace('_', '-')} is for `redraft eval`, not for one question.")
     if JUDGE in given.get("roles", ()):
         raise UsageError("One question has no reference answer, and so takes no judge.")
@@ -82,6 +81,8 @@ def _settings(track: str, given: Mapping[str, Any], config: Path | None) -> RunS
     settings = track_settings(track, given, merge(load_preset("tracks", "ask"), file), origin)
     if settings.profile != "default":  # The user chose the benchmarks' budgets instead.
         settings = track_settings(track, given, file, origin)
+    if settings.actions != "tools":
+        raise UsageError("Research needs tools. For a model without them, try --tool-format text.")
     return without_judge(settings)
 
 

@@ -42,7 +42,7 @@ def test_only_pages_that_were_read_are_sources_and_only_their_words_are_quoted(e
     assert said == json.loads(Path("run/answer.json").read_text())
     assert QUESTION in seen(endpoint)[1]
     assert FERRIES in seen(endpoint)[3]
-    assert seen(endpoint)[3].endswith(f'{{"url": ["{YARDS}"]}}.')
+    assert seen(endpoint)[3].endswith(f'{{"url": ["{FERRIES}"]}}.')
     assert "`finish`" in seen(endpoint)[5]
     assert not {"top_k", "temperature", "max_tokens"} & endpoint.bodies[-1].keys()
 
@@ -150,6 +150,13 @@ def test_settings_come_from_flags_then_the_file_then_the_defaults(endpoint):
     assert not (Path("runs").exists())
 
 
+def test_the_help_has_its_own_defaults_and_no_flag_that_it_refuses():
+    out, _ = redraft("ask", "--help", env={"COLUMNS": "300"})
+    assert "those budgets. [default: 3]" in out
+    assert "--corpus" in out
+    assert "--data-path" not in out
+
+
 @pytest.mark.parametrize(
     ("question", "flags", "cause"),
     [
@@ -158,6 +165,7 @@ def test_settings_come_from_flags_then_the_file_then_the_defaults(endpoint):
         (QUESTION, ("--corpus", "nowhere"), "nowhere is no folder"),
         (QUESTION, ("--corpus", CORPUS, "--data-path", "q.csv"), "--data-path is for"),
         (QUESTION, ("--corpus", CORPUS, "--roles.judge.model", "j"), "takes no judge"),
+        (QUESTION, ("--corpus", CORPUS, "--actions", "reply"), "--tool-format text"),
     ],
 )
 def test_bad_input_is_refused_before_any_call(endpoint, question, flags, cause):

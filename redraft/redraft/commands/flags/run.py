@@ -10,6 +10,7 @@ from cyclopts import Group, Parameter
 from redraft_core.costs.settings import OtherPrices
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.models.settings import Endpoint, TokenPrices
+from redraft_core.settings.presets import load_preset
 from redraft_tasks.settings import CODING, FAMILY_GROUPS, RESEARCH, TOOLS, RunSettings
 
 if TYPE_CHECKING:
@@ -29,21 +30,29 @@ _TOPICS[CODING] |= {"baseline_first"}
 
 
 def _by_topic(
-    hidden: tuple[str, ...], console: "Console", options: "ConsoleOptions", panel: "HelpPanel"
+    hidden: tuple[str, ...],
+    preset: str | None,
+    console: "Console",
+    options: "ConsoleOptions",
+    panel: "HelpPanel",
 ) -> None:
+    """`hidden` holds topics and single keys. `preset` has the command's own defaults."""
     from cyclopts.help import DefaultFormatter
 
-    entries = defaultdict(list)
+    entries, defaults = defaultdict(list), load_preset("tracks", preset) if preset else {}
     for entry in panel.entries:
         key = entry.names[0].removeprefix("--").partition(".")[0].replace("-", "_")
-        entries[next((t for t, keys in _TOPICS.items() if key in keys), _RUN)].append(entry)
+        if key not in hidden:
+            own = entry.copy(default=str(defaults[key])) if key in defaults else entry
+            entries[next((t for t, keys in _TOPICS.items() if key in keys), _RUN)].append(own)
     for topic in (_RUN, *_TOPICS):
         if topic not in hidden:
             DefaultFormatter()(console, options, panel.copy(title=topic, entries=entries[topic]))
 
 
-def _as_flags(*hidden: str) -> Parameter:
-    return Parameter(name="*", group=Group(_RUN, help_formatter=partial(_by_topic, hidden)))
+def _as_flags(*hidden: str, preset: str | None = None) -> Parameter:
+    formatter = partial(_by_topic, hidden, preset)
+    return Parameter(name="*", group=Group(_RUN, help_formatter=formatter))
 
 
 Config = Annotated[
@@ -53,4 +62,6 @@ RunFlags = Annotated[RunSettings | None, _as_flags()]
 ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""
 CodingRunFlags = Annotated[RunSettings | None, _as_flags(RESEARCH, TOOLS)]
-ResearchRunFlags = Annotated[RunSettings | None, _as_flags(CODING, TOOLS)]
+FOR_MANY_QUESTIONS = "data_path", "tasks", "n", "start_index", "shuffle", "judge_prompt_file"
+_NOT_FOR_ASK = CODING, TOOLS, *FOR_MANY_QUESTIONS, "data_root", "actions", "wording"
+AskFlags = Annotated[RunSettings | None, _as_flags(*_NOT_FOR_ASK, preset="ask")]

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 
 FEWEST_WORDS = 2
-LONGEST_OMISSION = 60
-"""In tokens. What a quotation leaves out is put back, since it may be a `not`."""
+LONGEST_OMISSION = 400
+"""In characters. What a quotation leaves out is put back, since it may be a `not`."""
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"
 _TOKEN = re.compile(
     rf"(?:(?<![\w%])[-\u2212\u2013])?(?:(?<![\w.])\.)?\d+(?:[.,]\d+)*"  # With its sign and point.
@@ -53,8 +53,7 @@ class PageText:
     def _end(self, at: int, pieces: list[str]) -> int | None:
         """Where the last piece ends, if each follows the one before it closely."""
         for piece in pieces:
-            found = self._tokens.find(piece, at)
-            if found < 0 or self._tokens.count(" ", at, found) > LONGEST_OMISSION:
+            if (found := self._tokens.find(piece, at, at + LONGEST_OMISSION + len(piece))) < 0:
                 return None
             at = found + len(piece) - 1
         return at + 1
