@@ -132,7 +132,7 @@ def test_changes_to_the_measure_are_left_out_and_the_agent_is_told(project, agen
     result = agent.solve(write_files(project, files), turns=[[*edits, SUBMIT]])
     assert (result["best"], result["improved"], result["files"]) == (6, False, {})
     assert not Path("out/best.patch").exists()
-    assert "bench.sh, conftest.py, pytest.ini, data/rows.csv, tests/check.sh." in agent.seen
+    assert "bench.sh, conftest.py, tests/check.sh, pytest.ini, data/rows.csv." in agent.seen
 
 
 @pytest.mark.parametrize(

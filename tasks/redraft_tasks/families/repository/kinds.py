@@ -102,7 +102,8 @@ def matches(name: str, globs: Iterable[str]) -> bool:
 
 def some_of(names: Collection[str], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(sorted(names, key=lambda name: (name.count("/"), name))[:most]) + more
+    code_first = sorted(names, key=lambda name: (not is_code(name), name.count("/"), name))
+    return ", ".join(code_first[:most]) + more
 
 
 def _head(path: Path) -> bytes:

@@ -48,6 +48,7 @@ class RepositoryTask(Task):
         spec = measurer.spec
         self.measurer, self.start = measurer, start
         self.margin = MARGIN * noise_of(start.values)
+        self.is_repeated = len({*start.values}) > 1 and start.seconds < QUICK_SECONDS
         self.info = TaskInfo(
             name,
             "repository",
@@ -118,9 +119,8 @@ class RepositoryEpisode(Workspace):
         write_whole(kept := self._kept / f"round-{round_number}.patch", candidate.encode())
         self._show(kept, round_number)
         facts["changed"] = kinds.some_of(measurer.git.changes(candidate, measurer.snapshot.prefix))
-        is_repeated = len({*start.values}) > 1 and start.seconds < QUICK_SECONDS
         values = []
-        for _ in range(NOISY_RUNS if is_repeated else 1):
+        for _ in range(NOISY_RUNS if self._task.is_repeated else 1):
             measured = await measurer.measure(candidate, start)
             facts["log"] = shorten(measured.log, LONGEST_LOG, head_share=0.25)
             if measured.error:
@@ -148,7 +148,8 @@ class RepositoryEpisode(Workspace):
         spec, start, rounds = self._spec, self._start, self._state.rounds
         feedback, winner = rounds[round_number - 1].feedback, select(rounds) or round_number
         value, points = feedback.value or 0.0, feedback.rank or 0.0
-        if points > 0 and round_number == winner:
+        # A machine that has slowed since the start was measured may be hiding a gain.
+        if round_number == winner and (points > 0 or self._task.is_repeated):
             return await self._grade_winner(winner)
         if spec.gain(start.value, value) <= self._task.margin:
             return self._verdict(0, value)
