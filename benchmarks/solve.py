@@ -44,6 +44,7 @@ def added_to_a_round(home):
         (folder / f"data/{number}.bin").write_bytes(os.urandom(2**20))
     for words in (["init", "-q"], ["add", "-A"]):
         subprocess.run(["git", *words], cwd=folder, check=True)
+    os.sync()
     for name, run in (("constant", "echo seconds: 1"), ("noisy", "echo seconds: $RANDOM")):
         began = time.time()
         solve(folder, run, ROUNDS, home / name)

@@ -31,7 +31,7 @@ _DATA = re.compile(
     re.IGNORECASE,
 )
 _TEST = re.compile(
-    r"(^|/)(tests?|__tests__|specs?|testdata|fixtures|bench(es|marks?)?|\.github)/"
+    r"(^|/)((\w+[_-])?tests?|__tests__|specs?|test_?data|fixtures|bench(es|marks?)?|\.github)/"
     r"|(^|[/_.-])(tests?|bench(marks?)?|h[eo]ld[_-]?out)([_.-][^/]*)?$|\.spec\.\w+$|Tests?\.\w+$"
     r"|(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|noxfile\.py|setup\.cfg|pyproject\.toml"
     r"|(jest|vitest)\.config\.\w+|\.git(ignore|attributes|modules))$"

@@ -15,7 +15,7 @@ from support import write_files
 
 CODE = {"lib.py", "src/core.c", "pkg/latest.py", "params.json"}
 OTHERS = {"pkg/timing.py", "go.sh", "Makefile", "sizes/small.txt"}
-ALWAYS_KEPT = {"tests/util.py", "pkg/lib_test.go", "pyproject.toml", "rows.csv", "bench.c"}
+ALWAYS_KEPT = {"api_test/main.c", "pkg/lib_test.go", "pyproject.toml", "rows.csv", "bench.c"}
 
 
 def snapshot_of(files, run="true", **options):
