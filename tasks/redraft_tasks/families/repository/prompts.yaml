@@ -40,6 +40,7 @@ brief: |-
 
   {% else %} {% endif %}A unified diff works too, and the line `DELETE path` deletes a file.
   Each reply is applied to the files as shown above, so repeat any earlier change that you want to keep.
+  {%- for file in files if not file.may_change %} Do not write {{ file.name }}.{% endfor %}
   {%- endif %}
 submit_tool: Hand in the workspace's changes to be measured, which ends the round.
 feedback: |-
@@ -54,6 +55,9 @@ feedback: |-
 no_change: Nothing differs from the start, so nothing was measured.
 too_large: Not handed in. The changes are over {{ files }} files or {{ mib }} MiB. Delete what is not needed.
 unreadable: "Not handed in. The changes cannot be read: {{ error }}"
+cut_off: >-
+  Nothing was changed, because your reply was cut off at the length limit. Give one sentence and
+  the changed code, once, and then stop.
 unclosed: Nothing was changed, because a code block did not end. Write less, or close the block.
 no_name: Nothing was changed. Write each file's path on the line above its code block.
 bad_path: Nothing was changed, because {{ name }} is not the path of a plain file in the project.

@@ -96,7 +96,7 @@ class RepositoryEpisode(Workspace):
 
     async def candidate_in(self, reply: str, cut_off: bool, program: str | None) -> str | None:
         if cut_off:  # Another file may have been about to follow.
-            return None
+            raise BadCall(PROMPTS("cut_off"))
         await asyncio.to_thread(self._copy.restore)
         made = make_changes(reply, self._folder, self._measurer.git, self._task.only_file)
         return await self.candidate({}) if made else None
