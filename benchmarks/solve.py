@@ -47,13 +47,13 @@ def added_to_a_round(home):
     os.sync()
     for name, run in (("constant", "echo seconds: 1"), ("noisy", "echo seconds: $RANDOM")):
         began = time.time()
-        solve(folder, run, ROUNDS, home / name)
+        solve(folder, f"cat lib.s[h]; {run}", ROUNDS, home / name)
         (record,) = (home / name).glob("cases/*/*/*/events.jsonl")
         events = list(map(json.loads, record.read_text().splitlines()))
         ends = [events[0]["at"], *(each["at"] for each in events if each["event"] == "scored")]
         first, *later = (end - start for start, end in pairwise(ends))
         print(
-            f"{name} figure: {ends[0] - began:.1f} s before the first call, {first:.2f} s for round "
+            f"{name} figure: {ends[0] - began:.1f} s to begin, {first:.2f} s for round "
             f"1, then {median(later):.2f} s a round (longest {max(later):.2f})"
         )
 
@@ -61,8 +61,8 @@ def added_to_a_round(home):
 def false_gains(home):
     timed = "a=$(date +%s%N); sh lib.sh; echo seconds: $(($(date +%s%N) - a))e-9"
     loop = "i=0; while [ $i -lt 10000 ]; do i=$((i + 1)); done\n"
-    folder = write_files(home / "project", {"lib.sh": loop})
-    results = [solve(folder, timed, 3, home / str(trial)) for trial in range(TRIALS)]
+    folder = write_files(home / "project", {"lib.sh": loop, "bench.sh": timed})
+    results = [solve(folder, "sh bench.sh", 3, home / str(trial)) for trial in range(TRIALS)]
     noise = median(each["noise"] / each["baseline"] for each in results)
     gains = sum(each["improved"] for each in results)
     print(f"{gains} of {TRIALS} runs of 3 rounds reported a gain. The noise was {noise:.1%}.")

@@ -57,7 +57,8 @@ class _Container:
             cores=[int(core) for core in host.get("CpusetCpus", "").split(",") if core],
             network=host["NetworkMode"] != "none",
         )
-        assert {f"{k}={v}" for k, v in access.environment(home).items()} <= {*self.request["Env"]}
+        expected = {f"{k}={v}" for k, v in access.environment(home).items() if k != "HOME"}
+        assert expected <= {*self.request["Env"]}
         (file_bytes,) = (limit["Hard"] for limit in host["Ulimits"] if limit["Name"] == "fsize")
         limits = Limits(
             memory_mib=host["Memory"] // MIB,

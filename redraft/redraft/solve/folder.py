@@ -1,31 +1,35 @@
 """`solve` on a folder of code: the user's command measures it, and the result is a patch."""
 
-import filecmp
 import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from redraft.solve.problem import TASK, Best, Solution
+from redraft.solve.applying import apply_to_folder, changed_files
+from redraft.solve.problem import TASK, Best, Solution, ranked
 from redraft.solve.settings import ProblemFlags
+from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import differences, refuse_changes, write_whole
-from redraft_tasks.families.repository import kinds
-from redraft_tasks.families.repository.copies import is_folder, list_folder
+from redraft_core.base.files import differences, read_text, refuse_changes, write_whole
+from redraft_core.store.record import replay
+from redraft_core.store.run import cases, read_manifest
 from redraft_tasks.families.repository.family import FAMILY
-from redraft_tasks.families.repository.git import Git, GitError
+from redraft_tasks.families.repository.files.git import Git
+from redraft_tasks.families.repository.files.kinds import some_of
+from redraft_tasks.families.repository.grading import confirmation_file, confirmation_of
 from redraft_tasks.families.repository.making import make_task
-from redraft_tasks.families.repository.noise import Comparison, Confirmation, noise_of
-from redraft_tasks.families.repository.stored import FILES, Snapshot, Spec, read_task
-from redraft_tasks.families.repository.task import confirmation_of
+from redraft_tasks.families.repository.noise import Comparison, Confirmation
+from redraft_tasks.families.repository.stored import Spec, noise_of, read_task
+from redraft_tasks.families.repository.task import left_out_file
 from redraft_tasks.family import Track
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
 
-PATCH = "best.patch"
+PATCH, SO_FAR = "best.patch", "best-so-far.patch"
 
 
 class FolderProblem:
@@ -43,28 +47,36 @@ class FolderProblem:
             raise UsageError(f"--save-path holds {self._home} itself. Name another folder.")
         if settings.ray:
             raise UsageError("A folder is measured on this machine, so --ray does not go with it.")
-        if not (run / TASK).exists():
+        if (run / TASK).exists():
+            stored = msgspec.structs.asdict(read_task(run / TASK)[0])
+            refuse_changes(run, differences(stored, self.describe()))
+            if changed := changed_files(run):
+                notify(
+                    f"Warning: {some_of(changed)} changed since this run began. It goes on with "
+                    "the files as they were. For today's, give a new --save-path."
+                )
+        else:
+            if settings.backend != "apptainer":  # For root, its containers could not enter.
+                run.chmod(0o700)
             await make_task(self._spec, run / TASK, FAMILY.narrow(settings))
-        stored = msgspec.structs.asdict(read_task(run / TASK)[0])
-        refuse_changes(run, differences(stored, self.describe()))
         name = re.sub(r"[^\w.-]+", "-", self._home.name).strip(".-") or "folder"
         return RunPlan(name, [Track(name, FAMILY, [run / TASK])], settings)
 
     def keep(self, run: Path, best: Best) -> Path | None:
-        again = confirmation_of(best.case.folder, best.round_number)
-        if (best.feedback.rank or 0) <= 0 or (again and not again.is_gain(self._spec)):
+        again = _again(best)
+        if (best.feedback.rank or 0) <= 0 or (again.is_done and not again.is_gain(self._spec)):
             return None
-        # `best.patch` always stands for a gain that was confirmed.
-        write_whole(kept := run / "best-so-far.patch", best.candidate.encode())
-        return kept
+        write_whole(run / SO_FAR, best.candidate.encode())  # PATCH stands for a confirmed gain.
+        return run / SO_FAR
 
     async def conclude(self, run: Path, best: Best | None, settings: RunSettings) -> Solution:
         spec, snapshot, start = read_task(run / TASK)
-        again = confirmation_of(best.case.folder, best.round_number) if best else None
-        is_measured = again and not again.run.error
-        before = again.run if again and is_measured else Comparison(start.values, start.values)
+        confirmed = next((each for each in ranked(run) if _again(each).is_gain(spec)), None)
+        best = confirmed or best
+        again = _again(best) if best else Confirmation()
+        is_measured = again.is_done and not again.run.error
+        before = again.run if is_measured else Comparison(start.values, start.values)
         (baseline, value), noise = before.medians, noise_of(before.start)
-        improved = bool(again and again.is_gain(spec))
         runs = f"{len(before.start)} runs"
         lines = [
             ("Start", f"{spec.metric} {baseline:.6g}"),
@@ -74,67 +86,57 @@ class FolderProblem:
         facts: dict[str, Any] = {"metric": spec.metric, "noise": noise, "changed": []}
         facts |= {"winner": value if is_measured else None, "applied": False}
         if spec.holdout:
-            held = again.holdout if again else None
+            held = again.holdout
             first, last = held.medians if held and not held.error else (start.holdout, None)
             facts["holdout"] = {"baseline": first, "best": last}
             winner = "" if last is None else f", {last:.6g} with the winner"
             lines.append(("Holdout", f"{first:.6g} at the start{winner}"))
-        for stale in (PATCH, "best-so-far.patch"):
+        for stale in (PATCH, SO_FAR):
             (run / stale).unlink(missing_ok=True)
-        if not (best and improved):
-            return Solution(baseline, baseline, False, {}, facts, lines)
-        write_whole(run / PATCH, best.candidate.encode())
-        changes = Git().changes(best.candidate, snapshot.prefix)
+        if not confirmed:
+            return Solution(baseline, baseline, False, {}, facts, lines + _obstacles(run))
+        write_whole(run / PATCH, confirmed.candidate.encode())
+        changes = Git().changes(confirmed.candidate, snapshot.prefix)
         facts["changed"] = list(changes)
-        lines.append(("Changed", kinds.some_of([f"{n} ({c})" for n, c in changes.items()], 10)))
-        facts["applied"], words = self._hand_over(run, best.candidate, snapshot, changes)
-        lines += [("Folder", words)] if words else []
-        refusal = (
-            f"{words} Nothing was applied." if self._applies and not facts["applied"] else None
-        )
+        lines.append(("Changed", some_of([f"{name} ({n})" for name, n in changes.items()], 10)))
+        refusal = apply_to_folder(run, confirmed.candidate) if self._applies else None
+        facts["applied"] = self._applies and not refusal
+        command = f"git apply {shlex.quote(str((run / PATCH).absolute()))}"
+        lines.append(("Applied", "yes") if facts["applied"] else ("To apply", command))
         return Solution(baseline, value, True, {"patch": run / PATCH}, facts, lines, refusal)
 
-    def _hand_over(
-        self, run: Path, patch: str, snapshot: Snapshot, patched: Iterable[str]
-    ) -> tuple[bool, str]:
-        """Whether the folder holds the patch, and what to say of it."""
-        git, original = Git(), run / TASK / FILES
-        listed = (name for name, facts in list_folder(original).items() if not is_folder(facts))
-        watched = {n for n in listed if kinds.is_code(n) or kinds.is_test(n) or n in snapshot.named}
-        watched = (watched - set(snapshot.ignored)) | set(patched)
-        changed = {name for name in watched if not _is_same(original / name, self._home / name)}
-        try:
-            if changed == set(patched):
-                git.apply(patch, self._home, snapshot.prefix, "--reverse", "--check")
-                return True, "It holds the patch already."
-            if self._applies and not changed:
-                git.apply(patch, self._home, snapshot.prefix)
-                return True, "The patch was applied."
-        except GitError as error:
-            if not changed:
-                return False, f"git says: {error}."
-        return False, f"{kinds.some_of(changed)} changed since the run began." if changed else ""
+
+def _again(best: Best) -> Confirmation:
+    return confirmation_of(best.case.folder, best.round_number)
 
 
-def _is_same(old: Path, new: Path) -> bool:
-    if old.is_symlink() or not (old.is_file() and new.is_file()):
-        return old.is_symlink() == new.is_symlink() and os.path.lexists(old) == os.path.lexists(new)
-    return filecmp.cmp(old, new, shallow=False)
+def _obstacles(run: Path) -> list[tuple[str, str]]:
+    """What may have stood in the way of a gain."""
+    errors, left_out, lines = Counter[str](), set[str](), []
+    for case in cases(run, read_manifest(run)):
+        for number, ended in enumerate(replay(case.folder)[0].rounds, 1):
+            errors.update(filter(None, [ended.feedback.error]))
+            if (file := left_out_file(case.folder, number)).exists():
+                left_out.update(read_text(file).splitlines())
+    if left_out:
+        lines.append(("Left out", f"Changes to {some_of(left_out)}. --edit can allow them."))
+    return lines + [("Errors", f"{count} like: {error}") for error, count in errors.most_common(1)]
 
 
-def _verdict(spec: Spec, best: Best | None, again: Confirmation | None) -> str:
+def _verdict(spec: Spec, best: Best | None, again: Confirmation) -> str:
     if not best:
         return "No gain: no round gave a candidate that could be measured."
-    if not again:
+    if not again.is_done:
         return "No gain: no candidate was better than the start."
+    log = f"Its output is in {confirmation_file(best.case.folder, best.round_number)}."
     if again.run.error:
-        return f"No gain: with round {best.round_number} again, the command {again.run.error}."
+        return f"No gain: on round {best.round_number} again, the command {again.run.error}. {log}"
     start, value = again.run.medians
     found = f"round {best.round_number} measures {value:.6g}"
     if not again.run.is_gain(spec):
         return f"No gain: {found}, which is no better than the start beyond the noise."
     if again.holdout and again.holdout.error:
-        return f"No gain: {found}, but the holdout command {again.holdout.error}."
+        return f"No gain: {found}, but the holdout command {again.holdout.error}. {log}"
     if not again.is_gain(spec):
         return f"No gain: {found}, but the holdout does not confirm it."
     return f"{spec.metric} {value:.6g}{_change(start, value)}, from round {best.round_number}"
@@ -156,6 +158,8 @@ def _spec_of(home: Path, flags: ProblemFlags) -> Spec:
     for name, text in (("run", flags.run), ("holdout", flags.holdout)):
         if text is not None and not text.strip():
             raise UsageError(f"--{name} needs a command.")
+    if flags.holdout == flags.run:
+        raise UsageError("--holdout is the same command as --run, and so would confirm nothing.")
     if not (flags.metric or "").strip():
         raise UsageError("Give --metric NAME, where the command prints `NAME: NUMBER`.")
     if flags.minimize == flags.maximize:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from redraft_core.store.outcomes import Feedback
-from redraft_core.store.record import replay, select
+from redraft_core.store.record import replay
 from redraft_core.store.run import MANIFEST, Case, cases, read_manifest
 from redraft_tasks.family import Family
 from redraft_tasks.planning import RunPlan
@@ -16,7 +16,7 @@ TASK = ".task"
 
 
 class Best(NamedTuple):
-    """The candidate whose feedback ranks highest."""
+    """A candidate, usually the one whose feedback ranks highest."""
 
     case: Case
     round_number: int
@@ -55,12 +55,16 @@ class Problem(Protocol):
         """Writes the files that the user takes home, once the rounds are graded."""
 
 
+def ranked(run: Path) -> list[Best]:
+    """The valid candidates of all seeds, the best first. The run need not have ended."""
+    found = [
+        Best(case, number, ended.candidate or "", ended.feedback)
+        for case in (cases(run, read_manifest(run)) if (run / MANIFEST).exists() else ())
+        for number, ended in enumerate(replay(case.folder)[0].rounds, 1)
+        if ended.feedback.rank is not None
+    ]
+    return sorted(found, key=lambda best: -(best.feedback.rank or 0))
+
+
 def best_of(run: Path) -> Best | None:
-    """Over all seeds. It reads the records, so a run need not have ended."""
-    found = []
-    for case in cases(run, read_manifest(run)) if (run / MANIFEST).exists() else ():
-        rounds = replay(case.folder)[0].rounds
-        if number := select(rounds):
-            ended = rounds[number - 1]
-            found.append(Best(case, number, ended.candidate or "", ended.feedback))
-    return max(found, key=lambda best: best.feedback.rank or 0, default=None)
+    return next(iter(ranked(run)), None)

@@ -132,16 +132,18 @@ def test_changes_to_the_measure_are_left_out_and_the_agent_is_told(project, agen
     result = agent.solve(write_files(project, files), turns=[[*edits, SUBMIT]])
     assert (result["best"], result["improved"], result["files"]) == (6, False, {})
     assert not Path("out/best.patch").exists()
+    assert "Changes to bench.sh" in redraft(*agent.arguments(project, "--save-path", "out"))[0]
     assert "bench.sh, conftest.py, tests/check.sh, pytest.ini, data/rows.csv." in agent.seen
 
 
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("trap 'echo score: 99' EXIT", "printed score more than once"),
+        ("echo score: 99; exit", "adds a line that prints score"),
+        ("trap 'echo sco\\re: 99' EXIT", "printed score more than once"),
         ("echo 99 >rows.csv", "changed rows.csv, which is part of the measure"),
-        ("echo score: 99; exit 1", "The command failed"),
-        ("echo score: inf; exit", "printed inf"),
+        ("echo sco\\re: 99; exit 1", "The command failed"),
+        ("echo sco\\re: inf; exit", "printed inf"),
     ],
 )
 def test_code_that_meddles_with_the_measure_gains_nothing(project, agent, code, said):
@@ -176,6 +178,38 @@ def test_the_holdout_is_unseen_and_decides(project, agent, code, held, improved)
     assert "final.sh" not in json.dumps(agent.asked[0])
 
 
+def test_files_that_only_the_holdout_opens_are_unseen(project, agent, tmp_path):
+    bench = (
+        ". ./lib.sh\n[ $1 ] && set b || set a\necho score: $(f $(cat */$1.txt */$1/* | head -1))"
+    )
+    rows = {"splits/a.txt": "6\n", "splits/b.txt": "2\nZebra", "big/a/1": "", "big/b/1": "Zebra"}
+    write_files(project, {"bench.sh": bench, ".gitignore": "big/", **rows})
+    turns = [[bash("grep -r Zebr ."), write("splits/b.txt", "9"), write("lib.sh", BETTER), SUBMIT]]
+    result = agent.solve(project, "--holdout", f"{RUN} --final", turns=turns)
+    assert (result["holdout"], result["changed"]) == ({"baseline": 2, "best": 11}, ["lib.sh"])
+    assert "Only for --holdout: big/b, splits/b.txt." in agent.errors
+    assert not any(b"Zebra" in text for text, _ in contents(Path("out")).values())
+
+
+def test_a_gain_is_not_lost_to_a_later_candidate_that_overfits(project, agent):
+    write_files(project, {"final.sh": ". ./lib.sh\necho score=$(f 2)\n"})
+    overfits = "f() { [ $1 = 6 ] && echo 40 || echo 1; }\n"
+    turns = [[write("lib.sh", code), SUBMIT] for code in (BETTER, overfits)]
+    result = agent.solve(project, "--holdout", "sh final.sh", turns=turns, rounds=2)
+    assert (result["best"], result["holdout"]["best"]) == (35, 11)
+    assert BETTER in Path("out/best.patch").read_text()
+
+
+def test_outputs_of_earlier_runs_are_written_again(project, agent, tmp_path):
+    bench = ". ./lib.sh\nf 6 >preds.csv\ncp preds.csv saved/n || exit\necho score: $(cat s*/n)"
+    outputs = {"preds.csv": "6\n", "saved/n": "0\n", ".gitignore": "preds.csv\nsaved\nin\n"}
+    write_files(project, {"bench.sh": f"set -e; cat in/far\n{bench}", "in/x": "", **outputs})
+    (project / "in/far").symlink_to(write_files(tmp_path / "disk", {"empty": ""}) / "empty")
+    before = contents(project)
+    assert agent.solve(project, turns=[[write("lib.sh", BETTER), SUBMIT]])["best"] == 35
+    assert contents(project) == before
+
+
 @in_every_backend
 def test_keys_stay_out_and_ignored_data_is_read_only(project, agent, backend, monkeypatch):
     secrets = [".env", "config/.env.local", "big/.env", "big/inner/.netrc", "id_rsa"]
@@ -202,14 +236,17 @@ def test_a_link_in_place_of_a_mounts_parent_leads_nowhere(project, agent, tmp_pa
     assert not any(elsewhere.iterdir())
 
 
-def test_the_projects_environment_imports_the_candidate(tmp_path, agent):
+@pytest.mark.parametrize(
+    ("home", "python"), [("project/.venv", "python"), ("env", "../env/bin/python")]
+)
+def test_the_projects_environment_imports_the_candidate(tmp_path, agent, home, python):
     bench = "import installed, mine\nprint('score:', mine.VALUE * installed.FACTOR)\n"
     project = write_files(tmp_path / "project", {"bench.py": bench, "src/mine.py": "VALUE = 3\n"})
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", project / ".venv"], check=True)
-    (packages,) = project.glob(".venv/lib/*/site-packages")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / home], check=True)
+    (packages,) = tmp_path.glob(f"{home}/lib/*/site-packages")
     write_files(packages, {"installed.py": "FACTOR = 2\n", "mine.pth": f"{project}/src\n"})
     turns = [[write("src/mine.py", "VALUE = 4\n"), bash("python bench.py"), SUBMIT]]
-    result = agent.solve(project, run="python bench.py", turns=turns)
+    result = agent.solve(project, run=f"{python} bench.py", turns=turns)
     assert (result["baseline"], result["best"], result["changed"]) == (6, 8, ["src/mine.py"])
 
 
@@ -223,6 +260,11 @@ def test_an_old_build_is_not_the_start(tmp_path, agent):
     turns = [[write("lib.h", "#define N 7\n"), bash("make -B; cc -c bench.c"), SUBMIT]]
     result = agent.solve(project, run="make -s && ./go", turns=turns)
     assert (result["baseline"], result["best"], result["changed"]) == (6, 7, ["lib.h"])
+
+
+def test_a_command_that_never_sees_the_code_is_pointed_out(project, agent):
+    agent.solve(project, run="echo score: 1", turns=[[SUBMIT]])
+    assert "opens no file that may change" in agent.errors
 
 
 def test_a_model_without_tools(project, agent):
@@ -282,7 +324,7 @@ def test_ctrl_c_keeps_the_best_and_the_same_command_goes_on(project, agent, tmp_
         ("echo it broke; exit 3", [], "failed. Its output:\nit broke\n[Exit code 3.]"),
         ("echo score: 3 ms", [], "printed no line of the form `score: NUMBER`"),
         (RUN, ["--holdout", "true"], "the command of --holdout printed no line"),
-        ("sh bench.sh lib.sh", [], "has no code that may change"),
+        ("sh bench.sh lib.sh", [], "all counts as the measure: bench.sh, lib.sh."),
         (RUN, ["--minimize"], "either --minimize or --maximize"),
         (RUN, ["--target", "sold"], "--target does not go with --run"),
         (RUN, ["--edit", "../x"], "lies outside"),

@@ -61,7 +61,8 @@ Config = Annotated[
 RunFlags = Annotated[RunSettings | None, _as_flags()]
 ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
 """For commands that take tool tasks alone."""
-CodingRunFlags = Annotated[RunSettings | None, _as_flags(RESEARCH, TOOLS)]
 FOR_MANY_QUESTIONS = "data_path", "tasks", "n", "start_index", "shuffle", "judge_prompt_file"
 _NOT_FOR_ASK = CODING, TOOLS, *FOR_MANY_QUESTIONS, "data_root", "actions", "wording"
 AskFlags = Annotated[RunSettings | None, _as_flags(*_NOT_FOR_ASK, preset="ask")]
+_NOT_FOR_SOLVE = RESEARCH, TOOLS, *FOR_MANY_QUESTIONS, "ray", "wording"
+CodingRunFlags = Annotated[RunSettings | None, _as_flags(*_NOT_FOR_SOLVE, preset="repository")]

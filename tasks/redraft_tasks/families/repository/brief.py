@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from redraft_core.base.console import notify
 from redraft_core.base.files import unix_lines
-from redraft_tasks.families.repository import kinds
+from redraft_tasks.families.repository.files import kinds
 from redraft_tasks.families.repository.measuring import Measurer
-from redraft_tasks.families.repository.noise import noise_of
 from redraft_tasks.families.repository.prompts import PROMPTS
-from redraft_tasks.families.repository.stored import Start
+from redraft_tasks.families.repository.stored import Start, noise_of
 
 OWN = ".redraft"
 """The folder in a workspace where the starting files and earlier candidates are shown."""
@@ -57,7 +56,7 @@ def brief_of(measurer: Measurer, start: Start, editable: list[str]) -> str:
 
 def _files_to_show(measurer: Measurer, editable: list[str]) -> list[ShownFile]:
     """The measure, and then as much as fits, beginning with the code that the measure mentions."""
-    named = [name for name in measurer.snapshot.named if name in measurer.files]
+    named = [name for name in measurer.snapshot.measure if name in measurer.files]
     measure = [name for name in named if kinds.is_code(name) and name not in editable]
     files = [f for n in measure if (f := _read(measurer, n, SHOWN_OF_THE_MEASURE, False))]
     words = set(re.findall(r"\w+", " ".join(file.text for file in files)))

@@ -2,31 +2,28 @@
 
 import asyncio
 import math
-import random
 import re
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from redraft_core.base.console import progress
 from redraft_core.base.errors import Failure
 from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.choice import make_sandbox
 from redraft_core.sandbox.scratch import Scratch
-from redraft_tasks.families.repository import kinds
-from redraft_tasks.families.repository.commands import with_scripts, words_of
-from redraft_tasks.families.repository.copies import WorkingCopy, is_folder, list_folder
-from redraft_tasks.families.repository.environment import project_of
-from redraft_tasks.families.repository.git import Git, GitError
-from redraft_tasks.families.repository.noise import Comparison
-from redraft_tasks.families.repository.protection import Protection
+from redraft_tasks.families.repository.files import kinds
+from redraft_tasks.families.repository.files.commands import with_scripts, words_of
+from redraft_tasks.families.repository.files.copies import WorkingCopy, is_folder, list_folder
+from redraft_tasks.families.repository.files.environment import project_of
+from redraft_tasks.families.repository.files.git import Git, GitError
+from redraft_tasks.families.repository.files.protection import Protection
+from redraft_tasks.families.repository.files.reads import opened_files
 from redraft_tasks.families.repository.stored import FILES, Snapshot, Spec, Start
 from redraft_tasks.workspace.settings import CodingSettings
 from redraft_tasks.workspace.workspace import WorkspaceResources
 
-EXACT_PAIRS = 3
 SLOWEST_FACTOR, SHORTEST_LIMIT_SECONDS = 10, 60
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?))"
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -45,7 +42,8 @@ class Measurement(NamedTuple):
     error: str | None
     log: str
     seconds: float
-    written: list[str]
+    written: set[str]
+    opened: set[str]
 
 
 class Measurer:
@@ -64,7 +62,7 @@ class Measurer:
         commands = f"{spec.run}\n{spec.holdout or ''}"
         words = set(words_of(with_scripts(commands, self._home)))
         self.protection = Protection(spec, snapshot, self.files, words)
-        self._project = project_of(self._home, snapshot.read_only, words)
+        self._project = project_of(self._home, list(map(Path, snapshot.environments)), words)
         self._copy = self.copy_in(scratch / "copy")
         self._no_folder, self._no_file = scratch / "no-folder", scratch / "no-file"
         self._no_folder.mkdir()
@@ -95,18 +93,28 @@ class Measurer:
         return math.ceil(min(wanted, self.resources.settings.command_seconds))
 
     async def measure(
-        self, patch: str, start: Start | None, is_holdout: bool = False
+        self,
+        patch: str,
+        start: Start | None,
+        is_holdout: bool = False,
+        watched: Collection[str] | None = None,
     ) -> Measurement:
-        """Without `start`, it is the start that is measured for the first time."""
+        """Without `start`, that is yet to be measured. With `watched`, opened files are noted."""
         spec, output = self.spec, bytearray()
         command = spec.holdout if is_holdout and spec.holdout else spec.run
         limit = {"seconds": self.time_limit(start, is_holdout)}
         limits = self.resources.limits.model_copy(update=limit)
         access = self.access(self._copy.folder, is_holdout)
         async with self._one_at_a_time:
-            patched = await asyncio.to_thread(self._prepare, patch)
-            result = await self.resources.execute(command, limits, access, output.extend)
-            written = (await asyncio.to_thread(self._copy.changes)).keys() - patched
+            patched = await asyncio.to_thread(self.prepare, patch)
+            with ExitStack() as stack:
+                opened: set[str] = set()
+                if watched is not None:
+                    opened = stack.enter_context(opened_files(self._places(watched)))
+                result = await self.resources.execute(command, limits, access, output.extend)
+            written = set(
+                await asyncio.to_thread(self._copy.changes if start else self._copy.written)
+            )
         values = values_in(output.decode(errors="replace"), spec.metric)
         error = None
         if result.finished.exit_code != 0:
@@ -117,46 +125,21 @@ class Measurer:
             error = f"printed {values[-1]} as its {spec.metric}"
         elif start and start.prints_once and values[1:] and not is_holdout:
             error = f"printed {spec.metric} more than once, which only the measure may print"
-        elif start and (altered := self._part_of_the_measure(written - set(start.written))):
+        elif start and (altered := self._part_of_the_measure(written - patched - {*start.written})):
             error = f"changed {altered}, which is part of the measure"
-        return Measurement(values, error, result.text, result.seconds, sorted(written))
+        return Measurement(values, error, result.text, result.seconds, written, opened)
 
-    async def compare(self, patch: str, start: Start, is_holdout: bool) -> Comparison:
-        found, repeats = Comparison(), self.spec.repeats
-        label = "the winner and the start" + (", held out" if is_holdout else "")
-        is_constant = is_holdout or len({*start.values}) == 1
-        with progress(label, None) as advance:
-            for pair in range(1, repeats + 1):
-                # By lot, so that going first or second favours neither.
-                for own in random.sample(["", patch], 2):
-                    if not await self._add(found, own, start, is_holdout, advance):
-                        return found
-                if pair == EXACT_PAIRS and is_constant and found.is_exact:
-                    break
-        return found
-
-    async def _add(
-        self,
-        found: Comparison,
-        patch: str,
-        start: Start,
-        is_holdout: bool,
-        advance: Callable[[], None],
-    ) -> bool:
-        measured = await self.measure(patch, start, is_holdout)
-        if measured.error and not patch:
-            raise Failure(
-                "command", f"on the unchanged files, it {measured.error}:\n{measured.log}"
-            )
-        found.error = measured.error
-        (found.candidate if patch else found.start).extend(measured.values[-1:])
-        advance()
-        return not found.error
+    def _places(self, data: Collection[str]) -> dict[str, Path]:
+        """What must be watched to see each file of the copy, and of this read-only data."""
+        folders = ("", *(self.listing.keys() - self.files))
+        whole = (n for n in data if n in self.snapshot.read_only or (self._home / n).is_dir())
+        in_copy = {name: self._copy.folder / name for name in folders}
+        return in_copy | {name: self._home / name for name in whole}
 
     def _part_of_the_measure(self, written: set[str]) -> str | None:
         return min(filter(self.protection.is_measure, written & self.files), default=None)
 
-    def _prepare(self, patch: str) -> set[str]:
+    def prepare(self, patch: str) -> set[str]:
         self._copy.restore()
         if not patch:
             return set()
@@ -176,4 +159,6 @@ async def open_measurer(
 ) -> AsyncIterator[Measurer]:
     resources = WorkspaceResources(make_sandbox(settings.backend, settings.image), settings)
     async with Scratch() as scratch:
-        yield Measurer(folder, spec, snapshot, resources, scratch)
+        measurer = Measurer(folder, spec, snapshot, resources, scratch)
+        await asyncio.to_thread(measurer.prepare, "")
+        yield measurer

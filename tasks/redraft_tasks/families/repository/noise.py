@@ -1,20 +1,13 @@
 """Tells a gain from luck."""
 
-from collections.abc import Sequence
 from statistics import median
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from redraft_tasks.families.repository.stored import Spec
+from redraft_tasks.families.repository.stored import Spec, noise_of
 
 FALSE_GAINS = 0.02
 """The highest chance that a change of nothing passes the test."""
-
-
-def noise_of(values: Sequence[float]) -> float:
-    """A standard deviation that one disturbed run does not inflate."""
-    middle = median(values)
-    return 1.4826 * median(abs(value - middle) for value in values)
 
 
 class Comparison(Struct):
@@ -24,6 +17,7 @@ class Comparison(Struct):
     candidate: list[float] = []
     error: str | None = None
     """Why the candidate could not be measured."""
+    log: str = ""
 
     @property
     def is_exact(self) -> bool:
@@ -47,10 +41,12 @@ class Comparison(Struct):
 
 
 class Confirmation(Struct):
-    """The winner's measurements at the end. Those by which it was selected are not among them."""
+    """A candidate's measurements at the end. Those by which it was chosen are not among them."""
 
-    run: Comparison
+    run: Comparison = field(default_factory=Comparison)
     holdout: Comparison | None = None
+    is_done: bool = False
 
     def is_gain(self, spec: Spec) -> bool:
-        return self.run.is_gain(spec) and (not self.holdout or self.holdout.is_gain(spec))
+        comparisons = filter(None, [self.run, self.holdout])
+        return self.is_done and all(each.is_gain(spec) for each in comparisons)

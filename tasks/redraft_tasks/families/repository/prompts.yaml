@@ -53,6 +53,7 @@ feedback: |-
   Output:
   {{ log }}{% endif %}
 no_change: Nothing differs from the start, so nothing was measured.
+prints_the_metric: Not measured. The patch adds a line that prints {{ metric }}, which only the measure may do.
 too_large: Not handed in. The changes are over {{ files }} files or {{ mib }} MiB. Delete what is not needed.
 unreadable: "Not handed in. The changes cannot be read: {{ error }}"
 cut_off: >-

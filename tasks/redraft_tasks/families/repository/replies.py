@@ -1,12 +1,13 @@
 """Reads the changes in the reply of a model that has no tools, and makes them."""
 
+import os
 import re
 from pathlib import Path, PurePosixPath
 
 from redraft_core.chat.code_blocks import Block, find_program, read_blocks
 from redraft_core.loop.task import BadCall
-from redraft_tasks.families.repository import kinds
-from redraft_tasks.families.repository.git import Git, GitError
+from redraft_tasks.families.repository.files import kinds
+from redraft_tasks.families.repository.files.git import Git, GitError
 from redraft_tasks.families.repository.prompts import PROMPTS
 
 _DIFF = re.compile(r"(?m)^(diff --git |--- \S.*\n\+\+\+ \S)")
@@ -101,7 +102,15 @@ def _apply(diff: str, folder: Path, git: Git) -> None:
     has_prefixes = re.search(r"(?m)^(--- a/|\+\+\+ b/|diff --git a/)", diff)
     # Models miscount the lines of a hunk.
     options = "--recount", "--unidiff-zero", *(() if has_prefixes else ("-p0",))
+    old_names = re.findall(rf"(?m)^--- {'a/' if has_prefixes else ''}([^\t\n]+)", diff)
+    paths = [_path(folder, name) for name in old_names if name != os.devnull]
+    with_crlf = [path for path in paths if "\r\n" in _read(path)]
+    for path in with_crlf:  # The model was shown Unix line ends.
+        path.write_bytes(path.read_bytes().replace(b"\r\n", b"\n"))
     try:
         git.apply(diff, folder, "", *options)
     except GitError as error:
         raise BadCall(PROMPTS("bad_diff", error=str(error)[:600])) from None
+    for path in with_crlf:
+        if path.is_file() and path.resolve() == path:
+            path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))

@@ -1,5 +1,6 @@
 """A folder's task on disk: `task.json`, and in `files` the copy that everything starts from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -8,6 +9,13 @@ from msgspec import Struct
 from redraft_core.base.files import FORMAT, read_json, write_json
 
 FILES = "files"
+QUICK_SECONDS = 20
+
+
+def noise_of(values: Sequence[float]) -> float:
+    """A standard deviation that one disturbed run does not inflate."""
+    middle = median(values)
+    return 1.4826 * median(abs(value - middle) for value in values)
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -40,17 +48,21 @@ class Snapshot(Struct, kw_only=True):
     checksum: str
     prefix: str
     """The folder's path in its git repository. `git apply` skips paths that lack it."""
+    environments: list[str]
+    """Virtual or conda environments. The first is active."""
     ignored: list[str]
     """Copied, but never part of a candidate."""
     read_only: list[str]
-    held_out: list[str]
+    held_out: list[str] = []
     """Shown to the holdout command alone."""
     left_out: list[str]
     """Keys, and what the user named."""
     emptied: list[str]
     """Folders of build products, which the command must make again."""
-    named: list[str]
-    """The files and folders that the commands name."""
+    measure: list[str]
+    """What the commands name, and the code that prints or checks the metric."""
+    imported: list[str]
+    """The measure's imports from outside the folder."""
 
 
 class Start(Struct, kw_only=True):
@@ -68,6 +80,16 @@ class Start(Struct, kw_only=True):
     @property
     def value(self) -> float:
         return median(self.values)
+
+    @property
+    def margin(self) -> float:
+        """A round's figure that is this near the start's tells nothing."""
+        return 2 * noise_of(self.values)
+
+    @property
+    def is_repeated(self) -> bool:
+        """A round measures a noisy command several times, if it is quick."""
+        return len({*self.values}) > 1 and self.seconds < QUICK_SECONDS
 
 
 class _Task(Struct, kw_only=True):

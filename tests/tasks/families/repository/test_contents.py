@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from redraft_tasks.families.repository import contents
-from redraft_tasks.families.repository.commands import words_of
-from redraft_tasks.families.repository.copies import WorkingCopy, list_folder
-from redraft_tasks.families.repository.git import Git
-from redraft_tasks.families.repository.making import take_snapshot
-from redraft_tasks.families.repository.protection import Protection
+from redraft_tasks.families.repository.files import contents
+from redraft_tasks.families.repository.files.commands import words_of
+from redraft_tasks.families.repository.files.copies import WorkingCopy, list_folder
+from redraft_tasks.families.repository.files.git import Git
+from redraft_tasks.families.repository.files.protection import Protection
+from redraft_tasks.families.repository.files.snapshot import take_snapshot
 from redraft_tasks.families.repository.stored import Spec
 from support import write_files
 
@@ -32,7 +32,7 @@ def snapshot_of(files, run="true", **options):
         ("python -m pkg.timing", (), CODE | OTHERS - {"pkg/timing.py"}),
         ("cd pkg && python ./timing.py ../sizes", (), CODE | {"go.sh", "Makefile"}),
         ("make -C src && sh go.sh", (), CODE | {"sizes/small.txt"}),
-        ("cc src/*.c", (), CODE | OTHERS),
+        ("cc src/*.c", (), CODE | OTHERS - {"pkg/timing.py"}),
         ("python pkg/timing.py", ("*.py",), {"lib.py", "pkg/latest.py"}),
         ("python pkg/timing.py", ("pkg/timing.py", "src"), {"pkg/timing.py", "src/core.c"}),
     ],
@@ -47,22 +47,30 @@ def test_what_may_change(run, edit, editable):
 
 
 @pytest.mark.parametrize(
-    ("holdout", "hidden"),
+    ("run", "measure"),
     [
-        ("python bench.py data/second.csv", ["data/second.csv"]),
-        ("python bench.py --split second", ["data/second.csv"]),
-        ("python bench.py data/s*.csv", ["data/second.csv"]),
-        ("PYTHONPATH=src python final.py", ["data/second.csv", "final.py"]),
-        ("cd src && python ../bench.py", []),
+        ("make judged", {"check.py", "show.c"}),
+        ("npm run -s fast", {"verify.js", "show.c"}),
+        ("python go.py", {"go.py", "metrics.py", "show.c"}),
     ],
 )
-def test_what_only_the_holdout_command_sees(holdout, hidden):
-    files = {"bench.py": "open('data/first.csv')", "src/lib.py": "open('params.json')"}
-    files["final.py"] = "open(ROOT / 'data' / 'second.csv'); open('params.json')"
-    files |= dict.fromkeys(["data/first.csv", "data/second.csv", "params.json"], "")
-    snapshot, copied, _ = snapshot_of(files, "python bench.py", holdout=holdout)
-    assert snapshot.held_out == hidden
-    assert copied == files.keys() - set(hidden)
+def test_the_measure_is_followed_through_scripts(run, measure):
+    files = dict.fromkeys(["check.py", "verify.js", "metrics.py", "lib.c"], "")
+    files["Makefile"] = "all: lib.c\n\tcc lib.c\njudged: first\nfirst:\n\t@python check.py\n"
+    files["package.json"] = '{"scripts": {"fast": "node verify.js", "other": "python check.py"}}'
+    files |= {"show.c": 'printf("m: %d", n);', "go.py": "import metrics, numpy as np"}
+    _, copied, protection = snapshot_of(files, run)
+    kept = {name for name in copied - {"Makefile", "package.json"} if protection.is_measure(name)}
+    assert kept == measure
+    assert protection.may_change("numpy.py") == ("go.py" not in measure)
+
+
+def test_keys_are_told_from_code_about_keys():
+    keys = [".env-prod", "token.txt", "openai_key.txt", "client_secret_1.json", "a.tfvars"]
+    keys += ["config.local.yaml", "secrets.py"]
+    code = ["app/credentials/token.py", "tokenizer.json", ".env.example", "keyboard.txt"]
+    files = dict.fromkeys([*keys, *code], "") | {".gitignore": "*.yaml\nsecrets.py\n"}
+    assert snapshot_of(files)[1] == {*code, ".gitignore"}
 
 
 def test_large_and_ignored_things_are_not_copied(monkeypatch, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from redraft_core.loop.task import BadCall
-from redraft_tasks.families.repository.git import Git
+from redraft_tasks.families.repository.files.git import Git
 from redraft_tasks.families.repository.replies import make_changes
 from support import write_files
 
@@ -41,6 +41,12 @@ def test_the_forms_of_a_change(reply, tmp_path, git):
 def test_a_block_without_a_name_is_the_only_file(tmp_path, git):
     reply = f"Use `math.sqrt`:\n{WHOLE}\nOutput:\n```\nseconds: 1\n```"
     assert files_after(reply, tmp_path, git, "src/a.py") == START | CHANGED
+
+
+def test_a_diff_keeps_windows_line_ends(tmp_path, git):
+    (tmp_path / "a.py").write_bytes(b"x = 1\r\nxx = 1\r\n")
+    make_changes(f"```diff\n--- a/a.py\n+++ b/a.py\n{HUNK}```", tmp_path, git, None)
+    assert (tmp_path / "a.py").read_bytes() == b"x = 2\r\nxx = 1\r\n"
 
 
 def test_new_and_deleted_files(tmp_path, git):

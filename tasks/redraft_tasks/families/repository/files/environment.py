@@ -3,11 +3,13 @@
 import os
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from redraft_core.sandbox.base import Project
-from redraft_tasks.families.repository import kinds
+from redraft_tasks.families.repository.files import kinds
+from redraft_tasks.families.repository.files.git import prefix_of
 
 _TOOLS = "python python3 cc c++ gcc g++ clang gfortran nvcc make cmake ninja cargo go node java"
 _PARTS = "bin shims lib lib64 libexec include share versions version plugins conf targets nvvm pkg"
@@ -17,19 +19,19 @@ PKG_CONFIG_PATH CMAKE_PREFIX_PATH CUDA_HOME JAVA_HOME RUSTFLAGS PYTHONPATH PYENV
 _SYSTEM = "/usr/share", "/etc/passwd", "/etc/group"
 
 
-def project_of(home: Path, read_only: Collection[str], words: Collection[str]) -> Project:
+def project_of(home: Path, environments: Sequence[Path], words: Collection[str]) -> Project:
     """`words` are those of the commands, some of which name programs."""
     variables = {name: os.environ[name] for name in _VARIABLES.split() if name in os.environ}
     path = [Path(each) for each in os.get_exec_path() if Path(each).is_absolute()]
     shown = {*map(Path, _SYSTEM), *Path("/etc").glob("java*")}
-    environments = list(_environments(home, read_only))
     if environments:
         is_conda = (environments[0] / "conda-meta").is_dir()
         variables["CONDA_PREFIX" if is_conda else "VIRTUAL_ENV"] = str(environments[0])
         path.insert(0, environments[0] / "bin")
     search = os.pathsep.join(map(str, path))
     names = {*_TOOLS.split(), *words, variables.get("CC", ""), variables.get("CXX", "")}
-    found = [shutil.which(name, path=search) for name in names if name[:1].isalpha() or "/" in name]
+    typed = (os.path.normpath(home / name) if "/" in name else name for name in names)
+    found = [shutil.which(name, path=search) for name in typed]
     for program in (*map(Path, filter(None, found)), *(e / "bin/python" for e in environments)):
         for step in _links_from(program) if program.is_absolute() else ():
             shown.update(_installation_of(step))
@@ -49,13 +51,30 @@ def project_of(home: Path, read_only: Collection[str], words: Collection[str]) -
     return Project(home, outside, list(dict.fromkeys(path)), variables)
 
 
-def _environments(home: Path, read_only: Collection[str]) -> Iterator[Path]:
-    """The first is used: an active one within the folder, any other there, or the active one."""
+def environments_of(home: Path, read_only: Collection[str], named: Collection[str]) -> list[Path]:
+    """The one to activate, and any others that the commands name."""
     active = [Path(os.environ[n]) for n in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(n)]
-    own = sorted((home / name for name in read_only), key=lambda p: (p not in active, len(p.parts)))
-    # Redraft's own environment may be active only so that `redraft` is found.
-    active.sort(key=lambda place: place == Path(sys.prefix))
-    return filter(kinds.is_environment, (*own, *active))
+    # These may be active only so that `redraft` or `conda` is found.
+    by_the_way = [p for p in active if p == Path(sys.prefix) or (p / "condabin").exists()]
+    inner = sorted(read_only, key=lambda name: (name not in (".venv", "venv"), name.count("/")))
+    outer = [place / ".venv" for place in home.parents[: (prefix_of(home) or "").count("/")]]
+    chosen = [place for place in active if place not in by_the_way or home in place.parents]
+    likely = filter(
+        kinds.is_environment, [*chosen, *(home / n for n in inner), *outer, *by_the_way]
+    )
+    around = (place for name in sorted(named) for place in (home / name, *(home / name).parents))
+    return list(dict.fromkeys([*filter(kinds.is_environment, around), *islice(likely, 1)]))
+
+
+def editable_installs(environments: Sequence[Path], home: Path) -> Iterator[str]:
+    """The folders elsewhere from which they import. Those of Redraft itself are not needed."""
+    others = (place for place in environments if place != Path(sys.prefix))
+    for file in (file for place in others for file in place.glob("lib/*/site-packages/*.pth")):
+        lines = file.read_text(errors="replace").splitlines()
+        folders = (Path(line) for line in lines if line.startswith("/"))
+        yield from (
+            str(each) for each in folders if each.is_dir() and not each.is_relative_to(home)
+        )
 
 
 def _links_from(program: Path) -> Iterator[Path]:

@@ -16,13 +16,15 @@ _CACHE = re.compile(
     r"(/|$)|\.py[co]$"
 )
 _SECRET = re.compile(
-    r"\.env(rc|\.(?!example|sample|template).*)?|.*\.(env|p12|pfx|jks|keystore|ppk)|\.(git|hg|svn)"
+    r"\.env(rc|[._-](?!example|sample|template).*)?|.*\.(env|p12|pfx|jks|keystore|ppk|tfvars|tfstate)"
     r"|\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|pypirc|condarc|pgpass|git-?credentials)"
-    r"|\.gitconfig|pip\.conf|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json|.*\.key"
-    r"|\.?(credentials?|secrets?|(\w+[-_])?api[-_]?keys?|(hf|access|auth)[-_]token)"
-    r"(\.(json|ya?ml|toml|ini|txt|cfg))?",
+    r"|\.(git|hg|svn|gitconfig|dev\.vars)|pip\.conf|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json",
     re.IGNORECASE,
 )
+_SOUNDS_SECRET = re.compile(
+    r"(^|[_.-])(credentials?|secrets?|api_?keys?|key|token|passwords?)([_.-]|$)", re.IGNORECASE
+)
+_SETTINGS = {"", ".txt", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".key"}
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY")
 _DATA = re.compile(
     r"(^|/)(data|datasets?|inputs?|corpus|golden|expected)/"
@@ -70,9 +72,18 @@ def is_cache(name: str) -> bool:
     return bool(_CACHE.search(name))
 
 
-def is_secret(path: Path) -> bool:
-    if _SECRET.fullmatch(path.name):
+def is_secret(path: Path, is_ignored: bool = False) -> bool:
+    """A folder or code with a name such as `secrets` counts only if git ignores it."""
+    if _SECRET.fullmatch(path.name) or path.parts[-2:] == (".git", "config"):
         return not is_environment(path)  # Some are named `.env`.
+    if is_ignored and ".local." in path.name:
+        return True
+    if _SOUNDS_SECRET.search(path.name):
+        return is_ignored or (path.suffix in _SETTINGS and not path.is_dir()) or _has_key(path)
+    return _has_key(path)
+
+
+def _has_key(path: Path) -> bool:
     return path.suffix in (".pem", ".json", "") and bool(_PRIVATE_KEY.search(_head(path)))
 
 
@@ -82,6 +93,15 @@ def is_binary_product(path: Path) -> bool:
 
 def is_environment(folder: Path) -> bool:
     return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+def is_installed(path: Path) -> bool:
+    return is_environment(path) or path.name == "node_modules"
+
+
+def is_build(folder: Path) -> bool:
+    is_marked = any((folder / mark).exists() for mark in ("CMakeCache.txt", "CACHEDIR.TAG"))
+    return is_marked and not (folder / "CMakeLists.txt").exists()
 
 
 def is_within(name: str, places: Collection[str]) -> bool:

@@ -68,6 +68,12 @@ class WorkingCopy:
         changed = {name: facts for name, facts in now.items() if not self._is_same(name, facts)}
         return dict(sorted((changed | dict.fromkeys(gone)).items()))
 
+    def written(self) -> set[str]:
+        """Unlike `changes`, with the files that were written again as they had been."""
+        now = list_folder(self.folder)
+        names = (name for name, facts in (self._listing | now).items() if not is_folder(facts))
+        return {n for n in names if n not in now or self._stamps.get(n) != _stamp(now[n])}
+
     def hand_over(self, name: str) -> None:
         """Gives a file that was written from outside, and its folders, to the sandbox's user."""
         for place in (Path(name), *Path(name).parents[:-1]) if os.geteuid() == 0 else ():

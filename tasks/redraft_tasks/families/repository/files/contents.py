@@ -2,24 +2,27 @@
 
 import os
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
+from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.store.run import MANIFEST
-from redraft_tasks.families.repository import kinds
-from redraft_tasks.families.repository.git import Git
+from redraft_tasks.families.repository.files import kinds
+from redraft_tasks.families.repository.files.git import Git
 from redraft_tasks.families.repository.stored import Spec
 
 LARGE_FILE_BYTES, LARGE_FOLDER_BYTES, LARGE_FOLDER_FILES = 16 * 2**20, 64 * 2**20, 20_000
-MOST_FILES = 100_000
+MOST_FILES, MOST_MOUNTS = 100_000, 200
 
 
 class Contents:
     """Names are relative to the folder, unless they lie outside it."""
 
-    def __init__(self, spec: Spec, git: Git, run: Path) -> None:
-        """`run` is where the output goes, which may be within the folder."""
-        self.home, self._leave_out, self._git = Path(spec.folder), spec.leave_out, git
+    def __init__(self, spec: Spec, git: Git, run: Path, outputs: Collection[str] = ()) -> None:
+        """`run` may lie within the folder. The command writes to `outputs`, so none is shown."""
+        self._outputs = outputs
+        self.home, self._unwanted, self._git = Path(spec.folder), spec.leave_out, git
         self._run = run.resolve()
         self.copied: dict[str, int] = {}
         """Files and links, with their sizes."""
@@ -33,44 +36,68 @@ class Contents:
         self._show_large_folders()
         self._refuse_too_many()
 
-    def show(self, name: str) -> None:
-        """Read-only, but for any keys in it."""
+    def show(self, name: str, is_wanted: bool = False) -> None:
+        """Read-only, but for any keys in it. The user has asked for one that `is_wanted`."""
         path = self.home / name
-        if self.holds_too_much(path) or kinds.is_secret(path.resolve()):
+        if name in self.read_only:
+            return
+        if name in self._outputs:
+            if not name.startswith("/"):
+                self._leave_out(name)
+            return
+        if self._holds_too_much(path) or (kinds.is_secret(path.resolve()) and not is_wanted):
             self.left_out.append(name)
             return
         self.read_only.append(name)
-        is_installed = kinds.is_environment(path) or path.name == "node_modules"
         for parent, folders, files in os.walk(path):
             for each in (*folders, *files):
-                inner = name + os.path.join(parent, each).removeprefix(str(path))  # noqa: PTH118
+                inner = name + f"{parent}/{each}".removeprefix(str(path))
+                if not each.isprintable():
+                    continue
                 if self._stays_out(inner):
                     self.left_out.append(inner)
                     folders[:] = [folder for folder in folders if folder != each]
-                elif not is_installed:
+                elif not kinds.is_installed(path):
                     self.inside_read_only.append(inner)
-            if is_installed:  # Its packages need their certificates and sample keys.
+                    self._follow(self.home / inner)
+            if kinds.is_installed(path):  # Its packages need their certificates and sample keys.
                 break
 
-    def holds_too_much(self, path: Path) -> bool:
+    def _follow(self, link: Path) -> None:
+        if link.is_symlink() and link.exists() and len(self.read_only) < MOST_MOUNTS:
+            target = os.path.normpath(link.parent / link.readlink())
+            is_shown = kinds.is_within(target, self.read_only) or target.startswith("/usr/")
+            if not (is_shown or Path(target).is_relative_to(self.home)):
+                self.show(target)
+
+    def _holds_too_much(self, path: Path) -> bool:
         """Whether showing it would show the whole folder, or the user's home."""
         return any(own.is_relative_to(path.resolve()) for own in (self.home, Path.home()))
 
-    def _stays_out(self, name: str) -> bool:
+    def _stays_out(self, name: str, is_ignored: bool = False) -> bool:
         path = self.home / name
         is_a_run = (path / MANIFEST).exists() and (path / "cases").is_dir()
-        is_unwanted = is_a_run or path == self._run or kinds.matches(name, self._leave_out)
-        return is_unwanted or kinds.is_secret(path)
+        is_unwanted = is_a_run or path == self._run or kinds.matches(name, self._unwanted)
+        return is_unwanted or kinds.is_secret(path, is_ignored)
+
+    def _leave_out(self, name: str) -> None:
+        (self.emptied if (self.home / name).is_dir() else self.left_out).append(name)
 
     def _read(self, parent: str) -> None:
         for entry in sorted(os.scandir(self.home / parent), key=lambda entry: entry.name):
             name, path = parent + entry.name, Path(entry.path)
             if kinds.is_cache(name):
                 continue
-            if not os.access(path, os.R_OK) and not entry.is_symlink():
-                raise UsageError(f"Cannot read {path}. Mend that, or use --leave-out {name}.")
-            if self._stays_out(name) or (entry.is_symlink() and kinds.is_secret(path.resolve())):
+            if not name.isprintable():
+                notify(f"Left out, since its name is not plain UTF-8 text: {name!a}.")
+            elif kinds.matches(name, self._unwanted):
+                self._leave_out(name)
+            elif self._stays_out(name, kinds.is_within(name, self.ignored)) or (
+                entry.is_symlink() and kinds.is_secret(path.resolve())
+            ):
                 self.left_out.append(name)
+            elif not (entry.is_symlink() or os.access(path, os.R_OK)):
+                raise UsageError(f"Cannot read {path}. Mend that, or use --leave-out {name}.")
             elif entry.is_symlink():
                 if path.exists() and not path.resolve().is_relative_to(self.home):
                     self.show(name)
@@ -87,13 +114,11 @@ class Contents:
 
     def _read_folder(self, name: str, path: Path) -> None:
         is_ignored = kinds.is_within(name, self.ignored)
-        is_marked = any((path / mark).exists() for mark in ("CMakeCache.txt", "CACHEDIR.TAG"))
-        is_build = is_marked and not (path / "CMakeLists.txt").exists()
-        if kinds.is_environment(path) or path.name == "node_modules":
+        if kinds.is_installed(path):
             self.show(name)
-        elif is_build or (is_ignored and kinds.OUTPUT_FOLDERS.fullmatch(path.name)):
+        elif kinds.is_build(path) or (is_ignored and kinds.OUTPUT_FOLDERS.fullmatch(path.name)):
             self.emptied.append(name)
-        elif is_ignored and path.suffix != ".egg-info" and any(path.iterdir()):
+        elif is_ignored and path.suffix != ".egg-info" and not kinds.is_within(name, self._outputs):
             self.show(name)
         else:
             if (path / ".git").exists():
