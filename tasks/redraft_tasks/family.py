@@ -128,6 +128,8 @@ class Family(Generic[S]):
     """If False, a case is one attempt without feedback, and so has no control run."""
     rank_name: ClassVar[str | None] = "rank"
     """What the live view calls the rank of a feedback that has no value. None hides it."""
+    measures_again: ClassVar[bool] = False
+    """Its grade is the gain over the start that holds when the best is measured again."""
     wants_baseline: ClassVar[bool] = True
     """The default of --baseline-first in rollouts."""
     runs_commands: ClassVar[bool] = True

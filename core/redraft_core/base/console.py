@@ -74,7 +74,7 @@ class Screen:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The width and height that the lines may take. Two rows are left for bars."""
+        """The width and height that the lines may take. The cursor and a bar get a row each."""
         width, height = _stderr.size
         return width, max(1, height - 2)
 
@@ -85,7 +85,8 @@ class Screen:
         erase = Control((ControlType.ERASE_IN_LINE, 2), (ControlType.CURSOR_UP, 1))
         _stderr.control(*[erase] * wrapped)
         self._widths = [line.cell_len for line in lines]
-        self._live.update(Text("\n").join(lines), refresh=True)
+        # The cursor rests on an empty line, where the echo of Ctrl-C cannot wrap.
+        self._live.update(Text("\n").join([*lines, Text()]), refresh=True)
 
 
 @contextmanager

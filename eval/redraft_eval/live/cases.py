@@ -115,9 +115,20 @@ class FollowedCase:
             case events.Scored(feedback=feedback):
                 if self.unanswered:
                     self.unanswered.popleft()
-                self.rounds.append(structs.replace(feedback, text=feedback.text[:LONGEST_TEXT]))
+                self.rounds.append(structs.replace(feedback, text=_gist(feedback)))
                 self.steps.append(Step(number))
                 self._searches = event.searches
             case events.Ended() | events.Extended():
                 self.has_ended = isinstance(event, events.Ended)
                 self.unanswered.clear()
+
+
+def _gist(feedback: Feedback) -> str:
+    """Why a candidate is not valid. `error` will not do, since it has lost its numbers."""
+    if feedback.rank is not None:
+        return ""
+    first, *rest = feedback.text.strip().splitlines() or [""]
+    errors = [line for line in rest if "error" in line.lower()]
+    return (errors[-1] if errors else first.removesuffix(" Log:").removesuffix(" Output:"))[
+        :LONGEST_TEXT
+    ]

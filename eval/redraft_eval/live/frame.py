@@ -47,12 +47,19 @@ def _one_case(run: FollowedRun, width: int, height: int, is_last: bool) -> list[
         state = f"round {words.round_of(case)} of {case.case.budget}"
     elif has_rounds:
         state += f" after {counted(len(case.rounds), 'round')}"
-    seconds = run.spent.seconds + (words.waited(run, case) if is_at_work else 0)
+    seconds = run.spent.seconds + (
+        words.waited(run, case) if is_at_work and not case.has_ended else 0
+    )
     top = [_heading(run, f"{state} · {words.duration(seconds)}", width)]
     if has_rounds:
         top += _best(run, case)
     top += [_labelled("Grade", *_figure(*words.grade(run, each))) for each in run.grades]
     top.append(_labelled("Spent", words.spending(run)))
+    if is_last and run.since and run.done:
+        # The command prints its result next, and a second "Best" would compete with that.
+        curve = _rounds_chart(run, case, width, min(CHART_ROWS, height - 6)) if height > 8 else []
+        note = _labelled("", ("The best feedback so far, by round. The result follows.", FAINT))
+        return [top[0], *curve, *([note] if curve else [])]
     if is_at_work and not is_last:
         name, gist = words.doing(run, case)
         now = _spinning((name, "bold"), f"  {gist}", indent=LABEL - 2)
@@ -72,7 +79,9 @@ def _best(run: FollowedRun, case: FollowedCase, whose: str = "") -> list[Text]:
     found, said = words.best(run, case)
     if not found:
         return [_labelled("Best", (said + " yet" * bool(run.at_work), FAINT))]
-    style = GOOD if said.startswith("in round") else "bold"
+    leader = case.rounds[case.best - 1] if case.best else None
+    is_gain = leader and (not case.start or words.is_gain(case, leader, case.start))
+    style = GOOD if is_gain and run.state == "running" else "bold"
     return [
         _labelled("Best", (found, style), f" {said}{whose}"),
         _labelled("", (words.caveat(run), FAINT)),
@@ -109,9 +118,7 @@ def _step(run: FollowedRun, case: FollowedCase, step: Step) -> Text:
     if not run.family.has_rounds:
         return _labelled("", ("ends its turn", FAINT))
     feedback = case.rounds[step.round_number - 1]
-    earlier = (case.start, *case.rounds[: step.round_number - 1])
-    ranks = [each.rank for each in earlier if each and each.rank is not None]
-    is_gain = feedback.rank is not None and bool(ranks) and feedback.rank > max(ranks)
+    is_gain = words.is_gain(case, feedback, case.start, *case.rounds[: step.round_number - 1])
     style = INVALID if feedback.rank is None else "green" if is_gain else ""
     said = words.outcome(run, feedback) + ", a new best" * is_gain
     return _labelled(f"Round {step.round_number}", (said, style))
@@ -197,7 +204,10 @@ def _runs(followed: FollowedFolder, width: int, most: int) -> list[Text]:
         left = Text(name, "bold" if run is followed.latest else "")
         left.truncate(size, overflow="ellipsis", pad=True)
         graded = ", ".join(words.grade(run, each)[0] for each in run.grades)
-        graded = "grade " * run.family.has_rounds + graded if graded else ""
+        if graded:
+            graded = (
+                "grade " * run.family.has_rounds + graded + " so far" * (run.state != "finished")
+            )
         failed = f"{len(run.failed):,} failed  " if run.failed else ""
         count = f"{run.done:,}/{len(run.cases):,}"
         state = f"  {run.state:8}", WARNING if run.state == "stopped" else FAINT

@@ -55,7 +55,7 @@ def measured(run: FollowedRun, feedback: Feedback) -> str:
 def outcome(run: FollowedRun, feedback: Feedback) -> str:
     """With the reason why a candidate is not valid."""
     if feedback.rank is None and not run.manifest.is_private:
-        return f"not valid: {plain(feedback.error or feedback.text)}"
+        return f"not valid: {plain(feedback.text)}"
     return measured(run, feedback)
 
 
@@ -68,17 +68,36 @@ def best(run: FollowedRun, case: FollowedCase) -> tuple[str, str]:
     if start and (found.rank or 0) <= (start.rank or 0):
         return measured(run, start), "at the start, which no round has beaten"
     if start and start.value is not None and found.value is not None:
-        side = "below" if found.value < start.value else "above"
-        share = 100 * abs(found.value / start.value - 1) if start.value > 0 <= found.value else 0
-        by = f"{number(share, 3)}% " if share else ""
-        where += f", {by}{side} the start's {number(start.value)}"
+        change = _change(start.value, found.value)
+        change = change if is_gain(case, found, start) else "within the noise of"
+        where += f", {change} the start's {number(start.value)}"
     return measured(run, found), where
+
+
+def is_gain(case: FollowedCase, new: Feedback, *earlier: Feedback | None) -> bool:
+    """It beats the earlier ones, and the start by more than the noise, if that is known."""
+    ranks = [each.rank for each in earlier if each and each.rank is not None]
+    if new.rank is None or not ranks or new.rank <= max(ranks):
+        return False
+    known, start = case.case.task.calibration, case.start
+    return not (known and start) or new.rank - (start.rank or 0) > known.noise
+
+
+def _change(start: float, value: float) -> str:
+    side, low, high = "below" if value < start else "above", *sorted([start, value])
+    if low <= 0:
+        return side
+    if high >= 2 * low:
+        return f"{number(high / low, 3)} times {side}"
+    return f"{number(100 * (high - low) / start, 2)}% {side}"
 
 
 def caveat(run: FollowedRun) -> str:
     """What the best so far is, and is not."""
     if run.family.rank_name == "confidence":
         return "The agent's own estimate, which nothing has checked."
+    if run.family.measures_again:
+        return "Feedback. A gain counts only if it holds in the final check."
     if all(task.feedback_is_grade for task in run.manifest.tasks):
         return "Feedback, which on this task is also the grade."
     return "Feedback that the agent sees. The final result may differ."
@@ -157,7 +176,16 @@ def grade(run: FollowedRun, grades: Grades) -> tuple[str, str]:
         return f"{track}{grades.passed:,} passed", f"of {of}"
     at = f" at {counted(max(grades.curve), 'round')}"
     of += ", with failed ones as 0" * bool(run.failed)
-    return f"{track}{grades.mean:.1f}", f"of 100{at}, over {of}" if run.cases[1:] else "of 100"
+    if run.cases[1:]:
+        return f"{track}{grades.mean:.1f}", f"of 100{at}, over {of}"
+    result = run.cases[0].result
+    verdict = result and result.selected_grade(result.budget)
+    raw = ""
+    if verdict and verdict.metric and verdict.value is not None:
+        raw = f"{plain(verdict.metric)} {number(verdict.value)}"
+    if run.family.measures_again:
+        return raw if grades.mean > 0 else "no gain", "in the final check"
+    return f"{grades.mean:.1f}", "of 100" + (raw and f" ({raw})")
 
 
 def ending(run: FollowedRun) -> str:

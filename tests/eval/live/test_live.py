@@ -22,7 +22,7 @@ from redraft_core.chat.replies import Reply, Usage
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_all
 from redraft_core.store.heartbeat import HEARTBEAT
-from redraft_core.store.outcomes import Feedback
+from redraft_core.store.outcomes import Calibration, Feedback
 from redraft_eval.live import words
 from redraft_eval.live.curve import chart
 from redraft_eval.live.frame import frame
@@ -91,7 +91,7 @@ async def test_one_case_shows_its_round_best_curve_spending_and_steps():
     async with held(*replies, input_price=1000, output_price=2000, spending_cap=5) as followed:
         shown = picture(followed)
     assert "round 5 of 6" in shown
-    assert "seconds 2 in round 3, 75% below the start's 8\n         Feedback that" in shown
+    assert "seconds 2 in round 3, 4 times below the start's 8\n         Feedback that" in shown
     assert "75 tokens, 0.1 at your prices (cap 5)" in shown
     assert "Round 2  not valid: error in bad one\nRound 3  seconds 2, a new best\n" in shown
     assert "Round 4  seconds 9\n         look  the clock\nNow" in shown
@@ -103,6 +103,15 @@ async def test_one_case_shows_its_round_best_curve_spending_and_steps():
 async def test_a_candidate_that_is_no_better_than_the_start_is_not_shown_as_the_best():
     async with held("9 0", "8 0") as followed:
         assert "Best     seconds 8 at the start, which no round has beaten" in picture(followed)
+
+
+@pytest.mark.parametrize(("seconds", "said"), [(7.6, "within the noise of"), (6, "25% below")])
+async def test_a_gain_within_the_known_noise_is_not_called_one(seconds, said):
+    (task := Timing()).info.calibration = Calibration(0, noise=0.5)
+    async with held(f"{seconds} 0", tasks=[task]) as followed:
+        shown = picture(followed)
+    assert f"in round 1, {said} the start's 8" in shown
+    assert ("a new best" in shown) == (seconds == 6)
 
 
 @pytest.mark.parametrize("names", ["a", ["a" * 90, "灯台" * 20, ESCAPES]])
@@ -312,7 +321,7 @@ def test_in_a_terminal_notices_and_bars_go_around_it_and_a_resize_leaves_no_rema
         go_on.set()
         seen = screen_with("Open run/report.html")
         assert seen.count("bird · m") == 1
-        assert "confidence 99 in round 1" in seen
+        assert "finished after 1 round" in seen
         assert "waiting" not in seen
     finally:
         go_on.set()

@@ -13,6 +13,7 @@ from redraft_tasks.workspace.settings import CodingSettings
 
 class Repositories(Family[CodingSettings]):
     wants_baseline = False
+    measures_again = True
 
     @asynccontextmanager
     async def open(
