@@ -42,6 +42,7 @@ class FollowedRun:
         self.folder = folder
         self._beat: Beat | None = None
         self._heard = 0.0
+        self.since: float | None = None
         self._open()
         self.update()
 
@@ -62,8 +63,13 @@ class FollowedRun:
         with suppress(FileNotFoundError):
             if (self.folder / MANIFEST).stat().st_mtime_ns != self._written:
                 self._open()  # It may have a larger budget, more tasks or other prices.
+        # The runner takes the cases in their order, so those far ahead of it have not changed.
+        unbegun, is_same_command = 0, since and self._graded and since == self.since
         for case in self.cases:
             case.update(self.has_one_task)
+            unbegun += not (case.last or case.result)
+            if is_same_command and unbegun > self.settings.concurrency:
+                break
         left = [case for case in self.cases if not case.is_done]
         self.since, self.done = since, len(self.cases) - len(left)
         # A command that takes up a run retries the cases that had failed.
@@ -74,7 +80,6 @@ class FollowedRun:
         ]
         waiting = [case for case in left if case not in self.failed]
         self.state: State = "finished" if not waiting else "running" if since else "stopped"
-        # The runner takes the cases in their order.
         self.at_work = waiting[: self.settings.concurrency] if since else []
         self.spent = total(case.spent(self.prices.at_once) for case in self.cases)
         self._grade()

@@ -194,6 +194,12 @@ async def test_a_failed_case_is_at_work_again_once_it_is_retried():
         assert [case.case.task.id for case in followed.latest.at_work] == ["b"]
 
 
+async def test_a_gain_that_the_final_check_did_not_confirm_is_shown_as_none():
+    (task := Timing()).info.family = "repository"
+    await scripted_run("a", "6 0", tasks=[task], rounds=1)
+    assert "Grade    no gain in the final check" in picture(FollowedFolder(Path("runs/a")))
+
+
 async def test_a_larger_budget_reopens_a_finished_run():
     await scripted_run("a", "1 50", "2 80", tasks="a")
     followed = FollowedFolder(Path("runs/a"))
