@@ -68,6 +68,10 @@ class Episode(Protocol):
         """Work that was never handed in, for when a budget runs out."""
         return None
 
+    def candidate_file(self, candidate: str) -> Path | None:
+        """The file that was handed in, if `candidate` only stands for it."""
+        return None
+
     def counters(self) -> dict[str, int]:
         """Counts of events, such as tool calls, for reports."""
         return {}

@@ -14,7 +14,14 @@ from redraft_core.loop.prompts import PROMPTS
 from redraft_core.loop.task import Task
 from redraft_core.models.identity import WEIGHTS, changes, facts_of
 from redraft_core.models.replicas import one_case
-from redraft_core.runner.cases import ModelsFor, Player, open_case, play_and_grade, store_result
+from redraft_core.runner.cases import (
+    ModelsFor,
+    Player,
+    open_case,
+    play_and_grade,
+    store_best,
+    store_result,
+)
 from redraft_core.runner.executors import Executor, InProcess
 from redraft_core.runner.resuming import plan_manifest
 from redraft_core.runner.settings import BatchSettings
@@ -123,7 +130,11 @@ class Batch:
         with one_case():
             task = self.tasks[case.task]
             loop = open_case(case, task, models_for, self.settings, self.prices, self.skills)
-            result = await play_and_grade(case, loop, self.player or Loop.run)
+            try:
+                result = await play_and_grade(case, loop, self.player or Loop.run)
+            finally:
+                if not self.player:  # A harness hands in its verdict, which is no candidate.
+                    store_best(case, loop)
         store_result(case, result)
         return result
 

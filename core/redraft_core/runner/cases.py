@@ -1,11 +1,12 @@
 """Plays one case and grades its rounds."""
 
+import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from redraft_core.base.errors import Failure
-from redraft_core.base.files import write_json
+from redraft_core.base.files import write_json, write_whole
 from redraft_core.chat.replies import Model
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
@@ -15,7 +16,7 @@ from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import Task
 from redraft_core.store.events import Failed, Regraded
 from redraft_core.store.record import Record, Trajectory, select
-from redraft_core.store.run import REGRADED, RESULT, Case, Result, RoundResult
+from redraft_core.store.run import BEST, REGRADED, RESULT, Case, Result, RoundResult
 from redraft_core.store.skills import Skill
 from redraft_core.store.spent import by_round, on_judging
 from redraft_core.strategies.choice import strategy_for
@@ -86,6 +87,20 @@ async def play_and_grade(case: Case, loop: Loop, play: Player) -> Result:
 def store_result(case: Case, result: Result) -> None:
     write_json(case.folder / RESULT, result)
     (case.folder / REGRADED).unlink(missing_ok=True)  # It lacks any newer rounds.
+
+
+def store_best(case: Case, loop: Loop) -> None:
+    if not (number := select(loop.state.rounds)):
+        return
+    candidate = loop.state.rounds[number - 1].candidate or ""
+    if not (file := loop.episode.candidate_file(candidate)):
+        write_whole(case.folder / (BEST + (loop.task.rules.suffix or ".txt")), candidate.encode())
+    elif file.is_file():
+        (best := case.folder / (BEST + file.suffix)).unlink(missing_ok=True)
+        try:
+            best.hardlink_to(file)  # It may have gigabytes.
+        except OSError:
+            shutil.copyfile(file, best)
 
 
 async def attempt(loop: Loop, step: Callable[[], Awaitable[None]]) -> Failure | None:

@@ -22,6 +22,8 @@ RESULT = "result.json"
 REGRADED = "regraded.json"
 """A case's result under a regrade that is not complete."""
 RECIPE = "recipe.json"
+BEST = "best"
+"""A case's selected candidate, with the suffix of its kind."""
 
 
 class TaskEntry(Struct, frozen=True):

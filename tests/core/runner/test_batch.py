@@ -7,6 +7,7 @@ from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import claim
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.task import RoundRules
 from redraft_core.models.origin import Origin
 from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_all
@@ -42,6 +43,17 @@ async def test_the_score_is_the_selected_grade_not_the_best_grade():
     (result,) = results()
     assert [result.score(1), result.score(2)] == [90, 40]
     assert [spent.tokens for spent in result.spent] == [15, 15]
+
+
+async def test_a_case_leaves_its_selected_candidate_as_a_file():
+    task, folder = NumberTask("a"), RUN / "cases/numbers/a/seed-0"
+    task.rules = RoundRules(suffix=".patch")
+    await run(Script(submit("bad")), [task], rounds=1)
+    assert not list(folder.glob("best.*"))
+    await run(Script(submit("2 40 é\r\n \n"), submit("1 90")), [task], rounds=3)
+    assert (folder / "best.patch").read_bytes() == "2 40 é\r\n \n".encode()
+    await run(Script(submit("3 10"), Failure("endpoint", "gone")), [task], rounds=5)
+    assert (folder / "best.patch").read_bytes() == b"3 10"
 
 
 async def test_a_failure_counts_as_zero_and_resuming_retries_that_step_alone():

@@ -153,6 +153,8 @@ def test_mle_selects_by_the_agents_own_figure_and_never_shows_a_score(endpoint, 
     assert seen[6].startswith("The file is valid. You reported a validation score of 0.9.\nRounds")
     assert "above 0" in seen[8]
     assert "4 of the sample's rows are missing" in seen[11]
+    (best,) = Path("run").glob("cases/*/*/seed-0/best.*")
+    assert (best.name, best.read_text().split()) == ("best.csv", predictions(1.5).split())
 
 
 @pytest.mark.slow

@@ -105,12 +105,15 @@ class CompetitionEpisode(Workspace):
         return Feedback(text, rank, metric="claimed score", value=score)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
-        path = self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
+        path = self.candidate_file(candidate)
         if not path.is_file():
             raise Failure("judge", f"{path} is gone")
         if path not in self._grades:  # Usually `feedback` has graded it already.
             self._grades[path] = await self._task.official.grade(self._task.competition, path)
         return self._grades[path]
+
+    def candidate_file(self, candidate: str) -> Path:
+        return self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
 
     def _file(self, name: str) -> Path:
         return self._kept / f"{name}.csv"
