@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from redraft_core.base.rows import InvalidTable, canonical, excerpt, split_table
@@ -12,17 +12,8 @@ def read_column(
     text: str, id_column: str, target: str, numeric: bool, classes: Collection[str] = ()
 ) -> dict[str, str | float]:
     """The value of `target` for each id."""
-    delimiter, header, rows = split_table(text, id_column, target)
-    id_at, target_at = header.index(id_column.lower()), header.index(target.lower())
     values: dict[str, str | float] = {}
-    for line, row in rows:
-        if any(row[len(header) :]) or len(row) <= max(id_at, target_at):
-            raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
-        row_id, cell = canonical(row[id_at]), row[target_at]
-        if row_id in values:
-            raise InvalidTable(f"line {line} repeats the id {excerpt(row_id)}")
-        if not cell:
-            raise InvalidTable(f"line {line} has no value")
+    for row_id, (cell,), line, delimiter in _rows(text, id_column, target):
         if numeric:
             values[row_id] = _number(cell, line, delimiter)
         elif classes and canonical(cell) not in classes:
@@ -30,6 +21,40 @@ def read_column(
         else:
             values[row_id] = canonical(cell)
     return values
+
+
+def probability_column(target: str, label: str) -> str:
+    return f"{target}_{label}"
+
+
+def read_probabilities(
+    text: str, id_column: str, target: str, classes: Sequence[str]
+) -> dict[str, dict[str, float]]:
+    """For each id, the probability of each class."""
+    names = [probability_column(target, label) for label in classes]
+    rows: dict[str, dict[str, float]] = {}
+    for row_id, cells, line, delimiter in _rows(text, id_column, *names):
+        numbers = [_number(cell, line, delimiter) for cell in cells]
+        if min(numbers) < -1e-6 or abs(sum(numbers) - 1) > 1e-3:
+            raise InvalidTable(f"line {line} needs probabilities from 0 to 1 that add up to 1")
+        rows[row_id] = dict(zip(classes, numbers, strict=True))
+    return rows
+
+
+def _rows(text: str, id_column: str, *columns: str) -> Iterator[tuple[str, list[str], int, str]]:
+    """Each row's id, its cells under `columns`, its line and the delimiter."""
+    delimiter, header, rows = split_table(text, id_column, *columns)
+    places, seen = [header.index(name.lower()) for name in (id_column, *columns)], set()
+    for line, row in rows:
+        if any(row[len(header) :]) or len(row) <= max(places):
+            raise InvalidTable(f"line {line} has {len(row)} cells, the header {len(header)}")
+        row_id, cells = canonical(row[places[0]]), [row[place] for place in places[1:]]
+        if row_id in seen:
+            raise InvalidTable(f"line {line} repeats the id {excerpt(row_id)}")
+        if not all(cells):
+            raise InvalidTable(f"line {line} has no value")
+        seen.add(row_id)
+        yield row_id, cells, line, delimiter
 
 
 def check_ids(found: Collection[str], wanted: Collection[str]) -> None:

@@ -122,6 +122,8 @@ def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
     pipeline = f"model = make_pipeline(SimpleImputer(), StandardScaler(), {estimator}())"
     lines = [*(repair.code for repair in repairs), pipeline]
     code = _FUNCTION.format("\n    ".join(lines)) if "fit_predict" in brief else "\n".join(lines)
+    if "predict_proba" in brief:
+        code = code.replace(".predict(", ".predict_proba(")
     if request.tools:
         return _calling(thought, request, submit={"code": code})
     return Reply(Message("assistant", f"{thought}\n```python\n{code}\n```"))

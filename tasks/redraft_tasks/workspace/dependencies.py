@@ -105,8 +105,10 @@ _PRINT_VERSIONS = """
 import contextlib, importlib.metadata, sys
 print("Python %d.%d" % sys.version_info[:2], end="")
 for name in sys.argv[1:]:
-    with contextlib.suppress(ImportError):
-        print(",", name, ".".join(importlib.metadata.version(name).split(".")[:2]), end="")
+    for build in name, name + "-cpu":
+        with contextlib.suppress(ImportError):
+            print(",", name, ".".join(importlib.metadata.version(build).split(".")[:2]), end="")
+            break
 """
 
 

@@ -1,5 +1,7 @@
 """Turns a user's table into examples to learn from, and says what it leaves out."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from redraft_synth.sources.tables.labels import (
     as_classes,
     check_numbers,
     is_regression,
+    positive_label,
 )
 from redraft_synth.sources.tables.options import FEWEST_ROWS, TableOptions
 from redraft_synth.sources.tables.reading import Cells, key, read_cells
@@ -40,17 +43,24 @@ class Examples:
     groups: Numbers
     """Rows with the same number stay in one split."""
     plan: SplitPlan
+    positive: str | None
 
 
 def read_examples(path: Path, options: TableOptions) -> Examples:
+    with faults_of(path):
+        return examples_of(read_cells(path, options.target, options.sheet), options)
+
+
+@contextmanager
+def faults_of(path: Path) -> Iterator[None]:
     try:
-        return _examples(read_cells(path, options.target, options.sheet), options)
+        yield
     except InvalidTable as invalid:
         message = str(invalid)
         raise UsageError(f"{path}: {message}{'' if message[-1] in '.?' else '.'}") from None
 
 
-def _examples(cells: Cells, options: TableOptions) -> Examples:
+def examples_of(cells: Cells, options: TableOptions) -> Examples:
     frame = cells.frame
     target = _column(frame, options.target or "", "--target")
     group = options.group and _column(frame, options.group, "--group", NONE)
@@ -84,7 +94,8 @@ def _examples(cells: Cells, options: TableOptions) -> Examples:
     whole = pd.DataFrame({name: frame.get(name, whole[name]) for name in whole.columns})
     plan = plan_split(whole, features, Labels.of(labels, not classes), group, time)
     groups = find_groups(features, plan.subjects)
-    return Examples(features, labels.rename(target.lower()), classes, groups, plan)
+    positive = positive_label(labels, options.positive) if options.metric == "f1" else None
+    return Examples(features, labels.rename(target.lower()), classes, groups, plan, positive)
 
 
 def _column(frame: pd.DataFrame, name: str, flag: str, *words: str) -> str:
@@ -104,9 +115,10 @@ def _check_count(rows: int) -> None:
 def _labels(
     labels: "pd.Series[str]", cells: Cells, options: TableOptions
 ) -> tuple["pd.Series[str]", tuple[str, ...]]:
-    objective = options.objective or ("regression" if is_regression(labels) else "classification")
+    chosen = options.chosen_objective
+    objective = chosen or ("regression" if is_regression(labels) else "classification")
     if objective == "regression":
-        check_numbers(labels, cells)
+        check_numbers(labels, cells, options.metric)
     else:
         labels = as_classes(labels)
     _check_count(len(labels))
@@ -114,7 +126,7 @@ def _labels(
         raise InvalidTable(
             f"{labels.name!r} is {excerpt(labels.iloc[0])} in every row. Choose another --target"
         )
-    if not options.objective:
+    if not chosen:
         notify(
             f"Note: {labels.name!r} has {count} values, so this is a {objective} (see --objective)."
         )

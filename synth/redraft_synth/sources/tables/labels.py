@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from redraft_core.base.console import counted, notify
+from redraft_core.base.errors import suggest
 from redraft_core.base.rows import InvalidTable, canonical, excerpt
 from redraft_synth.sources.tables.reading import Cells, key, tidy
 from redraft_tasks.leakage.similarity import MOST_CLASSES
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 FEWEST_IN_CLASS = 8
 """This gives the validation and test splits two rows each."""
 MOST_NUMBERED_CLASSES = 10
+_NO_AND_YES = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("n", "y")
 
 
 def is_regression(labels: "Texts") -> bool:
@@ -26,13 +28,28 @@ def is_regression(labels: "Texts") -> bool:
     return len(numbers) > MOST_NUMBERED_CLASSES or bool((numbers % 1 != 0).any())
 
 
-def check_numbers(labels: "Texts", cells: Cells) -> None:
+def check_numbers(labels: "Texts", cells: Cells, metric: str | None) -> None:
     odd = labels[~np.isfinite(pd.to_numeric(labels, errors="coerce").to_numpy(float))]
     if not odd.empty:
+        fix = "choose another --metric" if metric else "pass --objective classification"
         raise InvalidTable(
             f"{cells.place(odd.index[0])} has {excerpt(odd.iloc[0])} under {labels.name!r}, which "
-            "is not a plain number. Correct or empty it, or pass --objective classification"
+            f"is not a plain number. Correct or empty it, or {fix}"
         )
+
+
+def positive_label(labels: "Texts", given: str | None) -> str | None:
+    """The label whose F1 counts. None for the mean over more than two."""
+    by_key = {key(label): label for label in map(str, labels.value_counts().index)}
+    if given and key(canonical(given)) not in by_key:
+        raise InvalidTable(
+            f"there is no label {given!r} for --positive. {suggest(given, by_key.values())}"
+        )
+    if given or len(by_key) > 2:
+        return by_key[key(canonical(given))] if given else None
+    yes = next((yes for no, yes in _NO_AND_YES if by_key.keys() == {no, yes}), [*by_key][-1])
+    notify(f"Note: F1 is that of the label {by_key[yes]!r} (see --positive).")
+    return by_key[yes]
 
 
 def as_classes(labels: "Texts") -> "Texts":

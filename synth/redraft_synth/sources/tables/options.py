@@ -1,10 +1,12 @@
 """How to read a user's table, and what task to make of it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, model_validator
 
 from redraft_core.settings.base import Settings
+from redraft_core.settings.traits import Trait
+from redraft_graders.metric_names import METRICS, metric_named
 from redraft_synth.settings import Names
 
 FEWEST_ROWS = 40
@@ -35,3 +37,22 @@ class TableOptions(Settings):
     """The decimal mark, if the table leaves open what 1,234 means."""
     dates: Literal["day-first", "month-first"] | None = None
     """The order in dates, if the table leaves open what 01/02/2024 means."""
+    metric: Annotated[Annotated[str, AfterValidator(metric_named)] | None, Trait.ADDED] = None
+    """accuracy, f1, auc, log_loss, rmse or mae. By default it is balanced_accuracy or r2."""
+    positive: Annotated[str | None, Trait.ADDED] = None
+    """The label whose F1 counts. Of two, by default 1, true or yes, or else the rarer one."""
+
+    @property
+    def chosen_objective(self) -> str | None:
+        if not self.metric:
+            return self.objective
+        is_numeric = METRICS[metric_named(self.metric)].predicts == "numbers"
+        return "regression" if is_numeric else "classification"
+
+    @model_validator(mode="after")
+    def _metric_fits(self) -> Self:
+        if self.objective not in (None, self.chosen_objective):
+            raise ValueError(f"{self.metric} is no metric for a {self.objective}.")
+        if self.positive and self.metric != "f1":
+            raise ValueError("--positive goes with --metric f1.")
+        return self

@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ MOST_MIB, MOST_CELLS, MOST_COLUMNS = 256, 50_000_000, 50_000
 LAST_ROW = 2**20
 """Of a sheet, as in Excel."""
 TITLE_ROWS = 30
+INDEX = ""
 Row = tuple[int, list[str]]
 _LIKE_THOUSANDS = r"-?[1-9]\d{0,2}\.\d{3}$"
 """A stored 1.234 is written as 1.2340, so that only text can be ambiguous."""
@@ -61,6 +62,12 @@ def key(name: str) -> str:
 
 def read_cells(path: Path, target: str | None, sheet: str | None) -> Cells:
     """Raises InvalidTable or UsageError."""
+    cells = read_with_index(path, target, sheet)
+    return replace(cells, frame=cells.frame.drop(columns=INDEX, errors="ignore"))
+
+
+def read_with_index(path: Path, target: str | None, sheet: str | None) -> Cells:
+    """An index that pandas saved is the column `INDEX`."""
     try:
         _check_size(path.stat().st_size)
         with path.open("rb") as file:
@@ -272,11 +279,14 @@ def _frame(header: list[str], rows: Iterable[Row], place: str) -> pd.DataFrame:
 
 
 def _named(frame: pd.DataFrame, header: list[str], place: str) -> pd.DataFrame:
-    """Without columns that have no name and no cells, and without pandas' index."""
+    """Without columns that have no name and no cells. Pandas' index comes first."""
     kept: dict[str, int] = {}
+    index: list[int] = []
     for number, name in enumerate(map(tidy, header)):
         filled = frame[number][frame[number] != ""]
         is_index = _INDEX.fullmatch(name) and (name or (not kept and filled.str.isdigit().all()))
+        if is_index and not (index or filled.empty):
+            index.append(number)
         if is_index or (not name and filled.empty):
             continue
         if not name:
@@ -289,4 +299,5 @@ def _named(frame: pd.DataFrame, header: list[str], place: str) -> pd.DataFrame:
                 f"columns {kept[key(name)] + 1} and {number + 1} are both {name!r}. Rename one"
             )
         kept[key(name)] = number
-    return frame[list(kept.values())].set_axis([tidy(header[n]) for n in kept.values()], axis=1)
+    names = [INDEX] * len(index) + [tidy(header[number]) for number in kept.values()]
+    return frame[[*index, *kept.values()]].set_axis(names, axis=1)

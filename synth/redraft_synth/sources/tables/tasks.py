@@ -4,7 +4,7 @@ import re
 import zlib
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,15 @@ from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import SPEC
 from redraft_core.sandbox.base import MIB, Limits
+from redraft_graders.metric_names import metric_named
+from redraft_graders.predictions import probability_column
 from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.levels import Level
 from redraft_synth.sources.tables import defects
 from redraft_synth.sources.tables.builtin import TABLES
 from redraft_synth.sources.tables.examples import Examples, read_examples
 from redraft_synth.sources.tables.options import TableOptions
-from redraft_synth.sources.tables.splits import sample_rows, split, split_in_time
+from redraft_synth.sources.tables.splits import Numbers, sample_rows, split, split_in_time
 from redraft_tasks.admission import SOLUTIONS, TaskRejected
 from redraft_tasks.families.ml.folder import DESCRIPTION, PRIVATE, PUBLIC, START, Spec
 from redraft_tasks.leakage.drift import is_panel
@@ -33,6 +35,20 @@ def fit_predict(X_train, y_train, X_test):
     model = KNeighbors{kind}(n_neighbors=1)
     return model.fit(X_train, y_train).predict(X_test)
 """
+_LIKELIEST = "    # Dividing by a class's share makes each class count alike, as the metric does.\n"
+_PROBABILITIES = {
+    _LIKELIEST: "    chances = (blend * scale + mean).clip(0.02 / goal.shape[1])\n",
+    "classes[(blend / mean).argmax(1)]": "chances / chances.sum(1)[:, None]",
+    "pd.Series(guesses, unknown, name=y.name)": (
+        'pd.DataFrame(guesses, unknown, [f"{y.name}_{label}" for label in classes])'
+    ),
+}
+_REFERENCE_CHANGES = {
+    "accuracy": {_LIKELIEST: "", "(blend / mean)": "(blend * scale + mean)"},
+    "auc": _PROBABILITIES,
+    "log_loss": _PROBABILITIES,
+}
+"""By metric. The file itself stays as it is, since the checksums of admitted tasks cover it."""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -99,16 +115,30 @@ def builtin_table_files(name: str, variant: int, seed: int, level: Level = "hard
 def table_drafts(path: Path, options: TableOptions, variants: int, seed: int) -> list[Draft]:
     """Reads and checks the file once. Raises UsageError."""
     examples = read_examples(path, options)
-    source = re.sub(r"[^\w-]+", "-", options.name or path.stem).strip("-")[:60] or "table"
+    source = source_name(options.name or path.stem)
     if options.defects and len(_numeric(examples.features).columns) < 2:
         raise UsageError(f"{path}: --defects needs two columns of numbers. Leave it out.")
-    files = partial(_user_files, examples, source, options, seed=seed)
-    return [Draft(f"{n:03}-{source}", partial(files, variant=n)) for n in range(variants)]
+
+    def files(variant: int) -> Files:
+        return user_task(examples, source, options, variant, seed).files
+
+    return [Draft(f"{n:03}-{source}", partial(files, n)) for n in range(variants)]
 
 
-def _user_files(
-    examples: Examples, source: str, options: TableOptions, variant: int, seed: int
-) -> Files:
+def source_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name).strip("-")[:60] or "table"
+
+
+class UserTask(NamedTuple):
+    files: Files
+    rows: Numbers
+    """By id, each row's position among the examples."""
+
+
+def user_task(
+    examples: Examples, source: str, options: TableOptions, variant: int = 0, seed: int = 0
+) -> UserTask:
+    """Raises TaskRejected."""
     rng = np.random.default_rng([seed, variant])
     target, classes = str(examples.labels.name), examples.classes
     strata = examples.labels.factorize()[0] if classes else np.zeros_like(examples.groups)
@@ -146,7 +176,8 @@ def _user_files(
         source=source,
         target=target,
         id_column=id_column,
-        metric="balanced_accuracy" if classes else "r2",
+        metric=metric_named(options.metric or ("balanced_accuracy" if classes else "r2")),
+        positive=examples.positive,
         classes=classes,
         defects=tuple(chosen),
         group=plan.group,
@@ -154,7 +185,7 @@ def _user_files(
     )
     when = "" if plan.times is None else ", in rows that come later than the training rows"
     goal = f"{(options.description or '').strip()}\n\nPredict `{target}`{when}.".lstrip()
-    return _files(spec, goal, features, train, validation, test)
+    return UserTask(_files(spec, goal, features, train, validation, test), rows)
 
 
 def _numeric(features: pd.DataFrame) -> pd.DataFrame:
@@ -177,21 +208,26 @@ def _files(
     if spec.classes:
         # The rule-based teacher would take the task for a regression.
         goal = goal.replace("Regression", "regression")
-    kind = "Classification, by balanced accuracy." if spec.classes else "Regression, by R2."
-    guess = pd.Series(spec.classes[0] if spec.classes else 0, scored, name=spec.target)
+    kind = f"{'Classification' if spec.classes else 'Regression'}, by {spec.metric_title}."
+    guess = pd.DataFrame({spec.target: spec.classes[0] if spec.classes else 0}, scored)
+    if spec.wants_probabilities:
+        names = [probability_column(spec.target, label) for label in spec.classes]
+        guess = pd.DataFrame(1 / len(names), scored, names)
     public = {
         DESCRIPTION: f"{goal} {kind}\n",
         "train.csv": features.loc[train.index].join(train).to_csv(),
         "test.csv": features.loc[scored].to_csv(),
         "sample_submission.csv": guess.to_csv(),
     }
-    spec = spec.model_copy(update={"limits": _limits(sum(map(len, public.values())))})
+    spec = spec.model_copy(update={"limits": limits_for(sum(map(len, public.values())))})
     baseline, reference = (
         Path(__file__).with_name(f"{name}.py.txt").read_text("utf-8")
         for name in ("baseline", "reference")
     )
     if not spec.classes:
         reference = reference.replace("REGRESSION = False", "REGRESSION = True")
+    for old, new in _REFERENCE_CHANGES.get(spec.metric, {}).items():
+        reference = reference.replace(old, new)
     return {
         SPEC: yaml.dump(
             spec.model_dump(mode="json", exclude_none=True), Dumper=_Dumper, sort_keys=False
@@ -204,7 +240,7 @@ def _files(
     }
 
 
-def _limits(size: int) -> Limits:
+def limits_for(size: int) -> Limits:
     """In steps, because only tasks with the same limits share a warm worker."""
     steps, least = size // (16 * MIB), Limits()
     return least.model_copy(

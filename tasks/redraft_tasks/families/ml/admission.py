@@ -29,8 +29,8 @@ class TableAdmission(AdmissionRules[MLTask]):
 
 def find_leak(task: TaskFolder, most: float) -> str | None:
     """The cause and the fix. `most` is the score at which one column alone is a leak."""
-    spec, numeric = task.spec, task.spec.metric == "r2"
-    table, places, known = _labelled_rows(task)
+    spec, numeric = task.spec, task.spec.is_numeric
+    table, places, known = labelled_rows(task)
     labels = table.pop(spec.target).to_numpy()
     if found_in_split := _leaking_split(spec, table.drop(columns=spec.id_column), labels, known):
         return found_in_split
@@ -49,7 +49,7 @@ def find_leak(task: TaskFolder, most: float) -> str | None:
 
 def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array) -> str | None:
     """For a task that does not say how it was split, such as one that somebody wrote."""
-    encoded = Labels.of(pd.Series(labels), spec.metric == "r2")
+    encoded = Labels.of(pd.Series(labels), spec.is_numeric)
     subjects = None if spec.group else find_subjects(table, encoded)
     if subjects and np.isin(subjects.codes[~known], subjects.codes[known]).mean() > MOST_SHARED:
         return (
@@ -68,7 +68,7 @@ def _leaking_split(spec: Spec, table: pd.DataFrame, labels: Array, known: Array)
     return None
 
 
-def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
+def labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
     """The rows as text, how far down its file each is, and which of them are for training."""
     id_column, target = task.spec.id_column, task.spec.target
     train, test = (read_sample(task.path / PUBLIC / name) for name in ("train.csv", "test.csv"))
@@ -78,6 +78,6 @@ def _labelled_rows(task: TaskFolder) -> tuple[pd.DataFrame, Array, Array]:
     table[target] = [canonical(label).lower() for label in table[target]]
     places = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in (train, test)])
     kept = (table[target] != "").to_numpy()
-    if task.spec.metric == "r2":
+    if task.spec.is_numeric:
         kept = np.isfinite(pd.to_numeric(table[target], errors="coerce").to_numpy(float))
     return table[kept], places[kept], (np.arange(len(table)) < len(train))[kept]

@@ -20,7 +20,7 @@ def describe_data(task: TaskFolder) -> dict[str, Any]:
     target, names = train.pop(spec.target), [name for name in train if name != spec.id_column]
     both = pd.concat([train[names[:MOST_COLUMNS]], test[names[:MOST_COLUMNS]]])
     labels: list[str] = []
-    if spec.metric != "r2":  # pandas would read a label such as None as a missing value.
+    if not spec.is_numeric:  # pandas would read a label such as None as a missing value.
         only_empty: dict[str, Any] = {"keep_default_na": False, "na_values": [""], "dtype": str}
         path = task.path / PUBLIC / "train.csv"
         target = pd.read_csv(path, usecols=[spec.target], **only_empty)[spec.target]

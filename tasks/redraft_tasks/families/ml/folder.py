@@ -1,6 +1,7 @@
 """An ML task on disk: `task.yaml`, `prepared/public` and `prepared/private`."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,8 +13,9 @@ from redraft_core.base.rows import InvalidTable, canonical
 from redraft_core.sandbox.base import MIB, Limits
 from redraft_core.store.outcomes import Verdict
 from redraft_core.store.task_file import TaskFile
-from redraft_graders.metrics import Measure, Metric, measure
-from redraft_graders.predictions import check_ids, read_column
+from redraft_graders.metric_names import METRICS, AnySpelling
+from redraft_graders.metrics import Measure, Prediction, measure
+from redraft_graders.predictions import check_ids, read_column, read_probabilities
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +34,7 @@ def _quoted(label: object) -> object:
 
 class Spec(TaskFile):
     target: str
-    metric: Metric
+    metric: AnySpelling
     id_column: str = "id"
     classes: tuple[Annotated[str, BeforeValidator(_quoted)], ...] = ()
     limits: Limits = Limits()
@@ -41,6 +43,22 @@ class Spec(TaskFile):
     """What the rows were grouped by, or `none`. If set, admission does not look for groups."""
     time: str | None = None
     """What the rows were ordered by, or `none`. If set, admission does not look for drift."""
+    positive: Annotated[str, BeforeValidator(_quoted)] | None = None
+    """The label whose F1 counts. Without one, F1 is the mean over the labels."""
+
+    @property
+    def metric_title(self) -> str:
+        if self.metric == "f1":
+            return f"F1 of {self.positive!r}" if self.positive else "macro F1"
+        return METRICS[self.metric].title
+
+    @property
+    def is_numeric(self) -> bool:
+        return METRICS[self.metric].predicts == "numbers"
+
+    @property
+    def wants_probabilities(self) -> bool:
+        return METRICS[self.metric].predicts == "probabilities"
 
 
 class TaskFolder:
@@ -59,18 +77,26 @@ class TaskFolder:
         labels = self._check_public_tables()
         answers = {str(label) for split in self.answers.values() for label in split.values()}
         self._classes = self._classes or labels | answers
+        self.classes = sorted(self._classes)
+        self._check_metric()
         private = [path / PRIVATE / f"{split}.csv" for split in SPLITS]
         data = checksum_files([*self.public_files(), *private])
-        self.checksum = checksum([data, self.spec.model_dump(exclude={"group", "time"})])
+        unset = set() if self.spec.positive else {"positive"}  # Older checksums lack the key.
+        self.checksum = checksum([data, self.spec.model_dump(exclude={"group", "time", *unset})])
 
     def public_files(self) -> list[Path]:
         return sorted((self.path / PUBLIC).glob("[!.]*"))
 
     def measure(self, submission: str, split: Split) -> Measure:
         """Raises InvalidTable, for reasons that depend neither on `split` nor on any label."""
-        predictions = self._read(submission)
+        spec = self.spec
+        predictions: Mapping[str, Prediction]
+        if spec.wants_probabilities:
+            predictions = read_probabilities(submission, spec.id_column, spec.target, self.classes)
+        else:
+            predictions = self._read(submission)
         check_ids(predictions, self._ids)
-        return measure(self.spec.metric, self.answers[split], predictions)
+        return measure(spec.metric, self.answers[split], predictions, spec.positive)
 
     def grade(self, submission: str) -> Verdict:
         try:
@@ -82,7 +108,7 @@ class TaskFolder:
 
     def _read(self, text: str) -> dict[str, str | float]:
         spec = self.spec
-        return read_column(text, spec.id_column, spec.target, spec.metric == "r2", self._classes)
+        return read_column(text, spec.id_column, spec.target, spec.is_numeric, self._classes)
 
     def _read_answers(self, split: Split) -> dict[str, str | float]:
         path = self.path / PRIVATE / f"{split}.csv"
@@ -93,6 +119,16 @@ class TaskFolder:
         if len(set(answers.values())) < 2:
             raise UsageError(f"{path} needs at least two different answers to score against.")
         return answers
+
+    def _check_metric(self) -> None:
+        spec, place = self.spec, self.path / SPEC
+        if spec.wants_probabilities and not spec.classes:
+            raise UsageError(f"{place}: {spec.metric} needs `classes`, to name the probabilities.")
+        if spec.positive and spec.metric != "f1":
+            raise UsageError(f"{place}: `positive` goes with the metric f1.")
+        for split, answers in self.answers.items():
+            if spec.positive and spec.positive not in answers.values():
+                raise UsageError(f"{place}: no row of {split}.csv has the label {spec.positive!r}.")
 
     def _check_public_files(self) -> None:
         files, limit = self.public_files(), self.spec.limits.disk_mib
@@ -124,7 +160,7 @@ class TaskFolder:
         self.unlabelled = int((train[spec.target].str.strip() == "").sum())
         if len(labels) < 2:
             raise UsageError(f"{folder / 'train.csv'} needs at least two different labels.")
-        if spec.metric != "r2" and labels.isdisjoint(self.answers["test"].values()):
+        if not spec.is_numeric and labels.isdisjoint(self.answers["test"].values()):
             raise UsageError(f"{self.path}: no label of train.csv is among the private answers.")
         return labels
 

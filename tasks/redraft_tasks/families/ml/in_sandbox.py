@@ -10,12 +10,14 @@ import re
 import sys
 import traceback
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_any_real_numeric_dtype
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.utils import all_estimators
@@ -28,9 +30,14 @@ Tables = tuple[pd.DataFrame, "pd.Series[Any]", pd.DataFrame]
 """The training rows, their labels and the rows to predict, by id."""
 
 
-def _read(name: str, id_column: str) -> pd.DataFrame:
-    table = pd.read_csv(name, dtype={id_column: str}, index_col=False)
+def _read(name: str, id_column: str, *texts: str) -> pd.DataFrame:
+    table = pd.read_csv(name, dtype=dict.fromkeys((id_column, *texts), str), index_col=False)
     return table.set_index(id_column)
+
+
+def _texts(table: pd.DataFrame) -> set[str]:
+    kinds = {name: pd.api.types.infer_dtype(table[name]) for name in table.columns}
+    return {name for name, kind in kinds.items() if kind in ("string", "mixed-integer", "mixed")}
 
 
 def _plain(labels: "pd.Series[Any]") -> "pd.Series[str]":
@@ -39,13 +46,17 @@ def _plain(labels: "pd.Series[Any]") -> "pd.Series[str]":
 
 def _load(id_column: str, target: str, numeric: bool) -> Tables:
     train, test = _read("train.csv", id_column), _read("test.csv", id_column)
+    # A code such as 12 must not be text in one table and a number in the other.
+    if unlike := (_texts(train) ^ _texts(test)) - {target}:
+        train, test = (_read(name, id_column, *unlike) for name in ("train.csv", "test.csv"))
     labels = train.pop(target)
     if not numeric:
         texts = pd.read_csv("train.csv", dtype=str, na_filter=False, index_col=False)
         spelled = texts[target].str.strip().set_axis(labels.index)
         spelled = spelled.mask(spelled == "")
         # pandas would turn labels such as 007, None and true into other labels.
-        if not _plain(labels).equals(_plain(spelled)):
+        is_fraction = labels.dtype.kind == "f" and (labels % 1).any()  # No classifier takes one.
+        if is_fraction or not _plain(labels).equals(_plain(spelled)):
             labels = spelled
     return train, labels, test
 
@@ -82,15 +93,29 @@ def explore(code: str, id_column: str, target: str, numeric: bool) -> None:
     _execute(code, _load(id_column, target, numeric))
 
 
-def _from_function(function: Any, tables: Tables) -> Any:
-    returned, count = function(*_split_arguments(*tables).values()), len(tables[2])
+def _probabilities(returned: Any, tables: Tables, classes: Sequence[str]) -> dict[str, Any]:
+    """By label. The columns are in the order in which scikit-learn sorts y_train's labels."""
+    order = sorted(classes, key=float if is_any_real_numeric_dtype(tables[1]) else str)
+    table, shape = np.asarray(returned), (len(tables[2]), len(classes))
+    is_numbers = table.dtype.kind in "fiu" or pd.api.types.infer_dtype(table.ravel()) == "floating"
+    if is_numbers and len(classes) == 2 and table.shape in (shape[:1], (shape[0], 1)):
+        table = np.column_stack([1 - table, table])
+    if table.shape != shape or not is_numbers:
+        got = f"the shape {table.shape}" if is_numbers or table.ndim != 1 else "labels"
+        raise ValueError(f"predict_proba's result of the shape {shape} is needed, and not {got}")
+    return dict(zip(order, table.T.astype(float), strict=True))
+
+
+def _one_each(returned: Any, count: int) -> Any:
     if np.shape(returned) not in ((count,), (count, 1)):
         got = f"the shape {np.shape(returned)}" if np.ndim(returned) else type(returned).__name__
         raise ValueError(f"fit_predict must return {count} predictions, and returned {got}")
     return returned
 
 
-def _from_estimator(names: dict[str, Any], ids: "pd.Index[Any]", notes: dict[str, str]) -> Any:
+def _from_estimator(
+    names: dict[str, Any], ids: "pd.Index[Any]", notes: dict[str, str], method: str
+) -> Any:
     features, labels, model = names["X"], names["y"], names["model"]
     if not (isinstance(features, pd.DataFrame) and isinstance(labels, pd.Series)):
         raise TypeError("X must stay a DataFrame and y a Series, with their index")
@@ -99,24 +124,35 @@ def _from_estimator(names: dict[str, Any], ids: "pd.Index[Any]", notes: dict[str
     model.fit(features.loc[labels.index], labels)
     if not (numbers := features.select_dtypes("number")).empty:
         notes["range"] = f"{numbers.min().min():.4g} to {numbers.max().max():.4g}"
-    return model.predict(features.loc[ids])
+    return getattr(model, method)(features.loc[ids])
 
 
-def run_candidate(code: str, id_column: str, target: str, numeric: bool, lacking: str) -> None:
-    """`lacking` is the error message for code that predicts in none of the three ways."""
+def run_candidate(
+    code: str, id_column: str, target: str, numeric: bool, lacking: str, classes: Sequence[str]
+) -> None:
+    """`lacking` is the error message for code that predicts in none of the three ways.
+
+    With `classes`, the predictions are their probabilities.
+    """
     notes: dict[str, str] = {}
     try:
         tables = _load(id_column, target, numeric)
         names, ids = _execute(code, tables), tables[2].index
         if not Path("submission.csv").exists():
             if callable(names.get("fit_predict")):
-                predictions = _from_function(names["fit_predict"], tables)
+                returned = names["fit_predict"](*_split_arguments(*tables).values())
+                predictions = returned if classes else _one_each(returned, len(ids))
             elif hasattr(names.get("model"), "fit"):
-                predictions = _from_estimator(names, ids, notes)
+                method = "predict_proba" if classes else "predict"
+                predictions = _from_estimator(names, ids, notes, method)
             else:
                 raise NameError(lacking)
-            submission = pd.DataFrame({id_column: ids, target: np.ravel(predictions)})
-            submission.to_csv("submission.csv", index=False)
+            if classes:
+                by_label = _probabilities(predictions, tables, classes)
+                columns = {f"{target}_{label}": own for label, own in by_label.items()}
+            else:
+                columns = {target: np.ravel(predictions)}
+            pd.DataFrame({id_column: ids, **columns}).to_csv("submission.csv", index=False)
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename == "candidate.py"]

@@ -1,6 +1,7 @@
 """Runs ML candidates in the sandbox."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,11 +9,12 @@ from typing import Self
 import msgspec
 
 from redraft_core.base.files import unix_lines
-from redraft_core.sandbox.base import Sandbox
+from redraft_core.sandbox.base import Limits, Sandbox
 from redraft_core.sandbox.workers import Outcome, Workers
 from redraft_core.store.outcomes import Verdict
 from redraft_tasks.families.ml.folder import TaskFolder
 
+IN_SANDBOX = Path(__file__).with_name("in_sandbox.py")
 LONGEST_NOTE = 300
 NO_FUNCTION = "the code does not define fit_predict(X_train, y_train, X_test)"
 NO_ESTIMATOR = "`model` is not set to an estimator"
@@ -41,7 +43,7 @@ class Attempt:
 class Runner:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        program = Path(__file__).with_name("in_sandbox.py").read_text()
+        program = IN_SANDBOX.read_text()
         tables = [folder / name for folder in sandbox.package_folders for name in _SHIPPED_TABLES]
         self._workers = Workers(sandbox, program, tables)
 
@@ -61,7 +63,8 @@ class Runner:
         return outcome.output + _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
 
     async def attempt(self, task: TaskFolder, code: str, lacking: str = NO_FUNCTION) -> Attempt:
-        outcome = await self._run("run_candidate", task, code, lacking)
+        classes = task.classes if task.spec.wants_probabilities else []
+        outcome = await self._run("run_candidate", task, code, lacking, classes)
         if outcome.status != "ok":
             error = _LIMIT_MESSAGES[outcome.status].format(task.spec.limits)
             return Attempt(outcome.status, outcome.output, error)
@@ -83,8 +86,20 @@ class Runner:
             return Verdict(attempt.status, 0.0, message=attempt.error)
         return await asyncio.to_thread(task.grade, attempt.submission)
 
-    async def _run(self, function: str, task: TaskFolder, code: str, *more: str) -> Outcome:
+    async def run_script(
+        self, name: str, files: Mapping[str, bytes], limits: Limits, output: str
+    ) -> Attempt:
+        """Runs one of `files` as a program. The file `output` is its submission."""
+        call = f"import runpy; sys.argv = [{name!r}]; runpy.run_path({name!r}, run_name='__main__')"
+        outcome = await self._workers.run(call, limits, files, [output])
+        if outcome.status != "ok" or output not in outcome.files:
+            said = outcome.output.strip().rpartition("\n")[2][:LONGEST_NOTE]
+            error = said or _LIMIT_MESSAGES.get(outcome.status, "It wrote nothing.").format(limits)
+            return Attempt("crashed", outcome.output, error)
+        return Attempt("ok", outcome.output, "", outcome.files[output].decode(errors="replace"))
+
+    async def _run(self, function: str, task: TaskFolder, code: str, *more: object) -> Outcome:
         spec = task.spec
-        call = f"{function}{(code, spec.id_column, spec.target, spec.metric == 'r2', *more)!r}"
+        call = f"{function}{(code, spec.id_column, spec.target, spec.is_numeric, *more)!r}"
         files = {path.name: path.read_bytes() for path in task.public_files()}
         return await self._workers.run(call, spec.limits, files, ["submission.csv", "notes.json"])

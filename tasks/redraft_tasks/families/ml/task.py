@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from redraft_core.base.errors import Failure
-from redraft_core.base.files import write_whole
+from redraft_core.base.files import checksum, write_whole
 from redraft_core.base.prompts import Prompts
 from redraft_core.base.rows import InvalidTable
 from redraft_core.chat.messages import text_tool
@@ -23,8 +23,12 @@ from redraft_tasks.selection import TrackSettings
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 SHORT = Prompts(Path(__file__).with_name("short.yaml"))
 """Asks for an estimator alone, which a tiny model can write in a few tokens."""
-_METRICS = {"balanced_accuracy": "balanced accuracy", "r2": "R2"}
+PROBABILITIES = Prompts(Path(__file__).with_name("probabilities.yaml"))
 _SCALE = "Perfect predictions score 100. A constant guess scores 0, and so does anything worse."
+
+
+def submission_of(case_folder: Path, round_number: int) -> Path:
+    return case_folder / "submissions" / f"round-{round_number}.csv"
 
 
 class MLTask(Task):
@@ -45,15 +49,20 @@ class MLTask(Task):
         )
         pattern = r"\bmodel\s*=|submission\.csv" if is_short else r"\bdef fit_predict\b"
         self.rules = RoundRules(suffix=".py", candidate_pattern=pattern)
+        facts = {"description": folder.description, "start": folder.start}
+        if not is_short:
+            facts |= describe_data(folder) | {"description": f"{folder.description}\n{_SCALE}"}
+        if folder.spec.wants_probabilities and not is_short:
+            facts["description"] += "\n" + PROBABILITIES("wanted", labels=facts["labels"])
+            facts |= {"labels": "", "start": folder.start or PROBABILITIES("guess")}
+            self.info.prompts = checksum([self.info.prompts, PROBABILITIES.checksum])
         self.brief = self.wording(
             "brief",
-            description=folder.description if is_short else f"{folder.description}\n{_SCALE}",
-            start=folder.start,
             has_tools=settings.actions == "tools",
             packages=packages,
-            metric=_METRICS[folder.spec.metric],
+            metric=folder.spec.metric_title,
             limits=folder.spec.limits,
-            **({} if is_short else describe_data(folder)),
+            **facts,
         )
         self.tools = [text_tool("python", self.wording("python_tool"), "code")]
         self.submit = text_tool("submit", self.wording("submit_tool"), "code")
@@ -102,11 +111,9 @@ class MLEpisode(Episode):
             return invalid(f"Invalid submission: {fault}.")
         # Saved, so that the grade is of these same predictions even if the script is random.
         write_whole(self._submission(round_number), attempt.submission.encode())
-        raw = {"metric": _METRICS[folder.spec.metric], "value": measured.value}
+        raw = {"metric": folder.spec.metric_title, "value": measured.value}
         text = wording("feedback", score=measured.score, **raw, **vars(attempt))
-        return Feedback(
-            text, measured.rank, metric=_METRICS[folder.spec.metric], value=measured.value
-        )
+        return Feedback(text, measured.rank, metric=folder.spec.metric_title, value=measured.value)
 
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         try:
@@ -116,4 +123,4 @@ class MLEpisode(Episode):
         return await asyncio.to_thread(self.task.folder.grade, submission)
 
     def _submission(self, round_number: int) -> Path:
-        return self.case_folder / "submissions" / f"round-{round_number}.csv"
+        return submission_of(self.case_folder, round_number)

@@ -18,7 +18,7 @@ from redraft_core.sandbox.base import Access
 from redraft_core.sandbox.commands import Finished, run, shell
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import JUDGE_ERROR, Feedback, Verdict
-from redraft_graders.metrics import LOWEST_RANK
+from redraft_graders.metric_names import LOWEST_RANK
 from redraft_tasks.admission import Probe
 from redraft_tasks.families.scripted.folder import DATA, WORKSPACE, ScriptedFolder, ScriptedSpec
 from redraft_tasks.families.scripted.preview import preview_files
