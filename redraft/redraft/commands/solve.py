@@ -16,10 +16,13 @@ from redraft.solve.cost import cost_of
 from redraft.solve.problem import Problem, Solution
 from redraft.solve.settings import ProblemFlags
 from redraft.solve.solving import solve_problem
+from redraft.solve.task_folder import TaskProblem
 from redraft.wiring.teachers import overrides
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.settings.traits import defining
 from redraft_core.settings.yaml_files import read_yaml
+from redraft_tasks.folders.finding import task_folders
+from redraft_tasks.registry import family_of
 
 
 def solve(
@@ -63,6 +66,15 @@ def _problem(path: Path, flags: ProblemFlags) -> Problem:
         from redraft.solve.folder import FolderProblem
 
         return FolderProblem(path, flags)
+    if path.is_file():
+        from redraft.solve.tables.problem import TableProblem  # pandas takes a while to import.
+
+        return TableProblem(path, flags)
+    if family := family_of(path):
+        flags.refuse_all_but(set(), "a task's folder")
+        return TaskProblem(path, family)
+    if task_folders(path):
+        raise UsageError(f"{path} is a folder of tasks. Name one of them, or use `redraft eval`.")
     raise UsageError(f"{path} is no task. Give --run and --metric, and --minimize or --maximize.")
 
 

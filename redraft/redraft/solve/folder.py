@@ -11,7 +11,7 @@ import msgspec
 
 from redraft.solve.applying import apply_to_folder, changed_files
 from redraft.solve.problem import TASK, Best, Solution, ranked
-from redraft.solve.settings import ProblemFlags
+from redraft.solve.settings import TABLE_FLAGS, ProblemFlags
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import differences, read_text, refuse_changes, write_whole
@@ -150,7 +150,8 @@ def _change(start: float, value: float) -> str:
 
 
 def _spec_of(home: Path, flags: ProblemFlags) -> Spec:
-    flags.refuse_all_but(set(ProblemFlags.model_fields) - {"target", "predict"}, "--run")
+    for_tables = {"predict", *TABLE_FLAGS} - {"metric"}
+    flags.refuse_all_but(set(ProblemFlags.model_fields) - for_tables, "--run")
     if not home.is_dir():
         raise UsageError(f"--run measures a folder, and {home} is a file. Name its folder.")
     if Path.home().is_relative_to(home):
