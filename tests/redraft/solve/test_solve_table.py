@@ -87,6 +87,7 @@ def test_a_gain_gives_predictions_and_a_script_that_runs_alone(server):
     assert made["order_id"].equals(new["order_id"])
     assert mean_absolute_error(new["Sold"].astype(float), made["Sold"].astype(float)) < 1.5
     assert result["improved"]
+    assert "to be beaten, has a validation score of" in json.dumps(server.bodies[-1])
     assert result["best"] < result["baseline"] == result["standard"] < result["constant"]
     answers = pd.read_csv("run/.task/sales/prepared/private/test.csv", index_col="id")
     (case,) = Path("run").glob("cases/*/*/*")

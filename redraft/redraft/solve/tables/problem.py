@@ -28,7 +28,7 @@ from redraft_synth.sources.tables.tasks import source_name, user_task
 from redraft_tasks.admission import SOLUTIONS, TaskRejected
 from redraft_tasks.families.ml.admission import labelled_rows
 from redraft_tasks.families.ml.family import FAMILY
-from redraft_tasks.families.ml.folder import PUBLIC, START, Spec, TaskFolder
+from redraft_tasks.families.ml.folder import DESCRIPTION, PUBLIC, START, Spec, TaskFolder
 from redraft_tasks.families.ml.runner import Runner
 from redraft_tasks.families.ml.task import submission_of
 from redraft_tasks.folders.resources import TaskResources
@@ -40,6 +40,7 @@ CANDIDATE = "candidate.py"
 """The agent's best, where held-out rows have not confirmed it."""
 PERIODS = 10
 """Rows that are close in time err alike, so this many stretches of time count as independent."""
+_TO_BEAT = "The first version, which is to be beaten, has a validation score of "
 
 
 class Scored(NamedTuple):
@@ -115,6 +116,8 @@ class TableProblem:
             f"{_figure(standard.validation.value)}, and a constant guess "
             f"{_figure(constant.validation.value)}."
         )
+        if not (run / MANIFEST).exists():
+            task = _with_score_to_beat(task, standard.validation)
         if leak := _leak(task):
             notify(f"Warning: {leak}")
         held_out = rows[list(map(int, task.answers["test"]))]
@@ -194,15 +197,26 @@ def _place(run: Path, source: str, files: Files) -> TaskFolder:
     folder = run / TASK / source
     if not (run / MANIFEST).exists():
         shutil.rmtree(run / TASK, ignore_errors=True)
-    elif not folder.is_dir() or any(
-        not (folder / name).is_file() or (folder / name).read_bytes() != str(text).encode()
-        for name, text in files.items()
-    ):
+    elif not all(_holds(folder / name, str(text)) for name, text in files.items()):
         refuse_changes(run, ["the table, or a flag that describes it, changed"])
     if not folder.exists():
         with filling(folder) as partial:
             write_files(partial, files)
     return TaskFolder(folder)
+
+
+def _holds(path: Path, text: str) -> bool:
+    stored = path.read_bytes().decode() if path.is_file() else None
+    if stored and path.name == DESCRIPTION:
+        stored = stored.rpartition(_TO_BEAT)[0]
+    return stored == text
+
+
+def _with_score_to_beat(task: TaskFolder, start: Measure) -> TaskFolder:
+    """An agent that is not told goes on from its own first try, even if that was worse."""
+    with (task.path / PUBLIC / DESCRIPTION).open("a", encoding="utf-8") as file:
+        file.write(f"{_TO_BEAT}{start.score:.1f} ({task.spec.metric_title} {start.value:.4g}).\n")
+    return TaskFolder(task.path)
 
 
 def _scored(task: TaskFolder, model: Model, submission: str) -> Scored:

@@ -163,6 +163,8 @@ def run_candidate(
             gist = gist.removesuffix(f" ({error.path})")
         elif "fits failed" in gist:  # A grid search prints the cause below its advice.
             gist = " ".join(re.findall(r"(?m)^[\w.]+Error: .*", str(error))[-1:]) or gist
+        elif gist.startswith("Invalid parameter") and " for estimator Pipeline(" in gist:
+            gist = gist.partition(" for estimator")[0] + ". make_pipeline's names are lower case."
         notes["error"] = f"{type(error).__name__}{place}: {gist}"
         line = own[-1].line if own else error.text if isinstance(error, SyntaxError) else ""
         notes["line"] = (line or "").strip()

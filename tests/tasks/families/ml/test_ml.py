@@ -51,6 +51,7 @@ async def test_feedback_comes_from_one_split_and_the_grade_from_the_other(episod
         (f"print('hi')\n{BASELINE}\nraise SystemExit", " s.\nOutput:\nhi"),
         ("x = 1\n1 / 0", "ZeroDivisionError on line 2: division by zero"),
         ("model = (", "SyntaxError"),
+        ("make_pipeline(SVC()).set_params(SVC__C=1)", "'SVC'. make_pipeline's names are lower"),
         ("x = 1", "`model` is not set to an estimator"),
         (f"X['t'] = 'low'\n{BASELINE}", "could not convert string to float: 'low'"),
         (f"y = y.str.upper()\n{BASELINE}", "line 2 has the unknown label 'EVEN'"),
