@@ -14,10 +14,21 @@ from browser import CHROMIUM, chromium
 from in_process import redraft
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Usage
+from redraft_core.store.outcomes import Feedback, Verdict
 from simulated_runs import Drifter, scripted_run, simulated_run
+from support import NumberTask
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!--\u2028"
+PATCH = "diff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n--- old\n"
+
+
+class Patching(NumberTask):
+    async def feedback(self, round_number, candidate):
+        return Feedback("Seen.", round_number)
+
+    async def grade(self, round_number, candidate):
+        return Verdict("ok", 50)
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +43,8 @@ def home(tmp_path_factory):
         redraft("report", "runs", "data", "--save-path", "out")
         asyncio.run(scripted_run("../lone/a", "1 10", "3 60", "2 70", tasks="a", rounds=3))
         asyncio.run(scripted_run("../lone/b", "1 10", "99 40", tasks="a", rounds=3, model="n"))
+        patches = [PATCH + line for line in ("+first\n", "+second\n")]
+        redraft("report", asyncio.run(scripted_run(".patches", *patches, tasks=[Patching()])))
     return home
 
 
@@ -82,6 +95,13 @@ def test_a_report_of_one_task_opens_its_case_and_shows_no_empty_statistics(brows
     page.reload()
     expect(page.locator("#case [aria-current]")).to_have_text("Round 2grade 60.0 · selected")
     expect(page.locator("#list")).to_be_hidden()
+
+
+def test_a_patch_is_shown_against_the_start(browser, home):
+    page = browser.new_page()
+    page.goto((home / "runs/.patches/report.html").as_uri())
+    expect(page.locator("#case ins")).to_have_text(["+second"])
+    expect(page.locator("#case del")).to_have_text(["--- old"])
 
 
 def test_filters_narrow_and_order_the_list(page):

@@ -97,6 +97,7 @@ function candidate(now) {
   const whole = readable(now.candidate ?? "");
   const feedback = [make("h4", {}, "Feedback"), pre(now.feedback)];
   if (!whole) return feedback;
+  if (whole.startsWith("diff --git ")) return [make("h4", {}, "Candidate, against the start"), patch(whole), ...feedback];
   if (before < 0) return [make("h4", {}, "Candidate"), make("pre", { className: "diff" }, make("span", {}, whole)), ...feedback];
   return [
     make("h4", {}, `Candidate, against round ${before + 1}`), diff(readable(transcript.rounds[before].candidate), whole),
@@ -128,6 +129,17 @@ function call([name, text]) {
   const given = Object.entries(asObject(text) ?? { arguments: text });
   return make("div", {}, make("h4", {}, `Calls ${name}`), given.flatMap(([key, value]) =>
     [make("small", {}, key), pre(typeof value === "string" ? value : JSON.stringify(value, null, 2))]));
+}
+
+// A patch is shown as it is, since the difference of two patches cannot be read.
+function patch(text) {
+  const shown = make("pre", { className: "diff" });
+  let isInHunk = false;
+  for (const line of text.replace(/\n$/, "").split("\n")) {
+    isInHunk = line.startsWith("@@") || (isInHunk && !line.startsWith("diff --git "));
+    shown.append(make((isInHunk && { "+": "ins", "-": "del" }[line[0]]) || "span", {}, line || " "));
+  }
+  return shown;
 }
 
 function diff(before, after) {
