@@ -14,9 +14,9 @@ brief: |-
   Begin with one call of `search`, and nothing else.
 # Small models lose sight of the brief, so each result says what can follow it.
 before_reading: >-
-  {% if url %}A search result is only an excerpt, and cannot be cited. Call `visit` with the address of
-  one that helps, exactly as it is given, such as {"url": ["{{ url }}"]}.
-  {%- else %}To find an address, call `search` with a few keywords that you have not tried.{% endif %}
+  {% if url %}A search result is only an excerpt. Now call `visit` with the address of one that
+  helps, exactly as it is given, such as {"url": ["{{ url }}"]}.
+  {%- else %}Now call `search` with keywords that you have not tried.{% endif %}
 after_reading: >-
   If a fact is still missing, call `search` for it. Otherwise call the tool `finish` with
   {"answer": "...", "evidences": [{"evidence": "a sentence of the page", "url": "its address"}],
