@@ -103,6 +103,7 @@ def _show(
         "sources": answer.evidences,
         "left_out": {"addresses": len(answer.unread), "quotations": len(answer.unverified)},
         "unverified_in_answer": answer.unverified_in_text,
+        "unread_in_answer": answer.unread_in_text,
         "pages_read": answer.pages_read,
         "is_final": is_final,
         **used,
@@ -129,6 +130,8 @@ def _support(answer: CheckedAnswer) -> list[tuple[str, str]]:
     for words in answer.unverified_in_text:
         start = shorten(words, 40, placeholder=" ...")
         lines.append(("Warning", f"The answer quotes words that no page read has: {start}"))
+    for url in answer.unread_in_text:
+        lines.append(("Warning", f"The answer names a page that it never read: {url}"))
     if answer.unread:
         lines.append(("Left out", f"{counted(len(answer.unread), 'source')} that it never read"))
     if wrong := len(answer.unverified):

@@ -58,11 +58,14 @@ def test_only_pages_that_were_read_are_sources_and_only_their_words_are_quoted(e
 
 
 def test_an_answer_without_a_quotation_neither_ends_the_run_nor_beats_one_with(endpoint):
-    invented = citing("1980", 100, (YARDS, CLOSED))  # The page is read only in the next round.
+    invented = citing(
+        "1980, by https://a.example/x", 100, (YARDS, CLOSED)
+    )  # The page is read only in the next round.
     endpoint.play(completion(), invented)
     first = command(endpoint, "--save-path", "run", "--rounds")
     out, _ = redraft(*first, 1)
     assert "No page was read, so nothing supports this answer." in out
+    assert "The answer names a page that it never read: https://a.example/x\n" in out
     assert "Source" not in out
     endpoint.play(completion(), reviewing(), VISIT, citing("1979", 40, (YARDS, CLOSED)))
     said = json.loads(redraft(*first, 2, "--json")[0])

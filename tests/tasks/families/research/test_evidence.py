@@ -18,25 +18,39 @@ TEXT = PageText(
     + " More follows." * 40
     + " The end came."
 )
+BUILT = "The Grey Petrel was built in 1962 at Marrowgate, in Anner\u2019s mouth."
+DRAWS = "It draws 2.5 m, at -4 degrees, and 17% is oak."
 
 
 @pytest.mark.parametrize(
     ("quotation", "passage"),
     [
-        ("Grey Petrel was built", "Grey Petrel was built"),
-        ("the grey petrel WAS built in 1962 at", "The Grey Petrel was built in 1962 at"),
-        ("at **Marrowgate** in Anner's mouth", "at Marrowgate, in Anner\u2019s mouth."),
+        ("Grey Petrel was built", BUILT),
+        ("the grey petrel WAS built in 1962 at", BUILT),
+        ("at **Marrowgate** in Anner's mouth", BUILT),
         ("It is ... still in use", "It is not still in use."),
-        ('The page says: "17% is oak", so it floats.', "17% is oak"),
+        ("still in use", "It is not still in use."),
+        ('The page says: "17% is oak", so it floats.', DRAWS),
         ("It sailed 1961-1964", "It sailed 1961\u20131964."),
-        ("at \u22124 degrees", "at -4 degrees"),
+        ("at \u22124 degrees", DRAWS),
         ("The cafe\u0301 shut.", "The café shut."),
-        ("Tern, Ulvay, 1988", "Tern | Ulvay | 1988"),
-        ("建于1902年", "建于1902年"),
+        ("Tern, Ulvay, 1988", "| Tern | Ulvay | 1988 |"),
+        ("建于1902年", "灯塔建于1902年。"),
     ],
 )
 def test_a_quotation_is_shown_in_the_pages_own_words(quotation, passage):
     assert TEXT.passage(quotation) == passage
+
+
+def test_a_quotation_cannot_cut_off_what_reverses_it():
+    page = PageText(
+        "Safety\nIt is non-toxic in adults. You can't mix it. It is false\nthat it heals."
+    )
+    assert page.passage("toxic in adults") == "It is non-toxic in adults."
+    assert page.passage("You can") == "You can't mix it."
+    assert page.passage("it heals") == "It is false that it heals."
+    endless = PageText("and so " * 200 + "it heals" + " and so" * 200).passage("it heals")
+    assert (endless[:3], endless[-3:], len(endless) < 820) == ("...", "...", True)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +70,7 @@ PAGES = {
     "corpus://my notes.txt#part-2": Page("corpus://my notes.txt#part-2", "Its arms show a heron."),
     "17": Page("17", "A document with a number."),
 }
-YARD = Source("https://a.example/new", "closed in 1979")
+YARD = Source("https://a.example/new", "The yard closed in 1979.")
 
 
 @pytest.mark.parametrize(
@@ -85,11 +99,12 @@ def test_a_page_that_was_read_stays_a_source_without_the_words_that_it_lacks():
     answer = checked(Answer("See https://b.example/x.", 90, evidences), PAGES)
     assert answer.evidences == [Source("corpus://my notes.txt", None), YARD, Source("17", None)]
     assert answer.unread == ["https://a.example/newer", "https://b.example/x"]
+    assert answer.unread_in_text == ["https://b.example/x"]
     assert answer.unverified == ["Its arms show a swan."]
 
 
 def test_quotations_within_the_answer_are_checked_too():
     text = 'The "Old Yard" shut: "The yard closed in 1979", and "it was never opened again".'
     answer = checked(Answer(text), PAGES)
-    assert answer.evidences == [Source(YARD.url, "The yard closed in 1979")]
+    assert answer.evidences == [YARD]
     assert (answer.answer, answer.unverified_in_text) == (text, ["it was never opened again"])

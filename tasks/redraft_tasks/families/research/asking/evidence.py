@@ -36,6 +36,8 @@ class CheckedAnswer(Answer):
     unverified_in_text: Sequence[str] = ()
     """The same within the answer itself, which is never altered."""
     pages_read: Sequence[str] = ()
+    unread_in_text: Sequence[str] = ()
+    """Those of `unread` that the answer itself names."""
 
     @classmethod
     def read(cls, candidate: str) -> Self:
@@ -75,6 +77,7 @@ def checked(given: Answer, pages: Mapping[str, Page]) -> CheckedAnswer:
         unverified=_distinct(words for _, words in claims if words and not passages[words]),
         unverified_in_text=_distinct(words for words in in_text if not passages[words]),
         pages_read=_distinct(addresses.values()),
+        unread_in_text=_distinct(url for url in in_answer[0].urls if url in unread),
     )
 
 

@@ -15,6 +15,8 @@ _TOKEN = re.compile(
 _FOOTNOTE = re.compile(r"\^\[[^\[\]]{1,20}\]")
 _LINK = re.compile(r"\[([^\[\]]{0,500})\]\((?:[^()\s]|\([^()\s]*\)){0,2000}+\)")
 _OMISSION = re.compile(r"\.\.\.|\u2026")
+_BREAK = re.compile(r"(?:[.!?][\"')\u201d\u2019]* |\n)(?![a-z])|[\u3002\uff01\uff1f]")
+"""The end of a sentence, a heading or a row. Before a small letter, a line has only wrapped."""
 IN_QUOTES = re.compile(r'["\u201c]([^"\u201c\u201d]+)["\u201d]')
 _MINUS = str.maketrans("\u2212\u2013", "--")
 
@@ -28,7 +30,7 @@ class PageText:
         self._tokens = _joined(self._text)
 
     def passage(self, quotation: str) -> str | None:
-        """The page's text that it copies, also if the model put words of its own around it."""
+        """The page's sentences that it copies, also if the model put its own words around it."""
         whole = _plain(quotation)
         for words in (whole, *IN_QUOTES.findall(whole)):
             if found := self._find(words):
@@ -42,7 +44,7 @@ class PageText:
         for start in self._places(pieces[0]):
             if end := self._end(start, pieces):
                 first, last = (self._tokens.count(" ", 0, at) for at in (start, end - 1))
-                return self._between(self._spans[first][0], self._spans[last - 1][1], words)
+                return self._sentences(self._spans[first][0], self._spans[last - 1][1])
         return None
 
     def _places(self, piece: str) -> Iterator[int]:
@@ -58,20 +60,20 @@ class PageText:
             at = found + len(piece) - 1
         return at + 1
 
-    def _between(self, start: int, end: int, words: str) -> str:
-        """With the punctuation around it, as far as the quotation has the same."""
-        text = self._text
-        around = text[max(start - len(words), 0) : end + len(words)]
-        if text[start:end] in words and words in around:
-            return words
-        while text[end : end + 1] and unicodedata.category(text[end])[0] in "PM":
-            end += 1
-        return text[start:end].rstrip(",;:")
+    def _sentences(self, start: int, end: int) -> str:
+        """Whole ones, since a `not` may just as well stand before the words, or after them."""
+        text, low, high = self._text, max(start - LONGEST_OMISSION, 0), end + LONGEST_OMISSION
+        breaks = [0, *(found.end() for found in _BREAK.finditer(text, low, high)), len(text)]
+        first = max(at for at in breaks if at <= start)
+        last = min(at for at in breaks if at >= end)
+        shown = "..." * (first < low) + text[max(first, low) : min(last, high)]
+        return " ".join(shown.split()) + "..." * (last > high)
 
 
 def _plain(text: str) -> str:
     text = _LINK.sub(r"\1", _FOOTNOTE.sub("", unicodedata.normalize("NFC", text)))
-    return " ".join(text.replace("\u00ad", "").split())
+    lines = (" ".join(line.split()) for line in text.replace("\u00ad", "").splitlines())
+    return "\n".join(filter(None, lines))
 
 
 def _joined(text: str) -> str:
