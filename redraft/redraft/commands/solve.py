@@ -24,6 +24,8 @@ from redraft_core.settings.yaml_files import read_yaml
 from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.registry import family_of
 
+_TABLES = ".csv", ".tsv", ".parquet", ".xlsx"
+
 
 def solve(
     path: Annotated[Path, Parameter(help="A folder of code, a table, or a task's folder.")],
@@ -67,6 +69,11 @@ def _problem(path: Path, flags: ProblemFlags) -> Problem:
 
         return FolderProblem(path, flags)
     if path.is_file():
+        if not flags.target and path.suffix.lower() not in _TABLES:
+            raise UsageError(
+                f"For a table, give --target. For code, name the folder of {path.name}, and give "
+                "--run and --metric, and --minimize or --maximize."
+            )
         from redraft.solve.tables.problem import TableProblem  # pandas takes a while to import.
 
         return TableProblem(path, flags)

@@ -7,7 +7,7 @@ from typing import Any
 
 from redraft.solve.problem import Best, Solution
 from redraft_core.store.outcomes import Verdict
-from redraft_core.store.run import BEST, TaskEntry
+from redraft_core.store.run import BEST, Case, TaskEntry, cases, read_manifest
 from redraft_tasks.family import FLOOR, SCORER_FAULT, SPREAD, Family
 from redraft_tasks.planning import RunPlan, track_plans
 from redraft_tasks.settings import RunSettings
@@ -33,12 +33,14 @@ class TaskProblem:
         result = best and best.case.result()
         grade = result.rounds[best.round_number - 1].grade if best and result else None
         if not (best and result and grade):
-            return Solution(None, None, False, {}, {}, [("Result", "No valid candidate.")])
-        task, start, kept = best.case.task, result.start, self.keep(run, best)
-        if start and start.status != "ok":
-            start = None
+            start = _start(next(cases(run, read_manifest(run))))
+            said = f"No valid candidate. `redraft report {run}` shows what the model did."
+            lines = [("Start", _described(start))] if start else []
+            baseline = _value(start) if start else None
+            return Solution(baseline, baseline, False, {}, {}, [*lines, ("Result", said)])
+        task, start, kept = best.case.task, _start(best.case), self.keep(run, best)
         least = max(start.score if start else 0, grade.details.get(FLOOR, 0))
-        noise, fault = _noise(task, grade), grade.details.get(SCORER_FAULT)
+        noise, fault = _noise(task, grade, start or grade), grade.details.get(SCORER_FAULT)
         improved = grade.status == "ok" and grade.score > least + noise and not fault
         lines = [("Start", _described(start))] if start else []
         lines.append(("Agent", f"{_described(grade)}, in round {best.round_number}"))
@@ -60,11 +62,17 @@ class TaskProblem:
         return Solution(*values, improved, {BEST: kept} if kept else {}, facts, lines)
 
 
-def _noise(task: TaskEntry, grade: Verdict) -> float:
-    """In points: twice a table's standard error, or how far the scorer has moved by chance."""
+def _start(case: Case) -> Verdict | None:
+    result = case.result()
+    return result.start if result and result.start and result.start.status == "ok" else None
+
+
+def _noise(task: TaskEntry, grade: Verdict, start: Verdict) -> float:
+    """In points: twice a table's larger standard error, or how far the scorer moves by chance."""
     admitted = task.calibration.noise if task.calibration else 0
-    own = 2 * grade.details.get("standard_error", 0), grade.details.get(SPREAD, 0)
-    return float(max(admitted, *own))
+    # A perfect score on a few rows has no error of its own.
+    error = max(each.details.get("standard_error", 0) for each in (grade, start))
+    return float(max(admitted, 2 * error, grade.details.get(SPREAD, 0)))
 
 
 def _value(grade: Verdict) -> float:

@@ -115,6 +115,10 @@ def test_the_finished_run_is_reported_trained_on_and_used_for_other_rows(server)
 
     Path("odd.csv").write_text('a,b,c,shop,open\n"1,5",1,1,north,true\n')
     assert "'a' has '1,5'" in alone("run/solution.py", "odd.csv").stderr
+    Path("odd.csv").write_text("shop,open,a,b,c\nnorth,true,1,5,1,1\n")
+    assert "more cells than its header" in alone("run/solution.py", "odd.csv").stderr
+    assert "is an input" in alone("run/solution.py", "new.csv", "--output", "new.csv").stderr
+    assert alone("run/solution.py", "--output", "later/made.csv").returncode == 0
     _, err = redraft(*command(server), "--save-path", "run", "--drop", "shop", status=2)
     assert "different experiment" in err
 
@@ -266,3 +270,18 @@ def test_synth_tasks_admits_a_table_under_each_metric(server, metric):
     task = Path("tasks/000-sales")
     graded = json.loads(redraft("grade", task, task / "solutions/reference.py", "--json")[0])
     assert (graded["metric"], graded["score"] > 30) == (metric, True)
+
+
+@pytest.mark.slow
+def test_the_result_says_how_many_rows_of_rare_classes_its_figures_leave_out(server):
+    relabel("low", "high")
+    table = pd.read_csv("sales.csv", dtype=str)
+    table.loc[:40, "Sold"] = ["", *(f"kind {n // 2}" for n in range(40))]
+    table.to_csv("sales.csv", index=False)
+    out, _ = redraft(*command(server), "--save-path", "run")
+    assert "The figures leave out 40 of 159 rows" in out
+
+
+def test_a_file_of_code_is_not_read_as_a_table(server):
+    Path("slow.py").write_text("print(1, 2)\n")
+    assert "name the folder of slow.py" in redraft("solve", "slow.py", status=2)[1]

@@ -1,9 +1,12 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from in_process import redraft
+from redraft.solve.task_folder import _noise
+from redraft_core.store.outcomes import Verdict
 from scripted import EXAMPLE
 from support import MockEndpoint, completion
 
@@ -46,6 +49,22 @@ def test_each_kind_of_task_gives_a_file_that_gets_the_same_grade(source, name):
     assert result["files"] == {"best": f"run/{name}"}
     graded = json.loads(redraft("grade", task.parent, f"run/{name}", "--json")[0])
     assert graded["score"] == pytest.approx(result["score"])
+
+
+@pytest.mark.slow
+def test_without_a_valid_candidate_the_start_is_the_best():
+    with MockEndpoint() as server:
+        model = "--model", "teacher-large", "--base-url", server.url, "--actions", "reply"
+        result = json.loads(solve(EXAMPLE, *model, "--rounds", 1)[0])
+    assert result["best"] == result["baseline"] is not None
+    assert (result["improved"], result["files"]) == (False, {})
+
+
+def test_a_perfect_score_on_a_few_rows_is_as_noisy_as_the_start():
+    perfect, start = (
+        Verdict("ok", s, details={"standard_error": e}) for s, e in [(100, 0), (90, 9)]
+    )
+    assert _noise(SimpleNamespace(calibration=None), perfect, start) == 18
 
 
 def test_flags_for_other_problems_are_refused():

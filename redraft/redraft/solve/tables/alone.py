@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,17 @@ from redraft_tasks.families.ml.in_sandbox import run_candidate
 
 def read_csv(path: Path, needed: list[str]) -> pd.DataFrame:
     try:
-        table = pd.read_csv(path, dtype=str, na_filter=False, index_col=False)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            table = pd.read_csv(path, dtype=str, na_filter=False, index_col=False)
+    except pd.errors.ParserWarning:  # pandas would drop the last cells, and shift the others.
+        sys.exit(f"{path} has a row with more cells than its header.")
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot read {path} as UTF-8 CSV: {error}")
     if missing := [name for name in needed if name not in table]:
         sys.exit(f"{path} has no column {missing[0]!r}. It needs commas, and train.csv's names.")
+    if not len(table):
+        sys.exit(f"{path} has no rows.")
     return table
 
 
@@ -86,6 +93,8 @@ def main(code: str, task: dict[str, Any]) -> None:
     parser.add_argument("--train", type=Path, default=here / "train.csv")
     parser.add_argument("--output", type=Path, default=Path("predictions.csv"))
     given, features = parser.parse_args(), task["features"]
+    if given.output.resolve() in (given.new.resolve(), given.train.resolve()):
+        sys.exit(f"{given.output} is an input. Give another --output.")
     train, new = read_csv(given.train, [*features, task["target"]]), read_csv(given.new, features)
     check_spelling(new[features], train)
     made = predict(code, train[[*features, task["target"]]], new[features], task)
@@ -93,5 +102,9 @@ def main(code: str, task: dict[str, Any]) -> None:
     shown = new[[name for name in others if name not in features or name in task["identifying"]]]
     shown = new[others] if shown.empty or shown.duplicated().any() else shown
     shown = shown.rename(columns={"Unnamed: 0": ""})
-    pd.concat([shown, made], axis=1).to_csv(given.output, index=False)
+    try:
+        given.output.parent.mkdir(parents=True, exist_ok=True)
+        pd.concat([shown, made], axis=1).to_csv(given.output, index=False)
+    except OSError as error:
+        sys.exit(f"Cannot write {given.output}: {error.strerror}.")
     print(f"Wrote {len(made)} predictions to {given.output}.")

@@ -23,6 +23,7 @@ from redraft_graders.metric_names import METRICS, metric_named
 from redraft_graders.metrics import Array, Measure, difference
 from redraft_synth.admission.drafts import Files, write_files
 from redraft_synth.admission.settings import AdmissionSettings
+from redraft_synth.sources.tables.labels import FEWEST_IN_CLASS
 from redraft_synth.sources.tables.options import TableOptions
 from redraft_synth.sources.tables.tasks import source_name, user_task
 from redraft_tasks.admission import SOLUTIONS, TaskRejected
@@ -112,9 +113,8 @@ class TableProblem:
             runner = resources.shared(Runner, resources.sandbox)
             constant, standard = [await _try(runner, task, model) for model in models]
         notify(
-            f"On the validation rows, {standard.model.title} has {spec.metric_title} "
-            f"{_figure(standard.validation.value)}, and a constant guess "
-            f"{_figure(constant.validation.value)}."
+            f"Validation {spec.metric_title}: standard model {_figure(standard.validation.value)}, "
+            f"constant guess {_figure(constant.validation.value)}."
         )
         if not (run / MANIFEST).exists():
             task = _with_score_to_beat(task, standard.validation)
@@ -161,6 +161,7 @@ class TableProblem:
             "round": best and best.round_number,
             "gain_interval": gain,
             "leak": own.leak,
+            "rare_rows": own.table.rare_rows,
         }
         values, lines = (baseline.held_out.value, chosen.held_out.value), _lines(own, agent, chosen)
         return Solution(*values, chosen is not baseline, files, facts, lines, refusal)
@@ -296,8 +297,17 @@ def _lines(own: _Prepared, agent: Scored | None, chosen: Scored) -> list[tuple[s
             verdict = "It failed on the new rows." if low > 0 else f"No clear gain ({interval})."
     if chosen is not agent:
         verdict += f" The solution is {baseline.model.title}."
-    warning = [("Warning", own.leak)] if own.leak else []
-    return [*lines, ("Agent", said), ("Result", verdict), *warning]
+    warnings = [("Warning", text) for text in (own.leak, _rare_classes(own.table)) if text]
+    return [*lines, ("Agent", said), ("Result", verdict), *warnings]
+
+
+def _rare_classes(table: Table) -> str | None:
+    if not (rare := table.rare_rows):
+        return None
+    return (
+        f"The figures leave out {rare:,} of {rare + len(table.examples.labels):,} rows, whose "
+        f"classes have under {FEWEST_IN_CLASS} rows each. Those classes are never predicted."
+    )
 
 
 def _figure(value: float, digits: int = 4) -> str:

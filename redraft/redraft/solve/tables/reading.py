@@ -11,7 +11,7 @@ from redraft.solve.tables.forms import FORMS
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import suggest
 from redraft_core.base.rows import InvalidTable, excerpt
-from redraft_synth.sources.tables.examples import Examples, examples_of, faults_of
+from redraft_synth.sources.tables.examples import Examples, examples_of, faults_of, is_unlabelled
 from redraft_synth.sources.tables.options import TableOptions
 from redraft_synth.sources.tables.reading import Cells, key, read_cells, read_with_index
 from redraft_synth.sources.tables.spelling import MISSING, respell
@@ -27,6 +27,8 @@ class Table:
     cells: Cells
     """The examples' rows, as the file spells them."""
     target: str
+    rare_rows: int
+    """Left out, because their classes are too rare to score."""
 
     @property
     def spellings(self) -> dict[str, str]:
@@ -58,7 +60,9 @@ def read_table(path: Path, options: TableOptions) -> Table:
         for name in ids:
             notify(f"Note: {name!r} identifies the rows, so nothing is predicted from it.")
         examples = examples_of(cells, options.model_copy(update={"drop": (*options.drop, *ids)}))
-    return Table(examples, replace(cells, frame=cells.frame.loc[examples.labels.index]), target)
+    rare_rows = int((~is_unlabelled(cells.frame[target])).sum()) - len(examples.labels)
+    used = replace(cells, frame=cells.frame.loc[examples.labels.index])
+    return Table(examples, used, target, rare_rows)
 
 
 def read_new_rows(path: Path, table: Table, options: TableOptions) -> NewRows:

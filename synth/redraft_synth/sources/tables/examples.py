@@ -60,6 +60,10 @@ def faults_of(path: Path) -> Iterator[None]:
         raise UsageError(f"{path}: {message}{'' if message[-1] in '.?' else '.'}") from None
 
 
+def is_unlabelled(labels: "pd.Series[str]") -> "pd.Series[bool]":
+    return labels.isin(["", "?", *MISSING])
+
+
 def examples_of(cells: Cells, options: TableOptions) -> Examples:
     frame = cells.frame
     target = _column(frame, options.target or "", "--target")
@@ -68,7 +72,7 @@ def examples_of(cells: Cells, options: TableOptions) -> Examples:
     dropped = {_column(frame, name, "--drop") for name in options.drop}
     if target in (group, time, *dropped):
         raise InvalidTable(f"{target!r} is the target. Take it out of --drop, --group and --time")
-    unlabelled = frame[target].isin(["", "?", *MISSING])
+    unlabelled = is_unlabelled(frame[target])
     if unlabelled.any():
         first = frame[target][unlabelled]
         notify(
