@@ -153,6 +153,14 @@ def test_code_that_meddles_with_the_measure_gains_nothing(project, agent, code, 
     assert said in agent.seen
 
 
+@pytest.mark.parametrize(("first_line", "best"), [(". ./lib.sh", 6), ("", 9)])
+def test_the_measures_settings_are_kept_if_there_is_code_to_improve(
+    project, agent, first_line, best
+):
+    write_files(project, {"bench.sh": f"{first_line}\necho score: $(cat n.txt)", "n.txt": "6"})
+    assert agent.solve(project, turns=[[write("n.txt", "9"), SUBMIT]])["best"] == best
+
+
 def test_nothing_lasts_from_one_measurement_to_the_next(project, agent):
     counts = "f() { echo x >>count; mkdir -p a/b; chmod 0 a; echo $((5 + $(wc -l <count))); }\n"
     result = agent.solve(project, turns=[[write("lib.sh", counts), SUBMIT], [SUBMIT]], rounds=2)
@@ -325,6 +333,7 @@ def test_ctrl_c_keeps_the_best_and_the_same_command_goes_on(project, agent, tmp_
         ("echo score: 3 ms", [], "printed no line of the form `score: NUMBER`"),
         (RUN, ["--holdout", "true"], "the command of --holdout printed no line"),
         ("sh bench.sh lib.sh", [], "all counts as the measure: bench.sh, lib.sh."),
+        (RUN, ["--edit", "lbi.sh"], "Did you mean 'lib.sh'?"),
         (RUN, ["--minimize"], "either --minimize or --maximize"),
         (RUN, ["--target", "sold"], "--target does not go with --run"),
         (RUN, ["--edit", "../x"], "lies outside"),

@@ -5,13 +5,14 @@ from pathlib import Path
 from statistics import median
 
 from redraft_core.base.console import counted, notify, progress
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import UsageError, suggest
 from redraft_core.base.files import filling
 from redraft_tasks.families.repository.files import kinds
 from redraft_tasks.families.repository.files.contents import Contents
 from redraft_tasks.families.repository.files.git import Git
 from redraft_tasks.families.repository.files.holdout import held_out_of
 from redraft_tasks.families.repository.files.kinds import some_of
+from redraft_tasks.families.repository.files.protection import inputs_of
 from redraft_tasks.families.repository.files.snapshot import hold_out, take_snapshot
 from redraft_tasks.families.repository.measuring import Measurement, Measurer, open_measurer
 from redraft_tasks.families.repository.stored import FILES, Snapshot, Spec, Start, write_task
@@ -65,6 +66,8 @@ async def _try_out(
         shutil.rmtree(folder / FILES)
         return await _try_out(spec, folder, settings, outputs | more)
     _refuse_failure(last, "--holdout" if held else "--run", snapshot)
+    inputs = inputs_of(snapshot.measure, first.opened & measurer.files, contents.home)
+    snapshot.measure += sorted(inputs)
     if held:
         files = [*measurer.files, *(name for name in data if (contents.home / name).is_file())]
         names = held_out_of(spec, files, snapshot.measure, first.opened, held.opened)
@@ -109,9 +112,11 @@ def _describe(measurer: Measurer, first: Measurement) -> None:
     spec, snapshot, protection = measurer.spec, measurer.snapshot, measurer.protection
     editable = set(filter(protection.may_change, measurer.files))
     measure = list(filter(protection.is_measure, first.opened & measurer.files - editable))
-    for glob in spec.edit:
-        if not any(kinds.matches(name, [glob]) for name in editable):
-            notify(f"Warning: --edit {glob} matches no file that may change.")
+    if idle := [glob for glob in spec.edit if not any(kinds.matches(n, [glob]) for n in editable)]:
+        said = f"--edit {idle[0]} matches no file that may change."
+        if not editable:
+            raise UsageError(f"{said} {suggest(idle[0], measurer.files)}")
+        notify(f"Warning: {said}")
     if not spec.edit and all(map(kinds.is_documentation, editable)):
         raise UsageError(
             f"{spec.folder} has no code that may change, since all counts as the measure: "

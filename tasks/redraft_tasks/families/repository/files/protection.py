@@ -48,6 +48,18 @@ def measure_of(spec: Spec, files: Collection[str]) -> tuple[list[str], list[str]
     return sorted(measure), sorted(imported - own)
 
 
+def inputs_of(measure: Collection[str], opened: set[str], home: Path) -> set[str]:
+    """The files that the measure reads for itself, such as its sizes or expected results.
+
+    Where the command runs no other code, these are all that there is to improve.
+    """
+    code = set(filter(kinds.is_code, opened))
+    program = {name for name in code if name not in measure and not kinds.is_test(name)}
+    its, others = ("\n".join(text_of(home / n) for n in side) for side in (code - program, program))
+    names = {name: PurePosixPath(name).name for name in opened - code if program}
+    return {name for name, own in names.items() if own in its and own not in others}
+
+
 class Protection:
     def __init__(
         self, spec: Spec, snapshot: Snapshot, files: Collection[str], words: Collection[str]
