@@ -36,8 +36,8 @@ def brief_of(measurer: Measurer, start: Start, editable: list[str]) -> str:
                 f"Warning: without tools, the model is not shown {kinds.some_of(unshown_code)}. "
                 f"It sees {SHOWN_BYTES:,} bytes of files, so choose them with --edit."
             )
-        is_long = any(f.may_change and f.text.count("\n") > LONG_FILE_LINES for f in files)
-        facts = {"files": files, "has_long_files": is_long}
+        long = (f.name for f in files if f.may_change and f.text.count("\n") > LONG_FILE_LINES)
+        facts = {"files": files, "long_file": next(long, None)}
         facts["unshown"] = kinds.some_of(unshown, LISTED)
     return PROMPTS(
         "brief",

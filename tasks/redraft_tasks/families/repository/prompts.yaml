@@ -29,16 +29,21 @@ brief: |-
   {% endfor %}{% if unshown %}
   Not shown: {{ unshown }}
   {% endif %}
-  Say in one sentence what you change. Then, for each file that changes, write its path on a line, and under it the whole new file in a fenced code block.
-  {%- if has_long_files %} For a long file, the block may instead hold edits of this form:
+  Say in one sentence what you change.
+  {%- if long_file %} Do not write out a long file. Give each change as an edit, under the file's path:
 
+  {{ long_file }}
+  ```
   <<<<<<< SEARCH
-  whole lines that occur once in the file
+  a few whole lines that occur once in the file
   =======
   the lines to put in their place
   >>>>>>> REPLACE
+  ```
 
-  {% else %} {% endif %}A unified diff works too, and the line `DELETE path` deletes a file.
+  For a new or short file, the block may hold the whole file.
+  {%- else %} Then, for each file that changes, write its path on a line, and under it the whole new file in a fenced code block.
+  {%- endif %} A unified diff works too, and the line `DELETE path` deletes a file.
   Each reply is applied to the files as shown above, so repeat any earlier change that you want to keep.
   {%- for file in files if not file.may_change %} Do not write {{ file.name }}.{% endfor %}
   {%- endif %}
@@ -58,7 +63,7 @@ too_large: Not handed in. The changes are over {{ files }} files or {{ mib }} Mi
 unreadable: "Not handed in. The changes cannot be read: {{ error }}"
 cut_off: >-
   Nothing was changed, because your reply was cut off at the length limit. Give one sentence and
-  the changed code, once, and then stop.
+  the changed code, once, and then stop. For a long file, give only edits.
 unclosed: Nothing was changed, because a code block did not end. Write less, or close the block.
 no_name: Nothing was changed. Write each file's path on the line above its code block.
 bad_path: Nothing was changed, because {{ name }} is not the path of a plain file in the project.
