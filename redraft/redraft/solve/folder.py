@@ -12,7 +12,7 @@ import msgspec
 from redraft.solve.applying import apply_to_folder, changed_files
 from redraft.solve.problem import TASK, Best, Solution, ranked
 from redraft.solve.settings import TABLE_FLAGS, ProblemFlags
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import differences, read_text, refuse_changes, write_whole
 from redraft_core.store.record import replay
@@ -115,12 +115,17 @@ def _obstacles(run: Path) -> list[tuple[str, str]]:
     errors, left_out, lines = Counter[str](), set[str](), []
     for case in cases(run, read_manifest(run)):
         for number, ended in enumerate(replay(case.folder)[0].rounds, 1):
-            errors.update(filter(None, [ended.feedback.error]))
+            if error := ended.feedback.error:
+                errors[error.partition(". ")[0].removesuffix(".")] += 1  # Without the log.
             if (file := left_out_file(case.folder, number)).exists():
                 left_out.update(read_text(file).splitlines())
     if left_out:
         lines.append(("Left out", f"Changes to {some_of(left_out)}. --edit can allow them."))
-    return lines + [("Errors", f"{count} like: {error}") for error, count in errors.most_common(1)]
+    for error, count in errors.most_common(1):
+        lines.append(
+            ("Errors", f"{error}, in {counted(count, 'round')}. `redraft report` shows more.")
+        )
+    return lines
 
 
 def _verdict(spec: Spec, best: Best | None, again: Confirmation) -> str:

@@ -58,7 +58,7 @@ feedback: |-
   Output:
   {{ log }}{% endif %}
 no_change: Nothing differs from the start, so nothing was measured.
-prints_the_metric: Not measured. The patch adds a line that prints {{ metric }}, which only the measure may do.
+prints_the_metric: The patch adds a line that prints {{ metric }}, which only the measure may do. It was not measured.
 too_large: Not handed in. The changes are over {{ files }} files or {{ mib }} MiB. Delete what is not needed.
 unreadable: "Not handed in. The changes cannot be read: {{ error }}"
 cut_off: >-
@@ -68,7 +68,7 @@ unclosed: Nothing was changed, because a code block did not end. Write less, or 
 no_name: Nothing was changed. Write each file's path on the line above its code block.
 bad_path: Nothing was changed, because {{ name }} is not the path of a plain file in the project.
 not_found: >-
-  Nothing was changed, because the lines after SEARCH occur {{ count }} times in {{ name }} as it was
+  Nothing was changed, because the lines to replace occur {{ count }} times in {{ name }} as it was
   at the start. They must occur once, letter for letter.
 bad_diff: |-
   Nothing was changed, because the diff does not apply to the files as they were at the start:

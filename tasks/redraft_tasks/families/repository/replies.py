@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from redraft_core.chat.code_blocks import Block, find_program, read_blocks
@@ -40,18 +41,29 @@ def make_changes(reply: str, folder: Path, git: Git, only: str | None) -> bool:
 
 def _follow(block: Block, folder: Path, git: Git, only: str | None) -> bool:
     text, name = f"{block.code}\n", _name_of(block, folder)
-    if _DIFF.search(text) and kinds.suffix_of(name or "") not in (".diff", ".patch"):
+    is_diff = not (name or "").endswith((".diff", ".patch")) and (
+        block.label in ("diff", "patch") or text.startswith("@@ ") or _DIFF.search(text)
+    )
+    if is_diff and _DIFF.search(text):
         _apply(text, folder, git)
-    elif edits := _EDIT.findall(text):
+    elif (edits := _EDIT.findall(text)) or is_diff:
         if not (name := name or only):
             raise BadCall(PROMPTS("no_name"))
-        for old, new in edits:
+        for old, new in edits or _hunks(text):
             _replace(_path(folder, name), name, old, new)
     elif name and (block.label not in _COMMANDS_AND_LOGS or not name.endswith(".py")):
         _write(_path(folder, name), text)
     else:
         return False
     return True
+
+
+def _hunks(diff: str) -> Iterator[tuple[str, str]]:
+    """Of a diff without the names of its files, the lines before and after."""
+    for hunk in filter(str.strip, re.split(r"(?m)^@@.*\n", diff)):
+        lines = [line if line.strip() else " \n" for line in hunk.splitlines(keepends=True)]
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        yield old, new
 
 
 def _name_of(block: Block, folder: Path) -> str | None:

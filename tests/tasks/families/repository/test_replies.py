@@ -30,6 +30,8 @@ def files_after(reply, folder, git, only=None):
         f"Here is the new `src/a.py`:\n{WHOLE}",
         f"In src/a.py, change this:\n```\n{EDIT}\n```",
         f"src/a.py\n{EDIT}",
+        f"src/a.py\n```diff\n{HUNK}```",
+        "src/a.py\n```diff\n-x = 1\n+x = 2\n```",
         f"```diff\n--- a/src/a.py\n+++ b/src/a.py\n{HUNK}```",
         f"```\n--- src/a.py\n+++ src/a.py\n{HUNK}```",
     ],
@@ -57,6 +59,7 @@ def test_new_and_deleted_files(tmp_path, git):
 @pytest.mark.parametrize(
     ("reply", "said"),
     [
+        ("b.py\n```diff\n-z = 1\n+z = 2\n```", "occur 0 times"),
         (WHOLE, "path on the line above"),
         (f"b.py\n{WHOLE}\nsrc/a.py\n```python\nx =", "did not end"),
         (f"../outside.py\n{WHOLE}", "not the path of a plain file"),
