@@ -9,11 +9,12 @@ from redraft_core.base.files import unix_lines
 from redraft_tasks.families.repository.files import kinds
 from redraft_tasks.families.repository.measuring import Measurer
 from redraft_tasks.families.repository.prompts import PROMPTS
+from redraft_tasks.families.repository.replies import LONG_FILE_LINES
 from redraft_tasks.families.repository.stored import Start, noise_of
 
 OWN = ".redraft"
 """The folder in a workspace where the starting files and earlier candidates are shown."""
-SHOWN_BYTES, SHOWN_OF_THE_MEASURE, LONG_FILE_LINES, LISTED = 100_000, 8000, 60, 60
+SHOWN_BYTES, SHOWN_OF_THE_MEASURE, LISTED = 100_000, 8000, 60
 
 
 class ShownFile(NamedTuple):

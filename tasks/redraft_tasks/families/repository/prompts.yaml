@@ -66,6 +66,10 @@ cut_off: >-
   the changed code, once, and then stop. For a long file, give only edits.
 unclosed: Nothing was changed, because a code block did not end. Write less, or close the block.
 no_name: Nothing was changed. Write each file's path on the line above its code block.
+bad_edit: >-
+  Nothing was changed. An edit needs three marks, each on its own line: `<<<<<<< SEARCH` before the old
+  lines, `=======` before the new ones, and `>>>>>>> REPLACE` at the end.
+fragment: Nothing was changed, because the block seems to be only a part of {{ name }}. Give it as an edit.
 bad_path: Nothing was changed, because {{ name }} is not the path of a plain file in the project.
 not_found: >-
   Nothing was changed, because the lines to replace occur {{ count }} times in {{ name }} as it was

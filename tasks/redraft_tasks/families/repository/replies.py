@@ -11,6 +11,7 @@ from redraft_tasks.families.repository.files import kinds
 from redraft_tasks.families.repository.files.git import Git, GitError
 from redraft_tasks.families.repository.prompts import PROMPTS
 
+LONG_FILE_LINES = 60
 _DIFF = re.compile(r"(?m)^(diff --git |--- \S.*\n\+\+\+ \S)")
 _EDIT = re.compile(r"(?ms)^<{5,} SEARCH *\n(.*?)^={5,} *\n(.*?)^>{5,} REPLACE")
 _DELETE = re.compile(r"(?m)^DELETE:? +`?([^`\n]+?)`? *$")
@@ -35,6 +36,8 @@ def make_changes(reply: str, folder: Path, git: Git, only: str | None) -> bool:
     if program and not only:
         raise BadCall(PROMPTS("no_name"))
     if program and only:
+        if _read(_path(folder, only)).count("\n") > LONG_FILE_LINES + 2 * program.count("\n"):
+            raise BadCall(PROMPTS("fragment", name=only))
         _write(_path(folder, only), program.rstrip("\n") + "\n")
     return bool(program)
 
@@ -51,6 +54,8 @@ def _follow(block: Block, folder: Path, git: Git, only: str | None) -> bool:
             raise BadCall(PROMPTS("no_name"))
         for old, new in edits or _hunks(text):
             _replace(_path(folder, name), name, old, new)
+    elif "<<<<< SEARCH" in text:
+        raise BadCall(PROMPTS("bad_edit"))
     elif name and (block.label not in _COMMANDS_AND_LOGS or not name.endswith(".py")):
         _write(_path(folder, name), text)
     else:

@@ -51,6 +51,11 @@ def test_a_diff_keeps_windows_line_ends(tmp_path, git):
     assert (tmp_path / "a.py").read_bytes() == b"x = 2\r\nxx = 1\r\n"
 
 
+def test_a_fragment_does_not_replace_a_long_file(tmp_path, git):
+    with pytest.raises(BadCall, match="only a part"):
+        make_changes(WHOLE, write_files(tmp_path, {"a.py": "x = 1\n" * 100}), git, "a.py")
+
+
 def test_new_and_deleted_files(tmp_path, git):
     after = files_after("DELETE b.py\nnew/c.py\n```\nz = 1\n```", tmp_path, git)
     assert after == {"src/a.py": START["src/a.py"], "new/c.py": "z = 1\n"}
@@ -60,6 +65,7 @@ def test_new_and_deleted_files(tmp_path, git):
     ("reply", "said"),
     [
         ("b.py\n```diff\n-z = 1\n+z = 2\n```", "occur 0 times"),
+        ("b.py\n```\n<<<<<<< SEARCH\ny = 2\n```", "three marks"),
         (WHOLE, "path on the line above"),
         (f"b.py\n{WHOLE}\nsrc/a.py\n```python\nx =", "did not end"),
         (f"../outside.py\n{WHOLE}", "not the path of a plain file"),
