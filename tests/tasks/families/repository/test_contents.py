@@ -68,6 +68,7 @@ def test_the_measure_is_followed_through_scripts(run, measure):
 def test_keys_are_told_from_code_about_keys():
     keys = [".env-prod", "token.txt", "openai_key.txt", "client_secret_1.json", "a.tfvars"]
     keys += ["config.local.yaml", "secrets.py"]
+    keys += [".htpasswd", ".s3cfg", ".boto", ".my.cnf", "auth.json", "kubeconfig", "rclone.conf"]
     code = ["app/credentials/token.py", "tokenizer.json", ".env.example", "keyboard.txt"]
     files = dict.fromkeys([*keys, *code], "") | {".gitignore": "*.yaml\nsecrets.py\n"}
     assert snapshot_of(files)[1] == {*code, ".gitignore"}

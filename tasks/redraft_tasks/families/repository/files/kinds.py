@@ -18,7 +18,8 @@ _CACHE = re.compile(
 _SECRET = re.compile(
     r"\.env(rc|[._-](?!example|sample|template).*)?|.*\.(env|p12|pfx|jks|keystore|ppk|tfvars|tfstate)"
     r"|\.(ssh|aws|azure|gnupg|kube|docker|netrc|npmrc|pypirc|condarc|pgpass|git-?credentials)"
-    r"|\.(git|hg|svn|gitconfig|dev\.vars)|pip\.conf|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json",
+    r"|\.(git|hg|svn|gitconfig|dev\.vars)|pip\.conf|id_(rsa|dsa|ecdsa|ed25519)|kaggle\.json"
+    r"|\.(htpasswd|s3cfg|boto|my\.cnf|databrickscfg)|auth\.json|(.*\.)?kubeconfig|rclone\.conf",
     re.IGNORECASE,
 )
 _SOUNDS_SECRET = re.compile(
