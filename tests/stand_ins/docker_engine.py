@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 
 from redraft_core.sandbox.backends.host import Bubblewrap
-from redraft_core.sandbox.base import MIB, SUPPLIES, Access, Limits
+from redraft_core.sandbox.base import MIB, SUPPLIES, Access, Limits, Project
 
 
 class StandInEngine(socketserver.ThreadingUnixStreamServer):
@@ -57,8 +57,9 @@ class _Container:
             cores=[int(core) for core in host.get("CpusetCpus", "").split(",") if core],
             network=host["NetworkMode"] != "none",
         )
-        expected = {f"{k}={v}" for k, v in access.environment(home).items() if k != "HOME"}
-        assert expected <= {*self.request["Env"]}
+        if "HOME=/tmp" in self.request["Env"]:  # Only `solve` on a folder asks for that.
+            access = replace(access, project=Project(Path(home), {}, (), {}))
+        assert {f"{k}={v}" for k, v in access.environment(home).items()} <= {*self.request["Env"]}
         (file_bytes,) = (limit["Hard"] for limit in host["Ulimits"] if limit["Name"] == "fsize")
         limits = Limits(
             memory_mib=host["Memory"] // MIB,
