@@ -100,6 +100,15 @@ def write_whole(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
+def link_or_copy(file: Path, place: Path) -> None:
+    """For a file that may have gigabytes. It replaces what is at `place`."""
+    place.unlink(missing_ok=True)
+    try:
+        place.hardlink_to(file)
+    except OSError:
+        shutil.copy(file, place)
+
+
 def as_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 

@@ -1,12 +1,11 @@
 """Plays one case and grades its rounds."""
 
-import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from redraft_core.base.errors import Failure
-from redraft_core.base.files import write_json, write_whole
+from redraft_core.base.files import link_or_copy, write_json, write_whole
 from redraft_core.chat.replies import Model
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
@@ -96,11 +95,7 @@ def store_best(case: Case, loop: Loop) -> None:
     if not (file := loop.episode.candidate_file(candidate)):
         write_whole(case.folder / (BEST + (loop.task.rules.suffix or ".txt")), candidate.encode())
     elif file.is_file():
-        (best := case.folder / (BEST + file.suffix)).unlink(missing_ok=True)
-        try:
-            best.hardlink_to(file)  # It may have gigabytes.
-        except OSError:
-            shutil.copyfile(file, best)
+        link_or_copy(file, case.folder / (BEST + file.suffix))
 
 
 async def attempt(loop: Loop, step: Callable[[], Awaitable[None]]) -> Failure | None:

@@ -131,8 +131,13 @@ def _clear_mount_point(workspace: Path, name: Path, is_folder: bool) -> None:
         if part != name:
             place.mkdir(exist_ok=True)
             place.chmod(0o755)
-            if os.geteuid() == 0:
-                os.chown(place, NOBODY, NOBODY)
+            hand_over(place)
+
+
+def hand_over(path: Path | str) -> None:
+    """Root's sandboxes run as `nobody`, who must own what they change. It follows no link."""
+    if os.geteuid() == 0:
+        os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
 
 
 def remove(path: Path) -> None:

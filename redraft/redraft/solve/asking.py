@@ -4,8 +4,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from redraft.solve.problem import best_of
+from redraft.solve.solving import wired_batch
 from redraft.wiring.own_server import OwnServer
-from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.runner.run import run_all
 from redraft_core.store.run import MANIFEST, read_manifest
@@ -20,9 +20,7 @@ async def research(plan: RunPlan, server: OwnServer, run: Path) -> None:
         ((task,),) = tracks.values()
         if (run / MANIFEST).exists() and read_manifest(run).tasks[0].source != task.info.source:
             raise UsageError(f"{run} holds the run of another question. Use another --save-path.")
-        wiring = await stack.enter_async_context(CommandWiring(run / HIDDEN_LOGS, server.serve))
-        agent = wiring.teacher(server, plan.settings.model, run)
-        batch = wiring.batch(tracks, plan.settings, run, agent, plan)
+        batch = await wired_batch(tracks, plan, server, run, stack)
         if batch.starts_a_server and batch.unfinished():
             await check_services([(plan.settings, tracks)])
         await run_all([batch])

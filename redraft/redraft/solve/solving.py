@@ -9,9 +9,21 @@ from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure
 from redraft_core.base.files import claim
+from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_all
 from redraft_core.store.run import MANIFEST
+from redraft_tasks.family import TasksByTrack
+from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
+
+
+async def wired_batch(
+    tracks: TasksByTrack, plan: RunPlan, server: OwnServer, run: Path, stack: AsyncExitStack
+) -> Batch:
+    """Any server that it starts is stopped when `stack` closes."""
+    wiring = await stack.enter_async_context(CommandWiring(run / HIDDEN_LOGS, server.serve))
+    agent = wiring.teacher(server, plan.settings.model, run)
+    return wiring.batch(tracks, plan.settings, run, agent, plan)
 
 
 async def solve_problem(
@@ -20,9 +32,7 @@ async def solve_problem(
     with claim(run, MANIFEST):
         plan = await problem.plan(run, settings)
     async with AsyncExitStack() as stack:
-        wiring = await stack.enter_async_context(CommandWiring(run / HIDDEN_LOGS, server.serve))
-        agent = wiring.teacher(server, settings.model, run)
-        batch = wiring.batch(await plan.open(stack), plan.settings, run, agent, plan)
+        batch = await wired_batch(await plan.open(stack), plan, server, run, stack)
         try:
             await run_all([batch])
             if failed := batch.failed():

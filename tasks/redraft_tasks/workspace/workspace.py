@@ -6,7 +6,6 @@ Files too are read and written from inside the sandbox, so that no symbolic link
 import asyncio
 import filecmp
 import math
-import os
 import shutil
 import time
 from abc import ABC
@@ -17,13 +16,13 @@ from typing import Any
 
 from redraft_core.base import clock
 from redraft_core.base.errors import Failure, UsageError
-from redraft_core.base.files import filling, read_text, write_whole
+from redraft_core.base.files import filling, link_or_copy, read_text, write_whole
 from redraft_core.base.nvidia import gpu_names
 from redraft_core.base.prompts import Prompts
 from redraft_core.base.provenance import usable_memory_gib
 from redraft_core.chat.messages import text_tool
 from redraft_core.loop.task import BadCall, Episode
-from redraft_core.sandbox.base import MIB, MOST_MIB, NOBODY, Access, Limits, Sandbox
+from redraft_core.sandbox.base import MIB, MOST_MIB, Access, Limits, Sandbox, hand_over
 from redraft_core.sandbox.commands import Finished, run, run_in_workspace, shell
 from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.usage import disk_use
@@ -62,8 +61,7 @@ def give_to_sandbox_user(folder: Path) -> None:
     for path in (folder, *folder.rglob("*")):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | (0o755 if path.is_dir() else 0o644))
-            if os.geteuid() == 0:
-                os.chown(path, NOBODY, NOBODY)
+            hand_over(path)
 
 
 class WorkspaceResources:
@@ -221,13 +219,8 @@ class Workspace(Episode, ABC):
         return None if await asyncio.to_thread(any, same) else copy
 
     def _show(self, candidate: Path, round_number: int) -> None:
-        shown = self._visible / f"round-{round_number}{candidate.suffix}"
-        shown.unlink(missing_ok=True)
         candidate.chmod(0o644)
-        try:
-            shown.hardlink_to(candidate)
-        except OSError:
-            shutil.copy(candidate, shown)
+        link_or_copy(candidate, self._visible / f"round-{round_number}{candidate.suffix}")
 
     async def _bash(self, command: str, timeout: int) -> str:
         resources = self._resources

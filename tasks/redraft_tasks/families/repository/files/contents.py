@@ -49,6 +49,7 @@ class Contents:
             self.left_out.append(name)
             return
         self.read_only.append(name)
+        is_installed = kinds.is_installed(path)
         for parent, folders, files in os.walk(path):
             for each in (*folders, *files):
                 inner = name + f"{parent}/{each}".removeprefix(str(path))
@@ -57,10 +58,10 @@ class Contents:
                 if self._stays_out(inner):
                     self.left_out.append(inner)
                     folders[:] = [folder for folder in folders if folder != each]
-                elif not kinds.is_installed(path):
+                elif not is_installed:
                     self.inside_read_only.append(inner)
                     self._follow(self.home / inner)
-            if kinds.is_installed(path):  # Its packages need their certificates and sample keys.
+            if is_installed:  # Its packages need their certificates and sample keys.
                 break
 
     def _follow(self, link: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from redraft_core.sandbox.base import NOBODY, remove
+from redraft_core.sandbox.base import hand_over, remove
 
 Listing = dict[str, os.stat_result]
 """By relative path. A folder comes before what it holds."""
@@ -76,9 +76,9 @@ class WorkingCopy:
 
     def hand_over(self, name: str) -> None:
         """Gives a file that was written from outside, and its folders, to the sandbox's user."""
-        for place in (Path(name), *Path(name).parents[:-1]) if os.geteuid() == 0 else ():
+        for place in (Path(name), *Path(name).parents[:-1]):
             with suppress(FileNotFoundError, NotADirectoryError):
-                os.chown(self.folder / place, NOBODY, NOBODY, follow_symlinks=False)
+                hand_over(self.folder / place)
 
     def _was_folder(self, name: str) -> bool:
         return name in self._listing and is_folder(self._listing[name])
@@ -90,8 +90,7 @@ class WorkingCopy:
             Path(path).chmod(0o755)
         else:
             shutil.copy2(f"{self.original}/{name}", path, follow_symlinks=False)
-        if os.geteuid() == 0:
-            os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
+        hand_over(path)
         self._stamps[name] = _stamp(os.lstat(path))
 
     def _is_same(self, name: str, facts: os.stat_result) -> bool:
