@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import ROLES, SUMMARISER
+from redraft_core.loop.settings import WITH_WIDTH, LoopSettings, StrategyName
 from redraft_core.loop.task import Task
 from redraft_core.runner.cases import Player
 from redraft_core.settings.presets import load_preset, shipped
@@ -168,6 +169,25 @@ class Family(Generic[S]):
         self, specs: Sequence[Any], given: TrackSettings, roles: Collection[str]
     ) -> None:
         """Raises UsageError for a setting (of any group) or role that these tracks cannot use."""
+
+    def why_not(self, strategy: StrategyName) -> str | None:
+        """Why the strategy makes no sense for its tasks."""
+        return None if self.has_rounds else "a case is one attempt, without feedback"
+
+    def check_strategy(self, settings: LoopSettings) -> None:
+        """For settings that are complete, since the strategy, width and rounds may come apart."""
+        strategy, width = settings.strategy, settings.width
+        if strategy != "chain" and (reason := self.why_not(strategy)):
+            raise UsageError(
+                f"--strategy {strategy} does not apply to {self.name} tasks: {reason}."
+            )
+        if width and strategy not in WITH_WIDTH:
+            raise UsageError(f"--width is for --strategy parallel or greedy, and not {strategy}.")
+        if width and width > settings.budget:
+            raise UsageError(
+                f"--width {width} needs at least as many --rounds, which count the candidates of "
+                f"all branches together, and there are {settings.budget}."
+            )
 
     def resolve(self, settings: S, spec: Any, is_evaluation: bool) -> S:
         """Decides what was left open, so that the run records it, and refuses what cannot run."""

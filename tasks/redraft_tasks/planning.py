@@ -70,6 +70,8 @@ def plan_batch(
 ) -> Batch:
     """A batch that is played and compared as its tasks' families say."""
     names = {task.info.family for own in tasks.values() for task in own}
+    for name in names:
+        family_named(name).check_strategy(settings)
     player = next(filter(None, (family_named(name).player() for name in names)), None)
     unread = unread_settings(names, settings.model_dump())
     return Batch(tasks, settings, folder, sources, player=player, unread=unread, **options)

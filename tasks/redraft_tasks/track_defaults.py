@@ -23,6 +23,8 @@ def over_track_defaults(
     )
     defaults = merge(family.defaults(family.narrow(given)), spec.defaults if spec else {})
     values = given.model_dump(exclude_unset=True)
+    if not family.has_rounds:  # A harness would drop the setting, as one that it does not read.
+        family.check_strategy(given)
     values = {key: values[key] for key in values if family.records_unread or family.reads(key)}
     settings = RunSettings.parse(merge(defaults, values), origin)
     settings = _resolved(settings, family, spec, is_evaluation)
@@ -62,5 +64,6 @@ def warn_of_missing_harnesses(tracks: Iterable[str]) -> None:
 def _resolved(
     settings: RunSettings, family: Family[Any], spec: TrackSpec | None, is_evaluation: bool
 ) -> RunSettings:
+    family.check_strategy(settings)
     own = family.resolve(family.narrow(settings), spec, is_evaluation)
     return settings.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})

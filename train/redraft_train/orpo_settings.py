@@ -14,7 +14,9 @@ USER_ENDPOINT = "ORPO_USER_ENDPOINT"
 """The variable that tells a node's ranks where it serves the checkpoint that plays the user."""
 _NOT_IN_ROLLOUTS = {
     **dict.fromkeys(["model", "base_url", "api", "api_key_env"], "The model in training plays."),
-    **dict.fromkeys(["compact_at", "control"], "An episode must be one growing context."),
+    **dict.fromkeys(
+        ["compact_at", "control", "strategy", "width"], "An episode must be one growing context."
+    ),
     **dict.fromkeys(["seeds", "independent_budgets"], "Set group_size."),
     "tool_format": "Episodes are written by the chat template that the model is trained with.",
     "conditions": "Set noisy_share.",

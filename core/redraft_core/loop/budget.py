@@ -1,14 +1,15 @@
 """How much of its rounds, calls and time a case has left, and whether to stop before that."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from redraft_core.base.errors import UsageError
 from redraft_core.costs.prices import RunPrices
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.stopping import CAPS, STOPPED_BY, stalled_after
-from redraft_core.store.record import Trajectory
-from redraft_core.store.spent import by_round, total
+from redraft_core.store.record import Trajectory, select
+from redraft_core.store.spent import Spent, by_round, total
 
 MAX_MALFORMED_IN_A_ROW = 3
 
@@ -52,18 +53,46 @@ class Budget:
         is_between_rounds = self.state.awaits_strategy and not self.state.calls_in_round
         return self._nearly_spent() if self.must_answer and is_between_rounds else None
 
+    def rounds_at_once(self, most: int) -> int:
+        """How many rounds can begin together, where one by one the case would reach them all.
+
+        Each is taken to gain nothing, and to use as much as the dearest so far.
+        """
+        state, settings, rule = self.state, self.settings, self.settings.stopping
+        if settings.max_calls:  # A review may come on top of a round's calls.
+            calls_left = settings.max_calls - state.counted_calls
+            most = min(most, calls_left // (settings.calls_per_round + 1))
+        ranks = [ended.feedback.rank for ended in state.rounds]
+        if self._watches_gains:
+            ranks += [None if select(state.rounds) else 0, *[None] * most]
+            most = min(most, (self._stalled_after(ranks) or len(ranks)) - len(state.rounds))
+        each = [self.prices.measures(spent) for spent in self._spent()] if rule else []
+        for at, cap in enumerate(CAPS):
+            if cap in rule and cap != "max_time":  # Rounds that begin together take no longer.
+                used = [measures[at] or 0 for measures in each]
+                fitting = math.ceil((rule[cap] - sum(used)) / max(used)) if any(used) else 1
+                most = min(most, fitting)
+        return max(1, most)
+
+    @property
+    def _watches_gains(self) -> bool:
+        return self.settings.patience is not None or self.settings.min_gain is not None
+
+    def _stalled_after(self, ranks: Sequence[float | None]) -> int | None:
+        return stalled_after(ranks, self.settings.patience or 1, self.settings.min_gain or 0)
+
+    def _spent(self) -> list[Spent]:
+        return by_round(self.state, at_once=self.prices.at_once)[: len(self.state.rounds)]
+
     def _stopping_setting(self) -> str | None:
         """The setting that stops the case, if any. Only whole rounds count, as in a report."""
         state, rule = self.state, self.settings.stopping
         if not rule:
             return None
         ranks = [ended.feedback.rank for ended in state.rounds]
-        watches_gains = "patience" in rule or "min_gain" in rule
-        patience, min_gain = int(rule.get("patience", 1)), rule.get("min_gain", 0)
-        if watches_gains and stalled_after(ranks, patience, min_gain):
+        if self._watches_gains and self._stalled_after(ranks):
             return "patience" if "patience" in rule else "min_gain"
-        spent = total(by_round(state, at_once=self.prices.at_once)[: len(ranks)])
-        for cap, used in zip(CAPS, self.prices.measures(spent), strict=True):
+        for cap, used in zip(CAPS, self.prices.measures(total(self._spent())), strict=True):
             if cap in rule and used is None:
                 flag = cap.replace("_", "-")
                 raise UsageError(f"An endpoint reports no token usage, so --{flag} cannot be kept.")

@@ -25,7 +25,9 @@ def offered_tools(task: Task, settings: LoopSettings) -> dict[str, Tool]:
         return {}
     tools = [*task.tools, *([READ_SKILL] if settings.skill_folder else [])]
     if task.submit:
-        tools += [task.submit, *([FINISH] if task.submit.name != FINISH.name else [])]
+        # Only in a chain does the agent see all rounds, and so know whether more would help.
+        can_finish = task.submit.name != FINISH.name and settings.strategy == "chain"
+        tools += [task.submit, *([FINISH] if can_finish else [])]
     return {tool.name: tool for tool in tools}
 
 

@@ -240,13 +240,13 @@ class Loop:
     async def _end_round(
         self, candidate: str | None, call_id: str | None = None, otherwise: str | None = None
     ) -> None:
-        state, control = self.state, self.settings.control
+        state, patience = self.state, self.settings.rounds_to_a_hint
         if candidate is None:
             feedback = Feedback(otherwise or PROMPTS("no_candidate"))
         else:
-            feedback = await self.episode.feedback(state.round_number, candidate)
+            feedback = await self.episode.feedback(self.record.round_number, candidate)
         left = state.budget - state.round_number
-        best = state.plateau(feedback, self.settings.plateau) if left and not control else None
+        best = state.plateau(feedback, patience) if left else None
         is_withheld = self.is_blind and candidate is not None
         text = PROMPTS(
             "round_ended",

@@ -2,9 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from redraft_core.base.files import LIBRARY
 from redraft_core.loop.stopping import StoppingRule
@@ -12,6 +19,9 @@ from redraft_core.settings.base import Commas
 from redraft_core.settings.traits import Trait
 
 Control = Literal["restart", "blind"]
+StrategyName = Literal["chain", "parallel", "greedy", "adaptive", "reflexion"]
+STRATEGIES: tuple[StrategyName, ...] = get_args(StrategyName)
+WITH_WIDTH = "parallel", "greedy"
 Count = Annotated[int, Field(gt=0, le=100_000)]
 
 
@@ -25,6 +35,12 @@ class BaselineSetting(StoppingRule):
 class LoopSettings(BaselineSetting):
     rounds: Annotated[tuple[Count, ...], Commas, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = (4,)
     """The round budget. 1,2,4,8 runs to 8 once and reports those budgets."""
+    strategy: Annotated[StrategyName, Trait.ADDED, Trait.VARIES_BY_ARM] = "chain"
+    """How the rounds are spent: in one chain, in several, on a tree, or afresh with lessons."""
+    width: Annotated[Count | None, Trait.ADDED, Trait.VARIES_BY_ARM] = Field(
+        default=None, validate_default=True
+    )
+    """The chains of `parallel`, or the first drafts of `greedy`. Default: 2."""
     independent_budgets: bool = False
     """Run each budget on its own, so that the agent never expects more rounds than count."""
     actions: Literal["tools", "reply"] = "tools"
@@ -56,6 +72,12 @@ class LoopSettings(BaselineSetting):
             raise ValueError("needs a number, or several such as 1,2,4,8.")
         return tuple(sorted(set(budgets)))
 
+    @field_validator("width")
+    @classmethod
+    def _two_unless_given(cls, width: int | None, info: ValidationInfo) -> int | None:
+        """It does not follow the budget, which may grow."""
+        return width or (2 if info.data.get("strategy") in WITH_WIDTH else None)
+
     @field_validator("wording")
     @classmethod
     def _full_is_the_default(cls, wording: str | None) -> str | None:
@@ -70,6 +92,16 @@ class LoopSettings(BaselineSetting):
         """The library's file, also if `skills` names the folder that `synth skills` made."""
         places = (self.skills, self.skills / LIBRARY) if self.skills else ()
         return next(filter(Path.is_file, places), None)
+
+    @property
+    def steers_by_feedback(self) -> bool:
+        """The strategy itself reads the feedback, which so cannot be withheld."""
+        return self.strategy not in ("chain", "parallel")
+
+    @property
+    def rounds_to_a_hint(self) -> int:
+        """`plateau`, or 0 where the agent knows of no best round to go back to."""
+        return 0 if self.control or self.strategy == "reflexion" else self.plateau
 
     @property
     def seconds(self) -> float:

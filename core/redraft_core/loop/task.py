@@ -29,6 +29,19 @@ class Opening(Struct, frozen=True):
     """By position, why each reply among the messages is, or is not, to be learned from."""
 
 
+class Fork(Struct, frozen=True):
+    """Where one round of a tree keeps its files, and whose it starts from."""
+
+    folder: Path
+    """If it exists, the work in it goes on."""
+    parent: Path | None
+    """The parent's folder, to be copied. None for the task's starting files."""
+    depth: int
+    """The round's number as the agent counts, along its own branch."""
+    case: "Episode"
+    """The case's own episode, which grades all branches."""
+
+
 class Episode(Protocol):
     """One attempt at a task."""
 
@@ -50,6 +63,10 @@ class Episode(Protocol):
 
     async def reset(self) -> None:
         """Discard whatever the agent has left in its workspace."""
+        return
+
+    async def restore(self, fork: Fork) -> None:
+        """Play one round of a tree, in files of its own."""
         return
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]:

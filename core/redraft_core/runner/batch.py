@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence, Set
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import KW_ONLY, InitVar, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from redraft_core.base.files import checksum, refuse_changes, write_json
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
-from redraft_core.loop.loop import Loop
 from redraft_core.loop.prompts import PROMPTS
 from redraft_core.loop.task import Task
 from redraft_core.models.identity import WEIGHTS, changes, facts_of
@@ -29,6 +29,7 @@ from redraft_core.runner.sources import ENDPOINTS, Connection, ModelSource, Use
 from redraft_core.store.record import replay
 from redraft_core.store.run import MANIFEST, Case, Location, Manifest, Result, TaskEntry, cases
 from redraft_core.store.skills import read_skills
+from redraft_core.strategies.choice import play
 
 
 def entry_of(track: str, task: Task, prompts: str = "") -> TaskEntry:
@@ -78,6 +79,11 @@ class Batch:
     @property
     def prices(self) -> RunPrices:
         return self.settings.run_prices(self.size, self.manifest.origin.serving)
+
+    @property
+    def branches_at_once(self) -> int:
+        """Of each case. With several tasks, it is the cases that wait side by side."""
+        return max(1, self.settings.concurrency // self.size) if len(self.tasks) == 1 else 1
 
     def unfinished(self) -> list[Case]:
         return [
@@ -130,8 +136,9 @@ class Batch:
         with one_case():
             task = self.tasks[case.task]
             loop = open_case(case, task, models_for, self.settings, self.prices, self.skills)
+            player = self.player or partial(play, at_once=self.branches_at_once)
             try:
-                result = await play_and_grade(case, loop, self.player or Loop.run)
+                result = await play_and_grade(case, loop, player)
             finally:
                 if not self.player:  # A harness hands in its verdict, which is no candidate.
                     store_best(case, loop)

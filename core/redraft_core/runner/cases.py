@@ -21,7 +21,7 @@ from redraft_core.store.spent import by_round, on_judging
 from redraft_core.strategies.choice import strategy_for
 
 Player = Callable[[Loop], Awaitable[None]]
-"""Takes a case to its end. That is `Loop.run`, unless a benchmark's own harness does it."""
+"""Takes a case to its end. That is the loop, unless a benchmark's own harness does it."""
 ModelsFor = Callable[[Case, Trajectory], Mapping[str, Model]]
 """Gives a case its models, by role."""
 
@@ -115,4 +115,6 @@ async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int | None 
         rank, grade = ended.feedback.rank, None
         if rank is not None and ended.candidate is not None:
             grade = await loop.episode.grade(number, ended.candidate)
-        graded.append(RoundResult(rank, grade, select(played[:number])))
+        branch = loop.state.branches.get(number)
+        parent = branch.parent if branch else None
+        graded.append(RoundResult(rank, grade, select(played[:number]), parent))

@@ -102,10 +102,11 @@ async def play_queue(
         if advance:
             advance()
 
-    name = " ".join(filter(None, [settings.model, settings.control, "cases", label]))
+    strategy = settings.strategy.removesuffix("chain")
+    name = " ".join(filter(None, [settings.model, strategy, settings.control, "cases", label]))
     bar = nullcontext(None) if label is None else progress(name, total, total - len(queue))
     at_once = min(settings.concurrency, len(queue))
-    raise_file_limit(at_once)
+    raise_file_limit(settings.concurrency if settings.width else at_once)
     with rare_garbage_collection(), bar as advance:
         affordable = takewhile(lambda _: not meter.is_at_cap, queue)
         await for_each(affordable, work, at_once, START_GAP_SECONDS)

@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt, field_validator, model_validato
 
 from redraft_core.costs.prices import RunPrices
 from redraft_core.costs.settings import CostSettings, OtherPrices
-from redraft_core.loop.settings import Control, Count, LoopSettings
+from redraft_core.loop.settings import WITH_WIDTH, Control, Count, LoopSettings
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.models.origin import Serving
 from redraft_core.models.settings import Endpoint, ModelSettings
@@ -21,7 +21,7 @@ class RunnerSettings(Settings):
     seeds: Annotated[Count, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = 1
     """How many independent attempts each task gets."""
     concurrency: Annotated[PositiveInt, Trait.OPERATIONAL] = 8
-    """How many cases run at once."""
+    """How many cases run at once, or with one task, how many of their branches."""
     spending_cap: Annotated[PositiveFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
     """Stop when this command's runs have cost this much, over all resumes."""
     ray: Annotated[str | None, Trait.OPERATIONAL] = None
@@ -44,6 +44,16 @@ class BatchSettings(
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         self.refuse_greedy_restarts([self.control])
+        strategy = f"--strategy {self.strategy}"
+        if self.control == "restart" and self.strategy != "chain":
+            raise ValueError(
+                f"--control restart begins every round afresh, which leaves {strategy} nothing to "
+                "decide. Run the control without it; a report compares the two."
+            )
+        self.refuse_blind_steering([self.control])
+        is_wide = self.strategy in WITH_WIDTH and self.width != 1
+        if self.temperature == 0 and (is_wide or self.strategy == "adaptive"):
+            raise ValueError(f"at temperature 0, all drafts of {strategy} would be the same.")
         if self.skills and self.actions == "reply":
             raise ValueError("skills are read through a tool, so they need --actions tools.")
         return self
@@ -51,6 +61,18 @@ class BatchSettings(
     def refuse_greedy_restarts(self, controls: Collection[Control | None]) -> None:
         if self.temperature == 0 and "restart" in controls:
             raise ValueError("at temperature 0, every restart would repeat the first round.")
+
+    def refuse_blind_steering(self, controls: Collection[Control | None]) -> None:
+        if "blind" in controls and self.steers_by_feedback:
+            raise ValueError(
+                f"the control blind withholds the feedback that --strategy {self.strategy} steers "
+                "by. It goes with chain and parallel."
+            )
+
+    def as_control(self, control: Control | None) -> Self:
+        """Restarts are the same whatever they are compared with."""
+        plain = {"strategy": "chain", "width": None} if control == "restart" else {}
+        return self.model_copy(update={"control": control, **plain})
 
     @property
     def cases_per_task(self) -> int:

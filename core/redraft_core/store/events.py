@@ -20,10 +20,12 @@ class _Event(
     at: float = msgspec.field(default_factory=time.time)
     seconds: float = 0
     """What the step took on the case's clock."""
+    round: int | None = None
+    """In a tree, the round that it belongs to. Several rounds may be under way at once."""
 
 
 class Opened(_Event, frozen=True):
-    """A fresh context."""
+    """A fresh context, or with `parent`, a round that continues that round's conversation."""
 
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
@@ -34,6 +36,10 @@ class Opened(_Event, frozen=True):
     """By position, why datasets give or deny loss to the replies that an earlier case made."""
     start: Feedback | None = None
     """How the starting code measures, where the task knows. Only people are shown it."""
+    parent: int | None = None
+    """Then `messages` holds one message, which replaces the one that ended the parent."""
+    lessons: tuple[str, ...] = ()
+    """What the agent noted of each earlier round. The brief ends with the latest ones."""
 
 
 class Compacted(_Event, frozen=True):
@@ -59,7 +65,8 @@ class Regraded(_Event, frozen=True):
 
 class Extended(_Event, frozen=True):
     budget: int
-    message: Message
+    message: Message | None = None
+    """None in a tree, where each branch is told as it opens. A tree's record begins with one."""
 
 
 class Replied(_Event, frozen=True):
@@ -103,6 +110,8 @@ class Scored(_Event, frozen=True):
 
 
 class Ended(_Event, frozen=True):
+    """The end of the case, or with `round`, of that branch alone."""
+
     reason: str
     message: Message | None = None
 
@@ -120,3 +129,4 @@ Event = (
 
 ROUNDS_SPENT = "rounds_spent"
 """The only ending that a larger budget reopens."""
+OVERFLOW = "context_overflow"

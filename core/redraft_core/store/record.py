@@ -21,6 +21,7 @@ from redraft_core.chat.prompt_size import PromptSize
 from redraft_core.chat.replies import Reply
 from redraft_core.chat.roles import AGENT, JUDGE, REVIEWER, USER
 from redraft_core.store.events import (
+    OVERFLOW,
     Compacted,
     Ended,
     Event,
@@ -61,6 +62,17 @@ class Turn:
 
 
 @dataclass
+class Branch:
+    """One round of a tree."""
+
+    parent: int | None
+    own: "Trajectory"
+    """Its own turns alone. Its clock began at the case's."""
+    events: list[Event] = field(default_factory=list)
+    """Without their `round`, so that they replay as part of a chain."""
+
+
+@dataclass
 class Trajectory:
     """All that is known of a case. The loop, datasets and reports read the same one."""
 
@@ -70,6 +82,9 @@ class Trajectory:
     actions: list[Action] = field(default_factory=list)
     """The tool calls since that start."""
     contexts: list[list[Turn]] = field(default_factory=list)
+    """Each turn once. In a tree they lack what a round inherits, which `path` has."""
+    branches: dict[int, Branch] = field(default_factory=dict)
+    """By round, if the case is a tree."""
     rounds: list[Scored] = field(default_factory=list)
     round_ends: list[float] = field(default_factory=list)
     """The case's clock at the end of each round."""
@@ -98,6 +113,7 @@ class Trajectory:
     """What other roles have answered during the step that is under way."""
     prompt_size: PromptSize = field(default_factory=PromptSize)
     false_alarms: int = 0
+    first_round: int = 1
 
     @property
     def tools(self) -> tuple[Tool, ...]:
@@ -109,7 +125,7 @@ class Trajectory:
 
     @property
     def round_number(self) -> int:
-        return len(self.rounds) + 1
+        return self.first_round + len(self.rounds)
 
     @property
     def last_words(self) -> str:
@@ -124,7 +140,26 @@ class Trajectory:
             return None
         return None if (self.round_number - best) % patience else best
 
+    def lineage(self, number: int | None) -> list[int]:
+        """In a tree, the rounds from a draft to this one."""
+        line = []
+        while number:
+            line.append(number)
+            number = self.branches[number].parent
+        return line[::-1]
+
+    def path(self, number: int | None) -> "Trajectory":
+        """That line as the chain which the agent saw, with its rounds numbered from 1."""
+        chain = Trajectory()
+        for each in self.lineage(number):
+            for event in self.branches[each].events:
+                chain.apply(event)
+        return chain
+
     def apply(self, event: Event) -> None:
+        if event.round:
+            self._apply_to_branch(event.round, msgspec.structs.replace(event, round=None))
+            return
         # A failed case's rounds are graded before it ends, which is not the agent's time.
         is_grading = isinstance(event, Replied) and event.role == JUDGE and self.rounds
         if self.ending is None and not (is_grading or isinstance(event, Failed)):
@@ -143,6 +178,9 @@ class Trajectory:
                 if event.malformed:
                     self._mark_last_reply_malformed()
                 self._observe(event)
+            case Opened(parent=int()):
+                self.budget = event.budget
+                self._replace_closing(event.messages[0])
             case Opened():
                 self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
                 self.actions = []
@@ -162,7 +200,8 @@ class Trajectory:
                     self._open(event.messages)
             case Extended():
                 self.budget, self.ending = event.budget, None
-                self._add(event.message)
+                if event.message:
+                    self._add(event.message)
             case Scored():
                 is_prose = self.contexts[-1][-1] is self.last_reply and not self.unanswered
                 lacks_an_action = event.candidate is None or self.tools
@@ -184,8 +223,45 @@ class Trajectory:
                 self.tool_started = False
                 if event.party in (JUDGE, USER):  # Or a resume would replay the bad reply.
                     self.side_replies = {}
+                for number, branch in self.branches.items():
+                    if number >= self.round_number:
+                        branch.events.append(event)
             case Regraded():
                 self._switch_grading(event.grading)
+
+    def _apply_to_branch(self, number: int, event: Event) -> None:
+        if isinstance(event, Opened) and number not in self.branches:
+            if event.parent is not None and not 0 < event.parent < min(number, self.round_number):
+                raise ValueError("a round continues one that has not ended")
+            own = Trajectory(counters=self.counters, seconds=self.seconds, first_round=number)
+            self.branches[number] = Branch(event.parent, own)
+            self.opened = self.opened if event.parent else event
+        if not (branch := self.branches.get(number)):
+            raise ValueError(f"round {number} was never opened")
+        own = branch.own
+        known, counted = len(own.contexts), own.counted_calls
+        branch.events.append(event)
+        own.apply(event)
+        self.contexts += own.contexts[known:]
+        self.counted_calls += own.counted_calls - counted
+        if isinstance(event, Scored):  # Branches work side by side, and are measured in turn.
+            self.seconds += event.seconds
+            self.rounds.append(event)
+            self.round_ends.append(self.seconds)
+            self.awaits_strategy = True
+            return
+        self.seconds = max(self.seconds, own.seconds)
+        if isinstance(event, Replied):
+            self.calls.append((number, event))
+        elif isinstance(event, Ended) and event.reason == OVERFLOW:
+            self.counters["overflowed_branches"] += 1
+
+    def _replace_closing(self, message: Message) -> None:
+        if not self.rounds:  # A branch's own turns begin here.
+            self.contexts.append([Turn(message, self.round_number)])
+            return
+        closing = self.rounds[-1].message
+        next(t for t in reversed(self.contexts[-1]) if t.message is closing).message = message
 
     def _switch_grading(self, grading: int) -> None:
         """A run goes back to its standing grading if it is resumed while a regrade is pending."""
@@ -289,11 +365,19 @@ class Record:
         with open(self._path, "ab", buffering=0, opener=not_through_a_link) as self._file:
             yield
 
+    @property
+    def round_number(self) -> int:
+        """Of the round under way, as the case counts."""
+        return self.trajectory.round_number
+
     def append(self, event: Event) -> None:
+        self.write(msgspec.structs.replace(event, seconds=self.clock.lap()))
+
+    def write(self, event: Event) -> None:
+        """Without timing the step."""
         if self._file is None or self._file.closed:
             with self.kept_open():
-                return self.append(event)
-        event = msgspec.structs.replace(event, seconds=self.clock.lap())
+                return self.write(event)
         line = _encoder.encode(event) + b"\n"
         if b"No space left on device" in line or b"Disk quota exceeded" in line:
             _require_room(self.folder)  # A full disk must stop the run, and not fail the agent.
@@ -309,6 +393,28 @@ class Record:
         self._may_be_torn, self._size = False, self._size + written
         self.trajectory.apply(event)
         return None
+
+
+class BranchRecord(Record):
+    """The case's record as one round of a tree sees it: a chain of its ancestors and itself."""
+
+    def __init__(self, case: Record, number: int, parent: int | None) -> None:
+        self._case, self._number, tree = case, number, case.trajectory
+        self.folder, self.clock = case.folder, Clock()
+        self.tool_note = case.tool_note.with_name(f"{case.tool_note.name}-{number}")
+        begun = tree.branches.get(number)
+        self.trajectory = tree.path(number if begun else parent)
+        self.trajectory.seconds = (begun.own if begun else tree).seconds
+        self.trajectory.counted_calls = tree.counted_calls
+
+    @property
+    def round_number(self) -> int:
+        return self._number
+
+    def write(self, event: Event) -> None:
+        self._case.write(msgspec.structs.replace(event, round=self._number))
+        self.trajectory.apply(event)
+        self.trajectory.counted_calls = self._case.trajectory.counted_calls
 
 
 def _require_room(folder: Path) -> None:

@@ -102,12 +102,14 @@ class Manifest(Struct, kw_only=True):
         return [self.budget]
 
 
-class RoundResult(Struct, frozen=True):
+class RoundResult(Struct, frozen=True, omit_defaults=True):
     rank: float | None
     grade: Verdict | None
     """None if the round gave no valid candidate."""
     selected: int | None
     """The round whose candidate counts at this budget."""
+    parent: int | None = None
+    """In a tree, the round that it continues."""
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -133,6 +135,8 @@ class Result(Struct, frozen=True, kw_only=True):
         for number, played in enumerate(self.rounds, 1):
             if played.selected is not None and not 0 < played.selected <= number:
                 raise ValueError("a round selects one that has not been played")
+            if played.parent is not None and not 0 < played.parent < number:
+                raise ValueError("a round continues one that has not been played")
 
     def is_lost(self, budget: int) -> bool:
         """A failure costs only the budgets whose rounds were not all played and graded."""

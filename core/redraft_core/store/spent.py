@@ -50,7 +50,7 @@ def by_round(state: Trajectory, searches: int = 0, at_once: int = 1) -> list[Spe
     calls = defaultdict(list)
     for number, call in state.calls:
         if call.role != JUDGE:
-            calls[number].append(call)
+            calls[min(number, state.round_number)].append(call)
     ends = [(r.searches, at) for r, at in zip(state.rounds, state.round_ends, strict=True)]
     ends += [(searches, state.seconds)] if state.round_number in calls else []
     spent = []

@@ -38,7 +38,7 @@ async def evaluate(
             for number, (plan, tasks) in enumerate(zip(plans, opened, strict=True)):
                 controls = plan.settings.control, *(plan.controls if model.has_controls else ())
                 for control in dict.fromkeys(controls):
-                    settings = plan.settings.model_copy(update={"control": control})
+                    settings = plan.settings.as_control(control)
                     place = folder / "-".join(filter(None, [model.name, control])) / plan.name
                     batch = wiring.batch(tasks, settings, place, model.source_for(plan), plan)
                     if batch.unfinished():

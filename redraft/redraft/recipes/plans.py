@@ -50,7 +50,7 @@ def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
         # A run stays where it began, also when tracks are added or dropped.
         is_alone = not plans and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
-        controls = () if recipe.eval_tasks.without_rounds else recipe.eval.controls
+        controls = () if recipe.eval_tasks.without_rounds else recipe.eval.fitting_controls
         plans.insert(0, RunPlan(name, tracks, settings, controls=controls))
     refuse_equal_names(track for plan in plans for track in plan.tracks)
     return plans
@@ -76,7 +76,7 @@ def benchmark_plans(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
     return [
         replace(
             plan,
-            controls=own.controls if plan.tracks[0].family.has_rounds else (),
+            controls=own.fitting_controls if plan.tracks[0].family.has_rounds else (),
             serving=own.serve,
         )
         for plan, (_, own) in zip(plans, resolved.values(), strict=True)

@@ -73,6 +73,10 @@ class RecipeRollouts(OwnServer, RunSettings):
 class RecipeEval(RunSettings):
     controls: Annotated[tuple[Control, ...], Commas] = ("restart", "blind")
 
+    @property
+    def fitting_controls(self) -> tuple[Control, ...]:
+        return tuple(c for c in self.controls if c != "blind" or not self.steers_by_feedback)
+
     def run_settings(self, backend: Backend) -> RunSettings:
         """What is unset here stays unset."""
         given = self.model_dump(exclude={"controls", "serve"}, exclude_unset=True)
@@ -184,6 +188,8 @@ class Recipe(Settings):
                         "in a form that it was not trained in. Set both alike."
                     )
             section.refuse_greedy_restarts(section.controls)
+            if "controls" in section.model_fields_set:
+                section.refuse_blind_steering(section.controls)
         for name in self.tracks.keys() & set(self.dataset.allow_benchmarks):
             raise ValueError(
                 f"dataset.allow_benchmarks lets {name} into the training data, so it would not be "

@@ -21,9 +21,10 @@ from redraft_core.base.nvidia import gpu_names
 from redraft_core.base.prompts import Prompts
 from redraft_core.base.provenance import usable_memory_gib
 from redraft_core.chat.messages import text_tool
-from redraft_core.loop.task import BadCall, Episode
+from redraft_core.loop.task import BadCall, Episode, Fork
 from redraft_core.sandbox.base import MIB, MOST_MIB, Access, Limits, Sandbox, hand_over
 from redraft_core.sandbox.commands import Finished, run, run_in_workspace, shell
+from redraft_core.sandbox.copying import copy_folder
 from redraft_core.sandbox.leases import Leases
 from redraft_core.sandbox.usage import disk_use
 from redraft_graders.cpp.problem import MAX_SOURCE_BYTES
@@ -168,17 +169,34 @@ class Workspace(Episode, ABC):
         case_folder: Path,
         read_only: Mapping[str, Path] | None = None,
     ) -> None:
-        self._resources = resources
-        self._folder = case_folder / "workspace"
+        self._resources, self._read_only = resources, read_only or {}
         self._kept = case_folder / "submissions"
         """Candidates and their results, which the agent cannot reach."""
-        self._visible = case_folder / "shown"
-        """The candidates of this attempt, which the agent can read and never change."""
-        for folder in (self._folder, self._kept, self._visible):
+        self._kept.mkdir(exist_ok=True)
+        self._kept.chmod(0o755)
+        self._depth: int | None = None
+        self._work_in(case_folder)
+
+    def _work_in(self, home: Path) -> None:
+        self._folder, self._visible = home / "workspace", home / "shown"
+        """The second has the candidates of this attempt, which the agent can only read."""
+        if not self._folder.exists():
+            with filling(self._folder) as folder:
+                self._fill(folder)
+        for folder in (self._folder, self._visible):
             folder.mkdir(exist_ok=True)
             folder.chmod(0o755)
-        shown = {**(read_only or {}), "submissions": self._visible}
+        shown = {**self._read_only, "submissions": self._visible}
         self._access = Access(workspace=self._folder, read_only=shown)
+
+    def _fill(self, folder: Path) -> None:
+        """Put the starting files into an empty folder."""
+
+    async def restore(self, fork: Fork) -> None:
+        if fork.parent and not fork.folder.exists():
+            await asyncio.to_thread(copy_folder, fork.parent, fork.folder)
+        self._depth = fork.depth
+        self._work_in(fork.folder)
 
     async def reset(self) -> None:
         script = shell("chmod -R u+rwX . ; find . -mindepth 1 -delete")
@@ -203,7 +221,7 @@ class Workspace(Episode, ABC):
 
     async def _copy_out(self, path: str, most_bytes: int) -> Path:
         """Copy a file out of the workspace. The next call overwrites the copy."""
-        copy = self._kept / ".latest"
+        copy = self._folder.with_name(".latest")
         with copy.open("wb") as file:
             await self._on_file(path, f'{_IS_FILE}; cat <"$1"', file.write, most_bytes=most_bytes)
         return copy
@@ -220,7 +238,8 @@ class Workspace(Episode, ABC):
 
     def _show(self, candidate: Path, round_number: int) -> None:
         candidate.chmod(0o644)
-        link_or_copy(candidate, self._visible / f"round-{round_number}{candidate.suffix}")
+        name = f"round-{self._depth or round_number}{candidate.suffix}"
+        link_or_copy(candidate, self._visible / name)
 
     async def _bash(self, command: str, timeout: int) -> str:
         resources = self._resources
@@ -290,9 +309,6 @@ class SourceWorkspace(Workspace, ABC):
     ) -> None:
         """`start` holds the files that the workspace begins with."""
         self._source, self._start = source, start
-        if not (case_folder / "workspace").exists():
-            with filling(case_folder / "workspace") as folder:
-                self._fill(folder)
         super().__init__(resources, case_folder, read_only)
 
     async def reset(self) -> None:

@@ -125,6 +125,7 @@ def tasks(
     given |= overrides(own)
     preset = merge(load_preset("tracks", "scripted"), read_yaml(config) if config else {})
     fixed = {"rounds": source.repairs + 1, "seeds": 1, "actions": "tools", "control": None}
+    fixed |= {"strategy": "chain", "width": None}
     fixed |= {"mcp": [source.from_mcp]} if source.from_mcp else {}
     run = resolve(RunSettings, given | fixed, preset, config or "Settings")
     is_named = checkpoint or (run.model and run.base_url and not run.is_rule_based)

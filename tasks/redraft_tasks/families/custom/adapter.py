@@ -18,11 +18,11 @@ import fastjsonschema
 import msgspec
 
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import checksum, well_formed
+from redraft_core.base.files import checksum, filling, well_formed
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop.calls import FINISH, READ_SKILL, coerce_types
-from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
+from redraft_core.loop.task import BadCall, Episode, Fork, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_core.store.record import Trajectory
 from redraft_tasks.families.custom import api
@@ -120,6 +120,14 @@ class EpisodeAdapter(Episode):
     async def reset(self) -> None:
         if self._workspace.exists():
             shutil.rmtree(self._workspace)
+
+    async def restore(self, fork: Fork) -> None:
+        if not fork.folder.exists():
+            with filling(fork.folder) as copy:
+                if fork.parent:
+                    shutil.copytree(fork.parent, copy, symlinks=True, dirs_exist_ok=True)
+        self._workspace = fork.folder / "workspace"
+        self._attempt = api.Attempt(self._attempt.seed, self._workspace)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         arguments = self._task.validated(tool, arguments)

@@ -62,14 +62,17 @@ class RepositoryTask(Task):
 
 class RepositoryEpisode(Workspace):
     def __init__(self, task: RepositoryTask, folder: Path) -> None:
-        super().__init__(task.measurer.resources, folder)
         self._task, self._measurer, self._case_folder = task, task.measurer, folder
         self._spec, self._start = task.measurer.spec, task.start
-        self._copy = task.measurer.copy_in(self._folder)
-        access = task.measurer.access(self._folder)
-        own = {f"{OWN}/start": task.measurer.original, f"{OWN}/submissions": self._visible}
-        self._access = replace(access, read_only={**access.read_only, **own})
         self._left_out: list[str] = []
+        super().__init__(task.measurer.resources, folder)
+
+    def _work_in(self, home: Path) -> None:
+        super()._work_in(home)
+        self._copy = self._measurer.copy_in(self._folder)
+        access = self._measurer.access(self._folder)
+        own = {f"{OWN}/start": self._measurer.original, f"{OWN}/submissions": self._visible}
+        self._access = replace(access, read_only={**access.read_only, **own})
 
     def attach(self, trajectory: Trajectory, seed: int) -> None:
         self._state = trajectory

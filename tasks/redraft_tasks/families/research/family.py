@@ -7,6 +7,7 @@ from urllib.request import getproxies
 
 from redraft_core.base.console import notify
 from redraft_core.chat.roles import JUDGE, REVIEWER, SUMMARISER
+from redraft_core.loop.settings import StrategyName
 from redraft_core.loop.task import Task
 from redraft_core.models.roles import variable_if_set
 from redraft_core.store.run import MANIFEST
@@ -30,6 +31,11 @@ class Research(Family[ResearchTrackSettings]):
     def unused(self, stored: Mapping[str, Any]) -> set[str]:
         sandbox = set() if stored["code_interpreter"] else {"backend", "image"}
         return super().unused(stored) - {f"roles.{SUMMARISER}"} | sandbox  # It also reads pages.
+
+    def why_not(self, strategy: StrategyName) -> str | None:
+        if strategy == "parallel":
+            return None
+        return "their only feedback is the agent's own confidence, and a review already steers"
 
     def defaults(self, given: ResearchTrackSettings) -> dict[str, Any]:
         return {} if given.profile == "default" else super().defaults(given)

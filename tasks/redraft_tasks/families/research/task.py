@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from msgspec import structs
 
@@ -20,7 +20,7 @@ from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.calls import UPDATE_CONTEXT
 from redraft_core.loop.contexts import ask_about
-from redraft_core.loop.task import BadCall, Episode, RoundRules, Task, TaskInfo
+from redraft_core.loop.task import BadCall, Episode, Fork, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.families.research.answers import PROMPTS, Answer, TieredReviewer, read_confidence
 from redraft_tasks.families.research.browsing.browser import Browser
@@ -137,6 +137,10 @@ class ResearchEpisode(Episode):
         if names := self._resources.sources.unsearched:  # Stored, since a regrade opens no corpus.
             some = ", ".join(names[:MOST_NAMED]) + (", ..." if names[MOST_NAMED:] else "")
             self._browser.store.note(f"{UNSEARCHED}{counted(len(names), 'file')} ({some})", "")
+
+    async def restore(self, fork: Fork) -> None:
+        """No page or search is paid for twice in a case."""
+        self._browser = cast(ResearchEpisode, fork.case)._browser
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if tool == CODE.name and self._resources.interpreter:

@@ -1,0 +1,7 @@
+"""The strategies' prompts."""
+
+from pathlib import Path
+
+from redraft_core.base.prompts import Prompts
+
+PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))

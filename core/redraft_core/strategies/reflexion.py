@@ -1,0 +1,46 @@
+"""Reflexion (arXiv 2303.11366): fresh attempts that carry over only the agent's own lessons."""
+
+from msgspec import structs
+
+from redraft_core.chat.messages import Message, shorten
+from redraft_core.chat.roles import AGENT
+from redraft_core.loop.contexts import SHORTEST_TEXT, ask_about, transcript
+from redraft_core.loop.loop import Loop
+from redraft_core.store.events import Opened
+from redraft_core.store.record import select
+from redraft_core.strategies.prompts import PROMPTS
+
+LESSONS_SHOWN = 8
+"""The latest ones. That of the best round is shown too."""
+LONGEST_LESSON, LONGEST_FEEDBACK = 1500, 300
+
+
+class Reflexion:
+    starts_afresh = True
+
+    async def next(self, loop: Loop) -> Opened:
+        state = loop.state
+        lessons = *state.opened.lessons, shorten(await _lesson(loop), LONGEST_LESSON)
+        best, hidden = select(state.rounds), len(lessons) - LESSONS_SHOWN
+        attempts = [
+            (number, shorten(ended.feedback.text, LONGEST_FEEDBACK), lesson)
+            for number, (ended, lesson) in enumerate(zip(state.rounds, lessons, strict=True), 1)
+            if number > hidden or number == best
+        ]
+        notes = PROMPTS("lessons", attempts=attempts, best=best, left=state.budget - len(lessons))
+        await loop.episode.reset()
+        fresh = await loop.fresh_context()
+        *before, brief = fresh.messages
+        messages = *before, Message("user", f"{brief.content}\n\n{notes}")
+        return structs.replace(fresh, messages=messages, lessons=lessons)
+
+
+async def _lesson(loop: Loop) -> str:
+    _, brief, *history = loop.state.messages
+
+    def prompt(length: int) -> str:
+        work = transcript(history, length)
+        return PROMPTS("reflect", brief=shorten(brief.content, length), work=work)
+
+    length = 4 * sum(each.guess_tokens() + 10 for each in loop.state.messages)
+    return await ask_about(loop.ask, AGENT, prompt, max(length, SHORTEST_TEXT))
