@@ -22,7 +22,7 @@ EMPTY_REASONING_WEIGHT = "empty_reasoning_weight"
 LONGEST_LINE_MIB = 256
 
 
-class RunFacts(Struct, frozen=True, kw_only=True):
+class RunFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     teacher: str
     weights: str | None
     tracks: list[str]
@@ -37,6 +37,8 @@ class RunFacts(Struct, frozen=True, kw_only=True):
     data_checksum: str
     started: str
     code: str
+    strategy: str = "chain"
+    width: int | None = None
 
 
 class Mixed(Struct, frozen=True):

@@ -21,19 +21,12 @@ from redraft_core.store.run import find_runs, read_manifest
 from redraft_synth.dataset.card import describe, write_card
 from redraft_synth.dataset.chats import Chat, chats_in, chats_of
 from redraft_synth.dataset.contamination import Benchmarks
+from redraft_synth.dataset.process import examine
 from redraft_synth.dataset.reviewing import Connect, Reviews
 from redraft_synth.dataset.scrubbing import Scrubber
-from redraft_synth.dataset.selection import (
-    KEPT,
-    Entry,
-    compare,
-    examine,
-    read_entries,
-    runs_of,
-    teacher_of,
-)
+from redraft_synth.dataset.selection import KEPT, Entry, compare, read_entries, runs_of, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.dataset.writing import Line, RowWriter, line_of
+from redraft_synth.dataset.writing import Line, RowWriter, prepared
 from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
@@ -105,7 +98,9 @@ class _Build:
         )
         with progress("trajectories read", len(waiting)) as advance:
             for entry, found in zip(waiting, findings, strict=True):
-                entry.status, entry.detail, entry.has_improved, entry.hides_reasoning = found
+                entry.status, entry.detail, entry.paths = found.status, found.detail, found.paths
+                entry.has_improved = found.has_improved
+                entry.hides_reasoning = found.hides_reasoning
                 advance()
         for entries in (self.entries, *self.mixed_runs.values()):
             compare(entries, self.settings)
@@ -132,17 +127,17 @@ class _Build:
             chats = (chat for entry in kept for chat in self._chats(entry, scrubber))
             asyncio.run(reviews.collect(chats, connect))
 
-        def lines_of(number: int) -> list[Line]:
+        def lines_of(number: int) -> list[Line | Chat]:
             chats = list(self._chats(kept[number], scrubber))
             if reviews:
                 for chat in chats:
                     reviews.apply(chat, scrubber)
-            return [line_of(chat, self.settings) for chat in chats]
+            return [prepared(chat, self.settings) for chat in chats]
 
         partial = {split: folder / f".{split}.partial" for split in SPLITS}
         with ExitStack() as stack:
             files = {split: stack.enter_context(path.open("wb")) for split, path in partial.items()}
-            writer = RowWriter(files)
+            writer = RowWriter(files, self.settings)
             with progress("trajectories written", len(kept)) as advance:
                 for entry, lines in zip(kept, in_forks(lines_of, len(kept)), strict=True):
                     split = "validation" if entry.case.task.source in held_out else "train"
@@ -198,7 +193,7 @@ class _Build:
                 elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
                     statuses["benchmark_overlap"] += 1
                 else:
-                    line = line_of(chat.clean(scrubber, self.settings), self.settings)
+                    line = prepared(chat.clean(scrubber, self.settings), self.settings)
                     statuses[writer.write(line, "train")] += 1
         if statuses[KEPT] < wanted:
             usable = counted(statuses[KEPT], "usable row")

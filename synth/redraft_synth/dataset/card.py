@@ -64,7 +64,9 @@ def describe(
 
 def write_card(folder: Path, card: Card) -> None:
     tables = {"fates": STATUSES, "loss": WITH_LOSS, "no_loss": WITHOUT_LOSS}
-    text = _TEXTS("card", card=card, counted=counted, characters=CHARACTERS_PER_TOKEN, **tables)
+    others = {run.strategy for run in card.runs} - {"chain"}
+    facts = {"has_strategies": bool(others), "has_trees": bool(others - {"reflexion"}), **tables}
+    text = _TEXTS("card", card=card, counted=counted, characters=CHARACTERS_PER_TOKEN, **facts)
     write_whole(folder / "README.md", f"{text}\n".encode())
     write_json(folder / CARD, card)
 
@@ -96,4 +98,6 @@ def _facts(run: Manifest) -> RunFacts:
         data_checksum=checksum([task.checksum for task in run.tasks]),
         started=run.started,
         code=run.commit or run.version,
+        strategy=run.settings.get("strategy", "chain"),
+        width=run.settings.get("width"),
     )

@@ -45,6 +45,8 @@ card: |
   model-labelled. It reviewed {{ counted(card.reviews.get("read", 0), "row") }}; for {{ card.reviews.get("unreadable", 0) }} more, its reply could not be read and the rules stand
   {%- endif %}.
   The counts include turns after a row's last one with loss, which are cut off.
+  {%- if has_trees %} A tree's turn
+  counts in each row that holds it, and not at all if it is on no path that was kept.{% endif %}
 
   | Reason | Weight | Turns | The turn |
   |---|---|---|---|
@@ -56,6 +58,7 @@ card: |
 
   The mean grade of the selected candidate, over the kept trajectories alone, so this is no measure
   of the teacher. One that has ended stays flat.
+  {%- if has_trees %} A tree's rounds count over all its branches.{% endif %}
 
   | Round | Grade | Gain |
   |---|---|---|
@@ -82,10 +85,10 @@ card: |
 
   ## Provenance
 
-  | Run | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds | Actions | Skills | Noise | Data | Started | Redraft |
-  |---|---|---|---|---|---|---|---|---|---|---|---|---|---|
+  | Run | Teacher | Tracks | Tasks | Admitted | Feedback is the grade | Seeds | Rounds |{{ " Strategy |" if has_strategies }} Actions | Skills | Noise | Data | Started | Redraft |
+  |---|---|---|---|---|---|---|---|---|---|---|---|---|---|{{ "---|" if has_strategies }}
   {%- for run in card.runs %}
-  | {{ loop.index }} | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} | {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.noise }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
+  | {{ loop.index }} | {{ plain(run.teacher) }} | {{ plain(run.tracks | join(", ")) }} | {{ run.tasks }} | {{ run.admitted }} | {{ run.feedback_is_grade }} | {{ run.seeds }} | {{ run.rounds }} |{% if has_strategies %} {{ run.strategy }}{{ ", width %d" | format(run.width) if run.width }} |{% endif %} {{ run.actions }} | {{ "yes" if run.skills else "no" }} | {{ run.noise }} | {{ run.data_checksum }} | {{ run.started }} | {{ run.code }} |
   {%- endfor %}
 
   Settings: {% for key, value in card.settings.items() if value is number %}{{ key }} {{ "%g" | format(value) }}{{ "." if loop.last else ", " }}{% endfor %}

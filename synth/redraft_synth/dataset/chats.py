@@ -1,6 +1,5 @@
 """Chats from trajectories or other data, with a reason for each assistant message's weight."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,11 +8,11 @@ from typing import Any
 
 from redraft_core.chat.messages import Message
 from redraft_core.store.dataset import EMPTY_REASONING_WEIGHT, read_rows
-from redraft_core.store.record import replay
+from redraft_core.store.record import Trajectory, replay
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.dataset.steps import steps_of, without_clocks
+from redraft_synth.dataset.steps import steps_of
 from redraft_synth.dataset.weights import WITH_LOSS, judge_steps, judge_verified_turns
 
 
@@ -39,6 +38,8 @@ class Chat:
     reasons: dict[int, str]
     """By the position of each assistant message."""
     origin: RowOrigin
+    is_of_a_tree: bool = False
+    """Other chats may hold its turns too."""
     counts: Counter[str] = field(default_factory=Counter)
     """What cleaning and reviewing found, for the card."""
 
@@ -61,15 +62,6 @@ class Chat:
         self.counts.update(secrets=scrubber.secrets, host_paths=scrubber.paths)
         return self
 
-    def fingerprint(self, end: int) -> bytes:
-        """The same for chats that differ only in ids, white space and timings."""
-        digest = hashlib.sha256()
-        for message in self.messages[:end]:
-            calls = (call.name + call.arguments for call in message.tool_calls)
-            parts = message.role, without_clocks(message.content), message.reasoning, *calls
-            digest.update("\0".join(parts).encode().translate(None, b" \t\r\n"))
-        return digest.digest()[:12]
-
     def row(self, end: int, settings: DatasetSettings) -> dict[str, Any]:
         messages, supervised = [m.to_training() for m in self.messages[:end]], self.supervised
         reasons = {at: reason for at, reason in self.reasons.items() if at < end}
@@ -85,8 +77,19 @@ class Chat:
 
 
 def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
-    """One for each context, which is what the model saw. No turn is in two of them."""
-    trajectory, task = replay(entry.case.folder)[0], entry.case.task
+    """One for each context, which is what the model saw. Only a tree's share turns."""
+    trajectory = replay(entry.case.folder)[0]
+    if not entry.paths:
+        yield from _chats_of_chain(entry, trajectory, settings)
+    for path in entry.paths:
+        own, chain = entry.with_start_of(trajectory).along(trajectory, path.rounds[-1])
+        yield from _chats_of_chain(own, chain, settings)
+
+
+def _chats_of_chain(
+    entry: Entry, trajectory: Trajectory, settings: DatasetSettings
+) -> Iterator[Chat]:
+    task = entry.case.task
     if entry.rules.is_judged_by_rounds:
         progress = entry.progress(trajectory, settings)
         reasons = iter(judge_steps(trajectory, steps_of(trajectory), progress, settings))
@@ -100,7 +103,7 @@ def chats_of(entry: Entry, settings: DatasetSettings) -> Iterator[Chat]:
         if skill := trajectory.opened.skill:
             messages[0] = Message("system", messages[0].content.removesuffix(skill))
         own = {at: next(reasons) for at, each in enumerate(messages) if each.role == "assistant"}
-        yield Chat(messages, tools, own, origin)
+        yield Chat(messages, tools, own, origin, bool(entry.paths))
 
 
 def chats_in(path: Path) -> Iterator[Chat | str]:

@@ -1,4 +1,4 @@
-"""Which whole trajectories are kept, by outcome and by process."""
+"""Which whole trajectories are kept, by their outcome."""
 
 import hashlib
 from collections import defaultdict
@@ -12,15 +12,11 @@ import msgspec
 
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.code_blocks import is_shown
-from redraft_core.chat.roles import AGENT
 from redraft_core.models.settings import public_name
 from redraft_core.store.outcomes import JUDGE_ERROR
-from redraft_core.store.record import Trajectory, replay, select
+from redraft_core.store.record import Trajectory, select
 from redraft_core.store.run import Case, Manifest, Result, cases, read_manifest
-from redraft_synth.dataset.commands import reach_for_answers
-from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.dataset.steps import has_cycle, repeats_a_candidate, steps_of
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import refuse_analysis
 from redraft_tasks.family import FLOOR, SCORER_FAULT, SPREAD
@@ -59,6 +55,14 @@ STATUSES = {
 """Why a trajectory was dropped. selection.jsonl stores it under `fate`."""
 
 
+class TreePath(NamedTuple):
+    """The rounds from a draft to one of its descendants, or the draft alone."""
+
+    rounds: tuple[int, ...]
+    must_be_strong: bool
+    """It neither gained nor recovered, and another round was selected."""
+
+
 @dataclass(slots=True)
 class Entry:
     """What is held in memory of each trajectory."""
@@ -79,6 +83,24 @@ class Entry:
     digest: bytes = b""
     has_improved: bool = False
     hides_reasoning: bool = False
+    paths: Sequence[TreePath] = ()
+    """Of a tree, those that become rows."""
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.run.settings.get("strategy") == "reflexion"
+
+    def with_start_of(self, tree: Trajectory) -> "Entry":
+        """A branch that handed the starting code back gives its grade for all the others."""
+        return replace(self, start=self.start_in(tree))
+
+    def along(self, tree: Trajectory, number: int) -> tuple["Entry", Trajectory]:
+        """The path to a round, as if it were a chain and the case had no other."""
+        path = tree.path(number)
+        grades = tuple(self.grades[each - 1] for each in tree.lineage(number))
+        chosen = (select(path.rounds[: n + 1]) for n in range(len(grades)))
+        curve = tuple(grades[each - 1] if each else 0.0 for each in chosen)
+        return replace(self, grades=grades, curve=curve), path
 
     def progress(self, trajectory: Trajectory, settings: DatasetSettings) -> Progress:
         task, rules = self.case.task, self.rules
@@ -87,12 +109,13 @@ class Entry:
             pairs = zip(ranks, self.grades, strict=True)
             ranks = [rank if grade >= 100 else None for rank, grade in pairs]
         if not rules.ranks_are_points:
-            return Progress(ranks, self.grades, 0)
+            return Progress(ranks, self.grades, 0, {}, self.starts_afresh)
         noise = task.calibration.noise if task.calibration else 0
         margin = max(settings.gain_margin, noise, self.scorer.spread)
         # A table's noise comes from its rows, and the starting code was scored on the same ones.
         start_margin = settings.gain_margin if rules.is_tabular else margin
-        return Progress(ranks, self.grades, margin, dict(self._worthless(trajectory, start_margin)))
+        worthless = dict(self._worthless(trajectory, start_margin))
+        return Progress(ranks, self.grades, margin, worthless, self.starts_afresh)
 
     def _worthless(self, trajectory: Trajectory, start_margin: float) -> Iterator[tuple[int, str]]:
         rules, copies = self.rules, self._copies_of_the_start(trajectory)
@@ -118,7 +141,7 @@ class Entry:
     def _copies_of_the_start(self, trajectory: Trajectory) -> list[int]:
         if not self.rules.brief_shows_start:
             return []
-        brief = trajectory.opened.messages[1].content
+        brief = trajectory.contexts[0][1].message.content  # A later one may hold lessons.
         candidates = enumerate(ended.candidate for ended in trajectory.rounds)
         return [index for index, text in candidates if text and is_shown(text, brief)]
 
@@ -170,7 +193,7 @@ def read_entries(runs: Iterable[Path], settings: DatasetSettings) -> Iterator[En
                     entry.curve = tuple(result.score(n + 1) for n in range(len(result.rounds)))
                     entry.grades = tuple(r.grade.score if r.grade else 0.0 for r in result.rounds)
                     entry.start = result.start.score if result.start else None
-                    entry.status, entry.detail = _judge_end(entry, entry.start, settings)
+                    entry.status, entry.detail = judge_end(entry, entry.start, settings)
                 yield entry
 
 
@@ -225,59 +248,13 @@ def _status(entry: Entry, result: Result | None) -> str:
     return KEPT
 
 
-def _judge_end(entry: Entry, start: float | None, settings: DatasetSettings) -> tuple[str, str]:
+def judge_end(entry: Entry, start: float | None, settings: DatasetSettings) -> tuple[str, str]:
     end, floor = entry.curve[-1], entry.scorer.floor
     if start is not None and end < start:
         return "below_the_start", f"{end:.1f}, and the starting code scores {start:.1f}"
     if 0 < end <= floor:
         return "low_score", f"{end:.1f}, and rubbish scores {floor:.1f}"
     return "low_score" if end < settings.min_score else KEPT, ""
-
-
-class Findings(NamedTuple):
-    status: str
-    detail: str = ""
-    has_improved: bool = False
-    hides_reasoning: bool = False
-
-
-def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> Findings:
-    """Read the record of a trajectory that has not been dropped, and judge its process."""
-    trajectory, task, rules = replay(entry.case.folder)[0], entry.case.task, entry.rules
-    if len(trajectory.rounds) != len(entry.curve):
-        return Findings("unfinished", "its record and its result differ")
-    messages = [turn.message for context in trajectory.contexts for turn in context]
-    if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
-        return Findings("benchmark_overlap", match)
-    hides = any(call.reply.hides_reasoning for _, call in trajectory.calls if call.role == AGENT)
-    if quote := rules.quoted_skill(trajectory):
-        return Findings("quotes_the_skill", quote)
-    if not rules.is_judged_by_rounds:
-        return Findings(KEPT, hides_reasoning=hides)
-    steps = steps_of(trajectory)
-    actions = "\n".join(step.action for step in steps)
-    if words := reach_for_answers(actions, rules.answer_pattern):
-        return Findings("reached_for_answers", words)
-    repeats = repeats_a_candidate(trajectory, settings.max_repeats)
-    if (repeats and not rules.ranks_are_confidence) or has_cycle(steps, settings.max_repeats):
-        return Findings("looping")
-    if _invalid_at_the_end(trajectory) > settings.max_invalid_rounds:
-        return Findings("never_recovered")
-    progress, chosen = entry.progress(trajectory, settings), (select(trajectory.rounds) or 1) - 1
-    status, detail = _judge_end(entry, entry.start_in(trajectory), settings)
-    if status == KEPT and chosen in progress.worthless:
-        status = "only_the_start" if progress.worthless[chosen] == NO_BETTER else "low_score"
-    if status != KEPT:
-        return Findings(status, detail)
-    # To follow a poor candidate with one that is hardly better is no recovery.
-    first, *later = replace(progress, worthless={}).gains()
-    has_gained = bool(later) and entry.curve[-1] >= entry.curve[first]
-    return Findings(KEPT, has_improved=has_gained or first > 0, hides_reasoning=hides)
-
-
-def _invalid_at_the_end(trajectory: Trajectory) -> int:
-    ranks = (ended.feedback.rank for ended in reversed(trajectory.rounds))
-    return next(count for count, rank in enumerate(ranks) if rank is not None)
 
 
 def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
@@ -298,3 +275,18 @@ def compare(entries: Sequence[Entry], settings: DatasetSettings) -> None:
                 peer.status, peer.detail = "behind_the_best", f"{peer.curve[-1]:.1f} to {best:.1f}"
             elif peer.curve[-1] < enough:
                 peer.status, peer.detail = "no_gain", f"{peer.curve[-1]:.1f}, below {enough:.1f}"
+            elif peer.paths:
+                _drop_weak_drafts(peer, max(least, enough))
+
+
+def _drop_weak_drafts(entry: Entry, enough: float) -> None:
+    """A draft that led to no gain needs the grade that it would need as a case of its own."""
+    entry.paths = [
+        path
+        for path in entry.paths
+        if not path.must_be_strong or entry.grades[path.rounds[-1] - 1] >= enough
+    ]
+    if not entry.paths:
+        entry.status = "no_gain"
+        return
+    entry.detail = "rounds " + ", ".join("-".join(map(str, path.rounds)) for path in entry.paths)

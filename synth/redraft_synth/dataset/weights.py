@@ -11,7 +11,7 @@ from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import NEARLY_SAME, Step, brings_nothing_new, jaccard
 
-NOTHING, NO_BETTER = "achieved_nothing", "no_better_than_start"
+NOTHING, NO_BETTER, SHARED = "achieved_nothing", "no_better_than_start", "trained_elsewhere"
 WITH_LOSS = {
     "first_valid": "Handed in the first valid candidate that scores, and beats any starting code",
     "gain": "Handed in a candidate that beat the best by more than the noise",
@@ -35,6 +35,7 @@ WITHOUT_LOSS = {
     "setback": "Belongs to a failure or regression that no gain built on",
     "fruitless": "Came after the last gain",
     "early_ending": "Finished while gains were still coming",
+    SHARED: "Is on several paths of a tree, and has its loss in an earlier row",
     "failed_attempt": "Belongs to the failed history that a user then corrected",
     "no_reasoning": "Has no reasoning, under `--missing-reasoning drop`",
     "held_a_secret": "Had a secret removed from it",
@@ -55,6 +56,8 @@ class Progress:
     margin: float
     worthless: Mapping[int, str] = field(default_factory=dict)
     """By round, from 0, why a candidate can carry no loss, whatever came of it."""
+    starts_afresh: bool = False
+    """No round sees an earlier candidate, so lines that they share were not built on."""
 
     def gains(self) -> list[int]:
         """The rounds, from 0, with the first candidate of any worth and with each gain."""
@@ -95,7 +98,8 @@ def judge_rounds(rounds: Sequence[Scored], progress: Progress, built_on_share: f
         next_gain = next((gain for gain in gains if gain >= index), None)
         kept = len(new & lines[next_gain]) / len(new) if new and next_gain is not None else 0
         broke = not is_valid and not follows_error
-        is_built_on = kept >= max(built_on_share, BUILT_ON_DESPITE_AN_ERROR if broke else 0)
+        least = max(built_on_share, BUILT_ON_DESPITE_AN_ERROR if broke else 0)
+        is_built_on = kept >= least and not progress.starts_afresh
         if index == next_gain:
             reason = "gain" if index > gains[0] else "first_valid"
         elif next_gain is None:

@@ -1,15 +1,19 @@
 """Makes chats into lines, writes each once, and counts what is in them."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import IO
 
 import msgspec
 
+from redraft_core.chat.messages import Message
 from redraft_synth.dataset.chats import Chat, kind_of_reason
 from redraft_synth.dataset.selection import KEPT
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.dataset.steps import without_clocks
+from redraft_synth.dataset.weights import SHARED
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,12 @@ class Line:
     counts: Counter[str]
 
 
-def line_of(chat: Chat, settings: DatasetSettings) -> Line:
+def prepared(chat: Chat, settings: DatasetSettings) -> Line | Chat:
+    """A tree's chat cannot be a line yet, since its weights depend on the rows before it."""
+    return chat if chat.is_of_a_tree else _line_of(chat, settings)
+
+
+def _line_of(chat: Chat, settings: DatasetSettings) -> Line:
     """A row ends at its last turn with loss."""
     supervised = chat.supervised
     end = supervised[-1] + 1 if supervised else 0
@@ -36,23 +45,55 @@ def line_of(chat: Chat, settings: DatasetSettings) -> Line:
     )
     text = msgspec.json.encode(chat.row(end, settings)) + b"\n" if end else b""
     turns = Counter(map(kind_of_reason, chat.reasons.values()))
-    return Line(text, chat.fingerprint(end), chat.origin.source, turns, counts)
+    *_, fingerprint = b"", *_fingerprints(chat.messages[:end])
+    return Line(text, fingerprint, chat.origin.source, turns, counts)
+
+
+def _fingerprints(messages: Iterable[Message]) -> Iterator[bytes]:
+    """Of the messages up to each one, apart from ids, white space and timings."""
+    digest = hashlib.sha256()
+    for message in messages:
+        calls = (call.name + call.arguments for call in message.tool_calls)
+        parts = message.role, without_clocks(message.content), message.reasoning, *calls
+        digest.update("\0".join(parts).encode().translate(None, b" \t\r\n"))
+        yield digest.digest()[:12]
 
 
 class RowWriter:
-    def __init__(self, files: Mapping[str, IO[bytes]]) -> None:
-        self._files = files
+    def __init__(self, files: Mapping[str, IO[bytes]], settings: DatasetSettings) -> None:
+        self._files, self._settings = files, settings
         self._seen: set[bytes] = set()
+        self._trained: set[bytes] = set()
+        """The turns of trees that have loss, each by its context and its own words."""
         self.rows: Counter[str] = Counter()
         self.turns: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.sources: dict[str, set[str]] = {split: set() for split in files}
 
-    def write(self, line: Line, split: str) -> str:
+    def write(self, row: Line | Chat, split: str) -> str:
         """Returns KEPT, or why it was left out."""
+        return self._write(row, split) if isinstance(row, Line) else self._write_path(row, split)
+
+    def _write_path(self, chat: Chat, split: str) -> str:
+        """Decided this late, a shared turn cannot lose its loss with a row that is left out."""
+        # Equal drafts still differ in the system message, which tells each its own budget.
+        fingerprints = dict(enumerate(_fingerprints(chat.messages[1:]), 1))
+        shared = [at for at in chat.supervised if fingerprints[at] in self._trained]
+        chat.reasons |= dict.fromkeys(shared, SHARED)
+        if shared and not chat.supervised:
+            return self._duplicate()
+        status = self._write(_line_of(chat, self._settings), split)
+        if status == KEPT:
+            self._trained.update(fingerprints[at] for at in chat.supervised)
+        return status
+
+    def _duplicate(self) -> str:
+        self.counts["duplicate_rows"] += 1
+        return "duplicate"
+
+    def _write(self, line: Line, split: str) -> str:
         if line.fingerprint in self._seen:
-            self.counts["duplicate_rows"] += 1
-            return "duplicate"
+            return self._duplicate()
         self.turns.update(line.turns)
         self.counts.update(line.counts)
         if not line.text:
