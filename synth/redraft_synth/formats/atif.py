@@ -1,7 +1,7 @@
 """Runs in the Agent Trajectory Interchange Format (ATIF), as Harbor reads it.
 
 Harbor takes all earlier steps of a file for a reply's prompt. So each context of a case is a file
-of its own, which names the next.
+of its own, which names the next. A branch of a tree repeats what it inherits, marked as copied.
 """
 
 import os
@@ -31,6 +31,7 @@ from redraft_core.store.events import Replied
 from redraft_core.store.record import Trajectory, Turn, replay, select
 from redraft_core.store.run import Case, Manifest, Result, cases, find_runs, read_manifest
 from redraft_core.store.spent import Spent, by_round, on_judging, total
+from redraft_synth.formats.contexts import Context, contexts_of
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 
@@ -42,7 +43,14 @@ NOTES = (
     "The first file's extra describes the whole case. What the agent saw is in the steps. "
     "Grades were made after its work and never shown to it"
 )
-_SETTINGS = {"actions", "control", "independent_budgets", "temperature", "top_p", "compact_at"}
+TREE_NOTES = (
+    " The case is a tree: continued_trajectory_ref only lists its files, and "
+    "extra.parent_trajectory_id names the one that a branch goes on from."
+)
+_SETTINGS = {
+    *("actions", "strategy", "width", "control", "independent_budgets"),
+    *("temperature", "top_p", "compact_at"),
+}
 
 Object = dict[str, Any]
 
@@ -98,6 +106,7 @@ def _exporters(run: Path, manifest: Manifest) -> Iterator["_Exporter"]:
     settings, found = RunSettings.model_validate(manifest.settings), list(cases(run, manifest))
     run_prices = settings.run_prices(len(found), manifest.origin.serving)
     identity = [run.resolve().name, manifest.started, settings.model, settings.control]
+    identity += [f"{settings.strategy} {settings.width}"] if settings.strategy != "chain" else []
     for case in found:
         session = checksum([*identity, case.task.track, case.task.id, case.folder.name])
         yield _Exporter(case, session, manifest, settings, run_prices)
@@ -151,7 +160,8 @@ class _Exporter:
         # In this order, so that the result of a running case is never ahead of its steps.
         result, stored = self.case.result(), self.case.stored_result()
         state, _ = replay(self.case.folder)
-        manifest, last = self.manifest, len(state.contexts) - 1
+        contexts = contexts_of(state)
+        manifest, last = self.manifest, len(contexts) - 1
         origin = {"stand_in": manifest.origin.stand_in, "weights": manifest.origin.weights}
         agent = _not_none(
             name="redraft",
@@ -170,7 +180,7 @@ class _Exporter:
                 session_id=self.session,
                 trajectory_id=f"{self.session}-{index}",
                 agent=agent,
-                notes=NOTES + but,
+                notes=NOTES + but + (TREE_NOTES if state.branches else ""),
                 steps=steps,
                 final_metrics=_final_metrics(steps),
                 continued_trajectory_ref=_file_name(index + 1) if index < last else None,
@@ -183,25 +193,33 @@ class _Exporter:
                     "is_private": manifest.is_private,
                     "context": index,
                     "contexts": last + 1,
+                    **(self._parent(contexts[index]) if state.branches else {}),
                     **({} if index else self._outcome(state, result, stored)),
                 },
             )
-            for index, steps in enumerate(self._steps(state))
+            for index, steps in enumerate(self._steps(state, contexts))
         ]
 
-    def _steps(self, state: Trajectory) -> list[list[Object]]:
+    def _parent(self, context: Context) -> Object:
+        is_draft = context.parent is None
+        return {"parent_trajectory_id": None if is_draft else f"{self.session}-{context.parent}"}
+
+    def _steps(self, state: Trajectory, contexts: list[Context]) -> Iterator[list[Object]]:
         # Keyed by identity: a turn shares its event's message object, and equal messages recur.
         replies = {id(call.reply.message): call for _, call in state.calls}
         ended_at = {id(ended.message): ended.at for ended in state.rounds}
         # Results are matched to calls by their order, since a server's ids may repeat.
-        waiting, taken = deque[tuple[Object, str]](), set[str]()
-        contexts: list[list[Object]] = []
-        for turns in state.contexts:
+        waiting, taken, openings = deque[tuple[Object, str]](), set[str](), set[str]()
+        for context in contexts:
             steps: list[Object] = []
-            contexts.append(steps)
-            for index, turn in enumerate(turns):
+            if state.branches:  # Another branch's calls may still be running.
+                waiting.clear()
+                taken.clear()
+            for index, turn in enumerate(context.turns):
                 message, at = turn.message, ended_at.get(id(turn.message))
                 ending = {"ends_round": turn.round_number} if at else {}
+                # Every context opens with the system prompt and the brief, which may hold lessons.
+                is_copy = index < context.copied or (index < 2 and message.content in openings)
                 if message.role == "tool":
                     step, call_id = waiting.popleft()
                     result = {"source_call_id": call_id, "content": message.content}
@@ -210,20 +228,20 @@ class _Exporter:
                     continue
                 if message.role == "assistant":
                     step = self._agent_step(turn, replies[id(message)], taken)
+                    if is_copy:  # Its call is counted where it was made.
+                        step = _not_none(**step | {"metrics": None, "llm_call_count": None})
                 else:
-                    # Every context opens with the system prompt and the brief.
-                    is_copy = index < 2 and turns is not state.contexts[0]
                     step = _not_none(
                         timestamp=_timestamp(at) if at else None,
                         source=message.role,
                         message=message.content,
-                        is_copied_context=is_copy or None,
                         extra={"round": turn.round_number, **ending},
                     )
-                step = {"step_id": len(steps) + 1, **step}
+                step = _not_none(step_id=len(steps) + 1, **step, is_copied_context=is_copy or None)
                 steps.append(step)
                 waiting += ((step, call["tool_call_id"]) for call in step.get("tool_calls", ()))
-        return contexts
+            openings.update(turn.message.content for turn in context.turns[:2])
+            yield steps
 
     def _agent_step(self, turn: Turn, call: Replied, taken: set[str]) -> Object:
         return _not_none(
@@ -269,6 +287,7 @@ class _Exporter:
             "failure": failure,
             "rounds": [
                 {"round": number, "candidate": ended.candidate, "feedback": ended.feedback}
+                | ({"parent": state.branches[number].parent} if state.branches else {})
                 for number, ended in enumerate(state.rounds, 1)
             ],
             "selected_round": select(state.rounds),
@@ -311,7 +330,8 @@ def _tool_call(call: ToolCall, taken: set[str]) -> Object:
 
 def _final_metrics(steps: list[Object]) -> Object:
     """A total with an unknown part is left out."""
-    metrics = [step.get("metrics", {}) for step in steps if step["source"] == "agent"]
+    own = (step for step in steps if not step.get("is_copied_context"))
+    metrics = [step.get("metrics", {}) for step in own if step["source"] == "agent"]
     totals = {
         f"total_{name}": sum(each[name] for each in metrics)
         for name in ("prompt_tokens", "completion_tokens", "cached_tokens")

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 from datetime import UTC, datetime, timedelta
@@ -201,6 +202,61 @@ async def test_restarts_in_replies_with_the_judge_apart():
     assert "VERDICT" not in json.dumps([first, second])
 
 
+async def play_tree(actions="tools", **options):
+    """Rounds 2 and 3 continue round 1. Round 4 continues round 3, and is compacted."""
+    hand_in = submit if actions == "tools" else block
+    long = Reply(calls(("look", {"at": "x"})).message, Usage(9000, 5))
+    replies = *map(hand_in, ["5 50", "1 10", "7 70"]), long, says("I saw x."), hand_in("8 80")
+    settings = {"strategy": "greedy", "width": 1, "compact_at": 5000, "actions": actions}
+    await play(*replies, rounds=4, **settings, **PRICES, **options)
+
+
+async def play_lessons(**options):
+    replies = submit("1 10"), says("Try 2."), submit("2 20")
+    await play(*replies, rounds=2, strategy="reflexion", **PRICES, **options)
+
+
+@pytest.mark.parametrize("actions", ["tools", "reply"])
+async def test_a_branch_copies_what_it_inherits_and_pays_for_none_of_it(actions):
+    await play_tree(actions)
+    documents = exported()
+    replies = [[each for each in outline(document) if "agent" in each] for document in documents]
+    assert replies == [["agent", "agent"], ["agent*", "agent", "agent"], ["agent"]]
+    ids = [document["trajectory_id"] for document in documents]
+    assert [document["extra"]["parent_trajectory_id"] for document in documents] == [None, *ids[:2]]
+    steps = [step for step in documents[1]["steps"] if step["source"] == "agent"]
+    assert [(step["extra"]["round"], "metrics" in step) for step in steps] == [
+        *((1, False), (3, True), (4, True))
+    ]
+    assert "already tried" in json.dumps(documents[1]["steps"])
+    assert re.findall(r'"ends_round": (\d)', json.dumps(documents)) == list("1234")
+    extra = documents[0]["extra"]
+    assert [each["parent"] for each in extra["rounds"]] == [None, 1, 1, 3]
+    costs = [document["final_metrics"]["extra"]["total_cost"] for document in documents]
+    costs += [call["metrics"]["extra"]["cost"] for call in extra["other_calls"]]
+    assert sum(costs) == extra["spent"]["cost"] == 4 * 20 + 9010 + 5
+
+
+async def test_each_of_several_chains_is_one_file_also_while_they_run():
+    replies = *map(submit, ["1 10", "2 20", "3 30"]), OSError("full")
+    with pytest.raises(OSError, match="full"):
+        await play(*replies, rounds=5, strategy="parallel", width=2)
+    first, second = exported()
+    rounds = [[s["extra"]["round"] for s in d["steps"][2:]] for d in (first, second)]
+    assert rounds == [[1, 3], [2]]
+    assert second["extra"]["parent_trajectory_id"] is None
+    assert {"strategy": "parallel", "width": 2}.items() <= first["agent"]["extra"].items()
+
+
+async def test_a_lesson_is_a_call_of_the_case_and_makes_the_brief_no_copy():
+    await play_lessons()
+    first, second = exported()
+    assert outline(second) == ["system*", "user", "agent"]
+    (call,) = first["extra"]["other_calls"]
+    assert (call["role"], call["round"], call["message"]) == ("agent", 2, "Try 2.")
+    assert first["extra"]["spent"]["cost"] == 2 * 20 + call["metrics"]["extra"]["cost"]
+
+
 async def test_independent_budgets_are_cases_of_their_own():
     await play(*map(submit, ["1 10", "1 20", "2 30"]), rounds=(1, 2), independent_budgets=True)
     both = [exported(f"seed-0-rounds-{budget}")[0] for budget in (1, 2)]
@@ -299,6 +355,9 @@ async def test_harbor_trains_on_each_reply_once_after_its_own_context():
     await play_odd_calls(folder=RUN / "odd")
     await play_review(folder=RUN / "review")
     await play_compaction(folder=RUN / "compaction")
+    await play_tree(folder=RUN / "tree")
+    await play_tree("reply", folder=RUN / "replies")
+    await play_lessons(folder=RUN / "lessons")
     await play(Failure("endpoint", "gone"), folder=RUN / "failed")
     replies = block("1 10"), block("2 20")
     await play(*replies, rounds=2, actions="reply", control="restart", folder=RUN / "restart")
@@ -308,6 +367,9 @@ async def test_harbor_trains_on_each_reply_once_after_its_own_context():
         "odd": [3, 5, 7],
         "review": [3, 4],
         "compaction": [3, 4],
+        "tree": [3, 5, 5, 7, 4],
+        "replies": [3, 5, 5, 7, 4],
+        "lessons": [3, 3],
         "failed": [],
         "restart": [3, 3],
     }
