@@ -2,16 +2,17 @@
 
 On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
 shows, and tries another estimator when there is none. On a built-in problem it hands in the
-template's solutions in turn. For tool tasks, see `policy.py` and `analyzer.py`.
+template's solutions in turn. A lesson is its plan for the next attempt. It has no randomness, so
+all its drafts for a task are the same. For tool tasks, see `policy.py` and `analyzer.py`.
 """
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Request
+from redraft_core.loop.calls import FINISH
 from redraft_core.loop.task import Task
 from redraft_core.models.settings import RULE_BASED
 from redraft_synth.rollouts import analyzer, policy
@@ -60,6 +61,15 @@ _FUNCTION = """def fit_predict(X_train, y_train, X_test):
     {}
     return model.fit(X.loc[y.index], y).predict(X.tail(len(X_test)))"""
 
+# These follow the prompts in `redraft_core/strategies`.
+_TRIED, _NOTES = "From here you have already tried", "\n\n# Your notes on earlier attempts\n"
+_ASKS_FOR_A_LESSON = re.compile(
+    r"(?s)You have just made an attempt.*?\n# The task\n(.*)\n# The attempt\n.*"
+    r"^\[(?:user|tool)\] (.*?Rounds left)",
+    re.MULTILINE,
+)
+_LESSON = re.compile(r"(?m)^Your note: (.*)Next comes approach (\d+)\.$")
+
 
 def can_teach(task: Task, model: str = RULE_BASED) -> bool:
     if policy.environment_of(task.tools):
@@ -75,6 +85,42 @@ def template_of(brief: str) -> ProblemTemplate | None:
 
 
 @dataclass
+class _Plan:
+    task: str
+    repairs: list[Repair] = field(default_factory=list)
+    tried: int = 0
+    """How many estimators or solutions are behind it."""
+    thought: str = "I will start with a linear model."
+
+    @classmethod
+    def of(cls, brief: str) -> "_Plan":
+        task, _, notes = brief.partition(_NOTES)
+        if not (lessons := _LESSON.findall(notes)):
+            return cls(task)
+        found, approach = lessons[-1]
+        known = (repair for repair in REPAIRS if repair.diagnosis in found)
+        repairs = sorted(known, key=lambda repair: found.index(repair.diagnosis))
+        return cls(task, repairs, int(approach) - 1, "I will follow my last note.")
+
+    def learn(self, message: str) -> None:
+        feedback, *siblings = message.split(_TRIED)
+        # A placeholder raises no error, so it is looked for once there is a score.
+        shown = feedback + self.task if feedback.startswith("Validation score") else feedback
+        repair = next((r for r in REPAIRS if re.search(r.symptom, shown)), None)
+        if repair and repair not in self.repairs and not template_of(self.task):
+            self.repairs.append(repair)
+            self.thought = repair.diagnosis
+        else:
+            self.tried += 1
+            self.thought = "I will try another model."
+        self.tried += len(siblings)
+
+    def as_lesson(self) -> str:
+        found = (repair.diagnosis for repair in self.repairs)
+        return " ".join([*found, f"Next comes approach {self.tried + 1}."])
+
+
+@dataclass
 class RuleBasedTeacher:
     model: str = RULE_BASED
 
@@ -84,14 +130,22 @@ class RuleBasedTeacher:
         brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
         if analyzer.is_question(brief):
             return analyzer.analyze(brief)
-        seen = [text for text in later if "Rounds left" in text and "Your budget" not in text]
-        if template := template_of(brief):
-            return _solve_problem(template, len(seen), request)
-        return _model_a_table(brief, seen, request)
+        if attempt := _ASKS_FOR_A_LESSON.match(brief):
+            plan = _Plan.of(attempt[1])
+            plan.learn(attempt[2])
+            return Reply(Message("assistant", plan.as_lesson()))
+        plan = _Plan.of(brief)
+        for text in later:
+            # A chain hears of a larger budget in a message of its own, and a tree with feedback.
+            if "Rounds left" in text and not text.startswith("Your budget"):
+                plan.learn(text)
+        if template := template_of(plan.task):
+            return _solve_problem(template, plan.tried, request)
+        return _model_a_table(plan, request)
 
 
 def _solve_problem(template: ProblemTemplate, step: int, request: Request) -> Reply:
-    if step >= len(template.solutions) and request.tools:
+    if step >= len(template.solutions) and FINISH in request.tools:
         return _calling("I know no better approach.", request, finish={})
     solution = template.solutions[min(step, len(template.solutions) - 1)]
     if request.tools:
@@ -101,22 +155,11 @@ def _solve_problem(template: ProblemTemplate, step: int, request: Request) -> Re
     return Reply(Message("assistant", text))
 
 
-def _model_a_table(brief: str, seen: Sequence[str], request: Request) -> Reply:
+def _model_a_table(plan: _Plan, request: Request) -> Reply:
+    brief, repairs, tried, thought = plan.task, plan.repairs, plan.tried, plan.thought
     is_regression = "Regression" in brief or "DummyRegressor" in brief
     estimators = REGRESSORS if is_regression else CLASSIFIERS
-    repairs: list[Repair] = []
-    tried, thought = 0, "I will start with a linear model."
-    for feedback in seen:
-        # A placeholder raises no error, so it is looked for once there is a score.
-        shown = feedback + brief if feedback.startswith("Validation score") else feedback
-        repair = next((r for r in REPAIRS if re.search(r.symptom, shown)), None)
-        if repair and repair not in repairs:
-            repairs.append(repair)
-            thought = repair.diagnosis
-        else:
-            tried += 1
-            thought = "I will try another model."
-    if tried >= len(estimators) and request.tools:
+    if tried >= len(estimators) and FINISH in request.tools:
         return _calling("I have no other model to try.", request, finish={})
     estimator = estimators[tried % len(estimators)]
     pipeline = f"model = make_pipeline(SimpleImputer(), StandardScaler(), {estimator}())"
