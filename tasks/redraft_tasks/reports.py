@@ -34,7 +34,10 @@ class RunView:
 
     def __post_init__(self) -> None:
         self.model, self.control = str(self.settings.model), self.settings.control
-        self.label = ", ".join(filter(None, [self.model, self.control]))
+        self.strategy: str = self.manifest.settings.get("strategy", "chain")
+        self.width: int | None = self.manifest.settings.get("width")
+        self.way = self.strategy + f" width {self.width}" * bool(self.width)
+        self.label = self.named(self.strategy != "chain")
         self.largest_budget = max(self.manifest.own_budgets, key=self._progress)
         self._scores: dict[tuple[int, float | None], Scores] = {}
         self.tasks = list(dict.fromkeys(case.task for case in self.every_case))
@@ -50,6 +53,9 @@ class RunView:
         self.budget = min(reached, default=self.largest_budget)
         smaller = [n for n in reported_budgets(self.settings.rounds) if n < self.budget]
         self.budgets = [*smaller, self.budget]
+
+    def named(self, with_strategy: bool) -> str:
+        return ", ".join(filter(None, [self.model, self.way * with_strategy, self.control]))
 
     @property
     def starred_label(self) -> str:
@@ -83,6 +89,16 @@ class RunView:
                 if task.is_scored
             }
         return self._scores[budget, unknown]
+
+    def best_scores(self, budget: int) -> Scores:
+        """As `scores`, if the grade had selected in place of the feedback."""
+
+        def best(result: Result) -> float:
+            known = [] if result.is_lost(budget) else result.rounds[:budget]
+            return max((each.grade.score for each in known if each.grade), default=0)
+
+        by_task = group_by_task(self.stored_at(budget))
+        return {task: fmean(map(best, own)) for task, own in by_task.items() if task.is_scored}
 
     def finished(self) -> list[tuple[Case, Result]]:
         """The scored cases whose rounds no failure has cut short."""
@@ -123,9 +139,9 @@ def mean_score(scores: Scores) -> tuple[float, Interval]:
     return fmean(values), mean_interval(values, [task.source for task in scores])
 
 
-def mean_difference(gaps: Scores) -> tuple[float, Interval]:
+def mean_difference(gaps: Scores, together: int = 1) -> tuple[float, Interval]:
     values = list(gaps.values())
-    return fmean(values), difference_interval(values, [task.source for task in gaps])
+    return fmean(values), difference_interval(values, [task.source for task in gaps], together)
 
 
 class Rate(Struct):

@@ -26,9 +26,15 @@ def mean_interval(scores: Sequence[float], sources: Sequence[str] | None = None)
     return max(least, low), min(most, high)
 
 
-def difference_interval(gaps: Sequence[float], sources: Sequence[str] | None = None) -> Interval:
-    """The widest gap that a cluster shows may also occur the other way round."""
-    return _gap_interval(_clusters(gaps, sources), max(100, *map(abs, gaps)))
+def difference_interval(
+    gaps: Sequence[float], sources: Sequence[str] | None = None, together: int = 1
+) -> Interval:
+    """The widest gap that a cluster shows may also occur the other way round.
+
+    The 95% holds for `together` such intervals at once, by Bonferroni's correction.
+    """
+    level = 1 - 0.05 / together
+    return _gap_interval(_clusters(gaps, sources), max(100, *map(abs, gaps)), level)
 
 
 def over_outcomes(
@@ -71,8 +77,8 @@ def stratified(
 
 
 @lru_cache
-def student_factor(freedom: float) -> float:
-    """The 97.5% quantile of Student's t, by Newton's method on the angle atan(t / √freedom)."""
+def student_factor(freedom: float, level: float = 0.95) -> float:
+    """Student's t for a two-sided `level`, by Newton's method on the angle atan(t / √freedom)."""
     scale = (
         2 / math.sqrt(math.pi) * math.exp(math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2))
     )
@@ -82,16 +88,16 @@ def student_factor(freedom: float) -> float:
         series, term, k = 0.0, 1.0, 0
         while term > 1e-17 * series:
             series, term, k = series + term, term * sine**2 * (freedom + 1 + k) / (3 + k), k + 2
-        step = 0.95 / (scale * cosine ** (freedom - 1)) - sine * cosine * series
+        step = level / (scale * cosine ** (freedom - 1)) - sine * cosine * series
         angle += step
     return math.sqrt(freedom) * math.tan(angle)
 
 
-def _gap_interval(clusters: _Clusters, most: float) -> Interval:
+def _gap_interval(clusters: _Clusters, most: float, level: float = 0.95) -> Interval:
     usual = fmean([size for size, _ in clusters])
     seen = max(abs(total) / max(size, usual) for size, total in clusters)
     widest = max(seen, _RARE_GAP) if seen else 100  # All ties may be of 0-or-100 scores.
-    low, high = _padded(clusters, -widest, widest)
+    low, high = _padded(clusters, -widest, widest, level)
     return max(-most, low), min(most, high)
 
 
@@ -108,7 +114,7 @@ def _clusters(
     return list(by_source.values())
 
 
-def _padded(clusters: _Clusters, low: float, high: float) -> Interval:
+def _padded(clusters: _Clusters, low: float, high: float, level: float = 0.95) -> Interval:
     """Student's interval over clusters, after adding one at `low` and one at `high`.
 
     The additions keep the coverage where values pile up, as Agresti and Coull's do for
@@ -122,5 +128,5 @@ def _padded(clusters: _Clusters, low: float, high: float) -> Interval:
     # Bell and McCaffrey's correction: a large cluster pulls the centre towards itself.
     squares = math.fsum((total - n * centre) ** 2 / (1 - n / whole) for n, total in clusters)
     freedom = max(1, (whole / math.hypot(*sizes)) ** 2 - 1)
-    half = student_factor(freedom) * math.sqrt(squares) / whole
+    half = student_factor(freedom, level) * math.sqrt(squares) / whole
     return centre - half, centre + half

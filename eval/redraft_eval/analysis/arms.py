@@ -2,9 +2,10 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ class Arm(RunView):
     settings: RunSettings
     run_prices: RunPrices
     shards: tuple["Arm", ...] = ()
+    rivals: tuple["Arm", ...] = field(default=(), repr=False)
+    """The runs that differ from it only in their strategy and size, with itself. A chain leads."""
 
     @cached_property
     def own(self) -> FamilyReport:
@@ -61,14 +64,47 @@ class Arm(RunView):
     def _served(self) -> dict[str, Facts]:
         return served_in_use(self.manifest, self.unread)
 
+    @property
+    def readable_budgets(self) -> Sequence[int]:
+        return self.budgets if self.settings.independent_budgets else range(1, self.budget + 1)
+
+    def mix(self, rounds: float) -> dict[int, float]:
+        """The shares of cases at the two nearest budgets that give a mean of `rounds`."""
+        if isinstance(rounds, int):
+            return {rounds: 1}
+        fewer, more = next(each for each in pairwise(self.readable_budgets) if rounds <= each[1])
+        share = (rounds - fewer) / (more - fewer)
+        return {fewer: 1 - share, more: share}
+
     def controls(self, arms: Sequence["Arm"]) -> list[tuple["Arm", list[str]]]:
-        """The control runs of this model, each with the differences that rule out a comparison."""
-        return [
-            (other, self._mismatches(other))
-            for other in arms
-            if (other.track, other.model) == (self.track, self.model)
-            if other.control and not self.control
-        ]
+        """The control runs of this model, each with the differences that rule out a comparison.
+
+        Restarts are the control of any strategy, and a blind run only of its own.
+        """
+        found = []
+        for other in arms:
+            if (other.track, other.model) != (self.track, self.model):
+                continue
+            if self.control or not other.control:
+                continue
+            if other.control == "restart" or other.way == self.way:
+                found.append((other, self._mismatches(other)))
+            elif not any(rival.way == other.way for rival in self.rivals):
+                found.append((other, [f"strategy was {self.way}, now {other.way}"]))
+        return found
+
+    def competes_with(self, other: "Arm") -> bool:
+        """Whether the two are runs of one model that differ at most in strategy and size."""
+        return (
+            (self.track, self.model) == (other.track, other.model)
+            and not (self.control or other.control)
+            and not self._mismatches(other, but={"budget"})
+            and bool(self.finished_tasks & other.finished_tasks)
+        )
+
+    @cached_property
+    def finished_tasks(self) -> set[tuple[str, str]]:
+        return set(map(identity, self.by_task))
 
     def pools_with(self, other: "Arm") -> bool:
         """Whether the two differ only in their tasks, and have none in common."""
@@ -91,12 +127,12 @@ class Arm(RunView):
         data = settings["data_path"] and os.path.normpath(Path(home, settings["data_path"]))
         own = {key: settings[key] for key in ("control", "seeds", "rounds")}
         facts = {"budget": run.budget, "track": self.track, "name": self.model, "data": data}
-        return self._experiment() | own | facts
+        return self._experiment() | own | facts | {"strategy": self.way}
 
-    def _mismatches(self, control: "Arm") -> list[str]:
-        found = differences(self._experiment(), control._experiment())
-        found += changes(self._served, control.manifest.served)
-        if prompted_otherwise(self.manifest, control.manifest):
+    def _mismatches(self, other: "Arm", but: Set[str] = frozenset()) -> list[str]:
+        found = differences(*(arm._experiment() | dict.fromkeys(but) for arm in (self, other)))
+        found += changes(self._served, other.manifest.served)
+        if prompted_otherwise(self.manifest, other.manifest):
             found.append("the prompts, tools or corpus differ")
         return found
 
@@ -123,6 +159,10 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
         for track, results in by_track.items():
             arms.append(Arm(folder, manifest, track, results, settings, run_prices))
     arms = _pooled(arms)
+    if any(arm.strategy != "chain" for arm in arms):
+        _find_rivals(arms)
+        for arm in arms:
+            arm.label = arm.named(with_strategy=arm.control != "restart")
     labels = {arm: arm.label for arm in arms}
     for arm in arms:
         namesakes = [other for other in arms if labels[other] == arm.label]
@@ -138,14 +178,27 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
     return arms
 
 
-def _pooled(arms: Sequence[Arm]) -> list[Arm]:
+def _grouped(arms: Sequence[Arm], belong: Callable[[Arm, Arm], bool]) -> list[list[Arm]]:
     groups: list[list[Arm]] = []
     for arm in arms:
-        fitting = [group for group in groups if all(map(arm.pools_with, group))]
+        fitting = [group for group in groups if all(belong(arm, other) for other in group)]
         if fitting:
             fitting[0].append(arm)
         else:
             groups.append([arm])
+    return groups
+
+
+def _find_rivals(arms: Sequence[Arm]) -> None:
+    for group in _grouped(arms, Arm.competes_with):
+        is_comparable = set.intersection(*(arm.finished_tasks for arm in group))
+        if len({arm.way for arm in group}) > 1 and is_comparable:
+            for arm in group:
+                arm.rivals = tuple(sorted(group, key=lambda each: each.strategy != "chain"))
+
+
+def _pooled(arms: Sequence[Arm]) -> list[Arm]:
+    groups = _grouped(arms, Arm.pools_with)
     return [_pool(group) if len(group) > 1 else group[0] for group in groups]
 
 
@@ -183,6 +236,10 @@ def _unread(run: Manifest) -> set[str]:
 
 def _variants(tasks: Iterable[TaskEntry]) -> set[tuple[str | None, ...]]:
     return {(task.family, task.prompts, task.revision, task.image) for task in tasks}
+
+
+def identity(task: TaskEntry) -> tuple[str, str]:
+    return task.id, task.checksum
 
 
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:

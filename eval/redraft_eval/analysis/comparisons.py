@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -12,11 +13,13 @@ from redraft_core.base.files import differences
 from redraft_core.base.intervals import Interval, over_outcomes
 from redraft_core.chat.roles import JUDGE
 from redraft_core.models.identity import changes
-from redraft_core.store.run import Result, TaskEntry
-from redraft_eval.analysis.arms import Arm, differing_conditions, spent_by
-from redraft_tasks.reports import Scores, agent_plays, is_checkpoint, is_unknown
+from redraft_core.store.run import Result
+from redraft_eval.analysis.arms import Arm, differing_conditions, identity, spent_by
+from redraft_tasks.reports import Scores, agent_plays, is_checkpoint, is_unknown, mean_difference
 
-Kind = Literal["rounds", "control", "equal_tokens", "run", "noise"]
+Kind = Literal["rounds", "control", "equal_tokens", "run", "noise", "strategy", "strategy_tokens"]
+Tasks = set[tuple[str, str]]
+"""Each by its id and the checksum of its data."""
 _TOPICS = {
     "judge": r"roles\.judge|judge_prompt",
     "skills": r"skills",
@@ -36,7 +39,7 @@ class Difference(Struct):
     sources: int
     failed: int
     """The cases, on either side, that count as 0 because they failed."""
-    rounds: int
+    rounds: float
     """This run's budget in the comparison."""
     widest_interval: Interval
     """Covers every way in which the cases that failed, or whose grader broke, could have ended."""
@@ -54,20 +57,20 @@ def compare(arm: Arm, arms: Sequence[Arm]) -> list[Difference]:
 def _comparisons(arm: Arm, arms: Sequence[Arm]) -> Iterator[Difference | None]:
     first = arm.budgets[0] if arm.settings.independent_budgets else 1
     if first < arm.budget:
-        yield _paired("rounds", f"round {first}", (arm, arm.budget), (arm, first))
+        yield paired("rounds", f"round {first}", (arm, arm.budget), (arm, first))
     for control, mismatches in arm.controls(arms):
         if mismatches:
             continue
         name, baseline = str(control.control), (control, arm.budget)
-        yield _paired("control", name, (arm, arm.budget), baseline)
+        yield paired("control", name, (arm, arm.budget), baseline)
         if name == "restart" and (rounds := _equal_token_budget(arm, control)):
-            yield _paired("equal_tokens", name, (arm, rounds), baseline)
+            yield paired("equal_tokens", name, (arm, rounds), baseline)
     for other in _earlier_runs(arm, arms):
-        rounds = _shared_budget(arm, other)
-        yield _paired("run", other.label, (arm, rounds), (other, rounds))
+        rounds = shared_budget(arm, other)
+        yield paired("run", other.label, (arm, rounds), (other, rounds))
     for other in arms:
         if (other.folder, other.track) == (arm.folder, arm.own.clean_track):
-            yield _paired("noise", "clean", (arm, arm.budget), (other, arm.budget))
+            yield paired("noise", "clean", (arm, arm.budget), (other, arm.budget))
 
 
 def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Iterator[str]:
@@ -76,18 +79,20 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
     for control, mismatches in arm.controls(arms):
         if mismatches:
             yield f"not compared with {control.folder}, where {mismatches[0]}"
-        elif not _shared_tasks(arm, control):
+        elif not shared_tasks(arm, control):
             yield f"not compared with {control.folder}, which has finished none of its tasks"
     for other in arms[: arms.index(arm)]:
         if other.track == arm.track and not _is_scored_alike(arm, other):
             yield f"not compared with {other.label}, as only one of them is a subset"
+    if arm.rivals:
+        yield from _left_out(arm)
     for other in _earlier_runs(arm, arms):
-        if not _shared_tasks(arm, other):
+        if not shared_tasks(arm, other):
             yield f"not compared with {other.label}, as they have finished no task with equal data"
             continue
         for topic, differing in _changes_by_topic(other, arm).items():
             yield f"not run as {other.label} was, in its {topic}: {'; '.join(differing)}"
-        rounds = _shared_budget(arm, other)
+        rounds = shared_budget(arm, other)
         if {arm.budget, other.budget} != {rounds}:
             yield (
                 f"compared with {other.label} at {counted(rounds, 'round')}, as their "
@@ -98,69 +103,103 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
                 yield f"in that comparison, {each.label} is read off its run of {each.budget}"
 
 
+def _left_out(arm: Arm) -> Iterator[str]:
+    if apart := len(arm.finished_tasks - shared_tasks(*arm.rivals)):
+        tasks = counted(apart, "task")
+        yield f"compared with other strategies without {tasks} that not all have finished"
+    rounds = shared_budget(*arm.rivals)
+    if arm.settings.independent_budgets and rounds not in arm.budgets:
+        yield f"compared with other strategies at {rounds} rounds of its run of {arm.budget}"
+
+
 def _earlier_runs(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:
     """The runs to compare it with: those named before it, so that each pair is compared once."""
     earlier = arms[: arms.index(arm)] if not arm.control else ()
     alike = (other for other in earlier if other.track == arm.track and not other.control)
-    return [other for other in alike if _is_scored_alike(arm, other)]
+    return [other for other in alike if _is_scored_alike(arm, other) and _is_closest(arm, other)]
+
+
+def _is_closest(arm: Arm, other: Arm) -> bool:
+    """Rivals are compared as a group, and two models under the same strategy if there is one."""
+    if other in arm.rivals:
+        return False
+    ours, theirs = ({each.way for each in (one, *one.rivals)} for one in (arm, other))
+    return arm.way == other.way or not ours & theirs
 
 
 def _is_scored_alike(arm: Arm, other: Arm) -> bool:
     return arm.own.is_unweighted_subset == other.own.is_unweighted_subset
 
 
-def _shared_budget(arm: Arm, other: Arm) -> int:
+def shared_budget(*arms: Arm) -> int:
     """The largest budget to compare at. If possible, one that each independent run has had."""
-    most = min(arm.budget, other.budget)
-    own = [each.budgets for each in (arm, other) if each.settings.independent_budgets]
+    most = min(arm.budget for arm in arms)
+    own = [each.budgets for each in arms if each.settings.independent_budgets]
     return max((n for n in range(1, most + 1) if all(n in each for each in own)), default=most)
 
 
-def _identity(task: TaskEntry) -> tuple[str, str]:
-    return task.id, task.checksum
+def shared_tasks(*arms: Arm) -> Tasks:
+    return set.intersection(*(arm.finished_tasks for arm in arms))
 
 
-def _shared_tasks(arm: Arm, other: Arm) -> set[tuple[str, str]]:
-    return set(map(_identity, arm.by_task)) & set(map(_identity, other.by_task))
+def results_on(arm: Arm, rounds: int, tasks: Tasks) -> list[Result]:
+    return [result for case, result in arm.stored_at(rounds) if identity(case.task) in tasks]
 
 
-def _results(arm: Arm, rounds: int, tasks: set[tuple[str, str]]) -> list[Result]:
-    return [result for case, result in arm.stored_at(rounds) if _identity(case.task) in tasks]
+def scores_on(
+    arm: Arm, rounds: float, tasks: Tasks | None, read: Callable[[int], Scores] | None = None
+) -> Scores:
+    """Also between two budgets. `read` gives the scores at a whole one."""
+    parts = [((read or arm.scores)(n), share) for n, share in arm.mix(rounds).items()]
+    return {
+        task: sum(scores[task] * share for scores, share in parts)
+        for task in parts[0][0]
+        if task in parts[-1][0] and (tasks is None or identity(task) in tasks)
+    }
 
 
 def _equal_token_budget(arm: Arm, control: Arm) -> int | None:
     """The largest budget at which it spends no more than the control, on their common tasks."""
-    shared = _shared_tasks(arm, control)
+    shared = shared_tasks(arm, control)
 
     def tokens(of: Arm, rounds: int) -> float:
-        results = _results(of, rounds, shared)
+        results = results_on(of, rounds, shared)
         spent = spent_by(results, rounds)
         return spent.tokens / len(results) if spent.tokens else 0
 
     limit = tokens(control, control.budget)
-    budgets = arm.budgets if arm.settings.independent_budgets else range(1, arm.budget + 1)
-    return next((n for n in reversed(budgets) if 0 < tokens(arm, n) <= limit), None)
+    return next((n for n in reversed(arm.readable_budgets) if 0 < tokens(arm, n) <= limit), None)
 
 
-def _paired(kind: Kind, against: str, *sides: tuple[Arm, int]) -> Difference | None:
-    """The first side's score minus the second's. A side is a run and a budget."""
+def paired(
+    kind: Kind,
+    against: str,
+    *sides: tuple[Arm, float],
+    tasks: Tasks | None = None,
+    together: int = 1,
+) -> Difference | None:
+    """The first side's score minus the second's. A side is a run and a budget.
+
+    The 95% holds for `together` such intervals at once.
+    """
     (arm, rounds), (other, its_rounds) = sides
+    mean = partial(mean_difference, together=together) if together > 1 else arm.own.difference
 
     def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
-        theirs = {_identity(t): s for t, s in other.scores(its_rounds, their_unknown).items()}
-        ours = arm.scores(rounds, our_unknown).items()
-        return {t: score - theirs[_identity(t)] for t, score in ours if _identity(t) in theirs}
+        its = scores_on(other, its_rounds, tasks, partial(other.scores, unknown=their_unknown))
+        theirs = {identity(task): score for task, score in its.items()}
+        ours = scores_on(arm, rounds, tasks, partial(arm.scores, unknown=our_unknown)).items()
+        return {t: score - theirs[identity(t)] for t, score in ours if identity(t) in theirs}
 
     if not (seen := gaps()):
         return None
-    points, interval = arm.own.difference(seen)
-    shared, widest = set(map(_identity, seen)), interval
-    results = [(result, n) for of, n in sides for result in _results(of, n, shared)]
+    points, interval = mean(seen)
+    shared, widest = set(map(identity, seen)), interval
+    read = [(of, n) for of, budget in sides for n in of.mix(budget)]
+    results = [(result, n) for of, n in read for result in results_on(of, n, shared)]
     if any(is_unknown(*each) for each in results):
         scale = [0, 100, *(result.score(n) for result, n in results)]
-        low, high = over_outcomes(
-            lambda *u: arm.own.difference(gaps(*u))[1], min(scale), max(scale)
-        )
+        low, high = over_outcomes(lambda *u: mean(gaps(*u))[1], min(scale), max(scale))
         widest = min(low, interval[0]), max(high, interval[1])
     failed = {id(result) for result, n in results if result.is_lost(n)}
     counts = len(seen), len({task.source for task in seen}), len(failed)
@@ -178,6 +217,7 @@ def _changes_by_topic(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
     if apart := len(theirs.keys() ^ ours.keys()):
         found["data"].append(f"{counted(apart, 'task')} of only one run left out")
     differing = differing_conditions(earlier.manifest, arm.manifest)
+    differing += differences({"strategy": earlier.way}, {"strategy": arm.way})
     # The settings cannot tell apart two judges that an endpoint served under one name.
     if not (agent_plays(earlier.manifest, JUDGE) or is_checkpoint(earlier.manifest, JUDGE)):
         judge = {JUDGE: earlier.manifest.served.get(JUDGE, {})}

@@ -1,5 +1,7 @@
 """What each round budget scores, and what it costs."""
 
+from statistics import fmean
+
 from msgspec import Struct
 
 from redraft_core.base.intervals import Interval
@@ -24,6 +26,8 @@ class Point(Struct):
     failed: int
     active: int
     """The cases that began this budget's last round."""
+    best: float
+    """The score if the candidate with the best grade had been selected."""
 
 
 class Spending(Struct):
@@ -59,6 +63,7 @@ def _point(arm: Arm, rounds: int) -> Point:
         cases=len(results),
         failed=sum(result.is_lost(rounds) for result in results),
         active=sum(len(result.spent) >= rounds for result in results),
+        best=fmean(arm.best_scores(rounds).values()),
     )
 
 

@@ -11,26 +11,38 @@ from redraft_core.base.files import FORMAT, checksum
 from redraft_core.settings.traits import defining_values
 from redraft_eval.analysis import caveats, comparisons, curves
 from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.comparisons import Difference
 from redraft_eval.analysis.gains import gains, start
 from redraft_eval.analysis.published import Published, published
 from redraft_eval.analysis.rules import MAX_LOSS, pick_rule
+from redraft_eval.analysis.strategies import Contest, contests
 from redraft_tasks.settings import RunSettings
 
 _FIGURES = "frontier", "medals", "research", "tools", "official", "answers"
 """Keys that every result has in the JSON. They are null unless its family gives them."""
-_NOT_IN_JSON = "arm", "own", "starred_label"
+_NOT_IN_JSON = "arm", "own", "starred_label", "contest"
 
 
 class Summary:
     """One arm's figures. Its attributes are the keys of the JSON, in this order."""
 
-    def __init__(self, arm: Arm, arms: Sequence[Arm], max_loss: float) -> None:
+    def __init__(
+        self,
+        arm: Arm,
+        arms: Sequence[Arm],
+        max_loss: float,
+        contest: Contest | None,
+        from_rivals: Sequence[Difference],
+    ) -> None:
         self.arm, self.own, self.starred_label = arm, arm.own, arm.starred_label
+        self.contest = contest
+        """The comparison of strategies in which it is the first run."""
         own, results = arm.own, arm.results
         curve = curves.curve(arm) if own.has_curve else []
         played = [ended for result in results for ended in result.rounds if own.has_curve]
         self.track = own.track_name or arm.track
         self.model, self.control, self.label = arm.model, arm.control, arm.label
+        self.strategy, self.width = arm.strategy, arm.width
         self.stand_in = arm.manifest.origin.stand_in
         self.cases, self.failed = len(results), arm.failed
         self.unfinished = sum(result is None for result in arm.every_case.values())
@@ -45,7 +57,7 @@ class Summary:
         self.curve = curve
         # If false, the curve is read off one run, in which the agent knew its full budget.
         self.independent_budgets = arm.settings.independent_budgets
-        self.differences = comparisons.compare(arm, arms)
+        self.differences = [*comparisons.compare(arm, arms), *from_rivals]
         self.gains = gains(arm) if own.has_curve else None
         self.stopping = pick_rule(arm, max_loss)
         self.spending = curves.spending(arm)
@@ -73,10 +85,12 @@ class Summary:
 class Report(Struct):
     results: list[Summary]
     published: list[Published]
+    strategies: list[Contest]
 
     def as_dict(self) -> dict[str, Any]:
         results = [result.as_dict() for result in self.results]
-        return {"format": FORMAT, "results": results, "published": self.published}
+        others = {"published": self.published, "strategies": self.strategies}
+        return {"format": FORMAT, "results": results} | others
 
     def by_track(self) -> dict[str, list[Summary]]:
         grouped = defaultdict(list)
@@ -94,7 +108,9 @@ class Report(Struct):
 
 
 def report_of(arms: Sequence[Arm], max_loss: float = MAX_LOSS) -> Report:
-    return Report([Summary(arm, arms, max_loss) for arm in arms], published(arms))
+    strategies, gaps = contests(arms)
+    results = [Summary(arm, arms, max_loss, strategies.get(arm), gaps[arm]) for arm in arms]
+    return Report(results, published(arms), list(strategies.values()))
 
 
 def _metrics(arm: Arm) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The sentences of a report on one track."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from redraft_core.base.intervals import ENOUGH_SOURCES, Interval
 from redraft_core.loop.stopping import STOPPED_BY
 from redraft_core.models.identity import WEIGHTS
 from redraft_eval.analysis.comparisons import Difference
+from redraft_eval.analysis.strategies import Contest, Ranking, Standing
 from redraft_eval.analysis.summary import Summary
 
 _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
@@ -41,7 +43,8 @@ def verdict(gap: Difference) -> str:
 
 
 def against(gap: Difference) -> str:
-    return f"{gap.against}, for no more tokens" if gap.kind == "equal_tokens" else gap.against
+    how = {"equal_tokens": ", for no more tokens", "strategy_tokens": ", at equal tokens"}
+    return gap.against + how.get(gap.kind, "")
 
 
 def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
@@ -53,8 +56,9 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 
     answers = {
         "Is it better?": gaps("run"),
+        "Which strategy pays?": [f for result in studied for f in _strategies(result)],
         "What does the noise cost?": gaps("noise"),
-        "Is it reflection, or only more samples?": [f for r in studied for f in _reflection(r)],
+        "Is it reflection, or only more samples?": _reflections(studied),
         "When should it stop?": [f for r in studied for f in _stopping(r)],
     }
     return {question: found for question, found in answers.items() if found}
@@ -62,7 +66,7 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 
 def _gap(result: Summary, gap: Difference) -> Finding:
     has_budget = gap.kind in ("run", "equal_tokens") and result.own.has_curve
-    at = f" at {counted(gap.rounds, 'round')}" if has_budget else ""
+    at = f" at {counted(int(gap.rounds), 'round')}" if has_budget else ""
     evidence = f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
     subject = f"{result.starred_label}{at} against {against(gap)}"
     if gap.tasks == 1:
@@ -77,8 +81,57 @@ def _gap(result: Summary, gap: Difference) -> Finding:
     return Finding(subject, f"{gap.points:+z.1f}, {verdict(gap)}", evidence)
 
 
+def _strategies(result: Summary) -> Iterator[Finding]:
+    if not (contest := result.contest):
+        return
+    model = contest.model + "*" * bool(result.stand_in)
+    rounds = counted(int(contest.equal_rounds.standings[0].rounds), "round")
+    yield _winner(f"{model} at {rounds}", contest, contest.equal_rounds)
+    if ranking := contest.equal_tokens:
+        tokens = f"{ranking.standings[0].tokens:,.0f} tokens a case"
+        yield _winner(f"{model} at {tokens}", contest, ranking)
+    else:
+        why = "a run has no token counts, or its first round costs more than all of another's"
+        yield Finding(f"{model} at equal tokens", "unknown", why)
+
+
+def _winner(subject: str, contest: Contest, ranking: Ranking) -> Finding:
+    def name(standing: Standing) -> str:
+        return standing.label.removeprefix(f"{contest.model}, ")
+
+    first, top = ranking.standings[0], max(ranking.standings, key=lambda each: each.score)
+    if contest.tasks == 1:
+        return Finding(subject, "unknown", "one task cannot tell a strategy from chance")
+    evidence = [f"paired on {counted(contest.tasks, 'task')}"]
+    if contest.sources < ENOUGH_SOURCES:
+        evidence[0] += f", and true of their {counted(contest.sources, 'source')} only"
+    by_verdict = defaultdict(list)
+    for each in ranking.standings:
+        if (gap := each.difference) and gap.is_clear:
+            by_verdict[verdict(gap)].append(name(each))
+    evidence += [f"{word} than {name(first)}: {', '.join(own)}" for word, own in by_verdict.items()]
+    if ranking.winner:
+        return Finding(subject, f"{name(top)} beats each of the others", "; ".join(evidence))
+    answer = "no clear winner" if by_verdict else "no clear winner, nor a clear difference"
+    return Finding(subject, answer + f" from {name(first)}" * (not by_verdict), "; ".join(evidence))
+
+
+def _reflections(results: Sequence[Summary]) -> list[Finding]:
+    """Strategies of one model share their control, so that it is asked for once."""
+    found, asked = [], set()
+    for result in results:
+        for finding in _reflection(result):
+            if finding.answer == "unknown" and result.arm.rivals:
+                if result.arm.rivals in asked:
+                    continue
+                asked.add(result.arm.rivals)
+                finding = finding._replace(subject="Each strategy against restart")
+            found.append(finding)
+    return found
+
+
 def _reflection(result: Summary) -> Iterator[Finding]:
-    gaps = [gap for gap in result.differences if gap.kind not in ("run", "noise")]
+    gaps = [gap for gap in result.differences if gap.kind in ("rounds", "control", "equal_tokens")]
     if not result.has_statistics:  # The curve already shows the gain over round 1.
         yield from (_gap(result, gap) for gap in gaps if gap.kind != "rounds")
         return

@@ -112,7 +112,8 @@ def case_rows(report: Report) -> Iterator[Row]:
 
 def _name_columns(result: Summary) -> dict[str, object]:
     names = {name: getattr(result, name) for name in ("track", "model", "control", "stand_in")}
-    return names | {"run": result.provenance["run"]}
+    way = {"strategy": result.strategy, "width": result.width}
+    return names | way | {"run": result.provenance["run"]}
 
 
 def _columns(figures: Struct) -> dict[str, object]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from redraft_core.base.console import counted
 from redraft_eval.analysis.published import MODEL, SOURCE, published_scores
+from redraft_eval.analysis.strategies import Contest, Ranking
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show.sentences import against, span, stand_ins, verdict
 
@@ -106,8 +107,65 @@ def rates(results: Sequence[Summary]) -> Table | None:
 
 
 def of_track(results: Sequence[Summary]) -> list[Table]:
-    makers = scores, rates, _differences, _gains, _stopping, _spending
-    return [table for make in makers if (table := make(results)) and table.rows]
+    first = scores(results), rates(results), *of_strategies(results), _best(results)
+    last = (make(results) for make in (_differences, _gains, _stopping, _spending))
+    return [table for table in (*first, *last) if table and table.rows]
+
+
+def for_terminal(results: Sequence[Summary]) -> list[Table]:
+    is_searched = any(result.strategy != "chain" for result in results)
+    best = _best(results) if is_searched else None
+    shown = scores(results), rates(results), *of_strategies(results), best
+    return [table for table in shown if table]
+
+
+def _best(results: Sequence[Summary]) -> Table | None:
+    """Only where some selected candidate was not the best."""
+    if not any(point.best > point.score for result in results for point in result.curve):
+        return None
+    budgets, rows = sorted({point.rounds for result in results for point in result.curve}), []
+    for result in (result for result in results if result.curve):
+        points = [next((p for p in result.curve if p.rounds == n), None) for n in budgets]
+        rows += [
+            [result.starred_label, "selected", *(f"{p.score:.1f}" if p else "-" for p in points)],
+            ["", "best", *(f"{p.best:.1f}" if p else "-" for p in points)],
+        ]
+    note = (
+        "The best grade is one that no agent could have picked, and holds the grade's own luck. "
+        "Where it pulls away, more candidates fit the feedback and not the task."
+    )
+    title = "The selected grade beside the best one, by round budget"
+    return Table(title, ["model", "grade", *map(str, budgets)], rows, [note], text_columns=2)
+
+
+def of_strategies(results: Sequence[Summary]) -> Iterator[Table]:
+    for result in results:
+        if contest := result.contest:
+            name = f"Strategies of {contest.model}{'*' * bool(result.stand_in)}"
+            others, notes = len(contest.equal_rounds.standings) - 1, []
+            if others > 1 and contest.tasks > 1:
+                notes = [f"The intervals are widened so that all {others} hold together."]
+            yield _ranking(f"{name}, at equal rounds", contest, contest.equal_rounds, notes)
+            if contest.equal_tokens:
+                note = (
+                    "Each run is cut to the tokens of the one that spent least. With 2.5 rounds, "
+                    "half the cases have 2 and half 3. Cached tokens count in full."
+                )
+                yield _ranking(f"{name}, at equal tokens", contest, contest.equal_tokens, [note])
+
+
+def _ranking(title: str, contest: Contest, ranking: Ranking, notes: Sequence[str]) -> Table:
+    rows = []
+    for each in ranking.standings:
+        gap = each.difference
+        rows.append([
+            each.label.removeprefix(f"{contest.model}, "),
+            *(f"{round(each.rounds, 1):g}", f"{each.tokens:,.0f}" if each.tokens else "-"),
+            *(f"{each.score:.1f}", f"{each.best:.1f}", f"{gap.points:+z.1f}" if gap else "-"),
+            span(gap.interval if gap and gap.tasks > 1 else None),
+        ])  # fmt: skip
+    header = ["strategy", "rounds", "tokens", "selected", "best", "difference", "95%"]
+    return _without_empty(Table(title, header, rows, notes), "95%")
 
 
 def _differences(results: Sequence[Summary]) -> Table:
@@ -119,7 +177,7 @@ def _differences(results: Sequence[Summary]) -> Table:
         ]
         for result in results
         for gap in result.differences
-        if gap.tasks > 1
+        if gap.tasks > 1 and not gap.kind.startswith("strategy")
     ]
     note = (
         "On the tasks that both have finished. Each row alone errs about one time in twenty, and "

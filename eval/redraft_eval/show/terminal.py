@@ -18,10 +18,12 @@ def print_report(report: Report) -> None:
 
     for track, results in by_track.items():
         show(*(f"{answer}\n" for result in results for answer in result.own.answers))
-        shown = [table for table in (tables.scores(results), tables.rates(results)) if table]
+        shown = tables.for_terminal(results)
         if any(result.curve or not result.own.answers for result in results):
             show(f"Track {track}. {shown[0].title}:")
             for table in shown:
+                if table not in (shown[0], tables.rates(results)):
+                    show(f"{table.title}:")
                 console.print(_grid(table))
                 show(*table.notes)
         show(*sentences.headlines(results))

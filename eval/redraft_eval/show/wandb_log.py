@@ -15,7 +15,7 @@ def log_report(report: Report, project: str, folder: Path) -> None:
     """One W&B run for each model and track. Logging equal results again reuses it."""
     for result in report.results:
         facts = msgspec.to_builtins(result.as_dict())
-        config = {key: facts[key] for key in ("track", "model", "control", "stand_in")}
+        config = {key: facts[key] for key in ("track", "model", "control", "strategy", "stand_in")}
         config |= {k: v for k, v in result.provenance.items() if k not in ("task_ids", "sources")}
         name = f"{result.label} on {result.track}"
         with wandb_run(project, name, [facts], config, folder, "rounds") as run:
