@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
-from redraft_core.base.files import differences
+from redraft_core.base.files import checksum, differences
 from redraft_core.chat.roles import AGENT
 from redraft_core.costs.prices import RunPrices
 from redraft_core.models.identity import CHECKPOINT_KEYS, WEIGHTS, Facts, changes
@@ -240,6 +240,12 @@ def _variants(tasks: Iterable[TaskEntry]) -> set[tuple[str | None, ...]]:
 
 def identity(task: TaskEntry) -> tuple[str, str]:
     return task.id, task.checksum
+
+
+def halves(tasks: Iterable[TaskEntry]) -> tuple[set[str], set[str]]:
+    """The sources to pick on, and those to try the pick on. Their names alone decide."""
+    sources = sorted({task.source for task in tasks}, key=checksum)
+    return set(sources[::2]), set(sources[1::2])
 
 
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:

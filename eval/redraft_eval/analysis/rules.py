@@ -2,10 +2,9 @@
 
 from msgspec import Struct
 
-from redraft_core.base.files import checksum
 from redraft_core.base.intervals import Interval
 from redraft_core.loop.stopping import as_flags
-from redraft_eval.analysis.arms import Arm
+from redraft_eval.analysis.arms import Arm, halves
 
 MAX_LOSS = 1.0
 
@@ -38,14 +37,13 @@ def pick_rule(arm: Arm, max_loss: float = MAX_LOSS) -> Stopping | None:
         return Stopping(max_loss=max_loss, why_none=f"it already stopped by {as_flags(own)}")
     if not arm.grades:
         return Stopping(max_loss=max_loss, why_none="it has no valid candidate")
-    sources = sorted({case.task.source for case, _ in cases}, key=checksum)
-    if len(sources) < 2:
+    sources = halves(case.task for case, _ in cases)
+    if not all(sources):
         return Stopping(max_loss=max_loss, why_none="one source leaves none to try a rule on")
     from redraft_eval.analysis.replay import Replay  # It imports NumPy.
 
     picking, held_out = (
-        Replay(arm, [pair for pair in cases if pair[0].task.source in half])
-        for half in (set(sources[::2]), set(sources[1::2]))
+        Replay(arm, [pair for pair in cases if pair[0].task.source in half]) for half in sources
     )
     measures = "cost", "tokens", "time"
     known = (m for m in measures if picking.has_measured(m) and held_out.has_measured(m))

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from redraft_core.base.files import FORMAT, checksum
 from redraft_core.settings.traits import defining_values
 from redraft_eval.analysis import caveats, comparisons, curves
+from redraft_eval.analysis.advice import splits
 from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.comparisons import Difference
 from redraft_eval.analysis.gains import gains, start
@@ -31,6 +32,7 @@ class Summary:
         arm: Arm,
         arms: Sequence[Arm],
         max_loss: float,
+        advise_rounds: int | None,
         contest: Contest | None,
         from_rivals: Sequence[Difference],
     ) -> None:
@@ -60,6 +62,7 @@ class Summary:
         self.differences = [*comparisons.compare(arm, arms), *from_rivals]
         self.gains = gains(arm) if own.has_curve else None
         self.stopping = pick_rule(arm, max_loss)
+        self.splits = splits(arm, advise_rounds)
         self.spending = curves.spending(arm)
         self.metrics = _metrics(arm)
         self.endings = dict(Counter(r.ending if r.status == "done" else "failed" for r in results))
@@ -107,9 +110,13 @@ class Report(Struct):
         }
 
 
-def report_of(arms: Sequence[Arm], max_loss: float = MAX_LOSS) -> Report:
+def report_of(
+    arms: Sequence[Arm], max_loss: float = MAX_LOSS, advise_rounds: int | None = None
+) -> Report:
     strategies, gaps = contests(arms)
-    results = [Summary(arm, arms, max_loss, strategies.get(arm), gaps[arm]) for arm in arms]
+    results = [
+        Summary(arm, arms, max_loss, advise_rounds, strategies.get(arm), gaps[arm]) for arm in arms
+    ]
     return Report(results, published(arms), list(strategies.values()))
 
 

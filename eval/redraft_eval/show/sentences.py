@@ -9,6 +9,7 @@ from redraft_core.base.intervals import ENOUGH_SOURCES, Interval
 from redraft_core.loop.stopping import STOPPED_BY
 from redraft_core.models.identity import WEIGHTS
 from redraft_eval.analysis.comparisons import Difference
+from redraft_eval.analysis.splits import Split
 from redraft_eval.analysis.strategies import Contest, Ranking, Standing
 from redraft_eval.analysis.summary import Summary
 
@@ -57,6 +58,7 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
     answers = {
         "Is it better?": gaps("run"),
         "Which strategy pays?": [f for result in studied for f in _strategies(result)],
+        "Wider or deeper?": [f for result in studied for f in _advice(result)],
         "What does the noise cost?": gaps("noise"),
         "Is it reflection, or only more samples?": _reflections(studied),
         "When should it stop?": [f for r in studied for f in _stopping(r)],
@@ -114,6 +116,36 @@ def _winner(subject: str, contest: Contest, ranking: Ranking) -> Finding:
         return Finding(subject, f"{name(top)} beats each of the others", "; ".join(evidence))
     answer = "no clear winner" if by_verdict else "no clear winner, nor a clear difference"
     return Finding(subject, answer + f" from {name(first)}" * (not by_verdict), "; ".join(evidence))
+
+
+def chains(split: Split) -> str:
+    longest, shortest = split.depths[0], split.depths[-1]
+    either = f"{shortest} or " * (shortest < longest)
+    return f"{counted(split.width, 'chain')} of {either}{counted(longest, 'round')}"
+
+
+def _advice(result: Summary) -> Iterator[Finding]:
+    if not (result.splits and result.has_statistics):
+        return
+    advice = result.splits.advice
+    subject = f"{result.starred_label}, for {counted(advice.rounds, 'round')}"
+    if not ((trial := advice.held_out) and advice.picked and advice.against):
+        yield Finding(subject, "no advice", str(advice.why_none))
+        return
+    picked, other = (chains(Split(advice.rounds, w)) for w in (advice.picked, advice.against))
+    points = "" if trial.points is None else f": {trial.points:+z.1f}"
+    evidence = f"{picked} against {other}{points}; 95%: {span(trial.interval)}"
+    evidence += " whatever missing rounds hid" * (trial.points is None)
+    evidence += f"; on {counted(trial.sources, 'source')} that it was not picked on"
+    if trial.sources < ENOUGH_SOURCES:
+        evidence += ", which alone it holds for"
+    if trial.interval[1] < 0:
+        evidence += "; the two halves disagree"
+    if (narrowest := advice.options[0].width) > 1:
+        evidence += f"; the run cannot tell what fewer than {narrowest} chains would score"
+    yield Finding(
+        subject, f"use {advice.flags}" if advice.flags else "no clear difference", evidence
+    )
 
 
 def _reflections(results: Sequence[Summary]) -> list[Finding]:

@@ -83,6 +83,14 @@ def difference_rows(report: Report) -> Iterator[Row]:
             yield _name_columns(result) | _columns(gap)
 
 
+def split_rows(report: Report) -> Iterator[Row]:
+    for result in report.results:
+        for each in result.splits.estimates if result.splits else ():
+            figures: dict[str, object] = {"chains": each.width, "depth": each.rounds // each.width}
+            figures |= {k: v for k, v in _columns(each).items() if k != "width"}
+            yield _name_columns(result) | figures
+
+
 def rate_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
         for name, rate in result.own.rates.rows.items() if result.own.rates else ():
@@ -121,7 +129,7 @@ def _columns(figures: Struct) -> dict[str, object]:
     flat: dict[str, object] = {}
     for name, value in structs.asdict(figures).items():
         if isinstance(value, tuple):
-            kind = name.removesuffix("interval")
+            kind = name.removesuffix("interval") if name.endswith("interval") else f"{name}_"
             flat |= {f"{kind}low": value[0], f"{kind}high": value[1]}
         else:
             flat[name] = value

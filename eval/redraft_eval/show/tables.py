@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from redraft_core.base.console import counted
+from redraft_eval.analysis.advice import Estimate
 from redraft_eval.analysis.published import MODEL, SOURCE, published_scores
+from redraft_eval.analysis.splits import Split
 from redraft_eval.analysis.strategies import Contest, Ranking
 from redraft_eval.analysis.summary import Report, Summary
-from redraft_eval.show.sentences import against, span, stand_ins, verdict
+from redraft_eval.show.sentences import against, chains, span, stand_ins, verdict
 
 
 class Table(NamedTuple):
@@ -109,13 +111,17 @@ def rates(results: Sequence[Summary]) -> Table | None:
 def of_track(results: Sequence[Summary]) -> list[Table]:
     first = scores(results), rates(results), *of_strategies(results), _best(results)
     last = (make(results) for make in (_differences, _gains, _stopping, _spending))
-    return [table for table in (*first, *last) if table and table.rows]
+    return [
+        table
+        for table in (*first, *_splits(results), _options(results), *last)
+        if table and table.rows
+    ]
 
 
 def for_terminal(results: Sequence[Summary]) -> list[Table]:
     is_searched = any(result.strategy != "chain" for result in results)
     best = _best(results) if is_searched else None
-    shown = scores(results), rates(results), *of_strategies(results), best
+    shown = scores(results), rates(results), *of_strategies(results), best, *_splits(results)
     return [table for table in shown if table]
 
 
@@ -166,6 +172,51 @@ def _ranking(title: str, contest: Contest, ranking: Ranking, notes: Sequence[str
         ])  # fmt: skip
     header = ["strategy", "rounds", "tokens", "selected", "best", "difference", "95%"]
     return _without_empty(Table(title, header, rows, notes), "95%")
+
+
+def _estimated(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    return span(estimate.bounds) if estimate.score is None else f"{estimate.score:.1f}"
+
+
+def _thinned(most: int) -> list[int]:
+    return [n for n in range(1, most + 1) if most <= 8 or n == most or n.bit_count() == 1]
+
+
+def _splits(results: Sequence[Summary]) -> Iterator[Table]:
+    for result in results:
+        if not result.splits:
+            continue
+        known = {(e.width, e.rounds // e.width): e for e in result.splits.estimates}
+        widths, depths = (_thinned(max(sizes)) for sizes in zip(*known, strict=True))
+        rows = [[str(w), *(_estimated(known.get((w, d))) for d in depths)] for w in widths]
+        notes = [
+            f"The run cannot tell what more than {counted(widths[-1], 'chain')} or a chain of more "
+            f"than {counted(depths[-1], 'round')} would score. Each chain knew its full length."
+        ]
+        if any(each.score is None for each in known.values()):
+            notes.append(
+                "A range is no interval. It goes from what cases had when they ended early or "
+                "failed, to what perfect rounds or grades in place of the missing ones would give."
+            )
+        title = f"Estimates from {result.starred_label}, by the rounds of each chain"
+        yield Table(title, ["chains", *map(str, depths)], rows, notes)
+
+
+def _options(results: Sequence[Summary]) -> Table:
+    rows = [
+        [
+            *(result.starred_label, chains(Split(each.rounds, each.width)), _estimated(each)),
+            *(span(each.interval), f"{each.tokens:,.0f}" if each.tokens else "-"),
+        ]
+        for result in results
+        if result.splits and result.has_statistics and len(result.splits.advice.options) > 1
+        for each in result.splits.advice.options
+    ]
+    header = ["model", "split", "score", "95%", "tokens"]
+    note = "On all sources, so the highest score is partly luck. Tokens are the mean of a case."
+    return Table("Splits of one budget", header, rows, [note], text_columns=2)
 
 
 def _differences(results: Sequence[Summary]) -> Table:

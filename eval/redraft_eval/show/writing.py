@@ -47,6 +47,7 @@ def _write_figures(folder: Path, report: Report) -> None:
         "report.md": sheets.markdown(report, "curve.png" if plots else None).encode(),
         "report.csv": sheets.as_csv(sheets.curve_rows(report)).encode(),
         "differences.csv": sheets.as_csv(sheets.difference_rows(report)).encode(),
+        "splits.csv": sheets.as_csv(sheets.split_rows(report)).encode(),
         "tools.csv": sheets.as_csv(sheets.rate_rows(report)).encode(),
         "cases.csv": sheets.as_csv(sheets.case_rows(report)).encode(),
         **{f"curve.{kind}": plots.get(kind) for kind in ("png", "svg")},

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveInt
 
 from redraft.commands.flags.common import AsFlags
 from redraft.commands.output import Json, print_json
@@ -21,6 +21,8 @@ from redraft_eval.analysis.rules import MAX_LOSS
 class ReportFlags(NewPrices):
     max_loss: NonNegativeFloat = MAX_LOSS
     """The points that a stopping rule may lose."""
+    advise_rounds: PositiveInt | None = None
+    """The budget to advise a width for, from a `parallel` run. Default: its longest chain."""
     transcripts: Literal["public", "all", "none"] = "public"
     """`all` adds those with decrypted benchmark questions, which may not be published."""
     wandb_project: Project | None = None
@@ -62,7 +64,9 @@ def show_report(
     recipes = [path for path in dict.fromkeys([*paths, folder]) if (path / RECIPE).is_file()]
     own = [path / "dataset" for path in recipes if (path / "dataset/train.jsonl").is_file()]
     datasets = list(dict.fromkeys([*datasets, *own]))
-    summary = report_of(arms, flags.max_loss)
+    if flags.advise_rounds and not any(a.strategy == "parallel" and not a.control for a in arms):
+        raise UsageError("--advise-rounds needs a run that was made with --strategy parallel.")
+    summary = report_of(arms, flags.max_loss, flags.advise_rounds)
     if as_json:
         print_json(summary.as_dict())
     else:
