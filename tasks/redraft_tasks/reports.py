@@ -34,8 +34,8 @@ class RunView:
 
     def __post_init__(self) -> None:
         self.model, self.control = str(self.settings.model), self.settings.control
-        self.strategy: str = self.manifest.settings.get("strategy", "chain")
-        self.width: int | None = self.manifest.settings.get("width")
+        self.strategy, self.width = str(self.settings.strategy), self.settings.width
+        self.is_tree = self.strategy not in ("chain", "reflexion")
         self.way = self.strategy + f" width {self.width}" * bool(self.width)
         self.label = self.named(self.strategy != "chain")
         self.largest_budget = max(self.manifest.own_budgets, key=self._progress)

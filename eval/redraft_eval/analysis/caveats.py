@@ -41,6 +41,8 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"{how} the skills in {settings.skills}"
     if lost := arm.tallies["interrupted_calls"]:
         yield f"stopping the run cost the agent the results of {counted(lost, 'tool call')}"
+    if full := arm.tallies["overflowed_branches"]:
+        yield f"{counted(full, 'round')} ran out of context, and gave no candidate"
     yield from _incomplete(arm)
     yield from _scorers(arm)
     if any(what.startswith("machine.") for what in changes):

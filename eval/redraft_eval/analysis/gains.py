@@ -18,12 +18,18 @@ class ScoreHistory:
     """The score after each round."""
     grades: list[float]
     """Of each round's own candidate, and 0 without a valid one."""
+    parents: list[int | None]
+    """The place of the round that each one follows. A tree's drafts follow none."""
 
     @classmethod
-    def of(cls, result: Result, budget: int) -> "ScoreHistory":
+    def of(cls, result: Result, budget: int, is_tree: bool) -> "ScoreHistory":
         grades = [ended.grade.score if ended.grade else 0.0 for ended in result.rounds[:budget]]
         selected = [result.score(number) for number in range(1, len(grades) + 1)]
-        return cls(selected or [0.0], grades or [0.0])
+        parents = [
+            (ended.parent - 1 if ended.parent else None) if is_tree else at - 1 if at else None
+            for at, ended in enumerate(result.rounds[:budget])
+        ]
+        return cls(selected or [0.0], grades or [0.0], parents or [None])
 
     @property
     def steps(self) -> list[float]:
@@ -31,11 +37,15 @@ class ScoreHistory:
 
     @property
     def regressions(self) -> list[bool]:
-        """For each candidate that is worse than the one before, whether a later one made it up."""
+        """For each candidate that is worse than its parent, whether one after it made that up."""
+        reached = self.grades.copy()
+        for at, parent in reversed(list(enumerate(self.parents))):
+            if parent is not None:
+                reached[parent] = max(reached[parent], reached[at])
         return [
-            max(self.grades[at:]) >= before
-            for at, (before, after) in enumerate(pairwise(self.grades), 1)
-            if after < before
+            reached[at] >= self.grades[parent]
+            for at, parent in enumerate(self.parents)
+            if parent is not None and self.grades[at] < self.grades[parent]
         ]
 
     @property
@@ -63,7 +73,7 @@ class Gains(Struct):
 
 
 def gains(arm: Arm) -> Gains | None:
-    histories = [ScoreHistory.of(result, arm.budget) for _, result in arm.finished()]
+    histories = [ScoreHistory.of(result, arm.budget, arm.is_tree) for _, result in arm.finished()]
     if not histories:
         return None
     steps = [step for history in histories for step in history.steps]

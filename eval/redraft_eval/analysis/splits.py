@@ -9,6 +9,7 @@ from math import comb
 from statistics import fmean
 from typing import NamedTuple
 
+from redraft_core.store.events import OVERFLOW
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Result, RoundResult, TaskEntry
 from redraft_core.store.spent import total
@@ -67,32 +68,40 @@ def estimate(cases: Cases, run: Split, split: Split) -> Bounds:
 
 def tokens(cases: Cases, run: Split, split: Split) -> float | None:
     """The mean of a case, unless one lacks a round or a count."""
-    places, counts = run.places(split), []
+    counts = []
     for _, result in cases:
         if result.status == "done":
-            played, is_complete = _played(result, places)
+            played, is_complete = _played(result, run, split)
             counts.append(total(result.spent[n] for n in played).tokens if is_complete else None)
     return fmean(n or 0 for n in counts) if counts and all(counts) else None
 
 
 def _is_cut(result: Result, run: Split) -> bool:
-    return len(result.rounds) < run.rounds or result.ending == "accepted"
+    """Chains whose context is full would have got no further in any run."""
+    lacks_rounds = len(result.rounds) < run.rounds and result.ending != OVERFLOW
+    return lacks_rounds or result.ending == "accepted"
 
 
 def _lacks_a_grade(result: Result) -> bool:
     return any(each.grade and each.grade.status == JUDGE_ERROR for each in result.rounds)
 
 
-def _played(result: Result, places: Sequence[int]) -> tuple[list[int], bool]:
-    """Those of the rounds that the case has, and whether the smaller run would have no more."""
-    played = [n for n in places if n < len(result.rounds)]
-    is_accepted = result.ending == "accepted" and len(result.rounds) - 1 in played
-    return played, is_accepted or len(played) == len(places)
+def _played(result: Result, run: Split, split: Split) -> tuple[list[int], bool]:
+    """The places of the split's rounds that the case has, and whether it would have no more."""
+    count = len(result.rounds)
+    last_turn = range(max(0, count - run.width), count)  # These may have run side by side.
+    if result.ending in ("time_spent", "calls_spent"):  # The limit may have cost them a candidate.
+        while count - 1 in last_turn and result.rounds[count - 1].rank is None:
+            count -= 1
+    played = [n for n in run.places(split) if n < count]
+    best = (result.rounds[-1].selected or 0) - 1 if result.rounds else -1
+    is_accepted = result.ending == "accepted" and best in played and best in last_turn
+    return played, is_accepted or len(played) == split.rounds or result.ending == OVERFLOW
 
 
 def _of_first_chains(result: Result, run: Split, split: Split) -> tuple[float, float]:
     """Missing rounds may have added nothing, or a perfect candidate."""
-    played, is_complete = _played(result, run.places(split))
+    played, is_complete = _played(result, run, split)
     valid = [result.rounds[n] for n in played if result.rounds[n].rank is not None]
     grade = max(valid, key=lambda each: each.rank or 0).grade if valid else None
     score = grade.score if grade else 0
@@ -110,10 +119,10 @@ def _over_all_chains(rounds: Sequence[RoundResult], run: Split, split: Split) ->
     depth, longer = divmod(split.rounds, split.width)
     shorter, champions = split.width - longer, []
     as_longer = as_shorter = 0
-    for chain in range(run.width):
+    for chain, length in enumerate(run.depths):
         own = rounds[chain : run.rounds : run.width]
         for is_longer in (False, True) if longer else (False,):
-            if len(own) < depth + is_longer:
+            if length < depth + is_longer:
                 continue
             # The earliest round wins a tie: the shallower, then that of the earlier chain.
             keys = [

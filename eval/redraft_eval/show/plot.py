@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -23,6 +24,7 @@ from redraft_eval.show import sentences
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58900", "#56b4e9", "#7e57c2", "#777777"
 _INK, _GRID = "#444a53", "#e3e6ea"
 _LINES = {None: ("-", "o"), "restart": ("--", "s"), "blind": (":", "^")}
+_ACTIVE, _GAP = "Cases still active, %", "Best grade less selected"
 _PANEL_INCHES = 3.4, 2.6
 _STYLE: Any = {
     "text.parse_math": False,
@@ -43,11 +45,8 @@ _STYLE: Any = {
 class Panel(NamedTuple):
     x_label: str
     x: Callable[[Point], float | None]
-    shows_active: bool = False
-
-    @property
-    def y_label(self) -> str:
-        return "Cases still active, %" if self.shows_active else "Score"
+    y_label: str = "Score"
+    y: Callable[[Point], float] = attrgetter("score")
 
 
 def colour_numbers(report: Report) -> dict[str, int]:
@@ -117,8 +116,18 @@ def _panels(results: Sequence[Summary]) -> list[Panel]:
         Panel("Cost of a case", lambda p: p.cost and p.cost / p.cases),
     ]
     if any(point.cases > 1 for point in points):
-        panels.append(Panel("Round budget", lambda p: p.rounds, shows_active=True))
+        panels.append(Panel("Round budget", lambda p: p.rounds, _ACTIVE, _active))
+    if any(result.strategy != "chain" for result in results) and any(map(_gap, points)):
+        panels.append(Panel("Round budget", lambda p: p.rounds, _GAP, _gap))
     return [panel for panel in panels if any(map(panel.x, points))]
+
+
+def _active(point: Point) -> float:
+    return 100 * point.active / point.cases
+
+
+def _gap(point: Point) -> float:
+    return point.best - point.score
 
 
 def _draw(
@@ -128,13 +137,13 @@ def _draw(
     for result in results:
         points = [point for point in result.curve if panel.x(point)]
         x = [panel.x(point) or 0 for point in points]
-        y = [100 * p.active / p.cases if panel.shows_active else p.score for p in points]
+        y = list(map(panel.y, points))
         colour, (dashes, marker) = COLOURS[colours[result.label]], _LINES[result.control]
         # A control's marks are larger and hollow, so that equal curves stay visible.
         marks: Any = {"ms": 6, "mfc": "none"} if result.control else {"ms": 4, "zorder": 3}
         marks["markevery"] = max(1, len(points) // 12)
         lines += axes.plot(x, y, ls=dashes, marker=marker, color=colour, clip_on=False, **marks)
-        if result.has_statistics and not panel.shows_active:
+        if result.has_statistics and panel.y_label == "Score":
             low, high = ([point.interval[end] for point in points] for end in (0, 1))
             if len(set(x)) == 1:  # A band would have no width.
                 axes.vlines(x, low, high, color=colour, alpha=0.4, linewidth=3)
@@ -145,7 +154,8 @@ def _draw(
 
 
 def _scale(axes: Axes, panel: Panel, points: Sequence[Point]) -> None:
-    ends = [0, 100] if panel.shows_active else [end for p in points for end in p.interval]
+    others = {_ACTIVE: [0.0, 100.0], _GAP: [0.0, *map(_gap, points)]}
+    ends = others.get(panel.y_label) or [end for p in points for end in p.interval]
     axes.set_ylim(10 * math.floor(min(ends) / 10), 10 * math.ceil(max(ends) / 10))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
     budgets = sorted({point.rounds for point in points})

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import Struct, structs
 
 from redraft_core.base.console import printable
+from redraft_core.store.run import Case
 from redraft_core.store.spent import total
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import sentences, tables
@@ -104,11 +105,7 @@ def case_rows(report: Report) -> Iterator[Row]:
         for rounds in arm.budgets:
             for case, result in arm.stored_at(rounds):
                 spent = total(result.spent[:rounds])
-                yield _name_columns(summary) | {
-                    "run": str(case.folder.parents[3]),  # The shard that holds it.
-                    "task": case.task.id,
-                    "source": case.task.source,
-                    "seed": case.seed,
+                yield _case_columns(summary, case) | {
                     "rounds": rounds,
                     "status": "failed" if result.is_lost(rounds) else "done",
                     "score": result.score(rounds) if case.task.is_scored else None,
@@ -116,6 +113,27 @@ def case_rows(report: Report) -> Iterator[Row]:
                     "seconds": spent.seconds,
                     "cost": arm.run_prices.of(spent) or None,
                 }
+
+
+def round_rows(report: Report) -> Iterator[Row]:
+    """One for each round of a tree."""
+    for summary in report.results:
+        for case, result in summary.arm.stored if summary.arm.is_tree else ():
+            selected = result.rounds[-1].selected if result.rounds else None
+            for number, played in enumerate(result.rounds, 1):
+                yield _case_columns(summary, case) | {
+                    "round": number,
+                    "parent": played.parent,
+                    "rank": played.rank,
+                    "grade": played.grade.score if played.grade and case.task.is_scored else None,
+                    "selected": number == selected,
+                }
+
+
+def _case_columns(result: Summary, case: Case) -> dict[str, object]:
+    shard = str(case.folder.parents[3])
+    own = {"run": shard, "task": case.task.id, "source": case.task.source, "seed": case.seed}
+    return _name_columns(result) | own
 
 
 def _name_columns(result: Summary) -> dict[str, object]:

@@ -258,6 +258,11 @@ def _gains(results: Sequence[Summary]) -> Table:
         "A regression is a candidate graded below the one before it. A recovery is one that a "
         "later candidate made up for. Both are totals.",
     ]
+    if any(result.arm.is_tree for result in results):
+        notes.append(
+            "In a tree, a candidate is set against its parent, and only its own branch can make "
+            "up for it. A new draft can be a productive round too, which is no reflection."
+        )
     if any(result.gains and result.gains.gain_per_productive_round == 100 for result in results):
         notes.append("With right-or-wrong grades each gain is 100: compare the productive rounds.")
     return Table("Reflection and endurance", header, rows, notes)

@@ -154,7 +154,7 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
     # A failure's message may quote a private task.
     ending = result.ending.replace("_", " ") if result.status == "done" else "failed"
     budget = case.budget if arm.settings.independent_budgets else arm.budget
-    history, tokens = ScoreHistory.of(result, budget), total(result.spent).tokens
+    history, tokens = ScoreHistory.of(result, budget, arm.is_tree), total(result.spent).tokens
     marks = {
         f"ended: {ending}": True,
         "gained after round 1": history.selected[-1] > history.selected[0],
@@ -174,11 +174,13 @@ def _case(case: Case, result: Result | None) -> Object:
     for number, call in state.calls:
         if call.request and not call.unused and call.role != JUDGE:  # The judge saw the answer.
             asides[number].append(_turn(call.reply.message) | {"role": call.role, "aside": True})
+    inheriting = {id(b.own.contexts[0]) for b in state.branches.values() if b.parent}
     for count, context in enumerate(state.contexts):
+        is_new = bool(count) and id(context) not in inheriting
         for at, turn in enumerate(context):
-            flags = {"new context": count and not at, "cut off": turn.cut_off}
+            flags = {"new context": is_new and not at, "cut off": turn.cut_off}
             flags["not acted on"] = turn.malformed
-            is_repeat = bool(count) and at < 2
+            is_repeat = is_new and at < 2
             shown = {"flags": [flag for flag, holds in flags.items() if holds], "aside": is_repeat}
             turns[turn.round_number].append(_turn(turn.message) | shown)
     graded = result.rounds if result and case.task.is_scored else []
@@ -188,11 +190,16 @@ def _case(case: Case, result: Result | None) -> Object:
     for shown, ended in zip(rounds, state.rounds, strict=False):
         feedback = shorten(ended.feedback.text, LONGEST_INPUT)
         shown |= {"candidate": ended.candidate, "feedback": feedback, "rank": ended.feedback.rank}
+        if (value := ended.feedback.value) is not None:
+            shown["value"] = value
+    for number, branch in state.branches.items():
+        rounds[number - 1]["parent"] = branch.parent
     for shown, each in zip(rounds, graded, strict=False):
         shown["grade"] = each.grade and each.grade.score
     return {
         "rounds": rounds,
         "selected": select(state.rounds),
+        "lessons": state.opened.lessons,
         "failure": result.ending if result and result.status == "failed" else None,
         "note": "The feedback shows the grade."
         if case.task.feedback_is_grade

@@ -2,6 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const { folder, entries } = JSON.parse(byId("entries").textContent);
 const PAGE = 200, LONG_TEXT = 3000, CONTEXT_LINES = 3, LARGEST_DIFF = 4e6;
+const NODE = { width: 136, height: 66, gap: 24 };
 const DIRECTION_MARKS = /[\u202a-\u202e\u2066-\u2069]/g; // They could reverse a figure.
 const WITHHELD = {
   private: "This holds benchmark questions that may not be published. For your own use, make the report with --transcripts all.",
@@ -73,16 +74,68 @@ function showRound(number, takesFocus = false) {
   const { rounds, selected, failure } = transcript;
   if (!rounds[number]) return;
   round = number;
+  const isTree = "parent" in rounds[0], scrolled = document.querySelector(".tree")?.scrollLeft;
   const tabs = rounds.map((each, n) => make("button",
     { type: "button", tabIndex: n === round ? 0 : -1, ariaCurrent: n === round ? "true" : null, onclick: () => showRound(n, true) },
-    "feedback" in each ? `Round ${n + 1}` : n ? "Afterwards" : "Round 1", make("small", {}, outcome(each, n + 1 === selected))));
+    "feedback" in each || "parent" in each ? `Round ${n + 1}` : n ? "Afterwards" : "Round 1",
+    isTree && typeof each.rank === "number" && make("small", {}, `feedback ${+(each.value ?? each.rank).toPrecision(4)}`),
+    make("small", {}, outcome(each, n + 1 === selected && !isTree))));
   const isStepped = rounds.length > 1 || "feedback" in rounds[0];
   byId("case").replaceChildren(make("div", {},
     make("h3", {}, chosen.name), note(`${chosen.group} · ${chosen.facts}. ${transcript.note}`),
     failure && make("aside", {}, pre(failure)),
-    isStepped && make("div", { className: "rounds", role: "group", ariaLabel: "Rounds" }, tabs),
-    candidate(rounds[round]), isStepped && make("h4", {}, "Messages"), rounds[round].turns.map(turn)));
+    isTree ? tree(tabs) : isStepped && make("div", { className: "rounds", role: "group", ariaLabel: "Rounds" }, tabs),
+    isTree && note(place()), lessons(), candidate(rounds[round]),
+    isStepped && make("h4", {}, "Messages"), rounds[round].turns.map(turn)));
+  if (isTree) document.querySelector(".tree").scrollLeft = scrolled ?? tabs[round].offsetLeft - NODE.width;
   if (takesFocus) tabs[round].focus();
+}
+
+// The rounds from a draft to this one.
+function lineage(number) {
+  const line = [];
+  for (let at = number; at; at = transcript.rounds[at - 1].parent) line.unshift(at);
+  return line;
+}
+
+function place() {
+  const earlier = lineage(round + 1).slice(0, -1);
+  if (!earlier.length) return `Round ${round + 1} is a draft, which starts afresh.`;
+  return `Round ${round + 1} continues round ${earlier.at(-1)}. Its conversation begins with ${earlier.length > 1 ? "rounds" : "round"} ${earlier.join(", ")}.`;
+}
+
+// Drafts are on the left. A round's first child shares its row, and the others go below.
+function tree(tabs) {
+  const { rounds, selected } = transcript, children = new Map(), line = lineage(round + 1), edges = ["", ""];
+  rounds.forEach(({ parent }, n) => children.set(parent ?? 0, [...children.get(parent ?? 0) ?? [], n + 1]));
+  let rows = 0, columns = 0;
+  const waiting = children.get(0).map((number) => ({ number, column: 0 })).reverse();
+  while (waiting.length) {
+    const { number, column, parentY } = waiting.pop(), own = children.get(number) ?? [], tab = tabs[number - 1];
+    const x = column * (NODE.width + NODE.gap), top = rows * (NODE.height + 8), y = top + NODE.height / 2;
+    tab.style.cssText = `left: ${x}px; top: ${top}px; width: ${NODE.width}px; height: ${NODE.height}px`;
+    tab.classList.toggle("invalid", rounds[number - 1].rank === null);
+    if (number === selected) tab.classList.add("selected"), tab.firstChild.after(" · selected");
+    if (column) edges[+line.includes(number)] += `M${x - NODE.gap} ${parentY}h${NODE.gap / 2}V${y}H${x}`;
+    waiting.push(...own.map((child) => ({ number: child, column: column + 1, parentY: y })).reverse());
+    [rows, columns] = [rows + !own.length, Math.max(columns, column + 1)];
+  }
+  const drawing = shape("svg", { width: columns * (NODE.width + NODE.gap) - NODE.gap, height: rows * (NODE.height + 8), "aria-hidden": true });
+  drawing.append(shape("path", { d: edges[0] }), shape("path", { d: edges[1], class: "line" }));
+  return make("div", { className: "rounds tree", role: "group", ariaLabel: "Tree of rounds" }, drawing, tabs);
+}
+
+function shape(tag, attributes) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+function lessons() {
+  const known = (transcript.lessons ?? []).slice(0, round);
+  if (!known.length) return [];
+  return [make("h4", {}, "Its lessons so far"), ...known.map((text, n) =>
+    make("details", { className: "turn", open: n === round - 1 }, make("summary", {}, `From round ${n + 1}`), pre(text)))];
 }
 
 function outcome(each, isSelected) {
@@ -93,7 +146,8 @@ function outcome(each, isSelected) {
 
 function candidate(now) {
   if (!("feedback" in now)) return [];
-  const before = transcript.rounds.slice(0, round).findLastIndex((each) => each.candidate);
+  const earlier = "parent" in now ? lineage(now.parent).map((number) => number - 1) : [...Array(round).keys()];
+  const before = earlier.findLast((n) => transcript.rounds[n].candidate) ?? -1;
   const whole = readable(now.candidate ?? "");
   const feedback = [make("h4", {}, "Feedback"), pre(now.feedback)];
   if (!whole) return feedback;
