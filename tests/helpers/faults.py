@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -68,9 +69,9 @@ def tools():
     return flags.split(), stamped(lambda body, _: rule_based_reply(body, "rule-based"))
 
 
-def programs():
+def programs(tasks=3, flags="--rounds 3"):
     """Candidates that run in the sandbox, some of which crash."""
-    for number in range(3):
+    for number in range(tasks):
         folder = write_scripted(f"programs/{number}")
         brief = folder / "description.md"
         brief.write_text(f"{brief.read_text()}\nTask {number}.")
@@ -85,7 +86,21 @@ def programs():
         )
         return completion(f"```python\n{code}\n# {random.random()}\n```")
 
-    return ["programs", "--actions", "reply", "--rounds", "3"], stamped(policy)
+    return ["programs", "--actions", "reply", *flags.split()], stamped(policy)
+
+
+def by_strategy(strategy, tasks):
+    """Chains of unlike length, since a stamp must tell their first requests apart.
+
+    With one task, branches are under way together.
+    """
+    return partial(programs, tasks, f"--rounds 5 --strategy {strategy}")
+
+
+def parallel_research():
+    flags, respond = research()
+    flags[flags.index("--rounds") + 1] = "5"
+    return [*flags, "--strategy", "parallel"], respond
 
 
 def command(flags, url, folder):
@@ -115,6 +130,7 @@ def outcome(folder):
     found = {}
     for record in sorted(Path(folder).rglob("events.jsonl")):
         events = map(parsed, record.read_text().splitlines())
+        events = sorted(events, key=lambda event: event.get("round", 0))  # Branches interleave.
         found[str(record.parent.relative_to(folder))] = (
             [event for event in events if event["event"] != "failed"],
             parsed(record.with_name("result.json").read_text()),

@@ -94,6 +94,12 @@ class LoopSettings(BaselineSetting):
         return next(filter(Path.is_file, places), None)
 
     @property
+    def strategy_label(self) -> str:
+        """Empty for the usual chain."""
+        width = f" width {self.width}" if self.width else ""
+        return "" if self.strategy == "chain" else self.strategy + width
+
+    @property
     def steers_by_feedback(self) -> bool:
         """The strategy itself reads the feedback, which so cannot be withheld."""
         return self.strategy not in ("chain", "parallel")

@@ -102,8 +102,8 @@ async def play_queue(
         if advance:
             advance()
 
-    strategy = settings.strategy.removesuffix("chain")
-    name = " ".join(filter(None, [settings.model, strategy, settings.control, "cases", label]))
+    who = settings.model, settings.strategy_label, settings.control
+    name = " ".join(filter(None, [*who, "cases", label]))
     bar = nullcontext(None) if label is None else progress(name, total, total - len(queue))
     at_once = min(settings.concurrency, len(queue))
     raise_file_limit(settings.concurrency if settings.width else at_once)

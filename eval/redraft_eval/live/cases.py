@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -27,6 +28,16 @@ class Step(NamedTuple):
     words: str = ""
 
 
+@dataclass
+class Work:
+    """How far a round has come."""
+
+    seconds: float
+    unanswered: deque[ToolCall] = field(default_factory=deque)
+    has_replied: bool = False
+    """The last step was the agent's reply."""
+
+
 class FollowedCase:
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -35,7 +46,10 @@ class FollowedCase:
         self.start: Feedback | None = None
         self.rounds: list[Feedback] = []
         self.steps = deque[Step](maxlen=STEPS_KEPT)
-        self.unanswered = deque[ToolCall]()
+        self.under_way: dict[int, Work] = {}
+        """By round in a tree, and otherwise under 0."""
+        self.parents: dict[int, int | None] = {}
+        """By round, in a tree."""
         self.tools: set[str] = set()
         self.last: events.Event | None = None
         self.failure: events.Failed | None = None
@@ -92,7 +106,7 @@ class FollowedCase:
             self._counted, self._uncounted = total([self._counted, *self._uncounted]), []
 
     def _apply(self, event: events.Event) -> None:
-        self.last, number = event, len(self.rounds) + 1
+        self.last, number = event, event.round or len(self.rounds) + 1
         if isinstance(event, events.Failed):
             self.failure = event
             return
@@ -100,27 +114,46 @@ class FollowedCase:
             self._uncounted.append(Spent({event.role: usage_of(event.reply)}))
             if event.role == JUDGE:
                 return
-        self.failure, self._seconds = None, self._seconds + event.seconds
+        self.failure = None
+        self._keep_time(event)
+        if number <= len(self.rounds):  # Calls that came too late for a branch's round.
+            return
+        work = self.under_way.setdefault(event.round or 0, Work(self._seconds))
+        work.has_replied = False
         match event:
             case events.Replied(role=role, request=None, unused=None) if role == AGENT:
                 message = event.reply.message
-                self.unanswered = deque(message.tool_calls)
+                work.unanswered, work.has_replied = deque(message.tool_calls), True
                 if words := message.content.partition("```")[0].strip()[:LONGEST_TEXT]:
                     self.steps.append(Step(number, words=words))
             case events.Opened():
                 self.start, self.tools = event.start, {tool.name for tool in event.tools}
-                self.unanswered.clear()
-            case events.Observed() | events.Compacted() if event.message and self.unanswered:
-                self.steps.append(Step(number, self.unanswered.popleft()))
+                work.unanswered.clear()
+                if event.round:
+                    self.parents[number] = event.parent
+                    self.under_way.pop(0, None)
+            case events.Observed() | events.Compacted() if event.message and work.unanswered:
+                self.steps.append(Step(number, work.unanswered.popleft()))
             case events.Scored(feedback=feedback):
-                if self.unanswered:
-                    self.unanswered.popleft()
+                if work.unanswered:
+                    work.unanswered.popleft()
+                if event.round:
+                    del self.under_way[number]
                 self.rounds.append(structs.replace(feedback, text=_gist(feedback)))
                 self.steps.append(Step(number))
                 self._searches = event.searches
-            case events.Ended() | events.Extended():
+            case events.Ended(round=None) | events.Extended():
                 self.has_ended = isinstance(event, events.Ended)
-                self.unanswered.clear()
+                work.unanswered.clear()
+
+    def _keep_time(self, event: events.Event) -> None:
+        """Branches work side by side, and are measured in turn."""
+        work = self.under_way.get(event.round) if event.round else None
+        if work and not isinstance(event, events.Scored):
+            work.seconds += event.seconds
+            self._seconds = max(self._seconds, work.seconds)
+        else:
+            self._seconds += event.seconds
 
 
 def _gist(feedback: Feedback) -> str:

@@ -121,7 +121,8 @@ def _step(run: FollowedRun, case: FollowedCase, step: Step) -> Text:
     is_gain = words.is_gain(case, feedback, case.start, *case.rounds[: step.round_number - 1])
     style = INVALID if feedback.rank is None else "green" if is_gain else ""
     said = words.outcome(run, feedback) + ", a new best" * is_gain
-    return _labelled(f"Round {step.round_number}", (said, style))
+    origin = words.origin(case, step.round_number)
+    return _labelled(f"Round {step.round_number}", (said, style), (origin, FAINT))
 
 
 def _many_cases(run: FollowedRun, width: int, height: int, is_last: bool) -> list[Text]:

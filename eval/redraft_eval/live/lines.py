@@ -44,7 +44,8 @@ class Log:
         rounds, budget = run.cases[0].rounds, run.cases[0].case.budget
         for number, feedback in enumerate(rounds[self._rounds :], self._rounds + 1):
             if number % -(-budget // MOST_ROUNDS) == 0:
-                yield f"round {number} of {budget}, {words.outcome(run, feedback)}"
+                origin = words.origin(run.cases[0], number)
+                yield f"round {number} of {budget}{origin}, {words.outcome(run, feedback)}"
         self._rounds = len(rounds)
 
     def _status(self, is_last: bool) -> str:

@@ -5,14 +5,13 @@ import time
 
 from redraft_core.base.console import counted
 from redraft_core.chat.messages import ToolCall
-from redraft_core.chat.roles import AGENT
-from redraft_core.store.events import Replied
 from redraft_core.store.outcomes import Feedback
-from redraft_eval.live.cases import LONGEST_TEXT, FollowedCase
+from redraft_eval.live.cases import LONGEST_TEXT, FollowedCase, Work
 from redraft_eval.live.runs import FollowedRun, Grades
 
 NO_RANK = -1e11
 """Families rank a valid candidate that has no figure below this."""
+_MEASURING, _WAITING = ("measuring the candidate", ""), ("waiting for the model", "")
 _SHOWN_ARGUMENTS = "command", "query", "url", "path", "answer", "code"
 
 
@@ -116,18 +115,34 @@ def call_parts(run: FollowedRun, case: FollowedCase, call: ToolCall) -> tuple[st
 
 def doing(run: FollowedRun, case: FollowedCase) -> tuple[str, str]:
     """What follows the last step that the record holds."""
-    last = case.last
     if case.is_damaged:
         return "unknown", "its record is damaged"
     if case.has_ended:
         return "grading", ""
-    if case.unanswered:
-        name, gist = call_parts(run, case, case.unanswered[0])
-        return ("measuring the candidate", "") if name == "submit" else (name, gist)
-    is_the_agents = isinstance(last, Replied) and last.role == AGENT and not last.request
-    if is_the_agents and run.settings.actions == "reply":
-        return "measuring the candidate", ""
-    return ("waiting for the model" if last else "starting"), ""
+    each = [_next_step(run, case, work) for work in case.under_way.values()]
+    # No branch is measured until all have handed in.
+    working = [step for step in each if step != _MEASURING]
+    if len(each) > 1 and working:
+        name, gist = max(working, key=lambda step: step != _WAITING)
+        return (
+            name,
+            f"({len(each) - len(working)} of {len(each)} branches handed in) {gist}".strip(),
+        )
+    return each[0] if each else _WAITING if case.last else ("starting", "")
+
+
+def _next_step(run: FollowedRun, case: FollowedCase, work: Work) -> tuple[str, str]:
+    if work.unanswered:
+        name, gist = call_parts(run, case, work.unanswered[0])
+        return _MEASURING if name == "submit" else (name, gist)
+    return _MEASURING if work.has_replied and run.settings.actions == "reply" else _WAITING
+
+
+def origin(case: FollowedCase, number: int) -> str:
+    """In a tree, where the round started from."""
+    if number not in case.parents:
+        return ""
+    return f" (from round {case.parents[number]})" if case.parents[number] else " (a draft)"
 
 
 def waited(run: FollowedRun, case: FollowedCase) -> float:
@@ -150,7 +165,8 @@ def name_of(run: FollowedRun, case: FollowedCase) -> str:
 def title(run: FollowedRun) -> tuple[str, str]:
     """What is worked on, and by whom."""
     subject = run.manifest.tasks[0].id if run.has_one_task else ", ".join(run.tracks)
-    model = ", ".join(filter(None, [run.settings.model, run.settings.control]))
+    settings = run.settings
+    model = ", ".join(filter(None, [settings.model, settings.strategy_label, settings.control]))
     return plain(subject), plain(model) + " (stand-in)" * bool(run.manifest.origin.stand_in)
 
 

@@ -23,7 +23,7 @@ from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.sources.settings import TaskSettings
-from redraft_tasks.family import TOOLS, Family
+from redraft_tasks.family import TABLE, TOOLS, Family
 from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.registry import TRACKS, family_named
 from redraft_tasks.settings import RunSettings
@@ -195,6 +195,15 @@ class Recipe(Settings):
                 f"dataset.allow_benchmarks lets {name} into the training data, so it would not be "
                 "held out. Drop it there or from tracks."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _strategies_fit_the_tasks(self) -> Self:
+        """Now, and not once the training is done."""
+        for tasks, section in (self.train_tasks, self.rollouts), (self.eval_tasks, self.eval):
+            if tasks and (section.strategy != "chain" or section.width):
+                for family in tasks.task_families or [family_named(TABLE)]:
+                    family.check_strategy(section)
         return self
 
     @model_validator(mode="after")

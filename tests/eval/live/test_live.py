@@ -100,6 +100,17 @@ async def test_one_case_shows_its_round_best_curve_spending_and_steps():
     assert "       2 ┤                         ╰●────────\n" in shown
 
 
+async def test_a_tree_shows_where_rounds_start_and_which_branches_are_awaited():
+    replies = "6 0", "2 0", "9 0", "5 0"
+    async with held(*replies, strategy="parallel", width=3, concurrency=8) as followed:
+        shown = picture(followed)
+    assert "m, parallel width 3" in shown
+    assert "Round 2  seconds 2, a new best (a draft)\n" in shown
+    assert "waiting for the model  (1 of 3 branches handed in)" in shown
+    async with held("1 0", "7 0", "8 0", strategy="greedy", folder="greedy") as followed:
+        assert "Round 3  seconds 8 (from round 1)" in picture(followed)
+
+
 async def test_a_candidate_that_is_no_better_than_the_start_is_not_shown_as_the_best():
     async with held("9 0", "8 0") as followed:
         assert "Best     seconds 8 at the start, which no round has beaten" in picture(followed)

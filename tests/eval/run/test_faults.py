@@ -108,6 +108,19 @@ def killed_at(run, folder, request, seconds):
         (faults.research, 4, 0.02),
         (faults.tools, 2, 0.02),
         (faults.programs, 2, 0.3),
+        pytest.param(faults.by_strategy("parallel", 1), 1, 0.1, id="parallel"),
+        *(
+            pytest.param(
+                faults.by_strategy(name, tasks),
+                12,
+                0.2,
+                id=f"{name}-{tasks}",
+                marks=pytest.mark.slow,
+            )
+            for name in ("parallel", "greedy", "adaptive", "reflexion")
+            for tasks in (1, 3)
+        ),
+        pytest.param(faults.parallel_research, 24, 0.02, marks=pytest.mark.slow),
         pytest.param(faults.research, 100, 0.02, marks=pytest.mark.slow),
         pytest.param(faults.tools, 60, 0.02, marks=pytest.mark.slow),
         pytest.param(faults.programs, 40, 0.3, marks=pytest.mark.slow),
