@@ -109,4 +109,4 @@ summary: |-
   {%- if card.reviews %}
   Model-labelled: the reviewer read {{ counted(card.reviews.get("read", 0), "row") }}, and gave no usable reply for {{ card.reviews.get("unreadable", 0) }}.{% endif %}
   {%- if card.stand_in %}
-  Includes data from a {{ card.stand_in }}.{% endif %}
+  Includes data from a stand-in: {{ card.stand_in }}.{% endif %}

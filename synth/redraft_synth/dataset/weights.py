@@ -35,7 +35,7 @@ WITHOUT_LOSS = {
     "setback": "Belongs to a failure or regression that no gain built on",
     "fruitless": "Came after the last gain",
     "early_ending": "Finished while gains were still coming",
-    SHARED: "Is on several paths of a tree, and has its loss in an earlier row",
+    SHARED: "Is part of a tree, and it or an equal turn has loss in an earlier row",
     "failed_attempt": "Belongs to the failed history that a user then corrected",
     "no_reasoning": "Has no reasoning, under `--missing-reasoning drop`",
     "held_a_secret": "Had a secret removed from it",
