@@ -131,3 +131,5 @@ async def _play(branches: Sequence[BranchLoop]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        for branch in branches:
+            await branch.episode.close()
