@@ -117,7 +117,7 @@ def _panels(results: Sequence[Summary]) -> list[Panel]:
     ]
     if any(point.cases > 1 for point in points):
         panels.append(Panel("Round budget", lambda p: p.rounds, _ACTIVE, _active))
-    if any(result.strategy != "chain" for result in results) and any(map(_gap, points)):
+    if any(result.strategy != "chain" for result in results) and max(map(_gap, points)) >= 0.1:
         panels.append(Panel("Round budget", lambda p: p.rounds, _GAP, _gap))
     return [panel for panel in panels if any(map(panel.x, points))]
 

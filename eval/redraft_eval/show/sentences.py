@@ -150,16 +150,15 @@ def _advice(result: Summary) -> Iterator[Finding]:
 
 def _reflections(results: Sequence[Summary]) -> list[Finding]:
     """Strategies of one model share their control, so that it is asked for once."""
-    found, asked = [], set()
+    found, unknown = [], []
     for result in results:
         for finding in _reflection(result):
             if finding.answer == "unknown" and result.arm.rivals:
-                if result.arm.rivals in asked:
-                    continue
-                asked.add(result.arm.rivals)
-                finding = finding._replace(subject="Each strategy against restart")
-            found.append(finding)
-    return found
+                subject = f"The strategies of {result.model} against restart"
+                unknown.append(finding._replace(subject=subject))
+            else:
+                found.append(finding)
+    return [*found, *dict.fromkeys(unknown)]
 
 
 def _reflection(result: Summary) -> Iterator[Finding]:

@@ -119,15 +119,20 @@ def of_track(results: Sequence[Summary]) -> list[Table]:
 
 
 def for_terminal(results: Sequence[Summary]) -> list[Table]:
-    is_searched = any(result.strategy != "chain" for result in results)
-    best = _best(results) if is_searched else None
-    shown = scores(results), rates(results), *of_strategies(results), best, *_splits(results)
+    best = _best(results) if _has_searches(results) else None
+    splits = _splits([result for result in results if result.cases > 1])
+    shown = scores(results), rates(results), *of_strategies(results), best, *splits
     return [table for table in shown if table]
 
 
+def _has_searches(results: Sequence[Summary]) -> bool:
+    return any(result.strategy != "chain" and result.curve for result in results)
+
+
 def _best(results: Sequence[Summary]) -> Table | None:
-    """Only where some selected candidate was not the best."""
-    if not any(point.best > point.score for result in results for point in result.curve):
+    """For chains alone, only if the two differ."""
+    differ = any(point.best >= point.score + 0.1 for result in results for point in result.curve)
+    if not (differ or _has_searches(results)):
         return None
     budgets, rows = sorted({point.rounds for result in results for point in result.curve}), []
     for result in (result for result in results if result.curve):
@@ -137,8 +142,8 @@ def _best(results: Sequence[Summary]) -> Table | None:
             ["", "best", *(f"{p.best:.1f}" if p else "-" for p in points)],
         ]
     note = (
-        "The best grade is one that no agent could have picked, and holds the grade's own luck. "
-        "Where it pulls away, more candidates fit the feedback and not the task."
+        "The best grade is picked with hindsight, and includes the grade's own luck. Where it "
+        "pulls away from the selected one, the search is overfitting its feedback."
     )
     title = "The selected grade beside the best one, by round budget"
     return Table(title, ["model", "grade", *map(str, budgets)], rows, [note], text_columns=2)
@@ -148,9 +153,10 @@ def of_strategies(results: Sequence[Summary]) -> Iterator[Table]:
     for result in results:
         if contest := result.contest:
             name = f"Strategies of {contest.model}{'*' * bool(result.stand_in)}"
-            others, notes = len(contest.equal_rounds.standings) - 1, []
+            others = len(contest.equal_rounds.standings) - 1
+            notes = ["Tokens are the mean of a case, and differences are from the first row."]
             if others > 1 and contest.tasks > 1:
-                notes = [f"The intervals are widened so that all {others} hold together."]
+                notes[0] += f" Intervals are widened so that all {others} hold together."
             yield _ranking(f"{name}, at equal rounds", contest, contest.equal_rounds, notes)
             if contest.equal_tokens:
                 note = (

@@ -190,8 +190,6 @@ def _case(case: Case, result: Result | None) -> Object:
     for shown, ended in zip(rounds, state.rounds, strict=False):
         feedback = shorten(ended.feedback.text, LONGEST_INPUT)
         shown |= {"candidate": ended.candidate, "feedback": feedback, "rank": ended.feedback.rank}
-        if (value := ended.feedback.value) is not None:
-            shown["value"] = value
     for number, branch in state.branches.items():
         rounds[number - 1]["parent"] = branch.parent
     for shown, each in zip(rounds, graded, strict=False):

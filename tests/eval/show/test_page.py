@@ -45,6 +45,11 @@ def home(tmp_path_factory):
         asyncio.run(scripted_run("../lone/b", "1 10", "99 40", tasks="a", rounds=3, model="n"))
         patches = [PATCH + line for line in ("+first\n", "+second\n")]
         redraft("report", asyncio.run(scripted_run(".patches", *patches, tasks=[Patching()])))
+        wide = {"tasks": "a", "rounds": 4, "strategy": "parallel"}
+        redraft("report", asyncio.run(scripted_run(".tree", "1 10", "2 5", "7 60", "bad", **wide)))
+        noting = "1 10", Reply(Message("assistant", MARKUP), Usage(9, 9)), "2 20"
+        lessons = scripted_run(".lessons", *noting, tasks="a", strategy="reflexion")
+        redraft("report", asyncio.run(lessons))
     return home
 
 
@@ -102,6 +107,28 @@ def test_a_patch_is_shown_against_the_start(browser, home):
     page.goto((home / "runs/.patches/report.html").as_uri())
     expect(page.locator("#case ins")).to_have_text(["+second"])
     expect(page.locator("#case del")).to_have_text(["--- old"])
+
+
+def test_a_tree_is_drawn_and_a_round_is_shown_against_its_parent(browser, home):
+    page = browser.new_page()
+    page.goto((home / "runs/.tree/report.html").as_uri())
+    nodes = page.locator(".tree button")
+    expect(nodes.nth(2)).to_have_text("Round 3 · selectedfeedback 7grade 60.0")
+    first, second, third, fourth = (node.bounding_box() for node in nodes.all())
+    assert first["y"] == third["y"] < second["y"] == fourth["y"]
+    assert first["x"] == second["x"] < third["x"] == fourth["x"]
+    expect(page.locator("#case")).to_contain_text("Round 3 continues round 1.")
+    expect(page.locator("#case del")).to_have_text(["- 1 10"])
+    expect(page.locator("#case .turn").first).to_contain_text("rank 1")
+    nodes.nth(1).click()
+    expect(page.locator("#case")).to_contain_text("Round 2 is a draft")
+
+
+def test_lessons_are_shown_as_text(browser, home):
+    page = browser.new_page()
+    page.goto((home / "runs/.lessons/report.html").as_uri())
+    expect(page.locator("#case details", has_text="From round 1")).to_contain_text(MARKUP[:20])
+    assert page.locator("img").count() == 0
 
 
 def test_filters_narrow_and_order_the_list(page):

@@ -2,7 +2,7 @@
 const byId = (id) => document.getElementById(id);
 const { folder, entries } = JSON.parse(byId("entries").textContent);
 const PAGE = 200, LONG_TEXT = 3000, CONTEXT_LINES = 3, LARGEST_DIFF = 4e6;
-const NODE = { width: 136, height: 66, gap: 24 };
+const NODE = { width: 156, height: 66, gap: 24 };
 const DIRECTION_MARKS = /[\u202a-\u202e\u2066-\u2069]/g; // They could reverse a figure.
 const WITHHELD = {
   private: "This holds benchmark questions that may not be published. For your own use, make the report with --transcripts all.",
@@ -78,7 +78,7 @@ function showRound(number, takesFocus = false) {
   const tabs = rounds.map((each, n) => make("button",
     { type: "button", tabIndex: n === round ? 0 : -1, ariaCurrent: n === round ? "true" : null, onclick: () => showRound(n, true) },
     "feedback" in each || "parent" in each ? `Round ${n + 1}` : n ? "Afterwards" : "Round 1",
-    isTree && typeof each.rank === "number" && make("small", {}, `feedback ${+(each.value ?? each.rank).toPrecision(4)}`),
+    isTree && typeof each.rank === "number" && make("small", {}, `feedback ${+each.rank.toPrecision(4)}`),
     make("small", {}, outcome(each, n + 1 === selected && !isTree))));
   const isStepped = rounds.length > 1 || "feedback" in rounds[0];
   byId("case").replaceChildren(make("div", {},
