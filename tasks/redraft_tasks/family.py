@@ -185,8 +185,8 @@ class Family(Generic[S]):
             raise UsageError(f"--width is for --strategy parallel or greedy, and not {strategy}.")
         if width and width > settings.budget:
             raise UsageError(
-                f"--width {width} needs at least as many --rounds, which count the candidates of "
-                f"all branches together, and there are {settings.budget}."
+                f"--width is {width}, and needs as many --rounds, which count the candidates of "
+                f"all branches together, and there are {settings.budget}. Its default is 2."
             )
 
     def resolve(self, settings: S, spec: Any, is_evaluation: bool) -> S:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from difflib import unified_diff
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,6 +14,8 @@ from redraft_core.store.outcomes import Calibration, Effect, Feedback, Verdict
 
 if TYPE_CHECKING:
     from redraft_core.store.record import Trajectory
+
+LONGEST_COMPARED = 50_000
 
 
 class BadCall(Exception):
@@ -72,6 +75,16 @@ class Episode(Protocol):
     async def call(self, tool: str, arguments: dict[str, Any]) -> str | tuple[str, Effect]:
         """Run one of the task's tools. Raises BadCall."""
         raise BadCall(f"Not run. There is no tool {tool}.")
+
+    def time_limit(self, tool: str, arguments: dict[str, Any]) -> float:
+        """The seconds that the agent has allowed a call, or 0 for one that is always short."""
+        return 0
+
+    def change(self, before: str | None, after: str) -> str:
+        """How one candidate differs from another, for the agent to read."""
+        old, new = (text[:LONGEST_COMPARED].splitlines() for text in (before or "", after))
+        lines = list(unified_diff(old, new, n=0, lineterm=""))[2:]
+        return "\n".join(line for line in lines if not line.startswith("@@"))
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
         """What a call of `submit` hands in. Raises BadCall."""

@@ -104,7 +104,8 @@ def _note_on_prompts(old: Manifest, new: Manifest) -> str:
 
 def _conflicts(kind: type[Settings], unread: Set[str], old: Manifest, new: Manifest) -> list[str]:
     free = fields_with(kind, Trait.MAY_CHANGE) | unread
-    found = differences(*(defining_values(kind, run.settings, free) for run in (old, new)))
+    added = kind.model_construct().model_dump(mode="json", include=fields_with(kind, Trait.ADDED))
+    found = differences(*(added | defining_values(kind, run.settings, free) for run in (old, new)))
     if new.budget < old.budget:
         found.append(f"rounds was {old.budget} and can only grow (reports show smaller budgets)")
     elif old.settings["independent_budgets"] and not {*old.own_budgets} <= {*new.own_budgets}:

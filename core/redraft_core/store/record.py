@@ -5,7 +5,7 @@ One step is one line, so a kill leaves a record that stops between two steps.
 
 import os
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import FileIO
@@ -46,9 +46,14 @@ _Grading = tuple[list[tuple[int, Replied]], dict[str, list[Reply]]]
 
 
 def select(rounds: Sequence[Scored]) -> int | None:
-    """The number of the round whose feedback ranks highest. The earliest wins a tie."""
-    ranks = {n: r.feedback.rank for n, r in enumerate(rounds, 1) if r.feedback.rank is not None}
-    return max(ranks, key=ranks.__getitem__, default=None)
+    """The number of the round whose feedback ranks highest."""
+    return highest(ended.feedback.rank for ended in rounds)
+
+
+def highest(ranks: Iterable[float | None]) -> int | None:
+    """Counted from 1. The earliest wins a tie."""
+    valid = {number: rank for number, rank in enumerate(ranks, 1) if rank is not None}
+    return max(valid, key=valid.__getitem__, default=None)
 
 
 @dataclass
@@ -139,6 +144,11 @@ class Trajectory:
         if not patience or best is None or best == self.round_number or newest.stop:
             return None
         return None if (self.round_number - best) % patience else best
+
+    def measured(self) -> dict[int, Scored]:
+        """By number: `rounds`, and any that wait to join them until an earlier branch has ended."""
+        later = {n: each.own.rounds[0] for n, each in self.branches.items() if each.own.rounds}
+        return dict(enumerate(self.rounds, 1)) | later
 
     def lineage(self, number: int | None) -> list[int]:
         """In a tree, the rounds from a draft to this one."""
@@ -246,9 +256,10 @@ class Trajectory:
         self.counted_calls += own.counted_calls - counted
         if isinstance(event, Scored):  # Branches work side by side, and are measured in turn.
             self.seconds += event.seconds
-            self.rounds.append(event)
-            self.round_ends.append(self.seconds)
-            self.awaits_strategy = True
+            while (first := self.branches.get(self.round_number)) and first.own.rounds:
+                self.rounds.append(first.own.rounds[0])
+                self.round_ends.append(self.seconds)
+                self.awaits_strategy = True
             return
         self.seconds = max(self.seconds, own.seconds)
         if isinstance(event, Replied):

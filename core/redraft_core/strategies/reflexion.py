@@ -1,5 +1,7 @@
 """Reflexion (arXiv 2303.11366): fresh attempts that carry over only the agent's own lessons."""
 
+from copy import copy
+
 from msgspec import structs
 
 from redraft_core.chat.messages import Message, shorten
@@ -29,13 +31,18 @@ class Reflexion:
         ]
         notes = PROMPTS("lessons", attempts=attempts, best=best, left=state.budget - len(lessons))
         await loop.episode.reset()
-        fresh = await loop.fresh_context()
+        later = copy(loop)
+        later.settings = loop.settings.model_copy(update={"baseline_first": False})
+        fresh = await later.fresh_context()
         *before, brief = fresh.messages
         messages = *before, Message("user", f"{brief.content}\n\n{notes}")
         return structs.replace(fresh, messages=messages, lessons=lessons)
 
 
 async def _lesson(loop: Loop) -> str:
+    is_paid_for = bool(loop.state.side_replies)
+    if loop.state.counted_calls + 1 == loop.settings.max_calls and not is_paid_for:
+        return ""  # The last call is better spent on a candidate.
     _, brief, *history = loop.state.messages
 
     def prompt(length: int) -> str:

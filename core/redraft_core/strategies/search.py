@@ -2,18 +2,22 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import Failure, UsageError
+from redraft_core.costs.spending import CapReached
 from redraft_core.loop.loop import Loop
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.loop.task import Fork
 from redraft_core.sandbox.base import remove
 from redraft_core.store.events import OVERFLOW, ROUNDS_SPENT, Ended, Extended
-from redraft_core.store.record import BranchRecord
+from redraft_core.store.record import BranchRecord, Trajectory
 from redraft_core.strategies.branch import BranchLoop
+from redraft_core.strategies.machine import Machine
 from redraft_core.strategies.trees import Node, Tree
 
 BRANCHES = "branches"
@@ -25,7 +29,6 @@ class Search:
     case: Loop
     tree: Tree
     at_once: int
-    _commands: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def run(self) -> None:
         record, state, settings = self.case.record, self.case.state, self.case.settings
@@ -34,46 +37,74 @@ class Search:
                 record.append(Extended(settings.budget))
             while state.ending is None:
                 try:
-                    branches = await self._under_way() or await self._open_next()
-                    await _play(branches)
+                    await self._step()
                 finally:  # The branches have timed their own steps.
                     record.clock.start(settings.seconds - state.seconds)
-                if reason := self._ending():
-                    record.append(Ended(reason))
+
+    async def _step(self) -> None:
+        state, branches = self.case.state, self.case.state.branches
+        if under_way := [number for number, each in branches.items() if _is_under_way(each.own)]:
+            await self._play([await self._branch(n, branches[n].parent) for n in under_way])
+        elif self._must_count_without_a_candidate(number := state.round_number):
+            await (await self._branch(number, branches[number].parent)).end_without_a_candidate()
+        elif reason := self._ending():
+            self.case.record.append(Ended(reason))
+        else:
+            await self._open_next()
+
+    def _must_count_without_a_candidate(self, number: int) -> bool:
+        """As in a chain, a round that a limit cut short is no round, unless a later one counts."""
+        later = (each.own for n, each in self.case.state.branches.items() if n >= number)
+        return any(own.rounds or own.ending == OVERFLOW for own in later)
 
     def _ending(self) -> str | None:
         state = self.case.state
         if any(ended.feedback.stop for ended in state.rounds) and not self.case.is_blind:
             return "accepted"
-        brief_is_too_long = 1 in state.branches and self._overflowed_at_once(1)
-        if brief_is_too_long or self.tree.is_stuck(self._nodes()):
+        if state.rounds and self._overflowed_at_once(1):  # The brief itself is too long.
             return OVERFLOW
+        if cut_short := state.branches.get(state.round_number):
+            return cut_short.own.ending
         return ROUNDS_SPENT if len(state.rounds) >= state.budget else self.case.budget.ending()
 
-    async def _under_way(self) -> list[BranchLoop]:
-        return [
-            await self._branch(number, branch.parent)
-            for number, branch in self.case.state.branches.items()
-            if not branch.own.rounds or branch.own.unanswered
-        ]
-
-    async def _open_next(self) -> list[BranchLoop]:
-        """As many rounds as need nothing from each other, and as the budget surely has room for."""
-        if self._ending():
-            return []
+    async def _open_next(self) -> None:
+        """As many rounds as need nothing from each other, and as the budget has room for."""
         case, state, nodes = self.case, self.case.state, self._nodes()
         for number in self.tree.dead_ends(nodes):
             if (folder := self._folder(number)).exists():
                 await asyncio.to_thread(remove, folder)
         most = min(self.at_once, self.tree.independent(len(nodes)), state.budget - len(nodes))
-        first, opened = state.round_number, []
-        for number in range(first, first + case.budget.rounds_at_once(most)):
+        for number in range(len(nodes) + 1, len(nodes) + 1 + case.budget.rounds_at_once(most)):
             dice = Random(f"{case.task.info.id} {case.seed} {number}")
             parent = self.tree.parent(nodes, number, dice)
             siblings = [each for each in state.branches.values() if each.parent == parent]
-            opened.append(branch := await self._branch(number, parent))
+            branch = await self._branch(number, parent)
             await branch.open(parent, siblings if self.tree.tells_of_siblings else [])
-        return opened
+
+    async def _play(self, branches: Sequence[BranchLoop]) -> None:
+        """They work side by side. Once all have handed in, each is measured alone, in order.
+
+        One that fails stops none of the others, since their calls are being paid for.
+        """
+        machine = Machine(self.case.settings.seconds - self.case.state.seconds)
+        handed_in = [branch.has_handed_in for branch in branches]
+        tasks = [
+            asyncio.create_task(branch.play(partial(machine.turn, handed_in[:at])))
+            for at, branch in enumerate(branches)
+        ]
+        try:
+            for each in handed_in:
+                await each.wait()
+            for branch, task in zip(branches, tasks, strict=True):
+                branch.may_be_measured.set()
+                with suppress(Failure, CapReached):
+                    await task
+            for task in tasks:
+                task.result()  # Raises the first failure.
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _branch(self, number: int, parent: int | None) -> BranchLoop:
         case, record = self.case, BranchRecord(self.case.record, number, parent)
@@ -81,12 +112,20 @@ class Search:
         budget = len(line) - 1 + self.tree.rounds_left(number, case.state.budget)
         if number in case.state.branches:  # It keeps what it was told, though the case may grow.
             budget = record.trajectory.budget
-        own = dict.fromkeys(StoppingRule.model_fields) | {"rounds": (budget,)}
+        own: dict[str, object] = dict.fromkeys(StoppingRule.model_fields)
+        own["rounds"] = (budget,)
+        if number > (case.settings.width or 1):
+            own["baseline_first"] = False
         branch = BranchLoop(
-            *(case.task, case.models, case.settings.model_copy(update=own), record),
-            *(case.strategy, case.prices, case.skills, case.seed),
+            task=case.task,
+            models=case.models,
+            settings=case.settings.model_copy(update=own),
+            record=record,
+            strategy=case.strategy,
+            prices=case.prices,
+            skills=case.skills,
+            seed=case.seed,
             depth=len(line),
-            commands=self._commands,
         )
         folder = self._folder(number if self.tree.forks else line[0])
         source = self._folder(parent) if parent and self.tree.forks else None
@@ -105,8 +144,6 @@ class Search:
         for number, ended in enumerate(state.rounds, 1):
             branch = state.branches[number]
             is_full = branch.own.ending == OVERFLOW or number in too_long
-            if branch.parent and not self.tree.forks:
-                is_full |= nodes[branch.parent - 1].is_full
             nodes.append(Node(branch.parent, ended.feedback.rank, is_full))
         return nodes
 
@@ -115,21 +152,5 @@ class Search:
         return own.ending == OVERFLOW and not own.counted_calls
 
 
-async def _play(branches: Sequence[BranchLoop]) -> None:
-    """They work side by side. Once all have handed in, each is measured alone, in order.
-
-    A branch that fails cancels no call of the others, since those are being paid for.
-    """
-    tasks = [asyncio.create_task(branch.run()) for branch in branches]
-    try:
-        for branch in branches:
-            await branch.has_handed_in.wait()
-        for branch, task in zip(branches, tasks, strict=True):
-            branch.may_be_measured.set()
-            await task
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        for branch in branches:
-            await branch.episode.close()
+def _is_under_way(own: Trajectory) -> bool:
+    return bool(own.unanswered) or not (own.rounds or own.ending)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
+from redraft_core.store.record import highest
+
 
 class Node(NamedTuple):
     """A round that has ended. A list of them is numbered from 1."""
@@ -33,9 +35,6 @@ class Tree:
         """The most that the branch of this round can still have, the round included."""
         return budget - number + 1
 
-    def is_stuck(self, nodes: Sequence[Node]) -> bool:
-        return False
-
     def dead_ends(self, nodes: Sequence[Node]) -> set[int]:
         """The rounds that will never be continued, whatever the budget."""
         return set()
@@ -43,22 +42,20 @@ class Tree:
 
 @dataclass(frozen=True)
 class Parallel(Tree):
-    """Chains that take the rounds in turns."""
+    """Chains that take the rounds in turns. One whose context is full starts afresh."""
 
     width: int
     forks = False
 
     def parent(self, nodes: Sequence[Node], number: int, dice: Random) -> int | None:
-        return number - self.width if number > self.width else None
+        before = number - self.width
+        return before if before > 0 and not nodes[before - 1].is_full else None
 
     def independent(self, ended: int) -> int:
         return self.width
 
     def rounds_left(self, number: int, budget: int) -> int:
         return (budget - number) // self.width + 1
-
-    def is_stuck(self, nodes: Sequence[Node]) -> bool:
-        return sum(node.is_full for node in nodes[-self.width :]) == self.width
 
 
 @dataclass(frozen=True)
@@ -143,5 +140,4 @@ def percentiles(ranks: Sequence[float | None]) -> list[float]:
 
 
 def _best(nodes: Sequence[Node]) -> int | None:
-    ranks = {n: node.rank for n, node in enumerate(nodes, 1) if node.rank is not None}
-    return max(ranks, key=ranks.__getitem__, default=None)
+    return highest(node.rank for node in nodes)

@@ -12,7 +12,7 @@ from redraft_core.chat.messages import ToolCall
 from redraft_core.chat.roles import AGENT, JUDGE
 from redraft_core.store import events
 from redraft_core.store.outcomes import Feedback
-from redraft_core.store.record import EVENTS
+from redraft_core.store.record import EVENTS, highest
 from redraft_core.store.run import RESULT, Case, Result
 from redraft_core.store.spent import Spent, total, usage_of
 
@@ -50,6 +50,8 @@ class FollowedCase:
         """By round in a tree, and otherwise under 0."""
         self.parents: dict[int, int | None] = {}
         """By round, in a tree."""
+        self._measured: dict[int, Feedback] = {}
+        """Rounds that wait for an earlier branch to end."""
         self.tools: set[str] = set()
         self.last: events.Event | None = None
         self.failure: events.Failed | None = None
@@ -66,8 +68,7 @@ class FollowedCase:
     @property
     def best(self) -> int | None:
         """The round that the selector would pick."""
-        ranks = {n: each.rank for n, each in enumerate(self.rounds, 1) if each.rank is not None}
-        return max(ranks, key=ranks.__getitem__, default=None)
+        return highest(each.rank for each in self.rounds)
 
     def spent(self, at_once: int) -> Spent:
         """With the judge's tokens. Searches are known at the end of each round."""
@@ -116,7 +117,7 @@ class FollowedCase:
                 return
         self.failure = None
         self._keep_time(event)
-        if number <= len(self.rounds):  # Calls that came too late for a branch's round.
+        if number <= len(self.rounds) or number in self._measured:  # A call came too late.
             return
         work = self.under_way.setdefault(event.round or 0, Work(self._seconds))
         work.has_replied = False
@@ -139,8 +140,10 @@ class FollowedCase:
                     work.unanswered.popleft()
                 if event.round:
                     del self.under_way[number]
-                self.rounds.append(structs.replace(feedback, text=_gist(feedback)))
-                self.steps.append(Step(number))
+                self._measured[number] = structs.replace(feedback, text=_gist(feedback))
+                while len(self.rounds) + 1 in self._measured:
+                    self.rounds.append(self._measured.pop(len(self.rounds) + 1))
+                    self.steps.append(Step(len(self.rounds)))
                 self._searches = event.searches
             case events.Ended(round=None) | events.Extended():
                 self.has_ended = isinstance(event, events.Ended)

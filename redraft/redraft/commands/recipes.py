@@ -162,7 +162,9 @@ def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
     for name, teacher in recipe.every_teacher().items():
         teachers[name] |= teacher.model_dump(mode="json", include={"checkpoint", "serve"})
     rollouts = {"teachers": teachers} if recipe.teachers else {"rollouts": teachers[""]}
-    return recipe.model_dump(mode="json") | rollouts | {"tracks": tracks}
+    given = recipe.model_dump(mode="json")
+    given["eval"]["controls"] = recipe.eval.fitting_controls
+    return given | rollouts | {"tracks": tracks}
 
 
 def _show(pipeline: "Pipeline", stages: Sequence[Stage], is_in_jobs: bool, json: bool) -> None:

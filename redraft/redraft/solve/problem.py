@@ -60,7 +60,7 @@ def ranked(run: Path) -> list[Best]:
     found = [
         Best(case, number, ended.candidate or "", ended.feedback)
         for case in (cases(run, read_manifest(run)) if (run / MANIFEST).exists() else ())
-        for number, ended in enumerate(replay(case.folder)[0].rounds, 1)
+        for number, ended in replay(case.folder)[0].measured().items()
         if ended.feedback.rank is not None
     ]
     return sorted(found, key=lambda best: -(best.feedback.rank or 0))

@@ -219,6 +219,9 @@ class Workspace(Episode, ABC):
         except BadCall as error:  # A missing file is a normal result, not a malformed call.
             return str(error)
 
+    def time_limit(self, tool: str, arguments: dict[str, Any]) -> float:
+        return float(min(arguments.get("timeout", 0), self._resources.settings.command_seconds))
+
     async def _copy_out(self, path: str, most_bytes: int) -> Path:
         """Copy a file out of the workspace. The next call overwrites the copy."""
         copy = self._folder.with_name(".latest")

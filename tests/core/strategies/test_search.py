@@ -251,21 +251,63 @@ async def test_a_branch_that_fails_loses_nothing_of_the_others(tmp_path, error):
         await run(tmp_path, Failing(), 3, rounds=3, **TREES[0])
     state = replay(tmp_path)[0]
     assert (len(state.rounds), total(by_round(state)).tokens) == (1, 60)
+    assert {n: ended.candidate for n, ended in state.measured().items()} == {1: "1 1", 3: "2 2"}
     state = await run(tmp_path, agent := Agent(made=2), 3, rounds=3, **TREES[0])
     assert [ended.candidate for ended in state.rounds] == ["1 1", "3 3", "2 2"]
     assert len(agent.requests) == 2
 
 
-async def test_the_clock_counts_a_shared_wait_once_and_keeps_what_came_in_time(tmp_path):
+@pytest.mark.parametrize(
+    ("waits", "candidates"),
+    [([1000, 4000, 2000], ["1 1", None, "3 3"]), ([1000, 4000, 3700], ["1 1"])],
+)
+async def test_the_clock_counts_a_shared_wait_once_and_keeps_what_came_in_time(
+    tmp_path, waits, candidates
+):
     class Slow(Agent):
         async def answer(self, request):
             reply = await super().answer(request)
-            clock.refund(-[1000, 4000, 2000][self.made - 1])
+            clock.refund(-waits[self.made - 1])
             return reply
 
     state = await run(tmp_path, Slow(looks=False), 3, rounds=6, hours=1, **TREES[0])
-    assert [ended.candidate for ended in state.rounds] == ["1 1", None, "3 3"]
+    assert [ended.candidate for ended in state.rounds] == candidates
     assert (state.ending, round(state.seconds, -2)) == ("time_spent", 4000)
+    assert total(by_round(state)).tokens == 45
+
+
+@pytest.mark.parametrize(("limit", "order"), [(600, [1, 2, 1, 2]), (1000, [1, 1, 2, 2])])
+async def test_a_long_command_of_a_later_round_never_eats_the_first_ones_time(
+    tmp_path, limit, order
+):
+    ran = []
+
+    class Training(NumberTask):
+        def time_limit(self, tool, arguments):
+            return limit
+
+        async def call(self, tool, arguments):
+            ran.append(int(arguments["at"]))
+            await asyncio.sleep(0)
+            return "trained"
+
+    class Trainer:
+        async def answer(self, request):
+            chain = "1" if "over 2 rounds" in request.messages[0].content else "2"
+            done = text_of(request).count("trained")
+            return calls(("look", {"at": chain})) if done < 2 else submit("1 1")
+
+    await run(tmp_path, Trainer(), 2, Training(), rounds=3, hours=1, strategy="parallel")
+    assert ran == order
+
+
+@pytest.mark.parametrize("strategy", ["adaptive", "reflexion"])
+async def test_only_the_first_round_is_asked_for_a_baseline(tmp_path, strategy):
+    agent = Agent([6, 5, 4, 3, 2, 1], looks=False)
+    await run(tmp_path, agent, rounds=6, strategy=strategy, baseline_first=True)
+    fresh = [r.messages[0].content for r in agent.requests if len(r.messages) == 2]
+    assert len(fresh) > 1
+    assert ["baseline" in system for system in fresh] == [True] + [False] * (len(fresh) - 1)
 
 
 class SmallWindow(Agent):
@@ -286,8 +328,9 @@ async def test_a_brief_that_does_not_fit_ends_the_case(tmp_path, settings):
 
 
 async def test_a_full_context_ends_only_its_branch(tmp_path):
-    state = await run(tmp_path / "a", SmallWindow(4), rounds=12, **TREES[0])
-    assert (state.ending, len(state.calls)) == ("context_overflow", 6)
+    state = await run(tmp_path / "a", SmallWindow(4), 2, rounds=8, strategy="parallel")
+    assert parents(state) == [None, None, 1, 2, 3, 4, None, None]
+    assert [bool(ended.candidate) for ended in state.rounds] == [1, 1, 1, 1, 0, 0, 1, 1]
     state = await run(tmp_path / "b", SmallWindow(4), rounds=6, strategy="greedy", width=1)
     assert parents(state) == [None, 1, 2, None, 4, 5]
     assert state.counters["overflowed_branches"] == 2

@@ -3,6 +3,8 @@
 import json
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,10 @@ from in_process import redraft
 from redraft_core.base.errors import UsageError
 from redraft_core.sandbox.copying import copy_folder
 from redraft_core.store.record import replay
+from redraft_tasks.families.repository.files.git import Git
+from research import finishing
 from scripted import example, write_scripted
-from support import calling, completion, write_files, write_task
+from support import MockEndpoint, calling, completion, write_files, write_task
 from tool_tasks import write_builtin
 
 SUBMIT = "submit", {}
@@ -82,6 +86,75 @@ def test_solve_waits_for_its_chains_together_and_patches_build_on_their_own(endp
     assert printed()[1] == {n: ["1" if n <= 3 else "2"] for n in range(1, 7)}
 
 
+def test_patches_that_are_made_at_the_same_time_are_each_their_own(tmp_path):
+    git, start = Git(), write_files(tmp_path / "start", {"lib.sh": "x=0\n"})
+
+    def patch(n):
+        own = write_files(tmp_path / str(n), {"lib.sh": f"x={n}\n"})
+        return git.diff((start, ["lib.sh"]), (own, ["lib.sh"]), "")
+
+    with ThreadPoolExecutor(8) as threads:
+        patches = list(threads.map(patch, range(1, 17)))
+    assert [each.splitlines()[-1] for each in patches] == [f"+x={n}" for n in range(1, 17)]
+
+
+def test_greedy_is_told_what_it_has_tried_on_a_folder_as_lines_of_its_files(endpoint, monkeypatch):
+    monkeypatch.setenv("PATH", "/usr/bin")
+    files = {"bench.sh": '. ./lib.sh\necho "score: $x"\n', "lib.sh": "x=1\n"}
+    flags = answer_with(endpoint, lambda n: (bash(f"echo x={9 - n} >lib.sh"), SUBMIT))
+    problem = write_files(Path("project"), files), "--run", "sh bench.sh", "--metric", "score"
+    strategy = "--strategy", "greedy", "--width", 1, "--rounds", 3
+    redraft("solve", *problem, "--maximize", *flags, *strategy)
+    assert ":\nlib.sh\n-x=8\n+x=7\nIts feedback: " in endpoint.bodies[-1]["messages"][-1]["content"]
+    _, error = redraft("solve", *problem, "--maximize", *flags, "--rounds", 3, status=2)
+    assert "strategy was 'greedy', now 'chain'" in " ".join(error.split())
+
+
+SENTENCE = "The yard closed in 1979 after a long strike."
+
+
+@pytest.fixture
+def web():
+    """It holds each answer for a moment, so that chains which ask together overlap."""
+    with MockEndpoint() as server:
+        hits = {"results": [{"title": "Yard", "url": f"{server.address}/yard", "content": "Old."}]}
+        page = 200, f"<html><body><p>{SENTENCE}</p></body></html>", {"Content-Type": "text/html"}
+        server.get = lambda path: time.sleep(0.1) or ((200, hits) if "search" in path else page)
+        yield server
+
+
+def ask_two_chains(endpoint, web, policy, *flags):
+    def respond(body):
+        return policy(body) if "When?" in json.dumps(body) else completion()
+
+    endpoint.respond = respond
+    sources = "--searxng-url", web.address, "--allow-hosts", web.address.removeprefix("http://")
+    model = "--model", "scripted", "--base-url", endpoint.url, "--save-path", "out", "--json"
+    given = "--strategy", "parallel", "--rounds", 2
+    return json.loads(redraft("ask", "When?", *sources, *model, *given, *flags)[0])
+
+
+def test_chains_that_search_together_pay_once_and_each_is_pointed_to_the_hit(endpoint, web):
+    url = f"{web.address}/yard"
+    steps = calling(("search", {"query": ["yard"]})), calling(("visit", {"url": [url]}))
+    answer = finishing("1979", 50, evidences=[{"url": url, "evidence": SENTENCE}])
+    ask_two_chains(endpoint, web, lambda body: [*steps, answer][len(body["messages"]) // 2 - 1])
+    asked = [path for path, _ in web.gets if "yard" in path]
+    assert len(asked) == 2
+    assert all(ended.feedback.rank == 50 for ended in replay(printed()[0])[0].rounds)
+
+
+def test_a_chain_cannot_cite_what_only_another_has_read(endpoint, web):
+    cited = [{"url": (url := f"{web.address}/yard"), "evidence": SENTENCE}]
+    search = calling(("search", {"query": ["yard"]}))
+    first = [search, calling(("visit", {"url": [url]})), finishing("1979", 50, evidences=cited)]
+    replies = [*first, search, finishing("made up", 99, evidences=cited)]
+    result = ask_two_chains(endpoint, web, lambda _: replies.pop(0), "--concurrency", 1)
+    assert result["answer"] == "1979"
+    after_searches = [endpoint.bodies[at]["messages"][-1]["content"] for at in (-4, -1)]
+    assert after_searches[0] == after_searches[1]
+
+
 def test_a_copy_keeps_what_code_may_leave_and_follows_no_link(tmp_path):
     source = write_files(tmp_path / "source", {"locked/file": "kept"})
     secret = write_files(tmp_path / "outside", {"secret": "no"}) / "secret"
@@ -134,7 +207,7 @@ def test_a_users_own_task_gets_a_workspace_for_each_branch(endpoint):
         ("eval table --strategy parallel --control restart", "leaves --strategy parallel nothing"),
         ("eval table --width 2", "--width is for --strategy parallel or greedy, and not chain"),
         ("eval table --strategy adaptive --width 2", "and not adaptive"),
-        ("eval table --strategy parallel --width 5 --rounds 4", "--width 5 needs at least as many"),
+        ("eval table --strategy parallel --width 5 --rounds 4", "--width is 5, and needs as many"),
         ("eval table --strategy parallel --temperature 0", "all drafts of --strategy parallel"),
         ("run tiny --set eval.width=3", "--width is for"),
         ("run tiny --set rollouts.width=3", "--width is for"),

@@ -112,6 +112,9 @@ class CompetitionEpisode(Workspace):
             self._grades[path] = await self._task.official.grade(self._task.competition, path)
         return self._grades[path]
 
+    def change(self, before: str | None, after: str) -> str:
+        return msgspec.json.decode(after, type=_Candidate).method
+
     def candidate_file(self, candidate: str) -> Path:
         return self._file(msgspec.json.decode(candidate, type=_Candidate).checksum)
 

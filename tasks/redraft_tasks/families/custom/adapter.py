@@ -1,5 +1,6 @@
 """Adapts users' `redraft.Task` objects to the loop, and checks what their code returns."""
 
+import asyncio
 import json
 import math
 import re
@@ -17,7 +18,7 @@ from typing import Any, TypeVar
 import fastjsonschema
 import msgspec
 
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum, filling, well_formed
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_core.chat.replies import Ask
@@ -125,7 +126,7 @@ class EpisodeAdapter(Episode):
         if not fork.folder.exists():
             with filling(fork.folder) as copy:
                 if fork.parent:
-                    shutil.copytree(fork.parent, copy, symlinks=True, dirs_exist_ok=True)
+                    await asyncio.to_thread(_copy_files, fork.parent, copy)
         self._workspace = fork.folder / "workspace"
         self._attempt = api.Attempt(self._attempt.seed, self._workspace)
 
@@ -162,6 +163,14 @@ class EpisodeAdapter(Episode):
     def _mistake(self, method: str, wanted: str) -> UsageError:
         name = f"{type(self._task.wrapped).__name__}.{method}"
         return UsageError(f"On task {self._task.info.id}, {name} must return {wanted}.")
+
+
+def _copy_files(source: Path, target: Path) -> None:
+    """Not by `cp`, since these tasks also run on macOS and Windows."""
+    try:
+        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+    except OSError as error:
+        raise Failure("storage", f"{source} could not be copied: {str(error)[:300]}") from None
 
 
 def _is_finite(number: object) -> bool:

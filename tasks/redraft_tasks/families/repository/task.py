@@ -3,7 +3,7 @@
 import asyncio
 import re
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -130,6 +130,15 @@ class RepositoryEpisode(Workspace):
         text = PROMPTS("feedback", error=None, metric=spec.metric, margin=start.margin, **facts)
         return Feedback(text, spec.points(start.value, value), metric=spec.metric, value=value)
 
+    def change(self, before: str | None, after: str) -> str:
+        """The lines that one patch changes and the other does not, under their files' names."""
+        old, new = _changed_lines(before or ""), _changed_lines(after)
+        undone = ((file, {"+": "-", "-": "+"}[line[0]] + line[1:]) for file, line in old - new)
+        by_file = defaultdict(list)
+        for file, line in (*undone, *new - old):
+            by_file[file].append(line)
+        return "\n".join("\n".join([file, *lines]) for file, lines in by_file.items())
+
     def start_feedback(self) -> Feedback:
         return Feedback("", 0, metric=self._spec.metric, value=self._start.value)
 
@@ -182,3 +191,15 @@ class RepositoryEpisode(Workspace):
         products |= {name for name in new if ".git" in name.split("/") or not name.isprintable()}
         products |= {name for name in written if name in new or not kinds.is_code(name)}
         return [name for name in names if name not in products]
+
+
+def _changed_lines(patch: str) -> Counter[tuple[str, str]]:
+    found, file, is_in_hunk = Counter[tuple[str, str]](), "", False
+    for line in patch.splitlines():
+        if line.startswith("diff --git "):
+            file, is_in_hunk = line.rpartition(" b/")[2], False
+        elif line.startswith("@@"):
+            is_in_hunk = True
+        elif is_in_hunk and line.startswith(("+", "-")):
+            found[file, line] += 1
+    return found

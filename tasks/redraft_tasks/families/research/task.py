@@ -140,7 +140,7 @@ class ResearchEpisode(Episode):
 
     async def restore(self, fork: Fork) -> None:
         """No page or search is paid for twice in a case."""
-        self._browser = cast(ResearchEpisode, fork.case)._browser
+        self._browser = cast(ResearchEpisode, fork.case)._browser.for_chain(fork.folder)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         if tool == CODE.name and self._resources.interpreter:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -53,6 +54,8 @@ class Git:
     def __init__(self) -> None:
         if not shutil.which("git"):
             raise UsageError("A patch is made by git, which is not on PATH. Install it.")
+        self._alone = threading.RLock()
+        """Branches and seeds share its index and attributes."""
         self._scratch = Scratch()
         self._home = self._scratch.path
         _git(self._home, "init", "--quiet", "--bare", "--template=")
@@ -76,14 +79,15 @@ class Git:
     def diff(self, old: tuple[Path, list[str]], new: tuple[Path, list[str]], prefix: str) -> str:
         """Each side is a folder and those of the changed files that it holds."""
         prefixes = f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}"
-        words = "diff-tree", "-p", "--binary", *prefixes, self._tree(*old), self._tree(*new)
-        try:
-            return self._run(self._home, *words).decode()
-        except UnicodeDecodeError:  # A record holds UTF-8, as a binary patch does.
-            self._set_attributes(f"{_AS_THEY_ARE} -diff")
-            patch = self._run(self._home, *words).decode()
-            self._set_attributes(_AS_THEY_ARE)
-            return patch
+        with self._alone:
+            words = "diff-tree", "-p", "--binary", *prefixes, self._tree(*old), self._tree(*new)
+            try:
+                return self._run(self._home, *words).decode()
+            except UnicodeDecodeError:  # A record holds UTF-8, as a binary patch does.
+                self._set_attributes(f"{_AS_THEY_ARE} -diff")
+                patch = self._run(self._home, *words).decode()
+                self._set_attributes(_AS_THEY_ARE)
+                return patch
 
     def apply(self, patch: str, folder: Path, prefix: str, *options: str) -> bytes:
         """It changes all the files or none. Raises GitError."""
@@ -109,4 +113,5 @@ class Git:
     def _run(self, folder: Path, *words: str, feed: bytes = b"") -> bytes:
         places = {"GIT_DIR": str(self._home), "GIT_WORK_TREE": str(folder.absolute())}
         unread = dict.fromkeys(("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"), os.devnull)
-        return _git(folder, *words, feed=feed, env=places | unread)
+        with self._alone:
+            return _git(folder, *words, feed=feed, env=places | unread)

@@ -16,7 +16,6 @@ from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop.calls import UPDATE_CONTEXT
 from redraft_core.store.outcomes import Feedback
-from redraft_core.store.record import Trajectory
 from redraft_tasks.families.research.answers import Answer, read_confidence
 from redraft_tasks.families.research.asking.evidence import CheckedAnswer, checked
 from redraft_tasks.families.research.questions import LONGEST_QUESTION, Question
@@ -95,15 +94,12 @@ class AskedTask(ResearchTask):
 class AskedEpisode(ResearchEpisode):
     _reads = 0
 
-    def attach(self, trajectory: Trajectory, seed: int) -> None:
-        self._state = trajectory
-
     async def call(self, tool: str, arguments: dict[str, Any]) -> str:
         before, result = self._reads, await super().call(tool, arguments)
         if self._reads > before:
             return f"{result}\n\n{PROMPTS('after_reading')}"
         if tool in (SEARCH.name, VISIT.name):
-            return f"{result}\n\n{PROMPTS('before_reading', url=await self._unread_hit(result))}"
+            return f"{result}\n\n{PROMPTS('before_reading', url=await self._unread_hit())}"
         return result
 
     async def candidate(self, arguments: dict[str, Any]) -> str:
@@ -128,28 +124,26 @@ class AskedEpisode(ResearchEpisode):
             stop=usual.stop and answer.is_quoted,
         )
 
-    async def _unread_hit(self, newest: str) -> str | None:
+    async def _unread_hit(self) -> str | None:
         """The top result, of the latest searches, that the agent has not tried to visit."""
-        store = self._browser.store
-        tried = set(store.asked("visits"))
-        turns = (turn for context in self._state.contexts for turn in context)
-        seen = "\n".join([newest, *(turn.message.content for turn in turns)])
-        for query in reversed(store.asked("searches")):
+        store, own = self._browser.store, self._browser.own
+        tried = set(own.asked("visits"))
+        for query in reversed(own.asked("searches")):
             body = await store.get("searches", query)
             hits = msgspec.json.decode(body or b"[]", type=list[Hit] | str)  # Or why it failed.
-            for hit in hits if isinstance(hits, list) else ():
-                if hit.url not in tried and hit.url in seen:  # Not what another chain has found.
-                    return hit.url
+            if isinstance(hits, list) and (urls := [h.url for h in hits if h.url not in tried]):
+                return urls[0]
         return None
 
     async def _checked(self, candidate: str) -> str:
         # The store holds them, so nothing is fetched again.
-        pages = {url: await self._browser.visit(url) for url in self._browser.store.asked(_READ)}
+        pages = {url: await self._browser.visit(url) for url in self._browser.own.asked(_READ)}
         return str(await asyncio.to_thread(checked, Answer.read(candidate), pages))
 
     async def _read(self, url: str, goal: str) -> str:
         shown = await super()._read(url, goal or self._question.text)
-        self._browser.store.note(_READ, str(PartAddress.of(url)._replace(start=0)))
+        for store in (self._browser.store, self._browser.own):
+            store.note(_READ, str(PartAddress.of(url)._replace(start=0)))
         self._reads += 1
         return shown
 

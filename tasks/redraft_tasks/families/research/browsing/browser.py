@@ -1,6 +1,9 @@
 """One case's searches and visits, which are stored, replayed and filtered for leaks."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,11 +25,20 @@ class Browser:
         self._sources = sources
         self._guard = guard
         self.store = Store(folder / STORE)
+        self.own = self.store
+        """What this chain has asked for. Among parallel chains, only the results are shared."""
+        self._asking = defaultdict[tuple[str, str], asyncio.Lock](asyncio.Lock)
         self._recordings: Sequence[Store] = ()
         if sources.replay:
             seeds = (sources.replay / "cases").joinpath(*folder.parts[-3:-1]).glob(f"*/{STORE}")
             own_first = sorted(seeds, key=lambda path: (path.parent.name != folder.name, path))
             self._recordings = [Store(path) for path in own_first]
+
+    def for_chain(self, folder: Path) -> "Browser":
+        folder.mkdir(parents=True, exist_ok=True)
+        chains = copy(self)
+        chains.own = Store(folder / STORE)
+        return chains
 
     async def search(self, query: str, is_scholarly: bool) -> list[Hit]:
         engine, kind = self._sources.search, "scholar_searches" if is_scholarly else "searches"
@@ -81,6 +93,16 @@ class Browser:
         return bool(cause)
 
     async def _stored(
+        self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
+    ) -> T:
+        try:
+            async with self._asking[kind, asked]:  # Or chains would each pay for the same.
+                return await self._stored_or_live(kind, asked, shape, live)
+        finally:
+            if self.own is not self.store:
+                self.own.note(kind, asked)
+
+    async def _stored_or_live(
         self, kind: str, asked: str, shape: type[T], live: Callable[[], Awaitable[T]] | None
     ) -> T:
         """A result is stored as JSON. A failure is stored as a JSON string with the reason."""
