@@ -18,7 +18,7 @@ class Estimate(Struct):
     score: float | None
     """None where cases lack rounds or grades that it needs."""
     bounds: Interval
-    """The score if those rounds had added nothing, and if they had been perfect."""
+    """The score if those had turned out as badly, and as well, as they could."""
     interval: Interval
     tokens: float | None
     """The mean of a case."""

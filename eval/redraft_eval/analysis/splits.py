@@ -9,6 +9,7 @@ from math import comb
 from statistics import fmean
 from typing import NamedTuple
 
+from redraft_core.base.intervals import Interval
 from redraft_core.store.events import OVERFLOW
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Result, RoundResult, TaskEntry
@@ -59,7 +60,7 @@ def estimate(cases: Cases, run: Split, split: Split) -> Bounds:
             score = _over_all_chains(result.rounds, run, split)
             by_task[task].append((score, score))
         else:
-            by_task[task].append(_of_first_chains(result, run, split))
+            by_task[task].append(_of_first_chains(task, result, run, split))
     low, high = (
         {task: fmean(each[end] for each in own) for task, own in by_task.items()} for end in (0, 1)
     )
@@ -77,7 +78,7 @@ def tokens(cases: Cases, run: Split, split: Split) -> float | None:
 
 
 def _is_cut(result: Result, run: Split) -> bool:
-    """Chains whose context is full would have got no further in any run."""
+    """A case whose brief does not fit the context would have got no further in any run."""
     lacks_rounds = len(result.rounds) < run.rounds and result.ending != OVERFLOW
     return lacks_rounds or result.ending == "accepted"
 
@@ -99,15 +100,15 @@ def _played(result: Result, run: Split, split: Split) -> tuple[list[int], bool]:
     return played, is_accepted or len(played) == split.rounds or result.ending == OVERFLOW
 
 
-def _of_first_chains(result: Result, run: Split, split: Split) -> tuple[float, float]:
-    """Missing rounds may have added nothing, or a perfect candidate."""
+def _of_first_chains(task: TaskEntry, result: Result, run: Split, split: Split) -> Interval:
+    """A missing round may have been selected, with any grade that its feedback allows."""
     played, is_complete = _played(result, run, split)
     valid = [result.rounds[n] for n in played if result.rounds[n].rank is not None]
     grade = max(valid, key=lambda each: each.rank or 0).grade if valid else None
     score = grade.score if grade else 0
     if is_complete and not (grade and grade.status == JUDGE_ERROR):
         return score, score
-    return score, max(100, score)
+    return score if task.feedback_is_grade else min(0, score), max(100, score)
 
 
 def _over_all_chains(rounds: Sequence[RoundResult], run: Split, split: Split) -> float:

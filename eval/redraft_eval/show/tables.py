@@ -203,8 +203,8 @@ def _splits(results: Sequence[Summary]) -> Iterator[Table]:
         ]
         if any(each.score is None for each in known.values()):
             notes.append(
-                "A range is no interval. It goes from what cases had when they ended early or "
-                "failed, to what perfect rounds or grades in place of the missing ones would give."
+                "A range is no interval. Cases that ended early or failed lack rounds or grades, "
+                "and it goes from the worst that those could have given to the best."
             )
         title = f"Estimates from {result.starred_label}, by the rounds of each chain"
         yield Table(title, ["chains", *map(str, depths)], rows, notes)

@@ -6,6 +6,7 @@ from random import Random
 from statistics import fmean
 
 import pytest
+from msgspec import structs
 
 from in_process import redraft
 from redraft_eval.analysis.advice import advise
@@ -19,8 +20,9 @@ def bounds(cases, run, split):
     return [fmean(each.values()) for each in estimate(cases, run, split)]
 
 
-def one(played, run, split, *ending):
-    return bounds([(task(0), result(played, *ending))], Split(*run), Split(*split))
+def one(played, run, split, *ending, feedback_is_grade=True):
+    own = structs.replace(task(0), feedback_is_grade=feedback_is_grade)
+    return bounds([(own, result(played, *ending))], Split(*run), Split(*split))
 
 
 def every_choice(played, run, split):
@@ -55,6 +57,14 @@ def test_missing_rounds_give_a_range():
     assert one(played, (6, 2), (4, 2), "gone", "failed") == [30, 100]
     assert one([*played[:2], None], (6, 2), (2, 1), "time_spent") == [10, 100]
     assert one([*played[:2], None, None], (6, 2), (3, 1), "context_overflow") == [15, 15]
+
+
+def test_a_missing_round_may_have_won_on_feedback_with_a_worse_grade():
+    hesitant_and_right, sure_and_wrong = (50, 100), (99, 0)
+    played = [hesitant_and_right, sure_and_wrong]
+    assert one(played, (4, 2), (2, 1), "accepted", feedback_is_grade=False) == [0, 100]
+    cases = [(task(n), result(played, "accepted")) for n in range(40)]
+    assert advise(cases, Split(4, 2), 2).flags is None
 
 
 def test_early_acceptance_biases_no_figure():
