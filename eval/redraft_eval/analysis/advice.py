@@ -86,7 +86,9 @@ def advise(cases: Cases, run: Split, rounds: int) -> Advice:
     picked = max(options, key=lambda split: round(sum(_means(estimate(picking, run, split))), 9))
     against = options[-1] if picked == options[0] else options[0]
     trial = _trial([estimate(held_out, run, split) for split in (picked, against)])
-    strategy = f"parallel --width {picked.width}" if picked.width > 1 else "chain"
+    # A plain chain ends at a full context, where those of the estimate started afresh.
+    has_restarted = any(result.tallies.get("overflowed_branches") for _, result in cases)
+    strategy = f"parallel --width {picked.width}" if picked.width > 1 or has_restarted else "chain"
     return Advice(
         rounds=rounds,
         flags=f"--rounds {rounds} --strategy {strategy}" if trial.interval[0] > 0 else None,

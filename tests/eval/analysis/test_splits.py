@@ -90,6 +90,13 @@ def test_the_advice_is_right_for_agents_whose_truth_is_known(agent, flags):
     assert advised.count(flags) >= 9
 
 
+def test_a_plain_chain_is_not_advised_on_what_chains_did_after_a_full_context():
+    played = result([(1, 10), (1, 10), None, None, (2, 90), (2, 90)])
+    restarted = structs.replace(played, tallies={"overflowed_branches": 2})
+    advice = advise([(task(n), restarted) for n in range(40)], Split(6, 2), 3)
+    assert advice.flags == "--rounds 3 --strategy parallel --width 1"
+
+
 def test_a_split_is_picked_on_one_half_and_judged_on_the_other_alone():
     tasks = [task(n) for n in range(40)]
     picking, _ = halves(tasks)
