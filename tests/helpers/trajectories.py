@@ -25,7 +25,7 @@ def task(name, **facts):
 
 async def play(*replies, tasks="a", folder=RUN, **settings):
     """Cases take their replies in turn. A task may be given by its name alone."""
-    chosen = RunSettings(model="script", concurrency=1, **settings)
+    chosen = RunSettings(**{"model": "script", "concurrency": 1, **settings})
     opened = [task(each) if isinstance(each, str) else each for each in tasks]
     batch = Batch(
         {"t": opened},

@@ -175,6 +175,8 @@ def _case(case: Case, result: Result | None) -> Object:
         if call.request and not call.unused and call.role != JUDGE:  # The judge saw the answer.
             asides[number].append(_turn(call.reply.message) | {"role": call.role, "aside": True})
     inheriting = {id(b.own.contexts[0]) for b in state.branches.values() if b.parent}
+    # Results that come after a round's end belong to its branch, and not to the next round.
+    owners = {id(each): n for n, branch in state.branches.items() for each in branch.own.contexts}
     for count, context in enumerate(state.contexts):
         is_new = bool(count) and id(context) not in inheriting
         for at, turn in enumerate(context):
@@ -182,13 +184,13 @@ def _case(case: Case, result: Result | None) -> Object:
             flags["not acted on"] = turn.malformed
             is_repeat = is_new and at < 2
             shown = {"flags": [flag for flag, holds in flags.items() if holds], "aside": is_repeat}
-            turns[turn.round_number].append(_turn(turn.message) | shown)
+            turns[owners.get(id(context), turn.round_number)].append(_turn(turn.message) | shown)
     graded = result.rounds if result and case.task.is_scored else []
     rounds: list[Object] = [
         {"turns": [*turns[n], *asides[n]]} for n in range(1, max([1, *turns, *asides]) + 1)
     ]
-    for shown, ended in zip(rounds, state.rounds, strict=False):
-        feedback = shorten(ended.feedback.text, LONGEST_INPUT)
+    for number, ended in state.measured().items():
+        shown, feedback = rounds[number - 1], shorten(ended.feedback.text, LONGEST_INPUT)
         shown |= {"candidate": ended.candidate, "feedback": feedback, "rank": ended.feedback.rank}
     for number, branch in state.branches.items():
         rounds[number - 1]["parent"] = branch.parent

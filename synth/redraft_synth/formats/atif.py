@@ -207,7 +207,7 @@ class _Exporter:
     def _steps(self, state: Trajectory, contexts: list[Context]) -> Iterator[list[Object]]:
         # Keyed by identity: a turn shares its event's message object, and equal messages recur.
         replies = {id(call.reply.message): call for _, call in state.calls}
-        ended_at = {id(ended.message): ended.at for ended in state.rounds}
+        ended_at = {id(ended.message): ended.at for ended in state.measured().values()}
         # Results are matched to calls by their order, since a server's ids may repeat.
         waiting, taken, openings = deque[tuple[Object, str]](), set[str](), set[str]()
         for context in contexts:
@@ -288,7 +288,7 @@ class _Exporter:
             "rounds": [
                 {"round": number, "candidate": ended.candidate, "feedback": ended.feedback}
                 | ({"parent": state.branches[number].parent} if state.branches else {})
-                for number, ended in enumerate(state.rounds, 1)
+                for number, ended in sorted(state.measured().items())
             ],
             "selected_round": select(state.rounds),
             "feedback_is_grade": case.task.feedback_is_grade,

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from pathlib import Path
 
@@ -12,11 +13,12 @@ from playwright.sync_api import expect
 
 from browser import CHROMIUM, chromium
 from in_process import redraft
+from redraft_core.base.errors import Failure
 from redraft_core.chat.messages import Message, ToolCall
 from redraft_core.chat.replies import Reply, Usage
 from redraft_core.store.outcomes import Feedback, Verdict
 from simulated_runs import Drifter, scripted_run, simulated_run
-from support import NumberTask
+from support import NumberTask, calls
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!--\u2028"
@@ -122,6 +124,20 @@ def test_a_tree_is_drawn_and_a_round_is_shown_against_its_parent(browser, home):
     expect(page.locator("#case .turn").first).to_contain_text("rank 1")
     nodes.nth(1).click()
     expect(page.locator("#case")).to_contain_text("Round 2 is a draft")
+
+
+def test_a_round_keeps_its_own_turns_and_feedback_after_an_earlier_one_failed(browser):
+    replies = Failure("endpoint", "gone"), calls(*[("submit", {"answer": "2 20"})] * 2)
+    wide = scripted_run("w", *replies, tasks="a", strategy="parallel", concurrency=2)
+    with ThreadPoolExecutor() as thread:  # The browser has this thread's event loop.
+        run = thread.submit(asyncio.run, wide).result()
+    redraft("report", run)
+    page = browser.new_page()
+    page.goto((run / "report.html").resolve().as_uri())
+    nodes = page.locator(".tree button")
+    expect(nodes).to_have_text(["Round 1no candidate", "Round 2feedback 2valid"])
+    nodes.last.click()
+    expect(page.locator("#case .turn").last).to_contain_text("Not run.")
 
 
 def test_lessons_are_shown_as_text(browser, home):

@@ -248,6 +248,14 @@ async def test_each_of_several_chains_is_one_file_also_while_they_run():
     assert {"strategy": "parallel", "width": 2}.items() <= first["agent"]["extra"].items()
 
 
+async def test_a_round_that_was_measured_after_an_earlier_one_failed_is_listed():
+    replies = Failure("endpoint", "gone"), submit("2 20")
+    await play(*replies, rounds=2, strategy="parallel", concurrency=2)
+    first, second = exported()
+    assert [each["round"] for each in first["extra"]["rounds"]] == [2]
+    assert '"ends_round": 2' in json.dumps(second)
+
+
 async def test_a_lesson_is_a_call_of_the_case_and_makes_the_brief_no_copy():
     await play_lessons()
     first, second = exported()
