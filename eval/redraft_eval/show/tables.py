@@ -156,7 +156,7 @@ def of_strategies(results: Sequence[Summary]) -> Iterator[Table]:
             others = len(contest.equal_rounds.standings) - 1
             notes = ["Tokens are the mean of a case, and differences are from the first row."]
             if others > 1 and contest.tasks > 1:
-                notes[0] += f" Intervals are widened so that all {others} hold together."
+                notes[0] += " Intervals are widened so that they all hold together."
             yield _ranking(f"{name}, at equal rounds", contest, contest.equal_rounds, notes)
             if contest.equal_tokens:
                 note = (
@@ -172,7 +172,7 @@ def _ranking(title: str, contest: Contest, ranking: Ranking, notes: Sequence[str
         gap = each.difference
         rows.append([
             each.label.removeprefix(f"{contest.model}, "),
-            *(f"{round(each.rounds, 1):g}", f"{each.tokens:,.0f}" if each.tokens else "-"),
+            *(f"{round(each.rounds, 2):g}", f"{each.tokens:,.0f}" if each.tokens else "-"),
             *(f"{each.score:.1f}", f"{each.best:.1f}", f"{gap.points:+z.1f}" if gap else "-"),
             span(gap.interval if gap and gap.tasks > 1 else None),
         ])  # fmt: skip
