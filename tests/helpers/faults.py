@@ -16,6 +16,8 @@ _TIMES = {"at", "seconds", "machine_seconds"}
 
 
 def timeless(text):
+    """The checksum of a request for a lesson covers such times too."""
+    text = re.sub(r'("role":"agent".*"request":")\w+', r"\1", text)
     return re.sub(r"Took [\d.]+ s|Time left: \d+ min", "", text)
 
 
