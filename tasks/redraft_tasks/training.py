@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from redraft_core.store.record import Trajectory
 from redraft_core.store.run import Case, Manifest, Result, TaskEntry
+from redraft_core.store.trajectory import Trajectory
 
 UNSEEN = "unseen_citations"
 """The key, in tallies and in a grade, of cited addresses that the agent never saw."""

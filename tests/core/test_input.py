@@ -32,9 +32,10 @@ from redraft_core.runner.batch import Batch
 from redraft_core.settings.yaml_files import parse_yaml, read_yaml
 from redraft_core.store.dataset import json_lines, parse_row
 from redraft_core.store.events import Replied
-from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.record import replay
 from redraft_core.store.run import Result, read_manifest
 from redraft_core.store.skills import read_skills
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.settings import RunSettings
 from running import run_with
 from support import NumberTask, Script, calling, calls, completion, submit, write_files

@@ -8,8 +8,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.costs.prices import RunPrices
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.stopping import CAPS, STOPPED_BY, stalled_after
-from redraft_core.store.record import Trajectory, select
 from redraft_core.store.spent import Spent, by_round, total
+from redraft_core.store.trajectory import Trajectory, select
 
 MAX_MALFORMED_IN_A_ROW = 3
 

@@ -11,7 +11,7 @@ from redraft_core.chat.messages import Tool, ToolCall, text_tool
 from redraft_core.loop.prompts import PROMPTS
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import BadCall, Task
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 
 FINISH = text_tool("finish", PROMPTS("finish_tool"))
 READ_SKILL = text_tool("read_skill", PROMPTS("read_skill_tool"), "name")

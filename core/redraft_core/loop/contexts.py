@@ -9,7 +9,7 @@ from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.prompts import PROMPTS
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.store.events import Compacted, Scored
-from redraft_core.store.record import Trajectory, select
+from redraft_core.store.trajectory import Trajectory, select
 
 SHORTEST_TEXT, SHORTEST_PART = 2000, 200
 RECENT_ROUNDS = 20

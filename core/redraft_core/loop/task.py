@@ -13,7 +13,7 @@ from redraft_core.chat.replies import Ask
 from redraft_core.store.outcomes import Calibration, Effect, Feedback, Verdict
 
 if TYPE_CHECKING:
-    from redraft_core.store.record import Trajectory
+    from redraft_core.store.trajectory import Trajectory
 
 LONGEST_COMPARED = 50_000
 

@@ -14,10 +14,11 @@ from redraft_core.loop.loop import Loop
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import Task
 from redraft_core.store.events import Failed, Regraded
-from redraft_core.store.record import Record, Trajectory, select
+from redraft_core.store.record import Record
 from redraft_core.store.run import BEST, REGRADED, RESULT, Case, Result, RoundResult
 from redraft_core.store.skills import Skill
 from redraft_core.store.spent import by_round, on_judging
+from redraft_core.store.trajectory import Trajectory, select
 from redraft_core.strategies.choice import strategy_for
 
 Player = Callable[[Loop], Awaitable[None]]

@@ -12,8 +12,8 @@ from redraft_core.models.identity import Facts, Watched, Watcher, changes
 from redraft_core.models.settings import ModelSettings
 from redraft_core.runner.cases import ModelsFor
 from redraft_core.runner.sources import Connection
-from redraft_core.store.record import Trajectory
 from redraft_core.store.run import Case
+from redraft_core.store.trajectory import Trajectory
 
 
 def guarded(

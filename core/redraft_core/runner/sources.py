@@ -17,8 +17,8 @@ from redraft_core.models.settings import Endpoint
 from redraft_core.models.text_tools import TextTools
 from redraft_core.runner.settings import BatchSettings
 from redraft_core.runner.template_probes import check_agent
-from redraft_core.store.record import Trajectory
 from redraft_core.store.run import Case
+from redraft_core.store.trajectory import Trajectory
 
 
 class Use(NamedTuple):

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from redraft_core.chat.replies import Reply, Usage
 from redraft_core.chat.roles import JUDGE
 from redraft_core.store.events import Replied
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 
 
 class Spent(Struct, frozen=True, omit_defaults=True):

@@ -14,7 +14,7 @@ from redraft_core.loop import prompts
 from redraft_core.loop.loop import Loop
 from redraft_core.store.events import Opened
 from redraft_core.store.outcomes import Effect
-from redraft_core.store.record import Branch
+from redraft_core.store.trajectory import Branch
 from redraft_core.strategies.prompts import PROMPTS
 
 SIBLINGS_SHOWN, LONGEST_PART = 4, 600

@@ -9,7 +9,7 @@ from redraft_core.chat.roles import AGENT
 from redraft_core.loop.contexts import SHORTEST_TEXT, ask_about, transcript
 from redraft_core.loop.loop import Loop
 from redraft_core.store.events import Opened
-from redraft_core.store.record import select
+from redraft_core.store.trajectory import select
 from redraft_core.strategies.prompts import PROMPTS
 
 LESSONS_SHOWN = 8

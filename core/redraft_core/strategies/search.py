@@ -15,7 +15,8 @@ from redraft_core.loop.stopping import StoppingRule
 from redraft_core.loop.task import Fork
 from redraft_core.sandbox.base import remove
 from redraft_core.store.events import OVERFLOW, ROUNDS_SPENT, Ended, Extended
-from redraft_core.store.record import BranchRecord, Trajectory
+from redraft_core.store.record import BranchRecord
+from redraft_core.store.trajectory import Trajectory
 from redraft_core.strategies.branch import BranchLoop
 from redraft_core.strategies.machine import Machine
 from redraft_core.strategies.trees import Node, Tree

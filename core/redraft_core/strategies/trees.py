@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from redraft_core.store.record import highest
+from redraft_core.store.trajectory import highest
 
 
 class Node(NamedTuple):

@@ -7,8 +7,8 @@ from redraft_core.base.console import counted
 from redraft_core.chat.roles import AGENT, REVIEWER
 from redraft_core.models.origin import shared_sources
 from redraft_core.store.outcomes import JUDGE_ERROR
-from redraft_core.store.record import CUT_OFF, TRUNCATED
 from redraft_core.store.run import MANIFEST
+from redraft_core.store.trajectory import CUT_OFF, TRUNCATED
 from redraft_eval.analysis.arms import Arm
 from redraft_tasks.family import FLOOR, SCORER_FAULT
 

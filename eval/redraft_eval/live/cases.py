@@ -12,9 +12,10 @@ from redraft_core.chat.messages import ToolCall
 from redraft_core.chat.roles import AGENT, JUDGE
 from redraft_core.store import events
 from redraft_core.store.outcomes import Feedback
-from redraft_core.store.record import EVENTS, highest
+from redraft_core.store.record import EVENTS
 from redraft_core.store.run import RESULT, Case, Result
 from redraft_core.store.spent import Spent, total, usage_of
+from redraft_core.store.trajectory import highest
 
 STEPS_KEPT, LONGEST_TEXT = 5, 300
 _decoder = msgspec.json.Decoder(events.Event)

@@ -26,9 +26,10 @@ from redraft_core.base.files import (
 from redraft_core.chat.messages import Message, shorten
 from redraft_core.chat.roles import JUDGE
 from redraft_core.store.dataset import SPLITS, Row, json_lines, parse_row, read_card
-from redraft_core.store.record import EVENTS, replay, select
+from redraft_core.store.record import EVENTS, replay
 from redraft_core.store.run import Case, Result
 from redraft_core.store.spent import total
+from redraft_core.store.trajectory import select
 from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.gains import ScoreHistory
 

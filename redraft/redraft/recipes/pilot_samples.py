@@ -11,9 +11,10 @@ from msgspec import Struct
 
 from redraft_core.base.intervals import student_factor
 from redraft_core.chat.replies import Usage
-from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.record import replay
 from redraft_core.store.run import Case, Manifest, cases
 from redraft_core.store.spent import by_round, on_judging, total
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.family import Track
 from redraft_tasks.settings import RunSettings
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from redraft_core.chat.messages import Message
 from redraft_core.store.dataset import EMPTY_REASONING_WEIGHT, read_rows
-from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.record import replay
+from redraft_core.store.trajectory import Trajectory
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.selection import Entry, teacher_of
 from redraft_synth.dataset.settings import DatasetSettings

@@ -5,7 +5,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from redraft_core.chat.roles import AGENT
-from redraft_core.store.record import Trajectory, replay, select
+from redraft_core.store.record import replay
+from redraft_core.store.trajectory import Trajectory, select
 from redraft_synth.dataset.commands import reach_for_answers
 from redraft_synth.dataset.contamination import Benchmarks
 from redraft_synth.dataset.selection import KEPT, Entry, TreePath, judge_end

@@ -14,8 +14,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.chat.code_blocks import is_shown
 from redraft_core.models.settings import public_name
 from redraft_core.store.outcomes import JUDGE_ERROR
-from redraft_core.store.record import Trajectory, select
 from redraft_core.store.run import Case, Manifest, Result, cases, read_manifest
+from redraft_core.store.trajectory import Trajectory, select
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.weights import NO_BETTER, NOTHING, Progress, is_kept_whole
 from redraft_synth.reflex.questions import refuse_analysis

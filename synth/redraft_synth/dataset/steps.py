@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from redraft_core.store.record import Trajectory, Turn
+from redraft_core.store.trajectory import Trajectory, Turn
 
 LONGEST_CYCLE = 4
 SHORTEST_INFORMATIVE_RESULT = 80

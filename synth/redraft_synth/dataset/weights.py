@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from redraft_core.loop.calls import FINISH
 from redraft_core.store.events import Scored
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_synth.dataset.commands import activity
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.steps import NEARLY_SAME, Step, brings_nothing_new, jaccard

@@ -28,9 +28,10 @@ from redraft_core.chat.messages import ToolCall
 from redraft_core.chat.roles import JUDGE
 from redraft_core.costs.prices import RunPrices, prices_for
 from redraft_core.store.events import Replied
-from redraft_core.store.record import Trajectory, Turn, replay, select
+from redraft_core.store.record import replay
 from redraft_core.store.run import Case, Manifest, Result, cases, find_runs, read_manifest
 from redraft_core.store.spent import Spent, by_round, on_judging, total
+from redraft_core.store.trajectory import Trajectory, Turn, select
 from redraft_synth.formats.contexts import Context, contexts_of
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from redraft_core.store.record import Trajectory, Turn
+from redraft_core.store.trajectory import Trajectory, Turn
 
 
 @dataclass

@@ -8,8 +8,9 @@ from typing import Any
 from redraft_core.base.files import checksum
 from redraft_core.chat.messages import shorten
 from redraft_core.runner.batch import Batch
-from redraft_core.store.record import Turn, replay
+from redraft_core.store.record import replay
 from redraft_core.store.run import Case, cases
+from redraft_core.store.trajectory import Turn
 from redraft_tasks.families.tools.task import Retry, ToolTask
 
 LONGEST_TEXT, LONGEST_TRANSCRIPT = 4000, 60_000

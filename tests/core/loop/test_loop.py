@@ -7,8 +7,9 @@ from redraft_core.base import clock
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import ContextOverflow, Reply, Usage
-from redraft_core.store.record import EVENTS, Record, replay, select
+from redraft_core.store.record import EVENTS, Record, replay
 from redraft_core.store.skills import read_skills
+from redraft_core.store.trajectory import select
 from redraft_tasks.settings import RunSettings
 from running import loop_of
 from support import NumberTask, Script, block, calls, submit

@@ -32,8 +32,9 @@ from redraft_core.runner.batch import Batch
 from redraft_core.runner.run import run_share
 from redraft_core.runner.sources import Connection, GivenModel, ModelSource, Use
 from redraft_core.store.outcomes import JUDGE_ERROR
-from redraft_core.store.record import Trajectory, replay
+from redraft_core.store.record import replay
 from redraft_core.store.run import Case, Result, cases
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.planning import plan_batch
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings

@@ -12,7 +12,7 @@ from redraft_core.base import clock
 from redraft_core.base.files import checksum
 from redraft_core.chat.replies import ContextOverflow, Reply, Request, Tokens, Usage
 from redraft_core.chat.roles import AGENT
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_train.orpo.chat_tokens import ChatTokens
 from redraft_train.orpo.generation import Generate, SampleRequest
 

@@ -25,7 +25,7 @@ from redraft_core.chat.replies import Ask
 from redraft_core.loop.calls import FINISH, READ_SKILL, coerce_types
 from redraft_core.loop.task import BadCall, Episode, Fork, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.custom import api
 
 FAMILY = "custom"

@@ -15,7 +15,7 @@ from redraft_core.loop.truncation import recorded_answer
 from redraft_core.models.apis import raw_requests
 from redraft_core.store.events import Ended, Observed, Opened, Scored
 from redraft_core.store.outcomes import Feedback
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.harness.catalogue import UNUSABLE
 from redraft_tasks.families.harness.process import PARTY, Object
 from redraft_tasks.families.harness.task import Outcome

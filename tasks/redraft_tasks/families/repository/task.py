@@ -14,7 +14,7 @@ from redraft_core.chat.messages import shorten, text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.loop.task import BadCall, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Calibration, Feedback, Verdict
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.repository.brief import OWN, brief_of
 from redraft_tasks.families.repository.files import kinds
 from redraft_tasks.families.repository.files.git import GitError

@@ -15,7 +15,7 @@ from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import JUDGE, USER
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
-from redraft_core.store.record import Trajectory
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX, fault_weights

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from redraft_core.store.record import Trajectory
 from redraft_core.store.run import TaskEntry
+from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.training import TrainingRules
 
 WORDS_IN_A_ROW = 6
