@@ -8,10 +8,7 @@ tried: |-
   Try something else.
 unchanged: You handed in the same candidate again.
 reflect: |-
-  You have just made an attempt at the task below. Your next attempt starts afresh, and will see
-  only the task and your notes. Write the note on this attempt: what you did, why it got this
-  feedback, and what to keep or do differently. Keep exact names and figures. Reply with the note
-  alone, in at most 100 words, and without a program.
+  Below are a task, and an attempt that you have just made at it.
 
   # The task
   {{ brief }}
@@ -19,12 +16,16 @@ reflect: |-
   # The attempt
   {{ work }}
 
-  # Now write the note
+  # What to do now
+  Do not work on the task. Your next attempt starts afresh, and will see only the task and a note
+  from you. Write that note in three plain sentences, without any code block: what you did, why it
+  got this feedback, and what to do differently next time.
 lessons: |-
   # Your notes on earlier attempts
-  This attempt starts afresh, without their files. Aim to beat the best of them.
   {% for number, feedback, lesson in attempts %}
   Attempt {{ number }}{{ ", the best so far" if number == best }}. Its feedback: {{ feedback }}
   {% if lesson %}Your note: {{ lesson }}
   {% endif %}{% endfor %}
-  Rounds left: {{ left }}.
+  # This attempt
+  It starts without their files. Use the notes to beat those attempts, and hand in a
+  new candidate as the task describes. Rounds left: {{ left }}.

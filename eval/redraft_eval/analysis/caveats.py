@@ -89,6 +89,8 @@ def _incomplete(arm: Arm) -> Iterator[str]:
                 f"the server silently truncated {counted(count, 'prompt')} of the {role}, so "
                 f"those replies were not used{context}. Give the server a longer context"
             )
+        elif name == CUT_OFF + AGENT:
+            yield f"{counted(count, 'lesson')} cut off and not used; raise --max-output-tokens"
         elif (role := name.removeprefix(CUT_OFF)) != name:
             limit = "--review-tokens" if role == REVIEWER else "its max_output_tokens"
             yield f"{counted(count, 'reply')} of the {role} cut off and not used; raise {limit}"

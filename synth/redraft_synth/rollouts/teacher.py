@@ -64,7 +64,7 @@ _FUNCTION = """def fit_predict(X_train, y_train, X_test):
 # These follow the prompts in `redraft_core/strategies`.
 _TRIED, _NOTES = "From here you have already tried", "\n\n# Your notes on earlier attempts\n"
 _ASKS_FOR_A_LESSON = re.compile(
-    r"(?s)You have just made an attempt.*?\n# The task\n(.*)\n# The attempt\n.*"
+    r"(?s)Below are a task, and an attempt.*?\n# The task\n(.*)\n# The attempt\n.*"
     r"^\[(?:user|tool)\] (.*?Rounds left)",
     re.MULTILINE,
 )
