@@ -154,8 +154,8 @@ def _submit(
 def _resolved_settings(recipe: Recipe) -> dict[str, Any]:
     tracks = {
         name: settings.model_dump(mode="json")
-        | section.model_dump(mode="json", include={"serve"})
         | {"controls": section.fitting_controls}
+        | section.model_dump(mode="json", include={"serve"})
         for name, (settings, section) in track_plan(recipe).items()
     }
     teachers = {name: s.model_dump(mode="json") for name, s in recipe.rollout_settings().items()}

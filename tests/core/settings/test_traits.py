@@ -16,7 +16,7 @@ from support import ROOT, NumberTask, Script, submit
 
 
 class LaterSettings(RunSettings):
-    width: Annotated[int, Trait.ADDED] = 4
+    lookahead: Annotated[int, Trait.ADDED] = 4
 
 
 async def test_a_setting_that_a_later_release_adds_blocks_no_resume_at_its_default():
@@ -27,8 +27,8 @@ async def test_a_setting_that_a_later_release_adds_blocks_no_resume_at_its_defau
     await run_with(later := batch(LaterSettings(rounds=2)), {"agent": Script(submit("2 2"))})
     assert later.unfinished() == []
     assert repr(defining(LaterSettings())) == repr(defining(RunSettings()))
-    with pytest.raises(UsageError, match=r"width was .*, now 2"):
-        batch(LaterSettings(rounds=2, width=2))
+    with pytest.raises(UsageError, match=r"lookahead was .*, now 2"):
+        batch(LaterSettings(rounds=2, lookahead=2))
 
 
 def paths(values, prefix=""):
