@@ -36,7 +36,7 @@ class RunView:
         self.model, self.control = str(self.settings.model), self.settings.control
         self.strategy, self.width = str(self.settings.strategy), self.settings.width
         self.is_tree = self.strategy not in ("chain", "reflexion")
-        self.way = self.strategy + f" width {self.width}" * bool(self.width)
+        self.way = self.settings.strategy_label or self.strategy
         self.label = self.named(self.strategy != "chain")
         self.largest_budget = max(self.manifest.own_budgets, key=self._progress)
         self._scores: dict[tuple[int, float | None], Scores] = {}

@@ -1,5 +1,6 @@
 """The rules by which a tree grows: which round the next one continues."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +19,14 @@ class Node(NamedTuple):
     """Its conversation no longer fits the model's window."""
 
 
-class Tree:
+class Tree(ABC):
     forks = True
     """A round may be continued more than once, so each works on a copy of its parent's files."""
     tells_of_siblings = False
 
+    @abstractmethod
     def parent(self, nodes: Sequence[Node], number: int, dice: Random) -> int | None:
         """For the round of that number. None makes it a draft, which starts afresh."""
-        raise NotImplementedError
 
     def independent(self, ended: int) -> int:
         """How many of the next rounds need nothing from each other."""
