@@ -39,7 +39,7 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
     def resolve(
         self, settings: ToolTrackSettings, spec: None, is_evaluation: bool
     ) -> ToolTrackSettings:
-        from redraft_tasks.families.tools.fault_logs import error_rate, fit_weights
+        from redraft_tasks.families.tools.noise.fault_logs import error_rate, fit_weights
 
         if settings.control or settings.actions != "tools":
             raise UsageError(

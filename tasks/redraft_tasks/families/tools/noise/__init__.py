@@ -1,0 +1,1 @@
+"""Faults in tool calls: their families, their injection, and how to recover from them."""
