@@ -10,8 +10,8 @@ from typing import Any
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply
 from redraft_synth.rollouts.habits import HABITS
+from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE
 from redraft_tasks.families.tools.noise.fault_logs import family_of, is_failure
-from redraft_tasks.families.tools.noise.faults import LOST_REPLY, OUTAGE
 
 Line = dict[str, Any]
 _VERBS = "Label ", "Find ", "Write ", "Play "

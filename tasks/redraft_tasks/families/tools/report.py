@@ -8,7 +8,7 @@ from redraft_core.base.console import counted
 from redraft_core.chat.roles import USER
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Case, Result
-from redraft_tasks.families.tools.noise.faults import FAULT_PREFIX, FAULTS, USER_PREFIX
+from redraft_tasks.families.tools.faults import FAULT_PREFIX, FAULTS, USER_PREFIX
 from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of
 from redraft_tasks.family import RULE_BASED_USER
 from redraft_tasks.reports import (

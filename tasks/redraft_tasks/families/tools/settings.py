@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt
 from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
-from redraft_tasks.families.tools.noise.faults import fault_weights
+from redraft_tasks.families.tools.faults import fault_weights
 from redraft_tasks.selection import TrackSettings
 
 Split = Literal["mining", "selection", "evaluation"]

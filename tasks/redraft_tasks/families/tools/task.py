@@ -18,6 +18,7 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, V
 from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
+from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
 from redraft_tasks.families.tools.folder import (
     Call,
     ToolFolder,
@@ -25,7 +26,6 @@ from redraft_tasks.families.tools.folder import (
     parse_calls,
     write_calls,
 )
-from redraft_tasks.families.tools.noise.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
 from redraft_tasks.families.tools.noise.injection import WORDINGS, Noise
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.settings import Condition, ToolTrackSettings

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from redraft_core.base.errors import UsageError
 from redraft_core.store.outcomes import Action
 from redraft_tasks.families.tools.environments.base import ToolResult
+from redraft_tasks.families.tools.faults import CORRUPTIONS, FAULTS, TRANSIENT, fault_weights
 from redraft_tasks.families.tools.folder import ToolSpec
 from redraft_tasks.families.tools.noise.fault_logs import family_of, fit_weights, is_failure
-from redraft_tasks.families.tools.noise.faults import CORRUPTIONS, FAULTS, TRANSIENT, fault_weights
 from redraft_tasks.families.tools.noise.injection import WORDINGS, Noise, corrupt
 from support import Script, calls
 from tool_tasks import play, results_of, says, write_counter

@@ -1,1 +1,1 @@
-"""Faults in tool calls: their families, their injection, and how to recover from them."""
+"""Injects faults into tool calls, and knows how to recover from them."""

@@ -11,9 +11,9 @@ from typing import Any
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.outcomes import Action, Effect
 from redraft_tasks.families.tools.environments.base import ToolResult, as_error
+from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
 from redraft_tasks.families.tools.folder import ToolSpec, json_or_none
 from redraft_tasks.families.tools.noise.fault_logs import is_failure
-from redraft_tasks.families.tools.noise.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
 
 WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
 _LOOKS_LIKE = {OUTAGE: "server_unavailable", LOST_REPLY: "timeout"}
