@@ -30,8 +30,8 @@ TRACKS = {
     "hle": "research.sets:HLE_SPEC",
     "gaia": "research.sets:GAIA_SPEC",
     "deepsearchqa": "research.sets:DEEPSEARCHQA_SPEC",
-    "bfcl": "harness.catalogue:BFCL_SPEC",
-    "tau2": "harness.catalogue:TAU2_SPEC",
+    "bfcl": "harness.benchmarks.bfcl:SPEC",
+    "tau2": "harness.benchmarks.tau2:SPEC",
     "questions": "research.sets:QUESTIONS_SPEC",
 }
 

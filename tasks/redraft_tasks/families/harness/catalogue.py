@@ -1,17 +1,15 @@
-"""What each harness's benchmark consists of, and how its owners weigh that."""
+"""What Redraft must know of a harness's benchmark. Each has its spec in `benchmarks/`."""
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, cast
 
 from redraft_core.base.errors import UsageError, suggest
-from redraft_core.chat.roles import JUDGE, USER
 from redraft_tasks.family import HARNESS, Track, TrackSpec
 from redraft_tasks.registry import family_named, spec_named
-from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
 UNUSABLE = "unusable_reply"
@@ -43,6 +41,18 @@ class HarnessSpec(TrackSpec):
     """The roles besides the agent, each with the model that the harness itself would use."""
     runs_replies: bool = False
     """It executes what the model wrote, and so needs a sandbox."""
+    single_turn: Sequence[str] = ()
+    """The categories that take one reply and execute nothing."""
+    loads_models: bool = False
+    """It needs Hugging Face's downloaded models, in the sandbox too."""
+
+    def environment(self, scratch: Path) -> dict[str, str]:
+        """The harness's own variables. `scratch` is the one folder in which it may write."""
+        return {}
+
+    def keys(self, categories: Collection[str]) -> dict[str, str]:
+        """By variable, the keys of the services that these call. With any, there is a network."""
+        return {}
 
     def load(self, data: Path, settings: TrackSettings, runs: Path | None) -> Track:
         self.chosen_categories(settings.tasks)
@@ -96,78 +106,8 @@ class HarnessSpec(TrackSpec):
         return {category for category, size in self.sizes.items() if counts[category] == size}
 
 
-class Bfcl(HarnessSpec):
-    def amend_report(self, run: RunView, report: FamilyReport) -> None:
-        memories = [task.source for task in run.scores(1) if task.id.startswith("memory")]
-        if len(set(memories)) < len(memories):
-            report.warnings.append(
-                "the intervals of the memory rows hold for these few scenarios, not for others"
-            )
-
-
 def category_of(task: str) -> str:
     return task.rpartition("_")[0]
-
-
-_SIMPLE = {"simple_python": 400, "simple_java": 100, "simple_javascript": 50}
-_SEVERAL = dict.fromkeys(("multiple", "parallel", "parallel_multiple"), 200)
-_LIVE = {
-    "live_simple": 258,
-    "live_multiple": 1053,
-    "live_parallel": 16,
-    "live_parallel_multiple": 24,
-}
-_TURNS = {f"multi_turn_{k}": 200 for k in ("base", "miss_func", "miss_param", "long_context")}
-_SEARCH = {"web_search_base": 100, "web_search_no_snippet": 100}
-_MEMORY = {"memory_kv": 155, "memory_vector": 155, "memory_rec_sum": 155}
-_ALL_NON_LIVE = _SIMPLE | _SEVERAL | {"irrelevance": 240}
-_ALL_LIVE = _LIVE | {"live_irrelevance": 884, "live_relevance": 16}
-_DOMAINS = {"airline": 50, "retail": 114, "telecom": 114}
-
-BFCL_SPEC = Bfcl(
-    "bfcl",
-    "Berkeley Function Calling Leaderboard v4, run by your installation of its harness.",
-    variable="BFCL_EVAL",
-    set_up="a virtual environment of its own, "
-    "with `pip install bfcl-eval==2026.3.23 soundfile` done",
-    checked="bfcl-eval 2026.3.23",
-    sizes=_ALL_NON_LIVE | _ALL_LIVE | _TURNS | _SEARCH | _MEMORY,
-    groups={
-        "non_live": [*_ALL_NON_LIVE],
-        "live": [*_ALL_LIVE],
-        "single_turn": [*_ALL_NON_LIVE, *_ALL_LIVE],
-        "multi_turn": [*_TURNS],
-        "web_search": [*_SEARCH],
-        "memory": [*_MEMORY],
-        "agentic": [*_SEARCH, *_MEMORY],
-    },
-    parts={
-        "non-live": (10, dict.fromkeys(_SIMPLE, 1) | dict.fromkeys(_SEVERAL, 3)),
-        "live": (10, _LIVE),
-        "irrelevance": (10, {"irrelevance": 1, "live_irrelevance": 1}),
-        "multi-turn": (30, _TURNS),
-        "web search": (20, _SEARCH),
-        "memory": (20, _MEMORY),
-    },
-    on_unusable="BFCL grades the endpoint's refusal as the answer, which passes in irrelevance",
-    runs_replies=True,
-    defaults={"temperature": 0.001},  # The harness's own.
-)
-TAU2_SPEC = HarnessSpec(
-    "tau2",
-    "τ²-bench's airline, retail and telecom, run by your installation of its harness.",
-    variable="TAU2_BENCH",
-    set_up="your clone of sierra-research/tau2-bench, at a2c0247, with `uv sync` done "
-    "(PyPI's `tau2` is an unrelated package)",
-    checked="tau2-bench 1.0.1 at a2c0247",
-    sizes=_DOMAINS,
-    groups={},
-    parts={domain: (1, {domain: 1}) for domain in _DOMAINS},
-    on_unusable="Here that is 0. "
-    "`tau2 run` would retry and then leave them out, so it may show more",
-    roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
-    defaults={"temperature": 0},  # The harness's own.
-)
 
 
 def harness_named(track: str) -> HarnessSpec:

@@ -22,35 +22,27 @@ Respond = Callable[[Object], Awaitable[tuple[int, Object]]]
 """From a chat completion's request to the status and body of its response."""
 PARTY = "harness"
 _JOB_SERVER = Path(__file__).with_name("bridges") / "job_server.py"
-# BFCL evaluates what a model writes, so the process gets no variable that it does not need.
+# A harness may execute what a model writes, so the process gets no variable that it does not need.
 _INHERITED = {
-    *("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "TAU2_DATA_DIR"),
+    *("PATH", "HOME", "LANG", "LD_LIBRARY_PATH", "XDG_CACHE_HOME"),
     *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
 }
-_SET = {
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # Or importing it fetches a list of prices.
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYTHONUTF8": "1",
-    # As `bfcl generate` sets them, against crashes of its vector store.
-    "TOKENIZERS_PARALLELISM": "false",
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-}
+_SET = dict.fromkeys(
+    ("HF_HUB_DISABLE_TELEMETRY", "PYTHONUTF8", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1"
+)
 
 
 class Harness:
     """The process starts at the first call, and again at the next call after it has died."""
 
     def __init__(self, spec: HarnessSpec, scratch: Path, keys: Mapping[str, str]) -> None:
-        self.python, self._name, self._scratch = spec.find_python(), spec.name, scratch
+        self.python, self._spec, self._scratch = spec.find_python(), spec, scratch
         self._env = {
             key: value
             for key, value in os.environ.items()
             if key.upper() in _INHERITED or key.startswith(("HF_HOME", "HF_HUB_", "HF_ENDPOINT"))
         }
-        self._env |= _SET | dict.fromkeys(("BFCL_PROJECT_ROOT", "TMPDIR"), str(scratch)) | {**keys}
-        if data := self._env.get("TAU2_DATA_DIR"):
-            self._env["TAU2_DATA_DIR"] = str(Path(data).absolute())
+        self._env |= {**_SET, "TMPDIR": str(scratch), **spec.environment(scratch), **keys}
         self._jobs, self._starting = count(), asyncio.Lock()
         self._inboxes: dict[int, asyncio.Queue[Object]] = {}
         self._reader: asyncio.Task[None] | None = None
@@ -59,11 +51,13 @@ class Harness:
     async def confine(self, code: Sequence[Path], network: bool) -> None:
         """Run all later calls in the sandbox. Loading has downloaded what they need."""
         places = [*map(Path, await self.call("installation")), self.python.parent]
-        places += [_JOB_SERVER.parent, Path(os.path.commonpath(code)), model_cache()]
+        places += [_JOB_SERVER.parent, Path(os.path.commonpath(code))]
+        places += [model_cache()] if self._spec.loads_models else []
         bundles = (self._env.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
         places += [Path(bundle).absolute() for bundle in bundles if bundle]
         self._sandbox = HarnessSandbox(places, network)
-        self._env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "BFCL_PROJECT_ROOT", "TMPDIR"), HOME)
+        self._env |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TMPDIR"), HOME)
+        self._env |= self._spec.environment(Path(HOME))
         self._env |= {"HF_HOME": HOME, "HF_HUB_CACHE": str(model_cache()), "HF_HUB_OFFLINE": "1"}
         await self.close()
 
@@ -103,7 +97,7 @@ class Harness:
                 os.killpg(self._child.pid, signal.SIGKILL)
 
     async def _start(self) -> None:
-        argv = [str(self.python), "-B", str(_JOB_SERVER), f"run_{self._name}"]
+        argv = [str(self.python), "-B", str(_JOB_SERVER), f"run_{self._spec.name}"]
         with (self._scratch / "log").open("wb") as log:
             self._child = await asyncio.create_subprocess_exec(
                 *(self._sandbox.wrap(argv) if self._sandbox else argv),

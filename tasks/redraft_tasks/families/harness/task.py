@@ -16,7 +16,6 @@ from redraft_core.chat.messages import text_tool
 from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import JUDGE
 from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
-from redraft_core.models.http import read_key
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.families.harness.catalogue import HarnessSpec, category_of
@@ -24,7 +23,6 @@ from redraft_tasks.families.harness.process import Harness
 from redraft_tasks.family import HARNESS
 from redraft_tasks.selection import TrackSettings
 
-SEARCH_KEY = "SERPAPI_API_KEY"
 _PREREQUISITE = "_prereq"
 
 
@@ -83,8 +81,7 @@ class HarnessTask(Task, Episode):
             revision=revision,
             is_scored=self.category == category_of(listed.id),
         )
-        single_turn = spec.groups.get("single_turn", ())
-        self.rules = RoundRules(is_single_turn=self.category in single_turn)
+        self.rules = RoundRules(is_single_turn=self.category in spec.single_turn)
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         return self
@@ -106,7 +103,7 @@ async def open_harness(
     """Starts the harness, which loads its code and the data of every chosen category."""
     name, categories = spec.name, spec.chosen_categories(settings.tasks)
     with Scratch() as scratch:
-        harness = Harness(spec, scratch, keys := _keys(list(categories)))
+        harness = Harness(spec, scratch, keys := spec.keys(categories))
         try:
             notify(f"Loading the harness of {name}.")
             try:
@@ -120,10 +117,9 @@ async def open_harness(
             commit = installed.checkout and commit_of(Path(installed.checkout))
             revision = installed.revision + (f" at {commit}" if commit else "")
             code = checksum_files(map(Path, installed.files))
-            chosen = _choose(installed.tasks, categories, settings)
+            chosen = _choose(spec, installed.tasks, categories, settings)
             tasks = [HarnessTask(spec, each, harness, revision, code) for each in chosen]
             if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
-                # BFCL passes the calls of these categories to Python's `eval`.
                 await harness.confine(list(map(Path, installed.files)), network=bool(keys))
             del found, installed, chosen  # The data is large, and a run is long.
             yield tasks
@@ -131,20 +127,11 @@ async def open_harness(
             await harness.close()
 
 
-def _keys(categories: Sequence[str]) -> dict[str, str]:
-    if not any(category.startswith("web_search") for category in categories):
-        return {}
-    try:
-        return {SEARCH_KEY: read_key(SEARCH_KEY)}
-    except UsageError as error:
-        raise UsageError(
-            f"BFCL's web search needs SerpAPI. {error} Or run a subset: "
-            "--tasks single_turn,multi_turn,memory."
-        ) from None
-
-
 def _choose(
-    listed: Sequence[_Listed], categories: dict[str, tuple[str, ...]], settings: TrackSettings
+    spec: HarnessSpec,
+    listed: Sequence[_Listed],
+    categories: dict[str, tuple[str, ...]],
+    settings: TrackSettings,
 ) -> list[_Listed]:
     """Prerequisites come first and the tasks that need them last, so that few cases wait."""
     by_id = {task.id: task for task in listed}
@@ -158,7 +145,7 @@ def _choose(
     if (judged := [task.id for task in chosen if task.is_judged]) and JUDGE not in settings.roles:
         raise UsageError(
             f"A model judges {len(judged)} of these tasks, such as {judged[0]}. Give --judge-model "
-            "and --judge-base-url. The harness's own choice is gpt-4.1-2025-04-14."
+            f"and --judge-base-url. The harness's own choice is {spec.roles[JUDGE]}."
         )
     needed = dict.fromkeys(task.needs for task in chosen if task.needs)
     return [*(by_id[name] for name in needed), *sorted(chosen, key=lambda task: bool(task.needs))]

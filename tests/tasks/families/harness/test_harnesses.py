@@ -14,7 +14,8 @@ from redraft.recipes.plans import benchmark_plans, sampled
 from redraft.recipes.recipe import Recipe
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.store.record import replay
-from redraft_tasks.families.harness.catalogue import BFCL_SPEC, TAU2_SPEC
+from redraft_tasks.families.harness.benchmarks.bfcl import SPEC as BFCL_SPEC
+from redraft_tasks.families.harness.benchmarks.tau2 import SPEC as TAU2_SPEC
 from running import stand_in_server
 from support import STAND_INS, completion, write_files
 
@@ -93,7 +94,7 @@ def test_a_subset_is_named_so_and_has_no_curve_and_no_key(evaluate, endpoint, mo
     assert {headers["Authorization"] for headers in endpoint.headers} == {"Bearer sk-secret"}
     # The stand-in puts its environment and arguments into each result.
     files = [path.read_text() for path in Path("run").rglob("*") if path.is_file()]
-    assert any("LITELLM_LOCAL_MODEL_COST_MAP" in text for text in files)
+    assert any("BFCL_PROJECT_ROOT" in text for text in files)
     assert not any("sk-secret" in text for text in files)
     assert "parallel-subset, pass^2" in Path("run/report.md").read_text()
 

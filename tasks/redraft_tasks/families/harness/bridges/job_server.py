@@ -71,7 +71,7 @@ def _http_client() -> Any:
 
 
 if __name__ == "__main__":
-    # Keep the pipes private: harnesses print, and model-written code in BFCL might read stdin.
+    # Keep the pipes private: harnesses print, and model-written code might read stdin.
     _input = os.fdopen(os.dup(0), encoding="utf-8")
     _output = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
     for number in 0, 1:
