@@ -61,6 +61,8 @@ def open_track(
         raise UsageError(
             f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
         )
+    if settings.experience and not family.reads("experience"):
+        raise UsageError(f"--experience is for tool tasks, and {track.name} holds another kind.")
     for key, message in family.refuses.items():
         if getattr(settings, key):
             raise UsageError(message)

@@ -181,6 +181,8 @@ class RoundRules:
     """The model is asked once, and never sees a call or its result."""
     must_answer: bool = False
     """When a budget runs out, an answer is demanded. The last calls are reserved for it."""
+    starts_afresh: bool = False
+    """Each round is a conversation of its own, which the episode opens."""
     suffix: str = ""
     """The extension of a candidate's file, such as `.py`, which tells its language."""
     candidate_pattern: str = ""

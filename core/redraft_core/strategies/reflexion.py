@@ -1,5 +1,6 @@
 """Reflexion (arXiv 2303.11366): fresh attempts that carry over only the agent's own lessons."""
 
+from collections.abc import Callable
 from copy import copy
 
 from msgspec import structs
@@ -22,7 +23,7 @@ class Reflexion:
 
     async def next(self, loop: Loop) -> Opened:
         state = loop.state
-        lessons = *state.opened.lessons, shorten(await _lesson(loop), LONGEST_LESSON)
+        lessons = *state.opened.lessons, await _lesson(loop)
         best, hidden = select(state.rounds), len(lessons) - LESSONS_SHOWN
         attempts = [
             (number, shorten(ended.feedback.text, LONGEST_FEEDBACK), lesson)
@@ -40,14 +41,20 @@ class Reflexion:
 
 
 async def _lesson(loop: Loop) -> str:
-    is_paid_for = bool(loop.state.side_replies)
-    if loop.state.counted_calls + 1 == loop.settings.max_calls and not is_paid_for:
-        return ""  # The last call is better spent on a candidate.
     _, brief, *history = loop.state.messages
 
     def prompt(length: int) -> str:
         work = transcript(history, length)
         return PROMPTS("reflect", brief=shorten(brief.content, length), work=work)
 
+    return await ask_for_a_lesson(loop, prompt)
+
+
+async def ask_for_a_lesson(loop: Loop, prompt: Callable[[int], str]) -> str:
+    """`prompt` cuts the attempt to a length."""
+    is_paid_for = bool(loop.state.side_replies)
+    if loop.state.counted_calls + 1 == loop.settings.max_calls and not is_paid_for:
+        return ""  # The last call is better spent on a candidate.
     length = 4 * sum(each.guess_tokens() + 10 for each in loop.state.messages)
-    return await ask_about(loop.ask, AGENT, prompt, max(length, SHORTEST_TEXT))
+    lesson = await ask_about(loop.ask, AGENT, prompt, max(length, SHORTEST_TEXT))
+    return shorten(lesson, LONGEST_LESSON)

@@ -1,6 +1,6 @@
 """One conversation in which the agent serves a user's request through an environment's tools."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -9,9 +9,17 @@ from redraft_core.base.console import notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import SPEC
 from redraft_core.chat.roles import SUMMARISER, USER
+from redraft_core.loop.settings import StrategyName
 from redraft_core.loop.task import Task
 from redraft_tasks.admission import AdmissionRules
-from redraft_tasks.families.tools.settings import CLEAN, SUFFIXES, ToolTrackSettings, condition_of
+from redraft_tasks.families.tools.settings import (
+    CLEAN,
+    SUFFIXES,
+    ToolSettings,
+    ToolTrackSettings,
+    condition_of,
+    has_attempts,
+)
 from redraft_tasks.families.tools.training import ToolTraining
 from redraft_tasks.family import TOOLS, TasksByTrack
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
@@ -21,9 +29,12 @@ if TYPE_CHECKING:
     from redraft_tasks.families.tools.mcp.sessions import Launcher
     from redraft_tasks.families.tools.task import ToolTask
 
+ATTEMPTS = 4
+"""The default under Reflexion and its control."""
+
 
 class ToolTasks(FolderFamily[ToolTrackSettings]):
-    ignores = frozenset({"baseline_first", "plateau", "patience", "min_gain"})  # One round.
+    ignores = frozenset({"baseline_first", "plateau"})
     roles = frozenset({SUMMARISER, USER})
     has_rounds = False
     training = ToolTraining(
@@ -36,18 +47,29 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
 
         return ToolAdmission()
 
+    def unused(self, stored: Mapping[str, Any]) -> set[str]:
+        between_rounds = set() if has_attempts(stored) else {"patience", "min_gain"}
+        return super().unused(stored) | between_rounds
+
+    def defaults(self, given: ToolTrackSettings) -> dict[str, Any]:
+        return super().defaults(given) | (
+            {"rounds": (ATTEMPTS,)} if has_attempts(vars(given)) else {}
+        )
+
+    def why_not(self, strategy: StrategyName) -> str | None:
+        return None if strategy == "reflexion" else "an episode that has ended cannot be continued"
+
     def resolve(
         self, settings: ToolTrackSettings, spec: None, is_evaluation: bool
     ) -> ToolTrackSettings:
         from redraft_tasks.families.tools.noise.fault_logs import error_rate, fit_weights
 
-        if settings.control or settings.actions != "tools":
+        if settings.control == "blind" or settings.actions != "tools":
             raise UsageError(
                 "A tool task is one conversation of tool calls, without feedback. "
-                "So it takes neither --control nor --actions reply."
+                "So it takes neither --control blind nor --actions reply."
             )
-        if settings.budget > 1 and "rounds" in settings.model_fields_set:
-            notify("Note: tool tasks have one round, since nothing may tell the agent how it did.")
+        rounds = _rounds(settings, is_evaluation)
         tools = [] if settings.noise else ["--noise"]
         users = [] if settings.user_noise else ["--user-noise"]
         lacking_flags = {CLEAN: [], "tool-noise": tools, "user-noise": users, "both": tools + users}
@@ -63,7 +85,7 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
         usual = [each for each in possible if each != "both"] if is_evaluation else possible[-1:]
         chosen = settings.conditions or usual
         decided: dict[str, Any] = {
-            "rounds": (1,),
+            "rounds": rounds,
             "compact_at": 0,
             "conditions": tuple(each for each in possible if each in chosen),
             "split": settings.split or ("evaluation" if is_evaluation else "mining"),
@@ -97,6 +119,8 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
     async def open_task(
         self, folder: Path, settings: ToolTrackSettings, resources: TaskResources
     ) -> Task:
+        from redraft_tasks.families.tools.baselines.experience import Advisor
+        from redraft_tasks.families.tools.baselines.task import BaselineTask
         from redraft_tasks.families.tools.environments.base import PythonEnvironment
         from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
         from redraft_tasks.families.tools.folder import ToolFolder
@@ -104,17 +128,27 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
 
         own, image = ToolFolder(folder), resources.sandbox.image
         workers = resources.shared(EnvironmentWorkers, resources.sandbox)
+        make: Callable[..., ToolTask] = ToolTask
+        if (is_retried := has_attempts(vars(settings))) or settings.experience:
+            given = settings.experience, settings.experience_examples
+            advisor = resources.shared(Advisor, *given) if settings.experience else None
+            make = partial(BaselineTask, has_attempts=is_retried, advisor=advisor)
         if not own.spec.mcp:
-            return ToolTask(own, partial(PythonEnvironment, own, workers), image)
+            return make(own, partial(PythonEnvironment, own, workers), image)
         launcher = resources.shared(launcher_for, own.spec.source, settings.mcp)
         from redraft_tasks.families.tools.mcp.environment import McpEnvironment
 
-        return ToolTask(own, partial(McpEnvironment, own, workers, launcher), image)
+        return make(own, partial(McpEnvironment, own, workers, launcher), image)
 
     async def open_tasks(
         self, folders: Sequence[Path], settings: ToolTrackSettings, resources: TaskResources
     ) -> Sequence[Task]:
         tasks = cast("list[ToolTask]", await super().open_tasks(folders, settings, resources))
+        if settings.experience:
+            from redraft_tasks.families.tools.baselines.experience import Advisor
+
+            advisor = resources.shared(Advisor, settings.experience, settings.experience_examples)
+            advisor.refuse_own_tasks([task.folder for task in tasks])
         by_server = {task.environment: task for task in tasks if task.folder.spec.mcp}
         for name, task in by_server.items():
             await _check_server(task, resources.shared(launcher_for, name, settings.mcp))
@@ -156,6 +190,24 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
         from redraft_tasks.families.tools.report import report
 
         return report(run)
+
+
+def _rounds(settings: ToolTrackSettings, is_evaluation: bool) -> tuple[int, ...]:
+    """Only the baselines have more than one. Raises UsageError if they do not fit the command."""
+    is_retried = has_attempts(vars(settings))
+    if (is_retried or settings.experience) and not is_evaluation:
+        raise UsageError(
+            "On tool tasks, --strategy reflexion, --control restart and --experience are baselines "
+            "for `eval`. Episodes to learn from are played once, and without them."
+        )
+    if (
+        settings.experience_examples != ToolSettings().experience_examples
+        and not settings.experience
+    ):
+        raise UsageError("--experience-examples needs --experience.")
+    if not is_retried and settings.budget > 1 and "rounds" in settings.model_fields_set:
+        notify("Note: tool tasks have one round without --strategy reflexion or --control restart.")
+    return settings.rounds if is_retried else (1,)
 
 
 def launcher_for(name: str, server_files: Sequence[Path]) -> "Launcher":

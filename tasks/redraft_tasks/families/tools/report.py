@@ -1,6 +1,7 @@
 """Success on tool tasks: over repeated tries, and by fault, user and environment."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from statistics import fmean
 from typing import get_args
 
@@ -8,8 +9,9 @@ from redraft_core.base.console import counted
 from redraft_core.chat.roles import USER
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Case, Result
+from redraft_tasks.families.tools.baselines.experience import BY_STAND_IN, UNSEEN
 from redraft_tasks.families.tools.faults import FAULT_PREFIX, FAULTS, USER_PREFIX
-from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of
+from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of, has_attempts
 from redraft_tasks.family import RULE_BASED_USER
 from redraft_tasks.reports import (
     FamilyReport,
@@ -17,7 +19,6 @@ from redraft_tasks.reports import (
     RateTable,
     RunView,
     group_by_task,
-    has_passed,
     mean_score,
     pass_k_scores,
 )
@@ -28,6 +29,10 @@ _RECOVERY = (
     "Recovery: success among the episodes that met a fault, which are the longer ones. "
     "An episode counts under each family that it met."
 )
+_ATTEMPTS = (
+    "With several attempts, a case counts once, and succeeds if any of them passed. pass^k, "
+    "recovery and the families of faults describe single episodes, and are then left out."
+)
 
 
 def report(run: RunView) -> FamilyReport:
@@ -35,7 +40,11 @@ def report(run: RunView) -> FamilyReport:
     own = FamilyReport(
         warnings=list(_warnings(run)),
         clean_track=None if condition == CLEAN else clean,
-        topics={"noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user"},
+        topics={
+            "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
+            "experience": "experience",
+        },
+        prompt_change=("experience", "the prompts differ") if settings.experience else None,
     )
     if not run.results:
         return own
@@ -43,19 +52,21 @@ def report(run: RunView) -> FamilyReport:
         said = f"could not be verified, and counted as 0: {broken[0].message}"
         own.grader_warning = f"{counted(len(broken), 'episode')} {said}"
 
+    is_retried, success = has_attempts(vars(settings)), partial(_success, run.budget)
+
     def by_tally(prefix: str, names: Iterable[str]) -> dict[str, Rate]:
         met = {n: [(c, r) for c, r in run.stored if prefix + n in r.tallies] for n in names}
-        return {name: _success(episodes) for name, episodes in met.items() if episodes}
+        return {name: success(episodes) for name, episodes in met.items() if episodes}
 
-    by_k = pass_k_scores(run)
+    by_k = {} if is_retried else pass_k_scores(run)
     pass_k = {k: Rate.of(*mean_score(by_k[k]), run.by_task.values()) for k in by_k}
     faulty = [(c, r) for c, r in run.stored if any(k.startswith(FAULT_PREFIX) for k in r.tallies)]
-    recovery = _success(faulty) if faulty else None
+    recovery = success(faulty) if faulty and not is_retried else None
     groups = {
-        "fault": by_tally(FAULT_PREFIX, FAULTS),
+        "fault": {} if is_retried else by_tally(FAULT_PREFIX, FAULTS),
         "user": by_tally(USER_PREFIX, sorted(settings.user_noise)),
         "environment": {
-            source: _success((c, r) for c, r in run.stored if c.task.source == source)
+            source: success((c, r) for c, r in run.stored if c.task.source == source)
             for source in sorted({task.source for task in run.by_task})
         },
     }
@@ -68,6 +79,8 @@ def report(run: RunView) -> FamilyReport:
     if condition in ("user-noise", "both"):
         user = settings.roles[USER].model if USER in settings.roles else RULE_BASED_USER
         own.conditions.append(f"user {user}")
+    if settings.experience:
+        own.conditions.append(f"{counted(settings.experience_examples, 'example')} of experience")
     own.figures["tools"] = {
         "condition": condition,
         "pass_k": pass_k,
@@ -78,6 +91,8 @@ def report(run: RunView) -> FamilyReport:
         "user": user,
     }
     own.rates = _table(pass_k, recovery, groups)
+    if is_retried:
+        own.rates = _within(run.budget, own.rates)
     return own
 
 
@@ -94,9 +109,17 @@ def _table(
     return RateTable("Success on tool tasks", "episodes", rows, notes, csv_only)
 
 
-def _success(episodes: Iterable[tuple[Case, Result]]) -> Rate:
+def _within(attempts: int, table: RateTable) -> RateTable:
+    """Each row says so, since the runs of a report share one table."""
+    names = {name: f"{name}, within {counted(attempts, 'attempt')}" for name in table.rows}
+    rows = {names[name]: rate for name, rate in table.rows.items()}
+    csv_only = {names[name] for name in table.csv_only}
+    return RateTable(table.title, table.unit, rows, [_ATTEMPTS], csv_only)
+
+
+def _success(budget: int, episodes: Iterable[tuple[Case, Result]]) -> Rate:
     by_task = group_by_task(episodes)
-    scores = {task: 100 * fmean(map(has_passed, own)) for task, own in by_task.items()}
+    scores = {task: fmean(r.score(budget) for r in own) for task, own in by_task.items()}
     return Rate.of(*mean_score(scores), by_task.values())
 
 
@@ -105,6 +128,19 @@ def _warnings(run: RunView) -> Iterator[str]:
         yield "includes tasks for mining or selection, which skills and training may have seen"
     if any(not task.source.endswith(_SPLITS) for task in run.by_task):
         yield "includes tasks that name no split, so nothing kept them out of training"
+    if has_attempts(vars(run.settings)):
+        yield (
+            "the checks told it whether each attempt passed, so its score is no single "
+            "episode's: compare --strategy reflexion with --control restart at equal --rounds"
+        )
+    if path := run.settings.experience:
+        unseen = sum(UNSEEN in result.tallies for result in run.results)
+        yield (
+            f"was given the experience in {path}, which never saw the environment of "
+            f"{unseen} of its {counted(len(run.results), 'case')}"
+        )
+        if run.tallies[BY_STAND_IN]:
+            yield "its experience comes from a rule-based stand-in, so the scores mean little"
     if raised := [grade.details["raised"] for grade in run.grades if "raised" in grade.details]:
         name, error = next(iter(raised[0].items()))
         episodes = counted(len(raised), "episode")

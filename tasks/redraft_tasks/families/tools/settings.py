@@ -46,6 +46,10 @@ class ToolSettings(Settings):
     """Which tool tasks to take. Default: `evaluation` in `eval`, and otherwise `mining`."""
     mcp: Annotated[tuple[Path, ...], Commas, Trait.OPERATIONAL] = ()
     """The files that describe your MCP servers, which run with your rights."""
+    experience: Annotated[Path | None, Trait.ADDED] = None
+    """For the baseline ExpeL in `eval`: the rules and successes from `synth experience`."""
+    experience_examples: Annotated[NonNegativeInt, Trait.ADDED] = 2
+    """How many of those successes the agent is shown. 0 leaves only the rules."""
 
 
 class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):
@@ -54,6 +58,11 @@ class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):
     SPLITS: ClassVar[tuple[str, ...]] = get_args(Split)
     USUAL_NOISE: ClassVar[float] = 0.2
     """The rate in Agent-Reflex's paper."""
+
+
+def has_attempts(stored: Mapping[str, Any]) -> bool:
+    """Whether a failed episode is followed by another. `stored` holds a run's settings."""
+    return bool(stored.get("strategy") == "reflexion" or stored["control"] == "restart")
 
 
 def noise_in_words(stored: Mapping[str, Any]) -> str:

@@ -46,6 +46,8 @@ class NoiseConfig:
     seed: int = 0
     clean_seeds: int = 0
     """Seeds below this number get no noise."""
+    attempt: int = 1
+    """A later attempt at a case meets the same user, and draws its faults anew."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class ToolTask(Task):
     def environment(self) -> str:
         return self.folder.spec.source
 
-    def open(self, folder: Path, ask: Ask) -> "ToolEpisode":
+    def open(self, folder: Path, ask: Ask) -> Episode:
         return ToolEpisode(self, ask)
 
     def with_changes(self, **changes: Any) -> Self:
@@ -122,7 +124,8 @@ class ToolEpisode(Episode):
         task, self._trajectory = self._task, trajectory
         config = task.noise if seed >= task.noise.clean_seeds else NoiseConfig()
         key = f"{config.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
-        self._noise = Noise(config.chance, config.weights, task.folder.spec, key)
+        draws = key if config.attempt == 1 else f"{key} attempt {config.attempt}"
+        self._noise = Noise(config.chance, config.weights, task.folder.spec, draws)
         self._last: dict[int, str] = {}
         """The whole text of the latest return, by its position among the actions."""
         self._user = None

@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
-from redraft_core.store.run import TaskEntry
+from redraft_core.base.errors import UsageError
+from redraft_core.store.run import Manifest, TaskEntry
 from redraft_core.store.trajectory import Trajectory
+from redraft_tasks.families.tools.settings import has_attempts
 from redraft_tasks.training import TrainingRules
 
 WORDS_IN_A_ROW = 6
@@ -13,6 +16,13 @@ _MENTION = re.compile(r"recovery skill|skill (says|tells|card)|(per|following) t
 
 
 class ToolTraining(TrainingRules):
+    def check_run(self, run: Manifest, folder: Path) -> None:
+        if has_attempts(run.settings) or run.settings.get("experience"):
+            raise UsageError(
+                f"{folder} is a run of a baseline on tool tasks, and no training data: its agent "
+                "had several attempts, or was shown an experience."
+            )
+
     def is_for_evaluation(self, task: TaskEntry) -> bool:
         return task.source.endswith("/evaluation")
 

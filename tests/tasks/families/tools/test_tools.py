@@ -199,7 +199,7 @@ async def test_a_published_library_is_found_by_id_or_class_name():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"control": "blind"}, "neither --control"),
+        ({"control": "blind"}, "neither --control blind"),
         ({"actions": "reply"}, "nor --actions reply"),
         ({"faults": "hard"}, "need a rate"),
         ({"noise": 0.1, "faults": "timout"}, "Did you mean 'timeout'"),
