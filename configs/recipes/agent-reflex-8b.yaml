@@ -1,8 +1,8 @@
 # Agent-Reflex's three stages on Qwen3-8B: mining, ReSFT and ORPO, with a pool and an analyzer that you name.
 train_tasks:
-  environments: [billing, rooms, warehouse]  # For real work, give your own as `path`.
-eval_tasks:
-  environments: [billing, rooms, warehouse]  # Their evaluation split.
+  # In a clone of github.com/RUC-NLPIR/EnvScaler. Or give a folder of your own tasks as `path`.
+  envscaler: EnvScaler/interact_with_env/envscaler_env/data
+  hold_out: 0.2  # Of the environments, for the evaluation. The others' tasks are divided among the stages.
 teachers:
   # Set its base_url. Or have Redraft serve it: set its checkpoint, and its model to null.
   # Add stronger and weaker models for the pool.

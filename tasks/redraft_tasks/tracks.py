@@ -7,6 +7,7 @@ from typing import Any
 
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.loop.task import Task
+from redraft_core.models.origin import split_of
 from redraft_core.store.run import TaskEntry
 from redraft_tasks.family import Family, Track
 from redraft_tasks.folders.finding import folder_track, task_folders
@@ -50,6 +51,13 @@ def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None
             f"There is no folder {name}, and no such track. {suggest(str(name), TRACKS)}"
         )
     return folder_track(path, settings, only)
+
+
+def has_split(name: str | Path, split: str) -> bool:
+    """Whether that folder has tool tasks in the split."""
+    track = find_track(name, RunSettings())
+    folders = track.folders if track.family.reads("split") else ()
+    return any(split_of(track.family.source_of(folder)) == split for folder in folders)
 
 
 def open_track(

@@ -33,7 +33,7 @@ from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.questions import Correction, Diagnosis, Label, Rules
 from redraft_synth.sources.authoring.repositories import Repository
-from redraft_synth.sources.environments.envscaler import envscaler_drafts
+from redraft_synth.sources.environments.envscaler import envscaler_tasks
 from redraft_synth.sources.folders import folder_drafts
 from redraft_synth.sources.problems.icpc_settings import PackageSettings
 from redraft_synth.sources.problems.judges import problem_drafts
@@ -212,13 +212,13 @@ def test_any_file_of_envscaler(changes):
     with fresh_folder():
         scenario = SCENARIO | {k: v for k, v in changes.items() if k != "env_class_code"}
         Path("a.json").write_text(json.dumps([ENVIRONMENT | changes, scenario]))
-        made_or_refused(lambda: envscaler_drafts(Path()))
+        made_or_refused(lambda: [task.draft for task in envscaler_tasks(Path())])
 
 
 def test_environments_whose_ids_are_spelled_alike_get_folders_of_their_own():
     rows = [row | {"env_id": id} for id in ("a/b", "a.b") for row in (ENVIRONMENT, SCENARIO)]
     Path("a.json").write_text(json.dumps(rows))
-    assert [draft.name for draft in envscaler_drafts(Path())] == ["000-a_b", "001-a_b"]
+    assert [task.draft.name for task in envscaler_tasks(Path())] == ["000-a_b", "001-a_b"]
 
 
 def table():

@@ -1,11 +1,15 @@
 """What is known of the model behind a name, and how it was served."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import Any
 
 from msgspec import Struct, structs
 
 from redraft_core.base.files import differences
+
+WHOLE = "/whole-"
+"""Joins an environment and a split, if that environment is trained on or held out as a whole."""
 
 
 class Serving(Struct, frozen=True):
@@ -51,8 +55,22 @@ class Origin(Struct, frozen=True):
     """It is in training, on these very episodes."""
 
 
+def split_of(source: str) -> str:
+    """What follows the environment in a tool task's source."""
+    return source.replace(WHOLE, "/").rpartition("/")[2] if "/" in source else ""
+
+
 def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:
-    return sorted(set(map(str.casefold, some)) & set(map(str.casefold, others)))
+    """Two ways to split an environment can put one task in training and in `evaluation`."""
+    ours, theirs = set(map(str.casefold, some)), set(map(str.casefold, others))
+    crossed = {
+        one
+        for one, other in product(*([s for s in side if "/" in s] for side in (ours, theirs)))
+        if (WHOLE in one or WHOLE in other)
+        and one.rpartition("/")[0] == other.rpartition("/")[0]
+        and "evaluation" in (split_of(one), split_of(other))
+    }
+    return sorted(ours & theirs | crossed)
 
 
 def origin_conflicts(old: Origin, new: Origin) -> list[str]:

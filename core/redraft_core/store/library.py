@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -31,7 +31,9 @@ class Evidence(Struct, frozen=True, kw_only=True):
     episodes: int
     """How many ran with the skill. As many ran without it."""
     failed: int = 0
-    """Pairs of episodes that the figures leave out. `kept` holds however they would have ended."""
+    """Pairs of episodes that the figures leave out. `helps` holds however they would have ended."""
+    verdict: Literal["helps", "unclear", "harms"] | None = None
+    """By the side of 0 that the interval lies on. Without it, only a skill that helps was kept."""
 
 
 class SkillCard(Struct, frozen=True, kw_only=True):
@@ -47,6 +49,10 @@ class SkillCard(Struct, frozen=True, kw_only=True):
     stand_in: str | None = None
     evidence: list[Evidence] = []
     """For every skill that was tried, including the dropped ones."""
+    unproven: list[str] = []
+    """Those of `skills` that were not shown to help: their gain was unclear, or not measured."""
+    why_empty: str | None = None
+    """Why there is no skill, and what to do."""
 
 
 class Library:

@@ -18,16 +18,16 @@ from redraft.recipes.plans import (
     TRAINING,
     dataset_settings,
     eval_plans,
+    resft_plan,
     rollout_plan,
     sampled,
     sampled_once,
-    selection_tracks,
 )
 from redraft.recipes.preflight import check_recipe
 from redraft.recipes.recipe import Recipe
 from redraft.recipes.self_improvement import SelfImprovement
 from redraft.recipes.stages import StageStatus
-from redraft.recipes.task_sets import collected, task_sets
+from redraft.recipes.task_sets import collected, planned_drafts, task_sets
 from redraft.recipes.task_source import TaskSource
 from redraft.stage_names import Stage
 from redraft.wiring.comparison import evaluate_models
@@ -55,16 +55,17 @@ from redraft_core.store.run import RECIPE
 from redraft_synth.admission.drafts import Draft
 from redraft_synth.admission.making import REJECTED, describe_decisions, make_tasks
 from redraft_synth.dataset.build import check_inputs
-from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
+from redraft_synth.reflex.stages import mine_skills, sample_recoveries, selection_in, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.rollouts.run import complete
-from redraft_synth.sources.builtin import builtin_drafts
 from redraft_synth.sources.collections.choosing import require_finished
+from redraft_synth.sources.environments.splits import describe_splits, split_counts
 from redraft_tasks.contamination.settings import Decontamination
 from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import find_track
 from redraft_train.base_models import base_label
 from redraft_train.job import read_job
 from redraft_train.orpo.tasks import tasks_for
@@ -154,12 +155,13 @@ class Pipeline:
                 self._store_recipe(self.folder)
 
     def tasks(self) -> None:
-        # Once made, tasks from collections need neither the downloads nor minutes of comparing.
-        has_collections = any(each.collected for each in task_sets(self.recipe).values())
-        if not (has_collections and self.status.is_done("tasks")):
+        # Once made, tasks from outside need neither the downloads nor minutes of comparing.
+        are_many = any(each.collected or each.envscaler for each in task_sets(self.recipe).values())
+        if not (are_many and self.status.is_done("tasks")):
             asyncio.run(self._make_tasks(collected(self.recipe)))
         if orpo := self.recipe.orpo:
-            orpo.require_enough(sum(len(track.folders) for track in self.all_rollouts().tracks))
+            played = tasks_for(self._training_folders, None, self.recipe.orpo_settings("")).tracks
+            orpo.require_enough(sum(len(find_track(*each).folders) for each in played.items()))
 
     def rollouts(self) -> None:
         self._with_wiring(self._roll_out)
@@ -173,7 +175,7 @@ class Pipeline:
             is_same = stamp.exists() and stamp.read_text() == checksum(defining(settings))
             refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
             return
-        selection = selection_tracks(recipe, self.root / "tasks")
+        selection = selection_in(self._training_folders)
         plan, runs, most_lost = self.all_rollouts(), self.folder / "rollouts", recipe.max_lost_share
         found = self._with_wiring(
             lambda wiring: mine_skills(
@@ -191,8 +193,9 @@ class Pipeline:
 
         async def sample(wiring: CommandWiring) -> list[Path]:
             policy, served = self._teachers(wiring)[name]
+            plan = resft_plan(recipe, self.root / "tasks", policy)
             return await sample_recoveries(
-                replace(self.all_rollouts(), settings=policy),
+                plan,
                 served,
                 folder / "skills" / LIBRARY,
                 with_analyzer(settings, [policy]),
@@ -200,7 +203,7 @@ class Pipeline:
                 recipe.max_lost_share,
                 wiring,
                 dataset=folder / "dataset",
-                own=folder / "rollouts" / name,
+                own=folder / "rollouts" / name if plan.settings == policy else None,
             )
 
         runs = [str(run.relative_to(folder)) for run in self._with_wiring(sample)]
@@ -223,9 +226,8 @@ class Pipeline:
         settings = recipe.orpo_settings(str(home_of(self.folder, chosen) / "checkpoint"))
         alike = dataset_settings(recipe).model_dump(include={*Decontamination.model_fields})
         settings = settings.model_copy(update={"decontamination": Decontamination.parse(alike)})
-        folders = recipe.train_tasks.folders(self.root / "tasks" / TRAINING)
-        tasks = tasks_for(folders, self.folder / "skills" if recipe.mining else None, settings)
-        self._train(tasks, self.folder / REINFORCED)
+        library = self.folder / "skills" if recipe.mining else None
+        self._train(tasks_for(self._training_folders, library, settings), self.folder / REINFORCED)
 
     def evaluation(self) -> None:
         checkpoint = self.folder / "checkpoint"
@@ -252,6 +254,10 @@ class Pipeline:
         self.eval_runs = asyncio.run(
             evaluate_models(models, plans, self.recipe.serve, runs, logs, controlled)
         )
+
+    @property
+    def _training_folders(self) -> list[Path]:
+        return self.recipe.train_tasks.folders(self.root / "tasks" / TRAINING)
 
     def _runs_to_train_on(self) -> list[Path]:
         if not self.recipe.resft:
@@ -324,7 +330,7 @@ async def _make_set(
     """Returns how many of its tasks could not be fetched."""
     if source.path:
         return 0
-    drafts = [*builtin_drafts(source), *more]
+    drafts = [*planned_drafts(source, folder.name), *more]
     have, wanted = {path.name for path in task_folders(folder)}, {draft.name for draft in drafts}
     changes = [f"{name} is no longer in the recipe" for name in sorted(have - wanted)]
     if have and not may_grow:
@@ -334,5 +340,6 @@ async def _make_set(
         drafts = [draft for draft in drafts if draft.name in have or draft not in more]
     refuse_changes(folder, changes)
     decided = await make_tasks(drafts, resources, source, folder)
-    notify(describe_decisions(decided, folder))
+    splits = describe_splits(split_counts(folder)) if source.hold_out else []
+    notify("\n".join([describe_decisions(decided, folder), *splits]))
     return len(drafts) - len(decided)

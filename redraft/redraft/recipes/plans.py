@@ -16,7 +16,7 @@ from redraft_tasks.registry import benchmarks
 from redraft_tasks.selection import Selection
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
-from redraft_tasks.tracks import by_kind, find_track
+from redraft_tasks.tracks import by_kind, find_track, has_split
 
 TRAINING, HELD_OUT, BASE, REINFORCED = "training", "held-out", "base", "reinforced"
 STOPPING = "stopping"
@@ -40,6 +40,15 @@ def rollout_plan(recipe: Recipe, tasks: Path) -> RunPlan:
     return RunPlan("", tracks_in(recipe.train_tasks.folders(tasks / TRAINING), settings), settings)
 
 
+def resft_plan(recipe: Recipe, tasks: Path, policy: RunSettings) -> RunPlan:
+    """On the split `resft`, unless the tasks have none, or `rollouts` names what to take."""
+    folders = recipe.train_tasks.folders(tasks / TRAINING)
+    is_chosen = recipe.rollouts.split or recipe.rollouts.tasks
+    if not is_chosen and any(has_split(folder, "resft") for folder in folders):
+        policy = policy.model_copy(update={"split": "resft"})
+    return RunPlan("", tracks_in(folders, policy), policy)
+
+
 def student_plan(recipe: Recipe, tasks: Path) -> RunPlan:
     settings = recipe.student_settings()
     return RunPlan("", tracks_in(recipe.train_tasks.folders(tasks / TRAINING), settings), settings)
@@ -58,10 +67,6 @@ def stopping_settings(recipe: Recipe) -> RunSettings:
     own = Selection().model_dump(exclude={"data_root"}) | {"independent_budgets": False}
     own |= {"split": "selection"} if tasks.takes_noise else {}
     return recipe.held_out_settings(tasks).model_copy(update=own)
-
-
-def selection_tracks(recipe: Recipe, tasks: Path) -> list[Track]:
-    return tracks_in(recipe.train_tasks.folders(tasks / TRAINING), RunSettings(split="selection"))
 
 
 def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:

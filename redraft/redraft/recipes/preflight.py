@@ -20,7 +20,7 @@ from redraft.recipes.plans import (
     tracks_in,
 )
 from redraft.recipes.recipe import Recipe
-from redraft.recipes.task_sets import task_sets
+from redraft.recipes.task_sets import planned_drafts, task_sets
 from redraft.recipes.task_source import TaskSource
 from redraft.stage_names import Stage
 from redraft.wiring.checkpoints import serving_of
@@ -32,7 +32,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import text_tool
 from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.client import ChatClient
-from redraft_core.models.origin import shared_sources
+from redraft_core.models.origin import shared_sources, split_of
 from redraft_core.models.roles import as_served
 from redraft_core.runner.sources import ENDPOINTS, Use
 from redraft_core.runner.template_probes import check_agent
@@ -203,11 +203,15 @@ def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan], made: Path | None 
     def sources(name: str, settings: RunSettings) -> list[str]:
         tasks = task_sets(recipe)[name]
         found = task_folders(made / name) if made and tasks.collected else {}
-        return [*_sources(tasks, settings), *(own.source_of(path) for path, own in found.items())]
+        planned = _sources(tasks, settings, name)
+        return [*planned, *(own.source_of(path) for path, own in found.items())]
 
     trained_on = sources(TRAINING, next(iter(recipe.rollout_settings().values())))
     if recipe.iterations:  # The student may choose other tasks than its teachers.
         trained_on += _sources(recipe.train_tasks, recipe.student_settings())
+    if recipe.resft or recipe.orpo:
+        every = _sources(recipe.train_tasks, RunSettings(split="all"))
+        trained_on += [source for source in every if split_of(source) in ("resft", "orpo")]
     held_out = sources(HELD_OUT, recipe.held_out_settings()) if recipe.eval_tasks else []
     held_out += [each for plan in plans for track in plan.tracks for each in track.sources()]
     if shared := shared_sources(trained_on, held_out):
@@ -231,18 +235,23 @@ def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan], made: Path | None 
             )
 
 
-def _sources(tasks: TaskSource, settings: RunSettings) -> list[str]:
+def _sources(tasks: TaskSource, settings: RunSettings, name: str = TRAINING) -> list[str]:
     """The source of each task, before any is made."""
     own = [source for track in tracks_in(tasks.folders(), settings) for source in track.sources()]
     if tasks.path:
         return own
-    planned = tasks.builtin_tasks()
+    planned = planned_drafts(tasks, name)
     if not tasks.collections:  # Theirs are not known yet, and are divided when they are made.
-        settings.choose("The recipe", sorted(planned))
+        settings.choose("The recipe", sorted(draft.name for draft in planned))
     # All of them, as a rejection changes which ones --n takes.
     splits = settings.SPLITS if settings.split == "all" else [settings.split]
-    for source, *_ in planned.values():
-        own += [f"{source}/{split}" for split in splits] if source in ENVIRONMENTS else [source]
+    for source in {draft.source for draft in planned}:
+        if split_of(source) and tasks.hold_out:
+            own += [source] if split_of(source) in splits else []
+        elif source in ENVIRONMENTS or tasks.envscaler:
+            own += [f"{source}/{split}" for split in splits]
+        else:
+            own.append(source)
     return own
 
 

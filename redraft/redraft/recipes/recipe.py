@@ -43,6 +43,8 @@ _SHARED_WITH_ORPO = {
     *("tasks", "n", "start_index", "shuffle", "split"),  # So that what is held out stays so.
     *("actions", "wording", "backend", "image", "mcp", "packages", "pretrained", "data_root"),
 }
+_ONLY_TRAINED_ON = "also", "collections", "tables", "families"
+_SOURCES = "path", "environments", "envscaler", *_ONLY_TRAINED_ON
 
 
 class RecipeRollouts(OwnServer, RunSettings):
@@ -125,6 +127,20 @@ class Recipe(Settings):
     """The tasks on which an iteration must gain. Unset, those of the validation sources."""
     student: Annotated[dict[str, Any], Trait.ADDED] = Field(default_factory=dict)
     """What differs from `rollouts` in the student's own. It samples as in `eval`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _evaluated_on_what_is_held_out(cls, values: Any) -> Any:
+        """With `hold_out`, an `eval_tasks` that names no source has that of `train_tasks`."""
+        if not (isinstance(values, dict) and values.get("train")):
+            return values
+        training, own = values.get("train_tasks"), values.get("eval_tasks", {})
+        if not (isinstance(training, dict) and training.get("hold_out") and isinstance(own, dict)):
+            return values
+        if any(map(own.get, _SOURCES)):
+            return values
+        shared = {key: training[key] for key in training if key not in _ONLY_TRAINED_ON}
+        return values | {"eval_tasks": shared | own}
 
     @field_validator("tracks", mode="before")
     @classmethod

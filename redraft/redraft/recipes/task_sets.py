@@ -9,6 +9,7 @@ from redraft.recipes.task_source import TaskSource
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum
 from redraft_synth.admission.drafts import Draft
+from redraft_synth.sources.builtin import builtin_drafts
 from redraft_synth.sources.collections.choosing import collection_drafts
 from redraft_tasks.registry import spec_named
 from redraft_tasks.settings import RunSettings
@@ -25,6 +26,11 @@ def task_sets(recipe: Recipe) -> dict[str, TaskSource]:
         STOPPING: recipe.stopping_tasks,
     }
     return {name: each for name, each in sets.items() if each}
+
+
+def planned_drafts(tasks: TaskSource, name: str) -> list[Draft]:
+    """Those of the set `name` that come from no collection."""
+    return builtin_drafts(tasks, tasks.envscaler, "held-out" if name == HELD_OUT else "training")
 
 
 def collected(recipe: Recipe) -> dict[str, list[Draft]]:

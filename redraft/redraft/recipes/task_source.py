@@ -25,6 +25,8 @@ class TaskSource(TaskSettings):
     """Public collections. With them, there are only the built-in tasks that are named."""
     share: Annotated[Annotated[float, Field(gt=0, le=1)] | None, Trait.ADDED] = None
     """Of the collections' sources, which training then leaves out. Default: 0.1."""
+    envscaler: Annotated[Path | None, Trait.ADDED] = None
+    """EnvScaler's data folder. With it, there are only the built-in tasks that are named."""
 
     @property
     def collected(self) -> tuple[str, ...]:
@@ -32,7 +34,9 @@ class TaskSource(TaskSettings):
 
     def builtin_tasks(self) -> dict[str, tuple[str, int, Level]]:
         is_named = self.tables or self.families or self.environments
-        return super().builtin_tasks() if is_named or not self.collections else {}
+        return (
+            super().builtin_tasks() if is_named or not (self.collections or self.envscaler) else {}
+        )
 
     def folders(self, builtin: Path | None = None) -> list[Path]:
         """`builtin` is where its built-in tasks are made. Without it, only the user's folders."""
@@ -40,10 +44,11 @@ class TaskSource(TaskSettings):
 
     @property
     def task_families(self) -> set[Family[Any]]:
-        """Those of its folders, and that of its built-in environments."""
+        """Those of its folders, and that of the environments that it makes tasks of."""
         paths = self.folders()
         found: set[Family[Any]] = {own for path in paths for own in task_folders(path).values()}
-        return found | ({family_named(TOOLS)} if self.environments and not self.path else set())
+        makes_tools = (self.environments or self.envscaler) and not self.path
+        return found | ({family_named(TOOLS)} if makes_tools else set())
 
     @property
     def takes_noise(self) -> bool:

@@ -1,12 +1,14 @@
-"""Reflective Skill Distillation: from a pool's successes and failures to recovery rules."""
+"""Environment Reflection Skill Discovery: from a pool's successes and failures to skills."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
+
+from msgspec import structs
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
@@ -14,7 +16,8 @@ from redraft_core.base.files import FORMAT, LIBRARY, checksum, write_json
 from redraft_core.chat.messages import shorten
 from redraft_core.models.settings import public_name
 from redraft_core.runner.batch import Batch
-from redraft_core.store.library import SkillCard, write_library
+from redraft_core.store.library import Evidence, SkillCard, write_library
+from redraft_synth.reflex.causes import EXPLANATIONS, Cause
 from redraft_synth.reflex.questions import (
     PROMPTS,
     Analyzer,
@@ -28,11 +31,12 @@ from redraft_synth.reflex.questions import (
 from redraft_synth.reflex.rollouts import Rollout, rollouts_of
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import SkillSettings
-from redraft_synth.reflex.trials import CandidateSkill, measure
+from redraft_synth.reflex.trials import CandidateSkill, can_be_clear, measure
 from redraft_synth.rollouts.teacher import LABEL
 from redraft_tasks.families.tools.task import ToolTask
 
-MINING = "mining.json"
+MINING, TOGETHER = "mining.json", "all-environments"
+NEARLY_NONE = 0.1
 RECURRING = 2
 """The number of tasks on which a mistake must show."""
 Pair = tuple[Rollout, Rollout]
@@ -53,6 +57,21 @@ class MiningStats:
     recurring: int = 0
     note: str | None = None
     pairs: list[dict[str, object]] = field(default_factory=list)
+    cause: Cause | None = None
+    """Why it has no skill."""
+
+
+@dataclass
+class _Environment:
+    """One environment on its way through the steps."""
+
+    name: str
+    rollouts: list[Rollout]
+    selection: list[ToolTask]
+    stats: MiningStats
+    pairs: list[Pair] = field(default_factory=list)
+    candidates: list[CandidateSkill] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
 
 
 @dataclass
@@ -65,31 +84,120 @@ class Miner:
     runs: Runs
 
     async def mine(self) -> tuple[list[SkillCard], dict[str, MiningStats]]:
-        by_environment = defaultdict(list)
+        by_name = defaultdict(list)
         for policy, batch in self.pool.items():
             for rollout in rollouts_of(policy, batch):
-                by_environment[rollout.task.environment].append(rollout)
-        cards, all_stats = [], {}
-        for name, rollouts in sorted(by_environment.items()):
-            notify(f"Mining {name}.")
-            all_stats[name] = MiningStats(len(rollouts), sum(each.passed for each in rollouts))
-            cards.append(await self._card(name, rollouts, all_stats[name]))
+                by_name[rollout.task.environment].append(rollout)
+        environments = [
+            _Environment(
+                name,
+                rollouts,
+                [task for task in self.selection if task.environment == name],
+                MiningStats(len(rollouts), sum(each.passed for each in rollouts)),
+            )
+            for name, rollouts in sorted(by_name.items())
+        ]
+        for place, group in self._groups(environments).items():
+            notify(f"Mining {group[0].name if len(group) == 1 else f'{len(group)} environments'}.")
+            await self._analyse(group, self.folder / "analysis" / place)
+            await self._measure(group, self.folder / "trials" / place)
+        cards = list(map(self._card, environments))
+        all_stats = {each.name: each.stats for each in environments}
         write_library(self.folder / LIBRARY, cards)
         write_json(self.folder / MINING, {"format": FORMAT, "environments": all_stats})
         return cards, all_stats
 
-    async def _card(self, name: str, rollouts: Sequence[Rollout], stats: MiningStats) -> SkillCard:
-        place = name if re.fullmatch(r"\w[\w.-]{0,79}", name) else checksum(name)
-        tasks = [task for task in self.selection if task.environment == name]
-        candidates = []
-        if tasks:
-            candidates = await self._candidates(rollouts, stats, self.folder / "analysis" / place)
-        else:
-            stats.note = "it has no selection tasks to measure a skill on"
-        seeds, trials = self.settings.trial_seeds, self.folder / "trials" / place
-        evidence = await measure(candidates, tasks, self.pool, seeds, trials, self.runs)
-        kept, task = [each for each in evidence if each.kept], rollouts[0].task
-        spec = task.folder.spec
+    def _groups(self, environments: Sequence[_Environment]) -> dict[str, list[_Environment]]:
+        """Environments share each step's run, so a model starts once and has enough to do.
+
+        One that has begun in a folder of its own stays there.
+        """
+        groups, home = defaultdict(list), self.folder / "analysis"
+        is_alone = len(environments) == 1 and not (home / TOGETHER).exists()
+        for each in environments:
+            is_plain = re.fullmatch(r"\w[\w.-]{0,79}", each.name)
+            place = each.name if is_plain else checksum(each.name)
+            groups[place if is_alone or (home / place).exists() else TOGETHER].append(each)
+        return groups
+
+    async def _analyse(self, group: Sequence[_Environment], home: Path) -> None:
+        analyzer = Analyzer(self.settings.analyzer, next(iter(self.pool.values())), self.runs)
+        group = [each for each in group if self._is_worth_labelling(each)]
+        mixed = {each.name: _of_paired_tasks(each) for each in group}
+        asked = {r: Question(episode_prompt("label", r), Label) for r in chain(*mixed.values())}
+        labels = await analyzer.answers(asked, home / "labels")
+        for each in group:
+            labelled = [rollout for rollout in mixed[each.name] if rollout in labels]
+            agreed = [rollout for rollout in labelled if labels[rollout].success == rollout.passed]
+            each.stats.labelled, each.stats.disputed = len(labelled), len(labelled) - len(agreed)
+            each.pairs = list(pair_up(agreed, self.settings.pairs_per_task))
+        group = [each for each in group if self._has_enough_pairs(each, "analyzer")]
+        questions = {pair: diagnosis_of(*pair) for each in group for pair in each.pairs}
+        found = await analyzer.answers(questions, home / "diagnoses")
+        for each in group:
+            each.pairs = [pair for pair in each.pairs if pair in found]
+            each.stats.pairs = [_pair_record(pair, found[pair]) for pair in each.pairs]
+        group = [each for each in group if self._has_enough_pairs(each, "analyzer")]
+        wanted = {e.name: self._distil({pair: found[pair] for pair in e.pairs}) for e in group}
+        rules = await analyzer.answers(wanted, home / "rules", are_needed=True)
+        for each in group:
+            if each.name in rules:
+                self._keep_recurring(each, rules[each.name])
+            else:
+                each.stats.cause = "analyzer"
+
+    def _is_worth_labelling(self, environment: _Environment) -> bool:
+        stats, settings = environment.stats, self.settings
+        if settings.keep == "clear-gain" and not environment.selection:
+            stats.note, stats.cause = (
+                "it has no selection tasks to measure a skill on",
+                "no_selection",
+            )
+            return False
+        environment.pairs = list(pair_up(environment.rollouts, settings.pairs_per_task))
+        cause: Cause = "few_mixed"
+        if len({each.task.info.id for each in environment.rollouts}) < settings.min_tasks:
+            cause = "few_tasks"
+        elif min(stats.passed, stats.episodes - stats.passed) <= NEARLY_NONE * stats.episodes:
+            cause = "too_easy" if 2 * stats.passed > stats.episodes else "too_hard"
+        return self._has_enough_pairs(environment, cause)
+
+    def _has_enough_pairs(self, environment: _Environment, if_not: Cause) -> bool:
+        stats, least = environment.stats, self.settings.min_tasks
+        stats.tasks_with_pairs = len(_tasks(environment.pairs))
+        if stats.tasks_with_pairs < least:
+            stats.note, stats.cause = f"it has pairs from fewer than {least} tasks", if_not
+        return not stats.cause
+
+    def _keep_recurring(self, environment: _Environment, answer: Rules) -> None:
+        rules, recurring = {rule.skill.strip(): rule for rule in answer.rules}, []
+        for skill, rule in rules.items():
+            shown = [environment.pairs[number - 1] for number in rule.failures]
+            if len(tasks := sorted(_tasks(shown))) >= RECURRING:
+                policies = sorted({failure.policy for failure, _ in shown})
+                recurring.append(
+                    CandidateSkill(skill, rule.bad_pattern, policies, tasks, environment.name)
+                )
+        environment.stats.rules, environment.stats.recurring = len(rules), len(recurring)
+        environment.stats.cause = None if recurring else "nothing_recurred"
+        environment.candidates = recurring[: self.settings.max_skills]
+
+    async def _measure(self, group: Sequence[_Environment], home: Path) -> None:
+        candidates = [candidate for each in group for candidate in each.candidates]
+        tasks = [task for each in group for task in each.selection]
+        seeds = self.settings.trial_seeds
+        found = await measure(candidates, tasks, self.pool, seeds, home, self.runs)
+        for each in group:
+            each.evidence = found.get(each.name, [])
+
+    def _card(self, environment: _Environment) -> SkillCard:
+        name, stats, task = environment.name, environment.stats, environment.rollouts[0].task
+        verdicts = {each.skill: each.verdict for each in environment.evidence}
+        passing = ["helps"] if self.settings.keep == "clear-gain" else ["helps", "unclear", None]
+        kept = [each for each in environment.candidates if verdicts.get(each.skill) in passing]
+        skills, spec = [each.skill for each in kept], task.folder.spec
+        if not (kept or stats.cause):
+            stats.cause = _why_all_were_dropped(environment)
         models = [self.settings.analyzer, *(batch.settings for batch in self.pool.values())]
         return SkillCard(
             env_id=name,
@@ -97,44 +205,13 @@ class Miner:
             environment_description=spec.about,
             tools=[tool.to_openai() for tool in task.tools],
             bad_patterns=[each.bad_pattern for each in kept],
-            skills=[each.skill for each in kept],
+            skills=skills,
             analyzer=public_name(str(self.settings.analyzer.model)),
             stand_in=LABEL if any(model.is_rule_based for model in models) else None,
-            evidence=evidence,
+            evidence=[structs.replace(e, kept=e.skill in skills) for e in environment.evidence],
+            unproven=[skill for skill in skills if verdicts.get(skill) != "helps"],
+            why_empty=EXPLANATIONS[stats.cause] if stats.cause else None,
         )
-
-    async def _candidates(
-        self, rollouts: Sequence[Rollout], stats: MiningStats, home: Path
-    ) -> list[CandidateSkill]:
-        settings = self.settings
-        analyzer = Analyzer(settings.analyzer, next(iter(self.pool.values())), self.runs)
-        pairs = list(pair_up(rollouts, settings.pairs_per_task))
-        if len(tasks := _tasks(pairs)) >= settings.min_tasks:  # Otherwise labels would be wasted.
-            mixed = [each for each in rollouts if each.task.info.id in tasks]
-            asked = {each: Question(episode_prompt("label", each), Label) for each in mixed}
-            labels = await analyzer.answers(asked, home / "labels")
-            agreed = [each for each, label in labels.items() if label.success == each.passed]
-            stats.labelled, stats.disputed = len(labels), len(labels) - len(agreed)
-            pairs = list(pair_up(agreed, settings.pairs_per_task))
-        if len(_tasks(pairs)) >= settings.min_tasks:
-            questions = {pair: diagnosis_of(*pair) for pair in pairs}
-            found = await analyzer.answers(questions, home / "diagnoses")
-            stats.pairs = [_pair_record(pair, diagnosis) for pair, diagnosis in found.items()]
-            pairs = list(found)
-        stats.tasks_with_pairs = len(_tasks(pairs))
-        if stats.tasks_with_pairs < settings.min_tasks:
-            stats.note = f"it has pairs from fewer than {settings.min_tasks} tasks"
-            return []
-        answers = await analyzer.answers({0: self._distil(found)}, home / "rules", are_needed=True)
-        rules = {rule.skill.strip(): rule for each in answers.values() for rule in each.rules}
-        candidates = []
-        for skill, rule in rules.items():
-            shown = [pairs[number - 1] for number in rule.failures]
-            if len(tasks := _tasks(shown)) >= RECURRING:
-                policies = sorted({failure.policy for failure, _ in shown})
-                candidates.append(CandidateSkill(skill, rule.bad_pattern, policies, sorted(tasks)))
-        stats.rules, stats.recurring = len(rules), len(candidates)
-        return candidates[: settings.max_skills]
 
     def _distil(self, found: Mapping[Pair, Diagnosis]) -> Question[Rules]:
         def check(answer: Rules) -> str | None:
@@ -175,6 +252,20 @@ def pair_up(rollouts: Sequence[Rollout], most: int) -> Iterator[Pair]:
         for failure in [each for turn in zip_longest(*queues) for each in turn if each][:most]:
             noise = failure.case.task.track, failure.case.seed
             yield failure, max(successes, key=lambda s: (s.case.task.track, s.case.seed) == noise)
+
+
+def _of_paired_tasks(environment: _Environment) -> list[Rollout]:
+    tasks = _tasks(environment.pairs)
+    return [each for each in environment.rollouts if each.task.info.id in tasks]
+
+
+def _why_all_were_dropped(environment: _Environment) -> Cause:
+    evidence = environment.evidence
+    if not can_be_clear(len(environment.selection)):
+        return "few_selection"
+    if not evidence or any(each.interval[0] > 0 for each in evidence):
+        return "trials_failed"
+    return "harmful" if all(each.verdict == "harms" for each in evidence) else "unclear"
 
 
 def _tasks(pairs: Sequence[Pair]) -> set[str]:

@@ -6,8 +6,10 @@ from pydantic import Field, PositiveInt
 
 from redraft_core.models.settings import Role
 from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.traits import Trait
 
 Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
+Keep = Literal["clear-gain", "no-clear-harm", "recurring"]
 
 
 class Analysis(Settings):
@@ -24,6 +26,9 @@ class SkillSettings(Analysis):
     """The most rules that are measured for one environment."""
     trial_seeds: PositiveInt = 8
     """Episodes on each selection task, with a skill and without it."""
+    keep: Annotated[Keep | None, Trait.ADDED] = None
+    """Which skills to keep. `recurring` is the paper's way, and measures none. Default:
+    no-clear-harm on tasks made with --hold-out, and otherwise clear-gain."""
 
 
 class ResftSettings(Analysis):

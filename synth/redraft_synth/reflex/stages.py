@@ -13,6 +13,7 @@ from redraft_core.runner.run import meter_for
 from redraft_core.runner.sources import ModelSource
 from redraft_core.store.dataset import read_card
 from redraft_core.store.library import SkillCard
+from redraft_synth.reflex.causes import EXPLANATIONS
 from redraft_synth.reflex.mining import Miner, MiningStats, require_disjoint, require_enough
 from redraft_synth.reflex.recoveries import OWN, RecoverySampler
 from redraft_synth.reflex.runs import Runs
@@ -22,6 +23,7 @@ from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.family import TasksByTrack, Track
 from redraft_tasks.planning import RunPlan, Wiring
 from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import find_track, has_split
 
 A = TypeVar("A", bound=Analysis)
 
@@ -55,6 +57,18 @@ def _tool_tasks(opened: TasksByTrack) -> list[ToolTask]:
     return list({task.info.id: task for task in tasks}.values())
 
 
+def selection_in(names: Iterable[str | Path]) -> list[Track]:
+    having = (name for name in names if has_split(name, "selection"))
+    return [find_track(name, RunSettings(split="selection")) for name in having]
+
+
+def _with_keep(settings: SkillSettings, tasks: Sequence[ToolTask]) -> SkillSettings:
+    """Divided among four stages, an environment has too few tasks to show most gains."""
+    is_divided = any(task.folder.spec.split_by == "environment" for task in tasks)
+    usual = "no-clear-harm" if is_divided else "clear-gain"
+    return settings.model_copy(update={"keep": settings.keep or usual})
+
+
 async def mine_skills(
     mining: RunPlan,
     selection: Sequence[Track],
@@ -68,9 +82,14 @@ async def mine_skills(
     """`rollouts` holds each policy's run on the mining tasks, which may be done already."""
     async with AsyncExitStack() as stack:
         tracks = await mining.open(stack)
-        held_out = _tool_tasks(await replace(mining, tracks=selection).open(stack))
-        require_disjoint(_tool_tasks(tracks), held_out)
-        require_enough(_tool_tasks(tracks), settings.min_tasks)
+        mined, held_out = _tool_tasks(tracks), []
+        settings = _with_keep(settings, mined)
+        if settings.keep != "recurring":
+            held_out = _tool_tasks(await replace(mining, tracks=selection).open(stack))
+            require_disjoint(mined, held_out)
+        if settings.keep == "clear-gain" and not held_out:
+            raise UsageError(EXPLANATIONS["no_selection"])
+        require_enough(mined, settings.min_tasks)
         batches = {
             name: wiring.batch(tracks, own, rollouts / name, served, mining)
             for name, (own, served) in pool.items()

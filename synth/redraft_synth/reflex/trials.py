@@ -38,6 +38,7 @@ class CandidateSkill:
     policies: list[str]
     """The policies that made the mistake. The skill is measured on them."""
     mined_from: list[str]
+    environment: str = ""
 
     @property
     def track(self) -> str:
@@ -51,24 +52,45 @@ async def measure(
     seeds: int,
     folder: Path,
     runs: Runs,
-) -> list[Evidence]:
-    outcomes: dict[str, Outcomes] = defaultdict(dict)
+) -> dict[str, list[Evidence]]:
+    """By environment. Each policy has one run for all of them."""
+    outcomes: dict[tuple[str, str], Outcomes] = defaultdict(dict)
+    environment_of = {task.info.id: task.environment for task in tasks}
     pool = {policy: settings_of(first) for policy, first in policies.items()}
     for policy, settings in pool.items():
-        if not (arms := {c.track: [c.skill] for c in candidates if policy in c.policies}):
+        tried = [each for each in candidates if policy in each.policies]
+        if not (arms := _arms(tried, tasks)):
             continue
         tracks: dict[str, Sequence[Task]] = {}
-        for name, skills in {WITHOUT: [], **arms}.items():
-            skilled = [task.with_changes(skills=skills) for task in tasks]
+        for name, skilled in arms.items():
             tracks |= FAMILY.by_condition(name, skilled, settings)
         own = settings.model_copy(update={"seeds": seeds, "split": "selection"})
         batch = await runs.derived(tracks, own, folder / policy, policies[policy].sources[AGENT])
         known = {each.case: 100.0 * each.passed for each in rollouts_of(policy, batch)}
         for case in cases(batch.folder, batch.manifest):
             arm, condition = condition_of(case.task.track)
-            outcomes[arm][case.task.id, policy, condition, case.seed] = known.get(case)
-    found = (_evidence(c, outcomes[c.track], outcomes[WITHOUT], pool) for c in candidates)
-    return list(filter(None, found))
+            key = case.task.id, policy, condition, case.seed
+            outcomes[environment_of[case.task.id], arm][key] = known.get(case)
+    found = defaultdict(list)
+    for each in candidates:
+        treated, control = (outcomes[each.environment, arm] for arm in (each.track, WITHOUT))
+        if evidence := _evidence(each, treated, control, pool):
+            found[each.environment].append(evidence)
+    return found
+
+
+def _arms(tried: Sequence[CandidateSkill], tasks: Sequence[ToolTask]) -> dict[str, list[ToolTask]]:
+    arms = defaultdict(list)
+    for task in tasks:
+        if own := {c.track: [c.skill] for c in tried if c.environment == task.environment}:
+            for name, skills in {WITHOUT: [], **own}.items():
+                arms[name].append(task.with_changes(skills=skills))
+    return arms
+
+
+def can_be_clear(tasks: int) -> bool:
+    """Whether even a skill that turns every failure into a success would pass the test."""
+    return difference_interval([100.0] * tasks)[0] > 0
 
 
 def _evidence(
@@ -89,10 +111,11 @@ def _evidence(
         sides = _by_task(treated, pairs, ours), _by_task(control, pairs, theirs)
         return difference_interval(list(map(sub, *sides)))
 
+    helps = interval[0] > 0 and over_outcomes(supposing)[0] > 0
     return Evidence(
         skill=candidate.skill,
         bad_pattern=candidate.bad_pattern,
-        kept=interval[0] > 0 and over_outcomes(supposing)[0] > 0,
+        kept=helps,
         gain=fmean(differences),
         interval=interval,
         with_skill=fmean(with_it),
@@ -103,6 +126,7 @@ def _evidence(
         measured_on=sorted({key[0] for key in whole}),
         episodes=len(whole),
         failed=len(pairs) - len(whole),
+        verdict="helps" if helps else "harms" if interval[1] < 0 else "unclear",
     )
 
 

@@ -11,6 +11,7 @@ from redraft_core.settings.traits import Trait
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.sources.collections import COLLECTIONS, collection_named
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.sources.environments.splits import HoldOut, SplitShares
 from redraft_synth.sources.levels import Level, task_name
 from redraft_synth.sources.problems.templates import TEMPLATES
 from redraft_synth.sources.tables.builtin import TABLES
@@ -58,6 +59,11 @@ class TaskSettings(AdmissionSettings):
     """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
     seed: NonNegativeInt = 0
     """Seed for rows, splits, defects and tests."""
+    hold_out: Annotated[HoldOut | None, Trait.ADDED] = None
+    """Tool environments that only the evaluation gets: their names, or a share such as 0.2. The
+    others' tasks are divided among mining, selection, resft and orpo."""
+    split_shares: Annotated[SplitShares, Trait.ADDED] = ()
+    """With --hold-out, how they are divided. Default: mining=3,selection=2,resft=2,orpo=3."""
 
     def builtin_tasks(self) -> dict[str, tuple[str, int, Level]]:
         """Each task's source, variant and level. In this order, the first n span the sources."""

@@ -10,7 +10,7 @@ from redraft_core.settings.presets import load_preset, merge
 from tool_tasks import read_lines
 
 SMALL = (
-    *("train_tasks.environments=billing", "eval_tasks.environments=billing"),
+    *("train_tasks.environments=billing,rooms", "train_tasks.variants=50"),
     *("eval_tasks.variants=4", "rollouts.n=10", "rollouts.seeds=2", "mining.trial_seeds=4"),
     *("eval.n=1", "eval.seeds=1", "eval.calls_per_round=1", "eval.max_output_tokens=8"),
     *("orpo.steps=1", "orpo.rollouts.calls_per_round=1", "orpo.rollouts.max_output_tokens=8"),
@@ -25,12 +25,18 @@ def test_a_recipe_mines_skills_and_samples_recoveries_once():
     assert "user-centric" in {
         row["origin"]["track"] for row in read_lines("out/dataset/train.jsonl")
     }
+    card = json.loads(Path("out/dataset/dataset.json").read_text())
+    assert card["training_sources"] == ["billing/whole-resft"]
+    assert not list(Path("out/tasks/training").glob("*-rooms"))
+    assert len(list(Path("out/tasks/held-out").glob("*-rooms"))) == 4
     made = Path("out/dataset/train.jsonl").stat().st_mtime_ns
     redraft(*command)
     assert Path("out/dataset/train.jsonl").stat().st_mtime_ns == made
     assert "mining has changed" in redraft(*command, "--set", "mining.min_tasks=2", status=2)[1]
-    leaking = redraft(*COMMAND, "--set", "eval.split=all", "--until", "checks", status=2)
-    assert "share billing/mining" in leaking[1]
+    leaking = redraft(
+        *COMMAND, "--set", "eval_tasks.environments=billing", "--until", "checks", status=2
+    )
+    assert "share billing/whole-mining" in leaking[1]
 
 
 @pytest.mark.slow

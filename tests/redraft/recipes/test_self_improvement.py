@@ -166,7 +166,8 @@ def test_the_student_may_not_choose_the_evaluations_tasks(run):
 
 
 def test_the_split_that_stops_tool_tasks_may_not_be_evaluated_on():
-    changes = "--set=iterations=1", "--set=eval.split=selection"
+    changes = "--set=iterations=1", "--set=eval.split=selection", "--set=train_tasks.hold_out=null"
+    changes += ("--set=eval_tasks.environments=billing",)
     _, said = redraft("run", "reflex", *changes, "--stage=checks", status=2)
     assert "The iterations stop by billing/selection" in said
 

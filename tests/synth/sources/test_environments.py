@@ -10,7 +10,7 @@ from redraft_core.base.errors import UsageError
 from redraft_synth.admission.checks import admit
 from redraft_synth.admission.settings import AdmissionSettings
 from redraft_synth.sources.environments.builtin import environment_files
-from redraft_synth.sources.environments.envscaler import envscaler_drafts
+from redraft_synth.sources.environments.envscaler import envscaler_tasks
 from redraft_tasks.families.tools.folder import ToolFolder
 from redraft_tasks.folders.resources import TaskResources
 from redraft_tasks.settings import RunSettings
@@ -131,7 +131,7 @@ def test_envscalers_files_run_with_its_semantics_and_only_in_the_sandbox(tmp_pat
     assert not (tmp_path / "ran").exists()
     Path("data/envs.json").unlink()
     with pytest.raises(UsageError, match="holds environments"):
-        list(envscaler_drafts(Path("data/rl.json")))
+        list(envscaler_tasks(Path("data/rl.json")))
 
 
 def test_a_teacher_builds_an_environment_that_keeps_only_the_tested_tools(endpoint):

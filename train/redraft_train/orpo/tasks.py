@@ -26,7 +26,14 @@ from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults
-from redraft_tasks.tracks import benchmark_of, by_kind, family_of_track, find_track, open_track
+from redraft_tasks.tracks import (
+    benchmark_of,
+    by_kind,
+    family_of_track,
+    find_track,
+    has_split,
+    open_track,
+)
 from redraft_train.data.templating import check_template_kwargs
 from redraft_train.job import EPISODES, EPISODES_PREFIX, Contents, Job, numbered, saved_steps
 from redraft_train.orpo.chat_tokens import reading_tokenizer
@@ -201,6 +208,8 @@ def tasks_for(folders: Sequence[Path], library: Path | None, settings: OrpoSetti
 
 def _episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
     given = RunSettings.parse(settings.rollouts.model_dump(exclude_unset=True))
+    if not given.split and has_split(track, "orpo"):
+        given = given.model_copy(update={"split": "orpo"})
     if not (family_of_track(track).reads("noise") and settings.noisy_share):
         kept: dict[str, object] = {"split": given.split, "mcp": given.mcp, "roles": {}}
         given = given.without_tool_settings().model_copy(update=kept)

@@ -39,11 +39,11 @@ from redraft_synth.dataset.card import summary_of
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.reflex.mining import MiningStats
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
-from redraft_synth.reflex.stages import mine_skills, sample_recoveries, with_analyzer
+from redraft_synth.reflex.stages import mine_skills, sample_recoveries, selection_in, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_tasks.planning import RunPlan
 from redraft_tasks.settings import RunSettings
-from redraft_tasks.tracks import by_kind, family_of_track, find_track
+from redraft_tasks.tracks import by_kind, family_of_track, find_track, has_split
 
 SEEDS = 4
 _ABOUT_TASKS = (
@@ -106,7 +106,7 @@ def skills(
         return
     plan = RunPlan("", [find_track(track, shared)], shared)
     # --n and --start-index choose among the mining tasks alone.
-    selection = [find_track(track, RunSettings(split="selection"))]
+    selection = selection_in([track])
 
     async def mine(folder: Path) -> tuple[list[SkillCard], dict[str, MiningStats]]:
         runs = folder / "rollouts"
@@ -124,6 +124,7 @@ def skills(
         cards, all_stats = asyncio.run(mine(folder))
     found = [
         {"environment": c.env_id, **vars(all_stats[c.env_id]), "evidence": c.evidence}
+        | {"skills": c.skills, "unproven": c.unproven, "why_empty": c.why_empty}
         for c in cards
     ]
     stand_in = next((card.stand_in for card in cards), None)
@@ -148,7 +149,9 @@ def resft(
 ) -> None:
     track = _tool_track(tasks)
     own = teacher_from(checkpoint, serve, values_of(flags))
-    policy = _policy(track, flags, own, config)
+    policy = _policy(
+        track, flags, own, config, split="resft" if has_split(track, "resft") else None
+    )
     if not (library := policy.skill_library):
         raise UsageError("--skills must name a library, such as the one from `synth skills`.")
     if policy.split == "evaluation":
@@ -205,11 +208,16 @@ def _tool_track(folder: Path) -> str:
 
 
 def _policy(
-    track: str, flags: ToolRunFlags, teacher: Teacher, config: Path | None, name: str = ""
+    track: str,
+    flags: ToolRunFlags,
+    teacher: Teacher,
+    config: Path | None,
+    name: str = "",
+    split: str | None = None,
 ) -> RunSettings:
     given = values_of(flags) | overrides(teacher, name)
     file = read_yaml(config) if config else {}
-    usual: dict[str, Any] = {"seeds": SEEDS}
+    usual: dict[str, Any] = {"seeds": SEEDS, "split": split}
     if "user_noise" not in given | file:
         usual["noise"] = RunSettings.USUAL_NOISE
     return track_settings(track, given, merge(usual, file), config or "Settings", False)

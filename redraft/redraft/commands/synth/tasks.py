@@ -24,6 +24,7 @@ from redraft_core.settings.yaml_files import read_yaml
 from redraft_synth.sources.authoring.steering import Steering
 from redraft_synth.sources.collections.choosing import collection_drafts, require_finished
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.sources.environments.splits import describe_splits, split_counts
 from redraft_synth.sources.problems.templates import TEMPLATES
 from redraft_synth.sources.settings import CollectionNames, TaskSettings
 from redraft_synth.sources.tables.builtin import TABLES
@@ -173,7 +174,7 @@ def tasks(
         decided, failed = asyncio.run(_make(drafts, source, steering, settings, run, own, folder))
         fetched = drafts if source.from_collection else []
         lost = [draft.name for draft in fetched if draft.name not in decided]
-        _show(decided, lost, folder, json)
+        _show(decided, lost, folder, bool(settings.hold_out), json)
         if failed:
             raise Failure(
                 "teacher", f"{counted(failed, 'task')} unfinished. The same command tries again."
@@ -192,6 +193,7 @@ def _check_flags(source: Sources, others: Iterable[Settings | None]) -> None:
         **dict.fromkeys(("tables", "families", "environments", "levels"), ("builtin",)),
         **dict.fromkeys(TableOptions.model_fields, ("from_table",)),
         "metric": ("from_table", "from_repo"),
+        **dict.fromkeys(("hold_out", "split_shares"), ("builtin", "from_envscaler")),
         **dict.fromkeys(("goal", "minimize", "maximize"), ("from_repo",)),
         **dict.fromkeys(("rewrite", "max_tests"), ("from_problems",)),
         **dict.fromkeys(
@@ -215,8 +217,8 @@ def _flag(name: str) -> str:
 def _drafts(
     source: Sources, settings: TaskSettings, table: TableOptions, data_root: Path
 ) -> Iterable["Draft"]:
-    from redraft_synth.sources.builtin import builtin_drafts
-    from redraft_synth.sources.environments.envscaler import envscaler_drafts
+    from redraft_synth.sources.builtin import builtin_drafts, tool_drafts
+    from redraft_synth.sources.environments.envscaler import envscaler_tasks
     from redraft_synth.sources.folders import folder_drafts
     from redraft_synth.sources.problems.judges import problem_drafts
     from redraft_synth.sources.tables.tasks import table_drafts
@@ -229,7 +231,7 @@ def _drafts(
     if source.from_problems:
         return islice(problem_drafts(source.from_problems, source.max_tests), source.n)
     if source.from_envscaler:
-        return list(islice(envscaler_drafts(source.from_envscaler), source.n))
+        return tool_drafts(list(envscaler_tasks(source.from_envscaler)), settings)[: source.n]
     if source.from_tasks:
         return folder_drafts(source.from_tasks)
     return builtin_drafts(settings) if source.has("builtin") else []
@@ -282,9 +284,12 @@ async def _make(
         return await make_tasks(drafts, resources, settings, folder), failed
 
 
-def _show(decided: Mapping[str, Admission], lost: list[str], folder: Path, as_json: bool) -> None:
+def _show(
+    decided: Mapping[str, Admission], lost: list[str], folder: Path, is_split: bool, as_json: bool
+) -> None:
     from redraft_synth.admission.making import admitted_sources, describe_decisions, reasons_of
 
+    splits = split_counts(folder) if is_split else {}
     result = {
         "path": folder,
         "tasks": [name for name, each in decided.items() if not each.reason],
@@ -296,5 +301,8 @@ def _show(decided: Mapping[str, Admission], lost: list[str], folder: Path, as_js
         "sources": admitted_sources(decided, folder),
         "reasons": reasons_of(decided),
         "not_fetched": lost,
+        "splits": splits,
     }
-    print_result(as_json, result, describe_decisions(decided, folder))
+    print_result(
+        as_json, result, "\n".join([describe_decisions(decided, folder), *describe_splits(splits)])
+    )

@@ -15,6 +15,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.environments.files import tool_task_files
+from redraft_synth.sources.environments.splits import ToolDraft
 from redraft_tasks.admission import malformed
 from redraft_tasks.families.tools.folder import parse_tools, parse_value
 
@@ -46,10 +47,13 @@ class _Scenario(Struct):
     checklist_with_func: list[_Check] | None = None
 
 
-def envscaler_drafts(path: Path) -> Iterator[Draft]:
+def envscaler_tasks(path: Path) -> Iterator[ToolDraft]:
     """`path` is the folder of both kinds of file, or one scenario file within it."""
     if not path.exists():
-        raise UsageError(f"--from-envscaler: there is no file or folder {path}.")
+        raise UsageError(
+            f"There is no file or folder {path}. EnvScaler's data is in a clone of "
+            "github.com/RUC-NLPIR/EnvScaler, under interact_with_env/envscaler_env/data."
+        )
     home = path if path.is_dir() else path.parent
     files = sorted({*home.glob("[!.]*.json"), *([] if path.is_dir() else [path])})
     environments: dict[str, Any] = {}
@@ -72,8 +76,14 @@ def envscaler_drafts(path: Path) -> Iterator[Draft]:
     numbers = Counter[str]()
     for row in checked:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", str(row["env_id"]))[:80]
-        make = partial(_files, numbers[name], row, environments.get(str(row["env_id"])))
-        yield Draft(f"{numbers[name]:03}-{name}", make)
+        raw = environments.get(source := str(row["env_id"]))
+        draft = Draft(
+            f"{numbers[name]:03}-{name}", partial(_files, numbers[name], row, raw), source
+        )
+        # Published ids end in a number, which stays when the file is filtered or shuffled.
+        own = re.search(r"\d{1,18}$", str(row.get("task_id")))
+        family = str((raw or {}).get("env_class_name") or source)
+        yield ToolDraft(draft, source, int(own[0]) if own else numbers[name], family)
         numbers[name] += 1
 
 

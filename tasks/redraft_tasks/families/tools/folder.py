@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Raw
 
@@ -14,6 +14,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.base.files import SPEC, checksum, read_text, well_formed
 from redraft_core.base.nesting import TOO_DEEP, TooDeep, shallow
 from redraft_core.chat.messages import Tool
+from redraft_core.models.origin import WHOLE
 from redraft_core.sandbox.base import Limits
 from redraft_core.store.task_file import TaskFile
 from redraft_tasks.families.tools.settings import Split
@@ -28,6 +29,7 @@ class ToolSpec(TaskFile):
     request: str
     about: str = ""
     split: Split | None = None
+    split_by: Literal["task", "environment"] = "task"
     mcp: bool = False
     class_name: str = "Environment"
     error: str = '{"error": "{message}"}'
@@ -38,7 +40,8 @@ class ToolSpec(TaskFile):
     @property
     def held_out_as(self) -> str:
         """Training on one split of an environment leaves the others held out."""
-        return f"{self.source}/{self.split}" if self.split else self.source
+        joint = WHOLE if self.split_by == "environment" else "/"
+        return f"{self.source}{joint}{self.split}" if self.split else self.source
 
 
 class ToolFolder:
@@ -59,7 +62,7 @@ class ToolFolder:
         named = {name for group in spec.alternatives for name in group}
         if unknown := named - {tool.name for tool in self.tools}:
             raise UsageError(f"{path / SPEC}: alternatives names {min(unknown)}, which is no tool.")
-        facts = spec.model_dump(mode="json", exclude={"split"})
+        facts = spec.model_dump(mode="json", exclude={"split", "split_by"})
         self.checksum = checksum([facts, self.tools, self.checks, self.code, self.state])
 
 

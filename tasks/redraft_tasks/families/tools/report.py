@@ -7,6 +7,7 @@ from typing import get_args
 
 from redraft_core.base.console import counted
 from redraft_core.chat.roles import USER
+from redraft_core.models.origin import split_of
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_core.store.run import Case, Result
 from redraft_tasks.families.tools.baselines.experience import BY_STAND_IN, UNSEEN
@@ -23,7 +24,7 @@ from redraft_tasks.reports import (
     pass_k_scores,
 )
 
-_SPLITS = tuple(f"/{split}" for split in get_args(Split))
+_SPLITS = set(get_args(Split))
 _MEANS = "Each is a mean over tasks, not episodes. pass^k: k tries of a task all succeed."
 _RECOVERY = (
     "Recovery: success among the episodes that met a fault, which are the longer ones. "
@@ -124,9 +125,10 @@ def _success(budget: int, episodes: Iterable[tuple[Case, Result]]) -> Rate:
 
 
 def _warnings(run: RunView) -> Iterator[str]:
-    if any(task.source.endswith(("/mining", "/selection")) for task in run.by_task):
-        yield "includes tasks for mining or selection, which skills and training may have seen"
-    if any(not task.source.endswith(_SPLITS) for task in run.by_task):
+    splits = {split_of(task.source) for task in run.by_task}
+    if splits & _SPLITS - {"evaluation"}:
+        yield "includes tasks of other splits than `evaluation`, which training may have seen"
+    if splits - _SPLITS:
         yield "includes tasks that name no split, so nothing kept them out of training"
     if has_attempts(vars(run.settings)):
         yield (

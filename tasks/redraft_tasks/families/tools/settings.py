@@ -12,7 +12,7 @@ from redraft_core.settings.traits import Trait
 from redraft_tasks.families.tools.faults import fault_weights
 from redraft_tasks.selection import TrackSettings
 
-Split = Literal["mining", "selection", "evaluation"]
+Split = Literal["mining", "selection", "evaluation", "resft", "orpo"]
 UserKind = Literal["plain", "vague", "contradictory", "digressive"]
 Condition = Literal["clean", "tool-noise", "user-noise", "both"]
 CLEAN: Condition = "clean"
@@ -43,7 +43,7 @@ class ToolSettings(Settings):
     conditions: Annotated[tuple[Condition, ...], Commas] = ()
     """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
     split: Split | Literal["all"] | None = None
-    """Which tool tasks to take. Default: `evaluation` in `eval`, and otherwise `mining`."""
+    """Which tool tasks to take. Default: the command's own split, if any, or else `mining`."""
     mcp: Annotated[tuple[Path, ...], Commas, Trait.OPERATIONAL] = ()
     """The files that describe your MCP servers, which run with your rights."""
     experience: Annotated[Path | None, Trait.ADDED] = None

@@ -17,7 +17,11 @@ def skills_for(tasks: Sequence[ToolTask], path: Path) -> dict[str, Sequence[str]
     lacking = ", ".join(sorted(name for name, own in skills.items() if not own)[:10])
     if not any(skills.values()):
         why = "kept no skill" if any(cards.values()) else "has no line"
-        raise UsageError(f"{path} {why} for these environments: {lacking}.")
+        causes = dict.fromkeys(c.why_empty for c in cards.values() if c and c.why_empty)
+        raise UsageError("\n".join([f"{path} {why} for these environments: {lacking}.", *causes]))
     if lacking:
         notify(f"Note: {path} has no skill for {lacking}.")
+    if unproven := sum(len(card.unproven) for card in cards.values() if card):
+        total = sum(map(len, skills.values()))
+        notify(f"Note: {unproven} of these {total} skills were not shown to help.")
     return skills

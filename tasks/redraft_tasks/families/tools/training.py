@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from redraft_core.base.errors import UsageError
+from redraft_core.models.origin import split_of
 from redraft_core.store.run import Manifest, TaskEntry
 from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.tools.settings import has_attempts
@@ -24,7 +25,7 @@ class ToolTraining(TrainingRules):
             )
 
     def is_for_evaluation(self, task: TaskEntry) -> bool:
-        return task.source.endswith("/evaluation")
+        return split_of(task.source) == "evaluation"
 
     def quoted_skill(self, trajectory: Trajectory) -> str | None:
         if not (skill := trajectory.opened.skill):
