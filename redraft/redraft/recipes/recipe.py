@@ -28,6 +28,7 @@ from redraft_core.settings.presets import merge
 from redraft_core.settings.traits import ComparedAs, Trait, defining_values
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_synth.expel.settings import ExperienceSettings
 from redraft_synth.reflex.settings import ResftSettings, SkillSettings
 from redraft_synth.sources.settings import TaskSettings
 from redraft_tasks.family import TABLE
@@ -358,6 +359,7 @@ SETTINGS_NAMES = frozenset(
         ServeSettings,
         SkillSettings,
         ResftSettings,
+        ExperienceSettings,
     )
     for name in kind.model_fields
 )

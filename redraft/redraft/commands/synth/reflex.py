@@ -77,18 +77,18 @@ def skills(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    track = _tool_track(tasks)
+    track = tool_track(tasks)
     own = teacher_from(checkpoint, serve, values_of(flags))
     if checkpoint and teachers:
         raise UsageError("Give --checkpoint or --teachers, whose file may name checkpoints.")
-    shared = _policy(track, flags, own, config)
+    shared = policy_settings(track, flags, own, config)
     if shared.skills or shared.split != "mining" or shared.tasks:
         raise UsageError("Skills are mined from the mining split. Drop --skills, --split, --tasks.")
     members = {name: Teacher(model=name) for name in RULE_BASED_POLICIES}
     if teachers or shared.model or shared.base_url:
         members = dict(read_teachers(teachers)) if teachers else {"policy": own}
     pool = {
-        name: _policy(track, flags, each, config, name if teachers else "")
+        name: policy_settings(track, flags, each, config, name if teachers else "")
         for name, each in members.items()
     }
     settings = with_analyzer(resolve(SkillSettings, mining), pool.values())
@@ -147,9 +147,9 @@ def resft(
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
-    track = _tool_track(tasks)
+    track = tool_track(tasks)
     own = teacher_from(checkpoint, serve, values_of(flags))
-    policy = _policy(
+    policy = policy_settings(
         track, flags, own, config, split="resft" if has_split(track, "resft") else None
     )
     if not (library := policy.skill_library):
@@ -200,24 +200,25 @@ def resft(
     print_result(json, result, "\n".join([*lines, summary_of(card, folder)]))
 
 
-def _tool_track(folder: Path) -> str:
+def tool_track(folder: Path) -> str:
     for name in map(str, by_kind(folder)):
         if family_of_track(name).reads("noise"):
             return name
     raise UsageError(f"{folder} holds no tool tasks. See `redraft synth tasks --builtin tools`.")
 
 
-def _policy(
+def policy_settings(
     track: str,
     flags: ToolRunFlags,
     teacher: Teacher,
     config: Path | None,
     name: str = "",
     split: str | None = None,
+    seeds: int = SEEDS,
 ) -> RunSettings:
     given = values_of(flags) | overrides(teacher, name)
     file = read_yaml(config) if config else {}
-    usual: dict[str, Any] = {"seeds": SEEDS, "split": split}
+    usual: dict[str, Any] = {"seeds": seeds, "split": split}
     if "user_noise" not in given | file:
         usual["noise"] = RunSettings.USUAL_NOISE
     return track_settings(track, given, merge(usual, file), config or "Settings", False)
