@@ -56,10 +56,12 @@ def says(text):
     return Reply(Message("assistant", text), Usage(10, 5))
 
 
-async def play(tasks, model, folder="run", roles=None, endpoints=None, **flags):
+async def play(
+    tasks, model, folder="run", roles=None, endpoints=None, is_evaluation=False, **flags
+):
     """Each case's result and trajectory."""
     flags = {"model": "m", "split": "all", "roles": endpoints or {}, **flags}
-    settings = track_settings(str(tasks), flags, {}, "", False)
+    settings = track_settings(str(tasks), flags, {}, "", is_evaluation)
     (work,) = track_plans({str(tasks): settings})
     async with AsyncExitStack() as stack:
         batch = wired_batch(await work.open(stack), settings, Path(folder))

@@ -100,11 +100,10 @@ async def gather_experience(
     pairs = [pair for each in solved for pair in each.pairs]
     batches = _batches(successes, settings.successes_per_batch)
     rules, unusable = await analyzer.distil(pairs, batches)
-    models = batch.settings, analyzer.settings
     experience = Experience(
         model=public_name(str(batch.settings.model)),
         analyzer=public_name(str(analyzer.settings.model)),
-        stand_in=LABEL if any(model.is_rule_based for model in models) else None,
+        stand_in=LABEL if analyzer.settings.is_rule_based else batch.manifest.origin.stand_in,
         noise=noise_in_words(batch.manifest.settings),
         rules=rules,
         successes=successes,

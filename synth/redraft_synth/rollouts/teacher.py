@@ -3,7 +3,8 @@
 On a table it opens with the usual baseline, adds one cleaning step for each fault that the feedback
 shows, and tries another estimator when there is none. On a built-in problem it hands in the
 template's solutions in turn. A lesson is its plan for the next attempt. It has no randomness, so
-all its drafts for a task are the same. For tool tasks, see `policy.py` and `analyzer.py`.
+all its drafts for a task are the same. For tool tasks, see `policy.py`,
+`analyzer.py` and `critic.py`.
 """
 
 import json
@@ -15,7 +16,7 @@ from redraft_core.chat.replies import Reply, Request
 from redraft_core.loop.calls import FINISH
 from redraft_core.loop.task import Task
 from redraft_core.models.settings import RULE_BASED
-from redraft_synth.rollouts import analyzer, policy
+from redraft_synth.rollouts import analyzer, critic, policy
 from redraft_synth.sources.problems.templates import TEMPLATES, ProblemTemplate
 from redraft_tasks.families.problems.task import SOLUTION
 from redraft_tasks.registry import family_named
@@ -76,7 +77,8 @@ def can_teach(task: Task, model: str = RULE_BASED) -> bool:
         return True
     rules = family_named(task.info.family).training
     is_table = rules and rules.is_tabular
-    is_known = is_table or analyzer.is_question(task.brief) or template_of(task.brief)
+    is_question = analyzer.is_question(task.brief) or critic.is_question(task.brief)
+    is_known = is_table or is_question or template_of(task.brief)
     return bool(is_known) and model == RULE_BASED
 
 
@@ -130,6 +132,8 @@ class RuleBasedTeacher:
         brief, *later = (m.content for m in request.messages if m.role in ("user", "tool"))
         if analyzer.is_question(brief):
             return analyzer.analyze(brief)
+        if critic.is_question(brief):
+            return critic.answer(brief)
         if attempt := _ASKS_FOR_A_LESSON.match(brief):
             plan = _Plan.of(attempt[1])
             plan.learn(attempt[2])

@@ -142,7 +142,7 @@ def _warnings(run: RunView) -> Iterator[str]:
             f"{unseen} of its {counted(len(run.results), 'case')}"
         )
         if run.tallies[BY_STAND_IN]:
-            yield "its experience comes from a rule-based stand-in, so the scores mean little"
+            yield "its experience comes from a stand-in, so the scores mean little"
     if raised := [grade.details["raised"] for grade in run.grades if "raised" in grade.details]:
         name, error = next(iter(raised[0].items()))
         episodes = counted(len(raised), "episode")
