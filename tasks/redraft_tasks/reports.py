@@ -193,6 +193,8 @@ class FamilyReport:
     """The name to show if it is not the track's, as for a subset of a benchmark."""
     has_curve: bool = True
     """Without a curve over rounds, `overall` is the score and `rates` the main table."""
+    knows_budget: bool = True
+    """Whether the agent is told how many rounds it has."""
     overall: Rate | None = None
     runs_code: bool = True
     """Whether the agent could reach the answers if there were no sandbox."""

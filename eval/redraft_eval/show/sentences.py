@@ -235,6 +235,8 @@ def curve_kind(results: Sequence[Summary]) -> str:
     apart = [result.label for result in curves if result.independent_budgets]
     if apart and len(apart) == len(curves):
         return "Each budget was run on its own."
+    if curves and not any(result.own.knows_budget for result in curves):
+        return "The agent was not told its budget, so smaller ones can be read off one long run."
     but = f", except for {'; '.join(apart)}, where each was run on its own" if apart else ""
     knew = "its full budget"
     if any(result.arm.is_foreign for result in curves):

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.recipes.recipe import Recipe, TrackSection
+from redraft.recipes.recipe import RecipeEval, Recipe, TrackSection
 from redraft_core.base.errors import UsageError
+from redraft_core.loop.settings import Control
 from redraft_core.store.run import MANIFEST
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.sources.levels import LEVELS, level_of
@@ -77,7 +78,7 @@ def eval_plans(recipe: Recipe, tasks: Path, runs: Path) -> list[RunPlan]:
         # A run stays where it began, also when tracks are added or dropped.
         is_alone = not plans and not (runs / BASE / HELD_OUT).exists()
         name = "" if is_alone or (runs / BASE / MANIFEST).exists() else HELD_OUT
-        controls = () if recipe.eval_tasks.without_rounds else recipe.eval.fitting_controls
+        controls = _controls(recipe.eval, tracks[0])
         plans.insert(0, RunPlan(name, tracks, settings, controls=controls))
     refuse_equal_names(track for plan in plans for track in plan.tracks)
     return plans
@@ -103,11 +104,18 @@ def benchmark_plans(recipe: Recipe, runs: Path | None = None) -> list[RunPlan]:
     return [
         replace(
             plan,
-            controls=own.fitting_controls if plan.tracks[0].family.has_rounds else (),
+            controls=_controls(own, plan.tracks[0]),
             serving=own.serve,
         )
         for plan, (_, own) in zip(plans, resolved.values(), strict=True)
     ]
+
+
+def _controls(section: RecipeEval, track: Track) -> Sequence[Control]:
+    """Tool tasks have rounds, and so a control, only under a strategy."""
+    return (
+        section.fitting_controls if track.family.has_rounds or section.strategy != "chain" else ()
+    )
 
 
 def dataset_settings(recipe: Recipe) -> DatasetSettings:

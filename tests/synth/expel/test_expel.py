@@ -39,7 +39,7 @@ def test_a_rule_goes_at_no_votes_sooner_in_a_crowded_list_and_the_list_has_an_en
 
 
 class Learner:
-    """Counts to 3 only once it has a note or a rule. As the analyzer, it first gets the form wrong."""
+    """Counts to 3 only once it has a note or a rule. Its first revision is unusable."""
 
     def __call__(self, body):
         first, last = (body["messages"][at]["content"] for at in (0, -1))
@@ -75,7 +75,9 @@ def test_experience_resumes_under_one_cap_and_helps_in_an_environment_that_it_ne
         assert found["rules"] == [{"text": "Add all three.", "votes": 5}]
         redraft(*gather, "--successes-per-batch", 2)
         asked = [body for body in endpoint.bodies if not is_check(body)]
-        revisions = [body for body in asked if body["messages"][0]["content"].startswith("You keep")]
+        revisions = [
+            body for body in asked if body["messages"][0]["content"].startswith("You keep")
+        ]
         assert len(revisions) == 4 + 1 + 2  # One was asked again, and the new batches.
         assert "I will add" not in repr(revisions) + Path("e/experience.json").read_text()
         redraft("eval", "tasks", *model, "--save-path", "plain")

@@ -40,6 +40,7 @@ def report(run: RunView) -> FamilyReport:
     settings, (clean, condition) = run.settings, condition_of(run.track)
     own = FamilyReport(
         warnings=list(_warnings(run)),
+        knows_budget=False,
         clean_track=None if condition == CLEAN else clean,
         topics={
             "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
