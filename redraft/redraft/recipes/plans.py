@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from redraft.recipes.recipe import RecipeEval, Recipe, TrackSection
+from redraft.recipes.recipe import Recipe, RecipeEval, TrackSection
 from redraft_core.base.errors import UsageError
 from redraft_core.loop.settings import Control
 from redraft_core.store.run import MANIFEST
