@@ -32,6 +32,7 @@ TRACKS = {
     "deepsearchqa": "research.sets:DEEPSEARCHQA_SPEC",
     "bfcl": "harness.benchmarks.bfcl:SPEC",
     "tau2": "harness.benchmarks.tau2:SPEC",
+    "vitabench": "harness.benchmarks.vitabench:SPEC",
     "questions": "research.sets:QUESTIONS_SPEC",
 }
 

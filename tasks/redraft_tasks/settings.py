@@ -3,21 +3,24 @@
 from typing import Self
 
 from redraft_core.settings.base import Settings
+from redraft_tasks.families.harness.settings import HarnessSettings
 from redraft_tasks.families.research.settings import ResearchSettings, ResearchTrackSettings
 from redraft_tasks.families.tools.settings import ToolSettings, ToolTrackSettings
 from redraft_tasks.workspace.settings import CodingSettings, WorkspaceSettings
 
 CODING, RESEARCH, TOOLS = "Coding tasks", "Research", "Tool tasks"
+HARNESSES = "Official harnesses"
 FAMILY_GROUPS: dict[str, type[Settings]] = {
     CODING: WorkspaceSettings,
     RESEARCH: ResearchSettings,
     TOOLS: ToolSettings,
+    HARNESSES: HarnessSettings,
 }
 """By their headings in --help."""
 
 
 # The keys come in the reverse order of the base classes. Stored checksums depend on that order.
-class RunSettings(ToolTrackSettings, ResearchTrackSettings, CodingSettings):
+class RunSettings(HarnessSettings, ToolTrackSettings, ResearchTrackSettings, CodingSettings):
     """The agent's endpoint, and what it is asked to do."""
 
     @property

@@ -11,7 +11,7 @@ from redraft_core.costs.settings import OtherPrices
 from redraft_core.loop.stopping import StoppingRule
 from redraft_core.models.settings import Endpoint, TokenPrices
 from redraft_core.settings.presets import load_preset
-from redraft_tasks.settings import CODING, FAMILY_GROUPS, RESEARCH, TOOLS, RunSettings
+from redraft_tasks.settings import CODING, FAMILY_GROUPS, HARNESSES, RESEARCH, TOOLS, RunSettings
 
 if TYPE_CHECKING:
     from cyclopts.help import HelpPanel
@@ -59,10 +59,10 @@ Config = Annotated[
     Path | None, Parameter(help="A YAML file of these settings, which flags override.")
 ]
 RunFlags = Annotated[RunSettings | None, _as_flags()]
-ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH)]
+ToolRunFlags = Annotated[RunSettings | None, _as_flags(CODING, RESEARCH, HARNESSES)]
 """For commands that take tool tasks alone."""
 FOR_MANY_QUESTIONS = "data_path", "tasks", "n", "start_index", "shuffle", "judge_prompt_file"
-_NOT_FOR_ASK = CODING, TOOLS, *FOR_MANY_QUESTIONS, "data_root", "actions", "wording"
+_NOT_FOR_ASK = CODING, TOOLS, HARNESSES, *FOR_MANY_QUESTIONS, "data_root", "actions", "wording"
 AskFlags = Annotated[RunSettings | None, _as_flags(*_NOT_FOR_ASK, preset="ask")]
-_NOT_FOR_SOLVE = RESEARCH, TOOLS, *FOR_MANY_QUESTIONS, "ray", "wording"
+_NOT_FOR_SOLVE = RESEARCH, TOOLS, HARNESSES, *FOR_MANY_QUESTIONS, "ray", "wording"
 CodingRunFlags = Annotated[RunSettings | None, _as_flags(*_NOT_FOR_SOLVE, preset="repository")]

@@ -45,6 +45,8 @@ class HarnessSpec(TrackSpec):
     """The categories that take one reply and execute nothing."""
     loads_models: bool = False
     """It needs Hugging Face's downloaded models, in the sandbox too."""
+    own_settings: Sequence[str] = ()
+    """Those of `HarnessSettings` that it takes. Its bridge gets them in `describe` and `run`."""
 
     def environment(self, scratch: Path) -> dict[str, str]:
         """The harness's own variables. `scratch` is the one folder in which it may write."""

@@ -11,6 +11,7 @@ from redraft_core.loop.task import Task
 from redraft_core.models.settings import Role
 from redraft_core.runner.cases import Player
 from redraft_tasks.families.harness.catalogue import HarnessSpec
+from redraft_tasks.families.harness.settings import HarnessSettings, HarnessTrackSettings
 from redraft_tasks.family import HARNESS, Family, Track
 from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
@@ -18,7 +19,7 @@ from redraft_tasks.selection import TrackSettings
 _FIXED = {"rounds": (1,)}
 
 
-class Harnesses(Family[TrackSettings]):
+class Harnesses(Family[HarnessTrackSettings]):
     ignores = LoopSettings.model_fields.keys() | {"ray", "data_root", "data_path"}
     ignores |= {"search_price", "image"}
     roles = frozenset({USER, JUDGE})
@@ -32,8 +33,10 @@ class Harnesses(Family[TrackSettings]):
         self, specs: Sequence[HarnessSpec], given: TrackSettings, roles: Collection[str]
     ) -> None:
         usual = type(given)().model_copy(update=_FIXED)
+        foreign = set.intersection(*map(_not_for, specs))
         for key in sorted(given.model_fields_set):
-            applies = given.backend == "none" if key == "backend" else self.reads(key)
+            is_read = self.reads(key) and key not in foreign
+            applies = given.backend == "none" if key == "backend" else is_read
             if not applies and getattr(given, key) != getattr(usual, key):
                 raise UsageError(
                     f"--{key.replace('_', '-')} does not apply to {specs[0].name}: its harness "
@@ -45,8 +48,8 @@ class Harnesses(Family[TrackSettings]):
                 raise UsageError(f"The role `{role}` has no part in {names}.")
 
     def resolve(
-        self, settings: TrackSettings, spec: HarnessSpec, is_evaluation: bool
-    ) -> TrackSettings:
+        self, settings: HarnessTrackSettings, spec: HarnessSpec, is_evaluation: bool
+    ) -> HarnessTrackSettings:
         name = spec.name
         if not is_evaluation:
             raise UsageError(f"{name} is for `redraft eval` alone: its cases are no training data.")
@@ -57,7 +60,8 @@ class Harnesses(Family[TrackSettings]):
             if role in spec.roles
         }
         backend = "bubblewrap" if spec.runs_replies and settings.backend != "none" else "none"
-        settings = settings.model_copy(update=_FIXED | {"roles": roles, "backend": backend})
+        unset = HarnessTrackSettings().model_dump(include=_not_for(spec))
+        settings = settings.model_copy(update=unset | _FIXED | {"roles": roles, "backend": backend})
         if any(each.api != "chat" or each.is_rule_based for each in settings.endpoints.values()):
             raise UsageError(f"The harness of {name} needs real models behind chat completions.")
         if settings.tool_format:
@@ -92,4 +96,9 @@ class Harnesses(Family[TrackSettings]):
         return report(run)
 
 
-FAMILY = Harnesses(HARNESS, TrackSettings)
+def _not_for(spec: HarnessSpec) -> set[str]:
+    """The settings that only other harnesses take."""
+    return HarnessSettings.model_fields.keys() - spec.own_settings
+
+
+FAMILY = Harnesses(HARNESS, HarnessTrackSettings)

@@ -46,6 +46,7 @@ class HarnessPlayer:
             category=task.category,
             seed=loop.seed,
             memory=memory,
+            **task.options,
         )
         relay.end(msgspec.convert(returned, Outcome))
 

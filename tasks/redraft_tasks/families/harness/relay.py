@@ -36,7 +36,9 @@ class Relay:
         role, fields = body["model"], {key: body[key] for key in _PASSED_ON if key in body}
         messages = list(map(from_openai, body["messages"]))
         key = _key(messages) if role == AGENT else checksum([role, fields])
-        if not (reply := self._known.pop(key, None)):
+        if known := self._known.get(key):
+            reply = known.pop(0)
+        else:
             if role == AGENT:
                 self._record_prompt(messages, body.get("tools") or [])
             request = raw_requests.RawRequest(messages, fields=fields)
@@ -105,19 +107,19 @@ def _key(messages: Sequence[Message]) -> str:
     return checksum([None if message.role == "assistant" else message for message in messages])
 
 
-def _recorded_replies(state: Trajectory) -> dict[str, Reply]:
+def _recorded_replies(state: Trajectory) -> dict[str, list[Reply]]:
     """A harness cannot resume a case, so it starts again and is given the same replies."""
     calls = [call for _, call in state.calls if not call.unused]
-    is_recorded = state.contexts and state.messages[-1].role == "user"
-    if calls and calls[-1].request and not is_recorded:
-        calls.pop()  # The harness may have failed on this reply.
-    known = {call.request: call.reply for call in calls if call.request}
+    known = {call.request: [call.reply] for call in calls if call.request}
+    if calls and (calls[-1].reply.cut_off or PARTY in state.failed_since_reply):
+        known.pop(calls[-1].request or "", None)  # Or the case would fail on it again.
     replies = {id(call.reply.message): call.reply for call in calls}
     for turns in state.contexts:
         messages = [turn.message for turn in turns]
         for at, message in enumerate(messages):
             if id(message) in replies:
-                known[_key(messages[:at])] = replies[id(message)]
+                # A harness may repeat a request, as VitaBench does after an empty reply.
+                known.setdefault(_key(messages[:at]), []).append(replies[id(message)])
     return known
 
 

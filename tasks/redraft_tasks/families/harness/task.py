@@ -68,9 +68,15 @@ class HarnessTask(Task, Episode):
     submit = None
 
     def __init__(
-        self, spec: HarnessSpec, listed: _Listed, harness: Harness, revision: str, code: str
+        self,
+        spec: HarnessSpec,
+        listed: _Listed,
+        harness: Harness,
+        revision: str,
+        code: str,
+        options: dict[str, Any],
     ) -> None:
-        self.harness, self.needs = harness, listed.needs
+        self.harness, self.needs, self.options = harness, listed.needs, options
         self.category = category_of(listed.id).removesuffix(_PREREQUISITE)
         self.info = TaskInfo(
             listed.id,
@@ -102,12 +108,13 @@ async def open_harness(
 ) -> AsyncIterator[list[HarnessTask]]:
     """Starts the harness, which loads its code and the data of every chosen category."""
     name, categories = spec.name, spec.chosen_categories(settings.tasks)
+    options = {key: getattr(settings, key) for key in spec.own_settings}
     with Scratch() as scratch:
         harness = Harness(spec, scratch, keys := spec.keys(categories))
         try:
             notify(f"Loading the harness of {name}.")
             try:
-                found = await harness.call("describe", categories=list(categories))
+                found = await harness.call("describe", categories=list(categories), **options)
             except Failure as failure:
                 raise UsageError(
                     f"{harness.python} cannot load {name}: {failure.detail.rstrip('.')}. "
@@ -118,7 +125,7 @@ async def open_harness(
             revision = installed.revision + (f" at {commit}" if commit else "")
             code = checksum_files(map(Path, installed.files))
             chosen = _choose(spec, installed.tasks, categories, settings)
-            tasks = [HarnessTask(spec, each, harness, revision, code) for each in chosen]
+            tasks = [HarnessTask(spec, each, harness, revision, code, options) for each in chosen]
             if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
                 await harness.confine(list(map(Path, installed.files)), network=bool(keys))
             del found, installed, chosen  # The data is large, and a run is long.

@@ -9,13 +9,11 @@ import csv
 import json
 import os
 import subprocess
-import zlib
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from support import completion, redraft
+from harness_players import Tau2Player, call, lucky, ours, reply_with, requests, with_new_ids
 
 BFCL, TAU2, WHOLE = map(os.environ.get, ("TEST_BFCL_EVAL", "TEST_TAU2_BENCH", "TEST_WHOLE"))
 # The registry's one entry for a plain chat endpoint. Only its name reaches the endpoint.
@@ -23,53 +21,8 @@ PLAIN_CHAT = "openbmb/MiniCPM-SALA-FC"
 NOTE = "A scripted note."
 
 
-def lucky(*about):
-    return zlib.crc32(json.dumps(about).encode()) % 5 < 3
-
-
-def reply_with(text, *reason, **more):
-    status, body = completion(text, *reason, role="assistant", **more)
-    return status, body | {"model": "scripted"}
-
-
-def call(*pairs):
-    made = [
-        {"id": f"c{n}", "type": "function", "function": {"name": name, "arguments": json.dumps(a)}}
-        for n, (name, a) in enumerate(pairs)
-    ]
-    return reply_with(None, "tool_calls", tool_calls=made)
-
-
-def with_new_ids(player):
-    """As a real server's. Redraft would rename an id that repeats, and a harness would not."""
-
-    def respond(body):
-        status, reply = player(body)
-        for made in reply["choices"][0]["message"].get("tool_calls", ()):
-            made["id"] += f"_{len(body['messages'])}"
-        return status, reply
-
-    return respond
-
-
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
-
-
-def requests(endpoint):
-    """What the endpoint has been asked since the last time, without Redraft's checks of it."""
-    fields = "messages", "tools", "temperature", "seed"
-    asked = [body for body in endpoint.bodies if "word OK" not in str(body["messages"][0])]
-    endpoint.bodies.clear()
-    return Counter(json.dumps([body.get(key) for key in fields], sort_keys=True) for body in asked)
-
-
-def ours(track, endpoint, *flags, env):
-    flags = "--model", "scripted", "--base-url", endpoint.url, "--save-path", "run", *flags
-    (result,) = json.loads(redraft("eval", track, *flags, "--json", env=env)[0])["results"]
-    with Path("run/cases.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["score"]]
-    return result, {(row["task"], int(row["seed"])): float(row["score"]) == 100 for row in rows}
 
 
 class BfclPlayer:
@@ -171,37 +124,6 @@ def test_bfcl_asks_and_scores_as_its_own_commands_do(endpoint, tmp_path):
     their_requests = requests(endpoint)
     print(our_requests.total(), their_requests.total(), (our_requests - their_requests).total())
     assert not (our_requests - their_requests) + (their_requests - our_requests)
-
-
-class Tau2Player:
-    """Scripted in all three roles. The agent makes a task's own calls in three trials in five."""
-
-    def __init__(self, tasks):
-        self.tasks = tasks
-
-    def __call__(self, body):
-        messages = body["messages"]
-        system, last = messages[0]["content"], messages[-1]
-        if "expectedOutcome" in system:
-            verdict = {"expectedOutcome": "", "reasoning": "", "metExpectation": lucky(last)}
-            return reply_with(json.dumps({"results": [verdict]}))
-        if "<scenario>" in system:
-            if len(messages) > 2:
-                return reply_with("###STOP###")
-            wanted = " ".join(system.split())
-            return reply_with(str(max(self.tasks, key=lambda name: self._likeness(name, wanted))))
-        if len(messages) < 3:
-            return reply_with("OK")
-        criteria = self.tasks[messages[2]["content"]]["evaluation_criteria"]
-        actions = [(action["name"], action["arguments"]) for action in criteria["actions"] or ()]
-        done = sum(message["role"] == "tool" for message in messages)
-        if done < len(actions) and lucky(messages[2], body["seed"]):
-            return call(actions[done])
-        return reply_with(" ".join(["Done.", *(criteria.get("communicate_info") or ())]))
-
-    def _likeness(self, name, wanted):
-        parts = filter(None, self.tasks[name]["user_scenario"]["instructions"].values())
-        return sum(len(part) for part in parts if " ".join(part.split()) in wanted)
 
 
 @pytest.mark.skipif(not TAU2, reason="TEST_TAU2_BENCH names no installation")

@@ -1,0 +1,16 @@
+"""The settings of benchmarks that their own harness runs."""
+
+from typing import Annotated, Literal
+
+from redraft_core.settings.base import Settings
+from redraft_core.settings.traits import Trait
+from redraft_tasks.selection import TrackSettings
+
+
+class HarnessSettings(Settings):
+    language: Annotated[Literal["chinese", "english"], Trait.ADDED] = "chinese"
+    """The language of VitaBench's tasks, tools and prompts."""
+
+
+class HarnessTrackSettings(HarnessSettings, TrackSettings):
+    """All that these tracks read."""
