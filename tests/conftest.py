@@ -19,7 +19,7 @@ from support import ROOT, STAND_INS, MockEndpoint
 
 _OURS = ("REDRAFT_", "DOCKER_", "MLE_", "AREX_", "SERPER_", "JINA_", "SEARXNG_", "HF_TOKEN")
 _OURS += ("MODEL_API_KEY", "JUDGE_API_KEY", "BFCL_", "TAU2_", "SERPAPI_", "OPENML_")
-_OURS += ("VITABENCH",)
+_OURS += ("ACEBENCH", "TOOLSANDBOX", "VITABENCH")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each command would compile Redraft anew.
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side, and idle threads spin.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)

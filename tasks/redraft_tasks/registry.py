@@ -33,6 +33,8 @@ TRACKS = {
     "bfcl": "harness.benchmarks.bfcl:SPEC",
     "tau2": "harness.benchmarks.tau2:SPEC",
     "vitabench": "harness.benchmarks.vitabench:SPEC",
+    "acebench": "harness.benchmarks.acebench:SPEC",
+    "toolsandbox": "harness.benchmarks.toolsandbox:SPEC",
     "questions": "research.sets:QUESTIONS_SPEC",
 }
 

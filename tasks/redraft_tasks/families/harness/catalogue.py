@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 from redraft_core.base.errors import UsageError, suggest
+from redraft_core.chat.roles import USER
 from redraft_tasks.family import HARNESS, Track, TrackSpec
 from redraft_tasks.registry import family_named, spec_named
 from redraft_tasks.selection import TrackSettings
@@ -34,11 +35,20 @@ class HarnessSpec(TrackSpec):
     groups: Mapping[str, Sequence[str]]
     """The harness's own names for several categories."""
     parts: Mapping[str, tuple[float, Mapping[str, float]]]
-    """By part of the benchmark: its weight overall, and its categories' weights within it."""
+    """By part of the benchmark: its weight overall, and its categories' weights within it.
+    A part without weight is only shown."""
     on_unusable: str
     """A sentence on how the harness itself counts a reply that it cannot use."""
     roles: Mapping[str, str] = field(default_factory=dict)
     """The roles besides the agent, each with the model that the harness itself would use."""
+    role_defaults: Mapping[str, Any] = field(default_factory=lambda: {"temperature": 0})
+    """The harness's own sampling for those roles."""
+    without_user: Sequence[str] = ()
+    """The categories that are played without its simulated user."""
+    optional: Sequence[str] = ()
+    """The categories that run only if they are named, and that the whole benchmark lacks."""
+    is_fractional: bool = False
+    """A case has a score from 0 to 100, and does not just pass or fail."""
     runs_replies: bool = False
     """It executes what the model wrote, and so needs a sandbox."""
     single_turn: Sequence[str] = ()
@@ -47,6 +57,11 @@ class HarnessSpec(TrackSpec):
     """It needs Hugging Face's downloaded models, in the sandbox too."""
     own_settings: Sequence[str] = ()
     """Those of `HarnessSettings` that it takes. Its bridge gets them in `describe` and `run`."""
+
+    @property
+    def required(self) -> dict[str, int]:
+        """The sizes of the categories that make the whole benchmark."""
+        return {name: size for name, size in self.sizes.items() if name not in self.optional}
 
     def environment(self, scratch: Path) -> dict[str, str]:
         """The harness's own variables. `scratch` is the one folder in which it may write."""
@@ -83,7 +98,7 @@ class HarnessSpec(TrackSpec):
     def chosen_categories(self, words: Sequence[str]) -> dict[str, tuple[str, ...]]:
         """The categories in --tasks, each with its named tasks, or with () if all are meant."""
         whole, single = set[str](), []
-        for word in words or self.sizes:
+        for word in words or self.required:
             if word in self.sizes or word in self.groups:
                 whole.update(self.groups.get(word, [word]))
             elif category_of(word) in self.sizes and word.rpartition("_")[2][:1].isdigit():
@@ -94,6 +109,9 @@ class HarnessSpec(TrackSpec):
         named = {c: tuple(task for task in single if category_of(task) == c) for c in self.sizes}
         return {c: () if c in whole else own for c, own in named.items() if own or c in whole}
 
+    def needs_user(self, words: Sequence[str]) -> bool:
+        return USER in self.roles and not {*self.chosen_categories(words)} <= {*self.without_user}
+
     def weights(self) -> dict[str, float]:
         """Each category's share of the overall score."""
         whole = sum(weight for weight, _ in self.parts.values())
@@ -101,6 +119,7 @@ class HarnessSpec(TrackSpec):
             category: weight / whole * own / sum(within.values())
             for weight, within in self.parts.values()
             for category, own in within.items()
+            if weight
         }
 
     def whole_categories(self, tasks: Sequence[str]) -> set[str]:

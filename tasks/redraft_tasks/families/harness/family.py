@@ -54,8 +54,8 @@ class Harnesses(Family[HarnessTrackSettings]):
         if not is_evaluation:
             raise UsageError(f"{name} is for `redraft eval` alone: its cases are no training data.")
         roles = {
-            # The harness's own temperature for both, and never the agent's.
-            role: Role.parse({"temperature": 0} | own.model_dump(exclude_unset=True))
+            # The harness's own temperature, and never the agent's.
+            role: Role.parse({**spec.role_defaults, **own.model_dump(exclude_unset=True)})
             for role, own in settings.roles.items()
             if role in spec.roles
         }
@@ -69,7 +69,7 @@ class Harnesses(Family[HarnessTrackSettings]):
                 f"--tool-format does not apply to {name}: its harness writes its own requests. "
                 "Leave it out, and give the server a chat template that holds tool calls."
             )
-        if USER in spec.roles and not (USER in roles and roles[USER].model):
+        if spec.needs_user(settings.tasks) and not (USER in roles and roles[USER].model):
             raise UsageError(
                 f"{name} needs a model to play the user, on which its scores depend. Give "
                 "--roles.user.model, and unless it is at the agent's address, "

@@ -51,7 +51,7 @@ class Harness:
     async def confine(self, code: Sequence[Path], network: bool) -> None:
         """Run all later calls in the sandbox. Loading has downloaded what they need."""
         places = [*map(Path, await self.call("installation")), self.python.parent]
-        places += [_JOB_SERVER.parent, Path(os.path.commonpath(code))]
+        places += [_JOB_SERVER.parent, *code]
         places += [model_cache()] if self._spec.loads_models else []
         bundles = (self._env.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"))
         places += [Path(bundle).absolute() for bundle in bundles if bundle]

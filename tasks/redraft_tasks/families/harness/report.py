@@ -29,7 +29,7 @@ def report(run: RunView) -> FamilyReport:
     benchmark, scores = harness_named(run.track), run.scores(1)
 
     def is_whole(scores: Scores) -> bool:
-        return benchmark.whole_categories([task.id for task in scores]) == benchmark.sizes.keys()
+        return benchmark.whole_categories([task.id for task in scores]) >= benchmark.required.keys()
 
     def difference(gaps: Scores) -> tuple[float, Interval]:
         if is_whole(gaps):
@@ -70,7 +70,8 @@ def _weighted(
 
 def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, Rate]]:
     """The figures for the JSON, and the same as rows of a table."""
-    benchmark, by_k = harness_named(run.track), pass_k_scores(run)
+    benchmark = harness_named(run.track)
+    by_k = {1: run.scores(1)} if benchmark.is_fractional else pass_k_scores(run)
     whole = benchmark.whole_categories([task.id for task in by_k[1]])
     counts = Counter(category_of(task.id) for task in by_k[1])
 
@@ -105,9 +106,10 @@ def _official(run: RunView, is_whole: bool) -> tuple[dict[str, Any], dict[str, R
 def _warnings(run: RunView, is_whole: bool) -> Iterator[str]:
     benchmark = harness_named(run.track)
     if not is_whole:
+        size = sum(benchmark.required.values())
         yield (
             f"a subset, with {counted(len(run.scores(1)), 'task')} where the benchmark has "
-            f"{sum(benchmark.sizes.values()):,}. Its score is a plain mean, and no official figure"
+            f"{size:,}. Its score is a plain mean, and no official figure"
         )
     elif run.failed:
         yield f"no official figure until the same command has retried {counted(run.failed, 'case')}"

@@ -1,5 +1,6 @@
 """Lists a harness's tasks, and opens those that the settings choose."""
 
+import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -40,6 +41,8 @@ class _Installed(Struct):
     """The harness's code and prompt files."""
     tasks: list[_Listed]
     checkout: str | None = None
+    folders: list[str] = []
+    """What the sandbox shows of it, if not the one folder that holds all of `files`."""
 
 
 class Outcome(Struct, omit_defaults=True):
@@ -53,6 +56,8 @@ class Outcome(Struct, omit_defaults=True):
     """The task's name in the harness, if that differs from its id here."""
     memory: dict[str, str] = {}
     """The files that later cases start from."""
+    score: float | None = None
+    """From 0 to 100, if the harness gives credit for a part."""
 
     @classmethod
     def read(cls, candidate: str | None) -> "Outcome":
@@ -99,7 +104,8 @@ class HarnessTask(Task, Episode):
         outcome = Outcome.read(candidate)
         details = {"name": outcome.name} if outcome.name else {}
         reason = outcome.error or outcome.reason
-        return Verdict("ok", 100.0 * outcome.passed, message=reason, details=details)
+        score = 100.0 * outcome.passed if outcome.score is None else outcome.score
+        return Verdict("ok", score, message=reason, details=details)
 
 
 @asynccontextmanager
@@ -127,7 +133,8 @@ async def open_harness(
             chosen = _choose(spec, installed.tasks, categories, settings)
             tasks = [HarnessTask(spec, each, harness, revision, code, options) for each in chosen]
             if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
-                await harness.confine(list(map(Path, installed.files)), network=bool(keys))
+                folders = installed.folders or [os.path.commonpath(installed.files)]
+                await harness.confine(list(map(Path, folders)), network=bool(keys))
             del found, installed, chosen  # The data is large, and a run is long.
             yield tasks
         finally:
