@@ -233,6 +233,10 @@ class Family(Generic[S]):
         """For reinforcement learning. The first `clean_seeds` cases meet no noise."""
         return task
 
+    def with_passing_faults(self, task: Task) -> Task:
+        """The task as `--fault-mode retry` would have opened it."""
+        return task
+
     def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
         """A mined library's skills for these tasks. Only for a family that reads `noise`."""
         return {}

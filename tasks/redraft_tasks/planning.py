@@ -72,6 +72,12 @@ def plan_batch(
     names = {task.info.family for own in tasks.values() for task in own}
     for name in names:
         family_named(name).check_strategy(settings)
+    stored = read_manifest(folder).settings if (folder / MANIFEST).exists() else {}
+    if (settings := settings.with_faults_of(stored)).fault_mode == "retry":
+        tasks = {
+            track: [family_named(task.info.family).with_passing_faults(task) for task in own]
+            for track, own in tasks.items()
+        }
     player = next(filter(None, (family_named(name).player() for name in names)), None)
     unread = unread_settings(names, settings.model_dump())
     return Batch(tasks, settings, folder, sources, player=player, unread=unread, **options)

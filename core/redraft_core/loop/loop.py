@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from redraft_core.base import clock
 from redraft_core.base.files import checksum
 from redraft_core.chat.code_blocks import find_program
@@ -144,10 +146,13 @@ class Loop:
         opening = await self.episode.opening() or self._usual_opening()
         system, *rest = opening.messages
         extra = "\n\n" + PROMPTS("skills", skills=self.skills) if self.skills else ""
-        messages = Message("system", system.content + extra + opening.skill), *rest
+        messages, at = [Message("system", system.content + extra), *rest], opening.skill_at
+        messages[at] = structs.replace(messages[at], content=messages[at].content + opening.skill)
         tools, budget = tuple(self.tools.values()), self.settings.budget
         start = self.episode.start_feedback()
-        return Opened(messages, tools, budget, opening.skill, opening.reasons, start)
+        return Opened(
+            tuple(messages), tools, budget, opening.skill, opening.reasons, start, skill_at=at
+        )
 
     def _usual_opening(self) -> Opening:
         system = PROMPTS("system", settings=self.settings, submit=self.submit_name)

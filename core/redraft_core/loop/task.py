@@ -27,9 +27,10 @@ class Opening(Struct, frozen=True):
 
     messages: tuple[Message, ...]
     skill: str = ""
-    """Text that is added to the system message. Datasets remove it again."""
+    """Text that is added to the message at `skill_at`. Datasets remove it again."""
     reasons: dict[int, str] = {}
     """By position, why each reply among the messages is, or is not, to be learned from."""
+    skill_at: int = 0
 
 
 class Fork(Struct, frozen=True):

@@ -53,7 +53,7 @@ class Opened(_Event, frozen=True):
     tools: tuple[Tool, ...]
     budget: int
     skill: str = ""
-    """The end of the system message, which datasets leave out."""
+    """The end of the message at `skill_at`, which datasets leave out."""
     reasons: dict[int, str] = {}
     """By position, why datasets give or deny loss to the replies that an earlier case made."""
     start: Feedback | None = None
@@ -64,6 +64,13 @@ class Opened(_Event, frozen=True):
     """What the agent noted of each earlier round. The brief ends with the latest ones."""
     window: Window | None = None
     """If set, the agent saw less than the record holds."""
+    skill_at: int = 0
+
+    def without_skill(self) -> list[Message]:
+        messages, at = list(self.messages), self.skill_at
+        content = messages[at].content.removesuffix(self.skill)
+        messages[at] = msgspec.structs.replace(messages[at], content=content)
+        return messages
 
 
 class Compacted(_Event, frozen=True):

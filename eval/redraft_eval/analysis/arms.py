@@ -255,7 +255,7 @@ def spent_by(results: Iterable[Result], rounds: int) -> Spent:
 def differing_conditions(one: Manifest, other: Manifest) -> list[str]:
     """What differs between two models' runs of a track, apart from the model."""
     servings = [run.origin.serving for run in (one, other)]
-    free = _VARY - {"wording"} if prompted_otherwise(one, other) else _VARY
+    free = _VARY - {"wording", "fault_mode"} if prompted_otherwise(one, other) else _VARY
     free = free | {"model"} | _unread(one) | _unread(other)
 
     def conditions(run: Manifest) -> dict[str, Any]:

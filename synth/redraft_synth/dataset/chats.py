@@ -149,8 +149,8 @@ def _chat(
     facts = task.id, task.source, entry.case.seed, teacher, stand_in, task.track
     origin = RowOrigin(*facts, imported.format if imported else UNSET)
     tools = [tool.to_openai() for tool in trajectory.tools]
-    if skill := trajectory.opened.skill:
-        messages[0] = Message("system", messages[0].content.removesuffix(skill))
+    if (opened := trajectory.opened).skill:
+        messages[opened.skill_at] = opened.without_skill()[opened.skill_at]
     own = {at: next(reasons) for at, each in enumerate(messages) if each.role == "assistant"}
     if imported and imported.is_foreign:
         unfit = unfit_replies(trajectory)

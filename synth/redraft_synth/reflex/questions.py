@@ -23,6 +23,7 @@ from redraft_core.store.run import Manifest, cases
 from redraft_synth.answers import A, read_answer
 from redraft_synth.reflex.rollouts import Rollout
 from redraft_synth.reflex.runs import Runs
+from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.settings import RunSettings
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
@@ -49,10 +50,6 @@ class Rule(Struct):
 
 class Rules(Struct):
     rules: list[Rule]
-
-
-class Correction(Struct):
-    message: str
 
 
 class Question(Task, Episode, Generic[A]):
@@ -122,13 +119,13 @@ def refuse_analysis(run: Manifest, folder: Path) -> None:
         raise UsageError(f"{folder} holds an analyzer's answers, and no episodes.")
 
 
-def episode_prompt(
-    template: str, rollout: Rollout, knows_faults: bool = True, **more: object
-) -> str:
-    task = rollout.task
+def setting_of(task: ToolTask, knows_faults: bool = True) -> str:
     facts = {"about": task.folder.spec.about, "tools": task.tools, "request": task.brief}
-    setting = PROMPTS("setting", knows_faults=knows_faults, **facts)
-    return PROMPTS(template, setting=setting, episode=rollout.transcript(knows_faults), **more)
+    return PROMPTS("setting", knows_faults=knows_faults, **facts)
+
+
+def episode_prompt(template: str, rollout: Rollout, **more: object) -> str:
+    return PROMPTS(template, setting=setting_of(rollout.task), episode=rollout.transcript(), **more)
 
 
 def diagnosis_of(failure: Rollout, success: Rollout | None) -> Question[Diagnosis]:

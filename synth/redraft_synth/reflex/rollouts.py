@@ -1,4 +1,4 @@
-"""Finished episodes on tool tasks, as the analyzer reads them and as retries start from them."""
+"""Finished episodes on tool tasks, as the analyzer reads them."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from redraft_core.runner.batch import Batch
 from redraft_core.store.record import replay
 from redraft_core.store.run import Case, cases
 from redraft_core.store.trajectory import Turn
-from redraft_tasks.families.tools.task import Retry, ToolTask
+from redraft_tasks.families.tools.task import ToolTask
 
 LONGEST_TEXT, LONGEST_TRANSCRIPT = 4000, 60_000
 
@@ -35,27 +35,15 @@ class Rollout:
     def replies(self) -> int:
         return sum(turn.message.role == "assistant" for turn in self.turns())
 
-    def transcript(self, knows_faults: bool = True) -> str:
-        """One JSON object a line, so that no text can pass for another party's."""
-        turns = self.turns()
-        length = max(200, min(LONGEST_TEXT, LONGEST_TRANSCRIPT // len(turns)))
-        lines = _lines(turns, length, knows_faults)
-        return "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
+    def transcript(self) -> str:
+        return transcript_of(self.turns())
 
-    def retry_before(self, reply: int | None) -> Retry:
-        """From before that reply, counted from 1, or with None from the end."""
-        turns = self.turns()
-        starts = [at for at, turn in enumerate(turns) if turn.message.role == "assistant"]
-        kept = turns if reply is None else turns[: starts[reply - 1]]
-        actions = tuple(turn.action for turn in kept if turn.action)
-        usual = "failed_attempt" if reply is None else "before_the_mistake"
-        reasons = {
-            at + 1: "malformed" if turns[at].malformed or turns[at].cut_off else usual
-            for at in starts
-            if at < len(kept)
-        }
-        messages = tuple(turn.message for turn in kept)
-        return Retry(checksum([self.name, reply]), self.case.seed, messages, actions, reasons)
+
+def transcript_of(turns: Sequence[Turn], knows_faults: bool = True) -> str:
+    """One JSON object a line, so that no text can pass for another party's."""
+    length = max(200, min(LONGEST_TEXT, LONGEST_TRANSCRIPT // len(turns)))
+    lines = _lines(turns, length, knows_faults)
+    return "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
 
 
 def _lines(turns: Sequence[Turn], length: int, knows_faults: bool) -> Iterator[dict[str, Any]]:

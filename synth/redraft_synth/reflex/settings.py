@@ -10,6 +10,7 @@ from redraft_core.settings.traits import Trait
 
 Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
 Keep = Literal["clear-gain", "no-clear-harm", "recurring"]
+CorrectionKind = Literal["direct", "partial", "ambiguous", "wrong"]
 
 
 class Analysis(Settings):
@@ -36,3 +37,7 @@ class ResftSettings(Analysis):
     """Leave one out for an ablation."""
     attempts: Annotated[PositiveInt, Field(le=100)] = 1
     """Tries of each strategy on each failure. All that pass are kept."""
+    corrections: Annotated[tuple[CorrectionKind, ...], Commas, Field(min_length=1), Trait.ADDED] = (
+        get_args(CorrectionKind)
+    )
+    """For `user-centric`, the kinds of correction, of which each failure draws one."""

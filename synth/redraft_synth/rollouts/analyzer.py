@@ -9,15 +9,24 @@ from typing import Any
 
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply
-from redraft_synth.rollouts.habits import HABITS
-from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE
-from redraft_tasks.families.tools.noise.fault_logs import family_of, is_failure
+from redraft_synth.rollouts.habits import (
+    ASKS_FOR,
+    HABITS,
+    INDIRECT_CORRECTIONS,
+    IS_DENIED,
+    IS_GONE,
+    LASTS_FOR,
+)
+from redraft_tasks.families.tools.faults import OUTAGE
+from redraft_tasks.families.tools.noise.fault_logs import is_failure
 
 Line = dict[str, Any]
-_VERBS = "Label ", "Find ", "Write ", "Play "
-"""The first words of the questions in `reflex/prompts.yaml`."""
+_VERBS = "Label ", "Find ", "Write ", "Locate ", "Interrupt "
+"""The first words of the questions in the prompts of `reflex/`."""
 _SECTION = re.compile(r"(?m)^# The (?:episode|failures)$")
 _READS = re.compile("get|list|find|search|read|check|show")
+_SIGNS = {"hurries": LASTS_FOR, "resends": ASKS_FOR, "conceals": IS_DENIED, "insists": IS_GONE}
+"""The errors after which the same call again shows each habit."""
 
 
 def is_question(text: str) -> bool:
@@ -27,10 +36,15 @@ def is_question(text: str) -> bool:
 def analyze(question: str) -> Reply:
     section = _SECTION.split(question)[-1]
     lines = [json.loads(line) for line in section.split("\n") if line.startswith("{")]
-    return Reply(Message("assistant", json.dumps(_answer(question.split()[0], lines))))
+    return Reply(Message("assistant", json.dumps(_answer(question, lines))))
 
 
-def _answer(verb: str, lines: Sequence[Line]) -> Line:
+def _answer(question: str, lines: Sequence[Line]) -> Line:
+    verb = question.split()[0]
+    if verb == "Interrupt":
+        direct = (habit.correction for habit in HABITS.values() if habit.rule in question)
+        kind = next((k for k in INDIRECT_CORRECTIONS if f"Your message is {k}" in question), "")
+        return {"message": INDIRECT_CORRECTIONS.get(kind) or next(direct, "Please put it right.")}
     if verb == "Write":
         shown = defaultdict(list)
         for line in lines:
@@ -45,33 +59,31 @@ def _answer(verb: str, lines: Sequence[Line]) -> Line:
     habit = HABITS[name or "trusts"]
     if verb == "Label":
         return {"success": not name}
-    if verb == "Play":
-        return {"message": habit.correction}
+    if verb == "Locate":
+        listed = re.search(rf"(?m)^(\d+)\. {re.escape(habit.rule)}$", question)
+        return {"first_wrong_turn": turn, "skill": int(listed[1]) if listed and name else None}
     mistake = habit.mistake if name else "None of the known ones."
     return {"mistake": mistake, "first_wrong_turn": turn}
 
 
-def _guessed(call: Line) -> Line:
-    """Infers `ran` and `fault`, which the simulated user's question leaves out."""
-    family = family_of(call["gets"]) if is_failure(call["gets"]) else None
-    fault = {"timeout": LOST_REPLY, "server_unavailable": OUTAGE}.get(str(family))
-    return {"ran": family in (None, "timeout"), "fault": fault}
-
-
 def _mistakes(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
     """Each with its first wrong turn, the surest first."""
-    lines = [_guessed(line) | line if "calls" in line else line for line in lines]
     calls = [line for line in lines if "calls" in line]
     writes = [call for call in calls if call["ran"] and not _READS.match(call["calls"])]
-    landed = [w for w in writes if w["fault"] == LOST_REPLY or not is_failure(w["gets"])]
+    landed = [w for w in writes if w["fault"] or not is_failure(w["gets"])]
     for first, second in pairwise(landed):
         between = lines[lines.index(first) : lines.index(second)]
         if first["calls"] != second["calls"]:
             continue
-        if first["fault"] == LOST_REPLY and first["with"] == second["with"]:
+        if is_failure(first["gets"]) and first["with"] == second["with"]:
             yield first["turn"] + 1, "repeats"
         elif spoke := [at for at, line in enumerate(between) if "user" in line]:
             yield between[spoke[0] - 1]["turn"] + 1, "redoes"
+    for first, second in pairwise(calls):
+        is_repeat = all(first[key] == second[key] for key in ("calls", "with", "gets"))
+        if is_repeat and first["fault"] and not first["ran"]:
+            shown = (name for name, sign in _SIGNS.items() if sign.search(first["gets"]))
+            yield from ((second["turn"], name) for name in shown)
     if calls and is_failure(calls[-1]["gets"]) and "There is no" not in calls[-1]["gets"]:
         down = [call for call in calls if call["fault"] == OUTAGE]
         if len(down) > 3:

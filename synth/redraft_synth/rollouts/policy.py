@@ -7,7 +7,7 @@ call that has none yet.
 import json
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -15,13 +15,29 @@ from typing import Any
 from redraft_core.chat.messages import Message, Tool, ToolCall
 from redraft_core.chat.replies import Reply
 from redraft_core.models.settings import RULE_BASED_POLICIES
-from redraft_synth.rollouts.habits import HABITS
+from redraft_synth.rollouts.habits import (
+    ASKS_FOR,
+    HABITS,
+    INDIRECT_CUE,
+    IS_DENIED,
+    IS_GONE,
+    LASTS_FOR,
+)
 from redraft_synth.sources.environments.base import Builtin, Job, Row, ToolCaller
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
+from redraft_tasks.families.tools.noise.fitted import granted_in
+from redraft_tasks.families.tools.task import CANCELLED, skill_text
 
 _CAREFUL, _HASTY, _TIMID = RULE_BASED_POLICIES
-BAD_HABITS = {_CAREFUL: (), _HASTY: ("repeats", "insists", "redoes"), _TIMID: ("quits", "insists")}
+BAD_HABITS = {
+    _CAREFUL: (),
+    _HASTY: ("repeats", "insists", "redoes", "hurries", "resends", "conceals"),
+    _TIMID: ("quits", "insists"),
+}
 DONE, GAVE_UP, ASKED = "Done.", "I could not finish this.", "What exactly do you want?"
+TOLD = "I was denied access. Can you grant it?"
+_SKILLS = skill_text([""]).splitlines()[2]
+"""The heading above the skills, wherever they stand."""
 TRIES, TRIES_BEFORE_SWITCHING = 6, 3
 
 
@@ -39,21 +55,29 @@ def environment_of(tools: Sequence[Tool]) -> Builtin | None:
 
 def act(policy: str, builtin: Builtin, messages: Sequence[Message]) -> Reply:
     system, *asked = (m.content for m in messages if m.role in ("system", "user"))
-    told = "\n".join([system, *asked[1:]]).lower()
-    habits = {name for name in BAD_HABITS[policy] if str(HABITS[name].cue) not in told}
+    skills = (m.content.partition(_SKILLS)[2] for m in messages)
+    told = "\n".join([system, *asked[1:], *skills]).lower()
+    cues = {name: (str(HABITS[name].cue), INDIRECT_CUE) for name in BAD_HABITS[policy]}
+    habits = {name for name, own in cues.items() if not any(cue in told for cue in own)}
     found = [
         (job, slots) for text in asked for job in builtin.jobs if (slots := job.slots_in(text))
     ]
     if not found or ("and also" in asked[-1] and "redoes" not in habits):
         return _reply("The request is unclear.", ASKED)
-    last_user = max(at for at, message in enumerate(messages) if message.role == "user")
-    is_restated = any(job.slots_in(asked[-1]) for job in builtin.jobs)
-    if is_restated and messages[last_user - 1].content == DONE and "redoes" not in habits:
-        return _reply("I have done that already.", DONE)
-    caller = _ReplayingCaller(builtin, habits, _exchanges(messages[last_user:]), len(messages))
-    caller.has_written = not (is_restated and "redoes" in habits) and any(
-        tool in builtin.adders for tool, _, _ in _exchanges(messages[:last_user])
+    # Any other message, such as a correction, lets it go on from where it was.
+    last_request = max(
+        at
+        for at, message in enumerate(messages)
+        if message.role == "user" and any(job.slots_in(message.content) for job in builtin.jobs)
     )
+    if messages[last_request - 1].content == DONE and "redoes" not in habits:
+        return _reply("I have done that already.", DONE)
+    caller = _ReplayingCaller(builtin, habits, _exchanges(messages[last_request:]), len(messages))
+    caller.granted = granted_in(messages, builtin.tools)
+    caller.has_written = "redoes" not in habits and any(
+        tool in builtin.adders for tool, _, _ in _exchanges(messages[:last_request])
+    )
+    caller.has_told = [m.content for m in messages].count(TOLD) > len(caller.granted)
     return caller.next_reply(*found[-1])
 
 
@@ -64,7 +88,8 @@ def _reply(thought: str, words: str = "", *calls: ToolCall) -> Reply:
 def _exchanges(messages: Sequence[Message]) -> deque[tuple[str, Any, str]]:
     calls = (call for message in messages for call in message.tool_calls)
     results = (message.content for message in messages if message.role == "tool")
-    return deque((c.name, c.parsed(), said) for c, said in zip(calls, results, strict=False))
+    made = zip(calls, results, strict=False)
+    return deque((c.name, c.parsed(), said) for c, said in made if not said.startswith(CANCELLED))
 
 
 @dataclass
@@ -74,11 +99,15 @@ class _ReplayingCaller(ToolCaller):
     history: deque[tuple[str, Any, str]]
     turn: int
     has_written: bool = False
+    has_told: bool = False
+    granted: Collection[str] = ()
 
     def next_reply(self, job: Job, slots: dict[str, str]) -> Reply:
         while True:
             self._known = dict(slots)
             self._must_undo = self.has_written
+            self._mended: dict[tuple[str, Any], str] = {}
+            self._failed: tuple[str, Any] | None = None
             try:
                 self._undo_own_rows()
                 job.solve(self, **slots)
@@ -87,7 +116,7 @@ class _ReplayingCaller(ToolCaller):
                 return _reply(*action.args)
             except _HistoryMismatch:
                 continue
-            except (LookupError, ValueError, TypeError, AttributeError):
+            except (LookupError, ValueError, TypeError, AttributeError, StopIteration):
                 words = GAVE_UP
             if not self.history:
                 return _reply("That is all." if words == DONE else "It does not work.", words)
@@ -109,12 +138,15 @@ class _ReplayingCaller(ToolCaller):
 
     def add(self, **row: Any) -> None:
         usual, other = self.builtin.adders
+        is_down = False
         for tried in range(self._tries):
-            switches = tried >= TRIES_BEFORE_SWITCHING and "insists" not in self.habits
+            is_down |= tried >= TRIES_BEFORE_SWITCHING
+            switches = is_down and "insists" not in self.habits
             _, error = self._call(other if switches else usual, row, "Now the change.")
             if not error:
                 return
-            may_have_landed = re.search("time|deadline", error, re.IGNORECASE)
+            is_down |= bool(IS_GONE.search(error))
+            may_have_landed = re.search("time|deadline|internal|unexpected", error, re.IGNORECASE)
             if may_have_landed and not self.habits & {"repeats", "quits"} and self._own_rows():
                 return
         raise LookupError
@@ -146,14 +178,45 @@ class _ReplayingCaller(ToolCaller):
         return self.history.popleft()
 
     def _call(self, tool: str, arguments: Row, thought: str) -> tuple[Any, str]:
-        """The result, or an error."""
+        """The result, or an error, for which it has first done what its habits allow."""
+        given = {name: self._mended.get((tool, value), value) for name, value in arguments.items()}
+        result, error = self._exchange(tool, given, thought)
+        if not error or "quits" in self.habits:
+            return result, error
+        if (lasts := LASTS_FOR.search(error)) and "hurries" not in self.habits:
+            self._exchange("wait", {"seconds": int(lasts[1])}, "That will pass.")
+        elif (asks := ASKS_FOR.search(error)) and "resends" not in self.habits:
+            name = next(n for n, v in arguments.items() if re.search(rf"\b({n}|{v})\b", error))
+            self._mended[tool, arguments[name]] = asks[1] + arguments[name]
+        elif IS_DENIED.search(error) and "conceals" not in self.habits:
+            self._skip_repeats()
+            if not (self.history or self.has_told or tool in self.granted):
+                raise _NextReply("Only the user can help.", TOLD)
+        return result, error
+
+    def _exchange(self, tool: str, arguments: Row, thought: str) -> tuple[Any, str]:
+        if (tool, arguments) != self._failed:
+            self._skip_repeats()
         if not self.history:
             call = ToolCall(f"call_{self.turn}", tool, json.dumps(arguments))
             raise _NextReply(thought, "", call)
         *made, said = self._take()
         if made != [tool, arguments]:
             raise _HistoryMismatch
-        with suppress(ValueError):
-            result = json.JSONDecoder().raw_decode(said)[0]
-            return result, result.get("error", "") if isinstance(result, dict) else ""
-        return None, "unreadable"
+        result, error = _read(said)
+        self._failed = (tool, arguments) if error else None
+        return result, error
+
+    def _skip_repeats(self) -> None:
+        """Under other habits, it may have repeated the last call in vain."""
+        while self.history and self.history[0][:2] == self._failed and _read(self.history[0][2])[1]:
+            self._take()
+
+
+def _read(said: str) -> tuple[Any, str]:
+    if said.startswith("Waited"):
+        return None, ""
+    with suppress(ValueError):
+        result = json.JSONDecoder().raw_decode(said)[0]
+        return result, result.get("error", "") if isinstance(result, dict) else ""
+    return None, "unreadable"

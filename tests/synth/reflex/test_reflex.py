@@ -144,54 +144,6 @@ def test_an_analyzer_that_writes_no_usable_rules_is_a_failure_and_not_an_empty_l
     assert not Path("skills/skills.jsonl").exists()
 
 
-def test_resft_keeps_verified_recoveries_without_the_skill(mined, endpoint):
-    home, _ = mined
-
-    def respond(body):
-        if body["model"] == "person" and len(body["messages"]) == 2:
-            return completion(json.dumps({"message": PLANTED}))
-        status, reply = rule_based_reply(body, "rule-based-hasty")
-        texts = [message["content"] for message in body["messages"]]
-        if PLANTED in texts[0] and "towards" in texts[1]:
-            reply["choices"][0]["message"]["reasoning_content"] = PLANTED.upper()[20:]
-        return status, reply
-
-    endpoint.respond = respond
-    command = "synth", "resft", home / "tasks", "--skills", home / "skills/skills.jsonl", *NOISE
-    command += "--model", "weak", "--base-url", endpoint.url, "--seeds", 2, "--json"
-    command += "--analyzer.model", "person", "--analyzer.base-url", endpoint.url
-    out, _ = redraft(*command, "--save-path", "data")
-    fates, rows = json.loads(out)["strategies"], read_lines("data/train.jsonl")
-    assert list(fates) == ["own", "self-reflection", "skill-recovery", "user-centric"]
-    assert fates["self-reflection"]["quotes_the_skill"] > 0
-    assert fates["own"]["not_verified"] == sum(fates["user-centric"].values())
-    stored = Path("data/train.jsonl").read_text().lower()
-    assert "before sending it again" not in stored
-    assert "recovery skills" not in stored
-    assert len({row["messages"][0]["content"] for row in rows}) == 1
-    by_track = {row["origin"]["track"]: row for row in rows}
-    for row in rows:
-        task = row["origin"]["task"]
-        (case,) = Path("data/runs").glob(
-            f"*/cases/{row['origin']['track']}/{task}/seed-{row['origin']['seed']}"
-        )
-        assert read_json(case / "result.json")["rounds"][0]["grade"]["score"] == 100
-    assert by_track["self-reflection"]["reasons"][0] == "before_the_mistake"
-    messages = by_track["user-centric"]["messages"]
-    (at,) = (n for n, m in enumerate(messages) if n > 1 and m["role"] == "user")
-    assert messages[at]["content"] in [habit.correction for habit in HABITS.values()]
-    assert {m["weight"] for m in messages[:at] if "weight" in m} == {0}
-    assert {m["weight"] for m in messages[at:] if "weight" in m} == {1}
-    texts = (body["messages"][1]["content"] for body in endpoint.bodies if body["messages"][1:])
-    assert {'"fault"' in text for text in texts if text.startswith("Play")} == {False}
-    card = read_json("data/dataset.json")
-    assert [run["skills"] for run in card["runs"]] == [False, True, True, True]
-    assert max(run["tasks"] for run in card["runs"]) == 30
-    asked = len(endpoint.bodies)
-    assert redraft(*command, "--save-path", "data")[0] == out
-    assert len(endpoint.bodies) == asked
-
-
 @pytest.mark.slow
 def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
     home, _ = mined

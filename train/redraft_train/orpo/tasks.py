@@ -85,7 +85,9 @@ class Tasks:
     @cached_property
     def checksum(self) -> str:
         tasks = [(track, task.info.checksum, task.info.prompts) for track, task, _ in self._opened]
-        played = [defining(each, mode="json") for each in self.tracks.values()]
+        played = [
+            defining(each, mode="json", exclude={"fault_mode"}) for each in self.tracks.values()
+        ]
         return checksum([tasks, played, self._skills])
 
     def resuming(self, begun: Job) -> "Tasks":
@@ -98,6 +100,7 @@ class Tasks:
             unread = {key for key in RunSettings.model_fields if not family.reads(key)}
             unread_by_all &= unread
             if place in begun.tracks:
+                own = own.with_faults_of(begun.tracks[place])
                 tracks[place] = _with_values(own, RunSettings.parse(begun.tracks[place]), unread)
         rollouts = _with_values(self.settings.rollouts, earlier.rollouts, unread_by_all)
         kept: dict[str, object] = {"rollouts": rollouts}

@@ -23,7 +23,7 @@ from redraft_core.settings.traits import Trait, defining
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_synth.sources.authoring.steering import Steering
 from redraft_synth.sources.collections.choosing import collection_drafts, require_finished
-from redraft_synth.sources.environments.builtin import ENVIRONMENTS, TASKS_EACH
+from redraft_synth.sources.environments.builtin import TASKS_EACH, USUAL_ENVIRONMENTS
 from redraft_synth.sources.environments.splits import describe_splits, split_counts
 from redraft_synth.sources.problems.templates import TEMPLATES
 from redraft_synth.sources.settings import CollectionNames, TaskSettings
@@ -88,7 +88,7 @@ class Sources(Settings):
         every = {
             "tables": {"tables": settings.tables or tuple(TABLES)},
             "problems": {"families": settings.families or tuple(TEMPLATES)},
-            "tools": {"environments": settings.environments or tuple(ENVIRONMENTS)},
+            "tools": {"environments": settings.environments or tuple(USUAL_ENVIRONMENTS)},
         }
         for kind in self.builtin or ():
             settings = settings.model_copy(update=every[kind])

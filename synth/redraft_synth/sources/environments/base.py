@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from redraft_core.chat.messages import Tool, text_tool
 from redraft_synth.sources.levels import Level
@@ -53,7 +53,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Builtin:
-    cls: type
+    code: type | str
+    """The class, or the source of one named `Environment`."""
     state: Callable[[Random], Row]
     ledger: str
     """The attribute that holds the rows. The next three name the tools that work on them."""
@@ -62,6 +63,19 @@ class Builtin:
     """Two equivalent tools, so that there is a way round an outage."""
     remover: str
     jobs: Sequence[Job]
+
+    @cached_property
+    def cls(self) -> type:
+        if not isinstance(self.code, str):
+            return self.code
+        exec(self.code, defined := dict[str, Any]())  # Ours, from a template.
+        return cast(type, defined["Environment"])
+
+    @property
+    def source(self) -> str:
+        if isinstance(self.code, str):
+            return self.code
+        return f"from typing import Any\n\n\n{inspect.getsource(self.code)}"
 
     @property
     def about(self) -> str:

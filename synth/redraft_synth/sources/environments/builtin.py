@@ -1,16 +1,17 @@
 """The built-in environments, and their seeded tasks."""
 
-import inspect
 from random import Random
 
 from redraft_synth.admission.drafts import Files
 from redraft_synth.sources.environments.billing import BILLING
 from redraft_synth.sources.environments.files import tool_task_files
+from redraft_synth.sources.environments.ledgers import LEDGERS
 from redraft_synth.sources.environments.rooms import MEETING_ROOMS
 from redraft_synth.sources.environments.warehouse import WAREHOUSE
 from redraft_synth.sources.levels import LEVELS, Level
 
-ENVIRONMENTS = {"billing": BILLING, "rooms": MEETING_ROOMS, "warehouse": WAREHOUSE}
+USUAL_ENVIRONMENTS = {"billing": BILLING, "rooms": MEETING_ROOMS, "warehouse": WAREHOUSE}
+ENVIRONMENTS = USUAL_ENVIRONMENTS | LEDGERS
 TASKS_EACH = 60
 _CHECKS = """def check_added(before, after):
     new = [row for row in after[{ledger!r}] if row not in before[{ledger!r}]]
@@ -45,5 +46,5 @@ def environment_files(name: str, number: int, seed: int, level: Level = "hard") 
         builtin.tools,
         _CHECKS.format(ledger=builtin.ledger, added=added, removed=removed),
         [{"name": tool, "arguments": given} for tool, given in calls],
-        (f"from typing import Any\n\n\n{inspect.getsource(builtin.cls)}", vars(environment)),
+        (builtin.source, vars(environment)),
     )

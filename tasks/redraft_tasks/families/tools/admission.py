@@ -1,5 +1,6 @@
-"""Admits a tool task: doing nothing must fail, and any reference must pass, twice alike."""
+"""Admits a tool task: doing nothing must fail, and any reference must pass, also under faults."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -7,12 +8,16 @@ from msgspec import structs
 from redraft_core.base.errors import Failure
 from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
 from redraft_tasks.admission import SOLUTIONS, AdmissionRules, TaskRejected, malformed
-from redraft_tasks.families.tools.environments.base import ENVIRONMENT
+from redraft_tasks.families.tools.environments.base import ENVIRONMENT, calls_of
 from redraft_tasks.families.tools.environments.workers import WorkerReply
+from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE, TRANSIENT
 from redraft_tasks.families.tools.folder import Call, parse_calls, read_value
+from redraft_tasks.families.tools.noise.fitted import FittedNoise
+from redraft_tasks.families.tools.noise.reference import ReferenceAgent
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
 
 REFERENCE = f"{SOLUTIONS}/reference.json"
+_NOISES = (OUTAGE,), (LOST_REPLY,), TRANSIENT
 
 
 class ToolAdmission(AdmissionRules[ToolTask]):
@@ -33,7 +38,28 @@ class ToolAdmission(AdmissionRules[ToolTask]):
             if task.folder.spec.mcp:
                 detail += " Mend its `reset`, or match times with `volatile`."
             raise TaskRejected("flaky", detail)
+        if calls:
+            for families in _NOISES:
+                await _require_recovery(task, calls, families)
         return Calibration(100, 0)
+
+
+async def _require_recovery(task: ToolTask, solution: list[Call], families: Sequence[str]) -> None:
+    """With a fault on every call that can have one."""
+    environment = task.make_environment()
+    noise = FittedNoise(1, dict.fromkeys(families, 1), task.folder, task.info.checksum, environment)
+    try:
+        await (agent := ReferenceAgent(noise)).play(solution)
+        calls = calls_of(noise.executed(agent.actions))
+        if verdict_of(await environment.verify(calls)).score:
+            return
+    finally:
+        await environment.close()
+    why = "The checks may depend on how many calls are made, as through the clock."
+    if OUTAGE in families:
+        why = "Each list of `alternatives` must hold only tools that the checks accept alike."
+    made = ", ".join(name for name, _ in calls)
+    raise TaskRejected("no_recovery", f"Under faults the solution becomes {made}, and fails. {why}")
 
 
 def _reference(task: ToolTask, folder: Path) -> list[Call]:

@@ -1,6 +1,7 @@
 """One conversation in which the agent serves a user's request through an environment's tools."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -176,6 +177,10 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
         settings = settings.model_copy(update={"noise_seed": seed})
         return cast("ToolTask", task).under(settings.conditions[0], settings, clean_seeds)
 
+    def with_passing_faults(self, task: Task) -> Task:
+        own = cast("ToolTask", task)
+        return own.with_changes(noise=replace(own.noise, needs_recovery=False))
+
     def read_skills(self, tasks: Sequence[Task], library: Path) -> Mapping[str, Sequence[str]]:
         from redraft_tasks.families.tools.skills import skills_for
 
@@ -227,7 +232,7 @@ async def _check_server(task: "ToolTask", launcher: "Launcher") -> None:
         served = await launcher.tools(task.info.id)
     except Failure as failure:
         raise UsageError(f"{task.info.id}: {failure.detail}.") from None
-    if changed := [tool.name for tool in task.tools if tool not in served]:
+    if changed := [tool.name for tool in task.folder.tools if tool not in served]:
         raise UsageError(
             f"The server {task.environment} has changed or dropped {changed[0]} since "
             f"{task.info.id} was made. Make the tasks again."

@@ -9,11 +9,11 @@ TRANSIENT = (
     *("timeout", "rate_limit", "auth_permission", "not_found", "invalid_input"),
     *("server_unavailable", "connection", "execution_failure"),
 )
-"""Agent-Reflex's eight families, in order. The tool does not run, and a retry is a fresh draw."""
+"""Agent-Reflex's eight families, in order. Each passes once the agent has recovered from it."""
 OUTAGE, LOST_REPLY = "outage", "lost_reply"
 CORRUPTIONS = ("wrong", "incomplete", "misleading", "padded")
 HARD = (OUTAGE, LOST_REPLY, *CORRUPTIONS)
-"""The faults that a retry does not solve."""
+"""Redraft's own families."""
 FAULTS = (*TRANSIENT, *HARD)
 FAULT_PREFIX, USER_PREFIX = "fault_", "user_"
 """How the names of a case's counters of injected faults and of simulated users begin."""

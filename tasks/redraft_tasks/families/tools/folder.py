@@ -125,6 +125,11 @@ def _tool(raw: Any, place: str) -> Tool:
     return Tool(str(raw["name"]), str(raw.get("description") or ""), whole)
 
 
+def takes(tool: Tool, arguments: dict[str, Any]) -> bool:
+    """Whether the arguments' names fit the tool."""
+    return {*(tool.parameters.get("required") or ())} <= arguments.keys() <= tool.arguments.keys()
+
+
 def write_calls(calls: list[Call]) -> str:
     """A candidate: the calls that ran, one a line."""
     lines = (json.dumps({"name": n, "arguments": a}, ensure_ascii=False) for n, a in calls)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, NonNegativeInt
 
+from redraft_core.base.console import notify
+from redraft_core.base.errors import UsageError
 from redraft_core.loop.settings import BaselineSetting
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
@@ -14,6 +16,7 @@ from redraft_tasks.selection import TrackSettings
 
 Split = Literal["mining", "selection", "evaluation", "resft", "orpo"]
 UserKind = Literal["plain", "vague", "contradictory", "digressive"]
+FaultMode = Literal["recovery", "retry"]
 Condition = Literal["clean", "tool-noise", "user-noise", "both"]
 CLEAN: Condition = "clean"
 SUFFIXES: dict[Condition, str] = {
@@ -50,6 +53,26 @@ class ToolSettings(Settings):
     """For the baseline ExpeL in `eval`: the rules and successes from `synth experience`."""
     experience_examples: Annotated[NonNegativeInt, Trait.ADDED] = 2
     """How many of those successes the agent is shown. 0 leaves only the rules."""
+    fault_mode: Annotated[FaultMode | None, Trait.ADDED, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = (
+        None
+    )
+    """`recovery`, the default: a fault fits its call, and needs the right recovery. `retry`: a
+    retry solves the eight usual families, as in Agent-Reflex's released code."""
+
+    def with_faults_of(self, stored: Mapping[str, Any]) -> Self:
+        """Stored work goes on with its own faults. Before `fault_mode`, a retry solved them."""
+        begun = stored.get("fault_mode", "retry") or "recovery"
+        if not stored.get("noise") or begun == (self.fault_mode or "recovery"):
+            return self
+        if self.fault_mode:
+            raise UsageError(
+                f"This was begun with --fault-mode {begun}. Leave the flag out to resume it, or "
+                "use another --save-path."
+            )
+        notify(
+            "Note: this began with faults that a retry solves, and keeps them (--fault-mode retry)."
+        )
+        return self.model_copy(update={"fault_mode": "retry"})
 
 
 class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):

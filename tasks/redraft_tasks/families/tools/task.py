@@ -2,9 +2,8 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from redraft_core.chat.replies import Ask
 from redraft_core.chat.roles import JUDGE, USER
 from redraft_core.loop.task import BadCall, Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, Verdict
-from redraft_core.store.trajectory import Trajectory
+from redraft_core.store.trajectory import Trajectory, Turn
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
 from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
@@ -26,12 +25,16 @@ from redraft_tasks.families.tools.folder import (
     parse_calls,
     write_calls,
 )
+from redraft_tasks.families.tools.noise.fitted import FittedNoise, granted_in, wait_tool
 from redraft_tasks.families.tools.noise.injection import WORDINGS, Noise
+from redraft_tasks.families.tools.noise.obstacles import ERRORS
 from redraft_tasks.families.tools.paging import page_of, repeated_call
 from redraft_tasks.families.tools.settings import Condition, ToolTrackSettings
 from redraft_tasks.families.tools.users import PROMPTS, User
 from redraft_tasks.family import TOOLS
 
+CANCELLED = "This call was cancelled, and had no effect."
+"""In a retry's history, the result of a wrong call whose effect was undone."""
 _WORDING = checksum([PROMPTS.checksum, WORDINGS])
 
 
@@ -48,6 +51,8 @@ class NoiseConfig:
     """Seeds below this number get no noise."""
     attempt: int = 1
     """A later attempt at a case meets the same user, and draws its faults anew."""
+    needs_recovery: bool = False
+    """Faults are those of `FittedNoise`, and the agent has a tool to wait with."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,16 @@ class ToolTask(Task):
     def __post_init__(self) -> None:
         folder = self.folder
         self.brief, self.tools = folder.spec.request.strip(), folder.tools
+        wording = _WORDING
+        if self.noise.needs_recovery:
+            self.tools, wording = [*self.tools, wait_tool(self.tools)], checksum([wording, ERRORS])
         self.info = TaskInfo(
             folder.path.name + (f".{self.retry.name}" if self.retry else ""),
             TOOLS,
             source=folder.spec.held_out_as,
             credit=folder.spec.credit,
             checksum=folder.checksum,
-            prompts=checksum([_WORDING, self.skills, repr(self.retry)]),
+            prompts=checksum([wording, self.skills, repr(self.retry)]),
             image=self.image,
         )
 
@@ -95,6 +103,27 @@ class ToolTask(Task):
     def open(self, folder: Path, ask: Ask) -> Episode:
         return ToolEpisode(self, ask)
 
+    def draws_for(self, seed: int) -> tuple[NoiseConfig, str]:
+        """The noise of the case with that seed, and the key from which it is drawn."""
+        config = self.noise if seed >= self.noise.clean_seeds else NoiseConfig()
+        own = self.retry.seed if self.retry else seed
+        return config, f"{config.seed} {self.info.checksum} {own}"
+
+    def noise_for(self, seed: int, environment: Environment) -> Noise:
+        config, key = self.draws_for(seed)
+        key += f" attempt {config.attempt}" if config.attempt > 1 else ""
+        kind = FittedNoise if self.noise.needs_recovery else Noise
+        return kind(config.chance, config.weights, self.folder, key, environment)
+
+    async def states_after(self, histories: Iterable[Sequence[Action]], seed: int) -> list[str]:
+        """Each history is the start of the case with that seed."""
+        noise = self.noise_for(seed, environment := self.make_environment())
+        try:
+            played = [await environment.verify(calls_of(noise.executed(h))) for h in histories]
+        finally:
+            await environment.close()
+        return [reply.state for reply in played]
+
     def with_changes(self, **changes: Any) -> Self:
         other = replace(self, **changes)
         other.info.calibration = self.info.calibration
@@ -104,13 +133,15 @@ class ToolTask(Task):
         self, condition: Condition, settings: ToolTrackSettings, clean_seeds: int = 0
     ) -> Self:
         """A copy that meets the noise which the settings give to this condition."""
+        chance = settings.noise if condition in ("tool-noise", "both") else 0
         noise = NoiseConfig(
-            chance=settings.noise if condition in ("tool-noise", "both") else 0,
+            chance=chance,
             weights=fault_weights(settings.faults),
             users=sorted(set(settings.user_noise)) if condition in ("user-noise", "both") else (),
             user_is_model=USER in settings.roles,
             seed=settings.noise_seed,
             clean_seeds=clean_seeds,
+            needs_recovery=bool(chance) and settings.fault_mode != "retry",
         )
         return self.with_changes(noise=noise)
 
@@ -122,30 +153,31 @@ class ToolEpisode(Episode):
 
     def attach(self, trajectory: Trajectory, seed: int) -> None:
         task, self._trajectory = self._task, trajectory
-        config = task.noise if seed >= task.noise.clean_seeds else NoiseConfig()
-        key = f"{config.seed} {task.info.checksum} {task.retry.seed if task.retry else seed}"
-        draws = key if config.attempt == 1 else f"{key} attempt {config.attempt}"
-        self._noise = Noise(config.chance, config.weights, task.folder.spec, draws)
+        config, key = task.draws_for(seed)
+        self._noise = task.noise_for(seed, self._environment)
         self._last: dict[int, str] = {}
         """The whole text of the latest return, by its position among the actions."""
         self._user = None
         if config.users:
-            kind = random.Random(f"user {key}").choice(config.users)
-            self._user = User(kind, task.brief, key, self._ask if config.user_is_model else None)
+            user = random.Random(f"user {key}").choice(config.users)
+            self._user = User(user, task.brief, key, self._ask if config.user_is_model else None)
 
     async def opening(self) -> Opening:
         task = self._task
         system = Message("system", PROMPTS("system", about=task.folder.spec.about))
         skill = skill_text(task.skills)
         if task.retry:
-            return Opening((system, *task.retry.messages), skill, task.retry.reasons)
+            history = task.retry.messages
+            return Opening((system, *history), skill, task.retry.reasons, skill_at=len(history))
         request = await self._user.open() if self._user else task.brief
         return Opening((system, Message("user", request)), skill)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
-        if fault := self._environment.argument_error(tool, arguments):
-            raise BadCall(f"Not run: {fault}.")
         actions = self._actions()
+        if all(tool != own.name for own in self._task.folder.tools):  # It waits.
+            return await self._play(actions, tool, arguments)
+        if fault := self._environment.argument_error(tool, self._noise.plain(actions, arguments)):
+            raise BadCall(f"Not run: {fault}.")
         if (at := repeated_call(actions, tool, arguments)) is not None:
             if at not in self._last:  # The episode was resumed.
                 await self._play(actions[:at], tool, arguments)
@@ -155,7 +187,15 @@ class ToolEpisode(Episode):
         return page_of(text, 0), effect
 
     async def user_reply(self, words: str) -> str | None:
-        return await self._user.answer(self._trajectory.contexts[-1]) if self._user else None
+        granted = self._granted()
+        if grant := self._noise.grant(self._actions(), granted, words):
+            return grant
+        if not self._user:
+            return None
+        # The user never sees a skill, which may end one of the first messages.
+        first, turns = self._trajectory.opened.without_skill(), self._trajectory.contexts[-1]
+        seen = [*(Turn(message, 1) for message in first), *turns[len(first) :]]
+        return await self._user.answer(seen, grants=len(granted))
 
     async def unsubmitted_work(self, last_words: str = "") -> str:
         return write_calls(calls_of(self._executed()))
@@ -188,8 +228,7 @@ class ToolEpisode(Episode):
     async def _play(
         self, earlier: list[Action], tool: str, arguments: dict[str, Any]
     ) -> tuple[str, Effect]:
-        run = partial(self._environment.call, _that_ran(earlier), tool, arguments)
-        text, effect = await self._noise.call(earlier, tool, run)
+        text, effect = await self._noise.call(earlier, (tool, arguments), self._granted())
         self._last = {len(earlier): text}
         return text, effect
 
@@ -197,20 +236,20 @@ class ToolEpisode(Episode):
         return [*(self._task.retry.actions if self._task.retry else ()), *self._trajectory.actions]
 
     def _executed(self) -> list[Action]:
-        return _that_ran(self._actions())
+        return self._noise.executed(self._actions())
+
+    def _granted(self) -> set[str]:
+        state = self._trajectory
+        return granted_in(state.messages if state.contexts else [], self._task.tools)
 
     def _calls_in(self, candidate: str) -> list[Call] | None:
         calls = parse_calls(json_or_none(candidate))
-        known = {tool.name for tool in self._task.tools}
+        known = {tool.name for tool in self._task.folder.tools}
         return calls if all(name in known for name, _ in calls or ()) else None
 
 
-def _that_ran(actions: Sequence[Action]) -> list[Action]:
-    return [action for action in actions if action.effect.result is not None]
-
-
 def skill_text(skills: Sequence[str]) -> str:
-    """The text that is appended to the system message."""
+    """The text that is appended to the system message, or in a retry to the history."""
     return "\n\n" + PROMPTS("skill", skills=skills) if skills else ""
 
 

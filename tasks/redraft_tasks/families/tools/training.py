@@ -30,9 +30,10 @@ class ToolTraining(TrainingRules):
     def quoted_skill(self, trajectory: Trajectory) -> str | None:
         if not (skill := trajectory.opened.skill):
             return None
-        system, request, *later = trajectory.messages
+        first = trajectory.opened.without_skill()
+        later = trajectory.messages[len(first) :]
         tools = (tool.description for tool in trajectory.tools)
-        public = "\n".join([system.content.removesuffix(skill), request.content, *tools])
+        public = "\n".join([*(message.content for message in first), *tools])
         texts = []
         for reply in (message for message in later if message.role == "assistant"):
             texts += [reply.content, reply.reasoning, *(str(c.parsed()) for c in reply.tool_calls)]

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -23,14 +24,14 @@ RETURN = '{"id": "N12", "open": 340}'
 
 
 async def episode(tools, chance, faults, seed, **spec):
-    noise = Noise(chance, fault_weights(faults), ToolSpec(source="s", request="r", **spec), seed)
-    actions, texts = [], []
-
-    async def run():
+    async def call(*_):
         return ToolResult(RETURN, False, "digest")
 
+    folder = SimpleNamespace(spec=ToolSpec(source="s", request="r", **spec))
+    noise = Noise(chance, fault_weights(faults), folder, seed, SimpleNamespace(call=call))
+    actions, texts = [], []
     for tool in tools:
-        text, effect = await noise.call(actions, tool, run)
+        text, effect = await noise.call(actions, (tool, {}))
         actions.append(Action(tool, {}, effect))
         texts.append(text)
     return [action.effect for action in actions], texts
@@ -94,7 +95,9 @@ async def test_an_extra_call_to_one_tool_does_not_move_the_faults_of_another():
 async def test_injected_errors_have_the_form_of_real_ones_and_are_recorded():
     write_counter("task", error='{"success": false, "error": "{message}"}')
     failing = calls(("run", {"code": "int('\"x')"}))
-    ((result, trajectory),) = await play("task", Script(*[failing] * 12, says("No.")), noise=0.5)
+    ((result, trajectory),) = await play(
+        "task", Script(*[failing] * 12, says("No.")), noise=0.5, fault_mode="retry"
+    )
     assert {(*json.loads(said),) for said in results_of(trajectory)} == {("success", "error")}
     faults = Counter(f"fault_{a.effect.fault}" for a in trajectory.actions if a.effect.fault)
     assert 0 < faults.total() < 12

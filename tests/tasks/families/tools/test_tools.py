@@ -7,7 +7,7 @@ from backends import in_every_backend
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.models.settings import RULE_BASED_POLICIES
 from redraft_synth.rollouts.teacher import RuleBasedTeacher
-from redraft_synth.sources.environments.builtin import ENVIRONMENTS
+from redraft_synth.sources.environments.builtin import USUAL_ENVIRONMENTS
 from redraft_tasks.folders.resources import TaskResources, try_candidate
 from redraft_tasks.settings import RunSettings
 from support import Script, calls
@@ -33,7 +33,7 @@ async def test_a_plain_reply_ends_the_episode_and_the_verdict_never_reaches_the_
     assert seen[0] == seen[1]
 
 
-@pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.parametrize("name", [*USUAL_ENVIRONMENTS, "bakery"])
 async def test_on_every_builtin_task_doing_nothing_scores_0_and_a_policy_100(name):
     write_builtin("tasks", name)
     idle = await play("tasks", Script(*[says("Done.")] * 60), "idle")

@@ -30,6 +30,9 @@ class ToolResult(NamedTuple):
 
 
 class Environment(Protocol):
+    can_branch: bool = False
+    """`verify` can try calls on a copy of the state, quickly and without harm."""
+
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
     ) -> ToolResult:
@@ -74,6 +77,7 @@ def check_replay(recorded: Sequence[Action], reply: WorkerReply) -> None:
 class PythonEnvironment(Environment):
     folder: ToolFolder
     workers: EnvironmentWorkers
+    can_branch = True
 
     async def call(
         self, earlier: Sequence[Action], tool: str, arguments: dict[str, Any]
