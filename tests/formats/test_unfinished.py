@@ -1,6 +1,7 @@
 """What a release left unfinished resumes. Mend the code or migrate; never edit a sample."""
 
 import json
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -11,11 +12,12 @@ from filelock import FileLock
 from faults import is_check
 from formats.resuming import copy_here, model_calls, outcome, request_key, run
 from support import completion
+from tool_tasks import rule_based_reply
 from training import logged
 
 FAMILIES = "tables", "tables-in-full", "problem", "scripted", "competition", "tools", "research"
 FAMILIES += "bfcl", "tau2", "python"
-SYNTHESIS = "tasks", "authoring", "dataset", "skills", "resft", "recipe"
+SYNTHESIS = "tasks", "authoring", "dataset", "skills"
 UNORDERED = {"spending_cap"}
 """No stored checksum holds these keys, and their place in the output is free."""
 
@@ -119,6 +121,28 @@ def test_a_killed_command_resumes_and_extends_with_the_calls_and_results_of_its_
         for path, then in step["outcome"].items():
             assert_holds(now[path], then, path)
     assert stamps().items() >= stamped.items()
+
+
+@pytest.mark.parametrize("name", ["resft", "recipe"])
+def test_recoveries_that_were_begun_are_refused_for_their_prompts_and_sampled_anew(
+    name, restore, endpoint
+):
+    """The policy's own episodes are kept, with the faults that they met."""
+    *earlier, last = restore(name)["steps"]
+    for step in earlier:
+        run(step["command"], endpoint.url)
+    said = run(last["command"], endpoint.url, status=2)[1]
+    assert "corrected the prompts of ReSFT's strategies" in said
+    assert not model_calls(endpoint.bodies)
+    for folder in re.search("Move (.*) elsewhere", said)[1].split(", "):
+        shutil.rmtree(folder)
+    before = records()
+    endpoint.respond = lambda body: rule_based_reply(body, "rule-based-hasty")
+    run(last["command"], endpoint.url)
+    assert records().items() > before.items()
+    (rows,) = Path().glob("**/train.jsonl")
+    assert '"self-reflection"' in rows.read_text()
+    assert '"wait"' not in rows.read_text()
 
 
 def test_a_pending_regrade_leaves_the_earlier_grading_standing(restore, endpoint):

@@ -27,7 +27,7 @@ nursery garden planting trees plant young grown clear
 payroll employee bonus points award publicly privately rescind
 press title run copies print mono colour pulp
 railway train coupling wagons attach ahead behind detach
-school class issue laptops assign new used reclaim
+school class handout laptops assign new used reclaim
 studio album session hours book mornings evenings drop
 telecom account credit minutes add prepaid postpaid deduct
 utility district feed units route overhead underground cut
@@ -109,7 +109,7 @@ def _ledger(
     which = f"{subject} {{{key}}}"
     jobs = (
         Job(f"{verb.title()} {{{unit}}} {unit} for {which}.", draw_some, add_some, "easy"),
-        Job(f"{verb.title()} all that is open for {which}.", draw_rest, add_rest, "medium"),
+        Job(f"{verb.title()} all that is open for {which}.", draw_rest, add_rest),
         Job(
             f"A {entry} for {which} was made twice. {undo.title()} the later one.",
             draw_twins,

@@ -17,7 +17,6 @@ from redraft_tasks.families.tools.noise.reference import ReferenceAgent
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
 
 REFERENCE = f"{SOLUTIONS}/reference.json"
-_NOISES = (OUTAGE,), (LOST_REPLY,), TRANSIENT
 
 
 class ToolAdmission(AdmissionRules[ToolTask]):
@@ -39,8 +38,11 @@ class ToolAdmission(AdmissionRules[ToolTask]):
                 detail += " Mend its `reset`, or match times with `volatile`."
             raise TaskRejected("flaky", detail)
         if calls:
-            for families in _NOISES:
-                await _require_recovery(task, calls, families)
+            if task.folder.spec.alternatives:
+                await _require_recovery(task, calls, [OUTAGE])
+            if task.make_environment().can_branch:
+                await _require_recovery(task, calls, [LOST_REPLY])
+            await _require_recovery(task, calls, TRANSIENT)
         return Calibration(100, 0)
 
 
@@ -56,7 +58,7 @@ async def _require_recovery(task: ToolTask, solution: list[Call], families: Sequ
     finally:
         await environment.close()
     why = "The checks may depend on how many calls are made, as through the clock."
-    if OUTAGE in families:
+    if LOST_REPLY not in families and task.folder.spec.alternatives:
         why = "Each list of `alternatives` must hold only tools that the checks accept alike."
     made = ", ".join(name for name, _ in calls)
     raise TaskRejected("no_recovery", f"Under faults the solution becomes {made}, and fails. {why}")

@@ -108,12 +108,17 @@ async def test_a_reminder_after_an_empty_reply_is_not_the_users_answer():
     assert agent.requests[-1].messages[-1].content.endswith("Count to 3, for Ada.")
 
 
-async def test_restored_state_equals_the_originals_at_every_turn():
+@pytest.mark.parametrize(
+    ("mode", "faults"), [("retry", "timeout,lost_reply"), ("recovery", "timeout,rate_limit")]
+)
+async def test_restored_state_equals_the_originals_at_every_turn(mode, faults):
     """The tool draws ids, numbers and times, and each resumption is in new processes."""
     write_counter("task")
-    replies, noise = [*[ADD] * 10, says("Done.")], {"noise": 0.6, "faults": "timeout,lost_reply"}
+    waits = [calls(("wait", {"seconds": 40}))] * (mode == "recovery")
+    replies = [*[ADD, ADD, *waits] * 5, says("Done.")]
+    noise = {"noise": 0.6, "faults": faults, "fault_mode": mode}
     ((whole, original),) = await play("task", Script(*replies), "whole", **noise)
-    assert {action.effect.fault for action in original.actions} == {None, "timeout", "lost_reply"}
+    assert {action.effect.fault for action in original.actions} == {None, *faults.split(",")}
     for reply in replies:
         agent = Script(reply, Failure("endpoint", "gone"))
         ((result, resumed),) = await play("task", agent, "broken", **noise)
