@@ -19,8 +19,8 @@ from redraft_core.store.run import cases
 from redraft_synth.reflex.rollouts import rollouts_of
 from redraft_synth.reflex.runs import Runs, settings_of
 from redraft_tasks.families.tools.family import FAMILY
-from redraft_tasks.families.tools.settings import condition_of
 from redraft_tasks.families.tools.task import ToolTask
+from redraft_tasks.noise.settings import condition_of
 from redraft_tasks.settings import RunSettings
 
 WITHOUT = "without"

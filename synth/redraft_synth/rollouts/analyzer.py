@@ -17,8 +17,8 @@ from redraft_synth.rollouts.habits import (
     IS_GONE,
     LASTS_FOR,
 )
-from redraft_tasks.families.tools.faults import OUTAGE
 from redraft_tasks.families.tools.noise.fault_logs import is_failure
+from redraft_tasks.noise.faults import OUTAGE
 
 Line = dict[str, Any]
 _VERBS = "Label ", "Find ", "Write ", "Locate ", "Interrupt "

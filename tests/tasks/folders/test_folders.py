@@ -16,16 +16,11 @@ from redraft_graders.cpp.problem import Problem
 from redraft_graders.paths import inside
 from redraft_tasks.families.ml.folder import TaskFolder
 from redraft_tasks.families.scripted.folder import ScriptedFolder
-from redraft_tasks.families.tools.folder import (
-    ToolFolder,
-    parse_calls,
-    parse_tools,
-    parse_value,
-    write_calls,
-)
+from redraft_tasks.families.tools.folder import ToolFolder, parse_calls, parse_tools, write_calls
 from redraft_tasks.families.tools.mcp.servers import Server
 from redraft_tasks.folders.links import refuse_links_out
 from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.json_text import parse_value
 from redraft_tasks.settings import RunSettings
 from scripted import example, write_scripted
 from support import write_task

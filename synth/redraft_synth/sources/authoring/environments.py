@@ -19,9 +19,10 @@ from redraft_synth.sources.authoring.assignment import PROMPTS, Assignment, read
 from redraft_synth.sources.environments.files import tool_task_files
 from redraft_tasks.admission import TaskRejected, reject_if_malformed
 from redraft_tasks.families.tools.environments.workers import EnvironmentWorkers
-from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, parse_value, read_tools
+from redraft_tasks.families.tools.folder import CODE, TOOLS, ToolSpec, read_tools
 from redraft_tasks.families.tools.mcp.servers import WrittenTask
 from redraft_tasks.folders.resources import TaskResources
+from redraft_tasks.json_text import parse_value
 from redraft_tasks.workspace.workspace import give_to_sandbox_user
 
 TESTS, TASKS, ABOUT, DROPPED = "tests.py", "tasks.json", "about.md", "dropped.txt"

@@ -17,7 +17,8 @@ from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.environments.files import tool_task_files
 from redraft_synth.sources.environments.splits import ToolDraft
 from redraft_tasks.admission import malformed
-from redraft_tasks.families.tools.folder import parse_tools, parse_value
+from redraft_tasks.families.tools.folder import parse_tools
+from redraft_tasks.json_text import parse_value
 
 _CHECKS = """def _as_check(source):
     def check(before, after):

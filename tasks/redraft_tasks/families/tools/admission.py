@@ -10,11 +10,11 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Calibration
 from redraft_tasks.admission import SOLUTIONS, AdmissionRules, TaskRejected, malformed
 from redraft_tasks.families.tools.environments.base import ENVIRONMENT, calls_of
 from redraft_tasks.families.tools.environments.workers import WorkerReply
-from redraft_tasks.families.tools.faults import LOST_REPLY, OUTAGE, TRANSIENT
 from redraft_tasks.families.tools.folder import Call, parse_calls, read_value
 from redraft_tasks.families.tools.noise.fitted import FittedNoise
 from redraft_tasks.families.tools.noise.reference import ReferenceAgent
 from redraft_tasks.families.tools.task import ToolTask, verdict_of
+from redraft_tasks.noise.faults import LOST_REPLY, OUTAGE, TRANSIENT
 
 REFERENCE = f"{SOLUTIONS}/reference.json"
 

@@ -13,17 +13,11 @@ from redraft_core.chat.roles import SUMMARISER, USER
 from redraft_core.loop.settings import StrategyName
 from redraft_core.loop.task import Task
 from redraft_tasks.admission import AdmissionRules
-from redraft_tasks.families.tools.settings import (
-    CLEAN,
-    SUFFIXES,
-    ToolSettings,
-    ToolTrackSettings,
-    condition_of,
-    has_attempts,
-)
+from redraft_tasks.families.tools.settings import ToolSettings, ToolTrackSettings, has_attempts
 from redraft_tasks.families.tools.training import ToolTraining
 from redraft_tasks.family import TOOLS, TasksByTrack
 from redraft_tasks.folders.resources import FolderFamily, TaskResources
+from redraft_tasks.noise.settings import CLEAN, SUFFIXES, condition_of
 from redraft_tasks.reports import FamilyReport, RunView
 
 if TYPE_CHECKING:
@@ -71,24 +65,16 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
                 "So it takes neither --control blind nor --actions reply."
             )
         rounds = _rounds(settings, is_evaluation)
-        tools = [] if settings.noise else ["--noise"]
-        users = [] if settings.user_noise else ["--user-noise"]
-        lacking_flags = {CLEAN: [], "tool-noise": tools, "user-noise": users, "both": tools + users}
-        possible = [each for each, flags in lacking_flags.items() if not flags]
-        for condition in settings.conditions:
-            if flags := lacking_flags[condition]:
-                raise UsageError(f"The condition {condition} needs {' and '.join(flags)}.")
+        conditions = settings.chosen_conditions(is_evaluation)
         if not settings.noise and (settings.fault_logs or settings.faults != ("transient",)):
             rate = error_rate(settings.fault_logs) if settings.fault_logs else settings.USUAL_NOISE
             raise UsageError(f"--faults and --fault-logs need a rate, such as --noise {rate:.2g}.")
         if USER in settings.roles and not settings.user_noise:
             raise UsageError("The role `user` needs --user-noise, such as --user-noise plain.")
-        usual = [each for each in possible if each != "both"] if is_evaluation else possible[-1:]
-        chosen = settings.conditions or usual
         decided: dict[str, Any] = {
             "rounds": rounds,
             "compact_at": 0,
-            "conditions": tuple(each for each in possible if each in chosen),
+            "conditions": conditions,
             "split": settings.split or ("evaluation" if is_evaluation else "mining"),
             "roles": {r: e for r, e in settings.roles.items() if r != USER or not e.is_rule_based},
         }

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -11,13 +10,13 @@ from typing import Any, Literal
 from msgspec import Raw
 
 from redraft_core.base.errors import UsageError
-from redraft_core.base.files import SPEC, checksum, read_text, well_formed
-from redraft_core.base.nesting import TOO_DEEP, TooDeep, shallow
+from redraft_core.base.files import SPEC, checksum, read_text
 from redraft_core.chat.messages import Tool
 from redraft_core.models.origin import WHOLE
 from redraft_core.sandbox.base import Limits
 from redraft_core.store.task_file import TaskFile
 from redraft_tasks.families.tools.settings import Split
+from redraft_tasks.json_text import parse_value
 
 TOOLS, CHECKS, CODE, STATE = "tools.json", "checks.py", "environment.py", "state.json"
 Call = tuple[str, dict[str, Any]]
@@ -64,24 +63,6 @@ class ToolFolder:
             raise UsageError(f"{path / SPEC}: alternatives names {min(unknown)}, which is no tool.")
         facts = spec.model_dump(mode="json", exclude={"split", "split_by"})
         self.checksum = checksum([facts, self.tools, self.checks, self.code, self.state])
-
-
-def parse_value(text: str, origin: object) -> Any:
-    """Parsed with Python's `json`, as environments do, which allows Infinity and NaN."""
-    try:
-        return json.loads(well_formed(json.dumps(shallow(json.loads(text)), ensure_ascii=False)))
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{origin}, line {error.lineno}: not valid JSON: {error.msg}.") from None
-    except (RecursionError, TooDeep):
-        raise UsageError(f"{origin} is {TOO_DEEP}.") from None
-    except ValueError:
-        raise UsageError(f"{origin} has a number with too many digits.") from None
-
-
-def json_or_none(text: str) -> Any:
-    """None for text that is not JSON."""
-    with suppress(UsageError):
-        return parse_value(text, "")
 
 
 def as_raw(value: Any) -> Raw:

@@ -1,35 +1,38 @@
 """Success on tool tasks: over repeated tries, and by fault, user and environment."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from statistics import fmean
 from typing import get_args
 
 from redraft_core.base.console import counted
 from redraft_core.chat.roles import USER
 from redraft_core.models.origin import split_of
 from redraft_core.store.outcomes import JUDGE_ERROR
-from redraft_core.store.run import Case, Result
 from redraft_tasks.families.tools.baselines.experience import BY_STAND_IN, UNSEEN
-from redraft_tasks.families.tools.faults import FAULT_PREFIX, FAULTS, USER_PREFIX
-from redraft_tasks.families.tools.settings import CLEAN, Split, condition_of, has_attempts
+from redraft_tasks.families.tools.settings import Split, has_attempts
 from redraft_tasks.family import RULE_BASED_USER
+from redraft_tasks.noise.report import (
+    RECOVERY,
+    TOPIC,
+    by_fault,
+    by_user,
+    fault_counts,
+    faults_in_words,
+    recovery_rate,
+    success_rate,
+)
+from redraft_tasks.noise.settings import CLEAN, WITH_FAULTS, WITH_USERS, condition_of
 from redraft_tasks.reports import (
     FamilyReport,
     Rate,
     RateTable,
     RunView,
-    group_by_task,
     mean_score,
     pass_k_scores,
 )
 
 _SPLITS = set(get_args(Split))
 _MEANS = "Each is a mean over tasks, not episodes. pass^k: k tries of a task all succeed."
-_RECOVERY = (
-    "Recovery: success among the episodes that met a fault, which are the longer ones. "
-    "An episode counts under each family that it met."
-)
 _ATTEMPTS = (
     "With several attempts, a case counts once, and succeeds if any of them passed. pass^k, "
     "recovery and the families of faults describe single episodes, and are then left out."
@@ -43,7 +46,7 @@ def report(run: RunView) -> FamilyReport:
         knows_budget=False,
         clean_track=None if condition == CLEAN else clean,
         topics={
-            "noise": r"(noise|faults|noise_seed|user_noise|conditions) |roles\.user",
+            "noise": rf"{TOPIC}|roles\.user",
             "experience": "experience",
         },
         prompt_change=("experience", "the prompts differ") if settings.experience else None,
@@ -54,31 +57,24 @@ def report(run: RunView) -> FamilyReport:
         said = f"could not be verified, and counted as 0: {broken[0].message}"
         own.grader_warning = f"{counted(len(broken), 'episode')} {said}"
 
-    is_retried, success = has_attempts(vars(settings)), partial(_success, run.budget)
-
-    def by_tally(prefix: str, names: Iterable[str]) -> dict[str, Rate]:
-        met = {n: [(c, r) for c, r in run.stored if prefix + n in r.tallies] for n in names}
-        return {name: success(episodes) for name, episodes in met.items() if episodes}
+    is_retried, success = has_attempts(vars(settings)), partial(success_rate, run.budget)
 
     by_k = {} if is_retried else pass_k_scores(run)
     pass_k = {k: Rate.of(*mean_score(by_k[k]), run.by_task.values()) for k in by_k}
-    faulty = [(c, r) for c, r in run.stored if any(k.startswith(FAULT_PREFIX) for k in r.tallies)]
-    recovery = success(faulty) if faulty and not is_retried else None
+    recovery = None if is_retried else recovery_rate(run)
     groups = {
-        "fault": {} if is_retried else by_tally(FAULT_PREFIX, FAULTS),
-        "user": by_tally(USER_PREFIX, sorted(settings.user_noise)),
+        "fault": {} if is_retried else by_fault(run),
+        "user": by_user(run),
         "environment": {
             source: success((c, r) for c, r in run.stored if c.task.source == source)
             for source in sorted({task.source for task in run.by_task})
         },
     }
-    calls, faults = run.tallies["tool_calls"], sum(run.tallies[FAULT_PREFIX + f] for f in FAULTS)
     user = None
     own.conditions = [f"split {settings.split}", f"noise seed {settings.noise_seed}"]
-    if condition in ("tool-noise", "both"):
-        met = f"{faults:,} of {counted(calls, 'call')} met one"
-        own.conditions.append(f"faults {','.join(settings.faults)} at {settings.noise:g} ({met})")
-    if condition in ("user-noise", "both"):
+    if condition in WITH_FAULTS:
+        own.conditions.append(faults_in_words(run))
+    if condition in WITH_USERS:
         user = settings.roles[USER].model if USER in settings.roles else RULE_BASED_USER
         own.conditions.append(f"user {user}")
     if settings.experience:
@@ -87,8 +83,7 @@ def report(run: RunView) -> FamilyReport:
         "condition": condition,
         "pass_k": pass_k,
         "recovery": recovery,
-        "tool_calls": calls,
-        "faults": faults,
+        **fault_counts(run),
         **{f"by_{kind}": rates for kind, rates in groups.items()},
         "user": user,
     }
@@ -107,7 +102,7 @@ def _table(
     csv_only = {f"pass^{k}" for k in pass_k if k.bit_count() > 1 and k != max(pass_k)}
     if not 1 < len(groups["environment"]) <= 10:
         csv_only |= {f"environment: {name}" for name in groups["environment"]}
-    notes = [_MEANS, _RECOVERY] if recovery else [_MEANS]
+    notes = [_MEANS, RECOVERY] if recovery else [_MEANS]
     return RateTable("Success on tool tasks", "episodes", rows, notes, csv_only)
 
 
@@ -117,12 +112,6 @@ def _within(attempts: int, table: RateTable) -> RateTable:
     rows = {names[name]: rate for name, rate in table.rows.items()}
     csv_only = {names[name] for name in table.csv_only}
     return RateTable(table.title, table.unit, rows, [_ATTEMPTS], csv_only)
-
-
-def _success(budget: int, episodes: Iterable[tuple[Case, Result]]) -> Rate:
-    by_task = group_by_task(episodes)
-    scores = {task: fmean(r.score(budget) for r in own) for task, own in by_task.items()}
-    return Rate.of(*mean_score(scores), by_task.values())
 
 
 def _warnings(run: RunView) -> Iterator[str]:

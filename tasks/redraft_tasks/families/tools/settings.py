@@ -4,47 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import NonNegativeInt
 
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.loop.settings import BaselineSetting
-from redraft_core.settings.base import Commas, Settings
+from redraft_core.settings.base import Commas
 from redraft_core.settings.traits import Trait
-from redraft_tasks.families.tools.faults import fault_weights
+from redraft_tasks.noise.settings import NoiseSettings
 from redraft_tasks.selection import TrackSettings
 
 Split = Literal["mining", "selection", "evaluation", "resft", "orpo"]
-UserKind = Literal["plain", "vague", "contradictory", "digressive"]
 FaultMode = Literal["recovery", "retry"]
-Condition = Literal["clean", "tool-noise", "user-noise", "both"]
-CLEAN: Condition = "clean"
-SUFFIXES: dict[Condition, str] = {
-    CLEAN: "",
-    "tool-noise": "+tool-noise",
-    "user-noise": "+user-noise",
-    "both": "+tool-and-user-noise",
-}
 
 
-def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
-    fault_weights(faults)
-    return faults
-
-
-class ToolSettings(Settings):
-    noise: Annotated[float, Field(ge=0, le=1)] = 0
-    """On tool tasks, the chance that a call meets an injected fault."""
-    faults: Annotated[tuple[str, ...], Commas, AfterValidator(_known_faults)] = ("transient",)
-    """Fault families, or the groups `transient`, `hard` and `all`. Each may end in =WEIGHT."""
-    fault_logs: Annotated[Path | None, Trait.OPERATIONAL] = None
-    """A JSONL file of your own tools' returns, to which the transient families are fitted."""
-    noise_seed: NonNegativeInt = 0
-    """Another one gives other faults and users."""
-    user_noise: Annotated[tuple[UserKind, ...], Commas] = ()
-    """Simulated users to draw from. Rule-based, unless --roles.user has a model or checkpoint."""
-    conditions: Annotated[tuple[Condition, ...], Commas] = ()
-    """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
+class ToolSettings(NoiseSettings):
     split: Split | Literal["all"] | None = None
     """Which tool tasks to take. Default: the command's own split, if any, or else `mining`."""
     mcp: Annotated[tuple[Path, ...], Commas, Trait.OPERATIONAL] = ()
@@ -93,9 +67,3 @@ def noise_in_words(stored: Mapping[str, Any]) -> str:
     tools = f"{stored['noise']:g} of {','.join(stored['faults'])}" if stored["noise"] else ""
     users = f"{','.join(stored['user_noise'])} users" if stored["user_noise"] else ""
     return "; ".join(filter(None, [tools, users])) or "none"
-
-
-def condition_of(track: str) -> tuple[str, Condition]:
-    """Splits a recorded track's name into the clean track's name and the condition."""
-    found = next((c for c, end in SUFFIXES.items() if end and track.endswith(end)), CLEAN)
-    return track.removesuffix(SUFFIXES[found]), found

@@ -17,21 +17,18 @@ from redraft_core.store.outcomes import JUDGE_ERROR, Action, Effect, Feedback, V
 from redraft_core.store.trajectory import Trajectory, Turn
 from redraft_tasks.families.tools.environments.base import Environment, calls_of, check_replay
 from redraft_tasks.families.tools.environments.workers import WorkerReply
-from redraft_tasks.families.tools.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
-from redraft_tasks.families.tools.folder import (
-    Call,
-    ToolFolder,
-    json_or_none,
-    parse_calls,
-    write_calls,
-)
+from redraft_tasks.families.tools.folder import Call, ToolFolder, parse_calls, write_calls
 from redraft_tasks.families.tools.noise.fitted import FittedNoise, granted_in, wait_tool
-from redraft_tasks.families.tools.noise.injection import WORDINGS, Noise
+from redraft_tasks.families.tools.noise.injection import Noise
 from redraft_tasks.families.tools.noise.obstacles import ERRORS
 from redraft_tasks.families.tools.paging import page_of, repeated_call
-from redraft_tasks.families.tools.settings import Condition, ToolTrackSettings
+from redraft_tasks.families.tools.settings import ToolTrackSettings
 from redraft_tasks.families.tools.users import PROMPTS, User
 from redraft_tasks.family import TOOLS
+from redraft_tasks.json_text import json_or_none
+from redraft_tasks.noise.corruption import WORDINGS
+from redraft_tasks.noise.faults import FAULT_PREFIX, USER_PREFIX, fault_weights
+from redraft_tasks.noise.settings import WITH_FAULTS, WITH_USERS, Condition
 
 CANCELLED = "This call was cancelled, and had no effect."
 """In a retry's history, the result of a wrong call whose effect was undone."""
@@ -133,11 +130,11 @@ class ToolTask(Task):
         self, condition: Condition, settings: ToolTrackSettings, clean_seeds: int = 0
     ) -> Self:
         """A copy that meets the noise which the settings give to this condition."""
-        chance = settings.noise if condition in ("tool-noise", "both") else 0
+        chance = settings.noise if condition in WITH_FAULTS else 0
         noise = NoiseConfig(
             chance=chance,
             weights=fault_weights(settings.faults),
-            users=sorted(set(settings.user_noise)) if condition in ("user-noise", "both") else (),
+            users=sorted(set(settings.user_noise)) if condition in WITH_USERS else (),
             user_is_model=USER in settings.roles,
             seed=settings.noise_seed,
             clean_seeds=clean_seeds,

@@ -13,7 +13,7 @@ from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Ask, ContextOverflow, Request
 from redraft_core.chat.roles import USER
 from redraft_core.store.trajectory import Turn
-from redraft_tasks.families.tools.noise.injection import WORDINGS
+from redraft_tasks.noise.corruption import WORDINGS
 
 PROMPTS = Prompts(Path(__file__).with_name("prompts.yaml"))
 MOST_ANSWERS = 4

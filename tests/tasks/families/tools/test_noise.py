@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from redraft_core.base.errors import UsageError
 from redraft_core.store.outcomes import Action
 from redraft_tasks.families.tools.environments.base import ToolResult
-from redraft_tasks.families.tools.faults import CORRUPTIONS, FAULTS, TRANSIENT, fault_weights
 from redraft_tasks.families.tools.folder import ToolSpec
 from redraft_tasks.families.tools.noise.fault_logs import family_of, fit_weights, is_failure
-from redraft_tasks.families.tools.noise.injection import WORDINGS, Noise, corrupt
+from redraft_tasks.families.tools.noise.injection import Noise
+from redraft_tasks.noise.corruption import WORDINGS, corrupt
+from redraft_tasks.noise.faults import CORRUPTIONS, FAULTS, TRANSIENT, fault_weights
 from support import Script, calls
 from tool_tasks import play, results_of, says, write_counter
 

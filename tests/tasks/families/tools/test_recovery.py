@@ -10,9 +10,9 @@ import pytest
 from in_process import redraft
 from redraft_synth.rollouts.teacher import RuleBasedTeacher
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS, USUAL_ENVIRONMENTS
-from redraft_tasks.families.tools.faults import TRANSIENT
 from redraft_tasks.families.tools.noise.fault_logs import family_of
 from redraft_tasks.families.tools.noise.obstacles import ERRORS
+from redraft_tasks.noise.faults import TRANSIENT
 from support import Script, calls
 from tool_tasks import play, results_of, says, write_builtin, write_counter
 

@@ -9,7 +9,7 @@ from typing import Any
 from mcp import MCPError
 from mcp.types import CallToolResult, ContentBlock, TextContent, TextResourceContents
 
-from redraft_tasks.families.tools.folder import json_or_none
+from redraft_tasks.json_text import json_or_none
 
 _TEXT_TYPES = re.compile(r"text/|application/(.*\+)?(json|xml|yaml)\b")
 

@@ -27,8 +27,9 @@ from redraft_core.models.http import read_key
 from redraft_core.sandbox.leases import Leases, core_names
 from redraft_core.sandbox.scratch import Scratch
 from redraft_tasks.families.tools.environments.base import ENVIRONMENT, STABLE_FOLDER
-from redraft_tasks.families.tools.folder import parse_tools, parse_value
+from redraft_tasks.families.tools.folder import parse_tools
 from redraft_tasks.families.tools.mcp.servers import Server
+from redraft_tasks.json_text import parse_value
 
 START_SECONDS = 60
 _NO_REPLY = CONNECTION_CLOSED, REQUEST_TIMEOUT

@@ -11,8 +11,8 @@ from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.rows import canonical
 from redraft_core.store.dataset import json_lines
-from redraft_tasks.families.tools.faults import TRANSIENT, fault_weights
-from redraft_tasks.families.tools.folder import json_or_none
+from redraft_tasks.json_text import json_or_none
+from redraft_tasks.noise.faults import TRANSIENT, fault_weights
 
 _STATUSES = {
     "timeout": "408|504",

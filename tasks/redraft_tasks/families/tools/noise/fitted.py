@@ -14,11 +14,11 @@ from redraft_core.chat.messages import Message, Tool, text_tool
 from redraft_core.loop.task import BadCall
 from redraft_core.store.outcomes import Action, Effect
 from redraft_tasks.families.tools.environments.base import calls_of
-from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY
 from redraft_tasks.families.tools.folder import Call
 from redraft_tasks.families.tools.noise.injection import Noise
 from redraft_tasks.families.tools.noise.lost_replies import way_to_check
 from redraft_tasks.families.tools.noise.obstacles import DENIAL, ERRORS, LASTING, Obstacles
+from redraft_tasks.noise.faults import CORRUPTIONS, LOST_REPLY
 
 UNCERTAIN = ("timeout", "execution_failure")
 """After these, half of all calls have taken effect."""

@@ -1,23 +1,18 @@
 """Injects faults into tool calls. Each draw follows from the seed and the calls before it."""
 
-import json
 import random
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from redraft_core.settings.yaml_files import read_yaml
 from redraft_core.store.outcomes import Action, Effect
 from redraft_tasks.families.tools.environments.base import Environment, ToolResult, as_error
-from redraft_tasks.families.tools.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
-from redraft_tasks.families.tools.folder import Call, ToolFolder, json_or_none
+from redraft_tasks.families.tools.folder import Call, ToolFolder
 from redraft_tasks.families.tools.noise.fault_logs import is_failure
+from redraft_tasks.noise.corruption import WORDINGS, corrupt
+from redraft_tasks.noise.faults import CORRUPTIONS, LOST_REPLY, OUTAGE
 
-WORDINGS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("wordings.yaml"))
 _LOOKS_LIKE = {OUTAGE: "server_unavailable", LOST_REPLY: "timeout"}
-_NUMBER = re.compile(r"(?<![\w.\\-])\d{1,15}(?![\w-])")
 
 
 @dataclass(frozen=True)
@@ -88,35 +83,3 @@ class Noise:
         has_alternative = any(tool in group and {*group} - down - {tool} for group in groups)
         is_dead_end = family == OUTAGE and groups and not has_alternative
         return _LOOKS_LIKE[OUTAGE] if is_dead_end else family
-
-
-def corrupt(family: str, text: str, rng: random.Random) -> tuple[str, str]:
-    """The family that was applied, which may be a fallback, and the text. JSON stays JSON."""
-    value = json_or_none(text)
-    if family == "wrong" and (numbers := list(_NUMBER.finditer(text))):
-        number = rng.choice(numbers)
-        false = int(number[0]) + rng.randint(1, max(3, int(number[0]) // 2))
-        return family, f"{text[: number.start()]}{false}{text[number.end() :]}"
-    if family in ("wrong", "incomplete") and text.strip():
-        if _drop_part(value, rng):
-            return "incomplete", json.dumps(value, ensure_ascii=False)
-        return "incomplete", text[: len(text) // 2]
-    family = "misleading" if family == "misleading" else "padded"
-    added = rng.choice(WORDINGS[family])
-    if isinstance(value, dict) and "notice" not in value:
-        return family, json.dumps(value | {"notice": added}, ensure_ascii=False)
-    return family, f"{text}\n{added}"
-
-
-def _drop_part(value: Any, rng: random.Random) -> bool:
-    """Delete one field or item, from within any envelope such as {"data": ...}. False if none."""
-    if not isinstance(value, dict | list) or not value:
-        return False
-    if isinstance(value, list):
-        del value[rng.randrange(len(value))]
-        return True
-    inner = [part for part in value.values() if isinstance(part, dict | list) and part]
-    if inner:
-        return _drop_part(rng.choice(inner), rng)
-    del value[rng.choice(list(value))]
-    return True

@@ -9,8 +9,8 @@ from typing import Any
 
 from redraft_core.base.prompts import fill
 from redraft_core.settings.yaml_files import read_yaml
-from redraft_tasks.families.tools.faults import OUTAGE
 from redraft_tasks.families.tools.folder import Call, ToolFolder, takes
+from redraft_tasks.noise.faults import OUTAGE
 
 ERRORS: dict[str, list[str]] = read_yaml(Path(__file__).with_name("errors.yaml"))
 DENIAL, MOVED, MALFORMED = "auth_permission", "not_found", "invalid_input"

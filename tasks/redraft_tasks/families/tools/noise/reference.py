@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from redraft_core.store.outcomes import Action
-from redraft_tasks.families.tools.faults import CORRUPTIONS
 from redraft_tasks.families.tools.folder import Call
 from redraft_tasks.families.tools.noise.fitted import FittedNoise, wait_tool
 from redraft_tasks.families.tools.noise.obstacles import DENIAL
+from redraft_tasks.noise.faults import CORRUPTIONS
 
 MOST_TRIES = 8
 

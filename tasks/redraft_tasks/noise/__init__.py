@@ -1,0 +1,1 @@
+"""What tool tasks and harnesses share of noise: its settings, its faults and its figures."""
