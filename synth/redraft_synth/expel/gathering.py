@@ -100,6 +100,8 @@ async def gather_experience(
     pairs = [pair for each in solved for pair in each.pairs]
     batches = _batches(successes, settings.successes_per_batch)
     rules, unusable = await analyzer.distil(pairs, batches)
+    if not rules:
+        notify("Warning: the analyzer kept no rule, so the experience holds only examples.")
     experience = Experience(
         model=public_name(str(batch.settings.model)),
         analyzer=public_name(str(analyzer.settings.model)),

@@ -127,10 +127,8 @@ def _warnings(run: RunView) -> Iterator[str]:
         )
     if path := run.settings.experience:
         unseen = sum(UNSEEN in result.tallies for result in run.results)
-        yield (
-            f"was given the experience in {path}, which never saw the environment of "
-            f"{unseen} of its {counted(len(run.results), 'case')}"
-        )
+        cases = f"{unseen:,} of {counted(len(run.results), 'case')}"
+        yield f"was given the experience in {path}; {cases} ran in environments that it never saw"
         if run.tallies[BY_STAND_IN]:
             yield "its experience comes from a stand-in, so the scores mean little"
     if raised := [grade.details["raised"] for grade in run.grades if "raised" in grade.details]:
