@@ -55,7 +55,7 @@ def _answer(question: str, lines: Sequence[Line]) -> Line:
             if habit.mistake in shown
         ]
         return {"rules": rules}
-    turn, name = next(_mistakes(lines), (1, ""))
+    turn, name = next(mistakes_in(lines), (1, ""))
     habit = HABITS[name or "trusts"]
     if verb == "Label":
         return {"success": not name}
@@ -66,7 +66,7 @@ def _answer(question: str, lines: Sequence[Line]) -> Line:
     return {"mistake": mistake, "first_wrong_turn": turn}
 
 
-def _mistakes(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
+def mistakes_in(lines: Sequence[Line]) -> Iterator[tuple[int, str]]:
     """Each with its first wrong turn, the surest first."""
     calls = [line for line in lines if "calls" in line]
     writes = [call for call in calls if call["ran"] and not _READS.match(call["calls"])]

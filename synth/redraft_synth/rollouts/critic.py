@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply
-from redraft_synth.rollouts.analyzer import Line, _mistakes
+from redraft_synth.rollouts.analyzer import Line, mistakes_in
 from redraft_synth.rollouts.habits import HABITS
 from redraft_tasks.families.tools.noise.fault_logs import family_of, is_failure
 
@@ -24,7 +24,7 @@ def is_question(text: str) -> bool:
 def answer(question: str) -> Reply:
     """It finds nothing in successes alone."""
     failure = _FAILURE.search(question)
-    found = _mistakes(list(_lines(failure[1]))) if failure else ()
+    found = mistakes_in(list(_lines(failure[1]))) if failure else ()
     rule = next((HABITS[name].rule for _, name in found), None)
     if question.startswith(_CRITIQUE):
         return Reply(Message("assistant", rule or "I see no mistake that I know."))

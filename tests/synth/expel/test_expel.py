@@ -86,7 +86,9 @@ def test_experience_resumes_under_one_cap_and_helps_in_an_environment_that_it_ne
         assert "was gathered on 3 of the tasks" in redraft(*mining, status=2)[1]
     plain, expel = json.loads(redraft("report", "plain", "expel", "--json")[0])["results"]
     assert (plain["score"], [gap["points"] for gap in expel["differences"]]) == (0, [100])
-    assert any("1 of 1 case ran in environments that it never" in each for each in expel["warnings"])
+    assert any(
+        "1 of 1 case ran in environments that it never" in each for each in expel["warnings"]
+    )
     for run in "e", "expel":
         assert "no training data" in redraft("synth", "dataset", run, status=2)[1]
 

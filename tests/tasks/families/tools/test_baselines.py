@@ -8,6 +8,7 @@ from in_process import redraft
 from redraft.settings.tracks import track_settings
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import write_json
+from redraft_synth.rollouts.teacher import RuleBasedTeacher
 from redraft_tasks.families.tools.baselines.experience import (
     Advisor,
     Experience,
@@ -18,7 +19,7 @@ from redraft_tasks.families.tools.baselines.experience import (
 )
 from redraft_tasks.families.tools.folder import ToolFolder
 from support import Script, calls, write_task
-from tool_tasks import IS_THREE, play, says, write_counter
+from tool_tasks import IS_THREE, play, says, write_builtin, write_counter
 
 DONE = says("Done.")
 REFLEXION, RESTART = {"strategy": "reflexion"}, {"control": "restart"}
@@ -78,6 +79,17 @@ async def test_a_case_that_is_stopped_and_extended_asks_what_a_straight_one_does
     del agent.requests[4]
     assert agent.requests == straight.requests
     assert (result.rounds, result.tallies) == (whole.rounds, whole.tallies)
+
+
+async def test_each_attempt_is_graded_again_from_its_record_under_its_own_faults():
+    write_builtin("tasks", count=4)
+    flags = {"noise": 0.7, "faults": "invalid_input,rate_limit", "conditions": "tool-noise"}
+    played = await evaluate(RuleBasedTeacher("rule-based-hasty"), **flags, **REFLEXION)
+    assert any(result.score(4) > result.score(1) for result, _ in played)
+    for file in Path("run").rglob("result.json"):
+        file.unlink()
+    again = await evaluate(Script(), **flags, **REFLEXION)
+    assert [result.rounds for result, _ in again] == [result.rounds for result, _ in played]
 
 
 async def test_broken_checks_end_the_case_as_unverified():
