@@ -49,7 +49,8 @@ class ToolSettings(NoiseSettings):
         return self.model_copy(update={"fault_mode": "retry"})
 
 
-class ToolTrackSettings(TrackSettings, ToolSettings, BaselineSetting):
+# NoiseSettings is inherited anyway, and is listed to keep its place in the order of keys.
+class ToolTrackSettings(TrackSettings, ToolSettings, NoiseSettings, BaselineSetting):
     """All that tool tasks read."""
 
     SPLITS: ClassVar[tuple[str, ...]] = get_args(Split)
