@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from redraft_core.base.console import counted
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum, write_json
 from redraft_core.chat.messages import Message, shorten

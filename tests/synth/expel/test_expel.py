@@ -134,3 +134,8 @@ def test_the_stand_ins_learn_a_rule_and_are_labelled():
     assert "rule-based stand-in" in out
     out, _ = redraft("eval", "tasks", *flags, "--experience", "e")
     assert "its experience comes from a stand-in" in out
+
+
+def test_an_experience_without_rules_says_so():
+    write_builtin("tasks", count=2)
+    assert "kept no rule" in redraft("synth", "experience", "tasks", "--noise", 0)[1]
