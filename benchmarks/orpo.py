@@ -12,13 +12,20 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from resft import EVALUATION, FAULTS, RATE, as_overrides, fine_tune, make_clean_data, redraft
+from tool_model import as_overrides, fine_tune, redraft
 
+RATE, FAULTS = 0.4, "all,lost_reply=16,outage=3,wrong=2"
+NOISE = "--noise", RATE, "--faults", FAULTS, "--fault-mode", "retry"
+EVALUATION = (
+    *(*NOISE, "--calls-per-round", 10, "--max-output-tokens", 64),
+    *("--concurrency", 24, "--temperature", 0, "--seeds", 2, "--conditions", "tool-noise"),
+)
 WARM_STEPS = 100
 SETTINGS = {
     **{"steps": 6, "batch_size": 16, "group_size": 8, "micro_batch_size": 1, "max_length": 2048},
     **{"lora_rank": 16, "learning_rate": 2e-4, "rollouts.noise": RATE, "rollouts.faults": FAULTS},
     **{"rollouts.calls_per_round": 10, "rollouts.max_output_tokens": 64},
+    "rollouts.fault_mode": "retry",
 }
 ARMS = {"orpo": {}, "grpo": {"noisy_share": 0, "distillation_weight": 0}}
 
@@ -32,6 +39,16 @@ def describe(log):
         f"groups; the skill pass adds {skill / (seconds - skill):.1%} to a step, and "
         f"{skill / (seconds - skill - playing):.1%} to its part after the episodes"
     )
+
+
+def make_clean_data(home):
+    run = partial(redraft, home)
+    home.mkdir(parents=True, exist_ok=True)
+    run("synth", "tasks", "--builtin", "--environments", "billing", "--variants", 240, to="tasks")
+    mining = "--n", 30, "--trial-seeds", 4, "--keep", "clear-gain"
+    run("synth", "skills", "tasks", *NOISE, *mining, to="skills")
+    run("synth", "rollouts", "tasks", "--model", "rule-based-hasty", to="rollouts")
+    run("synth", "dataset", "rollouts", to="data/clean")
 
 
 def reinforce(home, arm):
