@@ -251,6 +251,17 @@ def test_one_checkpoint_mines_its_own_episodes_on_one_server(servers):
     assert servers.names() == ["small"]
 
 
+def test_a_served_policy_writes_its_own_rules_with_the_analyzers_sampling(servers):
+    servers.respond = lambda body: rule_based_reply(body, "rule-based")
+    write_builtin("tasks", count=2)
+    command = "synth", "experience", "tasks", "--checkpoint", "small", *NO_VLLM, "--noise", 0
+    command += "--temperature", 0.7, "--top-p", 0.9, "--analyzer.temperature", 0
+    for _ in "ab":
+        redraft(*command, "--spending-cap", 1, "--save-path", "out")
+    sampled = [(s.bodies[-1]["temperature"], s.bodies[-1]["top_p"]) for s in servers]
+    assert (servers.names(), sampled) == (["small"] * 2, [(0.7, 0.9), (0, 0.9)])
+
+
 @pytest.mark.parametrize("command", [("skills",), ("resft", "--skills", "skills.jsonl")])
 def test_serve_flags_are_refused_unless_a_policy_or_the_analyzer_is_served(command):
     write_builtin("tasks", count=8)
