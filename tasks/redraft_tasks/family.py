@@ -59,6 +59,16 @@ class PublishedScore(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ToolText:
+    """What a tool benchmark's task shows of itself."""
+
+    id: str
+    instruction: str
+    tools: list[dict[str, Any]]
+    """In OpenAI's form, with or without its wrapper."""
+
+
+@dataclass(frozen=True)
 class TrackSpec:
     """A track that has a name. Its module is imported by `redraft list`, so keep that cheap."""
 
@@ -97,6 +107,10 @@ class TrackSpec:
     def benchmark_ids(self) -> Sequence[str]:
         """Item ids that are known without the data, and distinct enough to search names for."""
         return ()
+
+    def installed_at(self) -> Path | None:
+        """Where the user has installed its harness, if they have."""
+        return None
 
     def amend_report(self, run: RunView, report: FamilyReport) -> None:
         """Adds the track's own figures and warnings to those of its family."""
@@ -197,6 +211,10 @@ class Family(Generic[S]):
     def recognises(self, folder: Path) -> bool:
         """Asked only if no family before it in the registry has claimed the folder."""
         return False
+
+    async def tool_texts(self, spec: Any) -> tuple[list[ToolText], list[str]]:
+        """The tasks of an installed tool benchmark, and the categories that did not load."""
+        raise NotImplementedError
 
     def source_of(self, folder: Path) -> str:
         return folder.name

@@ -1,6 +1,6 @@
 """Settings for On-Policy Reflective Policy Optimization."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
@@ -54,6 +54,8 @@ class OrpoSettings(TrainSettings):
     """The most that a token weighs for being less likely to the sampler. Null corrects nothing."""
     decontamination: Annotated[Decontamination, Trait.MAY_CHANGE, Trait.ADDED] = Decontamination()
     """As the flags of `synth dataset`, for leaving out tasks that match a benchmark's."""
+    reward: Annotated[Literal["score", "progress"], Trait.ADDED] = "score"
+    """On a tool task: 1 if all checks hold, or the share of the open ones that were met."""
 
     @field_validator("rollouts")
     @classmethod

@@ -53,6 +53,8 @@ class SkillCard(Struct, frozen=True, kw_only=True):
     """Those of `skills` that were not shown to help: their gain was unclear, or not measured."""
     why_empty: str | None = None
     """Why there is no skill, and what to do."""
+    decontamination: dict[str, str] = {}
+    """For each tool benchmark, what of it the tasks and skills were checked against."""
 
 
 class Library:

@@ -16,6 +16,7 @@ from redraft.recipes.plans import (
     BASE,
     REINFORCED,
     TRAINING,
+    checked_benchmarks,
     dataset_settings,
     eval_plans,
     resft_plan,
@@ -54,7 +55,6 @@ from redraft_core.store.dataset import read_card
 from redraft_core.store.run import RECIPE
 from redraft_synth.admission.drafts import Draft
 from redraft_synth.admission.making import REJECTED, describe_decisions, make_tasks
-from redraft_synth.dataset.build import check_inputs
 from redraft_synth.reflex.stages import mine_skills, sample_recoveries, selection_in, with_analyzer
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.rollouts.run import complete
@@ -176,10 +176,11 @@ class Pipeline:
             refuse_changes(self.folder / "dataset", [] if is_same else ["mining has changed"])
             return
         selection = selection_in(self._training_folders)
+        checked = settings.model_copy(update={"allow_benchmarks": recipe.dataset.allow_benchmarks})
         plan, runs, most_lost = self.all_rollouts(), self.folder / "rollouts", recipe.max_lost_share
         found = self._with_wiring(
             lambda wiring: mine_skills(
-                plan, selection, self._teachers(wiring), settings, home, runs, most_lost, wiring
+                plan, selection, self._teachers(wiring), checked, home, runs, most_lost, wiring
             )
         )
         write_whole(stamp, checksum(defining(settings)).encode())
@@ -203,6 +204,7 @@ class Pipeline:
                 recipe.max_lost_share,
                 wiring,
                 dataset=folder / "dataset",
+                allowed=recipe.dataset.allow_benchmarks,
                 own=folder / "rollouts" / name if plan.settings == policy else None,
             )
 
@@ -267,7 +269,7 @@ class Pipeline:
     def _check_against_new_benchmarks(self) -> None:
         """Checking a dataset reads all its runs, which a job need not repeat at each requeue."""
         card = read_card(self.folder / "dataset")
-        if card and card.decontamination != check_inputs(dataset_settings(self.recipe)).checked:
+        if card and checked_benchmarks(self.recipe).differ_from(card.decontamination):
             self.dataset()
 
     def _train(self, data: TrainingData, folder: Path) -> None:

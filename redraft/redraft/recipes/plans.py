@@ -9,8 +9,10 @@ from redraft.recipes.recipe import Recipe, RecipeEval, TrackSection
 from redraft_core.base.errors import UsageError
 from redraft_core.loop.settings import Control
 from redraft_core.store.run import MANIFEST
+from redraft_synth.dataset.build import check_inputs
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.sources.levels import LEVELS, level_of
+from redraft_tasks.contamination.benchmarks import Benchmarks
 from redraft_tasks.family import Track
 from redraft_tasks.planning import RunPlan, refuse_equal_names, track_plans
 from redraft_tasks.registry import benchmarks
@@ -127,6 +129,13 @@ def dataset_settings(recipe: Recipe) -> DatasetSettings:
         if is_new and data != recipe.dataset.data_root / name and data.exists():
             pairs.append(f"{name}={data}")
     return recipe.dataset.model_copy(update={"benchmark_data": tuple(pairs)})
+
+
+def checked_benchmarks(recipe: Recipe) -> Benchmarks:
+    benchmarks = check_inputs(dataset_settings(recipe), "dataset.")
+    if recipe.train_tasks.takes_noise:
+        benchmarks.add_tool_benchmarks()
+    return benchmarks
 
 
 def sampled(plan: RunPlan, size: int) -> RunPlan:

@@ -14,6 +14,7 @@ from redraft.recipes.plans import (
     STOPPING,
     TRAINING,
     benchmark_plans,
+    checked_benchmarks,
     dataset_settings,
     sampled_once,
     stopping_settings,
@@ -102,7 +103,7 @@ def check_recipe(
     if must_teach:
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
-        check_inputs(dataset_settings(recipe))
+        checked_benchmarks(recipe)
         analyses = filter(None, [recipe.mining, recipe.resft])
         roles = recipe.dataset.reviewer.endpoint(), *(each.analyzer for each in analyses)
         check_can_serve(*roles, serving=recipe.rollouts.serve)
@@ -139,7 +140,7 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
     if "rollouts" in stages:
         runs += recipe.rollout_settings().values()
         _check_teachers_are_named(runs)
-        check_inputs(dataset_settings(recipe))
+        check_inputs(dataset_settings(recipe), "dataset.")
     plans = benchmark_plans(recipe) if "eval" in stages else []
     _check_held_out(recipe, plans)
     _check_timing(recipe)

@@ -230,6 +230,8 @@ class Recipe(Settings):
             raise ValueError(
                 f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
             )
+        if self.mining and self.mining.allow_benchmarks:
+            raise ValueError("mining takes allow_benchmarks from dataset.")
         if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
             raise ValueError("skills are mined from the mining split, with no skills given.")
         return self

@@ -37,6 +37,7 @@ from redraft_synth.dataset.selection import (
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, prepared
 from redraft_tasks.contamination.benchmarks import Benchmarks
+from redraft_tasks.family import TOOLS
 from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
@@ -75,11 +76,11 @@ def make_dataset(
         return build.write(folder, meter, connect, extends)
 
 
-def check_inputs(settings: DatasetSettings) -> Benchmarks:
+def check_inputs(settings: DatasetSettings, prefix: str = "--") -> Benchmarks:
     """Checks every input but the runs, so it can be called before they are paid for."""
-    benchmarks = Benchmarks(settings)
+    benchmarks = Benchmarks(settings, prefix)
     if missing := [path for path in settings.mix_shares if not path.exists()]:
-        raise UsageError(f"--mix: there is no file or run {missing[0]}.")
+        raise UsageError(f"{prefix}mix: there is no file or run {missing[0]}.")
     return benchmarks
 
 
@@ -97,6 +98,8 @@ class _Build:
             self.runs += runs
             self.mixed_runs[path] = list(read_entries(runs, self.mix_settings))
         self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
+        if any(entry.case.task.family == TOOLS for entry in self.everything):
+            self.benchmarks.add_tool_benchmarks()
         self.has_imports = any(entry.run.imported for entry in self.everything)
         results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()
         files = checksum_files(filter(Path.is_file, mixed))
@@ -227,7 +230,9 @@ class _Build:
                     statuses[chat] += 1
                 elif chat.origin.source in held_out:
                     statuses["held_out"] += 1
-                elif path not in self.mixed_runs and self.benchmarks.by_text(chat.messages):
+                elif path not in self.mixed_runs and self.benchmarks.by_chat(
+                    chat.messages, chat.tools
+                ):
                     statuses["benchmark_overlap"] += 1
                 else:
                     for line in prepared(self._clean(chat, scrubber), self.settings):
@@ -241,9 +246,9 @@ class _Build:
 
 def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
     """Checks a finished dataset against benchmarks that were downloaded after it was made."""
-    if benchmarks.checked != card.decontamination:
+    if benchmarks.differ_from(card.decontamination):
         for row in (row for split in SPLITS for row in read_rows(folder / f"{split}.jsonl")):
-            if match := benchmarks.by_text(row.messages):
+            if match := benchmarks.by_chat(row.messages, row.tools):
                 refuse_changes(folder, [f"it was made without {match}, which {row.place} matches"])
         notify("Note: no row matches the benchmark data now at hand. The card says what was then.")
 

@@ -33,7 +33,8 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     if rules.has_round_scores and len(trajectory.rounds) != len(entry.curve):
         return Findings("unfinished", "its record and its result differ")
     messages = [turn.message for context in trajectory.contexts for turn in context]
-    if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_text(messages):
+    tools = (tool.to_openai() for tool in trajectory.tools)
+    if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_chat(messages, tools):
         return Findings("benchmark_overlap", match)
     hides = any(call.reply.hides_reasoning for _, call in trajectory.calls if call.role == AGENT)
     if quote := rules.quoted_skill(trajectory):

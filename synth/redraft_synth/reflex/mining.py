@@ -33,6 +33,7 @@ from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import SkillSettings
 from redraft_synth.reflex.trials import CandidateSkill, can_be_clear, measure
 from redraft_synth.rollouts.teacher import LABEL
+from redraft_tasks.contamination.tool_benchmarks import ToolBenchmarks
 from redraft_tasks.families.tools.task import ToolTask
 
 MINING, TOGETHER = "mining.json", "all-environments"
@@ -59,6 +60,8 @@ class MiningStats:
     pairs: list[dict[str, object]] = field(default_factory=list)
     cause: Cause | None = None
     """Why it has no skill."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The tasks and skills that match a benchmark, with what they match."""
 
 
 @dataclass
@@ -66,6 +69,7 @@ class _Environment:
     """One environment on its way through the steps."""
 
     name: str
+    any_task: ToolTask
     rollouts: list[Rollout]
     selection: list[ToolTask]
     stats: MiningStats
@@ -82,21 +86,16 @@ class Miner:
     settings: SkillSettings
     folder: Path
     runs: Runs
+    benchmarks: ToolBenchmarks
+    matches: Mapping[str, str]
+    """The tasks that match one of them."""
 
     async def mine(self) -> tuple[list[SkillCard], dict[str, MiningStats]]:
         by_name = defaultdict(list)
         for policy, batch in self.pool.items():
             for rollout in rollouts_of(policy, batch):
                 by_name[rollout.task.environment].append(rollout)
-        environments = [
-            _Environment(
-                name,
-                rollouts,
-                [task for task in self.selection if task.environment == name],
-                MiningStats(len(rollouts), sum(each.passed for each in rollouts)),
-            )
-            for name, rollouts in sorted(by_name.items())
-        ]
+        environments = [self._environment(*each) for each in sorted(by_name.items())]
         for place, group in self._groups(environments).items():
             notify(f"Mining {group[0].name if len(group) == 1 else f'{len(group)} environments'}.")
             await self._analyse(group, self.folder / "analysis" / place)
@@ -106,6 +105,15 @@ class Miner:
         write_library(self.folder / LIBRARY, cards)
         write_json(self.folder / MINING, {"format": FORMAT, "environments": all_stats})
         return cards, all_stats
+
+    def _environment(self, name: str, played: Sequence[Rollout]) -> _Environment:
+        selection = [task for task in self.selection if task.environment == name]
+        rollouts = [each for each in played if each.task.info.id not in self.matches]
+        stats = MiningStats(len(rollouts), sum(each.passed for each in rollouts))
+        own = {task.info.id for task in (*selection, *(each.task for each in played))}
+        stats.left_out = {task: self.matches[task] for task in sorted(own & self.matches.keys())}
+        selection = [task for task in selection if task.info.id not in self.matches]
+        return _Environment(name, played[0].task, rollouts, selection, stats)
 
     def _groups(self, environments: Sequence[_Environment]) -> dict[str, list[_Environment]]:
         """Environments share each step's run, so a model starts once and has enough to do.
@@ -148,7 +156,7 @@ class Miner:
 
     def _is_worth_labelling(self, environment: _Environment) -> bool:
         stats, settings = environment.stats, self.settings
-        if settings.keep == "clear-gain" and not environment.selection:
+        if settings.keep == "clear-gain" and environment.rollouts and not environment.selection:
             stats.note, stats.cause = (
                 "it has no selection tasks to measure a skill on",
                 "no_selection",
@@ -157,7 +165,7 @@ class Miner:
         environment.pairs = list(pair_up(environment.rollouts, settings.pairs_per_task))
         cause: Cause = "few_mixed"
         if len({each.task.info.id for each in environment.rollouts}) < settings.min_tasks:
-            cause = "few_tasks"
+            cause = "contaminated" if stats.left_out else "few_tasks"
         elif min(stats.passed, stats.episodes - stats.passed) <= NEARLY_NONE * stats.episodes:
             cause = "too_easy" if 2 * stats.passed > stats.episodes else "too_hard"
         return self._has_enough_pairs(environment, cause)
@@ -178,9 +186,15 @@ class Miner:
                 recurring.append(
                     CandidateSkill(skill, rule.bad_pattern, policies, tasks, environment.name)
                 )
-        environment.stats.rules, environment.stats.recurring = len(rules), len(recurring)
-        environment.stats.cause = None if recurring else "nothing_recurred"
-        environment.candidates = recurring[: self.settings.max_skills]
+        stats = environment.stats
+        stats.rules, stats.recurring = len(rules), len(recurring)
+        for each in recurring:
+            if match := self.benchmarks.by_skill(each.skill, environment.any_task):
+                stats.left_out[each.skill] = match
+            elif len(environment.candidates) < self.settings.max_skills:
+                environment.candidates.append(each)
+        if not environment.candidates:
+            stats.cause = "contaminated" if recurring else "nothing_recurred"
 
     async def _measure(self, group: Sequence[_Environment], home: Path) -> None:
         candidates = [candidate for each in group for candidate in each.candidates]
@@ -191,7 +205,7 @@ class Miner:
             each.evidence = found.get(each.name, [])
 
     def _card(self, environment: _Environment) -> SkillCard:
-        name, stats, task = environment.name, environment.stats, environment.rollouts[0].task
+        name, stats, task = environment.name, environment.stats, environment.any_task
         verdicts = {each.skill: each.verdict for each in environment.evidence}
         passing = ["helps"] if self.settings.keep == "clear-gain" else ["helps", "unclear", None]
         kept = [each for each in environment.candidates if verdicts.get(each.skill) in passing]
@@ -211,6 +225,7 @@ class Miner:
             evidence=[structs.replace(e, kept=e.skill in skills) for e in environment.evidence],
             unproven=[skill for skill in skills if verdicts.get(skill) != "helps"],
             why_empty=EXPLANATIONS[stats.cause] if stats.cause else None,
+            decontamination=self.benchmarks.checked,
         )
 
     def _distil(self, found: Mapping[Pair, Diagnosis]) -> Question[Rules]:

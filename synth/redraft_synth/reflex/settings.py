@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 from redraft_core.models.settings import Role
 from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.traits import Trait
+from redraft_tasks.contamination.settings import Allowed
 
 Strategy = Literal["self-reflection", "skill-recovery", "user-centric"]
 Keep = Literal["clear-gain", "no-clear-harm", "recurring"]
@@ -30,6 +31,8 @@ class SkillSettings(Analysis):
     keep: Annotated[Keep | None, Trait.ADDED] = None
     """Which skills to keep. `recurring` is the paper's way, and measures none. Default:
     no-clear-harm on tasks made with --hold-out, and otherwise clear-gain."""
+    allow_benchmarks: Annotated[Allowed, Trait.MAY_CHANGE, Trait.ADDED] = ()
+    """Installed tool benchmarks that tasks and skills are not checked against."""
 
 
 class ResftSettings(Analysis):

@@ -1,11 +1,12 @@
 """Agent-Reflex's first two stages, for their commands and for recipes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
 from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import RULE_BASED
@@ -18,6 +19,7 @@ from redraft_synth.reflex.mining import Miner, MiningStats, require_disjoint, re
 from redraft_synth.reflex.recoveries import OWN, RecoverySampler
 from redraft_synth.reflex.runs import Runs
 from redraft_synth.reflex.settings import Analysis, ResftSettings, SkillSettings
+from redraft_tasks.contamination.tool_benchmarks import ToolBenchmarks
 from redraft_tasks.families.tools.skills import skills_for
 from redraft_tasks.families.tools.task import ToolTask
 from redraft_tasks.family import TasksByTrack, Track
@@ -62,6 +64,19 @@ def selection_in(names: Iterable[str | Path]) -> list[Track]:
     return [find_track(name, RunSettings(split="selection")) for name in having]
 
 
+def _matches(tasks: Sequence[ToolTask], benchmarks: ToolBenchmarks, stage: str) -> dict[str, str]:
+    """By the task's name. It warns before their episodes are paid for."""
+    found = {task.info.id: match for task in tasks if (match := benchmarks.by_task(task))}
+    if name := min(found, default=None):
+        said = (
+            f"{len(found)} of {len(tasks)} tasks match a benchmark. {name} matches {found[name]}."
+        )
+        if len(found) == len(tasks):
+            raise UsageError(f"{said} If you will not report it, name it in allow_benchmarks.")
+        notify(f"Warning: {said} {stage} leaves them out.")
+    return found
+
+
 def _with_keep(settings: SkillSettings, tasks: Sequence[ToolTask]) -> SkillSettings:
     """Divided among four stages, an environment has too few tasks to show most gains."""
     is_divided = any(task.folder.spec.split_by == "environment" for task in tasks)
@@ -90,6 +105,8 @@ async def mine_skills(
         if settings.keep == "clear-gain" and not held_out:
             raise UsageError(EXPLANATIONS["no_selection"])
         require_enough(mined, settings.min_tasks)
+        benchmarks = ToolBenchmarks(settings.allow_benchmarks)
+        matches = _matches([*mined, *held_out], benchmarks, "Mining")
         batches = {
             name: wiring.batch(tracks, own, rollouts / name, served, mining)
             for name, (own, served) in pool.items()
@@ -100,7 +117,7 @@ async def mine_skills(
         await check_analyzer(settings, runs.meter.cap)
         await runs.complete(*batches.values())
         named = {name or "policy": batch for name, batch in batches.items()}
-        return await Miner(named, held_out, settings, folder, runs).mine()
+        return await Miner(named, held_out, settings, folder, runs, benchmarks, matches).mine()
 
 
 async def sample_recoveries(
@@ -113,11 +130,15 @@ async def sample_recoveries(
     wiring: Wiring,
     dataset: Path,
     own: Path | None = None,
+    allowed: Collection[str] = (),
 ) -> list[Path]:
     """The runs that make the dataset. `own` is where the policy's plain run is, if elsewhere."""
     async with AsyncExitStack() as stack:
         tracks = await plan.open(stack)
-        skills = skills_for(_tool_tasks(tracks), library)
+        skills = skills_for(tasks := _tool_tasks(tracks), library)
+        matches = _matches(tasks, benchmarks := ToolBenchmarks(allowed), "The dataset")
+        for name, task in {t.environment: t for t in tasks if t.info.id not in matches}.items():
+            benchmarks.refuse_skills(skills[name], task, library, "the dataset's allow_benchmarks")
         batch = wiring.batch(tracks, plan.settings, own or folder / "runs" / OWN, served, plan)
         runs = Runs(wiring, meter_for([batch]), most_lost, dataset if read_card(dataset) else None)
         wiring.source(settings.analyzer, served)  # Refuses a checkpoint that is not there.

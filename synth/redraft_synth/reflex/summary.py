@@ -10,6 +10,7 @@ from redraft_core.base.files import LIBRARY
 from redraft_core.base.intervals import ENOUGH_SOURCES, difference_interval
 from redraft_core.store.library import Evidence, SkillCard
 from redraft_synth.reflex.mining import MiningStats
+from redraft_tasks.contamination.tool_benchmarks import describe_checked
 from redraft_tasks.families.tools.settings import noise_in_words
 
 
@@ -26,6 +27,7 @@ def describe_skills(
         without[card.why_empty].append(card.env_id)
     for why, names in without.items():
         yield f"No skill for {', '.join(names)}. {why}"
+    yield from (describe_checked(card.decontamination) for card in cards[:1])
     yield f"Skills kept in {folder / LIBRARY}: {sum(len(card.skills) for card in cards)}."
     if unproven := sum(len(card.unproven) for card in cards):
         yield f"Of these, not shown to help, and listed there as `unproven`: {unproven}."
@@ -38,6 +40,11 @@ def _environment(card: SkillCard, stats: MiningStats) -> Iterator[str]:
         f"{card.env_id}: {stats.passed} of {counted(stats.episodes, 'episode')} passed. "
         f"Tasks with both outcomes: {stats.tasks_with_pairs}."
     )
+    for name, match in list(stats.left_out.items())[-1:]:
+        yield (
+            f"  Tasks and skills left out for matching a benchmark: {len(stats.left_out)}. "
+            f"{name[:60]!r} matches {match}."
+        )
     if stats.note:
         yield f"  Not mined: {stats.note}."
     else:

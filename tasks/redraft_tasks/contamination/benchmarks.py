@@ -1,14 +1,16 @@
 """Finds benchmark items in training data: by id, by source, and by text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message
 from redraft_tasks.contamination.settings import Decontamination
+from redraft_tasks.contamination.tool_benchmarks import ALLOWED, NOT_INSTALLED, ToolBenchmarks
 from redraft_tasks.registry import benchmarks
 from redraft_tasks.selection import DATA_ROOT
 
@@ -25,24 +27,33 @@ class Item:
 
 
 class Benchmarks:
-    def __init__(self, settings: Decontamination) -> None:
+    def __init__(self, settings: Decontamination, prefix: str = "--") -> None:
+        """`prefix` is what the user types before a key of these settings, such as `dataset.`."""
+
+        def key(name: str) -> str:
+            return prefix + (name.replace("_", "-") if prefix.startswith("--") else name)
+
+        self._allowed = settings.allow_benchmarks
+        self.tools: ToolBenchmarks | None = None
         self.checked: dict[str, str] = {}
         """What was at hand, for each track."""
         if settings.data_root != DATA_ROOT and not settings.data_root.is_dir():
-            raise UsageError(f"--data-root: there is no folder {settings.data_root}.")
+            raise UsageError(f"{key('data_root')}: there is no folder {settings.data_root}.")
         self._ids: list[str] = []
         self._items: list[Item] = []
         named: list[Item] = []
         for track, spec in benchmarks().items():
             if track in settings.allow_benchmarks:
-                self.checked[track] = "allowed, so not checked"
+                self.checked[track] = ALLOWED
                 continue
             given = settings.benchmark_paths.get(track)
             path = given or settings.data_root / track
             items = spec.benchmark_items(path) if given or any(path.glob("[!.]*")) else ()
             found, ids = [Item(track, *item) for item in items], spec.benchmark_ids()
             if given and not found:
-                raise UsageError(f"{given} holds nothing of {track}. Check --benchmark-data.")
+                raise UsageError(
+                    f"{given} holds nothing of {track}. Check {key('benchmark_data')}."
+                )
             fallback = "ids alone" if ids else "not at hand"
             self.checked[track] = counted(len(found), "item") if found else fallback
             self._items += found
@@ -57,6 +68,23 @@ class Benchmarks:
             self._overlap = overlap = Overlap([item.text for item in self._items])
             limits = settings.max_similarity, settings.max_overlap
             self._reworded = lru_cache(maxsize=256)(lambda text: overlap.rewording(text, *limits))
+
+    def add_tool_benchmarks(self) -> ToolBenchmarks:
+        """For data with tool tasks. Other data need not wait for the harnesses to load."""
+        self.tools = ToolBenchmarks(self._allowed)
+        self.checked |= self.tools.checked
+        return self.tools
+
+    def differ_from(self, earlier: Mapping[str, str]) -> bool:
+        """Whether data that was checked against `earlier` should be checked again."""
+        return any(what not in (earlier.get(n), NOT_INSTALLED) for n, what in self.checked.items())
+
+    def by_chat(
+        self, messages: Sequence[Message], tools: Iterable[Mapping[str, Any]]
+    ) -> str | None:
+        said = (message.content for message in messages if message.role == "user")
+        match = self.by_text(messages)
+        return match or (self.tools.by_content(said, tools) if self.tools else None)
 
     def by_name(self, *names: str) -> str | None:
         for name in map(str.casefold, names):

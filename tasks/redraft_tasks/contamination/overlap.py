@@ -4,7 +4,7 @@ import math
 import re
 import string
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -43,10 +43,6 @@ def _stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)[:6] if word.isalpha() else word
 
 
-def _stems(text: str) -> list[str]:
-    return list(filter(None, map(_stem, _words(text))))
-
-
 class _ColumnOfWord(dict[str, int]):
     """-1 for a word in no item. Much quicker than a cached function, and this is the hot path."""
 
@@ -61,8 +57,9 @@ class _ColumnOfWord(dict[str, int]):
 
 
 class Overlap:
-    def __init__(self, texts: Sequence[str]) -> None:
-        items = list(map(_stems, texts))
+    def __init__(self, texts: Sequence[str], words: Callable[[str], list[str]] = _words) -> None:
+        self._words = words
+        items = list(map(self._stems, texts))
         frequency = Counter(stem for stems in items for stem in set(stems))
         self._highest_idf = math.log(len(items) + 1)
         self._idf = {stem: self._highest_idf - math.log(count) for stem, count in frequency.items()}
@@ -79,7 +76,16 @@ class Overlap:
 
     def rewording(self, text: str, similarity: float, share: float) -> Match | None:
         """Matches by TF-IDF cosine, and a short item also by the presence of its words."""
-        vector = self._tfidf(stems := _stems(text))
+        is_long = len(stems := self._stems(text)) > MANY_WORDS
+        found = self._similar(stems, similarity)
+        return found or self.copy(text, min(1, share + LONG_TEXT_MARGIN * is_long))
+
+    def similar(self, text: str, similarity: float) -> Match | None:
+        """By TF-IDF cosine alone."""
+        return self._similar(self._stems(text), similarity)
+
+    def _similar(self, stems: Sequence[str], similarity: float) -> Match | None:
+        vector = self._tfidf(stems)
         known = [stem for stem in vector if stem in self._columns]
         rows = self._by_tfidf[[self._columns[stem] for stem in known]]
         cosines = np.array([vector[stem] for stem in known]) @ rows
@@ -87,11 +93,11 @@ class Overlap:
         is_more_than_a_subject = len(vector.keys() & self._vectors[best].keys()) >= FEW_WORDS
         if cosines[best] >= similarity and is_more_than_a_subject:
             return best, min(1.0, float(cosines[best]))
-        return self.copy(text, min(1, share + LONG_TEXT_MARGIN * (len(stems) > MANY_WORDS)))
+        return None
 
     def copy(self, text: str, share: float = NEAR_COPY) -> Match | None:
         """An item whose words occur close together. A very short or long one needs NEAR_COPY."""
-        present = set(map(self._column_of.__getitem__, _words(text))) - {-1}
+        present = set(map(self._column_of.__getitem__, self._words(text))) - {-1}
         at_most = self._common_share + self._by_share[np.fromiter(present, int)].sum(axis=0)
         in_order: list[str] = []
         for index in map(int, np.flatnonzero(at_most >= share - 1e-9)):
@@ -100,10 +106,13 @@ class Overlap:
             needed = (share if is_middling else max(share, NEAR_COPY)) - 1e-9
             anywhere = (w for stem, w in shares.items() if self._columns[stem] in present)
             if at_most[index] >= needed and sum(anywhere) >= needed:
-                in_order = in_order or _stems(text)
+                in_order = in_order or self._stems(text)
                 if (found := _most_in_a_window(in_order, shares, WINDOW * length)) >= needed:
                     return index, found
         return None
+
+    def _stems(self, text: str) -> list[str]:
+        return list(filter(None, map(_stem, self._words(text))))
 
     def _shares_of(self, stems: Sequence[str]) -> Weights:
         weights = {stem: self._idf[stem] for stem in stems}

@@ -3,15 +3,25 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from redraft_core.base.errors import suggest
 from redraft_core.settings.base import Names, Pairs, Settings, expanded
 from redraft_core.settings.traits import Trait
-from redraft_tasks.registry import benchmarks
+from redraft_tasks.registry import benchmarks, tool_benchmarks
 from redraft_tasks.selection import DATA_ROOT
 
 Share = Annotated[float, Field(gt=0, le=1)]
+
+
+def _known(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in (known := benchmarks() | tool_benchmarks()):
+            raise ValueError(f"there is no track '{name}'. {suggest(name, known)}")
+    return names
+
+
+Allowed = Annotated[Names, AfterValidator(_known)]
 
 
 class Decontamination(Settings):
@@ -23,12 +33,14 @@ class Decontamination(Settings):
     """Where `redraft download` put the tracks to check against."""
     benchmark_data: Annotated[Pairs, Trait.MAY_CHANGE, Trait.LOCAL] = ()
     """TRACK=PATH, for a track's data that lies elsewhere."""
-    allow_benchmarks: Names = ()
+    allow_benchmarks: Allowed = ()
     """Tracks whose runs and items may be trained on. The card records it."""
 
     @model_validator(mode="after")
     def _tracks_exist(self) -> Self:
-        for name in (*self.allow_benchmarks, *self.benchmark_paths):
+        for name in self.benchmark_paths:
+            if name in tool_benchmarks():
+                raise ValueError(f"{name} is read from its harness, and takes no benchmark_data.")
             if name not in benchmarks():
                 raise ValueError(f"there is no track '{name}'. {suggest(name, benchmarks())}")
         return self

@@ -86,7 +86,7 @@ class Episodes:
     portal: BlockingPortal
 
     def __post_init__(self) -> None:
-        self._benchmarks = Benchmarks(self.settings.decontamination)
+        self._benchmarks = Benchmarks(self.settings.decontamination, "decontamination.")
 
     def play(self, trainer: Any) -> list[ScoredEpisode]:
         """This rank's share. The step's episodes are dealt out in turn, group after group."""
@@ -153,7 +153,9 @@ class Episodes:
             system, *rest = takewhile(lambda m: m.role != "assistant", trajectory.messages)
             system = Message("system", system.content + skills)
             skill_prompt = chat.opening([system, *rest], trajectory.tools)
-        reward = result.score(result.budget) / 100
+        reward, grade = result.score(result.budget) / 100, result.selected_grade(result.budget)
+        if self.settings.reward == "progress" and grade and grade.metric == "progress":
+            reward = grade.value or 0
         logps = sampler_logps(turns)[start:]
         return ScoredEpisode(
             ids[:start], ids[start:], mask[start:], reward, is_noisy, logps, skill_prompt

@@ -22,6 +22,8 @@ from redraft_core.settings.base import Settings
 from redraft_core.settings.traits import defining
 from redraft_core.store.checkpoint import read_info
 from redraft_tasks.contamination.benchmarks import Benchmarks
+from redraft_tasks.contamination.tool_benchmarks import describe_checked
+from redraft_tasks.family import TOOLS
 from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
@@ -110,9 +112,13 @@ class Tasks:
         return Tasks(tracks, self.library, self.settings.model_copy(update=kept))
 
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
-        settings, benchmarks = self.settings, Benchmarks(self.settings.decontamination)
+        settings = self.settings
+        benchmarks = Benchmarks(settings.decontamination, "decontamination.")
+        if any(task.info.family == TOOLS for _, task, _ in self._opened):
+            benchmarks.add_tool_benchmarks()
         left_out = self._left_out(benchmarks, folder, begun)
         tasks = [each.task for each in self._opened if each.name not in left_out]
+        self._check_skills(benchmarks, tasks)
         tokenizer = reading_tokenizer(settings.base_model, settings.rollouts.actions == "tools")
         check_template_kwargs(tokenizer, settings.template_kwargs)
         settings.require_enough(len(tasks))
@@ -136,12 +142,14 @@ class Tasks:
 
     def _left_out(self, benchmarks: Benchmarks, folder: Path, begun: Job | None) -> dict[str, str]:
         """A begun training keeps its tasks, and is checked against what has come since."""
-        checked = ", ".join(f"{track} ({what})" for track, what in benchmarks.checked.items())
-        notify(f"Checked against benchmarks: {checked}.")
+        notify(describe_checked(benchmarks.checked))
         matches = {}
         for each in self._opened:
             info, asked = each.task.info, [Message("user", each.task.brief)]
-            if match := benchmarks.by_name(info.id, info.source) or benchmarks.by_text(asked):
+            tools = (tool.to_openai() for tool in each.task.tools)
+            if match := benchmarks.by_name(info.id, info.source) or benchmarks.by_chat(
+                asked, tools
+            ):
                 matches[each.name] = match
         left_out = begun.left_out if begun else matches
         if name := min(matches.keys() - left_out.keys(), default=None):
@@ -155,6 +163,14 @@ class Tasks:
                 f"{len(self._opened)}. {name} matches {left_out[name]}."
             )
         return left_out
+
+    def _check_skills(self, benchmarks: Benchmarks, tasks: Sequence[Task]) -> None:
+        by_source = {task.info.source: task for task in tasks if task.info.family == TOOLS}
+        for source, task in by_source.items():
+            own = self._skills.get(source.rpartition("/")[0]) or self._skills.get(source)
+            if own and benchmarks.tools and self.library:
+                key = "decontamination.allow_benchmarks"
+                benchmarks.tools.refuse_skills(own, task, self.library, key)
 
     @cached_property
     def _opened(self) -> list[TrainingTask]:

@@ -128,7 +128,13 @@ def skills(
         for c in cards
     ]
     stand_in = next((card.stand_in for card in cards), None)
-    result = {"path": folder / LIBRARY, "stand_in": stand_in, "environments": found}
+    checked = next((card.decontamination for card in cards), {})
+    result = {
+        "path": folder / LIBRARY,
+        "stand_in": stand_in,
+        "environments": found,
+        "decontamination": checked,
+    }
     print_result(json, result, "\n".join(describe_skills(cards, all_stats, folder)))
 
 
@@ -175,14 +181,22 @@ def resft(
         print_json(shown)
         return
     plan = RunPlan("", [find_track(track, policy)], policy)
-    check_inputs(rows)
+    check_inputs(rows, "--dataset.")
     check_can_serve(rows.reviewer.endpoint(), serving=serving_from(serve))
 
     async def sample(folder: Path) -> list[Path]:
         async with CommandWiring(folder / HIDDEN_LOGS, serving_from(serve)) as wiring:
             served = wiring.teacher(own, policy.model, folder / "runs")
             return await sample_recoveries(
-                plan, served, library, settings, folder, max_lost_share, wiring, dataset=folder
+                plan,
+                served,
+                library,
+                settings,
+                folder,
+                max_lost_share,
+                wiring,
+                dataset=folder,
+                allowed=rows.allow_benchmarks,
             )
 
     with output_folder(save_path, track, resolved(defining)) as folder:

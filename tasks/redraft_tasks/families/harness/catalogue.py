@@ -78,6 +78,9 @@ class HarnessSpec(TrackSpec):
     def check_installed(self) -> None:
         self.find_python()
 
+    def installed_at(self) -> Path | None:
+        return self.find_python() if os.environ.get(self.variable) else None
+
     def download_plan(
         self, settings: TrackSettings, source: str | None, revision: str | None
     ) -> NoReturn:

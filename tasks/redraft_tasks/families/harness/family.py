@@ -12,7 +12,7 @@ from redraft_core.models.settings import Role
 from redraft_core.runner.cases import Player
 from redraft_tasks.families.harness.catalogue import HarnessSpec
 from redraft_tasks.families.harness.settings import HarnessSettings, HarnessTrackSettings
-from redraft_tasks.family import HARNESS, Family, Track
+from redraft_tasks.family import HARNESS, Family, ToolText, Track
 from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
@@ -84,6 +84,11 @@ class Harnesses(Family[HarnessTrackSettings]):
         from redraft_tasks.families.harness.task import open_harness
 
         return open_harness(track.spec, settings)
+
+    async def tool_texts(self, spec: HarnessSpec) -> tuple[list[ToolText], list[str]]:
+        from redraft_tasks.families.harness.texts import read_texts
+
+        return await read_texts(spec)
 
     def player(self) -> Player:
         from redraft_tasks.families.harness.player import HarnessPlayer

@@ -62,6 +62,19 @@ def describe(categories: list[str]) -> Object:
     }
 
 
+def texts(categories: list[str]) -> list[Object]:
+    """An instruction has a line for each thing that the user says."""
+    found = []
+    for category in categories:
+        for entry in utils.load_dataset_entry(category, include_language_specific_hint=False):
+            turns = itertools.chain(*entry["question"])
+            said = "\n".join(turn["content"] for turn in turns if turn["role"] == "user")
+            withheld = itertools.chain(*entry.get("missed_function", {}).values())
+            tools = [*entry["function"], *withheld]
+            found.append({"id": entry["id"], "instruction": said, "tools": tools})
+    return found
+
+
 def run(task: str, category: str, seed: int, memory: dict[str, str]) -> Object:
     if utils.is_web_search(category):
         with _patching:

@@ -45,6 +45,21 @@ def describe(categories: list[str]) -> Object:
     }
 
 
+def texts(categories: list[str]) -> list[Object]:
+    found = []
+    for domain in categories:
+        env = registry.get_env_constructor(domain)()
+        own = [*env.get_tools(), *(env.get_user_tools() if env.user_tools else ())]
+        tools = [tool.openai_schema for tool in own]
+        for name, task in _cases(domain).items():
+            told = task.user_scenario.instructions
+            if not isinstance(told, str):
+                parts = told.reason_for_call, told.known_info, told.task_instructions
+                told = "\n".join(filter(None, parts))
+            found.append({"id": name, "instruction": told, "tools": tools})
+    return found
+
+
 def run(task: str, category: str, seed: int, memory: Object) -> Object:
     config = TextRunConfig(
         domain=category,
