@@ -43,6 +43,11 @@ def _stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)[:6] if word.isalpha() else word
 
 
+def is_distinct(words: Sequence[str]) -> bool:
+    """Whether enough of them say something for a match to be more than a shared subject."""
+    return len(set(filter(None, map(_stem, words)))) >= FEW_WORDS
+
+
 class _ColumnOfWord(dict[str, int]):
     """-1 for a word in no item. Much quicker than a cached function, and this is the hot path."""
 

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from redraft_tasks.contamination.overlap import Overlap
+from redraft_tasks.contamination.overlap import Overlap, is_distinct
 from redraft_tasks.family import ToolText
 
 SIMILARITY, SHARE = 0.6, 0.8
 """Of an instruction. These are many and short, so looser limits would match by accident."""
-LINE_WORDS = 12
-"""A line of an instruction with this many words is also looked for on its own."""
+FEWEST_WORDS = 5
+"""A shorter instruction, such as a greeting, is anybody's."""
 TOOL_SIMILARITY = 0.7
 SIGNATURES = 4
 """So many tools, and half of a set, with its names and parameters are a copy in any language."""
@@ -29,6 +29,10 @@ def words(text: str) -> list[str]:
         run = match[1]
         found += [run[at : at + 2] for at in range(len(run) - 1)] if run else [match[0]]
     return found
+
+
+def _key(text: str) -> tuple[str, ...]:
+    return tuple(word for word in words(text) if not word.isdigit())
 
 
 class _Tool(NamedTuple):
@@ -65,13 +69,15 @@ class ToolIndex:
         sets: dict[frozenset[_Tool], str] = {}
         for track, tasks in texts.items():
             for task in tasks:
-                lines = (s for s in task.instruction.splitlines() if len(words(s)) >= LINE_WORDS)
-                for text in (task.instruction, *lines):
+                for text in (task.instruction, *task.instruction.splitlines()):
                     said.setdefault(text, f"{track} {task.id}")
                 sets.setdefault(frozenset(map(_Tool.of, task.tools)), track)
         tools = {tool: track for own, track in sets.items() for tool in sorted(own)}
-        self._tasks, self._tools = list(said.values()), list(tools.items())
-        self._instructions = Overlap(list(said), words)
+        # A short text's words meet by accident, so only the same words in order count.
+        self._whole = {key: task for s, task in said.items() if len(key := _key(s)) >= FEWEST_WORDS}
+        long = {text: task for text, task in said.items() if is_distinct(words(text))}
+        self._tasks, self._tools = list(long.values()), list(tools.items())
+        self._instructions = Overlap(list(long), words)
         self._schemas = Overlap([tool.text for tool in tools], words)
         self._sets = [({tool.signature for tool in own}, track) for own, track in sets.items()]
         self._by_name = {t.name: track for t, track in tools.items() if len(words(t.name)) > 2}
@@ -79,6 +85,8 @@ class ToolIndex:
         self._known_sets: dict[tuple[_Tool, ...], str | None] = {}
 
     def _by_request(self, request: str) -> str | None:
+        if task := self._whole.get(_key(request)):
+            return f"{task}, by its instruction (1.00)"
         match = self._instructions.rewording(request, SIMILARITY, SHARE)
         return f"{self._tasks[match[0]]}, by its instruction ({match[1]:.2f})" if match else None
 
