@@ -51,13 +51,17 @@ def planted(index, task):
         "request, thinned": index.by_request(thinned(said)),
         "tools, copied": index.by_tools(tools),
         "tools, renamed": index.by_tools(renamed),
-        "tools, undescribed": index.by_tools(changed(tools, description=lambda _: "", parameters=bare)),
+        "tools, undescribed": index.by_tools(
+            changed(tools, description=lambda _: "", parameters=bare)
+        ),
         "request and tools": index.by_request(said) or index.by_tools(tools),
     }
 
 
 def flagged(index, tasks):
-    return [match for said, tools in tasks if (match := index.by_tools(tools) or index.by_request(said))]
+    return [
+        match for said, tools in tasks if (match := index.by_tools(tools) or index.by_request(said))
+    ]
 
 
 def built_in():

@@ -18,6 +18,7 @@ train:
   extends: qwen3-8b-full
 orpo:
   extends: qwen3-8b-orpo
+  reward: progress  # EnvScaler's tasks have many checks, and the authors' code also rewards a share of them.
 eval:
   seeds: 4
   noise: 0.2

@@ -1,7 +1,7 @@
 # Agent-Reflex's mining, ReSFT and ORPO, by rule-based stand-ins and a tiny random model. It tests plumbing.
 train_tasks:
-  environments: [billing, rooms, warehouse]
-  hold_out: [rooms]  # For the evaluation. The others' tasks are divided among the stages.
+  environments: [billing, rooms, warehouse, bakery, clinic, harbour]
+  hold_out: [rooms, harbour]  # For the evaluation. The others' tasks are divided among the stages.
 teachers:
   careful: {model: rule-based}
   hasty: {model: rule-based-hasty}

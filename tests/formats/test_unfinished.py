@@ -97,6 +97,7 @@ def test_dry_runs_keep_their_keys_in_order_and_their_values(restore, endpoint):
         if command in ("run agent-reflex-8b", "run reflex"):
             command += " --set orpo.generation_share=0.4"
             command += " --set train_tasks.hold_out=null --set train_tasks.envscaler=null"
+            command += " --set orpo.reward=score"
             for tasks in ("train_tasks", "eval_tasks"):
                 command += f" --set {tasks}.environments=billing,rooms,warehouse"
         assert_holds(json.loads(run(f"{command} --dry-run", endpoint.url)[0]), then, command)

@@ -8,6 +8,7 @@ import json
 import os
 import runpy
 import sys
+from pathlib import Path
 
 SIZES = {"airline": 50, "retail": 114, "telecom": 114}
 _clients = []
@@ -26,6 +27,11 @@ def describe(categories):
             facts = {"needs": needs, "is_judged": name == "retail_1"}
             tasks.append({"id": name, "source": name, "data": name, **facts})
     return {"revision": "stand-in 1", "files": [os.environ["CODE"]], "tasks": tasks}
+
+
+def texts(categories):
+    listed = json.loads(Path(os.environ["TEXTS"]).read_text())
+    return [text for category in categories for text in listed[category]]
 
 
 def ask(role, messages, seed):

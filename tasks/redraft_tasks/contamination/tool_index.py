@@ -97,8 +97,8 @@ class ToolIndex:
 
     def by_skill(self, skill: str, own_tools: Collection[str]) -> str | None:
         """It holds an instruction or a tool's description, or names tools that only they have."""
-        if match := self._instructions.copy(skill):
-            return f"{self._tasks[match[0]]}, by its instruction ({match[1]:.2f})"
+        if instruction := self.by_request(skill):
+            return instruction
         if match := self._schemas.similar(skill, TOOL_SIMILARITY):
             tool, track = self._tools[match[0]]
             return f"{track}, by its tool {tool.name}"

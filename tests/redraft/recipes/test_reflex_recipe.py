@@ -7,10 +7,16 @@ from in_process import redraft
 from redraft.recipes.recipe import Recipe
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import load_preset, merge
-from tool_tasks import read_lines
+from redraft_tasks.families.tools.folder import ToolSpec
+from support import write_files
+from tool_tasks import COUNTER, TOOLS, read_lines
 
 SMALL = (
-    *("train_tasks.environments=billing,rooms", "train_tasks.variants=50"),
+    *(
+        "train_tasks.environments=billing,rooms",
+        "train_tasks.hold_out=rooms",
+        "train_tasks.variants=50",
+    ),
     *("eval_tasks.variants=4", "rollouts.n=10", "rollouts.seeds=2", "mining.trial_seeds=4"),
     *("eval.n=1", "eval.seeds=1", "eval.calls_per_round=1", "eval.max_output_tokens=8"),
     *("orpo.steps=1", "orpo.rollouts.calls_per_round=1", "orpo.rollouts.max_output_tokens=8"),
@@ -56,6 +62,32 @@ def test_the_8b_recipe_holds_all_three_stages():
     resolved = json.loads(redraft("run", "agent-reflex-8b", "--dry-run")[0])
     assert resolved["resft"]["policy"] in resolved["teachers"]
     assert (resolved["train"]["batch_size"], resolved["orpo"]["batch_size"]) == (32, 512)
+
+
+def test_the_8b_recipe_divides_envscalers_environments_and_offers_the_five_benchmarks():
+    environment = {"env_class_code": COUNTER, "env_class_name": "Environment"}
+    environment["tools"] = [tool.to_openai() for tool in TOOLS]
+    check = {"check_func": "def check_func(state): return state['total'] == 3"}
+    scenario = {"init_config": {"total": 0, "log": []}, "checklist_with_func": [check]}
+    rows = [environment | {"env_id": name} for name in "ab"]
+    rows += [scenario | {"env_id": e, "task": f"Count, {n}."} for e in "ab" for n in range(4)]
+    write_files(
+        Path("EnvScaler/interact_with_env/envscaler_env/data"), {"a.json": json.dumps(rows)}
+    )
+    command = "run", "agent-reflex-8b", "--set=train_tasks.hold_out=b", "--until=tasks"
+    assert "ORPO needs 64 tasks" in redraft(*command, "--save-path", "out", status=2)[1]
+    splits = {
+        f"{path.parts[2]} {ToolSpec.read(path).held_out_as}"
+        for path in Path("out/tasks").glob("*/*/task.yaml")
+    }
+    training = {f"training a/whole-{split}" for split in ("mining", "selection", "resft", "orpo")}
+    assert splits == {"held-out b/whole-evaluation", *training}
+
+    user = "--set=eval.roles.user.model=u", "--set=eval.roles.user.base_url=http://127.0.0.1:1"
+    tracks = json.loads(redraft("run", "agent-reflex-8b-benchmarks", *user, "--dry-run")[0])[
+        "tracks"
+    ]
+    assert [(own["noise"], own["user_noise"]) for own in tracks.values()] == [(0, [])] * 5
 
 
 def test_orpo_takes_no_task_that_the_rollouts_leave_out():

@@ -284,6 +284,16 @@ def test_an_episode_is_left_out_for_a_benchmarks_item_that_its_brief_does_not_sh
     assert logged("out", "lost_episodes") == [2]
 
 
+@pytest.mark.slow
+def test_the_reward_can_be_the_share_of_checks_that_were_met(home):
+    checks = "def check_some(before, after): return after['total'] > 0\n"
+    checks += "def check_never(before, after): return False\n"
+    write_counter("more/a", checks, split="mining")
+    given = {"steps": 1, "batch_size": 2, "group_size": 2, "noisy_share": 0, "reward": "progress"}
+    reinforce(home, "out", [Path("more")], **given)
+    assert logged("out", "reward") == [0.5]
+
+
 def test_a_sampler_that_gives_no_finite_probabilities_stops_the_training(home, monkeypatch):
     step = CpuEngine.step
 
