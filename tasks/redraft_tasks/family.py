@@ -75,6 +75,8 @@ class TrackSpec:
     name: str
     about: str
     family: ClassVar[str]
+    is_tool_benchmark: ClassVar[bool] = False
+    """Tool tasks and skills are checked against its family's `tool_texts`."""
     defaults: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     """Default settings, which override its family's."""
     is_benchmark: bool = field(default=False, kw_only=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from redraft_tasks.family import HARNESS, Family, TrackSpec
+from redraft_tasks.family import Family, TrackSpec
 from redraft_tasks.selection import TrackSettings
 
 FAMILIES = {
@@ -63,7 +63,7 @@ def benchmarks() -> dict[str, TrackSpec]:
 
 
 def tool_benchmarks() -> dict[str, TrackSpec]:
-    return {name: spec for name, spec in all_specs().items() if spec.family == HARNESS}
+    return {name: spec for name, spec in all_specs().items() if spec.is_tool_benchmark}
 
 
 @cache

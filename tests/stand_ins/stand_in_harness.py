@@ -30,6 +30,9 @@ def describe(categories):
 
 
 def texts(categories):
+    if "TEXTS" not in os.environ:
+        said = "Stand-in harnesses hum purple zither lullabies beneath seventeen marble owls."
+        return [{"id": categories[0], "instruction": said, "tools": [{"name": "made_up"}]}]
     listed = json.loads(Path(os.environ["TEXTS"]).read_text())
     return [text for category in categories for text in listed[category]]
 

@@ -37,7 +37,7 @@ from redraft_synth.dataset.selection import (
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.dataset.writing import Line, RowWriter, prepared
 from redraft_tasks.contamination.benchmarks import Benchmarks
-from redraft_tasks.family import TOOLS
+from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
 
 SELECTION = "selection.jsonl"
@@ -98,7 +98,7 @@ class _Build:
             self.runs += runs
             self.mixed_runs[path] = list(read_entries(runs, self.mix_settings))
         self.everything = [*self.entries, *(e for each in self.mixed_runs.values() for e in each)]
-        if any(entry.case.task.family == TOOLS for entry in self.everything):
+        if any(family_named(entry.case.task.family).reads("noise") for entry in self.everything):
             self.benchmarks.add_tool_benchmarks()
         self.has_imports = any(entry.run.imported for entry in self.everything)
         results = hashlib.sha256(b"".join(entry.digest for entry in self.everything)).hexdigest()

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.loop.task import Task
-from redraft_tasks.family import HARNESS
 from redraft_tasks.registry import family_named, tool_benchmarks
 
 if TYPE_CHECKING:
@@ -65,9 +64,10 @@ def _read(installed: tuple[tuple[str, Path], ...]) -> tuple[dict[str, str], "Too
     from redraft_tasks.contamination.tool_index import ToolIndex  # scikit-learn takes a second.
 
     names = [name for name, _ in installed]
+    specs = [tool_benchmarks()[name] for name in names]
     notify(f"Reading the tasks of {', '.join(names)}, to check against.")
     with ThreadPoolExecutor() as pool:  # The caller's thread may have an event loop running.
-        reading = (family_named(HARNESS).tool_texts(tool_benchmarks()[name]) for name in names)
+        reading = (family_named(spec.family).tool_texts(spec) for spec in specs)
         found = dict(zip(names, pool.map(asyncio.run, reading), strict=True))
     checked = {
         name: counted(len({text.id for text in texts}), "task")

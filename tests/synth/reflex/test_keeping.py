@@ -23,8 +23,9 @@ def mine(*flags, **options):
     return redraft("synth", "skills", "tasks", *flags, "--save-path", "skills", **options)
 
 
+@pytest.mark.slow
 def test_environments_share_their_runs_and_an_unclear_skill_is_kept_as_unproven():
-    made = "--environments", "billing,warehouse", "--variants", 8, "--hold-out", 0
+    made = "--environments", "billing,warehouse", "--variants", 12, "--hold-out", 0
     redraft("synth", "tasks", "--builtin", "tools", *made, "--save-path", "tasks")
     out, _ = mine(*NOISE, "--trial-seeds", 2)
     assert [path.name for path in Path("skills").glob("[at]*/*")] == ["all-environments"] * 2

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +23,6 @@ from redraft_core.settings.traits import defining
 from redraft_core.store.checkpoint import read_info
 from redraft_tasks.contamination.benchmarks import Benchmarks
 from redraft_tasks.contamination.tool_benchmarks import describe_checked
-from redraft_tasks.family import TOOLS
 from redraft_tasks.planning import refuse_equal_names
 from redraft_tasks.registry import family_named
 from redraft_tasks.settings import RunSettings
@@ -114,7 +113,7 @@ class Tasks:
     def prepare(self, folder: Path, begun: Job | None) -> Contents:
         settings = self.settings
         benchmarks = Benchmarks(settings.decontamination, "decontamination.")
-        if any(task.info.family == TOOLS for _, task, _ in self._opened):
+        if _tool_tasks(each.task for each in self._opened):
             benchmarks.add_tool_benchmarks()
         left_out = self._left_out(benchmarks, folder, begun)
         tasks = [each.task for each in self._opened if each.name not in left_out]
@@ -165,7 +164,7 @@ class Tasks:
         return left_out
 
     def _check_skills(self, benchmarks: Benchmarks, tasks: Sequence[Task]) -> None:
-        by_source = {task.info.source: task for task in tasks if task.info.family == TOOLS}
+        by_source = {task.info.source: task for task in _tool_tasks(tasks)}
         for source, task in by_source.items():
             own = self._skills.get(source.rpartition("/")[0]) or self._skills.get(source)
             if own and benchmarks.tools and self.library:
@@ -191,7 +190,7 @@ class Tasks:
 
     @cached_property
     def _skills(self) -> dict[str, list[str]]:
-        tasks = [t for _, t, _ in self._opened if family_named(t.info.family).reads("noise")]
+        tasks = _tool_tasks(each.task for each in self._opened)
         if not (tasks and self.settings.distillation_weight):
             if self.library:
                 notify(
@@ -205,6 +204,10 @@ class Tasks:
             )
         skills = family_named(tasks[0].info.family).read_skills(tasks, self.library)
         return {name: list(own) for name, own in skills.items() if own}
+
+
+def _tool_tasks(tasks: Iterable[Task]) -> list[Task]:
+    return [task for task in tasks if family_named(task.info.family).reads("noise")]
 
 
 def _with_values(settings: S, source: Settings, keys: set[str]) -> S:

@@ -24,6 +24,7 @@ class HarnessSpec(TrackSpec):
     """Its bridge is the module `bridges/run_NAME.py`."""
 
     family = HARNESS
+    is_tool_benchmark = True
     variable: str
     """The environment variable that names the installation."""
     set_up: str
