@@ -81,6 +81,7 @@ class TrackSpec:
     """Default settings, which override its family's."""
     is_benchmark: bool = field(default=False, kw_only=True)
     """Datasets are checked against its items, and nothing is trained on it."""
+    takes_noise: bool = field(default=False, kw_only=True)
     fetched: Fetched = field(default=None, kw_only=True)
     """When `redraft download` takes it. `by task` takes --tasks, and no --source or --revision."""
     published: PublishedScore | None = field(default=None, kw_only=True)

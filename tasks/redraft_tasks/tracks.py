@@ -35,6 +35,11 @@ def family_of_track(name: str) -> Family[Any]:
     return family_named(spec.family) if spec else find_track(name, RunSettings()).family
 
 
+def takes_noise(name: str) -> bool:
+    spec = spec_named(name)
+    return spec.takes_noise if spec else family_of_track(name).reads("noise")
+
+
 def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None) -> Track:
     """A track by its name, or the task in a folder, or the tasks in its subfolders.
 

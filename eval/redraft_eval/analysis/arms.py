@@ -50,8 +50,8 @@ class Arm(RunView):
     @cached_property
     def own(self) -> FamilyReport:
         """What its family and its track add to the report."""
-        family, spec = family_named(self.tasks[0].family), spec_named(self.track)
-        report = family.report(self)
+        family = family_named(self.tasks[0].family)
+        spec, report = spec_named(family.without_condition(self.track)), family.report(self)
         if spec and family_named(spec.family) is family:  # Else a folder has the track's name.
             spec.amend_report(self, report)
         return report

@@ -14,8 +14,9 @@ from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.sources.levels import LEVELS, level_of
 from redraft_tasks.contamination.benchmarks import Benchmarks
 from redraft_tasks.family import Track
+from redraft_tasks.noise.settings import NoiseSettings
 from redraft_tasks.planning import RunPlan, refuse_equal_names, track_plans
-from redraft_tasks.registry import benchmarks
+from redraft_tasks.registry import benchmarks, spec_named
 from redraft_tasks.selection import Selection
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
@@ -96,6 +97,9 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
             own = {k: v for k, v in recipe.tracks[typed].items() if k not in ("serve", "controls")}
             refuse_unfit([name], own, "Settings")
             given = section.run_settings(recipe.backend)
+            if (spec := spec_named(name)) and spec.takes_noise:  # That of `eval` is for tool tasks.
+                shared = NoiseSettings.model_fields.keys() - own.keys()
+                given = RunSettings.parse(given.model_dump(exclude_unset=True, exclude=shared))
             resolved[name] = over_track_defaults(name, given, f"tracks.{typed}"), section
     return resolved
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, cast
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.chat.roles import USER
 from redraft_tasks.family import HARNESS, Track, TrackSpec
+from redraft_tasks.noise.settings import condition_of
 from redraft_tasks.registry import family_named, spec_named
 from redraft_tasks.selection import TrackSettings
 
@@ -136,4 +137,4 @@ def category_of(task: str) -> str:
 
 
 def harness_named(track: str) -> HarnessSpec:
-    return cast(HarnessSpec, spec_named(track))
+    return cast(HarnessSpec, spec_named(condition_of(track)[0]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.roles import JUDGE, USER
@@ -12,16 +12,23 @@ from redraft_core.models.settings import Role
 from redraft_core.runner.cases import Player
 from redraft_tasks.families.harness.catalogue import HarnessSpec
 from redraft_tasks.families.harness.settings import HarnessSettings, HarnessTrackSettings
-from redraft_tasks.family import HARNESS, Family, ToolText, Track
+from redraft_tasks.family import HARNESS, Family, TasksByTrack, ToolText, Track
+from redraft_tasks.noise.faults import CORRUPTIONS, LOST_REPLY, fault_weights
+from redraft_tasks.noise.settings import CLEAN, SUFFIXES, NoiseSettings, condition_of
 from redraft_tasks.reports import FamilyReport, RunView
 from redraft_tasks.selection import TrackSettings
 
+if TYPE_CHECKING:
+    from redraft_tasks.families.harness.task import HarnessTask
+
 _FIXED = {"rounds": (1,)}
+_FAULTS = LOST_REPLY, *CORRUPTIONS
+"""Those that can be true of a tool which has run."""
 
 
 class Harnesses(Family[HarnessTrackSettings]):
     ignores = LoopSettings.model_fields.keys() | {"ray", "data_root", "data_path"}
-    ignores |= {"search_price", "image"}
+    ignores |= {"search_price", "image", "fault_logs"}
     roles = frozenset({USER, JUDGE})
     records_unread = has_rounds = False
     training = None
@@ -76,7 +83,7 @@ class Harnesses(Family[HarnessTrackSettings]):
                 "--roles.user.base-url and --roles.user.api-key-env. The harness's own choice is "
                 f"{spec.roles[USER]}."
             )
-        return settings
+        return settings.model_copy(update=_decided_noise(settings, name))
 
     def open(
         self, track: Track, settings: TrackSettings, only_grades: bool
@@ -90,20 +97,50 @@ class Harnesses(Family[HarnessTrackSettings]):
 
         return await read_texts(spec)
 
+    def by_condition(
+        self, track: str, tasks: Sequence[Task], settings: HarnessTrackSettings
+    ) -> TasksByTrack:
+        own = cast("list[HarnessTask]", tasks)
+        return {
+            track + SUFFIXES[condition]: [task.under(condition, settings) for task in own]
+            for condition in settings.conditions or [CLEAN]
+        }
+
+    def without_condition(self, track: str) -> str:
+        return condition_of(track)[0]
+
     def player(self) -> Player:
         from redraft_tasks.families.harness.player import HarnessPlayer
 
         return HarnessPlayer()
 
     def report(self, run: RunView) -> FamilyReport:
+        from redraft_tasks.families.harness.noise_report import with_noise
         from redraft_tasks.families.harness.report import report
 
-        return report(run)
+        return with_noise(run, report(run))
 
 
 def _not_for(spec: HarnessSpec) -> set[str]:
     """The settings that only other harnesses take."""
-    return HarnessSettings.model_fields.keys() - spec.own_settings
+    noise = () if spec.takes_noise else NoiseSettings.model_fields
+    return {*HarnessSettings.model_fields, *noise} - {*spec.own_settings}
+
+
+def _decided_noise(settings: NoiseSettings, track: str) -> dict[str, Any]:
+    conditions = settings.chosen_conditions(is_evaluation=True)
+    if not settings.noise:
+        if settings.faults != NoiseSettings().faults:
+            raise UsageError("--faults needs a rate, such as --noise 0.2.")
+        return {"conditions": conditions if settings.user_noise else ()}
+    faults = settings.faults if "faults" in settings.model_fields_set else _FAULTS
+    if unfit := [family for family in fault_weights(faults) if family not in _FAULTS]:
+        raise UsageError(
+            f"The fault `{unfit[0]}` cannot be injected into {track}, whose harness has run a tool "
+            f"before Redraft sees its result. Leave --faults out, or name some of "
+            f"{', '.join(_FAULTS)}."
+        )
+    return {"conditions": conditions, "faults": faults}
 
 
 FAMILY = Harnesses(HARNESS, HarnessTrackSettings)

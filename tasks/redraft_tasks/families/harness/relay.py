@@ -1,6 +1,6 @@
 """Answers one case's requests from its record or from the models, and records the conversation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -9,14 +9,15 @@ from redraft_core.base.files import checksum
 from redraft_core.chat.markup import has_call
 from redraft_core.chat.messages import Message, Tool, from_openai
 from redraft_core.chat.replies import ContextOverflow, Reply
-from redraft_core.chat.roles import AGENT
+from redraft_core.chat.roles import AGENT, USER
 from redraft_core.loop.loop import Loop
 from redraft_core.loop.truncation import recorded_answer
 from redraft_core.models.apis import raw_requests
 from redraft_core.store.events import Ended, Observed, Opened, Scored
-from redraft_core.store.outcomes import Feedback
+from redraft_core.store.outcomes import Effect, Feedback
 from redraft_core.store.trajectory import Trajectory
 from redraft_tasks.families.harness.catalogue import UNUSABLE
+from redraft_tasks.families.harness.noise import Noise
 from redraft_tasks.families.harness.process import PARTY, Object
 from redraft_tasks.families.harness.task import Outcome
 
@@ -25,22 +26,27 @@ _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 
 
 class Relay:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Loop, noise: Noise) -> None:
         self._models, self._record, self._state = loop.models, loop.record, loop.state
-        self._known = _recorded_replies(loop.state)
+        self._known, self._noise = _recorded_replies(loop.state), noise
         self._last: tuple[str, Reply] | None = None
         self._agents_fault: str | None = None
 
     async def respond(self, body: Object) -> tuple[int, Object]:
         """Answer a chat completion request, whose `model` field holds the role."""
         role, fields = body["model"], {key: body[key] for key in _PASSED_ON if key in body}
-        messages = list(map(from_openai, body["messages"]))
+        effects: dict[int, Effect] = {}
+        if role == AGENT:
+            fields["messages"], effects = self._noise.for_agent(body["messages"])
+        elif role == USER:
+            fields["messages"] = self._noise.for_user(body["messages"])
+        messages = list(map(from_openai, fields["messages"]))
         key = _key(messages) if role == AGENT else checksum([role, fields])
         if known := self._known.get(key):
             reply = known.pop(0)
         else:
             if role == AGENT:
-                self._record_prompt(messages, body.get("tools") or [])
+                self._record_prompt(messages, body.get("tools") or [], effects)
             request = raw_requests.RawRequest(messages, fields=fields)
             side = None if role == AGENT else key
             try:
@@ -84,13 +90,15 @@ class Relay:
         self._agents_fault = fault
         return 400, {"error": {"message": words}}
 
-    def _record_prompt(self, messages: Sequence[Message], tools: Sequence[Object]) -> None:
+    def _record_prompt(
+        self, messages: Sequence[Message], tools: Sequence[Object], effects: Mapping[int, Effect]
+    ) -> None:
         known = self._state.messages if self._state.contexts else []
         new = messages[len(known) :]
         is_same = known and _key(known) == _key(messages[: len(known)])
         if is_same and not any(message.role == "assistant" for message in new):
-            for message in new:
-                self._record.append(Observed(message))
+            for at, message in enumerate(new, len(known)):
+                self._record.append(Observed(message, effect=effects.get(at)))
             return
         functions = (tool["function"] for tool in tools)
         offered = (Tool(f["name"], f.get("description", ""), f["parameters"]) for f in functions)

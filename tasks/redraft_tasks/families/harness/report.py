@@ -111,7 +111,7 @@ def _warnings(run: RunView, is_whole: bool) -> Iterator[str]:
             f"a subset, with {counted(len(run.scores(1)), 'task')} where the benchmark has "
             f"{size:,}. Its score is a plain mean, and no official figure"
         )
-    elif run.failed:
+    elif run.failed and run.track == benchmark.name:
         yield f"no official figure until the same command has retried {counted(run.failed, 'case')}"
     if not (revision := str(run.tasks[0].revision)).startswith(benchmark.checked):
         yield f"run by {revision}, and Redraft was checked against {benchmark.checked}"

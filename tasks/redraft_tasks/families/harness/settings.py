@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from redraft_core.settings.base import Settings
 from redraft_core.settings.traits import Trait
+from redraft_tasks.noise.settings import NoiseSettings
 from redraft_tasks.selection import TrackSettings
 
 
@@ -12,5 +13,5 @@ class HarnessSettings(Settings):
     """The language of VitaBench's tasks, tools and prompts."""
 
 
-class HarnessTrackSettings(HarnessSettings, TrackSettings):
+class HarnessTrackSettings(HarnessSettings, TrackSettings, NoiseSettings):
     """All that these tracks read."""

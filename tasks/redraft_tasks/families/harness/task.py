@@ -1,10 +1,12 @@
 """Lists a harness's tasks, and opens those that the settings choose."""
 
+import copy
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
@@ -20,8 +22,11 @@ from redraft_core.loop.task import Episode, RoundRules, Task, TaskInfo
 from redraft_core.sandbox.scratch import Scratch
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_tasks.families.harness.catalogue import HarnessSpec, category_of
+from redraft_tasks.families.harness.noise import PROMPTS, Noise
 from redraft_tasks.families.harness.process import Harness
+from redraft_tasks.families.harness.settings import HarnessTrackSettings
 from redraft_tasks.family import HARNESS
+from redraft_tasks.noise.settings import CLEAN, Condition
 from redraft_tasks.selection import TrackSettings
 
 _PREREQUISITE = "_prereq"
@@ -71,6 +76,7 @@ class HarnessTask(Task, Episode):
     tools = (text_tool("look_up", "Look something up.", "query"),)
     """Only for the check that the endpoint takes tools."""
     submit = None
+    noise = Noise()
 
     def __init__(
         self,
@@ -93,6 +99,15 @@ class HarnessTask(Task, Episode):
             is_scored=self.category == category_of(listed.id),
         )
         self.rules = RoundRules(is_single_turn=self.category in spec.single_turn)
+
+    def under(self, condition: Condition, settings: HarnessTrackSettings) -> Self:
+        """A copy that meets the noise which the settings give to this condition."""
+        if condition == CLEAN:
+            return self
+        other = copy.copy(self)
+        other.noise = Noise.under(condition, settings, self.options.get("language", "english"))
+        other.info = replace(self.info, prompts=checksum([self.info.prompts, PROMPTS.checksum]))
+        return other
 
     def open(self, folder: Path, ask: Ask) -> Episode:
         return self

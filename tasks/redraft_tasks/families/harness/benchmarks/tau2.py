@@ -30,5 +30,6 @@ SPEC = Tau2(
     on_unusable="Here that is 0. "
     "`tau2 run` would retry and then leave them out, so it may show more",
     roles=dict.fromkeys((USER, JUDGE), "gpt-4.1-2025-04-14"),
+    takes_noise=True,
     defaults={"temperature": 0},  # The harness's own.
 )

@@ -37,6 +37,7 @@ SPEC = VitaBench(
     on_unusable="Here that is 0. "
     "`vita run` would play them again and then leave them out, so it may show more",
     roles={USER: "gpt-4.1", JUDGE: "claude-3.7-sonnet"},
+    takes_noise=True,
     own_settings=("language",),
     defaults={"temperature": 0},  # The harness's own.
 )
