@@ -18,12 +18,12 @@ def connect(http_client):
     _clients.append(http_client)
 
 
-def describe(categories):
+def describe(categories, language=None):
     tasks = []
     for category in categories:
         needs = f"{category}_prereq_all" if category.startswith("memory") else None
         tasks += [{"id": needs, "source": "all", "data": 0}] if needs else []
-        for name in (f"{category}_{n}" for n in range(SIZES.get(category, 3))):
+        for name in (f"{category}_{n}" for n in range(SIZES.get(category, 100 if language else 3))):
             facts = {"needs": needs, "is_judged": name == "retail_1"}
             tasks.append({"id": name, "source": name, "data": name, **facts})
     return {"revision": "stand-in 1", "files": [os.environ["CODE"]], "tasks": tasks}
@@ -43,8 +43,31 @@ def ask(role, messages, seed):
     return response.raise_for_status().json()["choices"][0]["message"]
 
 
-def run(task, category, seed, memory):
+def use_tools(task, seed, language):
+    """For vitabench. A case passes if the agent ends by saying the balance, which is 100."""
+    wish = ask("user", [{"role": "system", "content": f"{task} {language}"}], seed)["content"]
+    messages = [{"role": "system", "content": task}, {"role": "user", "content": wish}]
+    while True:
+        tries = (ask("agent", messages, seed) for _ in range(3))
+        if not (reply := next((r for r in tries if r["content"] or r.get("tool_calls")), None)):
+            return {"ending": "invalid_agent_message"}
+        messages.append(reply)
+        for call in reply.get("tool_calls", ()):
+            text = '{"balance": 100}' if call["function"]["name"] == "read" else "Error: unknown"
+            messages.append({"role": "tool", "content": text, "tool_call_id": call["id"]})
+        if messages[-1] is reply:
+            break
+    for window in "12":
+        verdict = ask("judge", [{"role": "user", "content": f"{window} {messages}"}], seed)
+        if verdict["content"] != "[]":
+            return {"error": f"the verdict on window {window} cannot be read"}
+    return {"passed": reply["content"] == "100"}
+
+
+def run(task, category, seed, memory, language=None):
     print("Chatter, which must not reach the pipe.")
+    if language:
+        return use_tools(task, seed, language)
     messages = [{"role": "user", "content": " ".join([task, *memory.values()])}]
     try:
         messages.append(first := ask("agent", messages, seed))

@@ -60,7 +60,8 @@ class Noise:
         """The messages as the agent is to see them, and by position, what became of each call."""
         shown, effects = list(messages), {}
         waiting, counts, made = deque[ToolCall](), Counter[str](), set()
-        for at, message in enumerate(map(from_openai, messages) if self.chance else ()):
+        is_clean = not (self.chance or self.users)
+        for at, message in enumerate(() if is_clean else map(from_openai, messages)):
             waiting += message.tool_calls
             if message.role != "tool":
                 continue

@@ -4,9 +4,11 @@ TEST_VITABENCH names a clone of vitabench with its `.venv`. With TEST_WHOLE=1, e
 delivery and instore runs, in each language that the clone has.
 """
 
+import asyncio
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import threading
@@ -16,7 +18,18 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness_players import ORDER_ID, PAID, VitaPlayer, ours, reply_with, requests, with_new_ids
+from harness_players import (
+    ORDER_ID,
+    PAID,
+    VitaPlayer,
+    call,
+    ours,
+    reply_with,
+    requests,
+    with_new_ids,
+)
+from redraft_tasks.families.harness.benchmarks.vitabench import SPEC
+from redraft_tasks.families.harness.process import Harness
 from support import redraft, start
 
 VITA, WHOLE = map(os.environ.get, ("TEST_VITABENCH", "TEST_WHOLE"))
@@ -36,6 +49,20 @@ def flags_for(endpoint, tasks, language):
     return "--tasks", tasks, "--language", language, "--roles.user.model", "user", *judge
 
 
+def own_command(endpoint, domain, language, flags):
+    usual = {"base_url": f"{endpoint.url}/chat/completions", "temperature": 0.0, "headers": {}}
+    models = [{"name": name} for name in ("scripted", "user", "judge")]
+    Path("models.yaml").write_text(yaml.safe_dump({"default": usual, "models": models}))
+    command = f"run --domain {domain} --language {language} {flags} --log-level ERROR"
+    command += " --agent-llm scripted --user-llm user --evaluator-llm judge"
+    return subprocess.check_output(
+        [f"{VITA}/.venv/bin/vita", *command.split(), "--save-to", Path("own.json").absolute()],
+        env=os.environ | {"VITA_MODEL_CONFIG_PATH": "models.yaml", "LANG": "C.UTF-8"},
+        stderr=subprocess.DEVNULL,
+        text=True,
+    )
+
+
 def without_order_ids(asked):
     """Its own command makes them from the clock."""
     return Counter(ORDER_ID.sub("ORDER", request) for request in asked.elements())
@@ -43,7 +70,7 @@ def without_order_ids(asked):
 
 @pytest.mark.parametrize("language", ["chinese", "english"])
 @pytest.mark.parametrize("domain", ["delivery", "instore"])
-def test_it_asks_and_scores_as_its_own_command_does(endpoint, tmp_path, domain, language):
+def test_it_asks_and_scores_as_its_own_command_does(endpoint, domain, language):
     tasks = tasks_of(domain, language)
     endpoint.respond = with_new_ids(VitaPlayer(tasks))
     size, trials = (100, 1) if WHOLE else (6, 2)
@@ -51,18 +78,7 @@ def test_it_asks_and_scores_as_its_own_command_does(endpoint, tmp_path, domain, 
     result, passed = ours("vitabench", endpoint, *flags, env=ENV)
     our_requests = without_order_ids(requests(endpoint))
 
-    usual = {"base_url": f"{endpoint.url}/chat/completions", "temperature": 0.0, "headers": {}}
-    models = [{"name": name} for name in ("scripted", "user", "judge")]
-    Path("models.yaml").write_text(yaml.safe_dump({"default": usual, "models": models}))
-    command = f"run --domain {domain} --language {language} --num-tasks {size} --log-level ERROR"
-    command += f" --num-trials {trials} --save-to {tmp_path}/own.json"
-    command += " --agent-llm scripted --user-llm user --evaluator-llm judge"
-    said = subprocess.check_output(
-        [f"{VITA}/.venv/bin/vita", *command.split()],
-        env=os.environ | {"VITA_MODEL_CONFIG_PATH": "models.yaml", "LANG": "C.UTF-8"},
-        stderr=subprocess.DEVNULL,
-        text=True,
-    )
+    said = own_command(endpoint, domain, language, f"--num-tasks {size} --num-trials {trials}")
     their_requests = without_order_ids(requests(endpoint))
 
     names = {task["id"]: f"{domain}_{n}" for n, task in enumerate(tasks)}
@@ -76,7 +92,6 @@ def test_it_asks_and_scores_as_its_own_command_does(endpoint, tmp_path, domain, 
     assert 0.15 < sum(passed.values()) / len(passed) < 0.85
     assert result["score"] == pytest.approx(theirs, abs=0.01)
     assert (result["track"], result["failed"]) == ("vitabench-subset", 0)
-    Path("apart.json").write_text(json.dumps([list(apart), list(their_requests - our_requests)]))
     assert not apart + (their_requests - our_requests)
 
 
@@ -128,7 +143,46 @@ def test_only_a_verdict_that_can_be_read_is_a_score(endpoint):
         return json.loads(redraft(*words, env=ENV, status=status)[0])["results"][0]
 
     wrong_name = json.dumps([{"rubric_idx": 0, "meetExpectation": True}])
-    for text in "All is well.", wrong_name, json.dumps([{"rubric_idx": "rubric_0"}]):
+    undecided = {"rubric_idx": "rubric_0"}
+    for text in "All is well.", "", wrong_name, json.dumps([undecided]), json.dumps(undecided):
         assert judged(text, status=1)["failed"] == 1
+        assert (
+            "the judge's verdict is no list" in next(Path("run").rglob("result.json")).read_text()
+        )
     assert judged("```json\n[]\n```", status=0)["failed"] == 0
     assert [json.loads(each)[1] for each in requests(endpoint).elements()] == [None, None]
+
+
+def test_only_under_its_own_command_does_a_task_know_an_earlier_ones_address(endpoint):
+    tasks = tasks_of("delivery", "english")
+    player, address = VitaPlayer(tasks), tasks[0]["environment"]["location"][0]["address"]
+    look_up = call(("address_to_longitude_latitude", {"address": address}))
+    player.agent = lambda messages: reply_with("###STOP###") if messages[2:] else look_up
+    endpoint.respond = player
+
+    for chosen in "delivery_0,delivery_2", "delivery_2":
+        flags = *flags_for(endpoint, chosen, "english"), "--concurrency", 1
+        ours("vitabench", endpoint, *flags, env=ENV)
+        shutil.rmtree("run")
+    own_command(endpoint, "delivery", "english", f"--task-ids {tasks[0]['id']} {tasks[2]['id']}")
+    lasts = (body["messages"][-1] for body in endpoint.bodies)
+    first, second, alone, *theirs = (last["content"] for last in lasts if last["role"] == "tool")
+    assert first != second == alone
+    assert theirs == [first, first]
+
+
+def test_texts_has_each_task_in_each_language_with_its_tools(tmp_path, monkeypatch):
+    async def texts():
+        harness = Harness(SPEC, tmp_path, {})
+        try:
+            return await harness.call("texts", categories=["delivery"])
+        finally:
+            await harness.close()
+
+    monkeypatch.setenv("VITABENCH", VITA)
+    found = asyncio.run(texts())
+    tasks = tasks_of("delivery", "chinese") + tasks_of("delivery", "english")
+    assert [each["instruction"] for each in found] == [task["instructions"] for task in tasks]
+    assert found[1]["id"] == found[101]["id"] == "delivery_1"
+    about = [found[n]["tools"][0]["function"]["description"] for n in (0, 100)]
+    assert [text.isascii() for text in about] == [False, True]

@@ -3,6 +3,7 @@
 import importlib.metadata
 import re
 import threading
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -113,16 +114,17 @@ def run(task: str, category: str, seed: int, memory: Object, language: str) -> O
 
 def _evaluate_strictly(*arguments: Any) -> tuple[Object, Object]:
     """The harness passes over a verdict that it cannot read, and grades by the other windows."""
-    rubrics, window = _evaluate_window(*arguments)
-    text = window["assistant_message_content"]
-    readable = [
-        each.get("rubric_idx") in rubrics
-        and str(each.get("meetExpectation")).lower() in ("true", "false")
-        for each in evaluator_extracter(text) or ()
-    ]
-    if not (all(readable) if readable else _NO_CHANGE.fullmatch(text)):
-        raise ValueError(f"the verdict on window {window['window_idx']} cannot be read")
-    return rubrics, window
+    with suppress(ValueError, AttributeError, TypeError):  # How it meets JSON of another form.
+        rubrics, window = _evaluate_window(*arguments)
+        text = window["assistant_message_content"]
+        readable = [
+            each.get("rubric_idx") in rubrics
+            and str(each.get("meetExpectation")).lower() in ("true", "false")
+            for each in evaluator_extracter(text) or ()
+        ]
+        if all(readable) if readable else _NO_CHANGE.fullmatch(text):
+            return rubrics, window
+    raise ValueError("the judge's verdict is no list of the rubrics, each with true or false")
 
 
 def _forget_other_tasks() -> None:
