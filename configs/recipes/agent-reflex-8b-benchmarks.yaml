@@ -2,8 +2,8 @@
 extends: agent-reflex-8b
 # Set eval.roles.user.model and .base_url, which also serve the held-out tasks, and the same of eval.roles.judge.
 tracks:  # Clean, and the mean of as many runs as the paper's.
-  vitabench: {seeds: 4, noise: 0, faults: transient, user_noise: []}
-  tau2: &three_runs {seeds: 3, noise: 0, faults: transient, user_noise: []}
+  vitabench: {seeds: 4}
+  tau2: &three_runs {seeds: 3}
   bfcl: *three_runs
   acebench: *three_runs
   toolsandbox: *three_runs
