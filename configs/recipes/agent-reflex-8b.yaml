@@ -2,7 +2,7 @@
 train_tasks:
   # In a clone of github.com/RUC-NLPIR/EnvScaler. Or give a folder of your own tasks as `path`.
   envscaler: EnvScaler/interact_with_env/envscaler_env/data
-  hold_out: 0.2  # Of the environments, for the evaluation. The others' tasks are divided among the stages.
+  hold_out: 0.25  # Of the environments, for the evaluation. The others' tasks are divided among the stages.
 teachers:
   # Set its base_url. Or have Redraft serve it: set its checkpoint, and its model to null.
   # Add stronger and weaker models for the pool.

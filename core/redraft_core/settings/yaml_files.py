@@ -1,6 +1,8 @@
 """Reads the YAML files that users write."""
 
 import re
+from copy import deepcopy
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -73,9 +75,14 @@ _Loader.add_implicit_resolver(
 )
 
 
+@lru_cache(maxsize=2**15)  # A command reads each task's file several times, and parsing is slow.
+def _loaded(text: str) -> Any:
+    return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
+
+
 def parse_yaml(text: str, origin: object) -> Any:
     try:
-        return yaml.load(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)
+        return deepcopy(_loaded(text))
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UsageError(f"{origin}{line}: not valid YAML: {error.problem}.") from None

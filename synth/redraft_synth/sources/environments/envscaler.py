@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import notify_once
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import read_text
 from redraft_synth.admission.drafts import Draft, Files
@@ -73,7 +73,7 @@ def envscaler_tasks(path: Path) -> Iterator[ToolDraft]:
     if not checked:
         raise UsageError(f"No scenario at {path} has checks. Those for RL do.")
     if skipped := len(scenarios) - len(checked):
-        notify(f"Note: scenarios that have no checks, and are left out: {skipped}.")
+        notify_once(f"Note: scenarios that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()
     for row in checked:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", str(row["env_id"]))[:80]
@@ -89,7 +89,12 @@ def envscaler_tasks(path: Path) -> Iterator[ToolDraft]:
 
 
 def _rows(file: Path) -> list[dict[str, Any]]:
-    held = parse_value(read_text(file), file)
+    return _parsed(read_text(file), file)
+
+
+@lru_cache(maxsize=3)  # A recipe plans its tasks several times, from three large files.
+def _parsed(text: str, file: Path) -> list[dict[str, Any]]:
+    held = parse_value(text, file)
     rows = held.values() if isinstance(held, dict) else held if isinstance(held, list) else ()
     return [row for row in rows if isinstance(row, dict) and "env_id" in row]
 

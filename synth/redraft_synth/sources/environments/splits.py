@@ -1,5 +1,6 @@
 """Holds out whole environments, and gives each stage its own tasks of the others."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-import yaml
 from pydantic import AfterValidator
 
 from redraft_core.base.console import counted
@@ -102,8 +102,9 @@ def _held_out(families: dict[str, str], hold_out: Sequence[str]) -> set[str]:
 
 def _in_split(make: Callable[[], Files], split: str) -> Files:
     files = make()
-    spec = yaml.safe_load(str(files[SPEC])) | {"split": split, "split_by": "environment"}
-    return {**files, SPEC: yaml.safe_dump(spec, sort_keys=False, allow_unicode=True)}
+    # As text, since parsing it would take longer than admitting the task.
+    spec = re.sub(r"(?m)^split: \w+$", f"split: {split}", str(files[SPEC]))
+    return {**files, SPEC: f"{spec}split_by: environment\n"}
 
 
 def split_counts(home: Path) -> dict[str, Counter[str]]:
