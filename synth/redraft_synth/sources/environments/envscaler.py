@@ -73,7 +73,7 @@ def envscaler_tasks(path: Path) -> Iterator[ToolDraft]:
     if not checked:
         raise UsageError(f"No scenario at {path} has checks. Those for RL do.")
     if skipped := len(scenarios) - len(checked):
-        notify_once(f"Note: scenarios that have no checks, and are left out: {skipped}.")
+        notify_once(f"Note: scenarios in {path} that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()
     for row in checked:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", str(row["env_id"]))[:80]

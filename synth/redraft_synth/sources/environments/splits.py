@@ -79,6 +79,8 @@ def split_by_environment(
             split = EVALUATION if is_held_out else cycle[task.number % len(cycle)]
             files = partial(_in_split, task.draft.files, split)
             drafts.append(Draft(task.draft.name, files, f"{task.environment}{WHOLE}{split}"))
+    if not drafts:
+        raise UsageError(f"hold_out leaves no environment for the {side} tasks.")
     return drafts
 
 
