@@ -2,12 +2,13 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from in_process import redraft
 from redraft_core.store.library import SkillCard
-from redraft_synth.reflex.mining import MiningStats
+from redraft_synth.reflex.mining import MiningStats, _why_all_were_dropped
 from redraft_synth.reflex.summary import describe_skills
 from redraft_synth.reflex.trials import CandidateSkill, _evidence
 from redraft_synth.rollouts.habits import HABITS
@@ -40,6 +41,18 @@ def test_environments_share_their_runs_and_an_unclear_skill_is_kept_as_unproven(
     assert "No skill for billing, warehouse. There are too few selection tasks" in out
     refused = redraft("synth", "resft", "tasks", "--skills", "skills", status=2)[1]
     assert "set keep to no-clear-harm" in refused
+
+
+@pytest.mark.slow
+def test_an_environment_that_began_in_a_folder_of_its_own_stays_there():
+    write_builtin("tasks", count=12)
+    mine(*NOISE, "--trial-seeds", 1)
+    before = set(Path("skills").glob("[at]*/billing/**/events.jsonl"))
+    write_builtin("tasks", "warehouse", count=12)
+    mine(*NOISE, "--trial-seeds", 1)
+    assert set(Path("skills").glob("[at]*/billing/**/events.jsonl")) == before != set()
+    shared = Path("skills/trials/all-environments")
+    assert {path.name[4:] for path in shared.glob("*/cases/*/*")} == {"warehouse"}
 
 
 def test_the_papers_way_needs_no_selection_task_and_runs_no_trial():
@@ -88,6 +101,18 @@ def evidence(*gains):
     aided = {key: 50 + gain for key, gain in zip(keys, gains, strict=True)}
     pool = {"p": RunSettings(model="m")}
     return _evidence(CandidateSkill("s", "b", ["p"], []), aided, dict.fromkeys(keys, 50), pool)
+
+
+def test_skills_that_were_all_dropped_are_explained_by_their_trials():
+    def cause(*found):
+        return _why_all_were_dropped(SimpleNamespace(evidence=found, selection=range(10)))
+
+    harmful, unclear = evidence(*[-50] * 10), evidence(*[0] * 10)
+    assert [cause(harmful), cause(harmful, unclear), cause()] == [
+        "harmful",
+        "unclear",
+        "trials_failed",
+    ]
 
 
 def test_a_mean_gain_over_environments_can_be_clear_where_no_single_one_is():
