@@ -3,11 +3,13 @@
 import csv
 import json
 import re
+import tempfile
+import threading
 import zlib
 from collections import Counter
 from pathlib import Path
 
-from support import completion, redraft
+from support import completion, redraft, start, wait_for
 
 ORDER_ID = re.compile(r"\bO[TIO][0-9a-f]{10}\b")
 PAID = "Payment successful"
@@ -42,9 +44,8 @@ def with_new_ids(player):
     return respond
 
 
-def requests(endpoint):
+def requests(endpoint, fields=("messages", "tools", "temperature", "seed")):
     """What the endpoint has been asked since the last time, without Redraft's checks of it."""
-    fields = "messages", "tools", "temperature", "seed"
     asked = [body for body in endpoint.bodies if "word OK" not in str(body["messages"][0])]
     endpoint.bodies.clear()
     return Counter(json.dumps([body.get(key) for key in fields], sort_keys=True) for body in asked)
@@ -56,6 +57,35 @@ def ours(track, endpoint, *flags, env):
     with Path("run/cases.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["score"]]
     return result, {(row["task"], int(row["seed"])): float(row["score"]) == 100 for row in rows}
+
+
+def survives_kills(track, endpoint, player, flags, env, signs):
+    """Kills a run at the first request with each sign. Only those requests may be made twice."""
+    words = "eval", track, "--model", "scripted", "--base-url", endpoint.url, *flags, "--json"
+    folder, endpoint.respond = Path(tempfile.mkdtemp(dir=".")), player
+    (whole,) = json.loads(redraft(*words, "--save-path", folder / "whole", env=env)[0])["results"]
+    expected, words = requests(endpoint), (*words, "--save-path", folder / "killed")
+    for sign in signs:
+        reached, killed = threading.Event(), threading.Event()
+
+        def respond(body, sign=sign, reached=reached, killed=killed):
+            if sign not in json.dumps(body["messages"]):
+                return player(body)
+            reached.set()
+            killed.wait()
+            return None
+
+        endpoint.respond = respond
+        process = start(*words, env=env)
+        wait_for(reached.is_set)
+        process.kill()
+        process.communicate()
+        killed.set()
+        endpoint.bodies.pop()
+    endpoint.respond = player
+    (resumed,) = json.loads(redraft(*words, env=env)[0])["results"]
+    assert requests(endpoint) == expected
+    assert (resumed["score"], resumed["endings"]) == (whole["score"], whole["endings"])
 
 
 class Tau2Player:
