@@ -1,7 +1,8 @@
-"""A stand-in for both harnesses, behind the real link. It knows nothing of their tasks.
+"""A stand-in for the harnesses, behind the real link. It knows nothing of their tasks.
 
 A case asks the agent twice, and passes if the second reply is `right`. In tau2 the user speaks in
-between, and retail_1 is judged. A memory holds the agent's first reply.
+between, and retail_1 is judged. A memory holds the agent's first reply. A second reply that is a
+number is the case's score.
 """
 
 import json
@@ -11,6 +12,8 @@ import sys
 from pathlib import Path
 
 SIZES = {"airline": 50, "retail": 114, "telecom": 114}
+SIZES |= {"agent_multi_turn": 30, "single_call": 68, "multi_call": 94, "multi_turn": 20}
+SIZES |= {"insufficient_information": 18}
 _clients = []
 
 
@@ -85,6 +88,8 @@ def run(task, category, seed, memory, language=None):
             json.loads(ask("judge", messages, seed)["content"])
     except Exception as error:
         return {"error": repr(error)}
+    if last["content"].isdigit():
+        return {"score": int(last["content"])}
     return {"passed": last["content"] == "right", "name": json.dumps([dict(os.environ), sys.argv])}
 
 

@@ -1,4 +1,4 @@
-"""Our side of the tracks bfcl and tau2, with a stand-in for the harnesses."""
+"""Our side of the harnesses' tracks, with a stand-in for the harnesses."""
 
 import json
 import sys
@@ -34,6 +34,8 @@ def _stand_in(monkeypatch, tmp_path):
     install(f'CODE={tmp_path}/code exec {sys.executable} {STAND_IN} "$@"')
     for benchmark in BFCL_SPEC, TAU2_SPEC:
         monkeypatch.setenv(benchmark.variable, "env")
+    for variable in "ACEBENCH", "TOOLSANDBOX":
+        monkeypatch.setenv(variable, "env")
 
 
 @pytest.fixture
@@ -111,6 +113,41 @@ def test_the_whole_benchmark_is_weighed_and_compared_as_its_owners_do(evaluate, 
     app(["report", "one", "two", "--json", "--transcripts", "none"])
     (gap,) = json.loads(capsys.readouterr().out)["results"][1]["differences"]
     assert (gap["points"], gap["is_clear"]) == (pytest.approx(200 / 3), True)
+
+
+def sampling(endpoint):
+    keys = "temperature", "top_p", "top_k", "max_tokens"
+    return {b["model"]: tuple(map(b.get, keys)) for b in endpoint.bodies if "seed" in b}
+
+
+def test_acebench_needs_a_user_only_for_its_conversations(evaluate, endpoint):
+    assert evaluate("acebench", "--tasks", "multi_step", "--n", 1, folder="alone")["score"] == 100
+    assert sampling(endpoint) == {"m": (0.7, 0.95, None, 10000)}
+    assert evaluate("acebench", "--n", 1, *USER)["cases"] == 2
+    assert sampling(endpoint)["user"] == (0.001, None, None, 10000)
+
+
+def test_toolsandbox_gives_credit_for_a_part_and_runs_further_tasks_only_if_named(
+    evaluate, endpoint
+):
+    endpoint.respond = playing(lambda body: "100" if body["seed"] else "50")
+    result = evaluate("toolsandbox", "--n", 1, "--seeds", 2, *USER)
+    assert (result["track"], result["score"], result["cases"]) == ("toolsandbox-subset", 75, 8)
+    assert list(result["official"]["pass_k"]) == ["1"]
+    assert any("the benchmark has 200" in warning for warning in result["warnings"])
+    assert sampling(endpoint) == {"m": (0.6, 0.95, 20, 8192), "user": (1, None, None, None)}
+    flags = "--tasks", "further_0", "--extra-body", "{}", *USER
+    assert evaluate("toolsandbox", *flags, folder="further")["score"] == 50
+    assert sampling(endpoint)["m"] == (0.6, 0.95, None, 8192)
+
+
+@pytest.mark.slow
+def test_further_tasks_do_not_move_toolsandboxs_score(evaluate, endpoint):
+    scores = {"single_call": "100", "further": "0"}
+    endpoint.respond = playing(lambda body: scores.get(task_of(body).rpartition("_")[0], "50"))
+    result = evaluate("toolsandbox", "--tasks", "offline", *USER)
+    assert (result["track"], result["cases"]) == ("toolsandbox", 203)
+    assert result["score"] == pytest.approx((68 * 100 + 132 * 50) / 200)
 
 
 def test_bfcls_weights():
@@ -255,6 +292,8 @@ def test_a_recipes_shared_settings_pass_it_by():
         ("bfcl", "SERPAPI_API_KEY"),
         ("tau2 --control restart", "--control does not apply"),
         ("tau2", "play the user"),
+        ("acebench", "play the user"),
+        ("toolsandbox --tasks single_call", "play the user"),
         ("tau2 --roles.user.model u", "judges 1 of these tasks"),
     ],
 )
@@ -307,3 +346,11 @@ def test_what_bfcl_evaluates_reaches_no_file_and_no_network(evaluate, endpoint, 
     assert said == repr((not is_confined,) * 3)
     # A run of the first release, which had no sandbox here, resumes in it.
     assert evaluate("bfcl", "--tasks", "multi_turn_base_0,multi_turn_base_1")["cases"] == 2
+
+
+@pytest.mark.parametrize("track", ["acebench", "toolsandbox"])
+def test_other_harnesses_that_run_replies_are_confined_too(evaluate, endpoint, track):
+    endpoint.respond = playing(lambda body: f"eval os.path.exists({str(Path('run').absolute())!r})")
+    evaluate(track, "--n", 1, *USER)
+    results = [json.loads(file.read_text()) for file in Path("run").rglob("result.json")]
+    assert {result["rounds"][0]["grade"]["message"] for result in results} == {"False"}

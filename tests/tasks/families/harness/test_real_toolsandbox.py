@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
+import psutil
 import pytest
 
 from harness_players import call, lucky, ours, reply_with, requests, survives_kills
@@ -215,6 +216,27 @@ def test_a_kill_repeats_no_recorded_call_though_tools_show_times_ids_and_address
     for task in "multi_call_63", "multi_call_71":
         flags = "--tasks", task, *USER
         survives_kills("toolsandbox", endpoint, respond, flags, ENV, ["That is all."])
+
+
+def test_it_runs_in_the_sandbox_and_a_calls_id_is_not_run(endpoint):
+    (notes := Path("notes").absolute()).write_text("private")
+    views, player = set(), Player()
+
+    def respond(body):
+        if body["messages"][-1]["content"] != "Is my wifi on?":
+            return player(body)
+        for child in psutil.Process().children(recursive=True):
+            if child.name() == "python" and "run_toolsandbox" in child.cmdline():
+                views.add(Path(f"/proc/{child.pid}/root{notes}").exists())
+        status, reply = call(("get_wifi_status", {}))
+        reply["choices"][0]["message"]["tool_calls"][0]["id"] = "print(6 * 7); x"
+        return status, reply
+
+    endpoint.respond = respond
+    ours("toolsandbox", endpoint, "--tasks", "single_call_3", *USER, env=ENV)
+    (answer,) = [b["messages"][-1] for b in endpoint.bodies if b["messages"][-1]["role"] == "tool"]
+    assert (answer["content"], answer["tool_call_id"]) == ("True", "print(6 * 7); x")
+    assert views == {False}
 
 
 def test_each_failure_belongs_to_one_party(endpoint):

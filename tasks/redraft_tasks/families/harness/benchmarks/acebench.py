@@ -5,6 +5,7 @@ from pathlib import Path
 
 from redraft_core.chat.roles import USER
 from redraft_tasks.families.harness.catalogue import HarnessSpec
+from redraft_tasks.reports import FamilyReport, RunView
 
 _SIZES = {"agent_multi_step": 20, "agent_multi_turn": 30}
 
@@ -14,6 +15,13 @@ class AceBench(HarnessSpec):
         clone = Path(os.environ[self.variable]).expanduser().absolute()
         # It would load the keys in the clone's `.env`.
         return {"HARNESS_FOLDER": str(clone / "interact_with_env"), "PYTHON_DOTENV_DISABLED": "1"}
+
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        sources = [task.source for task in run.scores(1)]
+        if len(set(sources)) < len(sources):
+            report.warnings.append(
+                "the intervals of the categories hold for their few questions, not for others"
+            )
 
 
 SPEC = AceBench(
