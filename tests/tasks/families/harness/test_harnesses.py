@@ -148,6 +148,7 @@ def test_further_tasks_do_not_move_toolsandboxs_score(evaluate, endpoint):
     result = evaluate("toolsandbox", "--tasks", "offline", *USER)
     assert (result["track"], result["cases"]) == ("toolsandbox", 203)
     assert result["score"] == pytest.approx((68 * 100 + 132 * 50) / 200)
+    assert any("without the further ones" in warning for warning in result["warnings"])
 
 
 def test_bfcls_weights():

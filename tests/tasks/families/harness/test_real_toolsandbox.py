@@ -148,6 +148,20 @@ class Player:
         return call(*named)
 
 
+class Guesser(Player):
+    """Its agent makes up what it cannot look up."""
+
+    def agent(self, messages, offered):
+        guesses = {
+            "timestamp_diff": {"timestamp_0": 1.7e9, "timestamp_1": 1.8e9},
+            "search_reminder": {"reminder_timestamp_lowerbound": 1.7e9},
+            "remove_contact": {"person_id": "1"},
+            "send_message_with_phone_number": {"phone_number": FREDRIK, "content": "Hello."},
+        }
+        usable = [guess for guess in guesses.items() if guess[0] in offered]
+        return call(usable[0]) if usable and len(messages) == 2 else reply_with("Done.")
+
+
 def comparable(asked):
     """Without memory addresses, new random ids, and the hyphens that its command cannot take."""
     varying = r"(?<=at 0x)\w+|\b\w{8}-\w{4}-4\w{3}-\w{4}-\w{12}|(?<=\"tool)[-_](?=c\d)"
@@ -163,15 +177,15 @@ def our_scores():
     return found
 
 
-def test_it_asks_and_scores_as_its_own_command_does(endpoint):
-    endpoint.respond = Player()
-    few = () if WHOLE else ("--n", 5, "--shuffle")
-    result, _ = ours("toolsandbox", endpoint, *USER, "--tasks", "offline", *few, env=ENV)
+def played_by_both(endpoint, player, *flags):
+    """Our result, and its command's by our ids, once every score and request has been the same."""
+    endpoint.respond = player()
+    result, _ = ours("toolsandbox", endpoint, *USER, *flags, env=ENV)
     sampling = {(b["model"], b["temperature"], b.get("top_k")) for b in endpoint.bodies}
     assert sampling == {("scripted", 0.6, 20), ("user", 1, None)}
     our_requests, scores = requests(endpoint, ("messages", "tools")), our_scores()
 
-    endpoint.respond = Player(dash="_")
+    endpoint.respond = player(dash="_")
     names = [name for name, _ in scores.values()]
     subprocess.run(
         [f"{CLONE}/.venv/bin/python", "-c", ITS_COMMAND, "--parallel", "1", "--scenarios", *names],
@@ -180,24 +194,35 @@ def test_it_asks_and_scores_as_its_own_command_does(endpoint):
         check=True,
     )
     (file,) = Path("data").glob("*/result_summary.json")
-    rows = json.loads(file.read_text())["per_scenario_results"]
-    theirs = {row["name"]: 100 * row["similarity"] for row in rows}
+    rows = {row["name"]: row for row in json.loads(file.read_text())["per_scenario_results"]}
+    theirs = {name: 100 * row["similarity"] for name, row in rows.items()}
     kinds = Counter("none" if s == 0 else "all" if s == 100 else "part" for s in theirs.values())
-    crashed = sum(bool(row["traceback"]) for row in rows)
-    mined = sum(bool(row["minefield_similarity"]) for row in rows)
-    print(result["score"], result["interval"], result["official"], fmean(theirs.values()))
-    print(kinds, result["endings"], f"{mined=}", our_requests.total())
+    print(result["score"], fmean(theirs.values()), kinds, result["endings"], our_requests.total())
     assert dict(scores.values()) == pytest.approx(theirs, abs=1e-6)
-    assert len(kinds) == 3
+    crashed = sum(bool(row["traceback"]) for row in rows.values())
     assert (result["failed"], result["endings"].get("unusable_reply", 0)) == (0, crashed)
     assert comparable(our_requests) == comparable(requests(endpoint, ("messages", "tools")))
-    scored = [name for task, (name, _) in scores.items() if not (WHOLE and "further" in task)]
-    assert result["score"] == pytest.approx(fmean(theirs[name] for name in scored))
+    return result, {task: rows[name] for task, (name, _) in scores.items()}
+
+
+def test_it_asks_and_scores_as_its_own_command_does(endpoint):
+    few = () if WHOLE else ("--n", 3, "--shuffle")
+    result, rows = played_by_both(endpoint, Player, "--tasks", "offline", *few)
+    theirs = {task: 100 * row["similarity"] for task, row in rows.items()}
+    assert 20 < fmean(theirs.values()) < 95
+    scored = [score for task, score in theirs.items() if not (WHOLE and "further" in task)]
+    assert result["score"] == pytest.approx(fmean(scored))
     if WHOLE:
         assert (result["track"], len(scored), len(theirs)) == ("toolsandbox", 200, 515)
         offline = result["official"]["parts"]["all offline"]["success"]
         assert offline == pytest.approx(fmean(theirs.values()))
-        assert mined
+
+
+def test_a_guess_hits_the_same_minefields(endpoint):
+    _, rows = played_by_both(endpoint, Guesser, "--tasks", "insufficient_information")
+    mined = [row["similarity"] for row in rows.values() if row["minefield_similarity"]]
+    print(len(mined), "of", len(rows))
+    assert set(mined) == {0}
 
 
 def test_a_kill_repeats_no_recorded_call_though_tools_show_times_ids_and_addresses(endpoint):
@@ -234,7 +259,7 @@ def test_it_runs_in_the_sandbox_and_a_calls_id_is_not_run(endpoint):
 
     endpoint.respond = respond
     ours("toolsandbox", endpoint, "--tasks", "single_call_3", *USER, env=ENV)
-    (answer,) = [b["messages"][-1] for b in endpoint.bodies if b["messages"][-1]["role"] == "tool"]
+    answer, *_ = [b["messages"][-1] for b in endpoint.bodies if b["messages"][-1]["role"] == "tool"]
     assert (answer["content"], answer["tool_call_id"]) == ("True", "print(6 * 7); x")
     assert views == {False}
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from redraft_core.chat.roles import USER
 from redraft_tasks.families.harness.catalogue import HarnessSpec
+from redraft_tasks.reports import FamilyReport, RunView
 
 _SCORED = {"single_call": 68, "multi_call": 94, "multi_turn": 20, "insufficient_information": 18}
 _OFFLINE = _SCORED | {"further": 315}
@@ -12,6 +13,10 @@ _OFFLINE = _SCORED | {"further": 315}
 class ToolSandbox(HarnessSpec):
     def environment(self, scratch: Path) -> dict[str, str]:
         return {"TZ": "UTC", "POLARS_MAX_THREADS": "1", "TQDM_DISABLE": "1"}
+
+    def amend_report(self, run: RunView, report: FamilyReport) -> None:
+        if not report.is_unweighted_subset and len(run.tasks) > sum(_SCORED.values()):
+            report.warnings.append("the score is the mean over 200 tasks, without the further ones")
 
 
 SPEC = ToolSandbox(
