@@ -291,7 +291,7 @@ def test_the_reward_can_be_the_share_of_checks_that_were_met(home):
     write_counter("more/a", checks, split="mining")
     given = {"steps": 1, "batch_size": 2, "group_size": 2, "noisy_share": 0, "reward": "progress"}
     reinforce(home, "out", [Path("more")], **given)
-    assert logged("out", "reward") == [0.5]
+    assert logged("out", "reward") in ([0.25], [0.5])  # The model may make no call in one of two.
 
 
 def test_a_sampler_that_gives_no_finite_probabilities_stops_the_training(home, monkeypatch):
