@@ -92,7 +92,13 @@ def test_it_asks_and_scores_as_its_own_command_does(endpoint, domain, language):
     assert 0.15 < sum(passed.values()) / len(passed) < 0.85
     assert result["score"] == pytest.approx(theirs, abs=0.01)
     assert (result["track"], result["failed"]) == ("vitabench-subset", 0)
-    assert not apart + (their_requests - our_requests)
+    assert our_requests.total() == their_requests.total()
+    # Its own command lets a task find an earlier one's address, unless the task runs alone.
+    for name in names.keys() & {json.loads(request)[0][1]["content"] for request in apart}:
+        print("alone:", names[name])
+        Path("own.json").unlink()
+        own_command(endpoint, domain, language, f"--task-ids {name} --num-trials {trials}")
+    assert not apart - without_order_ids(requests(endpoint))
 
 
 def test_a_kill_at_any_role_repeats_no_recorded_call(endpoint):
