@@ -167,18 +167,19 @@ def read_arms(runs: Sequence[Path], prices: NewPrices | None = None) -> list[Arm
     for arm in arms:
         namesakes = [other for other in arms if labels[other] == arm.label]
         repeats_a_track = len({other.track for other in namesakes}) < len(namesakes)
-        agent = {AGENT: arm.manifest.served.get(AGENT, {})}
-        is_other_model = any(
-            other.manifest.origin.weights != arm.manifest.origin.weights
-            or changes(agent, other.manifest.served)
-            for other in namesakes
-        )
-        if repeats_a_track or is_other_model:
+        if repeats_a_track or any(is_other_model(arm, other) for other in namesakes):
             arm.label += f" ({arm.folder})"
     return arms
 
 
-def _grouped(arms: Sequence[Arm], belong: Callable[[Arm, Arm], bool]) -> list[list[Arm]]:
+def is_other_model(arm: Arm, other: Arm) -> bool:
+    """Whatever their names."""
+    ours, theirs = arm.manifest, other.manifest
+    agent = {AGENT: ours.served.get(AGENT, {})}
+    return ours.origin.weights != theirs.origin.weights or bool(changes(agent, theirs.served))
+
+
+def grouped(arms: Sequence[Arm], belong: Callable[[Arm, Arm], bool]) -> list[list[Arm]]:
     groups: list[list[Arm]] = []
     for arm in arms:
         fitting = [group for group in groups if all(belong(arm, other) for other in group)]
@@ -190,7 +191,7 @@ def _grouped(arms: Sequence[Arm], belong: Callable[[Arm, Arm], bool]) -> list[li
 
 
 def _find_rivals(arms: Sequence[Arm]) -> None:
-    for group in _grouped(arms, Arm.competes_with):
+    for group in grouped(arms, Arm.competes_with):
         is_comparable = set.intersection(*(arm.finished_tasks for arm in group))
         if len({arm.way for arm in group}) > 1 and is_comparable:
             for arm in group:
@@ -198,7 +199,7 @@ def _find_rivals(arms: Sequence[Arm]) -> None:
 
 
 def _pooled(arms: Sequence[Arm]) -> list[Arm]:
-    groups = _grouped(arms, Arm.pools_with)
+    groups = grouped(arms, Arm.pools_with)
     return [_pool(group) if len(group) > 1 else group[0] for group in groups]
 
 

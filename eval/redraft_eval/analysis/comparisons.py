@@ -90,7 +90,7 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
         if not shared_tasks(arm, other):
             yield f"not compared with {other.label}, as they have finished no task with equal data"
             continue
-        for topic, differing in _changes_by_topic(other, arm).items():
+        for topic, differing in changes_by_topic(other, arm).items():
             yield f"not run as {other.label} was, in its {topic}: {'; '.join(differing)}"
         rounds = shared_budget(arm, other)
         if {arm.budget, other.budget} != {rounds}:
@@ -171,6 +171,21 @@ def _equal_token_budget(arm: Arm, control: Arm) -> int | None:
     return next((n for n in reversed(arm.readable_budgets) if 0 < tokens(arm, n) <= limit), None)
 
 
+def task_gaps(
+    first: tuple[Arm, float],
+    second: tuple[Arm, float],
+    tasks: Tasks | None,
+    our_unknown: float | None = None,
+    their_unknown: float | None = None,
+) -> Scores:
+    """On each task that both have. The last two are scores for each side's failed cases."""
+    (arm, rounds), (other, its_rounds) = first, second
+    its = scores_on(other, its_rounds, tasks, partial(other.scores, unknown=their_unknown))
+    theirs = {identity(task): score for task, score in its.items()}
+    ours = scores_on(arm, rounds, tasks, partial(arm.scores, unknown=our_unknown)).items()
+    return {t: score - theirs[identity(t)] for t, score in ours if identity(t) in theirs}
+
+
 def paired(
     kind: Kind,
     against: str,
@@ -182,15 +197,9 @@ def paired(
 
     The 95% holds for `together` such intervals at once.
     """
-    (arm, rounds), (other, its_rounds) = sides
+    (arm, rounds), _ = ours, theirs = sides
     mean = partial(mean_difference, together=together) if together > 1 else arm.own.difference
-
-    def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
-        its = scores_on(other, its_rounds, tasks, partial(other.scores, unknown=their_unknown))
-        theirs = {identity(task): score for task, score in its.items()}
-        ours = scores_on(arm, rounds, tasks, partial(arm.scores, unknown=our_unknown)).items()
-        return {t: score - theirs[identity(t)] for t, score in ours if identity(t) in theirs}
-
+    gaps = partial(task_gaps, ours, theirs, tasks)
     if not (seen := gaps()):
         return None
     points, interval = mean(seen)
@@ -207,7 +216,7 @@ def paired(
     return Difference(kind, against, points, interval, is_clear, *counts, rounds, widest)
 
 
-def _changes_by_topic(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
+def changes_by_topic(earlier: Arm, arm: Arm) -> dict[str, list[str]]:
     """What differs between the runs, apart from the model."""
     found: dict[str, list[str]] = defaultdict(list)
     theirs, ours = ({task.id: task for task in each.tasks} for each in (earlier, arm))

@@ -14,7 +14,13 @@ from redraft_eval.analysis.advice import splits
 from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.comparisons import Difference
 from redraft_eval.analysis.gains import gains, start
-from redraft_eval.analysis.published import Published, published
+from redraft_eval.analysis.overall import Overall, overalls
+from redraft_eval.analysis.published import (
+    Published,
+    PublishedOverall,
+    published,
+    published_overalls,
+)
 from redraft_eval.analysis.rules import MAX_LOSS, pick_rule
 from redraft_eval.analysis.strategies import Contest, contests
 from redraft_tasks.settings import RunSettings
@@ -90,11 +96,18 @@ class Report(Struct):
     results: list[Summary]
     published: list[Published]
     strategies: list[Contest]
+    overall: list[Overall]
+
+    @property
+    def published_overall(self) -> list[PublishedOverall]:
+        """Never beside subsets alone."""
+        return published_overalls() if any(each.benchmarks for each in self.overall) else []
 
     def as_dict(self) -> dict[str, Any]:
         results = [result.as_dict() for result in self.results]
         others = {"published": self.published, "strategies": self.strategies}
-        return {"format": FORMAT, "results": results} | others
+        overall = {"overall": self.overall, "published_overall": self.published_overall}
+        return {"format": FORMAT, "results": results} | others | overall
 
     def by_track(self) -> dict[str, list[Summary]]:
         grouped = defaultdict(list)
@@ -118,7 +131,7 @@ def report_of(
     results = [
         Summary(arm, arms, max_loss, advise_rounds, strategies.get(arm), gaps[arm]) for arm in arms
     ]
-    return Report(results, published(arms), list(strategies.values()))
+    return Report(results, published(arms), list(strategies.values()), overalls(arms))
 
 
 def _metrics(arm: Arm) -> dict[str, float]:

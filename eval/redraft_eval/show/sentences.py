@@ -69,12 +69,17 @@ def findings(results: Sequence[Summary]) -> dict[str, list[Finding]]:
 def _gap(result: Summary, gap: Difference) -> Finding:
     has_budget = gap.kind in ("run", "equal_tokens") and result.own.has_curve
     at = f" at {counted(int(gap.rounds), 'round')}" if has_budget else ""
+    return paired_finding(f"{result.starred_label}{at}", gap, result.sources)
+
+
+def paired_finding(name: str, gap: Difference, sources: int) -> Finding:
+    """`sources` are those of the whole run."""
     evidence = f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
-    subject = f"{result.starred_label}{at} against {against(gap)}"
+    subject = f"{name} against {against(gap)}"
     if gap.tasks == 1:
         failed = f"; {counted(gap.failed, 'failed case')} counted as 0" if gap.failed else ""
         return Finding(subject, f"{gap.points:+z.1f}", f"on one task, so it may be chance{failed}")
-    if gap.sources < ENOUGH_SOURCES <= result.sources:
+    if gap.sources < ENOUGH_SOURCES <= sources:
         evidence += f", and true of their {counted(gap.sources, 'source')} only"
     if gap.failed:
         evidence += f"; {counted(gap.failed, 'failed case')} counted as 0"

@@ -10,14 +10,16 @@ from msgspec import Struct, structs
 from redraft_core.base.console import printable
 from redraft_core.store.run import Case
 from redraft_core.store.spent import total
+from redraft_eval.analysis.overall import BENCHMARKS
 from redraft_eval.analysis.summary import Report, Summary
-from redraft_eval.show import sentences, tables
+from redraft_eval.show import overall, sentences, tables
 
 Row = Mapping[str, object]
 
 
 def markdown(report: Report, plot: str | None) -> str:
     blocks = ["# Redraft report", *_table(tables.overview(report), "##")]
+    blocks += [block for table in overall.tables(report) for block in _table(table, "##")]
     blocks += [f"![Score against rounds and their cost]({plot})"] if plot else []
     for track, results in report.by_track().items():
         blocks += [f"## Track {_escaped(track)}", _list(sentences.headlines(results))]
@@ -82,6 +84,32 @@ def difference_rows(report: Report) -> Iterator[Row]:
     for result in report.results:
         for gap in result.differences:
             yield _name_columns(result) | _columns(gap)
+    for each in report.overall:
+        names = {
+            "track": "overall",
+            "model": each.label,
+            "control": None,
+            "stand_in": each.stand_in,
+        }
+        for gap in each.differences:
+            yield names | dict.fromkeys(("strategy", "width", "run", "imported")) | _columns(gap)
+
+
+def overall_rows(report: Report) -> Iterator[Row]:
+    for each in report.overall:
+        low, high = each.interval or (None, None)
+        scores = {track: own.score for track, own in each.benchmarks.items()}
+        names = {"model": each.label, "stand_in": each.stand_in, "published_by": None}
+        figures = {"overall": each.score, "low": low, "high": high, "failed": each.failed}
+        yield names | dict.fromkeys(BENCHMARKS) | scores | figures
+    for row in report.published_overall:
+        names = {"model": row.model, "stand_in": None, "published_by": row.source}
+        yield (
+            names
+            | row.benchmarks
+            | {"overall": row.score}
+            | dict.fromkeys(("low", "high", "failed"))
+        )
 
 
 def split_rows(report: Report) -> Iterator[Row]:

@@ -6,7 +6,7 @@ from rich.table import Table as Grid
 
 from redraft_core.base.console import printable, table_console
 from redraft_eval.analysis.summary import Report
-from redraft_eval.show import sentences, tables
+from redraft_eval.show import overall, sentences, tables
 
 
 def print_report(report: Report) -> None:
@@ -31,8 +31,8 @@ def print_report(report: Report) -> None:
             show(question, *(f"  {answer}" for answer in answers))
         show(*sentences.stand_ins(results), *sentences.cautions(results))
         show(*sentences.method(results), *sentences.provenance(results), "")
-    if report.published or len(by_track) > 1:
-        table = tables.overview(report)
+    overview = [tables.overview(report)] if report.published or len(by_track) > 1 else []
+    for table in *overview, *overall.tables(report):
         show(f"{table.title}:")
         console.print(_grid(table))
         show(*table.notes)

@@ -25,3 +25,10 @@ def log_report(report: Report, project: str, folder: Path) -> None:
             gaps = {f"against {against(g)}": msgspec.to_builtins(g) for g in result.differences}
             own = {key: facts[key] for key in result.own.figures if result.own.overall}
             run.summary.update({key: facts[key] for key in _SUMMARY} | gaps | own)
+    for overall in (each for each in report.overall if not each.missing):
+        facts = msgspec.to_builtins(overall)
+        config = {"track": "overall", "model": overall.model, "stand_in": overall.stand_in}
+        with wandb_run(
+            project, f"{overall.label} overall", [facts], config, folder, "rounds"
+        ) as run:
+            run.summary.update(facts)

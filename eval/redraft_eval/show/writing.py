@@ -50,6 +50,7 @@ def _write_figures(folder: Path, report: Report) -> None:
         "splits.csv": sheets.as_csv(sheets.split_rows(report)).encode(),
         "trees.csv": sheets.as_csv(sheets.round_rows(report)).encode(),
         "tools.csv": sheets.as_csv(sheets.rate_rows(report)).encode(),
+        "overall.csv": sheets.as_csv(sheets.overall_rows(report)).encode(),
         "cases.csv": sheets.as_csv(sheets.case_rows(report)).encode(),
         **{f"curve.{kind}": plots.get(kind) for kind in ("png", "svg")},
     }

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from redraft_core.base.console import printable
 from redraft_core.store.run import now
 from redraft_eval.analysis.summary import Report
-from redraft_eval.show import sentences, tables
+from redraft_eval.show import overall, sentences, tables
 from redraft_eval.show.transcripts import FOLDER, Entry
 
 _HERE = Path(__file__).parent
@@ -40,6 +40,7 @@ def render(report: Report, entries: Sequence[Entry], notes: Sequence[str]) -> st
         notes=notes,
         sentences=sentences,
         tables=tables,
+        overall=overall.tables(report),
         colours=colours,
         curves=curves,
         panels=panels,
