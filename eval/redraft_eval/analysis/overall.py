@@ -62,7 +62,7 @@ def overalls(arms: Sequence[Arm]) -> list[Overall]:
         overall.score, overall.interval = _mean(runs, {t: a.scores(1) for t, a in runs.items()})
         if overall.failed:
             failed = counted(overall.failed, "failed case")
-            overall.warnings.append(f"its Overall counts {failed} as 0. Rerun to retry")
+            overall.warnings.append(f"not official, with {failed} counted as 0. Rerun to retry")
         for name, theirs in complete.items():
             if gap := _difference(name, runs, theirs):
                 overall.differences.append(gap)

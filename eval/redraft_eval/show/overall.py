@@ -28,6 +28,7 @@ def tables(report: Report) -> list[Table]:
 def _row(overall: Overall) -> list[str]:
     scores = {track: f"{each.score:.1f}" for track, each in overall.benchmarks.items()}
     last = "-" if overall.score is None else f"{overall.score:.1f}\n{span(overall.interval)}"
+    last += f"\n{overall.failed:,} failed" if overall.failed else ""
     return [overall.starred_label, *(scores.get(track, "-") for track in BENCHMARKS), last]
 
 

@@ -16,6 +16,8 @@ from redraft_tasks.selection import TrackSettings
 
 UNUSABLE = "unusable_reply"
 """The ending of a case in which the harness, or the endpoint, could not read the agent's reply."""
+REPLIES_SPENT = "replies_spent"
+"""The ending of a case that --max-replies stopped before the harness's own limit."""
 CALLS_AS_TEXT = "calls_as_text"
 """The tally of replies with a tool call that the server did not parse."""
 

@@ -86,7 +86,7 @@ class Harnesses(Family[HarnessTrackSettings]):
         return settings.model_copy(update=_decided_noise(settings, name))
 
     def open(
-        self, track: Track, settings: TrackSettings, only_grades: bool
+        self, track: Track, settings: HarnessTrackSettings, only_grades: bool
     ) -> AbstractAsyncContextManager[Sequence[Task]]:
         from redraft_tasks.families.harness.task import open_harness
 
@@ -124,7 +124,7 @@ class Harnesses(Family[HarnessTrackSettings]):
 def _not_for(spec: HarnessSpec) -> set[str]:
     """The settings that only other harnesses take."""
     noise = () if spec.takes_noise else NoiseSettings.model_fields
-    return {*HarnessSettings.model_fields, *noise} - {*spec.own_settings}
+    return {*HarnessSettings.model_fields, *noise} - {*spec.own_settings, "max_replies"}
 
 
 def _decided_noise(settings: NoiseSettings, track: str) -> dict[str, Any]:

@@ -30,13 +30,13 @@ def with_noise(run: RunView, plain: FamilyReport) -> FamilyReport:
     rows |= {f"user: {name}": rate for name, rate in users.items()}
     conditions = [*plain.conditions, f"noise seed {run.settings.noise_seed}"]
     conditions += [noise.faults_in_words(run)] if condition in WITH_FAULTS else []
-    notes = [noise.RECOVERY] if recovery else []
+    name, notes = plain.track_name, [noise.RECOVERY] if recovery else []
     return replace(
         plain,
         figures={"official": None, "tools": figures},
         warnings=["under Redraft's own noise, so no official figure", *plain.warnings],
         conditions=conditions,
         rates=RateTable("Success under noise, as the harness grades it", "cases", rows, notes),
-        track_name=plain.track_name and run.track.replace(clean, f"{clean}-subset", 1),
+        track_name=name and run.track.replace(clean, clean + name.removeprefix(run.track), 1),
         clean_track=clean,
     )

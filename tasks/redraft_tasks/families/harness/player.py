@@ -46,7 +46,7 @@ class HarnessPlayer:
         if task.needs:
             memory = await self._memory(folder.parents[1] / task.needs / folder.name)
         loop.record.clock.start(math.inf)
-        relay = Relay(loop, noise)
+        relay = Relay(loop, noise, task.max_replies)
         returned = await task.harness.call(
             "run",
             relay.respond,

@@ -1,5 +1,6 @@
 """Answers one case's requests from its record or from the models, and records the conversation."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -16,7 +17,7 @@ from redraft_core.models.apis import raw_requests
 from redraft_core.store.events import Ended, Observed, Opened, Scored
 from redraft_core.store.outcomes import Effect, Feedback
 from redraft_core.store.trajectory import Trajectory
-from redraft_tasks.families.harness.catalogue import UNUSABLE
+from redraft_tasks.families.harness.catalogue import REPLIES_SPENT, UNUSABLE
 from redraft_tasks.families.harness.noise import Noise
 from redraft_tasks.families.harness.process import PARTY, Object
 from redraft_tasks.families.harness.task import Outcome
@@ -26,7 +27,8 @@ _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 
 
 class Relay:
-    def __init__(self, loop: Loop, noise: Noise) -> None:
+    def __init__(self, loop: Loop, noise: Noise, max_replies: int | None) -> None:
+        self._max_replies = max_replies or math.inf
         self._models, self._record, self._state = loop.models, loop.record, loop.state
         self._known, self._noise = _recorded_replies(loop.state), noise
         self._last: tuple[str, Reply] | None = None
@@ -47,6 +49,8 @@ class Relay:
         else:
             if role == AGENT:
                 self._record_prompt(messages, body.get("tools") or [], effects)
+                if self._state.counted_calls >= self._max_replies:
+                    return self._refuse(REPLIES_SPENT, "--max-replies is reached")
             request = raw_requests.RawRequest(messages, fields=fields)
             side = None if role == AGENT else key
             try:

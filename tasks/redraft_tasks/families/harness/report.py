@@ -10,6 +10,7 @@ from redraft_core.chat.roles import JUDGE, USER
 from redraft_core.store.run import TaskEntry
 from redraft_tasks.families.harness.catalogue import (
     CALLS_AS_TEXT,
+    REPLIES_SPENT,
     UNUSABLE,
     category_of,
     harness_named,
@@ -39,6 +40,11 @@ def report(run: RunView) -> FamilyReport:
 
     has_all = is_whole(scores)
     official, rows = _official(run, has_all) if scores else (None, {})
+    suffix, why = None, None
+    if not has_all:
+        suffix, why = "subset", "a subset"
+    elif any(result.ending == REPLIES_SPENT for result in run.results):
+        suffix, why = "limited", "cut short by --max-replies"
     roles = run.settings.roles
     others = [f"{role} {roles[role].model}" for role in (USER, JUDGE) if role in roles]
     return FamilyReport(
@@ -46,7 +52,7 @@ def report(run: RunView) -> FamilyReport:
         warnings=list(_warnings(run, has_all)),
         conditions=[str(run.tasks[0].revision), *others] if official else [],
         rates=RateTable("Success as the harness grades it", "cases", rows),
-        track_name=None if has_all else f"{run.track}-subset",
+        track_name=suffix and f"{run.track}-{suffix}",
         has_curve=False,
         overall=official["pass_k"][1] if official else None,
         runs_code=False,
@@ -54,8 +60,8 @@ def report(run: RunView) -> FamilyReport:
         range_length=max(Counter(category_of(task.id) for task in run.tasks).values()),
         difference=difference,
         is_unweighted_subset=not has_all,
-        strata=_strata(scores, benchmark.weights()) if has_all else {},
-        why_unofficial=None if has_all else "a subset",
+        strata={} if why else _strata(scores, benchmark.weights()),
+        why_unofficial=why,
         topics={"user": r"roles\.user"},
         prompt_change=("harness", "its code or prompts differ"),
     )
@@ -121,6 +127,9 @@ def _warnings(run: RunView, is_whole: bool) -> Iterator[str]:
         )
     elif run.failed and run.track == benchmark.name:
         yield f"no official figure until the same command has retried {counted(run.failed, 'case')}"
+    if count := sum(result.ending == REPLIES_SPENT for result in run.results):
+        cases = counted(count, "case")
+        yield f"--max-replies ended {cases} as 0 before the harness would, so no figure is official"
     if not (revision := str(run.tasks[0].revision)).startswith(benchmark.checked):
         yield f"run by {revision}, and Redraft was checked against {benchmark.checked}"
     if unparsed := run.tallies[CALLS_AS_TEXT]:

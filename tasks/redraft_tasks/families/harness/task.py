@@ -86,7 +86,9 @@ class HarnessTask(Task, Episode):
         revision: str,
         code: str,
         options: dict[str, Any],
+        max_replies: int | None,
     ) -> None:
+        self.max_replies = max_replies
         self.harness, self.needs, self.options = harness, listed.needs, options
         self.category = category_of(listed.id).removesuffix(_PREREQUISITE)
         self.info = TaskInfo(
@@ -125,7 +127,7 @@ class HarnessTask(Task, Episode):
 
 @asynccontextmanager
 async def open_harness(
-    spec: HarnessSpec, settings: TrackSettings
+    spec: HarnessSpec, settings: HarnessTrackSettings
 ) -> AsyncIterator[list[HarnessTask]]:
     """Starts the harness, which loads its code and the data of every chosen category."""
     name, categories = spec.name, spec.chosen_categories(settings.tasks)
@@ -146,7 +148,8 @@ async def open_harness(
             revision = installed.revision + (f" at {commit}" if commit else "")
             code = checksum_files(map(Path, installed.files))
             chosen = _choose(spec, installed.tasks, categories, settings)
-            tasks = [HarnessTask(spec, each, harness, revision, code, options) for each in chosen]
+            shared = harness, revision, code, options, settings.max_replies
+            tasks = [HarnessTask(spec, each, *shared) for each in chosen]
             if settings.backend != "none" and not all(task.rules.is_single_turn for task in tasks):
                 folders = installed.folders or [os.path.commonpath(installed.files)]
                 await harness.confine(list(map(Path, folders)), network=bool(keys))
