@@ -355,3 +355,16 @@ def test_other_harnesses_that_run_replies_are_confined_too(evaluate, endpoint, t
     evaluate(track, "--n", 1, *USER)
     results = [json.loads(file.read_text()) for file in Path("run").rglob("result.json")]
     assert {result["rounds"][0]["grade"]["message"] for result in results} == {"False"}
+
+
+def test_a_limit_on_replies_ends_a_case_as_wrong_and_says_so(evaluate, endpoint):
+    flags = "tau2", "--tasks", "airline_0", *USER
+    result = evaluate(*flags, "--max-replies", 1)
+    assert (result["score"], result["failed"], result["endings"]) == (0, 0, {"replies_spent": 1})
+    assert [model for model, _ in asked(endpoint)] == ["m", "user"]
+    assert any("--max-replies ended 1 case" in warning for warning in result["warnings"])
+    with pytest.raises(UsageError, match="max_replies was 1"):
+        evaluate(*flags)
+    result = evaluate(*flags, "--max-replies", 2, folder="enough")
+    assert result["score"] == 100
+    assert not any("--max-replies" in warning for warning in result["warnings"])
