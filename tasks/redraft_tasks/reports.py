@@ -206,10 +206,8 @@ class FamilyReport:
     """Averages the differences between two runs on each task, with an interval."""
     is_unweighted_subset: bool = False
     """The score is a plain mean, which is not compared with the benchmark's weighted one."""
-    strata: Mapping[TaskEntry, tuple[str, float]] = field(default_factory=dict)
-    """If `overall` is a harness's official figure: each task's category, and the weight of that."""
-    why_unofficial: str | None = None
-    """Otherwise why not, in a few words."""
+    why_unofficial: str | None = "not run by its harness"
+    """In a few words, why `overall` is not a harness's official figure. None if it is."""
     clean_track: str | None = None
     """The track to compare with, which has the same tasks without noise."""
     topics: Mapping[str, str] = field(default_factory=dict)

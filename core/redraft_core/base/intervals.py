@@ -76,6 +76,14 @@ def stratified(
     return centre, (max(0, low), min(100, high))
 
 
+def mean_of(figures: Sequence[tuple[float, Interval]]) -> tuple[float, Interval]:
+    """The plain mean of independent figures. On each side, their margins add as variances do."""
+    centre = fmean(value for value, _ in figures)
+    below = math.hypot(*(value - low for value, (low, _) in figures)) / len(figures)
+    above = math.hypot(*(high - value for value, (_, high) in figures)) / len(figures)
+    return centre, (centre - below, centre + above)
+
+
 @lru_cache
 def student_factor(freedom: float, level: float = 0.95) -> float:
     """Student's t for a two-sided `level`, by Newton's method on the angle atan(t / √freedom)."""

@@ -171,21 +171,6 @@ def _equal_token_budget(arm: Arm, control: Arm) -> int | None:
     return next((n for n in reversed(arm.readable_budgets) if 0 < tokens(arm, n) <= limit), None)
 
 
-def task_gaps(
-    first: tuple[Arm, float],
-    second: tuple[Arm, float],
-    tasks: Tasks | None,
-    our_unknown: float | None = None,
-    their_unknown: float | None = None,
-) -> Scores:
-    """On each task that both have. The last two are scores for each side's failed cases."""
-    (arm, rounds), (other, its_rounds) = first, second
-    its = scores_on(other, its_rounds, tasks, partial(other.scores, unknown=their_unknown))
-    theirs = {identity(task): score for task, score in its.items()}
-    ours = scores_on(arm, rounds, tasks, partial(arm.scores, unknown=our_unknown)).items()
-    return {t: score - theirs[identity(t)] for t, score in ours if identity(t) in theirs}
-
-
 def paired(
     kind: Kind,
     against: str,
@@ -197,9 +182,15 @@ def paired(
 
     The 95% holds for `together` such intervals at once.
     """
-    (arm, rounds), _ = ours, theirs = sides
+    (arm, rounds), (other, its_rounds) = sides
     mean = partial(mean_difference, together=together) if together > 1 else arm.own.difference
-    gaps = partial(task_gaps, ours, theirs, tasks)
+
+    def gaps(our_unknown: float | None = None, their_unknown: float | None = None) -> Scores:
+        its = scores_on(other, its_rounds, tasks, partial(other.scores, unknown=their_unknown))
+        theirs = {identity(task): score for task, score in its.items()}
+        ours = scores_on(arm, rounds, tasks, partial(arm.scores, unknown=our_unknown)).items()
+        return {t: score - theirs[identity(t)] for t, score in ours if identity(t) in theirs}
+
     if not (seen := gaps()):
         return None
     points, interval = mean(seen)

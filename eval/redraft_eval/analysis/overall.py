@@ -1,16 +1,15 @@
 """Agent-Reflex's Overall: the plain mean of five benchmarks' official figures."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from statistics import fmean
 
 from msgspec import Struct
 
 from redraft_core.base.console import counted
-from redraft_core.base.intervals import Interval, over_outcomes, stratified
+from redraft_core.base.intervals import Interval, mean_of
 from redraft_eval.analysis.arms import Arm, grouped, is_other_model
-from redraft_eval.analysis.comparisons import Difference, changes_by_topic, task_gaps
+from redraft_eval.analysis.comparisons import Difference, changes_by_topic, paired
 from redraft_eval.analysis.published import REFLEX_SETTINGS
-from redraft_tasks.reports import Scores
 
 BENCHMARKS = tuple(REFLEX_SETTINGS)
 _Runs = Mapping[str, Arm]
@@ -19,6 +18,7 @@ _Runs = Mapping[str, Arm]
 
 class Benchmark(Struct):
     score: float
+    interval: Interval
     failed: int
     setting: str
     run: str
@@ -59,7 +59,9 @@ def overalls(arms: Sequence[Arm]) -> list[Overall]:
         found.append(overall)
         if missing:
             continue
-        overall.score, overall.interval = _mean(runs, {t: a.scores(1) for t, a in runs.items()})
+        overall.score, overall.interval = mean_of(
+            [(b.score, b.interval) for b in benchmarks.values()]
+        )
         if overall.failed:
             failed = counted(overall.failed, "failed case")
             overall.warnings.append(f"not official, with {failed} counted as 0. Rerun to retry")
@@ -82,16 +84,19 @@ def _by_model(arms: Sequence[Arm]) -> dict[str, list[Arm]]:
 
     groups = []
     for group in grouped(arms, is_same):
-        official = [arm.track for arm in group if not _why_not(arm)]
-        is_repeated = len(set(official)) < len(official)
         # One command puts its tracks side by side.
         apart = grouped(group, lambda one, other: one.folder.parent == other.folder.parent)
-        groups += apart if is_repeated else [group]
+        groups += apart if _has_repeats(group) and not any(map(_has_repeats, apart)) else [group]
     names = [first.named(first.strategy != "chain") for first, *_ in groups]
     return {
         f"{name} ({_place(group)})" if names.count(name) > 1 else name: group
         for name, group in zip(names, groups, strict=True)
     }
+
+
+def _has_repeats(arms: Sequence[Arm]) -> bool:
+    official = [arm.track for arm in arms if not _why_not(arm)]
+    return len(set(official)) < len(official)
 
 
 def _place(group: Sequence[Arm]) -> str:
@@ -101,7 +106,7 @@ def _place(group: Sequence[Arm]) -> str:
 def _why_not(arm: Arm) -> str | None:
     if not all(arm.every_case.values()):
         return "unfinished"
-    return None if arm.own.strata else arm.own.why_unofficial or "not run by its harness"
+    return arm.own.why_unofficial
 
 
 def _choose(arms: Sequence[Arm]) -> tuple[_Runs, dict[str, str]]:
@@ -119,44 +124,35 @@ def _choose(arms: Sequence[Arm]) -> tuple[_Runs, dict[str, str]]:
 
 
 def _benchmark(arm: Arm) -> Benchmark:
-    assert arm.own.overall
+    figure = arm.own.overall
+    assert figure
     facts = [*arm.own.conditions, f"temperature {arm.settings.temperature}"]
     setting = ", ".join([*facts, counted(arm.settings.seeds, "seed")])
-    return Benchmark(arm.own.overall.success, arm.failed, setting, str(arm.folder))
-
-
-def _mean(
-    runs: _Runs, values: Mapping[str, Scores], are_gaps: bool = False
-) -> tuple[float, Interval]:
-    """Each benchmark's weights add up to 1, so the five count equally."""
-    numbers, sources, strata, weights = [], [], [], {}
-    for track, arm in runs.items():
-        for task, (stratum, weight) in arm.own.strata.items():
-            numbers.append(values[track][task])
-            sources.append(task.source)
-            strata.append(f"{track}/{stratum}")
-            weights[strata[-1]] = weight
-    return stratified(numbers, sources, strata, weights, are_gaps)
+    return Benchmark(figure.success, figure.interval, arm.failed, setting, str(arm.folder))
 
 
 def _difference(against: str, ours: _Runs, theirs: _Runs) -> Difference | None:
     """None unless every task pairs, since the rest of a benchmark has no official weights."""
-
-    def gaps(*unknown: float) -> dict[str, Scores]:
-        return {t: task_gaps((arm, 1), (theirs[t], 1), None, *unknown) for t, arm in ours.items()}
-
-    seen, mean = gaps(), partial(_mean, ours, are_gaps=True)
-    if any(arm.own.strata.keys() - seen[track].keys() for track, arm in ours.items()):
-        return None
-    points, interval = mean(seen)
-    widest = interval
-    if failed := sum(arm.failed for arm in (*ours.values(), *theirs.values())):
-        low, high = over_outcomes(lambda *unknown: mean(gaps(*unknown))[1])
-        widest = min(low, interval[0]), max(high, interval[1])
-    tasks = [task for arm in ours.values() for task in arm.own.strata]
-    counts = len(tasks), len({task.source for task in tasks}), failed
+    gaps = []
+    for track, arm in ours.items():
+        other = theirs[track]
+        gap = paired("run", against, (arm, 1), (other, 1))
+        in_both = {task.id for task in arm.scores(1)} & {task.id for task in other.scores(1)}
+        if not gap or gap.tasks < len(in_both):
+            return None
+        gaps.append(gap)
+    points, interval = mean_of([(gap.points, gap.interval) for gap in gaps])
+    widest = _widest(gaps, interval)
+    counts = map(sum, zip(*((gap.tasks, gap.sources, gap.failed) for gap in gaps), strict=True))
+    tasks, sources, failed = counts
     is_clear = not widest[0] <= 0 <= widest[1]
-    return Difference("run", against, points, interval, is_clear, *counts, 1, widest)
+    return Difference("run", against, points, interval, is_clear, tasks, sources, failed, 1, widest)
+
+
+def _widest(gaps: Sequence[Difference], interval: Interval) -> Interval:
+    """What failures hid may all point one way, so it adds in full, unlike chance."""
+    low, high = (fmean(g.widest_interval[end] - g.interval[end] for g in gaps) for end in (0, 1))
+    return interval[0] + low, interval[1] + high
 
 
 def _unlike(name: str, ours: _Runs, theirs: _Runs) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import sys
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +11,7 @@ import pytest
 
 from redraft.cli import app
 from redraft_core.base.errors import Failure
+from redraft_core.base.intervals import mean_of, stratified
 from redraft_eval.analysis.overall import BENCHMARKS
 from redraft_eval.analysis.published import published_overalls
 from redraft_tasks.families.harness.catalogue import harness_named
@@ -36,7 +38,8 @@ def evaluate(endpoint, capsys, monkeypatch, tmp_path):
         if body["model"] == "down" and task == "retail_0":
             return 500, "down"
         is_right = body["model"] == "best" or task.startswith(RIGHT)
-        return completion("[]" if body["model"] == "judge" else "right" if is_right else "no")
+        right = "100" if task.startswith(tuple(harness_named("vitabench").sizes)) else "right"
+        return completion("[]" if body["model"] == "judge" else right if is_right else "no")
 
     def run(tracks, folder, model="m", flags=""):
         flags += f" --model {model} --base-url {endpoint.url} --retries 0 --backend none --n 2"
@@ -85,9 +88,10 @@ def test_it_is_the_mean_of_five_official_figures_from_any_runs(evaluate, report)
         assert "Here: stand-in 1, user user, judge judge" in text
 
 
+@pytest.mark.slow
 def test_subsets_noise_and_a_limit_never_pass_for_it(evaluate, report):
     assert evaluate("bfcl", "part", flags="--tasks parallel")["overall"] == []
-    noisy = evaluate("tau2", "noisy", flags="--noise 0.5 --conditions tools")
+    noisy = evaluate("tau2", "noisy", flags="--noise 0.5 --conditions tool-noise")
     (limited,) = evaluate("acebench", "limited", flags="--max-replies 1")["results"]
     assert [each["track"] for each in noisy["results"]] == ["tau2+tool-noise"]
     assert (limited["track"], limited["score"]) == ("acebench-limited", 0)
@@ -111,6 +115,7 @@ def test_models_are_paired_and_failures_count(evaluate, report):
     assert "not run as m was on tau2, in its user" in best["warnings"]
     gap = down["differences"][0]
     assert (gap["points"], gap["failed"]) == (pytest.approx(-100 / 2 / 3 / 5), 1)
+    gap = down["differences"][1]
     assert gap["widest_interval"][1] > gap["interval"][1]
     assert "not official, with 1 failed case" in down["warnings"][0]
     assert sum(row["track"] == "overall" for row in rows("both/differences.csv")) == 3
@@ -126,10 +131,38 @@ def test_runs_under_one_name_are_not_mixed(evaluate, report):
 
     for folder in "a", "b":
         evaluate("bfcl", folder)
-    overall = report("a", "b", "one/tau2")[1][0]
+    (overall,) = report("a", "b", "one/tau2")[1]
     assert overall["missing"]["bfcl"] == "2 whole runs, so name only one"
 
 
 def test_each_published_overall_is_the_mean_of_its_row():
     for row in published_overalls():
         assert fmean(row.benchmarks.values()) == pytest.approx(row.score, abs=0.051)
+
+
+@pytest.mark.slow
+def test_its_interval_covers_the_truth():
+    """Simulated. Variants share a source's chance of success, which itself varies widely.
+
+    For speed, no category has more than 155 tasks.
+    """
+    rates = dict(zip(BENCHMARKS, (0.15, 0.6, 0.5, 0.75, 0.8), strict=True))
+    variants = {"memory": 31, "agent_": 4, "single_call": 4, "multi_call": 2}
+    draws, covered, trials = random.Random(0), 0, 500
+    for _ in range(trials):
+        figures = []
+        for track, rate in rates.items():
+            spec, values, sources, strata = harness_named(track), [], [], []
+            for category, weight in spec.weights().items():
+                each = next((n for start, n in variants.items() if category.startswith(start)), 1)
+                for n in range(min(spec.sizes[category], 155) if weight else 0):
+                    if n % each == 0:
+                        chance = draws.betavariate(2 * rate, 2 * (1 - rate))
+                    values.append(100 * (draws.random() < chance))
+                    sources.append(f"{category} {n // each}")
+                    strata.append(category)
+            figures.append(stratified(values, sources, strata, spec.weights()))
+        low, high = mean_of(figures)[1]
+        covered += low <= 100 * fmean(rates.values()) <= high
+    print(f"{covered} of {trials}, the last {high - low:.1f} wide")
+    assert covered > 0.92 * trials

@@ -38,5 +38,6 @@ def with_noise(run: RunView, plain: FamilyReport) -> FamilyReport:
         conditions=conditions,
         rates=RateTable("Success under noise, as the harness grades it", "cases", rows, notes),
         track_name=name and run.track.replace(clean, clean + name.removeprefix(run.track), 1),
+        why_unofficial="under noise",
         clean_track=clean,
     )

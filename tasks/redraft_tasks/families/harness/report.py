@@ -7,7 +7,6 @@ from typing import Any
 from redraft_core.base.console import counted
 from redraft_core.base.intervals import Interval, stratified
 from redraft_core.chat.roles import JUDGE, USER
-from redraft_core.store.run import TaskEntry
 from redraft_tasks.families.harness.catalogue import (
     CALLS_AS_TEXT,
     REPLIES_SPENT,
@@ -60,16 +59,10 @@ def report(run: RunView) -> FamilyReport:
         range_length=max(Counter(category_of(task.id) for task in run.tasks).values()),
         difference=difference,
         is_unweighted_subset=not has_all,
-        strata={} if why else _strata(scores, benchmark.weights()),
         why_unofficial=why,
         topics={"user": r"roles\.user"},
         prompt_change=("harness", "its code or prompts differ"),
     )
-
-
-def _strata(scores: Scores, weights: Mapping[str, float]) -> dict[TaskEntry, tuple[str, float]]:
-    categories = {task: category_of(task.id) for task in scores}
-    return {task: (name, weights[name]) for task, name in categories.items() if name in weights}
 
 
 def _weighted(
