@@ -60,6 +60,10 @@ SAME = {
          {"tool_calls": [call(": 2}", index=1, id="")]}],
         {"content": None, "tool_calls": [call('{"n": 1}', id="a"), call('{"n": 2}', id="b")]},
     ),
+    "a call without arguments": (
+        [{"tool_calls": [call(None, index=0, id="a")]}],
+        {"content": None, "tool_calls": [call("{}", id="a")]},
+    ),
     "signed calls without an index": (
         [{"tool_calls": [call("{}", id="a", **SEAL)]}, {"tool_calls": [call("{}", id="a")]}],
         {"content": None, "tool_calls": [call("{}", id="a", **SEAL), call("{}", id="a")]},

@@ -68,7 +68,8 @@ class ChatDeltas:
             block.pop("index", None)
         if self._calls:
             for call in self._calls:
-                call["function"]["arguments"] = "".join(call["function"]["arguments"])
+                # vLLM has streamed nothing where its plain reply has {}, and harnesses crash on it.
+                call["function"]["arguments"] = "".join(call["function"]["arguments"]) or "{}"
             message["tool_calls"] = self._calls
         return self._body | {"choices": [self._choice | {"message": message}]}
 
