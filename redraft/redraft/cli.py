@@ -124,6 +124,8 @@ def _with_replicas_joined(words: list[str]) -> list[str]:
 
 
 def _interrupt(number: int, frame: object) -> None:
+    # `timeout` signals a process and then its group. The second must not cut the clean-up short.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     # Inside an event loop, Ctrl-C's handler cancels the work in an orderly way.
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)

@@ -155,6 +155,21 @@ def test_a_stopped_run_leaves_no_sandbox_and_blames_no_candidate(endpoint, stop,
     assert '"scored"' not in next(Path("run").rglob("events.jsonl")).read_text()
 
 
+def test_a_second_termination_does_not_cut_the_clean_up_short(monkeypatch):
+    cleaned = []
+
+    def work():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+            cleaned.append(True)
+
+    monkeypatch.setattr("redraft.cli.load_dotenv", work)
+    redraft("doctor", status=130)
+    assert cleaned
+
+
 @pytest.mark.parametrize("trains", [False, pytest.param(True, marks=SLOW)])
 def test_doctor_tries_everything(endpoint, monkeypatch, trains):
     if not trains:
