@@ -158,6 +158,7 @@ def test_a_kill_repeats_no_recorded_call(endpoint):
 def test_what_it_evaluates_reaches_no_file_key_or_network(endpoint, is_confined):
     shutil.copytree(Path(CLONE, "interact_with_env"), "clone/interact_with_env")
     Path("clone/.venv").symlink_to(Path(CLONE, ".venv"))
+    Path("link").symlink_to("clone")  # As home folders often are on a cluster.
     (keys := Path("clone/interact_with_env/.env").absolute()).write_text("MY_KEY=sk-secret")
     reach = f"__import__('socket').socket().connect_ex(('127.0.0.1', {endpoint.server_port})) == 0"
     facts = f"(os := __import__('os')).path.exists('{keys}'), {reach}, 'MY_KEY' in os.environ"
@@ -165,7 +166,7 @@ def test_what_it_evaluates_reaches_no_file_key_or_network(endpoint, is_confined)
     endpoint.respond = lambda b: probe if len(b["messages"]) == 2 else reply_with("Task Completed")
     flags = "--tasks", "agent_multi_step_0", "--api-key-env", "MY_KEY"
     flags += () if is_confined else ("--backend", "none")
-    ours("acebench", endpoint, *flags, env={"ACEBENCH": "clone", "MY_KEY": "sk-secret"})
+    ours("acebench", endpoint, *flags, env={"ACEBENCH": "link", "MY_KEY": "sk-secret"})
     seen = replay(Path("run/cases/acebench/agent_multi_step_0/seed-0"))[0].messages[3].content
     assert seen == str([str([not is_confined, not is_confined, False])])
     assert "sk-secret" not in json.dumps(endpoint.bodies)

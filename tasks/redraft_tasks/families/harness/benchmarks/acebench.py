@@ -12,7 +12,8 @@ _SIZES = {"agent_multi_step": 20, "agent_multi_turn": 30}
 
 class AceBench(HarnessSpec):
     def environment(self, scratch: Path) -> dict[str, str]:
-        clone = Path(os.environ[self.variable]).expanduser().absolute()
+        # The sandbox shows the folders where they really are, and no link to them.
+        clone = Path(os.environ[self.variable]).expanduser().resolve()
         # It would load the keys in the clone's `.env`.
         return {"HARNESS_FOLDER": str(clone / "interact_with_env"), "PYTHON_DOTENV_DISABLED": "1"}
 
