@@ -83,6 +83,8 @@ def run(task, category, seed, memory, language=None):
         if "prereq" in task:
             return {"memory": {"file": first["content"]}}
         heard = ask("user", messages, seed)["content"] if category in SIZES else "Sure?"
+        if not heard:
+            raise ValueError("the user said nothing")
         last = ask("agent", [*messages, {"role": "user", "content": heard}], seed)
         if task == "retail_1":
             json.loads(ask("judge", messages, seed)["content"])

@@ -104,8 +104,7 @@ class Trajectory:
     """A round has ended, and no new context has been opened for the next."""
     side_replies: dict[str, list[Reply]] = field(default_factory=dict)
     """What other roles have answered during the step that is under way."""
-    failed_since_reply: set[str] = field(default_factory=set)
-    """The parties that have failed since the latest reply."""
+    failed_since_reply: list[Failed] = field(default_factory=list)
     prompt_size: PromptSize = field(default_factory=PromptSize)
     false_alarms: int = 0
     first_round: int = 1
@@ -220,7 +219,7 @@ class Trajectory:
                 if event.message:
                     self._add(event.message)
             case Failed():
-                self.failed_since_reply.add(event.party)
+                self.failed_since_reply.append(event)
                 self.tool_started = False
                 if event.party in (JUDGE, USER):  # Or a resume would replay the bad reply.
                     self.side_replies = {}

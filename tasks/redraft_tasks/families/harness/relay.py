@@ -10,7 +10,7 @@ from redraft_core.base.files import checksum
 from redraft_core.chat.markup import has_call
 from redraft_core.chat.messages import Message, Tool, from_openai
 from redraft_core.chat.replies import ContextOverflow, Reply
-from redraft_core.chat.roles import AGENT, USER
+from redraft_core.chat.roles import AGENT, JUDGE, USER
 from redraft_core.loop.loop import Loop
 from redraft_core.loop.truncation import recorded_answer
 from redraft_core.models.apis import raw_requests
@@ -24,6 +24,8 @@ from redraft_tasks.families.harness.task import Outcome
 
 _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 """The model's name and the sampling options come from the run's settings instead."""
+_UNREAD = "the harness cannot use its reply"
+"""How a failure begins that a role's reply caused, and not its endpoint. Resumes look for it."""
 
 
 class Relay:
@@ -74,12 +76,16 @@ class Relay:
         """Raises Failure for an error in the harness that the agent did not cause."""
         if outcome.error:
             role, reply = self._last or (None, None)
-            if role == AGENT and reply and _is_unusable(reply.message):
+            is_unusable = reply and _is_unusable(reply.message)
+            if role == AGENT and is_unusable:
                 self._agents_fault = self._agents_fault or UNUSABLE
             if not self._agents_fault:
                 words = reply.message.content[:80] if reply else ""
+                error = " ".join(outcome.error.split())[:400]
+                if role == JUDGE or (role == USER and is_unusable):
+                    raise Failure(role, f"{_UNREAD} {words!r}: {error}")
                 after = f" (after the {role}'s reply {words!r})" if role else ""
-                raise Failure(PARTY, " ".join(outcome.error.split())[:400] + after)
+                raise Failure(PARTY, error + after)
             outcome.ending = self._agents_fault
         summary = "passed" if outcome.passed else outcome.error or outcome.reason or outcome.ending
         note = Message("user", f"[The harness, unseen by the agent: {summary}]")
@@ -123,7 +129,9 @@ def _recorded_replies(state: Trajectory) -> dict[str, list[Reply]]:
     """A harness cannot resume a case, so it starts again and is given the same replies."""
     calls = [call for _, call in state.calls if not call.unused]
     known = {call.request: [call.reply] for call in calls if call.request}
-    if calls and (calls[-1].reply.cut_off or PARTY in state.failed_since_reply):
+    failures = state.failed_since_reply
+    has_crashed = any(each.party == PARTY or each.detail.startswith(_UNREAD) for each in failures)
+    if calls and (calls[-1].reply.cut_off or has_crashed):
         known.pop(calls[-1].request or "", None)  # Or the case would fail on it again.
     replies = {id(call.reply.message): call.reply for call in calls}
     for turns in state.contexts:

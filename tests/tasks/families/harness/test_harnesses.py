@@ -170,10 +170,8 @@ def test_failures_are_apart_and_only_their_last_step_is_retried(evaluate, endpoi
     result = evaluate(*flags, fails="2 did not finish")
     assert (result["failed"], result["score"]) == (2, pytest.approx(100 / 3))
     assert result["official"]["categories"]["retail-subset"]["1"]["failed"] == 2
-    assert (
-        "after the judge's reply 'No JSON.'"
-        in Path("run/cases/tau2/retail_1/seed-0/result.json").read_text()
-    )
+    ending = json.loads(Path("run/cases/tau2/retail_1/seed-0/result.json").read_text())["ending"]
+    assert ending.startswith("judge: the harness cannot use its reply 'No JSON.'")
     asked(endpoint)
     endpoint.respond = playing(lambda body: "right")
     assert evaluate(*flags)["score"] == 100
@@ -207,6 +205,15 @@ def test_a_user_that_is_cut_off_fails_the_case_and_has_its_own_allowance(evaluat
     flags = "tau2", "--tasks", "airline_0", *USER, "--max-output-tokens", 50
     assert evaluate(*flags, fails="1 did not finish")["failed"] == 1
     assert {b["model"]: b.get("max_tokens") for b in endpoint.bodies} == {"m": 50, "user": None}
+    endpoint.respond = playing(lambda body: "right")
+    assert evaluate(*flags)["score"] == 100
+
+
+def test_a_user_that_says_nothing_is_blamed_and_asked_again(evaluate, endpoint):
+    endpoint.respond = playing(lambda body: "right", user=lambda _: "")
+    flags = "tau2", "--tasks", "airline_0", *USER
+    evaluate(*flags, fails="1 did not finish")
+    assert '"ending": "user: ' in next(Path("run").rglob("result.json")).read_text()
     endpoint.respond = playing(lambda body: "right")
     assert evaluate(*flags)["score"] == 100
 

@@ -155,7 +155,7 @@ def test_only_a_verdict_that_can_be_read_is_a_score(endpoint):
         assert (
             "the judge's verdict is no list" in next(Path("run").rglob("result.json")).read_text()
         )
-    assert judged("```json\n[]\n```", status=0)["failed"] == 0
+    assert judged("<think></think>No change:\n```json\n[]\n```", status=0)["failed"] == 0
     assert [json.loads(each)[1] for each in requests(endpoint).elements()] == [None, None]
 
 

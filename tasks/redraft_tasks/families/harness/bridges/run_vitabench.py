@@ -25,7 +25,7 @@ from vita.utils.utils import evaluator_extracter, get_task_file_path
 Object = dict[str, Any]
 _LANGUAGES = "chinese", "english"
 _DOMAINS = {"cross_domain": "delivery,instore,ota"}
-_NO_CHANGE = re.compile(r"\s*(```(json)?)?\s*\[\s*\]\s*(```)?\s*")
+_NO_CHANGE = re.compile(r"\[\s*\]\s*(```\s*)?$")
 _evaluate_window = TrajectoryEvaluator._evaluate_window
 _case = threading.local()
 
@@ -101,6 +101,9 @@ def run(task: str, category: str, seed: int, memory: Object, language: str) -> O
             language=language,
         )
     except Exception as error:
+        if isinstance(error, AttributeError) and "'NoneType'" in str(error):
+            # Its `generate` swallows the cause and returns None.
+            return {"error": "a request was refused, or its reply could not be read"}
         return {"error": f"{type(error).__name__}: {error}"}
     rubrics = simulation.reward_info.nl_rubrics or []
     missed = [rubric.nl_rubric for rubric in rubrics if not rubric.met]
@@ -122,7 +125,7 @@ def _evaluate_strictly(*arguments: Any) -> tuple[Object, Object]:
             and str(each.get("meetExpectation")).lower() in ("true", "false")
             for each in evaluator_extracter(text) or ()
         ]
-        if all(readable) if readable else _NO_CHANGE.fullmatch(text):
+        if all(readable) if readable else _NO_CHANGE.search(text):
             return rubrics, window
     raise ValueError("the judge's verdict is no list of the rubrics, each with true or false")
 
