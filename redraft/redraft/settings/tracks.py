@@ -8,12 +8,13 @@ from redraft.settings.environment import resolve
 from redraft.wiring import arex
 from redraft_core.base.console import notify
 from redraft_core.base.errors import UsageError
+from redraft_core.chat.roles import USER
 from redraft_core.models.settings import NO_ENDPOINT
 from redraft_core.settings.presets import merge
 from redraft_core.settings.yaml_files import read_yaml
 from redraft_tasks.family import Family
 from redraft_tasks.noise.settings import NoiseSettings
-from redraft_tasks.registry import TRACKS
+from redraft_tasks.registry import TRACKS, spec_named
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.track_defaults import over_track_defaults, refuse_unfit
 from redraft_tasks.tracks import by_kind, family_of_track, takes_noise
@@ -33,20 +34,31 @@ def plan_tracks(
         refuse_unfit(names, merge(file, given), origin, given.get("roles", ()))
     tracks = [str(name) for typed in names for name in by_kind(arex.track_name(typed))]
     families = {name: family_of_track(name) for name in tracks}
-    noisy = list(filter(takes_noise, tracks))
+    tools = [name for name in tracks if takes_noise(name) and name not in TRACKS]
     # Beside tool tasks, noise is meant for those alone, since a harness takes other faults.
-    noisy = [name for name in noisy if name not in TRACKS] or noisy
-    spared = [name for name in tracks if noisy and name not in noisy]
-    flags = {name: {**given, **(_NO_NOISE if name in spared else {})} for name in tracks}
-    plan = {name: track_settings(name, flags[name], file, origin, is_evaluation) for name in tracks}
-    plan |= {name: plan[name].without_tool_settings() for name in spared}
-    if any(plan[name].noise or plan[name].user_noise for name in noisy):
-        for name in filter(takes_noise, spared):
-            notify(f"Note: beside tool tasks, {name} runs without noise. Run it alone to add some.")
+    noisy = tools or list(filter(takes_noise, tracks))
+    harnesses = [name for name in tracks if (spec := spec_named(name)) and spec.is_tool_benchmark]
+    plan = {}
+    for name in tracks:
+        flags = {**given, **(_NO_NOISE if noisy and name not in noisy else {})}
+        shares_user = name in tools and bool(harnesses)
+        own = track_settings(name, flags, file, origin, is_evaluation, shares_user)
+        plan[name] = own.without_tool_settings() if tools and name not in tools else own
+    if tools:
+        _tell_what_harnesses_lack(harnesses, plan[tools[0]])
     with_data = [name for name in plan if name in TRACKS and families[name].reads("data_path")]
     if any(each.data_path for each in plan.values()) and len(with_data) != 1:
         raise UsageError(f"--data-path is for exactly one of the tracks {', '.join(TRACKS)}.")
     return plan
+
+
+def _tell_what_harnesses_lack(harnesses: Sequence[str], tools: RunSettings) -> None:
+    aids = [f"--{key}" for key in ("skills", "experience") if getattr(tools, key)]
+    for name in harnesses:
+        if takes_noise(name) and (tools.noise or tools.user_noise):
+            notify(f"Note: beside tool tasks, {name} runs without noise. Run it alone to add some.")
+        if aids:
+            notify(f"Note: {name} runs without {' and '.join(aids)}, which no harness takes.")
 
 
 def track_settings(
@@ -55,13 +67,17 @@ def track_settings(
     file: Mapping[str, Any],
     origin: object,
     is_evaluation: bool = True,
+    shares_user: bool = False,
 ) -> RunSettings:
+    """With `shares_user`, the role `user` is another track's, unless this one has --user-noise."""
     file = merge(file, arex.from_environment())
     roles = {role: _replaced_by(own) for role, own in flags.get("roles", {}).items()}
     flags = merge({"roles": roles}, flags) if roles else flags
-    return over_track_defaults(
-        track, resolve(RunSettings, flags, file, origin), origin, is_evaluation
-    )
+    given = resolve(RunSettings, flags, file, origin)
+    if shares_user and USER in given.roles and not given.user_noise:
+        others = {role: own for role, own in given.roles.items() if role != USER}
+        given = given.model_copy(update={"roles": others})
+    return over_track_defaults(track, given, origin, is_evaluation)
 
 
 def _replaced_by(role: object) -> Mapping[str, Any]:

@@ -226,6 +226,26 @@ def test_among_several_tracks_a_setting_goes_to_those_that_it_is_for(capsys):
     assert "tau2 runs without noise" in capsys.readouterr().err
 
 
+def test_tool_tasks_leave_the_user_to_a_harness_beside_them(capsys):
+    write_files(Path("tools"), {"task.yaml": "", "tools.json": ""})
+    given = {"model": "m", **ROLES, "noise": 0.2, "experience": "learned"}
+    plan = plan_tracks(["tools", "tau2"], given, None)
+    assert ["user" in own.roles for own in plan.values()] == [False, True]
+    assert plan["tools"].conditions == ("clean", "tool-noise")
+    assert "tau2 runs without --experience" in capsys.readouterr().err
+    assert plan_tracks(["tools", "tau2"], given | {"user_noise": "plain"}, None)["tools"].roles[
+        "user"
+    ]
+    with pytest.raises(UsageError, match="needs --user-noise"):
+        plan_tracks(["tools"], given, None)
+
+
+def test_a_skill_library_that_no_track_takes_is_left_for_them_to_refuse():
+    write_files(Path(), {"library.json": "{}"})
+    given = {"model": "m", **ROLES, "skills": "library.json"}
+    assert plan_tracks(["tau2", "gaia"], given, None)["gaia"].skill_library
+
+
 def test_in_a_recipe_a_harness_takes_only_its_own_noise():
     shared = {"train_tasks": {}, "train": {"base_model": "b"}}
     shared |= {"eval": {"noise": 0.2, "faults": "all", "user_noise": "vague", **ROLES}}
