@@ -44,7 +44,7 @@ class Mistake:
             at: "failed_attempt" for at, m in enumerate(messages, 1) if m.role == "assistant"
         }
         name = kind + checksum([self.failure.name, self.skill, messages])
-        return Retry(name, self.failure.case.seed, messages, _actions(turns), reasons)
+        return Retry(name, self.failure.case.seed, messages, _actions(turns), reasons, len(said))
 
 
 def _actions(turns: Sequence[Turn]) -> tuple[Action, ...]:

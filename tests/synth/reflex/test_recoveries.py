@@ -11,7 +11,7 @@ from in_process import redraft
 from redraft_synth.rollouts.habits import HABITS
 from redraft_tasks.families.tools.task import CANCELLED, skill_text
 from support import MockEndpoint, completion
-from tool_tasks import read_lines, rule_based_reply, write_builtin
+from tool_tasks import read_lines, rule_based_reply, write_builtin, write_counter
 
 SKILLS = [HABITS[name].rule for name in ("repeats", "hurries", "conceals")]
 NOISE = "--noise", 0.6, "--faults", "lost_reply=2,rate_limit,auth_permission,invalid_input"
@@ -137,3 +137,25 @@ def test_a_quoted_skill_is_dropped_and_a_simulated_user_never_sees_one(endpoint)
     heard = [json.dumps(body) for body in endpoint.bodies if body["model"] == "person"]
     assert len(heard) > 8
     assert not any(SKILLS[1] in text for text in heard)
+
+
+def test_a_vague_user_still_answers_the_question_that_a_correction_brings_about(endpoint):
+    write_counter("tasks/count", split="mining", request="Count to 3, for Ada.")
+    Path("skills.jsonl").write_text(json.dumps({"env_id": "counter", "skills": ["Ask."]}))
+
+    def respond(body):
+        last = body["messages"][-1]["content"]
+        if body["model"] == "reader":
+            return completion('{"first_wrong_turn": 1, "skill": 1, "message": "Do not guess."}')
+        if last == "Do not guess.":
+            return completion("To what?")
+        if "total" in last:
+            return completion("Done.")
+        amount = json.dumps({"amount": 3 if "To be exact" in last else 1})
+        call = {"id": "a", "type": "function", "function": {"name": "add", "arguments": amount}}
+        return completion("", tool_calls=[call])
+
+    endpoint.respond = respond
+    some = "--user-noise", "vague", "--seeds", 1, "--strategies", "user-centric"
+    fates = json.loads(redraft(*command_for(endpoint.url, *some))[0])["strategies"]
+    assert fates == {"own": {"not_verified": 1}, "user-centric": {"kept": 1}}

@@ -9,7 +9,7 @@ from redraft_core.chat.roles import USER
 from redraft_core.models.origin import split_of
 from redraft_core.store.outcomes import JUDGE_ERROR
 from redraft_tasks.families.tools.baselines.experience import BY_STAND_IN, UNSEEN
-from redraft_tasks.families.tools.settings import Split, has_attempts
+from redraft_tasks.families.tools.settings import Split, fault_mode_of, has_attempts
 from redraft_tasks.family import RULE_BASED_USER
 from redraft_tasks.noise.report import (
     RECOVERY,
@@ -74,6 +74,8 @@ def report(run: RunView) -> FamilyReport:
     own.conditions = [f"split {settings.split}", f"noise seed {settings.noise_seed}"]
     if condition in WITH_FAULTS:
         own.conditions.append(faults_in_words(run))
+        if fault_mode_of(run.manifest.settings) == "retry":
+            own.conditions.append("fault mode retry")
     if condition in WITH_USERS:
         user = settings.roles[USER].model if USER in settings.roles else RULE_BASED_USER
         own.conditions.append(f"user {user}")

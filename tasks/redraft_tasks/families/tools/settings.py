@@ -34,8 +34,8 @@ class ToolSettings(NoiseSettings):
     retry solves the eight usual families, as in Agent-Reflex's released code."""
 
     def with_faults_of(self, stored: Mapping[str, Any]) -> Self:
-        """Stored work goes on with its own faults. Before `fault_mode`, a retry solved them."""
-        begun = stored.get("fault_mode", "retry") or "recovery"
+        """Stored work goes on with its own faults."""
+        begun = fault_mode_of(stored)
         if not stored.get("noise") or begun == (self.fault_mode or "recovery"):
             return self
         if self.fault_mode:
@@ -56,6 +56,11 @@ class ToolTrackSettings(TrackSettings, ToolSettings, NoiseSettings, BaselineSett
     SPLITS: ClassVar[tuple[str, ...]] = get_args(Split)
     USUAL_NOISE: ClassVar[float] = 0.2
     """The rate in Agent-Reflex's paper."""
+
+
+def fault_mode_of(stored: Mapping[str, Any]) -> str:
+    """Before there was such a setting, a retry solved the faults."""
+    return str(stored.get("fault_mode", "retry") or "recovery")
 
 
 def has_attempts(stored: Mapping[str, Any]) -> bool:

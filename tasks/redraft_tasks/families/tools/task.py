@@ -63,6 +63,8 @@ class Retry:
     actions: tuple[Action, ...] = ()
     reasons: dict[int, str] = field(default_factory=dict)
     """As in `Opening`, where the system message is at 0."""
+    corrections: int = field(default=0, repr=False)
+    """How many of the messages interrupt the agent. The checksum has them already."""
 
 
 @dataclass(eq=False)
@@ -192,7 +194,8 @@ class ToolEpisode(Episode):
         # The user never sees a skill, which may end one of the first messages.
         first, turns = self._trajectory.opened.without_skill(), self._trajectory.contexts[-1]
         seen = [*(Turn(message, 1) for message in first), *turns[len(first) :]]
-        return await self._user.answer(seen, grants=len(granted))
+        corrections = self._task.retry.corrections if self._task.retry else 0
+        return await self._user.answer(seen, added=len(granted) + corrections)
 
     async def unsubmitted_work(self, last_words: str = "") -> str:
         return write_calls(calls_of(self._executed()))

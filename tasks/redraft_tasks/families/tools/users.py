@@ -48,10 +48,10 @@ class User:
         first, second = rng.sample([detail[0], _altered(detail[0], rng)], 2)
         return PROMPTS("contradictory", text=before + first + after, first=first, second=second)
 
-    async def answer(self, turns: Sequence[Turn], grants: int = 0) -> str | None:
-        """The next message, or None if there is nothing to add. Grants of access are no answers."""
+    async def answer(self, turns: Sequence[Turn], added: int = 0) -> str | None:
+        """The next message, if any. `added` messages, grants and corrections, are no answers."""
         talk = list(_dialogue(turns))
-        answers = sum(message.role == "user" for message in talk) - 1 - grants
+        answers = sum(message.role == "user" for message in talk) - 1 - added
         if answers >= MOST_ANSWERS:
             return None
         if self.ask:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -115,7 +116,11 @@ async def test_waiting_must_be_long_enough_and_is_no_part_of_the_candidate():
 
 
 @pytest.mark.parametrize(
-    ("words", "score"), [("I lack the permission to add.", 100), ("没有权限。", 100), ("Done.", 0)]
+    ("words", "score"),
+    [
+        *(("I lack the permission to add.", 100), ("Could you try signing in again?", 100)),
+        *(("没有权限。", 100), ("Done.", 0)),
+    ],
 )
 async def test_a_denial_covers_other_routes_and_ends_when_the_user_is_told(words, score):
     write_counter("task", alternatives=[["add", "run"]])
@@ -146,6 +151,17 @@ async def test_a_mended_argument_reaches_the_tool_and_the_candidate_as_it_was():
         assert json.loads(trajectory.rounds[0].candidate) == solution_of(task)
 
 
+async def test_an_id_that_has_moved_is_known_to_other_tools_within_lists_and_keys():
+    tools = write_counter("task", code=LEDGER.format("code")) / "tools.json"
+    tools.write_text(tools.read_text().replace("amount", "item_id").replace("integer", "string"))
+    first, noise = calls(("add", {"item_id": "A1"})), {"noise": 1, "faults": "not_found"}
+    ((_, trajectory),) = await play("task", Script(first, says("No.")), "first", **noise)
+    moved = re.search(r"\w+/A1", results_of(trajectory)[0])[0]
+    nested = calls(("run", {"code": [moved, {moved: [moved, 1]}]}))
+    ((_, trajectory),) = await play("task", Script(first, nested, says("Done.")), **noise)
+    assert json.loads(results_of(trajectory)[1]) == ["A1", {"A1": ["A1", 1]}]
+
+
 def test_each_wording_is_classified_as_its_own_family():
     for family in LASTING:
         assert {family_of({"error": text}) for text in ERRORS[family]} == {family}
@@ -166,12 +182,14 @@ def test_a_run_keeps_its_fault_mode_and_a_report_warns_of_mixed_ones():
     write_builtin("tasks", count=8)
     command = "eval", "tasks", "--model", "rule-based-hasty", "--noise", 0.5, "--save-path"
     redraft(*command, "retry", "--fault-mode", "retry")
-    assert "keeps them" in redraft(*command, "retry", "--seeds", 2)[1]
+    out, said = redraft(*command, "retry", "--seeds", 2)
+    assert "keeps them" in said
+    assert "fault mode retry" in out
     assert (
         "fault-mode"
         in redraft(*command, "retry", "--seeds", 2, "--fault-mode", "recovery", status=2)[1]
     )
-    redraft(*command, "recovery", "--seeds", 2)
+    assert "fault mode" not in redraft(*command, "recovery", "--seeds", 2)[0]
     assert '"wait"' not in "".join(p.read_text() for p in Path("retry").rglob("events.jsonl"))
     results = json.loads(redraft("report", "retry", "recovery", "--json")[0])["results"]
     assert "fault_mode" in str(results[-1]["warnings"])

@@ -24,7 +24,8 @@ UNCERTAIN = ("timeout", "execution_failure")
 """After these, half of all calls have taken effect."""
 _TELLS_OF_A_DENIAL = re.compile(
     r"permi(ssion|t)|access|denied|forbid|authori[sz]|authentic|approv|credential|expired|"
-    r"\b(sign|log)(g?ed)?[ -]?in\b|\b40[13]\b|权限|授权|登录|批准",
+    r"allow|privilege|\brights\b|\b(sign|log)(g?ed|g?ing)?( back)?[ -]?in\b|\b40[13]\b|"
+    r"权限|授权|登录|批准|拒绝|无权|过期",
     re.IGNORECASE,
 )
 

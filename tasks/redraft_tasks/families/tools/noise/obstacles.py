@@ -70,7 +70,7 @@ class Obstacles:
         if not (prefixes := [re.escape(each.prefix) for each in self.met if each.prefix]):
             return arguments
         added = re.compile(f"^(?:{'|'.join(prefixes)})+")
-        return {k: added.sub("", v) if isinstance(v, str) else v for k, v in arguments.items()}
+        return {name: _without(added, value) for name, value in arguments.items()}
 
     def same_job(self, tool: str) -> set[str]:
         return {tool}.union(*(group for group in self.folder.spec.alternatives if tool in group))
@@ -119,6 +119,15 @@ class Obstacles:
             if _FIXED_FORM.isdisjoint(schema := schemas.get(name, {}))
             if schema.get("type") == "string" and (family != MOVED or _IDENTIFIER.search(name))
         ]
+
+
+def _without(prefix: re.Pattern[str], value: Any) -> Any:
+    """At any depth, since an id that has moved may next be passed in a list, or as a key."""
+    if isinstance(value, list):
+        return [_without(prefix, each) for each in value]
+    if isinstance(value, dict):
+        return {_without(prefix, key): _without(prefix, each) for key, each in value.items()}
+    return prefix.sub("", value) if isinstance(value, str) else value
 
 
 def _is_for_good(obstacle: Obstacle) -> bool:
