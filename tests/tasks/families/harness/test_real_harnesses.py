@@ -161,3 +161,19 @@ def test_tau2_asks_and_scores_as_its_own_command_does(endpoint, tmp_path):
     assert result["track"] == "tau2-subset"
     assert set(result["spending"]["usage"]) == {"agent", "user", "judge"}
     assert our_requests == requests(endpoint)
+
+
+@pytest.mark.skipif(not TAU2, reason="TEST_TAU2_BENCH names no installation")
+def test_tau2_reads_a_verdict_in_a_code_fence(endpoint):
+    def respond(body):
+        if "expectedOutcome" not in body["messages"][0]["content"]:
+            return reply_with("###STOP###")
+        verdict = {"expectedOutcome": "", "reasoning": "```", "metExpectation": False}
+        return reply_with(f"```json\n{json.dumps({'results': [verdict]})}\n```")
+
+    endpoint.respond = respond
+    flags = "--tasks", "retail_113", "--roles.user.model", "user"
+    flags += "--judge-model", "judge", "--judge-base-url", endpoint.url
+    result, _ = ours("tau2", endpoint, *flags, env={"TAU2_BENCH": TAU2})
+    assert (result["failed"], result["endings"]) == (0, {"user_stop": 1})
+    assert "NL_ASSERTION" in next(Path("run").rglob("result.json")).read_text()

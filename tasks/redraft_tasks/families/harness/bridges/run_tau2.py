@@ -1,9 +1,12 @@
 """τ²-bench's own agent, simulated user, environments and reward, on its `base` split."""
 
 import importlib.metadata
+import json
 import random
+import re
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import litellm
@@ -26,6 +29,7 @@ def connect(http_client: Any) -> None:
     litellm.client_session = http_client
     judging.DEFAULT_LLM_NL_ASSERTIONS = "openai/judge"
     judging.DEFAULT_LLM_NL_ASSERTIONS_ARGS = _CLIENT
+    judging.json = SimpleNamespace(loads=_read_verdict)
 
 
 def describe(categories: list[str]) -> Object:
@@ -85,6 +89,15 @@ def run(task: str, category: str, seed: int, memory: Object) -> Object:
         "reason": ", ".join(sorted(missed)) or None,
         "name": chosen.id,
     }
+
+
+def _read_verdict(text: str) -> Any:
+    """The harness crashes on a code fence, and a judge at temperature 0 writes it on every try."""
+    fenced = re.fullmatch(r"\s*```(?:json)?(.*)```\s*", text, re.DOTALL)
+    try:
+        return json.loads(fenced[1] if fenced else text)
+    except ValueError:
+        raise ValueError("the judge's verdict is not JSON") from None
 
 
 @cache
