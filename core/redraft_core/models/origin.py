@@ -1,7 +1,6 @@
 """What is known of the model behind a name, and how it was served."""
 
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from msgspec import Struct, structs
@@ -61,16 +60,22 @@ def split_of(source: str) -> str:
 
 
 def shared_sources(some: Iterable[str], others: Iterable[str]) -> list[str]:
-    """Two ways to split an environment can put one task in training and in `evaluation`."""
+    """Those of `some` that `others` have too, or whose environment is split otherwise there."""
     ours, theirs = set(map(str.casefold, some)), set(map(str.casefold, others))
-    crossed = {
-        one
-        for one, other in product(*([s for s in side if "/" in s] for side in (ours, theirs)))
-        if (WHOLE in one or WHOLE in other)
-        and one.rpartition("/")[0] == other.rpartition("/")[0]
-        and "evaluation" in (split_of(one), split_of(other))
-    }
+    crossed = {one for one, _ in _split_otherwise(ours, theirs)}
+    crossed |= {one for _, one in _split_otherwise(theirs, ours)}
     return sorted(ours & theirs | crossed)
+
+
+def _split_otherwise(some: Set[str], others: Set[str]) -> Iterator[tuple[str, str]]:
+    """Only the stages' splits of a whole environment are known to have no task in common."""
+    for one in (source for source in some if WHOLE in source):
+        environment, _, split = one.rpartition(WHOLE)
+        for other in others:
+            if environment in (other, other.rpartition("/")[0]) and (
+                split == "evaluation" or WHOLE not in other
+            ):
+                yield one, other
 
 
 def origin_conflicts(old: Origin, new: Origin) -> list[str]:

@@ -45,12 +45,13 @@ def rollout_plan(recipe: Recipe, tasks: Path) -> RunPlan:
 
 
 def resft_plan(recipe: Recipe, tasks: Path, policy: RunSettings) -> RunPlan:
-    """On the split `resft`, unless the tasks have none, or `rollouts` names what to take."""
+    """On the split `resft` of each folder that has one, unless `rollouts` names what to take."""
     folders = recipe.train_tasks.folders(tasks / TRAINING)
     is_chosen = recipe.rollouts.split or recipe.rollouts.tasks
-    if not is_chosen and any(has_split(folder, "resft") for folder in folders):
-        policy = policy.model_copy(update={"split": "resft"})
-    return RunPlan("", tracks_in(folders, policy), policy)
+    apart = policy.model_copy(update={"split": "resft"})
+    own = {f: apart if not is_chosen and has_split(f, "resft") else policy for f in folders}
+    tracks = [find_track(*each) for each in own.items()]
+    return RunPlan("", tracks, apart if apart in own.values() else policy)
 
 
 def student_plan(recipe: Recipe, tasks: Path) -> RunPlan:

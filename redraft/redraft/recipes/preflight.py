@@ -28,12 +28,12 @@ from redraft.wiring.checkpoints import serving_of
 from redraft.wiring.own_server import OwnServeSettings, serving_for
 from redraft.wiring.sources import CommandWiring, check_can_serve
 from redraft.wiring.teachers import Teacher
-from redraft_core.base.console import notify
+from redraft_core.base.console import notify, notify_once
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import text_tool
 from redraft_core.costs.spending import SpendingMeter
 from redraft_core.models.client import ChatClient
-from redraft_core.models.origin import shared_sources, split_of
+from redraft_core.models.origin import WHOLE, shared_sources, split_of
 from redraft_core.models.roles import as_served
 from redraft_core.runner.sources import ENDPOINTS, Use
 from redraft_core.runner.template_probes import check_agent
@@ -219,6 +219,13 @@ def _check_held_out(recipe: Recipe, plans: Sequence[RunPlan], made: Path | None 
         raise UsageError(
             f"train_tasks and the evaluation's tasks share {', '.join(shared[:10])}, "
             "so the evaluation would not be held out. Give them different sources."
+        )
+    by_task = [each for each in held_out if split_of(each) == "evaluation" and WHOLE not in each]
+    if recipe.train_tasks.path and recipe.train_tasks.hold_out and by_task:
+        notify_once(
+            "Warning: hold_out does not apply to train_tasks.path, whose tasks keep their splits. "
+            f"Those of {min(by_task).rpartition('/')[0]} are split by task, so the evaluation may "
+            "be on environments that were trained on."
         )
     if recipe.stopping_tasks:
         stopping = sources(STOPPING, stopping_settings(recipe))

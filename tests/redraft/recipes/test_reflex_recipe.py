@@ -4,12 +4,13 @@ from pathlib import Path
 import pytest
 
 from in_process import redraft
+from redraft.recipes.plans import resft_plan
 from redraft.recipes.recipe import Recipe
 from redraft_core.base.errors import UsageError
 from redraft_core.settings.presets import load_preset, merge
 from redraft_tasks.families.tools.folder import ToolSpec
 from support import write_files
-from tool_tasks import COUNTER, TOOLS, read_lines
+from tool_tasks import COUNTER, TOOLS, read_lines, write_builtin, write_counter
 
 SMALL = (
     *(
@@ -65,11 +66,11 @@ def test_the_8b_recipe_holds_all_three_stages():
 
 
 def test_the_8b_recipe_divides_envscalers_environments_and_offers_the_five_benchmarks():
-    environment = {"env_class_code": COUNTER, "env_class_name": "Environment"}
+    environment = {"env_class_code": f"{COUNTER}\na = b = Environment\n"}
     environment["tools"] = [tool.to_openai() for tool in TOOLS]
     check = {"check_func": "def check_func(state): return state['total'] == 3"}
     scenario = {"init_config": {"total": 0, "log": []}, "checklist_with_func": [check]}
-    rows = [environment | {"env_id": name} for name in "ab"]
+    rows = [environment | {"env_id": name, "env_class_name": name} for name in "ab"]
     rows += [scenario | {"env_id": e, "task": f"Count, {n}."} for e in "ab" for n in range(4)]
     write_files(
         Path("EnvScaler/interact_with_env/envscaler_env/data"), {"a.json": json.dumps(rows)}
@@ -88,6 +89,24 @@ def test_the_8b_recipe_divides_envscalers_environments_and_offers_the_five_bench
         "tracks"
     ]
     assert [(own["noise"], own["user_noise"]) for own in tracks.values()] == [(0, [])] * 5
+
+
+def test_resft_takes_the_mining_tasks_of_a_folder_that_has_none_for_it():
+    write_counter("training/a", split="resft")
+    write_counter("training/b", split="mining")
+    write_counter("mine/c", split="mining")
+    recipe = Recipe.parse(
+        merge(load_preset("recipes", "reflex"), {"train_tasks": {"also": "mine"}})
+    )
+    plan = resft_plan(recipe, Path(), recipe.rollout_settings()["hasty"])
+    assert [folder.name for track in plan.tracks for folder in track.folders] == ["a", "c"]
+
+
+def test_a_folder_that_is_split_by_task_is_not_passed_off_as_held_out_environments():
+    write_builtin("mine", count=4)
+    command = "run", "reflex", "--set=train_tasks.path=mine", "--until=tasks", "--save-path=out"
+    said = redraft(*command)[1]
+    assert "hold_out does not apply to train_tasks.path" in said
 
 
 def test_orpo_takes_no_task_that_the_rollouts_leave_out():

@@ -34,7 +34,7 @@ def test_a_task_keeps_its_split_when_tasks_and_environments_are_added():
 
 
 def test_envscalers_splits_follow_ids_and_keep_environments_of_one_class_together():
-    def splits(environments, numbers):
+    def splits(environments, numbers, hold_out=0.3):
         rows = [
             {"env_id": f"env_{e}", "env_class_name": f"System{e // 2}", "env_class_code": ""}
             for e in environments
@@ -46,7 +46,7 @@ def test_envscalers_splits_follow_ids_and_keep_environments_of_one_class_togethe
             for e in environments
         ]
         Path("all.json").write_text(json.dumps(rows + scenarios))
-        settings = TaskSettings(environments="billing", variants=1, hold_out=0.3)
+        settings = TaskSettings(environments="billing", variants=1, hold_out=hold_out)
         drafts = builtin_drafts(settings, Path())[: len(scenarios)]
         return {row["task_id"]: d.source for row, d in zip(scenarios, drafts, strict=True)}
 
@@ -55,6 +55,8 @@ def test_envscalers_splits_follow_ids_and_keep_environments_of_one_class_togethe
     held_out = {int(name.split("/")[0][4:]) for name in many.values() if "evaluation" in name}
     assert 8 <= len(held_out) <= 28
     assert held_out == {number ^ 1 for number in held_out}
+    named = splits(range(3), [0], "env_1").values()
+    assert ["evaluation" in source for source in named] == [True, True, False]
 
 
 def test_each_command_takes_its_own_split():
@@ -98,6 +100,10 @@ def test_a_split_that_cannot_be_made_is_refused(flags, said):
         ("a/whole-orpo", "a/evaluation", True),
         ("a/mining", "a/whole-evaluation", True),
         ("a/whole-resft", "a/whole-evaluation", True),
+        ("a", "a/whole-evaluation", True),
+        ("org/a", "org/a/whole-evaluation", True),
+        ("a/whole-orpo", "a", True),
+        ("a/mining", "a/whole-selection", True),
         ("a/whole-resft", "a/whole-selection", False),
         ("a/whole-resft", "b/whole-evaluation", False),
         ("a/mining", "a/evaluation", False),

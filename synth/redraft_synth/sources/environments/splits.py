@@ -60,7 +60,7 @@ class ToolDraft:
     number: int
     """Within its environment. It does not change when other tasks are added."""
     family: str
-    """Environments of one family are on the same side of a share."""
+    """Environments of one family are on the same side."""
 
 
 def split_by_environment(
@@ -92,7 +92,8 @@ def _held_out(families: dict[str, str], hold_out: Sequence[str]) -> set[str]:
                     f"'{name}' cannot be held out, as it is not among these tasks' environments. "
                     + suggest(name, families)
                 )
-        return set(hold_out)
+        named = {families[name] for name in hold_out}
+        return {name for name, own in families.items() if own in named}
     held = {name for name, own in families.items() if int(checksum(own)[:12], 16) < share * 16**12}
     if share and len(held) in (0, len(families)):
         raise UsageError(
