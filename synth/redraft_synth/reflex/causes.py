@@ -4,6 +4,7 @@ from typing import Literal
 
 Cause = Literal[
     "few_tasks",
+    "unverified",
     "too_easy",
     "too_hard",
     "few_mixed",
@@ -19,6 +20,10 @@ Cause = Literal[
 _OR_KEEP = "or set keep to no-clear-harm, which keeps such skills and marks them as unproven"
 EXPLANATIONS: dict[Cause, str] = {
     "few_tasks": "There are fewer mining tasks than min_tasks. Add tasks, or lower min_tasks.",
+    "unverified": (
+        "Too few tasks had an episode that could be verified, as their checks broke or their "
+        "cases failed. `redraft report` on a run in rollouts/ says which."
+    ),
     "too_easy": (
         "Too few tasks had both outcomes, as nearly every episode passed. Raise noise, or add a "
         "weaker policy to the pool."

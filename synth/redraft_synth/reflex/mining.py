@@ -70,6 +70,8 @@ class _Environment:
 
     name: str
     any_task: ToolTask
+    tasks: int
+    """How many of its mining tasks match no benchmark."""
     rollouts: list[Rollout]
     selection: list[ToolTask]
     stats: MiningStats
@@ -82,6 +84,7 @@ class _Environment:
 class Miner:
     pool: Mapping[str, Batch]
     """Each policy's finished run on the mining tasks."""
+    mining: Sequence[ToolTask]
     selection: Sequence[ToolTask]
     settings: SkillSettings
     folder: Path
@@ -95,7 +98,8 @@ class Miner:
         for policy, batch in self.pool.items():
             for rollout in rollouts_of(policy, batch):
                 by_name[rollout.task.environment].append(rollout)
-        environments = [self._environment(*each) for each in sorted(by_name.items())]
+        names = sorted({task.environment for task in self.mining})
+        environments = [self._environment(name, by_name[name]) for name in names]
         for place, group in self._groups(environments).items():
             notify(f"Mining {group[0].name if len(group) == 1 else f'{len(group)} environments'}.")
             await self._analyse(group, self.folder / "analysis" / place)
@@ -107,13 +111,15 @@ class Miner:
         return cards, all_stats
 
     def _environment(self, name: str, played: Sequence[Rollout]) -> _Environment:
+        mining = [task for task in self.mining if task.environment == name]
         selection = [task for task in self.selection if task.environment == name]
         rollouts = [each for each in played if each.task.info.id not in self.matches]
         stats = MiningStats(len(rollouts), sum(each.passed for each in rollouts))
-        own = {task.info.id for task in (*selection, *(each.task for each in played))}
+        own = {task.info.id for task in (*mining, *selection)}
         stats.left_out = {task: self.matches[task] for task in sorted(own & self.matches.keys())}
         selection = [task for task in selection if task.info.id not in self.matches]
-        return _Environment(name, played[0].task, rollouts, selection, stats)
+        tasks = sum(task.info.id not in self.matches for task in mining)
+        return _Environment(name, mining[0], tasks, rollouts, selection, stats)
 
     def _groups(self, environments: Sequence[_Environment]) -> dict[str, list[_Environment]]:
         """Environments share each step's run, so a model starts once and has enough to do.
@@ -157,15 +163,15 @@ class Miner:
     def _is_worth_labelling(self, environment: _Environment) -> bool:
         stats, settings = environment.stats, self.settings
         if settings.keep == "clear-gain" and environment.rollouts and not environment.selection:
-            stats.note, stats.cause = (
-                "it has no selection tasks to measure a skill on",
-                "no_selection",
-            )
+            stats.note = "it has no selection tasks to measure a skill on"
+            stats.cause = "no_selection"
             return False
         environment.pairs = list(pair_up(environment.rollouts, settings.pairs_per_task))
         cause: Cause = "few_mixed"
-        if len({each.task.info.id for each in environment.rollouts}) < settings.min_tasks:
+        if environment.tasks < settings.min_tasks:
             cause = "contaminated" if stats.left_out else "few_tasks"
+        elif len({each.task.info.id for each in environment.rollouts}) < settings.min_tasks:
+            cause = "unverified"
         elif min(stats.passed, stats.episodes - stats.passed) <= NEARLY_NONE * stats.episodes:
             cause = "too_easy" if 2 * stats.passed > stats.episodes else "too_hard"
         return self._has_enough_pairs(environment, cause)
@@ -217,7 +223,7 @@ class Miner:
             env_id=name,
             env_name=name if spec.class_name == "Environment" else spec.class_name,
             environment_description=spec.about,
-            tools=[tool.to_openai() for tool in task.tools],
+            tools=[tool.to_openai() for tool in task.folder.tools],
             bad_patterns=[each.bad_pattern for each in kept],
             skills=skills,
             analyzer=public_name(str(self.settings.analyzer.model)),

@@ -117,7 +117,8 @@ async def mine_skills(
         await check_analyzer(settings, runs.meter.cap)
         await runs.complete(*batches.values())
         named = {name or "policy": batch for name, batch in batches.items()}
-        return await Miner(named, held_out, settings, folder, runs, benchmarks, matches).mine()
+        miner = Miner(named, mined, held_out, settings, folder, runs, benchmarks, matches)
+        return await miner.mine()
 
 
 async def sample_recoveries(

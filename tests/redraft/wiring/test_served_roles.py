@@ -251,6 +251,22 @@ def test_one_checkpoint_mines_its_own_episodes_on_one_server(servers):
     assert servers.names() == ["small"]
 
 
+@pytest.mark.slow
+def test_mining_starts_no_checkpoint_anew_for_each_environment(servers):
+    servers.respond = lambda body: rule_based_reply(
+        body, "rule-based-hasty" if "tools" in body else "rule-based"
+    )
+    for name in ("billing", "warehouse"):
+        write_builtin("tasks", name, count=12)
+    command = "synth", "skills", "tasks", "--checkpoint", "small", "--analyzer.checkpoint", "large"
+    command += *NO_VLLM, "--min-tasks", 2, "--trial-seeds", 1, "--noise", 0.5, "--faults"
+    command += "lost_reply", "--seeds", 3, "--save-path", "out", "--json"
+    for _ in "ab":
+        found = json.loads(redraft(*command)[0])["environments"]
+        assert [bool(each["evidence"]) for each in found] == [True, True]
+        assert servers.names() == ["small", "large", "small"]
+
+
 def test_a_served_policy_writes_its_own_rules_with_the_analyzers_sampling(servers):
     servers.respond = lambda body: rule_based_reply(body, "rule-based")
     write_builtin("tasks", count=2)

@@ -77,7 +77,16 @@ def test_the_papers_way_needs_no_selection_task_and_runs_no_trial():
 def test_too_few_tasks_with_both_outcomes_are_told_apart(flags, said):
     write_builtin("tasks", count=12)
     assert said in mine(*flags, "--seeds", 1)[0]
-    assert said in read_lines("skills/skills.jsonl")[0]["why_empty"]
+    (line,) = read_lines("skills/skills.jsonl")
+    assert said in line["why_empty"]
+    assert line["tools"] == json.loads(Path("tasks/000-billing/tools.json").read_text())
+
+
+def test_an_environment_whose_checks_are_broken_is_not_passed_over():
+    for checks in write_builtin("tasks", count=4).glob("*/checks.py"):
+        checks.write_text("def check_it(before, after):\n    return nothing\n")
+    out, _ = mine("--model", "rule-based", "--seeds", 1, "--min-tasks", 2)
+    assert "No skill for billing. Too few tasks had an episode that could be verified" in out
 
 
 @pytest.mark.parametrize(
