@@ -154,7 +154,7 @@ class Episodes:
             system = Message("system", system.content + skills)
             skill_prompt = chat.opening([system, *rest], trajectory.tools)
         reward, grade = result.score(result.budget) / 100, result.selected_grade(result.budget)
-        if self.settings.reward == "progress" and grade and grade.metric == "progress":
+        if self.settings.reward == "progress" and family.reads("noise") and grade:
             reward = grade.value or 0
         logps = sampler_logps(turns)[start:]
         return ScoredEpisode(
