@@ -150,9 +150,8 @@ class Loop:
         messages[at] = structs.replace(messages[at], content=messages[at].content + opening.skill)
         tools, budget = tuple(self.tools.values()), self.settings.budget
         start = self.episode.start_feedback()
-        return Opened(
-            tuple(messages), tools, budget, opening.skill, opening.reasons, start, skill_at=at
-        )
+        opened = Opened(tuple(messages), tools, budget, opening.skill, opening.reasons, start)
+        return structs.replace(opened, skill_at=at, request=opening.request)
 
     def _usual_opening(self) -> Opening:
         system = PROMPTS("system", settings=self.settings, submit=self.submit_name)

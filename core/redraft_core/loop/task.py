@@ -31,6 +31,8 @@ class Opening(Struct, frozen=True):
     reasons: dict[int, str] = {}
     """By position, why each reply among the messages is, or is not, to be learned from."""
     skill_at: int = 0
+    request: str = ""
+    """The task's own words, if a simulated user may have put them otherwise."""
 
 
 class Fork(Struct, frozen=True):

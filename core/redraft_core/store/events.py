@@ -65,6 +65,8 @@ class Opened(_Event, frozen=True):
     window: Window | None = None
     """If set, the agent saw less than the record holds."""
     skill_at: int = 0
+    request: str = ""
+    """What a simulated user was told to ask for. Datasets check it against benchmarks."""
 
     def without_skill(self) -> list[Message]:
         messages, at = list(self.messages), self.skill_at

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+from redraft_core.chat.messages import Message
 from redraft_core.chat.roles import AGENT
 from redraft_core.store.events import Scored
 from redraft_core.store.record import replay
@@ -33,6 +34,7 @@ def examine(entry: Entry, benchmarks: Benchmarks, settings: DatasetSettings) -> 
     if rules.has_round_scores and len(trajectory.rounds) != len(entry.curve):
         return Findings("unfinished", "its record and its result differ")
     messages = [turn.message for context in trajectory.contexts for turn in context]
+    messages += [Message("user", request)] if (request := trajectory.opened.request) else []
     tools = (tool.to_openai() for tool in trajectory.tools)
     if match := benchmarks.by_name(task.id, task.source) or benchmarks.by_chat(messages, tools):
         return Findings("benchmark_overlap", match)

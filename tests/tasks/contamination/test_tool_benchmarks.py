@@ -19,7 +19,7 @@ from redraft_tasks.family import ToolText
 from redraft_tasks.registry import tool_benchmarks
 from redraft_train.orpo.tasks import tasks_for
 from redraft_train.orpo_settings import OrpoSettings
-from support import STAND_INS, write_files
+from support import STAND_INS, calling, completion, write_files
 from tool_tasks import read_lines, write_builtin, write_counter
 
 KAYAK = "Swap the orange kayak from booking 4417 for a tandem canoe, and add two small life vests."
@@ -115,6 +115,23 @@ def test_mining_and_resft_leave_out_what_matches_and_say_what_was_checked(monkey
     assert made["strategies"]["own"]["benchmark_overlap"] >= 1
     assert made["decontamination"]["tau2"].startswith("5 tasks")
     assert "000-billing" not in {row["origin"]["task"] for row in read_lines("data/train.jsonl")}
+
+
+def test_a_task_is_found_although_the_simulated_user_reworded_it(monkeypatch, endpoint):
+    install(monkeypatch)
+    write_counter("tasks/copied", split="mining", request=NOODLES)
+    write_counter("tasks/own", split="mining")
+
+    def respond(body):
+        is_first = body.get("tools") and body["messages"][-1]["role"] == "user"
+        return calling(("add", {"amount": 3})) if is_first else completion("Three. [[DONE]]")
+
+    endpoint.respond = respond
+    models = "--model", "m", "--base-url", endpoint.url, "--roles.user.model", "u"
+    redraft("synth", "rollouts", "tasks", *models, "--user-noise", "vague", "--save-path", "run")
+    redraft("synth", "dataset", "run", "--save-path", "data")
+    fates = {line["task"]: line["fate"] for line in read_lines("data/selection.jsonl")}
+    assert fates == {"copied": "benchmark_overlap", "own": "kept"}
 
 
 def test_a_finished_dataset_is_checked_against_a_harness_that_has_come_since(monkeypatch):

@@ -164,12 +164,12 @@ class ToolEpisode(Episode):
     async def opening(self) -> Opening:
         task = self._task
         system = Message("system", PROMPTS("system", about=task.folder.spec.about))
-        skill = skill_text(task.skills)
+        skill, told = skill_text(task.skills), task.brief if self._user and self._user.ask else ""
         if task.retry:
             history = task.retry.messages
-            return Opening((system, *history), skill, task.retry.reasons, skill_at=len(history))
+            return Opening((system, *history), skill, task.retry.reasons, len(history), told)
         request = await self._user.open() if self._user else task.brief
-        return Opening((system, Message("user", request)), skill)
+        return Opening((system, Message("user", request)), skill, request=told)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[str, Effect]:
         actions = self._actions()
