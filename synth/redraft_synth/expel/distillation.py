@@ -16,8 +16,13 @@ from redraft_core.chat.replies import Ask
 from redraft_core.loop.task import Episode, Opening, RoundRules, Task, TaskInfo
 from redraft_core.store.outcomes import Feedback, Verdict
 from redraft_core.store.trajectory import Trajectory
-from redraft_synth.answers import read_answer
-from redraft_synth.expel.rules import MOST_OPERATIONS, Operation, Operations, problem_with, revised
+from redraft_synth.expel.rules import (
+    MOST_OPERATIONS,
+    Operation,
+    problem_with,
+    read_operations,
+    revised,
+)
 from redraft_synth.reflex.questions import FAMILY
 from redraft_tasks.families.tools.baselines.experience import Rule
 
@@ -81,8 +86,8 @@ class Distillation(Task, Episode):
 
     def _read(self, words: str) -> list[Operation] | str:
         """The operations, or why none of them can be used."""
-        if isinstance(answer := read_answer(words, Operations), str):
+        if isinstance(answer := read_operations(words), str):
             return answer
         count = len(self.rules_in(self._state))
-        problems = [problem_with(each, count) for each in answer.operations]
-        return str(problems[0]) if problems and all(problems) else answer.operations
+        problems = [problem_with(each, count) for each in answer]
+        return str(problems[0]) if problems and all(problems) else answer

@@ -27,15 +27,16 @@ revise: |-
   {%- endfor %}
 
   # What to do now
-  Revise the rules by what you have found. A rule is one short instruction that would help on other tasks,
-  also with other tools, so it names no id, figure or person from above. These operations exist:
-  - {"do": "add", "text": "THE NEW RULE"}, for a lesson that no rule holds yet.
+  Revise the rules by what you have found. A rule is one sentence that tells the agent what it should do itself, and
+  when. It must help on other tasks, so it names no tool, id, figure or person from above. These operations exist:
+  - {"do": "add", "text": "When ..., ..."}, for a lesson that no rule holds yet.
   {%- if rules %}
   - {"do": "agree", "rule": NUMBER}, if the episodes bear that rule out.
-  - {"do": "edit", "rule": NUMBER, "text": "THE BETTER RULE"}, to make it more general or more exact.
+  - {"do": "edit", "rule": NUMBER, "text": "When ..., ..."}, to make it more general or more exact.
   - {"do": "remove", "rule": NUMBER}, if the episodes speak against it, or another rule says the same.
   {%- endif %}
   {% if is_long %}The list is long. Remove rules first, and add one only for a weighty new lesson.
   {% endif -%}
-  Answer as {"operations": [...]}, with at most {{ most }} operations{{ ", and one for any rule" if rules }}.
+  Use at most {{ most }} operations{{ ", and one for any rule" if rules }}. Answer as {"found": "what the agent did right or wrong, in one
+  sentence", "operations": [...]}.
 unusable: "Your answer cannot be used. {{ problem }}. Answer again."

@@ -1,9 +1,12 @@
 """The list of rules, and how the analyzer's operations vote on it."""
 
+import json
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from redraft_core.chat.messages import json_objects
+from redraft_synth.answers import read_answer
 from redraft_tasks.families.tools.baselines.experience import Rule
 
 MOST_OPERATIONS, LONGEST_RULE = 4, 600
@@ -20,6 +23,14 @@ class Operation(Struct):
 
 class Operations(Struct):
     operations: list[Operation]
+
+
+def read_operations(said: str) -> list[Operation] | str:
+    """Or else what is wrong. Small models also write them one by one, without the list."""
+    if not isinstance(answer := read_answer(said, Operations), str):
+        return answer.operations
+    bare = (read_answer(json.dumps(found), Operation) for found in json_objects(said))
+    return [each for each in bare if isinstance(each, Operation)] or answer
 
 
 def problem_with(operation: Operation, count: int) -> str | None:
@@ -58,4 +69,5 @@ def revised(rules: Sequence[Rule], operations: Sequence[Operation], most: int) -
 
 
 def _text_of(operation: Operation) -> str:
-    return " ".join((operation.text or "").split())
+    text = " ".join((operation.text or "").split())
+    return "" if text == "When ..., ..." else text  # The prompt's own placeholder.

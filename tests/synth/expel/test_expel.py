@@ -5,7 +5,7 @@ import pytest
 
 from faults import is_check
 from in_process import redraft
-from redraft_synth.expel.rules import Operation, revised
+from redraft_synth.expel.rules import Operation, read_operations, revised
 from redraft_tasks.families.tools.baselines.experience import Rule
 from support import MockEndpoint, calling, completion
 from tool_tasks import write_builtin, write_counter
@@ -36,6 +36,15 @@ def test_a_rule_goes_at_no_votes_sooner_in_a_crowded_list_and_the_list_has_an_en
     crowd = [Rule(str(n), 3) for n in range(11)]
     assert revised(crowd[:6], [Operation("remove", 1)], 1) == crowd[1:6]
     assert revised(crowd, [Operation("add", text="new")], 1) == crowd
+
+
+def test_operations_without_their_list_count_but_not_the_prompts_placeholder():
+    said = (
+        '[operations]\n{"do": "add", "text": "When ..., ..."}\n'
+        + '{"do": "agree", "rule": 1}\n' * 2
+    )
+    assert revised(rules_of(a=2), read_operations(said), 20) == rules_of(a=3)
+    assert "operations" in read_operations('{"found": "Nothing."}')
 
 
 class Learner:
