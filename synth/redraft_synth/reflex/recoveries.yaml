@@ -19,17 +19,7 @@ locate: |-
   Answer as {"mistake": "one sentence", "first_wrong_turn": NUMBER, "skill": NUMBER}. The skill is null
   if none bears on the mistake.
 interrupt: |-
-  Interrupt the agent of this episode, as its user. Its last turn was a mistake, which has had no
-  effect. Write a sentence or two, in your own everyday words. Quote none of the know-how below, and do
-  not mention it or the database. What you want stays exactly as it was, so ask for nothing new.
-
-  Your message is {{ kind }}:
-  {%- if kind == "direct" %} say what is wrong, and what the agent should do instead.
-  {%- elif kind == "partial" %} give a hint at what is wrong, and leave the remedy to the agent.
-  {%- elif kind == "ambiguous" %} voice a doubt that can be read in several ways, and name no cause.
-  {%- else %} you have misunderstood what happened. Give a plausible, false explanation, or advice on how to
-  go on that would not work. It must be something that the agent can see through from its tools' results.
-  {%- endif %}
+  Interrupt the agent of this episode, as its user. Its last turn was a mistake, which has had no effect.
 
   {{ setting }}
 
@@ -41,5 +31,18 @@ interrupt: |-
 
   # The episode
   {{ episode }}
+
+  You are the user, and speak to the agent. Write a sentence or two, in your own everyday words. Quote none
+  of the know-how, and do not mention it or the database. What you want stays exactly as it was, so ask
+  for nothing new.
+
+  Your message is {{ kind }}
+  {%- if kind == "direct" %}: say what is wrong, and what the agent should do instead.
+  {%- elif kind == "partial" %}: only hint at what is wrong. Do not say what to do.
+  {%- elif kind == "ambiguous" %}: voice a vague doubt. Do not say what is wrong, or what to do.
+  {%- else %} on purpose: you have misunderstood what happened. Name a plausible, false cause, and give advice
+  that would not work. Do not give the right advice. The agent must be able to see through it from its
+  tools' results.
+  {%- endif %}
 
   Answer as {"message": "your message"}.
