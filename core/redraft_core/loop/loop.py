@@ -160,7 +160,8 @@ class Loop:
     def _extend(self) -> None:
         budget = self.settings.budget
         text = PROMPTS("extended", rounds=budget, left=budget - len(self.state.rounds))
-        self.record.append(Extended(budget, Message("user", text)))
+        # Without `submit`, the agent knows of no rounds, and would take this for its user's words.
+        self.record.append(Extended(budget, Message("user", text) if self.task.submit else None))
 
     async def _read_reply(self, message: Message) -> None:
         """Act on a reply that called no tool."""

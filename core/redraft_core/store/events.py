@@ -99,7 +99,8 @@ class Regraded(_Event, frozen=True):
 class Extended(_Event, frozen=True):
     budget: int
     message: Message | None = None
-    """None in a tree, where each branch is told as it opens. A tree's record begins with one."""
+    """None if the agent knows of no rounds, and in a tree, where each branch is told as it opens.
+    A tree's record begins with one."""
 
 
 class Replied(_Event, frozen=True):

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import cast
 
 from msgspec import structs
 
@@ -76,7 +77,7 @@ async def gather_experience(
 ) -> Gathered:
     async with AsyncExitStack() as stack:
         tracks = await plan.open(stack)
-        played = (task for own in tracks.values() for task in own if isinstance(task, ToolTask))
+        played = (cast(ToolTask, task) for own in tracks.values() for task in own)
         tasks = list({task.info.id: task for task in played}.values())
         if held_out := [task.info.id for task in tasks if task.folder.spec.split == "evaluation"]:
             raise UsageError(
@@ -118,8 +119,8 @@ async def gather_experience(
 
 def _solved(batch: Batch) -> Iterator[Solved]:
     for case in cases(batch.folder, batch.manifest):
-        result, task = case.result(), batch.tasks[case.task]
-        if not (result and result.score(result.budget) == 100 and isinstance(task, ToolTask)):
+        result, task = case.result(), cast(ToolTask, batch.tasks[case.task])
+        if not (result and result.score(result.budget) == 100):
             continue
         state = replay(case.folder)[0]
         *failures, last = map(_episode, state.contexts, state.rounds)

@@ -1,13 +1,17 @@
+import asyncio
 import json
 from pathlib import Path
 
 import pytest
 
 from in_process import redraft
-from redraft.recipes.plans import resft_plan
+from redraft.recipes.plans import eval_plans, resft_plan
 from redraft.recipes.recipe import Recipe
+from redraft.wiring.sources import CommandWiring
 from redraft_core.base.errors import UsageError
+from redraft_core.models.settings import Role
 from redraft_core.settings.presets import load_preset, merge
+from redraft_eval.run.evaluation import ComparedModel, evaluate
 from redraft_tasks.families.tools.folder import ToolSpec
 from support import write_files
 from tool_tasks import COUNTER, TOOLS, read_lines, write_builtin, write_counter
@@ -115,3 +119,26 @@ def test_orpo_takes_no_task_that_the_rollouts_leave_out():
     assert (played.n, played.mcp) == (10, (Path("todo.yaml"),))
     with pytest.raises(UsageError, match="takes 'n' from"):
         Recipe.parse(merge(values, {"orpo": {"rollouts": {"n": 20}}}))
+
+
+def test_reflexion_on_tool_tasks_is_paired_with_as_many_restarts():
+    write_builtin("held-out", count=4)
+
+    def plans(**own):
+        section = {"eval": {"seeds": 1, "noise": 0, "faults": "transient", "user_noise": []} | own}
+        recipe = Recipe.parse(merge(load_preset("recipes", "reflex"), section))
+        return eval_plans(recipe, Path(), Path("runs"))
+
+    async def run(plans):
+        async with CommandWiring(Path("logs")) as wiring:
+            source = wiring.source(Role(model="rule-based"))
+            model = ComparedModel("m", lambda plan: source, is_tuned=True, has_controls=True)
+            return await evaluate(plans, Path("runs"), wiring, [model])
+
+    assert plans()[0].controls == ()
+    runs = asyncio.run(run(plans(strategy="reflexion")))
+    ours, control = json.loads(redraft("report", *runs, "--json")[0])["results"]
+    assert [len(each["curve"]) for each in (ours, control)] == [4, 4]
+    assert [gap["against"] for gap in ours["differences"] if gap["kind"] == "control"] == [
+        "restart"
+    ]

@@ -81,6 +81,31 @@ async def test_a_case_that_is_stopped_and_extended_asks_what_a_straight_one_does
     assert (result.rounds, result.tallies) == (whole.rounds, whole.tallies)
 
 
+@pytest.mark.parametrize(
+    ("fault", "recovery"),
+    [
+        ("auth_permission", says("Access was denied.")),
+        ("rate_limit", calls(("wait", {"seconds": 60}))),
+    ],
+)
+async def test_each_attempt_needs_its_own_recovery_also_if_stopped_and_extended_within_it(
+    fault, recovery
+):
+    write_counter("tasks/a")
+    flags = {"noise": 1, "faults": fault, "conditions": "tool-noise", **REFLEXION}
+    first, second = ([adds(n)[0], recovery, *adds(n)] for n in (1, 3))
+    replies = [*first, says("Note."), *second]
+    ((whole, _),) = await evaluate(straight := Script(*replies), "whole", rounds=3, **flags)
+    assert [whole.score(n) for n in (1, 2)] == [0, 100]
+    assert whole.tallies[f"fault_{fault}"] == 2
+    agent = Script(*replies[:6], Failure("endpoint", "gone"), *replies[6:])
+    for rounds in 2, 3:
+        ((result, _),) = await evaluate(agent, rounds=rounds, **flags)
+    del agent.requests[6]
+    assert agent.requests == straight.requests
+    assert (result.rounds, result.tallies) == (whole.rounds, whole.tallies)
+
+
 async def test_each_attempt_is_graded_again_from_its_record_under_its_own_faults():
     write_builtin("tasks", count=4)
     flags = {"noise": 0.7, "faults": "invalid_input,rate_limit", "conditions": "tool-noise"}
@@ -135,13 +160,16 @@ def test_examples_are_the_most_similar_and_come_from_other_environments_only_if_
     others = [("shop", "Pay bill 123."), ("shop", "取消我的订单"), ("shop", "修改收货地址")]
     advisor = Advisor(write_experience(*bank, *others), 2)
 
+    def advice(environment, request):
+        return advisor.advice(environment, request, request)
+
     def shown(*task):
-        return [line for line in advisor.advice(*task).splitlines() if line.startswith("<")]
+        return [line for line in advice(*task).splitlines() if line.startswith("<")]
 
     assert shown("bank", "pay  bill 12.") == ["<Pay bill 7.>", "<Close account 7.>"]
     assert shown("hotel", "请帮我取消订单")[0] == "<取消我的订单>"
-    assert "other tools" in advisor.advice("hotel", "Pay.")
-    assert "other tools" not in advisor.advice("bank", "Pay.")
+    assert "other tools" in advice("hotel", "Pay.")
+    assert "other tools" not in advice("bank", "Pay.")
 
 
 async def test_examples_are_chosen_by_what_the_user_said_and_a_changed_experience_is_refused():
@@ -156,6 +184,15 @@ async def test_examples_are_chosen_by_what_the_user_said_and_a_changed_experienc
     write_experience()
     with pytest.raises(UsageError, match="the prompts"):
         await evaluate(agent, conditions="user-noise", **flags)
+
+
+async def test_no_example_has_the_request_that_a_vague_user_keeps_back():
+    write_counter("tasks/a", request="Count to 333.")
+    write_experience(("counter", "Count to 333."), ("counter", "Start again."))
+    agent = Script(*adds(3), DONE)
+    await evaluate(agent, experience="learned", user_noise="vague", conditions="user-noise")
+    system = agent.requests[0].messages[0].content
+    assert ("Start again." in system, "333" in system) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -89,20 +89,20 @@ class Advisor:
                 f"which it calls {there}. Evaluate other tasks, or gather it without those."
             )
 
-    def advice(self, environment: str, request: str) -> str:
-        """The text that is appended to the system message."""
-        examples = self._most_similar(environment, request) if self._examples else []
+    def advice(self, environment: str, request: str, said: str) -> str:
+        """The end of the system message. `said` is the request as the user has put it."""
+        examples = self._most_similar(environment, request, said) if self._examples else []
         rules = self.experience.rules
         return "\n\n" + PROMPTS(
             "experience", rules=rules, examples=examples, environment=environment
         )
 
-    def _most_similar(self, environment: str, request: str) -> list[Success]:
+    def _most_similar(self, environment: str, request: str, said: str) -> list[Success]:
         """Those of its own environment come first. As in ExpeL, none has the very same request."""
         if not (successes := self.experience.successes):
             return []
         vectorizer, requests = self._index
-        similarity = (requests @ vectorizer.transform([request]).T).toarray().ravel()
+        similarity = (requests @ vectorizer.transform([said]).T).toarray().ravel()
         ranked = [successes[at] for at in (-similarity).argsort(kind="stable")]
         ranked.sort(key=lambda each: each.environment != environment)
         own = _words(request)

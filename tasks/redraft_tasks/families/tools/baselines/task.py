@@ -41,7 +41,8 @@ class AdvisedEpisode(ToolEpisode):
     async def opening(self) -> Opening:
         opening = await super().opening()
         # By what the user has said, since the task's request holds what a vague one keeps back.
-        advice = self._advisor.advice(self._task.environment, opening.messages[-1].content)
+        task, said = self._task, opening.messages[-1].content
+        advice = self._advisor.advice(task.environment, task.brief, said)
         return structs.replace(opening, skill=opening.skill + advice)
 
     def counters(self) -> dict[str, int]:
