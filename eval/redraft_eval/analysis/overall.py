@@ -57,14 +57,14 @@ def overalls(arms: Sequence[Arm]) -> list[Overall]:
         benchmarks = {track: _benchmark(arm) for track, arm in runs.items()}
         overall = Overall(label, own[0].model, own[0].manifest.origin.stand_in, benchmarks, missing)
         found.append(overall)
+        if overall.failed:
+            failed = counted(overall.failed, "failed case")
+            overall.warnings.append(f"not official, with {failed} counted as 0. Rerun to retry")
         if missing:
             continue
         overall.score, overall.interval = mean_of(
             [(b.score, b.interval) for b in benchmarks.values()]
         )
-        if overall.failed:
-            failed = counted(overall.failed, "failed case")
-            overall.warnings.append(f"not official, with {failed} counted as 0. Rerun to retry")
         for name, theirs in complete.items():
             if gap := _difference(name, runs, theirs):
                 overall.differences.append(gap)
@@ -137,8 +137,8 @@ def _difference(against: str, ours: _Runs, theirs: _Runs) -> Difference | None:
     for track, arm in ours.items():
         other = theirs[track]
         gap = paired("run", against, (arm, 1), (other, 1))
-        in_both = {task.id for task in arm.scores(1)} & {task.id for task in other.scores(1)}
-        if not gap or gap.tasks < len(in_both):
+        # One of them may also have optional categories.
+        if not gap or gap.tasks < min(len(arm.scores(1)), len(other.scores(1))):
             return None
         gaps.append(gap)
     points, interval = mean_of([(gap.points, gap.interval) for gap in gaps])

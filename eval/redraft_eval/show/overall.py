@@ -43,8 +43,8 @@ def _notes(overall: Overall) -> Iterator[str]:
 
 def _protocols(report: Report) -> Iterator[str]:
     yield (
-        f"† From {REFLEX_SOURCE}, and not measured alike. Its own figures are means of three "
-        "runs with thinking on, and it quotes most of the others from other papers."
+        f"† From {REFLEX_SOURCE}, and not measured alike. It gives its own figures as means of "
+        "three runs with thinking on, and quotes most of the others from other papers."
     )
     for track, theirs in REFLEX_SETTINGS.items():
         runs = (each.benchmarks[track] for each in report.overall if track in each.benchmarks)

@@ -122,6 +122,26 @@ def test_models_are_paired_and_failures_count(evaluate, report):
 
 
 @pytest.mark.slow
+def test_failures_are_named_also_without_an_overall(evaluate, report):
+    with pytest.raises(Failure):
+        evaluate("tau2", "down", "down")
+    assert "down: not official, with 1 failed case" in report("down")[0]
+
+
+@pytest.mark.slow
+def test_no_difference_is_taken_if_a_release_has_renamed_a_task(evaluate, report):
+    for model in "m", "best":
+        evaluate(" ".join(BENCHMARKS), model, model)
+    (manifest,) = (p for p in Path("best").rglob("run.json") if "retail_0" in p.read_text())
+    manifest.write_text(manifest.read_text().replace('"retail_0"', '"retail_9"'))
+    (case,) = Path("best").rglob("retail_0")
+    case.rename(case.with_name("retail_9"))
+    _, best = report("m", "best")[1]
+    assert (best["score"], best["differences"]) == (pytest.approx(100), [])
+    assert "not compared with m, whose tasks hold other data" in best["warnings"]
+
+
+@pytest.mark.slow
 def test_runs_under_one_name_are_not_mixed(evaluate, report):
     for folder in "one", "two":
         evaluate(" ".join(BENCHMARKS), folder)
