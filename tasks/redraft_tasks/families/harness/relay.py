@@ -26,6 +26,7 @@ _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 """The model's name and the sampling options come from the run's settings instead."""
 _UNREAD = "the harness cannot use its reply"
 """How a failure begins that a role's reply caused, and not its endpoint. Resumes look for it."""
+_LIMIT = "--max-replies is reached"
 
 
 class Relay:
@@ -52,7 +53,7 @@ class Relay:
             if role == AGENT:
                 self._record_prompt(messages, body.get("tools") or [], effects)
                 if self._state.counted_calls >= self._max_replies:
-                    return self._refuse(REPLIES_SPENT, "--max-replies is reached")
+                    return self._refuse(REPLIES_SPENT, _LIMIT)
             request = raw_requests.RawRequest(messages, fields=fields)
             side = None if role == AGENT else key
             try:
@@ -74,6 +75,10 @@ class Relay:
 
     def end(self, outcome: Outcome) -> None:
         """Raises Failure for an error in the harness that the agent did not cause."""
+        if self._agents_fault == REPLIES_SPENT:  # The harness would call it a bad request.
+            outcome = Outcome(
+                False, REPLIES_SPENT, _LIMIT, name=outcome.name, memory=outcome.memory
+            )
         if outcome.error:
             role, reply = self._last or (None, None)
             is_unusable = reply and _is_unusable(reply.message)

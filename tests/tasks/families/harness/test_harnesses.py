@@ -215,7 +215,7 @@ def test_a_user_that_says_nothing_is_blamed_and_asked_again(evaluate, endpoint):
     evaluate(*flags, fails="1 did not finish")
     assert '"ending": "user: ' in next(Path("run").rglob("result.json")).read_text()
     endpoint.respond = playing(lambda body: "right")
-    assert evaluate(*flags)["score"] == 100
+    assert evaluate(*flags, "--roles.user.max-output-tokens", 9000)["score"] == 100
 
 
 def test_bfcl_warns_of_a_refused_history_and_of_an_unchecked_revision(evaluate, endpoint):
@@ -369,6 +369,9 @@ def test_a_limit_on_replies_ends_a_case_as_wrong_and_says_so(evaluate, endpoint)
     result = evaluate(*flags, "--max-replies", 1)
     assert (result["score"], result["failed"], result["endings"]) == (0, 0, {"replies_spent": 1})
     assert [model for model, _ in asked(endpoint)] == ["m", "user"]
+    (stored,) = Path("run").rglob("result.json")
+    grade = json.loads(stored.read_text())["rounds"][0]["grade"]
+    assert grade["message"] == "--max-replies is reached"
     assert any("--max-replies ended 1 case" in warning for warning in result["warnings"])
     with pytest.raises(UsageError, match="max_replies was 1"):
         evaluate(*flags)
