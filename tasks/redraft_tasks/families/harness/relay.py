@@ -1,6 +1,7 @@
 """Answers one case's requests from its record or from the models, and records the conversation."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -26,6 +27,8 @@ _PASSED_ON = "messages", "tools", "tool_choice", "seed"
 """The model's name and the sampling options come from the run's settings instead."""
 _UNREAD = "the harness cannot use its reply"
 """How a failure begins that a role's reply caused, and not its endpoint. Resumes look for it."""
+_CUT_OFF = "its reply was cut off. If that recurs, raise its max_output_tokens in a new run"
+_BARE_CALL = re.compile(r'\{\s*"name":\s*"[\w.-]+",\s*"arguments":')
 _LIMIT = "--max-replies is reached"
 
 
@@ -69,7 +72,7 @@ class Relay:
                     raise
                 return self._refuse(UNUSABLE, refusal.detail)
         if reply.cut_off and role != AGENT:
-            raise Failure(role, "its reply was cut off. Raise its max_output_tokens")
+            raise Failure(role, _CUT_OFF)
         self._last = role, reply
         return 200, raw_requests.completion(reply) | {"model": role}
 
@@ -122,7 +125,8 @@ class Relay:
 
 def calls_as_text(state: Trajectory) -> int:
     from_agent = (call.reply.message for _, call in state.calls if call.role == AGENT)
-    return sum(not message.tool_calls and has_call(message.content) for message in from_agent)
+    texts = (message.content for message in from_agent if not message.tool_calls)
+    return sum(has_call(text) or bool(_BARE_CALL.search(text)) for text in texts)
 
 
 def _key(messages: Sequence[Message]) -> str:

@@ -128,7 +128,7 @@ def _warnings(run: RunView, is_whole: bool) -> Iterator[str]:
     if unparsed := run.tallies[CALLS_AS_TEXT]:
         yield (
             f"the server left a tool call as text in {counted(unparsed, 'reply')}, where the "
-            "harness sees no call. Check its tool-call parser"
+            "harness sees no call. Check its tool-call parser, and the form that the model writes"
         )
     if count := sum(result.ending in (UNUSABLE, "context_overflow") for result in run.results):
         cases = counted(count, "case")

@@ -215,7 +215,7 @@ def test_a_user_that_says_nothing_is_blamed_and_asked_again(evaluate, endpoint):
     evaluate(*flags, fails="1 did not finish")
     assert '"ending": "user: ' in next(Path("run").rglob("result.json")).read_text()
     endpoint.respond = playing(lambda body: "right")
-    assert evaluate(*flags, "--roles.user.max-output-tokens", 9000)["score"] == 100
+    assert evaluate(*flags)["score"] == 100
 
 
 def test_bfcl_warns_of_a_refused_history_and_of_an_unchecked_revision(evaluate, endpoint):
@@ -225,8 +225,9 @@ def test_bfcl_warns_of_a_refused_history_and_of_an_unchecked_revision(evaluate, 
     assert "run by stand-in 1, and Redraft was checked against bfcl-eval 2026.3.23" in warnings
 
 
-def test_the_harness_gets_replies_as_they_came(evaluate, endpoint):
-    text = '<think>Hm.</think><tool_call>{"name": "f", "arguments": {}}</tool_call>'
+@pytest.mark.parametrize("form", ["<think>Hm.</think><tool_call>%s</tool_call>", "I call %s"])
+def test_the_harness_gets_replies_as_they_came(evaluate, endpoint, form):
+    text = form % '{"name": "f", "arguments": {}}'
     endpoint.respond = playing(lambda body: completion(text, tool_calls=[], extra=1))
     result = evaluate("bfcl", "--tasks", "parallel_0")
     assert any("as text in 2 replies" in warning for warning in result["warnings"])
