@@ -1,4 +1,4 @@
-"""The scripted endpoint that answers the manual's commands. It is no model: it knows the examples."""
+"""The scripted endpoint for the manual's commands. It is no model: it knows the examples."""
 
 import json
 
