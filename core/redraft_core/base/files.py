@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
-import ftfy
 import msgspec
 
 from redraft_core.base.console import notify_once
@@ -42,15 +41,22 @@ def decode_file(path: Path, max_mib: int = 512) -> tuple[str, bool]:
     try:
         if path.stat().st_size > max_mib * 2**20:
             raise UsageError(f"{path} is larger than the limit of {max_mib} MiB.")
-        text, encoding = ftfy.guess_bytes(path.read_bytes())
+        text, is_guessed = _decoded(path.read_bytes())
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError as error:
         raise Damaged(f"{path} is damaged: {error}. Save it again as UTF-8.") from None
-    # Valid Unicode is never rewritten, since code and test data may mean what looks garbled.
-    if is_guessed := not encoding.startswith("utf"):
-        text = ftfy.fix_encoding(text)
     return unix_lines(text.removeprefix("\ufeff")), is_guessed
+
+
+def _decoded(data: bytes) -> tuple[str, bool]:
+    with suppress(UnicodeError):
+        return data.decode(), False
+    import ftfy  # Slow to import, and seldom needed.
+
+    text, encoding = ftfy.guess_bytes(data)
+    # Valid Unicode is never rewritten, since code and test data may mean what looks garbled.
+    return (text, False) if encoding.startswith("utf") else (ftfy.fix_encoding(text), True)
 
 
 def unix_lines(text: str) -> str:

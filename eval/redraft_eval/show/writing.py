@@ -39,7 +39,7 @@ def write_report(
 def _write_figures(folder: Path, report: Report) -> None:
     plots = {}
     if report.curves():
-        from redraft_eval.show import plot  # Matplotlib takes half a second.
+        from redraft_eval.show import plot  # It imports Pillow.
 
         plots = plot.figure_files(report)
     files = {

@@ -103,7 +103,7 @@ def test_a_lone_point_gets_no_plot_and_loads_no_numerical_library():
     printed, imports = support.redraft("report", "runs", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "One task is too few for an interval." in printed
     assert "redraft_eval.show.page" in imports
-    assert not re.findall(r"\| +(numpy|scipy|pandas|matplotlib|sklearn|statsmodels)\b", imports)
+    assert not re.findall(r"\| +(numpy|scipy|pandas|PIL|sklearn|statsmodels)\b", imports)
     assert not re.findall(r"redraft_tasks\.families\.\w+\.(report|task)\b", imports)
     assert not list(Path("runs").glob("curve.*"))
     page = Path("runs/report.html").read_text()

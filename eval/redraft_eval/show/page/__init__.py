@@ -30,7 +30,7 @@ def render(report: Report, entries: Sequence[Entry], notes: Sequence[str]) -> st
     script, style = ((_HERE / name).read_text("utf-8") for name in ("viewer.js", "page.css"))
     colours, panels = {}, {}
     if curves := report.curves():
-        from redraft_eval.show import plot  # Matplotlib takes half a second.
+        from redraft_eval.show import plot  # It imports Pillow.
 
         colours = plot.colour_numbers(report)
         panels = {track: plot.page_panels(results, colours) for track, results in curves.items()}
