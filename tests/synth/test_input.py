@@ -31,7 +31,8 @@ from redraft_synth.dataset.commands import activity, reach_for_answers
 from redraft_synth.dataset.reviewing import Review
 from redraft_synth.dataset.scrubbing import Scrubber
 from redraft_synth.dataset.settings import DatasetSettings
-from redraft_synth.reflex.questions import Correction, Diagnosis, Label, Rules
+from redraft_synth.reflex.questions import Diagnosis, Label, Rules
+from redraft_synth.reflex.recoveries import Correction
 from redraft_synth.sources.authoring.repositories import Repository
 from redraft_synth.sources.environments.envscaler import envscaler_tasks
 from redraft_synth.sources.folders import folder_drafts
