@@ -38,7 +38,10 @@ async def make_tasks(
 
     async def decide(draft: Draft) -> None:
         if draft.name in ("", REJECTED) or draft.name.startswith(".") or "/" in draft.name:
-            raise UsageError(f"No task can be named {draft.name!r}. Rename it.")
+            raise UsageError(
+                f"No task can be named {draft.name!r}: a name may not be empty, be `{REJECTED}`, "
+                "begin with a dot or hold a slash. Rename it."
+            )
         if draft.name in begun:
             raise UsageError(f"Two tasks are named {draft.name}. Rename one.")
         begun.add(draft.name)
@@ -79,9 +82,9 @@ async def _place(
     digest = folder_checksum(work)
     if kept.exists() and folder_checksum(kept) != digest:
         raise UsageError(
-            f"{kept} is there with other files: it was edited, or made with another seed, source "
-            "or release (see CHANGELOG.md). "
-            "Use another --save-path, or for a table another --name, or remove that task."
+            f"{kept} already holds other files than this command makes: it was edited, or made "
+            "with another seed, source or release (see CHANGELOG.md). Use another --save-path, or "
+            "for a table another --name, or remove that task."
         )
     for place in (kept, rejected):
         if earlier := stored_decision(place, digest, settings):

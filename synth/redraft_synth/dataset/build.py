@@ -240,7 +240,10 @@ class _Build:
                             statuses[writer.write(line, "train")] += 1
         if statuses[KEPT] < wanted:
             usable = counted(statuses[KEPT], "usable row")
-            notify(f"Warning: {path} has {usable}, and its share needs {wanted}.")
+            notify(
+                f"Warning: {path} has {usable}, and its share needs {wanted}. It makes up less of "
+                "the dataset than was asked for."
+            )
         return Mixed(path.resolve().name, share, size, dict(statuses))
 
 
@@ -250,7 +253,10 @@ def _check_again(folder: Path, card: Card, benchmarks: Benchmarks) -> None:
         for row in (row for split in SPLITS for row in read_rows(folder / f"{split}.jsonl")):
             if match := benchmarks.by_chat(row.messages, row.tools):
                 refuse_changes(folder, [f"it was made without {match}, which {row.place} matches"])
-        notify("Note: no row matches the benchmark data now at hand. The card says what was then.")
+        notify(
+            "Note: the benchmark data has changed since this dataset was made. No row matches the "
+            "new data, and the dataset's card still describes the earlier check."
+        )
 
 
 def _require_some(entries: Sequence[Entry]) -> None:

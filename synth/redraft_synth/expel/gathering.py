@@ -93,7 +93,7 @@ async def gather_experience(
         raise Failure(
             str(batch.settings.model),
             f"it solved none of {counted(len(tasks), 'task')}, so there is nothing to learn from. "
-            "Give it more tasks or --reflections.",
+            "Give it more tasks, or raise --reflections.",
         )
     # ExpeL keeps one success of each task, and the shortest is the best example.
     by_length = sorted((each.success for each in solved), key=lambda each: -len(each.episode))

@@ -44,7 +44,9 @@ def export_runs(source: Path, folder: Path, include_private: bool = False) -> Ex
     runs = {run: read_manifest(run) for run in find_runs([source])}
     for run, manifest in runs.items():
         if family_named(manifest.tasks[0].family).player():
-            raise UsageError(f"{run} was played by a harness's agent, and has no export.")
+            raise UsageError(
+                f"{run} was played by the agent of a benchmark's own harness, and has no export."
+            )
     private = [run for run, manifest in runs.items() if manifest.is_private]
     if private and not include_private:
         raise UsageError(

@@ -309,13 +309,15 @@ def require_disjoint(mining: Sequence[ToolTask], selection: Sequence[ToolTask]) 
     for task in selection:
         if task.info.checksum in mined:
             raise UsageError(
-                f"{task.info.id}, for selection, is the mining task {mined[task.info.checksum]}."
+                f"{task.info.id}, for selection, is the mining task {mined[task.info.checksum]} "
+                "again, so a skill would be measured on a task that it came from. Remove one of "
+                "them."
             )
 
 
 def require_enough(mining: Sequence[ToolTask], least: int) -> None:
     if (most := max(Counter(task.environment for task in mining).values())) < least:
         raise UsageError(
-            f"No environment has more than {most} of the mining tasks, and min_tasks is {least}, "
+            f"No environment has more than {most} of the mining tasks, and --min-tasks is {least}, "
             "so none could be mined. Take more tasks, or lower it."
         )

@@ -38,9 +38,10 @@ def with_analyzer(settings: A, policies: Iterable[RunSettings]) -> A:
     is_named = analyzer.checkpoint or (analyzer.model and analyzer.base_url)
     if analyzer.model != RULE_BASED and not is_named:
         raise UsageError(
-            "Name the model that reads the episodes, with analyzer.model and analyzer.base_url, "
-            "or analyzer.checkpoint. The model `rule-based` is the stand-in, which only "
-            "tests the plumbing."
+            "Name the model that reads the episodes, with --analyzer.model and "
+            "--analyzer.base-url, or --analyzer.checkpoint. In a recipe, set mining.analyzer.model "
+            "and mining.analyzer.base_url. The model `rule-based` is a stand-in, which only tests "
+            "the pipeline."
         )
     return settings.model_copy(update={"analyzer": analyzer})
 
@@ -49,7 +50,10 @@ async def check_analyzer(settings: Analysis, cap: float | None) -> None:
     if (analyzer := settings.analyzer).is_rule_based or analyzer.checkpoint:
         return
     if cap and None in (analyzer.input_price, analyzer.output_price):
-        raise UsageError("A spending cap needs analyzer.input_price and analyzer.output_price.")
+        raise UsageError(
+            "A spending cap needs the analyzer's prices per million tokens. Give "
+            "--analyzer.input-price and --analyzer.output-price."
+        )
     async with ChatClient(analyzer) as client:
         await client.check()
 
@@ -72,7 +76,10 @@ def _matches(tasks: Sequence[ToolTask], benchmarks: ToolBenchmarks, stage: str) 
             f"{len(found)} of {len(tasks)} tasks match a benchmark. {name} matches {found[name]}."
         )
         if len(found) == len(tasks):
-            raise UsageError(f"{said} If you will not report it, name it in allow_benchmarks.")
+            raise UsageError(
+                f"{said} If you will not report scores on that benchmark, name it in "
+                "allow_benchmarks."
+            )
         notify(f"Warning: {said} {stage} leaves them out.")
     return found
 

@@ -52,7 +52,10 @@ async def complete(
     lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
     said = f"{lost} of {total} rollouts failed twice"
     if lost > 1 and lost / total > most_lost:
-        fix = "The same command retries them. To go on without them, raise max_lost_share."
+        fix = (
+            "The same command retries them. To go on without them, raise --max-lost-share (in a "
+            "recipe, max_lost_share)."
+        )
         raise Failure("cases", f"{said}. {fix}")
     if lost:
         notify(f"Warning: {said}, and are left out.")

@@ -39,8 +39,14 @@ def tool_drafts(
 ) -> list[Draft]:
     if not settings.hold_out:
         if settings.split_shares:
-            raise UsageError("split_shares goes with hold_out. With hold_out 0, none is held out.")
+            raise UsageError(
+                "--split-shares goes with --hold-out, and nothing is held out here. Name "
+                "environments to hold out, or leave --split-shares out."
+            )
         return [task.draft for task in tasks]
     if not tasks:
-        raise UsageError("hold_out is for tool environments, and there are none here.")
+        raise UsageError(
+            "--hold-out (in a recipe, hold_out) is for tool environments, and there are none here. "
+            "Leave it out."
+        )
     return split_by_environment(tasks, settings.hold_out, settings.split_shares, side)

@@ -100,7 +100,7 @@ def read_json(path):
 def test_too_few_tasks_give_no_skills_and_more_extend_the_same_folder():
     write_builtin("tasks", count=24)
     command = "synth", "skills", "tasks", "--trial-seeds", 1, "--save-path", "skills"
-    assert "min_tasks is 5" in redraft(*command, "--n", 4, status=2)[1]
+    assert "--min-tasks is 5" in redraft(*command, "--n", 4, status=2)[1]
     out, _ = redraft(*command, "--n", 5, "--seeds", 1)
     assert "kept no skill" in redraft("synth", "resft", "tasks", "--skills", "skills", status=2)[1]
     assert "pairs from fewer than 5 tasks" in out

@@ -76,7 +76,7 @@ def test_each_command_takes_its_own_split():
     ]
     assert (result["cases"], "split" in str(result["warnings"])) == (4, False)
     refused = redraft(*MAKE, *flags[:-1], "billing", status=2)[1]
-    assert "is there with other files" in refused
+    assert "already holds other files" in refused
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_each_command_takes_its_own_split():
         (["--hold-out", "room"], "Did you mean 'rooms'"),
         (["--hold-out", "1.5"], "a share from 0 to under 1"),
         (["--hold-out", "0.0001"], "holds out 0 of"),
-        (["--split-shares", "orpo=1"], "goes with hold_out"),
+        (["--split-shares", "orpo=1"], "goes with --hold-out"),
         (["--hold-out", "rooms", "--split-shares", "evaluation=1"], "takes no share"),
         (["--hold-out", "rooms", "--split-shares", "mining=0"], "mining needs a share"),
     ],

@@ -32,7 +32,10 @@ _WITH_A_KEY = re.compile(r"(?i)\s*(https?://([^/]*@|.*\?)|(\w+://)?[^/:@]*:[^/@]
 
 def refuse_a_key(place: str) -> None:
     if _WITH_A_KEY.match(place):
-        raise UsageError("The address is stored, so it may hold no key. Clone it yourself.")
+        raise UsageError(
+            "The address in --from-repo is stored, so it may hold no key or login. Clone it "
+            "yourself, and give the folder."
+        )
 
 
 def repository_assignments(
@@ -75,7 +78,9 @@ class Repository:
 def _clone(origin: str, target: Path) -> str:
     git(target.parent, "clone", "--quiet", "--depth=1", "--no-local", "--", origin, target.name)
     if not any(target.glob("[!.]*")):
-        raise UsageError(f"{origin} has no committed files.")
+        raise UsageError(
+            f"{origin} has no committed files. Commit the files that the teacher should see."
+        )
     if Path(origin, ".git").exists():
         notify("Note: the teacher sees the last commit, without untracked or changed files.")
     commit = git(target, "rev-parse", "HEAD")

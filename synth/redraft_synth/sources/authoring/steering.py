@@ -21,18 +21,23 @@ class Steering:
     def of(cls, goal: str | None, metric: str | None, minimize: bool, maximize: bool) -> Self:
         """Raises UsageError."""
         if goal is not None and not goal.strip():
-            raise UsageError("--goal is empty.")
+            raise UsageError(
+                "--goal is empty. Say what the task should ask for, or leave the flag out."
+            )
         if metric is None:
             if minimize or maximize:
                 raise UsageError("--minimize and --maximize go with --metric.")
             return cls((goal or "").strip())
         if not _words(metric):
-            raise UsageError("--metric takes a name.")
+            raise UsageError("--metric takes a name, such as accuracy.")
         if known := _known(metric):
             is_loss = METRICS[known].is_loss
             if maximize if is_loss else minimize:
                 better = "lower" if is_loss else "higher"
-                raise UsageError(f"For {METRICS[known].title}, {better} is better.")
+                raise UsageError(
+                    f"For {METRICS[known].title}, {better} is better. Leave out --minimize and "
+                    "--maximize."
+                )
         elif (is_loss := minimize) == maximize:
             raise UsageError("With this --metric, give either --minimize or --maximize.")
         return cls((goal or "").strip(), " ".join(metric.split()), is_loss)

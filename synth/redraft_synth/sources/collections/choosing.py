@@ -63,7 +63,9 @@ def collection_drafts(
     for name in names:
         folder = copy or download_collection(name, data_root)
         if not (own := list(islice(_collection(name).drafts(folder, variants, seed), most))):
-            raise UsageError(f"{folder} holds nothing of {name}.")
+            raise UsageError(
+                f"{folder} holds nothing of {name}. It must be a copy of that collection."
+            )
         taken = {draft.name for draft in drafts}  # Two suites may list the same table.
         drafts += [draft for draft in own if draft.name not in taken]
     return drafts

@@ -71,7 +71,10 @@ def envscaler_tasks(path: Path) -> Iterator[ToolDraft]:
         raise UsageError(f"No JSON file at {path} holds scenarios, with `task`.")
     checked = [row for row in scenarios if row.get("checklist_with_func")]
     if not checked:
-        raise UsageError(f"No scenario at {path} has checks. Those for RL do.")
+        raise UsageError(
+            f"No scenario at {path} has checks (`checklist_with_func`), so none could be graded. "
+            "Use EnvScaler's scenarios for RL, which have them."
+        )
     if skipped := len(scenarios) - len(checked):
         notify_once(f"Note: scenarios in {path} that have no checks, and are left out: {skipped}.")
     numbers = Counter[str]()

@@ -80,7 +80,10 @@ def split_by_environment(
             files = partial(_in_split, task.draft.files, split)
             drafts.append(Draft(task.draft.name, files, f"{task.environment}{WHOLE}{split}"))
     if not drafts:
-        raise UsageError(f"hold_out leaves no environment for the {side} tasks.")
+        raise UsageError(
+            f"hold_out leaves no environment for the {side} tasks. Hold out some of the "
+            "environments, but not all."
+        )
     return drafts
 
 

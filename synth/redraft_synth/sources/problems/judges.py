@@ -16,7 +16,10 @@ from redraft_synth.sources.problems.judged import MIN_TESTS
 def problem_drafts(path: Path, max_tests: int) -> Iterator[Draft]:
     """Reads no further than it is asked to. Raises UsageError at once for a wrong path."""
     if max_tests < MIN_TESTS:
-        raise UsageError(f"A task needs {MIN_TESTS} tests or more: for feedback and the grade.")
+        raise UsageError(
+            f"A task needs {MIN_TESTS} tests or more, since feedback and the grade use different "
+            "ones. Raise --max-tests."
+        )
     try:
         found = _titled_drafts(path, max_tests)
         first = next(found, None)

@@ -92,7 +92,7 @@ def examples_of(cells: Cells, options: TableOptions) -> Examples:
         raise InvalidTable(f"no column besides {target!r} varies. Add one to predict from")
     fewest_rows = FEWEST_IN_CLASS * len(classes)
     if options.max_rows and options.max_rows < fewest_rows:
-        raise InvalidTable(f"{len(classes)} classes need --max-rows {fewest_rows}")
+        raise InvalidTable(f"{len(classes)} classes need --max-rows {fewest_rows} or more")
     # A dropped column can still tell a row's subject or time.
     whole = cells.frame.loc[labels.index].drop(columns=target)
     whole = pd.DataFrame({name: frame.get(name, whole[name]) for name in whole.columns})

@@ -67,7 +67,7 @@ def as_classes(labels: "Texts") -> "Texts":
     if len(sizes) > MOST_CLASSES or rare.sum() > len(labels) / 2:
         raise InvalidTable(
             f"{labels.name!r} has {len(sizes)} different values in {len(labels)} rows, such as "
-            f"{excerpt(labels.iloc[0])}. A task may have {MOST_CLASSES} classes, each of "
+            f"{excerpt(labels.iloc[0])}. A task may have at most {MOST_CLASSES} classes, each of "
             f"{FEWEST_IN_CLASS} rows or more. Choose another --target, or make it plain numbers "
             "for a regression"
         )

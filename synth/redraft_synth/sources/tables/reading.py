@@ -85,10 +85,10 @@ def read_with_index(path: Path, target: str | None, sheet: str | None) -> Cells:
 
 def _check_size(size: int, cells: int = 0, columns: int = 0) -> None:
     if columns > MOST_COLUMNS:
-        raise InvalidTable(f"a table may have {MOST_COLUMNS:,} columns. Save it with fewer")
+        raise InvalidTable(f"a table may have at most {MOST_COLUMNS:,} columns. Save it with fewer")
     if size > MOST_MIB * MIB or cells > MOST_CELLS:
         raise InvalidTable(
-            f"a table may have {MOST_MIB} MiB when unpacked, and {MOST_CELLS:,} cells. "
+            f"a table may have at most {MOST_MIB} MiB when unpacked, and {MOST_CELLS:,} cells. "
             "Save a sample of its rows"
         )
 
@@ -214,7 +214,7 @@ def _computed_rows(values: Any, formulas: Any, start: int) -> Iterator[Row]:
         # A file of a few bytes can name a far cell, and all before it are then read as empty.
         _check_size(0, cells := cells + len(row))
         if number > LAST_ROW:
-            raise InvalidTable(f"a sheet may have {LAST_ROW:,} rows. Save the table as CSV")
+            raise InvalidTable(f"a sheet may have at most {LAST_ROW:,} rows. Save the table as CSV")
         for cell, source in zip(row, written, strict=True):
             if source.data_type == "f" and cell.value is None and cell.data_type != "str":
                 raise InvalidTable(
