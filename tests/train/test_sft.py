@@ -182,7 +182,7 @@ def test_a_step_with_a_finite_loss_that_broke_the_weights_replaces_no_good_one(m
         ({"max_length": 10**6}, Ranks(), "above the 8192 tokens"),
         ({}, Ranks(gpus=2), "Try --set batch_size=8"),
         ({}, Ranks(nodes=2), "--main-address HOST:PORT"),
-        ({}, Ranks(node_rank=1), "--node-rank is below --nodes"),
+        ({}, Ranks(node_rank=1), "to one below --nodes"),
         ({}, Ranks(main_address="nowhere"), "--main-address HOST:PORT"),
         ({"lora_rank": 2**16}, Ranks(), "does not fit"),
     ],
@@ -225,7 +225,7 @@ def test_a_finished_checkpoint_is_not_passed_off_as_that_of_another_training():
 
 
 def test_packing_is_refused_where_the_kernels_cannot_keep_sequences_apart(monkeypatch):
-    with pytest.raises(UsageError, match=r"fails its leak test: .*causal"):
+    with pytest.raises(UsageError, match=r"fails its leak test.*causal"):
         fine_tune(DATA, sft(packing=True), Path("out"))
     # Kernels that take no boundaries leak in silence.
     packed, kept = kernels.packed, ("input_ids", "labels", "position_ids")

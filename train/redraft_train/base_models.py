@@ -46,7 +46,7 @@ def find_base(name: str) -> Path:
 def same_base(name: str, weights: str) -> Path:
     """The model's folder, if it has the fingerprint that a training began from."""
     if fingerprint(folder := find_base(name)) != weights:
-        raise UsageError(f"{name} holds other weights than were trained from.")
+        raise UsageError(f"{name} holds other weights than those that the training began from.")
     return folder
 
 

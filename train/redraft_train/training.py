@@ -120,7 +120,9 @@ def check_settings(settings: TrainSettings) -> None:
         raise UsageError(f"{settings.base_model} is quantised. Train the model that it came from.")
     most = text_config(config).get("max_position_embeddings")
     if most and settings.max_length > most:
-        raise UsageError(f"max_length is above the {most} tokens that {settings.base_model} takes.")
+        raise UsageError(
+            f"max_length is above the {most} tokens that {settings.base_model} takes. Lower it."
+        )
 
 
 def check_gpus(settings: TrainSettings) -> None:

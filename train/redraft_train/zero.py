@@ -56,8 +56,8 @@ def build_offloaded_optimizer() -> None:
         _import_deepspeed().ops.op_builder.CPUAdamBuilder().load(verbose=False)
     except Exception as error:
         raise UsageError(
-            f"DeepSpeed cannot build the offloaded optimizer: {str(error)[:500]} "
-            "It needs g++. Or set offload_optimizer=false."
+            f"DeepSpeed cannot build the offloaded optimizer: {str(error)[:500]} It needs g++. "
+            "Install that, or add --set offload_optimizer=false."
         ) from None
 
 

@@ -143,7 +143,7 @@ def test_what_a_template_would_silently_drop_is_refused(tokenizer):
     plain.chat_template = CHATML
     with pytest.raises(UsageError, match="--actions reply"):
         list(Renderer(plain, 4096).examples(TOOL_ROW))
-    with pytest.raises(UsageError, match="Set drop_reasoning"):
+    with pytest.raises(UsageError, match="--set drop_reasoning=true"):
         list(Renderer(plain, 4096).examples(rounds("why")))
     turns = supervised_turns(Renderer(plain, 4096, drop_reasoning=True).examples(rounds("why")))
     assert [plain.decode(reply) for _, reply in turns] == ["answer 0<|im_end|>"]

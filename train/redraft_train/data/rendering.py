@@ -115,7 +115,7 @@ class Renderer:
         if not whole.startswith(prompt):
             raise UsageError(
                 f"{row.place}: the chat template writes this reply differently from how it asks "
-                "for one. If thinking is off in template_kwargs, set drop_reasoning."
+                "for one. If thinking is off in template_kwargs, add --set drop_reasoning=true."
             )
         reply = whole[len(prompt) :].rstrip()  # A model stops at its end-of-turn token.
         if any(call["function"]["name"] not in reply for call in turn.get("tool_calls", ())):
@@ -125,8 +125,8 @@ class Renderer:
             )
         if turn.get("reasoning_content", "") not in reply:
             raise UsageError(
-                f"{row.place} has reasoning, which this model's chat template leaves out. "
-                "Set drop_reasoning, or choose another base model."
+                f"{row.place} has reasoning, which this model's chat template leaves out. Add "
+                "--set drop_reasoning=true, or choose another base model."
             )
         return self._tokens_by_message(prompt), self._tokens(reply)
 

@@ -32,7 +32,7 @@ def chat_text(
             **template_kwargs,
         )
     except (jinja2.TemplateError, ValueError, TypeError, IndexError) as error:
-        raise UsageError(f"{place}: the chat template refuses it: {error}") from None
+        raise UsageError(f"{place}: the chat template refuses this conversation: {error}") from None
     return text
 
 
@@ -46,4 +46,7 @@ def check_template_kwargs(tokenizer: Any, keys: Iterable[str]) -> None:
     for key in sorted(set(keys) - words):
         if near := get_close_matches(key, words, n=1, cutoff=0.85):
             raise UsageError(f"The chat template has no {key!r}. Did you mean {near[0]!r}?")
-        notify(f"Warning: the chat template has no {key!r}, so template_kwargs sets it in vain.")
+        notify(
+            f"Warning: the chat template has no {key!r}, so that key of template_kwargs has no "
+            "effect."
+        )

@@ -79,7 +79,10 @@ def dataset_files(dataset: Path) -> dict[str, Path]:
     if dataset.is_file():
         raise UsageError(f"--dataset takes a folder. Save {dataset} in one, as train.jsonl.")
     if "train" not in files:
-        raise UsageError(f"{dataset} is not a dataset: it has no train.jsonl.")
+        raise UsageError(
+            f"{dataset} is not a dataset: it has no train.jsonl. `redraft synth dataset RUN` makes "
+            "one."
+        )
     return files
 
 

@@ -161,7 +161,10 @@ def _write(
     if not unfinished:
         ours = [*files, *weights.sizes, CARD, config_name]
         if taken := [name for name in ours if (destination / name).exists()]:
-            raise UsageError(f"Move {', '.join(taken)} out of {destination}, to export there.")
+            raise UsageError(
+                f"The export would overwrite files. Move {', '.join(taken)} out of {destination}, "
+                "or use another --save-path."
+            )
         unfinished = _Unfinished(identity=_identity(info, adapter))
     (destination / config_name).unlink(missing_ok=True)
     _write_weights(weights, destination, unfinished, sum(map(len, files.values())))

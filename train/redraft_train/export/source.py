@@ -128,7 +128,10 @@ def _saved_step(training: Path, step: int | None, base: str | None) -> Source:
     if not saved and read_info(training):
         raise UsageError(f"{training} has no {STEPS}/ any more. It is the export of its last step.")
     if not job or not saved:
-        raise UsageError(f"{training} has no saved step yet. One comes every save_steps steps.")
+        raise UsageError(
+            f"{training} has no saved step yet. Wait until the training saves one, as it does "
+            "every `save_steps` steps."
+        )
     step = max(saved) if step is None else step
     if step not in saved:
         kept = ", ".join(map(str, saved))

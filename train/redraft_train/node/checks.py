@@ -52,9 +52,12 @@ class Node:
 
     def __post_init__(self) -> None:
         if is_under_launcher():
-            raise UsageError("--gpu starts its own ranks. Run it once on each node, unwrapped.")
+            raise UsageError(
+                "--gpu starts its own ranks. Run it once on each node, without torchrun or another "
+                "launcher."
+            )
         if self.time_limit is not None and self.time_limit < 1:
-            raise UsageError("--time-limit is in seconds, from 1.")
+            raise UsageError("--time-limit is in seconds, and must be at least 1.")
         self.ranks.check_flags()
         if self.ranks.gpus:  # Otherwise they have yet to be counted.
             self.settings.accumulation(self.ranks.total)

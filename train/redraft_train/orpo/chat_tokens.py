@@ -34,7 +34,10 @@ class ChatTokens:
         shown = [*messages[:first], Message("assistant", _MARK, "", calls), *messages[latest + 1 :]]
         _, end, rest = self._render(shown, tools).partition(_MARK)[2].partition(self._end)
         if not end:
-            raise UsageError(f"The chat template does not end a reply with {self._end}.")
+            raise UsageError(
+                f"The chat template does not end a reply with {self._end}, so ORPO cannot tell "
+                "where one stops. Choose another base model."
+            )
         return encode(self.tokenizer, rest if last in self.stops else end + rest)
 
     def read(self, prompt: list[int], sampled: list[int], tools: Sequence[Tool]) -> Message:

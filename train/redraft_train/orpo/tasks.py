@@ -122,7 +122,10 @@ class Tasks:
         check_template_kwargs(tokenizer, settings.template_kwargs)
         settings.require_enough(len(tasks))
         if len(tasks) > (met := settings.steps * settings.groups):
-            notify(f"Note: the steps meet only {met} of the {len(tasks)} tasks.")
+            notify(
+                f"Note: the training will use only {met} of the {len(tasks)} tasks. Raise `steps` "
+                "to use them all."
+            )
         # The step after the saved one keeps its episodes, whose weights are those to be loaded.
         for number, step in numbered(folder / EPISODES, EPISODES_PREFIX).items():
             if number > max(saved_steps(folder), default=0) + 1:
@@ -182,10 +185,14 @@ class Tasks:
             entry = entry_of(track, task)
             if name := benchmark_of(entry):
                 raise UsageError(
-                    f"{entry.id} belongs to the benchmark {name}, and is not trained on."
+                    f"{entry.id} belongs to the benchmark {name}, and is not trained on. Leave it "
+                    "out of the training tasks."
                 )
             if (rules := family_named(entry.family).training) and rules.is_for_evaluation(entry):
-                raise UsageError(f"{entry.id} is in the split `evaluation`, and is not trained on.")
+                raise UsageError(
+                    f"{entry.id} is in the split `evaluation`, and is not trained on. Leave it out "
+                    "of the training tasks, or set rollouts.split to another split."
+                )
         return opened
 
     @cached_property
@@ -194,13 +201,14 @@ class Tasks:
         if not (tasks and self.settings.distillation_weight):
             if self.library:
                 notify(
-                    "Note: no skill is distilled, which needs tool tasks and distillation_weight."
+                    "Note: no skill is distilled, since that needs tool tasks and a "
+                    "distillation_weight above 0."
                 )
             return {}
         if not self.library:
             raise UsageError(
-                "Give --skills, a library from `synth skills`. Or train without: "
-                "--set distillation_weight=0."
+                "ORPO on tool tasks distils skills. Give --skills, a library from `redraft synth "
+                "skills`, or train without: --set distillation_weight=0."
             )
         skills = family_named(tasks[0].info.family).read_skills(tasks, self.library)
         return {name: list(own) for name, own in skills.items() if own}
@@ -237,7 +245,10 @@ def _episode_settings(track: str, settings: OrpoSettings) -> RunSettings:
         given = given.without_tool_settings().model_copy(update=kept)
     elif not (given.noise or given.user_noise):
         if "noise" in given.model_fields_set:
-            raise UsageError("noisy_share needs rollouts.noise or user_noise. Or set it to 0.")
+            raise UsageError(
+                "noisy_share needs rollouts.noise or rollouts.user_noise above 0. Set one of them, "
+                "or add --set noisy_share=0."
+            )
         given = given.model_copy(update={"noise": given.USUAL_NOISE})
     fixed = {"compact_at": 0, "seeds": settings.group_size, **settings.sampled_with}
     fixed["concurrency"] = settings.concurrency

@@ -106,7 +106,10 @@ def _refuse_leaky_packing(config: Any) -> None:
     try:
         after_one, after_other = output(one, own), output(other, own)
     except ValueError as error:
-        raise UsageError(f"Packing fails its leak test: {error} Set packing=false.") from None
+        raise UsageError(
+            "Packing fails its leak test, which checks that packed sequences cannot see each "
+            f"other: {error} Set packing=false."
+        ) from None
     # Equal shapes round alike, so even in bfloat16 any difference is a leak.
     if not (leak := float((after_one - after_other).abs().max())) <= 1e-5:
         raise UsageError(

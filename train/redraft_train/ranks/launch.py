@@ -67,23 +67,31 @@ class Ranks:
     def check_flags(self) -> None:
         """Refuses those that suit no machine."""
         if (self.gpus is not None and self.gpus < 1) or not 0 <= self.node_rank < self.nodes:
-            raise UsageError("--gpus and --nodes start at 1, and --node-rank is below --nodes.")
+            raise UsageError(
+                "--gpus and --nodes start at 1, and --node-rank goes from 0 to one below --nodes."
+            )
         port = re.fullmatch(r"[^\s:]+:([0-9]{1,5})", self.main_address or "")
         is_needed = self.nodes > 1 or self.main_address is not None
         if is_needed and not (port and 0 < int(port[1]) < 2**16):
             raise UsageError(
-                "Run the command on each node, with its own --node-rank, and with "
-                "--main-address HOST:PORT of node 0."
+                "--main-address is missing or is not HOST:PORT. Run the command on each node, with "
+                "its own --node-rank, and with --main-address HOST:PORT of node 0."
             )
 
     def _of_flags(self, settings: TrainSettings, visible: int | None) -> "Ranks":
         self.check_flags()
         visible = visible_gpus() if visible is None else visible
         if (self.gpus or 0) > visible > 0:
-            raise UsageError(f"--gpus is {self.gpus}, and this machine shows {visible}.")
+            raise UsageError(
+                f"--gpus is {self.gpus}, and this machine shows {visible}. Lower it, or check "
+                "CUDA_VISIBLE_DEVICES."
+            )
         gpus = self.gpus or settings.usable_gpus(visible, self.nodes)
         if not self.gpus and gpus < visible:
-            notify(f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs.")
+            notify(
+                f"Warning: batch_size can be shared among only {gpus} of the {visible} GPUs, so "
+                "the others stay idle. Change batch_size to use them all."
+            )
         return replace(self, gpus=gpus)
 
 
