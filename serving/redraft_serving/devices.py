@@ -26,7 +26,10 @@ def split_cores(engine: Engine) -> tuple[list[int], list[int]]:
         # vLLM keeps a core busy for each GPU, and two more.
         count = count if gpus + 2 <= count < len(free) else 0
     elif count >= len(free):
-        raise UsageError(f"--server-cores must leave one of the {len(free)} free cores to cases.")
+        raise UsageError(
+            f"--server-cores must leave one of the {len(free)} free cores to the agent's commands. "
+            "Lower it."
+        )
     return free[len(free) - count :], free[: len(free) - count]
 
 

@@ -89,12 +89,14 @@ def require_fit(layout: Layout) -> None:
         return
     if layout.host_gib:
         raise UsageError(
-            f"No GPU is in use, and the model is too large for this machine's memory.\n"
-            f"{describe(layout)}\nCheck nvidia-smi. --check-memory=false goes on."
+            "No GPU is in use, and the model is too large for this machine's "
+            f"memory.\n{describe(layout)}\nIf this machine has a GPU, check nvidia-smi. To try "
+            "anyway, give --check-memory=false."
         )
     raise UsageError(
-        f"By the estimate, the GPUs cannot hold the model and one request.\n{describe(layout)}\n"
-        f"Use {' or '.join(_remedies(layout))}. --check-memory=false goes on."
+        "By the estimate, the GPUs cannot hold the model and one "
+        f"request.\n{describe(layout)}\nUse {' or '.join(_remedies(layout))}. To try anyway, give "
+        "--check-memory=false."
     )
 
 

@@ -211,7 +211,10 @@ async def _refuse(server: Server, probe: Probe, settings: ServeSettings) -> None
     if settings.check_probes:
         raise Failure(
             "server",
-            f"the probe '{probe.name}' failed: {probe.detail} --check-probes=false goes on. "
+            (
+                f"the probe '{probe.name}' failed: {probe.detail} To go on anyway, give "
+                "--check-probes=false, or outside `redraft serve`, --serve.check-probes=false.\n"
+            )
             + explain_crash(server.log),
         )
 

@@ -1,7 +1,8 @@
 """A checkpoint as the model of any role in a run. Its server starts when a run first needs it."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -14,11 +15,32 @@ from redraft_core.models.settings import Endpoint, Sampling
 from redraft_core.runner.sources import Connection, EndpointSource, ModelSource, Use
 from redraft_serving.devices import split_cores
 from redraft_serving.engines.base import Engine
+from redraft_serving.layout import Layout
 from redraft_serving.model import ServedModel
 from redraft_serving.planning import engine_for, origin_under, plan_engine
 from redraft_serving.server import Server, check_serving, serve
 from redraft_serving.settings import ServeSettings
 from redraft_tasks.settings import RunSettings
+
+
+@contextmanager
+def _flags_of_a_run() -> Iterator[None]:
+    """A refusal names the flags of `redraft serve`, which every other command spells otherwise."""
+    try:
+        yield
+    except UsageError as error:
+        for flag in re.findall(r"--([a-z-]+)", str(error)):
+            if (key := flag.replace("-", "_")) in ServeSettings.model_fields:
+                raise UsageError(
+                    f"{error}\nIn this command, the server's flags begin with `serve.`, as in "
+                    f"--serve.{flag}. A recipe or a role has that as the key serve.{key}."
+                ) from None
+        raise
+
+
+def check_for_a_run(checkpoint: str, settings: ServeSettings) -> Layout:
+    with _flags_of_a_run():
+        return check_serving(checkpoint, settings)
 
 
 @dataclass
@@ -63,7 +85,8 @@ class Servers:
             await idle.stack.aclose()
         notify(f"Starting the server for {model.name}.")
         stack, log = AsyncExitStack(), self.logs / f"serve-{model.name}.log"
-        server = await stack.enter_async_context(serve(model, settings, log))
+        with _flags_of_a_run():
+            server = await stack.enter_async_context(serve(model, settings, log))
         self._running.append(running := _Running(model, settings, server, stack))
         return running
 
@@ -73,7 +96,8 @@ class CheckpointSource(ModelSource):
 
     def __init__(self, model: ServedModel, settings: ServeSettings, servers: Servers) -> None:
         self.model, self.settings, self._servers = model, settings, servers
-        self.engine = plan_engine(str(model.folder), settings)
+        with _flags_of_a_run():
+            self.engine = plan_engine(str(model.folder), settings)
         self.origin = origin_under(model, self.engine)
         self._requests: list[Endpoint] = []
 
@@ -110,7 +134,10 @@ def check_side_by_side(engines: Mapping[str, Engine]) -> None:
     """Takes one role for each server that a run needs. vLLM fills its GPUs, unless told not to."""
     for (role, first), (other, second) in combinations(engines.items(), 2):
         if first.settings.port and first.settings.port == second.settings.port:
-            raise UsageError(f"The servers of the {role} and the {other} need different ports.")
+            raise UsageError(
+                f"The servers of the {role} and the {other} need different ports. Change "
+                f"roles.{role}.serve.port, or the other's."
+            )
         taken = second.layout.gpus_in_use
         shared = [gpu.number for gpu in first.layout.gpus_in_use if gpu in taken]
         if shared and (first.fills_gpus() or second.fills_gpus()):
@@ -124,19 +151,19 @@ def check_requests(
     checkpoint: str, template_kwargs: Mapping[str, Any], uses: Sequence[Use], serving: ServeSettings
 ) -> None:
     """Raises UsageError unless the model can be served here for these runs. It needs no weights."""
-    engine = engine_for(check_serving(checkpoint, serving), serving)
+    engine = engine_for(check_for_a_run(checkpoint, serving), serving)
     taken = {gpu.number for gpu in engine.layout.gpus_in_use}
     own_cores, other_cores = split_cores(engine)
     runs = [use.settings for use in uses if isinstance(use.settings, RunSettings)]
     if own_cores and any(run.cpus > len(other_cores) for run in runs):
         notify(
-            f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and "
-            "the brief and the report may name more. Lower --cpus or serve.server_cores."
+            f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and the "
+            "brief and the report may name more. Lower --cpus or --serve.server-cores."
         )
     if shared := sorted(taken & {str(gpu) for run in runs for gpu in run.gpu_ids}):
         raise UsageError(
-            f"The agent's commands would get GPU {shared[0]}, which the server fills. "
-            "Keep the server to the others with serve.server_gpu_ids."
+            f"The agent's commands would get GPU {shared[0]}, which the server fills. Keep the "
+            "server to the others with --serve.server-gpu-ids (in a recipe, serve.server_gpu_ids)."
         )
     for use in uses:
         _check_fields(use.endpoint, template_kwargs, engine)
@@ -149,7 +176,8 @@ def _check_fields(endpoint: Endpoint, template_kwargs: Mapping[str, Any], engine
         if asked[key] != template_kwargs[key]:
             raise UsageError(
                 f"extra_body asks for the template's {key} to be {asked[key]!r}, and the model is "
-                f"trained for {template_kwargs[key]!r}. Set it alike in chat_template_kwargs there."
+                f"trained for {template_kwargs[key]!r}. Give it that value in extra_body's "
+                "chat_template_kwargs."
             )
     engine.check_extra_body(fields)
     longest = engine.context_limit()

@@ -94,7 +94,7 @@ def track_plan(recipe: Recipe) -> dict[str, tuple[RunSettings, TrackSection]]:
     for typed, section in recipe.track_sections().items():
         for name in map(str, by_kind(typed)):
             if name in resolved:
-                raise UsageError(f"tracks names {name} twice.")
+                raise UsageError(f"tracks names {name} twice. Remove one of them from the recipe.")
             own = {k: v for k, v in recipe.tracks[typed].items() if k not in ("serve", "controls")}
             refuse_unfit([name], own, "Settings")
             given = section.run_settings(recipe.backend)

@@ -44,9 +44,8 @@ from redraft_core.store.skills import read_skills
 from redraft_eval.run.checks import check_services
 from redraft_serving.engines.vllm import chat_template
 from redraft_serving.model import is_gguf
-from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
-from redraft_serving.source import check_requests
+from redraft_serving.source import check_for_a_run, check_requests
 from redraft_synth.dataset.build import check_inputs
 from redraft_synth.reflex.stages import check_analyzer, with_analyzer
 from redraft_synth.sources.collections import COLLECTIONS
@@ -97,9 +96,15 @@ def check_recipe(
         make_sandbox(recipe.backend, image)
     meter = SpendingMeter(recipe.rollouts.spending_cap)
     if recipe.mining and (is_pilot or not recipe.train_tasks.takes_noise):
-        raise UsageError("Mining needs tool tasks in train_tasks, and has no --pilot.")
+        raise UsageError(
+            "Mining needs tool tasks in train_tasks, and has no --pilot. Run without --pilot on "
+            "tool tasks, or remove the recipe's `mining` section."
+        )
     if recipe.iterations and is_pilot:
-        raise UsageError("A pilot projects no iterations. Add --set iterations=0 for the rest.")
+        raise UsageError(
+            "A pilot projects no iterations. To project the recipe's other stages, add --set "
+            "iterations=0."
+        )
     if must_teach:
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
@@ -169,7 +174,8 @@ def check_contexts_fit(teacher: RunSettings, train: SftSettings) -> None:
     if room < 0:
         raise UsageError(
             f"{facts} are more than train.max_length ({train.max_length}), so late turns would be "
-            "trained without their history. Lower them, or raise it if `redraft train plan` agrees."
+            "trained without their history. Lower rollouts.compact_at or "
+            "rollouts.max_output_tokens, or raise train.max_length if `redraft train plan` agrees."
         )
     if room < OBSERVATION_TOKENS or not reply:
         notify(
@@ -337,7 +343,7 @@ def _check_served_teacher(teacher: Teacher, settings: RunSettings) -> bool:
     assert teacher.checkpoint
     serving = teacher.serve or OwnServeSettings()
     _check_servers(teacher.checkpoint, {}, as_served(settings, str(settings.model)), serving)
-    if serving.engine == "fastest" and check_serving(teacher.checkpoint, serving).cpu_dtype:
+    if serving.engine == "fastest" and check_for_a_run(teacher.checkpoint, serving).cpu_dtype:
         notify(
             "Warning: transformers will serve the teacher, as llama.cpp is not installed or cannot "
             "take this model. Expect several times the memory and the time "

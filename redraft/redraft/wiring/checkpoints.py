@@ -11,9 +11,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.models.settings import Role
 from redraft_core.runner.sources import ModelSource
 from redraft_serving.model import ServedModel
-from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
-from redraft_serving.source import CheckpointSource, Servers, check_side_by_side
+from redraft_serving.source import CheckpointSource, Servers, check_for_a_run, check_side_by_side
 from redraft_tasks.planning import RunPlan
 
 
@@ -39,7 +38,7 @@ class Checkpoints:
     def of_teacher(self, own: OwnServer, name: str | None, runs: Path) -> ModelSource:
         checkpoint, serving = str(own.checkpoint), own.serve or OwnServeSettings()
         if not (any(runs.glob("cases")) or any(runs.glob("*/cases"))):  # Before any download.
-            check_serving(checkpoint, serving)
+            check_for_a_run(checkpoint, serving)
         return self.source(checkpoint, served_model(checkpoint, name), serving)
 
     def of_role(self, role: Role, agent: ModelSource | None) -> ModelSource:
@@ -57,7 +56,7 @@ class Checkpoints:
         serving = serving_for(role, self._usual)
         if address not in self.models:
             if not Path(checkpoint).expanduser().exists():  # Before any download.
-                check_serving(checkpoint, serving)
+                check_for_a_run(checkpoint, serving)
             model = served_model(checkpoint, self._free_name(str(role.model)))
             own = served_alike(model, model.template_kwargs, model.sampling)
             self.models[address] = model if model.is_tuned else own

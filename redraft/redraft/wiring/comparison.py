@@ -29,8 +29,8 @@ from redraft_core.runner.sources import ModelSource
 from redraft_core.store.run import MANIFEST
 from redraft_eval.run.evaluation import ComparedModel, evaluate
 from redraft_serving.model import ServedModel
-from redraft_serving.server import check_serving
 from redraft_serving.settings import ServeSettings
+from redraft_serving.source import check_for_a_run
 from redraft_tasks.planning import RunPlan
 
 INDEX, LOGS = "checkpoints.json", "logs"
@@ -57,7 +57,7 @@ async def evaluate_checkpoints(
     begun = {entry.checkpoint for entry in _entries(folder).values()}
     for checkpoint in checkpoints:  # Before any weights are fetched.
         if address_of(checkpoint) not in begun:
-            check_serving(checkpoint, serving)
+            check_for_a_run(checkpoint, serving)
     found = {address_of(checkpoint): served_model(checkpoint) for checkpoint in checkpoints}
     with claim(folder, INDEX):
         entries = _entries(folder)

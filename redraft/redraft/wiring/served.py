@@ -47,7 +47,9 @@ def served_model(checkpoint: str, name: str | None = None, base: str | None = No
         scale = config.get("lora_alpha"), bool(config.get("use_rslora"))
         weights = checksum([weights, scale, fingerprint(whole)])
     elif base:
-        raise UsageError(f"{checkpoint} is a whole model, and --base-model is for an adapter.")
+        raise UsageError(
+            f"{checkpoint} is a whole model, and --base-model is for an adapter. Leave it out."
+        )
     if not (is_as_exported and folder == whole):  # An export has been checked.
         _check_is_whole(whole)
     setup = setup_checksums(whole, folder)

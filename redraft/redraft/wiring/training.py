@@ -14,7 +14,7 @@ from redraft_core.models.settings import Role
 from redraft_core.store.checkpoint import CheckpointInfo, read_info
 from redraft_core.store.run import MANIFEST, read_manifest
 from redraft_serving.gpus import usable_gpus
-from redraft_serving.server import check_serving
+from redraft_serving.source import check_for_a_run
 from redraft_train.job import EPISODES, read_job, saved_steps
 from redraft_train.orpo.tasks import Tasks
 from redraft_train.orpo_settings import USER_ENDPOINT, OrpoSettings
@@ -54,7 +54,9 @@ def _check_room(user: Role, ranks: Ranks) -> None:
         )
     checkpoint = str(user.checkpoint)
     taken = usable_gpus(())[: ranks.gpus]
-    if any(gpu in taken for gpu in check_serving(checkpoint, serving_for(user, None)).gpus_in_use):
+    if any(
+        gpu in taken for gpu in check_for_a_run(checkpoint, serving_for(user, None)).gpus_in_use
+    ):
         raise UsageError(
             "The user's checkpoint needs a GPU that the training does not take. Lower --gpus, and "
             "name the others in rollouts.roles.user.serve.server_gpu_ids."

@@ -129,7 +129,8 @@ def gguf_file(model: ServedModel, kind: GgufType) -> Path:
         return model.folder
     if model.adapter:
         raise UsageError(
-            "llama.cpp is given no adapter. Merge it first, with `redraft train export`."
+            "Redraft cannot serve an adapter with llama.cpp. Merge it first, with `redraft train "
+            "export`."
         )
     facts = [fingerprint(model.folder), setup_checksums(model.folder), _CONVERSION]
     file = cache_folder() / "gguf" / f"{checksum(facts)}-{kind}" / "model.gguf"

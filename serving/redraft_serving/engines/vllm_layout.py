@@ -28,7 +28,8 @@ def spread(unsplit: Layout, config: dict[str, Any], settings: ServeSettings) -> 
         )
     if count and (needed := (asked or 1) * (copies or 1)) > count:
         raise UsageError(
-            f"--tensor-parallel times --data-parallel is {needed}, but {count} GPUs are visible."
+            f"--tensor-parallel times --data-parallel is {needed}, but {count} GPUs are visible. "
+            "Lower one of them."
         )
     most = max(1, count // (copies or 1))
     possible = [asked] if asked else [size for size in range(1, most + 1) if _splits(text, size)]

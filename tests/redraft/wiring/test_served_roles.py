@@ -202,6 +202,7 @@ def test_a_dry_run_refuses_settings_that_reach_no_server(servers, words, message
         (("--judge-checkpoint", "large", "--judge-model", "other"), "starts its own"),
         (("--judge-checkpoint", "large", "--roles.judge.checkpoint", "strict"), "two values"),
         (("--judge-checkpoint", "absent"), "absent"),
+        (("--serve.tensor-parallel", 2), "as in --serve.tensor-parallel"),
         (("--roles.judge.serve.slots", 2), "goes with roles.judge.checkpoint"),
         (("--judge-checkpoint", "large", "--roles.judge.serve.slot", 2), "'slots'"),
         (("--judge-checkpoint", "small", "--roles.judge.serve.slots", 2), "share the server"),
