@@ -197,14 +197,16 @@ class Family(Generic[S]):
         strategy, width = settings.strategy, settings.width
         if strategy != "chain" and (reason := self.why_not(strategy)):
             raise UsageError(
-                f"--strategy {strategy} does not apply to {self.name} tasks: {reason}."
+                f"--strategy {strategy} does not apply to {self.name} tasks: {reason}. Use "
+                "--strategy chain."
             )
         if width and strategy not in WITH_WIDTH:
             raise UsageError(f"--width is for --strategy parallel or greedy, and not {strategy}.")
         if width and width > settings.budget:
             raise UsageError(
                 f"--width is {width}, and needs as many --rounds, which count the candidates of "
-                f"all branches together, and there are {settings.budget}. Its default is 2."
+                f"all branches together. Raise --rounds from {settings.budget} to at least "
+                f"{width}, or lower --width, whose default is 2."
             )
 
     def resolve(self, settings: S, spec: Any, is_evaluation: bool) -> S:

@@ -51,6 +51,11 @@ def find_track(name: str | Path, settings: RunSettings, runs: Path | None = None
     folder, _, kind = str(name).rpartition(":")
     has_kind = kind in FAMILIES and not Path(name).exists()
     path, only = (Path(folder), kind) if has_kind else (Path(name), "")
+    if path.is_file():
+        raise UsageError(
+            f"{name} is a file. Name a track or a folder of tasks. For a file of questions, name "
+            f"the track `questions`, and add --data-path {name}."
+        )
     if not path.is_dir():
         raise UsageError(
             f"There is no folder {name}, and no such track. {suggest(str(name), TRACKS)}"
@@ -72,10 +77,13 @@ def open_track(
     family, has_noise = track.family, settings.noise or settings.user_noise
     if (settings.skill_library or has_noise) and not family.reads("noise"):
         raise UsageError(
-            f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind."
+            f"Noise and skill libraries are for tool tasks, and {track.name} holds another kind. "
+            "Leave out --noise, --user-noise and a library in --skills."
         )
     if settings.experience and not family.reads("experience"):
-        raise UsageError(f"--experience is for tool tasks, and {track.name} holds another kind.")
+        raise UsageError(
+            f"--experience is for tool tasks, and {track.name} holds another kind. Leave it out."
+        )
     for key, message in family.refuses.items():
         if getattr(settings, key):
             raise UsageError(message)

@@ -25,7 +25,7 @@ async def research(plan: RunPlan, server: OwnServer, run: Path) -> None:
             await check_services([(plan.settings, tracks)])
         await run_all([batch])
         if batch.failed():
-            raise Failure("cases", "the research did not finish. The same command goes on.")
+            raise Failure("cases", "the research did not finish. The same command resumes it.")
 
 
 def best_answer(run: Path) -> CheckedAnswer | None:

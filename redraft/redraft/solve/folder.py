@@ -44,7 +44,10 @@ class FolderProblem:
 
     async def plan(self, run: Path, settings: RunSettings) -> RunPlan:
         if self._home.is_relative_to(run.resolve()):
-            raise UsageError(f"--save-path holds {self._home} itself. Name another folder.")
+            raise UsageError(
+                f"--save-path holds {self._home} itself, the folder to improve. Use another "
+                "--save-path."
+            )
         if settings.ray:
             raise UsageError("A folder is measured on this machine, so --ray does not go with it.")
         if (run / TASK).exists():
@@ -165,18 +168,24 @@ def _spec_of(home: Path, flags: ProblemFlags) -> Spec:
         if text is not None and not text.strip():
             raise UsageError(f"--{name} needs a command.")
     if flags.holdout == flags.run:
-        raise UsageError("--holdout is the same command as --run, and so would confirm nothing.")
+        raise UsageError(
+            "--holdout is the same command as --run, and so would confirm nothing. Give a command "
+            "that measures on other data, or leave --holdout out."
+        )
     if not (flags.metric or "").strip():
         raise UsageError("Give --metric NAME, where the command prints `NAME: NUMBER`.")
     if flags.minimize == flags.maximize:
-        raise UsageError("Give either --minimize or --maximize.")
+        raise UsageError(
+            "Give either --minimize or --maximize, to say whether a lower or a higher "
+            f"{flags.metric} is better."
+        )
     for name in flags.read_only:
         if not ((home / name).exists() or Path(name).exists()):
             raise UsageError(f"There is no {name}, which --read-only names.")
     edit = tuple(_relative(home, glob) for glob in flags.edit)
     for glob in edit:
         if glob.startswith("/"):
-            raise UsageError(f"--edit {glob} lies outside {home}.")
+            raise UsageError(f"--edit {glob} lies outside {home}. Name files within that folder.")
     return Spec(
         folder=str(home),
         run=str(flags.run),

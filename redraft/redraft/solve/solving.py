@@ -36,7 +36,7 @@ async def solve_problem(
         try:
             await run_all([batch])
             if failed := batch.failed():
-                raise Failure("cases", f"{len(failed)} did not finish. The same command goes on.")
+                raise Failure("cases", f"{len(failed)} did not finish. The same command resumes.")
         except BaseException:
             if (best := best_of(run)) and (kept := problem.keep(run, best)):
                 notify(f"The best so far, from round {best.round_number}, is in {kept}.")

@@ -58,7 +58,8 @@ class FolderFamily(Family[S]):
         if doubtful := [folder for folder in examined if not tasks[folder].info.calibration]:
             notify(
                 f"Warning: admission rejected {len(doubtful)} of the tasks, or their files "
-                f"changed. One is {doubtful[0]}."
+                f"changed. One is {doubtful[0]}. They are used all the same. `redraft synth tasks "
+                "--from-tasks` checks them again."
             )
         return [tasks[folder] for folder in folders]
 

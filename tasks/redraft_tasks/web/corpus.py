@@ -165,14 +165,20 @@ async def _build(folder: Path, files: dict[str, Path], extractor: Extractor) -> 
                 try:
                     async for url, title, text in documents_in(name, path, extractor):
                         if url in urls:
-                            raise UsageError(f"{path}: two documents have the address {url}.")
+                            raise UsageError(
+                                f"{path}: two documents have the address {url}. Give each its own "
+                                "`url`."
+                            )
                         urls.add(url)
                         _add(writer, url, title, text)
                 except Unavailable as cause:
                     unread[name] = str(cause)
                 advance()
         if not urls:
-            raise UsageError("No file of the corpus holds any text.")
+            raise UsageError(
+                "No file of the corpus holds any text. Give --corpus a folder of documents that "
+                "are not just pictures."
+            )
         write_json(folder / _UNREAD, unread)
         writer.commit()
     finally:

@@ -47,7 +47,9 @@ def list_files(folder: Path, left_out: Path | None) -> tuple[dict[str, Path], li
         elif not (left_out and filecmp.cmp(path, left_out, shallow=False)):
             files[name] = path
     if not files:
-        raise UsageError(f"The corpus {folder} is no folder with text, HTML, PDF or Word files.")
+        raise UsageError(
+            f"The corpus {folder} is no folder with text, HTML, PDF or Word files. Check --corpus."
+        )
     return files, others
 
 
@@ -80,7 +82,10 @@ async def documents_in(
             yield url, title, text
         return
     if path.stat().st_size > LARGEST_MIB * MIB:
-        raise UsageError(f"{path} is larger than the limit of {LARGEST_MIB} MiB.")
+        raise UsageError(
+            f"{path} is larger than the limit of {LARGEST_MIB} MiB. Split it, or move it out of "
+            "the corpus."
+        )
     if text := await extractor.file(path):
         yield f"corpus://{name}", _first_line(text), text
 

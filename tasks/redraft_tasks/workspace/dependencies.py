@@ -40,7 +40,7 @@ def staging_folder(settings: CodingSettings) -> Path | None:
 def staging_checksum(folder: Path) -> str:
     if not folder.exists():
         raise UsageError(
-            "These packages and pretrained models have not been staged for this sandbox. Where "
+            "These packages and pretrained models have not been downloaded for this sandbox. Where "
             "there is a network, run `redraft download` with --recipe, or with --set for the same "
             "packages, pretrained, backend, image and data_root."
         )

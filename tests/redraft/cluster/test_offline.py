@@ -123,7 +123,7 @@ def test_staged_packages_are_told_of_usable_read_only_and_part_of_the_experiment
             return task, (await workspaces.execute(command, workspaces.limits, Access())).text
 
     folder, local = write_scripted("task"), {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(Path.cwd())}
-    with pytest.raises(UsageError, match="have not been staged"):
+    with pytest.raises(UsageError, match="have not been downloaded"):
         asyncio.run(use())
     staging = "download", "--set", "packages=throwkit>=1,<3"
     assert "needs a wheel" in support.redraft(*staging, env=local, status=1)[1]

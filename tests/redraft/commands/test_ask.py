@@ -122,7 +122,7 @@ def test_a_failed_endpoint_leaves_the_best_so_far(endpoint):
     out, err = redraft(*command(endpoint), status=1)
     assert "1978" in out
     assert "best answer so far" in out
-    assert "The same command goes on" in err
+    assert "The same command resumes" in err
 
 
 def test_a_plain_reply_is_checked_like_any_answer(endpoint):

@@ -110,6 +110,7 @@ def test_a_teacher_endpoint_gives_a_dataset_and_its_key_is_written_nowhere(endpo
         ("eval task --rounds many", "--rounds"),
         ("eval nowhere --model rule-based", "no folder nowhere"),
         ("eval task", "--model is not set"),
+        ("eval task/task.yaml", "is a file. Name a track or a folder of tasks"),
         ("eval task --model rule-based --start-index 5", "Lower --start-index"),
         ("eval task --model teacher-larg --base-url URL", "Did you mean 'teacher-large'"),
         ("eval task --control restart --temperature 0", "every restart"),

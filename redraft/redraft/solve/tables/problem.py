@@ -83,7 +83,9 @@ class TableProblem:
         self.options = TableOptions.parse(given | {"description": flags.goal}, self.path)
         is_loss = bool(flags.metric) and METRICS[metric_named(flags.metric)].is_loss
         if flags.maximize if is_loss else flags.minimize:
-            raise UsageError("A table's --metric has its own direction. Leave that flag out.")
+            raise UsageError(
+                "A table's --metric has its own direction. Leave out --minimize and --maximize."
+            )
         if flags.predict and not flags.predict.is_file():
             raise UsageError(f"There is no file {flags.predict} for --predict.")
         self.table = read_table(self.path, self.options)

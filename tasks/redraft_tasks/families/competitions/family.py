@@ -36,7 +36,9 @@ class Competitions(FolderFamily[CodingSettings]):
 
         workspaces = resources.workspaces
         if settings.actions != "tools":
-            raise UsageError("MLE-bench needs a shell, and so --actions tools.")
+            raise UsageError(
+                "MLE-bench needs a shell, which --actions reply does not give. Use --actions tools."
+            )
         official = Mlebench(folders[0].parent)
         found = await official.prepared([folder.name for folder in folders])
         for competition in found:

@@ -55,7 +55,10 @@ def by_track(tasks: Sequence[api.Task]) -> dict[str, dict[str, Task]]:
         tracks.setdefault(track, {})[task.id] = TaskAdapter(task)
     for name, count in Counter(task.id.casefold() for task in tasks).items():
         if count > 1:
-            raise UsageError(f"{count} tasks have the id '{name}'.")
+            raise UsageError(
+                f"{count} tasks have the id '{name}'. Give each its own; upper and lower case "
+                "count as the same."
+            )
     return tracks
 
 
@@ -87,7 +90,10 @@ class TaskAdapter(Task):
             raise UsageError(f"The tools of task {task.id} must be {wanted}: {error}.") from None
         names = Counter(tool.name for tool in (*self.tools, SUBMIT, FINISH, READ_SKILL))
         if taken := [name for name, count in names.items() if count > 1]:
-            raise UsageError(f"Task {task.id}: the tool name '{taken[0]}' is taken.")
+            raise UsageError(
+                f"Task {task.id}: the tool name '{taken[0]}' is taken, by another of its tools or "
+                "by one of Redraft's. Rename it."
+            )
         self.info = TaskInfo(
             task.id,
             FAMILY,

@@ -47,12 +47,15 @@ class Harnesses(Family[HarnessTrackSettings]):
             if not applies and getattr(given, key) != getattr(usual, key):
                 raise UsageError(
                     f"--{key.replace('_', '-')} does not apply to {specs[0].name}: its harness "
-                    "runs one attempt at each task, with its own prompts, tools and limits."
+                    "runs one attempt at each task, with its own prompts, tools and limits. Leave "
+                    "it out."
                 )
         for role in roles:
             if not any(role in spec.roles for spec in specs):
                 names = " or ".join(spec.name for spec in specs)
-                raise UsageError(f"The role `{role}` has no part in {names}.")
+                raise UsageError(
+                    f"The role `{role}` has no part in {names}. Leave out its settings."
+                )
 
     def resolve(
         self, settings: HarnessTrackSettings, spec: HarnessSpec, is_evaluation: bool
@@ -70,7 +73,10 @@ class Harnesses(Family[HarnessTrackSettings]):
         unset = HarnessTrackSettings().model_dump(include=_not_for(spec))
         settings = settings.model_copy(update=unset | _FIXED | {"roles": roles, "backend": backend})
         if any(each.api != "chat" or each.is_rule_based for each in settings.endpoints.values()):
-            raise UsageError(f"The harness of {name} needs real models behind chat completions.")
+            raise UsageError(
+                f"The harness of {name} needs real models behind chat completions. Give --model "
+                "and --base-url, and use neither a rule-based model nor --api responses."
+            )
         if settings.tool_format:
             raise UsageError(
                 f"--tool-format does not apply to {name}: its harness writes its own requests. "

@@ -23,7 +23,7 @@ class Tables(FolderFamily[TrackSettings]):
     suffixes = (".py", ".csv", ".tsv")
     refuses = dict.fromkeys(
         ("network", "gpu_ids"),
-        "ML tasks on tables run without a network or GPUs. Drop that setting.",
+        "ML tasks on tables run without a network or GPUs. Leave out --network and --gpu-ids.",
     )
     training = TrainingRules(
         is_tabular=True, brief_shows_start=True, answer_pattern=_SHIPPED_TABLES

@@ -60,7 +60,9 @@ class FrontierCs(TrackSpec):
         self, settings: TrackSettings, source: str | None, revision: str | None
     ) -> dict[str, Any]:
         if source and re.match(r"(?i)https?://.*\?", source):
-            raise UsageError("git stores --source, so it may hold no query.")
+            raise UsageError(
+                "git stores --source, so it may hold no query. Remove the part from `?` on."
+            )
         return {"source": source or SOURCE, "revision": revision or REVISION}
 
     def download(self, plan: Mapping[str, Any], source: str | None, force: bool) -> dict[str, Any]:
@@ -125,7 +127,10 @@ def checkout_for(folder: Path, revision: str | None) -> Path:
     if kept := [each for each in folder.glob(f"{_EARLIER}/*") if each.name == revision]:
         return kept[0]
     if not (marked := mark.read_text()):
-        raise UsageError(f"The download in {folder} did not finish. Repeat its command.")
+        raise UsageError(
+            f"The download in {folder} did not finish. Repeat the `redraft download` command that "
+            "began it."
+        )
     if not revision and marked == FIRST_REVISION:  # The first release marked it with its commit.
         raise UsageError(
             f"{folder} has the 156 problems of an earlier release, and the track has {SIZE}. "

@@ -20,8 +20,9 @@ from redraft_tasks.workspace.settings import CodingSettings
 
 START_RUNS, MOST_HELD_OUT = 5, 500
 _ADVICE = (
-    "It ran in a sandbox, on a copy of the folder without .git. --read-only PATH shows it more, "
-    "and --network, --memory-gib, --cpus and --gpu-ids give it more."
+    "It ran in a sandbox, on a copy of the folder without .git. If it needs files from elsewhere, "
+    "add --read-only PATH. If it lacks other resources, see --network, --memory-gib, --cpus and "
+    "--gpu-ids."
 )
 
 

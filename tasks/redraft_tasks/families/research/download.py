@@ -34,8 +34,8 @@ def downloaded(name: str, folder: Path) -> tuple[Path, str]:
     """The file of an intact download, and its revision."""
     if not (folder / SOURCE_FILE).is_file():
         raise UsageError(
-            f"{folder} is neither a file nor a download. Run `redraft download {name}`, "
-            "or name a prepared file with --data-path."
+            f"{name} has not been downloaded: {folder} is neither a file nor a download. Run "
+            f"`redraft download {name}`, or name a prepared file with --data-path."
         )
     stored = read_json(folder / SOURCE_FILE, DownloadSource)
     if not _is_intact(folder, stored):

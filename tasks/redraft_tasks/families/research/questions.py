@@ -43,25 +43,28 @@ def read_questions(path: Path, may_be_encrypted: bool = False) -> list[Question]
     found: dict[str, Question] = {}
     for number, (place, row) in enumerate(_rows(path)):
         if number == MOST_QUESTIONS:
-            raise UsageError(f"{path} may hold {MOST_QUESTIONS:,} questions.")
+            raise UsageError(f"{path} may hold at most {MOST_QUESTIONS:,} questions. Split it.")
         where = f"{path}, {place}"
         fields = {str(key).strip().lower(): value for key, value in row.items()}
         text, gold, name = (_first(fields, names, where) for names in (_QUESTION, _ANSWER, _ID))
         if not number and not fields.keys() & _ANSWER and (unread := fields.keys() - _READ - {""}):
             notify(
-                f"Note: {path} has no `answer`, so nothing is scored. Not read: {sorted(unread)}."
+                f"Note: {path} has no `answer`, so nothing is scored. These columns are not read: "
+                f"{', '.join(sorted(unread))}."
             )
         canary = _first(fields, ("canary",), where)
         if may_be_encrypted and canary and not re.search(r"\s", text):
             text, gold = (_decrypted(each, canary, where) for each in (text, gold))
         if not text:
-            raise UsageError(f"{where}: needs a `question`.")
+            raise UsageError(f"{where}: needs a `question`. Fill it in, or remove the row.")
         if len(text) > LONGEST_QUESTION:
-            raise UsageError(f"{where}: a question may have {LONGEST_QUESTION} characters.")
+            raise UsageError(
+                f"{where}: a question may have at most {LONGEST_QUESTION} characters. Shorten it."
+            )
         # The id becomes a folder's name.
         name = re.sub(r"[^\w.-]|^\.", "_", canonical(name))[:60] or str(number)
         if name in found:
-            raise UsageError(f"{where}: the id {name} is used twice.")
+            raise UsageError(f"{where}: the id {name} is used twice. Give each question its own.")
         has_attachment = bool(fields.get("image") or fields.get("file_name"))
         kind = _first(fields, ("answer_type",), where)
         found[name] = Question(name, text, gold or None, kind, canary, has_attachment)
@@ -91,7 +94,10 @@ def _decrypted(text: str, canary: str, where: str) -> str:
         encrypted = base64.b64decode(text, validate=True)
         return bytes(a ^ b for a, b in zip(encrypted, key, strict=False)).decode()
     except ValueError:
-        raise UsageError(f"{where}: the text does not decrypt with its canary.") from None
+        raise UsageError(
+            f"{where}: the text does not decrypt with its canary, the column that holds its key. "
+            "Download the file again."
+        ) from None
 
 
 def _rows(path: Path) -> Rows:

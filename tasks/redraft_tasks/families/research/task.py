@@ -76,7 +76,10 @@ async def open_resources(
     track: QuestionSet, revision: str | None, settings: ResearchTrackSettings, only_grades: bool
 ) -> AsyncIterator[ResearchResources]:
     if not only_grades and settings.actions != "tools":
-        raise UsageError("Research needs tools, and so --actions tools.")
+        raise UsageError(
+            "Research needs tools, and so --actions tools. For a model without them, try "
+            "--tool-format text."
+        )
     scoring = track.scoring.of(track.name, track.needs_judge, settings)
     if only_grades:
         yield ResearchResources(track, revision, settings, scoring)

@@ -100,7 +100,9 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
             return folders
         kept = {n: f for n, f in folders.items() if ToolSpec.read(f / SPEC).split in (None, split)}
         if not kept:
-            raise UsageError(f"No task in {home} is in the split `{split}`. See --split.")
+            raise UsageError(
+                f"No task in {home} is in the split `{split}`. Choose another with --split."
+            )
         return kept
 
     async def open_task(

@@ -16,7 +16,7 @@ def skills_for(tasks: Sequence[ToolTask], path: Path) -> dict[str, Sequence[str]
     skills: dict[str, Sequence[str]] = {name: c.skills if c else () for name, c in cards.items()}
     lacking = ", ".join(sorted(name for name, own in skills.items() if not own)[:10])
     if not any(skills.values()):
-        why = "kept no skill" if any(cards.values()) else "has no line"
+        why = "kept no skill" if any(cards.values()) else "has no entry"
         causes = dict.fromkeys(c.why_empty for c in cards.values() if c and c.why_empty)
         raise UsageError("\n".join([f"{path} {why} for these environments: {lacking}.", *causes]))
     if lacking:

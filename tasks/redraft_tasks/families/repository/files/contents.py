@@ -98,7 +98,9 @@ class Contents:
             ):
                 self.left_out.append(name)
             elif not (entry.is_symlink() or os.access(path, os.R_OK)):
-                raise UsageError(f"Cannot read {path}. Mend that, or use --leave-out {name}.")
+                raise UsageError(
+                    f"Cannot read {path}. Make it readable, or use --leave-out {name}."
+                )
             elif entry.is_symlink():
                 if path.exists() and not path.resolve().is_relative_to(self.home):
                     self.show(name)

@@ -67,9 +67,11 @@ class AskedQuestion(Question):
 def asked_track(text: str) -> Track:
     require_research_extra()
     if not (text := text.strip()):
-        raise UsageError("The question is empty.")
+        raise UsageError("The question is empty. Put it in quotes: redraft ask 'QUESTION'.")
     if len(text) > LONGEST_QUESTION:
-        raise UsageError(f"A question may have {LONGEST_QUESTION:,} characters.")
+        raise UsageError(
+            f"A question may have at most {LONGEST_QUESTION:,} characters. Shorten it."
+        )
     name = "-".join(re.findall(r"\w+", text.lower())[:6])[:60] or "question"
     rows = [AskedQuestion(name, text, None)]
     return Track(QUESTIONS_SPEC.name, family_named(RESEARCH), rows=rows, spec=QUESTIONS_SPEC)

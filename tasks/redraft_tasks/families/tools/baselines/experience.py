@@ -73,7 +73,10 @@ class Advisor:
         self.experience, self._examples = read_json(self.path, Experience), examples
         rules, successes = self.experience.rules, self.experience.successes
         if not (rules or (successes and examples)):
-            raise UsageError(f"{self.path} has no rule, and no example would be shown.")
+            raise UsageError(
+                f"{self.path} has no rule, and no example would be shown. Raise "
+                "--experience-examples, or gather more with `redraft synth experience`."
+            )
         self.environments = {task.environment for task in self.experience.tasks}
         self.checksum = checksum([PROMPTS.checksum, rules, successes, examples])
 

@@ -114,7 +114,10 @@ def _counted(path: Path) -> tuple[Counter[str], int]:
             counts[family or TRANSIENT[-1]] += 1
             unmatched += family is None
     if not counts:
-        raise UsageError(f"None of the {total} returns in {path} is an error, so nothing fits.")
+        raise UsageError(
+            f"None of the {total} returns in {path} is an error, so no faults can be fitted to "
+            "them. Give --fault-logs a log with failed calls."
+        )
     shares = ", ".join(f"{name} {n / counts.total():.0%}" for name, n in counts.most_common())
     notify(f"Of {total} returns in {path}, {counts.total() / total:.1%} are errors: {shares}.")
     if unmatched:
@@ -131,6 +134,9 @@ def fit_weights(faults: Sequence[str], path: Path) -> tuple[str, ...]:
     """The transient families keep their joint weight, and share it as the log's errors do."""
     weights, (counts, _) = fault_weights(faults), _counted(path.absolute())
     if not (joint := sum(weights.get(family, 0) for family in TRANSIENT)):
-        raise UsageError("--fault-logs fits the transient families, and --faults names none.")
+        raise UsageError(
+            "--fault-logs fits the transient families, and --faults names none. Add `transient` to "
+            "--faults."
+        )
     weights |= {family: joint * counts[family] / counts.total() for family in TRANSIENT}
     return tuple(f"{family}={weight:.6g}" for family, weight in weights.items() if weight)
