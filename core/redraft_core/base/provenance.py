@@ -29,7 +29,7 @@ def git(folder: Path, *arguments: str) -> str:
             command, cwd=folder, env=env | os.environ, capture_output=True, text=True
         )
     except FileNotFoundError:
-        raise UsageError("This needs git. Install it.") from None
+        raise UsageError("This needs git, which is not on PATH. Install it.") from None
     if done.returncode:
         raise Failure("download", " ".join(done.stderr.split())[-400:])
     return done.stdout.strip()

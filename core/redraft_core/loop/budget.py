@@ -95,7 +95,10 @@ class Budget:
         for cap, used in zip(CAPS, self.prices.measures(total(self._spent())), strict=True):
             if cap in rule and used is None:
                 flag = cap.replace("_", "-")
-                raise UsageError(f"An endpoint reports no token usage, so --{flag} cannot be kept.")
+                raise UsageError(
+                    f"An endpoint reports no token usage, so --{flag} cannot be kept. Leave that "
+                    "flag out."
+                )
             if used is not None and used >= rule.get(cap, math.inf):
                 return cap
         return None

@@ -48,7 +48,10 @@ class ChatClient:
             missing = "--base-url" if endpoint.model else "--model"
             is_near = str(endpoint.model).startswith(RULE_BASED[:4])
             hint = f" The stand-ins are {', '.join(RULE_BASED_POLICIES)}." if is_near else ""
-            raise UsageError(f"No endpoint to ask: {missing} is not set.{hint}")
+            raise UsageError(
+                f"No endpoint to ask: {missing} is not set. Give the model's name with --model and "
+                f"its server's address with --base-url, such as http://localhost:8000/v1.{hint}"
+            )
         self.endpoint = endpoint
         self._replicas = Replicas(endpoint.addresses)
         self._origin: Origin | None = None
@@ -163,7 +166,10 @@ class ChatClient:
         try:
             return await self._first_reply(self._connections[url], tools)
         except ContextOverflow as overflow:
-            raise UsageError(f"{url}: {overflow} Lower max_output_tokens.") from None
+            raise UsageError(
+                f"{url}: {overflow} Lower --max-output-tokens, or for another role, its "
+                "max_output_tokens."
+            ) from None
         except Refusal as refusal:
             return refusal
         finally:
@@ -246,7 +252,7 @@ class ChatClient:
         if refusal.status is None and "certificate" in str(refusal).lower():
             return "If the endpoint has its own certificate authority, set SSL_CERT_FILE."
         if refusal.status is None:
-            return "Check base_url and any proxy setting, and that the server is running."
+            return "Check that the server is running at that address, and any proxy setting."
         if refusal.status == 402:
             return "Check the key's credit."
         if refusal.status in (401, 403):
@@ -262,14 +268,15 @@ class ChatClient:
             return f"It has no model '{wanted}'. {quote(suggest(wanted, models), self._key)}"
         if refusal.status in (400, 422):
             return (
-                "Remove the field that it names from the sampling settings or extra_body. If it "
-                "takes no tools, give it a tool-call parser, or where you can, use --actions reply."
+                "Remove the field that it names from the sampling settings or extra_body "
+                "(--extra-body). If the server takes no tools, give it a tool-call parser, or "
+                "where you can, use --actions reply."
             )
         if not is_chat and refusal.status in (404, 405, 501):
-            return "Check base_url. If the server has no Responses API, use --api chat."
+            return "Check the address. If the server has no Responses API, use --api chat."
         if refusal.status == 429 or refusal.status >= 500:
             return "Check the server's log or your quota, and try again."
-        return "Check the model's name and base_url, which usually ends in /v1."
+        return "Check the model's name and the address, which usually ends in /v1."
 
 
 def _has_token_count(reply: Reply) -> bool:

@@ -235,7 +235,9 @@ def read_key(variable: str | None) -> str:
     if not key:
         raise UsageError(f"The variable {variable} holds no key. Set it in .env or the shell.")
     if not (key.isascii() and key.isprintable()):
-        raise UsageError(f"The key in {variable} has a line break or an odd character in it.")
+        raise UsageError(
+            f"The key in {variable} has a line break or an odd character in it. Copy the key again."
+        )
     return key
 
 

@@ -209,7 +209,9 @@ def _matched(entries: Sequence[TaskEntry], tasks: Sequence[Task]) -> dict[TaskEn
         if task is None or task.info.source != entry.source:
             raise UsageError(f"Task {entry.id} is not what the run had. Check --data-path.")
         if task.info.checksum != entry.checksum and not task.rules.must_answer:
-            raise UsageError(f"The data of task {entry.id} is not what the run had.")
+            raise UsageError(
+                f"The data of task {entry.id} is not what the run had. Check --data-path."
+            )
         updated = structs.replace(entry, checksum=task.info.checksum, is_scored=task.info.is_scored)
         matched[updated] = task
     return matched

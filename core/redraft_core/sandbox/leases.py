@@ -58,8 +58,9 @@ class Leases:
         usable = [device for device, name in self._names.items() if name not in taken]
         if self._names and not usable:
             raise NoDeviceLeft(
-                f"A model server holds all of {', '.join(self._names.values())}. Keep it to others "
-                "with --server-gpu-ids and --server-cores."
+                f"A model server holds all of {', '.join(self._names.values())}. Start it on "
+                "fewer, with --server-gpu-ids and --server-cores, or outside `redraft serve`, "
+                "--serve.server-gpu-ids and --serve.server-cores."
             )
         return usable
 

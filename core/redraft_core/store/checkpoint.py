@@ -55,7 +55,10 @@ def locate_model(name: str, weights: bool = True, offline: bool = False) -> Path
     path = Path(name).expanduser()
     if path.is_dir():
         if not any((path / config).exists() for config in ("config.json", ADAPTER_CONFIG)):
-            raise UsageError(f"{name} is not a complete checkpoint: it has no config.json.")
+            raise UsageError(
+                f"{name} is not a complete checkpoint: it has no config.json. Give a model's "
+                "folder, such as one that a finished training wrote."
+            )
         return path.resolve()
     if not HUB_NAME.fullmatch(name) or path.parent.is_dir():
         raise UsageError(f"There is no folder {name}. Give a checkpoint, or a model as OWNER/NAME.")

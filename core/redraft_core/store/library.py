@@ -61,7 +61,7 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.cards: dict[str, SkillCard] = {}
         if not path.is_file():
-            raise UsageError(f"There is no skill library {path}.")
+            raise UsageError(f"There is no skill library {path}. `redraft synth skills` makes one.")
         for place, raw in json_lines(path):
             try:
                 card = msgspec.convert(raw, SkillCard)
@@ -69,7 +69,10 @@ class Library:
                 raise UsageError(f"{place} is not a line of a skill library: {error}.") from None
             check_format(card.format, path)
             if self.cards.setdefault(card.env_id, card) != card:
-                raise UsageError(f"{place}: an earlier line is also for {card.env_id}.")
+                raise UsageError(
+                    f"{place}: an earlier line is also for {card.env_id}. Keep one line for each "
+                    "environment."
+                )
         if not self.cards:
             raise UsageError(f"The skill library {path} is empty.")
 

@@ -230,7 +230,10 @@ def find_runs(paths: Sequence[Path], stage: str = "eval") -> list[Path]:
         levels = ("", "[!.]*/", "[!.]*/[!.]*/")  # By teacher, then by track.
         found = sorted(file.parent for level in levels for file in home.glob(level + MANIFEST))
         if not found:
-            raise UsageError(f"{path} is not a run: no {MANIFEST} is in it or two levels below.")
+            raise UsageError(
+                f"{path} is not a run: no {MANIFEST} is in it or two levels below. Give the folder "
+                "that a command such as `redraft eval` wrote its results to."
+            )
         runs += found
     return list({run.resolve(): run for run in runs}.values())
 

@@ -31,7 +31,7 @@ def read_skills(folder: Path | None) -> dict[str, Skill]:
     for path in paths:
         name, skill = _read_skill(path)
         if name in skills:
-            raise UsageError(f"{path}: another skill is also named '{name}'.")
+            raise UsageError(f"{path}: another skill is also named '{name}'. Rename one.")
         skills[name] = skill
     return skills
 

@@ -70,7 +70,10 @@ class Transcripts:
     def __init__(self, home: Path, shown: Shown) -> None:
         self._folder, self._shown = home / FOLDER, shown
         if self._folder.is_symlink():  # In a copied run, it could point anywhere.
-            raise UsageError(f"{self._folder} is a link. Remove it, or use `report --save-path`.")
+            raise UsageError(
+                f"{self._folder} is a link. Remove it, or write elsewhere with `redraft report RUN "
+                "--save-path FOLDER`."
+            )
         self._holds_private = False
         self.entries: list[Entry] = []
 
