@@ -1,7 +1,7 @@
 BIN := .venv/bin
 CHOSEN := -m "not slow"
 
-.PHONY: demo test test-all lint pytest setup
+.PHONY: demo test test-all lint pytest reference setup
 
 demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
@@ -20,6 +20,9 @@ lint:
 # One worker more than two cores, since many tests spend time waiting.
 pytest:
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(CHOSEN) $(ARGS)
+
+reference: setup
+	$(BIN)/python scripts/reference.py
 
 setup:
 	@bash scripts/setup.sh

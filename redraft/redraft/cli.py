@@ -7,67 +7,77 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from redraft.dotenv_file import load_dotenv
 from redraft_core.base.allocator import rare_garbage_collection
 from redraft_core.base.console import notify, stop_on_hang_up
 from redraft_core.base.errors import Failure, UsageError, require_utf8
 
+_HELP_ALL = "--help-all"
 app = App(
     name="redraft",
     help="Train and measure agents that turn more rounds into better solutions.",
+    help_flags=("--help", "-h", _HELP_ALL),
+    help_epilogue="Add `--help` to a command for examples and its common flags, or `--help-all` "
+    "for every flag.",
     default_parameter=Parameter(negative=()),
     result_action="return_value",
 )
-_synth = App(name="synth", help="Make tasks, trajectories, skills and datasets.", sort_key=2)
-_train = App(name="train", help="Fine-tune a model.", sort_key=3)
-app.command(_synth)
-app.command(_train)
+_START, _OWN, _MEASURE, _TRAIN, _OTHER = (
+    Group(title, sort_key=place)
+    for place, title in enumerate(
+        ["Get started", "Solve your own problem", "Evaluate a model", "Train a model", "Other"]
+    )
+)
+app["--help"].show = False
+app["--version"].group, app["--version"].help = _OTHER, "Print Redraft's version."
+_places = count()
 
 
-def _add(parent: App, order: int, target: str, help: str, name: str | None = None) -> None:
+def _add(place: App | Group, target: str, help: str, name: str | None = None) -> None:
     """`target` is `module:function`. The command has the function's name, unless given another."""
+    parent, group = (place, None) if isinstance(place, App) else (app, place)
     name = name or target.partition(":")[2]
-    parent.command(f"redraft.commands.{target}", name=name, help=help, sort_key=order)
+    target = f"redraft.commands.{target}"
+    parent.command(target, name=name, help=help, group=group, sort_key=next(_places))
 
 
-_ORPO = (
-    "Reinforcement learning on tasks: On-Policy Reflective Policy Optimization, which is not the "
-    "preference method of that name."
-)
-_DOCTOR = "Try out the sandbox, the graders, training and an endpoint, or a GPU node."
-_add(app, 0, "recipes:demo", "Run the whole pipeline on a CPU, with no key.")
-_add(app, 0, "solve:solve", "Improve your own folder, table or task, and keep the result.")
-_add(app, 0, "ask:ask", "Answer a question from the web or your documents, with checked sources.")
-_add(app, 1, "recipes:run", "Run a recipe: synthesise, fine-tune, serve, evaluate.")
-_add(_synth, 0, "synth.tasks:tasks", "Make tasks, and admit them by running them.")
-_add(_synth, 1, "agents:rollouts", "Have a teacher work on tasks.")
-_add(_synth, 2, "synth.dataset:dataset", "Turn runs into a training set.")
-_add(_synth, 3, "synth.reflex:skills", "Mine recovery skills from episodes with noisy tools.")
-_add(_synth, 4, "synth.reflex:resft", "Turn a policy's failures into recoveries to train on.")
-_add(_synth, 5, "synth.experience:experience", "Gather rules and examples for the baseline ExpeL.")
-_add(_train, 0, "train.plan:plan", "Tell what a training needs, without a GPU or weights.")
-_add(_train, 1, "train.training:sft", "Supervised fine-tuning on a dataset.")
-_add(_train, 2, "train.training:orpo", _ORPO)
-_add(_train, 3, "train.export:export", "Turn a saved step into a Hugging Face folder.")
-_add(app, 4, "serve:serve", "Serve a checkpoint on this machine.")
-_add(app, 5, "agents:evaluate", "Evaluate a model across round budgets.", "eval")
-_add(app, 6, "grade:grade", "Grade one candidate on one task.")
-_add(app, 6, "regrade:regrade", "Judge a run's answers again, without the agent.")
-_add(app, 7, "watch:watch", "Follow a run from another terminal or machine.")
-_add(app, 7, "report:report", "Compare runs, show what rounds cost, and browse trajectories.")
-_add(app, 7, "export_run:export_run", "Write a run as ATIF, or a dataset for a trainer.", "export")
-_add(app, 7, "import_logs:import_logs", "Read other agents' logs into runs.", "import")
-_add(
-    app, 8, "listing:list_builtins", "List the tracks, recipes, presets and built-in tasks.", "list"
-)
-_add(app, 8, "download:download", "Fetch a track's data, or all that a recipe needs.")
-_add(app, 9, "doctor:doctor", _DOCTOR)
-_add(app, 9, "flags.completion:completion", "Print a script for completion with Tab.")
+_add(_START, "recipes:demo", "Run the whole pipeline on a CPU, with no key.")
+_add(_START, "doctor:doctor", "Check that this machine and your endpoint work.")
+_add(_START, "listing:list_builtins", "List the tracks, recipes, presets and tasks.", "list")
+_add(_OWN, "solve:solve", "Improve your own code, or predict a column of your table.")
+_add(_OWN, "ask:ask", "Answer a question from the web or your documents.")
+_add(_MEASURE, "agents:evaluate", "Measure how a model's score grows with more rounds.", "eval")
+_add(_MEASURE, "download:download", "Fetch a benchmark's data, or all that a recipe needs.")
+_add(_MEASURE, "watch:watch", "Follow a run from another terminal or machine.")
+_add(_MEASURE, "report:report", "Compare runs, see their costs, and read what the agent did.")
+_add(_MEASURE, "grade:grade", "Grade one solution on one task.")
+_add(_MEASURE, "regrade:regrade", "Judge a run's answers again, without running the agent.")
+_add(_TRAIN, "recipes:run", "Run a recipe: make data, fine-tune a model and evaluate it.")
+_synth = App(name="synth", help="Make tasks and training data, a step at a time.")
+_train = App(name="train", help="Plan, run and export a training.")
+for _steps in _synth, _train:
+    _steps.group, _steps.sort_key, _steps.help_flags = _TRAIN, next(_places), app.help_flags
+    app.command(_steps)
+_add(_synth, "synth.tasks:tasks", "Make tasks to train or evaluate on.")
+_add(_synth, "agents:rollouts", "Have a teacher model work on tasks, and record it.")
+_add(_synth, "synth.dataset:dataset", "Turn recorded runs into a training set.")
+_add(_synth, "synth.reflex:skills", "Find rules that help a model to recover from tool errors.")
+_add(_synth, "synth.reflex:resft", "Turn a model's failures with tools into training data.")
+_add(_synth, "synth.experience:experience", "Gather rules and examples for the ExpeL baseline.")
+_add(_train, "train.plan:plan", "Tell what a training needs, without a GPU or weights.")
+_add(_train, "train.training:sft", "Fine-tune a model on a dataset.")
+_add(_train, "train.training:orpo", "Train a model on tasks by reinforcement learning.")
+_add(_train, "train.export:export", "Turn a saved step into a Hugging Face model, or quantise one.")
+_add(_TRAIN, "serve:serve", "Serve a checkpoint on this machine.")
+_add(_OTHER, "export_run:export_run", "Write a run or a dataset for another tool.", "export")
+_add(_OTHER, "import_logs:import_logs", "Turn other agents' logs into runs.", "import")
+_add(_OTHER, "flags.completion:completion", "Print a script for completion with Tab.")
 
 
 def _stop(message: str, status: int) -> NoReturn:
@@ -91,6 +101,8 @@ def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         gc.freeze()  # What has been imported is never garbage.
         on_loaded()
+        if command == app.help_print:
+            sys.exit(_help(bound.arguments["tokens"], _HELP_ALL in words))
         load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:
@@ -105,6 +117,17 @@ def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
         _stop(f"Failed: {error}. Mend that, and the same command resumes.", 1)
     except KeyboardInterrupt:
         _stop("Stopped. The same command resumes.", 130)
+
+
+def _help(words: list[str], is_whole: bool) -> int:
+    names, apps, _ = app.parse_commands(words)
+    if apps[-1].default_command:
+        from redraft.help.terminal import print_help
+
+        print_help(apps[-1], " ".join(names), is_whole)
+    else:
+        app.help_print(words)
+    return 0
 
 
 def _with_replicas_joined(words: list[str]) -> list[str]:

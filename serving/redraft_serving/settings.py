@@ -43,49 +43,62 @@ def value_in(arguments: str, flag: str) -> str | None:
 
 class ServeSettings(Settings):
     engine: EngineName | Literal["fastest"] | None = None
-    """Unset, vLLM with a GPU and otherwise transformers. `fastest` prefers llama.cpp to that."""
+    """The program that serves the model. Default: `vllm` with a GPU, and otherwise `transformers`.
+    `fastest` also takes `llama.cpp` on a CPU, where it can."""
     host: str = LOOPBACK
-    """The IP address to listen on. Any but loopback needs server_key_env."""
+    """The IP address to listen on. Any but a loopback address needs `server-key-env`."""
     port: Annotated[Port, Trait.OPERATIONAL] = 8000
     """The port to listen on. 0 takes a free one."""
     server_key_env: Annotated[str | None, AfterValidator(key_variable)] = None
-    """The name of the environment variable that holds the key that requests must bring."""
+    """The name of an environment variable that holds a key. Every request must then bring that
+    key."""
     context_length: Annotated[int, Field(ge=256, le=MOST_TOKENS)] | None = None
-    """The longest request in tokens, with its reply. Unset, the model's own limit."""
+    """The most tokens in a request and its reply together. Default: the model's own limit, or under
+    llama.cpp at most `cache-tokens`."""
     cache_tokens: Annotated[int, Field(ge=1024, le=MOST_TOKENS)] = 16384
-    """Tokens that transformers holds for a batch, and llama.cpp for each of its slots."""
+    """How many tokens transformers holds for a batch of requests, and llama.cpp for each one."""
     cpu_dtype: Annotated[Dtype | None, Trait.OPERATIONAL] = None
-    """For transformers on a CPU. Unset, bfloat16 if the processor has instructions for it."""
+    """The number format of transformers on a CPU. Default: `bfloat16` if the processor has
+    instructions for it, and otherwise `float32`."""
     slots: Annotated[int, Field(ge=1, le=256), Trait.OPERATIONAL] = 4
-    """Requests that llama.cpp works on at once."""
+    """How many requests llama.cpp works on at once."""
     gguf_type: Annotated[GgufType | None, Trait.ADDED] = None
-    """How the weights are stored when a checkpoint is converted for llama.cpp. Unset, f16."""
+    """The number format in which a checkpoint is converted for llama.cpp. Default: `f16`."""
     llama_program: Annotated[str | None, Trait.OPERATIONAL] = None
-    """The path of `llama-server`. Unset, the one on PATH."""
+    """The path of `llama-server`. Default: the one on `PATH`."""
     server_gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas] = ()
-    """GPUs as nvidia-smi numbers them, such as 0,1. Unset, all that are visible."""
+    """The server's GPUs, as `nvidia-smi` numbers them, such as `0,1`. Default: all that are
+    visible."""
     server_cores: Annotated[NonNegativeInt | None, Trait.OPERATIONAL] = None
-    """Cores that no case may use. Unset, up to 8 for each of vLLM's GPUs. 0 shares all."""
+    """How many CPU cores to reserve for the server, away from the agent's commands. 0 reserves
+    none. Default: up to 8 for each of vLLM's GPUs."""
     tensor_parallel: PositiveInt | None = None
-    """GPUs that share one copy of the model. Unset, the fewest that hold four full requests."""
+    """How many GPUs share one copy of the model. Default: the fewest that hold four requests of
+    full length."""
     data_parallel: PositiveInt | None = None
-    """Copies of the model. Unset, as many as the GPUs hold."""
+    """How many copies of the model to run. Default: as many as the GPUs hold."""
     quantization: Literal["fp8"] | None = None
-    """Quantise the weights while loading. A checkpoint that is already quantised needs nothing."""
+    """`fp8` quantises the weights as they load. A checkpoint that is already quantised does not
+    need it."""
     tool_parser: str | None = None
-    """vLLM's name for it, or `none`. Unset, the model family's."""
+    """The name of vLLM's parser for tool calls, or `none`. Default: the one for the model's family,
+    if it is a Qwen."""
     reasoning_parser: str | None = None
-    """vLLM's name for it, or `none`. Unset, the model family's."""
+    """The name of vLLM's parser for reasoning, or `none`. Default: the one for the model's family,
+    if it is a Qwen."""
     vllm_program: str | None = None
-    """The `vllm` of another environment. Unset, that of this one, or else the one on PATH."""
+    """The path of `vllm` in another Python environment. Default: the one in this environment, or
+    else on `PATH`."""
     vllm_args: Annotated[str, Field(max_length=10_000)] = ""
-    """Further flags for `vllm serve`, as in --vllm-args="--kv-cache-dtype fp8"."""
+    """More flags for `vllm serve`, as in `--vllm-args="--kv-cache-dtype fp8"`."""
     check_memory: bool = True
-    """Refuse to start a server that the memory estimate says will not fit, unless `=false`."""
+    """Refuse to start if the model is estimated not to fit in memory. `=false` starts anyway."""
     check_probes: bool = True
-    """Stop a server that fails a probe. With `=false`, reports carry a warning instead."""
+    """Stop the server if it fails one of Redraft's trial requests. With `=false` it goes on, and
+    reports carry a warning."""
     draft_tokens: Annotated[int, Field(ge=0, le=8), Trait.ADDED] = 0
-    """Tokens that the model's MTP layer drafts a step under vLLM, such as 3. 0 drafts none."""
+    """For speculative decoding under vLLM: how many tokens the model's multi-token prediction layer
+    drafts at each step, such as 3. 0 turns it off."""
 
     @field_validator("host")
     @classmethod

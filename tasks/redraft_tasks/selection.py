@@ -20,15 +20,16 @@ DATA_ROOT = Path("data")
 
 class Selection(Settings):
     data_root: Annotated[Path, Trait.OPERATIONAL] = DATA_ROOT
-    """Where `redraft download` put the tracks."""
+    """The folder in which `redraft download` put the benchmarks."""
     data_path: Annotated[Path | None, Trait.OPERATIONAL, Trait.JUDGING] = None
-    """One track's data, such as a file of questions or a Frontier-CS checkout."""
+    """The data of one track, if it is not in that folder, such as a file of questions or a
+    Frontier-CS checkout."""
     tasks: Annotated[tuple[str, ...], Commas, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = ()
-    """Take only the tasks with these names."""
+    """Take only the tasks with these names, separated by commas."""
     n: Annotated[PositiveInt | None, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = None
-    """How many tasks of each track to take. Unset, all."""
+    """How many tasks of each track to take. Default: all."""
     start_index: Annotated[NonNegativeInt, Trait.VARIES_BY_ARM] = 0
-    """How many tasks of each track to skip."""
+    """How many tasks to skip at the start of each track."""
     shuffle: Annotated[bool, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = False
     """Take the tasks in a shuffled order, which is the same every time."""
 

@@ -16,7 +16,7 @@ FAMILY_GROUPS: dict[str, type[Settings]] = {
     TOOLS: ToolSettings,
     HARNESSES: HarnessSettings,
 }
-"""By their headings in --help."""
+"""By their headings in --help-all."""
 
 
 # The keys come in the reverse order of the base classes. Stored checksums depend on that order.

@@ -33,29 +33,38 @@ _NOT_IN_ROLLOUTS = {
 
 class OrpoSettings(TrainSettings):
     steps: PositiveInt = 100
-    """Updates, each on `batch_size` new episodes."""
+    """How many updates to make. Each learns from `batch_size` new episodes."""
     group_size: Annotated[int, Field(ge=2)] = 8
-    """Episodes on one task, whose rewards are compared."""
+    """How many episodes are played on one task. Their rewards are compared with each other."""
     noisy_share: Annotated[float, Field(ge=0, le=1)] = 0.25
-    """The part of a tool task's group that meets the noise in `rollouts`."""
+    """The share of each group's episodes on a tool task that meet the noise that `rollouts`
+    sets."""
     kl_weight: NonNegativeFloat = 0.01
+    """The weight of the KL penalty, which keeps the model near the one that it started from."""
     distillation_weight: NonNegativeFloat = 0.01
+    """The weight of the term that draws the model towards what it would do if it had read its
+    skills. 0 turns that off."""
     gate_sharpness: NonNegativeFloat = 5
-    """0 distils without the gate."""
+    """How strongly that term favours the tokens that the skills make more likely. 0 treats all
+    tokens alike."""
     generation_share: Annotated[
         Annotated[float, Field(gt=0, lt=1)] | None, Trait.MAY_CHANGE, _UNSET_AS_BEFORE
     ] = None
-    """The share of each GPU that vLLM takes while episodes are played. Unset, the plan's."""
+    """The share of each GPU's memory that vLLM takes while episodes are played. Default: what
+    `redraft train plan` finds."""
     rollouts: RunSettings = RunSettings()
-    """As the flags of `synth rollouts`."""
+    """How episodes are played, with the keys of a run, such as `faults` and `rounds`."""
     generation_gpus: Annotated[PositiveInt, Trait.MAY_CHANGE, Trait.ADDED] = 1
-    """The GPUs of a node that share one copy of vLLM's weights, by tensor parallelism."""
+    """How many GPUs of a node share one copy of vLLM's weights, by tensor parallelism."""
     max_sampler_ratio: Annotated[Annotated[float, Field(ge=1)] | None, Trait.ADDED] = 2
-    """The most that a token weighs for being less likely to the sampler. Null corrects nothing."""
+    """vLLM and the trainer give a token slightly different probabilities, so its loss is weighted
+    by their ratio. This is the largest such weight. `null` turns the correction off."""
     decontamination: Annotated[Decontamination, Trait.MAY_CHANGE, Trait.ADDED] = Decontamination()
-    """As the flags of `synth dataset`, for leaving out tasks that match a benchmark's."""
+    """How tasks that match a benchmark are left out. It takes a dataset's `max_similarity`,
+    `max_overlap`, `data_root`, `benchmark_data` and `allow_benchmarks`."""
     reward: Annotated[Literal["score", "progress"], Trait.ADDED] = "score"
-    """On a tool task: 1 if all checks hold, or the share of the open ones that were met."""
+    """The reward on a tool task. `score` is 1 if all its checks pass, and otherwise 0. `progress`
+    is the share of the checks that failed at the start and pass now."""
 
     @field_validator("rollouts")
     @classmethod

@@ -27,42 +27,51 @@ def _digits_as_number(value: Any) -> Any:
 
 class TrainSettings(Settings):
     base_model: str
-    """A Hugging Face model, a folder, or `random-qwen3.8` for the tiny test model."""
+    """The model to start from: a Hugging Face model, a folder, or `random-qwen3.8` for the tiny
+    test model."""
     learning_rate: PositiveFloat = 1e-4
+    """AdamW's learning rate, as it is after the warm-up."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the learning rate falls after its warm-up."""
     warmup_share: Annotated[float, Field(ge=0, lt=1)] = 0.05
     """The share of the steps over which the learning rate rises."""
     weight_decay: NonNegativeFloat = 0
+    """AdamW's weight decay."""
     batch_size: Annotated[int, Field(gt=0, le=LARGEST_BATCH)] = 1
-    """Sequences in one step, over all GPUs."""
+    """The sequences in one step, over all GPUs."""
     micro_batch_size: Annotated[PositiveInt, Trait.MAY_CHANGE] = 1
-    """Sequences that one GPU takes at once. Gradients accumulate up to `batch_size`."""
+    """The sequences that one GPU takes at once. Gradients accumulate until they cover
+    `batch_size`."""
     lora_rank: Annotated[int, Field(ge=0, le=2**16)] = 16
-    """LoRA on every linear layer. 0 trains all weights."""
+    """The rank of LoRA, which adapts every linear layer but the head. 0 trains all weights
+    instead."""
     max_length: Annotated[int, Field(gt=0, le=2**24)] = 8192
-    """Tokens in one sequence."""
+    """The most tokens in one sequence."""
     zero_stage: Annotated[Literal[0, 2, 3], BeforeValidator(_digits_as_number)] = 0
-    """DeepSpeed's ZeRO: 2 shards gradients and optimizer, 3 the weights too. 0 does without."""
+    """The stage of DeepSpeed's ZeRO. `2` divides the gradients and the optimizer among the GPUs,
+    and `3` the weights too. `0` uses no ZeRO."""
     offload_optimizer: bool = False
-    """Keep the optimizer in the host's memory."""
+    """Keep the optimizer in the host's memory. It needs `zero_stage` 2 or 3."""
     activation_checkpointing: Annotated[bool, Trait.MAY_CHANGE] = False
-    """Recompute each layer in the backward pass, rather than keep its activations."""
+    """Save GPU memory by computing each layer again in the backward pass."""
     offload_activations: Annotated[bool, Trait.MAY_CHANGE] = False
-    """Keep each layer's checkpointed input in the host's memory."""
+    """With `activation_checkpointing`, keep each layer's input in the host's memory."""
     template_kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Arguments of the chat template. They travel with the checkpoint, and `serve` applies them."""
+    """Arguments of the chat template, such as `{enable_thinking: false}`. The checkpoint stores
+    them, and `redraft serve` applies them."""
     sampling: Sampling = Sampling()
-    """The served checkpoint's defaults."""
+    """The `temperature` and `top_p` that the checkpoint is served with by default."""
     save_steps: Annotated[PositiveInt, Trait.OPERATIONAL] = 50
-    """Steps between saves."""
+    """Save after every so many steps."""
     keep_checkpoints: Annotated[PositiveInt, Trait.MAY_CHANGE] = 1
-    """How many saved steps are kept."""
+    """How many saved steps to keep."""
     wandb_project: Annotated[Project | None, Trait.MAY_CHANGE] = None
-    """Log to this Weights & Biases project."""
+    """Log the training to this Weights & Biases project."""
     check_memory: Annotated[bool, Trait.MAY_CHANGE] = True
-    """Refuse to start a job that the plan says will not fit."""
+    """Refuse to start if `redraft train plan` estimates that the training will not fit in
+    memory."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """The seed for the order of the data, and for LoRA's first weights."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -116,16 +125,19 @@ class TrainSettings(Settings):
 
 class SftSettings(TrainSettings):
     epochs: Annotated[float, Field(ge=0.001, le=1000)] = 1
+    """How many passes to make over the dataset. It may be a fraction."""
     packing: bool = False
-    """Join sequences up to `max_length`, if a test finds no leak between them."""
+    """Join short sequences up to `max_length`. Redraft does so only if a test shows that the model
+    keeps them apart."""
     drop_reasoning: bool = False
     """Train without the teacher's reasoning, for a model whose template has no place for it."""
     validate_steps: Annotated[PositiveInt | None, Trait.MAY_CHANGE] = None
-    """Steps between validation losses. Unset, there is one at the end."""
+    """Compute the validation loss after every so many steps. Default: only at the end."""
     context_parallel: Annotated[int | None, Field(gt=0, le=1024), Trait.OPERATIONAL] = None
-    """GPUs that share each sequence. Unset, the plan takes the fewest that leave room."""
+    """How many GPUs share each sequence, so that long ones fit. Default: the fewest that leave
+    enough memory."""
     quantize_base: Annotated[bool, Trait.ADDED] = False
-    """QLoRA: hold the frozen base in four bits while training."""
+    """Use QLoRA, which holds the frozen base model in four bits while LoRA trains."""
 
     @model_validator(mode="after")
     def _own_parts_agree(self) -> Self:

@@ -11,11 +11,12 @@ from redraft_core.settings.traits import Trait
 
 class OtherPrices(Settings):
     search_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL] = None
-    """The price of one search."""
+    """The price of one web search."""
     gpu_hour_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL] = None
     """The price of one GPU for an hour, for a model that you serve yourself."""
     gpu_count: Annotated[PositiveInt | None, Trait.OPERATIONAL] = None
-    """The GPUs that a run holds. Default: those of a server of Redraft's, and --gpu-ids."""
+    """How many GPUs to charge `--gpu-hour-price` for. Default: those of the server that Redraft
+    starts, and those of `--gpu-ids`."""
 
 
 class CostSettings(ModelSettings, OtherPrices, Endpoint):

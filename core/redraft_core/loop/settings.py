@@ -29,41 +29,52 @@ class BaselineSetting(StoppingRule):
     """Apart from the loop's other settings, because stored runs have this key earlier."""
 
     baseline_first: bool | None = None
-    """Ask for a simple baseline first. Default: in `synth rollouts`, except for research."""
+    """Tell the agent to hand in a simple solution first. It is on in `synth rollouts`, except for
+    research tasks, and otherwise off."""
 
 
 class LoopSettings(BaselineSetting):
     rounds: Annotated[tuple[Count, ...], Commas, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = (4,)
-    """The round budget. 1,2,4,8 runs to 8 once and reports those budgets."""
+    """How many rounds the agent gets. `1,2,4,8` runs 8 rounds once, and reports the score at each
+    of those budgets."""
     strategy: Annotated[StrategyName, Trait.ADDED, Trait.VARIES_BY_ARM] = "chain"
-    """How the rounds are spent: in one chain, in several, on a tree, or afresh with lessons."""
+    """How the rounds are spent. `chain` revises one solution, and `parallel` several side by side.
+    `greedy` builds on the best so far, and `adaptive` chooses between a new draft and any earlier
+    one. `reflexion` starts afresh with notes on the earlier rounds."""
     width: Annotated[Count | None, Trait.ADDED, Trait.VARIES_BY_ARM] = Field(
         default=None, validate_default=True
     )
-    """The chains of `parallel`, or the first drafts of `greedy`. Default: 2."""
+    """The number of chains under `--strategy parallel`, or of first drafts under `greedy`. Default:
+    2."""
     independent_budgets: bool = False
-    """Run each budget on its own, so that the agent never expects more rounds than count."""
+    """Give each budget in `--rounds` a case of its own, so that the agent is never told of more
+    rounds than are scored."""
     actions: Literal["tools", "reply"] = "tools"
-    """How a candidate is handed in: by a tool call, or as the reply's last code block."""
+    """How the agent hands in a solution: with `tools` by a tool call, and with `reply` as the last
+    code block of its reply. `reply` suits models that cannot call tools."""
     # Where it changes a task's prompts, their checksum tells.
     wording: Annotated[
         Literal["full", "short"] | None, Trait.ADDED, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM
     ] = None
-    """`short` briefs a table task in three sentences, for a tiny model that is trained on them."""
+    """`short` describes a table task in three sentences, for a tiny model that was trained on them.
+    Default: `full`."""
     control: Annotated[Control | None, Trait.VARIES_BY_ARM] = None
-    """`restart` begins each round afresh; `blind` withholds the feedback."""
+    """Run a control, in which the agent cannot learn from feedback. `restart` begins each round
+    afresh, and `blind` withholds the feedback."""
     calls_per_round: PositiveInt = 30
-    """Model calls after which a round ends without a candidate."""
+    """The most model calls in one round. The round then ends without a solution."""
     max_calls: PositiveInt | None = None
-    """Calls by the agent and the reviewer after which a case ends."""
+    """The most model calls in one case, counting the agent's and the reviewer's."""
     hours: PositiveFloat | None = None
-    """Time after which a case ends. Outages, queues and downtime do not count."""
+    """The most hours for one case. Time lost to outages, queues or a stopped run does not count."""
     compact_at: NonNegativeInt = 0
-    """Tokens at which the context is replaced by notes. 0 never compacts."""
+    """Replace the conversation with notes once it has this many tokens. 0 never does."""
     plateau: NonNegativeInt = 0
-    """Rounds without a gain, after which the agent is pointed back to its best. 0 never does."""
+    """After this many rounds without a gain, point the agent back to its best solution. 0 never
+    does."""
     skills: Path | None = None
-    """A folder of SKILL.md files, which the agent may read, or for tool tasks a mined library."""
+    """A folder of `SKILL.md` files that the agent may read, or for tool tasks the library from
+    `redraft synth skills`."""
 
     @field_validator("rounds")
     @classmethod

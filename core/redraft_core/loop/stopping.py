@@ -26,13 +26,15 @@ class StoppingRule(Settings):
     patience: PositiveInt | None = None
     """Stop a case after this many rounds in a row without a gain in its feedback."""
     min_gain: NonNegativeFloat | None = None
-    """A gain must be more than this, in the feedback's units. Alone, it means --patience 1."""
+    """For `--patience`, a gain counts only if it is larger than this, in the feedback's units.
+    Given alone, it implies `--patience 1`."""
     max_tokens: PositiveInt | None = None
-    """Begin no round once a case has used this many tokens. For a reply: --max-output-tokens."""
+    """Start no new round once a case has used this many tokens. To limit one reply, use
+    `--max-output-tokens`."""
     max_cost: PositiveFloat | None = None
-    """Begin no round once a case has cost this much."""
+    """Start no new round once a case has cost this much."""
     max_time: Annotated[PositiveFloat | None, BeforeValidator(_duration)] = None
-    """Begin no round once a case has taken this long, such as 90s, 30m or 2h."""
+    """Start no new round once a case has taken this long, such as `90s`, `30m` or `2h`."""
 
     @property
     def stopping(self) -> dict[str, float]:

@@ -48,41 +48,44 @@ def _plain_address(url: str) -> str:
 
 class Sampling(Settings):
     temperature: Annotated[float, Field(ge=0)] | None = None
-    """Sampling temperature. Unset, the endpoint chooses."""
+    """The sampling temperature. If it is unset, the endpoint chooses."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Nucleus sampling threshold."""
+    """The threshold of nucleus sampling. If it is unset, the endpoint chooses."""
 
 
 class TokenPrices(Settings):
     input_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
-    """The price of a million input tokens."""
+    """The price of a million input tokens, in any one currency."""
     cached_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
-    """The price of a million cached input tokens. Unset, the input price."""
+    """The price of a million cached input tokens. Default: the input price."""
     output_price: Annotated[NonNegativeFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
-    """The price of a million output tokens, which include the reasoning."""
+    """The price of a million output tokens. Reasoning counts as output."""
 
 
 class Endpoint(TokenPrices, Sampling):
     """One role's model, and how to reach it."""
 
     model: str | None = None
-    """The model's name at the endpoint, or `rule-based` for the embedded teacher."""
+    """The model's name at the endpoint, or `rule-based` for a stand-in that needs no endpoint."""
     base_url: Annotated[str | None, Trait.OPERATIONAL] = None
-    """An OpenAI-compatible address, such as http://127.0.0.1:8000/v1. Several are replicas."""
+    """The endpoint's OpenAI-compatible address, such as `http://127.0.0.1:8000/v1`. Give several to
+    spread the calls over copies of one model."""
     api: Literal["chat", "responses"] = "chat"
-    """OpenAI's chat completions, or its Responses API."""
+    """`chat` uses OpenAI's chat completions, and `responses` its Responses API."""
     tool_format: Annotated[Literal["text"] | None, Trait.ADDED] = None
-    """`text` writes tools, calls and results into the messages, if the template loses them."""
+    """`text` writes the tools, their calls and their results into the messages as text. Use it if
+    the model's chat template cannot hold them."""
     api_key_env: Annotated[str | None, AfterValidator(key_variable), Trait.OPERATIONAL] = None
-    """The name of the environment variable that holds the key."""
+    """The name of the environment variable that holds the endpoint's key."""
     max_output_tokens: PositiveInt | None = None
-    """Longest reply, sent as `max_tokens` to chat completions."""
+    """The most tokens in one reply. Chat completions get it as `max_tokens`."""
     extra_body: Any = None
-    """Further request fields as a JSON object, such as {"top_k": 20}."""
+    """More fields for each request, as a JSON object such as `{"top_k": 20}`."""
     timeout: Annotated[PositiveFloat, Trait.OPERATIONAL] = 1800
-    """Seconds to wait for one reply."""
+    """How many seconds to wait for one reply."""
     retries: Annotated[int, Field(ge=0), Trait.OPERATIONAL] = 12
-    """How often a request is repeated after a passing fault. 12 times take six minutes."""
+    """How often to repeat a request after a temporary error, such as a rate limit. 12 retries take
+    six minutes."""
 
     @model_validator(mode="before")
     @classmethod
@@ -139,9 +142,11 @@ class Servable(Settings):
 
     # The run records the weights' checksum and how they were served, so the folder may move.
     checkpoint: Annotated[str | None, Trait.ADDED, ComparedAs(bool)] = None
-    """A checkpoint, GGUF file or Hugging Face model, which is served while the role needs it."""
+    """A checkpoint folder, GGUF file or Hugging Face model, which Redraft serves while it is
+    needed. It takes the place of an endpoint."""
     serve: Annotated[dict[str, Any] | None, Trait.OPERATIONAL] = None
-    """How that is served, with the keys of `redraft serve`, such as serve.server_gpu_ids."""
+    """How to serve that checkpoint. Add a flag of `redraft serve` after a dot, as in
+    `serve.server-gpu-ids`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -180,7 +185,7 @@ class ModelSettings(Endpoint):
     """The agent's endpoint, and the other roles."""
 
     roles: Annotated[dict[str, Role], Trait.JUDGING] = Field(default_factory=dict)
-    """Models for other roles that a task asks for. A role without one uses the agent's."""
+    """The models of roles other than the agent, such as the judge."""
 
     @field_validator("roles")
     @classmethod

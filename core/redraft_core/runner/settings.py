@@ -21,11 +21,13 @@ class RunnerSettings(Settings):
     seeds: Annotated[Count, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = 1
     """How many independent attempts each task gets."""
     concurrency: Annotated[PositiveInt, Trait.OPERATIONAL] = 8
-    """How many cases run at once, or with one task, how many of their branches."""
+    """How many cases (attempts at a task) run at once. With one task, it is how many of its
+    branches do."""
     spending_cap: Annotated[PositiveFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
-    """Stop when this command's runs have cost this much, over all resumes."""
+    """Stop when the command has cost this much, counting earlier resumes. It needs `--input-price`
+    and `--output-price`."""
     ray: Annotated[str | None, Trait.OPERATIONAL] = None
-    """A running Ray cluster whose nodes share the cases: `auto`, or its head's HOST:PORT."""
+    """Spread the cases over a running Ray cluster. Give `auto`, or its head's `HOST:PORT`."""
 
     @field_validator("ray")
     @classmethod

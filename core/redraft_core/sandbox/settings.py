@@ -10,6 +10,7 @@ IMAGE = "redraft-ml"
 
 class SandboxSettings(Settings):
     backend: Backend = "bubblewrap"
-    """The sandbox. `none` runs model-written code unconfined, with your rights."""
+    """The sandbox for code that a model wrote: `bubblewrap`, `docker` or `apptainer`. With `none`,
+    the code runs unconfined, with your rights."""
     image: str = IMAGE
-    """The image for Docker or Apptainer."""
+    """The container image, if the sandbox is Docker or Apptainer."""

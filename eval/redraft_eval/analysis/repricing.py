@@ -15,7 +15,7 @@ from redraft_tasks.settings import RunSettings
 
 class NewPrices(OtherPrices, TokenPrices):
     roles: dict[str, TokenPrices] = Field(default_factory=dict)
-    """Prices for other roles, such as --roles.judge.input-price."""
+    """The prices of other roles, as in `--roles.judge.input-price`."""
 
     def check_roles(self, runs: Sequence[Manifest]) -> None:
         known = {REVIEWER, SUMMARISER, *(role for run in runs for role in run.settings["roles"])}

@@ -44,22 +44,28 @@ _Line = Annotated[str, AfterValidator(_one_line)]
 
 class JobSettings(Settings):
     partition: _Line | None = None
+    """The partition to submit to. Default: Slurm's."""
     account: _Line | None = None
+    """The account to charge. Default: Slurm's."""
     qos: _Line | None = None
+    """The quality of service to ask for. Default: Slurm's."""
     hours: Annotated[float, Field(gt=0, le=MOST_HOURS)] = 24
-    """The time limit, at which a job saves and is queued again."""
+    """A job's time limit in hours. At the limit, the job saves its work and is queued again."""
     save_minutes: PositiveFloat = 20
-    """How long before the limit it is told to stop."""
+    """How many minutes before the limit a job is told to save and stop."""
     requeues: NonNegativeInt = 60
-    """How often one job may reach its limit."""
+    """How often one job may reach its limit and be queued again."""
     nodes: PositiveInt = 1
+    """The nodes for the stages `train` and `orpo`. Other stages take one."""
     gpus: NonNegativeInt = 0
-    """On each node."""
+    """The GPUs on each node, for the stages `checks`, `train`, `improve`, `orpo` and `eval`."""
     cpus: PositiveInt | None = None
-    """On each node. Unset, the job takes its nodes whole."""
+    """The cores on each node. Default: the whole node."""
     memory_gib: PositiveInt | None = None
+    """The memory on each node, in GiB. Default: all of it, unless you set `cpus`."""
     options: dict[str, StrictBool | _Line] = Field(default_factory=dict)
-    """Further options of sbatch, such as {constraint: h100}. Only true and false are switches."""
+    """More options of `sbatch`, such as `{constraint: h100}`. Give `true` for an option that takes
+    no value."""
     setup: Annotated[
         tuple[str, ...], BeforeValidator(lambda lines: [lines] if isinstance(lines, str) else lines)
     ] = ()
@@ -92,7 +98,7 @@ class SlurmSettings(JobSettings):
     """`gpus` is for the stages that need them, and `nodes` for the trainings."""
 
     stages: dict[Stage, dict[str, Any]] = Field(default_factory=dict)
-    """What differs for one stage."""
+    """Any of these keys for a single stage, as in `dataset: {partition: cpu}`."""
 
     @model_validator(mode="after")
     def _stages_are_valid(self) -> Self:

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from redraft.commands.flags import arex as arex_flags
-from redraft.commands.flags.common import AsFlags
 from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
@@ -39,12 +38,9 @@ from redraft_tasks.tracks import family_of_track
 
 Tracks = Annotated[
     str,
-    Parameter(
-        help="Tracks from `redraft list`, or folders that each hold a task or tasks. Most "
-        "have other defaults than those below: see --dry-run."
-    ),
+    Parameter(help="Benchmarks from `redraft list`, or folders that hold tasks."),
 ]
-Roles = Annotated[arex_flags.RoleFlags | None, AsFlags]
+Roles = Annotated[arex_flags.RoleFlags | None, Parameter(name="*", group="Judge and summariser")]
 
 
 def evaluate(
@@ -54,8 +50,8 @@ def evaluate(
         Parameter(
             consume_multiple=True,
             show_default=False,
-            help="Checkpoints, adapters or Hugging Face models, in place of an endpoint. Each is "
-            "served in turn, evaluated and stopped.",
+            help="Checkpoint folders, adapters or Hugging Face models, in place of an endpoint. "
+            "Redraft serves and evaluates each in turn.",
         ),
     ] = (),
     flags: RunFlags = None,
@@ -90,7 +86,10 @@ def rollouts(
     role_flags: Roles = None,
     serve: ServeFlags = None,
     teachers: Annotated[
-        Path | None, Parameter(help="A YAML file of several endpoints or checkpoints, by name.")
+        Path | None,
+        Parameter(
+            help="A YAML file that names several teachers, each an endpoint or a checkpoint."
+        ),
     ] = None,
     config: Config = None,
     save_path: SavePath = None,

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.run import FOR_MANY_QUESTIONS, AskFlags, Config
+from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import values_of
-from redraft.settings.tracks import track_settings
+from redraft.settings.tracks import FOR_MANY_QUESTIONS, track_settings
 from redraft.solve.asking import best_answer, research
 from redraft.solve.cost import cost_of
 from redraft.wiring.teachers import overrides
@@ -43,7 +43,7 @@ def ask(
     /,
     *,
     checkpoint: Checkpoint = None,
-    flags: AskFlags = None,
+    flags: RunFlags = None,
     serve: ServeFlags = None,
     config: Config = None,
     save_path: SavePath = None,

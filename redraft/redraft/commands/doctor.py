@@ -11,6 +11,7 @@ import msgspec
 from cyclopts import Parameter
 
 from redraft.commands.flags.common import AsFlags, Assignments, BackendFlag, Image, only_given
+from redraft.commands.flags.run import ByTopic
 from redraft.commands.output import RUNS, DryRun, Json, print_json, print_result
 from redraft.commands.train.presets import training_settings
 from redraft.settings.environment import resolve, values_of
@@ -59,24 +60,33 @@ _GPU_FLAG = Parameter(group="With --gpu")
 
 def doctor(
     *,
-    flags: Annotated[Endpoint | None, AsFlags] = None,
+    flags: Annotated[Endpoint | None, ByTopic] = None,
     backend: BackendFlag = None,
     image: Image = None,
     gpu: Annotated[
-        bool, Parameter(help="Instead, check this node for a training on GPUs.", show_default=False)
+        bool,
+        Parameter(
+            help="Check this node for a training on GPUs, in place of the usual checks.",
+            show_default=False,
+        ),
     ] = False,
     preset: Annotated[
-        str | None, _GPU_FLAG, Parameter(help=f"The training to check for. Default: {_PRESET}.")
+        str | None, _GPU_FLAG, Parameter(help=f"With `--gpu`, the training. Default: `{_PRESET}`.")
     ] = None,
     overrides: Annotated[Assignments, _GPU_FLAG] = (),
     save_path: Annotated[
-        Path | None, _GPU_FLAG, Parameter(help=f"Where it will be saved. Default: {RUNS}.")
+        Path | None,
+        _GPU_FLAG,
+        Parameter(help=f"Where the training will be saved. Default: `{RUNS}`."),
     ] = None,
     ranks: Annotated[Ranks, AsFlags, _GPU_FLAG] = ONE_NODE,
     time_limit: Annotated[
         int | None,
         _GPU_FLAG,
-        Parameter(help="Seconds for each check. Default: 120, or 600 where it compiles."),
+        Parameter(
+            help="How many seconds each check may take. Default: 120, or 600 for a check that "
+            "compiles."
+        ),
     ] = None,
     dry_run: DryRun = False,
     json: Json = False,

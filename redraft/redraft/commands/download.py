@@ -30,20 +30,42 @@ Supplies = dict[Path, RunSettings]
 
 
 def download(
-    *names: Annotated[str, Parameter(help="Tracks or collections. Default: the research tracks.")],
+    *names: Annotated[
+        str,
+        Parameter(
+            help="Tracks or collections from `redraft list`. Default: the four research benchmarks."
+        ),
+    ],
     recipe: Annotated[
-        str | None, Parameter(help="All that this recipe needs on nodes without a network.")
+        str | None, Parameter(help="Fetch all that this recipe needs, for nodes without a network.")
     ] = None,
     overrides: Assignments = (),
-    every: Annotated[bool, Parameter(name="--all", help="Those four, and frontier-cs.")] = False,
-    only_list: Annotated[bool, Parameter(name="--list", help="Show what is here.")] = False,
-    data_root: Annotated[Path | None, Parameter(help="Where tracks go. Default: data.")] = None,
-    tasks: Annotated[str | None, Parameter(help="Only these competitions of mle-lite.")] = None,
-    revision: Annotated[str | None, Parameter(help="A commit or branch of the source.")] = None,
-    source: Annotated[
-        str | None, Parameter(help="A mirror: a git repository for frontier-cs, else a file's URL.")
+    every: Annotated[
+        bool, Parameter(name="--all", help="Fetch the four research benchmarks and `frontier-cs`.")
+    ] = False,
+    only_list: Annotated[
+        bool, Parameter(name="--list", help="Show which tracks you have, and fetch nothing.")
+    ] = False,
+    data_root: Annotated[
+        Path | None, Parameter(help="The folder to download to. Default: `data`.")
     ] = None,
-    force: Annotated[bool, Parameter(help="Fetch a research benchmark or weights again.")] = False,
+    tasks: Annotated[
+        str | None,
+        Parameter(help="Fetch only these competitions of `mle-lite`, separated by commas."),
+    ] = None,
+    revision: Annotated[
+        str | None, Parameter(help="The commit or branch of the source to fetch.")
+    ] = None,
+    source: Annotated[
+        str | None,
+        Parameter(
+            help="A mirror to fetch from: a git repository for `frontier-cs`, and otherwise a "
+            "file's URL."
+        ),
+    ] = None,
+    force: Annotated[
+        bool, Parameter(help="Fetch a research benchmark or a model's weights again.")
+    ] = False,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:

@@ -20,24 +20,38 @@ def export_run(
     *,
     format: Annotated[
         Literal["atif", Trainer],
-        Parameter(help="For runs, the Agent Trajectory Interchange Format. Else, the trainer."),
+        Parameter(
+            help="`atif`, the Agent Trajectory Interchange Format, for runs. For a dataset, the "
+            "trainer that will read it."
+        ),
     ] = "atif",
     split_turns: Annotated[
         bool,
         Parameter(
-            help="Give each turn with loss a row, for a base that drops earlier reasoning.",
+            help="Give each trained turn a row of its own. Use it if the base model's chat "
+            "template drops the reasoning of earlier turns.",
             show_default=False,
         ),
     ] = False,
     tokens_for: Annotated[
         str | None,
-        Parameter(help="Write the tokens that `train sft` makes with this preset or YAML file."),
+        Parameter(
+            help="Write token ids in place of text, exactly as `redraft train sft` makes them with "
+            "this preset or YAML file."
+        ),
     ] = None,
     include_private: Annotated[
-        bool, Parameter(help="Export questions that may not be published.", show_default=False)
+        bool,
+        Parameter(
+            help="Also export benchmark questions that may not be published.", show_default=False
+        ),
     ] = False,
     save_path: Annotated[
-        Path | None, Parameter(help="The folder for the files. Default: RUN/atif, DATASET-FORMAT.")
+        Path | None,
+        Parameter(
+            help="The folder for the files. Default: `SOURCE/atif` for runs, and `SOURCE-FORMAT` "
+            "for a dataset."
+        ),
     ] = None,
     json: Json = False,
 ) -> None:

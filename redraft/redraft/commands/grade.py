@@ -24,12 +24,22 @@ from redraft_tasks.settings import RunSettings
 
 def grade(
     task: Annotated[Path, Parameter(help="The folder of one task, problem or competition.")],
-    candidate: Annotated[Path, Parameter(help="C++ source, a script, predictions or tool calls.")],
+    candidate: Annotated[
+        Path,
+        Parameter(
+            help="The solution: C++ source, a script, a file of predictions, or tool calls in JSON."
+        ),
+    ],
     /,
     *,
     backend: BackendFlag = None,
     image: Image = None,
-    mcp: Annotated[Path | None, Parameter(help="The file of the task's MCP server.")] = None,
+    mcp: Annotated[
+        Path | None,
+        Parameter(
+            help="For a tool task on your MCP server: the YAML file that describes the server."
+        ),
+    ] = None,
     json: Json = False,
 ) -> int:
     settings = resolve(RunSettings, only_given(backend=backend, image=image, mcp=mcp))

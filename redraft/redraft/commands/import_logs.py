@@ -15,7 +15,10 @@ def import_logs(
     *,
     format: Annotated[
         Literal["atif", "algotune"],
-        Parameter(help="The Agent Trajectory Interchange Format, or AlgoTune's pages."),
+        Parameter(
+            help="`atif` reads the Agent Trajectory Interchange Format, and `algotune` reads the "
+            "pages of AlgoTune's published runs."
+        ),
     ] = "atif",
     save_path: Annotated[
         Path | None, Parameter(help="A new folder for the runs. Default: runs/TIMESTAMP.")

@@ -17,12 +17,10 @@ from redraft_core.base.files import LOCK, checksum, claim, write_whole
 RUNS = Path("runs")
 
 SavePath = Annotated[
-    Path | None, Parameter(help="Where the output goes, and is resumed. Default: runs/TIMESTAMP.")
+    Path | None, Parameter(help="The folder to write to, or to resume. Default: `runs/TIMESTAMP`.")
 ]
 Json = Annotated[bool, Parameter(help="Print the result as JSON.", show_default=False)]
-DryRun = Annotated[
-    bool, Parameter(help="Print the resolved settings and contact nothing.", show_default=False)
-]
+DryRun = Annotated[bool, Parameter(help="Print the settings, and run nothing.", show_default=False)]
 
 
 def print_json(value: object) -> None:

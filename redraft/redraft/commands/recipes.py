@@ -45,25 +45,25 @@ def run(
     pilot: Annotated[
         bool,
         Parameter(
-            help="Run a small sample of each stage, in pilot/, and project the full run's tokens, "
-            "money and hours.",
+            help="Run a small sample of each stage, and project the full run's tokens, money and "
+            "hours.",
             show_default=False,
         ),
     ] = False,
     until: Annotated[
         Stage | None,
         Parameter(
-            help="Stop after this stage. Those up to `dataset` need no GPU, and `checks` tries out "
-            "all that the later ones need."
+            help="Stop after this stage. `checks` only tries out what the other stages need. Up to "
+            "`dataset`, only a teacher that Redraft serves needs a GPU."
         ),
     ] = None,
     stage: Annotated[
-        Stage | None, Parameter(help="Run only this stage. Those before it must be done.")
+        Stage | None, Parameter(help="Run only this stage. The stages before it must be done.")
     ] = None,
     slurm: Annotated[
         bool,
         Parameter(
-            help="Submit the stages as Slurm jobs, by the recipe's `slurm` section.",
+            help="Submit the stages as Slurm jobs, as the recipe's `slurm` section says.",
             show_default=False,
         ),
     ] = False,

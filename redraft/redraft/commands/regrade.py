@@ -10,11 +10,10 @@ from pydantic import Field, PositiveFloat
 
 from redraft.commands.flags import arex as arex_flags
 from redraft.commands.flags.common import AsFlags
-from redraft.commands.flags.serving import serving_from
+from redraft.commands.flags.serving import ServeFlags, serving_from
 from redraft.commands.output import DryRun, Json, print_json
 from redraft.commands.report import show_report
 from redraft.wiring import arex
-from redraft.wiring.own_server import OwnServeSettings
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
 from redraft_core.base.errors import Failure, UsageError, suggest
 from redraft_core.chat.roles import JUDGE, ROLES
@@ -36,7 +35,8 @@ class SpendingFlags(TokenPrices):
     roles: dict[str, TokenPrices] = Field(default_factory=dict)
     """Prices of other roles, such as --roles.judge.input-price. Unset, the run's own."""
     spending_cap: PositiveFloat | None = None
-    """Replaces the run's cap, toward which its earlier calls and the new verdicts count."""
+    """A new spending cap for the run. Its earlier calls and the new verdicts all count toward
+    it."""
 
 
 def regrade(
@@ -45,10 +45,13 @@ def regrade(
     *,
     flags: Annotated[arex_flags.JudgeFlags | None, AsFlags] = None,
     judge_prompt_file: Annotated[
-        Path | None, Parameter(help="Replaces the judge's prompt.")
+        Path | None, Parameter(help="A file whose text replaces the judge's prompt.")
     ] = None,
-    data_path: Annotated[Path | None, Parameter(help="The data, if it has moved.")] = None,
-    serve: Annotated[OwnServeSettings | None, Parameter(group="With --judge-checkpoint")] = None,
+    data_path: Annotated[
+        Path | None,
+        Parameter(help="The track's data, if it has moved or its answers were corrected."),
+    ] = None,
+    serve: ServeFlags = None,
     spending: Annotated[SpendingFlags | None, AsFlags] = None,
     dry_run: DryRun = False,
     json: Json = False,

@@ -20,11 +20,14 @@ from redraft_eval.analysis.rules import MAX_LOSS
 
 class ReportFlags(NewPrices):
     max_loss: NonNegativeFloat = MAX_LOSS
-    """The points that a stopping rule may lose."""
+    """The report suggests a rule for stopping cases early. This is the most points of score that
+    the rule may lose."""
     advise_rounds: PositiveInt | None = None
-    """The budget to advise a width for, from a `parallel` run. Default: its longest chain."""
+    """For a run with `--strategy parallel`: advise how many chains to use at this budget. Default:
+    the length of the run's longest chain."""
     transcripts: Literal["public", "all", "none"] = "public"
-    """`all` adds those with decrypted benchmark questions, which may not be published."""
+    """Which trajectories the page shows. `public` leaves out those with benchmark questions that
+    may not be published, `all` includes them, and `none` shows none."""
     wandb_project: Project | None = None
     """Also send the figures to this Weights & Biases project."""
 
@@ -36,7 +39,7 @@ def report(
     flags: Annotated[ReportFlags | None, AsFlags] = None,
     save_path: Annotated[
         Path | None,
-        Parameter(help="The folder for the page, plots and sheets. Default: the first."),
+        Parameter(help="The folder for the page, plots and sheets. Default: the first of RUNS."),
     ] = None,
     json: Json = False,
 ) -> None:

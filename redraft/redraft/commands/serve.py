@@ -25,18 +25,19 @@ from redraft_train.base_models import RANDOM_MODEL
 def serve(
     checkpoint: Annotated[
         str,
-        Parameter(help="A checkpoint's folder, an adapter's, a GGUF file or a Hugging Face model."),
+        Parameter(help="A checkpoint or adapter folder, a GGUF file, or a Hugging Face model."),
     ],
     /,
     *,
     name: Annotated[
-        str | None, Parameter(help="The model's name in requests. Default: its folder's.")
+        str | None,
+        Parameter(help="The name that requests give the model. Default: its folder's name."),
     ] = None,
     base_model: Annotated[
-        str | None, Parameter(help="An adapter's base, if it is not where the adapter says.")
+        str | None, Parameter(help="An adapter's base model, if it is not where the adapter says.")
     ] = None,
     flags: Annotated[ServeSettings | None, AsFlags] = None,
-    log: Annotated[Path | None, Parameter(help="A file for the server's own output.")] = None,
+    log: Annotated[Path | None, Parameter(help="A file to add the server's own output to.")] = None,
     dry_run: DryRun = False,
     json: Json = False,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.run import CodingRunFlags, Config
+from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
 from redraft.commands.output import RUNS, DryRun, Json, output_folder, print_json, print_result
 from redraft.settings.environment import values_of
@@ -33,14 +33,14 @@ def solve(
     *,
     what: Annotated[ProblemFlags | None, Parameter(name="*", group="The problem")] = None,
     checkpoint: Checkpoint = None,
-    flags: CodingRunFlags = None,
+    flags: RunFlags = None,
     serve: ServeFlags = None,
     config: Config = None,
     save_path: Annotated[
         Path | None,
         Parameter(
-            help="Where the output goes, and is resumed. Default: runs/TIMESTAMP, or from within "
-            "the folder, ~/.local/share/redraft/runs/TIMESTAMP."
+            help="The folder to write to, or to resume. Default: `runs/TIMESTAMP`, or from within "
+            "your folder, `~/.local/share/redraft/runs/TIMESTAMP`."
         ),
     ] = None,
     dry_run: DryRun = False,

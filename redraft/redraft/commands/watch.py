@@ -20,18 +20,18 @@ def watch(
     /,
     *,
     once: Annotated[
-        bool, Parameter(help="Show it as it is now, and end.", show_default=False)
+        bool, Parameter(help="Show the run as it is now, and exit.", show_default=False)
     ] = False,
     follow: Annotated[
         bool,
         Parameter(
-            help="Go on until Ctrl-C, also if the folder is not there yet or the run has stopped, "
-            "as for a job in a queue.",
+            help="Keep watching until Ctrl-C, even if the run has stopped or its folder is not "
+            "there yet, as with a job in a queue.",
             show_default=False,
         ),
     ] = False,
     json: Annotated[
-        bool, Parameter(help="Print it as it is now, as JSON, and end.", show_default=False)
+        bool, Parameter(help="Print the run's present state as JSON, and exit.", show_default=False)
     ] = False,
 ) -> None:
     if follow and (once or json):

@@ -54,6 +54,8 @@ class RecipeRollouts(OwnServer, RunSettings):
 
 class RecipeEval(RunSettings):
     controls: Annotated[tuple[Control, ...], Commas] = ("restart", "blind")
+    """The controls to run for the trained model: `restart`, `blind` or both. `[]` runs none. A
+    strategy that steers by feedback gets no `blind`."""
 
     @property
     def fitting_controls(self) -> tuple[Control, ...]:
@@ -75,59 +77,79 @@ def _defining_by_track(tracks: dict[str, Any]) -> dict[str, Any]:
 
 class RecipeResft(ResftSettings):
     policy: str = ""
-    """The teacher whose failures are redone, if there are several."""
+    """The name of the teacher whose failures are redone, if there are several."""
 
 
 class RecipeOrpo(OrpoSettings):
     base_model: str = ""
-    """Is replaced by the checkpoint from `train`."""
+    """The checkpoint from the stage `train` replaces it."""
 
 
 class PilotSettings(Settings):
     train_tasks: Annotated[int, Field(ge=2)] = 8
-    """How many training tasks of each kind, level and folder a pilot takes."""
+    """How many training tasks `--pilot` takes of each kind, level and folder."""
     eval_tasks: Annotated[int, Field(ge=2)] = 4
-    """How many tasks of each track it takes."""
+    """How many tasks `--pilot` takes of each track."""
 
 
 class Recipe(Settings):
     backend: Backend = RunSettings.model_fields["backend"].default
+    """The sandbox of all stages: `bubblewrap`, `docker` or `apptainer`. With `none`, code that a
+    model wrote runs unconfined, with your rights."""
     train_tasks: TaskSource
+    """The tasks on which the teacher makes training data."""
     eval_tasks: TaskSource | None = None
+    """The held-out tasks on which the base and the trained model are compared."""
     rollouts: RecipeRollouts = RecipeRollouts()
+    """How the teacher works on the training tasks, and which model it is. A recipe that names no
+    model gets the rule-based stand-in, unless it has `tracks`."""
     teachers: Teachers = Field(default_factory=dict)
+    """Several teachers by name, each an endpoint or a checkpoint."""
     max_lost_share: LostShare = MOST_LOST
-    """The share that may fail twice and be left out of the dataset. One always may."""
+    """The share of rollouts that may fail twice and be left out of the dataset. One always may.
+    With more, the recipe stops."""
     mining: SkillSettings | None = None
-    """Mine skills from the rollouts, for which the teachers are the pool."""
+    """Add this section to mine skills from the teachers' rollouts on tool tasks."""
     resft: RecipeResft | None = None
-    """Make the dataset from one teacher's successes and recoveries."""
+    """Add this section to make the dataset from one teacher's successes and from its failures,
+    redone with the mined skills."""
     dataset: DatasetSettings = DatasetSettings()
+    """Which trajectories and turns become training data."""
     train: SftSettings | None = None
-    """Without it, `eval_tasks` and `tracks`, the recipe ends with the dataset."""
+    """The fine-tuning. A recipe without `train`, `eval_tasks` and `tracks` ends with the
+    dataset."""
     orpo: RecipeOrpo | None = None
-    """Reinforce the fine-tuned model on the training tasks."""
+    """Add this section to train the fine-tuned model further on the training tasks, by
+    reinforcement learning."""
     serve: OwnServeSettings = OwnServeSettings()
+    """How the base and the trained model are served for the evaluation."""
     eval: RecipeEval = RecipeEval()
+    """How those models are evaluated."""
     tracks: Annotated[dict[str, dict[str, Any]], ComparedAs(_defining_by_track)] = Field(
         default_factory=dict
     )
-    """Tracks to evaluate on, with what differs from `eval` and `serve`. `false` leaves one out."""
+    """Benchmarks or folders of tasks to evaluate on, each with the keys in which it differs from
+    `eval`, as in `gaia: {seeds: 2}`. `gaia: false` leaves out an inherited track."""
     pilot: PilotSettings = PilotSettings()
+    """The size of the sample that `--pilot` runs."""
     slurm: SlurmSettings = SlurmSettings()
-    """What `--slurm` asks for."""
+    """What the jobs of `--slurm` ask for."""
     expected_minutes: Annotated[dict[Stage, PositiveInt], Trait.OPERATIONAL] = Field(
         default_factory=dict
     )
-    """What each stage took on two CPU cores. A recipe that extends this one does not inherit it."""
+    """The minutes that each stage took on two CPU cores, which a run prints at its start. A recipe
+    that extends this one does not inherit them."""
     iterations: Annotated[NonNegativeInt, Trait.ADDED] = 0
-    """How often, at most, the student rolls out and the base is trained again."""
+    """The most iterations of self-improvement. In each, the student makes more training data, and
+    the base model is trained again."""
     iterations_without_gain: Annotated[PositiveInt, Trait.ADDED] = 1
-    """After so many in a row, the others are left out."""
+    """Stop self-improvement after this many iterations in a row without a gain."""
     stopping_tasks: Annotated[TaskSource | None, Trait.ADDED] = None
-    """The tasks on which an iteration must gain. Unset, those of the validation sources."""
+    """The tasks on which an iteration must gain. Default: the tasks of the dataset's validation
+    sources, or for tool tasks the `selection` split."""
     student: Annotated[dict[str, Any], Trait.ADDED] = Field(default_factory=dict)
-    """What differs from `rollouts` in the student's own. It samples as in `eval`."""
+    """The keys in which the student's own rollouts differ from `rollouts`. Its sampling is that of
+    `eval`."""
 
     @model_validator(mode="before")
     @classmethod

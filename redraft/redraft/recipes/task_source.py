@@ -18,15 +18,18 @@ from redraft_tasks.registry import family_named
 
 class TaskSource(TaskSettings):
     path: Path | None = None
-    """A folder of your own tasks, in place of the built-in ones."""
+    """A folder of your own tasks, in place of the built-in ones. They are used as they are, without
+    admission."""
     also: Annotated[tuple[Path, ...], Commas] = ()
-    """Folders of your own tasks, beside the others."""
+    """Folders of your own tasks, to use beside the others."""
     collections: Annotated[CollectionNames | None, Trait.ADDED] = None
-    """Public collections. With them, there are only the built-in tasks that are named."""
+    """Public collections to make tasks from. Built-in tasks are then made only if you name them."""
     share: Annotated[Annotated[float, Field(gt=0, le=1)] | None, Trait.ADDED] = None
-    """Of the collections' sources, which training then leaves out. Default: 0.1."""
+    """The share of the collections' sources that this set takes, and that training then leaves out.
+    `train_tasks` takes no share. Default: 0.1."""
     envscaler: Annotated[Path | None, Trait.ADDED] = None
-    """EnvScaler's data folder. With it, there are only the built-in tasks that are named."""
+    """The folder of EnvScaler's data, to make tool tasks from. Built-in tasks are then made only if
+    you name them."""
 
     @property
     def collected(self) -> tuple[str, ...]:

@@ -21,6 +21,8 @@ from redraft_tasks.tracks import by_kind, family_of_track, takes_noise
 
 Plan = dict[str, RunSettings]
 """By track."""
+FOR_MANY_QUESTIONS = "data_path", "tasks", "n", "start_index", "shuffle", "judge_prompt_file"
+"""The keys that `ask` refuses."""
 _NO_NOISE = NoiseSettings().model_dump()
 
 

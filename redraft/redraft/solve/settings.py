@@ -20,50 +20,56 @@ TABLE_FLAGS = {
 
 class ProblemFlags(Settings):
     run: str | None = None
-    """For a folder: the command that builds, checks and measures it."""
+    """The shell command that builds, checks and measures the folder."""
     metric: str | None = None
-    """What the command prints as `NAME: NUMBER`. For a table: accuracy, f1, auc, log_loss, rmse,
-    mae or r2."""
+    """The figure that the command prints as `NAME: NUMBER`. For a table: accuracy, f1, auc,
+    log_loss, rmse, mae or r2."""
     minimize: _Flag = False
     """A lower figure is better."""
     maximize: _Flag = False
     """A higher figure is better."""
     goal: str | None = None
-    """Anything else that the agent should know or keep to."""
+    """Anything else that the agent should know or keep to, in your words."""
     edit: _Several = ()
-    """What may change, as globs. Default: all but the measure, tests and data."""
+    """Globs of the files that may change. Default: all but the benchmark, tests and data."""
     holdout: str | None = None
     """A second command, which the agent never sees, that must confirm the gain."""
     leave_out: _Several = ()
-    """Globs of files that stay out of the sandbox, besides keys and `.env`."""
+    """Globs of files to keep from the agent. Key files and `.env` are always left out."""
     read_only: _Several = ()
-    """Files and folders from elsewhere on this machine that the command needs."""
+    """Other files and folders of this machine that the command needs to read."""
     repeats: Annotated[int, Field(ge=4, le=1000)] = 8
-    """How often the start and the winner are each measured at the end, if the figure varies."""
+    """How often your code and the winner are each measured at the end, if the figure varies."""
     apply: _Flag = False
-    """Change the folder itself, if there is a gain and its code has not changed since."""
+    """Apply the patch to your folder, if the gain is real and you have not changed the code."""
     target: str | None = None
-    """For a table: the column to predict."""
+    """The table's column to predict."""
     predict: Path | None = None
-    """For a table: a second one, whose rows are to be predicted."""
+    """A second table, whose rows are to be predicted."""
     positive: str | None = None
-    """For a table: the label whose F1 counts."""
+    """For a table with `--metric f1`: the label that counts as positive."""
     objective: Literal["classification", "regression"] | None = None
-    """For a table. By default the metric decides, or else the target's values."""
+    """For a table: the kind of prediction. Default: it follows from the metric, or else from the
+    target's values."""
     drop: Annotated[tuple[str, ...], Commas, Parameter(show_default=False)] = ()
-    """For a table: columns not to predict from, such as name,refund_date."""
+    """For a table: columns not to predict from, such as `name,refund_date`."""
     group: str | None = None
-    """For a table: a column whose rows of one value are held out together, or none."""
+    """For a table: a column, such as a patient's id, whose rows with one value are held out
+    together. `none` turns that off. Default: Redraft looks for one."""
     time: str | None = None
-    """For a table: a column by which the latest rows are held out, or rows, or none."""
+    """For a table: the column of times by which the latest rows are held out. `rows` takes the
+    file's order, and `none` turns that off. Default: Redraft looks for one."""
     max_rows: int | None = None
-    """For a table: the rounds use a sample of this many rows. The solution learns from all."""
+    """For a table: use a sample of this many rows in the rounds. The final solution learns from all
+    rows."""
     sheet: str | None = None
-    """For a workbook: the sheet, if several have the target."""
+    """For a workbook: the sheet to read, if several have the target column."""
     decimal: Literal["point", "comma"] | None = None
-    """For a table that leaves open what 1,234 means."""
+    """For a table: whether the decimal mark is a `point` or a `comma`, if a number such as 1,234
+    could be either."""
     dates: Literal["day-first", "month-first"] | None = None
-    """For a table that leaves open what 01/02/2024 means."""
+    """For a table: whether dates are `day-first` or `month-first`, if a date such as 01/02/2024
+    could be either."""
 
     def refuse_all_but(self, allowed: set[str], kind: str) -> None:
         for name in sorted(self.model_fields_set - allowed):

@@ -14,16 +14,17 @@ SHARED_BY_ROLES = {"engine", "llama_program", "vllm_program", "host", "server_ke
 
 class OwnServeSettings(ServeSettings):
     port: Annotated[Port, Trait.OPERATIONAL] = 0
-    """0 takes a free one."""
+    """The port to listen on. 0 takes a free one."""
 
 
 class OwnServer(Settings):
     """A teacher that Redraft serves itself."""
 
     checkpoint: Annotated[str | None, Trait.ADDED] = None
-    """A checkpoint, a GGUF file or a Hugging Face model, in place of an endpoint."""
+    """A checkpoint folder, GGUF file or Hugging Face model, which Redraft serves as the teacher. It
+    takes the place of an endpoint."""
     serve: Annotated[OwnServeSettings | None, Trait.ADDED] = None
-    """How a checkpoint is served."""
+    """How that checkpoint is served, with the keys of the section `serve`."""
 
     def how_served(self) -> dict[str, Any]:
         """For --dry-run."""

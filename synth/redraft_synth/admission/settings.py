@@ -10,12 +10,14 @@ from redraft_synth.settings import Points
 
 class AdmissionSettings(Settings):
     min_gap: Points = 10
-    """Points by which the reference must beat the baseline, in feedback and in grade."""
+    """Admit a task only if its reference solution beats its baseline by this many points, in the
+    feedback and in the grade."""
     max_garbage: Points = 2
-    """The most that an empty or garbage candidate may score."""
+    """Reject a task on which an empty or meaningless solution scores more than this."""
     repeats: Annotated[int, Field(ge=2, le=100)] = 3
-    """How often the reference is run."""
+    """How often the reference solution is run, to see whether its score is steady."""
     max_spread: Points = 1
-    """Points by which those runs may differ."""
+    """Reject a task if those scores differ by more than this many points."""
     max_column_score: Annotated[float, Field(gt=0)] = 98
-    """The score at which a single column is taken to give the label away. Above 100, no check."""
+    """Reject a table task if one column alone scores this much, since it gives the label away. A
+    value above 100 turns the check off."""

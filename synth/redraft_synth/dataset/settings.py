@@ -24,11 +24,11 @@ PRICE_FLAGS = "--reviewer.input-price and --reviewer.output-price"
 
 class Reviewer(Servable, TokenPrices):
     model: str | None = None
-    """A model that may overrule the rules' weights."""
+    """The reviewer's name at its endpoint."""
     base_url: Annotated[str | None, Trait.OPERATIONAL] = None
-    """Its address."""
+    """The reviewer's OpenAI-compatible address."""
     api_key_env: Annotated[str | None, Trait.OPERATIONAL] = None
-    """The variable that holds its key."""
+    """The name of the environment variable that holds the reviewer's key."""
 
     def endpoint(self) -> Role | None:
         return Role.parse(self.model_dump(), "The reviewer") if self.model else None
@@ -36,42 +36,55 @@ class Reviewer(Servable, TokenPrices):
 
 class _Thresholds(Settings):
     min_score: Points = 10
-    """The lowest final grade that is kept."""
+    """Leave out a trajectory whose final grade is below this."""
     min_share_of_best: Annotated[float, Field(ge=0, le=1)] = 0.8
-    """The lowest final grade that is kept, as a share of the best one on the same task."""
+    """Leave out a trajectory whose final grade is below this share of the best one on the same
+    task."""
     gain_margin: Points = 0.1
-    """Points by which a gain must beat the best so far, if the task's noise is less."""
+    """A round counts as a gain if its feedback beats the last gain's by more than this many points,
+    and by more than the task's noise."""
     strong_share: Annotated[float, Field(ge=0)] = 0.9
-    """A trajectory without a gain is kept if it has this share of the reference's grade."""
+    """Keep a trajectory that never gained if it has this share of the reference solution's
+    grade."""
     strong_score: Points = 50
-    """The grade that it needs on a task without a reference."""
+    """Keep a trajectory that never gained if it has this grade, on a task without a reference
+    solution."""
     max_repeats: PositiveInt = 3
-    """More repeats than this, of a candidate or a cycle of turns, are a loop."""
+    """Leave out a trajectory that repeats one solution, or one cycle of calls, more often than
+    this."""
     max_invalid_rounds: PositiveInt = 3
-    """A trajectory that ends in more invalid rounds than this never recovered."""
+    """Leave out a trajectory that never gained, and that ends in more invalid rounds than this."""
     built_on_share: Share = 0.5
-    """The share of a round's new lines that the next gain must keep, for it to carry loss."""
+    """Train on a round without a gain if the next gain keeps this share of the lines that it
+    added."""
     finish_patience: NonNegativeInt = 2
-    """Rounds without a gain after which an ending is justified."""
+    """Train on the agent's decision to finish if it follows this many rounds without a gain, or
+    comes at the top score."""
     missing_reasoning: Literal["mask", "drop", "keep"] | None = None
-    """For a turn without reasoning: no loss on its empty thinking, none at all, or all."""
+    """What to train on in a turn without reasoning: with `mask` its action alone, with `drop`
+    nothing, and with `keep` all of it. Default: `mask`, but you must choose if the teacher hid its
+    reasoning."""
 
 
 # The last base's keys come first. Stored checksums hold their order.
 class DatasetSettings(Decontamination, _Thresholds):
     validation_share: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """The share of sources held out for validation."""
+    """The share of the tasks' sources whose rows are held out for validation."""
     mix: Annotated[Pairs, Trait.LOCAL] = ()
-    """PATH=SHARE: that share of the training rows comes from a JSONL file or a research run."""
+    """Other data to mix in, as `PATH=SHARE`. That share of the training rows then comes from this
+    JSONL file of chats, or this research run."""
     reviewer: Reviewer = Reviewer()
+    """A model that reads each row, and may overrule which turns are trained on. It takes `model`,
+    `base_url`, `api_key_env` and prices, or a `checkpoint`."""
     spending_cap: Annotated[PositiveFloat | None, Trait.OPERATIONAL] = None
-    """Stop when the reviewer has cost this much, over all resumes."""
+    """Stop when the reviewer has cost this much, counting earlier resumes."""
     train_on: Annotated[TrainOn, Trait.ADDED] = "progress"
-    """The useful turns of kept trajectories, all their turns, all trajectories, or final code."""
+    """`progress` trains on the useful turns of the kept trajectories. For comparisons, `kept` takes
+    all their turns, `everything` all trajectories, and `solutions` only the final code."""
     max_rows_per_task: Annotated[PositiveInt | None, Trait.ADDED] = None
-    """The most rows from one task, of its best trajectories first."""
+    """The most rows from one task. Its best trajectories come first."""
     min_final_score: Annotated[Points | None, Trait.ADDED] = None
-    """Keep an imported trajectory without scores for its rounds if it ends at this or above."""
+    """Keep an imported trajectory that has only a final score, if that score is at least this."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

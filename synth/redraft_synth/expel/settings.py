@@ -10,10 +10,10 @@ from redraft_synth.reflex.settings import Analysis
 
 class ExperienceSettings(Analysis):
     analyzer: Role = Role()
-    """The model that writes the rules. Default: the policy."""
+    """The model that writes the rules. Default: the model that plays the tasks."""
     reflections: Annotated[int, Field(ge=0, le=100)] = 3
-    """How often a failed task is critiqued and tried again."""
+    """How often the model may reflect on a failed task and try it again."""
     max_rules: PositiveInt = 20
-    """From this many rules on, the analyzer is asked to remove some."""
+    """Once there are this many rules, the analyzer is asked to remove some."""
     successes_per_batch: PositiveInt = 8
-    """How many successes the analyzer reads at once."""
+    """How many successful episodes the analyzer reads at once."""

@@ -16,31 +16,36 @@ CorrectionKind = Literal["direct", "partial", "ambiguous", "wrong"]
 
 class Analysis(Settings):
     analyzer: Role = Role()
-    """The model that reads episodes. Default: rule-based, if every policy is."""
+    """The model that reads the episodes. It takes the keys of a teacher. Default: the rule-based
+    stand-in, if all the playing models are stand-ins too."""
 
 
 class SkillSettings(Analysis):
     pairs_per_task: PositiveInt = 3
-    """The most pairs of a success and a failure that one task gives."""
+    """The most pairs of a successful and a failed episode that the analyzer gets from one task."""
     min_tasks: PositiveInt = 5
-    """An environment with pairs from fewer tasks is not mined."""
+    """Skip an environment in which fewer tasks than this gave such a pair."""
     max_skills: PositiveInt = 5
-    """The most rules that are measured for one environment."""
+    """The most skills that are measured for one environment."""
     trial_seeds: PositiveInt = 8
-    """Episodes on each selection task, with a skill and without it."""
+    """To measure a skill, play each `selection` task this often with it, and this often without."""
     keep: Annotated[Keep | None, Trait.ADDED] = None
-    """Which skills to keep. `recurring` is the paper's way, and measures none. Default:
-    no-clear-harm on tasks made with --hold-out, and otherwise clear-gain."""
+    """Keep a skill if it clearly helps (`clear-gain`), unless it clearly harms (`no-clear-harm`),
+    or without measuring it, as the paper does (`recurring`). Default: `no-clear-harm` on tasks made
+    with `--hold-out`, and otherwise `clear-gain`."""
     allow_benchmarks: Annotated[Allowed, Trait.MAY_CHANGE, Trait.ADDED] = ()
-    """Installed tool benchmarks that tasks and skills are not checked against."""
+    """Installed tool benchmarks that tasks and skills may match, such as `bfcl`. Matches with the
+    others are left out."""
 
 
 class ResftSettings(Analysis):
     strategies: Annotated[tuple[Strategy, ...], Commas] = get_args(Strategy)
-    """Leave one out for an ablation."""
+    """The ways to redo a failure. `self-reflection` shows the model its wrong turn and a skill,
+    `skill-recovery` starts again with the skill, and `user-centric` has a user correct it."""
     attempts: Annotated[PositiveInt, Field(le=100)] = 1
-    """Tries of each strategy on each failure. All that pass are kept."""
+    """How often each strategy redoes each failure. Every attempt that passes is kept."""
     corrections: Annotated[tuple[CorrectionKind, ...], Commas, Field(min_length=1), Trait.ADDED] = (
         get_args(CorrectionKind)
     )
-    """For `user-centric`, the kinds of correction, of which each failure draws one."""
+    """The kinds of correction that the user may give under `user-centric`. Each failure draws
+    one."""

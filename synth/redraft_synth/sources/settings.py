@@ -46,24 +46,29 @@ CollectionNames = Annotated[Names, AfterValidator(_collections)]
 
 class TaskSettings(AdmissionSettings):
     tables: Annotated[Names, _among(TABLES, "table")] | None = None
-    """Built-in tables, such as iris,wine. Default: all, unless --families is given."""
+    """Built-in tables, such as `iris,wine`. Default: all, unless you name families or
+    environments."""
     families: Annotated[Names, _among(TEMPLATES, "family")] | None = None
-    """Built-in problem families, such as routing,packing. Default: all, unless --tables is."""
+    """Built-in families of C++ problems, such as `routing,packing`. Default: all, unless you name
+    tables or environments."""
     environments: Annotated[Names, _among(ENVIRONMENTS, "environment")] | None = None
-    """Built-in tool environments, such as billing,rooms. Default: none."""
+    """Built-in tool environments, such as `billing,rooms`."""
     levels: Annotated[
         Annotated[tuple[Level, ...], Commas, Field(min_length=1)] | None, Trait.ADDED
     ] = None
-    """Of the built-in tasks: easy, medium or hard. Each gets all variants. Default: hard."""
+    """How hard the built-in tasks are. Each level that you name gets all variants. Default:
+    `hard`."""
     variants: Annotated[PositiveInt, Field(le=1000)] | None = None
-    """Tasks for each source. Default: 60 for tool environments, 4 if built in, and otherwise 1."""
+    """How many tasks to make from each source. Default: 60 for a tool environment, 4 for other
+    built-in sources, and otherwise 1."""
     seed: NonNegativeInt = 0
-    """Seed for rows, splits, defects and tests."""
+    """The seed from which the tasks' rows, splits, defects and tests are drawn."""
     hold_out: Annotated[HoldOut | None, Trait.ADDED] = None
-    """Tool environments that only the evaluation gets: their names, or a share such as 0.2. The
-    others' tasks are divided among mining, selection, resft and orpo."""
+    """Tool environments to keep for evaluation alone, by name or as a share such as 0.2. The other
+    environments' tasks are divided among the splits `mining`, `selection`, `resft` and `orpo`."""
     split_shares: Annotated[SplitShares, Trait.ADDED] = ()
-    """With --hold-out, how they are divided. Default: mining=3,selection=2,resft=2,orpo=3."""
+    """With `--hold-out`, the relative sizes of those splits. Default: `mining=3`, `selection=2`,
+    `resft=2` and `orpo=3`."""
 
     def builtin_tasks(self) -> dict[str, tuple[str, int, Level]]:
         """Each task's source, variant and level. In this order, the first n span the sources."""

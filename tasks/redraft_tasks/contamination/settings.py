@@ -26,15 +26,19 @@ Allowed = Annotated[Names, AfterValidator(_known)]
 
 class Decontamination(Settings):
     max_similarity: Share = 0.35
-    """The TF-IDF cosine at which a task counts as a rewording of a benchmark item."""
+    """Leave out a task whose text is this similar to a benchmark item's, measured as the cosine of
+    their TF-IDF vectors."""
     max_overlap: Share = 0.5
-    """The weighted share of a short item's words at which it does."""
+    """Leave out a task that holds this share of a short benchmark item's words. Rare words count
+    for more."""
     data_root: Annotated[Path, Trait.OPERATIONAL] = DATA_ROOT
-    """Where `redraft download` put the tracks to check against."""
+    """The folder in which `redraft download` put the benchmarks that the data is checked
+    against."""
     benchmark_data: Annotated[Pairs, Trait.MAY_CHANGE, Trait.LOCAL] = ()
-    """TRACK=PATH, for a track's data that lies elsewhere."""
+    """Where a benchmark's data is if it is not in that folder, as `TRACK=PATH`."""
     allow_benchmarks: Allowed = ()
-    """Tracks whose runs and items may be trained on. The card records it."""
+    """Benchmarks whose runs and items may be trained on, such as `gaia,hle`. The dataset's card
+    records this."""
 
     @model_validator(mode="after")
     def _tracks_exist(self) -> Self:

@@ -29,17 +29,22 @@ def _known_faults(faults: tuple[str, ...]) -> tuple[str, ...]:
 
 class NoiseSettings(Settings):
     noise: Annotated[float, Field(ge=0, le=1)] = 0
-    """On tool tasks, `tau2` and `vitabench`, the chance that a call meets an injected fault."""
+    """The chance that Redraft makes a tool call go wrong, from 0 to 1. It applies to tool tasks,
+    `tau2` and `vitabench`."""
     faults: Annotated[tuple[str, ...], Commas, AfterValidator(_known_faults)] = ("transient",)
-    """Fault families, or the groups `transient`, `hard` and `all`. Each may end in =WEIGHT."""
+    """The kinds of fault to inject, by name or as the groups `transient`, `hard` and `all`. Each
+    may have a weight, as in `all,lost_reply=4`."""
     fault_logs: Annotated[Path | None, Trait.OPERATIONAL] = None
-    """A JSONL file of your own tools' returns, to which the transient families are fitted."""
+    """A JSONL file of what your own tools returned. The `transient` faults are then as frequent,
+    relative to each other, as in that file."""
     noise_seed: NonNegativeInt = 0
-    """Another one gives other faults and users."""
+    """The seed from which faults and simulated users are drawn."""
     user_noise: Annotated[tuple[UserKind, ...], Commas] = ()
-    """Simulated users to draw from. Rule-based, unless --roles.user has a model or checkpoint."""
+    """The kinds of simulated user that the agent may meet. Rules play the user, unless
+    `--roles.user.model` or `--roles.user.checkpoint` names a model."""
     conditions: Annotated[tuple[Condition, ...], Commas] = ()
-    """Default: in `eval`, clean and each noise on its own; otherwise all noise at once."""
+    """The conditions under which each task is played. Default: `eval` plays it clean and under each
+    noise on its own, and other commands apply all noise at once."""
 
     def chosen_conditions(self, is_evaluation: bool) -> tuple[Condition, ...]:
         tools = [] if self.noise else ["--noise"]

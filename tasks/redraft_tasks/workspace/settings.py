@@ -38,21 +38,24 @@ def _hub_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 class WorkspaceSettings(Settings):
     cpus: PositiveInt = 1
-    """Cores for a coding agent's command, if the machine has that many."""
+    """The cores for each of the agent's commands, as far as the machine has them."""
     memory_gib: PositiveFloat = 4
-    """Memory for a coding agent's command, if the machine has that much."""
+    """The memory for each of the agent's commands in GiB, as far as the machine has it."""
     disk_gib: PositiveFloat = 4
-    """The size of a coding agent's workspace."""
+    """The most that the agent's working folder may hold, in GiB."""
     command_seconds: PositiveInt = 3600
-    """The longest time-out that a coding agent may give a command."""
+    """The longest time limit that the agent may give a command, in seconds."""
     gpu_ids: Annotated[tuple[NonNegativeInt, ...], Commas, ComparedAs(bool)] = ()
-    """GPUs as nvidia-smi numbers them, such as 0,1. Each command gets one to itself."""
+    """GPUs for the agent's commands, as `nvidia-smi` numbers them, such as `0,1`. Each command gets
+    one to itself."""
     network: bool = False
-    """Let a coding agent's commands use the network. Reports say so."""
+    """Let the agent's commands use the network. Reports say so."""
     packages: Annotated[tuple[str, ...], BeforeValidator(_requirements)] = ()
-    """Python packages for its commands, such as sentencepiece==0.2, from `redraft download`."""
+    """Python packages for the agent's commands, such as `sentencepiece==0.2`. `redraft download`
+    must fetch them first."""
     pretrained: Annotated[tuple[str, ...], Commas, AfterValidator(_hub_names)] = ()
-    """Hugging Face models that its commands can load by name, from `redraft download`."""
+    """Hugging Face models that the agent's commands can load by name. `redraft download` must fetch
+    them first."""
 
 
 class CodingSettings(TrackSettings, WorkspaceSettings, BaselineSetting):

@@ -153,13 +153,6 @@ def test_settings_come_from_flags_then_the_file_then_the_defaults(endpoint):
     assert not (Path("runs").exists())
 
 
-def test_the_help_has_its_own_defaults_and_no_flag_that_it_refuses():
-    out, _ = redraft("ask", "--help", env={"COLUMNS": "300"})
-    assert "those budgets. [default: 3]" in out
-    assert "--corpus" in out
-    assert "--data-path" not in out
-
-
 @pytest.mark.parametrize(
     ("question", "flags", "cause"),
     [

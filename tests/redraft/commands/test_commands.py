@@ -39,13 +39,6 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"pydantic", "aiohttp", "numpy", "torch"}
 
 
-def test_a_runs_flags_are_shown_by_topic():
-    shown = redraft("synth", "skills", "--help")[0]
-    order = "─ The run", "--rounds", "─ The model", "--base-url", "─ Tool tasks", "--fault-logs"
-    assert sorted(order, key=shown.index) == list(order)
-    assert "--corpus" not in shown
-
-
 def test_list():
     assert json.loads(redraft("list", "--json")[0])["recipes"].keys() >= {"arex2-27b", "demo"}
 

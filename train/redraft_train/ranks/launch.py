@@ -34,13 +34,14 @@ _LOOPBACK = "127.0.0.1"
 @dataclass(frozen=True)
 class Ranks:
     gpus: int | None = None
-    """GPUs on each node, or else CPU ranks. Default: all GPUs."""
+    """How many GPUs of each node to train on, or without GPUs, how many CPU processes. Default: all
+    GPUs that can share a batch."""
     nodes: int = 1
-    """Machines, on each of which you run this command."""
+    """How many machines train together. Run the command on each of them."""
     node_rank: int = 0
-    """This machine's number, from 0."""
+    """This machine's number among them, from 0."""
     main_address: str | None = None
-    """HOST:PORT at which the other nodes reach node 0."""
+    """The `HOST:PORT` at which the other machines reach number 0."""
 
     def resolved(self, settings: TrainSettings, visible: int | None = None) -> "Ranks":
         """`visible` is the number of this machine's GPUs, if it has been counted already."""

@@ -11,31 +11,39 @@ from redraft_core.chat.roles import JUDGE
 from redraft_core.settings.base import Settings
 from redraft_core.settings.presets import merge
 
+_OF_AREX = Parameter(group="Flags of AREX-2")
+
 
 class JudgeFlags(Settings):
     judge_model: str | None = None
     """The model that judges a research track's answers."""
     judge_base_url: str | None = None
-    """The judge's address."""
+    """The judge's OpenAI-compatible address."""
     judge_api_key_env: str | None = None
-    """The variable that holds the judge's key."""
+    """The name of the environment variable that holds the judge's key."""
     judge_checkpoint: str | None = None
     """A checkpoint that Redraft serves as the judge, in place of an endpoint."""
 
 
 class RoleFlags(JudgeFlags):
     summary_model: str | None = None
-    """The model that reads pages and writes notes. Default: the agent's."""
+    """The model that reads pages for the agent, and writes notes on a long conversation. Default:
+    the agent's."""
     summary_base_url: str | None = None
-    """Its address. Default: the agent's."""
+    """The summariser's address. Default: the agent's."""
     summary_api_key_env: str | None = None
-    """The variable that holds its key."""
-    mode: Literal["refine_summary", "direct", "return"] | None = None
-    """As in AREX-2: `direct` is --rounds 1, and `refine_summary` the default."""
-    model_name: Annotated[str | None, Parameter(show=False)] = None
-    num_tasks: Annotated[int | None, Parameter(show=False)] = None
-    tokenizer_path: Annotated[str | None, Parameter(show=False)] = None
-    extra: Annotated[list[str] | None, Parameter(show=False, allow_leading_hyphen=True)] = None
+    """The name of the environment variable that holds the summariser's key."""
+    mode: Annotated[Literal["refine_summary", "direct", "return"] | None, _OF_AREX] = None
+    """`direct` is the same as `--rounds 1`, `refine_summary` changes nothing, and `return` is
+    refused."""
+    model_name: Annotated[str | None, _OF_AREX] = None
+    """The same as `--model`."""
+    num_tasks: Annotated[int | None, _OF_AREX] = None
+    """The same as `--n`."""
+    tokenizer_path: Annotated[str | None, _OF_AREX] = None
+    """Ignored, because the endpoint counts the tokens."""
+    extra: Annotated[list[str] | None, _OF_AREX, Parameter(allow_leading_hyphen=True)] = None
+    """Refused, because it passes arguments to AREX-2's own runner."""
 
 
 def from_flags(flags: JudgeFlags | None) -> dict[str, Any]:
@@ -43,7 +51,7 @@ def from_flags(flags: JudgeFlags | None) -> dict[str, Any]:
     if given.get("extra") or given.get("mode") == "return":
         raise UsageError(
             "--extra and --mode return reach into AREX-2's own runner, and have no counterpart. "
-            "See `redraft eval --help` for the settings, such as --rounds and --extra-body."
+            "See `redraft eval --help-all` for the settings, such as --rounds and --extra-body."
         )
     if "tokenizer_path" in given:
         notify("Note: no tokenizer is needed, because the endpoint counts the tokens.")

@@ -10,17 +10,31 @@ AsFlags = Parameter(name="*")
 """Makes a flag of each of a class's fields."""
 Assignments = Annotated[
     tuple[str, ...],
-    Parameter(name="--set", help="KEY=VALUE, to override one setting.", show_default=False),
+    Parameter(
+        name="--set", help="Override one setting. Repeat the flag for more.", show_default=False
+    ),
 ]
 BackendFlag = Annotated[
     Backend | None,
-    Parameter(help="The sandbox. `none` runs model-written code unconfined, with your rights."),
+    Parameter(
+        help="The sandbox for code that a model wrote. With `none`, the code runs unconfined, "
+        "with your rights. Default: `bubblewrap`."
+    ),
 ]
-Image = Annotated[str | None, Parameter(help="The image for Docker or Apptainer.")]
+Image = Annotated[
+    str | None, Parameter(help="The container image, if the sandbox is Docker or Apptainer.")
+]
 
 Preset = Annotated[str, Parameter(help="A preset's name from `redraft list`, or a YAML file.")]
-BaseModel = Annotated[str | None, Parameter(help="A Hugging Face model or a folder.")]
-MaxLength = Annotated[int | None, Parameter(help="The longest sequence, in tokens.")]
+BaseModel = Annotated[
+    str | None,
+    Parameter(
+        help="The model to start from: a Hugging Face model or a folder. Default: the preset's."
+    ),
+]
+MaxLength = Annotated[
+    int | None, Parameter(help="The most tokens in one sequence. Default: the preset's.")
+]
 
 
 def only_given(**flags: object) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from redraft_core.settings.base import Settings
 Checkpoint = Annotated[
     str | None,
     Parameter(
-        help="A checkpoint, GGUF file or Hugging Face model, in place of an endpoint. It is "
-        "served while it is needed."
+        help="A checkpoint folder, GGUF file or Hugging Face model for Redraft to serve, in "
+        "place of an endpoint."
     ),
 ]
-ServeFlags = Annotated[OwnServeSettings | None, Parameter(group="With a checkpoint")]
+ServeFlags = OwnServeSettings | None
 
 
 class _Serving(Settings):

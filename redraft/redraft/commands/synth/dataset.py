@@ -17,7 +17,9 @@ from redraft_synth.dataset.settings import DatasetSettings
 
 
 def dataset(
-    *runs: Annotated[Path, Parameter(help="Runs, or folders of runs, from `synth rollouts`.")],
+    *runs: Annotated[
+        Path, Parameter(help="Runs or folders of runs, such as those of `redraft synth rollouts`.")
+    ],
     flags: Annotated[DatasetSettings | None, AsFlags] = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from redraft.commands.flags.run import Config, ToolRunFlags
+from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
     ServeFlags,
@@ -16,7 +16,7 @@ from redraft.commands.flags.serving import (
     teacher_from,
 )
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
-from redraft.commands.synth.reflex import Lost, policy_settings, tool_track
+from redraft.commands.synth.reflex import Lost, Tasks, policy_settings, tool_track
 from redraft.recipes.recipe import MOST_LOST
 from redraft.settings.environment import resolve, values_of
 from redraft.wiring.sources import HIDDEN_LOGS, CommandWiring
@@ -30,24 +30,18 @@ from redraft_synth.expel.analyzer import with_policy_as_analyzer
 from redraft_synth.expel.gathering import ATTEMPTS, Gathered, gather_experience
 from redraft_synth.expel.settings import ExperienceSettings
 from redraft_tasks.planning import RunPlan
-from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import find_track
 
-_ABOUT_TASKS = (
-    "A folder of tool tasks, from `synth tasks`. Defaults here: --split mining, "
-    f"--noise {RunSettings.USUAL_NOISE} unless only --user-noise is given, and "
-    "--calls-per-round 40."
-)
 _STARTED = ".experience"
 
 
 def experience(
-    tasks: Annotated[Path, Parameter(help=_ABOUT_TASKS)],
+    tasks: Tasks,
     /,
     *,
     learning: Annotated[ExperienceSettings | None, Parameter(name="*", group="ExpeL")] = None,
     checkpoint: Checkpoint = None,
-    flags: ToolRunFlags = None,
+    flags: RunFlags = None,
     serve: ServeFlags = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,

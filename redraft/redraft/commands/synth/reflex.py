@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from cyclopts import Parameter
 
-from redraft.commands.flags.run import Config, ToolRunFlags
+from redraft.commands.flags.run import Config, RunFlags
 from redraft.commands.flags.serving import (
     Checkpoint,
     ServeFlags,
@@ -46,13 +46,14 @@ from redraft_tasks.settings import RunSettings
 from redraft_tasks.tracks import by_kind, family_of_track, find_track, has_split
 
 SEEDS = 4
-_ABOUT_TASKS = (
-    f"A folder of tool tasks, from `synth tasks`. Defaults here: --seeds {SEEDS}, "
-    f"--noise {RunSettings.USUAL_NOISE} unless only --user-noise is given, and "
-    "--calls-per-round 40."
-)
-Tasks = Annotated[Path, Parameter(help=_ABOUT_TASKS)]
-Lost = Annotated[LostShare, Parameter(help="The share of a run's cases that may fail twice.")]
+Tasks = Annotated[Path, Parameter(help="A folder of tool tasks, from `redraft synth tasks`.")]
+Lost = Annotated[
+    LostShare,
+    Parameter(
+        help="The share of cases that may fail twice and be left out. One always may. With "
+        "more, the command stops."
+    ),
+]
 _STARTED = ".skills"
 
 
@@ -64,12 +65,12 @@ def skills(
     teachers: Annotated[
         Path | None,
         Parameter(
-            help="A YAML file of the pool's endpoints or checkpoints. "
-            "Default: three rule-based policies."
+            help="A YAML file that names the models that play, each an endpoint or a checkpoint. "
+            "Default: `--model`, or else three rule-based stand-ins."
         ),
     ] = None,
     checkpoint: Checkpoint = None,
-    flags: ToolRunFlags = None,
+    flags: RunFlags = None,
     serve: ServeFlags = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
@@ -144,9 +145,9 @@ def resft(
     *,
     sampling: Annotated[ResftSettings | None, Parameter(name="*", group="Recoveries")] = None,
     checkpoint: Checkpoint = None,
-    flags: ToolRunFlags = None,
+    flags: RunFlags = None,
     serve: ServeFlags = None,
-    dataset: Annotated[DatasetSettings | None, Parameter(group="As in `synth dataset`")] = None,
+    dataset: DatasetSettings | None = None,
     max_lost_share: Lost = MOST_LOST,
     config: Config = None,
     save_path: SavePath = None,
@@ -223,7 +224,7 @@ def tool_track(folder: Path) -> str:
 
 def policy_settings(
     track: str,
-    flags: ToolRunFlags,
+    flags: RunFlags,
     teacher: Teacher,
     config: Path | None,
     name: str = "",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 from cyclopts import Parameter
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from redraft.commands.flags.run import ByTopic
 from redraft.commands.flags.serving import Checkpoint, ServeFlags, check_serve_flags, teacher_from
 from redraft.commands.output import DryRun, Json, SavePath, output_folder, print_json, print_result
 from redraft.settings.environment import resolve, values_of
@@ -40,41 +41,46 @@ class Sources(Settings):
     builtin: Annotated[
         list[Literal["tables", "problems", "tools"]] | None, Parameter(consume_multiple=True)
     ] = None
-    """Built-in tasks of these kinds. Alone, tables and problems. `redraft list` shows them."""
+    """Make built-in tasks: `tables`, `problems` or `tools`. Without a value, the first two."""
     from_table: Path | None = None
-    """A CSV, TSV, Parquet or xlsx file, with --target."""
+    """Make tasks of a CSV, TSV, Parquet or xlsx file."""
     from_repo: str | None = None
-    """A folder or git address of an ML repository, from which a teacher writes a task."""
+    """Have a teacher model write tasks from an ML repository, given as a folder or a git
+    address."""
     from_problems: Path | None = None
-    """ICPC packages or a CodeContests file."""
+    """Make tasks of contest problems: ICPC packages or a CodeContests file."""
     from_envscaler: Path | None = None
-    """The folder of EnvScaler's environment and scenario files, or one scenario file in it."""
+    """Make tool tasks of EnvScaler's data. Give the folder of its environment and scenario files,
+    or one scenario file in it."""
     from_mcp: Path | None = None
-    """A YAML file that describes your MCP server, and tasks for it."""
+    """Make tool tasks for your MCP server, from a YAML file that describes the server and the
+    tasks."""
     from_tool_list: Path | None = None
-    """An MCP tool list in JSON, for which a teacher writes an environment and tasks."""
+    """Have a teacher model write a tool environment and its tasks, from an MCP tool list in
+    JSON."""
     from_tasks: Path | None = None
-    """Task folders that you wrote, to be admitted and copied."""
+    """Check and copy task folders that you wrote."""
     rewrite: Annotated[bool, Parameter(show_default=False)] = False
-    """Have a teacher rewrite each judge problem into an open-ended one."""
+    """With `--from-problems`, have a teacher model rewrite each problem into an open-ended one."""
     n: PositiveInt | None = None
-    """How many judge problems, scenarios or tasks of each collection to read. Unset, all."""
+    """How many contest problems, EnvScaler scenarios or tasks of each collection to read. Default:
+    all."""
     max_tests: Annotated[int, Field(ge=2)] = 40
-    """The most tests that a judge problem keeps."""
+    """The most tests that a contest problem keeps."""
     repairs: Annotated[NonNegativeInt, Field(le=100)] = 3
-    """How often a teacher may mend a rejected task."""
+    """How often a teacher model may mend a task that was rejected."""
     from_collection: Annotated[CollectionNames | None, Trait.ADDED] = None
-    """Public collections, which are downloaded. `redraft list` shows them."""
+    """Download public collections from `redraft list`, and make tasks of them."""
     collection_path: Annotated[Path | None, Trait.ADDED] = None
     """Your own copy of the collection, such as a checkout, in place of the download."""
     data_root: Annotated[Path | None, Trait.OPERATIONAL] = None
-    """Where collections are downloaded to. Default: data."""
+    """The folder that collections are downloaded to. Default: `data`."""
     goal: Annotated[str | None, Trait.ADDED] = None
-    """With --from-repo, what the task is to be about, in your words."""
+    """With `--from-repo`, what the task should be about, in your words."""
     minimize: Annotated[bool, Parameter(show_default=False), Trait.ADDED] = False
-    """With --from-repo and --metric: a lower value is better."""
+    """With `--from-repo` and `--metric`: a lower value is better."""
     maximize: Annotated[bool, Parameter(show_default=False), Trait.ADDED] = False
-    """With --from-repo and --metric: a higher value is better."""
+    """With `--from-repo` and `--metric`: a higher value is better."""
 
     @property
     def needs_teacher(self) -> bool:
@@ -97,8 +103,8 @@ class Sources(Settings):
 
 class TableFlags(TableOptions):
     metric: Annotated[str | None, Trait.ADDED] = None
-    """accuracy, f1, auc, log_loss, rmse or mae. By default it is balanced_accuracy or r2. With
-    --from-repo, any name."""
+    """How predictions are scored: accuracy, f1, auc, log_loss, rmse or mae, or any name with
+    `--from-repo`. Default: balanced accuracy for classes, and r2 for numbers."""
 
     @model_validator(mode="after")
     def _metric_fits(self) -> Self:
@@ -107,13 +113,15 @@ class TableFlags(TableOptions):
 
 class TeacherFlags(Endpoint):
     spending_cap: PositiveFloat | None = None
-    """Stop when the teacher has cost this much, in the currency of the prices."""
+    """Stop when the teacher model has cost this much. It needs `--input-price` and
+    `--output-price`."""
     concurrency: PositiveInt = RunSettings.model_fields["concurrency"].default
-    """How many tasks are written at once."""
+    """How many tasks the teacher model writes at once."""
     backend: Backend = RunSettings.model_fields["backend"].default
-    """The sandbox, also for admission."""
+    """The sandbox for writing and checking tasks: `bubblewrap`, `docker` or `apptainer`. With
+    `none`, the code runs unconfined, with your rights."""
     image: str = IMAGE
-    """The image for Docker or Apptainer."""
+    """The container image, if the sandbox is Docker or Apptainer."""
 
 
 def _group(title: str) -> Parameter:
@@ -125,9 +133,13 @@ def tasks(
     source: Annotated[Sources | None, _group("Sources")] = None,
     flags: Annotated[TaskSettings | None, _group("Variants and admission")] = None,
     table: Annotated[TableFlags | None, _group("With --from-table")] = None,
-    teacher: Annotated[TeacherFlags | None, _group("The teacher and the sandbox")] = None,
+    teacher: Annotated[TeacherFlags | None, ByTopic] = None,
     config: Annotated[
-        Path | None, Parameter(help="A YAML file of `synth rollouts` settings, such as gpu_ids.")
+        Path | None,
+        Parameter(
+            help="A YAML file of a run's settings for the teacher and for the checks, such as "
+            "`gpu_ids: 0`."
+        ),
     ] = None,
     checkpoint: Checkpoint = None,
     serve: ServeFlags = None,

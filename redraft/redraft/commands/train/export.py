@@ -25,23 +25,39 @@ def export(
     ],
     /,
     *,
-    step: Annotated[int | None, Parameter(help="Which saved step. Default: the newest.")] = None,
+    step: Annotated[
+        int | None, Parameter(help="The saved step to export. Default: the newest.")
+    ] = None,
     adapter: Annotated[
-        bool, Parameter(help="Write the LoRA adapter alone, unmerged.", show_default=False)
+        bool,
+        Parameter(
+            help="Write only the LoRA adapter, without merging it into the base model.",
+            show_default=False,
+        ),
     ] = False,
     base_model: Annotated[
-        str | None, Parameter(help="Where the training's base is now, if it has moved.")
+        str | None, Parameter(help="Where the training's base model is now, if it has moved.")
     ] = None,
     quantize: Annotated[
-        Scheme | None, Parameter(help="Round the weights to 8 or 4 bits, and measure the loss.")
+        Scheme | None,
+        Parameter(
+            help="Quantise the weights to 8 bits (`fp8`) or 4 bits (`w4a16`), and measure what "
+            "that loses."
+        ),
     ] = None,
     dataset: Annotated[
         Path | None,
-        Parameter(help="The dataset, or file of rows, to measure on. Default: the training's."),
+        Parameter(
+            help="With `--quantize`, the dataset or file of rows to measure on. Default: the "
+            "training's."
+        ),
     ] = None,
     measure_tokens: Annotated[
         int | None,
-        Parameter(help="The most tokens to measure on. Default: 262144 with a GPU, else 32768."),
+        Parameter(
+            help="With `--quantize`, the most tokens to measure on. 0 measures nothing. Default: "
+            "262144 with a GPU, and otherwise 32768."
+        ),
     ] = None,
     save_path: SavePath = None,
     dry_run: DryRun = False,

@@ -31,17 +31,20 @@ _Size = Annotated[float, Field(ge=1, le=1_000_000)]
 
 class Machines(Settings):
     gpus: _Count | None = None
-    """GPUs on each node. Default: as many as can share a batch, of this machine's or of 8."""
+    """The GPUs on each node. Default: as many as can share a batch, out of this machine's, or else
+    out of 8."""
     nodes: _Count = 1
-    """Machines that train together."""
+    """How many machines train together."""
     gpu_memory: _Size | None = None
-    """GB of one GPU, as sold. Default: this machine's, or else 80."""
+    """The memory of one GPU in GB, as it is sold. Default: this machine's, or else 80."""
     gpu_name: str | None = None
-    """Such as A100, for the hours. Needs --gpu-memory. From 80 GB on, H100 is assumed."""
+    """The kind of GPU, such as A100, for estimating the hours. It needs `--gpu-memory`. Default:
+    H100, if the memory is 80 GB or more."""
     host_memory: _Size | None = None
-    """GiB of each node. Default: this machine's, or else 128 for each GPU."""
+    """The main memory of each node in GiB. Default: this machine's, or else 128 for each GPU."""
     mfu: Annotated[float, Field(ge=0.001, le=1)] = ASSUMED_MFU
-    """The share of the GPUs' peak speed that training reaches, as its log shows."""
+    """The share of the GPUs' peak speed that the training reaches. A real training's log shows
+    it."""
 
     @field_validator("gpu_name")
     @classmethod
@@ -77,7 +80,11 @@ def plan(
     machines: Annotated[Machines | None, AsFlags] = None,
     max_length: MaxLength = None,
     dataset: Annotated[
-        Path | None, Parameter(help="A folder with train.jsonl. It needs the base's tokenizer.")
+        Path | None,
+        Parameter(
+            help="A dataset, to plan for the lengths of its rows. This fetches the base model's "
+            "tokenizer."
+        ),
     ] = None,
     base_model: BaseModel = None,
     overrides: Assignments = (),

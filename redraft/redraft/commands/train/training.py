@@ -36,14 +36,22 @@ def sft(
     preset: Preset,
     /,
     *,
-    dataset: Annotated[Path | None, Parameter(help="A folder with train.jsonl.")] = None,
+    dataset: Annotated[
+        Path | None, Parameter(help="The dataset: a folder with `train.jsonl`.")
+    ] = None,
     base_model: BaseModel = None,
     max_length: MaxLength = None,
     overrides: Assignments = (),
     ranks: Annotated[Ranks, AsFlags] = ONE_NODE,
     save_path: SavePath = None,
     dry_run: DryRun = False,
-    row: Annotated[int, Parameter(help="The row whose loss mask --dry-run shows.")] = 1,
+    row: Annotated[
+        int,
+        Parameter(
+            help="With `--dry-run`, the dataset's row to show, with the tokens that are trained on "
+            "marked."
+        ),
+    ] = 1,
     json: Json = False,
 ) -> None:
     settings = training_settings(preset, overrides, base_model, max_length)
@@ -68,7 +76,11 @@ def orpo(
         Parameter(help="Folders of training tasks.", consume_multiple=True, show_default=False),
     ] = (),
     skills: Annotated[
-        Path | None, Parameter(help="The library to distil, from `synth skills`.")
+        Path | None,
+        Parameter(
+            help="The skill library from `redraft synth skills`. The model learns to act as if it "
+            "had read it."
+        ),
     ] = None,
     base_model: BaseModel = None,
     max_length: MaxLength = None,

@@ -13,33 +13,41 @@ FEWEST_ROWS = 40
 
 class TableOptions(Settings):
     target: str | None = None
-    """The column to predict, in any letter case."""
+    """The table's column to predict, in any letter case."""
     name: str | None = None
-    """The tasks' name and source. By default it is the file's."""
+    """The name of the tasks and of their source. Default: the file's name."""
     objective: Literal["classification", "regression"] | None = None
-    """By default, text and up to 10 whole numbers are classes, and the rest is a regression."""
+    """The kind of prediction. Default: `classification` for text or for up to 10 different whole
+    numbers, and otherwise `regression`."""
     drop: Names = ()
-    """Columns to leave out, such as name,refund_date."""
+    """Columns to leave out, such as `name,refund_date`."""
     group: str | None = None
-    """A column whose rows of one value stay in one split, or none. By default it is found."""
+    """A column, such as a patient's id, whose rows with one value stay in one split. `none` turns
+    that off. Default: Redraft looks for one."""
     time: str | None = None
-    """A column by which the training rows come first, or rows, or none. By default it is found."""
+    """A column of times, so that the training rows are the earliest. `rows` takes the file's order,
+    and `none` turns that off. Default: Redraft looks for one."""
     description: str | None = None
     """What the agent is told about the data."""
     max_rows: Annotated[int, Field(ge=FEWEST_ROWS)] | None = None
-    """Give each task a sample of this many rows. By default it has them all."""
+    """Give each task a sample of this many rows. Default: all rows."""
     defects: bool = False
-    """Inject the built-in tasks' defects, such as blanks and units."""
+    """Spoil the data as in the built-in tasks, such as with blanks and mixed units, so that the
+    agent has more to mend."""
     sheet: str | None = None
-    """The workbook's sheet, if several have the target."""
+    """The workbook's sheet to read, if several have the target column."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark, if the table leaves open what 1,234 means."""
+    """Whether the decimal mark is a `point` or a `comma`, if a number such as 1,234 could be
+    either."""
     dates: Literal["day-first", "month-first"] | None = None
-    """The order in dates, if the table leaves open what 01/02/2024 means."""
+    """Whether dates are `day-first` or `month-first`, if a date such as 01/02/2024 could be
+    either."""
     metric: Annotated[Annotated[str, AfterValidator(metric_named)] | None, Trait.ADDED] = None
-    """accuracy, f1, auc, log_loss, rmse or mae. By default it is balanced_accuracy or r2."""
+    """How predictions are scored: accuracy, f1, auc, log_loss, rmse or mae. Default: balanced
+    accuracy for classes, and r2 for numbers."""
     positive: Annotated[str | None, Trait.ADDED] = None
-    """The label whose F1 counts. Of two, by default 1, true or yes, or else the rarer one."""
+    """With `--metric f1`, the label that counts as positive. Default: of two labels, 1, true or
+    yes, or else the rarer one."""
 
     @property
     def chosen_objective(self) -> str | None:

@@ -14,7 +14,8 @@ class HarnessSettings(Settings):
     language: Annotated[Literal["chinese", "english"], Trait.ADDED] = "chinese"
     """The language of VitaBench's tasks, tools and prompts."""
     max_replies: Annotated[PositiveInt | None, Trait.ADDED] = None
-    """The agent's replies after which a case ends as 0. If any does, the score is not official."""
+    """End a case with the score 0 after this many replies by the agent. If that happens to any
+    case, the run's score is not the official one."""
 
 
 class HarnessTrackSettings(HarnessSettings, TrackSettings, NoiseSettings):

@@ -15,31 +15,37 @@ Confidence = Annotated[float, Field(ge=0, le=100)]
 
 class ResearchSettings(Settings):
     profile: Literal["auto", "refine-equal", "default"] = "auto"
-    """A research track's defaults: `refine-equal`, unless this is `default`."""
+    """Which defaults a research track gets. `auto` and `refine-equal` give the budgets and sampling
+    of AREX-2's protocol. `default` gives Redraft's usual, much smaller budgets, and sets no
+    sampling."""
     accept_at: Confidence = 95
-    """The confidence at which an answer ends the case."""
+    """Stop as soon as the agent gives an answer with this confidence, from 0 to 100."""
     plausible_at: Confidence = 90
-    """The confidence from which a review audits the answer, instead of looking elsewhere."""
+    """From this confidence on, the review between rounds checks the answer. Below it, the review
+    plans another line of inquiry."""
     review_tokens: PositiveInt | None = None
-    """Longest review."""
+    """The most tokens in the review between two rounds."""
     search: Literal["serper", "searxng", "corpus"] | None = None
-    """Default: the corpus if there is one, then Serper if it has a key, then SearXNG."""
+    """Where searches go. Default: `corpus` if you give one, then `serper` if `SERPER_API_KEY` is
+    set, and otherwise `searxng`."""
     pages: Literal["jina", "direct", "corpus"] | None = None
-    """Default: the corpus if there is one, then Jina if it has a key, then direct HTTP."""
+    """How pages are fetched. Default: `corpus` if you give one, then `jina` if `JINA_API_KEY` is
+    set, and otherwise `direct` HTTP."""
     searxng_url: Annotated[str | None, Trait.OPERATIONAL] = None
-    """The address of a SearXNG server."""
+    """The address of a SearXNG server, to search the web with."""
     corpus: Path | None = None
     """A folder of documents to search and read, in place of the web."""
     replay: Path | None = None
-    """An earlier run, whose stored results stand in for the web."""
+    """An earlier run whose stored searches and pages take the place of the web."""
     allow_hosts: Annotated[tuple[str, ...], Commas] = ()
-    """Private hosts that `visit` may reach, as HOST or HOST:PORT."""
+    """Private hosts whose pages the agent may read, each as `HOST` or `HOST:PORT`."""
     code_interpreter: bool | None = None
-    """Offer a sandboxed Python tool. Default: for HLE alone."""
+    """Give the agent a tool that runs Python in the sandbox. Default: on for `hle` only."""
     prompt_file: Path | None = None
-    """Replaces the task's prompt. It must hold {question}."""
+    """A file whose text replaces the task's prompt. It must hold `{question}`."""
     judge_prompt_file: Annotated[Path | None, Trait.JUDGING] = None
-    """Replaces the judge's prompt. It must hold {answer} and {response}, and may use {question}."""
+    """A file whose text replaces the judge's prompt. It must hold `{answer}`, which is the
+    reference, and `{response}`. It may hold `{question}`."""
 
 
 class ResearchTrackSettings(TrackSettings, ResearchSettings, BaselineSetting):

@@ -20,18 +20,23 @@ FaultMode = Literal["recovery", "retry"]
 
 class ToolSettings(NoiseSettings):
     split: Split | Literal["all"] | None = None
-    """Which tool tasks to take. Default: the command's own split, if any, or else `mining`."""
+    """Which part of the tool tasks to take. Default: `evaluation` in `eval`. `synth resft` and
+    `train orpo` take their own split if the tasks have it, and all else takes `mining`."""
     mcp: Annotated[tuple[Path, ...], Commas, Trait.OPERATIONAL] = ()
-    """The files that describe your MCP servers, which run with your rights."""
+    """The YAML files that describe your MCP servers. The servers run outside the sandbox, with your
+    rights."""
     experience: Annotated[Path | None, Trait.ADDED] = None
-    """For the baseline ExpeL in `eval`: the rules and successes from `synth experience`."""
+    """The folder from `redraft synth experience`. `eval` shows the agent its rules and examples,
+    which is the ExpeL baseline."""
     experience_examples: Annotated[NonNegativeInt, Trait.ADDED] = 2
-    """How many of those successes the agent is shown. 0 leaves only the rules."""
+    """How many successful episodes from `--experience` the agent is shown. 0 shows only the
+    rules."""
     fault_mode: Annotated[FaultMode | None, Trait.ADDED, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = (
         None
     )
-    """`recovery`, the default: a fault fits its call, and needs the right recovery. `retry`: a
-    retry solves the eight usual families, as in Agent-Reflex's released code."""
+    """With `recovery`, each fault fits its call and needs the right response, such as waiting. With
+    `retry`, repeating the call solves the eight `transient` faults, as in Agent-Reflex's released
+    code. Default: `recovery`."""
 
     def with_faults_of(self, stored: Mapping[str, Any]) -> Self:
         """Stored work goes on with its own faults."""
