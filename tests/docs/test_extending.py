@@ -48,10 +48,17 @@ def result_of(run):
     return result
 
 
+def respond(body):
+    tools = {tool["function"]["name"] for tool in body.get("tools", ())}
+    if "search" in tools:
+        return calling(("finish", {"answer": "heron", "evidences": [], "confidence": 99}))
+    return calling(("submit", {"path": "solution.py"} if "bash" in tools else {"guess": "4"}))
+
+
 def test_each_example_works(endpoint):
-    for folder in *PACKAGES, "configs":
+    for folder in *PACKAGES, "configs", "examples":
         shutil.copytree(ROOT / folder, folder)
-    endpoint.respond = lambda body: calling(("submit", {"guess": "4"}))
+    endpoint.respond = respond
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": ":".join(map(os.path.abspath, PACKAGES)),
@@ -61,7 +68,17 @@ def test_each_example_works(endpoint):
     }
     printed = follow(ROOT / "docs/develop/extending.md", environment)
 
-    assert "Guess a square number." in printed["A track"]
+    assert "Predict how far a ball flies." in printed["A track"]
+    throws = result_of("runs/throws")
+    assert [point["rounds"] for point in throws["curve"]] == [1, 2]
+    assert throws["score"] == pytest.approx(13.3, abs=0.05)
+    refused = subprocess.run(
+        ["redraft", "synth", "dataset", "runs/throws"], env=environment, capture_output=True
+    )
+    assert b"a run of the benchmark throws" in refused.stderr
+
+    assert result_of("runs/ferries")["score"] == pytest.approx(100 / 3, abs=0.01)
+
     extended = result_of("runs/squares")
     assert (extended["cases"], extended["score"], extended["exact"]) == (4, 95, 1)
 
