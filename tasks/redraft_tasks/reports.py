@@ -98,13 +98,11 @@ class RunView:
 
     def best_scores(self, budget: int) -> Scores:
         """As `scores`, if the grade had selected in place of the feedback."""
-
-        def best(result: Result) -> float:
-            known = [] if result.is_lost(budget) else result.rounds[:budget]
-            return max((each.grade.score for each in known if each.grade), default=0)
-
-        by_task = group_by_task(self.stored_at(budget))
-        return {task: fmean(map(best, own)) for task, own in by_task.items() if task.is_scored}
+        return {
+            task: fmean(result.best_score(budget) for result in results)
+            for task, results in group_by_task(self.stored_at(budget)).items()
+            if task.is_scored
+        }
 
     def finished(self) -> list[tuple[Case, Result]]:
         """The scored cases whose rounds no failure has cut short."""

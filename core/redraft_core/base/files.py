@@ -72,7 +72,9 @@ def filling(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `folder` once it is filled."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".partial-{checksum(folder.name)}-"
-    for work in folder.parent.glob(f"{prefix}*/work"):  # A kill leaves one behind, unlocked.
+    # A kill leaves one behind, unlocked. `glob` is slower, and a tree has thousands of folders.
+    names = [name for name in os.listdir(folder.parent) if name.startswith(prefix)]  # noqa: PTH208
+    for work in filter(Path.exists, (folder.parent / name / "work" for name in names)):
         with suppress(OSError), filelock.FileLock(work.with_name("lock"), timeout=0):
             shutil.rmtree(work.parent)
     with (

@@ -1,25 +1,31 @@
 """How much of its rounds, calls and time a case has left, and whether to stop before that."""
 
 import math
-from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 from redraft_core.base.errors import UsageError
 from redraft_core.costs.prices import RunPrices
 from redraft_core.loop.settings import LoopSettings
-from redraft_core.loop.stopping import CAPS, STOPPED_BY, stalled_after
-from redraft_core.store.spent import Spent, by_round, total
-from redraft_core.store.trajectory import Trajectory, select
+from redraft_core.loop.stopping import CAPS, STOPPED_BY, Patience
+from redraft_core.store.spent import Ledger, Spent, total
+from redraft_core.store.trajectory import Trajectory
 
 MAX_MALFORMED_IN_A_ROW = 3
 
 
-@dataclass(frozen=True)
+@dataclass
 class Budget:
     state: Trajectory
     settings: LoopSettings
     must_answer: bool
     prices: RunPrices
+
+    def __post_init__(self) -> None:
+        # A stopping rule is asked after every round, so it reads only the rounds that are new.
+        self._patience = Patience(self.settings.patience or 1, self.settings.min_gain or 0)
+        self._ledger, self._spent = Ledger(self.state, self.prices.at_once), Spent()
+        self._by_round: dict[str, list[float]] = {cap: [] for cap in CAPS}
 
     @property
     def is_late(self) -> bool:
@@ -62,14 +68,13 @@ class Budget:
         if settings.max_calls:  # A review may come on top of a round's calls.
             calls_left = settings.max_calls - state.counted_calls
             most = min(most, calls_left // (settings.calls_per_round + 1))
-        ranks = [ended.feedback.rank for ended in state.rounds]
+        if rule:
+            self._read_new_rounds()
         if self._watches_gains:
-            ranks += [None if select(state.rounds) else 0, *[None] * most]
-            most = min(most, (self._stalled_after(ranks) or len(ranks)) - len(state.rounds))
-        each = [self.prices.measures(spent) for spent in self._spent()] if rule else []
-        for at, cap in enumerate(CAPS):
+            stall = copy(self._patience).add([None if state.selected else 0, *[None] * most])
+            most = min(most, stall - len(state.rounds)) if stall else most
+        for cap, used in self._by_round.items():
             if cap in rule and cap != "max_time":  # Rounds that begin together take no longer.
-                used = [measures[at] or 0 for measures in each]
                 fitting = math.ceil((rule[cap] - sum(used)) / max(used)) if any(used) else 1
                 most = min(most, fitting)
         return max(1, most)
@@ -78,21 +83,21 @@ class Budget:
     def _watches_gains(self) -> bool:
         return self.settings.patience is not None or self.settings.min_gain is not None
 
-    def _stalled_after(self, ranks: Sequence[float | None]) -> int | None:
-        return stalled_after(ranks, self.settings.patience or 1, self.settings.min_gain or 0)
-
-    def _spent(self) -> list[Spent]:
-        return by_round(self.state, at_once=self.prices.at_once)[: len(self.state.rounds)]
+    def _read_new_rounds(self) -> None:
+        self._patience.add(r.feedback.rank for r in self.state.rounds[self._patience.seen :])
+        for spent in self._ledger.new_rounds():
+            self._spent = total([self._spent, spent])
+            for cap, used in zip(CAPS, self.prices.measures(spent), strict=True):
+                self._by_round[cap].append(used or 0)
 
     def _stopping_setting(self) -> str | None:
         """The setting that stops the case, if any. Only whole rounds count, as in a report."""
-        state, rule = self.state, self.settings.stopping
-        if not rule:
+        if not (rule := self.settings.stopping):
             return None
-        ranks = [ended.feedback.rank for ended in state.rounds]
-        if self._watches_gains and self._stalled_after(ranks):
+        self._read_new_rounds()
+        if self._watches_gains and self._patience.used_up_by:
             return "patience" if "patience" in rule else "min_gain"
-        for cap, used in zip(CAPS, self.prices.measures(total(self._spent())), strict=True):
+        for cap, used in zip(CAPS, self.prices.measures(self._spent), strict=True):
             if cap in rule and used is None:
                 flag = cap.replace("_", "-")
                 raise UsageError(

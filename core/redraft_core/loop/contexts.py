@@ -8,8 +8,8 @@ from redraft_core.chat.replies import Ask, ContextOverflow, Request
 from redraft_core.chat.roles import SUMMARISER
 from redraft_core.loop.prompts import PROMPTS
 from redraft_core.loop.settings import LoopSettings
-from redraft_core.store.events import Compacted, Scored
-from redraft_core.store.trajectory import Trajectory, select
+from redraft_core.store.events import Compacted
+from redraft_core.store.trajectory import Trajectory
 
 SHORTEST_TEXT, SHORTEST_PART = 2000, 200
 RECENT_ROUNDS = 20
@@ -42,8 +42,9 @@ def can_be_compacted(state: Trajectory, settings: LoopSettings) -> bool:
 
 
 async def compact(
-    state: Trajectory, settings: LoopSettings, ask: Ask, rounds: Sequence[Scored], is_full: bool
+    state: Trajectory, settings: LoopSettings, ask: Ask, tells_of_rounds: bool, is_full: bool
 ) -> Compacted:
+    rounds = state.rounds if tells_of_rounds else []
     _, brief, *history = state.messages
     room = min(settings.compact_at, state.context_tokens) * CHARACTERS_PER_TOKEN
     part = max(room // 8, SHORTEST_TEXT)
@@ -57,18 +58,16 @@ async def compact(
 
     notes = await ask_about(ask, SUMMARISER, prompt, to_read)
     is_blind = settings.control == "blind"
-    best = None if is_blind else select(rounds)
-    latest = max((n for n, r in enumerate(rounds, 1) if r.candidate), default=None)
+    best = state.selected if rounds and not is_blind else None
+    numbers = range(1, len(rounds) + 1)
+    latest = next((n for n in reversed(numbers) if rounds[n - 1].candidate), None)
+    shown = [] if is_blind else sorted({*numbers[-RECENT_ROUNDS:], *filter(None, [best])})
     kept = best or latest
     unread = list(takewhile(lambda message: message.role != "assistant", reversed(history)))
     text = PROMPTS(
         "compacted",
         notes=shorten(notes, part) or transcript(history, part),
-        results=[
-            (number, shorten(ended.feedback.text, 200))
-            for number, ended in enumerate(rounds, 1)
-            if not is_blind and (number == best or number > len(rounds) - RECENT_ROUNDS)
-        ],
+        results=[(n, shorten(rounds[n - 1].feedback.text, 200)) for n in shown],
         kept=kept,
         is_best=best is not None,
         candidate=shorten(rounds[kept - 1].candidate or "", 2 * part) if kept else "",

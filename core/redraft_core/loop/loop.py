@@ -138,8 +138,8 @@ class Loop:
 
     async def _compact(self, is_full: bool = False) -> None:
         # The notes must not bring back rounds that the strategy hides from the agent.
-        rounds = [] if self.strategy.starts_afresh else self.state.rounds
-        compacted = await contexts.compact(self.state, self.settings, self.ask, rounds, is_full)
+        tells = not self.strategy.starts_afresh
+        compacted = await contexts.compact(self.state, self.settings, self.ask, tells, is_full)
         self.record.append(compacted)
 
     async def fresh_context(self) -> Opened:

@@ -1,7 +1,8 @@
 """When a case stops early. The loop and a report's replay ask the same rule."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
@@ -43,18 +44,34 @@ class StoppingRule(Settings):
         return {name: value for name, value in given.items() if value is not None}
 
 
-def stalled_after(ranks: Sequence[float | None], patience: int, min_gain: float) -> int | None:
-    """The round that uses up the patience, which starts with the first valid candidate.
+@dataclass
+class Patience:
+    """It starts with the first valid candidate.
 
     Gains are measured from the last one that counted, so that small ones add up.
     """
-    best, best_round = None, 0
-    for number, rank in enumerate(ranks, 1):
-        if rank is not None and (best is None or rank - best > min_gain):
-            best, best_round = rank, number
-        if best_round and number - best_round >= patience:
-            return number
-    return None
+
+    rounds: int
+    min_gain: float
+    seen: int = 0
+    used_up_by: int | None = None
+    best: float | None = None
+    best_round: int = 0
+
+    def add(self, ranks: Iterable[float | None]) -> int | None:
+        """Takes the next rounds. Returns the round that used up the patience, if one has."""
+        for rank in () if self.used_up_by else ranks:
+            self.seen += 1
+            if rank is not None and (self.best is None or rank - self.best > self.min_gain):
+                self.best, self.best_round = rank, self.seen
+            if self.best_round and self.seen - self.best_round >= self.rounds:
+                self.used_up_by = self.seen
+                break
+        return self.used_up_by
+
+
+def stalled_after(ranks: Iterable[float | None], patience: int, min_gain: float) -> int | None:
+    return Patience(patience, min_gain).add(ranks)
 
 
 def as_flags(rule: dict[str, float]) -> str:

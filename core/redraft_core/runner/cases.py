@@ -18,7 +18,7 @@ from redraft_core.store.record import Record
 from redraft_core.store.run import BEST, REGRADED, RESULT, Case, Result, RoundResult
 from redraft_core.store.skills import Skill
 from redraft_core.store.spent import by_round, on_judging
-from redraft_core.store.trajectory import Trajectory, select
+from redraft_core.store.trajectory import Trajectory
 from redraft_core.strategies.choice import strategy_for
 
 Player = Callable[[Loop], Awaitable[None]]
@@ -90,7 +90,7 @@ def store_result(case: Case, result: Result) -> None:
 
 
 def store_best(case: Case, loop: Loop) -> None:
-    if not (number := select(loop.state.rounds)):
+    if not (number := loop.state.selected):
         return
     candidate = loop.state.rounds[number - 1].candidate or ""
     if not (file := loop.episode.candidate_file(candidate)):
@@ -118,4 +118,4 @@ async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int | None 
             grade = await loop.episode.grade(number, ended.candidate)
         branch = loop.state.branches.get(number)
         parent = branch.parent if branch else None
-        graded.append(RoundResult(rank, grade, select(played[:number]), parent))
+        graded.append(RoundResult(rank, grade, loop.state.selections[number - 1], parent))

@@ -61,12 +61,14 @@ class Opened(_Event, frozen=True):
     parent: int | None = None
     """Then `messages` holds one message, which replaces the one that ended the parent."""
     lessons: tuple[str, ...] = ()
-    """What the agent noted of each earlier round. The brief ends with the latest ones."""
+    """What the agent noted of the earlier rounds, after the first `earlier_lessons` of them."""
     window: Window | None = None
     """If set, the agent saw less than the record holds."""
     skill_at: int = 0
     request: str = ""
     """What a simulated user was told to ask for. Datasets check it against benchmarks."""
+    earlier_lessons: int = 0
+    """How many lessons the record holds already. To repeat them would make its size quadratic."""
 
     def without_skill(self) -> list[Message]:
         messages, at = list(self.messages), self.skill_at

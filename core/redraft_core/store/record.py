@@ -90,12 +90,12 @@ class Record:
 class BranchRecord(Record):
     """The case's record as one round of a tree sees it: a chain of its ancestors and itself."""
 
-    def __init__(self, case: Record, number: int, parent: int | None) -> None:
+    def __init__(self, case: Record, number: int, ancestors: Trajectory) -> None:
         self._case, self._number, tree = case, number, case.trajectory
         self.folder, self.clock = case.folder, Clock()
         self.tool_note = case.tool_note.with_name(f"{case.tool_note.name}-{number}")
         begun = tree.branches.get(number)
-        self.trajectory = tree.path(number if begun else parent)
+        self.trajectory = ancestors.continued(begun.events if begun else ())
         self.trajectory.seconds = (begun.own if begun else tree).seconds
         self.trajectory.counted_calls = tree.counted_calls
 

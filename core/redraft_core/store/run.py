@@ -1,9 +1,11 @@
 """The run folder: `run.json`, and a record and a result for each case."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import product
+from functools import cached_property
+from itertools import accumulate, product
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +17,7 @@ from redraft_core.models.identity import Facts
 from redraft_core.models.origin import Origin
 from redraft_core.store.events import ROUNDS_SPENT
 from redraft_core.store.outcomes import Calibration, Verdict
-from redraft_core.store.spent import Spent
+from redraft_core.store.spent import Spent, total
 
 MANIFEST = "run.json"
 RESULT = "result.json"
@@ -132,7 +134,7 @@ class RoundResult(Struct, frozen=True, omit_defaults=True):
     """In a tree, the round that it continues."""
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class Result(Struct, frozen=True, kw_only=True, dict=True):
     format: int = FORMAT
     status: Literal["done", "failed"]
     ending: str
@@ -165,14 +167,31 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.status == "failed" and budget > max(self.settled_budget, len(self.rounds))
 
     def selected_grade(self, budget: int) -> Verdict | None:
-        known = self.rounds[:budget]
-        if self.is_lost(budget) or not known or known[-1].selected is None:
-            return None
-        return self.rounds[known[-1].selected - 1].grade
+        known = 0 if self.is_lost(budget) else min(budget, len(self.rounds))
+        selected = self.rounds[known - 1].selected if known else None
+        return self.rounds[selected - 1].grade if selected else None
 
     def score(self, budget: int) -> float:
         grade = self.selected_grade(budget)
         return grade.score if grade else 0.0
+
+    def best_score(self, budget: int) -> float:
+        """If the grade had selected in place of the feedback."""
+        best = self._best_scores[0 if self.is_lost(budget) else min(budget, len(self.rounds))]
+        return 0 if best == -math.inf else best
+
+    def spent_by(self, budget: int) -> Spent:
+        return self._totals[min(budget, len(self.spent))]
+
+    # A report reads these at every budget.
+    @cached_property
+    def _best_scores(self) -> list[float]:
+        scores = (each.grade.score if each.grade else -math.inf for each in self.rounds)
+        return list(accumulate(scores, max, initial=-math.inf))
+
+    @cached_property
+    def _totals(self) -> list[Spent]:
+        return list(accumulate(self.spent, lambda *both: total(both), initial=Spent()))
 
 
 class Case(Struct, frozen=True):

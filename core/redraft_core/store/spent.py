@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 from msgspec import Struct, structs
 
@@ -47,17 +46,43 @@ def by_round(state: Trajectory, searches: int = 0, at_once: int = 1) -> list[Spe
 
     Calls after the last candidate make one entry more, in which the count of `searches` ends.
     """
-    calls = defaultdict(list)
-    for number, call in state.calls:
-        if call.role != JUDGE:
-            calls[min(number, state.round_number)].append(call)
-    ends = [(r.searches, at) for r, at in zip(state.rounds, state.round_ends, strict=True)]
-    ends += [(searches, state.seconds)] if state.round_number in calls else []
-    spent = []
-    for number, (start, end) in enumerate(pairwise([(0, 0.0), *ends]), 1):
-        searched, seconds = max(0, end[0] - start[0]), round(end[1] - start[1], 3)
-        spent.append(Spent(_usage(calls[number]), searched, seconds, seconds / at_once))
-    return spent
+    ledger = Ledger(state, at_once)
+    spent = ledger.new_rounds()
+    return [*spent, ledger.rest(searches)] if ledger.has_calls else spent
+
+
+class Ledger:
+    """Follows a case as it is played, and reads each call once."""
+
+    def __init__(self, state: Trajectory, at_once: int) -> None:
+        self._state, self._at_once = state, at_once
+        self._calls = defaultdict[int, list[Replied]](list)
+        self._calls_read = self._rounds = self._searches = 0
+        self._seconds = 0.0
+
+    @property
+    def has_calls(self) -> bool:
+        """Whether any belong to no round that has ended."""
+        return bool(self._calls)
+
+    def new_rounds(self) -> list[Spent]:
+        """What each round used that has ended since the last time."""
+        state, known = self._state, self._rounds
+        for number, call in state.calls[self._calls_read :]:
+            if call.role != JUDGE:
+                self._calls[number].append(call)
+        self._calls_read = len(state.calls)
+        ends = zip(state.rounds[known:], state.round_ends[known:], strict=True)
+        return [self._close([n], r.searches, at) for n, (r, at) in enumerate(ends, known + 1)]
+
+    def rest(self, searches: int) -> Spent:
+        return self._close(list(self._calls), searches, self._state.seconds)
+
+    def _close(self, numbers: Iterable[int], searches: int, seconds: float) -> Spent:
+        usage = _usage([call for number in numbers for call in self._calls.pop(number, ())])
+        searched, taken = max(0, searches - self._searches), round(seconds - self._seconds, 3)
+        self._rounds, self._searches, self._seconds = self._rounds + 1, searches, seconds
+        return Spent(usage, searched, taken, taken / self._at_once)
 
 
 def on_judging(state: Trajectory) -> Spent:

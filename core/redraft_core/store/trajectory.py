@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 
 import msgspec
@@ -59,6 +60,8 @@ class Branch:
     """One round of a tree."""
 
     parent: int | None
+    draft: int
+    """The first round of its line."""
     own: "Trajectory"
     """Its own turns alone. Its clock began at the case's."""
     events: list[Event] = field(default_factory=list)
@@ -79,6 +82,10 @@ class Trajectory:
     branches: dict[int, Branch] = field(default_factory=dict)
     """By round, if the case is a tree."""
     rounds: list[Scored] = field(default_factory=list)
+    selections: list[int | None] = field(default_factory=list)
+    """What `select` gives after each round."""
+    lessons: list[str] = field(default_factory=list)
+    """What the agent noted of each round. The brief ends with the latest ones."""
     round_ends: list[float] = field(default_factory=list)
     """The case's clock at the end of each round."""
     calls: list[tuple[int, Replied]] = field(default_factory=list)
@@ -122,6 +129,10 @@ class Trajectory:
         return self.first_round + len(self.rounds)
 
     @property
+    def selected(self) -> int | None:
+        return self.selections[-1] if self.selections else None
+
+    @property
     def last_words(self) -> str:
         """The latest reply, if it is whole and is text alone."""
         reply = self.last_reply
@@ -129,7 +140,7 @@ class Trajectory:
 
     def plateau(self, newest: Feedback, patience: int) -> int | None:
         """The best round, if `newest` completes another `patience` rounds that do not beat it."""
-        best = select([*self.rounds, Scored(None, newest, Message("user"))])
+        best = self._selected_after(newest)
         if not patience or best is None or best == self.round_number or newest.stop:
             return None
         return None if (self.round_number - best) % patience else best
@@ -149,10 +160,24 @@ class Trajectory:
 
     def path(self, number: int | None) -> "Trajectory":
         """That line as the chain which the agent saw, with its rounds numbered from 1."""
-        chain = Trajectory()
-        for each in self.lineage(number):
-            for event in self.branches[each].events:
-                chain.apply(event)
+        return Trajectory().continued(
+            e for n in self.lineage(number) for e in self.branches[n].events
+        )
+
+    def continued(self, events: Iterable[Event]) -> "Trajectory":
+        """This chain after further events. It stays as it is, and shares its earlier contexts."""
+        chain = copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, list | dict | deque | PromptSize | Turn):
+                setattr(chain, name, copy(value))
+        chain.side_replies = {key: [*said] for key, said in self.side_replies.items()}
+        if self.contexts:
+            chain.contexts[-1] = [
+                chain.last_reply if turn is self.last_reply else Turn(**vars(turn))
+                for turn in self.contexts[-1]
+            ]
+        for event in events:
+            chain.apply(event)
         return chain
 
     def apply(self, event: Event) -> None:
@@ -182,7 +207,7 @@ class Trajectory:
                 self._replace_closing(event.messages[0])
             case Opened():
                 self.budget, self.opened, self.rounds_in_context = event.budget, event, 0
-                self.actions = []
+                self.actions, self.lessons[event.earlier_lessons :] = [], event.lessons
                 self._open(event.messages)
                 self.awaits_strategy = False
             case Compacted():
@@ -207,8 +232,7 @@ class Trajectory:
                 if is_prose and lacks_an_action and not event.by_plain_reply:
                     self._mark_last_reply_malformed()
                 self._add(event.message)
-                self.rounds.append(event)
-                self.round_ends.append(self.seconds)
+                self._add_round(event)
                 self.rounds_in_context += 1
                 self.calls_in_round = self.malformed_in_a_row = 0
                 self.is_forced, self.awaits_strategy = False, True
@@ -234,7 +258,8 @@ class Trajectory:
             if event.parent is not None and not 0 < event.parent < min(number, self.round_number):
                 raise ValueError("a round continues one that has not ended")
             own = Trajectory(counters=self.counters, seconds=self.seconds, first_round=number)
-            self.branches[number] = Branch(event.parent, own)
+            draft = self.branches[event.parent].draft if event.parent else number
+            self.branches[number] = Branch(event.parent, draft, own)
             self.opened = self.opened if event.parent else event
         if not (branch := self.branches.get(number)):
             raise ValueError(f"round {number} was never opened")
@@ -247,8 +272,7 @@ class Trajectory:
         if isinstance(event, Scored):  # Branches work side by side, and are measured in turn.
             self.seconds += event.seconds
             while (first := self.branches.get(self.round_number)) and first.own.rounds:
-                self.rounds.append(first.own.rounds[0])
-                self.round_ends.append(self.seconds)
+                self._add_round(first.own.rounds[0])
                 self.awaits_strategy = True
             return
         self.seconds = max(self.seconds, own.seconds)
@@ -256,6 +280,16 @@ class Trajectory:
             self.calls.append((number, event))
         elif isinstance(event, Ended) and event.reason == OVERFLOW:
             self.counters["overflowed_branches"] += 1
+
+    def _add_round(self, ended: Scored) -> None:
+        self.selections.append(self._selected_after(ended.feedback))
+        self.rounds.append(ended)
+        self.round_ends.append(self.seconds)
+
+    def _selected_after(self, newest: Feedback) -> int | None:
+        best = self.selected and self.rounds[self.selected - 1].feedback.rank
+        is_better = newest.rank is not None and (best is None or newest.rank > best)
+        return len(self.rounds) + 1 if is_better else self.selected
 
     def _replace_closing(self, message: Message) -> None:
         if not self.rounds:  # A branch's own turns begin here.

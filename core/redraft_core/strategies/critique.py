@@ -10,7 +10,7 @@ from redraft_core.chat.messages import Message, shorten
 from redraft_core.loop.contexts import transcript
 from redraft_core.loop.loop import Loop
 from redraft_core.store.events import Opened
-from redraft_core.strategies.reflexion import ask_for_a_lesson
+from redraft_core.strategies.reflexion import ask_for_a_lesson, with_lesson
 
 PROMPTS = Prompts(Path(__file__).with_suffix(".yaml"))
 CRITIQUES_SHOWN = 3
@@ -29,11 +29,11 @@ class Critique:
             system, work = shorten(told.content, length // 2), transcript(history, length)
             return PROMPTS("critique", system=system, tools=state.tools, work=work)
 
-        lessons = *state.opened.lessons, await ask_for_a_lesson(loop, prompt)
+        lessons = *state.lessons, await ask_for_a_lesson(loop, prompt)
         await loop.episode.reset()
         fresh = await loop.fresh_context()
         # In the system message, or a simulated user would take the notes for words of its own.
         system, *rest = fresh.messages
         notes = PROMPTS("notes", notes=[*filter(None, lessons)][-CRITIQUES_SHOWN:])
         messages = Message("system", f"{system.content}\n\n{notes}"), *rest
-        return structs.replace(fresh, messages=messages, lessons=lessons)
+        return with_lesson(structs.replace(fresh, messages=messages), lessons)

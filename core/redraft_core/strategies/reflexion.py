@@ -1,6 +1,6 @@
 """Reflexion (arXiv 2303.11366): fresh attempts that carry over only the agent's own lessons."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 
 from msgspec import structs
@@ -10,7 +10,6 @@ from redraft_core.chat.roles import AGENT
 from redraft_core.loop.contexts import SHORTEST_TEXT, ask_about, transcript
 from redraft_core.loop.loop import Loop
 from redraft_core.store.events import Opened
-from redraft_core.store.trajectory import select
 from redraft_core.strategies.prompts import PROMPTS
 
 LESSONS_SHOWN = 8
@@ -23,12 +22,11 @@ class Reflexion:
 
     async def next(self, loop: Loop) -> Opened:
         state = loop.state
-        lessons = *state.opened.lessons, await _lesson(loop)
-        best, hidden = select(state.rounds), len(lessons) - LESSONS_SHOWN
+        lessons, best = [*state.lessons, await _lesson(loop)], state.selected
+        latest = range(1, len(lessons) + 1)[-LESSONS_SHOWN:]
         attempts = [
-            (number, shorten(ended.feedback.text, LONGEST_FEEDBACK), lesson)
-            for number, (ended, lesson) in enumerate(zip(state.rounds, lessons, strict=True), 1)
-            if number > hidden or number == best
+            (n, shorten(state.rounds[n - 1].feedback.text, LONGEST_FEEDBACK), lessons[n - 1])
+            for n in sorted({*latest, *filter(None, [best])})
         ]
         notes = PROMPTS("lessons", attempts=attempts, best=best, left=state.budget - len(lessons))
         await loop.episode.reset()
@@ -37,7 +35,12 @@ class Reflexion:
         fresh = await later.fresh_context()
         *before, brief = fresh.messages
         messages = *before, Message("user", f"{brief.content}\n\n{notes}")
-        return structs.replace(fresh, messages=messages, lessons=lessons)
+        return with_lesson(structs.replace(fresh, messages=messages), lessons)
+
+
+def with_lesson(opened: Opened, lessons: Sequence[str]) -> Opened:
+    """Only the last of `lessons` is new to the record."""
+    return structs.replace(opened, lessons=(lessons[-1],), earlier_lessons=len(lessons) - 1)
 
 
 async def _lesson(loop: Loop) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from random import Random
 
@@ -19,10 +20,13 @@ from redraft_core.store.record import BranchRecord
 from redraft_core.store.trajectory import Trajectory
 from redraft_core.strategies.branch import BranchLoop
 from redraft_core.strategies.machine import Machine
+from redraft_core.strategies.paths import Paths
 from redraft_core.strategies.trees import Node, Tree
 
 BRANCHES = "branches"
 """The folder of a case that holds its branches' files."""
+PATHS_KEPT = 64
+"""Beyond one for each parallel chain."""
 
 
 @dataclass
@@ -30,6 +34,12 @@ class Search:
     case: Loop
     tree: Tree
     at_once: int
+
+    def __post_init__(self) -> None:
+        # All this follows from the record. It is kept so that a round need not read all the others.
+        state = self.case.state
+        self._paths = Paths(state, PATHS_KEPT + (self.case.settings.width or 0))
+        self._under_way, self._nodes, self._removed = list(state.branches), list[Node](), set[int]()
 
     async def run(self) -> None:
         record, state, settings = self.case.record, self.case.state, self.case.settings
@@ -44,8 +54,9 @@ class Search:
 
     async def _step(self) -> None:
         state, branches = self.case.state, self.case.state.branches
-        if under_way := [number for number, each in branches.items() if _is_under_way(each.own)]:
-            await self._play([await self._branch(n, branches[n].parent) for n in under_way])
+        self._under_way = [n for n in self._under_way if _is_under_way(branches[n].own)]
+        if self._under_way:
+            await self._play([await self._branch(n, branches[n].parent) for n in self._under_way])
         elif self._must_count_without_a_candidate(number := state.round_number):
             await (await self._branch(number, branches[number].parent)).end_without_a_candidate()
         elif reason := self._ending():
@@ -55,12 +66,14 @@ class Search:
 
     def _must_count_without_a_candidate(self, number: int) -> bool:
         """As in a chain, a round that a limit cut short is no round, unless a later one counts."""
-        later = (each.own for n, each in self.case.state.branches.items() if n >= number)
+        branches = self.case.state.branches
+        later = (branches[n].own for n in takewhile(lambda n: n >= number, reversed(branches)))
         return any(own.rounds or own.ending == OVERFLOW for own in later)
 
     def _ending(self) -> str | None:
         state = self.case.state
-        if any(ended.feedback.stop for ended in state.rounds) and not self.case.is_blind:
+        newest = state.rounds[len(self._nodes) :]  # The others have been through here.
+        if any(ended.feedback.stop for ended in newest) and not self.case.is_blind:
             return "accepted"
         if state.rounds and self._overflowed_at_once(1):  # The brief itself is too long.
             return OVERFLOW
@@ -70,17 +83,21 @@ class Search:
 
     async def _open_next(self) -> None:
         """As many rounds as need nothing from each other, and as the budget has room for."""
-        case, state, nodes = self.case, self.case.state, self._nodes()
-        for number in self.tree.dead_ends(nodes):
+        case, state, nodes = self.case, self.case.state, self._nodes
+        self._add_nodes()
+        for number in self.tree.dead_ends(nodes) - self._removed:
+            self._removed.add(number)
             if (folder := self._folder(number)).exists():
                 await asyncio.to_thread(remove, folder)
         most = min(self.at_once, self.tree.independent(len(nodes)), state.budget - len(nodes))
         for number in range(len(nodes) + 1, len(nodes) + 1 + case.budget.rounds_at_once(most)):
             dice = Random(f"{case.task.info.id} {case.seed} {number}")
             parent = self.tree.parent(nodes, number, dice)
-            siblings = [each for each in state.branches.values() if each.parent == parent]
+            others = state.branches.values() if self.tree.tells_of_siblings else ()
+            siblings = [each for each in others if each.parent == parent]
             branch = await self._branch(number, parent)
-            await branch.open(parent, siblings if self.tree.tells_of_siblings else [])
+            await branch.open(parent, siblings)
+            self._under_way.append(number)
 
     async def _play(self, branches: Sequence[BranchLoop]) -> None:
         """They work side by side. Once all have handed in, each is measured alone, in order.
@@ -108,9 +125,9 @@ class Search:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _branch(self, number: int, parent: int | None) -> BranchLoop:
-        case, record = self.case, BranchRecord(self.case.record, number, parent)
-        line = [*case.state.lineage(parent), number]
-        budget = len(line) - 1 + self.tree.rounds_left(number, case.state.budget)
+        case, ancestors = self.case, self._paths.to(parent)
+        record, depth = BranchRecord(case.record, number, ancestors), ancestors.round_number
+        budget = depth - 1 + self.tree.rounds_left(number, case.state.budget)
         if number in case.state.branches:  # It keeps what it was told, though the case may grow.
             budget = record.trajectory.budget
         own: dict[str, object] = dict.fromkeys(StoppingRule.model_fields)
@@ -126,11 +143,12 @@ class Search:
             prices=case.prices,
             skills=case.skills,
             seed=case.seed,
-            depth=len(line),
+            depth=depth,
         )
-        folder = self._folder(number if self.tree.forks else line[0])
+        draft = case.state.branches[parent].draft if parent else number
+        folder = self._folder(number if self.tree.forks else draft)
         source = self._folder(parent) if parent and self.tree.forks else None
-        await branch.episode.restore(Fork(folder, source, len(line), case.episode))
+        await branch.episode.restore(Fork(folder, source, depth, case.episode))
         return branch
 
     def _folder(self, number: int) -> Path:
@@ -139,14 +157,13 @@ class Search:
             raise UsageError(f"{link} is a link. Link the run's whole folder instead.")
         return folder
 
-    def _nodes(self) -> list[Node]:
-        state, nodes = self.case.state, list[Node]()
-        too_long = {b.parent for n, b in state.branches.items() if self._overflowed_at_once(n)}
-        for number, ended in enumerate(state.rounds, 1):
-            branch = state.branches[number]
-            is_full = branch.own.ending == OVERFLOW or number in too_long
-            nodes.append(Node(branch.parent, ended.feedback.rank, is_full))
-        return nodes
+    def _add_nodes(self) -> None:
+        state, nodes = self.case.state, self._nodes
+        for number, ended in enumerate(state.rounds[len(nodes) :], len(nodes) + 1):
+            parent, own = state.branches[number].parent, state.branches[number].own
+            nodes.append(Node(parent, ended.feedback.rank, own.ending == OVERFLOW))
+            if parent and self._overflowed_at_once(number):
+                nodes[parent - 1] = nodes[parent - 1]._replace(is_full=True)
 
     def _overflowed_at_once(self, number: int) -> bool:
         own = self.case.state.branches[number].own

@@ -1,13 +1,11 @@
 """The rules by which a tree grows: which round the next one continues."""
 
 from abc import ABC, abstractmethod
-from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
-
-from redraft_core.store.trajectory import highest
 
 
 class Node(NamedTuple):
@@ -20,6 +18,8 @@ class Node(NamedTuple):
 
 
 class Tree(ABC):
+    """One serves one case, so each list of nodes that it is given continues the one before."""
+
     forks = True
     """A round may be continued more than once, so each works on a copy of its parent's files."""
     tells_of_siblings = False
@@ -59,44 +59,47 @@ class Parallel(Tree):
         return (budget - number) // self.width + 1
 
 
-@dataclass(frozen=True)
 class Greedy(Tree):
     """AIDE's rule (arXiv 2502.13138), with its defaults."""
 
-    width: int
     tells_of_siblings = True
     CHANCE_OF_A_REPAIR, MOST_REPAIRS_BEHIND = 0.5, 3
+
+    def __init__(self, width: int) -> None:
+        self.width, self._seen, self._best = width, 0, 0
+        self._repairs: dict[int | None, int] = {}
+        """By failed round, the repairs in a row that led to it."""
+        self._failed_leaves: list[int] = []
 
     def parent(self, nodes: Sequence[Node], number: int, dice: Random) -> int | None:
         if number <= self.width:
             return None
+        self._read_new(nodes)
         if dice.random() < self.CHANCE_OF_A_REPAIR and (failed := self._repairable(nodes)):
             return dice.choice(failed)
-        return self._improvable(nodes)
+        return None if not self._best or nodes[self._best - 1].is_full else self._best
 
     def independent(self, ended: int) -> int:
         return max(1, self.width - ended)
 
     def dead_ends(self, nodes: Sequence[Node]) -> set[int]:
-        return set(range(1, len(nodes) + 1)) - {_best(nodes), *self._repairable(nodes)}
+        self._read_new(nodes)
+        return set(range(1, len(nodes) + 1)) - {self._best, *self._repairable(nodes)}
 
-    def _improvable(self, nodes: Sequence[Node]) -> int | None:
-        best = _best(nodes)
-        return None if not best or nodes[best - 1].is_full else best
+    def _read_new(self, nodes: Sequence[Node]) -> None:
+        for number, (parent, rank, _) in enumerate(nodes[self._seen :], self._seen + 1):
+            if parent in self._failed_leaves:
+                self._failed_leaves.remove(parent)
+            if rank is None:
+                self._repairs[number] = self._repairs.get(parent, -1) + 1
+                if self._repairs[number] <= self.MOST_REPAIRS_BEHIND:
+                    self._failed_leaves.append(number)
+            elif not self._best or rank > (nodes[self._best - 1].rank or 0):
+                self._best = number
+        self._seen = len(nodes)
 
     def _repairable(self, nodes: Sequence[Node]) -> list[int]:
-        repairs: dict[int, int] = {}
-        """By failed round, the repairs in a row that led to it."""
-        for number, node in enumerate(nodes, 1):
-            if node.rank is None:
-                repairs[number] = repairs[node.parent] + 1 if node.parent in repairs else 0
-        continued = {node.parent for node in nodes}
-        return [
-            number
-            for number, behind in repairs.items()
-            if behind <= self.MOST_REPAIRS_BEHIND
-            if number not in continued and not nodes[number - 1].is_full
-        ]
+        return [number for number in self._failed_leaves if not nodes[number - 1].is_full]
 
 
 class Adaptive(Tree):
@@ -104,26 +107,37 @@ class Adaptive(Tree):
 
     PRIOR = 0.5
 
+    def __init__(self) -> None:
+        self._seen, self._children = 0, defaultdict[int, list[int]](list)
+
     def parent(self, nodes: Sequence[Node], number: int, dice: Random) -> int | None:
-        scores = dict(enumerate(percentiles([node.rank for node in nodes]), 1))
-        children: dict[int | None, list[int]] = {each: [] for each in (None, *scores)}
-        below: dict[int, list[float]] = {each: [] for each in scores}
-        for each, node in reversed(list(enumerate(nodes, 1))):
-            children[node.parent].append(each)
-            if node.parent:
-                below[node.parent] += [scores[each], *below[each]]
+        # By number, where 0 is the root. Each new rank moves the scores of all other rounds.
+        scores = [0, *percentiles([node.rank for node in nodes])]
+        won_below, count_below = [0.0] * len(scores), [0] * len(scores)
+        for each in range(len(nodes), 0, -1):
+            above = nodes[each - 1].parent or 0
+            won_below[above] += scores[each] + won_below[each]
+            count_below[above] += 1 + count_below[each]
+        for each, node in enumerate(nodes[self._seen :], self._seen + 1):
+            self._children[node.parent or 0].insert(0, each)
+        self._seen = len(nodes)
 
-        def draw(seen: Sequence[float]) -> float:
-            won = sum(seen)
-            return dice.betavariate(self.PRIOR + won, self.PRIOR + len(seen) - won)
+        def draw(won: float, count: int) -> float:
+            return dice.betavariate(self.PRIOR + won, self.PRIOR + count - won)
 
-        at = None
-        while open_children := [each for each in children[at] if not nodes[each - 1].is_full]:
-            widening = draw([scores[each] for each in children[at]])
-            if widening > draw([score for each in children[at] for score in below[each]]):
+        def draw_for(child: int) -> float:
+            return draw(scores[child] + won_below[child], 1 + count_below[child])
+
+        at = 0
+        while open_children := [n for n in self._children[at] if not nodes[n - 1].is_full]:
+            children = self._children[at]
+            widening = draw(sum(scores[n] for n in children), len(children))
+            if widening > draw(
+                sum(won_below[n] for n in children), count_below[at] - len(children)
+            ):
                 break
-            at = max(open_children, key=lambda each: draw([scores[each], *below[each]]))
-        return at
+            at = max(open_children, key=draw_for)
+        return at or None
 
 
 def percentiles(ranks: Sequence[float | None]) -> list[float]:
@@ -131,14 +145,10 @@ def percentiles(ranks: Sequence[float | None]) -> list[float]:
 
     An invalid candidate gets 0, and equal ranks get the middle of their places.
     """
-    valid = sorted(rank for rank in ranks if rank is not None)
-    invalid = len(ranks) - len(valid)
-
-    def place(rank: float) -> float:
-        return invalid + (bisect_left(valid, rank) + bisect_right(valid, rank)) / 2
-
-    return [0 if rank is None else place(rank) / len(ranks) for rank in ranks]
-
-
-def _best(nodes: Sequence[Node]) -> int | None:
-    return highest(node.rank for node in nodes)
+    valid, count = sorted(rank for rank in ranks if rank is not None), len(ranks)
+    ends = dict(zip(valid, range(count - len(valid) + 1, count + 1), strict=True))
+    places: dict[float | None, float] = {None: 0}
+    start = count - len(valid)
+    for rank, end in ends.items():
+        places[rank], start = (start + end) / 2 / count, end
+    return [places[rank] for rank in ranks]

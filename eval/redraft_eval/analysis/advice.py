@@ -8,7 +8,7 @@ from msgspec import Struct
 from redraft_core.base.console import counted
 from redraft_core.base.intervals import Interval, over_outcomes
 from redraft_eval.analysis.arms import Arm, halves
-from redraft_eval.analysis.splits import Bounds, Cases, Split, estimate, tokens
+from redraft_eval.analysis.splits import Bounds, Cases, Chains, Split, estimate, tokens
 from redraft_tasks.reports import mean_difference, mean_score
 
 
@@ -64,16 +64,18 @@ def splits(arm: Arm, rounds: int | None = None) -> Splits | None:
         for width, deepest in enumerate(run.depths, 1)
         for depth in range(1, deepest + 1)
     ]
-    estimates = [_estimate(cases, run, split) for split in even]
+    chains = [Chains(*case, run) for case in cases]
+    estimates = [_estimate(chains, split) for split in even]
     return Splits(estimates, advise(cases, run, rounds or run.depths[0]))
 
 
 def advise(cases: Cases, run: Split, rounds: int) -> Advice:
     every = (Split(rounds, width) for width in range(1, min(rounds, run.width) + 1))
     options = [split for split in every if run.contains(split)]
-    estimates = [_estimate(cases, run, split) for split in options]
+    chains = [Chains(*case, run) for case in cases]
+    estimates = [_estimate(chains, split) for split in options]
     picking, held_out = (
-        [pair for pair in cases if pair[0].source in half]
+        [case for case in chains if case.task.source in half]
         for half in halves(task for task, _ in cases)
     )
     if len(options) < 2:
@@ -83,9 +85,9 @@ def advise(cases: Cases, run: Split, rounds: int) -> Advice:
     if not held_out:
         why_none = "one source leaves none to try a split on"
         return Advice(rounds=rounds, options=estimates, why_none=why_none)
-    picked = max(options, key=lambda split: round(sum(_means(estimate(picking, run, split))), 9))
+    picked = max(options, key=lambda split: round(sum(_means(estimate(picking, split))), 9))
     against = options[-1] if picked == options[0] else options[0]
-    trial = _trial([estimate(held_out, run, split) for split in (picked, against)])
+    trial = _trial([estimate(held_out, split) for split in (picked, against)])
     # A plain chain ends at a full context, where those of the estimate started afresh.
     has_restarted = any(result.tallies.get("overflowed_branches") for _, result in cases)
     strategy = f"parallel --width {picked.width}" if picked.width > 1 or has_restarted else "chain"
@@ -103,12 +105,12 @@ def _means(bounds: Bounds) -> Interval:
     return fmean(bounds.low.values()), fmean(bounds.high.values())
 
 
-def _estimate(cases: Cases, run: Split, split: Split) -> Estimate:
-    bounds = estimate(cases, run, split)
+def _estimate(cases: Sequence[Chains], split: Split) -> Estimate:
+    bounds = estimate(cases, split)
     low, high = _means(bounds)
     interval = mean_score(bounds.low)[1][0], mean_score(bounds.high)[1][1]
     score = low if low == high else None
-    return Estimate(*split, score, (low, high), interval, tokens(cases, run, split))
+    return Estimate(*split, score, (low, high), interval, tokens(cases, split))
 
 
 def _trial(sides: Sequence[Bounds]) -> Trial:

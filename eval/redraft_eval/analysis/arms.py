@@ -250,7 +250,7 @@ def halves(tasks: Iterable[TaskEntry]) -> tuple[set[str], set[str]]:
 
 
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:
-    return total(each for result in results for each in result.spent[:rounds])
+    return total(result.spent_by(rounds) for result in results)
 
 
 def differing_conditions(one: Manifest, other: Manifest) -> list[str]:

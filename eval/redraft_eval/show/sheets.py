@@ -9,7 +9,6 @@ from msgspec import Struct, structs
 
 from redraft_core.base.console import printable
 from redraft_core.store.run import Case
-from redraft_core.store.spent import total
 from redraft_eval.analysis.overall import BENCHMARKS
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show import overall, sentences, tables
@@ -132,7 +131,7 @@ def case_rows(report: Report) -> Iterator[Row]:
         arm = summary.arm
         for rounds in arm.budgets:
             for case, result in arm.stored_at(rounds):
-                spent = total(result.spent[:rounds])
+                spent = result.spent_by(rounds)
                 yield _case_columns(summary, case) | {
                     "rounds": rounds,
                     "status": "failed" if result.is_lost(rounds) else "done",

@@ -136,7 +136,7 @@ def _best(results: Sequence[Summary]) -> Table | None:
         return None
     budgets, rows = sorted({point.rounds for result in results for point in result.curve}), []
     for result in (result for result in results if result.curve):
-        points = [next((p for p in result.curve if p.rounds == n), None) for n in budgets]
+        points = list(map({point.rounds: point for point in result.curve}.get, budgets))
         rows += [
             [result.starred_label, "selected", *(f"{p.score:.1f}" if p else "-" for p in points)],
             ["", "best", *(f"{p.best:.1f}" if p else "-" for p in points)],

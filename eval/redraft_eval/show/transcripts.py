@@ -30,7 +30,6 @@ from redraft_core.store.events import Window
 from redraft_core.store.record import EVENTS, replay
 from redraft_core.store.run import Case, Result
 from redraft_core.store.spent import total
-from redraft_core.store.trajectory import select
 from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.gains import ScoreHistory
 
@@ -203,8 +202,8 @@ def _case(case: Case, result: Result | None) -> Object:
         shown["grade"] = each.grade and each.grade.score
     return {
         "rounds": rounds,
-        "selected": select(state.rounds),
-        "lessons": state.opened.lessons,
+        "selected": state.selected,
+        "lessons": state.lessons,
         "failure": result.ending if result and result.status == "failed" else None,
         "note": _note(case, state.opened.window),
     }

@@ -10,6 +10,7 @@ from redraft_core.models.client import ChatClient
 from redraft_core.models.settings import Endpoint
 from redraft_core.runner.run import run_all
 from redraft_core.store.record import Record, replay
+from redraft_tasks.families.harness.noise import Noise
 from redraft_tasks.families.harness.relay import Relay
 from redraft_tasks.settings import RunSettings
 from research import GOLD, finishing, research, reviewing, seen
@@ -141,7 +142,7 @@ async def test_a_harness_is_told_of_a_truncated_prompt(endpoint, tmp_path):
     body = {"model": "agent", "messages": [{"role": "user", "content": "word " * 9000}]}
     async with ChatClient(Endpoint(model="m", base_url=endpoint.url)) as client:
         loop = loop_of(NumberTask(), {"agent": client}, RunSettings(), Record(tmp_path))
-        status, _ = await Relay(loop).respond(body)
+        status, _ = await Relay(loop, Noise(), None).respond(body)
     assert (status, loop.state.counters["truncated_prompts_agent"]) == (400, 1)
     assert len(seen(endpoint, 1)[0]) > len(seen(endpoint, 0)[0])
 

@@ -113,7 +113,7 @@ async def test_reflexion_starts_afresh_with_its_lessons_and_pays_for_them(tmp_pa
     assert (len(last.messages), candidates_in(last)) == (2, [])
     assert "Attempt 1, the best so far. Its feedback: rank 4\nYour note: lesson 1" in text_of(last)
     assert "Attempt 2. Its feedback: error in bad 2\nYour note: lesson 2" in text_of(last)
-    assert (task.log, state.opened.lessons) == (["reset"] * 2, ("lesson 1", "lesson 2"))
+    assert (task.log, state.lessons) == (["reset"] * 2, ["lesson 1", "lesson 2"])
     assert [spent.tokens for spent in by_round(state)] == [15, 165, 165]
     assert not state.counters["plateau_hints"]
 

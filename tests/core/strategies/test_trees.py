@@ -42,7 +42,7 @@ def test_greedy_never_returns_to_a_round_whose_files_it_let_go(seed):
         tree, lambda _, dice: dice.choice([None, None, 1, 2, dice.random() * 3]), 30, seed
     )
     for ended in range(len(nodes)):
-        assert not tree.dead_ends(nodes[:ended]) & {node.parent for node in nodes[ended:]}
+        assert not Greedy(3).dead_ends(nodes[:ended]) & {node.parent for node in nodes[ended:]}
     assert len(tree.dead_ends(nodes)) > 15
 
 

@@ -11,13 +11,14 @@ from msgspec import structs
 from in_process import redraft
 from redraft_eval.analysis.advice import advise
 from redraft_eval.analysis.arms import halves
-from redraft_eval.analysis.splits import Split, estimate
+from redraft_eval.analysis.splits import Chains, Split, estimate
 from simulated_agents import Agent, result, selected, task
 from simulated_runs import scripted_run
 
 
 def bounds(cases, run, split):
-    return [fmean(each.values()) for each in estimate(cases, run, split)]
+    chains = [Chains(*case, run) for case in cases]
+    return [fmean(each.values()) for each in estimate(chains, split)]
 
 
 def one(played, run, split, *ending, feedback_is_grade=True):

@@ -49,7 +49,7 @@ async def test_the_teacher_mends_and_improves_under_each_strategy(strategy, acti
     assert all(ended.candidate for ended in state.rounds)
     if strategy == "reflexion":
         lesson = "That is a category. Some labels are missing. Next comes approach 2."
-        assert state.opened.lessons[2] == lesson
+        assert state.lessons[2] == lesson
 
 
 @pytest.mark.slow

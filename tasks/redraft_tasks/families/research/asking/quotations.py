@@ -8,7 +8,7 @@ FEWEST_WORDS = 2
 LONGEST_OMISSION = 400
 """In characters. What a quotation leaves out is put back, since it may be a `not`."""
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"
-_TOKEN = re.compile(
+_TOKEN = (  # Compiled at its first use, since its ranges of letters take 20 ms.
     rf"(?:(?<![\w%])[-\u2212\u2013])?(?:(?<![\w.])\.)?\d+(?:[.,]\d+)*"  # With its sign and point.
     rf"|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|[%$\u20ac\u00a3\u00a5<>=+^]|~~"
 )
@@ -26,7 +26,7 @@ class PageText:
 
     def __init__(self, text: str) -> None:
         self._text = _plain(text)
-        self._spans = [token.span() for token in _TOKEN.finditer(self._text)]
+        self._spans = [token.span() for token in re.finditer(_TOKEN, self._text)]
         self._tokens = _joined(self._text)
 
     def passage(self, quotation: str) -> str | None:
@@ -78,4 +78,4 @@ def _plain(text: str) -> str:
 
 def _joined(text: str) -> str:
     """Each token has a space on both sides, so that a search finds only whole ones."""
-    return " ".join(["", *_TOKEN.findall(text), ""]).casefold().translate(_MINUS)
+    return " ".join(["", *re.findall(_TOKEN, text), ""]).casefold().translate(_MINUS)
