@@ -54,7 +54,7 @@ class Chains:
         self._bests, self._tokens = list[list[int | None]](), list[list[int | None]]()
         for chain in range(run.width):
             places = range(chain, min(run.rounds, len(result.rounds)), run.width)
-            self._bests.append(list(accumulate(places, self._better, initial=None)))
+            self._bests.append(list(accumulate([None, *places], self._better)))
             tokens = (spent.tokens for spent in result.spent[chain :: run.width])
             self._tokens.append(list(accumulate([0, *tokens], _added)))
 
@@ -81,9 +81,9 @@ class Chains:
         is_accepted = result.ending == "accepted" and has_the_best
         return depths, is_accepted or sum(depths) == split.rounds or result.ending == OVERFLOW
 
-    def _better(self, best: int | None, place: int) -> int | None:
+    def _better(self, best: int | None, place: int | None) -> int | None:
         rounds = self.result.rounds
-        if (rank := rounds[place].rank) is None:
+        if place is None or (rank := rounds[place].rank) is None:
             return best
         return place if best is None or rank > (rounds[best].rank or 0) else best
 

@@ -12,6 +12,9 @@ from redraft_eval.analysis.strategies import Contest, Ranking
 from redraft_eval.analysis.summary import Report, Summary
 from redraft_eval.show.sentences import against, chains, span, stand_ins, verdict
 
+MOST_PRINTED_BUDGETS = 100
+"""With many more, the terminal's columns would be too narrow for a figure. The files have all."""
+
 
 class Table(NamedTuple):
     title: str
@@ -72,10 +75,13 @@ def _without_empty(table: Table, heading: str) -> Table:
     return table._replace(header=header, rows=rows)
 
 
-def scores(results: Sequence[Summary]) -> Table | None:
+def _budgets(results: Sequence[Summary]) -> list[int]:
+    return sorted({point.rounds for result in results for point in result.curve})
+
+
+def scores(results: Sequence[Summary], budgets: Sequence[int]) -> Table | None:
     if not results[0].own.has_curve:
         return None
-    budgets = sorted({point.rounds for result in results for point in result.curve})
     rows = []
     for result in results:
         by_budget = {point.rounds: f"{point.score:.1f}" for point in result.curve}
@@ -109,7 +115,13 @@ def rates(results: Sequence[Summary]) -> Table | None:
 
 
 def of_track(results: Sequence[Summary]) -> list[Table]:
-    first = scores(results), rates(results), *of_strategies(results), _best(results)
+    budgets = _budgets(results)
+    first = (
+        scores(results, budgets),
+        rates(results),
+        *of_strategies(results),
+        _best(results, budgets),
+    )
     last = (make(results) for make in (_differences, _gains, _stopping, _spending))
     return [
         table
@@ -119,9 +131,13 @@ def of_track(results: Sequence[Summary]) -> list[Table]:
 
 
 def for_terminal(results: Sequence[Summary]) -> list[Table]:
-    best = _best(results) if _has_searches(results) else None
+    budgets = _budgets(results)
+    if len(budgets) > MOST_PRINTED_BUDGETS:
+        lasts = {result.curve[-1].rounds for result in results if result.curve}
+        budgets = [n for at, n in enumerate(budgets, 1) if at.bit_count() == 1 or n in lasts]
+    best = _best(results, budgets) if _has_searches(results) else None
     splits = _splits([result for result in results if result.cases > 1])
-    shown = scores(results), rates(results), *of_strategies(results), best, *splits
+    shown = scores(results, budgets), rates(results), *of_strategies(results), best, *splits
     return [table for table in shown if table]
 
 
@@ -129,12 +145,12 @@ def _has_searches(results: Sequence[Summary]) -> bool:
     return any(result.strategy != "chain" and result.curve for result in results)
 
 
-def _best(results: Sequence[Summary]) -> Table | None:
+def _best(results: Sequence[Summary], budgets: Sequence[int]) -> Table | None:
     """For chains alone, only if the two differ."""
     differ = any(point.best >= point.score + 0.1 for result in results for point in result.curve)
     if not (differ or _has_searches(results)):
         return None
-    budgets, rows = sorted({point.rounds for result in results for point in result.curve}), []
+    rows = []
     for result in (result for result in results if result.curve):
         points = list(map({point.rounds: point for point in result.curve}.get, budgets))
         rows += [
