@@ -1,4 +1,4 @@
-"""The floor: aiohttp and orjson, with each message streamed, and appended to its case's file."""
+"""The floor: aiohttp and orjson, with each message appended to its case's file."""
 
 import asyncio
 import os
@@ -13,10 +13,14 @@ url, cases, folder = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])
 SCHEMA = {"type": "object", "properties": {"at": {"type": "string"}}, "required": ["at"]}
 LOOK = {"name": "look", "description": "Look at something.", "parameters": SCHEMA}
 TOOLS = [{"type": "function", "function": LOOK}]
-FIELDS = {"model": "mock", "stream": True, "stream_options": {"include_usage": True}}
+IS_PLAIN = "plain" in sys.argv[4:]
+STREAM = {"stream": True, "stream_options": {"include_usage": True}}
+FIELDS = {"model": "mock"} | ({} if IS_PLAIN else STREAM)
 
 
 async def assemble(response):
+    if IS_PLAIN:
+        return orjson.loads(await response.read())["choices"][0]["message"]
     texts, calls, rest = [], [], b""
     async for piece in response.content.iter_any():
         *events, rest = (rest + piece).split(b"\n\n")

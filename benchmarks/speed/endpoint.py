@@ -55,8 +55,10 @@ async def stream(request, about, choice, usage):
 class Endpoint:
     """`script(body, turn)` gives the reply to a request that offers tools."""
 
-    def __init__(self, script, seconds=0.0, slots=None, together=1, keeps_bodies=False):
-        self.script, self.seconds = script, seconds
+    def __init__(
+        self, script, seconds=0.0, slots=None, together=1, keeps_bodies=False, streams=True
+    ):
+        self.script, self.seconds, self.streams = script, seconds, streams
         self.slots = asyncio.Semaphore(slots or 10**6)
         self.together = asyncio.Barrier(together)
         self.longest_request = 0
@@ -86,7 +88,7 @@ class Endpoint:
         usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": reason}
         about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body.model}
-        if body.stream:
+        if body.stream and self.streams:
             return await stream(request, about, choice, usage)
         return web.json_response({**about, "choices": [choice], "usage": usage})
 

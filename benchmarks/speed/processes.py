@@ -1,12 +1,15 @@
 """Runs a client, and tells what it used."""
 
 import asyncio
+import os
 import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
+
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each client would compile Redraft anew.
 
 
 @dataclass

@@ -19,6 +19,8 @@ class Clock:
         self._deadline = math.inf
         self._stopped_at: float | None = None
         self._may_have_saved = True
+        self._note: Path | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def start(self, seconds_left: float) -> None:
         """Make this the clock of the current asyncio task, and of those that it starts."""
@@ -34,25 +36,25 @@ class Clock:
     @contextmanager
     def saved_in(self, path: Path) -> Iterator[None]:
         """Keep this lap's time on disk, so that it is still charged after a kill."""
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def save() -> None:
-            nonlocal timer
-            timer = loop.call_later(SAVE_SECONDS, save)
-            self._may_have_saved = True
-            spent = (self._stopped_at or time.monotonic()) - self._lap_began
-            with suppress(OSError):  # A full disk is reported when the record is next written.
-                write_whole(path, f"{spent:.3f}".encode())
-
         if self._may_have_saved:
             path.unlink(missing_ok=True)
             self._may_have_saved = False
-        timer = loop.call_later(SAVE_SECONDS, save)
+        self._note = path
+        # One timer serves all the laps that begin before it is due. Most are far shorter.
+        self._timer = self._timer or asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
         try:
             yield
         finally:
-            timer.cancel()
+            self._note = None
+
+    def _save(self) -> None:
+        self._timer = None
+        if self._note:
+            self._timer = asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
+            self._may_have_saved = True
+            spent = (self._stopped_at or time.monotonic()) - self._lap_began
+            with suppress(OSError):  # A full disk is reported when the record is next written.
+                write_whole(self._note, f"{spent:.3f}".encode())
 
 
 _current: ContextVar[Clock | None] = ContextVar("clock", default=None)

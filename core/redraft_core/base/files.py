@@ -96,7 +96,8 @@ def not_through_a_link(path: str | Path, flags: int) -> int:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not (folder := path.parent).is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb", opener=not_through_a_link) as file:

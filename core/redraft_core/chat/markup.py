@@ -36,7 +36,8 @@ def with_recovered_calls(message: Message, tools: Sequence[Tool]) -> Message:
     # Reasoning may merely consider a call, so one counts there only if it ends the reply.
     field = "content" if message.tool_calls or message.content.strip() else "reasoning"
     text = getattr(message, field)
-    if not _TAG.search(text) and not has_call(text):
+    may_have_a_tag = "<" in text or "[TOOL_CALLS]" in text  # Far quicker than the patterns.
+    if not (may_have_a_tag and (_TAG.search(text) or has_call(text))):
         return message
     found = list(_CALL.finditer(text))
     if field == "reasoning":

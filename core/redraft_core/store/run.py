@@ -212,6 +212,8 @@ class Case(Struct, frozen=True):
         return result if result and result.grading == self.grading else None
 
     def latest_result(self) -> Result | None:
+        if not self.folder.exists():  # As for every case of a new run, several times over.
+            return None
         return self.regraded_result() or _read_result(self.folder / RESULT)
 
     def stored_result(self) -> Result | None:

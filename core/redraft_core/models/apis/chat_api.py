@@ -89,6 +89,8 @@ def _message(raw: Mapping[str, Any]) -> Message:
 
 
 def _opaque_fields(raw: Mapping[str, Any]) -> dict[str, Any]:
+    if raw.keys().isdisjoint(_OPAQUE_FIELDS):
+        return {}
     # LiteLLM adds an object of nulls to every reply.
     return {
         name: value

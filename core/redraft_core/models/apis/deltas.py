@@ -3,7 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from redraft_core.chat.messages import REASONING_FIELDS, ToolCall
 from redraft_core.models.apis.refusals import raise_errors_in, raise_for_finish
@@ -18,6 +20,26 @@ _LEAST_BYTES = 32
 """Every event adds this to the size, so that an endless stream of empty ones is stopped."""
 
 
+class _UsualChoice(msgspec.Struct, gc=False):
+    delta: Object
+    finish_reason: None = None
+    error: None = None
+
+
+class _UsualEvent(msgspec.Struct, gc=False):
+    """It holds a piece of the reply, and nothing else that `ChatDeltas.add` reads."""
+
+    choices: tuple[_UsualChoice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+    base_resp: None = None
+
+
+_decode_usual = msgspec.json.Decoder(_UsualEvent).decode
+
+
 class ChatDeltas:
     def __init__(self) -> None:
         self.size, self.is_over, self.is_closed = 0, False, False
@@ -28,22 +50,22 @@ class ChatDeltas:
         self._calls: list[Object] = []
         self._call_at: dict[Any, Object] = {}
 
+    def add_if_usual(self, data: bytes) -> bool:
+        if "model" not in self._body:
+            return False
+        try:
+            delta = _decode_usual(data).choices[0].delta
+        except ValueError:
+            return False
+        self.size += _LEAST_BYTES
+        self._add_delta(delta, len(data))
+        return True
+
     def add(self, event: Object, length: int) -> None:
         self.size += _LEAST_BYTES
         for choice in event.pop("choices", None) or ():
             delta = choice.pop("delta", None)
-            for name, value in ((choice.get("message") if delta is None else delta) or {}).items():
-                if value is None:
-                    continue
-                if name in _TEXTS:
-                    self._texts[name].append(value)
-                    self.size += len(value) if type(value) is str else length
-                elif name == "tool_calls":
-                    for call in value:
-                        self._add_call(call, length)
-                elif name != "role":
-                    _merge(self._message, {name: value})
-                    self.size += length // 4
+            self._add_delta((choice.get("message") if delta is None else delta) or {}, length)
             if "error" in choice:
                 raise_errors_in(choice)
             if reason := choice.get("finish_reason"):
@@ -72,6 +94,20 @@ class ChatDeltas:
                 call["function"]["arguments"] = "".join(call["function"]["arguments"]) or "{}"
             message["tool_calls"] = self._calls
         return self._body | {"choices": [self._choice | {"message": message}]}
+
+    def _add_delta(self, delta: Object, length: int) -> None:
+        for name, value in delta.items():
+            if value is None:
+                continue
+            if name in _TEXTS:
+                self._texts[name].append(value)
+                self.size += len(value) if type(value) is str else length
+            elif name == "tool_calls":
+                for call in value:
+                    self._add_call(call, length)
+            elif name != "role":
+                _merge(self._message, {name: value})
+                self.size += length // 4
 
     def _add_call(self, delta: Object, length: int) -> None:
         index, function = delta.pop("index", None), delta.pop("function", None) or {}
@@ -102,6 +138,9 @@ class ResponseEvents:
         self.size, self.is_over, self.is_closed = 0, False, False
         self._items: list[Object] = []
         self._body: Object | None = None
+
+    def add_if_usual(self, data: bytes) -> bool:
+        return False
 
     def add(self, event: Object, length: int) -> None:
         kind = event.get("type")

@@ -30,6 +30,9 @@ class Assembly(Protocol):
     is_closed: bool
     """The events after the reply's last token, such as its usage, have arrived too."""
 
+    def add_if_usual(self, data: bytes) -> bool:
+        """A quicker way for the kind of event that a stream is mostly made of."""
+
     def add(self, event: Any, length: int) -> None: ...
 
     def body(self) -> dict[str, Any] | None:
@@ -50,7 +53,8 @@ class StreamReader:
             if (size := size + len(raw)) > LARGEST_REPLY_MIB * 2**20:
                 raise TooLarge
         if not piece.startswith(_FIRST_LETTERS):
-            return await read_whole(response, piece)
+            is_whole = response.content.at_eof()
+            return piece if is_whole else await read_whole(response, piece)
         self.was_stream = True
         try:
             await self._follow(response.content, piece)
@@ -94,7 +98,8 @@ class StreamReader:
                     data = b'{"error":%b}' % line[6:]
             elif data and line != b":" and not assembly.is_over:
                 try:
-                    assembly.add(_decode(data), len(data))
+                    if not assembly.add_if_usual(data):
+                        assembly.add(_decode(data), len(data))
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     if data.strip() == b"[DONE]":
                         assembly.is_over = assembly.is_closed = True
