@@ -1,10 +1,11 @@
 """Measures many research cases at once: their memory, and how busy they keep a server.
 
-    .venv/bin/python benchmarks/speed/load.py [memory] [slots]
+    .venv/bin/python benchmarks/speed/load.py [memory] [slots] [--plain] [--only VARIANT...]
 
 The agent, the search engine and the pages are mocks on loopback. See docs/evidence/speed.md.
 """
 
+import argparse
 import asyncio
 import json
 import os
@@ -30,6 +31,12 @@ PROBLEM = {
     "testdata/1.ans": "1",
 }
 random = Random(0)
+
+parser = argparse.ArgumentParser()
+parser.add_argument("measures", nargs="*", default=["memory", "slots"])
+parser.add_argument("--plain", action="store_true", help="the endpoint streams no reply")
+parser.add_argument("--only", nargs="+", help="such as 100, or alone, parsing or compiling")
+OPTIONS = parser.parse_args()
 
 
 def words(count):
@@ -94,7 +101,8 @@ async def on_one_loop(*runs, **options):
 
 async def memory(calls):
     """No agent gets a reply until all 1,000 wait for one, so all are open at their longest."""
-    endpoint = Endpoint(researcher(calls, lambda: f"{url}/pages/usual"), together=1000)
+    script = researcher(calls, lambda: f"{url}/pages/usual")
+    endpoint = Endpoint(script, together=1000, streams=not OPTIONS.plain)
     async with endpoint.serving(*ROUTES) as url:
         used = await on_one_loop(questions("many", 1000, url), watches_memory=True)
     assert len(endpoint.busy) == 1000 * (calls + calls // 10)
@@ -104,7 +112,7 @@ async def memory(calls):
 
 async def slots(disturbance):
     """The disturbing case has another endpoint, and goes on until the others have ended."""
-    endpoint = Endpoint(researcher(SLOT_CALLS), seconds=1, slots=SLOTS)
+    endpoint = Endpoint(researcher(SLOT_CALLS), seconds=1, slots=SLOTS, streams=not OPTIONS.plain)
 
     def disturber(body, turn):
         if len(endpoint.busy) == SLOTS * SLOT_CALLS:
@@ -123,7 +131,7 @@ async def slots(disturbance):
         runs = [questions("many", SLOTS, url)]
         if is_page:
             runs.append(questions("reader", 1, other_url))
-        elif disturbance:
+        elif disturbance == "compiling":
             write_files(Path("problem"), PROBLEM)
             where = {"tasks": "problem", "save_path": "coder", "base_url": other_url}
             runs.append({**where, "model": "mock", "rounds": 100})
@@ -137,15 +145,15 @@ async def slots(disturbance):
 
     meanwhile = sum(began < start < ended for start, _ in other.busy) // 2
     print(
-        f"{disturbance or 'alone'} ({meanwhile} times meanwhile): {busy(began, ended)} of the "
+        f"{disturbance} ({meanwhile} times meanwhile): {busy(began, ended)} of the "
         f"slots busy, {busy(began + 2, ended - 2)} without the first and last 2 s"
     )
 
 
-MEASURES = {"memory": (memory, (10, 100)), "slots": (slots, (None, "parsing", "compiling"))}
-for name in sys.argv[1:] or MEASURES:
+MEASURES = {"memory": (memory, (10, 100)), "slots": (slots, ("alone", "parsing", "compiling"))}
+for name in OPTIONS.measures:
     measure, variants = MEASURES[name]
-    for variant in variants:
+    for variant in (each for each in variants if not OPTIONS.only or str(each) in OPTIONS.only):
         with tempfile.TemporaryDirectory() as scratch:
             os.chdir(scratch)
             asyncio.run(measure(variant))

@@ -12,7 +12,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal
 
-import ftfy
 import msgspec
 
 from redraft_core.base.files import unix_lines, well_formed
@@ -42,6 +41,7 @@ class Document(msgspec.Struct):
 def text_of(document: Document) -> str:
     """The whole text, or at least enough to tell whether more follows the wanted part."""
     # Only a worker pays for these imports.
+    import ftfy
     from w3lib.encoding import html_to_unicode
 
     from redraft_tasks.web.html_text import html_text
