@@ -1,7 +1,8 @@
 BIN := .venv/bin
 CHOSEN := -m "not slow"
+SITE := site
 
-.PHONY: demo test test-all lint pytest reference setup
+.PHONY: demo docs test test-all lint pytest reference setup
 
 demo: setup
 	$(BIN)/redraft demo --save-path runs/demo $(ARGS)
@@ -12,6 +13,10 @@ test test-all:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@$(MAKE) --no-print-directory --jobs 2 lint pytest CHOSEN='$(CHOSEN)'
+
+docs: setup
+	$(BIN)/sphinx-build --quiet --fail-on-warning --nitpicky --fresh-env --conf-dir docs/site docs $(SITE)
+	@echo "Open $(SITE)/index.html"
 
 lint:
 	$(BIN)/mypy
