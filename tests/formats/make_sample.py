@@ -7,6 +7,7 @@ Its tables and questions are invented, its teacher is rule-based, and its model 
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,10 +21,11 @@ import yaml
 
 import faults
 from in_process import redraft
+from manual_model import respond
 from redraft.recipes.recipe import Recipe
-from redraft_core.base.files import FORMAT
 from redraft_core.loop.prompts import PROMPTS
 from redraft_core.settings.presets import load_preset
+from redraft_core.store.run import RUN_FORMAT
 from redraft_tasks.settings import RunSettings
 from scripted import write_scripted
 from support import ROOT, MockEndpoint, calling
@@ -47,6 +49,20 @@ GRADED = {
     "tasks/scripted": "solutions/reference.py",
     "tasks/tools/000*": "solutions/reference.json",
 }
+MACHINE = "--cpus 1 --memory-gib 1 --disk-gib 1"  # Briefs name what the machine can give.
+TABLES = "eval tasks/held-out --model rule-based --n 1 --rounds 4"
+TOOLS = "tasks/tools --model rule-based-hasty --split all --noise 0.4"
+SCRIPTED = "--model NAME --base-url URL --rounds 2"
+COMMANDS = [
+    *(f"{TABLES} --strategy {s} --save-path runs/{s}" for s in ("parallel", "greedy", "adaptive")),
+    f"eval {TOOLS} --rounds 2 --strategy reflexion --save-path runs/reflexion",
+    f"eval {TOOLS} --experience experience --save-path runs/expel".replace("all", "evaluation"),
+    f"solve folder --run 'wc -c <words.py | sed s/^/bytes:/' --metric bytes --minimize {SCRIPTED} "
+    f"{MACHINE} --save-path runs/folder",
+    f"solve sums-0.csv --target sum {SCRIPTED} --save-path runs/table",
+    f"ask When? --corpus ferries {SCRIPTED} --save-path runs/ask",
+]
+"""Later releases repeat these, and must find them done."""
 
 
 def write_base():
@@ -106,6 +122,22 @@ def write_own_family():
         subprocess.run([sys.executable, "sequences.py", "m", endpoint.url], check=True)
 
 
+def run_commands():
+    shutil.copytree(ROOT / "examples/folder", "folder")
+    shutil.copytree(ROOT / "examples/research/corpus", "ferries")
+    learning = TOOLS.replace("all", "mining").split()
+    redraft("synth", "experience", *learning, "--save-path", "experience")
+    with MockEndpoint() as endpoint:
+        endpoint.respond = respond
+        found = {c: printed(*shlex.split(c.replace("URL", endpoint.url))) for c in COMMANDS}
+    redraft("export", "runs/greedy", "--format", "atif", "--save-path", "../atif")
+    redraft("import", "../atif", "--save-path", "runs/imported")
+    kept = "results", "baseline", "best", "improved", "answer", "confidence", "sources"
+    for result in (result for each in found.values() for result in each.get("results", ())):
+        del result["provenance"]
+    return {command: {k: each[k] for k in kept if k in each} for command, each in found.items()}
+
+
 def write_every_key():
     Path("settings").mkdir()
     every = {"run": RunSettings(model="rule-based")}
@@ -114,13 +146,16 @@ def write_every_key():
         Path(f"settings/{name}.yaml").write_text(yaml.safe_dump(settings.model_dump(mode="json")))
 
 
-def expectations():
-    def printed(*command):
-        return json.loads(redraft(*command, "--json")[0])
+def printed(*command):
+    return json.loads(redraft(*command, "--json")[0])
 
+
+def expectations():
     tasks = {next(Path().glob(pattern)): file for pattern, file in GRADED.items()}
-    runs = "output", "output/rollouts", "runs/tools", "runs/research", "runs/sequences"
+    commands = run_commands()
+    runs = "output", "output/rollouts", *sorted(map(str, Path("runs").glob("[!.]*")))
     return {
+        "commands": commands,
         "grades": {f"{t}:{t / file}": printed("grade", t, t / file) for t, file in tasks.items()},
         "reports": {run: printed("report", run, "--save-path", "../report") for run in runs},
         "flags": flags_by_command(),
@@ -146,7 +181,7 @@ def pack(home, archive, left_out=("logs", "transcripts", "steps"), replaced=None
 
 
 if __name__ == "__main__":
-    archive = Path(__file__).resolve().with_name(f"{FORMAT}.tar.xz")
+    archive = Path(__file__).resolve().with_name(f"{RUN_FORMAT}.tar.xz")
     with tempfile.TemporaryDirectory() as scratch:
         (home := Path(scratch, "sample")).mkdir()
         os.chdir(home)

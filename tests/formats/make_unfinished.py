@@ -34,14 +34,14 @@ from formats.resuming import (
     stand_ins,
     words_of,
 )
-from redraft_core.base.files import FORMAT
+from redraft_core.store.run import RUN_FORMAT
 from redraft_tasks.families.competitions.lite import LITE
 from redraft_train.base_models import RANDOM_MODEL, base_config, load_tokenizer
 from scripted import example
 from support import BASELINE, ROOT, STAND_INS, MockEndpoint, calling, completion, wait_for
 from tool_tasks import TOOLS, rule_based_reply, write_builtin, write_counter
 
-SAMPLE = Path(__file__).resolve().with_name(f"{FORMAT}-unfinished.tar.xz")
+SAMPLE = Path(__file__).resolve().with_name(f"{RUN_FORMAT}-unfinished.tar.xz")
 RULE_BASED = {"careful": "rule-based", "hasty": "rule-based-hasty", "analyzer": "rule-based"}
 NOISE = "--noise 0.5 --faults lost_reply=8,timeout,wrong=6"
 MACHINE = "--cpus 1 --memory-gib 1 --disk-gib 1"  # Briefs name what the machine can give.
@@ -159,7 +159,7 @@ class Sample:
         (self.home / name).mkdir()
         os.chdir(self.home / name)
         self.entry = self.expected[name] = {"steps": []}
-        with tarfile.open(SAMPLE.with_name(f"{FORMAT}.tar.xz")) as finished:
+        with tarfile.open(SAMPLE.with_name(f"{RUN_FORMAT}.tar.xz")) as finished:
             members = [each for each in finished if each.name.startswith(inputs)]
             finished.extractall(members=members, filter="data")
 

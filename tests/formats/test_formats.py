@@ -1,6 +1,7 @@
 """What each released format stored opens whole. Mend the code or migrate; never edit a sample."""
 
 import json
+import shlex
 import subprocess
 import sys
 import tarfile
@@ -10,15 +11,24 @@ import pytest
 
 import faults
 from in_process import redraft
-from redraft_core.base.files import FORMAT
 from redraft_core.store.dataset import read_card, read_rows
 from redraft_core.store.record import replay
+from redraft_core.store.run import RUN_FORMAT
 from surface import flags_by_command
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
-def expected(request):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as sample:
+def since(version):
+    return pytest.mark.parametrize("version", range(version, RUN_FORMAT + 1))
+
+
+@pytest.fixture(params=range(1, RUN_FORMAT + 1))
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def expected(version):
+    with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as sample:
         sample.extractall(filter="data")
     return json.loads(Path("expected.json").read_text())
 
@@ -101,12 +111,36 @@ def test_the_dataset_opens(expected):
     assert all(row.supervised for row in rows)
 
 
-def test_the_recipe_finds_its_work_done_and_its_checkpoint_serves_more(expected):
+@since(2)
+def test_each_command_finds_its_work_done(expected, endpoint):
+    before = records(".")
+    assert len(expected["commands"]) > 5
+    for command, then in expected["commands"].items():
+        assert_holds(printed(*shlex.split(command.replace("URL", endpoint.url))), then, command)
+    assert records(".") == before
+    assert all(map(faults.is_check, endpoint.bodies))
+
+
+@since(2)
+def test_a_tree_grows_further(expected):
+    (command,) = (command for command in expected["commands"] if "greedy" in command)
+    (before,) = records("runs/greedy").values()
+    (result,) = printed(*shlex.split(command.replace("--rounds 4", "--rounds 5")))["results"]
+    (after,) = records("runs/greedy").values()
+    assert (result["strategy"], result["failed"]) == ("greedy", 0)
+    assert after.startswith(before)
+    assert len(after) > len(before)
+
+
+@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_recipe_finds_its_work_done_and_its_checkpoint_serves_more(expected, version):
     before = records("output")
     command = "run", "recipe.yaml", "--save-path", "output", "--set", "eval.seeds=2"
-    refusal = redraft(*command, status=2)[1]
-    assert "corrected" in refusal
-    assert "rollouts.wording" in refusal
-    report = printed(*command, "--set", "rollouts.wording=short", "--set", "eval.wording=short")
+    if version == 1:
+        refusal = redraft(*command, status=2)[1]
+        assert "corrected" in refusal
+        assert "rollouts.wording" in refusal
+        command += "--set", "rollouts.wording=short", "--set", "eval.wording=short"
+    report = printed(*command)
     assert [result["cases"] for result in report["results"]] == [2, 2, 2]
     assert records("output").items() > before.items()

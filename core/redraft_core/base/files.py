@@ -17,7 +17,7 @@ from redraft_core.base.errors import Damaged, UsageError
 from redraft_core.base.nesting import TOO_DEEP
 
 FORMAT = 1
-"""The version that every stored format carries."""
+"""The version of each stored file but a run's manifest. Stored checksums depend on it."""
 SPEC = "task.yaml"
 LIBRARY = "skills.jsonl"
 PRIVATE = "PRIVATE.txt"
@@ -130,15 +130,15 @@ class _Versioned(msgspec.Struct):
     format: int
 
 
-def check_format(version: int, path: Path) -> None:
-    if version > FORMAT:
+def check_format(version: int, path: Path, newest: int = FORMAT) -> None:
+    if version > newest:
         raise UsageError(f"{path} has format {version}, which needs a newer Redraft.")
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def read_json(path: Path, kind: type[T], newest: int = FORMAT) -> T:
     text = read_text(path)
     try:
-        check_format(msgspec.json.decode(text, type=_Versioned).format, path)
+        check_format(msgspec.json.decode(text, type=_Versioned).format, path, newest)
         return msgspec.json.decode(text, type=kind)
     except msgspec.DecodeError as error:
         raise Damaged(f"{path} is damaged: {error}.") from None

@@ -71,7 +71,7 @@ def plan_manifest(
     if changed:
         run.changes.append(Change(now(), changed))
     run.settings, run.tasks, run.version, run.commit = settings, tasks, new.version, new.commit
-    run.origin = new.origin
+    run.origin, run.format = new.origin, new.format
     return run
 
 

@@ -20,6 +20,8 @@ from redraft_core.store.outcomes import Calibration, Verdict
 from redraft_core.store.spent import Spent, total
 
 MANIFEST = "run.json"
+RUN_FORMAT = 2
+"""A run may hold trees, and settings that a reader of format 1 does not know."""
 RESULT = "result.json"
 REGRADED = "regraded.json"
 """A case's result under a regrade that is not complete."""
@@ -92,7 +94,7 @@ class Imported(Struct, frozen=True):
 
 
 class Manifest(Struct, kw_only=True):
-    format: int = FORMAT
+    format: int = RUN_FORMAT
     started: str
     version: str
     commit: str | None
@@ -236,7 +238,7 @@ def _read_result(path: Path) -> Result | None:
 def read_manifest(folder: Path) -> Manifest:
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"{folder} is not a run: it has no {MANIFEST}.")
-    return read_json(folder / MANIFEST, Manifest)
+    return read_json(folder / MANIFEST, Manifest, RUN_FORMAT)
 
 
 def find_runs(paths: Sequence[Path], stage: str = "eval") -> list[Path]:

@@ -182,6 +182,6 @@ async def test_a_folder_in_use_or_holding_other_files_is_refused():
 
 def test_a_newer_format_is_refused():
     RUN.mkdir()
-    (RUN / "run.json").write_text('{"format": 2}')
+    (RUN / "run.json").write_text('{"format": 3}')
     with pytest.raises(UsageError, match="needs a newer Redraft"):
         read_manifest(RUN)
