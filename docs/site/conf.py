@@ -1,10 +1,10 @@
-"""Sphinx's settings for `make docs`. The navigation is the lists of links in docs/index.md."""
+"""Sphinx's settings for `make docs`. The navigation is the lists of links in each index.md."""
 
 import re
-from importlib.metadata import version
+from importlib import metadata
 
 project = "Redraft"
-release = version("redraft")
+release = metadata.version("redraft")
 extensions = ["myst_parser", "sphinx_copybutton"]
 myst_heading_anchors = 4
 highlight_language = "text"
@@ -20,7 +20,7 @@ html_use_index = False
 
 def add_navigation(app, page, source):
     """Sphinx's own directives would show as code where the pages are read as plain Markdown."""
-    if page == "index":
+    if page.endswith("index"):
         for section in source[0].split("\n## ")[1:]:
             caption = section.partition("\n")[0]
             links = re.findall(r"^- \[(.+?)\]\((\S+)\.md\)", section, re.MULTILINE)

@@ -20,12 +20,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from manual_model import respond
-from redraft.cli import app
+from redraft.cli import _with_replicas_joined, app
 from support import ROOT
 
 # The page on extending changes the source, and so has a test of its own.
 PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/**/*.md")} - {*ROOT.glob("docs/develop/*")})]
 MARK = re.compile(r"<!-- (slow|not run(?=: \w))(: .+)? -->")
+NETWORK = re.compile(r"git clone|pip install|redraft download(?!.*--dry-run)")
 
 
 @dataclass
@@ -88,6 +89,8 @@ def run(page, marks, endpoint):
 
 @pytest.mark.parametrize(("page", "marks"), list(pages_to_run()))
 def test_the_commands_run(page, marks, endpoint):
+    scripts = "\n".join(block.script for block in blocks_of(page) if block.mark in marks)
+    assert not NETWORK.search(scripts), "Mark that block as not run."
     done = run(page, marks, endpoint)
     print(done.stdout)
     assert done.returncode == 0, done.stdout[-3000:]
@@ -99,7 +102,9 @@ def test_commands_that_are_not_run_parse(page):
     for block in blocks_of(page):
         for words in commands_of(block.script) if block.mark else ():
             words = [re.sub(r"\bURL(\d?)\b", r"http://127.0.0.1/v1\1", word) for word in words]
-            command, _, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+            command, _, _ = app.parse_args(
+                _with_replicas_joined(words), exit_on_error=False, print_error=False
+            )
             assert callable(command)
 
 
