@@ -58,7 +58,7 @@ COMMANDS = [
     f"eval {TOOLS} --rounds 2 --strategy reflexion --save-path runs/reflexion",
     f"eval {TOOLS} --experience experience --save-path runs/expel".replace("all", "evaluation"),
     f"solve folder --run 'wc -c <words.py | sed s/^/bytes:/' --metric bytes --minimize {SCRIPTED} "
-    f"{MACHINE} --save-path runs/folder",
+    f"--edit words.py {MACHINE} --save-path runs/folder",
     f"solve sums-0.csv --target sum {SCRIPTED} --save-path runs/table",
     f"ask When? --corpus ferries {SCRIPTED} --save-path runs/ask",
 ]
