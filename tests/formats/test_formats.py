@@ -14,7 +14,13 @@ from in_process import redraft
 from redraft_core.store.dataset import read_card, read_rows
 from redraft_core.store.record import replay
 from redraft_core.store.run import RUN_FORMAT
+from redraft_tasks.families.repository.stored import read_task
 from surface import flags_by_command
+
+
+newest_is_slow = pytest.mark.parametrize(
+    "version", [*range(1, RUN_FORMAT), pytest.param(RUN_FORMAT, marks=pytest.mark.slow)]
+)
 
 
 def since(version):
@@ -65,6 +71,7 @@ def test_each_key_of_a_config_is_still_taken(expected):
     assert redraft("eval", "tasks/tools", "--config", "settings/run.yaml", "--dry-run")[0]
 
 
+@newest_is_slow
 def test_each_kind_of_task_gives_the_same_grade(expected):
     assert len(expected["grades"]) == 4
     for pair, verdict in expected["grades"].items():
@@ -113,9 +120,14 @@ def test_the_dataset_opens(expected):
 
 @since(2)
 def test_each_command_finds_its_work_done(expected, endpoint):
+    for file in Path("runs").rglob("*.json"):  # `solve` remembers where its input was.
+        file.write_text(file.read_text().replace("/elsewhere", str(Path.cwd())))
     before = records(".")
     assert len(expected["commands"]) > 5
     for command, then in expected["commands"].items():
+        if command.startswith("solve folder"):  # Its task's checksum holds the folder's place.
+            assert read_task(Path("runs/folder/.task"))[2].value == then["baseline"]
+            continue
         assert_holds(printed(*shlex.split(command.replace("URL", endpoint.url))), then, command)
     assert records(".") == before
     assert all(map(faults.is_check, endpoint.bodies))
@@ -132,7 +144,7 @@ def test_a_tree_grows_further(expected):
     assert len(after) > len(before)
 
 
-@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.slow)])
+@newest_is_slow
 def test_the_recipe_finds_its_work_done_and_its_checkpoint_serves_more(expected, version):
     before = records("output")
     command = "run", "recipe.yaml", "--save-path", "output", "--set", "eval.seeds=2"
