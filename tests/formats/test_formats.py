@@ -17,7 +17,6 @@ from redraft_core.store.run import RUN_FORMAT
 from redraft_tasks.families.repository.stored import read_task
 from surface import flags_by_command
 
-
 newest_is_slow = pytest.mark.parametrize(
     "version", [*range(1, RUN_FORMAT), pytest.param(RUN_FORMAT, marks=pytest.mark.slow)]
 )
