@@ -13,6 +13,7 @@ html_theme = "furo"
 html_title = f"Redraft {release}"
 html_static_path = ["static"]
 html_css_files = ["site.css"]
+html_js_files = ["site.js"]
 html_show_copyright = False
 html_copy_source = False
 html_use_index = False

@@ -11,8 +11,11 @@ from browser import CHROMIUM, chromium
 from support import ROOT
 
 needs_browser = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll(".table-wrapper")]
-    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText.slice(0, 60))"""
+TOO_WIDE = """async () => {
+    await new Promise(requestAnimationFrame);
+    const boxes = [document.documentElement, ...document.querySelectorAll(".table-wrapper")];
+    return boxes.filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -53,11 +56,14 @@ def test_the_search_finds_a_guide(site):
 
 
 @needs_browser
-def test_no_table_runs_off_a_wide_or_a_narrow_page(site):
+@pytest.mark.parametrize(
+    "pages", ["reference/[c-d]*", pytest.param("**/*", marks=pytest.mark.slow)]
+)
+def test_no_table_runs_off_a_wide_or_a_narrow_page(site, pages):
     too_wide = {}
     with chromium() as browser:
         page = browser.new_page()
-        for file in sorted(site.rglob("*.html")):
+        for file in sorted(site.glob(f"{pages}.html")):
             if "<table" in file.read_text():
                 page.goto(file.as_uri())
                 for width in 1280, 375:
