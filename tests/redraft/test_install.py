@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from support import ROOT
+from manual_model import respond
+from support import ROOT, MockEndpoint
 
 DEVELOPMENT = Path(sysconfig.get_path("purelib"))
 
@@ -91,6 +92,16 @@ def assert_evaluates_without_torch(programs):
     assert "[train]" in run(programs / "redraft", "run", "tiny", status=2)
 
 
+def assert_solves(programs):
+    shutil.copytree(ROOT / "examples/folder", "mine")
+    problem = "mine", "--run", "python bench.py", "--metric", "seconds", "--minimize"
+    with MockEndpoint() as endpoint:
+        endpoint.respond = respond
+        agent = "--model", "teacher-large", "--base-url", endpoint.url, "--rounds", 1
+        solved = json.loads(run(programs / "redraft", "solve", *problem, *agent, "--json"))
+    assert "+from collections import Counter" in Path(solved["files"]["patch"]).read_text()
+
+
 def assert_runs_the_tiny_recipe(programs):
     out = run(programs / "redraft", "run", "tiny", "--save-path", "tiny", "--json")
     arms = [(r["model"], r["control"], r["cases"], r["failed"]) for r in json.loads(out)["results"]]
@@ -127,6 +138,10 @@ def test_the_base_install_evaluates_without_torch(base):
     assert_evaluates_without_torch(base[0])
 
 
+def test_the_base_install_solves(base):
+    assert_solves(base[0])
+
+
 def test_the_wheel_runs_the_tiny_recipe(base, request):
     programs, site = base
     (extras := site / "extras.pth").write_text(str(DEVELOPMENT))
@@ -147,6 +162,7 @@ def test_pip_installs_it_with_its_dependencies(source, wheel, tmp_path, request)
     pinned = "--no-compile", "--constraint", ROOT / "constraints.txt"
     pip_install(programs, *pinned, f"redraft @ {url}")
     assert_evaluates_without_torch(programs)
+    assert_solves(programs)
     if source == "git":
         commit = json.loads(Path("base/run.json").read_text())["commit"]
         assert commit == run("git", "rev-parse", "HEAD", cwd=ROOT)[:12]

@@ -51,7 +51,7 @@ def warnings(arm: Arm) -> Iterator[str]:
     if any(what.startswith("machine.") for what in changes):
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):
-        yield f"Redraft's own code changed during the run; see {MANIFEST}"
+        yield f"the run was resumed by another version or commit of Redraft; see {MANIFEST}"
     if settings.max_cost and any(re.match(r"\S*(_price|gpu_count) ", what) for what in changes):
         yield "its prices changed during the run, and with them what --max-cost allowed"
     if (serving := manifest.origin.serving) and "probes" in serving.waived_checks:
