@@ -37,6 +37,11 @@ def difference_interval(
     return _gap_interval(_clusters(gaps, sources), max(100, *map(abs, gaps)), level)
 
 
+def gap_span(interval: Interval) -> str:
+    """A difference's interval as text. No end is rounded to 0, since its sign gives the verdict."""
+    return " to ".join(f"{end:.1g}" if 0 < abs(end) < 0.05 else f"{end:z.1f}" for end in interval)
+
+
 def over_outcomes(
     interval: Callable[[float, float], Interval], worst: float = 0, best: float = 100
 ) -> Interval:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from redraft_core.base.console import counted
-from redraft_core.base.intervals import ENOUGH_SOURCES, Interval
+from redraft_core.base.intervals import ENOUGH_SOURCES, Interval, gap_span
 from redraft_core.loop.stopping import STOPPED_BY
 from redraft_core.models.identity import WEIGHTS
 from redraft_eval.analysis.comparisons import Difference
@@ -74,7 +74,7 @@ def _gap(result: Summary, gap: Difference) -> Finding:
 
 def paired_finding(name: str, gap: Difference, sources: int) -> Finding:
     """`sources` are those of the whole run."""
-    evidence = f"95%: {span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
+    evidence = f"95%: {gap_span(gap.interval)}; paired on {counted(gap.tasks, 'task')}"
     subject = f"{name} against {against(gap)}"
     if gap.tasks == 1:
         failed = f"; {counted(gap.failed, 'failed case')} counted as 0" if gap.failed else ""
@@ -84,7 +84,7 @@ def paired_finding(name: str, gap: Difference, sources: int) -> Finding:
     if gap.failed:
         evidence += f"; {counted(gap.failed, 'failed case')} counted as 0"
     if gap.widest_interval != gap.interval:
-        evidence += f"; {span(gap.widest_interval)} whatever the failures hid"
+        evidence += f"; {gap_span(gap.widest_interval)} whatever the failures hid"
     return Finding(subject, f"{gap.points:+z.1f}, {verdict(gap)}", evidence)
 
 
@@ -139,7 +139,7 @@ def _advice(result: Summary) -> Iterator[Finding]:
         return
     picked, other = (chains(Split(advice.rounds, w)) for w in (advice.picked, advice.against))
     points = "" if trial.points is None else f": {trial.points:+z.1f}"
-    evidence = f"{picked} against {other}{points}; 95%: {span(trial.interval)}"
+    evidence = f"{picked} against {other}{points}; 95%: {gap_span(trial.interval)}"
     evidence += " whatever missing rounds hid" * (trial.points is None)
     evidence += f"; on {counted(trial.sources, 'source')} that it was not picked on"
     if trial.sources < ENOUGH_SOURCES:

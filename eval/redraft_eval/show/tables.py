@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from redraft_core.base.console import counted
+from redraft_core.base.intervals import gap_span
 from redraft_eval.analysis.advice import Estimate
 from redraft_eval.analysis.published import MODEL, SOURCE, published_scores
 from redraft_eval.analysis.splits import Split
@@ -190,7 +191,7 @@ def _ranking(title: str, contest: Contest, ranking: Ranking, notes: Sequence[str
             each.label.removeprefix(f"{contest.model}, "),
             *(f"{round(each.rounds, 2):g}", f"{each.tokens:,.0f}" if each.tokens else "-"),
             *(f"{each.score:.1f}", f"{each.best:.1f}", f"{gap.points:+z.1f}" if gap else "-"),
-            span(gap.interval if gap and gap.tasks > 1 else None),
+            gap_span(gap.interval) if gap and gap.tasks > 1 else "-",
         ])  # fmt: skip
     header = ["strategy", "rounds", "tokens", "selected", "best", "difference", "95%"]
     return _without_empty(Table(title, header, rows, notes), "95%")
@@ -246,7 +247,7 @@ def _differences(results: Sequence[Summary]) -> Table:
     rows = [
         [
             *(result.starred_label, against(gap), verdict(gap), f"{gap.points:+z.1f}"),
-            *(span(gap.interval), str(gap.rounds), f"{gap.tasks:,}", f"{gap.sources:,}"),
+            *(gap_span(gap.interval), str(gap.rounds), f"{gap.tasks:,}", f"{gap.sources:,}"),
         ]
         for result in results
         for gap in result.differences

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from redraft_core.base.files import FORMAT, read_json
-from redraft_core.base.intervals import Interval
+from redraft_core.base.intervals import Interval, gap_span
 
 ITERATIONS, SUMMARY, TUNED = "iterations", "summary.json", "tuned"
 
@@ -62,9 +62,7 @@ def describe(summary: Summary, folder: Path) -> str:
         facts += [] if each.weights else ["so nothing was trained"]
         facts += [] if each.score is None else [f"{each.score:.1f} on the stopping tasks"]
         if each.gain is not None and each.interval:
-            facts.append(
-                "a gain of {:+.1f} (95%: {:.1f} to {:.1f})".format(each.gain, *each.interval)
-            )
+            facts.append(f"a gain of {each.gain:+.1f} (95%: {gap_span(each.interval)})")
         lines.append(f"{each.name}: {', '.join(facts)}.")
     chosen = summary.iterations[summary.chosen]
     lines.append(f"Chosen: {chosen.name}, in {home_of(folder, chosen.number) / 'checkpoint'}.")

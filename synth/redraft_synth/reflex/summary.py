@@ -7,7 +7,7 @@ from statistics import fmean
 
 from redraft_core.base.console import counted
 from redraft_core.base.files import LIBRARY
-from redraft_core.base.intervals import ENOUGH_SOURCES, difference_interval
+from redraft_core.base.intervals import ENOUGH_SOURCES, difference_interval, gap_span
 from redraft_core.store.library import Evidence, SkillCard
 from redraft_synth.reflex.mining import MiningStats
 from redraft_tasks.contamination.tool_benchmarks import describe_checked
@@ -61,14 +61,14 @@ def _environment(card: SkillCard, stats: MiningStats) -> Iterator[str]:
 
 
 def _measured(each: Evidence) -> Iterator[str]:
-    (low, high), tasks = each.interval, counted(len(each.measured_on), "other task")
+    tasks = counted(len(each.measured_on), "other task")
     because = {"unclear": f", with no clear gain on {tasks}", "harms": ", as it clearly harms"}
     outcome = ("Kept" if each.kept else "Dropped") + because.get(str(each.verdict), "")
     yield f"  {outcome}: {' '.join(each.skill.split())}"
     failed = f", without {counted(each.failed, 'pair')} that failed" if each.failed else ""
     yield (
         f"    {each.without_skill:.1f} without, {each.with_skill:.1f} with: "
-        f"{each.gain:+z.1f} (95%: {low:z.1f} to {high:z.1f}; {tasks}, "
+        f"{each.gain:+z.1f} (95%: {gap_span(each.interval)}; {tasks}, "
         f"{counted(each.episodes, 'episode')} a side, by {', '.join(each.policies)})"
         f"{failed}"
     )
@@ -78,8 +78,7 @@ def _mean_gain(cards: Sequence[SkillCard]) -> Iterator[str]:
     """It can be clear where no single gain is. Dropped skills count, so no choice inflates it."""
     gains = [fmean(each.gain for each in card.evidence) for card in cards if card.evidence]
     if len(gains) >= ENOUGH_SOURCES:
-        low, high = difference_interval(gains)
         yield (
             f"A measured skill, kept or not, gains {fmean(gains):+z.1f} on average "
-            f"(95%: {low:z.1f} to {high:z.1f}; {len(gains)} environments)."
+            f"(95%: {gap_span(difference_interval(gains))}; {len(gains)} environments)."
         )

@@ -76,6 +76,23 @@ async def test_a_winner_must_beat_every_other_run_with_intervals_that_hold_toget
     assert "higher than chain: parallel width 2, adaptive" in str(found["Which strategy pays?"][0])
 
 
+@pytest.mark.parametrize(
+    ("grade", "verdict", "interval"),
+    [(43.16, "lower", "-11.7 to -0.02"), (43.2, "no clear difference", "-11.7 to 0.01")],
+)
+async def test_an_interval_that_ends_near_zero_shows_on_which_side(grade, verdict, interval):
+    chain = await scripted_run("c", *["1 50"] * 24, tasks=TASKS)
+    wide = await scripted_run("w", *[f"1 {grade}"] * 24, tasks=TASKS, **WIDE)
+    other = await scripted_run("n", *[f"1 {grade}"] * 24, tasks=TASKS, model="n")
+    ranking, _ = tables.of_strategies(summarise([chain, wide]).results)
+    assert ranking.rows[1][-1] == interval
+    results = summarise([chain, other]).results
+    (found,) = sentences.findings(results)["Is it better?"]
+    assert f"{verdict} (95%: {interval};" in str(found)
+    (table,) = (each for each in tables.of_track(results) if each.title == "Paired differences")
+    assert [row[2:5:2] for row in table.rows if row[1] == "m"] == [[verdict, interval]]
+
+
 def test_five_equal_strategies_are_seldom_told_apart():
     dice, errors = random.Random(0), 0
     for _ in range(300):
