@@ -139,7 +139,8 @@ def for_terminal(results: Sequence[Summary]) -> list[Table]:
     best = _best(results, budgets) if _has_searches(results) else None
     splits = _splits([result for result in results if result.cases > 1])
     shown = scores(results, budgets), rates(results), *of_strategies(results), best, *splits
-    return [table for table in shown if table]
+    # The first names the track, and so stays even if it has no rows.
+    return [table for at, table in enumerate(filter(None, shown)) if table.rows or at == 0]
 
 
 def _has_searches(results: Sequence[Summary]) -> bool:
