@@ -133,6 +133,8 @@ def test_the_report_pairs_the_arms_and_leaves_out_the_figures_of_single_episodes
     assert [gap["points"] for gap in ours["differences"] if gap["kind"] == "control"] == [100]
     assert [ours["tools"][key] for key in ("pass_k", "recovery", "by_fault")] == [{}, None, {}]
     assert any("the checks told it whether" in warning for warning in ours["warnings"])
+    printed = redraft("report", "one", "other")[0]
+    assert ("by round budget" in printed, "episodes  tasks" in printed) == (True, False)
     for run in ("one", "other"):
         assert "no training data" in redraft("synth", "dataset", run, status=2)[1]
 
@@ -153,6 +155,16 @@ def write_experience(*successes, trained_on=()):
     )
     write_json(path := Path("learned/experience.json"), experience)
     return path
+
+
+def test_an_edited_experience_is_read_as_an_editor_saved_it_or_refused_with_a_remedy():
+    path = write_experience()
+    edited = path.read_text().replace("Look first.", "Regarde d'abord, 先看.")
+    path.write_text(edited, encoding="utf-16", newline="\r\n")
+    assert Advisor(path, 2).experience.rules == [Rule("Regarde d'abord, 先看.", 2)]
+    path.write_text(edited.replace('"votes": 2', '"votes": 2,'), encoding="utf-8")
+    with pytest.raises(UsageError, match=r"trailing comma.*repeat `redraft synth experience`"):
+        Advisor(path, 2)
 
 
 def test_examples_are_the_most_similar_and_come_from_other_environments_only_if_need_be():

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import Damaged, UsageError
 from redraft_core.base.files import FORMAT, checksum, read_json
 from redraft_tasks.families.tools.baselines.prompts import PROMPTS
 from redraft_tasks.families.tools.folder import ToolFolder
@@ -70,7 +70,11 @@ class Advisor:
         self.path = path / EXPERIENCE if path.is_dir() else path
         if not self.path.is_file():
             raise UsageError(f"There is no {self.path}. `redraft synth experience` makes one.")
-        self.experience, self._examples = read_json(self.path, Experience), examples
+        try:
+            self.experience, self._examples = read_json(self.path, Experience), examples
+        except Damaged as error:
+            remedy = "Mend it, or repeat `redraft synth experience`, which writes it anew."
+            raise Damaged(f"{error} {remedy}") from None
         rules, successes = self.experience.rules, self.experience.successes
         if not (rules or (successes and examples)):
             raise UsageError(
