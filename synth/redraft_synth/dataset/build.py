@@ -264,10 +264,15 @@ def _require_some(entries: Sequence[Entry]) -> None:
     if not statuses[KEPT]:
         reasons = ", ".join(f"{count} {reason}" for reason, count in statuses.items())
         example = next((f" ({e.case.task.id}: {e.detail})" for e in entries if e.detail), "")
-        if statuses[NO_ROUND_SCORES]:
+        if any(e.status == NO_ROUND_SCORES and e.case.task.is_scored for e in entries):
             example += (
                 ". Without scores for the rounds, nothing tells which turns made progress. "
                 "`--min-final-score 100` trains on all turns of the trials with a full reward"
+            )
+        elif statuses[NO_ROUND_SCORES]:
+            example += (
+                ". These logs have no final score either. Import them with their Harbor trials, "
+                "each of which needs a reward from 0 to 1 in its result.json"
             )
         raise UsageError(
             f"No trajectory is fit to train on: {reasons}{example}. "

@@ -73,7 +73,7 @@ def test_without_a_reward_from_0_to_1_there_is_no_score(reward):
     trial("a__1", reward) if reward else write(JOB / "alone.json", ASK, DONE)
     import_runs(JOB, "atif", RUN)
     assert report()["score"] is None
-    with pytest.raises(UsageError, match="1 no_round_scores"):
+    with pytest.raises(UsageError, match=r"1 no_round_scores. These logs have no final score"):
         build(min_final_score=0)
 
 
