@@ -72,8 +72,12 @@ def row(flag: Flag) -> list[str]:
 
 
 def shown_default(default: str) -> str:
+    if default == "required":
+        return default
     if default == BY_TRACK:
         return "[by track](#defaults-by-track)"
+    if re.fullmatch(r"[a-z][\w/.-]*", default):
+        return f"`{default}`"
     # Outside code, and with spaces, a long default can be wrapped.
     return re.sub(r",(?=[a-z])", ", ", re.sub(r"--[\w-]+", r"`\g<0>`", default))
 
@@ -266,11 +270,17 @@ def keys_page() -> Iterator[str]:
         f"`rollouts` does, and these keys of a run: {codes(Endpoint.model_fields)}."
     )
     yield "### mining"
-    yield f"These are the settings of {command('synth skills')}."
-    yield key_table(SkillSettings)
+    yield prose(
+        f"These are the settings of {command('synth skills')}. It takes `allow_benchmarks` from "
+        "`dataset`."
+    )
+    yield key_table(SkillSettings, ["allow_benchmarks"])
     yield "### resft"
-    yield f"These are the settings of {command('synth resft')}."
-    yield key_table(RecipeResft)
+    yield prose(
+        f"These are the settings of {command('synth resft')}. It uses the `analyzer` of `mining`, "
+        "unless you give it its own."
+    )
+    yield key_table(RecipeResft, ["analyzer"])
     yield "### dataset"
     yield f"These are the settings of {command('synth dataset')}."
     yield key_table(DatasetSettings)

@@ -47,4 +47,4 @@ if __name__ == "__main__":
     model, url = sys.argv[1:]
     report = redraft.evaluate(TASKS, "runs/sequences", model=model, base_url=url, rounds=[1, 2])
     for point in report["results"][0]["curve"]:
-        print(f"{point['rounds']} rounds: {point['score']:.1f}")
+        print(f"After round {point['rounds']}: {point['score']:.1f}")

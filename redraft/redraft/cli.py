@@ -106,7 +106,9 @@ def main(on_loaded: Callable[[], object] = lambda: None) -> NoReturn:
         load_dotenv()
         sys.exit(command(*bound.args, **bound.kwargs))
     except CycloptsError as error:
-        _stop(f"Error: {_explain(error)}", 2)
+        from redraft.help.mistakes import explain_mistake
+
+        _stop(f"Error: {explain_mistake(error)}", 2)
     except UsageError as error:
         _stop(f"Error: {error}", 2)
     except Failure as failure:
@@ -152,14 +154,3 @@ def _interrupt(number: int, frame: object) -> None:
     # Inside an event loop, Ctrl-C's handler cancels the work in an orderly way.
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, None)
-
-
-def _explain(error: CycloptsError) -> str:
-    import pydantic
-
-    from redraft_core.settings.base import explain
-
-    for cause in (error.__cause__, error.__context__):
-        if isinstance(cause, pydantic.ValidationError):
-            return explain(cause, as_flag=True)
-    return str(error)

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError
 from redraft_core.base.nvidia import gpu_names, query_gpus
 from redraft_core.sandbox.leases import Leases, core_names, serving_on
@@ -27,8 +28,8 @@ def split_cores(engine: Engine) -> tuple[list[int], list[int]]:
         count = count if gpus + 2 <= count < len(free) else 0
     elif count >= len(free):
         raise UsageError(
-            f"--server-cores must leave one of the {len(free)} free cores to the agent's commands. "
-            "Lower it."
+            f"--server-cores must leave a core to the agent's commands, and the machine has "
+            f"{counted(len(free), 'free core')}. Lower it."
         )
     return free[len(free) - count :], free[: len(free) - count]
 

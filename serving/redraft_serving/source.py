@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.models.identity import facts_of
 from redraft_core.models.settings import Endpoint, Sampling
@@ -157,8 +157,8 @@ def check_requests(
     runs = [use.settings for use in uses if isinstance(use.settings, RunSettings)]
     if own_cores and any(run.cpus > len(other_cores) for run in runs):
         notify(
-            f"Warning: the server leaves the agent's commands {len(other_cores)} cores, and the "
-            "brief and the report may name more. Lower --cpus or --serve.server-cores."
+            f"Warning: the server leaves the agent's commands {counted(len(other_cores), 'core')}, "
+            "and the brief and the report may name more. Lower --cpus or --serve.server-cores."
         )
     if shared := sorted(taken & {str(gpu) for run in runs for gpu in run.gpu_ids}):
         raise UsageError(

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from redraft_core.base.errors import UsageError
+from redraft_core.base.errors import InvalidSettings, UsageError
 from redraft_core.base.files import well_formed
 from redraft_core.sandbox.leases import NoDeviceLeft
 from redraft_core.store.outcomes import Calibration, Verdict
@@ -44,6 +44,8 @@ def reject_if_malformed() -> Iterator[None]:
         yield
     except NoDeviceLeft:
         raise
+    except InvalidSettings as error:
+        raise malformed(error.for_models) from None
     except UsageError as error:
         raise malformed(str(error)) from None
 

@@ -246,7 +246,7 @@ def coding_conditions(run: RunView) -> list[str]:
     compactions, hints = run.tallies["compactions"], run.tallies["plateau_hints"]
     return [
         f"{run.hours:.2f} h a case, of {settings.hours or 'unlimited'}",
-        f"{min(settings.cpus, machine['cores'])} of {machine['cores']} cores "
+        f"{min(settings.cpus, machine['cores'])} of {counted(machine['cores'], 'core')} "
         f"({machine['processor']}), {memory:g} GiB, "
         f"{' or '.join(sorted(gpus)) or 'no GPU'}, {settings.backend}",
         f"{counted(compactions, 'compaction')}, {counted(hints, 'plateau hint')}",

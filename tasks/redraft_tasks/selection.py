@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError, suggest
 from redraft_core.base.files import checksum
 from redraft_core.loop.settings import LoopSettings
@@ -42,7 +43,9 @@ class Selection(Settings):
         if self.shuffle:
             names.sort(key=checksum)
         if self.start_index >= len(names):
-            raise UsageError(f"{track} has only {len(names)} tasks. Lower --start-index.")
+            raise UsageError(
+                f"{track} has only {counted(len(names), 'task')}. Lower --start-index."
+            )
         return names[self.start_index :][: self.n]
 
 

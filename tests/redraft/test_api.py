@@ -74,7 +74,7 @@ def test_the_example_runs_and_its_run_is_like_any_other(endpoint, served):
     done = subprocess.run(
         [sys.executable, EXAMPLE, "m", endpoint.url], capture_output=True, text=True
     )
-    assert done.stdout == "1 rounds: 8.3\n2 rounds: 100.0\n", done.stderr
+    assert done.stdout == "After round 1: 8.3\nAfter round 2: 100.0\n", done.stderr
     endpoint.bodies.clear()
     again = redraft.evaluate(TASKS, "runs/sequences", rounds=[1, 2], **served)
     assert not endpoint.bodies

@@ -178,7 +178,7 @@ def test_a_step_with_a_finite_loss_that_broke_the_weights_replaces_no_good_one(m
 @pytest.mark.parametrize(
     ("changes", "ranks", "told"),
     [
-        ({"max_length": 8}, Ranks(), "turns do not fit max_length"),
+        ({"max_length": 8}, Ranks(), "cannot fit max_length"),
         ({"max_length": 10**6}, Ranks(), "above the 8192 tokens"),
         ({}, Ranks(gpus=2), "Try --set batch_size=8"),
         ({}, Ranks(nodes=2), "--main-address HOST:PORT"),

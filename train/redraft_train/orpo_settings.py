@@ -72,15 +72,22 @@ class OrpoSettings(TrainSettings):
         for key in _NOT_IN_ROLLOUTS.keys() & rollouts.model_dump(exclude_defaults=True).keys():
             raise ValueError(f"'{key}' does not belong here. {_NOT_IN_ROLLOUTS[key]}")
         if rollouts.temperature == 0:
-            raise ValueError("at temperature 0, the episodes of a group could not differ.")
+            raise ValueError(
+                "at temperature 0, the episodes of a group could not differ. Raise it."
+            )
         return rollouts
 
     @model_validator(mode="after")
     def _groups_are_whole(self) -> Self:
         if self.batch_size % self.group_size:
-            raise ValueError("batch_size counts episodes, and must be a multiple of group_size.")
+            raise ValueError(
+                "batch_size counts episodes, and must be a multiple of group_size, but they are "
+                f"{self.batch_size} and {self.group_size}. Change one of them."
+            )
         if self.steps * self.batch_size > MOST_EPISODES:
-            raise ValueError(f"steps times batch_size is over {MOST_EPISODES:,} episodes.")
+            raise ValueError(
+                f"steps times batch_size is over {MOST_EPISODES:,} episodes. Lower one."
+            )
         if self.noisy_share and not self.noisy_episodes:
             raise ValueError("noisy_share of group_size rounds to no episode. Raise one, or set 0.")
         return self
@@ -89,7 +96,7 @@ class OrpoSettings(TrainSettings):
         if tasks < self.groups:
             raise UsageError(
                 f"A step of ORPO needs {self.groups} tasks (batch_size over group_size), and "
-                f"there are {tasks}. Add tasks, or lower batch_size."
+                f"there {'is' if tasks == 1 else 'are'} {tasks}. Add tasks, or lower batch_size."
             )
 
     def generating(self, share: float | None, concurrency: int) -> Self:

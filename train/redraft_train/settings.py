@@ -76,11 +76,20 @@ class TrainSettings(Settings):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         if self.batch_size % self.micro_batch_size:
-            raise ValueError("batch_size must be a multiple of micro_batch_size.")
+            raise ValueError(
+                f"batch_size must be a multiple of micro_batch_size, and they are "
+                f"{self.batch_size} and {self.micro_batch_size}. Change one of them."
+            )
         if self.offload_optimizer and not self.zero_stage:
-            raise ValueError("offload_optimizer needs zero_stage 2 or 3.")
+            raise ValueError(
+                "offload_optimizer needs zero_stage 2 or 3. Set that, or set "
+                "offload_optimizer to false."
+            )
         if self.offload_activations and not self.activation_checkpointing:
-            raise ValueError("offload_activations needs activation_checkpointing.")
+            raise ValueError(
+                "offload_activations needs activation_checkpointing. Set that to true, or set "
+                "offload_activations to false."
+            )
         return self
 
     @property
@@ -142,9 +151,15 @@ class SftSettings(TrainSettings):
     @model_validator(mode="after")
     def _own_parts_agree(self) -> Self:
         if self.packing and self.gpus_per_sequence > 1:
-            raise ValueError("packing does not work with context_parallel above 1.")
+            raise ValueError(
+                "packing does not work with context_parallel above 1. Set packing to false, or "
+                "context_parallel to 1."
+            )
         if self.quantize_base and (self.zero_stage or not self.lora_rank):
-            raise ValueError("quantize_base needs a lora_rank above 0, and zero_stage 0.")
+            raise ValueError(
+                "quantize_base needs a lora_rank above 0, and zero_stage 0. Set those, or set "
+                "quantize_base to false."
+            )
         return self
 
     @property

@@ -1,7 +1,9 @@
 """The terminal. Progress and notices go to stderr, because stdout is for results."""
 
 import io
+import os
 import re
+import shutil
 import signal
 import sys
 import time
@@ -32,9 +34,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def table_console() -> Console:
-    """Wide enough for any table: a wrapped line is better than a number cut short."""
-    return Console(markup=False, emoji=False, highlight=False, width=1000)
+def output_width() -> int:
+    """That of `COLUMNS` or the terminal. A file or a pipe otherwise takes lines of any length."""
+    is_limited = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return shutil.get_terminal_size().columns if is_limited else 1000
 
 
 def notify(text: str, style: str | None = None) -> None:

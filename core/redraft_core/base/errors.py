@@ -15,6 +15,14 @@ class Damaged(UsageError):
     """A file does not hold what it should."""
 
 
+class InvalidSettings(UsageError):
+    """`for_models` is what a teacher is told of a file that it wrote, and so is never reworded."""
+
+    def __init__(self, message: str, for_models: str = "") -> None:
+        super().__init__(message)
+        self.for_models = for_models
+
+
 class Failure(Exception):
     """Something other than the agent failed. Resuming retries the step."""
 

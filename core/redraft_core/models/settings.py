@@ -145,8 +145,8 @@ class Servable(Settings):
     """A checkpoint folder, GGUF file or Hugging Face model, which Redraft serves while it is
     needed. It takes the place of an endpoint."""
     serve: Annotated[dict[str, Any] | None, Trait.OPERATIONAL] = None
-    """How to serve that checkpoint. Add a flag of `redraft serve` after a dot, as in
-    `serve.server-gpu-ids`."""
+    """How to serve that checkpoint. It takes the flags of `redraft serve`, as in
+    `serve.server-gpu-ids 1`."""
 
     @model_validator(mode="before")
     @classmethod

@@ -21,8 +21,8 @@ class RunnerSettings(Settings):
     seeds: Annotated[Count, Trait.MAY_CHANGE, Trait.VARIES_BY_ARM] = 1
     """How many independent attempts each task gets."""
     concurrency: Annotated[PositiveInt, Trait.OPERATIONAL] = 8
-    """How many cases (attempts at a task) run at once. With one task, it is how many of its
-    branches do."""
+    """How many cases (attempts at a task) run at once. If there is only one task, it is how many
+    of its chains or drafts do."""
     spending_cap: Annotated[PositiveFloat | None, Trait.OPERATIONAL, Trait.JUDGING] = None
     """Stop when the command has cost this much, counting earlier resumes. It needs `--input-price`
     and `--output-price`."""

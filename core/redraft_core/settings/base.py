@@ -1,4 +1,4 @@
-"""The base class of all settings, and the wording of their errors."""
+"""The base class of all settings, and the forms in which lists are typed."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from redraft_core.base.errors import UsageError, suggest
+from redraft_core.base.errors import InvalidSettings, suggest
+from redraft_core.settings.wording import explain, unexplained
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 """A model on Hugging Face, as OWNER/NAME."""
@@ -36,16 +37,8 @@ class Settings(pydantic.BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            raise UsageError(f"{origin}: {explain(error)}") from None
-
-
-def explain(error: pydantic.ValidationError, as_flag: bool = False) -> str:
-    """The first problem, without the value: it might be a key pasted in the wrong place."""
-    problem = error.errors()[0]
-    place = ".".join(map(str, problem["loc"]))
-    if as_flag and place:
-        place = "--" + str(problem["loc"][0]).replace("_", "-")
-    return (f"{place}: " if place else "") + problem["msg"].removeprefix("Value error, ")
+            plain, raw = explain(error), unexplained(error)
+            raise InvalidSettings(f"{origin}: {plain}", f"{origin}: {raw}") from None
 
 
 def split_commas(value: Any) -> Any:
@@ -64,7 +57,7 @@ def _pairs(value: Any) -> Any:
         [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else split_commas(value)
     )
     if odd := [item for item in items if not all(item.rpartition("=")[::2])]:
-        raise ValueError(f"'{odd[0]}' needs the form in --help, with `=`.")
+        raise ValueError(f"'{odd[0]}' must be a name and a value, joined by `=`.")
     return items
 
 

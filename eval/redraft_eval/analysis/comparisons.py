@@ -109,7 +109,8 @@ def _left_out(arm: Arm) -> Iterator[str]:
         yield f"compared with other strategies without {tasks} that not all have finished"
     rounds = shared_budget(*arm.rivals)
     if arm.settings.independent_budgets and rounds not in arm.budgets:
-        yield f"compared with other strategies at {rounds} rounds of its run of {arm.budget}"
+        shared = counted(rounds, "round")
+        yield f"compared with other strategies at {shared} of its run of {arm.budget}"
 
 
 def _earlier_runs(arm: Arm, arms: Sequence[Arm]) -> list[Arm]:

@@ -23,20 +23,25 @@ class NewPrices(OtherPrices, TokenPrices):
             raise UsageError(f"No run has the role {role!r}. {suggest(role, sorted(known))}")
 
     def over(self, run: Manifest) -> RunSettings:
-        stored = _repriced(run.settings, self)
+        stored = _repriced(run.settings, self, "--")
         agents = {key: stored[key] for key in Endpoint.model_fields if key in stored}
         endpoints = dict.fromkeys({REVIEWER, SUMMARISER} & self.roles.keys(), agents)
         endpoints |= stored["roles"]
-        roles = {role: _repriced(own, self.roles.get(role)) for role, own in endpoints.items()}
+        roles = {
+            role: _repriced(own, self.roles.get(role), f"--roles.{role}.")
+            for role, own in endpoints.items()
+        }
         others = self.model_dump(include=set(OtherPrices.model_fields), exclude_none=True)
         if run.settings["output_price"] and not run.origin.serving:  # A hosted model.
             others.pop("gpu_hour_price", None)
         return RunSettings.parse(stored | others | {"roles": roles})
 
 
-def _repriced(endpoint: Mapping[str, Any], new: TokenPrices | None) -> dict[str, Any]:
+def _repriced(endpoint: Mapping[str, Any], new: TokenPrices | None, prefix: str) -> dict[str, Any]:
     given = new.model_dump(include=set(TokenPrices.model_fields), exclude_none=True) if new else {}
     merged = {**endpoint, **given}
     if given and None in (merged["input_price"], merged["output_price"]):
-        raise UsageError("Give an input price and an output price together.")
+        raise UsageError(
+            f"A cost needs two prices. Give both {prefix}input-price and {prefix}output-price."
+        )
     return merged

@@ -1,20 +1,17 @@
 """A report's main figures, for the terminal."""
 
-from rich import box
-from rich.table import Column
-from rich.table import Table as Grid
-
-from redraft_core.base.console import printable, table_console
+from redraft_core.base.console import printable
+from redraft_core.base.terminal_tables import print_table
 from redraft_eval.analysis.summary import Report
 from redraft_eval.show import overall, sentences, tables
 
 
 def print_report(report: Report) -> None:
-    console, by_track = table_console(), report.by_track()
+    by_track = report.by_track()
 
     def show(*lines: str) -> None:
         for line in lines:
-            console.print(printable(line), soft_wrap=True)
+            print(printable(line), flush=True)
 
     for track, results in by_track.items():
         show(*(f"{answer}\n" for result in results for answer in result.own.answers))
@@ -24,7 +21,7 @@ def print_report(report: Report) -> None:
             for table in shown:
                 if table not in (shown[0], tables.rates(results)):
                     show(f"{table.title}:")
-                console.print(_grid(table))
+                print_table(table.header, table.rows, table.text_columns)
                 show(*table.notes)
         show(*sentences.headlines(results))
         for question, answers in sentences.findings(results).items():
@@ -34,16 +31,5 @@ def print_report(report: Report) -> None:
     overview = [tables.overview(report)] if report.published or len(by_track) > 1 else []
     for table in *overview, *overall.tables(report):
         show(f"{table.title}:")
-        console.print(_grid(table))
+        print_table(table.header, table.rows, table.text_columns)
         show(*table.notes)
-
-
-def _grid(table: tables.Table) -> Grid:
-    columns = (
-        Column(printable(header), justify="left" if n < table.text_columns else "right")
-        for n, header in enumerate(table.header)
-    )
-    grid = Grid(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for row in table.rows:
-        grid.add_row(*map(printable, row))
-    return grid

@@ -17,8 +17,9 @@ from pydantic import (
 )
 
 from redraft.stage_names import STAGES, TRAINING_STAGES, Stage
-from redraft_core.settings.base import Settings, explain
+from redraft_core.settings.base import Settings
 from redraft_core.settings.presets import merge
+from redraft_core.settings.wording import explain
 
 GPU_STAGES = "checks", *TRAINING_STAGES, "improve", "eval"
 MOST_HOURS = 365 * 24

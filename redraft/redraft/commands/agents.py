@@ -48,7 +48,7 @@ def evaluate(
     checkpoint: Annotated[
         tuple[str, ...],
         Parameter(
-            consume_multiple=True,
+            consume_multiple=1,
             show_default=False,
             help="Checkpoint folders, adapters or Hugging Face models, in place of an endpoint. "
             "Redraft serves and evaluates each in turn.",

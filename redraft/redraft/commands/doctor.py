@@ -170,7 +170,7 @@ async def _find_mlebench(settings: RunSettings) -> str:
         raise Skipped(f"Set {official.VARIABLE} to try it.")
     found = await official.Mlebench(settings.data_root / MLE_LITE).describe(LITE)
     prepared = sum(competition.is_prepared for competition in found)
-    return f"It loads all {len(found)} competitions, of which {prepared} are prepared."
+    return f"It loads all {len(found)} competitions, and finds {prepared} prepared."
 
 
 async def _run_a_candidate(sandbox: Sandbox, scratch: Path) -> str:

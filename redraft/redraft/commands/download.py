@@ -92,8 +92,9 @@ def download(
     if only_list and not dry_run:
         for plan in plans.values():
             plan["is_here"] = any(plan["path"].glob("[!.]*"))
+        width = max(map(len, plans)) + 2
         lines = (
-            f"{name:<14}{'here' if plan['is_here'] else '-':<6}{_about(name)}"
+            f"{name:<{width}}{'here' if plan['is_here'] else '-':<6}{_about(name)}"
             for name, plan in plans.items()
         )
         print_result(json, plans, "\n".join(lines))

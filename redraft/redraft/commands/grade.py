@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
-from rich import box
-from rich.table import Table
 
 from redraft.commands.flags.common import BackendFlag, Image, only_given
 from redraft.commands.output import Json, print_result
 from redraft.settings.environment import resolve
-from redraft_core.base.console import printable, table_console
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import SPEC
+from redraft_core.base.terminal_tables import print_table
 from redraft_core.store.outcomes import JUDGE_ERROR, Verdict
 from redraft_graders.cpp.judge import Judgement
 from redraft_graders.cpp.problem import CONFIG
@@ -44,11 +42,16 @@ def grade(
 ) -> int:
     settings = resolve(RunSettings, only_given(backend=backend, image=image, mcp=mcp))
     if not isinstance(family := family_of(task), FolderFamily):
-        raise UsageError(f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}.")
+        raise UsageError(
+            f"{task} is not one task's folder: it has no {SPEC} or {CONFIG}. Name the task's "
+            "folder first, and then the solution's file."
+        )
+    if candidate.is_dir():
+        raise UsageError(f"{candidate} is a folder. Name the file in it that holds the solution.")
     if family.suffixes and candidate.suffix.lower() not in family.suffixes:
         raise UsageError(f"For this task, {candidate} must end in {' or '.join(family.suffixes)}.")
     if not candidate.is_file():
-        raise UsageError(f"Cannot read {candidate}: there is no such file.")
+        raise UsageError(f"Cannot read {candidate}: there is no such file. Check its path.")
     result: Verdict | Judgement
     try:
         result = asyncio.run(family.grade(task, candidate, family.narrow(settings)))
@@ -74,14 +77,15 @@ def _detail(result: Verdict | Judgement) -> str:
 
 def _print_cases(judgement: Judgement) -> None:
     headers = "case", "status", "ratio", "unbounded", "CPU s", "wall s", "MiB", "message"
-    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False)
-    for case in judgement.cases:
-        table.add_row(
-            printable(case.name),
+    rows = [
+        [
+            case.name,
             case.status,
             *(f"{ratio:.6g}" for ratio in (case.ratio, case.ratio_unbounded)),
             *(f"{seconds:.2f}" for seconds in (case.cpu_seconds, case.wall_seconds)),
             f"{case.memory_mib:.0f}",
-            printable(" ".join(case.message.split()))[:70],
-        )
-    table_console().print(table)
+            " ".join(case.message.split())[:70],
+        ]
+        for case in judgement.cases
+    ]
+    print_table(headers, rows, text_columns=2, ends_with_text=True)

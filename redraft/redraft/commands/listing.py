@@ -1,8 +1,10 @@
 """`list`."""
 
+import textwrap
 from pathlib import Path
 
 from redraft.commands.output import Json, print_result
+from redraft_core.base.console import output_width
 from redraft_core.settings.presets import shipped
 from redraft_synth.sources.collections import COLLECTIONS
 from redraft_synth.sources.environments.builtin import ENVIRONMENTS
@@ -33,11 +35,22 @@ def list_builtins(*, json: Json = False) -> None:
         "environments": {name: each.about for name, each in ENVIRONMENTS.items()},
         "collections": {name: each.about for name, each in COLLECTIONS.items()},
     }
-    sections = [
-        "\n".join([_TITLES[kind], *(f"  {name:<19}{about}" for name, about in entries.items())])
-        for kind, entries in found.items()
-    ]
-    print_result(json, found, "\n\n".join(sections))
+    print_result(json, found, "\n\n".join(_section(*each) for each in found.items()))
+
+
+def _section(kind: str, entries: dict[str, str]) -> str:
+    indent, width = max(map(len, entries)) + 4, output_width()
+    lines = (
+        textwrap.fill(
+            about,
+            max(width, indent + 20),
+            initial_indent=f"  {name}".ljust(indent),
+            subsequent_indent=" " * indent,
+            break_on_hyphens=False,
+        )
+        for name, about in entries.items()
+    )
+    return "\n".join([_TITLES[kind], *lines])
 
 
 def _headline(preset: Path) -> str:

@@ -24,14 +24,14 @@ from redraft.recipes.plans import track_plan
 from redraft.recipes.recipe import Recipe
 from redraft.settings.environment import resolve
 from redraft.stage_names import TRAINING_STAGES, Stage
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import write_json
 from redraft_core.settings.presets import assignments, load_preset
 from redraft_core.settings.traits import defining
 from redraft_core.store.dataset import read_card
 from redraft_tasks.track_defaults import warn_of_missing_harnesses
-from redraft_train.ranks.launch import ONE_NODE, Ranks
+from redraft_train.ranks.launch import ONE_NODE, Ranks, is_under_launcher
 
 if TYPE_CHECKING:
     from redraft.recipes.pipeline import Pipeline
@@ -107,6 +107,8 @@ def run(
         return
     if (ranks.nodes > 1 or ranks.node_rank) and stage not in TRAINING_STAGES:
         raise UsageError("Several nodes share one training. Add --stage train or --stage orpo.")
+    if not is_under_launcher():
+        ranks.check_flags()  # Now, and not once the data is made.
     settings = defining(resolved, exclude={"pilot", "max_lost_share", "slurm"})
     command = settings, pilot and resolved.pilot.train_tasks
     with output_folder(save_path, *command) as folder:
@@ -124,8 +126,8 @@ def _expected_time(pipeline: "Pipeline", stages: Sequence[Stage], is_changed: bo
     parts = ", ".join(f"{stage} {minutes}" for stage, minutes in left.items()) or "all is done"
     caveat = " without your --set" if is_changed else ""
     return (
-        f"Expected time: about {sum(left.values())} minutes ({parts}), as measured on two "
-        f"CPU cores{caveat}. Downloads are extra. If it is stopped, the same command resumes."
+        f"Expected time: about {counted(sum(left.values()), 'minute')} ({parts}), as measured on "
+        f"two CPU cores{caveat}. Downloads are extra. If it is stopped, the same command resumes."
     )
 
 

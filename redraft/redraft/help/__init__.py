@@ -1,1 +1,1 @@
-"""What `--help` and the reference say about each command. No other command loads it."""
+"""What help, the reference and a mistyped command line say. A command that runs loads none."""

@@ -49,6 +49,8 @@ def flags_by_topic(command: App, name: str) -> dict[str, list[Flag]]:
             default = "" if flag.startswith("--roles.") else defaults.get(flag, entry.default or "")
             is_used = topic not in unused and flag not in map(flag_of, unused)
             value = _value(flag, entry.metavar or "", flag in spaced)
+            if flag.endswith(".serve"):
+                flag, value = f"{flag}.FLAG", "VALUE"
             topics.setdefault(topic, []).append(Flag(flag, value, default, _text(entry), is_used))
     titles = sorted(topics, key=lambda title: ORDER.index(title) if title in ORDER else -1)
     return {
@@ -60,7 +62,7 @@ def flags_by_topic(command: App, name: str) -> dict[str, list[Flag]]:
 
 def _value(flag: str, metavar: str, is_spaced: bool) -> str:
     """Dots stand only where several values may follow with spaces, and not with commas."""
-    kind = metavar.removesuffix("...")
+    kind = "TIME" if flag == "--max-time" else metavar.removesuffix("...")
     named = _VALUES.get(re.split("[-.]", flag)[-1]) if kind == "STR" else None
     return (named or _TYPES.get(kind, kind)) + "..." * is_spaced
 

@@ -22,7 +22,7 @@ _TOOL_DEFAULTS = {"--noise": "0.2, or 0 with --user-noise"}
 
 PAGES = {
     "demo": Page(
-        "It makes tasks, has a rule-based teacher solve them, fine-tunes a tiny model on the "
+        "It makes tasks, has a rule-based teacher solve them, fine-tunes a small model on the "
         "result, and evaluates that model. It is the same as `redraft run demo`.",
         {"Run it, or resume it": "redraft demo --save-path runs/demo"},
     ),
@@ -38,12 +38,12 @@ PAGES = {
     "list": Page("", {"See the names that other commands take": "redraft list"}),
     "solve": Page(
         "The agent works on a copy. You get a patch for a folder, or predictions for a table. "
-        "A task's folder has the defaults that it has in `redraft eval`.",
+        "The examples run in Redraft's checkout.",
         {
-            "Make the code in this folder faster": 'redraft solve . --run "python bench.py" '
-            f"--metric seconds --minimize {_MODEL}",
-            "Predict a column of a table": "redraft solve sales.csv --target sold "
-            f"--predict new.csv {_MODEL}",
+            "Make the code in a folder faster": "redraft solve examples/folder "
+            f'--run "python bench.py" --metric seconds --minimize {_MODEL}',
+            "Predict a column of a table": "redraft solve examples/table/sales.csv --target sold "
+            f"--predict examples/table/new.csv {_MODEL}",
         },
         "--run --metric --minimize --maximize --edit --holdout --apply --target --predict "
         f"{_ENDPOINT} --rounds {_OUTPUT}",
@@ -52,19 +52,21 @@ PAGES = {
         "The agent searches and reads, and Redraft checks each quotation against the page that "
         "it cites. For the web, set `SERPER_API_KEY` or give `--searxng-url`.",
         {
-            "Ask your own documents": 'redraft ask "How tall is Fessay Light?" '
-            f"--corpus examples/research/corpus {_MODEL}",
+            "Ask a folder of documents, here one in Redraft's checkout": "redraft ask "
+            f'"How tall is Fessay Light?" --corpus examples/research/corpus {_MODEL}',
             "Ask the web, with more rounds": 'redraft ask "Who designed the Bell Rock Light?" '
             f"--rounds 5 {_MODEL}",
         },
         f"--corpus --searxng-url {_ENDPOINT} --checkpoint --rounds --accept-at --hours {_OUTPUT}",
     ),
     "eval": Page(
-        "In each round, the model hands in a solution and gets feedback. `--dry-run` shows the "
-        "defaults of the tracks that you name.",
+        "In each round, the model hands in a solution and gets feedback. A track is a benchmark or "
+        "a folder of tasks. Some defaults depend on it, and `--dry-run` shows them.",
         {
-            "Score five tasks of a benchmark after 1, 2 and 4 rounds": "redraft eval frontier-cs "
-            f"--n 5 --rounds 1,2,4 {_MODEL}",
+            "Score the example task in Redraft's checkout after 1, 2 and 4 rounds": "redraft eval "
+            f"examples/scripted --rounds 1,2,4 {_MODEL}",
+            "Try five tasks of a benchmark, after `redraft download frontier-cs`": "redraft eval "
+            f"frontier-cs --n 5 --rounds 2 {_MODEL}",
             "Compare two checkpoints on a folder of tasks": "redraft eval runs/tasks "
             "--checkpoint runs/base runs/tuned",
         },

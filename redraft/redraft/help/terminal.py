@@ -14,7 +14,6 @@ from cyclopts.help import (
     NameRenderer,
 )
 from rich.console import Console
-from rich.markdown import Markdown
 from rich.text import Text
 
 from redraft.help.flags import Flag, flags_by_topic
@@ -26,7 +25,7 @@ def print_help(command: App, name: str, is_whole: bool) -> None:
     page, topics, console = PAGES[name], flags_by_topic(command, name), command.console
     arguments = topics.pop(ARGUMENTS, [])
     console.print(Text(f"Usage: {usage(name, arguments)}\n", style="bold"))
-    console.print(Markdown(f"{command.help} {page.about}"))
+    console.print(_prose(console, f"{command.help} {page.about}".strip()))
     console.print(Text("\nExamples:", style="bold"))
     for purpose, line in page.examples.items():
         console.print(Text(f"  # {purpose}", style="dim"))
@@ -41,7 +40,8 @@ def print_help(command: App, name: str, is_whole: bool) -> None:
     for title, each in topics.items():
         _print_panel(console, title, [flag for flag in each if flag.is_used])
     if unused := [flag.name for flag in flags.values() if not flag.is_used]:
-        console.print(Text(f"These flags of `redraft eval` do not apply here: {' '.join(unused)}"))
+        text = f"These flags of `redraft eval` do not apply here: {' '.join(unused)}"
+        console.print(_prose(console, text))
 
 
 def usage(name: str, arguments: Iterable[Flag]) -> str:
@@ -60,17 +60,29 @@ def wrapped(line: str, width: int) -> str:
     return " \\\n".join(lines)
 
 
+def _prose(console: Console, text: str) -> Text:
+    """Code keeps its backticks, unless a colour can set it apart."""
+    if not console.is_terminal or console.no_color or not console.color_system:
+        return Text(text)
+    parts = text.split("`")
+    return Text.assemble(*((part, "bold cyan" * (n % 2)) for n, part in enumerate(parts)))
+
+
+def _with_default(flag: Flag) -> str:
+    is_due = flag.default and "Default:" not in flag.meaning
+    return f"{flag.meaning} Default: {flag.default}." if is_due else flag.meaning
+
+
 def _print_panel(console: Console, title: str, flags: list[Flag]) -> None:
     entries = [
         HelpEntry(
             positive_names=(flag.name,),
             metavar=flag.value or None,
-            description=InlineText.from_format(flag.meaning, "markdown"),
-            default=flag.default or None,
+            description=InlineText(_prose(console, _with_default(flag))),
         )
         for flag in flags
     ]
-    note = InlineText.from_format(NOTES.get(title), "markdown", force_empty_end=True)
+    note = _prose(console, NOTES.get(title, ""))
     panel = HelpPanel(format="parameter", title=title, description=note, entries=entries)
     # Wide enough that no flag is broken across lines.
     width = max([console.width // 3, *(len(flag.name) for flag in flags)])

@@ -33,8 +33,9 @@ ORDER = (
 )
 """These follow a command's own topics."""
 NOTES = {
-    ROLES: "`NAME` is `judge`, `summariser`, `reviewer`, `user` or `analyzer`. The judge must be "
-    "named in full. The summariser and the reviewer are the agent's model unless you name another.",
+    ROLES: "`NAME` is `judge`, `summariser`, `reviewer`, `user` or `analyzer`. The judge needs its "
+    "own model and address. The summariser and the reviewer are the agent's model unless you name "
+    "another.",
     SERVER: "These apply when Redraft serves a checkpoint for the command.",
     "The analyzer": "This model reads finished episodes, and writes down what they teach.",
     "The reviewer": "This model reads each row, and may overrule which turns are trained on.",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from redraft_core.base.console import counted
 from redraft_core.base.files import FORMAT, read_json
 from redraft_core.base.intervals import Interval, gap_span
 
@@ -57,8 +58,9 @@ def read_summary(folder: Path) -> Summary:
 def describe(summary: Summary, folder: Path) -> str:
     lines = []
     for each in summary.iterations:
-        facts = [f"{each.rows} rows"]
-        facts += [f"{each.from_student} new trajectories of the student"] if each.number else []
+        facts = [counted(each.rows, "row")]
+        if each.number:
+            facts += [f"{counted(each.from_student, 'new trajectory')} of the student"]
         facts += [] if each.weights else ["so nothing was trained"]
         facts += [] if each.score is None else [f"{each.score:.1f} on the stopping tasks"]
         if each.gain is not None and each.interval:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from redraft_core.base.console import counted
 from redraft_core.store.run import Result, cases, read_manifest
 from redraft_synth.sources.levels import LEVELS, Level, level_of
 from redraft_synth.sources.settings import is_builtin
@@ -64,7 +65,7 @@ def describe_fits(fits: Sequence[LevelFit]) -> list[str]:
         lines.append(f"For {model} on {track}, {_advice(tried)}")
         lines += [
             f"  {each.level}: {each.fit}. The score went from {each.first:.0f} to {each.last:.0f}, "
-            f"with {each.valid_share:.0%} valid rounds in {each.cases} cases."
+            f"with {each.valid_share:.0%} valid rounds in {counted(each.cases, 'case')}."
             for each in tried
         ]
     return lines

@@ -1,12 +1,10 @@
 """A pilot's projection as a table."""
 
-from rich import box
-from rich.table import Column, Table
-
 from redraft.recipes.level_fit import describe_fits
 from redraft.recipes.pilot_samples import Estimate
 from redraft.recipes.projection import Projection
-from redraft_core.base.console import printable, table_console
+from redraft_core.base.console import printable
+from redraft_core.base.terminal_tables import print_table
 
 _HEADERS = {
     "input_tokens": "input tokens",
@@ -18,24 +16,20 @@ _HEADERS = {
 
 
 def print_projection(projection: Projection) -> None:
-    columns = (Column(header, justify="right") for header in ("sample", *_HEADERS.values()))
-    table = Table("stage", "model", "track", *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    rows = []
     for line in projection.lines:
         cells = [_cell(getattr(line, name), name == "cost" and line.unpriced) for name in _HEADERS]
-        names = map(printable, (line.stage, line.label, line.track or ""))
-        table.add_row(*names, f"{line.sampled:,} of {line.planned:,}", *cells)
+        names = line.stage, line.label, line.track or ""
+        rows.append([*names, f"{line.sampled:,} of {line.planned:,}", *cells])
     totals = (_cell(projection.totals[name], name in projection.incomplete) for name in _HEADERS)
-    table.add_row("all", "", "", "", *totals)
-    console = table_console()
-    console.print(
-        "The full run, projected from the pilot (95% range). + marks a part that is missing."
-    )
-    console.print(table)
+    rows.append(["all", "", "", "", *totals])
+    print("The full run, projected from the pilot (95% range). + marks a part that is missing.")
+    print_table(["stage", "model", "track", "sample", *_HEADERS.values()], rows, text_columns=3)
     requests = sum(line.web_requests.value for line in projection.lines if line.web_requests)
     notes = [f"Not in the cost: {each}." for each in projection.unpriced]
     notes += [f"Searches and page visits: {_number(requests)}."] if requests else []
     for note in (*notes, *projection.notes, *describe_fits(projection.levels)):
-        console.print(printable(note))
+        print(printable(note))
 
 
 def _cell(estimate: Estimate | None, is_partial: object) -> str:

@@ -23,9 +23,10 @@ from redraft_core.loop.settings import Control
 from redraft_core.models.roles import with_complete_roles, without_judge
 from redraft_core.models.settings import NO_ENDPOINT, Endpoint, Servable
 from redraft_core.sandbox.settings import Backend
-from redraft_core.settings.base import Commas, Settings, explain
+from redraft_core.settings.base import Commas, Settings
 from redraft_core.settings.presets import merge
 from redraft_core.settings.traits import ComparedAs, Trait, defining_values
+from redraft_core.settings.wording import explain
 from redraft_serving.settings import ServeSettings
 from redraft_synth.dataset.settings import DatasetSettings
 from redraft_synth.expel.settings import ExperienceSettings
@@ -46,6 +47,12 @@ _SHARED_WITH_ORPO = {
 }
 _ONLY_TRAINED_ON = "also", "collections", "tables", "families"
 _SOURCES = "path", "environments", "envscaler", *_ONLY_TRAINED_ON
+_SET_ELSEWHERE = {
+    "backend": "Set it at the top of the recipe.",
+    "control": "List controls under eval.controls.",
+    "spending_cap": "Set it under eval.",
+}
+_SERVED = "A recipe evaluates the models that it serves; use `redraft eval` for others."
 
 
 class RecipeRollouts(OwnServer, RunSettings):
@@ -180,7 +187,7 @@ class Recipe(Settings):
         chosen = {}
         for typed, own in tracks.items():
             if (name := arex.track_name(str(typed))) in chosen:
-                raise ValueError(f"'{typed}' names {name} a second time.")
+                raise ValueError(f"'{typed}' names {name} a second time. Keep one of the two.")
             if name not in left_out:
                 chosen[name] = {} if own in (None, True, "true") else own
         return chosen
@@ -188,13 +195,9 @@ class Recipe(Settings):
     @field_validator("rollouts", "eval")
     @classmethod
     def _nothing_that_would_be_ignored(cls, section: RunSettings, info: Any) -> RunSettings:
-        refused = {
-            "backend": "Set it at the top of the recipe.",
-            "control": "List controls under eval.controls.",
-        }
+        refused = {key: _SET_ELSEWHERE[key] for key in ("backend", "control")}
         if info.field_name == "eval":
-            served = "A recipe evaluates the models that it serves; use `redraft eval` for others."
-            refused |= dict.fromkeys(NO_ENDPOINT, served)
+            refused |= dict.fromkeys(NO_ENDPOINT, _SERVED)
         for key in refused.keys() & section.model_dump(exclude_defaults=True).keys():
             raise ValueError(f"'{key}' does not belong here. {refused[key]}")
         return section
@@ -202,11 +205,13 @@ class Recipe(Settings):
     @model_validator(mode="after")
     def _stages_agree(self) -> Self:
         if self.train_tasks.share:
-            raise ValueError("train_tasks takes no share: it gets what the other sets leave.")
+            raise ValueError(
+                "train_tasks takes no share: it gets what the other sets leave. Remove that key."
+            )
         if (self.train is None) == bool(self.eval_tasks or self.tracks):
             raise ValueError(
-                "train goes together with eval_tasks or tracks. "
-                "Leave them all out for a dataset alone."
+                "train goes together with eval_tasks or tracks. Add what is missing, or leave "
+                "them all out for a dataset alone."
             )
         for name, section in {"eval": self.eval, **self.track_sections()}.items():
             for key in ("actions", "wording") if self.train else ():
@@ -239,7 +244,10 @@ class Recipe(Settings):
     def _tracks_set_only_their_own(self) -> Self:
         for name, own in self.tracks.items():
             for key in own.keys() & {*NO_ENDPOINT, "backend", "control", "spending_cap"}:
-                raise ValueError(f"tracks.{name}: '{key}' cannot differ from track to track.")
+                raise ValueError(
+                    f"tracks.{name}: '{key}' cannot differ from track to track. "
+                    f"{_SET_ELSEWHERE.get(key, _SERVED)}"
+                )
         if self.tracks and self.eval.data_path:
             raise ValueError("eval.data_path is one track's data. Set it under tracks.NAME.")
         return self
@@ -253,9 +261,12 @@ class Recipe(Settings):
                 f"resft.policy must name a teacher. {suggest(self.resft.policy, self.teachers)}"
             )
         if self.mining and self.mining.allow_benchmarks:
-            raise ValueError("mining takes allow_benchmarks from dataset.")
+            raise ValueError("mining takes allow_benchmarks from dataset. Set it there.")
         if self.mining and (self.rollouts.skills or self.rollouts.split not in (None, "mining")):
-            raise ValueError("skills are mined from the mining split, with no skills given.")
+            raise ValueError(
+                "skills are mined from the mining split, with no skills given. Remove "
+                "rollouts.skills and rollouts.split."
+            )
         return self
 
     @model_validator(mode="after")
@@ -269,9 +280,14 @@ class Recipe(Settings):
                 "orpo distils mined skills. Add mining, or set distillation_weight: 0."
             )
         if self.orpo.decontamination.model_dump(exclude_defaults=True):
-            raise ValueError("orpo takes its decontamination from the keys of dataset.")
+            raise ValueError(
+                "orpo takes its decontamination from the keys of dataset. Set them there."
+            )
         for key in self.orpo.rollouts.model_dump(exclude_defaults=True).keys() & _SHARED_WITH_ORPO:
-            raise ValueError(f"orpo.rollouts takes '{key}' from the recipe's other rollouts.")
+            raise ValueError(
+                f"orpo.rollouts takes '{key}' from the recipe's other rollouts. Set it "
+                + ("at the top of the recipe." if key == "backend" else "under rollouts.")
+            )
         return self
 
     @model_validator(mode="after")
@@ -279,9 +295,12 @@ class Recipe(Settings):
         if self.iterations and not self.train:
             raise ValueError("iterations start from the checkpoint of train. Add that section.")
         if self.iterations and self.slurm.of("train").nodes > 1:
-            raise ValueError("iterations train on one node, and slurm.nodes asks for more.")
+            raise ValueError(
+                "iterations train on one node, and slurm.nodes asks for more. Set it to 1, or "
+                "set iterations to 0."
+            )
         for key in self.student.keys() & {*NO_ENDPOINT, "backend", "control", "actions", "wording"}:
-            raise ValueError(f"student: '{key}' cannot be set for the student alone.")
+            raise ValueError(f"student: '{key}' cannot be set for the student alone. Remove it.")
         if self.iterations:
             try:
                 self.student_settings()

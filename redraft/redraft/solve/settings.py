@@ -10,7 +10,7 @@ from redraft_core.base.errors import UsageError
 from redraft_core.settings.base import Commas, Settings
 
 _Flag = Annotated[bool, Parameter(show_default=False)]
-_Several = Annotated[tuple[str, ...], Parameter(consume_multiple=True, show_default=False)]
+_Several = Annotated[tuple[str, ...], Parameter(consume_multiple=1, show_default=False)]
 TABLE_FLAGS = {
     *("target", "metric", "positive", "objective", "drop", "group", "time"),
     *("max_rows", "sheet", "decimal", "dates"),
@@ -22,8 +22,8 @@ class ProblemFlags(Settings):
     run: str | None = None
     """The shell command that builds, checks and measures the folder."""
     metric: str | None = None
-    """The figure that the command prints as `NAME: NUMBER`. For a table: accuracy, f1, auc,
-    log_loss, rmse, mae or r2."""
+    """The figure that the command prints as `NAME: NUMBER`. For a table: balanced_accuracy,
+    accuracy, f1, auc, log_loss, rmse, mae or r2."""
     minimize: _Flag = False
     """A lower figure is better."""
     maximize: _Flag = False

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import cache_folder, checksum, checksum_files, write_whole
 from redraft_core.base.processes import in_child
@@ -96,8 +96,8 @@ def _check_is_whole(folder: Path) -> None:
         write_whole(names, listed.encode())
     if missing := missing_weights(folder, names.read_text().split()):
         raise UsageError(
-            f"{folder} lacks {len(missing)} tensors that its config.json calls for, such as "
-            f"{', '.join(missing[:3])}. Export, copy or download it again."
+            f"{folder} lacks {counted(len(missing), 'tensor')} that its config.json calls for, "
+            f"such as {', '.join(missing[:3])}. Export, copy or download it again."
         )
 
 

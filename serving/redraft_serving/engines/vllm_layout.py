@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError
 from redraft_core.store.cache_size import can_split, convolved_width, kv_heads
 from redraft_core.store.model_config import layer_types, text_config
@@ -28,8 +29,8 @@ def spread(unsplit: Layout, config: dict[str, Any], settings: ServeSettings) -> 
         )
     if count and (needed := (asked or 1) * (copies or 1)) > count:
         raise UsageError(
-            f"--tensor-parallel times --data-parallel is {needed}, but {count} GPUs are visible. "
-            "Lower one of them."
+            f"--tensor-parallel times --data-parallel is {needed}, but Redraft sees "
+            f"{counted(count, 'GPU')}. Lower one of them."
         )
     most = max(1, count // (copies or 1))
     possible = [asked] if asked else [size for size in range(1, most + 1) if _splits(text, size)]

@@ -124,7 +124,7 @@ card: |
   Settings: {% for key, value in card.settings.items() if value is number %}{{ key }} {{ "%g" | format(value) }}{{ "." if loop.last else ", " }}{% endfor %}
   `dataset.json` also lists the sources.
 summary: |-
-  {{ card.rows.get("train", 0) }} training and {{ card.rows.get("validation", 0) }} validation rows are in {{ folder }}, with the card in README.md.
+  {{ counted(card.rows.get("train", 0), "training row") }} and {{ counted(card.rows.get("validation", 0), "validation row") }} are in {{ folder }}, with the card in README.md.
   Trajectories: {% for fate, count in card.trajectories.items() %}{{ count }} {{ fate }}{{ "." if loop.last else ", " }}{% endfor %}
   About {{ card.estimated_tokens }} tokens, {{ "%.0f" | format(100 * card.supervised_share) }}% with loss. Of the turns with loss, {{ "%.1f" | format(100 * card.reasoning_share) }}% have reasoning.
   {%- if card.reasoning_share < 1 and card.settings.missing_reasoning != "keep" %} The others' empty thinking gets no loss (--missing-reasoning).{% endif %}

@@ -93,14 +93,23 @@ class DatasetSettings(Decontamination, _Thresholds):
         except ValueError:
             shares = [0]
         if len(shares) < len(self.mix) or not (all(s > 0 for s in shares) and sum(shares) < 1):
-            raise ValueError("mix takes PATH=SHARE, such as chat.jsonl=0.2, and below 1 in all.")
+            raise ValueError(
+                "mix takes PATH=SHARE, such as chat.jsonl=0.2. Name each path once, with shares "
+                "above 0 that add up to less than 1."
+            )
         given = self.reviewer
         is_whole = given.checkpoint or (given.model and given.base_url)
         if any(given.model_dump().values()) and not is_whole:
-            raise ValueError("a reviewer needs both reviewer.model and reviewer.base_url.")
+            raise ValueError(
+                "a reviewer needs both reviewer.model and reviewer.base_url. Give both, or give "
+                "reviewer.checkpoint."
+            )
         given.endpoint()
         if is_whole and self.train_on != "progress":
-            raise ValueError(f"a reviewer sets weights, which train_on: {self.train_on} fixes.")
+            raise ValueError(
+                f"a reviewer chooses the turns to train on, and so does train_on: {self.train_on}. "
+                "Leave out one of the two."
+            )
         if self.spending_cap and given.model and not prices_of(given):
             raise ValueError(
                 "a spending cap needs prices per million tokens, 0 for a free endpoint. "

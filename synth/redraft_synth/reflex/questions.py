@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import checksum
 from redraft_core.base.prompts import Prompts
@@ -105,7 +105,8 @@ class Analyzer:
             if (result := case.result()) and (grade := result.selected_grade(TRIES)):
                 found[case.task.id] = msgspec.convert(grade.details, distinct[case.task.id].kind)
         if lacking := len(distinct) - len(found):
-            said = f"{lacking} of {len(distinct)} questions got no usable answer. See {folder}"
+            asked = counted(len(distinct), "question")
+            said = f"{lacking} of {asked} got no usable answer. See {folder}"
             if not found and (lacking > 2 or are_needed):
                 raise Failure(str(self.endpoint.model), f"{said}, and take another model.")
             notify(f"Warning: {said}.")

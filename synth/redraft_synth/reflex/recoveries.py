@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec import Struct
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.prompts import Prompts
 from redraft_core.chat.messages import Message, shorten
@@ -99,8 +99,9 @@ class RecoverySampler:
                 except Failure as failure:
                     notify(f"Warning: a failure on {each.task.info.id} is left out. {failure}")
         notify(
-            f"The policy failed {len(failed)} of {len(rollouts)} episodes. {len(questions)} are in "
-            f"environments that have skills, and {len(mistakes)} were matched to one."
+            f"The policy failed {len(failed)} of {counted(len(rollouts), 'episode')}: "
+            f"{len(questions)} in environments that have skills, and {len(mistakes)} matched to "
+            "one."
         )
         return mistakes
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure
 from redraft_core.base.files import refuse_changes
 from redraft_core.costs.spending import SpendingMeter
@@ -50,7 +50,7 @@ async def complete(
         notify("Trying the failed rollouts again.")
         await run_all(batches, meter)
     lost, total = sum(len(b.failed()) for b in batches), sum(batch.size for batch in batches)
-    said = f"{lost} of {total} rollouts failed twice"
+    said = f"{lost} of {counted(total, 'rollout')} failed twice"
     if lost > 1 and lost / total > most_lost:
         fix = (
             "The same command retries them. To go on without them, raise --max-lost-share (in a "

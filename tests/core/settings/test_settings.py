@@ -56,7 +56,7 @@ def test_a_recipe_overrides_single_keys_of_what_it_extends(monkeypatch):
             "train: {learning_rte: 1}",
             "train: unknown key 'learning_rte'. Did you mean 'learning_rate'",
         ),
-        ("eval: {rounds: 0}", "eval.rounds.0: Input should be greater than 0"),
+        ("eval: {rounds: 0}", "eval.rounds: must be more than 0"),
         ("eval: {n: 1}\neval: {n: 2}", "line 3: .*'eval' appears twice"),
         ("eval: [", "not valid YAML"),
         ("eval_tasks: {tables: [irsi]}", "Did you mean 'iris'"),

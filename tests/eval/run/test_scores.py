@@ -182,7 +182,7 @@ def test_own_questions_are_matched_strictly_and_gaia_by_its_own_rule(endpoint, t
 
 @pytest.mark.parametrize("flag", ["--n", "--num-tasks"])
 def test_no_tasks_at_all_is_refused(endpoint, flag):
-    assert "greater than 0" in redraft(*questions(endpoint, 2, "run", flag, 0), status=2)[1]
+    assert "more than 0" in redraft(*questions(endpoint, 2, "run", flag, 0), status=2)[1]
     assert endpoint.bodies == []
 
 

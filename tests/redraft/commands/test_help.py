@@ -123,6 +123,10 @@ def test_the_defaults_of_the_commands_for_tool_tasks_are_those_that_they_resolve
     assert wrong_defaults("synth skills", mining, lambda values: values["teachers"]["policy"]) == {}
 
 
+def test_code_keeps_its_backticks_where_no_colour_sets_it_apart():
+    assert "`redraft list`" in shown("eval")
+
+
 def test_a_command_loads_no_help():
     command = [sys.executable, "-X", "importtime", "-m", "redraft", "list"]
     assert "redraft.help" not in subprocess.run(command, capture_output=True, text=True).stderr

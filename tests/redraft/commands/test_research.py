@@ -55,7 +55,7 @@ def test_all_four_from_the_download_to_a_regrade_with_arexs_names(hub, endpoint)
     redraft("download", "BrowseComp", "--source", f"{hub.address}/browse_comp_test_set.csv")
     out, err = redraft("download", *AREX_NAMES[1:], "--json", env={"HF_TOKEN": "hf_0123"})
     assert [each["questions"] for each in json.loads(out).values()] == [1, 103, 1]
-    assert "hle has 1 questions, and should have 2158" in err
+    assert "hle has 1 question, and should have 2158" in err
     assert hub.gets[1][0] == "/datasets/cais/hle/resolve/main/data/test-00000-of-00001.parquet"
     assert [headers["Authorization"] for _, headers in hub.gets[:2]] == [None, "Bearer hf_0123"]
     assert not any(GOLD in path.read_text() for path in Path("data/browsecomp").iterdir())

@@ -493,7 +493,7 @@ def test_no_weights_are_fetched_for_a_server_that_cannot_start(redraft, monkeypa
         ("a --base-url http://127.0.0.1:9/v1", "--base-url is for an endpoint"),
         ("a --summary-model other", "needs both a model and a base_url"),
         ("a --judge-model j --judge-base-url JUDGE", "JUDGE"),
-        ("a --start-index 5", "only 1 tasks"),
+        ("a --start-index 5", "only 1 task."),
     ],
 )
 def test_nothing_is_served_after_a_mistake(evaluate, servers, web, words, told):

@@ -112,7 +112,7 @@ def test_a_failure_that_no_skill_bears_on_is_not_redone():
     write_library([HABITS["hurries"].rule])
     noise = "--noise", 1, "--faults", "invalid_input", "--seeds", 1, "--calls-per-round", 4
     said = redraft("synth", "resft", "tasks", "--skills", "skills.jsonl", *noise, status=2)[1]
-    assert "failed 4 of 4 episodes. 4 are in environments that have skills, and 0 were" in said
+    assert "failed 4 of 4 episodes: 4 in environments that have skills, and 0 matched" in said
 
 
 def test_a_quoted_skill_is_dropped_and_a_simulated_user_never_sees_one(endpoint):

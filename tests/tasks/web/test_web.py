@@ -99,7 +99,7 @@ async def test_a_search_outage_fails_the_case_and_a_bad_query_does_not(browse, e
     web.play((500, "down", NOW), (200, "<html>"), (400, {"message": "Query too long"}))
     assert (await browse(SEARCH)).failed == 1
     result = await browse(DONE)
-    assert (result.failed, result.warnings) == (0, ["1 of 1 searches failed; check the service"])
+    assert (result.failed, result.warnings) == (0, ["failed searches: 1 of 1; check the service"])
     assert "refused this query" in seen(endpoint)[-1]
 
 
@@ -149,7 +149,7 @@ async def test_pages_of_each_kind_and_each_way_to_fail(browse, endpoint, web):
     told = "404", "too often", "private", "only http", "captcha", "neither", "no text", "larger"
     assert [word in reason for word, reason in zip(told, reasons, strict=False)] == [True] * 8
     assert ("private" in reasons[-1], result.failed) == (True, 0)
-    assert "10 of 12 visits failed" in result.warnings[0]
+    assert "failed visits: 10 of 12" in result.warnings[0]
 
 
 async def test_a_page_that_overflows_the_summariser_is_cut(browse, endpoint, web):

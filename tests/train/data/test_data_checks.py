@@ -28,13 +28,13 @@ def warnings(capfd):
 @pytest.mark.parametrize(
     ("files", "said"),
     [
-        ({"train.jsonl": chat("a", None)}, "1 replies have neither text"),
+        ({"train.jsonl": chat("a", None)}, "1 reply with neither text"),
         ({"validation.jsonl": chat("a") | {"label": False}}, "left out as `marked_bad`"),
-        ({"validation.jsonl": chat("")}, "1 rows are left out as `no_turn_with_loss`"),
-        ({"train.jsonl": chat("a<|im_end|>b", "c")}, "1 replies hold the end-of-turn"),
+        ({"validation.jsonl": chat("")}, "1 row will be left out as `no_turn_with_loss`"),
+        ({"train.jsonl": chat("a<|im_end|>b", "c")}, "1 reply with the end-of-turn"),
         ({"train.jsonl": chat(*"abcdef")}, "tokens repeat history"),
         ({"val.jsonl": chat("a")}, "val.jsonl is not read"),
-        ({"validation.jsonl": chat("a", task="word " * 900)}, "in validation.jsonl, 1 turns do"),
+        ({"validation.jsonl": chat("a", task="word " * 900)}, "in validation.jsonl, 1 turn can"),
     ],
 )
 def test_what_is_not_trained_as_written_is_said(warnings, files, said):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.chat.marks import LEFT_OUT
 from redraft_core.store.dataset import Row
@@ -12,13 +12,14 @@ from redraft_train.settings import SftSettings
 REASONS = LEFT_OUT | {"no_turn_with_loss": "no reply has text or a tool call, and weight 1"}
 _WARNINGS = {
     **{
-        f"rows_{reason}": f"{{n}} rows are left out as `{reason}`: {meaning}."
+        f"rows_{reason}": f"{{n_rows}} will be left out as `{reason}`: {meaning}."
         for reason, meaning in REASONS.items()
     },
-    "refused_turns": "{n} turns do not fit max_length ({most}) with their task, and are left out.",
+    "refused_turns": "{n_turns} cannot fit max_length ({most}) with the task, and will be "
+    "left out.",
     "shortened_turns": "to fit max_length, {n} of {turns} turns see less history than when served.",
-    "empty_replies": "{n} replies have neither text nor a tool call, and get no loss.",
-    "early_ends": "{n} replies hold the end-of-turn token as text, and get no loss.",
+    "empty_replies": "{n_replies} with neither text nor a tool call will get no loss.",
+    "early_ends": "{n_replies} with the end-of-turn token as text will get no loss.",
     "repeated_tokens": "{n:,} of {tokens:,} tokens repeat history, since the chat template "
     "rewrites earlier turns. Qwen3.8's does after each turn without reasoning: for data that has "
     "none, use --set template_kwargs.enable_thinking=false.",
@@ -52,7 +53,14 @@ def check_counts(splits: Mapping[str, Mapping[str, int]], settings: SftSettings)
 
 def _findings(counts: Mapping[str, int], settings: SftSettings) -> list[str]:
     return [
-        warning.format(n=counts[kind], most=settings.max_length, **counts)
+        warning.format(
+            n=n,
+            n_rows=counted(n, "row"),
+            n_turns=counted(n, "turn"),
+            n_replies=counted(n, "reply"),
+            most=settings.max_length,
+            **counts,
+        )
         for kind, warning in _WARNINGS.items()
-        if counts.get(kind)
+        if (n := counts.get(kind))
     ]

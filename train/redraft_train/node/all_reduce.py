@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from redraft_core.base.console import counted
 from redraft_core.base.errors import UsageError
 from redraft_train.node.checks import JOINED
 from redraft_train.zero import BUCKET
@@ -46,6 +47,6 @@ def check() -> str:
         )
     distributed.destroy_process_group()
     over = "NCCL" if has_gpu else "gloo"
-    summary = f"{ranks} ranks summed {total.nbytes / 1e6:.0f} MB each over {over}, correctly, "
-    summary += f"in {seconds * 1e3:.0f} ms."
+    summary = f"{counted(ranks, 'rank')} summed {total.nbytes / 1e6:.0f} MB each over {over}, "
+    summary += f"correctly, in {seconds * 1e3:.0f} ms."
     return summary if has_gpu else f"{summary} They ran on CPUs: NCCL was not tried."

@@ -1,5 +1,6 @@
 """A plan, for people."""
 
+from redraft_core.base.console import counted
 from redraft_train.plan.estimate import Plan
 from redraft_train.plan.needs import Parts
 
@@ -29,8 +30,8 @@ def describe(plan: Plan) -> str:
     shared = f", each shared by {degree} (context_parallel)" if degree > 1 else ""
     gpu = plan.memory_per_gpu_gib, hardware.gpu_memory_gib, plan.memory_parts_gib
     host = plan.host_memory_gib, hardware.host_memory_gib, plan.host_parts_gib
-    work = f"Steps: {plan.steps:,}. Epochs: {plan.epochs:g}, each of {plan.sequences:,} sequences "
-    work += f"and {plan.tokens:,} tokens"
+    work = f"Steps: {plan.steps:,}. Epochs: {plan.epochs:g}, each of "
+    work += f"{counted(plan.sequences, 'sequence')} and {plan.tokens:,} tokens"
     if plan.gpu_hours is not None:
         work += f". In all, {plan.gpu_hours:,.1f} GPU hours, {plan.hours:,.1f} hours on the clock"
     lines = [

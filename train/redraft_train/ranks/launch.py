@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.processes import usable_cores
 from redraft_train.installed import visible_gpus
@@ -62,7 +62,9 @@ class Ranks:
         total = int(os.environ["WORLD_SIZE"])
         gpus = int(os.environ.get("LOCAL_WORLD_SIZE") or min(total, visible_gpus() or total))
         if self.gpus not in (None, gpus) or self.nodes not in (1, total // gpus):
-            raise UsageError(f"The launcher started {total} ranks. Leave out --gpus and --nodes.")
+            raise UsageError(
+                f"The launcher started {counted(total, 'rank')}. Leave out --gpus and --nodes."
+            )
         return Ranks(gpus, total // gpus)
 
     def check_flags(self) -> None:

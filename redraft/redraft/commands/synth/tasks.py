@@ -103,8 +103,8 @@ class Sources(Settings):
 
 class TableFlags(TableOptions):
     metric: Annotated[str | None, Trait.ADDED] = None
-    """How predictions are scored: accuracy, f1, auc, log_loss, rmse or mae, or any name with
-    `--from-repo`. Default: balanced accuracy for classes, and r2 for numbers."""
+    """How predictions are scored: balanced_accuracy, accuracy, f1, auc, log_loss, r2, rmse or mae,
+    or any name with `--from-repo`. Default: balanced_accuracy for classes, and r2 for numbers."""
 
     @model_validator(mode="after")
     def _metric_fits(self) -> Self:

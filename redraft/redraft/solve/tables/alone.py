@@ -107,4 +107,4 @@ def main(code: str, task: dict[str, Any]) -> None:
         pd.concat([shown, made], axis=1).to_csv(given.output, index=False)
     except OSError as error:
         sys.exit(f"Cannot write {given.output}: {error.strerror}.")
-    print(f"Wrote {len(made)} predictions to {given.output}.")
+    print(f"Wrote {len(made)} prediction{'s' * (len(made) != 1)} to {given.output}.")

@@ -16,7 +16,7 @@ from pydantic.alias_generators import to_camel
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import checksum, well_formed
 from redraft_core.sandbox.base import MIB
-from redraft_core.settings.base import explain
+from redraft_core.settings.wording import explain
 from redraft_synth.admission.drafts import Draft, Files
 from redraft_synth.sources.problems.checkers import token_checker
 from redraft_synth.sources.problems.judged import JudgedProblem, Test, example

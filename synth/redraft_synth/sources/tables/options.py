@@ -43,8 +43,8 @@ class TableOptions(Settings):
     """Whether dates are `day-first` or `month-first`, if a date such as 01/02/2024 could be
     either."""
     metric: Annotated[Annotated[str, AfterValidator(metric_named)] | None, Trait.ADDED] = None
-    """How predictions are scored: accuracy, f1, auc, log_loss, rmse or mae. Default: balanced
-    accuracy for classes, and r2 for numbers."""
+    """How predictions are scored: balanced_accuracy, accuracy, f1, auc, log_loss, r2, rmse or mae.
+    Default: balanced_accuracy for classes, and r2 for numbers."""
     positive: Annotated[str | None, Trait.ADDED] = None
     """With `--metric f1`, the label that counts as positive. Default: of two labels, 1, true or
     yes, or else the rarer one."""

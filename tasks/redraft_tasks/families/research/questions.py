@@ -9,7 +9,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.files import decode_file, well_formed
 from redraft_core.base.rows import (
@@ -145,7 +145,7 @@ def _table_rows(path: Path, text: str) -> Rows:
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise UsageError(
-                f"{path}, line {line} has {len(cells)} cells, the header {len(header)}. "
+                f"{path}, line {line} has {counted(len(cells), 'cell')}, the header {len(header)}. "
                 "Put quotes around a cell that holds a separator."
             )
         yield f"line {line}", dict(zip(header, cells, strict=False))

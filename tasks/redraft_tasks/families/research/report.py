@@ -122,7 +122,7 @@ def _warnings(run: RunView) -> Iterator[str]:
         yield f"not searched, since no text could be read: {kind.removeprefix(UNSEARCHED)}"
     for kind in ("searches", "scholar_searches", "visits"):
         if (failed := tallies[f"failed_{kind}"]) > tallies[kind] / 2:
-            yield f"{failed} of {tallies[kind]} {kind.replace('_', ' ')} failed; check the service"
+            yield f"failed {kind.replace('_', ' ')}: {failed} of {tallies[kind]}; check the service"
     if unjudged := _unjudged(run):
         failed_on = counted(unjudged, "answer")
         yield f"the judge failed on {failed_on}, so there is no judged score; regrade it"

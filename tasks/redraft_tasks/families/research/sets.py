@@ -121,7 +121,8 @@ class Benchmark(QuestionSet):
         url, repository = (source, None) if source else (self._url(revision), self.repository)
         stored = download(self.name, url, target, repository, revision, force, self.read)
         if (count := stored.questions) != self.size:
-            notify(f"Warning: {self.name} has {count} questions, and should have {self.size}.")
+            has = counted(count, "question")
+            notify(f"Warning: {self.name} has {has}, and should have {self.size}.")
         return {"checksum": stored.sha256, "questions": count}
 
     def amend_report(self, run: RunView, report: FamilyReport) -> None:

@@ -165,7 +165,7 @@ def test_weights_are_fitted_to_a_log_of_returns_or_chats():
         *("timeout=6", "rate_limit=2", "outage=2"),
     )
     Path("fine.jsonl").write_text('{"ok": true}')
-    with pytest.raises(UsageError, match="None of the 1 returns"):
+    with pytest.raises(UsageError, match="No return in"):
         fit_weights(["transient"], Path("fine.jsonl"))
 
 

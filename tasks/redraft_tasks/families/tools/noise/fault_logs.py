@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from redraft_core.base.console import notify
+from redraft_core.base.console import counted, notify
 from redraft_core.base.errors import UsageError
 from redraft_core.base.rows import canonical
 from redraft_core.store.dataset import json_lines
@@ -115,11 +115,12 @@ def _counted(path: Path) -> tuple[Counter[str], int]:
             unmatched += family is None
     if not counts:
         raise UsageError(
-            f"None of the {total} returns in {path} is an error, so no faults can be fitted to "
+            f"No return in {path} is an error, so no faults can be fitted to "
             "them. Give --fault-logs a log with failed calls."
         )
     shares = ", ".join(f"{name} {n / counts.total():.0%}" for name, n in counts.most_common())
-    notify(f"Of {total} returns in {path}, {counts.total() / total:.1%} are errors: {shares}.")
+    returns = counted(total, "return")
+    notify(f"Of {returns} in {path}, {counts.total() / total:.1%} are errors: {shares}.")
     if unmatched:
         notify(f"Errors that match no family, and count as {TRANSIENT[-1]}: {unmatched}.")
     return counts, total
