@@ -13,7 +13,7 @@ import faults
 from in_process import redraft
 from redraft_core.store.dataset import read_card, read_rows
 from redraft_core.store.record import replay
-from redraft_core.store.run import RUN_FORMAT
+from redraft_core.store.run import RUN_FORMAT, read_manifest
 from redraft_tasks.families.repository.stored import read_task
 from surface import flags_by_command
 
@@ -96,6 +96,13 @@ def test_a_run_resumes_where_it_failed(expected, endpoint):
     )
     assert all(path.read_bytes().startswith(content) for path, content in before.items())
     assert not paid_for.intersection(map(faults.stamp_of, endpoint.bodies))
+
+
+def test_a_regraded_run_has_the_format_of_its_new_settings(expected, endpoint):
+    endpoint.respond = faults.research()[1]
+    judge = "--judge-model", "judge", "--judge-base-url", endpoint.url
+    redraft("regrade", "runs/research", *judge, status=1)  # The sample has a failed case.
+    assert read_manifest(Path("runs/research")).format == RUN_FORMAT
 
 
 def test_a_program_of_that_release_runs_and_finds_its_run_done(expected, endpoint):

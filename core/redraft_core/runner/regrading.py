@@ -39,6 +39,7 @@ from redraft_core.store.record import Record, replay
 from redraft_core.store.run import (
     MANIFEST,
     REGRADED,
+    RUN_FORMAT,
     Case,
     Change,
     Manifest,
@@ -97,6 +98,7 @@ class _Grading:
         self._settings, self._folder = settings, folder
         self._keys = fields_with(type(settings), Trait.JUDGING)
         self._standing, self.run = read_manifest(folder), read_manifest(folder)
+        self._standing.format = self.run.format = RUN_FORMAT  # Both get this release's settings.
         run, self._tasks = self.run, _matched(self.run.tasks, tasks)
         self.size = len(self._tasks) * settings.cases_per_task
         grader = tasks[0].info.grader
