@@ -91,7 +91,7 @@ def test_only_visible_gpus_are_used(gpus, monkeypatch, visible, numbers):
     ("settings", "message"),
     [
         ({"tensor_parallel": 3}, "can be 1, 2, 4, 8"),
-        ({"tensor_parallel": 4, "data_parallel": 2}, "is 8, but 4 GPUs"),
+        ({"tensor_parallel": 4, "data_parallel": 2}, "is 8, but Redraft sees 4 GPUs"),
         ({"server_gpu_ids": 7}, "no GPU 7"),
         ({"context_length": 300_000}, "at most 262144"),
         ({"engine": "transformers", "quantization": "fp8"}, "--quantization is for vLLM"),

@@ -73,7 +73,7 @@ class OrpoSettings(TrainSettings):
             raise ValueError(f"'{key}' does not belong here. {_NOT_IN_ROLLOUTS[key]}")
         if rollouts.temperature == 0:
             raise ValueError(
-                "at temperature 0, the episodes of a group could not differ. Raise it."
+                "at temperature 0, the episodes of a group could not differ. Raise the temperature."
             )
         return rollouts
 

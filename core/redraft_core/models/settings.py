@@ -116,16 +116,20 @@ class Endpoint(TokenPrices, Sampling):
             if str(key).lower().replace("-", "_") in ("api_key", "authorization"):
                 raise ValueError("is stored, so it may hold no key. Use api_key_env.")
             if key == "seed":
-                raise ValueError("a fixed seed would make restarts and --seeds repeat one sample.")
+                raise ValueError(
+                    "a fixed seed would make restarts and --seeds repeat one sample. Remove it."
+                )
             if key in ("model", "messages", "input", "tools", "background", "n"):
-                raise ValueError(f"'{key}' is Redraft's to set.")
+                raise ValueError(f"'{key}' is Redraft's to set. Remove it.")
             if key == "stream" and not isinstance(value, bool):
                 raise ValueError("'stream' must be true or false.")
             if key in ("previous_response_id", "conversation"):
-                raise ValueError(f"'{key}' would repeat the history, which every request holds.")
+                raise ValueError(
+                    f"'{key}' would repeat the history, which every request holds. Remove it."
+                )
             if key in ("temperature", "top_p", "max_tokens", "max_output_tokens"):
                 setting = key.replace("max_tokens", "max_output_tokens")
-                raise ValueError(f"'{key}' has its own setting, {setting}.")
+                raise ValueError(f"'{key}' has its own setting, {setting}. Use that.")
         return fields or None
 
     @property

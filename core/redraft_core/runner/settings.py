@@ -55,14 +55,18 @@ class BatchSettings(
         self.refuse_blind_steering([self.control])
         is_wide = self.strategy in WITH_WIDTH and self.width != 1
         if self.temperature == 0 and (is_wide or self.strategy == "adaptive"):
-            raise ValueError(f"at temperature 0, all drafts of {strategy} would be the same.")
+            raise ValueError(
+                f"at temperature 0, all drafts of {strategy} would be the same. Raise the temperature."
+            )
         if self.skills and self.actions == "reply":
             raise ValueError("skills are read through a tool, so they need --actions tools.")
         return self
 
     def refuse_greedy_restarts(self, controls: Collection[Control | None]) -> None:
         if self.temperature == 0 and "restart" in controls:
-            raise ValueError("at temperature 0, every restart would repeat the first round.")
+            raise ValueError(
+                "at temperature 0, every restart would repeat the first round. Raise the temperature."
+            )
 
     def refuse_blind_steering(self, controls: Collection[Control | None]) -> None:
         if "blind" in controls and self.steers_by_feedback:

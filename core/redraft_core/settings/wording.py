@@ -21,7 +21,7 @@ _RULES = {
     "less_than_equal": "must be at most {le}.",
     "too_short": "is too short. Give at least {min_length}.",
     "too_long": "is too long. Give at most {max_length}.",
-    "string_too_long": "may have at most {max_length:,} characters.",
+    "string_too_long": "may have at most {max_length} characters.",
     "string_pattern_mismatch": "must match the regular expression {pattern}",
     "literal_error": "must be {expected}.",
 }

@@ -75,6 +75,10 @@ def _detail(result: Verdict | Judgement) -> str:
     return f"{result.metric} {result.value:.4f}"
 
 
+def _shortened(message: str, most: int = 100) -> str:
+    return message if len(message) <= most else message[:most] + "…"
+
+
 def _print_cases(judgement: Judgement) -> None:
     headers = "case", "status", "ratio", "unbounded", "CPU s", "wall s", "MiB", "message"
     rows = [
@@ -84,7 +88,7 @@ def _print_cases(judgement: Judgement) -> None:
             *(f"{ratio:.6g}" for ratio in (case.ratio, case.ratio_unbounded)),
             *(f"{seconds:.2f}" for seconds in (case.cpu_seconds, case.wall_seconds)),
             f"{case.memory_mib:.0f}",
-            " ".join(case.message.split())[:70],
+            _shortened(" ".join(case.message.split())),
         ]
         for case in judgement.cases
     ]

@@ -236,7 +236,7 @@ async def test_roles_are_priced_apart_and_the_judge_stays_off_the_curve():
     assert result.spending.costs["judge"] == 1
     (result,) = report(**prices, roles={"reviewer": {"output_price": 0}}).results
     assert (result.spending.costs["agent"], result.spending.costs["reviewer"]) == (20, 500)
-    with pytest.raises(UsageError, match="together"):
+    with pytest.raises(UsageError, match="Give both --input-price and --output-price"):
         report(input_price=1)
 
 

@@ -89,7 +89,7 @@ async def test_everything_still_leaves_out_controls_and_benchmark_items():
 
 def test_a_reviewer_goes_only_with_the_default():
     reviewer = {"model": "m", "base_url": "http://127.0.0.1:1/v1"}
-    with pytest.raises(UsageError, match="a reviewer sets weights"):
+    with pytest.raises(UsageError, match="a reviewer chooses the turns"):
         DatasetSettings.parse({"train_on": "kept", "reviewer": reviewer})
 
 

@@ -58,7 +58,7 @@ def test_a_misspelt_template_argument_is_refused_and_a_foreign_one_named(warning
     ("row", "cause"),
     [
         (chat("a") | {"images": ["a.png"]}, "left out as `unsupported`"),
-        (chat("a<|im_end|>b"), "hold the end-of-turn token"),
+        (chat("a<|im_end|>b"), "with the end-of-turn token"),
     ],
 )
 def test_a_file_of_which_nothing_is_left_is_refused_with_the_cause(warnings, row, cause):

@@ -195,9 +195,9 @@ def test_a_waiting_node_stops_with_the_reason_for_which_node_0_was_refused():
     second = start(*COMMAND, "--nodes", 2, "--main-address", address, "--node-rank", 1)
     wait_for(Path("sharded/logs/node-1.log").exists)
     settings = SftSettings(**load_preset("sft", "zero.yaml"))
-    with pytest.raises(UsageError, match="do not fit max_length"):
+    with pytest.raises(UsageError, match="cannot fit max_length"):
         fine_tune(Path("data"), settings, Path("sharded"), Ranks(nodes=2, main_address=address))
-    assert "do not fit max_length" in second.communicate(timeout=120)[1]
+    assert "cannot fit max_length" in second.communicate(timeout=120)[1]
     assert second.returncode == 2
 
 

@@ -59,7 +59,9 @@ class TableOptions(Settings):
     @model_validator(mode="after")
     def _metric_fits(self) -> Self:
         if self.objective not in (None, self.chosen_objective):
-            raise ValueError(f"{self.metric} is no metric for a {self.objective}.")
+            raise ValueError(
+                f"{self.metric} is no metric for a {self.objective}. Change one of them."
+            )
         if self.positive and self.metric != "f1":
             raise ValueError("--positive goes with --metric f1.")
         return self
