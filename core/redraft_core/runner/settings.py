@@ -56,7 +56,8 @@ class BatchSettings(
         is_wide = self.strategy in WITH_WIDTH and self.width != 1
         if self.temperature == 0 and (is_wide or self.strategy == "adaptive"):
             raise ValueError(
-                f"at temperature 0, all drafts of {strategy} would be the same. Raise the temperature."
+                f"at temperature 0, all drafts of {strategy} would be the same. "
+                "Raise the temperature."
             )
         if self.skills and self.actions == "reply":
             raise ValueError("skills are read through a tool, so they need --actions tools.")
@@ -65,7 +66,8 @@ class BatchSettings(
     def refuse_greedy_restarts(self, controls: Collection[Control | None]) -> None:
         if self.temperature == 0 and "restart" in controls:
             raise ValueError(
-                "at temperature 0, every restart would repeat the first round. Raise the temperature."
+                "at temperature 0, every restart would repeat the first round. "
+                "Raise the temperature."
             )
 
     def refuse_blind_steering(self, controls: Collection[Control | None]) -> None:
