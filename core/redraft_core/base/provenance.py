@@ -42,6 +42,7 @@ def commit_of(checkout: Path) -> str | None:
     return None
 
 
+@cache  # Asking git holds up every case on the event loop, and the code is loaded only once.
 def own_commit() -> str | None:
     """Of this checkout, or the one that pip installed from a git URL. A wheel has none."""
     installed = json.loads(distribution("redraft").read_text("direct_url.json") or "{}")
