@@ -60,6 +60,10 @@ def test_both_files_show_the_same_dots_and_a_long_name_fits():
     assert float(label.get("x")) + drawing.width_of(label.text) < image.width * 72 / 150
 
 
+def test_a_chinese_name_gets_the_room_that_a_viewer_draws_it_in():
+    assert drawing.width_of("通义千问-7B", 10) == pytest.approx(40 + drawing.width_of("-7B", 10))
+
+
 @given(st.lists(st.floats(1e-9, 1e15), min_size=1))
 def test_an_axis_holds_its_values_and_names_some(values):
     is_wide = max(values) > 8 * min(values)

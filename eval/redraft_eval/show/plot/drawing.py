@@ -11,6 +11,7 @@ from functools import cache
 from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Literal
+from unicodedata import east_asian_width
 
 from msgspec import Struct
 from PIL import Image, ImageDraw, ImageFont
@@ -58,7 +59,9 @@ Shape = Line | Area | Dot | Text
 
 
 def width_of(words: str, size: float = FONT_SIZE) -> float:
-    return _font(size).getlength(words) / _PIXELS_A_POINT
+    """The font lacks the square letters of East Asia, which an SVG's viewer takes from another."""
+    narrow = "".join(letter for letter in words if east_asian_width(letter) not in ("W", "F"))
+    return _font(size).getlength(narrow) / _PIXELS_A_POINT + size * (len(words) - len(narrow))
 
 
 @cache
