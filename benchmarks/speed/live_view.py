@@ -1,6 +1,6 @@
 """Measures what the live view adds to the CPU time of a call, in a terminal and in a log.
 
-    .venv/bin/python benchmarks/speed/live_view.py
+    .venv/bin/python benchmarks/speed/live_view.py [REPEATS]
 
 The agent is a mock on loopback that answers at once. See docs/evidence/speed.md.
 """
@@ -19,7 +19,7 @@ from pathlib import Path
 from endpoint import Endpoint, calling
 
 CORPUS = Path(__file__).resolve().parents[2] / "examples/research/corpus"
-REPEATS = 7
+REPEATS = int(sys.argv[1]) if sys.argv[1:] else 7
 PROGRAM = """
 from redraft.cli import main
 from redraft.wiring.sources import SHOWS_LIVE_VIEW

@@ -87,7 +87,7 @@ async def prefix():
 
 async def many_cases():
     waits = {n: [] for n in (1, 500, 5000)}
-    for cases in [*waits] * 3:
+    for cases in [*waits] * min(3, OPTIONS.repeats):
         waits[cases].append((await play("redraft", cases, 10, "plain"))[0].seconds)
     one, few, many = map(median, waits.values())
     print(f"500 cases {few:.1f} s, 5,000 cases {many:.1f} s: {many / few:.1f} times")

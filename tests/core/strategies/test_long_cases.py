@@ -6,12 +6,18 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from in_process import redraft
 from redraft_core.chat.messages import Message
 from redraft_core.chat.replies import Reply, Usage
+from redraft_core.store.events import Opened, Scored
+from redraft_core.store.outcomes import Feedback
 from redraft_core.store.record import EVENTS, replay
+from redraft_core.store.trajectory import Trajectory, select
 from redraft_core.strategies.paths import Paths
+from redraft_core.strategies.reflexion import with_lesson
 from redraft_eval.show import sheets, tables
 from simulated_runs import simulated_run, summarise
 from support import submit
@@ -91,3 +97,20 @@ def test_a_remembered_path_is_the_replayed_one_whatever_has_continued_it(strateg
     paths = Paths(tree, most=20)
     for number in [*tree.branches, *Random(0).choices(list(tree.branches), k=80)]:
         assert paths.to(number) == tree.path(number)
+
+
+def test_lessons_go_on_from_a_record_that_repeated_them_all():
+    state = Trajectory()
+    for lessons in (), ("a",), ("a", "b"):
+        state.apply(Opened((), (), 9, lessons=lessons))
+    state.apply(with_lesson(Opened((), (), 9), [*state.lessons, "c"]))
+    assert (state.lessons, state.opened.lessons) == (["a", "b", "c"], ("c",))
+
+
+@given(st.lists(st.sampled_from([None, -1.0, 0.0, 1.0])))
+def test_the_running_selection_is_that_of_all_rounds_so_far(ranks):
+    state, said = Trajectory(), Message("user")
+    state.apply(Opened((said,), (), 9))
+    for rank in ranks:
+        state.apply(Scored("candidate", Feedback("", rank), said))
+    assert state.selections == [select(state.rounds[: n + 1]) for n in range(len(ranks))]
