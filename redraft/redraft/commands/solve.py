@@ -28,7 +28,13 @@ _TABLES = ".csv", ".tsv", ".parquet", ".xlsx"
 
 
 def solve(
-    path: Annotated[Path, Parameter(help="A folder of code, a table, or a task's folder.")],
+    path: Annotated[
+        Path,
+        Parameter(
+            help="A folder of code or a table. It may also be a task's folder, which keeps the "
+            "defaults that it has in `redraft eval`."
+        ),
+    ],
     /,
     *,
     what: Annotated[ProblemFlags | None, Parameter(name="*", group="The problem")] = None,
