@@ -62,7 +62,7 @@ class LoopSettings(BaselineSetting):
     """Run a control, in which the agent cannot learn from feedback. `restart` begins each round
     afresh, and `blind` withholds the feedback."""
     calls_per_round: PositiveInt = 30
-    """The most model calls in one round. The round then ends without a solution."""
+    """The most model calls in one round. The round then ends."""
     max_calls: PositiveInt | None = None
     """The most model calls in one case, counting the agent's and the reviewer's."""
     hours: PositiveFloat | None = None
