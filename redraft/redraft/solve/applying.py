@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +14,11 @@ from redraft_tasks.families.repository.files.kinds import some_of
 from redraft_tasks.families.repository.stored import FILES, read_task
 
 APPLIED = "applied.patch"
+
+
+def apply_command(folder: str, patch: Path, *options: str) -> str:
+    """It names the folder, since elsewhere in a repository git would skip the files in silence."""
+    return shlex.join(["git", "-C", folder, "apply", *options, str(patch.absolute())])
 
 
 def changed_files(run: Path, patched: Iterable[str] = ()) -> set[str]:
@@ -44,7 +50,8 @@ def apply_to_folder(run: Path, patch: str) -> str | None:
     except GitError as error:
         if not changed:
             return f"The patch was not applied. git says: {error}"
-    undo = f" If that is the earlier patch, undo it with `git apply -R {earlier.absolute()}`."
+    reverse = apply_command(spec.folder, earlier, "-R")
+    undo = f" If that is the earlier patch, undo it with `{reverse}`."
     said = f"{some_of(changed)} changed since the run began, so the patch was not applied."
     return said + (undo if earlier.exists() else "")
 

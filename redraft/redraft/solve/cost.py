@@ -17,7 +17,7 @@ def cost_of(run: Path) -> tuple[dict[str, Any], list[tuple[str, str]]]:
     used = [
         counted(rounds, "round"),
         spent.tokens and counted(spent.tokens, "token"),
-        f"{spent.seconds / 60:.1f} min",
+        f"{spent.seconds / 60:.1f} min" if spent.seconds >= 60 else f"{spent.seconds:.1f} s",
         cost and f"{cost:.4g} at your prices",
     ]
     stand_in = arm.manifest.origin.stand_in

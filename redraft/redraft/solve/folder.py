@@ -2,14 +2,13 @@
 
 import os
 import re
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from redraft.solve.applying import apply_to_folder, changed_files
+from redraft.solve.applying import apply_command, apply_to_folder, changed_files
 from redraft.solve.problem import TASK, Best, Solution, ranked
 from redraft.solve.settings import TABLE_FLAGS, ProblemFlags
 from redraft_core.base.console import counted, notify
@@ -104,7 +103,7 @@ class FolderProblem:
         lines.append(("Changed", some_of([f"{name} ({n})" for name, n in changes.items()], 10)))
         refusal = apply_to_folder(run, confirmed.candidate) if self._applies else None
         facts["applied"] = self._applies and not refusal
-        command = f"git apply {shlex.quote(str((run / PATCH).absolute()))}"
+        command = apply_command(spec.folder, run / PATCH)
         lines.append(("Applied", "yes") if facts["applied"] else ("To apply", command))
         return Solution(baseline, value, True, {"patch": run / PATCH}, facts, lines, refusal)
 

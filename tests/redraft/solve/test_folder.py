@@ -14,6 +14,7 @@ import pytest
 import support
 from backends import in_every_backend
 from in_process import redraft
+from redraft.solve.applying import apply_command
 from support import calling, completion, write_files
 
 RUN = "sh bench.sh"
@@ -123,6 +124,16 @@ def test_the_patch_of_a_subfolder_applies_from_anywhere(tmp_path, agent, applied
     committed(project.parent)
     result = agent.solve(project, turns=[[write("lib.sh", BETTER), SUBMIT]])
     git(project.parent / applied_in, "apply", Path(result["files"]["patch"]).absolute())
+    assert (project / "lib.sh").read_text() == BETTER
+
+
+def test_the_printed_command_applies_from_another_folder_of_the_repository(tmp_path, agent):
+    project = write_files(tmp_path / "whole/my project", FILES)
+    other = write_files(tmp_path / "whole/other", {"a": "a"})
+    committed(project.parent)
+    result = agent.solve(project, turns=[[write("lib.sh", BETTER), SUBMIT]])
+    command = apply_command(str(project), Path(result["files"]["patch"]))
+    subprocess.run(command, shell=True, cwd=other, check=True)
     assert (project / "lib.sh").read_text() == BETTER
 
 
