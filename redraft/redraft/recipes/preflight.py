@@ -53,6 +53,7 @@ from redraft_synth.sources.environments.builtin import ENVIRONMENTS
 from redraft_tasks.family import TasksByTrack
 from redraft_tasks.folders.finding import task_folders
 from redraft_tasks.planning import RunPlan
+from redraft_tasks.registry import spec_named
 from redraft_tasks.settings import RunSettings
 from redraft_tasks.workspace.dependencies import staging_checksum, staging_folder
 from redraft_tasks.workspace.workspace import SHOWN_BYTES
@@ -106,6 +107,7 @@ def check_recipe(
             "iterations=0."
         )
     if must_teach:
+        _check_no_benchmark_is_taught(recipe)
         for analysis in filter(None, [recipe.mining, recipe.resft_settings()]):
             asyncio.run(check_analyzer(with_analyzer(analysis, teachers.values()), meter.cap))
         checked_benchmarks(recipe)
@@ -145,6 +147,7 @@ def check_before_queueing(recipe: Recipe, stages: Sequence[Stage]) -> None:
     if "rollouts" in stages:
         runs += recipe.rollout_settings().values()
         _check_teachers_are_named(runs)
+        _check_no_benchmark_is_taught(recipe)
         check_inputs(dataset_settings(recipe), "dataset.")
     plans = benchmark_plans(recipe) if "eval" in stages else []
     _check_held_out(recipe, plans)
@@ -192,6 +195,18 @@ def _check_teachers_are_named(teachers: Collection[RunSettings]) -> None:
             "extends it. "
             "rollouts.model=rule-based takes the stand-in, which only tests the pipeline."
         )
+
+
+def _check_no_benchmark_is_taught(recipe: Recipe) -> None:
+    """The dataset goes by a folder's name too, and would refuse only after the rollouts."""
+    for folder in recipe.train_tasks.folders():
+        spec = spec_named(folder.resolve().name)
+        if spec and spec.is_benchmark and spec.name not in recipe.dataset.allow_benchmarks:
+            raise UsageError(
+                f"The training tasks in {folder} are taken for the benchmark {spec.name}. If they "
+                "are not from it, rename the folder. If they are, and you will not measure the "
+                f"model there, add --set dataset.allow_benchmarks={spec.name}."
+            )
 
 
 def _check_timing(recipe: Recipe) -> None:
@@ -288,10 +303,13 @@ def _check_training_fits(train: TrainSettings, folder: Path, ranks: Ranks) -> No
         raise UsageError(f"{error} {_ELSEWHERE}") from None
     ranks = ranks.resolved(train)
     hardware = this_machine(ranks.gpus or 1, ranks.nodes, folder)
-    if (plan := make_plan(train, hardware)).refusals:
-        raise UsageError(" ".join(plan.refusals))
-    if train.check_memory and not plan.fits:
-        raise UsageError(f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}")
+    plan = make_plan(train, hardware)
+    refusal = " ".join(plan.refusals)
+    if not refusal and train.check_memory and not plan.fits:
+        refusal = f"The training does not fit here. {_ELSEWHERE}\n{describe(plan)}"
+    if refusal:
+        section = "train" if isinstance(train, SftSettings) else "orpo"
+        raise UsageError(refusal.replace("--set ", f"--set {section}."))
 
 
 async def _check_evaluation(recipe: Recipe, plans: Sequence[RunPlan], folder: Path) -> None:

@@ -1,7 +1,7 @@
 """A recipe: the settings of every stage of the pipeline."""
 
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     Field,
@@ -157,6 +157,22 @@ class Recipe(Settings):
     student: Annotated[dict[str, Any], Trait.ADDED] = Field(default_factory=dict)
     """The keys in which the student's own rollouts differ from `rollouts`. Its sampling is that of
     `eval`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_are_in_their_sections(cls, values: Any) -> Any:
+        """A stage's own messages name its keys without the section."""
+        sections = {
+            name: kind.model_fields
+            for name, field in cls.model_fields.items()
+            for kind in (field.annotation, *get_args(field.annotation))
+            if isinstance(kind, type) and issubclass(kind, Settings)
+        }
+        for key in values if isinstance(values, dict) else ():
+            homes = [f"{name}.{key}" for name, keys in sections.items() if key in keys]
+            if homes and key not in cls.model_fields:
+                raise ValueError(f"'{key}' belongs in a section: {' or '.join(homes)}.")
+        return values
 
     @model_validator(mode="before")
     @classmethod

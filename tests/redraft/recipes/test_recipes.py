@@ -5,6 +5,7 @@ is real. test_pipeline.py has the real server.
 """
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -254,12 +255,29 @@ def test_a_pilot_on_tool_tasks_projects_each_condition(redraft, servers, until):
         ({"serve": {"context_length": 256}, "tracks": {"hle": {"max_output_tokens": 256}}}, "256"),
         ({"train": {"template_kwargs": {"enable_thinking": False}}}, "is trained for False"),
         ({"train": {"base_model": "Qwen/Qwen3.8-27B"}}, "does not fit here.*--until dataset"),
+        ({"lora_rank": 8}, r"belongs in a section: train.lora_rank or orpo.lora_rank\."),
     ],
 )
 def test_a_mistake_is_found_before_the_teacher_is_asked(recipe, redraft, endpoint, changes, told):
     with pytest.raises(UsageError, match=told):
         redraft(*recipe(**changes))
     assert (endpoint.bodies, Path("out").exists()) == ([], False)
+
+
+def test_a_folder_with_a_benchmarks_name_is_refused_before_the_teacher(recipe, redraft, endpoint):
+    write_task(Path("own/gaia/0"))
+    with pytest.raises(UsageError, match=r"taken for the benchmark gaia.*rename the folder"):
+        redraft(*recipe(train_tasks={"also": "own/gaia"}))
+    assert endpoint.bodies == []
+
+
+def test_the_plans_advice_has_a_recipes_keys(recipe, redraft, monkeypatch):
+    node = described(gpus=8, gpu_memory_gb=80)
+    monkeypatch.setattr("redraft.recipes.preflight.this_machine", lambda *_: node)
+    long = {"base_model": "Qwen/Qwen3.8-27B", "max_length": 262144, "batch_size": 8}
+    with pytest.raises(UsageError, match=r"--set train\.") as refusal:
+        redraft(*recipe(train=long))
+    assert not re.search(r"--set (?!train\.)", str(refusal.value))
 
 
 def test_the_checks_try_the_keys_and_write_nothing(recipe, redraft, endpoint, web):
