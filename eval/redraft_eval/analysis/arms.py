@@ -1,6 +1,7 @@
 """Finds runs, and reads each as one arm of a comparison."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,6 @@ from redraft_core.runner.resuming import served_in_use
 from redraft_core.settings.traits import Trait, defining_values, fields_with
 from redraft_core.store.run import (
     Case,
-    Change,
     Manifest,
     Result,
     TaskEntry,
@@ -35,6 +35,8 @@ from redraft_tasks.reports import FamilyReport, RunView, agent_plays, is_checkpo
 from redraft_tasks.settings import RunSettings
 
 _VARY = fields_with(RunSettings, Trait.VARIES_BY_ARM)
+_CHANGE = re.compile(r"""(.+?) was ((?:'(?:\\.|[^'\\])*'|"[^"]*"|[^'"])+?), now (.+)""")
+"""As `differences` words it. A quoted value may itself hold ", now"."""
 
 
 @dataclass(eq=False)
@@ -90,8 +92,13 @@ class Arm(RunView):
             if other.control == "restart" or other.way == self.way:
                 found.append((other, self._mismatches(other)))
             elif not any(rival.way == other.way for rival in self.rivals):
-                found.append((other, [f"strategy was {self.way}, now {other.way}"]))
+                found.append((other, differences({"strategy": other.way}, {"strategy": self.way})))
         return found
+
+    def fits_at_equal_budgets(self, other: "Arm") -> bool:
+        """`other` is a control."""
+        serves = other.control == "restart" or other.way == self.way
+        return serves and not self._mismatches(other, but={"budget"})
 
     def competes_with(self, other: "Arm") -> bool:
         """Whether the two are runs of one model that differ at most in strategy and size."""
@@ -130,8 +137,8 @@ class Arm(RunView):
         return self._experiment() | own | facts | {"strategy": self.way, "from": run.imported}
 
     def _mismatches(self, other: "Arm", but: Set[str] = frozenset()) -> list[str]:
-        found = differences(*(arm._experiment() | dict.fromkeys(but) for arm in (self, other)))
-        found += changes(self._served, other.manifest.served)
+        found = differences(*(arm._experiment() | dict.fromkeys(but) for arm in (other, self)))
+        found += changes(other.manifest.served, self._served)
         if prompted_otherwise(self.manifest, other.manifest):
             found.append("the prompts, tools or corpus differ")
         return found
@@ -206,13 +213,10 @@ def _pooled(arms: Sequence[Arm]) -> list[Arm]:
 def _pool(shards: Sequence[Arm]) -> Arm:
     shards = sorted(shards, key=lambda shard: shard.settings.start_index)
     first, runs = shards[0], [shard.manifest for shard in shards]
-
-    hosts = [{"commit": r.commit, "version": r.version, "machine": r.machine} for r in runs]
-    moves = [Change(runs[n].started, differences(hosts[0], host)) for n, host in enumerate(hosts)]
     manifest = structs.replace(
         runs[0],
         tasks=[task for run in runs for task in run.tasks],
-        changes=[change for run in runs for change in run.changes] + moves,
+        changes=[change for run in runs for change in run.changes],
         earlier_budgets=sorted({budget for run in runs for budget in run.earlier_budgets}),
         grading=max(run.grading for run in runs),
         pending=next((run.pending for run in runs if run.pending), None),
@@ -251,6 +255,14 @@ def halves(tasks: Iterable[TaskEntry]) -> tuple[set[str], set[str]]:
 
 def spent_by(results: Iterable[Result], rounds: int) -> Spent:
     return total(result.spent_by(rounds) for result in results)
+
+
+def side_by_side(change: str) -> str:
+    """Rewords a difference from another run to this one, since neither became the other."""
+    if not (parts := _CHANGE.fullmatch(change)):
+        return change
+    there, here = ("unset" if value == "None" else value for value in parts.groups()[1:])
+    return f"{parts[1]} is {here} here and {there} there"
 
 
 def differing_conditions(one: Manifest, other: Manifest) -> list[str]:

@@ -52,6 +52,11 @@ def warnings(arm: Arm) -> Iterator[str]:
         yield f"the run moved to other hardware; see {MANIFEST}"
     if any(what.startswith(("commit ", "version ")) for what in changes):
         yield f"the run was resumed by another version or commit of Redraft; see {MANIFEST}"
+    shards = [shard.manifest for shard in arm.shards]
+    if any(shard.machine != manifest.machine for shard in shards):
+        yield f"its pooled runs had different hardware; see the {MANIFEST} of each"
+    if len({(shard.version, shard.commit) for shard in shards}) > 1:
+        yield f"its pooled runs had different versions of Redraft; see the {MANIFEST} of each"
     if settings.max_cost and any(re.match(r"\S*(_price|gpu_count) ", what) for what in changes):
         yield "its prices changed during the run, and with them what --max-cost allowed"
     if (serving := manifest.origin.serving) and "probes" in serving.waived_checks:
@@ -65,7 +70,10 @@ def task_warnings(arm: Arm) -> Iterator[str]:
     yield from (f"{task.id} has a known leak: {task.leak}" for task in arm.by_task if task.leak)
     if shown := sum(task.feedback_is_grade for task in arm.by_task):
         tasks = counted(shown, "task")
-        yield f"the agent sees the graded score on {tasks}, so its best submission counts"
+        if arm.control:  # Its agent gets no feedback, but the feedback still selects.
+            yield f"the graded score selects the submission on {tasks}, so the best one counts"
+        else:
+            yield f"the agent sees the graded score on {tasks}, so its best submission counts"
     yield from arm.own.warnings
     if broken := sum(grade.status == JUDGE_ERROR for grade in arm.grades):
         usual = f"a checker crashed, timed out or was misread on {counted(broken, 'submission')}"

@@ -13,8 +13,8 @@ from redraft_core.base.files import differences
 from redraft_core.base.intervals import Interval, over_outcomes
 from redraft_core.chat.roles import JUDGE
 from redraft_core.models.identity import changes
-from redraft_core.store.run import Result
-from redraft_eval.analysis.arms import Arm, differing_conditions, identity, spent_by
+from redraft_core.store.run import Result, reported_budgets
+from redraft_eval.analysis.arms import Arm, differing_conditions, identity, side_by_side, spent_by
 from redraft_tasks.reports import Scores, agent_plays, is_checkpoint, is_unknown, mean_difference
 
 Kind = Literal["rounds", "control", "equal_tokens", "run", "noise", "strategy", "strategy_tokens"]
@@ -78,7 +78,10 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
         yield f"its difference from {name} depends on how failed cases would have ended"
     for control, mismatches in arm.controls(arms):
         if mismatches:
-            yield f"not compared with {control.folder}, where {mismatches[0]}"
+            reasons = "; ".join(map(side_by_side, mismatches))
+            has_another = any(gap.against == control.control for gap in gaps)
+            step = "" if has_another else _extension(arm, control)
+            yield f"not compared with {control.folder}, as {reasons}{step}"
         elif not shared_tasks(arm, control):
             yield f"not compared with {control.folder}, which has finished none of its tasks"
     for other in arms[: arms.index(arm)]:
@@ -91,7 +94,8 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
             yield f"not compared with {other.label}, as they have finished no task with equal data"
             continue
         for topic, differing in changes_by_topic(other, arm).items():
-            yield f"not run as {other.label} was, in its {topic}: {'; '.join(differing)}"
+            reasons = "; ".join(map(side_by_side, differing))
+            yield f"not run as {other.label} was, in its {topic}: {reasons}"
         rounds = shared_budget(arm, other)
         if {arm.budget, other.budget} != {rounds}:
             yield (
@@ -101,6 +105,20 @@ def warnings(arm: Arm, arms: Sequence[Arm], gaps: Sequence[Difference]) -> Itera
         for each in arm, other:
             if each.settings.independent_budgets and rounds not in each.budgets:
                 yield f"in that comparison, {each.label} is read off its run of {each.budget}"
+
+
+def _extension(arm: Arm, control: Arm) -> str:
+    """The sentence on how to make the two comparable, if more rounds would."""
+    if arm.manifest.imported or control.manifest.imported or not arm.fits_at_equal_budgets(control):
+        return ""
+    longer = max(arm, control, key=lambda each: each.manifest.budget)
+    budgets = longer.settings.rounds
+    if arm.settings.independent_budgets:  # A run cannot drop one of these.
+        both = (reported_budgets(each.settings.rounds) for each in (arm, control))
+        budgets = tuple(sorted(set().union(*both)))
+    shorter = [each for each in (arm, control) if each.budget < longer.manifest.budget]
+    folders = " and ".join(str(run.folder) for each in shorter for run in each.shards or [each])
+    return f". To compare them, extend {folders} with --rounds {','.join(map(str, budgets))}"
 
 
 def _left_out(arm: Arm) -> Iterator[str]:

@@ -99,6 +99,8 @@ def caveat(run: FollowedRun) -> str:
         return "Feedback. A gain counts only if it holds in the final check."
     if all(task.feedback_is_grade for task in run.manifest.tasks):
         return "Feedback, which on this task is also the grade."
+    if run.settings.control:
+        return "Feedback that this control keeps from the agent. The final result may differ."
     return "Feedback that the agent sees. The final result may differ."
 
 

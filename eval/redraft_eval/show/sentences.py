@@ -8,10 +8,12 @@ from redraft_core.base.console import counted
 from redraft_core.base.intervals import ENOUGH_SOURCES, Interval, gap_span
 from redraft_core.loop.stopping import STOPPED_BY
 from redraft_core.models.identity import WEIGHTS
+from redraft_eval.analysis.arms import Arm
 from redraft_eval.analysis.comparisons import Difference
 from redraft_eval.analysis.splits import Split
 from redraft_eval.analysis.strategies import Contest, Ranking, Standing
 from redraft_eval.analysis.summary import Summary
+from redraft_tasks.registry import family_named
 
 _CUT_SHORT = {"context_overflow": "context", "time_spent": "time", "calls_spent": "calls"}
 
@@ -154,28 +156,35 @@ def _advice(result: Summary) -> Iterator[Finding]:
 
 
 def _reflections(results: Sequence[Summary]) -> list[Finding]:
-    """Strategies of one model share their control, so that it is asked for once."""
-    found, unknown = [], []
+    """Strategies of one model share their restarts, so that those are asked for once."""
+    found, shared = [], []
     for result in results:
-        for finding in _reflection(result):
-            if finding.answer == "unknown" and result.arm.rivals:
+        gaps = [g for g in result.differences if g.kind in ("rounds", "control", "equal_tokens")]
+        if not result.has_statistics:  # The curve already shows the gain over round 1.
+            gaps = [gap for gap in gaps if gap.kind != "rounds"]
+        found += [_gap(result, gap) for gap in gaps]
+        for control, why in _controls(result.arm).items():
+            if all(gap.points <= 0 for gap in gaps) or control in (gap.against for gap in gaps):
+                continue
+            if control == "restart" and result.arm.rivals:
                 subject = f"The strategies of {result.model} against restart"
-                unknown.append(finding._replace(subject=subject))
+                shared.append(Finding(subject, "unknown", why))
             else:
-                found.append(finding)
-    return [*found, *dict.fromkeys(unknown)]
+                found.append(Finding(f"{result.starred_label} against {control}", "unknown", why))
+    return [*found, *dict.fromkeys(shared)]
 
 
-def _reflection(result: Summary) -> Iterator[Finding]:
-    gaps = [gap for gap in result.differences if gap.kind in ("rounds", "control", "equal_tokens")]
-    if not result.has_statistics:  # The curve already shows the gain over round 1.
-        yield from (_gap(result, gap) for gap in gaps if gap.kind != "rounds")
-        return
-    yield from (_gap(result, gap) for gap in gaps)
-    if any(gap.points > 0 for gap in gaps) and not any(gap.against == "restart" for gap in gaps):
-        why = "it takes a run with --control restart, and the same rounds and settings"
-        why = "its logs hold no control run" if result.arm.is_foreign else why
-        yield Finding(f"{result.starred_label} against restart", "unknown", why)
+def _controls(arm: Arm) -> dict[str, str]:
+    """The controls that a gain must be set against, each with what to say if it is missing."""
+    if arm.is_foreign:
+        return {"restart": "its logs hold no control run"}
+    takes = "it takes a run with --control {}, and the same rounds and settings".format
+    why = {"restart": takes("restart")}
+    if arm.settings.temperature == 0:
+        why["restart"] = "that control needs a temperature above 0, in both runs"
+    if family_named(arm.tasks[0].family).has_rounds and not arm.settings.steers_by_feedback:
+        why["blind"] = f"the gain may not come from feedback; {takes('blind')}"
+    return why
 
 
 def _stopping(result: Summary) -> Iterator[Finding]:

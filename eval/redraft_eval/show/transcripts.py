@@ -82,8 +82,10 @@ class Transcripts:
                 for case, result in arm.every_case.items():
                     if (record := case.folder / EVENTS).exists():
                         origin = _stamp(record), result
-                        entry, make = _case_entry(arm, case, result), partial(_case, case, result)
-                        self._add(entry, origin, make, arm.manifest.is_private)
+                        make = partial(_case, case, result, arm.control)
+                        self._add(
+                            _case_entry(arm, case, result), origin, make, arm.manifest.is_private
+                        )
                         advance()
 
     def add_dataset(self, dataset: Path, meanings: Mapping[str, str]) -> None:
@@ -173,7 +175,7 @@ def _case_entry(arm: Arm, case: Case, result: Result | None) -> Entry:
     return Entry(group, name, facts, [mark for mark, holds in marks.items() if holds], score)
 
 
-def _case(case: Case, result: Result | None) -> Object:
+def _case(case: Case, result: Result | None, control: str | None) -> Object:
     state, turns, asides = replay(case.folder)[0], defaultdict(list), defaultdict(list)
     for number, call in state.calls:
         if call.request and not call.unused and call.role != JUDGE:  # The judge saw the answer.
@@ -205,13 +207,15 @@ def _case(case: Case, result: Result | None) -> Object:
         "selected": state.selected,
         "lessons": state.lessons,
         "failure": result.ending if result and result.status == "failed" else None,
-        "note": _note(case, state.opened.window),
+        "note": _note(case, state.opened.window, control),
     }
 
 
-def _note(case: Case, window: Window | None) -> str:
+def _note(case: Case, window: Window | None, control: str | None) -> str:
     is_shown = case.task.feedback_is_grade
     note = "The feedback shows the grade." if is_shown else "The agent never saw a grade."
+    if control:
+        note += f" Under {control}, the agent could not use the feedback."
     if window:
         note += (
             f" The agent saw less than this: the brief, its last {window.whole} turns, and only "

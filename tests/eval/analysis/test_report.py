@@ -55,7 +55,103 @@ async def test_the_curve_the_valid_share_and_the_paired_controls():
         ("control", "restart", 60),
         ("equal_tokens", "restart", 60),
     ]
-    assert main.warnings == ["not compared with runs/3, where temperature was None, now 1.0"]
+    assert main.warnings == ["not compared with runs/3, as temperature is unset here and 1.0 there"]
+
+
+def reflection():
+    """The answers, by subject."""
+    found = sentences.findings(report().results)["Is it reflection, or only more samples?"]
+    return {finding.subject: finding for finding in found}
+
+
+def unknown():
+    return [subject for subject, finding in reflection().items() if finding.answer == "unknown"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "independent", "said", "short", "rounds"),
+    [
+        ("3", "2", False, "3 here and 2 there", "2", "3"),
+        ("2", "1,3", False, "2 here and 3 there", "1", "1,3"),
+        ("1,3", "2", True, "3 here and 2 there", "2", "1,2,3"),
+    ],
+)
+async def test_a_control_of_another_budget_is_compared_once_extended_as_advised(
+    ours, theirs, independent, said, short, rounds
+):
+    async def play(name, rounds):
+        own = {"control": "restart" if name == "2" else None, "independent_budgets": independent}
+        await run(name, *["1 50"] * 12, rounds=rounds, **own)
+
+    def controls():
+        return [gap.rounds for gap in report().results[0].differences if gap.kind == "control"]
+
+    await play("1", ours)
+    await play("2", theirs)
+    step = f"To compare them, extend runs/{short} with --rounds {rounds}"
+    expected = f"not compared with runs/2, as budget is {said}. {step}"
+    assert (report().results[0].warnings, controls()) == ([expected], [])
+    await play(short, rounds)
+    assert controls() == [3]
+
+
+async def test_a_control_that_differs_in_more_than_its_budget_is_not_to_be_extended():
+    await run("1", *["1 50"] * 6, rounds=3, extra_body={"a": 'it\'s, now "b"'})
+    await run("2", *["1 50"] * 4, control="restart", extra_body={"a": "x, now y"})
+    assert report().results[0].warnings == [
+        "not compared with runs/2, as extra_body.a is 'it\\'s, now \"b\"' here and 'x, now y' "
+        "there; budget is 3 here and 2 there"
+    ]
+
+
+async def test_pooled_runs_of_two_machines_are_not_said_to_have_moved():
+    for name in "ab":
+        await run(name, "1 50", tasks=name, rounds=1)
+    with stored(Path("runs/b")) as manifest:
+        manifest["machine"]["cores"] += 1
+        manifest["commit"] = "another"
+    assert report().results[0].warnings == [
+        "its pooled runs had different hardware; see the run.json of each",
+        "its pooled runs had different versions of Redraft; see the run.json of each",
+    ]
+
+
+@pytest.mark.parametrize("tasks", ["a", "ab"])
+async def test_a_gain_over_restarts_leaves_the_worth_of_feedback_unknown(tasks):
+    rising = ["1 10", "2 50"] * 2
+    await run("1", *rising, tasks=tasks)
+    await run("2", *["1 10"] * 4, tasks=tasks, control="restart")
+    assert unknown() == ["m against blind"]
+    assert "--control blind" in reflection()["m against blind"].evidence
+    await run("3", *rising, tasks=tasks, control="blind")
+    assert (unknown(), reflection()["m against blind"].answer[:4]) == ([], "+0.0")
+
+
+async def test_blind_is_asked_of_each_strategy_that_allows_it_and_restart_once():
+    for strategy in "chain", "parallel", "greedy":
+        await run(strategy, *["1 10", "2 50"] * 2, strategy=strategy)
+    assert unknown() == [
+        "m, chain against blind",
+        "m, parallel width 2 against blind",
+        "The strategies of m against restart",
+    ]
+
+
+async def test_restarts_are_not_asked_for_at_a_temperature_that_refuses_them():
+    await run("1", *["1 10", "2 50"] * 2, temperature=0)
+    assert "needs a temperature above 0" in reflection()["m against restart"].evidence
+
+
+@pytest.mark.parametrize("control", ["blind", "restart"])
+async def test_the_agent_of_a_control_is_not_said_to_see_its_score(control):
+    task = NumberTask("a")
+    task.info.feedback_is_grade = True
+    await run("1", "1 10", "2 50", tasks=[task])
+    await run("2", "1 10", "2 50", tasks=[task], control=control)
+    assert [result.warnings for result in report().results] == [
+        ["the agent sees the graded score on 1 task, so its best submission counts"],
+        ["the graded score selects the submission on 1 task, so the best one counts"],
+    ]
 
 
 async def test_an_extension_that_is_cut_short_or_fails_keeps_the_earlier_scores():
@@ -342,7 +438,7 @@ async def test_a_role_that_a_stand_in_played_is_pointed_out():
 async def test_judges_that_are_checkpoints_are_told_apart_by_their_weights(first, second, differ):
     for name, agent, (folder, judge) in ("1", "a", first), ("2", "b", second):
         await judged_by_checkpoint(name, agent, folder, weights=judge)
-    expected = "not run as 1 was, in its judge: roles.judge.weights was 'j', now 'k'"
+    expected = "not run as 1 was, in its judge: roles.judge.weights is 'k' here and 'j' there"
     assert report().results[1].warnings == [expected] * differ
 
 

@@ -116,7 +116,8 @@ async def test_other_settings_or_another_model_make_no_contest_and_are_named():
     hot = await scripted_run("h", *["1 50"] * 4, temperature=1, **WIDE)
     report = summarise([chain, hot])
     assert report.strategies == []
-    assert "strategy was 'chain', now 'parallel width 2'" in report.results[1].warnings[0]
+    said = "strategy is 'parallel width 2' here and 'chain' there"
+    assert said in report.results[1].warnings[0]
     others = [
         await scripted_run(name, *["1 50"] * 4, model="n", **settings)
         for name, settings in (("nc", {}), ("nw", WIDE))
@@ -131,7 +132,8 @@ async def test_restarts_are_the_control_of_any_strategy_and_a_blind_run_of_its_o
     chain, wide, *_ = summarise(runs).results
     controls = [[d.against for d in r.differences if d.kind == "control"] for r in (chain, wide)]
     assert (controls, chain.warnings) == ([["restart"], ["restart", "blind"]], [])
-    assert "strategy was chain" in summarise([runs[0], runs[3]]).results[0].warnings[0]
+    (said,) = summarise([runs[0], runs[3]]).results[0].warnings
+    assert said.endswith("strategy is 'chain' here and 'parallel width 2' there")
 
 
 async def test_a_tree_regresses_only_against_a_parent_and_its_sheet_names_it():

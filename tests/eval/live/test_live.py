@@ -100,6 +100,11 @@ async def test_one_case_shows_its_round_best_curve_spending_and_steps():
     assert "       2 ┤                         ╰●────────\n" in shown
 
 
+async def test_a_blind_agent_is_not_said_to_see_the_feedback():
+    async with held("6 0", control="blind") as followed:
+        assert "Feedback that this control keeps from the agent." in picture(followed, width=100)
+
+
 async def test_a_tree_shows_where_rounds_start_and_which_branches_are_awaited():
     replies = "6 0", "2 0", "9 0", "5 0"
     async with held(*replies, strategy="parallel", width=3, concurrency=8) as followed:

@@ -169,7 +169,7 @@ def test_a_control_by_other_weights_is_not_compared(endpoint):
     redraft(*questions(endpoint, 1, "b", "--control", "restart"))
     result = last_result("report", "b", "a", "--json")
     assert result["differences"] == []
-    assert "was 'one', now 'two'" in result["warnings"][0]
+    assert "is 'one' here and 'two' there" in result["warnings"][0]
 
 
 def test_a_datasets_reviewer_stays_one_model(endpoint, web):

@@ -78,6 +78,13 @@ def test_private_questions_enter_a_report_only_while_they_are_asked_for():
     assert (holders(), list(Path("out/transcripts").iterdir())) == ([], [])
 
 
+def test_a_controls_transcript_says_that_its_feedback_was_withheld():
+    asyncio.run(scripted_run("1", "1 10", "2 20", tasks="a", control="blind"))
+    redraft("report", "runs/1")
+    (transcript,) = Path("runs/1/transcripts").glob("*.js")
+    assert "Under blind, the agent could not use the feedback." in transcript.read_text()
+
+
 def test_no_transcript_is_written_through_a_link():
     asyncio.run(scripted_run("1", "1 40", tasks="a", rounds=1))
     Path("mine").mkdir()

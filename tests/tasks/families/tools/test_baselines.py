@@ -135,6 +135,7 @@ def test_the_report_pairs_the_arms_and_leaves_out_the_figures_of_single_episodes
     assert any("the checks told it whether" in warning for warning in ours["warnings"])
     printed = redraft("report", "one", "other")[0]
     assert ("by round budget" in printed, "episodes  tasks" in printed) == (True, False)
+    assert "blind" not in printed  # Tool tasks refuse that control.
     for run in ("one", "other"):
         assert "no training data" in redraft("synth", "dataset", run, status=2)[1]
 
