@@ -17,7 +17,8 @@ async def test_pass_k_and_recovery_follow_their_definitions():
     solving, idle = [calls(("add", {"amount": 3})), says("Done.")], [says("No.")]
     trying = [calls(("add", {"amount": 1})), says("Done.")]
     agent = Script(*solving * 3, *trying, *solving, *idle * 3)
-    await play("tasks", agent, seeds=4, concurrency=1, noise=1, faults="lost_reply")
+    noise = {"noise": 1, "faults": "lost_reply", "fault_mode": "retry"}  # It hits every call.
+    await play("tasks", agent, seeds=4, concurrency=1, **noise)
     (result,) = report_of(read_arms([Path("run")])).results
     found = SimpleNamespace(**result.own.figures["tools"])
     assert [rate.success for rate in found.pass_k.values()] == pytest.approx([50, 25, 12.5, 0])
@@ -42,7 +43,8 @@ def test_one_evaluation_reports_clean_tool_noise_and_user_noise(endpoint):
     clean, tools, users = results = json.loads(redraft("report", "run", "--json")[0])["results"]
     assert [r["track"] for r in results] == ["tasks", "tasks+tool-noise", "tasks+user-noise"]
     assert (clean["score"], clean["cases"], clean["tools"]["recovery"]) == (100, 20, None)
-    assert (tools["tools"]["recovery"]["success"], users["score"]) == (0, 100)
+    # It gives up at any error, and so passes only where its last call took effect all the same.
+    assert (tools["tools"]["recovery"]["success"], users["score"]) == (pytest.approx(300 / 18), 100)
     assert tools["differences"][0]["points"] == tools["score"] - 100 < 0
     assert (users["tools"]["user"], [*users["tools"]["by_user"]]) == ("person", ["vague"])
     for shown in (out, *(Path("run", name).read_text() for name in ("report.html", "report.md"))):

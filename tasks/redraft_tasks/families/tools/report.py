@@ -124,7 +124,7 @@ def _warnings(run: RunView) -> Iterator[str]:
         yield "includes tasks that name no split, so nothing kept them out of training"
     if has_attempts(vars(run.settings)):
         yield (
-            "the checks told it whether each attempt passed, so its score is no single "
+            "the checks decided whether it tried again, so its score is no single "
             "episode's: compare --strategy reflexion with --control restart at equal --rounds"
         )
     if path := run.settings.experience:

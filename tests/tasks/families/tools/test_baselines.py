@@ -132,7 +132,7 @@ def test_the_report_pairs_the_arms_and_leaves_out_the_figures_of_single_episodes
     assert [point["score"] for point in ours["curve"]] == [0, 100]
     assert [gap["points"] for gap in ours["differences"] if gap["kind"] == "control"] == [100]
     assert [ours["tools"][key] for key in ("pass_k", "recovery", "by_fault")] == [{}, None, {}]
-    assert any("the checks told it whether" in warning for warning in ours["warnings"])
+    assert any("the checks decided whether" in warning for warning in ours["warnings"])
     printed = redraft("report", "one", "other")[0]
     assert ("by round budget" in printed, "episodes  tasks" in printed) == (True, False)
     assert "blind" not in printed  # Tool tasks refuse that control.
