@@ -150,7 +150,7 @@ class TaskInfo:
     source: str
     """What the task was made from. Tasks of one source are not independent."""
     checksum: str
-    """Of the task's data."""
+    """Of the task's data, and of whatever else decides its scores."""
     prompts: str
     """A checksum of the templates behind its brief, tools and feedback."""
     revision: str | None = None
@@ -161,6 +161,7 @@ class TaskInfo:
     """A known way to find its answers."""
     is_scored: bool = True
     feedback_is_grade: bool = False
+    """The feedback gives the grade away, so nothing is held out. Reports say so."""
     calibration: Calibration | None = None
     grader: str | None = None
     """A checksum of the judge's prompt, or the name of the rule that matches its answers."""
@@ -172,7 +173,7 @@ class TaskInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class RoundRules:
-    """How the loop treats a task's calls and replies."""
+    """How the loop treats a task's calls, replies and grades."""
 
     exclusive_tools: Sequence[str] = ()
     """Tools that must be the only call in their reply."""
@@ -190,6 +191,8 @@ class RoundRules:
     """The extension of a candidate's file, such as `.py`, which tells its language."""
     candidate_pattern: str = ""
     """A regular expression that tells a candidate from a reply's other code blocks."""
+    top_score: float = 100
+    """A higher grade stops the run."""
 
 
 class Task(Protocol):

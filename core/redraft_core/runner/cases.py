@@ -1,10 +1,11 @@
 """Plays one case and grades its rounds."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from redraft_core.base.errors import Failure
+from redraft_core.base.errors import Failure, UsageError
 from redraft_core.base.files import link_or_copy, write_json, write_whole
 from redraft_core.chat.replies import Model
 from redraft_core.chat.roles import AGENT
@@ -14,6 +15,7 @@ from redraft_core.loop.loop import Loop
 from redraft_core.loop.settings import LoopSettings
 from redraft_core.loop.task import Task
 from redraft_core.store.events import Failed, Regraded
+from redraft_core.store.outcomes import Verdict
 from redraft_core.store.record import Record
 from redraft_core.store.run import BEST, REGRADED, RESULT, Case, Result, RoundResult
 from redraft_core.store.skills import Skill
@@ -52,7 +54,8 @@ async def play_and_grade(case: Case, loop: Loop, play: Player) -> Result:
 
     async def grading() -> None:
         nonlocal start
-        start = start or await loop.episode.grade_start()
+        if not start and (given := await loop.episode.grade_start()):
+            start = _checked(given, loop.task)
         await grade_rounds(loop, rounds)
 
     try:
@@ -115,7 +118,20 @@ async def grade_rounds(loop: Loop, graded: list[RoundResult], count: int | None 
     for number, ended in enumerate(played[len(graded) : count], len(graded) + 1):
         rank, grade = ended.feedback.rank, None
         if rank is not None and ended.candidate is not None:
-            grade = await loop.episode.grade(number, ended.candidate)
+            grade = _checked(await loop.episode.grade(number, ended.candidate), loop.task)
         branch = loop.state.branches.get(number)
         parent = branch.parent if branch else None
         graded.append(RoundResult(rank, grade, loop.state.selections[number - 1], parent))
+
+
+def _checked(grade: Verdict, task: Task) -> Verdict:
+    """Stops the run. A `Failure` would count as 0, and so give a score that looks real."""
+    score, top = grade.score, task.rules.top_score
+    is_number = isinstance(score, int | float) and not isinstance(score, bool)
+    # A sum of shares may miss its bound by a rounding error.
+    if not (is_number and math.isfinite(score) and 0 <= round(score, 6) <= top):
+        raise UsageError(
+            f"Task {task.info.id} gave the score {score!r}, which is no number from 0 to {top:g}. "
+            "Correct its grading. A measurement on another scale belongs in the verdict's `value`."
+        )
+    return grade

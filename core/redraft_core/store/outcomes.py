@@ -23,7 +23,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """A grade. Nothing in the loop sees it."""
 
     status: str
+    """`ok`, `JUDGE_ERROR`, or a word for what was wrong with the candidate."""
     score: float
+    """From 0 to 100. Reports count it whatever the status."""
     metric: str | None = None
     value: float | None = None
     message: str | None = None

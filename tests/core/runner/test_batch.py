@@ -1,4 +1,5 @@
 import asyncio
+import math
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,25 @@ async def test_the_score_is_the_selected_grade_not_the_best_grade():
     (result,) = results()
     assert [result.score(1), result.score(2)] == [90, 40]
     assert [spent.tokens for spent in result.spent] == [15, 15]
+
+
+@pytest.mark.parametrize("method", ["grade", "grade_start"])
+@pytest.mark.parametrize("score", [250, -1, math.nan, math.inf, True, "50", None])
+async def test_a_score_off_the_scale_stops_the_run_and_is_never_stored(method, score):
+    async def wrong(*_):
+        return Verdict("ok", score)
+
+    setattr(task := NumberTask("a"), method, wrong)
+    with pytest.raises(UsageError, match=f"Task a gave the score {score!r}, .* from 0 to 100"):
+        await run(Script(submit("1 50")), [task], rounds=1)
+    assert not list(RUN.rglob("result.json"))
+    await run(Script(), [NumberTask("a")], rounds=1)
+    assert results()[0].score(1) == 50
+
+
+async def test_a_score_may_miss_its_bound_by_a_rounding_error():
+    await run(Script(submit("1 100.00000000000003")), rounds=1)
+    assert results()[0].score(1) == pytest.approx(100)
 
 
 async def test_a_case_leaves_its_selected_candidate_as_a_file():

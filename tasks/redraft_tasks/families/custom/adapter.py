@@ -153,7 +153,7 @@ class EpisodeAdapter(Episode):
     async def grade(self, round_number: int, candidate: str) -> Verdict:
         given = await self._task.wrapped.grade(candidate, api.Attempt(self._attempt.seed, None))
         score = given.score if isinstance(given, api.Verdict) else math.nan
-        if not (_is_finite(score) and 0 <= score <= 100):
+        if not _is_finite(score):  # JSON cannot hold it. The runner checks the range.
             raise self._mistake("grade", "a Verdict with a score from 0 to 100")
         return self._stored("grade", Verdict, vars(given) | {"status": "ok"})
 

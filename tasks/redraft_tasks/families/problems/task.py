@@ -4,6 +4,7 @@ On Frontier-CS, feedback is the graded score and no more, as in its protocol. El
 the verdicts, and quotes the checker only on tests that were set aside for feedback.
 """
 
+import math
 import re
 from collections import Counter
 from pathlib import Path
@@ -30,7 +31,8 @@ GROUPS = Prompts(Path(__file__).with_name("groups.yaml"))
 
 
 class ProblemTask(ProbedTask):
-    rules = RoundRules(suffix=".cpp", candidate_pattern=_MAIN)
+    # As on the official judge, a checker's ratio may exceed 1.
+    rules = RoundRules(suffix=".cpp", candidate_pattern=_MAIN, top_score=math.inf)
 
     def __init__(
         self,

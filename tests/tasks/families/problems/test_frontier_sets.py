@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from coding import times, write_problem
+from coding import cpp, times, write_problem
 from in_process import redraft
 from redraft_tasks.families.problems import frontier
 from support import completion
@@ -79,3 +79,11 @@ def test_a_report_names_what_is_broken_at_its_commit(evaluate, revision, fault, 
     assert result["frontier"]["iterated_unbounded"] == 150
     assert [p["score"] for p in report["published"] if p["track"] == "frontier-cs"] == figures
     assert ("no published figure" in str(result["warnings"])) == (not figures)
+
+
+def test_a_ratio_above_one_is_kept_as_on_the_official_judge(evaluate):
+    checker = {"chk.cc": cpp('puts("Ratio: 1.25");')}
+    write_problem(DATA / frontier.PROBLEMS / "1", cases=1, **checker)
+    evaluate("run")
+    (result,) = json.loads(redraft("report", "run", "--json")[0])["results"]
+    assert result["score"] == 125
