@@ -103,9 +103,9 @@ class TrackSpec:
         """Fills the folder `plan["path"]`, and returns further facts for --json."""
         raise NotImplementedError
 
-    def benchmark_items(self, data: Path) -> Iterable[tuple[str, str, str]]:
-        """The id, source and text of each item."""
-        return ()
+    def benchmark_items(self, data: Path) -> Iterable[tuple[str, str, str]] | None:
+        """The id, source and text of each item. None if they are the folders that `load` finds."""
+        return None
 
     def benchmark_ids(self) -> Sequence[str]:
         """Item ids that are known without the data, and distinct enough to search names for."""
@@ -223,6 +223,10 @@ class Family(Generic[S]):
 
     def source_of(self, folder: Path) -> str:
         return folder.name
+
+    def text_of(self, folder: Path) -> str:
+        """What the task asks, by which a copy of a benchmark's task is recognised."""
+        return ""
 
     def open(
         self, track: Track, settings: S, only_grades: bool

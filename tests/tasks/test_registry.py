@@ -7,19 +7,26 @@ from types import SimpleNamespace
 
 import pytest
 
+from coding import write_problem
 from in_process import redraft
 from redraft.recipes.plans import track_plan
 from redraft.recipes.recipe import Recipe
+from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message
 from redraft_core.settings.presets import load_preset
 from redraft_synth.dataset.settings import DatasetSettings
+from redraft_tasks import registry
 from redraft_tasks.contamination.benchmarks import Benchmarks
 from redraft_tasks.families import research
-from redraft_tasks.family import TrackSpec
+from redraft_tasks.family import Track, TrackSpec
+from redraft_tasks.folders.finding import folder_track
 from redraft_tasks.registry import FAMILIES, TRACKS, all_specs, family_named, family_of
-from redraft_tasks.tracks import benchmark_of
+from redraft_tasks.settings import RunSettings
+from redraft_tasks.tracks import benchmark_of, find_track
 from research import QUESTION, finishing
-from support import ROOT, write_files
+from scripted import write_scripted
+from support import ROOT, write_files, write_task
+from tool_tasks import write_counter
 
 TRIAL = """
 from redraft_core.store.outcomes import Verdict
@@ -73,6 +80,65 @@ def test_a_new_track_is_one_module_and_one_registry_line(monkeypatch, endpoint, 
     assert track_plan(recipe)["years"][0].plausible_at == 7
     assert "years 0" in Benchmarks(DatasetSettings()).by_text([Message("user", QUESTION)])
     assert "years" in redraft("synth", "dataset", "run", "--save-path", "rows", status=2)[1]
+
+
+def add_track(monkeypatch, family, **facts):
+    class Own(TrackSpec):
+        def load(self, data, settings, runs):
+            if family == "custom":
+                return Track(self.name, family_named(family), rows=["a"], spec=self)
+            return folder_track(data, settings, spec=self)
+
+    Own.family = family
+    monkeypatch.setattr(research, "OWN", Own("own", "", **facts), raising=False)
+    monkeypatch.setitem(TRACKS, "own", "research:OWN")
+    monkeypatch.setattr(registry, "_load", registry._load.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("family", "write", "file"),
+    [
+        ("scripted", write_scripted, "description.md"),
+        ("problem", write_problem, "statement.txt"),
+        ("table", write_task, "prepared/public/description.md"),
+        ("tools", write_counter, None),
+    ],
+)
+def test_a_benchmark_of_folders_needs_only_load_to_be_checked(monkeypatch, family, write, file):
+    add_track(monkeypatch, family, is_benchmark=True)
+    assert Benchmarks(DatasetSettings()).checked["own"] == "not at hand"
+    text = (
+        "Find the square root of each prime below ninety, to twelve decimal places, by bisection."
+    )
+    folder = Path("data/own/first")
+    write(folder, **({} if file else {"request": text, "source": "Roots"}))
+    write_files(folder, {file: text} if file else {})
+    benchmarks = Benchmarks(DatasetSettings())
+    assert benchmarks.checked["own"] == "1 item"
+    assert benchmarks.by_text([Message("user", text)]).startswith("own first, by its text")
+    source = family_named(family).source_of(folder)
+    assert benchmarks.by_name("renamed", source) == "own first, by id or source"
+
+
+def test_a_benchmark_whose_texts_are_unknown_is_not_passed_over(monkeypatch):
+    add_track(monkeypatch, "custom", is_benchmark=True)
+    write_files(Path("data/own"), {"rows.csv": "a"})
+    with pytest.raises(UsageError, match="Give Own a method `benchmark_items`"):
+        Benchmarks(DatasetSettings())
+
+
+@pytest.mark.parametrize(
+    ("fetched", "step"), [(None, "Put the tasks there"), ("by name", "Run `redraft download own`")]
+)
+def test_a_track_without_its_data_says_how_to_give_it(monkeypatch, fetched, step):
+    add_track(monkeypatch, "scripted", fetched=fetched)
+    with pytest.raises(UsageError, match=f"data/own holds no task.* {step}, or .* --data-path"):
+        find_track("own", RunSettings())
+    write_problem("data/own/a")
+    with pytest.raises(
+        UsageError, match=r"kind 'problem', and own takes only 'scripted'.*data-path"
+    ):
+        find_track("own", RunSettings())
 
 
 def test_a_benchmark_is_known_under_each_of_its_conditions(monkeypatch):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from redraft_core.base.console import counted
@@ -11,7 +12,8 @@ from redraft_core.base.errors import UsageError
 from redraft_core.chat.messages import Message
 from redraft_tasks.contamination.settings import Decontamination
 from redraft_tasks.contamination.tool_benchmarks import ALLOWED, NOT_INSTALLED, ToolBenchmarks
-from redraft_tasks.registry import benchmarks
+from redraft_tasks.family import TrackSpec
+from redraft_tasks.registry import benchmarks, family_named
 from redraft_tasks.selection import DATA_ROOT
 
 
@@ -24,6 +26,19 @@ class Item:
 
     def __str__(self) -> str:
         return f"{self.track} {self.id}"
+
+
+def _items_of(spec: TrackSpec, data: Path) -> list[Item]:
+    if (items := spec.benchmark_items(data)) is None:
+        family = family_named(spec.family)
+        folders = spec.load(data, family.settings(), None).folders
+        items = [(each.name, family.source_of(each), family.text_of(each)) for each in folders]
+        if not items or not all(text for _, _, text in items):
+            raise UsageError(
+                f"Training data cannot be checked against the benchmark {spec.name}, whose texts "
+                f"Redraft cannot find. Give {type(spec).__name__} a method `benchmark_items`."
+            )
+    return [Item(spec.name, *item) for item in items]
 
 
 class Benchmarks:
@@ -48,8 +63,8 @@ class Benchmarks:
                 continue
             given = settings.benchmark_paths.get(track)
             path = given or settings.data_root / track
-            items = spec.benchmark_items(path) if given or any(path.glob("[!.]*")) else ()
-            found, ids = [Item(track, *item) for item in items], spec.benchmark_ids()
+            found = _items_of(spec, path) if given or any(path.glob("[!.]*")) else []
+            ids = spec.benchmark_ids()
             if given and not found:
                 raise UsageError(
                     f"{given} holds nothing of {track}. Check {key('benchmark_data')}."
@@ -61,7 +76,7 @@ class Benchmarks:
             self._ids += ids
         # Ids such as 12 mean nothing outside their own set.
         self._names = {item.id.casefold(): item for item in named if len(item.id) >= 16}
-        self._names |= {item.source: item for item in named}
+        self._names |= {item.source.casefold(): item for item in named}
         if self._items:
             from redraft_tasks.contamination.overlap import Overlap  # scikit-learn takes a second.
 

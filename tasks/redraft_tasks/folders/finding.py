@@ -24,7 +24,12 @@ def folder_track(
     """`only` names the family to take, if the folder has several."""
     inner = {each: own for each, own in task_folders(path).items() if only in ("", own.name)}
     kinds = {family.name for family in inner.values()}
-    if not kinds or (spec and kinds != {spec.family}):
+    if spec and kinds - {spec.family}:
+        raise UsageError(
+            f"{path} holds a task of the kind '{min(kinds - {spec.family})}', and {spec.name} "
+            f"takes only '{spec.family}'. Name another folder with --data-path."
+        )
+    if not kinds:
         if only:
             raise UsageError(f"{path} holds no task of the kind '{only}'.")
         marks = (mark for file in (SPEC, CONFIG) for mark in path.glob(f"*/*/{file}"))
@@ -32,6 +37,7 @@ def folder_track(
         raise UsageError(
             f"{path} holds no task: no {SPEC} or {CONFIG} is in it or one level below."
             + (f" Did you mean {deeper[0]}?" if deeper else "")
+            + (_how_to_get(spec) if spec else "")
         )
     if len(kinds) > 1:
         raise UsageError(f"{path} holds tasks of several kinds. Name one, as {path}:{min(kinds)}.")
@@ -42,3 +48,8 @@ def folder_track(
         by_name = family.wanted(by_name, family.narrow(settings), path)
     chosen = settings.choose(name, sorted(by_name, key=natural_order))
     return Track(name, family, [by_name[each] for each in chosen], spec=spec)
+
+
+def _how_to_get(spec: TrackSpec) -> str:
+    first = f"Run `redraft download {spec.name}`" if spec.fetched else "Put the tasks there"
+    return f" {first}, or name the track's folder with --data-path."

@@ -43,6 +43,11 @@ class Tables(FolderFamily[TrackSettings]):
 
         return TaskFolder(folder).spec.source
 
+    def text_of(self, folder: Path) -> str:
+        from redraft_tasks.families.ml.folder import TaskFolder
+
+        return TaskFolder(folder).description
+
     async def open_task(
         self, folder: Path, settings: TrackSettings, resources: TaskResources
     ) -> Task:

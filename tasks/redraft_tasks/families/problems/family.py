@@ -39,6 +39,9 @@ class Problems(FolderFamily[CodingSettings]):
     def source_of(self, folder: Path) -> str:
         return Problem(folder).spec.source
 
+    def text_of(self, folder: Path) -> str:
+        return Problem(folder).statement
+
     def benchmark_of(self, task: TaskEntry) -> str | None:
         return FRONTIER_CS if task.revision else None
 

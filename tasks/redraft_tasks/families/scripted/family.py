@@ -36,6 +36,11 @@ class Scripted(FolderFamily[CodingSettings]):
 
         return ScriptedFolder(folder).spec.source
 
+    def text_of(self, folder: Path) -> str:
+        from redraft_tasks.families.scripted.folder import ScriptedFolder
+
+        return ScriptedFolder(folder).description
+
     async def open_task(
         self, folder: Path, settings: CodingSettings, resources: TaskResources
     ) -> Task:

@@ -90,6 +90,11 @@ class ToolTasks(FolderFamily[ToolTrackSettings]):
 
         return ToolSpec.read(folder / SPEC).held_out_as
 
+    def text_of(self, folder: Path) -> str:
+        from redraft_tasks.families.tools.folder import ToolSpec
+
+        return ToolSpec.read(folder / SPEC).request
+
     def wanted(
         self, folders: dict[str, Path], settings: ToolTrackSettings, home: Path
     ) -> dict[str, Path]:
