@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from redraft_tasks.settings import RunSettings
 from redraft_train.base_models import RANDOM_MODEL, find_base
 from support import ROOT, calling, write_files
 
@@ -18,11 +19,13 @@ PACKAGES = "redraft", "synth", "train", "serving", "eval", "tasks", "graders", "
 
 
 def apply_diff(text):
-    head, *lines = text.splitlines(keepends=True)
-    file = Path(head.removeprefix("--- ").strip())
-    old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
-    assert file.read_text().count(old) == 1
-    file.write_text(file.read_text().replace(old, new))
+    head, _, hunks = text.partition("\n")
+    file = Path(head.removeprefix("--- "))
+    for hunk in hunks.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != other) for other in "+-")
+        assert file.read_text().count(old) == 1
+        file.write_text(file.read_text().replace(old, new))
 
 
 def follow(page, environment):
@@ -68,19 +71,35 @@ def test_each_example_works(endpoint):
     }
     printed = follow(ROOT / "docs/develop/extending.md", environment)
 
+    def run(command):
+        done = subprocess.run(command, shell=True, env=environment, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
     assert "Predict how far a ball flies." in printed["A track"]
     throws = result_of("runs/throws")
     assert [point["rounds"] for point in throws["curve"]] == [1, 2]
     assert throws["score"] == pytest.approx(13.3, abs=0.05)
-    refused = subprocess.run(
-        ["redraft", "synth", "dataset", "runs/throws"], env=environment, capture_output=True
-    )
-    assert b"a run of the benchmark throws" in refused.stderr
+    assert "a run of the benchmark throws" in run("redraft synth dataset runs/throws")
+    shutil.copytree("data/throws/ball", "copies/renamed")
+    run("redraft eval copies --rounds 1 --model $MODEL --base-url $URL --save-path runs/copies")
+    said = run("redraft synth dataset runs/copies --train-on everything --save-path rows")
+    assert "1 benchmark_overlap (renamed: throws ball" in said
 
     assert result_of("runs/ferries")["score"] == pytest.approx(100 / 3, abs=0.01)
 
     extended = result_of("runs/squares")
     assert (extended["cases"], extended["score"], extended["exact"]) == (4, 95, 1)
+
+    assert result_of("runs/mirror")["score"] == 4
+    flags = run("redraft eval --help-all")
+    own = flags.partition("─ Guessing ─")[2].partition("╰")[0]
+    assert re.findall(r"--[\w.-]+", own) == ["--mirror"]
+    assert "Other roles" in flags
+    keys = run("python -c 'from redraft_tasks.settings import *; print(*RunSettings.model_fields)'")
+    assert [key for key in keys.split() if key != "from_best"] == [
+        *RunSettings.model_fields,
+        "mirror",
+    ]
 
     last_words = [body["messages"][-1]["content"] for body in endpoint.bodies]
     assert last_words.count("Your best so far: 4. Higher.") == 6
@@ -91,5 +110,10 @@ def test_each_example_works(endpoint):
     assert result_of("runs/bisector")["exact"] == 10
 
     assert re.search(r"It read \d+ tokens", printed["An engine"])
-    (run,) = Path("runs/plain").rglob("run.json")
-    assert json.loads(run.read_text())["origin"]["serving"]["engine"] == "plain"
+    (manifest,) = Path("runs/plain").rglob("run.json")
+    assert json.loads(manifest.read_text())["origin"]["serving"]["engine"] == "plain"
+
+    task = Path("tasks/redraft_tasks/families/guessing/task.py")
+    again = "redraft eval squares --n 5 --model $MODEL --base-url $URL --save-path runs/squares"
+    task.write_text(task.read_text().replace("GRADING_VERSION = 1", "GRADING_VERSION = 20"))
+    assert "data of task squares/square-1 changed" in run(again)

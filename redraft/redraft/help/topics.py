@@ -17,8 +17,9 @@ _BY_KEY = {
     "Rounds": set(LoopSettings.model_fields),
     "Which tasks": {*Selection.model_fields, "seeds"},
     "Sandbox and concurrency": {"backend", "image", "concurrency", "ray"},
-    **{topic: set(group.model_fields) for topic, group in FAMILY_GROUPS.items()},
     ROLES: {"roles"},
+    # These come last, since a family's group may inherit all of the above.
+    **{topic: set(group.model_fields) for topic, group in FAMILY_GROUPS.items()},
 }
 """A run's settings. Each belongs to the first topic that has it."""
 _BY_PREFIX = {
