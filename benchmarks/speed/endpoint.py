@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 import msgspec
 from aiohttp import web
 
+PADDING = b"one two red car and the big old dog ran "
+
 
 def calling(name, number, **arguments):
     call = {"name": name, "arguments": json.dumps(arguments)}
@@ -20,6 +22,7 @@ class Request(msgspec.Struct):
     model: str
     tools: list[dict] = []
     stream: bool = False
+    max_tokens: int | None = None
 
 
 def pieces(text):
@@ -69,7 +72,8 @@ class Endpoint:
     async def reply(self, request):
         raw = await request.read()
         body = msgspec.json.decode(raw, type=Request)
-        is_check = b"Reply with the word OK." in raw
+        # Redraft checks a server before a run, and probes it if a prompt seems to fill a window.
+        is_check = b"Reply with the word OK." in raw or (body.max_tokens == 16 and PADDING in raw)
         turn = raw.count(b'"assistant"')
         message = self.script(body, turn) if body.tools and not is_check else {"content": "OK"}
         if not is_check:
