@@ -95,7 +95,7 @@ def tmp_path(tmp_path, request):
 def _own_folder_and_environment(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in os.environ:
-        if name.startswith(_OURS) or name.lower().endswith("_proxy"):
+        if name.startswith((*_OURS, "COLUMNS")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/no-engine")

@@ -47,7 +47,7 @@ def test_every_flag_that_a_message_names_exists():
         if "{" not in flag
     }
     # The names of roles are the user's own, so only the key after one is a flag's name.
-    known = flags_of(app) | OF_OTHER_PROGRAMS | {"--help"}
+    known = flags_of(app) | OF_OTHER_PROGRAMS | {"--help", "--help-all"}
     unknown = {f: at for f, at in named.items() if re.sub(r"roles\.\w+\.", "", f) not in known}
     assert len(named) > 100
     assert not unknown

@@ -111,7 +111,7 @@ async def test_a_task_inside_a_folder_that_the_sandbox_shows_is_refused(runner, 
         (
             "task.yaml",
             f"source: a\ntarget: b\nmetric: r2\nlimits: {{disk_mib: {10**400}}}",
-            "less than",
+            "at most",
         ),
         ("task.yaml", "format: 2\nnew_key: 1", "needs a newer Redraft"),
         ("task.yaml", "source: a\ntarget: b\nmetric: r2\nclasses: [yes, no]", "in quotes"),

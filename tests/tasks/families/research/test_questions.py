@@ -121,7 +121,7 @@ def test_any_file_gives_questions_or_a_message(name, content):
 def test_the_number_and_length_of_questions_are_limited(monkeypatch):
     monkeypatch.setattr("redraft_tasks.families.research.questions.MOST_QUESTIONS", 2)
     assert len(read("q.csv", "question\na\nb")) == 2
-    with pytest.raises(UsageError, match="may hold 2 questions"):
+    with pytest.raises(UsageError, match="may hold at most 2 questions"):
         read("q.csv", "question\na\nb\nc")
     with pytest.raises(UsageError, match="may have 200000 characters"):
         read("q.csv", "question\n" + "a" * 200_001)
