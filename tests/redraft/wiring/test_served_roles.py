@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 import redraft as api
 from in_process import redraft
 from redraft_core.store.run import read_manifest
+from redraft_synth.rollouts.habits import HABITS
 from redraft_train.base_models import RANDOM_MODEL
 from research import GOLD, QUESTION, finishing
 from running import stand_in_server
@@ -225,7 +226,8 @@ def test_the_policy_the_analyzer_and_the_datasets_reviewer_are_served(servers):
         else completion('{"changes": []}')
     )
     write_builtin("tasks", count=8)
-    Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": ["Check first."]}))
+    skills = [HABITS["repeats"].rule]  # One that the stand-in can match to a failure.
+    Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": skills}))
     command = "synth", "resft", "tasks", "--skills", "skills.jsonl", "--checkpoint", "small"
     command += "--analyzer.checkpoint", "large", "--dataset.reviewer.checkpoint", "strict"
     command += *NO_VLLM, "--noise", 0.6, "--faults", "lost_reply", "--seeds", 2
@@ -282,7 +284,8 @@ def test_a_served_policy_writes_its_own_rules_with_the_analyzers_sampling(server
 @pytest.mark.parametrize("command", [("skills",), ("resft", "--skills", "skills.jsonl")])
 def test_serve_flags_are_refused_unless_a_policy_or_the_analyzer_is_served(command):
     write_builtin("tasks", count=8)
-    Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": ["Check first."]}))
+    skills = [HABITS["repeats"].rule]  # One that the stand-in can match to a failure.
+    Path("skills.jsonl").write_text(json.dumps({"env_id": "billing", "skills": skills}))
     words = "synth", command[0], "tasks", *command[1:], *NO_VLLM, "--dry-run"
     assert "go with --checkpoint" in redraft(*words, status=2)[1]
     redraft(*words, "--analyzer.checkpoint", "large")
