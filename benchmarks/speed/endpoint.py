@@ -8,6 +8,8 @@ from contextlib import asynccontextmanager
 import msgspec
 from aiohttp import web
 
+WRITES_A_SECOND = 30
+"""Of one stream: about the pace at which a busy server makes its tokens."""
 PADDING = b"one two red car and the big old dog ran "
 
 
@@ -41,16 +43,26 @@ def deltas(message):
             yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
 
 
-async def stream(request, about, choice, usage):
-    """Each event is written by itself, though a client may find several waiting."""
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request)
+def events(about, choice, usage):
     parts = [{"delta": delta, "finish_reason": None} for delta in deltas(choice["message"])]
     parts.append({"delta": {}, "finish_reason": choice["finish_reason"]})
     chunks = [{"choices": [{"index": 0, **part}]} for part in parts]
     for chunk in [*chunks, {"choices": [], "usage": usage}]:
         event = about | {"object": "chat.completion.chunk"} | chunk
-        await response.write(b"data: %b\n\n" % msgspec.json.encode(event))
+        yield b"data: %b\n\n" % msgspec.json.encode(event)
+
+
+async def stream(request, events, seconds):
+    """As a server does, it writes all through the time that the reply takes."""
+    began = time.monotonic()
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    writes = min(len(events), round(seconds * WRITES_A_SECOND)) or len(events)
+    for done in range(writes):
+        if seconds:
+            await asyncio.sleep(began + seconds * (done + 1) / writes - time.monotonic())
+        first, last = (len(events) * n // writes for n in (done, done + 1))
+        await response.write(b"".join(events[first:last]))
     await response.write_eof(b"data: [DONE]\n\n")
     return response
 
@@ -76,24 +88,29 @@ class Endpoint:
         is_check = b"Reply with the word OK." in raw or (body.max_tokens == 16 and PADDING in raw)
         turn = raw.count(b'"assistant"')
         message = self.script(body, turn) if body.tools and not is_check else {"content": "OK"}
-        if not is_check:
-            self.longest_request = max(self.longest_request, len(raw))
-            if body.tools:
-                await self.together.wait()
-            async with self.slots:
-                began = time.monotonic()
-                await asyncio.sleep(self.seconds)
-                self.busy.append((began, time.monotonic()))
-            if self.bodies is not None:
-                self.bodies.append(raw)
+        if is_check:
+            return await self._send(request, body, message, len(raw), 0)
+        self.longest_request = max(self.longest_request, len(raw))
+        if self.bodies is not None:
+            self.bodies.append(raw)
+        if body.tools:
+            await self.together.wait()
+        async with self.slots:
+            began = time.monotonic()
+            response = await self._send(request, body, message, len(raw), self.seconds)
+            self.busy.append((began, time.monotonic()))
+        return response
+
+    async def _send(self, request, body, message, length, seconds):
         reason = "tool_calls" if "tool_calls" in message else "stop"
         message = {"role": "assistant", "content": None, **message}
-        usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 20}
+        usage = {"prompt_tokens": length // 4, "completion_tokens": 20}
         usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": reason}
         about = {"id": "reply", "object": "chat.completion", "created": 0, "model": body.model}
         if body.stream and self.streams:
-            return await stream(request, about, choice, usage)
+            return await stream(request, list(events(about, choice, usage)), seconds)
+        await asyncio.sleep(seconds)
         return web.json_response({**about, "choices": [choice], "usage": usage})
 
     @asynccontextmanager
