@@ -151,7 +151,7 @@ def test_each_strategy_can_be_left_out_and_the_runs_mix_with_other_data(mined):
     redraft(*command, "--strategies", "skill-recovery", "--save-path", "data")
     tracks = {row["origin"]["track"] for row in read_lines("data/train.jsonl")}
     assert tracks == {"tasks+tool-noise", "skill-recovery"}
-    assert not Path("data/.analysis").exists()
+    assert [each.name for each in Path("data/.analysis").iterdir()] == ["mistakes"]
     assert "remove its dataset.json" in redraft(*command, "--save-path", "data", status=2)[1]
     Path("data/dataset.json").unlink()
     redraft(*command, "--save-path", "data")
