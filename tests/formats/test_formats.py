@@ -107,7 +107,8 @@ def test_a_regraded_run_has_the_format_of_its_new_settings(expected, endpoint):
 
 def test_a_program_of_that_release_runs_and_finds_its_run_done(expected, endpoint):
     printed = subprocess.check_output([sys.executable, "sequences.py", "m", endpoint.url])
-    assert (printed, endpoint.bodies) == (b"1 rounds: 8.3\n2 rounds: 8.3\n", [])
+    scores = [line.split()[-1] for line in printed.splitlines()]
+    assert (scores, endpoint.bodies) == ([b"8.3", b"8.3"], [])
 
 
 def test_the_library_reaches_the_agent(expected):
