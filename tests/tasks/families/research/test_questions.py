@@ -123,7 +123,7 @@ def test_the_number_and_length_of_questions_are_limited(monkeypatch):
     assert len(read("q.csv", "question\na\nb")) == 2
     with pytest.raises(UsageError, match="may hold at most 2 questions"):
         read("q.csv", "question\na\nb\nc")
-    with pytest.raises(UsageError, match="may have 200000 characters"):
+    with pytest.raises(UsageError, match="may have at most 200000 characters"):
         read("q.csv", "question\n" + "a" * 200_001)
 
 
