@@ -89,7 +89,7 @@ class Arm(RunView):
                 continue
             if self.control or not other.control:
                 continue
-            if other.control == "restart" or other.way == self.way:
+            if self._takes_as_control(other):
                 found.append((other, self._mismatches(other)))
             elif not any(rival.way == other.way for rival in self.rivals):
                 found.append((other, differences({"strategy": other.way}, {"strategy": self.way})))
@@ -97,8 +97,10 @@ class Arm(RunView):
 
     def fits_at_equal_budgets(self, other: "Arm") -> bool:
         """`other` is a control."""
-        serves = other.control == "restart" or other.way == self.way
-        return serves and not self._mismatches(other, but={"budget"})
+        return self._takes_as_control(other) and not self._mismatches(other, but={"budget"})
+
+    def _takes_as_control(self, other: "Arm") -> bool:
+        return other.control == "restart" or other.way == self.way
 
     def competes_with(self, other: "Arm") -> bool:
         """Whether the two are runs of one model that differ at most in strategy and size."""

@@ -163,8 +163,10 @@ def _reflections(results: Sequence[Summary]) -> list[Finding]:
         if not result.has_statistics:  # The curve already shows the gain over round 1.
             gaps = [gap for gap in gaps if gap.kind != "rounds"]
         found += [_gap(result, gap) for gap in gaps]
+        if all(gap.points <= 0 for gap in gaps):
+            continue
         for control, why in _controls(result.arm).items():
-            if all(gap.points <= 0 for gap in gaps) or control in (gap.against for gap in gaps):
+            if control in (gap.against for gap in gaps):
                 continue
             if control == "restart" and result.arm.rivals:
                 subject = f"The strategies of {result.model} against restart"
