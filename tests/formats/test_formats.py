@@ -105,10 +105,10 @@ def test_a_regraded_run_has_the_format_of_its_new_settings(expected, endpoint):
     assert read_manifest(Path("runs/research")).format == RUN_FORMAT
 
 
-def test_a_program_of_that_release_runs_and_finds_its_run_done(expected, endpoint):
+def test_a_program_of_that_release_runs_and_finds_its_run_done(expected, endpoint, version):
     printed = subprocess.check_output([sys.executable, "sequences.py", "m", endpoint.url])
-    scores = [line.split()[-1] for line in printed.splitlines()]
-    assert (scores, endpoint.bodies) == ([b"8.3", b"8.3"], [])
+    lines = {1: b"1 rounds: 8.3\n2 rounds: 8.3\n", 2: b"After round 1: 8.3\nAfter round 2: 8.3\n"}
+    assert (printed, endpoint.bodies) == (lines[version], [])
 
 
 def test_the_library_reaches_the_agent(expected):
